@@ -1,0 +1,87 @@
+cmake_minimum_required(VERSION 3.26)
+project(widend LANGUAGES CXX)
+
+option(WIDEND_PYTHON "Build the Python bindings" ON)
+option(WIDEND_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "widend needs GCC 12 or later, or Clang; set CXX to choose a compiler.")
+endif()
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+find_package(Threads REQUIRED)
+find_package(OpenMP)
+
+# ---- The library ----
+
+add_library(widend_options INTERFACE)
+target_include_directories(widend_options INTERFACE include src)
+target_compile_options(widend_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers
+  -Werror=conversion -Wno-sign-conversion
+  $<$<BOOL:${WIDEND_WERROR}>:-Werror>
+  # Without fused multiply-adds, every instruction set gives the same bits.
+  -ffp-contract=off
+  # Nothing reads errno or floating-point traps, and loops with sqrt or selects then vectorise.
+  -fno-math-errno -fno-trapping-math
+  $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
+
+file(GLOB sources CONFIGURE_DEPENDS src/core/*.cc src/cpu/*.cc src/ops/*.cc src/autograd/*.cc)
+add_library(widend SHARED ${sources})
+target_include_directories(widend PUBLIC include)
+target_link_libraries(widend PRIVATE widend_options Threads::Threads ${CMAKE_DL_LIBS})
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(widend PRIVATE OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "This compiler has no OpenMP, so widend will run on one thread.")
+  target_compile_options(widend PRIVATE -Wno-unknown-pragmas)
+endif()
+
+# Compiles the hot loops into the namespace `isa`, with the remaining arguments as flags.
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/cpu/kernels/*.cc)
+function(add_instruction_set isa)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  target_compile_definitions(kernels_${isa} PRIVATE WIDEND_ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  target_link_libraries(kernels_${isa} PRIVATE widend_options)
+  target_sources(widend PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+endif()
+
+install(TARGETS widend LIBRARY DESTINATION .)
+
+# ---- The bindings: one extension module for each .pyx file ----
+
+if(WIDEND_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  file(GLOB modules CONFIGURE_DEPENDS python/widend/*.pyx)
+  file(GLOB declarations CONFIGURE_DEPENDS python/widend/*.pxd)
+  foreach(module IN LISTS modules)
+    cmake_path(GET module STEM name)
+    add_custom_command(
+      OUTPUT ${name}.cc
+      COMMAND Python::Interpreter -m cython -3 --cplus -X auto_pickle=False
+              -X c_string_encoding=utf8 -I ${PROJECT_SOURCE_DIR}/python ${module} -o ${name}.cc
+      DEPENDS ${module} ${declarations})
+    Python_add_library(${name} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
+    target_include_directories(${name} PRIVATE python/widend)
+    target_compile_options(${name} PRIVATE -O2)
+    target_link_libraries(${name} PRIVATE widend)
+    set_target_properties(${name} PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+    install(TARGETS ${name} LIBRARY DESTINATION .)
+  endforeach()
+endif()

@@ -1,0 +1,130 @@
+// The array handle.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "widend/context.h"
+#include "widend/dtype.h"
+#include "widend/shape.h"
+
+namespace widend {
+
+class Storage;
+struct Node;
+struct SparseParts;
+
+// The numbers are those of the .params format.
+enum class SType { dense = 0, row_sparse = 1, csr = 2 };
+
+std::string_view to_text(SType stype);
+
+struct Spec {
+  Shape shape;
+  DType dtype = DType::float32;
+  SType stype = SType::dense;
+};
+
+// Copies of a handle name the same array, so `const` protects the handle and not the elements.
+// A dense array is a contiguous, row-major range of a Storage.
+class Array {
+ public:
+  // No array; converts to false.
+  Array() = default;
+
+  // A dense array that the caller is about to fill. Throws if memory could not hold it.
+  static Array uninitialized(const Shape& shape, DType dtype, Context context);
+
+  // Zeros. A large dense array on the CPU commits its pages only as they are written.
+  static Array zeros(const Spec& spec, Context context);
+
+  // Host memory that the caller owns and keeps alive.
+  static Array borrow(void* data, const Shape& shape, DType dtype);
+
+  // Takes the parts on trust: see SparseParts.
+  static Array sparse(SType stype, const Shape& shape, SparseParts parts);
+
+  explicit operator bool() const { return state_ != nullptr; }
+  const Spec& spec() const { return state_->spec; }
+  const Shape& shape() const { return spec().shape; }
+  DType dtype() const { return spec().dtype; }
+  SType stype() const { return spec().stype; }
+  bool is_dense() const { return stype() == SType::dense; }
+  Context context() const { return state_->context; }
+
+  // Another handle on the same elements, unknown to autograd.
+  Array detached() const;
+
+  // Whether the two are exactly the same elements, and whether they have any in common.
+  bool same_elements(const Array& other) const;
+  bool overlaps(const Array& other) const;
+
+  // Rises with each write to this array or to one that shares its storage.
+  index_t version() const;
+
+  // Autograd's record of this array. Use it only under the tape's lock.
+  std::shared_ptr<Node>& node() const { return state_->node; }
+
+  // ---- Dense arrays ----
+
+  index_t size() const { return state_->size; }
+  index_t bytes() const { return size() * size_of(dtype()); }
+  Storage& storage() const { return *state_->storage; }
+
+  // Views. `offset` counts elements; `rows` cuts the first axis.
+  Array view(index_t offset, const Shape& shape) const;
+  Array reshaped(const Shape& shape) const { return view(0, shape); }
+  Array flat() const { return view(0, {size()}); }
+  Array rows(index_t first, index_t last) const;
+
+  template <class T = std::byte>
+  const T* data() const {
+    return reinterpret_cast<const T*>(state_->data);
+  }
+
+  // The pointer through which to write every element. If the array is lazy and memory could not
+  // hold it whole, this throws, so take it before changing anything.
+  template <class T = std::byte>
+  T* writable() const {
+    prepare_write();
+    return reinterpret_cast<T*>(state_->data);
+  }
+
+  // ---- Sparse arrays ----
+
+  SparseParts parts() const;
+  void set_parts(SparseParts parts) const;
+
+ private:
+  struct SparseCell;
+  struct State {
+    Spec spec;
+    Context context;
+    index_t size = 0;
+    std::byte* data = nullptr;
+    std::shared_ptr<Storage> storage;
+    std::shared_ptr<SparseCell> sparse;
+    std::shared_ptr<Node> node;
+
+    State(const Spec& spec, Context context) : spec(spec), context(context) {}
+  };
+
+  Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage);
+  void prepare_write() const;
+
+  std::shared_ptr<State> state_;
+};
+
+// Index arrays are int64 and never change once they are part of an array.
+struct SparseParts {
+  Array values;   // row_sparse: (stored rows, ...). csr: (stored elements,).
+  Array indices;  // row_sparse: the stored rows, strictly ascending. csr: each value's column.
+  Array indptr;   // csr only: where each row starts in `values`, and where the last one ends.
+};
+
+using Arrays = std::span<const Array>;
+
+// An array of rank 0. Throws if `dtype` is an integer type and the value is beyond int64.
+Array scalar_array(const Scalar& value, DType dtype, Context context);
+
+}  // namespace widend

@@ -1,0 +1,33 @@
+// The index type, and the marks that let one function body serve every device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// WIDEND_HD marks a lambda that runs inside kernels, and WIDEND_INLINE a function. That is always
+// inlined, so a copy compiled for one instruction set is never linked into another's caller.
+#ifdef __CUDACC__
+#define WIDEND_HD __host__ __device__
+#define WIDEND_INLINE __host__ __device__ __forceinline__
+#define WIDEND_UNROLL _Pragma("unroll")
+#else
+#define WIDEND_HD
+#define WIDEND_INLINE [[gnu::always_inline]] inline
+#define WIDEND_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+namespace widend {
+
+// Every extent, offset, count, loop variable and integer parameter.
+using index_t = std::int64_t;
+
+inline constexpr index_t kKiB = 1024;
+inline constexpr index_t kMiB = 1024 * kKiB;
+inline constexpr index_t kGiB = 1024 * kMiB;
+
+WIDEND_INLINE constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b > 0); }
+WIDEND_INLINE constexpr index_t round_up(index_t a, index_t b) { return ceil_div(a, b) * b; }
+WIDEND_INLINE constexpr index_t lesser(index_t a, index_t b) { return a < b ? a : b; }
+WIDEND_INLINE constexpr index_t greater(index_t a, index_t b) { return a < b ? b : a; }
+
+}  // namespace widend

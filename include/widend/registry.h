@@ -1,0 +1,84 @@
+// The operator registry: what each operator accepts, and how to call it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "widend/array.h"
+
+namespace widend {
+
+class Backward;
+class Device;
+class Operation;
+struct Gradient;
+
+enum class ParamKind { flag, integer, real, scalar, integers, dtype, context, choice };
+
+// A parameter's value. The empty one is None; a choice is its position in the list of choices.
+using Value = std::variant<std::monostate, bool, index_t, double, Scalar, Shape, DType, Context>;
+
+struct ParamInfo {
+  std::string name;
+  std::string doc;
+  ParamKind kind = ParamKind::integer;
+  bool nullable = false;
+  bool required = false;
+  bool keyword_only = false;
+  std::string default_text;  // As a Python literal.
+  std::vector<std::string> choices;
+  std::function<void(Operation&, const Value&)> set;
+};
+
+struct InputInfo {
+  std::string name;
+  std::string doc;
+  bool kept = false;    // The gradient reads its values, so recording keeps it alive.
+  bool sparse = false;  // The operator takes it in any storage type; otherwise it is made dense.
+};
+
+struct OpInfo {
+  // The name and its aliases, as paths below `mx.nd`. A leading underscore keeps one private.
+  std::vector<std::string> names;
+  std::string doc;
+  std::vector<InputInfo> inputs;
+  std::vector<ParamInfo> params;
+  bool is_method = false;     // NDArray has a method of the same name.
+  bool elementwise = false;   // The output may be the very elements of an input.
+  bool mutates = false;       // It writes into its first input and returns that.
+  bool keeps_output = false;  // The gradient reads the output's values.
+  std::shared_ptr<Operation> (*create)() = nullptr;
+
+  // The name that errors use.
+  std::string_view label() const;
+};
+
+// An operator with its parameters set.
+class Operation {
+ public:
+  explicit Operation(const OpInfo& info) : info(info) {}
+  virtual ~Operation() = default;
+
+  // The context that a parameter asks for, if there is such a parameter.
+  virtual std::optional<Context> context() const = 0;
+
+  // Returns the result. If `out` is an array it may be used for that, after being checked.
+  virtual Array run(Device& device, Context context, Arrays inputs, const Array& out) const = 0;
+
+  // One gradient for each input; an empty one is zero.
+  virtual std::vector<Gradient> gradient(const Backward& backward) const = 0;
+
+  const OpInfo& info;
+};
+
+const std::vector<const OpInfo*>& all_operators();
+
+// Checks and runs an operation, and puts it on the tape if this thread is recording.
+// The result goes into `out` if that is an array.
+Array invoke(const std::shared_ptr<const Operation>& operation, Arrays inputs,
+             const Array& out = {});
+
+}  // namespace widend

@@ -1,0 +1,45 @@
+// Process-wide facts and settings, and the hooks through which a host program lends its services.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "widend/base.h"
+
+namespace widend {
+
+// Fortran's sgemm and dgemm, with 32-bit integers.
+struct Blas {
+  void* sgemm = nullptr;
+  void* dgemm = nullptr;
+};
+
+// Each hook runs on the thread that called the library, and returns false to end that call with
+// ErrorKind::host.
+struct Hooks {
+  bool (*keep_going)() = nullptr;  // Asked several times a second during long loops.
+  bool (*warn_precision)(const char* message) = nullptr;
+  bool (*load_blas)(Blas* blas) = nullptr;
+};
+
+// Set these before the first operator runs.
+Hooks& hooks();
+
+// The instruction sets of this build that this CPU can run, slowest first.
+std::vector<std::string> supported_isas();
+
+// The one in use: WIDEND_ISA, or else the fastest. Throws if WIDEND_ISA is not supported.
+std::string current_isa();
+
+index_t thread_count();
+bool has_openmp();
+std::string compiler_version();
+
+// The bytes that this process could still commit: the system's available memory, or what its
+// control groups have left if that is less. `root` is put before /proc and /sys.
+index_t available_memory(const std::string& root = "");
+
+// Restarts the stream of random numbers.
+void seed_random(std::uint64_t seed);
+
+}  // namespace widend

@@ -1,0 +1,44 @@
+"""MXNet's `mx.nd`, 64-bit everywhere: `import widend as mx`."""
+
+import sys as _sys
+
+from widend import _runtime, autograd, base, context, nd, random
+from widend._errors import NotOffered as _NotOffered
+from widend._np_shape import is_np_shape, np_shape
+from widend.base import MXNetError
+from widend.context import Context, cpu, current_context, gpu
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Context",
+    "MXNetError",
+    "autograd",
+    "base",
+    "context",
+    "cpu",
+    "current_context",
+    "gpu",
+    "is_np_shape",
+    "nd",
+    "ndarray",
+    "np_shape",
+    "random",
+]
+
+ndarray = nd
+for _part in ("", ".contrib", ".random", ".sparse"):
+    _sys.modules[f"widend.ndarray{_part}"] = _sys.modules[f"widend.nd{_part}"]
+
+_runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
+
+_NOT_OFFERED = ("sym", "symbol", "mod", "module", "gluon", "np", "numpy", "npx", "numpy_extension")
+
+
+def __getattr__(name: str) -> object:
+    if name in _NOT_OFFERED:
+        raise _NotOffered(
+            f"mx.{name} is not offered: widend has MXNet's imperative mx.nd and mx.autograd, "
+            "but not Symbol, Module, Gluon or mx.np"
+        )
+    raise AttributeError(f"module 'widend' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+import sys
+
+from widend._cli import main
+
+sys.exit(main())

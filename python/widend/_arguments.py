@@ -1,0 +1,110 @@
+"""Python values as typed parameters. Each function's error completes "op: `name` ..."."""
+
+import ast
+import operator
+import re
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from widend import _dtypes
+
+MAX_RANK = 32
+DEVICE_TYPES = {"cpu": 1, "gpu": 2}
+_INT64 = range(-(2**63), 2**63)
+
+
+def _show(value: Any) -> str:
+    return (
+        "a huge integer" if type(value) is int and value.bit_length() > 256 else reprlib.repr(value)
+    )
+
+
+def _parsed(value: Any) -> Any:
+    """MXNet takes any parameter as a string too."""
+    if not isinstance(value, str):
+        return value
+    for parse in (ast.literal_eval, float):
+        try:
+            return parse(value.strip())
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            continue
+    return value
+
+
+def is_number(value: Any) -> bool:
+    if isinstance(value, (int, float)):
+        return True
+    return isinstance(value, np.generic) and (
+        value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+    )
+
+
+def number(value: Any) -> int | float:
+    """An int if the value is an integer that int64 holds, and else a float."""
+    value = _parsed(value)
+    if not is_number(value):
+        raise TypeError(f"must be a number, not {_show(value)}")
+    if isinstance(value, (int, np.integer, np.bool_)) and int(value) in _INT64:
+        return int(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError("is too large for any dtype") from None
+
+
+def integer(value: Any) -> int:
+    if type(value) is not int:
+        value = _parsed(value)
+        try:
+            value = int(operator.index(value))
+        except TypeError:
+            raise TypeError(f"must be an integer, not {_show(value)}") from None
+    if value not in _INT64:
+        raise ValueError(f"must fit in 64 bits, but is {_show(value)}")
+    return value
+
+
+def integers(value: Any) -> list[int]:
+    """A lone integer is a list of one."""
+    value = _parsed(value)
+    many = isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim)
+    if not many:
+        return [integer(value)]
+    if len(value[: MAX_RANK + 1]) > MAX_RANK:
+        raise ValueError(f"has too many entries: an array has at most {MAX_RANK} axes")
+    return [integer(entry) for entry in value]
+
+
+def flag(value: Any) -> bool:
+    if type(value) is bool:
+        return value
+    value = _parsed(value.capitalize() if isinstance(value, str) else value)
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"must be True or False, not {_show(value)}")
+    return bool(value)
+
+
+def choice(value: Any, choices: Sequence[str]) -> int:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"must be one of {', '.join(map(repr, choices))}, not {_show(value)}")
+    return choices.index(value)
+
+
+def dtype(value: Any) -> int:
+    code = _dtypes.code_of(value)
+    if code is None:
+        raise TypeError(f"must be one of {', '.join(_dtypes.CODES)}, not {_show(value)}")
+    return code
+
+
+def context(value: Any) -> tuple[int, int]:
+    """The device's type and number, from a Context or its text."""
+    match = re.fullmatch(r"(cpu|gpu)\((\d+)\)", value) if isinstance(value, str) else None
+    if match:
+        return DEVICE_TYPES[match[1]], integer(match[2])
+    if not hasattr(value, "device_typeid"):
+        raise TypeError(f"must be a context such as mx.cpu(), not {_show(value)}")
+    return value.device_typeid, value.device_id

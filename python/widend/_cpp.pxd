@@ -1,0 +1,128 @@
+# The C++ library, as the bindings see it.
+from libc.stdint cimport int64_t, uint64_t
+from libcpp cimport bool as cbool
+from libcpp.memory cimport shared_ptr
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+ctypedef int64_t index_t
+
+
+cdef extern from "_glue.h" namespace "widend::glue":
+    void raise_error()
+
+
+cdef extern from "widend/array.h" namespace "widend" nogil:
+    cdef enum class DType:
+        pass
+
+    cdef enum class SType:
+        pass
+
+    cdef enum class DeviceType:
+        pass
+
+    cdef cppclass Context:
+        DeviceType type
+        index_t id
+
+    cdef cppclass Scalar:
+        Scalar()
+        Scalar(index_t value)
+        Scalar(double value)
+
+    cdef cppclass Shape:
+        index_t rank()
+        index_t operator[](index_t axis)
+        void push_back(index_t extent) except +raise_error
+
+    cdef cppclass Array:
+        @staticmethod
+        Array borrow(void* data, const Shape& shape, DType dtype) except +raise_error
+
+        Array()
+        cbool exists "operator bool"()
+        const Shape& shape()
+        DType dtype()
+        SType stype()
+        Context context()
+        cbool is_dense()
+        index_t size()
+        index_t bytes()
+        Array detached() except +raise_error
+        const char* data "data<char>"()
+        char* writable "writable<char>"() except +raise_error
+
+    cdef cppclass Arrays:
+        Arrays(const Array* first, size_t count)
+
+    Array scalar_array(const Scalar& value, DType dtype, Context context) except +raise_error
+    Context current_context()
+    void set_current_context(Context context)
+
+
+cdef extern from "widend/registry.h" namespace "widend" nogil:
+    cdef enum class ParamKind:
+        flag, integer, real, scalar, integers, dtype, context, choice
+
+    cdef cppclass ParamInfo:
+        string name, doc, default_text
+        ParamKind kind
+        cbool nullable, required, keyword_only
+        vector[string] choices
+
+    cdef cppclass InputInfo:
+        string name, doc
+
+    cdef cppclass Operation:
+        pass
+
+    cdef cppclass OpInfo:
+        vector[string] names
+        string doc
+        vector[InputInfo] inputs
+        vector[ParamInfo] params
+        cbool is_method, elementwise
+        shared_ptr[Operation] create() except +raise_error
+
+    ctypedef const OpInfo* OpInfoPointer "const widend::OpInfo*"
+    const vector[OpInfoPointer]& all_operators()
+    Array invoke(shared_ptr[Operation] operation, Arrays inputs, Array out) except +raise_error
+
+
+cdef extern from "_glue.h" namespace "widend::glue":
+    void set_param[T](Operation& operation, index_t position, const T& value) except +raise_error
+    void set_none(Operation& operation, index_t position) except +raise_error
+
+
+cdef extern from "widend/autograd.h" namespace "widend" nogil:
+    cdef enum class GradReq:
+        pass
+
+    cbool is_recording()
+    cbool set_recording(cbool on)
+    cbool is_training()
+    cbool set_training(cbool on)
+    void attach_grad(const Array& array, GradReq req, SType stype) except +raise_error
+    Array grad_of(const Array& array) except +raise_error
+    void backward(Arrays heads, Arrays head_grads, cbool retain_graph) except +raise_error
+
+
+cdef extern from "widend/runtime.h" namespace "widend" nogil:
+    cdef cppclass Blas:
+        void* sgemm
+        void* dgemm
+
+    cdef cppclass Hooks:
+        cbool (*keep_going)() except 0 nogil
+        cbool (*warn_precision)(const char* message) except 0 nogil
+        cbool (*load_blas)(Blas* blas) except 0 nogil
+
+    Hooks& hooks()
+    vector[string] supported_isas() except +raise_error
+    string current_isa() except +raise_error
+    index_t thread_count()
+    cbool has_openmp()
+    string compiler_version() except +raise_error
+    index_t available_memory(const string& root) except +raise_error
+    void seed_random(uint64_t seed) except +raise_error

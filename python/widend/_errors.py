@@ -1,0 +1,88 @@
+"""MXNetError's subclasses, one for each built-in error that callers may be catching."""
+
+import contextlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import NoReturn
+
+from widend.base import MXNetError, PrecisionWarning
+
+
+class BadValue(MXNetError, ValueError):
+    pass
+
+
+class BadType(MXNetError, TypeError):
+    pass
+
+
+class BadIndex(MXNetError, IndexError):
+    pass
+
+
+class OutOfMemory(MXNetError, MemoryError):
+    pass
+
+
+class NotOffered(MXNetError, AttributeError):
+    pass
+
+
+class FileError(OSError, MXNetError):
+    pass
+
+
+class MissingFile(FileNotFoundError, FileError):
+    pass
+
+
+class ForbiddenFile(PermissionError, FileError):
+    pass
+
+
+# In the order of widend::ErrorKind.
+_NATIVE = (MXNetError, BadValue, BadType, BadIndex, OutOfMemory, MXNetError)
+_FILE_ERRORS = {FileNotFoundError: MissingFile, PermissionError: ForbiddenFile}
+
+
+def raise_native(kind: int, message: str) -> NoReturn:
+    raise _NATIVE[kind](message)
+
+
+def reworded(error: Exception, message: str) -> MXNetError:
+    """An error of ours with `message`, and of the same built-in kind as `error`."""
+    for ours in (BadType, BadIndex, OutOfMemory):
+        if isinstance(error, ours.__bases__[1]):
+            return ours(message)
+    return BadValue(message)
+
+
+@contextlib.contextmanager
+def blame(prefix: str) -> Iterator[None]:
+    """Turns built-in errors about bad input into ours, with `prefix` before their message."""
+    try:
+        yield
+    except MXNetError:
+        raise
+    except (TypeError, ValueError, OverflowError, MemoryError) as error:
+        raise reworded(error, f"{prefix} {error}") from None
+
+
+@contextlib.contextmanager
+def file_errors(op: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        ours = _FILE_ERRORS.get(type(error), FileError)
+        raise ours(error.errno, f"{op}: {error.strerror or error}", path) from None
+
+
+def warn_precision(message: str) -> None:
+    """Warns at the user's own line, however deep in this package the call is."""
+    package = os.path.dirname(__file__) + os.sep
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, PrecisionWarning, stacklevel=level)

@@ -1,0 +1,38 @@
+// What the bindings need and Cython cannot say: catching C++ exceptions, and making variants.
+#pragma once
+
+#include <Python.h>
+
+#include "widend/registry.h"
+
+namespace widend::glue {
+
+// Turns the C++ exception in flight into a Python one.
+inline void raise_error() {
+  if (PyErr_Occurred()) return;  // A hook stopped the call, and its exception is the one to raise.
+  Error error(ErrorKind::memory, "out of memory");
+  try {
+    throw;
+  } catch (const Error& ours) {
+    error = ours;
+  } catch (const std::bad_alloc&) {
+  } catch (const std::exception& other) {
+    error = Error(ErrorKind::runtime, other.what());
+  }
+  PyObject* errors = PyImport_ImportModule("widend._errors");
+  if (!errors) return;
+  Py_XDECREF(PyObject_CallMethod(errors, "raise_native", "is", static_cast<int>(error.kind),
+                                 error.what()));
+  Py_DECREF(errors);
+}
+
+template <class T>
+void set_param(Operation& operation, index_t position, const T& value) {
+  operation.info.params[position].set(operation, Value(std::in_place_type<T>, value));
+}
+
+inline void set_none(Operation& operation, index_t position) {
+  set_param(operation, position, std::monostate());
+}
+
+}  // namespace widend::glue

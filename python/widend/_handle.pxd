@@ -1,0 +1,10 @@
+from widend._cpp cimport Array
+
+
+cdef class Handle:
+    cdef Array array
+    cdef object __weakref__
+
+
+cdef Handle wrap(const Array& array)
+cdef Array* unwrap(Handle handle) except NULL

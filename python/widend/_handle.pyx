@@ -1,0 +1,105 @@
+"""The Python object that holds a C++ array, and the bridge between its bytes and Python's."""
+
+from cpython.buffer cimport (
+    PyBUF_SIMPLE,
+    PyBuffer_FillInfo,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
+
+from widend cimport _cpp
+from widend._cpp cimport Array, index_t
+
+from widend._errors import BadType
+
+cdef tuple array_classes = ()
+
+
+def set_array_classes(*classes):
+    """Names the Python class for each storage type, in the order of their numbers."""
+    global array_classes
+    array_classes = classes
+
+
+cdef Handle wrap(const Array& array):
+    cls = array_classes[<int>array.stype()]
+    cdef Handle handle = Handle.__new__(cls)
+    handle.array = array
+    return handle
+
+
+cdef Array* unwrap(Handle handle) except NULL:
+    if handle is None or not handle.array.exists():
+        raise BadType("expected an NDArray made by nd.array or an operator")
+    return &handle.array
+
+
+cdef class Handle:
+    def __init__(self, *args, **kwargs):
+        raise BadType(f"{type(self).__name__} cannot be called; make arrays with nd.array")
+
+    @property
+    def shape(self):
+        """The extent of each axis."""
+        cdef Array* array = unwrap(self)
+        cdef index_t axis
+        return tuple([array.shape()[axis] for axis in range(array.shape().rank())])
+
+    @property
+    def ndim(self):
+        """The number of axes."""
+        return unwrap(self).shape().rank()
+
+    @property
+    def _dtype_code(self):
+        return <int>unwrap(self).dtype()
+
+    @property
+    def _device(self):
+        cdef _cpp.Context context = unwrap(self).context()
+        return <int>context.type, context.id
+
+    def detach(self):
+        """The same elements, cut off from autograd."""
+        return wrap(unwrap(self).detached())
+
+
+cdef class HostBytes:
+    """The bytes of a dense CPU array, through the buffer protocol. It keeps them alive."""
+
+    cdef Array array
+    cdef bint writable
+
+    def __cinit__(self, Handle handle, bint writable):
+        self.array = unwrap(handle)[0]
+        self.writable = writable
+        if not self.array.is_dense():
+            raise BadType("a sparse array has no contiguous bytes")
+        if writable:
+            self.array.writable()
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, <void*>self.array.data(), self.array.bytes(),
+                          not self.writable, flags)
+
+
+cdef class Borrowed:
+    """Lends a contiguous buffer to operators as a flat array, inside a `with` block only."""
+
+    cdef Py_buffer view
+    cdef Array array
+
+    def __cinit__(self, source, index_t count, int dtype_code):
+        PyObject_GetBuffer(source, &self.view, PyBUF_SIMPLE)
+        cdef _cpp.Shape shape
+        shape.push_back(count)
+        self.array = Array.borrow(self.view.buf, shape, <_cpp.DType>dtype_code)
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    def __enter__(self):
+        return wrap(self.array)
+
+    def __exit__(self, *exception):
+        pass

@@ -1,0 +1,31 @@
+"""Print the build, instruction set, threads and memory."""
+
+import argparse
+import os
+import platform
+
+import numpy as np
+import psutil
+
+import widend
+from widend import _runtime
+
+
+def facts() -> dict[str, str]:
+    threading = "OpenMP" if _runtime.has_openmp() else "built without OpenMP"
+    total, available = psutil.virtual_memory().total, _runtime.available_memory()
+    return {
+        "widend": f"{widend.__version__} in {os.path.dirname(widend.__file__)}",
+        "build": f"CPU only, 64-bit indices, {_runtime.compiler_version()}, {platform.machine()}",
+        "python": f"{platform.python_version()}, NumPy {np.__version__}",
+        "instruction set": (
+            f"{_runtime.current_isa()} (this CPU can run: {', '.join(_runtime.supported_isas())})"
+        ),
+        "threads": f"{_runtime.thread_count()} ({threading})",
+        "memory": f"{available / 2**30:.1f} GiB available of {total / 2**30:.1f} GiB",
+    }
+
+
+def run(_: argparse.Namespace) -> None:
+    for name, fact in facts().items():
+        print(f"{name:<16} {fact}")

@@ -1,0 +1,22 @@
+"""MXNet's switch for NumPy's shapes. Empty and 0-d arrays work without it."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+_state = threading.local()
+
+
+def is_np_shape() -> bool:
+    """Whether this thread is inside `np_shape(True)`."""
+    return bool(getattr(_state, "active", False))
+
+
+@contextlib.contextmanager
+def np_shape(active: bool = True) -> Iterator[None]:
+    """Within this scope `v[1]` has shape () and not (1,), and `nd.save` writes MXNet's V3 records."""
+    before, _state.active = is_np_shape(), active
+    try:
+        yield
+    finally:
+        _state.active = before

@@ -1,0 +1,219 @@
+"""The one entry point of every operator: Python arguments in, typed C++ values on."""
+
+from cython.operator cimport dereference
+from libcpp cimport bool as cbool
+from libcpp.memory cimport shared_ptr
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from widend cimport _cpp
+from widend._cpp cimport Array, Operation, ParamKind, index_t
+from widend._handle cimport Handle, unwrap, wrap
+
+from types import MethodType
+
+from widend import _arguments
+from widend._errors import BadType, reworded
+
+cdef enum:
+    MAX_INPUTS = 8
+    # An elementwise call on this few elements takes less time than giving up the GIL.
+    TINY = 512
+
+cdef object MISSING = object()
+
+
+cdef list decoded(vector[string] texts):
+    return [text.decode() for text in texts]
+
+
+cdef _cpp.Scalar to_scalar(value) except *:
+    if type(value) is not float:
+        value = _arguments.number(value)
+        if type(value) is int:
+            return _cpp.Scalar(<index_t>value)
+    return _cpp.Scalar(<double>value)
+
+
+cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at, value) except -1:
+    cdef _cpp.Shape shape
+    cdef _cpp.Context context
+    cdef ParamKind kind = param.kind
+    if type(value) is str and (value == "None" or not value):
+        value = None
+    if value is None:
+        if param.required:
+            raise TypeError("must be given")
+        if param.nullable:
+            _cpp.set_none(operation[0], at)
+    elif kind == ParamKind.flag:
+        _cpp.set_param[cbool](operation[0], at, _arguments.flag(value))
+    elif kind == ParamKind.integer:
+        _cpp.set_param[index_t](operation[0], at, _arguments.integer(value))
+    elif kind == ParamKind.real:
+        _cpp.set_param[double](operation[0], at, _arguments.number(value))
+    elif kind == ParamKind.scalar:
+        _cpp.set_param[_cpp.Scalar](operation[0], at, to_scalar(value))
+    elif kind == ParamKind.integers:
+        for extent in _arguments.integers(value):
+            shape.push_back(extent)
+        _cpp.set_param[_cpp.Shape](operation[0], at, shape)
+    elif kind == ParamKind.dtype:
+        _cpp.set_param[_cpp.DType](operation[0], at, <_cpp.DType><int>_arguments.dtype(value))
+    elif kind == ParamKind.context:
+        device_type, context.id = _arguments.context(value)
+        context.type = <_cpp.DeviceType><int>device_type
+        _cpp.set_param[_cpp.Context](operation[0], at, context)
+    else:
+        choices = decoded(param.choices)
+        _cpp.set_param[index_t](operation[0], at, _arguments.choice(value, choices))
+    return 0
+
+
+cdef class Operator:
+    cdef const _cpp.OpInfo* info  # Borrowed: the registry outlives the interpreter.
+    cdef shared_ptr[Operation] plain  # With default parameters; shared by calls that give none.
+    cdef str label
+    cdef tuple slots  # The names of the inputs and parameters, then "out" and "name".
+    cdef dict slot_of
+    cdef tuple positional
+    cdef dict __dict__
+
+    @staticmethod
+    cdef Operator of(const _cpp.OpInfo* info):
+        cdef Operator self = Operator.__new__(Operator)
+        self.info = info
+        self.plain = info.create()
+        self.label = info.names[0].decode().lstrip("_")
+        inputs, params = self._inputs(), self._params()
+        self.slots = (*[entry[0] for entry in inputs + params], "out", "name")
+        self.slot_of = {name: slot for slot, name in enumerate(self.slots)}
+        keyword_only = {entry[0] for entry in params if entry[3]}
+        self.positional = tuple([self.slot_of[n] for n in self.slots if n not in keyword_only])
+        return self
+
+    def __init__(self):
+        raise BadType("operators come from the registry")
+
+    def _declaration(self):
+        return decoded(self.info.names), self.info.doc.decode()
+
+    def _is_method(self):
+        return self.info.is_method
+
+    def _inputs(self):
+        cdef vector[_cpp.InputInfo] inputs = self.info.inputs
+        return [(entry.name.decode(), entry.doc.decode()) for entry in inputs]
+
+    def _params(self):
+        cdef vector[_cpp.ParamInfo] params = self.info.params
+        return [
+            (p.name.decode(), p.doc.decode(), None if p.required else p.default_text.decode(),
+             p.keyword_only)
+            for p in params
+        ]
+
+    @property
+    def __signature__(self):
+        from widend._describe import signature
+        return signature(self)
+
+    def __repr__(self):
+        return f"<operator {self.label}>"
+
+    def __reduce__(self):
+        return self.__name__
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, *args, **kwargs):
+        cdef list values = self.sort_arguments(args, kwargs)
+        cdef Array[MAX_INPUTS] inputs
+        cdef index_t count = self.info.inputs.size(), i
+        for i in range(count):
+            inputs[i] = self.array_argument(values[i], i)
+        cdef index_t out_slot = len(values) - 2
+        out = None if values[out_slot] is MISSING else values[out_slot]
+        return self.run(self.bind(values), inputs, out)
+
+    def _arithmetic(self, lhs, rhs, out=None):
+        """Calls a binary operator on two arrays, or on one and a number cast to its dtype."""
+        cdef Array[2] inputs
+        cdef index_t known = 0 if isinstance(lhs, Handle) else 1
+        other = lhs if known else rhs
+        inputs[known] = self.array_argument(rhs if known else lhs, known)
+        if isinstance(other, Handle) or not _arguments.is_number(other):
+            inputs[1 - known] = self.array_argument(other, 1 - known)
+            return self.run(self.plain, inputs, out)
+        try:
+            inputs[1 - known] = _cpp.scalar_array(
+                to_scalar(other), inputs[known].dtype(), inputs[known].context())
+        except ValueError as error:
+            raise reworded(error, f"{self.label}: {error}") from None
+        return self.run(self.plain, inputs, out)
+
+    cdef list sort_arguments(self, tuple args, dict kwargs):
+        cdef list values = [MISSING] * len(self.slots)
+        cdef index_t i
+        if len(args) > len(self.positional):
+            raise BadType(f"{self.label}: takes at most {len(self.positional)} positional "
+                          f"arguments, not {len(args)}")
+        for i in range(len(args)):
+            values[self.positional[i]] = args[i]
+        for name, value in kwargs.items():
+            slot = self.slot_of.get(name)
+            if slot is None:
+                if self.info.params.empty():  # MXNet lets these ignore any keyword.
+                    continue
+                raise BadType(f"{self.label}: has no argument `{name}`; it takes "
+                              + ", ".join(self.slots))
+            if values[slot] is not MISSING:
+                raise BadType(f"{self.label}: `{name}` was given twice")
+            values[slot] = value
+        return values
+
+    cdef Array array_argument(self, value, index_t slot) except *:
+        if isinstance(value, Handle):
+            return unwrap(<Handle>value)[0]
+        if value is MISSING:
+            raise BadType(f"{self.label}: `{self.slots[slot]}` must be given")
+        raise BadType(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
+                      f"{type(value).__name__}; convert it with nd.array")
+
+    cdef shared_ptr[Operation] bind(self, list values) except *:
+        if self.info.params.empty():
+            return self.plain
+        cdef shared_ptr[Operation] operation = self.info.create()
+        cdef index_t first = self.info.inputs.size(), i
+        for i in range(<index_t>self.info.params.size()):
+            value = values[first + i]
+            if value is MISSING and not self.info.params[i].required:
+                continue
+            try:
+                set_param(&dereference(operation), &self.info.params[i], i,
+                          None if value is MISSING else value)
+            except (TypeError, ValueError) as error:
+                raise reworded(error, f"{self.label}: `{self.slots[first + i]}` {error}") from None
+        return operation
+
+    cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, out):
+        cdef Array target, result
+        cdef size_t count = self.info.inputs.size(), i
+        cdef bint tiny = self.info.elementwise
+        if out is not None:
+            target = self.array_argument(out, len(self.slots) - 2)
+        for i in range(count):
+            tiny = tiny and inputs[i].is_dense() and inputs[i].size() <= TINY
+        if tiny:
+            result = _cpp.invoke(operation, _cpp.Arrays(inputs, count), target)
+        else:
+            with nogil:
+                result = _cpp.invoke(operation, _cpp.Arrays(inputs, count), target)
+        return wrap(result) if out is None else out
+
+
+def all_operators():
+    """A new Operator for each entry of the registry."""
+    cdef size_t i
+    return [Operator.of(_cpp.all_operators()[i]) for i in range(_cpp.all_operators().size())]

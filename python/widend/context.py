@@ -1,0 +1,85 @@
+"""Where arrays live."""
+
+import threading
+from typing import Any
+
+from widend import _arguments, _runtime
+from widend._errors import BadValue, blame
+
+__all__ = ["Context", "cpu", "current_context", "gpu", "num_gpus"]
+
+_TYPE_NAMES = {code: name for name, code in _arguments.DEVICE_TYPES.items()}
+_entered = threading.local()
+
+
+class Context:
+    """A device. Inside `with context:`, this thread creates its arrays there."""
+
+    def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
+        if isinstance(device_type, Context):
+            device_type, device_id = device_type.device_type, device_type.device_id
+        with blame("Context: `device_type`"):
+            _arguments.choice(device_type, list(_arguments.DEVICE_TYPES))
+        with blame("Context: `device_id`"):
+            device_id = _arguments.integer(device_id)
+        if device_id < 0:
+            raise BadValue(f"Context: `device_id` must be at least 0, not {device_id}")
+        self._key: tuple[int, int] = (_arguments.DEVICE_TYPES[device_type], device_id)
+
+    @classmethod
+    def _of(cls, key: tuple[int, int]) -> "Context":
+        context = cls.__new__(cls)
+        context._key = key
+        return context
+
+    @property
+    def device_type(self) -> str:
+        """'cpu' or 'gpu'."""
+        return _TYPE_NAMES[self._key[0]]
+
+    @property
+    def device_typeid(self) -> int:
+        """1 for a CPU and 2 for a GPU."""
+        return self._key[0]
+
+    @property
+    def device_id(self) -> int:
+        """The device's number. Every CPU context names the same memory."""
+        return self._key[1]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Context) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return f"{self.device_type}({self.device_id})"
+
+    def __enter__(self) -> "Context":
+        vars(_entered).setdefault("outer", []).append(_runtime.current_context())
+        _runtime.set_current_context(*self._key)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        _runtime.set_current_context(*_entered.outer.pop())
+
+
+def cpu(device_id: int = 0) -> Context:
+    """The CPU."""
+    return Context("cpu", device_id)
+
+
+def gpu(device_id: int = 0) -> Context:
+    """A GPU."""
+    return Context("gpu", device_id)
+
+
+def current_context() -> Context:
+    """Where this thread creates arrays unless told otherwise."""
+    return Context._of(_runtime.current_context())
+
+
+def num_gpus() -> int:
+    """How many GPUs can be used: none, as there is no CUDA back end."""
+    return 0

@@ -1,0 +1,40 @@
+"""Functions such as `nd.add`, which broadcast and take a number on either side."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from widend._arguments import is_number
+from widend._registry import OPS
+
+
+def _function(name: str, op_name: str, on_numbers: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    op = OPS[op_name]
+
+    def function(lhs: Any, rhs: Any) -> Any:
+        if is_number(lhs) and is_number(rhs):
+            result = on_numbers(lhs, rhs)
+            return int(result) if isinstance(result, bool) else result
+        return op._arithmetic(lhs, rhs)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = (
+        f"{op._declaration()[1]}\n\nArrays broadcast. A number is cast to the array's dtype first."
+    )
+    return function
+
+
+add = _function("add", "broadcast_add", operator.add)
+subtract = _function("subtract", "broadcast_sub", operator.sub)
+multiply = _function("multiply", "broadcast_mul", operator.mul)
+divide = true_divide = _function("divide", "broadcast_div", operator.truediv)
+modulo = _function("modulo", "broadcast_mod", operator.mod)
+power = _function("power", "broadcast_power", operator.pow)
+maximum = _function("maximum", "broadcast_maximum", max)
+minimum = _function("minimum", "broadcast_minimum", min)
+equal = _function("equal", "broadcast_equal", operator.eq)
+not_equal = _function("not_equal", "broadcast_not_equal", operator.ne)
+greater = _function("greater", "broadcast_greater", operator.gt)
+greater_equal = _function("greater_equal", "broadcast_greater_equal", operator.ge)
+lesser = _function("lesser", "broadcast_lesser", operator.lt)
+lesser_equal = _function("lesser_equal", "broadcast_lesser_equal", operator.le)

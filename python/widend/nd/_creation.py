@@ -1,0 +1,87 @@
+"""Making dense arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from widend._errors import BadType
+from widend._registry import OPS
+from widend.context import Context, current_context
+from widend.nd import _host
+from widend.nd._ndarray import NDArray, ShapeLike
+
+
+def _given(shape: ShapeLike, op: str) -> ShapeLike:
+    if shape is None:
+        raise BadType(f"{op}: `shape` must be given")
+    return shape
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy of an NDArray, a NumPy array or nested lists.
+
+    An NDArray keeps its dtype. Everything else becomes float32 unless `dtype` is given, so pass
+    dtype='int64' for ids: a PrecisionWarning says when the default rounded an integer.
+    """
+    if not isinstance(source_array, NDArray):
+        return _host.from_values(source_array, ctx, dtype)
+    copy = source_array.astype(source_array.dtype if dtype is None else dtype)
+    return copy.as_in_context(ctx or current_context())
+
+
+def zeros(
+    shape: ShapeLike,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    stype: str | None = None,
+    **kwargs: Any,
+) -> NDArray:
+    """Zeros, float32 by default.
+
+    A large array takes memory only where it is written, so it may be far larger than RAM. Each
+    scattered row that is written costs up to 8 KiB: a page, and its page table.
+    """
+    return OPS["_zeros"](_given(shape, "zeros"), ctx, dtype, stype, **kwargs)
+
+
+def empty(
+    shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None
+) -> NDArray:
+    """An array whose values are unspecified. Like `zeros`, it takes memory only where written."""
+    return zeros(_given(shape, "empty"), ctx, dtype, stype)
+
+
+def ones(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
+    """Ones, float32 by default."""
+    return OPS["_full"](1, _given(shape, "ones"), ctx, dtype, **kwargs)
+
+
+def full(
+    shape: ShapeLike,
+    val: float,
+    ctx: Context | None = None,
+    dtype: Any = np.float32,
+    out: NDArray | None = None,
+) -> NDArray:
+    """An array of `val`, cast to `dtype`; or `out`, filled with it in its own dtype."""
+    if out is None and type(val) is int and val == 0:
+        return zeros(_given(shape, "full"), ctx, dtype)
+    return OPS["_full"](val, _given(shape, "full"), ctx, dtype if out is None else None, out)
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1.0,
+    repeat: int = 1,
+    infer_range: None = None,
+    ctx: Context | None = None,
+    dtype: Any = np.float32,
+) -> NDArray:
+    """Values from `start` up to `stop`, each written `repeat` times; `arange(n)` starts at 0.
+
+    Whole numbers are computed exactly, in 64 bits, before they are cast to `dtype`.
+    """
+    if stop is None:
+        start, stop = 0, start
+    return OPS["_arange"](start, stop, step, repeat, ctx, dtype)

@@ -1,0 +1,232 @@
+"""The NDArray class."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _arguments, _dtypes, _runtime, autograd
+from widend._errors import BadType, BadValue, blame
+from widend._handle import Handle
+from widend._registry import OPS
+from widend.context import Context
+from widend.nd import _host, _indexing, _printing
+
+ShapeLike = int | Sequence[int]
+_BinaryMethod = Callable[["NDArray", Any], "NDArray"]
+
+STYPES = ("default", "row_sparse", "csr")
+_GRAD_REQS = ("null", "write", "add")
+
+
+def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
+    """The plain, reflected and in-place methods of one Python operator."""
+    call = OPS[op_name]._arithmetic
+    return (
+        lambda self, other: call(self, other),
+        lambda self, other: call(other, self),
+        lambda self, other: call(self, other, self),
+    )
+
+
+def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
+    """Things that are plainly not numeric, None for one, are simply unequal."""
+    call = OPS[op_name]._arithmetic
+    numeric = (Handle, int, float, np.generic, np.ndarray, list, tuple)
+    return lambda self, other: call(self, other) if isinstance(other, numeric) else NotImplemented
+
+
+class NDArray(Handle):
+    """An array whose extents and positions are 64-bit. Make one with `nd.array` or `nd.zeros`."""
+
+    __slots__ = ()
+    __module__ = "widend.nd"
+    __array_priority__ = 1000.0  # NumPy's scalars leave `np.float32(2) * array` to this class.
+
+    # ---- What it is ----
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        """NumPy's class for the elements, such as np.float32."""
+        return _dtypes.scalar_type(self._dtype_code)
+
+    @property
+    def stype(self) -> str:
+        """The storage type: 'default' (dense), 'row_sparse' or 'csr'."""
+        return "default"
+
+    @property
+    def context(self) -> Context:
+        """The device that holds the array."""
+        return Context._of(self._device)
+
+    ctx = context
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise BadType("len: an array of shape () has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"\n{_printing.values(self)}\n{_printing.summary(self)}"
+
+    def __hash__(self) -> int:
+        return id(self) // 16
+
+    # ---- Reading values ----
+
+    def wait_to_read(self) -> None:
+        """Waits until the values are computed. On the CPU they always are."""
+
+    def asnumpy(self) -> NumpyArray[Any]:
+        """A copy of the values as a dense NumPy array."""
+        return _host.to_numpy(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
+        if copy is False:
+            raise BadValue("asarray: an NDArray reaches NumPy only as a copy")
+        return np.asarray(self.asnumpy(), dtype)
+
+    def asscalar(self) -> Any:
+        """The only element, as a NumPy scalar."""
+        if self.size != 1:
+            raise BadValue(f"asscalar: an array of shape {self.shape} is not a single value")
+        return self.asnumpy().flat[0]
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __bool__(self) -> bool:
+        if self.size > 1:
+            raise BadValue(f"bool: an array of shape {self.shape} is neither true nor false")
+        return self.size == 1 and bool(self.asscalar())
+
+    # ---- Copies and views ----
+
+    def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
+        """A copy in `dtype`; with copy=False, the array itself if it has that dtype already."""
+        if not copy and _dtypes.code_of(dtype) == self._dtype_code:
+            return self
+        return OPS["cast"](self, "float32" if dtype is None else dtype)
+
+    def copy(self) -> "NDArray":
+        """A copy, on the same device and with the same storage type."""
+        return self.astype(_dtypes.NAMES[self._dtype_code])
+
+    def __copy__(self) -> "NDArray":
+        return self.detach().copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "NDArray":
+        return self.__copy__()
+
+    def copyto(self, other: "NDArray | Context") -> "NDArray":
+        """Copies the values into an array of the same shape, or into a new one on a device."""
+        if isinstance(other, Context):
+            other = OPS["_zeros"](self.shape, other, self.dtype, self.stype)
+        if not isinstance(other, NDArray):
+            raise BadType(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
+        if other.dtype == self.dtype:
+            return OPS["_copyto"](self, out=other)
+        return OPS["cast"](self, other.dtype, out=other)
+
+    def as_in_context(self, context: Context) -> "NDArray":
+        """The array itself if it is on that device, and else a copy there."""
+        return self if self.context == context else self.copyto(context)
+
+    def tostype(self, stype: str) -> "NDArray":
+        """A copy with that storage type."""
+        return OPS["cast_storage"](self, stype)
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
+        """A view with another shape, given whole or extent by extent. See `nd.reshape` for codes."""
+        if shape:
+            return OPS["_reshape"](self, shape[0] if len(shape) == 1 else shape, **kwargs)
+        return OPS["_reshape"](self, **kwargs)
+
+    def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
+        """A copy with its axes in another order, given whole or one by one; by default reversed."""
+        return OPS["transpose"](self, *([axes] if len(axes) > 1 else axes), **kwargs)
+
+    @property
+    def T(self) -> "NDArray":
+        """A copy with its axes reversed; below two axes, the array itself."""
+        return self if self.ndim < 2 else self.transpose()
+
+    def __getitem__(self, key: Any) -> "NDArray":
+        return _indexing.get(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _indexing.put(self, key, value)
+
+    def __iter__(self) -> Iterator["NDArray"]:
+        return (self[row] for row in range(len(self)))
+
+    # ---- Autograd ----
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Gives the array a `.grad` of zeros, which each backward overwrites or adds to.
+
+        `grad_req` is 'write', 'add' or 'null'. With stype='row_sparse' the gradient stores only the
+        rows that were used; by default it has the array's own storage type.
+        """
+        with blame("attach_grad: `grad_req`"):
+            req = _arguments.choice(grad_req, _GRAD_REQS)
+        with blame("attach_grad: `stype`"):
+            storage = _arguments.choice(self.stype if stype is None else stype, STYPES)
+        _runtime.attach_grad(self, req, storage)
+
+    @property
+    def grad(self) -> "NDArray | Any":
+        """The gradient buffer, or None without `attach_grad`."""
+        return _runtime.grad_of(self)
+
+    def backward(
+        self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True
+    ) -> None:
+        """Differentiates this array; see `autograd.backward`."""
+        autograd.backward(self, out_grad, retain_graph, train_mode)
+
+    # ---- Python's operators ----
+
+    __add__, __radd__, __iadd__ = _methods("broadcast_add")
+    __sub__, __rsub__, __isub__ = _methods("broadcast_sub")
+    __mul__, __rmul__, __imul__ = _methods("broadcast_mul")
+    __truediv__, __rtruediv__, __itruediv__ = _methods("broadcast_div")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _methods("_floor_divide")
+    __mod__, __rmod__, __imod__ = _methods("broadcast_mod")
+    __pow__, __rpow__ = _methods("broadcast_power")[:2]
+    __lt__, __gt__ = _methods("broadcast_lesser")[0], _methods("broadcast_greater")[0]
+    __le__, __ge__ = _methods("broadcast_lesser_equal")[0], _methods("broadcast_greater_equal")[0]
+    __eq__, __ne__ = _equality("broadcast_equal"), _equality("broadcast_not_equal")
+    __neg__, __abs__ = OPS["negative"], OPS["abs"]
+
+    def __pos__(self) -> "NDArray":
+        return self
+
+    def __matmul__(self, other: "NDArray") -> "NDArray":
+        if self.ndim > 2 or (isinstance(other, NDArray) and other.ndim > 2):
+            raise BadValue("matmul: `@` takes vectors and matrices; nd.dot takes more axes")
+        return OPS["dot"](self, other)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., "NDArray"]: ...
+
+
+for _op in OPS.values():
+    if _op._is_method():
+        setattr(NDArray, _op.__name__, _op)
+
+
+def waitall() -> None:
+    """Waits for all computation. On the CPU every call has finished when it returns."""

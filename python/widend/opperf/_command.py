@@ -1,0 +1,134 @@
+"""Time embedding workloads, beside MXNet, PyTorch and NumPy."""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import track
+
+from widend import _info
+from widend.opperf._measure import Case, Result, measure
+
+_PEERS = ("mxnet", "torch", "numpy")
+_OPS = ("embedding_lookup", "embedding_step")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _among(*choices: str) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        for word in text.split(","):
+            if word not in choices:
+                raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(choices)}")
+        return text.split(",")
+
+    return parse
+
+
+def _interpreter(text: str) -> tuple[str, str]:
+    name, _, path = text.partition("=")
+    if name not in _PEERS or not path:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form torch=/path/to/python")
+    return name, path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def option(
+        name: str, parse: Callable[[str], Any], default: Any, text: str, **rest: Any
+    ) -> None:
+        shown = f" (default: {default})" if default else ""
+        parser.add_argument(name, type=parse, default=default, help=text + shown, **rest)
+
+    parser.epilog = "Lists are separated by commas, and every combination is run."
+    floats = _among("float32", "float64", "float16", "bfloat16")
+    option("--ops", _among(*_OPS), ",".join(_OPS), "the step adds sparse backward and lazy SGD")
+    option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
+    option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
+    option("--width", lambda text: list(map(_positive, text.split(","))), "64", "table widths")
+    option("--dtype", floats, "float32", "table dtypes")
+    option("--ids", _among("uniform", "zipf"), "uniform,zipf", "distributions of ids")
+    option("--id-dtype", _among("int64", "int32"), "int64", "dtypes of ids")
+    option("--rows", _positive, None, "table rows (default: 2^23, or 2^29 elements if fewer)")
+    option("--batch", _positive, None, "ids a call (default: 2^18, or 2^24 elements if fewer)")
+    option("--runs", _positive, 21, "timed repetitions")
+    option("--output-format", str, "md", "a Markdown table or JSON", choices=("md", "json"))
+
+
+def _cases(arguments: argparse.Namespace) -> list[Case]:
+    return [
+        Case(
+            op=op,
+            rows=arguments.rows or max(1, min(2**23, 2**29 // width)),
+            width=width,
+            batch=arguments.batch or max(1, min(2**18, 2**24 // width)),
+            dtype=dtype,
+            ids=ids,
+            id_dtype=id_dtype,
+        )
+        for op, dtype, width, ids, id_dtype in itertools.product(
+            arguments.ops, arguments.dtype, arguments.width, arguments.ids, arguments.id_dtype
+        )
+    ]
+
+
+def _markdown(results: Sequence[Result], libraries: Sequence[str]) -> str:
+    table = [["workload", "table", "ids", *libraries, "fastest peer / widend"]]
+    for result in results:
+        case, speedup = result.case, result.speedup()
+        times = [result.median_ms.get(name) for name in libraries]
+        table.append(
+            [
+                case.op,
+                f"{case.rows} x {case.width} {case.dtype}",
+                f"{case.batch} {case.ids} {case.id_dtype}",
+                *("-" if ms is None else f"{ms:.2f}" for ms in times),
+                "-" if speedup is None else f"{speedup:.2f}x",
+            ]
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table.insert(1, ["-" * width for width in widths])
+    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in table]
+
+    facts = _info.facts()
+    versions = {name: version for result in results for name, version in result.versions.items()}
+    notes = {f"{name} was skipped: {why}" for r in results for name, why in r.skipped.items()}
+    return "\n".join(
+        [
+            *lines,
+            "",
+            f"Median milliseconds. Threads: {facts['threads']}. "
+            f"Instruction set: {facts['instruction set']}.",
+            ", ".join(f"{name} {version}" for name, version in versions.items()) + ".",
+            *sorted(notes),
+        ]
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    named = dict(arguments.python)
+    pythons = {name: named.get(name, sys.executable) for name in ("widend", *arguments.against)}
+    console = Console(stderr=True)
+    # A bar that redrew itself would take a core from the libraries being timed.
+    cases = track(
+        _cases(arguments),
+        "Timing",
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not console.is_terminal,
+    )
+    results = [measure(case, pythons, arguments.runs) for case in cases]
+    if arguments.output_format == "md":
+        print(_markdown(results, list(pythons)))
+        return
+    rows = [{**dataclasses.asdict(result), "speedup": result.speedup()} for result in results]
+    print(json.dumps({"version": 1, "machine": _info.facts(), "results": rows}, indent=1))

@@ -1,0 +1,127 @@
+"""Timing one case: each library in its own process, taking turns on the same fresh ids."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from widend import _runtime
+from widend.base import MXNetError
+from widend.opperf import _worker
+
+WARMUP = 3
+# OpenMP threads spin for a while after their work; the next library's turn waits that out.
+_SETTLE_SECONDS = 0.03
+_TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    op: str
+    rows: int
+    width: int
+    batch: int
+    dtype: str
+    ids: str
+    id_dtype: str
+
+
+@dataclasses.dataclass
+class Result:
+    case: Case
+    median_ms: dict[str, float]
+    versions: dict[str, str]
+    skipped: dict[str, str]
+
+    def speedup(self) -> float | None:
+        """The fastest peer's time over ours."""
+        peers = [ms for name, ms in self.median_ms.items() if name != "widend"]
+        return min(peers) / self.median_ms["widend"] if peers else None
+
+
+class _Unavailable(Exception):
+    pass
+
+
+class _Process:
+    def __init__(self, name: str, python: str) -> None:
+        settings = {"OMP_NUM_THREADS": str(_runtime.thread_count()), "THP_MEM_ALLOC_ENABLE": "1"}
+        try:
+            self.child = subprocess.Popen(
+                [python, _worker.__file__, name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env={**os.environ, **settings},
+            )
+        except OSError as error:
+            raise _Unavailable(error) from None
+
+    def ask(self, message: Any) -> dict[str, Any]:
+        assert self.child.stdin and self.child.stdout
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps(message), file=self.child.stdin, flush=True)
+        line = next((line for line in self.child.stdout if line.startswith('{"')), None)
+        reply: dict[str, Any] = (
+            json.loads(line) if line else {"error": f"exited with status {self.child.wait()}"}
+        )
+        if "error" in reply:
+            raise _Unavailable(reply["error"])
+        return reply
+
+    def close(self) -> None:
+        self.child.kill()
+        self.child.communicate()
+
+
+def check_agreement(case: Case, samples: Mapping[str, Any]) -> None:
+    tolerance = 0 if case.op == "embedding_lookup" else _TOLERANCE.get(case.dtype, 1e-4)
+    for name, sample in samples.items():
+        if not np.allclose(sample, samples["widend"], rtol=tolerance, atol=tolerance):
+            raise MXNetError(f"opperf: {name} and widend disagree on {case}")
+
+
+def measure(case: Case, pythons: Mapping[str, str], runs: int) -> Result:
+    """`pythons` has the interpreter for widend and for each peer."""
+    result = Result(case, {}, {}, {})
+    processes: dict[str, _Process] = {}
+    seconds: dict[str, list[float]] = {name: [] for name in pythons}
+
+    def skip(name: str, reason: Exception) -> None:
+        if name == "widend":
+            raise MXNetError(f"opperf: {reason}") from None
+        result.skipped[name] = str(reason)
+
+    with contextlib.ExitStack() as stack:
+        for name, python in pythons.items():
+            try:
+                processes[name] = _Process(name, python)
+                stack.callback(processes[name].close)
+                result.versions[name] = processes[name].ask(dataclasses.asdict(case))["version"]
+            except _Unavailable as reason:
+                skip(name, reason)
+        for repetition in range(WARMUP + runs):
+            names = [name for name in processes if name not in result.skipped]
+            turn = repetition % len(names)
+            samples = {}
+            for name in names[turn:] + names[:turn]:
+                time.sleep(_SETTLE_SECONDS)
+                try:
+                    reply = processes[name].ask(repetition)
+                except _Unavailable as reason:
+                    skip(name, reason)
+                else:
+                    seconds[name].append(reply["seconds"])
+                    samples[name] = reply["sample"]
+            check_agreement(case, samples)
+    for name, times in seconds.items():
+        if name not in result.skipped:
+            result.median_ms[name] = 1000 * statistics.median(times[WARMUP:])
+    return result

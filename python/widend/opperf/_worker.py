@@ -1,0 +1,160 @@
+"""One library's side of a benchmark, in a process of its own.
+
+It runs as a script under the peer's interpreter, so it imports only NumPy and that peer. It reads a
+case, then one repetition's number per line, and answers each with a line of JSON.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+LEARNING_RATE = 2**-4
+SAMPLES = 64
+
+
+class MxLike:
+    """widend and MXNet run the same calls."""
+
+    def __init__(self, mx: Any, table: Any, dy: Any, dtype: str) -> None:
+        self.mx, self.version = mx, mx.__version__
+        self.table, self.dy = (mx.nd.array(values, dtype=dtype) for values in (table, dy))
+        self.table.attach_grad(stype="row_sparse")
+        self.sizes = {"input_dim": table.shape[0], "output_dim": table.shape[1], "dtype": dtype}
+
+    def ids(self, ids: Any) -> Any:
+        converted = self.mx.nd.array(ids, dtype=ids.dtype)
+        converted.wait_to_read()
+        return converted
+
+    def lookup(self, ids: Any) -> Any:
+        out = self.mx.nd.Embedding(ids, self.table, **self.sizes)
+        out.wait_to_read()
+        return out
+
+    def step(self, ids: Any) -> None:
+        with self.mx.autograd.record():
+            out = self.mx.nd.Embedding(ids, self.table, sparse_grad=True, **self.sizes)
+        out.backward(self.dy)
+        self.mx.nd.sgd_update(self.table, self.table.grad, lr=LEARNING_RATE, out=self.table)
+        self.table.wait_to_read()
+
+    def read(self, array: Any, rows: Any) -> Any:
+        return array.take(self.ids(rows)).astype("float32").asnumpy()
+
+
+class Torch:
+    def __init__(self, torch: Any, table: Any, dy: Any, dtype: str) -> None:
+        self.torch, self.version = torch, torch.__version__
+        self.table, self.dy = (
+            torch.from_numpy(values).to(getattr(torch, dtype), copy=True) for values in (table, dy)
+        )
+        self.table.requires_grad_()
+        self.optimizer = torch.optim.SGD([self.table], lr=LEARNING_RATE)
+
+    def ids(self, ids: Any) -> Any:
+        return self.torch.from_numpy(ids).clone()
+
+    def lookup(self, ids: Any) -> Any:
+        with self.torch.no_grad():
+            return self.torch.nn.functional.embedding(ids, self.table)
+
+    def step(self, ids: Any) -> None:
+        self.optimizer.zero_grad()
+        self.torch.nn.functional.embedding(ids, self.table, sparse=True).backward(self.dy)
+        self.optimizer.step()
+
+    def read(self, array: Any, rows: Any) -> Any:
+        return array.detach()[self.ids(rows).long()].float().numpy()
+
+
+class Numpy:
+    def __init__(self, _: Any, table: Any, dy: Any, dtype: str) -> None:
+        if dtype == "bfloat16":
+            __import__("ml_dtypes")
+        self.version = np.__version__
+        self.table, self.dy = table.astype(dtype), dy.astype(dtype)
+
+    def ids(self, ids: Any) -> Any:
+        return ids.copy()
+
+    def lookup(self, ids: Any) -> Any:
+        return self.table.take(ids, axis=0, mode="clip")
+
+    def step(self, ids: Any) -> None:
+        self.lookup(ids)
+        change = self.dy * self.dy.dtype.type(LEARNING_RATE)
+        if self.table.shape[1] == 1:  # ufunc.at has a fast path for one axis.
+            np.subtract.at(self.table[:, 0], ids, change[:, 0])
+        else:
+            np.subtract.at(self.table, ids, change)
+
+    def read(self, array: Any, rows: Any) -> Any:
+        return array[rows].astype("float32")
+
+
+LIBRARIES = {"widend": MxLike, "mxnet": MxLike, "torch": Torch, "numpy": Numpy}
+
+
+def filled(rows: int, width: int, seed: int) -> Any:
+    """Multiples of 1/64, which every dtype holds exactly, repeating with a prime period."""
+    period = np.random.RandomState(seed).randint(-64, 65, (4099, width)).astype("float32") / 64
+    return np.resize(period, (rows, width))
+
+
+def draw_ids(case: dict[str, Any], repetition: int) -> Any:
+    rng = np.random.RandomState(repetition)  # Its stream is the same in every NumPy.
+    rows, count = case["rows"], case["batch"]
+    if case["ids"] == "uniform":
+        return rng.randint(0, rows, count).astype(case["id_dtype"])
+    # Zipf's law with exponent 1.05, by inverting its continuous form; popular rows are spread out.
+    ranks = (1 - rng.random_sample(count) * (1 - (rows + 1) ** -0.05)) ** -20
+    return (ranks.astype("int64") * 2654435761 % rows).astype(case["id_dtype"])
+
+
+def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any]:
+    """Times one call, and returns some of its results for comparing with the other libraries'."""
+    ids = draw_ids(case, repetition)
+    places = np.linspace(0, len(ids) - 1, SAMPLES).astype("int64")
+    native_ids = library.ids(ids)
+    if case["op"] == "embedding_lookup":
+        start = time.perf_counter()
+        out = library.lookup(native_ids)
+        seconds = time.perf_counter() - start
+        return {"seconds": seconds, "sample": library.read(out, places).tolist()}
+
+    rows = ids[places]
+    if case["dtype"] in ("float16", "bfloat16"):
+        # Peers round a row each time that it occurs, so only rare rows can be compared.
+        distinct, counts = np.unique(ids, return_counts=True)
+        rows = distinct[np.argsort(counts, kind="stable")[:SAMPLES]]
+    before = library.read(library.table, rows)
+    start = time.perf_counter()
+    library.step(native_ids)
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "sample": (library.read(library.table, rows) - before).tolist()}
+
+
+def answer(message: dict[str, Any]) -> None:
+    print(json.dumps(message), flush=True)
+
+
+def main(name: str) -> None:
+    try:
+        case = json.loads(input())
+        module = __import__(name)
+        table, dy = filled(case["rows"], case["width"], 1), filled(case["batch"], case["width"], 2)
+        library = LIBRARIES[name](module, table, dy, case["dtype"])
+        del table, dy
+        answer({"version": library.version})
+        for line in sys.stdin:
+            answer(repeat(library, case, int(line)))
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [""]
+        answer({"error": f"{type(error).__name__}: {lines[-1][:200]}"})
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,19 @@
+"""The seed of the random stream, and the samplers of `mx.nd.random`."""
+
+import operator
+
+from widend import _arguments, _runtime
+from widend._errors import blame
+from widend.context import Context
+from widend.nd.random import normal, randint, uniform
+
+__all__ = ["normal", "randint", "seed", "uniform"]
+
+
+def seed(seed_state: int, ctx: Context | str = "all") -> None:
+    """Restarts the process's one stream, which serves every context, from a 64-bit seed."""
+    if ctx != "all":
+        with blame("seed: `ctx`"):
+            _arguments.context(ctx)
+    with blame("seed: `seed_state`:"):
+        _runtime.seed_random(operator.index(seed_state) % 2**64)

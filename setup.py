@@ -1,0 +1,42 @@
+"""Builds the C++ library and its Cython modules with CMake. Metadata is in pyproject.toml."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+ROOT = Path(__file__).parent.resolve()
+
+
+class BuildWithCMake(build_ext):
+    def run(self) -> None:
+        # An isolated build leaves the path of a temporary ninja in CMake's cache, so a build
+        # folder is reused only when WIDEND_BUILD_DIR names one.
+        with tempfile.TemporaryDirectory(prefix="widend-build-") as temporary:
+            self.build_in(os.environ.get("WIDEND_BUILD_DIR") or temporary)
+
+    def build_in(self, folder: str) -> None:
+        package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent.resolve()
+        options = [
+            f"-DPython_EXECUTABLE={sys.executable}",
+            f"-DWIDEND_WERROR={os.environ.get('WIDEND_WERROR') or 'OFF'}",
+        ]
+        for arguments in (
+            ["-S", str(ROOT), "-B", folder, "-G", "Ninja", *options],
+            ["--build", folder],
+            ["--install", folder, "--prefix", str(package)],
+        ):
+            subprocess.run(["cmake", *arguments], check=True)
+
+
+setup(
+    ext_modules=[
+        Extension(f"widend.{source.stem}", sources=[])
+        for source in sorted(ROOT.glob("python/widend/*.pyx"))
+    ],
+    cmdclass={"build_ext": BuildWithCMake},
+)

@@ -1,0 +1,126 @@
+#include "widend/array.h"
+
+#include "core/device.h"
+#include "core/threads.h"
+
+namespace widend {
+namespace {
+
+std::shared_ptr<Storage> allocate(const Shape& shape, DType dtype, Context context,
+                                  Contents contents) {
+  return device_of(context).allocate(checked_mul(shape.size(), size_of(dtype)), contents);
+}
+
+SparseParts no_stored_elements(const Spec& spec, Context context) {
+  const bool csr = spec.stype == SType::csr;
+  if (csr ? spec.shape.rank() != 2 : spec.shape.rank() < 1) {
+    fail(ErrorKind::value, "a ", spec.stype, " array cannot have shape ", spec.shape);
+  }
+  // A sparse array may have more than 2^63 elements, so its size is never taken whole.
+  if (std::ranges::any_of(spec.shape, [](index_t extent) { return extent < 0; })) {
+    fail(ErrorKind::value, "the shape ", spec.shape, " has a negative extent");
+  }
+  return {
+      Array::zeros({csr ? Shape{0} : Shape{0} + spec.shape.slice(1), spec.dtype}, context),
+      Array::zeros({{0}, DType::int64}, context),
+      csr ? Array::zeros({{checked_add(spec.shape[0], 1)}, DType::int64}, context) : Array(),
+  };
+}
+
+}  // namespace
+
+// Shared by detached handles, so that they see the parts being replaced.
+struct Array::SparseCell {
+  SparseParts parts;
+  index_t replaced_version = 0;  // Keeps version() rising when the values are replaced.
+};
+
+Array::Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage)
+    : state_(std::make_shared<State>(Spec{shape, dtype}, context)) {
+  state_->size = shape.size();
+  state_->data = storage->data;
+  state_->storage = std::move(storage);
+}
+
+Array Array::uninitialized(const Shape& shape, DType dtype, Context context) {
+  return {shape, dtype, context, allocate(shape, dtype, context, Contents::uninitialized)};
+}
+
+Array Array::zeros(const Spec& spec, Context context) {
+  if (spec.stype != SType::dense) {
+    return sparse(spec.stype, spec.shape, no_stored_elements(spec, context));
+  }
+  return {spec.shape, spec.dtype, context,
+          allocate(spec.shape, spec.dtype, context, Contents::zeros)};
+}
+
+Array Array::borrow(void* data, const Shape& shape, DType dtype) {
+  return {shape, dtype, Context{}, std::make_shared<Storage>(static_cast<std::byte*>(data))};
+}
+
+Array Array::sparse(SType stype, const Shape& shape, SparseParts parts) {
+  Array array;
+  array.state_ =
+      std::make_shared<State>(Spec{shape, parts.values.dtype(), stype}, parts.values.context());
+  array.state_->sparse = std::make_shared<SparseCell>();
+  array.state_->sparse->parts = std::move(parts);
+  return array;
+}
+
+Array Array::detached() const {
+  if (is_dense()) return reshaped(shape());
+  Array array;
+  array.state_ = std::make_shared<State>(spec(), context());
+  array.state_->sparse = state_->sparse;
+  return array;
+}
+
+bool Array::same_elements(const Array& other) const {
+  if (!is_dense() || !other.is_dense()) return state_->sparse == other.state_->sparse;
+  return data() == other.data() && size() == other.size() && dtype() == other.dtype();
+}
+
+bool Array::overlaps(const Array& other) const {
+  if (!is_dense() || !other.is_dense()) return same_elements(other);
+  return std::less()(data(), other.data() + other.bytes()) &&
+         std::less()(other.data(), data() + bytes());
+}
+
+index_t Array::version() const {
+  if (is_dense()) return storage().version();
+  const auto guard = lock(Guarded::sparse_parts);
+  return state_->sparse->replaced_version + state_->sparse->parts.values.version();
+}
+
+Array Array::view(index_t offset, const Shape& shape) const {
+  Array array(shape, dtype(), context(), state_->storage);
+  if (offset < 0 || array.size() > size() - offset) {
+    fail(ErrorKind::index, "a view of shape ", shape, " at ", offset, " leaves an array of ",
+         size(), " elements");
+  }
+  array.state_->data = state_->data + offset * size_of(dtype());
+  return array;
+}
+
+Array Array::rows(index_t first, index_t last) const {
+  const Shape row = shape().slice(1);
+  return view(first * row.size(), Shape{last - first} + row);
+}
+
+void Array::prepare_write() const {
+  storage().will_write({data(), bytes()});
+  storage().count_write();
+}
+
+SparseParts Array::parts() const {
+  const auto guard = lock(Guarded::sparse_parts);
+  return state_->sparse->parts;
+}
+
+void Array::set_parts(SparseParts parts) const {
+  const auto guard = lock(Guarded::sparse_parts);
+  state_->sparse->replaced_version += state_->sparse->parts.values.version() + 1;
+  std::swap(state_->sparse->parts, parts);
+}
+
+}  // namespace widend

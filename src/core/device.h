@@ -1,0 +1,88 @@
+// The device primitives. Operators are written on these and on the three in ops/launch.h, so a new
+// device implements them and gets every operator.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/lookup.h"
+#include "core/storage.h"
+#include "widend/array.h"
+
+namespace widend {
+
+// Elements of `array` at offset + sum(index[axis] * strides[axis]).
+struct Strided {
+  Array array;
+  index_t offset;
+  Shape strides;
+};
+
+// A matrix operand, and whether to read it transposed.
+struct Factor {
+  Array matrix;
+  bool transposed;
+};
+
+// Arguments are dense, on this device, checked by the caller and free of overlap. The written array
+// comes first. Results must not depend on the number of threads.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) = 0;
+
+  // Copies from and to host memory.
+  virtual void upload(const Array& to, const void* from) = 0;
+  virtual void download(void* to, const Array& from) = 0;
+
+  virtual void zero(const Array& out) = 0;
+
+  // Copies between arrays of the same size and any dtypes.
+  virtual void convert(const Array& to, const Array& from) = 0;
+
+  // Copies a box of `shape` between arrays of one dtype.
+  virtual void copy_strided(const Shape& shape, const Strided& to, const Strided& from) = 0;
+
+  // Sums (outer, n, inner) over n, in the wide dtype, rounding once into `out` of any dtype.
+  virtual void sum(const Array& out, const Array& in) = 0;
+
+  // out = a b, for matrices of one float dtype.
+  virtual void gemm(const Array& out, const Factor& a, const Factor& b) = 0;
+
+  // The first position whose id is outside [low, high].
+  virtual std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) = 0;
+
+  // out[o, i, :] = table[o, row of id i, :], for a table of shape (outer, rows, inner).
+  virtual void gather(const Array& out, const Array& table, const Lookup& lookup) = 0;
+
+  // table[rows[i], :] = values[i, :], for matrices and strictly ascending int64 rows.
+  virtual void scatter(const Array& table, const Array& rows, const Array& values) = 0;
+
+  // Each stored element's position in the dense form of a csr matrix with `columns` columns.
+  virtual void csr_positions(const Array& out, const SparseParts& csr, index_t columns) = 0;
+
+  // How many ids resolve into each consecutive band of `band` rows, a power of two.
+  virtual std::vector<index_t> count_bands(const Lookup& lookup, index_t band) = 0;
+
+  // Groups the ids whose row is in [first, last), with rows counted from `first`. Its memory
+  // follows the number of those ids.
+  virtual Groups group(const Lookup& lookup, index_t first, index_t last) = 0;
+
+  // The next two sum each group's rows of `values` in the wide dtype, and round once.
+  // out[g, :] = the sum for group g, for matrices of one dtype.
+  virtual void sum_groups(const Array& out, const Groups& groups, const Array& values) = 0;
+
+  // table[o, groups.rows[g], :] += the sum for group g of values[o]. The table has the values'
+  // dtype or the wide one.
+  virtual void add_groups(const Array& table, const Groups& groups, const Array& values) = 0;
+};
+
+// Throws, saying why, if that device cannot be used.
+Device& device_of(Context context);
+inline Device& device_of(const Array& array) { return device_of(array.context()); }
+
+// Each back end calls this once, as the library loads.
+bool register_devices(DeviceType type, Device& (*find)(index_t id));
+
+}  // namespace widend

@@ -1,0 +1,65 @@
+// How ids become rows. Every device resolves them with the functions here.
+#pragma once
+
+#include "widend/array.h"
+
+namespace widend {
+
+// The row of an id that reads zeros and gets no gradient.
+inline constexpr index_t kNoRow = -1;
+
+// Floats truncate and saturate. NaN is the lowest id, so it clips to row 0 and fails range checks.
+template <class T>
+WIDEND_INLINE index_t to_id(T stored) {
+  const auto value = cast<Compute<T>>(stored);
+  return value != value ? INT64_MIN : cast<index_t>(value);
+}
+
+// Maps every id into the table, so no id can reach outside it. Operators that refuse bad ids check
+// them first.
+struct IdRule {
+  index_t extent = 0;  // Positive, unless there are no ids.
+  bool wrap = false;   // Modulo the extent; otherwise clip.
+  index_t padding = kNoRow;
+
+  WIDEND_INLINE index_t clipped(index_t id) const { return lesser(greater(id, 0), extent - 1); }
+  WIDEND_INLINE index_t wrapped(index_t id) const {
+    const index_t rest = id >= -extent && id < extent ? id : id % extent;
+    return rest < 0 ? rest + extent : rest;
+  }
+  WIDEND_INLINE index_t unless_padding(index_t row) const { return row == padding ? kNoRow : row; }
+};
+
+// The place of `row` among `count` ascending stored rows, or kNoRow.
+WIDEND_INLINE index_t find_slot(const index_t* stored, index_t count, index_t row) {
+  if (count == 0) return kNoRow;
+  index_t slot = 0;
+  for (index_t left = count; left > 1; left -= left / 2) {
+    slot += stored[slot + left / 2] <= row ? left / 2 : 0;
+  }
+  return stored[slot] == row ? slot : kNoRow;
+}
+
+struct Lookup {
+  Array ids;  // Of any dtype and shape; read as a flat list.
+  IdRule rule;
+  Array stored = {};  // If given, each row is replaced by its slot among these.
+
+  // The number of rows that ids can resolve to.
+  index_t rows() const { return stored ? stored.size() : rule.extent; }
+
+  // The same lookup for a range of the ids.
+  Lookup part(index_t first, index_t last) const {
+    return {ids.view(first, {last - first}), rule, stored};
+  }
+};
+
+// Ids sorted by row. Group g has row rows[g], and its ids stand at
+// positions[starts[g]:starts[g + 1]], in ascending order. All three arrays are int64.
+struct Groups {
+  Array rows;
+  Array starts;
+  Array positions;
+};
+
+}  // namespace widend

@@ -1,0 +1,90 @@
+#include "core/pages.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace widend {
+namespace {
+
+index_t address_of(const std::byte* pointer) { return reinterpret_cast<std::intptr_t>(pointer); }
+
+[[maybe_unused]] bool advise(ByteRange range, int advice) {
+  return madvise(const_cast<std::byte*>(range.start), range.bytes, advice) == 0;
+}
+
+}  // namespace
+
+index_t page_size() {
+  static const index_t bytes = sysconf(_SC_PAGESIZE);
+  return bytes;
+}
+
+std::byte* map_pages(index_t bytes) {
+  // A huge page needs an aligned address, so map a little more and trim both ends.
+  const index_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* mapped = mmap(nullptr, bytes + slack, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  auto* start = static_cast<std::byte*>(mapped);
+  const index_t skip = slack ? round_up(address_of(start), kHugePage) - address_of(start) : 0;
+  unmap_pages({start, skip});
+  unmap_pages({start + skip + bytes, slack - skip});
+  return start + skip;
+}
+
+void unmap_pages(ByteRange range) {
+  if (range.bytes > 0) munmap(const_cast<std::byte*>(range.start), range.bytes);
+}
+
+void advise_huge_pages([[maybe_unused]] ByteRange range, [[maybe_unused]] bool wanted) {
+#ifdef MADV_HUGEPAGE
+  if (range.bytes > 0) advise(range, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+}
+
+bool discard_pages([[maybe_unused]] ByteRange range) {
+#ifdef __linux__
+  return advise(range, MADV_DONTNEED);
+#else
+  return false;
+#endif
+}
+
+ByteRange aligned_inside(ByteRange range, index_t block) {
+  const index_t address = address_of(range.start);
+  const index_t skip = lesser(range.bytes, round_up(address, block) - address);
+  return {range.start + skip, (range.bytes - skip) / block * block};
+}
+
+CommitCounter::CommitCounter() : pagemap_(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)) {}
+
+CommitCounter::~CommitCounter() {
+  if (pagemap_ >= 0) close(pagemap_);
+}
+
+void CommitCounter::load_window(index_t window) {
+  window_ = window;
+  constexpr index_t bytes = sizeof entries_;
+  if (pread(pagemap_, entries_.data(), bytes, window * bytes) != bytes) entries_.fill(0);
+  const auto mapped = [](std::uint64_t entry) { return entry >> 62 != 0; };
+  if (std::none_of(entries_.begin(), entries_.end(), mapped)) total_ += page_size();
+}
+
+void CommitCounter::add(ByteRange range, index_t limit) {
+  // A page that was only read is the shared zero page, and one inherited from a fork is shared
+  // too. Both are present, yet writing to them takes a new page: only an exclusive one is ours.
+  constexpr std::uint64_t kExclusive = std::uint64_t{1} << 56;
+  const index_t end = ceil_div(address_of(range.start) + range.bytes, page_size());
+  for (index_t page = address_of(range.start) / page_size(); page < end && total_ <= limit;
+       ++page) {
+    if (page == last_page_) continue;
+    last_page_ = page;
+    if (page / kWindow != window_) load_window(page / kWindow);
+    if (!(entries_[page % kWindow] & kExclusive)) total_ += page_size();
+  }
+}
+
+}  // namespace widend

@@ -1,0 +1,43 @@
+// Counter-based random bits: Philox-4x32-10 (Salmon et al., SC 2011). A block of 128 bits is a
+// function of the seed and a 64-bit counter, so it does not matter which thread or device makes it.
+#pragma once
+
+#include "widend/base.h"
+
+namespace widend {
+
+struct RandomBlock {
+  std::uint32_t word[4];
+
+  WIDEND_INLINE std::uint64_t pair(int i) const {
+    return std::uint64_t{word[2 * i + 1]} << 32 | word[2 * i];
+  }
+};
+
+struct RandomStream {
+  std::uint64_t seed;
+  std::uint64_t first;
+
+  WIDEND_INLINE RandomBlock operator[](index_t i) const {
+    const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
+    const std::uint64_t counter = first + i;
+    std::uint32_t a = low(counter), b = low(counter >> 32), c = 0, d = 0;
+    std::uint32_t key0 = low(seed), key1 = low(seed >> 32);
+    WIDEND_UNROLL
+    for (int round = 0; round < 10; ++round) {
+      const std::uint64_t p = std::uint64_t{0xD2511F53} * a, q = std::uint64_t{0xCD9E8D57} * c;
+      a = low(q >> 32) ^ b ^ key0;
+      b = low(q);
+      c = low(p >> 32) ^ d ^ key1;
+      d = low(p);
+      key0 += 0x9E3779B9;
+      key1 += 0xBB67AE85;
+    }
+    return {{a, b, c, d}};
+  }
+};
+
+// The next `blocks` blocks of the process's stream.
+RandomStream reserve_random(index_t blocks);
+
+}  // namespace widend

@@ -1,0 +1,204 @@
+// Turns an operator's struct into a registry entry. docs/architecture.md shows how to write one.
+#pragma once
+
+#include <utility>
+
+#include "core/device.h"
+#include "core/tape.h"
+#include "widend/registry.h"
+
+namespace widend {
+
+// The array into which an operator should write a result of `spec`: `out` if that is safe, else a
+// new one. Throws if `out` was given and does not match.
+Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
+                 const Array& out);
+
+void add_operator(const OpInfo& info);
+
+template <class Op>
+const OpInfo& info_of();
+
+namespace detail {
+
+template <class T>
+inline constexpr bool kIsOptional = false;
+template <class T>
+inline constexpr bool kIsOptional<std::optional<T>> = true;
+
+template <class T>
+constexpr ParamKind kind_of() {
+  if constexpr (kIsOptional<T>) return kind_of<typename T::value_type>();
+  if (std::is_same_v<T, bool>) return ParamKind::flag;
+  if (std::is_same_v<T, index_t>) return ParamKind::integer;
+  if (std::is_same_v<T, double>) return ParamKind::real;
+  if (std::is_same_v<T, Scalar>) return ParamKind::scalar;
+  if (std::is_same_v<T, Shape>) return ParamKind::integers;
+  if (std::is_same_v<T, DType>) return ParamKind::dtype;
+  return std::is_same_v<T, Context> ? ParamKind::context : ParamKind::choice;
+}
+
+template <class T>
+T from_value(const Value& value) {
+  if constexpr (kIsOptional<T>) {
+    return value.index() == 0 ? T() : T(from_value<typename T::value_type>(value));
+  } else if constexpr (kind_of<T>() == ParamKind::choice) {
+    return static_cast<T>(std::get<index_t>(value));
+  } else {
+    return std::get<T>(value);
+  }
+}
+
+template <class T>
+std::string literal(const T& value, const std::vector<std::string>& choices) {
+  if constexpr (kIsOptional<T>) {
+    return value ? literal(*value, choices) : "None";
+  } else if constexpr (kind_of<T>() == ParamKind::choice) {
+    return cat("'", choices[static_cast<index_t>(value)], "'");
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return value ? "True" : "False";
+  } else {
+    return std::is_same_v<T, DType> ? cat("'", value, "'") : cat(value);
+  }
+}
+
+// How many of a method's parameters are arrays.
+template <class Result, class Op, class... Args>
+constexpr std::size_t count_arrays(Result (Op::*)(Args...) const) {
+  return (std::size_t{std::is_same_v<Args, const Array&>} + ... + 0);
+}
+
+template <std::size_t kCount, class Body>
+decltype(auto) spread(Arrays inputs, const Body& body) {
+  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+    return body(inputs[kIndex]...);
+  }(std::make_index_sequence<kCount>());
+}
+
+template <class Op>
+class Model final : public Operation {
+ public:
+  explicit Model(Op op = {}) : Operation(info_of<Op>()), op(std::move(op)) {}
+
+  std::optional<Context> context() const override {
+    if constexpr (requires { op.ctx; }) return op.ctx;
+    return std::nullopt;
+  }
+
+  Array run(Device& device, Context context, Arrays inputs, const Array& out) const override {
+    if constexpr (requires { &Op::compute; }) {
+      return spread<count_arrays(&Op::compute)>(
+          inputs, [&](const auto&... in) { return op.compute(device, in...); });
+    } else {
+      return spread<count_arrays(&Op::forward) - 1>(inputs, [&](const auto&... in) {
+        // An operator without inputs gets `out` in their place, to take its defaults from.
+        const Spec spec = [&] {
+          if constexpr (sizeof...(in) == 0) {
+            return op.infer(out);
+          } else {
+            return op.infer(in...);
+          }
+        }();
+        Array result = output_for(info, spec, context, inputs, out);
+        op.forward(device, result, in...);
+        return result;
+      });
+    }
+  }
+
+  Gradients gradient([[maybe_unused]] const Backward& backward) const override {
+    if constexpr (requires { op.gradient(backward); }) {
+      return op.gradient(backward);
+    } else {
+      fail(ErrorKind::runtime, "this operator has no gradient; call it under autograd.pause()");
+    }
+  }
+
+  Op op;
+};
+
+}  // namespace detail
+
+// Each modifier applies to the input or parameter declared last. A parameter's default is its
+// member's initial value.
+template <class Op>
+class Schema {
+ public:
+  OpInfo info;
+
+  template <class... Aliases>
+  Schema& name(const char* name, Aliases... aliases) {
+    info.names = {name, aliases...};
+    return *this;
+  }
+  Schema& doc(const char* text) { return set(info.doc, text); }
+  Schema& method() { return set(info.is_method, true); }
+  Schema& elementwise() { return set(info.elementwise, true); }
+  Schema& mutates() { return set(info.mutates, true); }
+  Schema& keeps_output() { return set(info.keeps_output, true); }
+
+  Schema& input(const char* name, const char* doc) {
+    info.inputs.push_back({name, doc});
+    return *this;
+  }
+  Schema& kept(bool on = true) { return set(info.inputs.back().kept, on); }
+  Schema& sparse() { return set(info.inputs.back().sparse, true); }
+
+  // An enum member needs `choices`: the names of its values, in order.
+  template <class T, class Owner>
+  Schema& param(const char* name, T Owner::* member, const char* doc,
+                std::vector<std::string> choices = {}) {
+    ParamInfo& param = info.params.emplace_back();
+    param.name = name;
+    param.doc = doc;
+    param.kind = detail::kind_of<T>();
+    param.nullable = detail::kIsOptional<T>;
+    param.default_text = detail::literal(Op().*member, choices);
+    param.choices = std::move(choices);
+    param.set = [member](Operation& operation, const Value& value) {
+      static_cast<detail::Model<Op>&>(operation).op.*member = detail::from_value<T>(value);
+    };
+    return *this;
+  }
+  Schema& required() { return set(info.params.back().required, true); }
+  Schema& keyword_only() { return set(info.params.back().keyword_only, true); }
+
+ private:
+  template <class Field, class T>
+  Schema& set(Field& field, T value) {
+    field = value;
+    return *this;
+  }
+};
+
+template <class Op>
+const OpInfo& info_of() {
+  static const OpInfo& info = *[] {
+    Schema<Op> schema;
+    Op::declare(schema);
+    schema.info.create = []() -> std::shared_ptr<Operation> {
+      return std::make_shared<detail::Model<Op>>();
+    };
+    return new OpInfo(std::move(schema.info));
+  }();
+  return info;
+}
+
+// Calls an operator from C++, just as Python would.
+template <class Op>
+Array call(Op op, std::initializer_list<Array> inputs, const Array& out = {}) {
+  return invoke(std::make_shared<detail::Model<Op>>(std::move(op)), {inputs.begin(), inputs.size()},
+                out);
+}
+
+template <class... Ops>
+bool register_operators() {
+  (add_operator(info_of<Ops>()), ...);
+  return true;
+}
+
+}  // namespace widend
+
+// Once in a file, with all of its operators.
+#define WIDEND_REGISTER(...) \
+  [[maybe_unused]] static const bool registered = ::widend::register_operators<__VA_ARGS__>()

@@ -1,0 +1,49 @@
+// A block of one device's memory, shared by an array and its views.
+#pragma once
+
+#include <atomic>
+
+#include "core/function_ref.h"
+#include "widend/base.h"
+
+namespace widend {
+
+struct ByteRange {
+  const std::byte* start;
+  index_t bytes;
+};
+
+// This base owns nothing and has every page. Lazy storage overrides the three notices below, each
+// of which throws if the access would need more memory than is available.
+class Storage {
+ public:
+  explicit Storage(std::byte* data) : data(data) {}
+  Storage(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  // All of `range` is about to be written.
+  virtual void will_write(ByteRange) {}
+
+  // `count` ranges of `bytes` each are about to be written; `start(i)` should ascend.
+  virtual void will_write_scattered(index_t /*count*/, index_t /*bytes*/,
+                                    FunctionRef<const std::byte*(index_t)> /*start*/) {}
+
+  // All of `range` is about to be read.
+  virtual void will_read(ByteRange) {}
+
+  // Zeroes `range` by giving its pages back, or returns false if writing zeros is the better way.
+  virtual bool discard(ByteRange) { return false; }
+
+  // Two threads writing at once may count as one write, which is all that autograd needs.
+  void count_write() { version_.store(version() + 1, std::memory_order_relaxed); }
+  index_t version() const { return version_.load(std::memory_order_relaxed); }
+
+  std::byte* const data;
+
+ private:
+  std::atomic<index_t> version_ = 0;
+};
+
+enum class Contents { uninitialized, zeros };
+
+}  // namespace widend

@@ -1,0 +1,149 @@
+#include "core/threads.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <vector>
+
+#include "widend/error.h"
+#include "widend/runtime.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace widend {
+namespace {
+
+std::mutex locks[static_cast<int>(Guarded::count)];
+
+// Set in a forked child whose OpenMP runtime still believes in the parent's threads.
+bool threads_lost = false;
+bool threads_released = true;
+index_t forks = 0;
+
+// GNU OpenMP hangs in a forked child unless its threads were ended first; they restart on demand.
+// The function is looked up by name because another package may have loaded an older runtime.
+bool release_threads() {
+#if defined(_OPENMP) && !defined(KMP_VERSION_MAJOR)
+  Dl_info library;
+  if (!dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &library)) return false;
+  void* handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+  if (!handle) return false;
+  const auto pause = reinterpret_cast<int (*)(int)>(dlsym(handle, "omp_pause_resource_all"));
+  dlclose(handle);
+  return pause && pause(omp_pause_soft) == 0;
+#else
+  return true;  // LLVM's runtime has fork handlers of its own.
+#endif
+}
+
+void before_fork() {
+  const bool released = threads_lost || release_threads();
+  for (std::mutex& mutex : locks) mutex.lock();
+  threads_released = released;
+  ++forks;
+}
+
+void after_fork() {
+  for (std::mutex& mutex : locks) mutex.unlock();
+}
+
+void after_fork_in_child() {
+  threads_lost |= !threads_released;
+  after_fork();
+}
+
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+
+void allow_interrupt() {
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point next;
+  const Clock::time_point now = Clock::now();
+  if (now < next) return;
+  next = now + std::chrono::milliseconds(100);
+  if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
+}
+
+// A run of tasks that one thread starts on. Threads that finish theirs help with the others'.
+// Starting far apart keeps two threads from faulting in the same huge page.
+struct alignas(64) Share {
+  std::atomic<index_t> next;
+  index_t end;
+};
+
+index_t thread_number() {
+#ifdef _OPENMP
+  return omp_get_thread_num();
+#else
+  return 0;
+#endif
+}
+
+}  // namespace
+
+Hooks& hooks() {
+  static Hooks instance;
+  return instance;
+}
+
+bool has_openmp() {
+#ifdef _OPENMP
+  return true;
+#else
+  return false;
+#endif
+}
+
+index_t thread_count() {
+#ifdef _OPENMP
+  return threads_lost || omp_in_parallel() ? 1 : omp_get_max_threads();
+#else
+  return 1;
+#endif
+}
+
+void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {
+  const index_t threads = thread_count();
+  const index_t tasks = ceil_div(count, grain);
+  std::vector<Share> shares(threads);
+  for (index_t t = 0; t < threads; ++t) {
+    shares[t].next = lesser(tasks, t * ceil_div(tasks, threads));
+    shares[t].end = lesser(tasks, (t + 1) * ceil_div(tasks, threads));
+  }
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  const pthread_t caller = pthread_self();
+  const auto work = [&](index_t own) {
+    try {
+      for (index_t turn = 0; turn < threads; ++turn) {
+        Share& share = shares[(own + turn) % threads];
+        for (index_t task; !failed && (task = share.next++) < share.end;) {
+          body(task * grain, lesser(count, (task + 1) * grain));
+          if (pthread_equal(pthread_self(), caller)) allow_interrupt();
+        }
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  if (threads == 1) {
+    work(0);
+  } else {
+#pragma omp parallel
+    work(thread_number());
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+index_t fork_count() { return forks; }
+
+std::unique_lock<std::mutex> lock(Guarded what) {
+  return std::unique_lock(locks[static_cast<int>(what)]);
+}
+
+}  // namespace widend

@@ -1,0 +1,40 @@
+// The one parallel loop, and the process's locks. Both are safe across fork.
+#pragma once
+
+#include <mutex>
+
+#include "core/function_ref.h"
+#include "widend/base.h"
+
+namespace widend {
+
+// A task should move about this many bytes: enough to hide the cost of handing it out.
+inline constexpr index_t kTaskBytes = 256 * kKiB;
+
+// How many items make a task, if each moves `item_bytes`.
+inline index_t grain_for(index_t item_bytes) {
+  return ceil_div(kTaskBytes, greater(item_bytes, 1));
+}
+
+void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body);
+
+// Calls body(first, last) on consecutive ranges of `grain` items that cover [0, count). The ranges
+// do not depend on the number of threads. Between ranges the host may interrupt, which throws.
+template <class Body>
+void parallel_for(index_t count, index_t grain, const Body& body) {
+  if (count > grain) {
+    run_tasks(count, grain, body);
+  } else if (count > 0) {
+    body(index_t{0}, count);
+  }
+}
+
+// What each lock guards. A thread that holds one may take only later ones, and calls no hook.
+enum class Guarded { tape, sparse_parts, random_stream, blas, memory, count };
+
+[[nodiscard]] std::unique_lock<std::mutex> lock(Guarded what);
+
+// How many times this process and its ancestors have forked. Read it under any lock.
+index_t fork_count();
+
+}  // namespace widend

@@ -1,0 +1,125 @@
+#include "core/transfer.h"
+
+#include "core/device.h"
+
+namespace widend {
+
+Array scalar_array(const Scalar& value, DType dtype, Context context) {
+  if (!is_float(dtype) && dtype != DType::boolean && !value.fits_int64()) {
+    fail(ErrorKind::value, "the number ", value, " cannot be converted to ", dtype);
+  }
+  const Array array = Array::uninitialized({}, dtype, context);
+  with_type(dtype, [&]<class T>() {
+    const T stored = value.as<T>();
+    device_of(context).upload(array, &stored);
+  });
+  return array;
+}
+
+Scalar element(const Array& array, index_t position) {
+  return with_type(array.dtype(), [&]<class T>() -> Scalar {
+    T stored;
+    device_of(array).download(&stored, array.view(position, {}));
+    return cast<std::conditional_t<kIsFloat<T>, double, index_t>>(stored);
+  });
+}
+
+Array copy_of(const Array& array, DType dtype) {
+  if (!array.is_dense()) {
+    SparseParts parts = array.parts();
+    parts.values = copy_of(parts.values, dtype);
+    return Array::sparse(array.stype(), array.shape(), parts);
+  }
+  const Array copy = Array::uninitialized(array.shape(), dtype, array.context());
+  device_of(array).convert(copy, array);
+  return copy;
+}
+
+void broadcast_into(const Array& out, const Array& from) {
+  device_of(out).copy_strided(out.shape(), {out, 0, out.shape().strides()},
+                              {from, 0, broadcast_strides(from.shape(), out.shape())});
+}
+
+Array nonzero(const Array& dense) {
+  const Array mask = dense.dtype() == DType::boolean ? dense : copy_of(dense, DType::boolean);
+  return device_of(mask).group({mask, {.extent = 2}}, 1, 2).positions;
+}
+
+Array rows_of(const Array& dense, const Lookup& lookup) {
+  const Array out = Array::uninitialized(Shape{lookup.ids.size()} + dense.shape().slice(1),
+                                         dense.dtype(), dense.context());
+  device_of(out).gather(out, as_table(dense), lookup);
+  return out;
+}
+
+void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
+  // Grouping the ids back to front puts each row's last write first in its group.
+  Device& device = device_of(matrix);
+  const index_t count = lookup.ids.size();
+  const auto reversed = [&](const Array& rows) {
+    const Array result = Array::uninitialized(rows.shape(), rows.dtype(), rows.context());
+    const index_t width = rows.shape()[1];
+    device.copy_strided(rows.shape(), {result, 0, {width, 1}},
+                        {rows, (count - 1) * width, {-width, 1}});
+    return result;
+  };
+  const Groups groups =
+      device.group({reversed(lookup.ids.reshaped({count, 1})), lookup.rule}, 0, lookup.rule.extent);
+  const Array firsts =
+      rows_of(groups.positions, {groups.starts.rows(0, groups.rows.size()), {.extent = count}});
+  device.scatter(matrix, groups.rows, rows_of(reversed(values), {firsts, {.extent = count}}));
+}
+
+namespace {
+
+// Writes a sparse array's stored elements into a dense array of zeros.
+void spread_into(const Array& zeros, const Array& sparse) {
+  Device& device = device_of(zeros);
+  const SparseParts parts = sparse.parts();
+  if (sparse.stype() == SType::row_sparse) {
+    return device.scatter(as_matrix(zeros), parts.indices, as_matrix(parts.values));
+  }
+  const Array positions = Array::uninitialized(parts.values.shape(), DType::int64, zeros.context());
+  device.csr_positions(positions, parts, zeros.shape()[1]);
+  put_rows(as_matrix(zeros.flat()), {positions, {.extent = zeros.size()}}, as_matrix(parts.values));
+}
+
+}  // namespace
+
+Array to_dense(const Array& array) {
+  if (array.is_dense()) return array;
+  const Array dense = Array::zeros({array.shape(), array.dtype()}, array.context());
+  spread_into(dense, array);
+  return dense;
+}
+
+Array to_row_sparse(const Array& array) {
+  if (array.stype() == SType::row_sparse) return array;
+  const Array dense = to_dense(array);
+  const Array result =
+      Array::zeros({dense.shape(), dense.dtype(), SType::row_sparse}, dense.context());
+  const Shape matrix = as_matrix(dense).shape();
+  const Array used = Array::uninitialized({matrix[0]}, DType::boolean, dense.context());
+  device_of(dense).sum(used, copy_of(dense, DType::boolean).reshaped(matrix + Shape{1}));
+  const Array rows = nonzero(used);
+  result.set_parts({rows_of(dense, {rows, {.extent = matrix[0]}}), rows, {}});
+  return result;
+}
+
+void assign(const Array& out, const Array& from) {
+  if (out.same_elements(from)) return;
+  if (out.is_dense() && from.is_dense()) {
+    device_of(out).convert(out, out.overlaps(from) ? copy_of(from) : from);
+  } else if (out.is_dense()) {
+    device_of(out).zero(out);
+    spread_into(out, from);
+  } else if (out.stype() == from.stype()) {
+    out.set_parts(copy_of(from).parts());
+  } else if (out.stype() == SType::row_sparse) {
+    out.set_parts(to_row_sparse(from).parts());
+  } else {
+    fail(ErrorKind::type, "a csr array can only receive another csr array");
+  }
+}
+
+}  // namespace widend

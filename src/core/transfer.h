@@ -1,0 +1,43 @@
+// Moving values between arrays, dtypes, storage types and the host. None of this is recorded.
+#pragma once
+
+#include "core/lookup.h"
+
+namespace widend {
+
+// One element of a dense array, read back to the host.
+Scalar element(const Array& array, index_t position);
+
+// A new array with the same storage type.
+Array copy_of(const Array& array, DType dtype);
+inline Array copy_of(const Array& array) { return copy_of(array, array.dtype()); }
+
+// Fills dense `out` from a dense array of its dtype that broadcasts to it.
+void broadcast_into(const Array& out, const Array& from);
+
+// The positions of the elements that are not zero, as int64.
+Array nonzero(const Array& dense);
+
+// The rows of a dense array that a lookup names, with shape (number of ids, ...).
+Array rows_of(const Array& dense, const Lookup& lookup);
+
+// Writes values[i] to the row of a dense matrix that id i names. The last of equal ids wins.
+void put_rows(const Array& matrix, const Lookup& lookup, const Array& values);
+
+// Each returns `array` itself if it has that storage type already. A dense result is lazy where
+// nothing was stored; a row_sparse one leaves out rows of zeros.
+Array to_dense(const Array& array);
+Array to_row_sparse(const Array& array);
+
+// Gives `out` the values of an array of the same shape and dtype, whatever their storage types.
+void assign(const Array& out, const Array& from);
+
+// A dense array as a matrix with one row for each step of its first axis.
+inline Array as_matrix(const Array& dense) {
+  return dense.reshaped({dense.shape()[0], dense.shape().slice(1).size()});
+}
+
+// The same with a leading axis of one, as the axis-wise primitives take it.
+inline Array as_table(const Array& dense) { return dense.reshaped(dense.shape().around(0)); }
+
+}  // namespace widend

@@ -1,0 +1,50 @@
+// The CPU's memory and contiguous copies.
+#include "cpu/cpu_device.h"
+
+#include <cstring>
+
+#include "core/host_memory.h"
+
+namespace widend::cpu {
+namespace {
+
+[[maybe_unused]] const bool registered = register_devices(DeviceType::cpu, [](index_t) -> Device& {
+  static CpuDevice& device = *new CpuDevice;
+  return device;
+});
+
+}  // namespace
+
+std::shared_ptr<Storage> CpuDevice::allocate(index_t bytes, Contents contents) {
+  return allocate_host(bytes, contents);
+}
+
+void CpuDevice::upload(const Array& to, const void* from) {
+  std::byte* target = to.writable();
+  parallel_for(to.bytes(), kTaskBytes, [&](index_t first, index_t last) {
+    std::memcpy(target + first, static_cast<const std::byte*>(from) + first, last - first);
+  });
+}
+
+void CpuDevice::download(void* to, const Array& from) {
+  upload(Array::borrow(to, from.shape(), from.dtype()), from.data());
+}
+
+void CpuDevice::zero(const Array& out) {
+  if (out.storage().discard({out.data(), out.bytes()})) return out.storage().count_write();
+  std::byte* target = out.writable();
+  parallel_for(out.bytes(), kTaskBytes,
+               [&](index_t first, index_t last) { std::memset(target + first, 0, last - first); });
+}
+
+void CpuDevice::convert(const Array& to, const Array& from) {
+  std::byte* target = to.writable();
+  const index_t to_size = size_of(to.dtype());
+  const index_t from_size = size_of(from.dtype());
+  parallel_for(to.size(), grain_for(to_size), [&](index_t first, index_t last) {
+    kernels().convert(to.dtype(), target + first * to_size, from.dtype(),
+                      from.data() + first * from_size, last - first);
+  });
+}
+
+}  // namespace widend::cpu

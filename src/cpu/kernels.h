@@ -1,0 +1,64 @@
+// The hot loops. Everything under kernels/ is compiled once for each instruction set, into its own
+// namespace, and reached through this table. Each runs on one thread, and gives the same bits on
+// every instruction set.
+#pragma once
+
+#include "core/lookup.h"
+
+namespace widend::cpu {
+
+// Rows of `columns` elements, `stride` elements apart.
+struct RowSource {
+  const std::byte* data;
+  DType dtype;
+  index_t stride;
+  index_t columns;
+};
+
+// The most columns that a kernel sums at once: their accumulators stay in the first-level cache.
+inline constexpr index_t kSumColumns = 1024;
+
+// Sums of groups of rows, and where they go. Group g adds the source rows at
+// positions[starts[g]:ends[g]] to the target's row rows[g], or replaces that row.
+struct GroupSums {
+  RowSource source;
+  const index_t* positions;
+  const index_t* starts;
+  const index_t* ends;
+  const index_t* rows;
+  index_t count;
+  std::byte* target;
+  DType target_dtype;  // The source's, or the wide one.
+  index_t target_stride;
+  bool replace;
+};
+
+struct Kernels {
+  void (*convert)(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count);
+
+  // Turns ids into rows.
+  void (*resolve)(index_t* rows, DType dtype, const void* ids, index_t count, IdRule rule);
+
+  // The first position whose id is outside [low, high], or `count`.
+  index_t (*find_outside)(DType dtype, const void* ids, index_t count, index_t low, index_t high);
+
+  // Copies rows one after another, and zeros for kNoRow. `stream` writes past the caches.
+  void (*gather)(std::byte* out, const std::byte* table, const index_t* rows, index_t count,
+                 index_t row_bytes, bool stream);
+
+  // The reverse of gather, for rows that all exist.
+  void (*scatter)(std::byte* table, const std::byte* in, const index_t* rows, index_t count,
+                  index_t row_bytes);
+
+  // Sets `sums` (in the wide dtype) to the sum of `count` consecutive rows.
+  void (*sum_rows)(void* sums, const RowSource& source, index_t count);
+
+  void (*sum_groups)(const GroupSums& job);
+};
+
+enum class Isa { baseline, avx2 };
+
+Isa isa();
+const Kernels& kernels();
+
+}  // namespace widend::cpu

@@ -1,0 +1,18 @@
+// The kernels of the instruction set being compiled, which CMake names in WIDEND_ISA.
+// Other code in this folder must have internal linkage or be always inlined: the linker could
+// otherwise hand an AVX2 copy of a function to a baseline caller.
+#pragma once
+
+#include "cpu/kernels.h"
+
+namespace widend::cpu::WIDEND_ISA {
+
+std::remove_pointer_t<decltype(Kernels::convert)> convert;
+std::remove_pointer_t<decltype(Kernels::resolve)> resolve;
+std::remove_pointer_t<decltype(Kernels::find_outside)> find_outside;
+std::remove_pointer_t<decltype(Kernels::gather)> gather;
+std::remove_pointer_t<decltype(Kernels::scatter)> scatter;
+std::remove_pointer_t<decltype(Kernels::sum_rows)> sum_rows;
+std::remove_pointer_t<decltype(Kernels::sum_groups)> sum_groups;
+
+}  // namespace widend::cpu::WIDEND_ISA

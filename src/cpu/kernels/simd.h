@@ -1,0 +1,90 @@
+// Vectors of this instruction set, and the few operations that need its intrinsics.
+#pragma once
+
+#include <cstring>
+
+#include "cpu/kernels/entry.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace widend::cpu::WIDEND_ISA {
+
+inline constexpr index_t kLine = 64;
+#ifdef __AVX2__
+inline constexpr index_t kVectorBytes = 32;
+#else
+inline constexpr index_t kVectorBytes = 16;
+#endif
+
+template <class T, index_t kLanes>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(sizeof(T) * kLanes)));
+};
+template <class T, index_t kLanes>
+using Vector = typename VectorOf<T, kLanes>::Type;
+
+using Bytes = Vector<long long, kVectorBytes / 8>;
+
+template <class V>
+WIDEND_INLINE V load(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V>
+WIDEND_INLINE void store(void* to, V value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Writes an aligned vector past the caches. Call `finish_streaming` before anything reads it.
+WIDEND_INLINE void stream(void* to, Bytes value) {
+#if defined(__AVX2__)
+  _mm256_stream_si256(static_cast<__m256i*>(to), value);
+#elif defined(__x86_64__)
+  _mm_stream_si128(static_cast<__m128i*>(to), value);
+#else
+  store(to, value);
+#endif
+}
+
+WIDEND_INLINE void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
+// Asks for the lines of a row, or for the first few of a long one: the hardware follows from there.
+WIDEND_INLINE void prefetch_row(const std::byte* row, index_t bytes) {
+  const index_t span = lesser(bytes, 8 * kLine);
+  for (index_t at = 0; at < span; at += kLine) __builtin_prefetch(row + at);
+  __builtin_prefetch(row + span - 1);
+}
+
+// How many rows ahead to prefetch, to keep a steady number of lines in flight.
+WIDEND_INLINE index_t rows_ahead(index_t row_bytes) {
+  return greater(4, 48 / ceil_div(row_bytes, kLine));
+}
+
+// to[i] = cast(from[i]).
+template <class To, class From>
+WIDEND_INLINE void convert_run(To* __restrict to, const From* __restrict from, index_t count) {
+  index_t i = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<From, float16> && std::is_floating_point_v<To>) {
+    for (; i + 8 <= count; i += 8) {
+      const Vector<float, 8> wide = _mm256_cvtph_ps(load<__m128i>(from + i));
+      for (int lane = 0; lane < 8; ++lane) to[i + lane] = wide[lane];
+    }
+  } else if constexpr (std::is_same_v<To, float16> && std::is_same_v<From, float>) {
+    for (; i + 8 <= count; i += 8) {
+      store(to + i, _mm256_cvtps_ph(load<__m256>(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+#endif
+  for (; i < count; ++i) to[i] = cast<To>(from[i]);
+}
+
+}  // namespace widend::cpu::WIDEND_ISA

@@ -1,0 +1,8 @@
+#include "cpu/kernels/entry.h"
+
+namespace widend::cpu::WIDEND_ISA {
+
+extern const Kernels table;
+const Kernels table = {convert, resolve, find_outside, gather, scatter, sum_rows, sum_groups};
+
+}  // namespace widend::cpu::WIDEND_ISA

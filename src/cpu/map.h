@@ -1,0 +1,90 @@
+// Running an operator's own function on the CPU. Broadcasting, 16-bit floats and threads are
+// compiled once, in map.cc; a function adds only its inner loop, once for each instruction set.
+#pragma once
+
+#include "core/threads.h"
+#include "cpu/kernels.h"
+
+// Clang warns about each loop that it was told this of and could not vectorise, and checks for
+// overlap at run time anyway.
+#if defined(__clang__) || defined(__CUDACC__)
+#define WIDEND_INDEPENDENT_ITERATIONS
+#else
+#define WIDEND_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
+namespace widend::cpu {
+
+// out[i] = function(in[0][i], ...) over contiguous elements of the compute type.
+struct MapLoop {
+  void (*run)(const void* function, void* out, const void* const* in, index_t count);
+  const void* function;
+};
+
+inline constexpr index_t kMaxMapInputs = 3;
+
+void map(MapLoop loop, const Array& out, Arrays inputs);
+void map_rows(MapLoop loop, const Array& table, const Array& rows, const Array& values);
+
+// `flatten` pulls the whole body into this one function, so all of it is compiled for the target.
+template <class Body, class... Args>
+[[gnu::flatten]] void run_baseline(Args... args) {
+  Body::run(args...);
+}
+
+#ifdef __x86_64__
+template <class Body, class... Args>
+[[gnu::flatten, gnu::target("avx2,fma,f16c")]] void run_avx2(Args... args) {
+  Body::run(args...);
+}
+#endif
+
+// Body::run, compiled for the instruction set in use.
+template <class Body, class... Args>
+auto compiled(void (*)(Args...)) {
+#ifdef __x86_64__
+  if (isa() == Isa::avx2) return &run_avx2<Body, Args...>;
+#endif
+  return &run_baseline<Body, Args...>;
+}
+
+template <class T, class Function, class Inputs>
+struct MapBody;
+
+template <class T, class Function, std::size_t... kInput>
+struct MapBody<T, Function, std::index_sequence<kInput...>> {
+  WIDEND_INLINE static void run(const void* function, void* out, const void* const* in,
+                                index_t count) {
+    const Function f = *static_cast<const Function*>(function);
+    [&](T* to, const auto*... from) __attribute__((always_inline)) {
+      // The output is an input's very elements or apart from it, so iterations are independent.
+      WIDEND_INDEPENDENT_ITERATIONS
+      for (index_t i = 0; i < count; ++i) to[i] = f(from[i]...);
+    }(static_cast<T*>(out), static_cast<const T*>(in[kInput])...);
+  }
+};
+
+template <class T, std::size_t kInputs, class Function>
+MapLoop map_loop(const Function& function) {
+  static_assert(kInputs <= kMaxMapInputs);
+  using Body = MapBody<T, Function, std::make_index_sequence<kInputs>>;
+  return {compiled<Body>(&Body::run), &function};
+}
+
+template <class Function>
+struct ForEachBody {
+  WIDEND_INLINE static void run(const Function* function, index_t first, index_t last) {
+    const Function f = *function;
+    WIDEND_INDEPENDENT_ITERATIONS
+    for (index_t i = first; i < last; ++i) f(i);
+  }
+};
+
+template <class Function>
+void for_each(index_t count, const Function& function) {
+  const auto run = compiled<ForEachBody<Function>>(&ForEachBody<Function>::run);
+  parallel_for(count, grain_for(16),
+               [&](index_t first, index_t last) { run(&function, first, last); });
+}
+
+}  // namespace widend::cpu

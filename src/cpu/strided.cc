@@ -1,0 +1,122 @@
+#include "cpu/strided.h"
+
+#include <cstring>
+
+#include "core/pages.h"
+#include "cpu/cpu_device.h"
+
+namespace widend::cpu {
+namespace {
+
+template <class T>
+void copy_run(T* to, index_t to_stride, const T* from, index_t from_stride, index_t count) {
+  if (to_stride == 1 && from_stride == 0) {
+    std::fill_n(to, count, *from);
+  } else if (to_stride == 1 && from_stride == 1 && count > 8) {
+    std::memcpy(to, from, count * sizeof(T));
+  } else {
+    for (index_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
+  }
+}
+
+// The offset of the element at a row-major `position` in a box.
+index_t offset_at(index_t position, const Shape& shape, const Shape& strides) {
+  index_t offset = 0;
+  for (index_t axis = shape.rank() - 1; axis >= 0; --axis) {
+    offset += position % shape[axis] * strides[axis];
+    position /= shape[axis];
+  }
+  return offset;
+}
+
+// The pointer through which to write a strided box, after telling its storage which pages that is.
+std::byte* writable_box(const Shape& shape, const Strided& box) {
+  if (box.strides == shape.strides()) return box.array.view(box.offset, shape).writable();
+  const index_t element = size_of(box.array.dtype());
+  index_t lowest = box.offset;
+  Shape steps = box.strides;
+  for (index_t axis = 0; axis < shape.rank(); ++axis) {
+    lowest += lesser(0, steps[axis] * (shape[axis] - 1));
+    steps[axis] = std::abs(steps[axis]) * element;
+  }
+  // Inner axes that leave no whole page out make one run.
+  index_t outer = shape.rank();
+  index_t run = element;
+  for (; outer > 0 && (shape[outer - 1] == 1 || steps[outer - 1] < run + page_size()); --outer) {
+    run += steps[outer - 1] * (shape[outer - 1] - 1);
+  }
+  const Shape runs = shape.slice(0, outer);
+  box.array.storage().will_write_scattered(runs.size(), run, [&](index_t i) {
+    return box.array.data() + lowest * element + offset_at(i, runs, steps);
+  });
+  box.array.storage().count_write();
+  return const_cast<std::byte*>(box.array.data()) + box.offset * element;
+}
+
+}  // namespace
+
+StridedCopy::StridedCopy(const Shape& shape, const Shape& to_strides, const Shape& from_strides,
+                         index_t element_bytes)
+    : element_bytes_(element_bytes) {
+  // Axes of one are dropped, and neighbours that both sides walk as one are merged.
+  for (index_t axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) continue;
+    const index_t last = shape_.rank() - 1;
+    if (last >= 0 && to_strides_[last] == to_strides[axis] * shape[axis] &&
+        from_strides_[last] == from_strides[axis] * shape[axis]) {
+      shape_[last] *= shape[axis];
+      to_strides_[last] = to_strides[axis];
+      from_strides_[last] = from_strides[axis];
+    } else {
+      shape_.push_back(shape[axis]);
+      to_strides_.push_back(to_strides[axis]);
+      from_strides_.push_back(from_strides[axis]);
+    }
+  }
+  if (shape_.rank() == 0) shape_ = to_strides_ = from_strides_ = {1};
+}
+
+void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index_t last,
+                      index_t to_skip) const {
+  const auto walk = [&]<class T>(T*) {
+    const index_t inner = shape_.rank() - 1;
+    Shape index = shape_;
+    for (index_t axis = inner, rest = first; axis >= 0; rest /= shape_[axis--]) {
+      index[axis] = rest % shape_[axis];
+    }
+    index_t to_at = offset_at(first, shape_, to_strides_) - to_skip;
+    index_t from_at = offset_at(first, shape_, from_strides_);
+    for (index_t left = last - first; left > 0;) {
+      const index_t count = lesser(left, shape_[inner] - index[inner]);
+      copy_run(reinterpret_cast<T*>(to) + to_at, to_strides_[inner],
+               reinterpret_cast<const T*>(from) + from_at, from_strides_[inner], count);
+      left -= count;
+      for (index_t axis = inner, step = count; axis >= 0; --axis, step = 1) {
+        const bool carries = index[axis] + step == shape_[axis];
+        if (carries) step -= shape_[axis];
+        index[axis] += step;
+        to_at += step * to_strides_[axis];
+        from_at += step * from_strides_[axis];
+        if (!carries) break;
+      }
+    }
+  };
+  switch (element_bytes_) {
+    case 1: return walk(static_cast<std::uint8_t*>(nullptr));
+    case 2: return walk(static_cast<std::uint16_t*>(nullptr));
+    case 4: return walk(static_cast<std::uint32_t*>(nullptr));
+    default: return walk(static_cast<std::uint64_t*>(nullptr));
+  }
+}
+
+void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Strided& from) {
+  if (shape.size() == 0) return;
+  const index_t element = size_of(to.array.dtype());
+  std::byte* target = writable_box(shape, to);
+  const std::byte* source = from.array.data() + from.offset * element;
+  const StridedCopy copy(shape, to.strides, from.strides, element);
+  parallel_for(shape.size(), grain_for(element),
+               [&](index_t first, index_t last) { copy.run(target, source, first, last); });
+}
+
+}  // namespace widend::cpu

@@ -1,0 +1,24 @@
+// Walking two strided views of one box together.
+#pragma once
+
+#include "widend/shape.h"
+
+namespace widend::cpu {
+
+class StridedCopy {
+ public:
+  // Strides count elements of `element_bytes`. The box must not be empty.
+  StridedCopy(const Shape& shape, const Shape& to_strides, const Shape& from_strides,
+              index_t element_bytes);
+
+  // Copies the box's elements [first, last), counted in row-major order. `to` stands `to_skip`
+  // elements after the start of the target, so that a buffer can hold a part of it.
+  void run(std::byte* to, const std::byte* from, index_t first, index_t last,
+           index_t to_skip = 0) const;
+
+ private:
+  Shape shape_, to_strides_, from_strides_;
+  index_t element_bytes_;
+};
+
+}  // namespace widend::cpu

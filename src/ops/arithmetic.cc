@@ -1,0 +1,186 @@
+// Arithmetic between two arrays. A Python number arrives as an array of rank 0.
+#include "ops/elementwise.h"
+
+namespace widend {
+namespace {
+
+struct Add : Binary<Add> {
+  static constexpr const char* kSameShapeName = "elemwise_add";
+  template <class Self>
+  static void declare(Schema<Self>& op) {
+    describe(op.name("broadcast_add", "broadcast_plus"), kKeepNothing, "lhs + rhs.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T a, T b) const {
+    return add(a, b);
+  }
+  static Array lhs_gradient(const Backward& b) { return b.dy; }
+  static Array rhs_gradient(const Backward& b) { return b.dy; }
+};
+
+struct Subtract : Binary<Subtract> {
+  static constexpr const char* kSameShapeName = "elemwise_sub";
+  template <class Self>
+  static void declare(Schema<Self>& op) {
+    describe(op.name("broadcast_sub", "broadcast_minus"), kKeepNothing, "lhs - rhs.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T a, T b) const {
+    return subtract(a, b);
+  }
+  static Array lhs_gradient(const Backward& b) { return b.dy; }
+  static Array rhs_gradient(const Backward& b) { return -b.dy; }
+};
+
+struct Multiply : Binary<Multiply> {
+  static constexpr const char* kSameShapeName = "elemwise_mul";
+  template <class Self>
+  static void declare(Schema<Self>& op) {
+    describe(op.name("broadcast_mul"), kKeepInputs, "lhs * rhs.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T a, T b) const {
+    return multiply(a, b);
+  }
+  static Array lhs_gradient(const Backward& b) { return b.dy * b.input(1); }
+  static Array rhs_gradient(const Backward& b) { return b.dy * b.input(0); }
+};
+
+struct Divide : Binary<Divide> {
+  static constexpr const char* kSameShapeName = "elemwise_div";
+  template <class Self>
+  static void declare(Schema<Self>& op) {
+    describe(op.name("broadcast_div"), kKeepInputs,
+             "lhs / rhs. Integers divide towards zero, and give 0 where rhs is 0.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T a, T b) const {
+    if constexpr (std::is_integral_v<T>) {
+      if (b == 0) return 0;
+      if (std::is_signed_v<T> && b == T(-1)) return negate(a);
+    }
+    return static_cast<T>(a / b);
+  }
+  static Array lhs_gradient(const Backward& b) { return b.dy / b.input(1); }
+  static Array rhs_gradient(const Backward& b) {
+    return -(b.dy * (b.input(0) / b.input(1) / b.input(1)));
+  }
+};
+
+// The remainder with the sign of `a`, for a divisor that is not zero.
+template <class T>
+WIDEND_INLINE T truncated_remainder(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::fmod(a, b);
+  } else {
+    return std::is_signed_v<T> && b == T(-1) ? T(0) : static_cast<T>(a % b);
+  }
+}
+
+// Whether truncating a quotient with this remainder rounded it up.
+template <class T>
+WIDEND_INLINE bool rounded_up(T remainder, T b) {
+  return remainder != 0 && (remainder > 0) != (b > 0);
+}
+
+struct FloorDivide : Binary<FloorDivide> {
+  static void declare(Schema<FloorDivide>& op) {
+    describe(op.name("_floor_divide"), kKeepNothing, "lhs // rhs, as in Python.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T a, T b) const {
+    if (b == 0) return Divide()(a, b);
+    const T rest = truncated_remainder(a, b);
+    T quotient = Divide()(subtract(a, rest), b);
+    if constexpr (std::is_floating_point_v<T>) quotient = std::round(quotient);
+    return subtract(quotient, T(rounded_up(rest, b)));
+  }
+};
+
+struct Modulo : Binary<Modulo> {
+  static void declare(Schema<Modulo>& op) {
+    describe(op.name("broadcast_mod"), kKeepInputs,
+             "lhs % rhs, with the sign of rhs. It is 0 where rhs is 0.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T a, T b) const {
+    if (b == 0) return 0;
+    const T rest = truncated_remainder(a, b);
+    return rounded_up(rest, b) ? add(rest, b) : rest;
+  }
+  static Array lhs_gradient(const Backward& b) { return b.dy; }
+  static Array rhs_gradient(const Backward& b) {
+    return -(b.dy * call(FloorDivide(), {b.input(0), b.input(1)}));
+  }
+};
+
+struct Power : Binary<Power> {
+  static void declare(Schema<Power>& op) {
+    describe(op.name("broadcast_power"), kKeepInputs,
+             "lhs ** rhs. Integer powers are exact, and negative ones round towards zero.");
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T base, T exponent) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::pow(base, exponent);
+    } else {
+      if constexpr (std::is_signed_v<T>) {
+        if (exponent < 0 && base != 1 && base != -1) return 0;
+      }
+      T result = 1;
+      for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits; bits >>= 1) {
+        if (bits & 1) result = multiply(result, base);
+        base = multiply(base, base);
+      }
+      return result;
+    }
+  }
+  struct BaseChain {
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
+      if (exponent == 0) return 0;
+      return multiply(dy, multiply(exponent, Power()(base, subtract(exponent, T(1)))));
+    }
+  };
+  struct ExponentChain {
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
+      if (base == 0 && exponent > 0) return 0;
+      return cast<T>(cast<Real<T>>(multiply(dy, Power()(base, exponent))) *
+                     std::log(cast<Real<T>>(base)));
+    }
+  };
+  static Array lhs_gradient(const Backward& b) {
+    return mapped(BaseChain(), b.dy, b.input(0), b.input(1));
+  }
+  static Array rhs_gradient(const Backward& b) {
+    return mapped(ExponentChain(), b.dy, b.input(0), b.input(1));
+  }
+};
+
+// The same operator without broadcasting.
+template <class Op>
+struct SameShape : Op {
+  static void declare(Schema<SameShape>& op) {
+    Op::declare(op);
+    op.name(Op::kSameShapeName).info.doc += " The shapes must be equal.";
+  }
+  Spec infer(const Array& lhs, const Array& rhs) const {
+    if (lhs.shape() != rhs.shape()) {
+      fail(ErrorKind::value, "`lhs` has shape ", lhs.shape(), " but `rhs` has shape ", rhs.shape());
+    }
+    return Op::infer(lhs, rhs);
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Add, Subtract, Multiply, Divide, FloorDivide, Modulo, Power, SameShape<Add>,
+                SameShape<Subtract>, SameShape<Multiply>, SameShape<Divide>);
+
+Array operator+(const Array& a, const Array& b) { return call(Add(), {a, b}); }
+Array operator-(const Array& a, const Array& b) { return call(Subtract(), {a, b}); }
+Array operator*(const Array& a, const Array& b) { return call(Multiply(), {a, b}); }
+Array operator/(const Array& a, const Array& b) { return call(Divide(), {a, b}); }
+
+}  // namespace widend

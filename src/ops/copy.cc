@@ -1,0 +1,44 @@
+// Copies, in the same or another dtype.
+#include "core/schema.h"
+#include "core/transfer.h"
+#include "ops/ops.h"
+
+namespace widend {
+namespace {
+
+struct Cast {
+  DType dtype = DType::float32;
+
+  static void declare(Schema<Cast>& op) {
+    op.name("cast", "Cast").elementwise();
+    op.doc("A copy in another dtype. Floats become integers by dropping their fraction.");
+    op.input("data", "The array, which keeps its storage type.").sparse();
+    op.param("dtype", &Cast::dtype, "The result's dtype.").required();
+  }
+  Spec infer(const Array& data) const { return {data.shape(), dtype, data.stype()}; }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    if (out.same_elements(data)) return;
+    data.is_dense() ? device.convert(out, data) : out.set_parts(copy_of(data, dtype).parts());
+  }
+  Gradients gradient(const Backward& b) const { return {astype(b.dy, b.spec(0).dtype)}; }
+};
+
+// Any copy into an existing array passes through `out`, which converts the storage type.
+struct CopyTo {
+  static void declare(Schema<CopyTo>& op) {
+    op.name("_copyto").doc("The values of `data`, for `out` to receive.");
+    op.input("data", "The array.").sparse();
+  }
+  Array compute(Device&, const Array& data) const { return data.detached(); }
+  Gradients gradient(const Backward& b) const { return {b.dy}; }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Cast, CopyTo);
+
+Array astype(const Array& array, DType dtype) {
+  return array.dtype() == dtype ? array : call(Cast{dtype}, {array});
+}
+
+}  // namespace widend

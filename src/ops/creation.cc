@@ -1,0 +1,129 @@
+// Constant arrays and ranges.
+#include <cmath>
+
+#include "core/transfer.h"
+#include "ops/launch.h"
+#include "ops/ops.h"
+#include "ops/source.h"
+
+namespace widend {
+namespace {
+
+struct Zeros : Source {
+  SType stype = SType::dense;
+
+  static void declare(Schema<Zeros>& op) {
+    op.name("_zeros").doc("Zeros that take memory only where they are written.");
+    declare_output(op);
+    op.param("stype", &Zeros::stype, "The storage type.", {"default", "row_sparse", "csr"});
+  }
+  Array compute(Device&) const {
+    const Spec spec = output({});
+    return Array::zeros({spec.shape, spec.dtype, stype}, ctx.value_or(current_context()));
+  }
+};
+
+struct Full : Source {
+  Scalar value;
+
+  static void declare(Schema<Full>& op) {
+    op.name("_full").doc("One value in every element.");
+    op.param("val", &Full::value, "The value.").required();
+    declare_output(op);
+  }
+  Spec infer(const Array& out) const { return output(out); }
+  void forward(Device& device, const Array& out) const {
+    const double real = value.as<double>();
+    if (real == 0 && !std::signbit(real)) return device.zero(out);
+    broadcast_into(out, scalar_array(value, out.dtype(), out.context()));
+  }
+};
+
+template <bool kOnes>
+struct FilledLike {
+  static void declare(Schema<FilledLike>& op) {
+    op.name(kOnes ? "ones_like" : "zeros_like").method();
+    op.doc(kOnes ? "Dense ones with the shape and dtype of `data`."
+                 : "Zeros with the shape, dtype and storage type of `data`.");
+    op.input("data", "The array to imitate.").sparse();
+  }
+  Array compute(Device&, const Array& data) const {
+    return kOnes ? full(data.shape(), 1, data.dtype(), data.context())
+                 : Array::zeros(data.spec(), data.context());
+  }
+  Gradients gradient(const Backward&) const { return {{}}; }
+};
+
+template <class T, class Number>
+void fill_range(Device& device, const Array& out, Number start, Number step, index_t repeat) {
+  T* values = out.writable<T>();
+  const auto value = [=] WIDEND_HD(index_t i) {
+    // Whole numbers are added modulo 2^64: start + i * step fits even where i * step does not.
+    using Result = std::conditional_t<std::is_integral_v<Number>, index_t, double>;
+    return cast<T>(static_cast<Result>(start + static_cast<Number>(i) * step));
+  };
+  if (repeat == 1) {
+    for_each(device, out.size(), [=] WIDEND_HD(index_t i) { values[i] = value(i); });
+  } else {
+    for_each(device, out.size(), [=] WIDEND_HD(index_t i) { values[i] = value(i / repeat); });
+  }
+}
+
+struct Arange {
+  Scalar start, stop, step = 1;
+  index_t repeat = 1;
+  std::optional<Context> ctx;
+  DType dtype = DType::float32;
+
+  static void declare(Schema<Arange>& op) {
+    op.name("_arange").doc("Evenly spaced values in [start, stop); exact for whole numbers.");
+    op.param("start", &Arange::start, "The first value.").required();
+    op.param("stop", &Arange::stop, "The end, which is left out.").required();
+    op.param("step", &Arange::step, "The distance between values.");
+    op.param("repeat", &Arange::repeat, "How many times each value is written.");
+    op.param("ctx", &Arange::ctx, "Where to put the result.");
+    op.param("dtype", &Arange::dtype, "The result's dtype.");
+  }
+  bool whole() const { return start.is_whole() && step.is_whole(); }
+  index_t count() const {
+    double steps = std::ceil((stop.as<double>() - start.as<double>()) / step.as<double>());
+    if (whole() && stop.is_whole() && step.as<index_t>() != 0) {
+      const __int128 distance = __int128{stop.as<index_t>()} - start.as<index_t>();
+      const __int128 stride = step.as<index_t>();
+      const __int128 exact = (distance + stride - (stride > 0 ? 1 : -1)) / stride;
+      if (exact < __int128{1} << 62) return exact > 0 ? static_cast<index_t>(exact) : 0;
+      steps = 0x1p62;
+    }
+    if (step.as<double>() == 0 || !(steps < 0x1p62)) {
+      fail(ErrorKind::value, "cannot count from ", start, " to ", stop, " in steps of ", step);
+    }
+    return greater(0, cast<index_t>(steps));
+  }
+  Spec infer(const Array&) const {
+    if (repeat < 1) fail(ErrorKind::value, "`repeat` must be at least 1, not ", repeat);
+    return {{checked_mul(count(), repeat)}, dtype};
+  }
+  void forward(Device& device, const Array& out) const {
+    with_type(dtype, [&]<class T>() {
+      if (whole()) {
+        fill_range<T, std::uint64_t>(device, out, start.as<index_t>(), step.as<index_t>(), repeat);
+      } else {
+        fill_range<T, double>(device, out, start.as<double>(), step.as<double>(), repeat);
+      }
+    });
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Zeros, Full, FilledLike<false>, FilledLike<true>, Arange);
+
+Array full(const Shape& shape, const Scalar& value, DType dtype, Context context) {
+  return call(Full{{shape, context, dtype}, value}, {});
+}
+
+Array iota(index_t count, Context context) {
+  return call(Arange{0, count, 1, 1, context, DType::int64}, {});
+}
+
+}  // namespace widend

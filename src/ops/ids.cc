@@ -1,0 +1,53 @@
+#include "ops/ids.h"
+
+#include "core/device.h"
+#include "core/transfer.h"
+#include "widend/runtime.h"
+
+namespace widend {
+namespace {
+
+// Such as "data[3, 1] is 17".
+std::string describe_id(const Array& ids, index_t position, std::string_view name) {
+  std::string index;
+  for (index_t axis = ids.shape().rank() - 1, rest = position; axis >= 0; --axis) {
+    index = cat(axis ? ", " : "[", rest % ids.shape()[axis], index.empty() ? "]" : index);
+    rest /= ids.shape()[axis];
+  }
+  return cat(name, index, " is ", element(ids, position));
+}
+
+// Every whole number up to 2 to this power is exact in a float dtype.
+int exact_bits(DType dtype) {
+  return dtype == DType::float64   ? 53
+         : dtype == DType::float32 ? 24
+         : dtype == DType::float16 ? 11
+                                   : 8;
+}
+
+}  // namespace
+
+void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
+  Device& device = device_of(ids);
+  const bool strict = mode == OutOfRange::raise || mode == OutOfRange::from_end;
+  if (strict || extent == 0) {
+    const index_t lowest = mode == OutOfRange::from_end ? -extent : 0;
+    if (const auto bad = device.find_outside(ids, lowest, extent - 1)) {
+      fail(ErrorKind::index, describe_id(ids, *bad, names.ids), ", but ", names.table, " has ",
+           extent, " rows.", strict ? names.advice : "");
+    }
+  }
+  const index_t exact = index_t{1} << exact_bits(ids.dtype());
+  if (!is_float(ids.dtype()) || extent - 1 <= exact || !hooks().warn_precision) return;
+  const index_t lowest = rule_for(extent, mode).wrap ? -exact : INT64_MIN;
+  if (const auto large = device.find_outside(ids, lowest, exact)) {
+    const std::string message =
+        cat(names.op, ": ", describe_id(ids, *large, names.ids), ", but ", ids.dtype(),
+            " holds every whole number only up to 2^", exact_bits(ids.dtype()),
+            ", so it cannot name all ", extent, " rows of ", names.table,
+            ". Create the ids with dtype='int64'.");
+    if (!hooks().warn_precision(message.c_str())) fail(ErrorKind::host, message);
+  }
+}
+
+}  // namespace widend

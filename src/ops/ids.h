@@ -1,0 +1,30 @@
+// Checking the ids that a caller passes.
+#pragma once
+
+#include "core/lookup.h"
+
+namespace widend {
+
+enum class OutOfRange {
+  clip,
+  wrap,
+  raise,
+  from_end,  // As in Python: negative ids count from the end, and the rest raise.
+};
+
+// How errors and warnings speak of a lookup.
+struct IdNames {
+  std::string_view op;
+  std::string_view ids;
+  std::string_view table;
+  std::string_view advice = "";
+};
+
+inline IdRule rule_for(index_t extent, OutOfRange mode, index_t padding = kNoRow) {
+  return {extent, mode == OutOfRange::wrap || mode == OutOfRange::from_end, padding};
+}
+
+// Throws for an id that `mode` refuses, and warns if float ids may have been rounded.
+void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names);
+
+}  // namespace widend

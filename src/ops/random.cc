@@ -1,0 +1,194 @@
+// Samplers. Element i of a result always comes from the same place in the stream.
+#include "core/random_stream.h"
+#include "ops/box_muller.h"
+#include "ops/launch.h"
+#include "ops/source.h"
+
+namespace widend {
+namespace {
+
+// `Sampler` turns one block into Sampler::kCount values.
+template <class T, class Sampler>
+void fill_random(Device& device, const Array& out, Sampler sampler) {
+  constexpr index_t kCount = Sampler::kCount;
+  T* values = out.writable<T>();
+  const index_t whole = out.size() / kCount, rest = out.size() % kCount;
+  const RandomStream stream = reserve_random(whole + (rest > 0));
+  for_each(device, whole, [=] WIDEND_HD(index_t i) { sampler(stream[i], values + i * kCount); });
+  for_each(device, rest, [=] WIDEND_HD(index_t i) {
+    T last[kCount];
+    sampler(stream[whole], last);
+    values[whole * kCount + i] = last[i];
+  });
+}
+
+template <class Body>
+void with_float_type(DType dtype, const Body& body) {
+  with_type(dtype, [&]<class T>() {
+    if constexpr (kIsFloat<T>) body.template operator()<T>();
+  });
+}
+
+// The value of T next to `x`, upwards or downwards.
+template <class T>
+T next_value(T x, bool up) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t,
+                                  std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>>;
+  if (cast<double>(x) == 0) x = cast<T>(up ? 0.0 : -0.0);
+  const bool away = up != std::signbit(cast<double>(x));
+  return bits_as<T>(static_cast<Bits>(bits_as<Bits>(x) + (away ? 1 : -1)));
+}
+
+template <class T>
+struct UniformSampler {
+  using Real = Compute<T>;
+  static constexpr index_t kCount = 16 / sizeof(Real);
+
+  // The range is kept as its half, which cannot overflow.
+  Real low, half_range, least, greatest;
+
+  UniformSampler(double from, double to)
+      : low(cast<Real>(from)), half_range(cast<Real>(to / 2 - from / 2)) {
+    // Rounding to T must not carry a draw outside [from, to), if T has any value in there.
+    T first = cast<T>(from), last = cast<T>(to);
+    if (cast<double>(first) < from) first = next_value(first, true);
+    if (cast<double>(last) >= to) last = next_value(last, false);
+    least = cast<Real>(first);
+    greatest = cast<Real>(last);
+    if (least > greatest) least = greatest = low;
+  }
+
+  WIDEND_INLINE void operator()(const RandomBlock& block, T* out) const {
+    WIDEND_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      Real unit;
+      if constexpr (kCount == 2) {
+        unit = static_cast<Real>(static_cast<index_t>(block.pair(i) >> 11)) * 0x1p-53;
+      } else {
+        unit = static_cast<Real>(static_cast<std::int32_t>(block.word[i] >> 8)) * 0x1p-24f;
+      }
+      const Real value = low + unit * half_range + unit * half_range;
+      const Real raised = value < least ? least : value;
+      out[i] = cast<T>(raised > greatest ? greatest : raised);
+    }
+  }
+};
+
+struct Uniform : Source {
+  double low = 0, high = 1;
+
+  static void declare(Schema<Uniform>& op) {
+    op.name("random_uniform", "uniform").doc("Draws evenly from [low, high), float32 by default.");
+    op.param("low", &Uniform::low, "The lowest value.");
+    op.param("high", &Uniform::high, "The end of the range, which is never drawn.");
+    declare_output(op);
+  }
+  Spec infer(const Array& out) const {
+    const Spec spec = output(out);
+    require_dtype(Types::floats, spec.dtype, "dtype");
+    const double limit = spec.dtype == DType::float64 ? std::numeric_limits<double>::max()
+                                                      : std::numeric_limits<float>::max();
+    if (!(-limit <= low && low <= high && high <= limit)) {
+      fail(ErrorKind::value, "`low` (", low, ") and `high` (", high, ") must be finite in ",
+           spec.dtype, ", with low <= high");
+    }
+    return spec;
+  }
+  void forward(Device& device, const Array& out) const {
+    with_float_type(out.dtype(),
+                    [&]<class T>() { fill_random<T>(device, out, UniformSampler<T>(low, high)); });
+  }
+};
+
+template <class T>
+struct NormalSampler {
+  using Real = Compute<T>;
+  static constexpr index_t kCount = 16 / sizeof(Real);
+
+  Real loc, scale;
+
+  WIDEND_INLINE void operator()(const RandomBlock& block, T* out) const {
+    if constexpr (kCount == 2) {
+      put(box_muller(block.pair(0), block.pair(1)), out);
+    } else {
+      put(box_muller(block.word[0], block.word[1]), out);
+      put(box_muller(block.word[2], block.word[3]), out + 2);
+    }
+  }
+  WIDEND_INLINE void put(NormalPair<Real> pair, T* out) const {
+    out[0] = cast<T>(loc + scale * pair.first);
+    out[1] = cast<T>(loc + scale * pair.second);
+  }
+};
+
+struct Normal : Source {
+  double loc = 0, scale = 1;
+
+  static void declare(Schema<Normal>& op) {
+    op.name("random_normal", "normal").doc("Draws from a normal distribution, float32 by default.");
+    op.param("loc", &Normal::loc, "The mean.");
+    op.param("scale", &Normal::scale, "The standard deviation.");
+    declare_output(op);
+  }
+  Spec infer(const Array& out) const {
+    if (!(scale >= 0)) fail(ErrorKind::value, "`scale` must be at least 0, not ", scale);
+    require_dtype(Types::floats, output(out).dtype, "dtype");
+    return output(out);
+  }
+  void forward(Device& device, const Array& out) const {
+    with_float_type(out.dtype(), [&]<class T>() {
+      fill_random<T>(device, out, NormalSampler<T>{cast<Compute<T>>(loc), cast<Compute<T>>(scale)});
+    });
+  }
+};
+
+// Scales all 128 bits to the range, so no value is more than 2^-64 likelier than another.
+template <class T>
+struct IntegerSampler {
+  static constexpr index_t kCount = 1;
+
+  std::uint64_t low, range;
+
+  WIDEND_INLINE void operator()(const RandomBlock& block, T* out) const {
+    using Double = unsigned __int128;
+    const Double scaled = Double{block.pair(1)} * range + (Double{block.pair(0)} * range >> 64);
+    *out = static_cast<T>(low + static_cast<std::uint64_t>(scaled >> 64));
+  }
+};
+
+struct RandInt : Source {
+  index_t low = 0, high = 0;
+
+  static void declare(Schema<RandInt>& op) {
+    op.name("random_randint").doc("Draws integers evenly from [low, high), int32 by default.");
+    op.param("low", &RandInt::low, "The lowest value.").required();
+    op.param("high", &RandInt::high, "The end of the range, which is never drawn.").required();
+    declare_output(op);
+  }
+  Spec infer(const Array& out) const {
+    const Spec spec = output(out, DType::int32);
+    if (low >= high) fail(ErrorKind::value, "`low` (", low, ") must be below `high` (", high, ")");
+    with_type(spec.dtype, [&]<class T>() {
+      if constexpr (!std::is_integral_v<T>) {
+        fail(ErrorKind::type, "`dtype` must be an integer type, not ", spec.dtype);
+      } else if (!std::in_range<T>(low) || !std::in_range<T>(high - 1)) {
+        fail(ErrorKind::value, spec.dtype, " cannot hold all of [", low, ", ", high,
+             "); pass dtype='int64'");
+      }
+    });
+    return spec;
+  }
+  void forward(Device& device, const Array& out) const {
+    const std::uint64_t first = low, range = high - first;
+    with_type(out.dtype(), [&]<class T>() {
+      if constexpr (std::is_integral_v<T>)
+        fill_random<T>(device, out, IntegerSampler<T>{first, range});
+    });
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Uniform, Normal, RandInt);
+
+}  // namespace widend

@@ -1,0 +1,129 @@
+// Making sparse arrays, and changing an array's storage type.
+#include "core/transfer.h"
+#include "ops/elementwise.h"
+#include "ops/ids.h"
+#include "ops/row_sums.h"
+
+namespace widend {
+namespace {
+
+struct MakeRowSparse {
+  Shape shape;
+
+  static void declare(Schema<MakeRowSparse>& op) {
+    op.name("_row_sparse_array").doc("A row_sparse array; rows are sorted, and repeats summed.");
+    op.input("data", "The stored rows.");
+    op.input("indices", "Each one's row.");
+    op.param("shape", &MakeRowSparse::shape, "The whole array's shape.").required();
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
+    Array::zeros({shape, data.dtype(), SType::row_sparse}, data.context());  // Checks the shape.
+    if (indices.shape().rank() != 1 || data.shape() != indices.shape() + shape.slice(1)) {
+      fail(ErrorKind::value, "`data` has shape ", data.shape(), " and `indices` has shape ",
+           indices.shape(), ", which do not make rows of an array of shape ", shape);
+    }
+    check_ids(indices, shape[0], OutOfRange::raise, {"row_sparse_array", "indices", "the array"});
+    return sum_rows(shape, {indices, {.extent = shape[0]}}, data);
+  }
+};
+
+struct MakeCsr {
+  Shape shape;
+
+  static void declare(Schema<MakeCsr>& op) {
+    op.name("_csr_matrix").doc("A csr matrix from copies of its three arrays.");
+    op.input("data", "The stored values.");
+    op.input("indices", "Each one's column.");
+    op.input("indptr", "Where each row starts, and where the last one ends.");
+    op.param("shape", &MakeCsr::shape, "The matrix's shape.").required();
+  }
+  Array compute(Device& device, const Array& data, const Array& indices,
+                const Array& indptr) const {
+    const SparseParts parts{copy_of(data), copy_of(indices, DType::int64),
+                            copy_of(indptr, DType::int64)};
+    const index_t rows = indptr.size() - 1;
+    const Array& starts = parts.indptr;
+    const bool valid =
+        shape.rank() == 2 && rows >= 0 && shape[0] == rows && shape[1] >= 0 &&
+        data.shape() == Shape{data.size()} && indices.shape() == data.shape() &&
+        indptr.shape().rank() == 1 && element(starts, 0).as<index_t>() == 0 &&
+        element(starts, rows).as<index_t>() == data.size() &&
+        !device.find_outside(less_or_equal(starts.rows(0, rows), starts.rows(1, rows + 1)), 1, 1) &&
+        !device.find_outside(parts.indices, 0, shape[1] - 1);
+    if (!valid) {
+      fail(ErrorKind::value, "`indices` and `indptr` do not describe ", data.size(),
+           " elements of a matrix of shape ", shape);
+    }
+    return Array::sparse(SType::csr, shape, parts);
+  }
+};
+
+struct SparsePart {
+  enum class Part { data, indices, indptr } part = Part::data;
+
+  static void declare(Schema<SparsePart>& op) {
+    op.name("_sparse_part").doc("A view of one of a sparse array's parts, only to be read.");
+    op.input("data", "The sparse array.").sparse();
+    op.param("part", &SparsePart::part, "Which part.", {"data", "indices", "indptr"}).required();
+  }
+  Array compute(Device&, const Array& data) const {
+    const SparseParts parts = data.is_dense() ? SparseParts() : data.parts();
+    const Array& chosen = part == Part::data      ? parts.values
+                          : part == Part::indices ? parts.indices
+                                                  : parts.indptr;
+    if (!chosen) fail(ErrorKind::type, "a ", data.stype(), " array has no such part");
+    return chosen.detached();
+  }
+};
+
+struct CastStorage {
+  SType stype = SType::dense;
+
+  static void declare(Schema<CastStorage>& op) {
+    op.name("cast_storage", "sparse.cast_storage");
+    op.doc("A copy in another storage type. Only a csr array can become csr.");
+    op.input("data", "The array.").sparse();
+    op.param("stype", &CastStorage::stype, "The result's storage type.",
+             {"default", "row_sparse", "csr"})
+        .required();
+  }
+  Array compute(Device&, const Array& data) const {
+    if (stype == data.stype()) return copy_of(data);
+    if (stype == SType::csr) fail(ErrorKind::type, "a ", data.stype(), " array cannot become csr");
+    return stype == SType::dense ? to_dense(data) : to_row_sparse(data);
+  }
+  Gradients gradient(const Backward& b) const { return {b.dy}; }
+};
+
+struct Retain {
+  static void declare(Schema<Retain>& op) {
+    op.name("sparse.retain").doc("Keeps just the named rows, storing zeros for any that were not.");
+    op.input("data", "A row_sparse array.").sparse();
+    op.input("indices", "The rows to keep.").kept();
+  }
+  static Array kept_rows(const Array& indices, index_t extent) {
+    return device_of(indices).group({indices, {.extent = extent}}, 0, extent).rows;
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
+    if (data.stype() != SType::row_sparse) {
+      fail(ErrorKind::type, "`data` must be row_sparse, not ", data.stype());
+    }
+    const index_t extent = data.shape()[0];
+    check_ids(indices, extent, OutOfRange::raise, {"retain", "indices", "`data`"});
+    const Array rows = kept_rows(indices, extent);
+    const SparseParts stored = data.parts();
+    const Array values = rows_of(stored.values, {rows, {.extent = extent}, stored.indices});
+    return Array::sparse(SType::row_sparse, data.shape(), {values, rows, {}});
+  }
+  Gradients gradient(const Backward& b) const {
+    const Shape& shape = b.spec(0).shape;
+    const Lookup rows{kept_rows(b.input(1), shape[0]), {.extent = shape[0]}};
+    return {lookup_gradient(shape, 0, rows, rows_of(b.dy, rows)), {}};
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(MakeRowSparse, MakeCsr, SparsePart, CastStorage, Retain);
+
+}  // namespace widend
