@@ -1,6 +1,7 @@
 #include "cpu/map.h"
 
 #include "cpu/cpu_device.h"
+#include "cpu/prefetch.h"
 #include "cpu/strided.h"
 
 namespace widend::cpu {
@@ -71,7 +72,7 @@ void map_rows(MapLoop loop, const Array& table, const Array& rows, const Array& 
     run_stored(loop, table.dtype(), old, in, 2, count);
   };
 
-  if (columns > kBlock / 4) {
+  if (columns > kBlock) {
     const index_t pieces = ceil_div(columns, kBlock);
     return parallel_for(rows.size() * pieces, grain_for(kBlock * element),
                         [&](index_t i, index_t end) {
@@ -82,11 +83,20 @@ void map_rows(MapLoop loop, const Array& table, const Array& rows, const Array& 
                           }
                         });
   }
+  if (row_bytes >= (is_half(table.dtype()) ? 4 : 1) * kLine) {
+    const index_t ahead = rows_ahead(row_bytes), count = rows.size();
+    return parallel_for(count, grain_for(row_bytes), [&](index_t first, index_t last) {
+      for (index_t i = first; i < last; ++i) {
+        prefetch_row(target + row[lesser(i + ahead, count - 1)] * row_bytes, row_bytes);
+        update(target + row[i] * row_bytes, i * columns, columns);
+      }
+    });
+  }
   // Narrower rows are collected, updated as one vector and put back while still in the cache.
   parallel_for(rows.size(), grain_for(greater(row_bytes, 64)), [&](index_t first, index_t last) {
     Buffer buffer;
     for (index_t count; first < last; first += count) {
-      count = lesser(lesser(kBlock / columns, 256), last - first);
+      count = lesser(kBlock / columns, last - first);
       kernels().gather(buffer.bytes, target, row + first, count, row_bytes, false);
       update(buffer.bytes, first * columns, count * columns);
       kernels().scatter(target, buffer.bytes, row + first, count, row_bytes);

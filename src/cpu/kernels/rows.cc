@@ -4,23 +4,45 @@
 namespace widend::cpu::WIDEND_ISA {
 namespace {
 
-// Copies `bytes` in pieces of kPiece <= bytes. The last piece overlaps the one before it, so odd
-// widths need no tail loop.
-template <index_t kPiece, bool kSingle>
-WIDEND_INLINE void copy_row(std::byte* to, const std::byte* from, index_t bytes) {
-  if constexpr (kSingle) {
-    std::memcpy(to, from, kPiece);
-  } else if constexpr (kPiece < kVectorBytes) {
-    std::memcpy(to, from, kPiece);
-    std::memcpy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
-  } else {
-    for (index_t at = 0; at < bytes - kPiece; at += kPiece) store(to + at, load<Bytes>(from + at));
-    store(to + bytes - kPiece, load<Bytes>(from + bytes - kPiece));
+// Copies a row of kPiece bytes if kExact, and else a longer one whose last piece overlaps the one
+// before it, so that odd widths need no tail loop. Each line copied asks for one of `later`: spread
+// out like this, requests wait less for each other than in a burst for each row.
+template <index_t kPiece, bool kExact>
+WIDEND_INLINE void copy_row(std::byte* to, const std::byte* from, const std::byte* later,
+                            index_t bytes) {
+  const auto copy_piece = [&](index_t at) {
+    constexpr index_t kStep = lesser(kPiece, kVectorBytes);
+    for (index_t i = at; i < at + kPiece; i += kStep) {
+      store(to + i, load<Vector<char, kStep>>(from + i));
+    }
+  };
+  prefetch(later);
+  copy_piece(0);
+  if constexpr (!kExact) {
+    for (index_t at = kLine; kPiece == kLine && at < bytes - kLine; at += kLine) {
+      prefetch(later + at);
+      copy_piece(at);
+    }
+    if (kPiece == kLine) prefetch(later + bytes - kLine);
+    prefetch(later + bytes - 1);
+    copy_piece(bytes - kPiece);
   }
 }
 
-// Calls body<kPiece, kSingle>() with the widest piece that fits a row, and whether that is all.
-template <index_t kPiece = kVectorBytes, class Body>
+// Streams whole, aligned lines.
+WIDEND_INLINE void stream_lines(std::byte* to, const std::byte* from, const std::byte* later,
+                                index_t bytes) {
+  for (index_t at = 0; at < bytes; at += kLine) {
+    prefetch(later + at);
+    Bytes line[kLine / kVectorBytes];
+    for (index_t i = 0; i < std::ssize(line); ++i)
+      line[i] = load<Bytes>(from + at + i * kVectorBytes);
+    for (index_t i = 0; i < std::ssize(line); ++i) stream(to + at + i * kVectorBytes, line[i]);
+  }
+}
+
+// Calls body<kPiece, kExact>() with the widest piece that fits a row, and whether that is all.
+template <index_t kPiece = kLine, class Body>
 WIDEND_INLINE void with_piece(index_t row_bytes, const Body& body) {
   if (row_bytes == kPiece) {
     body.template operator()<kPiece, true>();
@@ -30,19 +52,23 @@ WIDEND_INLINE void with_piece(index_t row_bytes, const Body& body) {
   }
 }
 
-// Calls visit(i, start of row i) in order, with later rows already on their way from memory.
-template <bool kOneLine, class Visit>
+// Calls visit(i, row i, a later row to prefetch) in order, or missing(i) for kNoRow.
+template <class Visit, class Missing>
 WIDEND_INLINE void walk_rows(const std::byte* table, const index_t* rows, index_t count,
-                             index_t row_bytes, const Visit& visit) {
-  const auto fetch = [&](index_t i) {
-    const std::byte* row = table + greater(rows[i], 0) * row_bytes;
-    kOneLine ? __builtin_prefetch(row) : prefetch_row(row, row_bytes);
+                             index_t row_bytes, Visit visit, Missing missing) {
+  // Prefetching cannot fault, so kNoRow needs no test there.
+  const auto address = [=](index_t i) {
+    return reinterpret_cast<const std::byte*>(reinterpret_cast<std::intptr_t>(table) +
+                                              rows[i] * row_bytes);
   };
-  const index_t ahead = lesser(count, rows_ahead(row_bytes));
-  for (index_t i = 0; i < ahead; ++i) fetch(i);
+  const index_t ahead = rows_ahead(row_bytes);
+  for (index_t i = 0; i < lesser(ahead, count); ++i) prefetch_row(address(i), row_bytes);
   for (index_t i = 0; i < count; ++i) {
-    if (i + ahead < count) fetch(i + ahead);
-    visit(i, rows[i] * row_bytes);
+    if (rows[i] == kNoRow) [[unlikely]] {
+      missing(i);
+    } else {
+      visit(i, address(i), address(lesser(i + ahead, count - 1)));
+    }
   }
 }
 
@@ -90,30 +116,29 @@ class LineWriter {
   std::byte* line_;
 };
 
-// Copies each row to place(i), which is called once for each i, in order.
+// Copies each row to place(i, bytes), which is called once for each i, in order.
 template <class Place>
 WIDEND_INLINE void gather_into(const std::byte* table, const index_t* rows, index_t count,
-                               index_t row_bytes, const Place& place) {
-  with_piece(row_bytes, [&]<index_t kPiece, bool kSingle>() {
-    const index_t bytes = kSingle ? kPiece : row_bytes;
-    walk_rows<kSingle>(table, rows, count, bytes, [&](index_t i, index_t offset) {
-      std::byte* to = place(bytes, i);
-      if (offset < 0) [[unlikely]] {
-        std::memset(to, 0, bytes);
-      } else {
-        copy_row<kPiece, kSingle>(to, table + offset, bytes);
-      }
-    });
+                               index_t row_bytes, Place place) {
+  with_piece(row_bytes, [=]<index_t kPiece, bool kExact>() {
+    const index_t bytes = kExact ? kPiece : row_bytes;
+    walk_rows(
+        table, rows, count, bytes,
+        [=](index_t i, const std::byte* row, const std::byte* later) {
+          copy_row<kPiece, kExact>(place(i, bytes), row, later, bytes);
+        },
+        [=](index_t i) { std::memset(place(i, bytes), 0, bytes); });
   });
 }
 
-// Streams one row that spans many lines; only its two ends are ordinary stores.
-WIDEND_INLINE void stream_long_row(std::byte* to, const std::byte* from, index_t bytes) {
+// Streams a row that spans many lines; only its two ends are ordinary stores.
+WIDEND_INLINE void stream_long_row(std::byte* to, const std::byte* from, const std::byte* later,
+                                   index_t bytes) {
   const index_t head = -reinterpret_cast<std::uintptr_t>(to) % kLine;
   const index_t end = bytes - (bytes - head) % kLine;
-  if (head) std::memcpy(to, from, head);
-  for (index_t at = head; at < end; at += kVectorBytes) stream(to + at, load<Bytes>(from + at));
-  if (end < bytes) std::memcpy(to + end, from + end, bytes - end);
+  std::memcpy(to, from, head);
+  stream_lines(to + head, from + head, later + head, end - head);
+  std::memcpy(to + end, from + end, bytes - end);
 }
 
 }  // namespace
@@ -122,21 +147,22 @@ void gather(std::byte* out, const std::byte* table, const index_t* rows, index_t
             index_t row_bytes, bool stream) {
   if (!stream) {
     return gather_into(table, rows, count, row_bytes,
-                       [=](index_t bytes, index_t i) { return out + i * bytes; });
+                       [=](index_t i, index_t bytes) { return out + i * bytes; });
   }
-  const bool whole_lines = (reinterpret_cast<std::uintptr_t>(out) | row_bytes) % kLine == 0;
-  if (whole_lines || row_bytes > LineWriter::kLargestPiece) {
-    walk_rows<false>(table, rows, count, row_bytes, [&](index_t i, index_t offset) {
-      if (offset < 0) [[unlikely]] {
-        std::memset(out + i * row_bytes, 0, row_bytes);
-      } else {
-        stream_long_row(out + i * row_bytes, table + offset, row_bytes);
-      }
-    });
+  const auto stream_rows = [=](auto copy) {
+    walk_rows(
+        table, rows, count, row_bytes,
+        [=](index_t i, auto... row) { copy(out + i * row_bytes, row..., row_bytes); },
+        [=](index_t i) { std::memset(out + i * row_bytes, 0, row_bytes); });
+  };
+  if ((reinterpret_cast<std::uintptr_t>(out) | row_bytes) % kLine == 0) {
+    stream_rows([](auto... row) { stream_lines(row...); });
+  } else if (row_bytes > LineWriter::kLargestPiece) {
+    stream_rows([](auto... row) { stream_long_row(row...); });
   } else {
     LineWriter writer(out);
     gather_into(table, rows, count, row_bytes,
-                [&](index_t bytes, index_t) { return writer.append(bytes); });
+                [&](index_t, index_t bytes) { return writer.append(bytes); });
     writer.finish();
   }
   finish_streaming();
@@ -144,11 +170,14 @@ void gather(std::byte* out, const std::byte* table, const index_t* rows, index_t
 
 void scatter(std::byte* table, const std::byte* in, const index_t* rows, index_t count,
              index_t row_bytes) {
-  with_piece(row_bytes, [&]<index_t kPiece, bool kSingle>() {
-    const index_t bytes = kSingle ? kPiece : row_bytes;
-    walk_rows<kSingle>(table, rows, count, bytes, [&](index_t i, index_t offset) {
-      copy_row<kPiece, kSingle>(table + offset, in + i * bytes, bytes);
-    });
+  with_piece(row_bytes, [=]<index_t kPiece, bool kExact>() {
+    const index_t bytes = kExact ? kPiece : row_bytes;
+    walk_rows(
+        table, rows, count, bytes,
+        [=](index_t i, const std::byte* row, const std::byte* later) {
+          copy_row<kPiece, kExact>(const_cast<std::byte*>(row), in + i * bytes, later, bytes);
+        },
+        [](index_t) {});
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "cpu/kernels/entry.h"
+#include "cpu/prefetch.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -11,7 +12,6 @@
 
 namespace widend::cpu::WIDEND_ISA {
 
-inline constexpr index_t kLine = 64;
 #ifdef __AVX2__
 inline constexpr index_t kVectorBytes = 32;
 #else
@@ -54,18 +54,6 @@ WIDEND_INLINE void finish_streaming() {
 #ifdef __x86_64__
   _mm_sfence();
 #endif
-}
-
-// Asks for the lines of a row, or for the first few of a long one: the hardware follows from there.
-WIDEND_INLINE void prefetch_row(const std::byte* row, index_t bytes) {
-  const index_t span = lesser(bytes, 8 * kLine);
-  for (index_t at = 0; at < span; at += kLine) __builtin_prefetch(row + at);
-  __builtin_prefetch(row + span - 1);
-}
-
-// How many rows ahead to prefetch, to keep a steady number of lines in flight.
-WIDEND_INLINE index_t rows_ahead(index_t row_bytes) {
-  return greater(4, 48 / ceil_div(row_bytes, kLine));
 }
 
 // to[i] = cast(from[i]).

@@ -1,0 +1,28 @@
+// Asking for rows before they are needed: at random places, waiting for memory is the whole cost.
+#pragma once
+
+#include "widend/base.h"
+
+namespace widend::cpu {
+
+inline constexpr index_t kLine = 64;
+
+WIDEND_INLINE void prefetch(const std::byte* address) {
+  __builtin_prefetch(address);
+  // GCC sees no effect in a function that only prefetches, and would drop every call to it.
+  asm volatile("");
+}
+
+// Asks for the lines of a row, or for the first few of a long one: the hardware follows from there.
+WIDEND_INLINE void prefetch_row(const std::byte* row, index_t bytes) {
+  const index_t span = lesser(bytes, 8 * kLine);
+  for (index_t at = 0; at < span; at += kLine) prefetch(row + at);
+  prefetch(row + span - 1);
+}
+
+// How many rows ahead to prefetch, to keep a steady number of lines in flight.
+WIDEND_INLINE index_t rows_ahead(index_t row_bytes) {
+  return ceil_div(64, ceil_div(row_bytes, kLine));
+}
+
+}  // namespace widend::cpu
