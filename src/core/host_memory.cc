@@ -210,8 +210,21 @@ class LazyStorage final : public Storage {
     if (needed.total() > spare) refuse("up to ", bound);
   }
 
+  // Reading an untouched page takes no page, but it does take a page table.
   void will_read(ByteRange range) override {
     if (!filled_) commit(range.bytes / page_table_span() * page_size());
+  }
+
+  void will_read_scattered(index_t count, FunctionRef<const std::byte*(index_t)> place) override {
+    const index_t tables = ceil_div(bytes_, page_table_span());
+    const index_t bound = lesser(count, tables) * page_size();
+    if (filled_ || try_commit(bound)) return;
+    std::vector<bool> needed(tables);
+    for (index_t i = 0, spare = spare_memory(); i < count; ++i) {
+      auto table = needed[(place(i) - data) / page_table_span()];
+      if (!table && (spare -= page_size()) < 0) refuse("up to ", bound);
+      table = true;
+    }
   }
 
   bool discard(ByteRange range) override {

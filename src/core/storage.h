@@ -13,7 +13,7 @@ struct ByteRange {
   index_t bytes;
 };
 
-// This base owns nothing and has every page. Lazy storage overrides the three notices below, each
+// This base owns nothing and has every page. Lazy storage overrides the four notices below, each
 // of which throws if the access would need more memory than is available.
 class Storage {
  public:
@@ -30,6 +30,10 @@ class Storage {
 
   // All of `range` is about to be read.
   virtual void will_read(ByteRange) {}
+
+  // `count` places are about to be read, in any order.
+  virtual void will_read_scattered(index_t /*count*/,
+                                   FunctionRef<const std::byte*(index_t)> /*place*/) {}
 
   // Zeroes `range` by giving its pages back, or returns false if writing zeros is the better way.
   virtual bool discard(ByteRange) { return false; }

@@ -56,21 +56,23 @@ std::optional<index_t> CpuDevice::find_outside(const Array& ids, index_t low, in
 
 void CpuDevice::gather(const Array& out, const Array& table, const Lookup& lookup) {
   if (out.size() == 0) return;
-  std::byte* target = out.writable();
   const index_t ids = lookup.ids.size();
   const index_t row_bytes = table.shape()[2] * size_of(table.dtype());
   const index_t table_bytes = table.shape()[1] * row_bytes;
   const index_t out_rows = table.shape()[0] * ids;
+  const auto source = [&](index_t i) {
+    index_t row;
+    resolve(&row, lookup, i % ids, 1);
+    return row == kNoRow ? nullptr : table.data() + i / ids * table_bytes + row * row_bytes;
+  };
+  table.storage().will_read_scattered(
+      out_rows, [&](index_t i) { return std::max(source(i), table.data(), std::less()); });
+  std::byte* target = out.writable();
   if (row_bytes > kTaskBytes) {
     return for_each_piece(out_rows, row_bytes, [&](index_t i, index_t first, index_t bytes) {
-      index_t row;
-      resolve(&row, lookup, i % ids, 1);
       std::byte* to = target + i * row_bytes + first;
-      if (row == kNoRow) {
-        std::memset(to, 0, bytes);
-      } else {
-        std::memcpy(to, table.data() + i / ids * table_bytes + row * row_bytes + first, bytes);
-      }
+      const std::byte* from = source(i);
+      from ? std::memcpy(to, from + first, bytes) : std::memset(to, 0, bytes);
     });
   }
   const bool stream = worth_streaming(out.bytes());

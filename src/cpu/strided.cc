@@ -112,8 +112,11 @@ void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index
 void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Strided& from) {
   if (shape.size() == 0) return;
   const index_t element = size_of(to.array.dtype());
-  std::byte* target = writable_box(shape, to);
   const std::byte* source = from.array.data() + from.offset * element;
+  from.array.storage().will_read_scattered(shape.size(), [&](index_t i) {
+    return source + offset_at(i, shape, from.strides) * element;
+  });
+  std::byte* target = writable_box(shape, to);
   const StridedCopy copy(shape, to.strides, from.strides, element);
   parallel_for(shape.size(), grain_for(element),
                [&](index_t first, index_t last) { copy.run(target, source, first, last); });

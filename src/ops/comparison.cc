@@ -59,6 +59,4 @@ struct Extreme : Binary<Extreme<kLarger>> {
 WIDEND_REGISTER(Equal, NotEqual, Greater, GreaterEqual, Lesser, LesserEqual, Extreme<true>,
                 Extreme<false>);
 
-Array less_or_equal(const Array& a, const Array& b) { return call(LesserEqual(), {a, b}); }
-
 }  // namespace widend

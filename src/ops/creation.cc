@@ -23,6 +23,15 @@ struct Zeros : Source {
   }
 };
 
+struct Allocate : Source {
+  static void declare(Schema<Allocate>& op) {
+    op.name("_array").doc("An array that the caller is about to fill.");
+    declare_output(op);
+  }
+  Spec infer(const Array& out) const { return output(out); }
+  void forward(Device&, const Array&) const {}
+};
+
 struct Full : Source {
   Scalar value;
 
@@ -116,7 +125,7 @@ struct Arange {
 
 }  // namespace
 
-WIDEND_REGISTER(Zeros, Full, FilledLike<false>, FilledLike<true>, Arange);
+WIDEND_REGISTER(Zeros, Allocate, Full, FilledLike<false>, FilledLike<true>, Arange);
 
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context) {
   return call(Full{{shape, context, dtype}, value}, {});

@@ -10,7 +10,6 @@ Array operator-(const Array& a, const Array& b);
 Array operator*(const Array& a, const Array& b);
 Array operator/(const Array& a, const Array& b);
 Array operator-(const Array& a);
-Array less_or_equal(const Array& a, const Array& b);
 
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context);
 

@@ -7,6 +7,18 @@
 namespace widend {
 namespace {
 
+// Whether each of these int64 values exceeds the one before it by at least `gap`.
+bool ascends(const Array& values, index_t gap) {
+  constexpr index_t kChunk = 1 << 18;
+  for (index_t first = 1; first < values.size(); first += kChunk) {
+    const index_t last = lesser(first + kChunk, values.size());
+    const Array steps = values.rows(first, last) - values.rows(first - 1, last - 1);
+    if (device_of(values).find_outside(steps, gap, INT64_MAX)) return false;
+  }
+  return true;
+}
+
+// The two makers keep the arrays that they are given, so a loaded file is not held twice.
 struct MakeRowSparse {
   Shape shape;
 
@@ -23,6 +35,8 @@ struct MakeRowSparse {
            indices.shape(), ", which do not make rows of an array of shape ", shape);
     }
     check_ids(indices, shape[0], OutOfRange::raise, {"row_sparse_array", "indices", "the array"});
+    const Array rows = astype(indices, DType::int64);
+    if (ascends(rows, 1)) return Array::sparse(SType::row_sparse, shape, {data, rows, {}});
     return sum_rows(shape, {indices, {.extent = shape[0]}}, data);
   }
 };
@@ -31,7 +45,7 @@ struct MakeCsr {
   Shape shape;
 
   static void declare(Schema<MakeCsr>& op) {
-    op.name("_csr_matrix").doc("A csr matrix from copies of its three arrays.");
+    op.name("_csr_matrix").doc("A csr matrix from its three arrays.");
     op.input("data", "The stored values.");
     op.input("indices", "Each one's column.");
     op.input("indptr", "Where each row starts, and where the last one ends.");
@@ -39,17 +53,15 @@ struct MakeCsr {
   }
   Array compute(Device& device, const Array& data, const Array& indices,
                 const Array& indptr) const {
-    const SparseParts parts{copy_of(data), copy_of(indices, DType::int64),
-                            copy_of(indptr, DType::int64)};
+    const SparseParts parts{data, astype(indices, DType::int64), astype(indptr, DType::int64)};
     const index_t rows = indptr.size() - 1;
     const Array& starts = parts.indptr;
-    const bool valid =
-        shape.rank() == 2 && rows >= 0 && shape[0] == rows && shape[1] >= 0 &&
-        data.shape() == Shape{data.size()} && indices.shape() == data.shape() &&
-        indptr.shape().rank() == 1 && element(starts, 0).as<index_t>() == 0 &&
-        element(starts, rows).as<index_t>() == data.size() &&
-        !device.find_outside(less_or_equal(starts.rows(0, rows), starts.rows(1, rows + 1)), 1, 1) &&
-        !device.find_outside(parts.indices, 0, shape[1] - 1);
+    const bool valid = shape.rank() == 2 && rows >= 0 && shape[0] == rows && shape[1] >= 0 &&
+                       data.shape() == Shape{data.size()} && indices.shape() == data.shape() &&
+                       indptr.shape().rank() == 1 && element(starts, 0).as<index_t>() == 0 &&
+                       element(starts, rows).as<index_t>() == data.size() &&
+                       !device.find_outside(starts, 0, data.size()) && ascends(starts, 0) &&
+                       !device.find_outside(parts.indices, 0, shape[1] - 1);
     if (!valid) {
       fail(ErrorKind::value, "`indices` and `indptr` do not describe ", data.size(),
            " elements of a matrix of shape ", shape);

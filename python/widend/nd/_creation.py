@@ -64,8 +64,6 @@ def full(
     out: NDArray | None = None,
 ) -> NDArray:
     """An array of `val`, cast to `dtype`; or `out`, filled with it in its own dtype."""
-    if out is None and type(val) is int and val == 0:
-        return zeros(_given(shape, "full"), ctx, dtype)
     return OPS["_full"](val, _given(shape, "full"), ctx, dtype if out is None else None, out)
 
 

@@ -69,8 +69,7 @@ def from_values(source: Any, ctx: Context | None, dtype: Any) -> "NDArray":
         name = None if dtype is None else _dtypes.NAMES[_arguments.dtype(dtype)]
     with blame("array: `source_array`"):
         values = _as_numpy(source, name)
-    result = OPS["_zeros"](values.shape, ctx, name)
-    HostBytes(result, writable=True)  # Refuses now if memory could not hold it.
+    result = OPS["_array"](values.shape, ctx, name)
     if name is None and values.dtype.kind in "iu" and values.itemsize > 2:
         _warn_if_rounded(values)
 

@@ -110,7 +110,7 @@ class _Reader:
 
     def values(self, dtype: int, shape: tuple[int, ...]) -> NDArray:
         self.expect(math.prod(shape) * _dtypes.item_size(dtype))
-        array = self.build("_zeros", shape, cpu(), _dtypes.NAMES[dtype])
+        array = self.build("_array", shape, cpu(), _dtypes.NAMES[dtype])
         self.fill(memoryview(HostBytes(array, writable=True)))
         return array
 

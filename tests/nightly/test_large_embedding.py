@@ -1,0 +1,126 @@
+"""Embedding with each of its three sizes past 2^32, on fully written arrays."""
+
+import numpy as np
+import pytest
+
+from support.helpers import GIB, array, refused, same
+from support.large import EDGES, PERIOD, N, adds_less_than, assert_periodic, fill, needs, patterned
+from widend import _runtime, autograd, nd
+
+quick = pytest.mark.quick
+
+
+def recorded(ids, table, stype, grad_req="write"):
+    """A dense gradient goes through Embedding, and a sparse one through SparseEmbedding."""
+    table.attach_grad(grad_req, stype)
+    op = nd.Embedding if stype == "default" else nd.contrib.SparseEmbedding
+    with autograd.record():
+        return op(ids, table, *table.shape, sparse_grad=stype == "row_sparse")
+
+
+def scattered_ids(count):
+    """Both sides of each boundary, twice, then random rows."""
+    return np.concatenate([EDGES, EDGES, np.random.default_rng(0).integers(0, N, count)])
+
+
+@quick
+def test_input_dim_with_a_sparse_gradient_and_sgd():
+    needs(9)
+    table = patterned((N, 1), "float16")
+    ids = scattered_ids(10**6)
+    out = recorded(array(ids), table, "row_sparse")
+    same(out[:, 0], (ids % 251).astype("float16"))
+    with adds_less_than(GIB // 8):
+        out.backward()
+        nd.sgd_update(table, table.grad, lr=1, out=table)
+    rows, uses = np.unique(ids, return_counts=True)
+    same(table.grad.indices, rows)
+    same(table[rows, 0], (rows % 251 - uses).astype("float16"))
+    table[rows, 0] = rows % 251
+    assert_periodic(table, PERIOD)
+
+
+@pytest.mark.parametrize("count", [10**6, 2**27], ids=["one sort", "many sorts"])
+def test_input_dim_with_a_dense_gradient(count):
+    needs(15)
+    table = patterned((N, 1), "uint8")
+    ids = scattered_ids(count)
+    out = recorded(array(ids), table, "default", "add")
+    same(out[:, 0], (ids % 251).astype("uint8"))
+    fill(table.grad, PERIOD)
+    dy = nd.ones(out.shape, dtype="uint8")
+    with adds_less_than(GIB):
+        out.backward(dy)
+    got = table.grad.asnumpy()[:, 0]
+    np.subtract.at(got, ids, np.uint8(1))
+    del table, out
+    assert_periodic(array(got), PERIOD)
+
+
+@pytest.mark.parametrize(
+    "rows, ids, stype, gib",
+    [
+        pytest.param(1, [0], "default", 13, marks=quick, id="one row"),
+        pytest.param(1, [0, 0], "row_sparse", 17, id="a repeated id"),
+        pytest.param(2, [1], "default", 17, id="the second row"),
+    ],
+)
+def test_output_dim(rows, ids, stype, gib):
+    needs(gib)
+    table = patterned((rows, N), "uint8")
+    period = np.roll(PERIOD, -ids[0] * N % 251)
+    out = recorded(array(ids), table, stype)
+    for row in out.detach():
+        assert_periodic(row, period)
+    with adds_less_than(N + GIB):
+        out.backward(out.detach())
+    del out, row
+    gradient = table.grad[ids[0]] if stype == "default" else table.grad.data
+    assert_periodic(gradient, period * len(ids) % 256)
+    if rows == 2:
+        same(table.grad[0, EDGES], [0] * len(EDGES))
+
+
+@pytest.mark.parametrize("stype", [pytest.param("default", marks=quick), "row_sparse"])
+def test_number_of_ids(stype):
+    needs(14)
+    table = array(np.arange(256)[:, None] + 1000, "float16")
+    out = recorded(patterned(N, "uint8"), table, stype)
+    assert_periodic(out, PERIOD + 1000)
+
+    # Each row gets 17 million terms of +1 and -1, and a mark from each side of each boundary.
+    dy = fill(out.detach(), np.repeat([1, -1], 251))
+    want = np.zeros(256)
+    want[:251] = (N // 251 + (N % 251 > PERIOD)) % 2
+    for mark, position in enumerate(EDGES, 1):
+        dy[position] += 100 * mark
+        want[position % 251] += 100 * mark
+    with adds_less_than(GIB):
+        out.backward(dy)
+    same(table.grad.asnumpy()[:, 0], want.astype("float16"))
+
+
+@pytest.mark.parametrize("dtype, gib", [("float16", 17), ("float32", 33)])
+def test_one_random_row_of_2_32_elements(dtype, gib):
+    needs(gib)
+    weight = nd.random_normal(shape=(1, 2**32), dtype=dtype)
+    out = nd.Embedding(
+        data=nd.random_normal(shape=(1,)), weight=weight, input_dim=1, output_dim=2**32
+    )
+    assert out.shape == (1, 2**32)
+    for start in (0, 2**31 - 50_000, 2**32 - 100_000):
+        values = out[0, start : start + 100_000].asnumpy()
+        same(weight[0, start : start + 100_000], values)
+        assert values.astype("float64").std() == pytest.approx(1, 0.02)
+
+
+def test_the_same_in_float32_is_refused_where_it_does_not_fit():
+    if _runtime.available_memory() > 32 * GIB:
+        pytest.skip("it fits on this machine")
+    with refused(MemoryError, "needs 16.0 GiB"):
+        nd.Embedding(
+            data=nd.random_normal(shape=(1,)),
+            weight=nd.random_normal(shape=(1, 2**32)),
+            input_dim=1,
+            output_dim=2**32,
+        )

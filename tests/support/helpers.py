@@ -1,0 +1,91 @@
+"""Small things that many tests need."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import widend as mx
+from widend import nd
+
+ROOT = Path(__file__).resolve().parents[2]
+MIB, GIB = 2**20, 2**30
+
+FLOATS = ["float32", "float64", "float16", "bfloat16"]
+INTS = ["int8", "uint8", "int32", "int64"]
+DTYPES = [*FLOATS, *INTS, "bool"]
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
+
+
+def numpy_dtype(name):
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
+def array(values, dtype=None):
+    """An NDArray that keeps NumPy's dtype."""
+    values = np.asarray(values, dtype and numpy_dtype(dtype))
+    return nd.array(values, dtype=values.dtype)
+
+
+def same(got, want, rtol=0.0):
+    """Asserts the shape and then the values; and the dtype, if `want` is a NumPy array."""
+    got = got.asnumpy() if isinstance(got, nd.NDArray) else np.asarray(got)
+    if isinstance(want, np.ndarray):
+        assert got.dtype == want.dtype
+    want = np.asarray(want)
+    assert got.shape == want.shape
+    if got.dtype.kind in "iub":
+        np.testing.assert_array_equal(got, want)
+    else:
+        np.testing.assert_allclose(got.astype("f8"), want.astype("f8"), rtol=rtol, atol=rtol)
+
+
+@contextlib.contextmanager
+def refused(kind, match):
+    """Asserts an error that is both MXNetError and the built-in `kind`."""
+    with pytest.raises(mx.base.MXNetError, match=match) as caught:
+        yield
+    assert isinstance(caught.value, kind)
+
+
+def shared_file(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} is someone else's data, expected in ../shared/data")
+    return path
+
+
+_PRELUDE = """
+import numpy as np, psutil, widend as mx
+from widend import autograd, nd
+MIB, GIB = 2**20, 2**30
+def resident():
+    return psutil.Process().memory_info().rss
+def peak_during(work):
+    '''How far resident memory rose above its start while `work` ran.'''
+    open("/proc/self/clear_refs", "w").write("5")
+    before = resident()
+    work()
+    peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+    return int(peak.split()[1]) * 1024 - before
+"""
+
+
+def run_python(code, timeout=120, **environment):
+    """Runs code in a new interpreter, with widend imported, and returns what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env={**os.environ, **environment},
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,0 +1,68 @@
+"""Filling and checking arrays of more than 2^32 elements."""
+
+import contextlib
+import gc
+import threading
+
+import numpy as np
+import psutil
+import pytest
+
+from support.helpers import GIB, array
+from widend import _runtime, nd
+
+N = 2**32 + 1000
+EDGES = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, 2**32, 2**32 + 1, N - 1]
+
+# A prime period: an index that is cut to 31 or 32 bits lands on another value.
+PERIOD = np.arange(251)
+
+
+def needs(gib):
+    """Skips the case unless that much memory is available."""
+    gc.collect()
+    available = _runtime.available_memory() / GIB
+    if available < gib:
+        pytest.skip(f"needs {gib} GiB of memory, and {available:.1f} GiB is available")
+
+
+def fill(target, period):
+    """Writes period[i % len(period)] to every flat position i."""
+    flat, values = target.reshape(-1), array(period).astype(target.dtype)
+    whole = flat.size - flat.size % values.size
+    flat[:whole].reshape(-1, values.size)[:] = values
+    flat[whole:] = values[: flat.size - whole]
+    return target
+
+
+def patterned(shape, dtype, period=PERIOD):
+    return fill(nd.empty(shape, dtype=dtype), period)
+
+
+def assert_periodic(got, period):
+    """Checks every element, in NumPy."""
+    flat = got.reshape(-1)
+    block = np.tile(np.asarray(period).astype(got.dtype), 2**16)
+    for start in range(0, flat.size, block.size):
+        piece = flat[start : start + block.size].asnumpy()
+        assert piece.tobytes() == block[: piece.size].tobytes(), f"differs after element {start}"
+
+
+@contextlib.contextmanager
+def adds_less_than(limit):
+    """Asserts that resident memory never rises by `limit` bytes within the block."""
+    process, done = psutil.Process(), threading.Event()
+    seen = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.005):
+            seen.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+    assert max(*seen, process.memory_info().rss) - seen[0] < limit

@@ -1,0 +1,322 @@
+"""One row for each operator. The unit tests and the parity tests both read this table.
+
+It imports only NumPy, so that it also loads beside MXNet.
+"""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+NUMBERS = (*FLOATS, "int8", "uint8", "int32", "int64")
+ALL = (*NUMBERS, "bool")
+
+
+class Sample:
+    """A call. An input is a shape, to be drawn in the dtype under test, or a fixed NumPy array."""
+
+    def __init__(self, *inputs, mxnet=True, **params):
+        self.inputs, self.params = inputs, params
+        self.mxnet = mxnet  # False where MXNet refuses the call or gets it wrong.
+
+    def draw(self, dtype, positive=False):
+        rng = np.random.RandomState(7)
+        dtype = np.dtype(dtype)
+
+        def values(shape):
+            low = 1 if positive else 0 if dtype.kind in "ub" else -4
+            if dtype.kind in "iub":
+                return rng.randint(low, 2 if dtype.kind == "b" else 5, shape).astype(dtype)
+            # Away from zero, where several operators have a kink.
+            signs = 1 if positive else rng.choice([-1, 1], shape)
+            return np.asarray(signs * rng.uniform(0.5, 3, shape)).astype(dtype)
+
+        return [values(x) if isinstance(x, tuple) else x for x in self.inputs]
+
+    def __str__(self):
+        shapes = ["x".join(map(str, getattr(x, "shape", x))) or "0d" for x in self.inputs]
+        return ",".join([*shapes, *(f"{k}={v}" for k, v in self.params.items())]).replace(" ", "")
+
+
+@dataclasses.dataclass
+class Op:
+    name: str
+    reference: Callable  # Gets float64 or int64 inputs; its result is cast to the output's dtype.
+    samples: Sequence[Sample]
+    errors: Sequence[tuple] = ()  # (sample, built-in error, part of the message)
+    dtypes: Sequence[str] = NUMBERS
+    positive: bool = False
+    differentiable: bool = True
+
+    def function(self, nd):
+        return functools.reduce(getattr, self.name.split("."), nd)
+
+    def __str__(self):
+        return self.name
+
+
+def ids(*values, dtype="int64"):
+    return np.array(values, dtype)
+
+
+def unary(name, reference, **options):
+    samples = [
+        Sample((2, 3)),
+        Sample((1100,)),
+        Sample((0, 3), mxnet=False),
+        Sample((), mxnet=False),
+    ]
+    errors = [(Sample(ids(1, dtype="bool")), TypeError, "is bool")]
+    return Op(name, reference, samples, errors, **options)
+
+
+def binary(name, reference, **options):
+    samples = [
+        Sample((2, 3), (2, 3)),
+        Sample((1100,), (1100,)),
+        Sample((0, 2), (0, 2), mxnet=False),
+    ]
+    if name.startswith("broadcast"):
+        samples += [
+            Sample((2, 1, 3), (4, 1)),
+            Sample((1,), (5, 2)),
+            Sample((3, 1), (1, 400)),
+            Sample((2, 3), (), mxnet=False),
+            Sample((0, 3), (1, 3), mxnet=False),
+        ]
+    errors = [
+        (Sample((2, 3), (3, 2)), ValueError, r"\(2, 3\).*\(3, 2\)"),
+        (Sample((2,), ids(1, 2)), TypeError, "`lhs` is float32 but `rhs` is int64"),
+    ]
+    return Op(name, reference, samples, errors, **options)
+
+
+def comparison(name, reference):
+    return binary(f"broadcast_{name}", reference, dtypes=ALL)
+
+
+def divide(a, b):
+    return a / b if a.dtype.kind == "f" else np.where(b == 0, 0, np.trunc(a / np.where(b, b, 1)))
+
+
+def reduction(name, function):
+    def reference(x, axis=None, keepdims=False, exclude=False):
+        axes = (
+            {a % x.ndim for a in np.atleast_1d(axis).tolist()} if axis not in (None, ()) else None
+        )
+        if axes and exclude:
+            axes = set(range(x.ndim)) - axes
+        result = function(x, axis=None if axes is None else tuple(axes), keepdims=keepdims)
+        return np.atleast_1d(result)
+
+    samples = [
+        Sample((2, 3, 4)),
+        Sample((2, 3, 4), axis=()),
+        Sample((2, 3, 4), axis=0),
+        Sample((2, 3, 4), axis=-1, keepdims=True),
+        Sample((2, 3, 4), axis=(0, 2)),
+        Sample((2, 3, 4), axis=1, exclude=True),
+        Sample((2, 3), axis=(0, 1), exclude=True),
+        Sample((2, 1, 3, 2, 2), axis=(0, 1, 3), keepdims=True),
+        Sample((300, 3), axis=0),
+        Sample((2, 1030), axis=0),
+        Sample((0, 3), axis=1, mxnet=False),
+        Sample((), mxnet=False),
+    ]
+    errors = [
+        (Sample((2, 3), axis=2), ValueError, r"axis 2 is out of range for shape \(2, 3\)"),
+        (Sample((2, 3), axis=(0, -2)), ValueError, "twice"),
+    ]
+    return Op(name, reference, samples, errors)
+
+
+def dot(a, b, transpose_a=False, transpose_b=False):
+    return np.atleast_1d(np.tensordot(a, b, (0 if transpose_a else -1, -1 if transpose_b else 0)))
+
+
+def embedding(data, weight, padding_idx=None, **_):
+    rows = np.clip(data.astype("int64"), 0, len(weight) - 1)
+    padded = rows == (-1 if padding_idx is None else padding_idx % len(weight))
+    return np.where(padded[..., None], 0, weight[rows])
+
+
+def embedding_row(name, **options):
+    sizes = {"input_dim": 5, "output_dim": 3}
+    samples = [
+        Sample(ids([4, 0], [4, 2]), (5, 3), **sizes),
+        Sample(ids(1.9, 0.2, 4, dtype="float32"), (5, 3), **sizes),
+        Sample(ids(-1, 5, 2**32 + 1), (5, 3), **sizes, mxnet=False),
+        Sample(ids(1, 3, 3), (5, 3), **sizes, padding_idx=3, mxnet=False),
+        Sample(ids(1, 4, 9), (5, 3), **sizes, padding_idx=-1, mxnet=False),
+        Sample(ids(), (5, 3), **sizes, mxnet=False),
+        Sample(np.array(2), (5, 3), **sizes, mxnet=False),
+    ]
+    errors = [
+        (Sample(ids(0), (5, 4), **sizes), ValueError, r"\(5, 4\).*output_dim is 3"),
+        (Sample(ids(0), (5, 3), input_dim=2**32 + 5, output_dim=3), ValueError, "4294967301"),
+        (Sample(ids(0), (5, 3), input_dim=5), TypeError, "`output_dim` must be given"),
+        (Sample(ids(0), (5, 3), **sizes, padding_idx=5), ValueError, "`padding_idx` is 5"),
+        (Sample(ids(0), (0, 3), input_dim=0, output_dim=3), IndexError, "has 0 rows"),
+        (
+            Sample(ids([0, 1], [7, 2]), (5, 3), **sizes, sparse_grad=True),
+            IndexError,
+            r"data\[1, 0\] is 7, but `weight` has 5 rows",
+        ),
+    ]
+    return Op(name, embedding, samples, errors, dtypes=ALL, **options)
+
+
+def sgd(weight, grad, lr, wd=0.0, rescale_grad=1.0, clip_gradient=-1.0):
+    limit = np.inf if clip_gradient < 0 else clip_gradient
+    return weight - lr * (np.clip(rescale_grad * grad, -limit, limit) + wd * weight)
+
+
+RESHAPES = [
+    ((2, 3, 4), {"shape": (6, 4)}, (6, 4)),
+    ((2, 3, 4), {"shape": (0, -1)}, (2, 12)),
+    ((2, 3, 4), {"shape": (2, -2, 1)}, (2, 3, 4, 1)),
+    ((2, 3, 4), {"shape": (-3, 4)}, (6, 4)),
+    ((2, 3, 4), {"shape": (-4, 1, 2, -2)}, (1, 2, 3, 4)),
+    ((2, 3, 4), {"shape": (-3, -4, -1, 2)}, (6, 2, 2)),
+    ((10, 5, 4), {"shape": (-1, 0)}, (40, 5)),
+    ((10, 5, 4), {"shape": (-1, 0), "reverse": True}, (50, 4)),
+    ((2, 3, 4), {"target_shape": (4, 0)}, (4, 6)),
+    ((2, 3, 4), {"target_shape": (9, 0), "keep_highest": True}, (2, 12)),
+]
+
+
+def reshape(x, **params):
+    return x.reshape(next(to for shape, p, to in RESHAPES if (shape, p) == (x.shape, params)))
+
+
+OPS = [
+    unary("negative", operator.neg),
+    unary("abs", np.abs),
+    unary("square", np.square),
+    unary("relu", lambda x: np.maximum(x, 0)),
+    unary("sqrt", np.sqrt, positive=True),
+    unary("exp", np.exp),
+    unary("log", np.log, positive=True),
+    unary("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    binary("broadcast_add", operator.add),
+    binary("broadcast_sub", operator.sub),
+    binary("broadcast_mul", operator.mul),
+    binary("broadcast_div", divide),
+    binary("broadcast_mod", lambda a, b: np.where(b == 0, 0, a % np.where(b, b, 1))),
+    binary("broadcast_power", operator.pow, positive=True),
+    binary("broadcast_maximum", np.maximum),
+    binary("broadcast_minimum", np.minimum),
+    binary("elemwise_add", operator.add),
+    binary("elemwise_sub", operator.sub),
+    binary("elemwise_mul", operator.mul),
+    binary("elemwise_div", divide),
+    comparison("equal", operator.eq),
+    comparison("not_equal", operator.ne),
+    comparison("greater", operator.gt),
+    comparison("greater_equal", operator.ge),
+    comparison("lesser", operator.lt),
+    comparison("lesser_equal", operator.le),
+    reduction("sum", np.sum),
+    reduction("mean", np.mean),
+    Op("zeros_like", np.zeros_like, [Sample((2, 3)), Sample((0,), mxnet=False)], dtypes=ALL),
+    Op("ones_like", np.ones_like, [Sample((2, 3)), Sample((0,), mxnet=False)], dtypes=ALL),
+    Op(
+        "cast",
+        lambda x, dtype: x,
+        [Sample((2, 19), dtype="float64")],
+        [(Sample((2,), dtype="int16"), TypeError, "`dtype` must be one of")],
+        dtypes=ALL,
+    ),
+    Op(
+        "cast_storage",
+        lambda x, stype: x,
+        [Sample((4, 3), stype="default"), Sample((4, 3), stype="row_sparse")],
+        [(Sample((2, 2), stype="dense"), ValueError, "`stype` must be one of")],
+        dtypes=ALL,
+    ),
+    Op(
+        "reshape",
+        reshape,
+        [Sample(shape, **params) for shape, params, _ in RESHAPES],
+        [
+            (Sample((2, 3), shape=shape), ValueError, "cannot take the shape")
+            for shape in [(2, 2), (-1, -1), (4, -1), (0, 0, 0), (-4, 2), (-4, 3, -1, 3), (-5, 6)]
+        ],
+        dtypes=ALL,
+    ),
+    Op(
+        "transpose",
+        lambda x, axes=None: np.transpose(x, axes),
+        [Sample((2, 3, 4)), Sample((2, 3, 4), axes=(1, 2, 0)), Sample((0, 2), mxnet=False)],
+        [(Sample((2, 3), axes=(0, 0)), ValueError, "each axis")],
+        dtypes=ALL,
+    ),
+    Op(
+        "broadcast_to",
+        lambda x, shape: np.broadcast_to(x, [n or x.shape[i] for i, n in enumerate(shape)]),
+        [Sample((2, 1), shape=(0, 3)), Sample((3,), shape=(2, 3), mxnet=False)],
+        [(Sample((2, 3), shape=(4, 3)), ValueError, "cannot be broadcast")],
+        dtypes=ALL,
+    ),
+    Op(
+        "dot",
+        dot,
+        [
+            Sample((2, 3), (3, 4)),
+            Sample((3,), (3,)),
+            Sample((2, 3), (3,)),
+            Sample((2, 3, 4), (4, 2, 2)),
+            Sample((3, 2, 2), (3, 4), transpose_a=True),
+            Sample((2, 3), (4, 2, 3), transpose_b=True),
+            Sample((3, 2), (4, 3), transpose_a=True, transpose_b=True),
+            Sample((2, 0), (0, 3), mxnet=False),
+        ],
+        [
+            (Sample((4, 3), (5, 2)), ValueError, r"\(4, 3\) and \(5, 2\)"),
+            (Sample(ids(1), ids(1)), TypeError, "float dtype"),
+        ],
+        dtypes=FLOATS,
+    ),
+    Op(
+        "take",
+        lambda a, i, axis=0, mode="clip": np.take(a, i.astype("int64"), axis, mode=mode),
+        [
+            Sample((4, 3), ids([3, 0], [-1, 9])),
+            Sample((2, 4, 3), ids(1, 1, 3, dtype="int32"), axis=1),
+            Sample((2, 4), ids(-1, 9, -6, dtype="float32"), axis=-1, mode="wrap"),
+            Sample((4, 3), ids(3, 0), mode="raise"),
+            Sample((4, 3), ids(), mxnet=False),
+        ],
+        [
+            (Sample((4, 3), ids(0, -1), mode="raise"), IndexError, r"indices\[1\] is -1"),
+            (Sample((4, 3), ids(0), axis=2), ValueError, "axis 2"),
+            (Sample((4, 3), ids(0), mode="fill"), ValueError, "'clip', 'wrap', 'raise'"),
+        ],
+        dtypes=ALL,
+    ),
+    embedding_row("Embedding"),
+    embedding_row("contrib.SparseEmbedding"),
+    Op(
+        "sgd_update",
+        sgd,
+        [
+            Sample((4, 3), (4, 3), lr=0.1),
+            Sample((4, 3), (4, 3), lr=0.1, wd=0.5, rescale_grad=0.5, clip_gradient=1),
+            Sample((4, 3), (4, 3), lr=0.1, clip_gradient=0),
+        ],
+        [(Sample((4, 3), (3, 4), lr=0.1), ValueError, r"`grad` has shape \(3, 4\)")],
+        dtypes=FLOATS,
+        differentiable=False,
+    ),
+]
+
+# Operators that a row cannot describe, and the file that tests each.
+TESTED_ELSEWHERE = {
+    "random_uniform": "test_random.py",
+    "random_normal": "test_random.py",
+    "random_randint": "test_random.py",
+    "sparse.retain": "test_sparse.py",
+}

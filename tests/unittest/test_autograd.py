@@ -1,0 +1,173 @@
+"""Recording and the reverse walk."""
+
+import threading
+
+from support.helpers import array, refused, same
+from widend import autograd, nd
+
+
+def variable(values, **options):
+    x = nd.array(values)
+    x.attach_grad(**options)
+    return x
+
+
+def test_scopes_nest_and_belong_to_their_thread():
+    def modes():
+        return autograd.is_recording(), autograd.is_training()
+
+    seen = []
+    with autograd.record():
+        seen.append(modes())
+        with autograd.pause():
+            seen.append(modes())
+        with autograd.record(train_mode=False):
+            seen.append(modes())
+        other = threading.Thread(target=lambda: seen.append(modes()))
+        other.start()
+        other.join()
+    assert [*seen, modes()] == [(True, True), (False, False), (True, False), *[(False, False)] * 2]
+
+
+def test_grad_req():
+    for grad_req, want in [("write", [2, 4]), ("add", [4, 8])]:
+        x = variable([1, 2], grad_req=grad_req)
+        same(x.grad, [0, 0])
+        for _ in range(2):
+            with autograd.record():
+                y = x * x
+            y.backward()
+        same(x.grad, want)
+    assert variable([1], grad_req="null").grad is None and nd.ones(1).grad is None
+    with refused(ValueError, "`grad_req` must be one of"):
+        variable([1], grad_req="sum")
+    with refused(ValueError, "attach_grad: stype must be"):
+        variable([[1]], stype="csr")
+
+
+def test_a_gradient_buffer_has_the_arrays_dtype():
+    x = nd.ones((2, 2), dtype="float16")
+    x.attach_grad(stype="row_sparse")
+    assert (x.grad.dtype, x.grad.stype) == (x.dtype, "row_sparse")
+
+
+def test_shared_results_and_several_heads():
+    x = variable([3])
+    with autograd.record():
+        square = x * x
+        cube = square * x
+        total = square + cube
+    autograd.backward([total, square, x], [None, nd.array([10]), nd.array([100])])
+    same(x.grad, [6 + 27 + 60 + 100])
+
+
+def test_pause_and_detach_cut_the_graph():
+    x = variable([3])
+    with autograd.record():
+        with autograd.pause():
+            constant = x * 2
+        y = constant * x + x.detach() * x
+    y.backward()
+    same(x.grad, [9])
+
+
+def test_a_variable_that_gets_nothing_gets_zeros():
+    x = variable([3])
+    x.grad[:] = 5
+    with autograd.record():
+        (x > 0).backward()
+    same(x.grad, [0])
+
+
+def test_a_second_backward_needs_retain_graph():
+    x = variable([3])
+    with autograd.record():
+        y = x * x
+        first, second = y + 1, y + 2
+    first.backward(retain_graph=True)
+    first.backward()
+    for head in (first, second):
+        with refused(RuntimeError, "retain_graph=True"):
+            head.backward()
+    with autograd.record():
+        (y * x).backward()  # A result whose graph was freed is a constant.
+    same(x.grad, [9])
+
+
+def test_backward_needs_a_recording_and_a_gradient_that_fits():
+    x = variable([1, 2])
+    with refused(RuntimeError, r"not computed under autograd.record\(\)"):
+        (x * 2).backward()
+    with autograd.record():
+        y = x * 2
+    for gradient in (nd.ones(3), nd.ones(2, dtype="float64")):
+        with refused(ValueError, "but its gradient is"):
+            y.backward(gradient)
+    with refused(TypeError, "NDArrays"):
+        y.backward([1, 1])
+    y.backward()
+    same(x.grad, [2, 2])
+
+
+def test_in_place_writes_while_recording_are_refused():
+    x, plain = variable([1, 2]), nd.zeros(2)
+    with autograd.record():
+        for write in (
+            lambda: x.__iadd__(1),
+            lambda: x.__setitem__(0, 5),
+            lambda: x.__setitem__([0], 5),
+            lambda: x.__setitem__(slice(None), plain),
+            lambda: plain.__setitem__(slice(1), x[1]),
+        ):
+            with refused(RuntimeError, "in-place"):
+                write()
+    same(x, [1, 2])
+
+
+def test_a_whole_untracked_array_can_receive_a_tracked_value():
+    x, total, copy = variable([1, 2]), nd.ones(2), nd.zeros(2)
+    with autograd.record():
+        total += x * 3
+        copy[:] = total
+    copy.backward()
+    same(x.grad, [3, 3])
+
+
+def test_overwriting_a_value_that_backward_needs_is_an_error():
+    x, other = variable([1, 2]), variable([5])
+    with autograd.record():
+        y = x * x + other
+    x[0] = 7
+    with refused(RuntimeError, "broadcast_mul needs its `lhs`, which was overwritten"):
+        y.backward()
+    same(other.grad, [0])
+
+
+def test_a_head_gradient_may_be_the_buffer_that_is_about_to_change():
+    x = variable([1, 2])
+    x.grad[:] = [10, 20]
+    with autograd.record():
+        y = x.take(array([1, 0]))
+    y.backward(x.grad)
+    same(x.grad, [20, 10])
+
+
+def test_a_lookup_in_a_computed_table():
+    x = variable([[1], [2], [3]])
+    with autograd.record():
+        y = nd.Embedding(array([2, 2, 0]), x * x, 3, 1, sparse_grad=True)
+    y.backward()
+    same(x.grad, [[2], [0], [12]])
+
+
+def test_a_very_deep_graph_neither_recurses_nor_overflows():
+    x = variable([0])
+    for differentiate in (True, False):
+        with autograd.record():
+            y = x
+            for _ in range(100_000):
+                y = y + x
+        if differentiate:
+            y.backward()
+        del y
+    same(x.grad, [100_001])

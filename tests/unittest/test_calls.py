@@ -1,0 +1,158 @@
+"""How arguments reach operators, and what the package offers."""
+
+import inspect
+import json
+import pickle
+import random
+
+import numpy as np
+import pytest
+
+import widend as mx
+from support.helpers import DTYPES, ROOT, array, refused, run_python, same
+from widend import _registry, nd
+
+
+def test_parameters_by_position_keyword_list_and_numpy_integer():
+    x = nd.ones((2, 3))
+    for got in (
+        nd.sum(x, 1, True),
+        nd.sum(data=x, axis=[1], keepdims=1),
+        x.sum(np.int8(1), np.True_),
+        nd.sum(x, axis=np.array([1]), keepdims="true"),
+    ):
+        same(got, [[3], [3]])
+
+
+@pytest.mark.parametrize(
+    "call, kind, message",
+    [
+        (lambda x: nd.sum(x, axes=1), TypeError, "sum: has no argument `axes`"),
+        (lambda x: nd.sum(x, 0, axis=0), TypeError, "given twice"),
+        (lambda x: nd.sum(x, 0, 0, 0, None, None, 0), TypeError, "at most 6"),
+        (lambda x: nd.sum(), TypeError, "`data` must be given"),
+        (lambda x: nd.sum(np.ones(2)), TypeError, "must be an NDArray, not ndarray"),
+        (lambda x: nd.sum(x, axis=1.0), TypeError, "`axis` must be an integer, not 1.0"),
+        (lambda x: nd.sum(x, axis=2**64), ValueError, "must fit in 64 bits"),
+        (lambda x: nd.sum(x, keepdims="maybe"), TypeError, "True or False"),
+        (lambda x: nd.sum(x, out=[0]), TypeError, "`out` must be an NDArray"),
+        (lambda x: nd.Embedding(x, x, 2, 3, deterministic=True), TypeError, "`deterministic`"),
+        (lambda x: x + np.ones((2, 3)), TypeError, "convert it with nd.array"),
+        (lambda x: x * "2", TypeError, "not str"),
+        (lambda x: nd.NDArray(), TypeError, "nd.array"),
+        (lambda x: nd.NDArray.__new__(nd.NDArray) + x, TypeError, "nd.array"),
+    ],
+)
+def test_wrong_arguments(call, kind, message):
+    with refused(kind, message):
+        call(nd.ones((2, 3)))
+
+
+def test_an_operator_without_parameters_ignores_keywords_as_in_mxnet():
+    same(nd.exp(nd.zeros(1), dtype="float64"), np.ones(1, "float32"))
+
+
+def test_operators_pickle_by_name():
+    assert pickle.loads(pickle.dumps(nd.contrib.SparseEmbedding)) is nd.contrib.SparseEmbedding
+
+
+def test_signatures_are_mxnets():
+    path = ROOT.parent / "shared" / "mxnet-operators.json"
+    if not path.exists():
+        pytest.skip("MXNet's signatures are expected in ../shared")
+    recorded = json.loads(path.read_text())
+    for name, op in _registry.OPS.items():
+        if name.startswith("_"):
+            continue
+        ours = [
+            p
+            for p in inspect.signature(op).parameters.values()
+            if p.kind != p.KEYWORD_ONLY and p.name not in ("out", "name")
+        ]
+        assert [p.name for p in ours] == recorded[f"nd.{name}"]["params"]
+        defaults = {p.name: p.default for p in ours if p.default is not p.empty}
+        theirs = recorded[f"nd.{name}"]["defaults"]
+        assert defaults == {k: {"": None, "[]": ()}.get(str(v), v) for k, v in theirs.items()}
+
+
+def test_odd_calls_give_a_result_or_our_error():
+    rng = random.Random(3)
+    shapes = [(), (0,), (1,), (3,), (0, 2), (2, 0), (3, 2), (2, 3), (2, 1, 3)]
+    arrays = [nd.ones(shape, dtype=dtype) for shape in shapes for dtype in DTYPES]
+    arrays += [nd.ones((3, 2)).tostype("row_sparse"), nd.zeros((3, 2), stype="csr")] * 8
+    arrays += [array([np.nan, np.inf, -1e30], "float32"), array([2**63 - 1, -(2**63), 2])] * 8
+    values = [
+        None,
+        0,
+        1,
+        2,
+        3,
+        -1,
+        -4,
+        2**62,
+        -(2**63),
+        0.5,
+        np.nan,
+        True,
+        (),
+        (0,),
+        (3, 2),
+        (1, 0),
+    ]
+    values += [(-1, 2), (2**62, 2**62), "int8", "float16", "wrap", "row_sparse", "", "(", mx.gpu()]
+    succeeded = 0
+    for _ in range(30_000):
+        op = rng.choice(list(_registry.OPS.values()))
+        inputs = [rng.choice(arrays).copy() for _ in op._inputs()]
+        params = {p[0]: rng.choice(values) for p in op._params() if not p[2] or rng.random() < 0.3}
+        try:
+            result = op(*inputs, **params)
+        except mx.base.MXNetError:
+            continue
+        succeeded += isinstance(result, nd.NDArray)
+    assert succeeded > 3000
+
+
+def test_contexts():
+    assert mx.current_context() == mx.cpu() == mx.Context("cpu", 0) != mx.cpu(1)
+    with mx.cpu(1):
+        x = nd.ones(2)
+        with mx.cpu(2):
+            assert nd.array([1]).context == mx.cpu(2)
+        assert mx.current_context() == mx.cpu(1)
+    assert (str(x.ctx), (x + x).context, nd.ones(1).context) == ("cpu(1)", mx.cpu(1), mx.cpu())
+    assert x.as_in_context(mx.cpu(1)) is x
+    moved = x.as_in_context(mx.cpu())
+    moved += 1
+    assert moved.context == mx.cpu()
+    same(x, [1, 1])
+    with refused(ValueError, "'cpu', 'gpu'"):
+        mx.Context("tpu")
+
+
+def test_a_gpu_is_refused_with_the_reason():
+    assert mx.context.num_gpus() == 0
+    for call in (
+        lambda: nd.zeros(2, mx.gpu()),
+        lambda: nd.array([1], mx.gpu()),
+        lambda: nd.ones(1).as_in_context(mx.gpu()),
+    ):
+        with refused(RuntimeError, r"gpu\(0\): this build has no CUDA"):
+            call()
+
+
+@pytest.mark.parametrize("name", ["sym", "gluon", "mod", "np"])
+def test_what_is_not_offered_says_so(name):
+    with refused(AttributeError, f"mx.{name} is not offered"):
+        getattr(mx, name)
+
+
+def test_ndarray_is_another_name_for_nd():
+    from widend.ndarray.sparse import RowSparseNDArray
+
+    assert mx.ndarray is nd and RowSparseNDArray is nd.sparse.RowSparseNDArray
+
+
+def test_importing_loads_nothing_heavy():
+    loaded = run_python("import sys; print(*sys.modules)").split()
+    assert not {"scipy", "ml_dtypes", "rich"} & set(loaded)

@@ -1,0 +1,63 @@
+"""The `widend` command."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support.helpers import refused
+from widend import _cli, _demo, _runtime, nd
+from widend.opperf import _measure
+
+TINY = ["--rows", "500", "--batch", "300", "--width", "5", "--runs", "2"]
+
+
+def widend(*arguments):
+    command = [sys.executable, "-m", "widend", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_info():
+    text = widend("info")
+    assert re.search(rf"^instruction set +{_runtime.current_isa()}", text, re.M)
+    assert re.search(rf"^threads +{_runtime.thread_count()}", text, re.M)
+    assert re.search(r"^memory +[\d.]+ GiB available", text, re.M) and "64-bit" in text
+
+
+def test_demo_trains_a_giant_in_under_a_gibibyte():
+    text = widend("demo")
+    assert "5,000,000,000 x 16" in text and "Checked" in text
+    assert 0 < int(re.search(r"Memory: (\d+) MiB", text)[1]) < 1024
+
+
+def test_demo_notices_ids_cut_to_32_bits(monkeypatch, capsys):
+    embedding = nd.Embedding
+    monkeypatch.setattr(nd, "Embedding", lambda ids, *a, **k: embedding(ids % 2**32, *a, **k))
+    monkeypatch.setattr(_demo, "STEPS", 2)
+    assert _cli.main(["demo"]) == 1
+    assert "the trained table is wrong" in capsys.readouterr().err
+
+
+def test_opperf_times_both_workloads_beside_a_peer():
+    report = json.loads(widend("opperf", "--against", "numpy", *TINY, "--output-format", "json"))
+    cases = [(row["case"]["op"], row["case"]["ids"]) for row in report["results"]]
+    assert cases == [
+        (f"embedding_{op}", ids) for op in ("lookup", "step") for ids in ("uniform", "zipf")
+    ]
+    for row in report["results"]:
+        assert row["speedup"] == row["median_ms"]["numpy"] / row["median_ms"]["widend"]
+
+
+def test_opperf_says_why_a_peer_is_missing():
+    peer = ["--against", "torch", "--python", "torch=/nowhere/python"]
+    text = widend("opperf", *peer, "--ops", "embedding_lookup", "--ids", "zipf", *TINY)
+    assert "torch was skipped" in text and "/nowhere/python" in text and "300 zipf int64" in text
+
+
+@pytest.mark.parametrize("op", ["embedding_lookup", "embedding_step"])
+def test_opperf_refuses_results_that_disagree(op):
+    case = _measure.Case(op, 10, 1, 10, "float32", "uniform", "int64")
+    with refused(RuntimeError, "torch and widend disagree"):
+        _measure.check_agreement(case, {"widend": [[1.0]], "torch": [[1.01]]})

@@ -1,0 +1,84 @@
+"""The examples, and the README's."""
+
+import gzip
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from support.helpers import ROOT, run_python, shared_file
+
+HEADER = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+
+
+def example(name, *arguments):
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def losses(path, *arguments):
+    done = example("click_model", path, *arguments)
+    assert done.returncode == 0, done.stderr
+    return [float(loss) for loss in re.findall(r"log loss ([\d.]+)", done.stdout)]
+
+
+def clicks():
+    """Made-up rows in which only the top bit of one id tells the label."""
+    return [
+        [str(i % 2), "3", *[""] * 12, f"{7 + i % 2 * 2**31:08x}", *[""] * 25] for i in range(64)
+    ]
+
+
+def as_text(rows, delimiter="\t", end="\n"):
+    return "".join(delimiter.join(row) + end for row in rows)
+
+
+def test_click_model_learns_the_criteo_sample():
+    first, *_, last = losses(shared_file("criteo_sample.csv"))
+    # Always answering with the sample's click rate gives 0.557.
+    assert last < 0.5 < first
+
+
+def test_click_model_reads_each_form_alike(tmp_path):
+    rows = clicks()
+    forms = [
+        as_text(rows).encode(),
+        gzip.compress(as_text(rows).encode()),
+        as_text([HEADER, *rows, []], ",", "\r\n").encode("utf-8-sig"),
+        as_text([row[::-1] for row in [HEADER, *rows]], ";").encode("utf-16"),
+    ]
+    results = []
+    for form in forms:
+        (tmp_path / "clicks").write_bytes(form)
+        results.append(losses(tmp_path / "clicks", "--batch-size", "4"))
+    assert results == [results[0]] * len(forms) and results[0][-1] < 0.2
+
+
+@pytest.mark.parametrize(
+    "column, value, message",
+    [(0, "2", "not 0 or 1"), (14, "1ffffffff", "not a 32-bit hex id"), (39, "a\tb", "found 41")],
+)
+def test_click_model_names_the_bad_line(column, value, message, tmp_path):
+    rows = clicks()
+    rows[2][column] = value
+    (tmp_path / "clicks").write_text(as_text(rows))
+    done = example("click_model", tmp_path / "clicks")
+    assert done.returncode == 1 and re.search(f"line 3: .*{message}", done.stderr)
+
+
+def test_nearest_words_in_a_folder(tmp_path):
+    vectors = {"[PAD]": [0, 0], "cafe": [3, 4], "##s": [3, 4], "tea": [8, 6], "rock": [-1, 0]}
+    (tmp_path / "vocab.txt").write_text("\n".join(vectors) + "\n")
+    table = np.array(list(vectors.values()), "float32")
+    save_file({"embeddings.word_embeddings.weight": table}, tmp_path / "model.safetensors")
+    done = example("nearest_words", "Café", "--model", tmp_path)
+    assert done.stdout == "cafe: tea (0.96), rock (-0.60)\n"
+    assert "'milk' is not" in example("nearest_words", "milk", "--model", tmp_path).stderr
+
+
+def test_the_readme_example_prints_what_it_says():
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    assert run_python(code).splitlines() == re.findall(r"^print.*# (.*)$", code, re.M) != []

@@ -1,0 +1,168 @@
+"""`array[key]`, read, assigned and differentiated."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+
+import widend as mx
+from support.helpers import array, refused, same
+from widend import autograd, nd
+
+s_ = np.s_
+
+
+@st.composite
+def arrays_and_keys(draw):
+    """Any mix of integers, slices, None, Ellipsis, index arrays and masks."""
+    shape = draw(hnp.array_shapes(max_dims=4, min_side=0, max_side=5))
+    count = draw(st.integers(0, 3))
+    key = []
+    for extent in shape:
+        choices = [st.slices(extent), st.just(slice(None))]
+        if extent:
+            position = st.integers(-extent, extent - 1)
+            index_shape = st.sampled_from([(count,), (1,), (2, 1)])
+            choices += [position, hnp.arrays("int64", index_shape, elements=position)]
+        if extent >= count:
+            choices.append(
+                st.permutations(np.arange(extent) < count).map(lambda m: np.array(m, bool))
+            )
+        key.append(draw(st.one_of(choices)))
+    if draw(st.booleans()):
+        start = draw(st.integers(0, len(key)))
+        key[start : draw(st.integers(start, len(key)))] = [...]
+    if draw(st.booleans()):
+        key.insert(draw(st.integers(0, len(key))), None)
+    return np.arange(np.prod(shape), dtype="float64").reshape(shape), tuple(key)
+
+
+@given(arrays_and_keys())
+def test_reading_and_its_gradient_match_numpy(case):
+    values, key = case
+    x = array(values)
+    x.attach_grad()
+    with autograd.record():
+        got = x[key]
+    want = np.atleast_1d(values[key])
+    same(got, want)
+    dy = np.arange(1.0, want.size + 1).reshape(want.shape)
+    got.backward(array(dy))
+    gradient = np.bincount(want.astype("int64").ravel(), dy.ravel(), values.size)
+    same(x.grad, gradient.reshape(values.shape).astype("float64"))
+
+
+@given(arrays_and_keys(), st.sampled_from(["number", "whole", "last axis"]))
+def test_assignment_matches_numpy(case, kind):
+    values, key = case
+    x = array(values)
+    shape = values[key].shape[-1:] if kind == "last axis" else values[key].shape
+    new = -1.0 - np.arange(np.prod(shape)).reshape(shape)
+    x[key] = -5 if kind == "number" else array(new)
+    values[key] = -5 if kind == "number" else new
+    same(x, values)
+
+
+def test_contiguous_results_are_views_and_the_rest_are_copies():
+    x = nd.zeros((3, 4))
+    views = [x[key] for key in s_[1, 1:3, (1, s_[1:3]), (1, 2), (s_[1:2], s_[1:3]), None, ...]]
+    copies = [x[key] for key in s_[::2, ::-1, (s_[:], 1), (s_[:], s_[1:3]), [0, 1]]]
+    views.append(next(iter(x)))
+    x += 1
+    assert all(view.asnumpy().all() for view in views)
+    assert not any(copy.asnumpy().any() for copy in copies)
+
+
+def test_a_single_element_has_shape_1_except_under_np_shape():
+    assert nd.ones(3)[1].shape == (1,)
+    with mx.np_shape(True):
+        assert nd.ones(3)[1].shape == ()
+    assert nd.array(3)[...].shape == ()
+
+
+def test_index_arrays_of_any_type():
+    x = nd.arange(10, 15)
+    for index in ([1, -1], nd.array([1.9, -1]), array([1, 4], "uint8"), np.array([1, 4], "uint16")):
+        same(x[index], [11, 14])
+    same(x[x > 12], [10, 10, 10, 11, 11])
+    same(x[(x > 12).astype(bool)], [13, 14])
+    same(x[[]], [])
+    grid = np.arange(12).reshape(2, 3, 2)
+    same(array(grid)[grid[..., 0] > 3], grid[grid[..., 0] > 3])
+
+
+def test_assigned_values_are_cast_and_the_last_repeat_wins():
+    x = nd.zeros(4, dtype="int64")
+    x[0] = 2**60 + 1
+    x[[1, 1, -1]] = [1.9, 2.9, 3]
+    x[[2, 2]] += 1
+    same(x, [2**60 + 1, 2, 1, 3])
+    x = nd.zeros(10, dtype="int32")
+    x[np.arange(100_000) % 10] = nd.arange(100_000)
+    same(x, np.arange(99_990, 100_000, dtype="int32"))
+
+
+@pytest.mark.parametrize(
+    "target, source",
+    [
+        (s_[1:], s_[:-1]),
+        (s_[:-3], s_[3:]),
+        (s_[:, 1:], s_[:, :-1]),
+        (s_[::-1], s_[:]),
+        ([1, 0], s_[:2]),
+    ],
+)
+def test_overlapping_assignment_reads_old_values(target, source):
+    values = np.arange(160_000, dtype="float32").reshape(-1, 8)
+    x = array(values)
+    x[target] = x[source]
+    values[target] = values[source].copy()
+    same(x, values)
+
+
+@pytest.mark.parametrize(
+    "key, message",
+    [
+        (3, "3 is out of range for axis 0 of extent 3"),
+        (s_[:, -5], "-5 is out of range for axis 1"),
+        (2**70, "out of range"),
+        ([0, 3], r"index\[1\] is 3, but axis 0 has 3"),
+        ([2**32 + 1], "is 4294967297"),
+        ([np.nan], "is nan"),
+        (np.array([2**64 - 1], "uint64"), "beyond any axis"),
+        (s_[0, 0, 0], "3 axes are indexed"),
+        (s_[..., ...], "one Ellipsis"),
+        (s_[[0, 1], [0, 1, 2]], "cannot be broadcast"),
+        (np.ones(2, bool), "mask of shape"),
+        (1.0, "not float"),
+        ("a", "not str"),
+    ],
+)
+def test_bad_keys_change_nothing(key, message):
+    x = nd.ones((3, 4))
+    with refused(IndexError, message):
+        x[key]
+    with refused(IndexError, message):
+        x[key] = 9
+    same(x, np.ones((3, 4), "float32"))
+
+
+@pytest.mark.parametrize("key", [s_[:], s_[:, 1:], [0, 1]])
+def test_values_that_do_not_fit(key):
+    with refused(ValueError, "cannot be broadcast"):
+        nd.ones((3, 4))[key] = nd.ones((5, 2))
+
+
+def test_positions_past_2_32():
+    x = nd.zeros((2**32 + 10, 3), dtype="int8")
+    rows = [2**31 - 1, 2**31, 2**32 - 1, 2**32 + 1]
+    x[rows] = np.arange(1, 13).reshape(4, 3)
+    x[-1, ::2] = 50
+    x[[2**32 + 2], 1:] = 60
+    same(x[2**32 + 1], [10, 11, 12])
+    same(x[2**32 - 1 : 2**32 + 3, 1], [8, 0, 11, 60])
+    same(x[rows, 2], [3, 6, 9, 12])
+    same(x[:: 2**31], [[0, 0, 0], [4, 5, 6], [0, 0, 0]])
+    same(x.reshape(-1)[-3:], [50, 0, 50])
+    assert len(x) == 2**32 + 10 and not x[:10].asnumpy().any()

@@ -1,0 +1,132 @@
+"""Threads, instruction sets, fork and Ctrl-C."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import threadpoolctl
+
+from support.helpers import array, run_python, same
+from widend import _runtime, autograd, nd
+
+DIGEST = """
+    import hashlib
+    mx.random.seed(1)
+    digest = hashlib.sha256()
+    ids = (nd.random.uniform(shape=100_000).square().square().square() * 3000).astype("int32")
+    for dtype in ("float32", "float64", "float16", "bfloat16"):
+        for stype in ("default", "row_sparse"):
+            table = nd.random.normal(shape=(3000, 13), dtype=dtype)
+            table.attach_grad(stype=stype)
+            with autograd.record():
+                out = nd.Embedding(ids, table, 3000, 13)
+            out.backward(nd.random.normal(shape=out.shape, dtype=dtype))
+            nd.sgd_update(table, table.grad, lr=0.01, wd=0.1, out=table)
+            for x in (table, table.grad, out.mean(axis=0), (out * out + out).mean()):
+                digest.update(x.asnumpy().tobytes())
+    print(mx._runtime.current_isa(), mx._runtime.thread_count(), digest.hexdigest())
+"""
+
+
+def test_the_same_bits_on_any_threads_and_instruction_set():
+    digests = set()
+    for isa in _runtime.supported_isas():
+        for threads in ("1", "2", "5"):
+            *settings, digest = run_python(DIGEST, WIDEND_ISA=isa, OMP_NUM_THREADS=threads).split()
+            assert settings == [isa, threads if _runtime.has_openmp() else "1"]
+            digests.add(digest)
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize("isa", sorted(set(_runtime.supported_isas()) - {_runtime.current_isa()}))
+def test_kernels_on_the_other_instruction_sets(isa):
+    topics = ("op_table", "embedding", "creation", "arithmetic", "sparse", "random")
+    files = [Path(__file__).with_name(f"test_{topic}.py") for topic in topics]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *files],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "WIDEND_ISA": isa},
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_an_unknown_instruction_set_is_refused():
+    with pytest.raises(AssertionError, match=r"WIDEND_ISA is 'mmx', but .* offer: baseline"):
+        run_python("", WIDEND_ISA="mmx")
+
+
+@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
+def test_threadpoolctl_sets_our_threads_and_dot_restores_those_of_blas():
+    with threadpoolctl.threadpool_limits(3, "openmp"):
+        assert _runtime.thread_count() == 3
+    x = nd.ones((300, 300))
+    nd.dot(x, x)
+    before = threadpoolctl.threadpool_info()
+    same(nd.dot(x, x).mean(), [300])
+    assert threadpoolctl.threadpool_info() == before
+
+
+def test_parent_and_child_both_compute_after_fork():
+    run_python(
+        """
+        import os, signal
+        table = nd.ones((20_000, 64))
+        def total():
+            return float(nd.dot(table.take(nd.arange(20_000)), nd.ones((64, 64))).mean())
+        for generation in range(2):
+            assert total() == 64
+            child = os.fork()
+            if child == 0:
+                signal.alarm(20)
+                table += 1
+                os._exit(0 if total() == 128 else 1)
+            assert os.waitpid(child, 0)[1] == 0
+        """,
+        OMP_NUM_THREADS="2",
+    )
+
+
+def test_python_threads_share_one_table_and_train_their_own():
+    start = np.arange(4000, dtype="float32").reshape(250, 16)
+    common = array(start)
+
+    def work(number):
+        rng = np.random.default_rng(number)
+        own = array(start)
+        own.attach_grad(stype="row_sparse" if number % 2 else None)
+        for _ in range(50):
+            ids = rng.integers(0, 250, 10_000)
+            same(nd.Embedding(array(ids), common, 250, 16), start[ids])
+            with autograd.record():
+                out = nd.Embedding(array(ids), own, 250, 16)
+            out.backward()
+            same(own.grad.asnumpy()[:, 0], np.bincount(ids, minlength=250).tolist())
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+
+
+def test_ctrl_c_stops_a_long_loop():
+    # The signal comes from another Python thread, which also shows that the GIL is released.
+    # Left alone, this sum would read for minutes.
+    run_python(
+        """
+        import os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        giant = nd.zeros(2**39, dtype="int8")
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            giant.sum()
+        except KeyboardInterrupt:
+            assert float(nd.ones(10**6).sum()) == 10**6
+        else:
+            raise AssertionError("not interrupted")
+        """,
+        timeout=20,
+        OMP_NUM_THREADS="2",
+    )
