@@ -64,7 +64,7 @@ def integer(value: Any) -> int:
             raise TypeError(f"must be an integer, not {_show(value)}") from None
     if value not in _INT64:
         raise ValueError(f"must fit in 64 bits, but is {_show(value)}")
-    return value
+    return int(value)
 
 
 def integers(value: Any) -> list[int]:

@@ -14,7 +14,7 @@ def is_np_shape() -> bool:
 
 @contextlib.contextmanager
 def np_shape(active: bool = True) -> Iterator[None]:
-    """Within this scope `v[1]` has shape () and not (1,), and `nd.save` writes MXNet's V3 records."""
+    """In this scope `v[1]` has shape () and not (1,), and `nd.save` writes MXNet's V3 records."""
     before, _state.active = is_np_shape(), active
     try:
         yield

@@ -17,7 +17,7 @@ class Context:
 
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id, device_type = device_type.device_id, device_type.device_type
         with blame("Context: `device_type`"):
             _arguments.choice(device_type, list(_arguments.DEVICE_TYPES))
         with blame("Context: `device_id`"):

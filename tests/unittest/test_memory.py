@@ -1,5 +1,7 @@
 """Lazy pages, the cache of freed blocks, and refusing what would not fit."""
 
+import gc
+
 import numpy as np
 import psutil
 import pytest
@@ -7,6 +9,11 @@ import pytest
 from support.helpers import GIB, MIB, linux_only, refused, run_python, same
 from widend import _runtime, nd
 from widend._handle import HostBytes
+
+
+@pytest.fixture(autouse=True)
+def address_space():
+    gc.collect()  # Caught errors keep earlier tests' giants alive.
 
 
 @pytest.mark.parametrize("size", [1, 1000, 200_000, 5_000_000])
@@ -34,7 +41,7 @@ def test_arrays_are_aligned_and_recycled_zeros_are_zero(size):
     ],
 )
 def test_filling_a_giant_is_refused_before_it_starts(work):
-    giant = nd.zeros((2**38, 16))
+    giant = nd.zeros((2**36, 16))
     giant[0] = 5
     with refused(MemoryError, "out of memory: this needs .* but only .* is available"):
         work(giant)
@@ -127,7 +134,7 @@ def test_an_address_space_limit_is_an_error_that_can_be_survived():
                 "sys/fs/cgroup/a/b/memory.max": str(4 * GIB),
                 "sys/fs/cgroup/a/memory.max": str(GIB),
                 "sys/fs/cgroup/a/memory.current": str(600 * MIB),
-                "sys/fs/cgroup/a/memory.stat": f"anon 5\ninactive_file {100 * MIB}\nactive_file 0\n",
+                "sys/fs/cgroup/a/memory.stat": f"anon 5\ninactive_file {100 * MIB}\n",
             },
             524 * MIB,
         ),

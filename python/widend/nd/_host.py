@@ -20,8 +20,9 @@ _CHUNK = 2**20
 def to_numpy(array: "NDArray") -> NumpyArray[Any]:
     copy = OPS["cast_storage"](array.detach(), "default")
     # The dense form of a sparse array is lazy, and NumPy cannot tell us what it will write.
-    data = HostBytes(copy, writable=True)
-    return np.frombuffer(data, array.dtype).reshape(array.shape)
+    data = memoryview(HostBytes(copy, writable=True))
+    values: NumpyArray[Any] = np.frombuffer(data, array.dtype)
+    return values.reshape(array.shape)
 
 
 def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:
@@ -38,7 +39,8 @@ def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:
 
 def _chunks(values: NumpyArray[Any], dtype: str) -> Any:
     """The elements in row-major order, as short contiguous pieces of `dtype`."""
-    return np.nditer(
+    iterate: Any = np.nditer  # Its stubs have no form for one operand with these options.
+    return iterate(
         values,
         flags=["external_loop", "buffered", "zerosize_ok"],
         op_flags=[["readonly", "contig", "aligned"]],
@@ -57,8 +59,8 @@ def _warn_if_rounded(integers: NumpyArray[Any]) -> None:
             rounded = chunk[chunk.astype("float32").astype(chunk.dtype) != chunk]
         if rounded.size:
             warn_precision(
-                f"array: the integer {rounded[0]} is rounded to {np.float32(rounded[0]):.0f} in the "
-                "default dtype, float32. Pass dtype='int64' to keep it exact."
+                f"array: the integer {rounded[0]} is rounded to {np.float32(rounded[0]):.0f} in "
+                "the default dtype, float32. Pass dtype='int64' to keep it exact."
             )
             return
 

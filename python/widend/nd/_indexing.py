@@ -79,7 +79,7 @@ class _Selection:
         if not ellipses:
             entries, widths = [*entries, ...], [*widths, 0]
 
-        # As in NumPy, index arrays that a slice separates go to the front; integers count as arrays.
+        # As in NumPy, index arrays that a slice separates go first; integers count as arrays.
         advanced = [i for i, entry in enumerate(entries) if isinstance(entry, (int, Handle))]
         adjacent = bool(advanced) and advanced[-1] - advanced[0] == len(advanced) - 1
         axis = 0

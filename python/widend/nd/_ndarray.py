@@ -148,7 +148,7 @@ class NDArray(Handle):
         return OPS["cast_storage"](self, stype)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
-        """A view with another shape, given whole or extent by extent. See `nd.reshape` for codes."""
+        """A view with another shape, given whole or extent by extent; codes as in `nd.reshape`."""
         if shape:
             return OPS["_reshape"](self, shape[0] if len(shape) == 1 else shape, **kwargs)
         return OPS["_reshape"](self, **kwargs)

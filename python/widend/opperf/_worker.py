@@ -95,7 +95,7 @@ class Numpy:
         return array[rows].astype("float32")
 
 
-LIBRARIES = {"widend": MxLike, "mxnet": MxLike, "torch": Torch, "numpy": Numpy}
+LIBRARIES: dict[str, Any] = {"widend": MxLike, "mxnet": MxLike, "torch": Torch, "numpy": Numpy}
 
 
 def filled(rows: int, width: int, seed: int) -> Any:
