@@ -29,6 +29,7 @@ target_include_directories(widend_options INTERFACE include src)
 target_compile_options(widend_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers
   -Werror=conversion -Wno-sign-conversion
+  $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-bitwise-instead-of-logical>
   $<$<BOOL:${WIDEND_WERROR}>:-Werror>
   # Without fused multiply-adds, every instruction set gives the same bits.
   -ffp-contract=off

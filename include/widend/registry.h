@@ -71,6 +71,9 @@ class Operation {
   // One gradient for each input; an empty one is zero.
   virtual std::vector<Gradient> gradient(const Backward& backward) const = 0;
 
+  // If the result is a contiguous range of the first input's elements, where that range starts.
+  virtual std::optional<index_t> view_offset() const = 0;
+
   const OpInfo& info;
 };
 

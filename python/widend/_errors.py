@@ -66,8 +66,8 @@ def blame(prefix: str) -> Iterator[None]:
         yield
     except MXNetError:
         raise
-    except (TypeError, ValueError, OverflowError, MemoryError) as error:
-        raise reworded(error, f"{prefix} {error}") from None
+    except (TypeError, ValueError, OverflowError, BufferError, MemoryError) as error:
+        raise reworded(error, f"{prefix} {str(error) or 'is too large'}") from None
 
 
 @contextlib.contextmanager

@@ -135,6 +135,9 @@ cdef class Operator:
             inputs[i] = self.array_argument(values[i], i)
         cdef index_t out_slot = len(values) - 2
         out = None if values[out_slot] is MISSING else values[out_slot]
+        if isinstance(out, (list, tuple)) and len(out) == 1:
+            self.run(self.bind(values), inputs, out[0])
+            return out
         return self.run(self.bind(values), inputs, out)
 
     def _arithmetic(self, lhs, rhs, out=None):

@@ -1,7 +1,6 @@
 """Recording computations and differentiating them."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -22,24 +21,30 @@ def is_training() -> bool:
     return _runtime.is_training()
 
 
-@contextlib.contextmanager
-def _modes(recording: bool, training: bool) -> Iterator[None]:
-    before = _runtime.set_recording(recording), _runtime.set_training(training)
-    try:
-        yield
-    finally:
-        _runtime.set_recording(before[0])
-        _runtime.set_training(before[1])
+class _Modes(AbstractContextManager[None]):
+    def __init__(self, recording: bool, training: bool) -> None:
+        self._modes = recording, training
+        self._outer: list[tuple[bool, bool]] = []
+
+    @staticmethod
+    def _swap(recording: bool, training: bool) -> tuple[bool, bool]:
+        return _runtime.set_recording(recording), _runtime.set_training(training)
+
+    def __enter__(self) -> None:
+        self._outer.append(self._swap(*self._modes))
+
+    def __exit__(self, *exception: object) -> None:
+        self._swap(*self._outer.pop())
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
     """A scope in which this thread's operators are recorded for `backward`."""
-    return _modes(True, train_mode)
+    return _Modes(True, train_mode)
 
 
 def pause(train_mode: bool = False) -> AbstractContextManager[None]:
     """A scope in which nothing is recorded."""
-    return _modes(False, train_mode)
+    return _Modes(False, train_mode)
 
 
 def _listed(arrays: Any, name: str, allow_none: bool = False) -> list[Any]:

@@ -6,6 +6,7 @@
 #include "core/threads.h"
 #include "core/transfer.h"
 #include "ops/ops.h"
+#include "ops/partial_gradient.h"
 #include "ops/row_sums.h"
 
 namespace widend {
@@ -20,6 +21,8 @@ class Total {
   }
 
   bool empty() const { return !whole_ && parts_.empty(); }
+
+  std::vector<Gradient> take_parts() { return std::exchange(parts_, {}); }
 
   Array dense(const Spec& spec, Context context) const {
     if (whole_ && parts_.empty()) return whole_;
@@ -84,7 +87,10 @@ class Walk {
         variables_.push_back(node.get());
         continue;
       }
-      check_step(visit.step.get());
+      if (!visit.step) {
+        fail(ErrorKind::runtime,
+             "an earlier backward freed part of this graph; pass retain_graph=True to that call");
+      }
       for (const Operand& input : visit.step->inputs) {
         if (input.node) queue.push_back(input.node);
       }
@@ -117,23 +123,6 @@ class Walk {
     Total total;
   };
 
-  static void check_step(const Step* step) {
-    if (!step) {
-      fail(ErrorKind::runtime,
-           "an earlier backward freed part of this graph; pass retain_graph=True to that call");
-    }
-    const auto check = [&](const Operand& operand, std::string_view name) {
-      if (operand.kept && operand.kept.version() != operand.version) {
-        fail(ErrorKind::runtime, "the gradient of ", step->operation->info.label(), " needs its `",
-             name, "`, which was overwritten after it was recorded; write to a copy instead");
-      }
-    };
-    for (index_t i = 0; i < std::ssize(step->inputs); ++i) {
-      check(step->inputs[i], step->operation->info.inputs[i].name);
-    }
-    check(step->output, "output");
-  }
-
   Array head_gradient(const Array& head, const Array& given) const {
     if (!given) return full(head.shape(), 1, head.dtype(), head.context());
     if (given.shape() != head.shape() || given.dtype() != head.dtype() ||
@@ -152,12 +141,29 @@ class Walk {
     if (--visit.waiting == 0 && visit.step) ready_.push_back(&visit);
   }
 
+  // A lookup in a view or copy of a table stays partial all the way to the table.
+  void pass_parts_through_view(const Step& step, Total& total) {
+    const std::optional<index_t> offset = step.operation->view_offset();
+    const Operand &input = step.inputs[0], &output = step.output;
+    if (!offset || input.spec.dtype != output.spec.dtype ||
+        !input.context.shares_memory_with(output.context)) {
+      return;
+    }
+    for (Gradient& part : total.take_parts()) {
+      visits_.at(input.node.get())
+          .total.add(view_gradient(input.spec.shape, *offset, output.spec.shape, std::move(part)));
+    }
+  }
+
   void differentiate(Visit& visit) {
     const Step& step = *visit.step;
     Gradients gradients(step.inputs.size());
     try {
-      if (const Total total = std::exchange(visit.total, {}); !total.empty()) {
-        gradients = step.operation->gradient({step, total.dense(step.output.spec, step.context)});
+      Total total = std::exchange(visit.total, {});
+      pass_parts_through_view(step, total);
+      if (!total.empty()) {
+        const Array dy = total.dense(step.output.spec, step.output.context);
+        gradients = step.operation->gradient({step, dy});
       }
     } catch (const Error& error) {
       throw error.within(step.operation->info.label());
@@ -169,6 +175,11 @@ class Walk {
 
   // No buffer changes until every other step has succeeded.
   void write_buffers() {
+    // Other threads may be adding to the same buffers. One order for all avoids deadlock.
+    std::sort(variables_.begin(), variables_.end(), std::less());
+    std::vector<std::unique_lock<std::recursive_mutex>> turns;
+    for (Node* node : variables_) turns.emplace_back(node->writing);
+
     std::vector<std::pair<Array, SparseParts>> replacements;
     for (Node* node : variables_) {
       if (node->grad.is_dense()) continue;

@@ -89,7 +89,7 @@ index_t spare_memory() {
   const auto guard = lock(Guarded::memory);
   std::erase_if(promised_blocks(), [&](ByteRange block) {
     CommitCounter unwritten;
-    unwritten.add(block, block.bytes);
+    if (unwritten.is_informed()) unwritten.add(block, block.bytes);
     room -= unwritten.total();
     return unwritten.total() == 0;
   });
@@ -205,6 +205,7 @@ class LazyStorage final : public Storage {
     const index_t spare = spare_memory();
     CommitCounter needed;
     for (index_t i = 0; i < count && needed.total() <= spare; ++i) {
+      if (i % 4096 == 0) allow_interrupt();
       needed.add({start(i), bytes}, spare);
     }
     if (needed.total() > spare) refuse("up to ", bound);
@@ -221,6 +222,7 @@ class LazyStorage final : public Storage {
     if (filled_ || try_commit(bound)) return;
     std::vector<bool> needed(tables);
     for (index_t i = 0, spare = spare_memory(); i < count; ++i) {
+      if (i % 4096 == 0) allow_interrupt();
       auto table = needed[(place(i) - data) / page_table_span()];
       if (!table && (spare -= page_size()) < 0) refuse("up to ", bound);
       table = true;

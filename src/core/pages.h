@@ -36,6 +36,7 @@ class CommitCounter {
 
   // Stops early once the total passes `limit`.
   void add(ByteRange range, index_t limit);
+  bool is_informed() const { return pagemap_ >= 0; }
   index_t total() const { return total_; }
 
  private:

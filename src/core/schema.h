@@ -75,6 +75,16 @@ decltype(auto) spread(Arrays inputs, const Body& body) {
   }(std::make_index_sequence<kCount>());
 }
 
+// An operator without inputs gets `out` in their place, to take its defaults from.
+template <class Op, class... Inputs>
+Spec infer(const Op& op, [[maybe_unused]] const Array& out, const Inputs&... inputs) {
+  if constexpr (sizeof...(inputs) == 0) {
+    return op.infer(out);
+  } else {
+    return op.infer(inputs...);
+  }
+}
+
 template <class Op>
 class Model final : public Operation {
  public:
@@ -91,15 +101,7 @@ class Model final : public Operation {
           inputs, [&](const auto&... in) { return op.compute(device, in...); });
     } else {
       return spread<count_arrays(&Op::forward) - 1>(inputs, [&](const auto&... in) {
-        // An operator without inputs gets `out` in their place, to take its defaults from.
-        const Spec spec = [&] {
-          if constexpr (sizeof...(in) == 0) {
-            return op.infer(out);
-          } else {
-            return op.infer(in...);
-          }
-        }();
-        Array result = output_for(info, spec, context, inputs, out);
+        Array result = output_for(info, infer(op, out, in...), context, inputs, out);
         op.forward(device, result, in...);
         return result;
       });
@@ -112,6 +114,11 @@ class Model final : public Operation {
     } else {
       fail(ErrorKind::runtime, "this operator has no gradient; call it under autograd.pause()");
     }
+  }
+
+  std::optional<index_t> view_offset() const override {
+    if constexpr (requires { op.view_offset(); }) return op.view_offset();
+    return std::nullopt;
   }
 
   Op op;

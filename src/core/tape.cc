@@ -15,6 +15,15 @@ void keep(Operand& operand, const Array& array) {
   operand.version = array.version();
 }
 
+const Array& unchanged(const Operand& operand, std::string_view name) {
+  if (operand.kept.version() != operand.version) {
+    fail(ErrorKind::runtime, "the gradient needs `", name,
+         "`, but it, or an array that shares its ",
+         "memory, was overwritten after it was recorded; write to a copy instead");
+  }
+  return operand.kept;
+}
+
 void set_node(const Array& array, std::shared_ptr<Node> node) {
   const auto guard = lock(Guarded::tape);
   array.node().swap(node);
@@ -42,6 +51,12 @@ Step::~Step() {
   outer_queue = nullptr;
 }
 
+const Array& Backward::input(index_t input) const {
+  return unchanged(step_.inputs[input], step_.operation->info.inputs[input].name);
+}
+
+const Array& Backward::output() const { return unchanged(step_.output, "out"); }
+
 std::shared_ptr<Node> node_of(const Array& array) {
   const auto guard = lock(Guarded::tape);
   const std::shared_ptr<Node>& node = array.node();
@@ -52,8 +67,10 @@ void attach_grad(const Array& array, GradReq req, SType stype) {
   if (req == GradReq::null) return set_node(array, nullptr);
   try {
     if (stype == SType::csr) fail(ErrorKind::value, "stype must be 'default' or 'row_sparse'");
-    const Array grad = Array::zeros({array.shape(), array.dtype(), stype}, array.context());
-    set_node(array, std::make_shared<Node>(Node{nullptr, grad, req}));
+    auto node = std::make_shared<Node>();
+    node->grad = Array::zeros({array.shape(), array.dtype(), stype}, array.context());
+    node->req = req;
+    set_node(array, std::move(node));
   } catch (const Error& error) {
     throw error.within("attach_grad");
   }
@@ -72,6 +89,7 @@ std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operati
   for (index_t i = 0; i < std::ssize(originals); ++i) {
     Operand& input = step->inputs.emplace_back();
     input.spec = originals[i].spec();
+    input.context = originals[i].context();
     input.node = node_of(originals[i]);
     tracked |= input.node != nullptr;
     if (operation->info.inputs[i].kept) keep(input, used[i]);
@@ -81,9 +99,11 @@ std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operati
 
 void finish_step(std::shared_ptr<Step> step, const Array& output) {
   step->output.spec = output.spec();
-  step->context = output.context();
+  step->output.context = output.context();
   if (step->operation->info.keeps_output) keep(step->output, output);
-  set_node(output, std::make_shared<Node>(Node{std::move(step), {}, GradReq::null}));
+  auto node = std::make_shared<Node>();
+  node->step = std::move(step);
+  set_node(output, std::move(node));
 }
 
 }  // namespace widend

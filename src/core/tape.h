@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <vector>
 
 #include "widend/autograd.h"
@@ -24,6 +25,7 @@ using Gradients = std::vector<Gradient>;
 
 struct Operand {
   Spec spec;
+  Context context;
   std::shared_ptr<Node> node;  // Null if no gradient is wanted.
   Array kept;                  // Only if the operator declared that its gradient reads it.
   index_t version = 0;
@@ -34,7 +36,6 @@ struct Step {
   std::shared_ptr<const Operation> operation;
   std::vector<Operand> inputs;
   Operand output;
-  Context context;
 
   ~Step();
 };
@@ -45,6 +46,7 @@ struct Node {
   std::shared_ptr<const Step> step;
   Array grad;
   GradReq req = GradReq::null;
+  std::recursive_mutex writing;  // Held while a backward pass changes `grad`.
 };
 
 class Backward {
@@ -53,8 +55,11 @@ class Backward {
 
   bool wants(index_t input) const { return step_.inputs[input].node != nullptr; }
   const Spec& spec(index_t input) const { return step_.inputs[input].spec; }
-  const Array& input(index_t input) const { return step_.inputs[input].kept; }
-  const Array& output() const { return step_.output.kept; }
+  Context context(index_t input) const { return step_.inputs[input].context; }
+
+  // These throw if the array has been overwritten since it was recorded.
+  const Array& input(index_t input) const;
+  const Array& output() const;
 
   const Array dy;  // Dense, with the output's shape and dtype.
 

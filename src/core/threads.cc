@@ -60,15 +60,6 @@ void after_fork_in_child() {
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
 
-void allow_interrupt() {
-  using Clock = std::chrono::steady_clock;
-  thread_local Clock::time_point next;
-  const Clock::time_point now = Clock::now();
-  if (now < next) return;
-  next = now + std::chrono::milliseconds(100);
-  if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
-}
-
 // A run of tasks that one thread starts on. Threads that finish theirs help with the others'.
 // Starting far apart keeps two threads from faulting in the same huge page.
 struct alignas(64) Share {
@@ -105,6 +96,15 @@ index_t thread_count() {
 #else
   return 1;
 #endif
+}
+
+void allow_interrupt() {
+  using Clock = std::chrono::steady_clock;
+  thread_local Clock::time_point next;
+  const Clock::time_point now = Clock::now();
+  if (now < next) return;
+  next = now + std::chrono::milliseconds(100);
+  if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
 }
 
 void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {

@@ -16,6 +16,9 @@ inline index_t grain_for(index_t item_bytes) {
   return ceil_div(kTaskBytes, greater(item_bytes, 1));
 }
 
+// Throws if the host wants the call stopped. Long serial loops call it, holding no lock.
+void allow_interrupt();
+
 void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body);
 
 // Calls body(first, last) on consecutive ranges of `grain` items that cover [0, count). The ranges

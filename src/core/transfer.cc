@@ -111,6 +111,7 @@ void assign(const Array& out, const Array& from) {
   if (out.is_dense() && from.is_dense()) {
     device_of(out).convert(out, out.overlaps(from) ? copy_of(from) : from);
   } else if (out.is_dense()) {
+    spread_into(out, from);  // If these rows do not fit in memory, `out` is still whole.
     device_of(out).zero(out);
     spread_into(out, from);
   } else if (out.stype() == from.stype()) {

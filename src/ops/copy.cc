@@ -20,6 +20,7 @@ struct Cast {
     if (out.same_elements(data)) return;
     data.is_dense() ? device.convert(out, data) : out.set_parts(copy_of(data, dtype).parts());
   }
+  index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {astype(b.dy, b.spec(0).dtype)}; }
 };
 
@@ -30,6 +31,7 @@ struct CopyTo {
     op.input("data", "The array.").sparse();
   }
   Array compute(Device&, const Array& data) const { return data.detached(); }
+  index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {b.dy}; }
 };
 

@@ -56,16 +56,16 @@ struct Dot {
   }
   Gradients gradient(const Backward& back) const {
     const Split left(back.spec(0).shape, transpose_a), right(back.spec(1).shape, !transpose_b);
-    const Array a = reshape(back.input(0), left.matrix());
-    const Array b = reshape(back.input(1), right.matrix());
     const Array dy = reshape(back.dy, {left.rest.size(), right.rest.size()});
     Gradients result(2);
     if (back.wants(0)) {
+      const Array b = reshape(back.input(1), right.matrix());
       const Array da = transpose_a ? call(Dot{transpose_b, true}, {b, dy})
                                    : call(Dot{false, !transpose_b}, {dy, b});
       result[0] = reshape(da, back.spec(0).shape);
     }
     if (back.wants(1)) {
+      const Array a = reshape(back.input(0), left.matrix());
       const Array db = transpose_b ? call(Dot{true, transpose_a}, {dy, a})
                                    : call(Dot{!transpose_a, false}, {a, dy});
       result[1] = reshape(db, back.spec(1).shape);

@@ -2,7 +2,7 @@
 #include "core/schema.h"
 #include "core/transfer.h"
 #include "ops/ids.h"
-#include "ops/row_sums.h"
+#include "ops/partial_gradient.h"
 
 namespace widend {
 namespace {

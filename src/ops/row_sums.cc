@@ -4,6 +4,7 @@
 
 #include "core/device.h"
 #include "core/transfer.h"
+#include "ops/ops.h"
 
 namespace widend {
 namespace {
@@ -61,22 +62,52 @@ void add_rows_in_bands(const Array& matrix, const Lookup& lookup, const Array& v
   }
 }
 
-// The distinct rows of a long lookup, found chunk by chunk.
-Array distinct_rows(const Lookup& lookup) {
-  std::vector<Array> lists;
-  index_t merged = 0, waiting = 0;
+SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
+  Device& device = device_of(matrix);
+  const Groups groups = device.group(lookup, 0, lookup.rows());
+  const Array sums = Array::uninitialized({groups.rows.size(), matrix.shape()[1]}, matrix.dtype(),
+                                          matrix.context());
+  device.sum_groups(sums, groups, matrix);
+  return {sums, groups.rows, {}};
+}
+
+SparseParts merged(const std::vector<SparseParts>& terms, index_t extent) {
+  std::vector<Array> rows, values;
+  for (const SparseParts& term : terms) {
+    rows.push_back(term.indices);
+    values.push_back(as_matrix(term.values));
+  }
+  return sum_in_one_sort({concatenated(rows), {.extent = extent}}, concatenated(values));
+}
+
+// Sums each chunk of ids into wide rows, and rounds only when all of those have been merged.
+SparseParts sum_in_chunks(const Lookup& lookup, const Array& matrix) {
+  Device& device = device_of(matrix);
+  std::vector<SparseParts> sums;
+  index_t settled = 0, waiting = 0;
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
-    const Lookup chunk = lookup.part(first, lesser(first + kChunkIds, lookup.ids.size()));
-    lists.push_back(device_of(lookup.ids).group(chunk, 0, lookup.rows()).rows);
-    // Merging only when the new lists outgrow the old keeps the total work linear.
-    waiting += lists.back().size();
-    if (waiting > merged + kChunkIds) {
-      lists = {merge_rows(lists, lookup.rows())};
-      merged = lists[0].size();
+    const index_t last = lesser(first + kChunkIds, lookup.ids.size());
+    const Groups groups = device.group(lookup.part(first, last), 0, lookup.rows());
+    const Array wide = Array::zeros(
+        {{groups.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
+    device.add_groups(as_table(wide),
+                      {iota(groups.rows.size(), wide.context()), groups.starts, groups.positions},
+                      as_table(matrix.rows(first, last)));
+    sums.push_back({wide, groups.rows, {}});
+    // Merging only when the new sums outgrow the old keeps the total work linear.
+    waiting += groups.rows.size();
+    if (waiting > settled + kChunkIds || last == lookup.ids.size()) {
+      sums = {merged(sums, lookup.rows())};
+      settled = sums[0].indices.size();
       waiting = 0;
     }
   }
-  return merge_rows(lists, lookup.rows());
+  return {copy_of(sums[0].values, matrix.dtype()), sums[0].indices, {}};
+}
+
+Array row_sparse_of(const Shape& shape, const SparseParts& sums) {
+  const Array values = sums.values.reshaped(sums.indices.shape() + shape.slice(1));
+  return Array::sparse(SType::row_sparse, shape, {values, sums.indices, {}});
 }
 
 }  // namespace
@@ -96,22 +127,10 @@ void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
 }
 
 Array sum_rows(const Shape& shape, const Lookup& lookup, const Array& values) {
-  Device& device = device_of(values);
   const Array matrix = values.reshaped({lookup.ids.size(), shape.slice(1).size()});
-  const auto stored_shape = [&](const Array& rows) { return rows.shape() + shape.slice(1); };
-  SparseParts parts;
-  if (lookup.ids.size() <= kChunkIds) {
-    const Groups groups = device.group(lookup, 0, lookup.rows());
-    parts.indices = groups.rows;
-    parts.values =
-        Array::uninitialized(stored_shape(groups.rows), values.dtype(), values.context());
-    device.sum_groups(as_matrix(parts.values), groups, matrix);
-  } else {
-    parts.indices = distinct_rows(lookup);
-    parts.values = Array::zeros({stored_shape(parts.indices), values.dtype()}, values.context());
-    add_rows(as_table(parts.values), {lookup.ids, lookup.rule, parts.indices}, as_table(matrix));
-  }
-  return Array::sparse(SType::row_sparse, shape, parts);
+  // One sort serves any number of ids, if it takes no more memory than their values do.
+  const bool one_sort = lookup.ids.size() <= kChunkIds || matrix.bytes() / lookup.ids.size() >= 32;
+  return row_sparse_of(shape, (one_sort ? sum_in_one_sort : sum_in_chunks)(lookup, matrix));
 }
 
 Array merge_rows(const std::vector<Array>& lists, index_t extent) {
@@ -120,24 +139,9 @@ Array merge_rows(const std::vector<Array>& lists, index_t extent) {
 
 Array add_row_sparse(Arrays terms) {
   if (terms.size() == 1) return terms[0];
-  std::vector<Array> rows, values;
-  for (const Array& term : terms) {
-    const SparseParts parts = term.parts();
-    rows.push_back(parts.indices);
-    values.push_back(parts.values);
-  }
-  const Shape& shape = terms[0].shape();
-  return sum_rows(shape, {concatenated(rows), {.extent = shape[0]}}, concatenated(values));
-}
-
-Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup, const Array& dy) {
-  Gradient gradient;
-  gradient.add_to = [=](const Array& dense) {
-    const Shape table = shape.around(axis);
-    add_rows(dense.reshaped(table), lookup, dy.reshaped({table[0], lookup.ids.size(), table[2]}));
-  };
-  if (axis == 0) gradient.as_row_sparse = [=] { return sum_rows(shape, lookup, dy); };
-  return gradient;
+  std::vector<SparseParts> parts;
+  for (const Array& term : terms) parts.push_back(term.parts());
+  return row_sparse_of(terms[0].shape(), merged(parts, terms[0].shape()[0]));
 }
 
 }  // namespace widend

@@ -2,8 +2,9 @@
 // fixed order, and rounded once.
 #pragma once
 
+#include <vector>
+
 #include "core/lookup.h"
-#include "core/tape.h"
 
 namespace widend {
 
@@ -20,8 +21,5 @@ Array merge_rows(const std::vector<Array>& lists, index_t extent);
 
 // The sum of row_sparse arrays of one shape and dtype. It stores every row that any of them does.
 Array add_row_sparse(Arrays terms);
-
-// The gradient for an array of `shape` that was read along `axis`.
-Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup, const Array& dy);
 
 }  // namespace widend

@@ -38,7 +38,13 @@ std::optional<Shape> decode_shape(const Shape& from, const Shape& codes) {
       ++axis;
     }
   }
-  if (inferred && to.size() > 0) to[*inferred] = from.size() / to.size();
+  // Empty axes on both sides cancel, so (0, 3, 4) with (0, -1) gives (0, 12).
+  const auto filled = [&](const Shape& shape) {
+    Shape extents;
+    for (index_t extent : shape) extents.push_back(to.size() == 0 ? greater(extent, 1) : extent);
+    return extents.size();
+  };
+  if (inferred) to[*inferred] = filled(from) / filled(to);
   return to.size() == from.size() ? std::optional(to) : std::nullopt;
 }
 
@@ -60,6 +66,7 @@ struct ReshapeBase {
     if (!to) fail(ErrorKind::value, "an array of shape ", from, " cannot take the shape ", codes);
     return reverse ? reversed(*to) : *to;
   }
+  index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {reshape(b.dy, b.spec(0).shape)}; }
 };
 

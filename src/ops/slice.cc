@@ -1,6 +1,9 @@
 // Reading and writing a strided box of an array: what integers and slices in an index come to.
+#include <numeric>
+
 #include "core/transfer.h"
 #include "ops/elementwise.h"
+#include "ops/partial_gradient.h"
 
 namespace widend {
 namespace {
@@ -62,8 +65,22 @@ struct GetBox : Box {
     declare_box(op);
   }
   Array compute(Device&, const Array& data) const { return read(data); }
+  std::optional<index_t> view_offset() const {
+    return shape.size() > 0 && is_contiguous() ? std::optional(offset) : std::nullopt;
+  }
   Gradients gradient(const Backward& b) const {
     Gradient part;
+    const Shape& whole = b.spec(0).shape;
+    if (view_offset() && whole.rank() > 0) {
+      part.as_row_sparse = [box = Box(*this), whole, dy = b.dy] {
+        // The box as a lookup of all its own rows, cut so that none straddles two of the input's.
+        const index_t width = std::gcd(std::gcd(box.offset, dy.size()), whole.slice(1).size());
+        const Shape rows{dy.size() / width, width};
+        const Lookup all{iota(rows[0], dy.context()), {.extent = rows[0]}};
+        return view_gradient(whole, box.offset, rows, lookup_gradient(rows, 0, all, dy))
+            .as_row_sparse();
+      };
+    }
     part.add_to = [box = Box(*this), dy = b.dy](const Array& dense) {
       box.write(dense, box.read(dense) + dy);
     };

@@ -2,6 +2,7 @@
 #include "core/transfer.h"
 #include "ops/elementwise.h"
 #include "ops/ids.h"
+#include "ops/partial_gradient.h"
 #include "ops/row_sums.h"
 
 namespace widend {
@@ -88,6 +89,17 @@ struct SparsePart {
   }
 };
 
+struct Snapshot {
+  static void declare(Schema<Snapshot>& op) {
+    op.name("_snapshot").doc("A sparse array whose parts stay together if `data` gets new ones.");
+    op.input("data", "The array.").sparse();
+  }
+  Array compute(Device&, const Array& data) const {
+    return data.is_dense() ? data.detached()
+                           : Array::sparse(data.stype(), data.shape(), data.parts());
+  }
+};
+
 struct CastStorage {
   SType stype = SType::dense;
 
@@ -104,6 +116,7 @@ struct CastStorage {
     if (stype == SType::csr) fail(ErrorKind::type, "a ", data.stype(), " array cannot become csr");
     return stype == SType::dense ? to_dense(data) : to_row_sparse(data);
   }
+  index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {b.dy}; }
 };
 
@@ -136,6 +149,6 @@ struct Retain {
 
 }  // namespace
 
-WIDEND_REGISTER(MakeRowSparse, MakeCsr, SparsePart, CastStorage, Retain);
+WIDEND_REGISTER(MakeRowSparse, MakeCsr, SparsePart, Snapshot, CastStorage, Retain);
 
 }  // namespace widend

@@ -2,7 +2,7 @@
 #include "core/transfer.h"
 #include "ops/elementwise.h"
 #include "ops/ids.h"
-#include "ops/row_sums.h"
+#include "ops/partial_gradient.h"
 
 namespace widend {
 namespace {
@@ -60,6 +60,7 @@ struct Positions {
     op.param("extent", &Positions::extent, "That axis's extent.").required();
   }
   Array compute(Device&, const Array& index) const {
+    if (extent < 0) fail(ErrorKind::value, "`extent` must be at least 0, not ", extent);
     check_ids(index, extent, OutOfRange::from_end, {"index", "index", cat("axis ", axis)});
     return mapped(FromEnd{extent}, astype(index, DType::int64));
   }

@@ -181,6 +181,7 @@ RESHAPES = [
     ((2, 3, 4), {"shape": (-3, 4)}, (6, 4)),
     ((2, 3, 4), {"shape": (-4, 1, 2, -2)}, (1, 2, 3, 4)),
     ((2, 3, 4), {"shape": (-3, -4, -1, 2)}, (6, 2, 2)),
+    ((0, 3, 4), {"shape": (0, -1)}, (0, 12)),
     ((10, 5, 4), {"shape": (-1, 0)}, (40, 5)),
     ((10, 5, 4), {"shape": (-1, 0), "reverse": True}, (50, 4)),
     ((2, 3, 4), {"target_shape": (4, 0)}, (4, 6)),
@@ -240,7 +241,7 @@ OPS = [
     Op(
         "reshape",
         reshape,
-        [Sample(shape, **params) for shape, params, _ in RESHAPES],
+        [Sample(shape, mxnet=0 not in shape, **params) for shape, params, _ in RESHAPES],
         [
             (Sample((2, 3), shape=shape), ValueError, "cannot take the shape")
             for shape in [(2, 2), (-1, -1), (4, -1), (0, 0, 0), (-4, 2), (-4, 3, -1, 3), (-5, 6)]

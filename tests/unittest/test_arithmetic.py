@@ -97,6 +97,7 @@ def test_nan_is_reported():
     a, b = array([np.nan, 1], "float32"), array([1, np.nan], "float32")
     same(nd.maximum(a, b), [np.nan, np.nan])
     same(nd.minimum(a, b), [np.nan, np.nan])
+    same([nd.maximum(1, np.nan), nd.minimum(1, np.nan)], [np.nan, np.nan])
     same(a.relu(), [np.nan, 1])
 
 

@@ -1,6 +1,9 @@
 """Recording and the reverse walk."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from support.helpers import array, refused, same
 from widend import autograd, nd
@@ -27,6 +30,14 @@ def test_scopes_nest_and_belong_to_their_thread():
         other.start()
         other.join()
     assert [*seen, modes()] == [(True, True), (False, False), (True, False), *[(False, False)] * 2]
+
+
+def test_a_scope_can_be_entered_again():
+    scope = autograd.record()
+    for _ in range(2):
+        with scope, scope:
+            assert autograd.is_recording()
+        assert not autograd.is_recording()
 
 
 def test_grad_req():
@@ -138,9 +149,58 @@ def test_overwriting_a_value_that_backward_needs_is_an_error():
     with autograd.record():
         y = x * x + other
     x[0] = 7
-    with refused(RuntimeError, "broadcast_mul needs its `lhs`, which was overwritten"):
+    with refused(RuntimeError, "broadcast_mul: the gradient needs `rhs`.*was overwritten"):
         y.backward()
     same(other.grad, [0])
+    with autograd.record():
+        y = x * 3
+    x[0] = 8  # No gradient that is wanted reads x.
+    y.backward()
+    same(x.grad, [3, 3])
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.parametrize(
+    "read, rows, values",
+    [
+        (lambda w: w[:].take(array([7, 2**33])), [7, 2**33], [[1] * 4] * 2),
+        (lambda w: w[2**32 :].take(array([7, 7])), [2**32 + 7], [[2] * 4]),
+        (lambda w: w.reshape(-1, 2).take(array([2**34 + 1])), [2**33], [[0, 0, 1, 1]]),
+        (lambda w: w[[2**33, 5], 1], [5, 2**33], [[0, 1, 0, 0]] * 2),
+        (lambda w: w[2**33], [2**33], [[1] * 4]),
+        (lambda w: w.reshape(-1)[3:6], [0, 1], [[0, 0, 0, 1], [1, 1, 0, 0]]),
+    ],
+)
+def test_a_gradient_stays_partial_through_views_of_a_giant(read, rows, values, stype):
+    table = nd.zeros((2**34, 4))
+    table.attach_grad(stype=stype)
+    with autograd.record():
+        read(table).backward()
+    same(table.grad.tostype("default")[rows] if stype != "default" else table.grad[rows], values)
+    if stype == "row_sparse":
+        same(table.grad.indices, rows)
+
+
+def test_a_gradient_stays_sparse_through_a_copy():
+    table = nd.zeros((2**50, 2), stype="row_sparse")
+    table.attach_grad()
+    with autograd.record():
+        nd.Embedding(array([9, 2**40]), table.copy(), 2**50, 2).backward()
+    same(table.grad.indices, [9, 2**40])
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_threads_adding_to_one_gradient_lose_nothing(stype):
+    table = variable([[0] * 2000] * 4, grad_req="add", stype=stype)
+
+    def work(_):
+        for _ in range(300):
+            with autograd.record():
+                table.take(array([1], "int64").as_in_context(table.context)).backward()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, range(2)))
+    same(table.grad.asnumpy()[1], [600] * 2000)
 
 
 def test_a_head_gradient_may_be_the_buffer_that_is_about_to_change():

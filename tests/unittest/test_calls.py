@@ -52,6 +52,12 @@ def test_an_operator_without_parameters_ignores_keywords_as_in_mxnet():
     same(nd.exp(nd.zeros(1), dtype="float64"), np.ones(1, "float32"))
 
 
+def test_out_may_be_a_list_of_one():
+    out = nd.zeros(1)
+    nd.exp(out, out=[out])
+    same(out, [1])
+
+
 def test_operators_pickle_by_name():
     assert pickle.loads(pickle.dumps(nd.contrib.SparseEmbedding)) is nd.contrib.SparseEmbedding
 

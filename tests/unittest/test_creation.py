@@ -58,6 +58,7 @@ def test_integers_keep_every_bit():
     big = 2**60 + 1
     same(nd.array([big, 1.5], dtype="int64"), [big, 1])
     same(nd.array(np.array([big], "uint64"), dtype="int64"), [big])
+    same(nd.array(np.array([big], object), dtype="int64"), [big])
     same(nd.full(1, big, dtype="int64"), [big])
     same(nd.arange(big, big + 5, 2, dtype="int64"), [big, big + 2, big + 4])
     same(nd.arange(-(2**63), 2**63 - 1, 2**62, dtype="int64"), [-(2**63), -(2**62), 0, 2**62])

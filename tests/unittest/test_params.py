@@ -1,9 +1,12 @@
 """Saving and loading .params files."""
 
+import itertools
 import json
 import os
 import random
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -200,6 +203,28 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
         nd.save(path, {"w": nd.zeros(3)})
     same(nd.load(path)["w"], [1, 1, 1])
     assert os.listdir(path.parent) == [path.name]
+
+
+def test_saving_a_sparse_array_that_another_thread_replaces(path):
+    versions = [
+        nd.ones((n, 2)).tostype("row_sparse").retain(nd.arange(k)) for n, k in [(9, 1), (9, 8)]
+    ]
+    table, done = versions[0].copy(), threading.Event()
+
+    def replace():
+        for version in itertools.cycle(versions):
+            version.copyto(table)
+            if done.is_set():
+                return
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(replace)
+        try:
+            for _ in range(100):
+                nd.save(path, table)
+                assert nd.load(path)[0].data.shape in [(1, 2), (8, 2)]
+        finally:
+            done.set()
 
 
 def test_saving_keeps_a_link_and_the_permissions(path):

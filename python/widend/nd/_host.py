@@ -28,11 +28,15 @@ def to_numpy(array: "NDArray") -> NumpyArray[Any]:
 def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:
     """The source as a numeric NumPy array, with no integer rounded on the way."""
     values = np.asarray(source)
+    plain = isinstance(source, (list, tuple, int)) or values.dtype.kind == "O"
     if values.dtype.kind == "O" and all(map(_arguments.is_number, values.flat)):
-        values = values.astype("float64")  # Python integers beyond 64 bits.
+        source = values.tolist()
+        values = np.array(source)
+        if values.dtype.kind == "O":  # Python integers beyond 64 bits.
+            values = values.astype("float64")
     if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
         raise TypeError(f"must hold real numbers, not {values.dtype}")
-    if dtype and "int" in dtype and isinstance(source, (list, tuple, int)):
+    if dtype and "int" in dtype and plain:
         return np.array(source, dtype="int64")
     return values
 

@@ -29,7 +29,7 @@ def _packed_shape(shape: Sequence[int]) -> bytes:
 
 def _record(array: NDArray) -> Iterator[Piece]:
     dense = array.stype == "default"
-    snapshot = array.detach()
+    snapshot = OPS["_snapshot"](array.detach())
     values = snapshot if dense else OPS["_sparse_part"](snapshot, "data")
     indices = [OPS["_sparse_part"](snapshot, name) for name in _INDEX_PARTS[array.stype]]
     # In V2, rank 0 means "no array", so a 0-d array is always written as V3.

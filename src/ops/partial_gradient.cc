@@ -1,0 +1,52 @@
+#include "ops/partial_gradient.h"
+
+#include "core/transfer.h"
+#include "ops/ops.h"
+#include "ops/row_sums.h"
+
+namespace widend {
+namespace {
+
+// A row_sparse array of `shape` from one whose rows are `per_row` equal pieces of its rows, and
+// whose row 0 is piece `first`.
+Array join_pieces(const Shape& shape, index_t per_row, index_t first, const SparseParts& pieces) {
+  const Context context = pieces.values.context();
+  const auto number = [&](index_t value) { return scalar_array(value, DType::int64, context); };
+  const Array piece = pieces.indices + number(first);
+  const Array row = piece / number(per_row);
+  const Array rows = merge_rows({row}, shape[0]);
+  const Array slot = rows_of(iota(rows.size(), context), {row, {.extent = shape[0]}, rows});
+  const Array values =
+      Array::zeros({rows.shape() + shape.slice(1), pieces.values.dtype()}, context);
+  const Array narrow = as_matrix(pieces.values);
+  put_rows(values.reshaped({rows.size() * per_row, narrow.shape()[1]}),
+           {piece + (slot - row) * number(per_row), {.extent = rows.size() * per_row}}, narrow);
+  return Array::sparse(SType::row_sparse, shape, {values, rows, {}});
+}
+
+}  // namespace
+
+Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup, const Array& dy) {
+  Gradient gradient;
+  gradient.add_to = [=](const Array& dense) {
+    const Shape table = shape.around(axis);
+    add_rows(dense.reshaped(table), lookup, dy.reshaped({table[0], lookup.ids.size(), table[2]}));
+  };
+  if (axis == 0) gradient.as_row_sparse = [=] { return sum_rows(shape, lookup, dy); };
+  return gradient;
+}
+
+Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gradient inner) {
+  Gradient gradient;
+  gradient.add_to = [=, add = inner.add_to](const Array& dense) { add(dense.view(offset, view)); };
+  if (!inner.as_row_sparse || shape.rank() == 0) return gradient;
+  const index_t width = shape.slice(1).size(), piece = view.slice(1).size();
+  if (width > 0 && piece > 0 && width % piece == 0 && offset % piece == 0) {
+    gradient.as_row_sparse = [=, sparse = inner.as_row_sparse] {
+      return join_pieces(shape, width / piece, offset / piece, sparse().parts());
+    };
+  }
+  return gradient;
+}
+
+}  // namespace widend

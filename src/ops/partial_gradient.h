@@ -1,0 +1,15 @@
+// Gradients for an input of which only a part was read. They cost that part, not the input.
+#pragma once
+
+#include "core/lookup.h"
+#include "core/tape.h"
+
+namespace widend {
+
+// For an array of `shape` that was read along `axis`.
+Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup, const Array& dy);
+
+// For an array of `shape`, from the partial gradient of its view of shape `view` at flat `offset`.
+Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gradient inner);
+
+}  // namespace widend
