@@ -3,6 +3,11 @@ project(widend LANGUAGES CXX)
 
 option(WIDEND_PYTHON "Build the Python bindings" ON)
 option(WIDEND_WERROR "Treat warnings as errors" OFF)
+set(WIDEND_CUDA "0" CACHE STRING "1 for the CUDA back end, or host for its test-only emulation")
+set(WIDEND_CUDA_ARCH "" CACHE STRING "GPU architectures, such as 80,90")
+if(NOT WIDEND_CUDA MATCHES "^(0|1|host)$")
+  message(FATAL_ERROR "WIDEND_CUDA is '${WIDEND_CUDA}', but must be 0, 1 or host.")
+endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -24,20 +29,29 @@ find_package(OpenMP)
 
 # ---- The library ----
 
-add_library(widend_options INTERFACE)
-target_include_directories(widend_options INTERFACE include src)
-target_compile_options(widend_options INTERFACE
+set(host_options
   -Wall -Wextra -Wno-missing-field-initializers
   -Werror=conversion -Wno-sign-conversion
-  $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-bitwise-instead-of-logical>
-  $<$<BOOL:${WIDEND_WERROR}>:-Werror>
   # Without fused multiply-adds, every instruction set gives the same bits.
   -ffp-contract=off
   # Nothing reads errno or floating-point traps, and loops with sqrt or selects then vectorise.
-  -fno-math-errno -fno-trapping-math
-  $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>)
+  -fno-math-errno -fno-trapping-math)
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
+  list(APPEND host_options -Wno-bitwise-instead-of-logical)
+endif()
+if(LINUX)
+  list(APPEND host_options -fno-semantic-interposition)
+endif()
+if(WIDEND_WERROR)
+  list(APPEND host_options -Werror)
+endif()
+add_library(widend_options INTERFACE)
+target_include_directories(widend_options INTERFACE include src)
+target_compile_options(widend_options INTERFACE ${host_options})
 
-file(GLOB sources CONFIGURE_DEPENDS src/core/*.cc src/cpu/*.cc src/ops/*.cc src/autograd/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS src/core/*.cc src/cpu/*.cc src/autograd/*.cc)
+file(GLOB op_sources CONFIGURE_DEPENDS src/ops/*.cc)
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu)
 add_library(widend SHARED ${sources})
 target_include_directories(widend PUBLIC include)
 target_link_libraries(widend PRIVATE widend_options Threads::Threads ${CMAKE_DL_LIBS})
@@ -61,6 +75,16 @@ endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+endif()
+
+if(WIDEND_CUDA STREQUAL "1")
+  include(src/cuda/enable.cmake)
+  add_subdirectory(src/cuda)
+else()
+  target_sources(widend PRIVATE ${op_sources})
+endif()
+if(WIDEND_CUDA STREQUAL "host")
+  add_subdirectory(tests/cuda_host)
 endif()
 
 install(TARGETS widend LIBRARY DESTINATION .)

@@ -7,10 +7,25 @@ VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 PIP := "$(BIN)/python" -m pip install --quiet
 NATIVE := $(shell find include src python -name '*.h' -o -name '*.cc' -o -name '*.pyx' -o -name '*.pxd')
-CXX_FILES := $(filter %.h %.cc,$(NATIVE))
+CUDA_FILES := $(shell find src tests/cuda_host -name '*.cu' -o -name '*.cuh') $(wildcard tests/cuda_host/*.[hc]* tests/cuda_host/include/*.h tests/cuda_host/include/cub/*.h)
+CXX_FILES := $(filter %.h %.cc,$(NATIVE)) $(CUDA_FILES)
+
+# Without a CUDA toolkit, nvcc comes from NVIDIA's wheels.
+ifeq ($(CUDACXX)$(shell command -v nvcc),)
+NVCC_SETUP := .venv/.nvcc
+WITH_NVCC := CUDACXX="$(VENV)/nvcc/nvidia/cu13/bin/nvcc"
+endif
+# With interpreter $1, builds for WIDEND_CUDA=$2 into the folder $3.
+install_variant = WIDEND_CUDA=$2 WIDEND_BUILD_DIR=$3/cmake $1 -m pip install --quiet \
+	--no-build-isolation --no-deps --no-index --upgrade --target $3/site .
+# Fails, with the reason, where the GPU tests would all skip.
+REQUIRE_GPU := -c "import widend; widend.nd.zeros(1, widend.gpu())"
+
+USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build demo test lint format parity nightly bench check-all clean
+.PHONY: test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
 
 build: .venv/.built
 
@@ -42,8 +57,45 @@ bench: build .venv/.mxnet .venv/.torch
 	"$(BIN)/widend" opperf --against mxnet,torch,numpy \
 		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" $(ARGS)
 
-check-all: build .venv/.test
-	"$(BIN)/pytest" tests/packaging --verbose $(ARGS)
+check-all: build .venv/.test $(NVCC_SETUP)
+	$(WITH_NVCC) "$(BIN)/pytest" tests/packaging --verbose $(ARGS)
+
+# ---- CUDA without a GPU ----
+
+test-emulated: build .venv/.test
+	$(call install_variant,"$(BIN)/python",host,build/emulated)
+	build/emulated/cmake/tests/cuda_host/launch_test
+	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/python" $(REQUIRE_GPU)
+	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/pytest" -m gpu $(ARGS)
+
+cuda-check: .venv/.tools $(NVCC_SETUP)
+	$(WITH_NVCC) "$(BIN)/cmake" -S . -B build/cuda-check -G Ninja --log-level=WARNING \
+		-DWIDEND_CUDA=1 -DWIDEND_CUDA_ARCH=90 -DWIDEND_WERROR=ON -DWIDEND_PYTHON=OFF
+	"$(BIN)/cmake" --build build/cuda-check --target cuda_check
+
+# ---- On a GPU. These use $(PYTHON) and its packages as they are, and need no network. ----
+
+GPU_PYTHON := PYTHONPATH="$(CURDIR)/build/gpu/site$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -u
+test-gpu gpu-build gpu-unit gpu-nightly gpu-bench: PATH := $(USER_PATH)
+
+# Every step runs even if tests fail, since time on a GPU may be short.
+test-gpu: gpu-build
+	$(MAKE) --keep-going --jobs=1 gpu-unit gpu-nightly gpu-bench
+
+gpu-build:
+	$(call install_variant,$(PYTHON),1,build/gpu)
+	$(GPU_PYTHON) -m widend info
+
+gpu-unit:
+	$(GPU_PYTHON) $(REQUIRE_GPU)
+	$(GPU_PYTHON) -m pytest -m gpu --quiet $(ARGS)
+
+gpu-nightly:
+	$(GPU_PYTHON) $(REQUIRE_GPU)
+	$(GPU_PYTHON) -m pytest tests/nightly -m "gpu and quick" --verbose $(ARGS)
+
+gpu-bench:
+	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 1048576 $(ARGS)
 
 clean:
 	rm -rf .venv build dist python/*.egg-info python/widend/*.so python/widend/*.dylib
@@ -64,6 +116,12 @@ clean:
 
 .venv/.lint: requirements/lint.txt | .venv/.tools
 	$(PIP) -r $<
+	@touch $@
+
+.venv/.nvcc: requirements/nvcc.txt | .venv/.tools
+	$(PIP) --upgrade --target .venv/nvcc -r $<
+	ln -sfn lib .venv/nvcc/nvidia/cu13/lib64
+	ln -sf libcudart.so.13 .venv/nvcc/nvidia/cu13/lib/libcudart.so
 	@touch $@
 
 # MXNet has no working wheel for some machines. The tests and benchmarks then skip it, saying why.

@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
+OPTIONS = {"WIDEND_WERROR": "OFF", "WIDEND_CUDA": "0", "WIDEND_CUDA_ARCH": ""}
 
 
 class BuildWithCMake(build_ext):
@@ -23,8 +24,10 @@ class BuildWithCMake(build_ext):
         package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent.resolve()
         options = [
             f"-DPython_EXECUTABLE={sys.executable}",
-            f"-DWIDEND_WERROR={os.environ.get('WIDEND_WERROR') or 'OFF'}",
+            *(f"-D{name}={os.environ.get(name) or usual}" for name, usual in OPTIONS.items()),
         ]
+        for library in package.glob("lib*.so"):  # An earlier build may have been of another kind.
+            library.unlink()
         for arguments in (
             ["-S", str(ROOT), "-B", folder, "-G", "Ninja", *options],
             ["--build", folder],

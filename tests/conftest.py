@@ -1,6 +1,34 @@
+import collections
+
+import pytest
 from hypothesis import settings
+
+import widend as mx
+from support.helpers import why_no_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=300
 )
 settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if marked("each_device") and not marked("cpu_only"):
+        contexts = [mx.cpu(), pytest.param(mx.gpu(), marks=pytest.mark.gpu)]
+        metafunc.parametrize("ctx", contexts, indirect=True, ids=lambda ctx: ctx.device_type)
+
+
+@pytest.fixture(autouse=True)
+def ctx(request):
+    """The test's device, which is also where its arrays are created by default."""
+    if request.node.get_closest_marker("gpu") and why_no_gpu():
+        pytest.skip(why_no_gpu())
+    with getattr(request, "param", mx.cpu()) as context:
+        yield context
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for reason, count in collections.Counter(report.longrepr[2] for report in skipped).items():
+        terminalreporter.line(f"{count} x {reason}")

@@ -4,15 +4,17 @@
 #include <cstddef>
 #include <cstdint>
 
-// WIDEND_HD marks a lambda that runs inside kernels, and WIDEND_INLINE a function. That is always
-// inlined, so a copy compiled for one instruction set is never linked into another's caller.
+// WIDEND_INLINE marks a function that runs inside kernels, on any device. It is always inlined, so
+// a copy compiled for one instruction set is never linked into another's caller.
 #ifdef __CUDACC__
-#define WIDEND_HD __host__ __device__
 #define WIDEND_INLINE __host__ __device__ __forceinline__
+#else
+#define WIDEND_INLINE [[gnu::always_inline]] inline
+#endif
+
+#ifdef __CUDA_ARCH__
 #define WIDEND_UNROLL _Pragma("unroll")
 #else
-#define WIDEND_HD
-#define WIDEND_INLINE [[gnu::always_inline]] inline
 #define WIDEND_UNROLL _Pragma("GCC unroll 16")
 #endif
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "widend/base.h"
+#include "widend/context.h"
 
 namespace widend {
 
@@ -20,6 +20,8 @@ struct Hooks {
   bool (*keep_going)() = nullptr;  // Asked several times a second during long loops.
   bool (*warn_precision)(const char* message) = nullptr;
   bool (*load_blas)(Blas* blas) = nullptr;
+  // Sets `path` if the host has a copy of the shared library with this file name.
+  bool (*find_library)(const char* name, std::string* path) = nullptr;
 };
 
 // Set these before the first operator runs.
@@ -38,6 +40,26 @@ std::string compiler_version();
 // The bytes that this process could still commit: the system's available memory, or what its
 // control groups have left if that is less. `root` is put before /proc and /sys.
 index_t available_memory(const std::string& root = "");
+
+// What the GPU back end was built with, or nothing if there is none.
+std::string gpu_build();
+
+// 0 if the build, the driver or a device is missing.
+index_t gpu_count();
+
+struct MemoryInfo {
+  index_t free;
+  index_t total;
+};
+
+// These throw, saying why, if the device cannot be used.
+std::string device_name(Context context);
+MemoryInfo memory_info(Context context);
+void empty_cache(Context context);
+void synchronize(Context context);
+
+// Waits for every device that has been used.
+void synchronize_all();
 
 // Restarts the stream of random numbers.
 void seed_random(std::uint64_t seed);

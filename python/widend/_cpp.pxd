@@ -20,7 +20,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         pass
 
     cdef enum class DeviceType:
-        pass
+        cpu
 
     cdef cppclass Context:
         DeviceType type
@@ -117,6 +117,10 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
         cbool (*keep_going)() except 0 nogil
         cbool (*warn_precision)(const char* message) except 0 nogil
         cbool (*load_blas)(Blas* blas) except 0 nogil
+        cbool (*find_library)(const char* name, string* path) except 0 nogil
+
+    cdef cppclass MemoryInfo:
+        index_t free, total
 
     Hooks& hooks()
     vector[string] supported_isas() except +raise_error
@@ -125,4 +129,11 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     cbool has_openmp()
     string compiler_version() except +raise_error
     index_t available_memory(const string& root) except +raise_error
+    string gpu_build() except +raise_error
+    index_t gpu_count() except +raise_error
+    string device_name(Context context) except +raise_error
+    MemoryInfo memory_info(Context context) except +raise_error
+    void empty_cache(Context context) except +raise_error
+    void synchronize(Context context) except +raise_error
+    void synchronize_all() except +raise_error
     void seed_random(uint64_t seed) except +raise_error

@@ -73,8 +73,8 @@ cdef class HostBytes:
     def __cinit__(self, Handle handle, bint writable):
         self.array = unwrap(handle)[0]
         self.writable = writable
-        if not self.array.is_dense():
-            raise BadType("a sparse array has no contiguous bytes")
+        if not self.array.is_dense() or self.array.context().type != _cpp.DeviceType.cpu:
+            raise BadType("only a dense array on the CPU has bytes that the host can read")
         if writable:
             self.array.writable()
 

@@ -3,6 +3,7 @@
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
+from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from widend cimport _cpp
@@ -10,6 +11,7 @@ from widend._cpp cimport Array, index_t
 from widend._handle cimport Handle, unwrap, wrap
 
 import os
+import sys
 import threading
 
 from widend._errors import warn_precision
@@ -48,6 +50,15 @@ cdef cbool load_blas(_cpp.Blas* blas) except 0 with gil:
     return True
 
 
+cdef cbool find_library(const char* name, string* path) except 0 with gil:
+    for folder in sys.path:  # NVIDIA's wheels for CUDA 13 share one folder.
+        file = os.path.join(folder, "nvidia", "cu13", "lib", name.decode())
+        if os.path.exists(file):
+            path[0] = <bytes>os.fsencode(file)
+            break
+    return True
+
+
 def _adopt_forked_thread():
     global main_thread
     main_thread = PyThread_get_thread_ident()
@@ -58,6 +69,7 @@ cdef _cpp.Hooks* hooks = &_cpp.hooks()
 hooks.keep_going = keep_going
 hooks.warn_precision = warn
 hooks.load_blas = load_blas
+hooks.find_library = find_library
 
 # ---- Autograd ----
 
@@ -97,7 +109,14 @@ def backward(list heads, list head_grads, bint retain_graph):
         _cpp.backward(_cpp.Arrays(outputs.data(), outputs.size()),
                       _cpp.Arrays(gradients.data(), gradients.size()), retain_graph)
 
-# ---- Settings and facts ----
+# ---- Devices, each given as its type and number ----
+
+
+cdef _cpp.Context to_context(tuple device) except *:
+    cdef _cpp.Context context
+    context.type = <_cpp.DeviceType><int>device[0]
+    context.id = device[1]
+    return context
 
 
 def current_context():
@@ -105,11 +124,44 @@ def current_context():
     return <int>context.type, context.id
 
 
-def set_current_context(int device_type, index_t device_id):
-    cdef _cpp.Context context
-    context.type = <_cpp.DeviceType>device_type
-    context.id = device_id
-    _cpp.set_current_context(context)
+def set_current_context(tuple device):
+    _cpp.set_current_context(to_context(device))
+
+
+def gpu_build():
+    return _cpp.gpu_build().decode()
+
+
+def gpu_count():
+    return _cpp.gpu_count()
+
+
+def device_name(tuple device):
+    return _cpp.device_name(to_context(device)).decode()
+
+
+def memory_info(tuple device):
+    cdef _cpp.MemoryInfo memory = _cpp.memory_info(to_context(device))
+    return memory.free, memory.total
+
+
+def empty_cache(tuple device):
+    cdef _cpp.Context context = to_context(device)
+    with nogil:
+        _cpp.empty_cache(context)
+
+
+def synchronize(tuple device):
+    cdef _cpp.Context context = to_context(device)
+    with nogil:
+        _cpp.synchronize(context)
+
+
+def synchronize_all():
+    with nogil:
+        _cpp.synchronize_all()
+
+# ---- Settings and facts ----
 
 
 def seed_random(uint64_t seed):

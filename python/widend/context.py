@@ -6,7 +6,7 @@ from typing import Any
 from widend import _arguments, _runtime
 from widend._errors import BadValue, blame
 
-__all__ = ["Context", "cpu", "current_context", "gpu", "num_gpus"]
+__all__ = ["Context", "cpu", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 
 _TYPE_NAMES = {code: name for name, code in _arguments.DEVICE_TYPES.items()}
 _entered = threading.local()
@@ -47,6 +47,10 @@ class Context:
         """The device's number. Every CPU context names the same memory."""
         return self._key[1]
 
+    def empty_cache(self) -> None:
+        """Gives the freed memory that is kept for reuse back to the system."""
+        _runtime.empty_cache(self._key)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and self._key == other._key
 
@@ -58,11 +62,11 @@ class Context:
 
     def __enter__(self) -> "Context":
         vars(_entered).setdefault("outer", []).append(_runtime.current_context())
-        _runtime.set_current_context(*self._key)
+        _runtime.set_current_context(self._key)
         return self
 
     def __exit__(self, *exception: Any) -> None:
-        _runtime.set_current_context(*_entered.outer.pop())
+        _runtime.set_current_context(_entered.outer.pop())
 
 
 def cpu(device_id: int = 0) -> Context:
@@ -81,5 +85,10 @@ def current_context() -> Context:
 
 
 def num_gpus() -> int:
-    """How many GPUs can be used: none, as there is no CUDA back end."""
-    return 0
+    """How many GPUs can be used: 0 if the build, the driver or a device is missing."""
+    return _runtime.gpu_count()
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    """A GPU's free and total bytes. Freed arrays count as free after `Context.empty_cache`."""
+    return _runtime.memory_info(gpu(device_id)._key)

@@ -145,13 +145,16 @@ class Walk {
   void pass_parts_through_view(const Step& step, Total& total) {
     const std::optional<index_t> offset = step.operation->view_offset();
     const Operand &input = step.inputs[0], &output = step.output;
-    if (!offset || input.spec.dtype != output.spec.dtype ||
-        !input.context.shares_memory_with(output.context)) {
-      return;
-    }
+    if (!offset || input.spec.dtype != output.spec.dtype) return;
+    const bool moved = !input.context.shares_memory_with(output.context);
     for (Gradient& part : total.take_parts()) {
+      if (moved && !part.as_row_sparse) {
+        total.add(std::move(part));
+        continue;
+      }
       visits_.at(input.node.get())
-          .total.add(view_gradient(input.spec.shape, *offset, output.spec.shape, std::move(part)));
+          .total.add(moved ? moved_gradient(input.context, std::move(part))
+                           : view_gradient(input.spec.shape, *offset, output.spec.shape, std::move(part)));
     }
   }
 

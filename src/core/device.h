@@ -8,6 +8,7 @@
 #include "core/lookup.h"
 #include "core/storage.h"
 #include "widend/array.h"
+#include "widend/runtime.h"
 
 namespace widend {
 
@@ -28,13 +29,28 @@ struct Factor {
 // comes first. Results must not depend on the number of threads.
 class Device {
  public:
+  explicit Device(DeviceType type) : type(type) {}
   virtual ~Device() = default;
+
+  const DeviceType type;
+
+  virtual std::string name() = 0;
+  virtual MemoryInfo memory_info() = 0;
+
+  // Gives freed blocks back to the system.
+  virtual void empty_cache() = 0;
+
+  // Waits until all work so far is done. Only `download` has to wait without being asked.
+  virtual void synchronize() = 0;
 
   virtual std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) = 0;
 
   // Copies from and to host memory.
   virtual void upload(const Array& to, const void* from) = 0;
   virtual void download(void* to, const Array& from) = 0;
+
+  // Copies from another device of the same type.
+  virtual void copy_from_peer(const Array& to, const Array& from) { convert(to, from); }
 
   virtual void zero(const Array& out) = 0;
 
@@ -82,7 +98,14 @@ class Device {
 Device& device_of(Context context);
 inline Device& device_of(const Array& array) { return device_of(array.context()); }
 
+struct Backend {
+  const char* build;
+  Device& (*find)(index_t id);
+  index_t (*count)();
+  std::vector<Device*> (*used)();
+};
+
 // Each back end calls this once, as the library loads.
-bool register_devices(DeviceType type, Device& (*find)(index_t id));
+bool register_backend(DeviceType type, const Backend& backend);
 
 }  // namespace widend

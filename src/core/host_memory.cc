@@ -4,7 +4,9 @@
 #include <cstring>
 #include <vector>
 
+#include "core/block_cache.h"
 #include "core/pages.h"
+#include "core/recurring_blocks.h"
 #include "core/threads.h"
 #include "widend/error.h"
 #include "widend/runtime.h"
@@ -15,15 +17,11 @@ namespace {
 constexpr index_t kAlignment = 64;
 constexpr index_t kMappedFrom = 128 * kKiB;
 constexpr index_t kLazyFrom = 1 * kMiB;
-constexpr index_t kCacheBytes = 384 * kMiB;
-constexpr index_t kLargestCached = 256 * kMiB;
-constexpr index_t kCacheBlocks = 64;
-constexpr index_t kWatchedFrom = 256 * kMiB;
+constexpr index_t kLargeAbove = 256 * kMiB;
 
 // Guarded by Guarded::memory, and never destroyed: arrays may outlive static objects.
 struct Ledger {
-  std::vector<ByteRange> cache;  // Freed blocks, oldest first.
-  index_t cached_bytes = 0;
+  BlockCache cache{384 * kMiB, 64, unmap_pages};
   // Large blocks that may be unwritten yet, so that the system still counts them as available.
   std::vector<ByteRange> promised;
   index_t forks = 0;
@@ -38,47 +36,15 @@ std::vector<ByteRange>& promised_blocks() {
   return ledger.promised;
 }
 
-// ---- The cache of freed blocks ----
-
-void trim_cache(index_t bytes, index_t blocks) {
-  while (ledger.cached_bytes > bytes || std::ssize(ledger.cache) > blocks) {
-    unmap_pages(ledger.cache.front());
-    ledger.cached_bytes -= ledger.cache.front().bytes;
-    ledger.cache.erase(ledger.cache.begin());
-  }
-}
-
-void empty_cache() {
-  const auto guard = lock(Guarded::memory);
-  trim_cache(0, 0);
-}
-
-// The smallest cached block that holds `bytes` and wastes at most a quarter more, or an empty one.
 ByteRange take_cached(index_t bytes) {
   const auto guard = lock(Guarded::memory);
-  auto best = ledger.cache.end();
-  for (auto block = ledger.cache.begin(); block != ledger.cache.end(); ++block) {
-    const bool suits = block->bytes >= bytes && block->bytes - bytes <= bytes / 4;
-    if (suits && (best == ledger.cache.end() || block->bytes <= best->bytes)) best = block;
-  }
-  if (best == ledger.cache.end()) return {};
-  const ByteRange block = *best;
-  ledger.cached_bytes -= block.bytes;
-  ledger.cache.erase(best);
-  return block;
+  return bytes > kLargeAbove ? recurring::take(bytes) : ledger.cache.take(bytes);
 }
 
 void release(ByteRange block) {
-  {
-    const auto guard = lock(Guarded::memory);
-    std::erase_if(promised_blocks(), [&](ByteRange other) { return other.start == block.start; });
-    if (block.bytes <= kLargestCached) {
-      ledger.cache.push_back(block);
-      ledger.cached_bytes += block.bytes;
-      return trim_cache(kCacheBytes, kCacheBlocks);
-    }
-  }
-  unmap_pages(block);
+  const auto guard = lock(Guarded::memory);
+  std::erase_if(promised_blocks(), [&](ByteRange other) { return other.start == block.start; });
+  block.bytes > kLargeAbove ? recurring::put(block) : ledger.cache.put(block);
 }
 
 // ---- Refusing work that memory cannot hold ----
@@ -103,7 +69,7 @@ bool try_commit(index_t bytes) {
   }
   index_t spare = spare_memory();
   if (bytes > spare) {
-    empty_cache();
+    empty_host_cache();
     spare = spare_memory();
   }
   if (bytes > spare) return false;
@@ -124,7 +90,7 @@ void commit(index_t bytes) {
 std::byte* map_or_fail(index_t bytes) {
   std::byte* start = map_pages(bytes);
   if (!start) {
-    empty_cache();
+    empty_host_cache();
     start = map_pages(bytes);
   }
   if (!start) {
@@ -170,7 +136,7 @@ class MappedStorage final : public Storage {
     commit(bytes);
     const ByteRange block{map_or_fail(bytes), bytes};
     advise_huge_pages(block, true);
-    if (bytes >= kWatchedFrom) {
+    if (bytes > kLargeAbove) {
       const auto guard = lock(Guarded::memory);
       promised_blocks().push_back(block);
     }
@@ -249,6 +215,12 @@ class LazyStorage final : public Storage {
 };
 
 }  // namespace
+
+void empty_host_cache() {
+  const auto guard = lock(Guarded::memory);
+  ledger.cache.clear();
+  recurring::clear();
+}
 
 std::shared_ptr<Storage> allocate_host(index_t bytes, Contents contents) {
   if (bytes > index_t{1} << 60) refuse("", bytes);

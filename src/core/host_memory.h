@@ -11,4 +11,6 @@ namespace widend {
 // large zeros are lazy.
 std::shared_ptr<Storage> allocate_host(index_t bytes, Contents contents);
 
+void empty_host_cache();
+
 }  // namespace widend

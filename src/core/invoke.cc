@@ -18,7 +18,7 @@ Context context_of_call(const Operation& operation, Arrays inputs, const Array& 
     }
   };
   for (index_t i = 1; i < std::ssize(inputs); ++i) check(inputs[i], operation.info.inputs[i].name);
-  if (out) check(out, "out");
+  if (out && !operation.info.crosses_devices) check(out, "out");
   return context;
 }
 

@@ -1,6 +1,8 @@
 // How ids become rows. Every device resolves them with the functions here.
 #pragma once
 
+#include <bit>
+
 #include "widend/array.h"
 
 namespace widend {
@@ -30,14 +32,25 @@ struct IdRule {
   WIDEND_INLINE index_t unless_padding(index_t row) const { return row == padding ? kNoRow : row; }
 };
 
+// The place of the last of `count` > 0 ascending values that is at most `value`, or 0.
+WIDEND_INLINE index_t last_at_most(const index_t* values, index_t count, index_t value) {
+  index_t place = 0;
+  for (index_t left = count; left > 1; left -= left / 2) {
+    place += values[place + left / 2] <= value ? left / 2 : 0;
+  }
+  return place;
+}
+
 // The place of `row` among `count` ascending stored rows, or kNoRow.
 WIDEND_INLINE index_t find_slot(const index_t* stored, index_t count, index_t row) {
   if (count == 0) return kNoRow;
-  index_t slot = 0;
-  for (index_t left = count; left > 1; left -= left / 2) {
-    slot += stored[slot + left / 2] <= row ? left / 2 : 0;
-  }
+  const index_t slot = last_at_most(stored, count, row);
   return stored[slot] == row ? slot : kNoRow;
+}
+
+// How many bits it takes to number `count` things.
+inline int bits_for(index_t count) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(greater(count, 1) - 1)));
 }
 
 struct Lookup {
@@ -47,6 +60,11 @@ struct Lookup {
 
   // The number of rows that ids can resolve to.
   index_t rows() const { return stored ? stored.size() : rule.extent; }
+
+  // Whether every id is sure to resolve to a row in [first, last).
+  bool is_all_within(index_t first, index_t last) const {
+    return first == 0 && last == rule.extent && rule.padding == kNoRow && !stored;
+  }
 
   // The same lookup for a range of the ids.
   Lookup part(index_t first, index_t last) const {

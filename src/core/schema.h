@@ -142,6 +142,7 @@ class Schema {
   Schema& method() { return set(info.is_method, true); }
   Schema& elementwise() { return set(info.elementwise, true); }
   Schema& mutates() { return set(info.mutates, true); }
+  Schema& crosses_devices() { return set(info.crosses_devices, true); }
   Schema& keeps_output() { return set(info.keeps_output, true); }
 
   Schema& input(const char* name, const char* doc) {

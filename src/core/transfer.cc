@@ -35,6 +35,19 @@ Array copy_of(const Array& array, DType dtype) {
   return copy;
 }
 
+Array copy_to(const Array& array, Context context) {
+  if (array.is_dense()) {
+    const Array copy = Array::uninitialized(array.shape(), array.dtype(), context);
+    assign(copy, array);
+    return copy;
+  }
+  SparseParts parts = array.parts();
+  for (Array* part : {&parts.values, &parts.indices, &parts.indptr}) {
+    if (*part) *part = copy_to(*part, context);
+  }
+  return Array::sparse(array.stype(), array.shape(), parts);
+}
+
 void broadcast_into(const Array& out, const Array& from) {
   device_of(out).copy_strided(out.shape(), {out, 0, out.shape().strides()},
                               {from, 0, broadcast_strides(from.shape(), out.shape())});
@@ -84,6 +97,17 @@ void spread_into(const Array& zeros, const Array& sparse) {
   put_rows(as_matrix(zeros.flat()), {positions, {.extent = zeros.size()}}, as_matrix(parts.values));
 }
 
+void copy_across(const Array& to, const Array& from) {
+  if (to.context().type == from.context().type) {
+    device_of(to).copy_from_peer(to, from);
+  } else if (from.context().type == DeviceType::cpu) {
+    from.storage().will_read({from.data(), from.bytes()});
+    device_of(to).upload(to, from.data());
+  } else {
+    device_of(from).download(to.writable(), from);
+  }
+}
+
 }  // namespace
 
 Array to_dense(const Array& array) {
@@ -108,7 +132,9 @@ Array to_row_sparse(const Array& array) {
 
 void assign(const Array& out, const Array& from) {
   if (out.same_elements(from)) return;
-  if (out.is_dense() && from.is_dense()) {
+  if (!out.context().shares_memory_with(from.context())) {
+    out.is_dense() && from.is_dense() ? copy_across(out, from) : assign(out, copy_to(from, out.context()));
+  } else if (out.is_dense() && from.is_dense()) {
     device_of(out).convert(out, out.overlaps(from) ? copy_of(from) : from);
   } else if (out.is_dense()) {
     spread_into(out, from);  // If these rows do not fit in memory, `out` is still whole.

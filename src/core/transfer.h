@@ -12,6 +12,9 @@ Scalar element(const Array& array, index_t position);
 Array copy_of(const Array& array, DType dtype);
 inline Array copy_of(const Array& array) { return copy_of(array, array.dtype()); }
 
+// A new array on a device, with the same dtype and storage type.
+Array copy_to(const Array& array, Context context);
+
 // Fills dense `out` from a dense array of its dtype that broadcasts to it.
 void broadcast_into(const Array& out, const Array& from);
 
@@ -29,7 +32,8 @@ void put_rows(const Array& matrix, const Lookup& lookup, const Array& values);
 Array to_dense(const Array& array);
 Array to_row_sparse(const Array& array);
 
-// Gives `out` the values of an array of the same shape and dtype, whatever their storage types.
+// Gives `out` the values of an array of the same shape and dtype, whatever their storage types
+// and devices.
 void assign(const Array& out, const Array& from);
 
 // A dense array as a matrix with one row for each step of its first axis.

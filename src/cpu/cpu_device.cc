@@ -1,6 +1,8 @@
 // The CPU's memory and contiguous copies.
 #include "cpu/cpu_device.h"
 
+#include <unistd.h>
+
 #include <cstring>
 
 #include "core/host_memory.h"
@@ -8,12 +10,21 @@
 namespace widend::cpu {
 namespace {
 
-[[maybe_unused]] const bool registered = register_devices(DeviceType::cpu, [](index_t) -> Device& {
+Device& find(index_t) {
   static CpuDevice& device = *new CpuDevice;
   return device;
-});
+}
+
+const Backend backend{"CPU", find, nullptr, nullptr};
+[[maybe_unused]] const bool registered = register_backend(DeviceType::cpu, backend);
 
 }  // namespace
+
+MemoryInfo CpuDevice::memory_info() {
+  return {available_memory(), sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
+}
+
+void CpuDevice::empty_cache() { empty_host_cache(); }
 
 std::shared_ptr<Storage> CpuDevice::allocate(index_t bytes, Contents contents) {
   return allocate_host(bytes, contents);

@@ -9,6 +9,12 @@ namespace widend::cpu {
 
 class CpuDevice final : public Device {
  public:
+  CpuDevice() : Device(DeviceType::cpu) {}
+
+  std::string name() override { return "CPU"; }
+  MemoryInfo memory_info() override;
+  void empty_cache() override;
+  void synchronize() override {}
   std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) override;
   void upload(const Array& to, const void* from) override;
   void download(void* to, const Array& from) override;

@@ -1,5 +1,4 @@
 // Grouping ids by row: a stable radix sort of keys that hold the row above the position.
-#include <bit>
 #include <numeric>
 
 #include "cpu/cpu_device.h"
@@ -9,10 +8,6 @@ namespace widend::cpu {
 namespace {
 
 constexpr int kMaxDigitBits = 12;
-
-int bits_for(index_t count) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(greater(count, 1) - 1)));
-}
 
 // One part of the work for each thread, unless that would make parts tiny, or too long to
 // interrupt. A stable sort has one answer, so the cut does not show in the result.
@@ -59,8 +54,7 @@ class Grouper {
     const index_t ids = lookup.ids.size();
     const index_t part = part_length(ids);
     const auto wanted = [=](index_t row) { return (row >= first_row) & (row < last_row); };
-    const bool all = first_row == 0 && last_row == lookup.rule.extent &&
-                     lookup.rule.padding == kNoRow && !lookup.stored;
+    const bool all = lookup.is_all_within(first_row, last_row);
     const std::vector<index_t> starts = part_starts(ids, part, [&](index_t first, index_t last) {
       if (all) return last - first;
       index_t total = 0;

@@ -7,7 +7,7 @@
 
 // Clang warns about each loop that it was told this of and could not vectorise, and checks for
 // overlap at run time anyway.
-#if defined(__clang__) || defined(__CUDACC__)
+#ifdef __clang__
 #define WIDEND_INDEPENDENT_ITERATIONS
 #else
 #define WIDEND_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
@@ -53,14 +53,14 @@ struct MapBody;
 
 template <class T, class Function, std::size_t... kInput>
 struct MapBody<T, Function, std::index_sequence<kInput...>> {
-  WIDEND_INLINE static void run(const void* function, void* out, const void* const* in,
+  [[gnu::always_inline]] static void run(const void* function, void* out, const void* const* in,
                                 index_t count) {
     const Function f = *static_cast<const Function*>(function);
-    [&](T* to, const auto*... from) __attribute__((always_inline)) {
-      // The output is an input's very elements or apart from it, so iterations are independent.
-      WIDEND_INDEPENDENT_ITERATIONS
-      for (index_t i = 0; i < count; ++i) to[i] = f(from[i]...);
-    }(static_cast<T*>(out), static_cast<const T*>(in[kInput])...);
+    T* const to = static_cast<T*>(out);
+    const T* const from[] = {static_cast<const T*>(in[kInput])...};
+    // The output is an input's very elements or apart from it, so iterations are independent.
+    WIDEND_INDEPENDENT_ITERATIONS
+    for (index_t i = 0; i < count; ++i) to[i] = f(from[kInput][i]...);
   }
 };
 
@@ -73,7 +73,7 @@ MapLoop map_loop(const Function& function) {
 
 template <class Function>
 struct ForEachBody {
-  WIDEND_INLINE static void run(const Function* function, index_t first, index_t last) {
+  [[gnu::always_inline]] static void run(const Function* function, index_t first, index_t last) {
     const Function f = *function;
     WIDEND_INDEPENDENT_ITERATIONS
     for (index_t i = first; i < last; ++i) f(i);

@@ -55,48 +55,28 @@ std::byte* writable_box(const Shape& shape, const Strided& box) {
 
 }  // namespace
 
-StridedCopy::StridedCopy(const Shape& shape, const Shape& to_strides, const Shape& from_strides,
-                         index_t element_bytes)
-    : element_bytes_(element_bytes) {
-  // Axes of one are dropped, and neighbours that both sides walk as one are merged.
-  for (index_t axis = 0; axis < shape.rank(); ++axis) {
-    if (shape[axis] == 1) continue;
-    const index_t last = shape_.rank() - 1;
-    if (last >= 0 && to_strides_[last] == to_strides[axis] * shape[axis] &&
-        from_strides_[last] == from_strides[axis] * shape[axis]) {
-      shape_[last] *= shape[axis];
-      to_strides_[last] = to_strides[axis];
-      from_strides_[last] = from_strides[axis];
-    } else {
-      shape_.push_back(shape[axis]);
-      to_strides_.push_back(to_strides[axis]);
-      from_strides_.push_back(from_strides[axis]);
-    }
-  }
-  if (shape_.rank() == 0) shape_ = to_strides_ = from_strides_ = {1};
-}
-
 void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index_t last,
                       index_t to_skip) const {
   const auto walk = [&]<class T>(T*) {
-    const index_t inner = shape_.rank() - 1;
-    Shape index = shape_;
-    for (index_t axis = inner, rest = first; axis >= 0; rest /= shape_[axis--]) {
-      index[axis] = rest % shape_[axis];
+    const index_t inner = layout_.rank - 1;
+    const index_t *extents = layout_.extents, *to_strides = layout_.strides[0], *from_strides = layout_.strides[1];
+    index_t index[kMaxRank], start[2];
+    for (index_t axis = inner, rest = first; axis >= 0; rest /= extents[axis--]) {
+      index[axis] = rest % extents[axis];
     }
-    index_t to_at = offset_at(first, shape_, to_strides_) - to_skip;
-    index_t from_at = offset_at(first, shape_, from_strides_);
+    layout_.locate(first, start);
+    index_t to_at = start[0] - to_skip, from_at = start[1];
     for (index_t left = last - first; left > 0;) {
-      const index_t count = lesser(left, shape_[inner] - index[inner]);
-      copy_run(reinterpret_cast<T*>(to) + to_at, to_strides_[inner],
-               reinterpret_cast<const T*>(from) + from_at, from_strides_[inner], count);
+      const index_t count = lesser(left, extents[inner] - index[inner]);
+      copy_run(reinterpret_cast<T*>(to) + to_at, to_strides[inner],
+               reinterpret_cast<const T*>(from) + from_at, from_strides[inner], count);
       left -= count;
       for (index_t axis = inner, step = count; axis >= 0; --axis, step = 1) {
-        const bool carries = index[axis] + step == shape_[axis];
-        if (carries) step -= shape_[axis];
+        const bool carries = index[axis] + step == extents[axis];
+        if (carries) step -= extents[axis];
         index[axis] += step;
-        to_at += step * to_strides_[axis];
-        from_at += step * from_strides_[axis];
+        to_at += step * to_strides[axis];
+        from_at += step * from_strides[axis];
         if (!carries) break;
       }
     }

@@ -1,7 +1,7 @@
 // Walking two strided views of one box together.
 #pragma once
 
-#include "widend/shape.h"
+#include "core/layout.h"
 
 namespace widend::cpu {
 
@@ -9,7 +9,8 @@ class StridedCopy {
  public:
   // Strides count elements of `element_bytes`. The box must not be empty.
   StridedCopy(const Shape& shape, const Shape& to_strides, const Shape& from_strides,
-              index_t element_bytes);
+              index_t element_bytes)
+      : layout_(shape, {to_strides, from_strides}), element_bytes_(element_bytes) {}
 
   // Copies the box's elements [first, last), counted in row-major order. `to` stands `to_skip`
   // elements after the start of the target, so that a buffer can hold a part of it.
@@ -17,7 +18,7 @@ class StridedCopy {
            index_t to_skip = 0) const;
 
  private:
-  Shape shape_, to_strides_, from_strides_;
+  Layout<2> layout_;
   index_t element_bytes_;
 };
 

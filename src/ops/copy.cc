@@ -24,15 +24,23 @@ struct Cast {
   Gradients gradient(const Backward& b) const { return {astype(b.dy, b.spec(0).dtype)}; }
 };
 
-// Any copy into an existing array passes through `out`, which converts the storage type.
+// The one operator whose input and output may be on different devices.
 struct CopyTo {
+  std::optional<Context> ctx;
+
   static void declare(Schema<CopyTo>& op) {
-    op.name("_copyto").doc("The values of `data`, for `out` to receive.");
+    op.name("_copyto").crosses_devices().doc("A copy on the device `ctx`, or else into `out`.");
     op.input("data", "The array.").sparse();
+    op.param("ctx", &CopyTo::ctx, "Where to put the copy.");
   }
-  Array compute(Device&, const Array& data) const { return data.detached(); }
+  Array compute(Device&, const Array& data) const {
+    return ctx ? copy_to(data, *ctx) : data.detached();
+  }
   index_t view_offset() const { return 0; }
-  Gradients gradient(const Backward& b) const { return {b.dy}; }
+  Gradients gradient(const Backward& b) const {
+    const Context home = b.context(0);
+    return {home.shares_memory_with(b.dy.context()) ? b.dy : call(CopyTo{home}, {b.dy})};
+  }
 };
 
 }  // namespace

@@ -64,18 +64,22 @@ struct FilledLike {
 };
 
 template <class T, class Number>
-void fill_range(Device& device, const Array& out, Number start, Number step, index_t repeat) {
-  T* values = out.writable<T>();
-  const auto value = [=] WIDEND_HD(index_t i) {
+struct Ramp {
+  T* values;
+  Number start, step;
+  index_t repeat;
+
+  WIDEND_INLINE void operator()(index_t i) const {
     // Whole numbers are added modulo 2^64: start + i * step fits even where i * step does not.
     using Result = std::conditional_t<std::is_integral_v<Number>, index_t, double>;
-    return cast<T>(static_cast<Result>(start + static_cast<Number>(i) * step));
-  };
-  if (repeat == 1) {
-    for_each(device, out.size(), [=] WIDEND_HD(index_t i) { values[i] = value(i); });
-  } else {
-    for_each(device, out.size(), [=] WIDEND_HD(index_t i) { values[i] = value(i / repeat); });
+    const auto steps = static_cast<Number>(repeat == 1 ? i : i / repeat);
+    values[i] = cast<T>(static_cast<Result>(start + steps * step));
   }
+};
+
+template <class T, class Number>
+void fill_range(Device& device, const Array& out, Number start, Number step, index_t repeat) {
+  for_each(device, out.size(), Ramp<T, Number>{out.writable<T>(), start, step, repeat});
 }
 
 struct Arange {

@@ -36,7 +36,7 @@ WIDEND_INLINE T negate(T a) {
 }
 
 // A new array of function(first, rest...), with the first's shape.
-template <Types kTypes = Types::all, class Function, class... Rest>
+template <Types kTypes = Types::numbers, class Function, class... Rest>
 Array mapped(const Function& function, const Array& first, const Rest&... rest) {
   const Array out = Array::uninitialized(first.shape(), first.dtype(), first.context());
   map<kTypes>(function, out, first, rest...);
@@ -65,7 +65,7 @@ struct Unary {
     require_dtype(Types::numbers, data.dtype(), "data");
     return {data.shape(), data.dtype()};
   }
-  void forward(Device&, const Array& out, const Array& data) const { map(Op(), out, data); }
+  void forward(Device&, const Array& out, const Array& data) const { map<Types::numbers>(Op(), out, data); }
 
   struct Chain {
     template <class T>
@@ -95,7 +95,7 @@ struct Binary {
     return {broadcast_shapes(lhs.shape(), rhs.shape()), lhs.dtype()};
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
-    map(Op(), out, lhs, rhs);
+    map<kTypes>(Op(), out, lhs, rhs);
   }
 
   static Array lhs_gradient(const Backward&) { return {}; }

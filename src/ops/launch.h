@@ -1,9 +1,14 @@
 // The three primitives that run an operator's own function, and so have to be templates.
-// The function is WIDEND_HD, is copied to the device, and must not refer to host memory.
+// The function is a struct with a WIDEND_INLINE call operator. It is copied to the device, and must
+// not refer to host memory. It is no lambda, because nvcc calls those indirectly on the CPU.
 #pragma once
 
 #include "core/schema.h"
 #include "cpu/map.h"
+
+#ifdef WIDEND_WITH_CUDA
+#include "cuda/map.h"
+#endif
 
 namespace widend {
 
@@ -19,21 +24,38 @@ inline void require_dtype(Types types, DType dtype, std::string_view name) {
   }
 }
 
-// Like with_type, but with the type in which elements are computed.
+// Like with_type, but compiles `body` only for `kTypes`.
 template <Types kTypes, class Body>
-void with_compute_type(DType dtype, const Body& body) {
+void with_type_among(DType dtype, const Body& body) {
+  require_dtype(kTypes, dtype, "data");
   with_type(dtype, [&]<class T>() {
-    if constexpr (kTypes != Types::floats || kIsFloat<T>) body.template operator()<Compute<T>>();
+    constexpr bool kNumber = !std::is_same_v<T, bool8>;
+    if constexpr (kTypes == Types::all || (kTypes == Types::numbers ? kNumber : kIsFloat<T>)) {
+      body.template operator()<T>();
+    }
   });
 }
+
+// Ends the calling function with `call` on `gpu`, if `device` is one.
+#ifdef WIDEND_WITH_CUDA
+#define WIDEND_IF_GPU(device, ...)                                \
+  if (Device& chosen = device; chosen.type == DeviceType::gpu) { \
+    const auto& gpu = static_cast<cuda::Gpu&>(chosen);           \
+    return __VA_ARGS__;                                          \
+  }
+#else
+#define WIDEND_IF_GPU(device, ...)
+#endif
 
 // out = function(inputs...), element by element. The inputs have out's dtype and broadcast to its
 // shape. The function takes and returns the compute type: float for the 16-bit floats.
 template <Types kTypes = Types::all, class Function, class... Inputs>
 void map(const Function& function, const Array& out, const Inputs&... inputs) {
-  const Array operands[] = {inputs...};
-  with_compute_type<kTypes>(out.dtype(), [&]<class T>() {
-    cpu::map(cpu::map_loop<T, sizeof...(inputs)>(function), out, operands);
+  constexpr std::size_t kInputs = sizeof...(inputs);
+  const std::array<Array, kInputs> operands{inputs...};
+  with_type_among<kTypes>(out.dtype(), [&]<class T>() {
+    WIDEND_IF_GPU(device_of(out), cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
+    cpu::map(cpu::map_loop<Compute<T>, kInputs>(function), out, operands);
   });
 }
 
@@ -41,14 +63,16 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
 template <Types kTypes = Types::all, class Function>
 void map_rows(const Function& function, const Array& table, const Array& rows,
               const Array& values) {
-  with_compute_type<kTypes>(table.dtype(), [&]<class T>() {
-    cpu::map_rows(cpu::map_loop<T, 2>(function), table, rows, values);
+  with_type_among<kTypes>(table.dtype(), [&]<class T>() {
+    WIDEND_IF_GPU(device_of(table), cuda::map_rows<T>(gpu, function, table, rows, values));
+    cpu::map_rows(cpu::map_loop<Compute<T>, 2>(function), table, rows, values);
   });
 }
 
 // Calls function(i) for each i in [0, count), in any order. Calls must not depend on each other.
 template <class Function>
-void for_each(Device&, index_t count, const Function& function) {
+void for_each([[maybe_unused]] Device& device, index_t count, const Function& function) {
+  WIDEND_IF_GPU(device, cuda::launch(gpu, count, function));
   cpu::for_each(count, function);
 }
 

@@ -36,6 +36,12 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
   return gradient;
 }
 
+Gradient moved_gradient(Context home, Gradient inner) {
+  const Array rows = copy_to(inner.as_row_sparse(), home);
+  const SparseParts parts = rows.parts();
+  return lookup_gradient(rows.shape(), 0, {parts.indices, {.extent = rows.shape()[0]}}, parts.values);
+}
+
 Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gradient inner) {
   Gradient gradient;
   gradient.add_to = [=, add = inner.add_to](const Array& dense) { add(dense.view(offset, view)); };

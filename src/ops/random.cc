@@ -9,24 +9,33 @@ namespace {
 
 // `Sampler` turns one block into Sampler::kCount values.
 template <class T, class Sampler>
-void fill_random(Device& device, const Array& out, Sampler sampler) {
-  constexpr index_t kCount = Sampler::kCount;
-  T* values = out.writable<T>();
-  const index_t whole = out.size() / kCount, rest = out.size() % kCount;
-  const RandomStream stream = reserve_random(whole + (rest > 0));
-  for_each(device, whole, [=] WIDEND_HD(index_t i) { sampler(stream[i], values + i * kCount); });
-  for_each(device, rest, [=] WIDEND_HD(index_t i) {
-    T last[kCount];
-    sampler(stream[whole], last);
-    values[whole * kCount + i] = last[i];
-  });
-}
+struct DrawBlocks {
+  Sampler sampler;
+  RandomStream stream;
+  T* values;
 
-template <class Body>
-void with_float_type(DType dtype, const Body& body) {
-  with_type(dtype, [&]<class T>() {
-    if constexpr (kIsFloat<T>) body.template operator()<T>();
-  });
+  WIDEND_INLINE void operator()(index_t i) const { sampler(stream[i], values + i * Sampler::kCount); }
+};
+
+// The first few values of one block.
+template <class T, class Sampler>
+struct DrawRest : DrawBlocks<T, Sampler> {
+  index_t block;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    T drawn[Sampler::kCount];
+    this->sampler(this->stream[block], drawn);
+    this->values[block * Sampler::kCount + i] = drawn[i];
+  }
+};
+
+template <class T, class Sampler>
+void fill_random(Device& device, const Array& out, Sampler sampler) {
+  T* values = out.writable<T>();
+  const index_t whole = out.size() / Sampler::kCount, rest = out.size() % Sampler::kCount;
+  const DrawBlocks<T, Sampler> draw{sampler, reserve_random(whole + (rest > 0)), values};
+  for_each(device, whole, draw);
+  if constexpr (Sampler::kCount > 1) for_each(device, rest, DrawRest<T, Sampler>{draw, whole});
 }
 
 // The value of T next to `x`, upwards or downwards.
@@ -95,7 +104,7 @@ struct Uniform : Source {
     return spec;
   }
   void forward(Device& device, const Array& out) const {
-    with_float_type(out.dtype(),
+    with_type_among<Types::floats>(out.dtype(),
                     [&]<class T>() { fill_random<T>(device, out, UniformSampler<T>(low, high)); });
   }
 };
@@ -136,7 +145,7 @@ struct Normal : Source {
     return output(out);
   }
   void forward(Device& device, const Array& out) const {
-    with_float_type(out.dtype(), [&]<class T>() {
+    with_type_among<Types::floats>(out.dtype(), [&]<class T>() {
       fill_random<T>(device, out, NormalSampler<T>{cast<Compute<T>>(loc), cast<Compute<T>>(scale)});
     });
   }

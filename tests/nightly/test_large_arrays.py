@@ -10,6 +10,8 @@ from support.helpers import GIB, same
 from support.large import EDGES, PERIOD, N, assert_periodic, needs, patterned
 from widend import nd
 
+pytestmark = pytest.mark.each_device
+
 
 def test_arithmetic_and_casts():
     needs(13)
@@ -51,7 +53,7 @@ def test_random_numbers_do_not_repeat():
 
 
 def test_dot_with_a_side_past_2_32():
-    needs(2)
+    needs(2, on_gpu=33)
     a = nd.zeros((2, N))
     a[0, EDGES], a[1, EDGES] = np.arange(8), 1
     same(nd.dot(a, a, transpose_b=True), [[140, 28], [28, 8]])

@@ -7,6 +7,8 @@ from support.helpers import GIB, array, refused, same
 from support.large import EDGES, PERIOD, N, adds_less_than, assert_periodic, fill, needs, patterned
 from widend import _runtime, autograd, nd
 
+pytestmark = pytest.mark.each_device
+
 quick = pytest.mark.quick
 
 
@@ -30,7 +32,7 @@ def test_input_dim_with_a_sparse_gradient_and_sgd():
     ids = scattered_ids(10**6)
     out = recorded(array(ids), table, "row_sparse")
     same(out[:, 0], (ids % 251).astype("float16"))
-    with adds_less_than(GIB // 8):
+    with adds_less_than(GIB // 4):
         out.backward()
         nd.sgd_update(table, table.grad, lr=1, out=table)
     rows, uses = np.unique(ids, return_counts=True)
@@ -66,7 +68,7 @@ def test_input_dim_with_a_dense_gradient(count):
     ],
 )
 def test_output_dim(rows, ids, stype, gib):
-    needs(gib)
+    needs(gib, on_gpu=gib + 4 * (rows - 1))
     table = patterned((rows, N), "uint8")
     period = np.roll(PERIOD, -ids[0] * N % 251)
     out = recorded(array(ids), table, stype)
@@ -114,6 +116,7 @@ def test_one_random_row_of_2_32_elements(dtype, gib):
         assert values.astype("float64").std() == pytest.approx(1, 0.02)
 
 
+@pytest.mark.cpu_only
 def test_the_same_in_float32_is_refused_where_it_does_not_fit():
     if _runtime.available_memory() > 32 * GIB:
         pytest.skip("it fits on this machine")

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ CLEAN = {
     **{name: value for name, value in os.environ.items() if not name.startswith("WIDEND_")},
     "PATH": os.pathsep.join(p for p in os.get_exec_path() if not p.startswith(str(ROOT))),
 }
+
+TEST_TOOLS = [need.split(";")[0] for need in requires("widend") if '"test"' in need]
 
 
 def run(*command, cwd, **environment):
@@ -92,7 +95,8 @@ def test_install(version, numpy, source, repository, sdist, workplace):
     if source == "wheel":
         run(pip, "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=workplace)
         url = next(workplace.glob("widend-*.whl")).as_uri()
-    run(pip, "install", f"widend[test] @ {url}", f"numpy=={numpy}*", cwd=workplace)
+    run(pip, "install", url, f"numpy=={numpy}*", cwd=workplace)
+    run(pip, "install", *TEST_TOOLS, cwd=workplace)
     check_installed(workplace, repository, numpy)
 
 

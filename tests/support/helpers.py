@@ -1,6 +1,8 @@
 """Small things that many tests need."""
 
 import contextlib
+import functools
+import gc
 import os
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 
 import widend as mx
-from widend import nd
+from widend import _runtime, nd
 
 ROOT = Path(__file__).resolve().parents[2]
 MIB, GIB = 2**20, 2**30
@@ -20,6 +22,8 @@ MIB, GIB = 2**20, 2**30
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 INTS = ["int8", "uint8", "int32", "int64"]
 DTYPES = [*FLOATS, *INTS, "bool"]
+
+EMULATED = "stand-in" in _runtime.gpu_build()
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
 
@@ -53,6 +57,27 @@ def refused(kind, match):
     with pytest.raises(mx.base.MXNetError, match=match) as caught:
         yield
     assert isinstance(caught.value, kind)
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        mx.context.gpu_memory_info()
+    except mx.MXNetError as error:
+        return str(error)
+    return None
+
+
+def needs_on_gpu(gib, context=None):
+    """Skips unless the GPU has that much free. Zeros that are lazy on a CPU are not so there."""
+    context = context or mx.current_context()
+    if context.device_type != "gpu":
+        return
+    gc.collect()
+    context.empty_cache()
+    free = mx.context.gpu_memory_info(context.device_id)[0] / GIB
+    if free < gib:
+        pytest.skip(f"needs {gib} GiB on the GPU, and {free:.0f} GiB is free")
 
 
 def shared_file(name):

@@ -8,7 +8,8 @@ import numpy as np
 import psutil
 import pytest
 
-from support.helpers import GIB, array
+import widend as mx
+from support.helpers import EMULATED, GIB, array, needs_on_gpu
 from widend import _runtime, nd
 
 N = 2**32 + 1000
@@ -18,9 +19,13 @@ EDGES = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, 2**32, 2**32 + 1, N - 1]
 PERIOD = np.arange(251)
 
 
-def needs(gib):
-    """Skips the case unless that much memory is available."""
+def needs(gib, on_gpu=None):
+    """Skips the case unless the current device has that much memory available."""
+    needs_on_gpu(on_gpu or gib)
+    if mx.current_context() != mx.cpu() and not EMULATED:
+        return
     gc.collect()
+    mx.cpu().empty_cache()
     available = _runtime.available_memory() / GIB
     if available < gib:
         pytest.skip(f"needs {gib} GiB of memory, and {available:.1f} GiB is available")
@@ -50,13 +55,20 @@ def assert_periodic(got, period):
 
 @contextlib.contextmanager
 def adds_less_than(limit):
-    """Asserts that resident memory never rises by `limit` bytes within the block."""
-    process, done = psutil.Process(), threading.Event()
-    seen = [process.memory_info().rss]
+    """Asserts that the current device's memory in use never rises by `limit` bytes in the block."""
+    context, done = mx.current_context(), threading.Event()
+
+    def in_use():
+        if context == mx.cpu():
+            return psutil.Process().memory_info().rss
+        return -mx.context.gpu_memory_info(context.device_id)[0]
+
+    context.empty_cache()
+    seen = [in_use()]
 
     def watch():
         while not done.wait(0.005):
-            seen.append(process.memory_info().rss)
+            seen.append(in_use())
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -65,4 +77,4 @@ def adds_less_than(limit):
     finally:
         done.set()
         watcher.join()
-    assert max(*seen, process.memory_info().rss) - seen[0] < limit
+    assert max(*seen, in_use()) - seen[0] < limit

@@ -10,6 +10,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from support.helpers import array, numpy_dtype, refused, same
 from widend import autograd, nd
 
+pytestmark = pytest.mark.each_device
+
 NAMES = [
     "add",
     "sub",

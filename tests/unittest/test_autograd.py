@@ -8,6 +8,8 @@ import pytest
 from support.helpers import array, refused, same
 from widend import autograd, nd
 
+pytestmark = pytest.mark.each_device
+
 
 def variable(values, **options):
     x = nd.array(values)
@@ -171,6 +173,7 @@ def test_overwriting_a_value_that_backward_needs_is_an_error():
         (lambda w: w.reshape(-1)[3:6], [0, 1], [[0, 0, 0, 1], [1, 1, 0, 0]]),
     ],
 )
+@pytest.mark.cpu_only
 def test_a_gradient_stays_partial_through_views_of_a_giant(read, rows, values, stype):
     table = nd.zeros((2**34, 4))
     table.attach_grad(stype=stype)

@@ -10,7 +10,7 @@ import pytest
 
 import widend as mx
 from support.helpers import DTYPES, ROOT, array, refused, run_python, same
-from widend import _registry, nd
+from widend import _registry, _runtime, nd
 
 
 def test_parameters_by_position_keyword_list_and_numpy_integer():
@@ -81,6 +81,7 @@ def test_signatures_are_mxnets():
         assert defaults == {k: {"": None, "[]": ()}.get(str(v), v) for k, v in theirs.items()}
 
 
+@pytest.mark.each_device
 def test_odd_calls_give_a_result_or_our_error():
     rng = random.Random(3)
     shapes = [(), (0,), (1,), (3,), (0, 2), (2, 0), (3, 2), (2, 3), (2, 1, 3)]
@@ -136,7 +137,8 @@ def test_contexts():
         mx.Context("tpu")
 
 
-def test_a_gpu_is_refused_with_the_reason():
+@pytest.mark.skipif(bool(_runtime.gpu_build()), reason="this build has a CUDA back end")
+def test_a_build_without_cuda_says_so():
     assert mx.context.num_gpus() == 0
     for call in (
         lambda: nd.zeros(2, mx.gpu()),

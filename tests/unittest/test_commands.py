@@ -50,6 +50,14 @@ def test_opperf_times_both_workloads_beside_a_peer():
         assert row["speedup"] == row["median_ms"]["numpy"] / row["median_ms"]["widend"]
 
 
+@pytest.mark.gpu
+def test_opperf_on_a_gpu_gives_the_share_of_copy_bandwidth():
+    options = ["--ctx", "gpu", "--ids", "zipf", "--against", "numpy", "--output-format", "json"]
+    lookup, step = json.loads(widend("opperf", *options, *TINY))["results"]
+    assert lookup["copy_ms"] > 0 and step["copy_ms"] is None and step["case"]["ctx"] == "gpu"
+    assert "only on the CPU" in lookup["skipped"]["numpy"]
+
+
 def test_opperf_says_why_a_peer_is_missing():
     peer = ["--against", "torch", "--python", "torch=/nowhere/python"]
     text = widend("opperf", *peer, "--ops", "embedding_lookup", "--ids", "zipf", *TINY)
@@ -58,6 +66,6 @@ def test_opperf_says_why_a_peer_is_missing():
 
 @pytest.mark.parametrize("op", ["embedding_lookup", "embedding_step"])
 def test_opperf_refuses_results_that_disagree(op):
-    case = _measure.Case(op, 10, 1, 10, "float32", "uniform", "int64")
+    case = _measure.Case(op, 10, 1, 10, "float32", "uniform", "int64", "cpu")
     with refused(RuntimeError, "torch and widend disagree"):
         _measure.check_agreement(case, {"widend": [[1.0]], "torch": [[1.01]]})

@@ -11,6 +11,8 @@ import widend as mx
 from support.helpers import DTYPES, array, numpy_dtype, refused, same
 from widend import nd
 
+pytestmark = pytest.mark.each_device
+
 
 def test_default_dtypes():
     made = [nd.zeros(2), nd.ones(2), nd.empty(2), nd.full(2, 3), nd.arange(3), nd.array([1])]
@@ -155,6 +157,7 @@ def test_copyto_casts_into_the_target():
     same(target, [1, 2])
 
 
+@pytest.mark.cpu_only
 def test_repr():
     assert repr(nd.arange(4).reshape(2, 2)) == "\n[[0. 1.]\n [2. 3.]]\n<NDArray 2x2 @cpu(0)>"
     assert repr(nd.zeros((2, 2), stype="csr")) == "\n<CSRNDArray 2x2 @cpu(0)>"
@@ -166,6 +169,7 @@ def test_repr_abbreviates_as_numpy_does(shape):
     assert repr(array(values)).startswith(f"\n{values}\n<")
 
 
+@pytest.mark.cpu_only
 def test_repr_of_a_giant_reads_only_its_ends():
     # Neither array fits in memory, so a repr that copied one would raise.
     x = nd.zeros(2**42, dtype="int8")

@@ -12,12 +12,15 @@ from support.helpers import (
     INTS,
     array,
     linux_only,
+    needs_on_gpu,
     numpy_dtype,
     refused,
     run_python,
     same,
 )
 from widend import autograd, nd
+
+pytestmark = pytest.mark.each_device
 
 sparse_or_dense = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 
@@ -109,17 +112,20 @@ def test_more_ids_than_one_sort_takes(sparse):
 @sparse_or_dense
 @pytest.mark.parametrize("op", [nd.Embedding, nd.sparse.Embedding, nd.contrib.SparseEmbedding])
 def test_rows_past_2_32(op, sparse):
-    table = nd.zeros((2**32 + 9, 4))
+    needs_on_gpu(33)
+    table = nd.zeros((2**32 + 9, 2), dtype="float16")
     ids = [2**32 + 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**32 + 1, 2**32 + 8]
     for row in ids:
         table[row] = row % 1009
-    out = trained(ids, table, nd.arange(1, 8, repeat=4).reshape(7, 4), sparse, op=op)
-    same(out[:, 3], [row % 1009 for row in ids])
+    out = trained(
+        ids, table, nd.arange(1, 8, repeat=2, dtype="float16").reshape(7, 2), sparse, op=op
+    )
+    same(out[:, 1], [row % 1009 for row in ids])
     if sparse:
         same(table.grad.indices, sorted(set(ids)))
         same(table.grad.data[:, 0], [2, 3, 4, 5, 7, 7])
         nd.sgd_update(table, table.grad, lr=1, out=table)
-        same(table[2**32 + 1], [(2**32 + 1) % 1009 - 7] * 4)
+        same(table[2**32 + 1], [(2**32 + 1) % 1009 - 7] * 2)
         same(table[[0, 1, 8]].sum(), [0])
     else:
         same(table.grad[[*ids, 0, 1, 8], 0], [7, 2, 3, 4, 5, 7, 7, 0, 0, 0])
@@ -128,6 +134,7 @@ def test_rows_past_2_32(op, sparse):
 @sparse_or_dense
 @pytest.mark.parametrize("id_dtype", ["int32", "float32"])
 def test_small_ids_times_the_width_pass_2_32(id_dtype, sparse):
+    needs_on_gpu(33)
     width = 1024
     ids = [2**21 - 1, 2**21, 2**22 - 1, 2**22, 2**22 + 3]
     table = nd.zeros((2**22 + 4, width))
@@ -140,6 +147,7 @@ def test_small_ids_times_the_width_pass_2_32(id_dtype, sparse):
 
 
 def test_the_largest_int32_id():
+    needs_on_gpu(7)
     table = nd.zeros((2**31 + 1, 3), dtype="int8")
     table[2**31 - 1] = 9
     same(lookup(array([2**31 - 1], "int32"), table), [[9, 9, 9]])
@@ -246,6 +254,7 @@ def test_ids_have_no_gradient():
 
 
 def test_float_ids_warn_only_where_they_may_have_been_rounded():
+    needs_on_gpu(17)
     giant = nd.zeros((2**32, 1))
     with pytest.warns(mx.base.PrecisionWarning, match=r"data\[1\].*2\^24.*dtype='int64'"):
         lookup(nd.array([5.0, 2.0**25]), giant)
@@ -262,6 +271,7 @@ def test_float_ids_warn_only_where_they_may_have_been_rounded():
 
 
 @linux_only
+@pytest.mark.cpu_only
 def test_a_lookup_allocates_its_output_and_under_one_percent_more():
     run_python("""
         table = nd.ones((100_000, 16))
@@ -273,6 +283,7 @@ def test_a_lookup_allocates_its_output_and_under_one_percent_more():
 
 
 @linux_only
+@pytest.mark.cpu_only
 def test_sparse_training_costs_memory_for_the_batch_only():
     run_python("""
         def train():
@@ -291,6 +302,7 @@ def test_sparse_training_costs_memory_for_the_batch_only():
 
 
 @linux_only
+@pytest.mark.cpu_only
 def test_a_giants_dense_gradient_stays_lazy():
     run_python("""
         def train():

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import widend as mx
-from support.helpers import array, refused, same
+from support.helpers import array, needs_on_gpu, refused, same
 from widend import autograd, nd
+
+pytestmark = pytest.mark.each_device
 
 s_ = np.s_
 
@@ -155,6 +157,7 @@ def test_values_that_do_not_fit(key):
 
 
 def test_positions_past_2_32():
+    needs_on_gpu(13)
     x = nd.zeros((2**32 + 10, 3), dtype="int8")
     rows = [2**31 - 1, 2**31, 2**32 - 1, 2**32 + 1]
     x[rows] = np.arange(1, 13).reshape(4, 3)

@@ -108,6 +108,22 @@ def test_freed_memory_goes_back_apart_from_a_bounded_cache():
 
 
 @linux_only
+def test_a_loops_large_blocks_are_reused_and_go_back_when_it_ends():
+    if _runtime.available_memory() < 4 * GIB:
+        pytest.skip("needs 4 GiB of memory")
+    run_python("""
+        import time
+        before = resident()
+        rises = [peak_during(lambda: nd.ones(300 * MIB, dtype="int8")) for _ in range(8)]
+        assert rises[0] > 290 * MIB and min(rises) < 10 * MIB, rises
+        deadline = time.monotonic() + 20
+        while resident() - before > 16 * MIB:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    """)
+
+
+@linux_only
 def test_an_address_space_limit_is_an_error_that_can_be_survived():
     run_python("""
         import resource

@@ -10,6 +10,8 @@ from support.helpers import array, numpy_dtype, refused, same
 from support.op_table import OPS, TESTED_ELSEWHERE
 from widend import _registry, autograd, nd
 
+pytestmark = pytest.mark.each_device
+
 TOLERANCE = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
 SAMPLES = [(op, sample) for op in OPS for sample in op.samples]
 

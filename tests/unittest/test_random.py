@@ -8,6 +8,8 @@ import widend as mx
 from support.helpers import FLOATS, refused, same
 from widend import nd
 
+pytestmark = pytest.mark.each_device
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -34,8 +36,8 @@ def test_a_seed_fixes_the_draws_and_all_its_bits_count():
 def test_distributions(dtype):
     uniform = nd.random.uniform(-2, 6, 10**6, dtype).asnumpy()
     normal = nd.random.normal(1, 3, 10**6, dtype).asnumpy()
-    assert stats.kstest(uniform, "uniform", (-2, 8)).pvalue > 0.001
-    assert stats.kstest(normal, "norm", (1, 3)).pvalue > 0.001
+    assert stats.kstest(uniform, stats.uniform(-2, 8).cdf).pvalue > 0.001
+    assert stats.kstest(normal, stats.norm(1, 3).cdf).pvalue > 0.001
     assert 30 < np.sum(np.abs(normal - 1) > 12) < 100  # 63 are expected beyond four deviations.
     for values in (uniform, normal, normal**2):
         assert abs(np.corrcoef(values[::2], values[1::2])[0, 1]) < 0.006

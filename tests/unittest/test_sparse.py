@@ -7,6 +7,8 @@ from support.helpers import FLOATS, array, numpy_dtype, refused, same
 from widend import autograd, nd
 from widend.nd.sparse import RowSparseNDArray, row_sparse_array
 
+pytestmark = pytest.mark.each_device
+
 
 def test_rows_are_sorted_and_repeats_summed():
     x = row_sparse_array(([[1, 2], [3, 4], [10, 20]], [4, 1, 4]))

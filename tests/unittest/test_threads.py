@@ -47,7 +47,7 @@ def test_kernels_on_the_other_instruction_sets(isa):
     topics = ("op_table", "embedding", "creation", "arithmetic", "sparse", "random")
     files = [Path(__file__).with_name(f"test_{topic}.py") for topic in topics]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider", *files],
+        [sys.executable, "-m", "pytest", "-qx", "-m", "not gpu", "-p", "no:cacheprovider", *files],
         capture_output=True,
         text=True,
         env={**os.environ, "WIDEND_ISA": isa},
@@ -91,7 +91,8 @@ def test_parent_and_child_both_compute_after_fork():
     )
 
 
-def test_python_threads_share_one_table_and_train_their_own():
+@pytest.mark.each_device
+def test_python_threads_share_one_table_and_train_their_own(ctx):
     start = np.arange(4000, dtype="float32").reshape(250, 16)
     common = array(start)
 
@@ -107,8 +108,12 @@ def test_python_threads_share_one_table_and_train_their_own():
             out.backward()
             same(own.grad.asnumpy()[:, 0], np.bincount(ids, minlength=250).tolist())
 
+    def on_device(number):
+        with ctx:
+            work(number)
+
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(work, range(4)))
+        list(pool.map(on_device, range(4)))
 
 
 def test_ctrl_c_stops_a_long_loop():

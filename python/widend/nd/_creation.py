@@ -25,8 +25,8 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     """
     if not isinstance(source_array, NDArray):
         return _host.from_values(source_array, ctx, dtype)
-    copy = source_array.astype(source_array.dtype if dtype is None else dtype)
-    return copy.as_in_context(ctx or current_context())
+    converted = source_array if dtype is None else source_array.astype(dtype, copy=False)
+    return OPS["_copyto"](converted, ctx or current_context())
 
 
 def zeros(

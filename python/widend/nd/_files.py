@@ -5,7 +5,7 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from widend._errors import BadType, blame, file_errors
@@ -13,9 +13,6 @@ from widend.nd import _params
 from widend.nd._ndarray import NDArray
 
 Path = str | os.PathLike[str]
-
-# Short enough that Ctrl-C is seen between writes.
-_CHUNK_BYTES = 2**26
 
 
 def _path(fname: Path, op: str) -> str:
@@ -42,18 +39,16 @@ def _check_target(path: str, size: int) -> int | None:
     return stat.S_IMODE(mode)
 
 
-def _replace(path: str, pieces: Sequence[_params.Piece]) -> None:
+def _replace(path: str, size: int, chunks: Iterable[bytes | memoryview]) -> None:
     """Writes beside the file and renames, so that it is always either the old one or the new."""
     path = os.path.realpath(path)
-    mode = _check_target(path, sum(map(len, pieces)))
+    mode = _check_target(path, size)
     temporary = os.path.join(os.path.dirname(path), f".widend-{os.urandom(8).hex()}.tmp")
     try:
         with open(temporary, "xb") as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
-            for piece in pieces:
-                for start in range(0, len(piece), _CHUNK_BYTES):
-                    file.write(piece[start : start + _CHUNK_BYTES])
+            file.writelines(chunks)
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, path)
@@ -81,9 +76,9 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
         if not isinstance(array, NDArray):
             raise BadType(f"save: data[{key!r}] must be an NDArray, not {type(array).__name__}")
     with blame("save:"):
-        pieces = _params.encode(arrays, names)
+        size, chunks = _params.encode(arrays, names)
     with file_errors("save", path):
-        _replace(path, pieces)
+        _replace(path, size, chunks)
 
 
 def load(fname: Path) -> Any:

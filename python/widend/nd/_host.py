@@ -9,7 +9,7 @@ from widend import _arguments, _dtypes
 from widend._errors import blame, warn_precision
 from widend._handle import Borrowed, HostBytes
 from widend._registry import OPS
-from widend.context import Context
+from widend.context import Context, cpu
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
@@ -18,7 +18,9 @@ _CHUNK = 2**20
 
 
 def to_numpy(array: "NDArray") -> NumpyArray[Any]:
-    copy = OPS["cast_storage"](array.detach(), "default")
+    copy = array.detach().copyto(cpu())
+    if copy.stype != "default":
+        copy = copy.tostype("default")
     # The dense form of a sparse array is lazy, and NumPy cannot tell us what it will write.
     data = memoryview(HostBytes(copy, writable=True))
     values: NumpyArray[Any] = np.frombuffer(data, array.dtype)

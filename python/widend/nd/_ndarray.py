@@ -84,6 +84,7 @@ class NDArray(Handle):
 
     def wait_to_read(self) -> None:
         """Waits until the values are computed. On the CPU they always are."""
+        _runtime.synchronize(self._device)
 
     def asnumpy(self) -> NumpyArray[Any]:
         """A copy of the values as a dense NumPy array."""
@@ -132,12 +133,12 @@ class NDArray(Handle):
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copies the values into an array of the same shape, or into a new one on a device."""
         if isinstance(other, Context):
-            other = OPS["_zeros"](self.shape, other, self.dtype, self.stype)
+            return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
             raise BadType(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
-        if other.dtype == self.dtype:
-            return OPS["_copyto"](self, out=other)
-        return OPS["cast"](self, other.dtype, out=other)
+        if other.dtype != self.dtype and other.context == self.context:
+            return OPS["cast"](self, other.dtype, out=other)
+        return OPS["_copyto"](self.astype(other.dtype, copy=False), out=other)
 
     def as_in_context(self, context: Context) -> "NDArray":
         """The array itself if it is on that device, and else a copy there."""
@@ -229,4 +230,5 @@ for _op in OPS.values():
 
 
 def waitall() -> None:
-    """Waits for all computation. On the CPU every call has finished when it returns."""
+    """Waits for the work queued on every GPU. On the CPU a call has finished when it returns."""
+    _runtime.synchronize_all()

@@ -17,10 +17,10 @@ from widend.nd._ndarray import STYPES, NDArray
 _FILE_MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _INDEX_PARTS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
-# Short enough that Ctrl-C is seen between reads.
+# Short enough that Ctrl-C is seen between reads, and that a GPU's arrays need little of the host.
 _CHUNK_BYTES = 2**26
 
-Piece = bytes | memoryview
+Piece = bytes | NDArray
 
 
 def _packed_shape(shape: Sequence[int]) -> bytes:
@@ -42,12 +42,25 @@ def _record(array: NDArray) -> Iterator[Piece]:
     yield struct.pack("<iii", cpu().device_typeid, device_id % 2**31, array._dtype_code)
     for index in indices:
         yield struct.pack("<i", index._dtype_code) + _packed_shape(index.shape)
-    for part in (values, *indices):
-        yield memoryview(HostBytes(part, writable=False))
+    yield from (values, *indices)
 
 
-def encode(arrays: Sequence[NDArray], names: Sequence[str]) -> list[Piece]:
-    """The file's bytes, in pieces that refer to the arrays' own memory."""
+def _chunks(pieces: Sequence[Piece]) -> Iterator[bytes | memoryview]:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            yield piece
+            continue
+        step = _CHUNK_BYTES // _dtypes.item_size(piece._dtype_code)
+        for start in range(0, piece.size, step):
+            chunk = OPS["_getitem"](piece, start, min(step, piece.size - start), 1)
+            on_cpu = chunk if chunk.context.device_type == "cpu" else chunk.copyto(cpu())
+            yield memoryview(HostBytes(on_cpu, writable=False))
+
+
+def encode(
+    arrays: Sequence[NDArray], names: Sequence[str]
+) -> tuple[int, Iterator[bytes | memoryview]]:
+    """The file's size, and its bytes in chunks."""
     pieces: list[Piece] = [struct.pack("<QQQ", _FILE_MAGIC, 0, len(arrays))]
     for array in arrays:
         pieces.extend(_record(array))
@@ -55,7 +68,13 @@ def encode(arrays: Sequence[NDArray], names: Sequence[str]) -> list[Piece]:
     for name in names:
         encoded = name.encode("utf-8", "surrogateescape")
         pieces.append(struct.pack("<Q", len(encoded)) + encoded)
-    return pieces
+    size = sum(
+        len(piece)
+        if isinstance(piece, bytes)
+        else piece.size * _dtypes.item_size(piece._dtype_code)
+        for piece in pieces
+    )
+    return size, _chunks(pieces)
 
 
 class _Reader:

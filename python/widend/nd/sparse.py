@@ -97,7 +97,9 @@ def zeros(
 
 
 def _values(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
-    """A copy. Unlike in `nd.array`, a NumPy array keeps its dtype here."""
+    """A copy. Unlike in `nd.array`, a NumPy array keeps its dtype and an NDArray its device."""
+    if ctx is None and isinstance(source, NDArray):
+        ctx = source.context
     if dtype is None and isinstance(source, (np.ndarray, NDArray)):
         dtype = source.dtype if _dtypes.code_of(source.dtype) is not None else None
     return _creation.array(source.detach() if isinstance(source, NDArray) else source, ctx, dtype)
@@ -113,7 +115,7 @@ def row_sparse_array(
     """
     if isinstance(arg1, tuple) and len(arg1) == 2 and not _arguments.is_number(arg1[0]):
         data = _values(arg1[0], ctx, dtype)
-        indices = _values(arg1[1], ctx, None if isinstance(arg1[1], NDArray) else "int64")
+        indices = _values(arg1[1], data.context, None if isinstance(arg1[1], NDArray) else "int64")
         if shape is None:
             if indices.size == 0:
                 raise BadValue("row_sparse_array: `shape` must be given when no row is stored")

@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Lists are separated by commas, and every combination is run."
     floats = _among("float32", "float64", "float16", "bfloat16")
     option("--ops", _among(*_OPS), ",".join(_OPS), "the step adds sparse backward and lazy SGD")
+    option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
     option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
     option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
     option("--width", lambda text: list(map(_positive, text.split(","))), "64", "table widths")
@@ -73,6 +74,7 @@ def _cases(arguments: argparse.Namespace) -> list[Case]:
             dtype=dtype,
             ids=ids,
             id_dtype=id_dtype,
+            ctx=arguments.ctx,
         )
         for op, dtype, width, ids, id_dtype in itertools.product(
             arguments.ops, arguments.dtype, arguments.width, arguments.ids, arguments.id_dtype
@@ -94,19 +96,26 @@ def _markdown(results: Sequence[Result], libraries: Sequence[str]) -> str:
                 "-" if speedup is None else f"{speedup:.2f}x",
             ]
         )
+    on_gpu = results[0].case.ctx == "gpu"
+    if on_gpu:
+        shares = [f"{r.copy_ms / r.median_ms['widend']:.0%}" if r.copy_ms else "-" for r in results]
+        table = [
+            [*row, share] for row, share in zip(table, ["of copy bandwidth", *shares], strict=True)
+        ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in table]
 
     facts = _info.facts()
+    shown = ("build", "gpus") if on_gpu else ("threads", "instruction set")
+    machine = ". ".join(f"{name.capitalize()}: {facts[name]}" for name in shown)
     versions = {name: version for result in results for name, version in result.versions.items()}
     notes = {f"{name} was skipped: {why}" for r in results for name, why in r.skipped.items()}
     return "\n".join(
         [
             *lines,
             "",
-            f"Median milliseconds. Threads: {facts['threads']}. "
-            f"Instruction set: {facts['instruction set']}.",
+            f"Median milliseconds. {machine}.",
             ", ".join(f"{name} {version}" for name, version in versions.items()) + ".",
             *sorted(notes),
         ]

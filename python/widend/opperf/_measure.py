@@ -31,6 +31,7 @@ class Case:
     dtype: str
     ids: str
     id_dtype: str
+    ctx: str
 
 
 @dataclasses.dataclass
@@ -39,6 +40,7 @@ class Result:
     median_ms: dict[str, float]
     versions: dict[str, str]
     skipped: dict[str, str]
+    copy_ms: float | None = None  # For a lookup on a GPU: a plain copy of as many bytes.
 
     def speedup(self) -> float | None:
         """The fastest peer's time over ours."""
@@ -94,6 +96,8 @@ def measure(case: Case, pythons: Mapping[str, str], runs: int) -> Result:
     processes: dict[str, _Process] = {}
     seconds: dict[str, list[float]] = {name: [] for name in pythons}
 
+    copies: list[float] = []
+
     def skip(name: str, reason: Exception) -> None:
         if name == "widend":
             raise MXNetError(f"opperf: {reason}") from None
@@ -120,8 +124,12 @@ def measure(case: Case, pythons: Mapping[str, str], runs: int) -> Result:
                 else:
                     seconds[name].append(reply["seconds"])
                     samples[name] = reply["sample"]
+                    if name == "widend" and "copy_seconds" in reply:
+                        copies.append(reply["copy_seconds"])
             check_agreement(case, samples)
     for name, times in seconds.items():
         if name not in result.skipped:
             result.median_ms[name] = 1000 * statistics.median(times[WARMUP:])
+    if copies:
+        result.copy_ms = 1000 * statistics.median(copies[WARMUP:])
     return result

@@ -18,16 +18,19 @@ SAMPLES = 64
 class MxLike:
     """widend and MXNet run the same calls."""
 
-    def __init__(self, mx: Any, table: Any, dy: Any, dtype: str) -> None:
-        self.mx, self.version = mx, mx.__version__
-        self.table, self.dy = (mx.nd.array(values, dtype=dtype) for values in (table, dy))
+    def __init__(self, mx: Any, table: Any, dy: Any, dtype: str, device: str) -> None:
+        self.mx, self.version, self.ctx = mx, mx.__version__, mx.Context(device)
+        self.table, self.dy = (mx.nd.array(values, self.ctx, dtype) for values in (table, dy))
         self.table.attach_grad(stype="row_sparse")
         self.sizes = {"input_dim": table.shape[0], "output_dim": table.shape[1], "dtype": dtype}
 
     def ids(self, ids: Any) -> Any:
-        converted = self.mx.nd.array(ids, dtype=ids.dtype)
+        converted = self.mx.nd.array(ids, self.ctx, ids.dtype)
         converted.wait_to_read()
         return converted
+
+    def copy(self, out: Any) -> None:
+        self.dy.copyto(out).wait_to_read()
 
     def lookup(self, ids: Any) -> Any:
         out = self.mx.nd.Embedding(ids, self.table, **self.sizes)
@@ -46,32 +49,42 @@ class MxLike:
 
 
 class Torch:
-    def __init__(self, torch: Any, table: Any, dy: Any, dtype: str) -> None:
+    def __init__(self, torch: Any, table: Any, dy: Any, dtype: str, device: str) -> None:
         self.torch, self.version = torch, torch.__version__
+        self.device = "cuda" if device == "gpu" else "cpu"
+        self.wait = torch.cuda.synchronize if device == "gpu" else lambda: None
         self.table, self.dy = (
-            torch.from_numpy(values).to(getattr(torch, dtype), copy=True) for values in (table, dy)
+            torch.from_numpy(values).to(self.device, getattr(torch, dtype), copy=True)
+            for values in (table, dy)
         )
         self.table.requires_grad_()
         self.optimizer = torch.optim.SGD([self.table], lr=LEARNING_RATE)
 
     def ids(self, ids: Any) -> Any:
-        return self.torch.from_numpy(ids).clone()
+        converted = self.torch.from_numpy(ids).to(self.device, copy=True)
+        self.wait()
+        return converted
 
     def lookup(self, ids: Any) -> Any:
         with self.torch.no_grad():
-            return self.torch.nn.functional.embedding(ids, self.table)
+            out = self.torch.nn.functional.embedding(ids, self.table)
+        self.wait()
+        return out
 
     def step(self, ids: Any) -> None:
         self.optimizer.zero_grad()
         self.torch.nn.functional.embedding(ids, self.table, sparse=True).backward(self.dy)
         self.optimizer.step()
+        self.wait()
 
     def read(self, array: Any, rows: Any) -> Any:
-        return array.detach()[self.ids(rows).long()].float().numpy()
+        return array.detach()[self.ids(rows).long()].float().cpu().numpy()
 
 
 class Numpy:
-    def __init__(self, _: Any, table: Any, dy: Any, dtype: str) -> None:
+    def __init__(self, _: Any, table: Any, dy: Any, dtype: str, device: str) -> None:
+        if device != "cpu":
+            raise ValueError("NumPy runs only on the CPU")
         if dtype == "bfloat16":
             __import__("ml_dtypes")
         self.version = np.__version__
@@ -123,7 +136,12 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         start = time.perf_counter()
         out = library.lookup(native_ids)
         seconds = time.perf_counter() - start
-        return {"seconds": seconds, "sample": library.read(out, places).tolist()}
+        reply = {"seconds": seconds, "sample": library.read(out, places).tolist()}
+        if case["ctx"] == "gpu" and hasattr(library, "copy"):
+            start = time.perf_counter()
+            library.copy(out)
+            reply["copy_seconds"] = time.perf_counter() - start
+        return reply
 
     rows = ids[places]
     if case["dtype"] in ("float16", "bfloat16"):
@@ -146,7 +164,7 @@ def main(name: str) -> None:
         case = json.loads(input())
         module = __import__(name)
         table, dy = filled(case["rows"], case["width"], 1), filled(case["batch"], case["width"], 2)
-        library = LIBRARIES[name](module, table, dy, case["dtype"])
+        library = LIBRARIES[name](module, table, dy, case["dtype"], case["ctx"])
         del table, dy
         answer({"version": library.version})
         for line in sys.stdin:

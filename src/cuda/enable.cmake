@@ -1,0 +1,33 @@
+# Turns on the CUDA language for the architectures in WIDEND_CUDA_ARCH, else for the local cards',
+# else for sm_80 and sm_90. The newest also gets PTX, which drivers compile for later cards.
+
+set(wanted "${WIDEND_CUDA_ARCH}")
+if(NOT wanted)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                  OUTPUT_VARIABLE wanted RESULT_VARIABLE status ERROR_QUIET)
+  if(NOT status EQUAL 0 OR NOT wanted MATCHES "^[0-9.\n ]+$")
+    set(wanted "80,90")
+  endif()
+endif()
+string(REGEX REPLACE "sm_|\\." "" wanted "${wanted}")
+string(REGEX MATCHALL "[^,; \n]+" wanted "${wanted}")
+if(NOT wanted MATCHES "^[0-9]+[af]?(;[0-9]+[af]?)*$")
+  message(FATAL_ERROR "WIDEND_CUDA_ARCH is '${WIDEND_CUDA_ARCH}', but should be like 80,90 or sm_90.")
+endif()
+list(REMOVE_DUPLICATES wanted)
+list(SORT wanted COMPARE NATURAL)
+list(POP_BACK wanted newest)
+list(TRANSFORM wanted APPEND -real)
+set(CMAKE_CUDA_ARCHITECTURES ${wanted} ${newest})
+
+include(CheckLanguage)
+check_language(CUDA)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(FATAL_ERROR "WIDEND_CUDA=1 needs a working nvcc from CUDA 13, on the PATH or in CUDACXX.")
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+if(CCACHE)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
+enable_language(CUDA)

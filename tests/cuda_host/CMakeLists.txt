@@ -1,0 +1,22 @@
+# WIDEND_CUDA=host: the back end's own sources, compiled as C++ against a stand-in. For tests only.
+
+add_library(cuda_standin SHARED runtime.cc device_memory.cc threads.cc cublas.cc)
+target_include_directories(cuda_standin PUBLIC include)
+target_link_libraries(cuda_standin PRIVATE widend_options Threads::Threads)
+install(TARGETS cuda_standin LIBRARY DESTINATION .)
+
+set_source_files_properties(${cuda_sources} TARGET_DIRECTORY widend PROPERTIES LANGUAGE CXX)
+# A GPU faults on a misaligned access, so here one traps.
+set_source_files_properties(${cuda_sources} ${op_sources} TARGET_DIRECTORY widend PROPERTIES
+  COMPILE_OPTIONS "-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+target_sources(widend PRIVATE ${cuda_sources})
+target_link_libraries(widend PRIVATE cuda_standin)
+set_target_properties(widend PROPERTIES INSTALL_RPATH $ORIGIN)
+target_compile_definitions(widend PRIVATE
+  WIDEND_WITH_CUDA
+  WIDEND_CUDA_BUILD="CUDA stand-in: kernels run on the CPU, for tests only"
+  WIDEND_CUBLAS_NAME="$<TARGET_FILE_NAME:cuda_standin>"
+  WIDEND_CUDA_LIBRARIES=".")
+
+add_executable(launch_test launch_test.cc)
+target_link_libraries(launch_test PRIVATE widend widend_options cuda_standin)
