@@ -46,11 +46,11 @@ struct OpInfo {
   std::string doc;
   std::vector<InputInfo> inputs;
   std::vector<ParamInfo> params;
-  bool is_method = false;     // NDArray has a method of the same name.
-  bool elementwise = false;   // The output may be the very elements of an input.
-  bool mutates = false;       // It writes into its first input and returns that.
+  bool is_method = false;        // NDArray has a method of the same name.
+  bool elementwise = false;      // The output may be the very elements of an input.
+  bool mutates = false;          // It writes into its first input and returns that.
   bool crosses_devices = false;  // `out` may be on another device.
-  bool keeps_output = false;  // The gradient reads the output's values.
+  bool keeps_output = false;     // The gradient reads the output's values.
   std::shared_ptr<Operation> (*create)() = nullptr;
 
   // The name that errors use.

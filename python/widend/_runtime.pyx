@@ -7,7 +7,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from widend cimport _cpp
-from widend._cpp cimport Array, index_t
+from widend._cpp cimport Array
 from widend._handle cimport Handle, unwrap, wrap
 
 import os

@@ -153,8 +153,9 @@ class Walk {
         continue;
       }
       visits_.at(input.node.get())
-          .total.add(moved ? moved_gradient(input.context, std::move(part))
-                           : view_gradient(input.spec.shape, *offset, output.spec.shape, std::move(part)));
+          .total.add(
+              moved ? moved_gradient(input.context, std::move(part))
+                    : view_gradient(input.spec.shape, *offset, output.spec.shape, std::move(part)));
     }
   }
 

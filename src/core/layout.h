@@ -37,7 +37,8 @@ struct Layout {
     for (std::size_t side = 0; side < kSides; ++side) offsets[side] = 0;
     for (index_t axis = rank - 1; axis > 0; --axis) {
       const index_t rest = position / extents[axis], index = position - rest * extents[axis];
-      for (std::size_t side = 0; side < kSides; ++side) offsets[side] += index * strides[side][axis];
+      for (std::size_t side = 0; side < kSides; ++side)
+        offsets[side] += index * strides[side][axis];
       position = rest;
     }
     for (std::size_t side = 0; side < kSides; ++side) offsets[side] += position * strides[side][0];

@@ -133,7 +133,8 @@ Array to_row_sparse(const Array& array) {
 void assign(const Array& out, const Array& from) {
   if (out.same_elements(from)) return;
   if (!out.context().shares_memory_with(from.context())) {
-    out.is_dense() && from.is_dense() ? copy_across(out, from) : assign(out, copy_to(from, out.context()));
+    out.is_dense() && from.is_dense() ? copy_across(out, from)
+                                      : assign(out, copy_to(from, out.context()));
   } else if (out.is_dense() && from.is_dense()) {
     device_of(out).convert(out, out.overlaps(from) ? copy_of(from) : from);
   } else if (out.is_dense()) {

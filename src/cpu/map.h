@@ -54,7 +54,7 @@ struct MapBody;
 template <class T, class Function, std::size_t... kInput>
 struct MapBody<T, Function, std::index_sequence<kInput...>> {
   [[gnu::always_inline]] static void run(const void* function, void* out, const void* const* in,
-                                index_t count) {
+                                         index_t count) {
     const Function f = *static_cast<const Function*>(function);
     T* const to = static_cast<T*>(out);
     const T* const from[] = {static_cast<const T*>(in[kInput])...};

@@ -59,7 +59,8 @@ void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index
                       index_t to_skip) const {
   const auto walk = [&]<class T>(T*) {
     const index_t inner = layout_.rank - 1;
-    const index_t *extents = layout_.extents, *to_strides = layout_.strides[0], *from_strides = layout_.strides[1];
+    const index_t *extents = layout_.extents, *to_strides = layout_.strides[0],
+                  *from_strides = layout_.strides[1];
     index_t index[kMaxRank], start[2];
     for (index_t axis = inner, rest = first; axis >= 0; rest /= extents[axis--]) {
       index[axis] = rest % extents[axis];

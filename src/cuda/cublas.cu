@@ -105,7 +105,9 @@ void blas_gemm(Gpu& gpu, const Array& out, DType dtype, index_t k, BlasMatrix a,
   static constexpr float kFloats[] = {1, 0};
   static constexpr double kDoubles[] = {1, 0};
   const bool wide = dtype == DType::float64;
-  const auto factor = [&](int i) { return wide ? static_cast<const void*>(kDoubles + i) : kFloats + i; };
+  const auto factor = [&](int i) {
+    return wide ? static_cast<const void*>(kDoubles + i) : kFloats + i;
+  };
   const index_t m = out.shape()[0], n = out.shape()[1];
   const auto guard = lock_loaded_library();
   const Handle handle = handle_of(gpu);

@@ -1,5 +1,5 @@
-// Reading and writing rows by id. Rows move in the widest units that their size and addresses allow,
-// up to 16 bytes, and neighbouring lanes always write neighbouring units.
+// Reading and writing rows by id. Rows move in the widest units that their size and addresses
+// allow, up to 16 bytes, and neighbouring lanes always write neighbouring units.
 #include "cuda/ids.h"
 
 namespace widend::cuda {

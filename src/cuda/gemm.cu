@@ -19,7 +19,8 @@ struct Accumulate {
 BlasMatrix from_depth(const Factor& factor, bool depth_first, index_t first) {
   const index_t stride = factor.matrix.shape()[1];
   const index_t offset = depth_first ? first * stride : first;
-  return {factor.matrix.data() + offset * size_of(factor.matrix.dtype()), stride, factor.transposed};
+  return {factor.matrix.data() + offset * size_of(factor.matrix.dtype()), stride,
+          factor.transposed};
 }
 
 }  // namespace

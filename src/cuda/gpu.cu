@@ -67,11 +67,11 @@ void check(cudaError_t status, std::string_view what) {
   if (status == cudaSuccess) return;
   // The runtime also keeps the error for cudaGetLastError, where CUB would find it again.
   static_cast<void>(cudaGetLastError());
-  const char* advice =
-      status == cudaErrorNoKernelImageForDevice ? ". Build with this card in WIDEND_CUDA_ARCH"
-      : status == cudaErrorInitializationError
-          ? ". CUDA does not work in a forked child; start processes with 'spawn'"
-          : "";
+  const char* advice = status == cudaErrorNoKernelImageForDevice
+                           ? ". Build with this card in WIDEND_CUDA_ARCH"
+                       : status == cudaErrorInitializationError
+                           ? ". CUDA does not work in a forked child; start processes with 'spawn'"
+                           : "";
   fail(status == cudaErrorMemoryAllocation ? ErrorKind::memory : ErrorKind::runtime,
        "CUDA failed to ", what, ": ", cudaGetErrorString(status), advice);
 }

@@ -39,7 +39,7 @@ struct SumTree {
 
   __device__ __forceinline__ Sums* level_start(index_t level) const {
     Sums* start = partials;
-WIDEND_DO_NOT_UNROLL
+    WIDEND_DO_NOT_UNROLL
     for (index_t below = 1, blocks = count / kFan; below < level; ++below, blocks /= kFan) {
       start += blocks * width;
     }
@@ -57,12 +57,12 @@ WIDEND_DO_NOT_UNROLL
                                       index_t column) const {
     if (level > 0) {
       const Sums* terms = level_start(level) + column;
-WIDEND_DO_NOT_UNROLL
+      WIDEND_DO_NOT_UNROLL
       for (; first < last; ++first) add(sums, terms[first * width]);
       return;
     }
     const Values* terms = values + column_start(column, value_rows);
-WIDEND_DO_NOT_UNROLL
+    WIDEND_DO_NOT_UNROLL
     for (; first + 4 <= last; first += 4) {
       Values loaded[4];
       WIDEND_UNROLL
@@ -70,7 +70,7 @@ WIDEND_DO_NOT_UNROLL
       WIDEND_UNROLL
       for (int k = 0; k < 4; ++k) add(sums, loaded[k]);
     }
-WIDEND_DO_NOT_UNROLL
+    WIDEND_DO_NOT_UNROLL
     for (; first < last; ++first) add(sums, Values(terms[positions[first] * row_packs]));
   }
 };
@@ -115,7 +115,7 @@ struct SumGroups : SumTree<T, kCount> {
     const index_t group = i / this->width, column = i - group * this->width;
     typename Tree::Sums sums{};
     index_t first = this->starts[group], last = this->starts[group + 1];
-WIDEND_DO_NOT_UNROLL
+    WIDEND_DO_NOT_UNROLL
     for (index_t level = 0; first < last; ++level) {
       // The whole blocks in the middle are left to the next level.
       index_t up = ceil_div(first, kFan), down = last / kFan;

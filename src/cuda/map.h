@@ -66,7 +66,8 @@ struct MapRows {
     const Unit value = values[i];
     WIDEND_UNROLL
     for (int k = 0; k < kCount; ++k) {
-      old.item[k] = cast<T>(function(cast<Compute<T>>(old.item[k]), cast<Compute<T>>(value.item[k])));
+      old.item[k] =
+          cast<T>(function(cast<Compute<T>>(old.item[k]), cast<Compute<T>>(value.item[k])));
     }
     *place = old;
   }

@@ -65,7 +65,9 @@ struct Unary {
     require_dtype(Types::numbers, data.dtype(), "data");
     return {data.shape(), data.dtype()};
   }
-  void forward(Device&, const Array& out, const Array& data) const { map<Types::numbers>(Op(), out, data); }
+  void forward(Device&, const Array& out, const Array& data) const {
+    map<Types::numbers>(Op(), out, data);
+  }
 
   struct Chain {
     template <class T>

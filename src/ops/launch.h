@@ -38,7 +38,7 @@ void with_type_among(DType dtype, const Body& body) {
 
 // Ends the calling function with `call` on `gpu`, if `device` is one.
 #ifdef WIDEND_WITH_CUDA
-#define WIDEND_IF_GPU(device, ...)                                \
+#define WIDEND_IF_GPU(device, ...)                               \
   if (Device& chosen = device; chosen.type == DeviceType::gpu) { \
     const auto& gpu = static_cast<cuda::Gpu&>(chosen);           \
     return __VA_ARGS__;                                          \
@@ -54,7 +54,8 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
   const std::array<Array, kInputs> operands{inputs...};
   with_type_among<kTypes>(out.dtype(), [&]<class T>() {
-    WIDEND_IF_GPU(device_of(out), cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
+    WIDEND_IF_GPU(device_of(out),
+                  cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
     cpu::map(cpu::map_loop<Compute<T>, kInputs>(function), out, operands);
   });
 }

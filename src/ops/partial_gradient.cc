@@ -39,7 +39,8 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
 Gradient moved_gradient(Context home, Gradient inner) {
   const Array rows = copy_to(inner.as_row_sparse(), home);
   const SparseParts parts = rows.parts();
-  return lookup_gradient(rows.shape(), 0, {parts.indices, {.extent = rows.shape()[0]}}, parts.values);
+  return lookup_gradient(rows.shape(), 0, {parts.indices, {.extent = rows.shape()[0]}},
+                         parts.values);
 }
 
 Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gradient inner) {

@@ -14,7 +14,9 @@ struct DrawBlocks {
   RandomStream stream;
   T* values;
 
-  WIDEND_INLINE void operator()(index_t i) const { sampler(stream[i], values + i * Sampler::kCount); }
+  WIDEND_INLINE void operator()(index_t i) const {
+    sampler(stream[i], values + i * Sampler::kCount);
+  }
 };
 
 // The first few values of one block.
@@ -104,8 +106,8 @@ struct Uniform : Source {
     return spec;
   }
   void forward(Device& device, const Array& out) const {
-    with_type_among<Types::floats>(out.dtype(),
-                    [&]<class T>() { fill_random<T>(device, out, UniformSampler<T>(low, high)); });
+    with_type_among<Types::floats>(
+        out.dtype(), [&]<class T>() { fill_random<T>(device, out, UniformSampler<T>(low, high)); });
   }
 };
 

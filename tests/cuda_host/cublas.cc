@@ -90,6 +90,8 @@ int cublasGemmEx_64(int* handle, int transpose_a, int transpose_b, index_t m, in
     (wide ? multiply<double> : multiply<float>)(a, transpose_a, b, transpose_b, c, k);
     return cudaSuccess;
   });
-  return status == cudaSuccess ? 0 : status == cudaErrorInvalidValue ? kInvalidValue : kExecutionFailed;
+  return status == cudaSuccess             ? 0
+         : status == cudaErrorInvalidValue ? kInvalidValue
+                                           : kExecutionFailed;
 }
 }

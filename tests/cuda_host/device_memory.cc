@@ -15,7 +15,9 @@ const std::size_t kPage = sysconf(_SC_PAGESIZE);
 // Linux 6.13 and later: pages that fault whatever their protection. Older kernels refuse these.
 constexpr int kInstallGuard = 102, kRemoveGuard = 103;
 
-std::size_t rounded(std::size_t bytes, std::size_t unit) { return (bytes + unit - 1) / unit * unit; }
+std::size_t rounded(std::size_t bytes, std::size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
 
 char* page_of(const char* address) {
   return const_cast<char*>(address) - reinterpret_cast<std::uintptr_t>(address) % kPage;
@@ -23,7 +25,8 @@ char* page_of(const char* address) {
 
 }  // namespace
 
-DeviceMemory::DeviceMemory(std::size_t capacity) : capacity(capacity), span_(4 * capacity + (1 << 30)) {
+DeviceMemory::DeviceMemory(std::size_t capacity)
+    : capacity(capacity), span_(4 * capacity + (1 << 30)) {
   base_ = static_cast<char*>(
       mmap(nullptr, span_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   if (base_ == MAP_FAILED) std::abort();
@@ -79,7 +82,8 @@ void DeviceMemory::fill(void* start, int value, std::size_t bytes) {
 }
 
 bool DeviceMemory::contains(const void* address) const {
-  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_) < span_;
+  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(base_) <
+         span_;
 }
 
 bool DeviceMemory::is_allocated(const void* start, std::size_t bytes) const {

@@ -31,7 +31,8 @@ bool exists(int device) { return device >= 0 && device < devices; }
 
 cudaError_t api_call(const std::function<cudaError_t()>& work) {
   const std::lock_guard guard(mutex);
-  while (std::ssize(memories) < devices) memories.emplace_back(setting("STANDIN_MIB", 1 << 19) << 20);
+  while (std::ssize(memories) < devices)
+    memories.emplace_back(setting("STANDIN_MIB", 1 << 19) << 20);
   const cudaError_t status = driver < CUDART_VERSION      ? cudaErrorInsufficientDriver
                              : devices == 0               ? cudaErrorNoDevice
                              : calls_until_failure-- == 0 ? cudaErrorUnknown
@@ -159,17 +160,20 @@ cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpy
   return on_device([&] {
     const auto distance = static_cast<std::size_t>(
         std::abs(reinterpret_cast<std::intptr_t>(to) - reinterpret_cast<std::intptr_t>(from)));
-    const bool valid = (kind == cudaMemcpyDeviceToHost ? is_host(to) : is_allocated(to, bytes)) &&
-                       (kind == cudaMemcpyHostToDevice ? is_host(from) : is_allocated(from, bytes)) &&
-                       distance >= bytes;
+    const bool valid =
+        (kind == cudaMemcpyDeviceToHost ? is_host(to) : is_allocated(to, bytes)) &&
+        (kind == cudaMemcpyHostToDevice ? is_host(from) : is_allocated(from, bytes)) &&
+        distance >= bytes;
     if (valid) std::memcpy(to, from, bytes);
     return valid_if(valid);
   });
 }
 
-// Work here finishes at once, so an asynchronous copy to or from the host would hide a missing wait.
+// Work here finishes at once, so an asynchronous copy to or from the host would hide a missing
+// wait.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
-  return kind == cudaMemcpyDeviceToDevice ? cudaMemcpy(to, from, bytes, kind) : cudaErrorInvalidValue;
+  return kind == cudaMemcpyDeviceToDevice ? cudaMemcpy(to, from, bytes, kind)
+                                          : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaMemcpyPeer(void* to, int to_device, const void* from, int from_device,
@@ -177,7 +181,8 @@ cudaError_t cudaMemcpyPeer(void* to, int to_device, const void* from, int from_d
   return api_call([&] {
     if (!exists(to_device) || !exists(from_device)) return cudaErrorInvalidDevice;
     const Opened target(to_device), source(from_device);
-    const bool valid = target.memory.is_allocated(to, bytes) && source.memory.is_allocated(from, bytes);
+    const bool valid =
+        target.memory.is_allocated(to, bytes) && source.memory.is_allocated(from, bytes);
     if (valid) std::memcpy(to, from, bytes);
     return valid_if(valid);
   });

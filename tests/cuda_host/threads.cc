@@ -46,7 +46,8 @@ struct Scheduler {
   while (true) {
     while (scheduler.started < scheduler.threads && scheduler.ready.empty()) {
       const unsigned turn = scheduler.started++;
-      threadIdx.x = scheduler.running->thread = scheduler.backwards ? scheduler.threads - 1 - turn : turn;
+      threadIdx.x = scheduler.running->thread =
+          scheduler.backwards ? scheduler.threads - 1 - turn : turn;
       (*scheduler.body)();
       ++scheduler.finished;
     }
