@@ -17,7 +17,7 @@ namespace {
 constexpr index_t kAlignment = 64;
 constexpr index_t kMappedFrom = 128 * kKiB;
 constexpr index_t kLazyFrom = 1 * kMiB;
-constexpr index_t kLargeAbove = 256 * kMiB;
+constexpr index_t kLargeAbove = 128 * kMiB;
 
 // Guarded by Guarded::memory, and never destroyed: arrays may outlive static objects.
 struct Ledger {
