@@ -13,6 +13,7 @@ namespace widend {
 
 class Backward;
 class Device;
+class Learner;
 class Operation;
 struct Gradient;
 
@@ -46,12 +47,15 @@ struct OpInfo {
   std::string doc;
   std::vector<InputInfo> inputs;
   std::vector<ParamInfo> params;
+  bool variadic = false;         // The last input stands for any number of arrays.
   bool is_method = false;        // NDArray has a method of the same name.
   bool elementwise = false;      // The output may be the very elements of an input.
   bool mutates = false;          // It writes into its first input and returns that.
   bool crosses_devices = false;  // `out` may be on another device.
   bool keeps_output = false;     // The gradient reads the output's values.
   std::shared_ptr<Operation> (*create)() = nullptr;
+
+  const InputInfo& input(index_t i) const { return inputs[lesser(i, std::ssize(inputs) - 1)]; }
 
   // The name that errors use.
   std::string_view label() const;
@@ -74,6 +78,9 @@ class Operation {
 
   // If the result is a contiguous range of the first input's elements, where that range starts.
   virtual std::optional<index_t> view_offset() const = 0;
+
+  // What a backward pass through this call trains directly, if anything.
+  virtual Learner* learner() const { return nullptr; }
 
   const OpInfo& info;
 };

@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from widend import _runtime, autograd, base, context, nd, random
+from widend import _runtime, autograd, base, context, embedding, nd, random
 from widend._errors import NotOffered as _NotOffered
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
@@ -18,6 +18,7 @@ __all__ = [
     "context",
     "cpu",
     "current_context",
+    "embedding",
     "gpu",
     "is_np_shape",
     "nd",

@@ -1,4 +1,5 @@
 // The reverse walk over the tape. It knows no operator's gradient, only how to add them up.
+#include <map>
 #include <unordered_map>
 
 #include "core/device.h"
@@ -107,7 +108,7 @@ class Walk {
       ready_.pop_back();
       differentiate(visit);
     }
-    write_buffers();
+    lessons_.empty() ? write_buffers() : write_buffers_and_learn();
   }
 
   void free_graph() {
@@ -168,6 +169,9 @@ class Walk {
       if (!total.empty()) {
         const Array dy = total.dense(step.output.spec, step.output.context);
         gradients = step.operation->gradient({step, dy});
+        if (Learner* learner = step.operation->learner()) {
+          lessons_[learner].push_back({step.operation, dy});
+        }
       }
     } catch (const Error& error) {
       throw error.within(step.operation->info.label());
@@ -196,7 +200,17 @@ class Walk {
     for (const auto& [buffer, parts] : replacements) buffer.set_parts(parts);
   }
 
+  // Learners are taken in the order of their addresses, which avoids deadlock here too.
+  void write_buffers_and_learn() {
+    const Uninterrupted whole;
+    std::vector<std::function<void()>> changes;
+    for (const auto& [learner, lessons] : lessons_) changes.push_back(learner->plan(lessons));
+    write_buffers();
+    for (const auto& change : changes) change();
+  }
+
   std::vector<std::shared_ptr<Node>> heads_;
+  std::map<Learner*, std::vector<Lesson>> lessons_;
   std::unordered_map<Node*, Visit> visits_;
   std::vector<Node*> variables_;
   std::vector<Visit*> ready_;

@@ -2,6 +2,7 @@
 // device implements them and gets every operator.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -11,6 +12,9 @@
 #include "widend/runtime.h"
 
 namespace widend {
+
+struct PoolJob;
+struct UpdateJob;
 
 // Elements of `array` at offset + sum(index[axis] * strides[axis]).
 struct Strided {
@@ -92,6 +96,13 @@ class Device {
   // table[o, groups.rows[g], :] += the sum for group g of values[o]. The table has the values'
   // dtype or the wide one.
   virtual void add_groups(const Array& table, const Groups& groups, const Array& values) = 0;
+
+  // Pools bags into a matrix. Returns the first position whose id is outside its table, if any is.
+  virtual std::optional<index_t> pool(const Array& out, const PoolJob& job) = 0;
+
+  // Does all of a fused update that can be refused, and returns the part that changes the tables.
+  // What the job points to must live until that has run.
+  virtual std::function<void()> plan_update(const UpdateJob& job) = 0;
 };
 
 // Throws, saying why, if that device cannot be used.

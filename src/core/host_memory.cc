@@ -83,24 +83,6 @@ bool try_commit(index_t bytes) {
        "nd.zeros makes a table that takes memory only where it is written");
 }
 
-void commit(index_t bytes) {
-  if (!try_commit(bytes)) refuse("", bytes);
-}
-
-std::byte* map_or_fail(index_t bytes) {
-  std::byte* start = map_pages(bytes);
-  if (!start) {
-    empty_host_cache();
-    start = map_pages(bytes);
-  }
-  if (!start) {
-    fail(ErrorKind::memory, "out of memory: the system refused ", size_text(bytes),
-         " of address space (a process has about 128 TiB, or what `ulimit -v` and ",
-         "vm.overcommit_memory allow)");
-  }
-  return start;
-}
-
 // ---- The three kinds of block ----
 
 class SmallStorage final : public Storage {
@@ -113,7 +95,7 @@ class SmallStorage final : public Storage {
       : Storage(block + -reinterpret_cast<std::uintptr_t>(block) % kAlignment), block_(block) {}
 
   static std::byte* obtain(index_t bytes) {
-    commit(bytes);
+    commit_host(bytes);
     void* block = std::malloc(bytes + kAlignment);  // Several times faster than aligned_alloc.
     if (!block) throw std::bad_alloc();
     return static_cast<std::byte*>(block);
@@ -133,8 +115,8 @@ class MappedStorage final : public Storage {
 
   static ByteRange obtain(index_t bytes) {
     if (const ByteRange cached = take_cached(bytes); cached.start) return cached;
-    commit(bytes);
-    const ByteRange block{map_or_fail(bytes), bytes};
+    commit_host(bytes);
+    const ByteRange block{map_host(bytes), bytes};
     advise_huge_pages(block, true);
     if (bytes > kLargeAbove) {
       const auto guard = lock(Guarded::memory);
@@ -149,10 +131,12 @@ class MappedStorage final : public Storage {
 // Zeros that take memory page by page. Huge pages are used only where a write fills them.
 class LazyStorage final : public Storage {
  public:
-  explicit LazyStorage(index_t bytes) : Storage(map_or_fail(bytes)), bytes_(bytes) {
+  explicit LazyStorage(index_t bytes) : Storage(map_host(bytes)), bytes_(bytes) {
     advise_huge_pages({data, bytes}, false);
   }
   ~LazyStorage() override { unmap_pages({data, bytes_}); }
+
+  index_t lazy_bytes() const override { return filled_ ? 0 : bytes_; }
 
   void will_write(ByteRange range) override {
     if (filled_) return;
@@ -164,22 +148,13 @@ class LazyStorage final : public Storage {
   void will_write_scattered(index_t count, index_t bytes,
                             FunctionRef<const std::byte*(index_t)> start) override {
     if (filled_) return;
-    // Each range may also cost a partly used page at both ends, and a page table.
-    const index_t each = bytes + 3 * page_size();
-    const index_t bound = count > bytes_ / each ? bytes_ : count * each;
-    if (try_commit(bound)) return;
-    const index_t spare = spare_memory();
-    CommitCounter needed;
-    for (index_t i = 0; i < count && needed.total() <= spare; ++i) {
-      if (i % 4096 == 0) allow_interrupt();
-      needed.add({start(i), bytes}, spare);
-    }
-    if (needed.total() > spare) refuse("up to ", bound);
+    const ScatteredWrite write{this, count, bytes, start};
+    commit_writes({&write, 1}, 0);
   }
 
   // Reading an untouched page takes no page, but it does take a page table.
   void will_read(ByteRange range) override {
-    if (!filled_) commit(range.bytes / page_table_span() * page_size());
+    if (!filled_) commit_host(range.bytes / page_table_span() * page_size());
   }
 
   void will_read_scattered(index_t count, FunctionRef<const std::byte*(index_t)> place) override {
@@ -215,6 +190,44 @@ class LazyStorage final : public Storage {
 };
 
 }  // namespace
+
+void commit_host(index_t bytes) {
+  if (!try_commit(bytes)) refuse("", bytes);
+}
+
+std::byte* map_host(index_t bytes) {
+  std::byte* start = map_pages(bytes);
+  if (!start) {
+    empty_host_cache();
+    start = map_pages(bytes);
+  }
+  if (!start) {
+    fail(ErrorKind::memory, "out of memory: the system refused ", size_text(bytes),
+         " of address space (a process has about 128 TiB, or what `ulimit -v` and ",
+         "vm.overcommit_memory allow)");
+  }
+  return start;
+}
+
+void commit_writes(std::span<const ScatteredWrite> writes, index_t more) {
+  index_t bound = more;
+  for (const ScatteredWrite& write : writes) {
+    // Each range may also cost a partly used page at both ends, and a page table.
+    const index_t each = write.bytes + 3 * page_size(), most = write.storage->lazy_bytes();
+    bound += write.count > most / each ? most : write.count * each;
+  }
+  if (try_commit(bound)) return;
+  const index_t spare = spare_memory() - more;
+  CommitCounter needed;
+  for (const ScatteredWrite& write : writes) {
+    if (write.storage->lazy_bytes() == 0) continue;
+    for (index_t i = 0; i < write.count && needed.total() <= spare; ++i) {
+      if (i % 4096 == 0) allow_interrupt();
+      needed.add({write.start(i), write.bytes}, spare);
+    }
+  }
+  if (needed.total() > spare) refuse("up to ", bound);
+}
 
 void empty_host_cache() {
   const auto guard = lock(Guarded::memory);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace widend {
 namespace {
@@ -51,6 +52,21 @@ bool discard_pages([[maybe_unused]] ByteRange range) {
 #else
   return false;
 #endif
+}
+
+void move_pages(ByteRange from, std::byte* to) {
+  // One call can move only one mapping, and advice may have split this one; so go piece by piece.
+  for (index_t at = 0; at < from.bytes; at += kHugePage) {
+    const ByteRange piece{from.start + at, lesser(kHugePage, from.bytes - at)};
+#ifdef MREMAP_FIXED
+    if (mremap(const_cast<std::byte*>(piece.start), piece.bytes, piece.bytes,
+               MREMAP_MAYMOVE | MREMAP_FIXED, to + at) != MAP_FAILED) {
+      continue;
+    }
+#endif
+    std::memcpy(to + at, piece.start, piece.bytes);
+    unmap_pages(piece);
+  }
 }
 
 ByteRange aligned_inside(ByteRange range, index_t block) {

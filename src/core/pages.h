@@ -23,6 +23,14 @@ void advise_huge_pages(ByteRange range, bool wanted);
 // Turns whole pages back into untouched zeros; false if this system cannot.
 bool discard_pages(ByteRange range);
 
+// Moves the contents of mapped pages to other, untouched ones, and unmaps the first. It never holds
+// more than a little of them twice.
+void move_pages(ByteRange from, std::byte* to);
+
+// Calls visit(run) for ascending runs that cover every page of `range` that has been touched,
+// whether it is in memory or in swap. Where the system does not tell, that is all of `range`.
+void for_each_touched(ByteRange range, FunctionRef<void(ByteRange)> visit);
+
 // The part of `range` made of whole, aligned blocks.
 ByteRange aligned_inside(ByteRange range, index_t block);
 

@@ -21,6 +21,9 @@ class Storage {
   Storage(const Storage&) = delete;
   virtual ~Storage() = default;
 
+  // The most memory that writes could still add.
+  virtual index_t lazy_bytes() const { return 0; }
+
   // All of `range` is about to be written.
   virtual void will_write(ByteRange) {}
 

@@ -52,7 +52,7 @@ Step::~Step() {
 }
 
 const Array& Backward::input(index_t input) const {
-  return unchanged(step_.inputs[input], step_.operation->info.inputs[input].name);
+  return unchanged(step_.inputs[input], step_.operation->info.input(input).name);
 }
 
 const Array& Backward::output() const { return unchanged(step_.output, "out"); }
@@ -85,14 +85,14 @@ std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operati
                                  Arrays originals, Arrays used) {
   auto step = std::make_shared<Step>();
   step->operation = operation;
-  bool tracked = false;
+  bool tracked = operation->learner() != nullptr;
   for (index_t i = 0; i < std::ssize(originals); ++i) {
     Operand& input = step->inputs.emplace_back();
     input.spec = originals[i].spec();
     input.context = originals[i].context();
     input.node = node_of(originals[i]);
     tracked |= input.node != nullptr;
-    if (operation->info.inputs[i].kept) keep(input, used[i]);
+    if (operation->info.input(i).kept) keep(input, used[i]);
   }
   return tracked ? step : nullptr;
 }

@@ -67,6 +67,22 @@ class Backward {
   const Step& step_;
 };
 
+// A recorded call, and the gradient of its result.
+struct Lesson {
+  std::shared_ptr<const Operation> call;
+  Array dy;
+};
+
+// Something that is trained by the backward pass itself, once, from all of its calls in the graph.
+class Learner {
+ public:
+  virtual ~Learner() = default;
+
+  // Does all that can be refused, and returns the part that makes the change. Other threads wait
+  // from now until that is destroyed.
+  virtual std::function<void()> plan(const std::vector<Lesson>& lessons) = 0;
+};
+
 // Stops this thread's recording while it exists.
 class Pause {
  public:
@@ -80,7 +96,7 @@ class Pause {
 // The node through which gradients reach `array`, or null if it is a constant.
 std::shared_ptr<Node> node_of(const Array& array);
 
-// Notes the inputs before the call; null if none of them leads to a variable.
+// Notes the inputs before the call; null if there is no variable or learner to train.
 // `originals` are the caller's arrays, and `used` what the operator gets in their place.
 std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation,
                                  Arrays originals, Arrays used);

@@ -67,13 +67,7 @@ struct alignas(64) Share {
   index_t end;
 };
 
-index_t thread_number() {
-#ifdef _OPENMP
-  return omp_get_thread_num();
-#else
-  return 0;
-#endif
-}
+thread_local index_t uninterrupted = 0;
 
 }  // namespace
 
@@ -98,7 +92,19 @@ index_t thread_count() {
 #endif
 }
 
+index_t thread_number() {
+#ifdef _OPENMP
+  return omp_get_thread_num();
+#else
+  return 0;
+#endif
+}
+
+Uninterrupted::Uninterrupted() { ++uninterrupted; }
+Uninterrupted::~Uninterrupted() { --uninterrupted; }
+
 void allow_interrupt() {
+  if (uninterrupted) return;
   using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();

@@ -19,6 +19,17 @@ inline index_t grain_for(index_t item_bytes) {
 // Throws if the host wants the call stopped. Long serial loops call it, holding no lock.
 void allow_interrupt();
 
+// While one exists, this thread is not interrupted and calls no hook to ask.
+class Uninterrupted {
+ public:
+  Uninterrupted();
+  Uninterrupted(const Uninterrupted&) = delete;
+  ~Uninterrupted();
+};
+
+// Tells apart the threads that are running one parallel loop.
+index_t thread_number();
+
 void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body);
 
 // Calls body(first, last) on consecutive ranges of `grain` items that cover [0, count). The ranges

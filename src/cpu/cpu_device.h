@@ -31,6 +31,8 @@ class CpuDevice final : public Device {
   Groups group(const Lookup& lookup, index_t first, index_t last) override;
   void sum_groups(const Array& out, const Groups& groups, const Array& values) override;
   void add_groups(const Array& table, const Groups& groups, const Array& values) override;
+  std::optional<index_t> pool(const Array& out, const PoolJob& job) override;
+  std::function<void()> plan_update(const UpdateJob& job) override;
 };
 
 // How many ids are turned into rows at a time.

@@ -3,6 +3,7 @@
 // every instruction set.
 #pragma once
 
+#include "core/bags/jobs.h"
 #include "core/lookup.h"
 
 namespace widend::cpu {
@@ -33,6 +34,32 @@ struct GroupSums {
   bool replace;
 };
 
+// How many addresses must follow a BagRun's own. They are only prefetched.
+inline constexpr index_t kPoolLookahead = 48;
+
+// Consecutive bags of one feature. Bag b has the next bounds[b + 1] - bounds[b] of `rows`.
+struct BagRun {
+  RowFormat format;
+  index_t width;
+  const std::byte* const* rows;
+  const void* weights;  // One for each of `rows`, or null.
+  const index_t* bounds;
+  index_t bags;
+  Pooling pooling;
+  void* out;
+  index_t stride;
+  bool unrounded;  // Whether `out` has the format's real() dtype in place of its result().
+};
+
+// Groups [first, last) of an update, all in one table.
+struct GroupRun {
+  const UpdateJob* job;
+  const UpdatedTable* table;
+  index_t first, last;
+  const double* partials;
+  double* scratch;  // Room for three rows.
+};
+
 struct Kernels {
   void (*convert)(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count);
 
@@ -54,6 +81,14 @@ struct Kernels {
   void (*sum_rows)(void* sums, const RowSource& source, index_t count);
 
   void (*sum_groups)(const GroupSums& job);
+
+  void (*pool)(const BagRun& run);
+  void (*initial_row)(void* row, DType dtype, const InitialRows& initial, index_t key,
+                      index_t width);
+
+  // Sets `sums` to the gradient of the kPieceTerms sorted uses from `start`.
+  void (*sum_piece)(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start);
+  void (*update)(const GroupRun& run);
 };
 
 enum class Isa { baseline, avx2 };

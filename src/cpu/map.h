@@ -81,9 +81,9 @@ struct ForEachBody {
 };
 
 template <class Function>
-void for_each(index_t count, const Function& function) {
+void for_each(index_t count, const Function& function, index_t item_bytes) {
   const auto run = compiled<ForEachBody<Function>>(&ForEachBody<Function>::run);
-  parallel_for(count, grain_for(16),
+  parallel_for(count, grain_for(item_bytes),
                [&](index_t first, index_t last) { run(&function, first, last); });
 }
 

@@ -23,6 +23,13 @@ class Gpu final : public Device {
   Array scratch(const Shape& shape, DType dtype) const {
     return Array::uninitialized(shape, dtype, {DeviceType::gpu, id_});
   }
+  // A copy of a host list, for kernels to read.
+  template <class T>
+  Array uploaded(const std::vector<T>& list) {
+    const Array copy = scratch({std::ssize(list), sizeof(T)}, DType::uint8);
+    upload(copy, list.data());
+    return copy;
+  }
   index_t multiprocessors() const { return multiprocessors_; }
 
   std::string name() override;
@@ -46,6 +53,8 @@ class Gpu final : public Device {
   Groups group(const Lookup& lookup, index_t first, index_t last) override;
   void sum_groups(const Array& out, const Groups& groups, const Array& values) override;
   void add_groups(const Array& table, const Groups& groups, const Array& values) override;
+  std::optional<index_t> pool(const Array& out, const PoolJob& job) override;
+  std::function<void()> plan_update(const UpdateJob& job) override;
 
  private:
   class Block;

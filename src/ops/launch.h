@@ -71,10 +71,12 @@ void map_rows(const Function& function, const Array& table, const Array& rows,
 }
 
 // Calls function(i) for each i in [0, count), in any order. Calls must not depend on each other.
+// Each moves about `item_bytes`.
 template <class Function>
-void for_each([[maybe_unused]] Device& device, index_t count, const Function& function) {
+void for_each([[maybe_unused]] Device& device, index_t count, const Function& function,
+              index_t item_bytes = 16) {
   WIDEND_IF_GPU(device, cuda::launch(gpu, count, function));
-  cpu::for_each(count, function);
+  cpu::for_each(count, function, item_bytes);
 }
 
 }  // namespace widend

@@ -12,13 +12,12 @@ from widend._handle import HostBytes
 from widend._np_shape import is_np_shape
 from widend._registry import OPS
 from widend.context import cpu
+from widend.nd import _streaming
 from widend.nd._ndarray import STYPES, NDArray
 
 _FILE_MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _INDEX_PARTS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
-# Short enough that Ctrl-C is seen between reads, and that a GPU's arrays need little of the host.
-_CHUNK_BYTES = 2**26
 
 Piece = bytes | NDArray
 
@@ -47,14 +46,7 @@ def _record(array: NDArray) -> Iterator[Piece]:
 
 def _chunks(pieces: Sequence[Piece]) -> Iterator[bytes | memoryview]:
     for piece in pieces:
-        if isinstance(piece, bytes):
-            yield piece
-            continue
-        step = _CHUNK_BYTES // _dtypes.item_size(piece._dtype_code)
-        for start in range(0, piece.size, step):
-            chunk = OPS["_getitem"](piece, start, min(step, piece.size - start), 1)
-            on_cpu = chunk if chunk.context.device_type == "cpu" else chunk.copyto(cpu())
-            yield memoryview(HostBytes(on_cpu, writable=False))
+        yield from [piece] if isinstance(piece, bytes) else _streaming.chunks(piece)
 
 
 def encode(
@@ -95,12 +87,9 @@ class _Reader:
             raise self.damaged(f"it ends where {count} more bytes should follow")
 
     def fill(self, target: memoryview) -> None:
-        while target:
-            count = self.file.readinto(target[:_CHUNK_BYTES])  # type: ignore[attr-defined]
-            if not count:
-                raise self.damaged("it shrank while being read")
-            self.position += count
-            target = target[count:]
+        if not _streaming.fill(self.file, target):
+            raise self.damaged("it shrank while being read")
+        self.position += len(target)
 
     def take(self, count: int) -> bytearray:
         self.expect(count)

@@ -14,5 +14,9 @@ std::remove_pointer_t<decltype(Kernels::gather)> gather;
 std::remove_pointer_t<decltype(Kernels::scatter)> scatter;
 std::remove_pointer_t<decltype(Kernels::sum_rows)> sum_rows;
 std::remove_pointer_t<decltype(Kernels::sum_groups)> sum_groups;
+std::remove_pointer_t<decltype(Kernels::pool)> pool;
+std::remove_pointer_t<decltype(Kernels::initial_row)> initial_row;
+std::remove_pointer_t<decltype(Kernels::sum_piece)> sum_piece;
+std::remove_pointer_t<decltype(Kernels::update)> update;
 
 }  // namespace widend::cpu::WIDEND_ISA

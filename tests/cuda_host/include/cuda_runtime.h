@@ -106,6 +106,15 @@ inline long long __shfl_sync(unsigned mask, long long value, int lane) {
   return static_cast<long long>(standin::exchange(mask, value)[lane & 31]);
 }
 
+template <class Real>
+  requires std::is_floating_point_v<Real>
+Real __shfl_xor_sync(unsigned mask, Real value, int flipped) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  std::memcpy(&value, standin::exchange(mask, bits) + ((threadIdx.x ^ flipped) & 31), sizeof value);
+  return value;
+}
+
 inline unsigned __ballot_sync(unsigned mask, int vote) {
   const std::uint64_t* votes = standin::exchange(mask, vote != 0);
   unsigned all = 0;

@@ -1,0 +1,121 @@
+// Table-batched embedding bags, with optimizers that run inside the backward pass.
+// docs/embedding-bags.md gives the semantics.
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "widend/array.h"
+
+namespace widend {
+
+enum class Pooling { sum, mean, sqrtn, none };
+enum class Quantization { none, int8, int4 };
+enum class WeightDecayMode { none, l2, decouple };
+
+// The arrays that a table may have. Each has one row for each of the table's.
+enum class TablePart { weights, momentum, squares };
+
+// The number of rows of a table that takes any int64 as a key.
+inline constexpr index_t kGrowing = -1;
+
+struct TableShape {
+  index_t rows;
+  index_t width;
+};
+
+struct OptimizerInfo {
+  std::string name;
+  std::string settings;  // Those of Training that it reads beside the learning rate, spaced.
+};
+
+const std::vector<OptimizerInfo>& bag_optimizers();
+
+struct Training {
+  double learning_rate = 0;
+  double eps = 0;
+  double weight_decay = 0;
+  WeightDecayMode weight_decay_mode = WeightDecayMode::none;
+  double beta1 = 0;
+  double beta2 = 0;
+  double momentum = 0;
+  double eta = 0;
+  double max_norm = 0;
+  double max_gradient = std::numeric_limits<double>::infinity();
+  bool stochastic_rounding = false;
+};
+
+struct BagsConfig {
+  std::vector<TableShape> tables;
+  std::vector<index_t> feature_tables;
+  Pooling pooling = Pooling::sum;
+  DType dtype = DType::float32;  // Of quantised bags: what they were made from.
+  Quantization quantization = Quantization::none;
+  bool start_at_zero = false;
+  std::uint64_t seed = 0;
+  Context context;
+  index_t optimizer = -1;  // A position in bag_optimizers(), or negative for none.
+  Training training;
+};
+
+namespace bags {
+class Model;
+}
+
+// Copies of a handle name the same tables. Any number of threads may use them at once.
+class Bags {
+ public:
+  class Contents;
+
+  Bags() = default;
+
+  // `blank` leaves every fixed table zero and lazy, for saved contents to be written into.
+  Bags(const BagsConfig& config, bool blank);
+
+  // Recorded if this thread is recording. `weights` may be no array.
+  Array forward(const Array& indices, const Array& offsets, const Array& weights) const;
+
+  // A copy of some rows, with shape ids.shape + (width,).
+  Array rows(index_t table, const Array& ids) const;
+
+  // The weights of a fixed table themselves.
+  Array weights(index_t table) const;
+
+  Bags quantized(Quantization quantization) const;
+
+  double learning_rate() const;
+  void set_learning_rate(double rate) const;
+
+  // Waits for other threads' updates, and holds further ones off while the result lives.
+  std::unique_ptr<Contents> contents() const;
+
+  // These two restore saved bags, before anything else uses them.
+  void set_steps(index_t steps) const;
+  void add_keys(index_t table, const Array& keys) const;
+
+ private:
+  std::shared_ptr<bags::Model> model_;
+};
+
+// What there is to save.
+class Bags::Contents {
+ public:
+  virtual ~Contents() = default;
+
+  // How many updates have been applied.
+  virtual index_t steps() const = 0;
+
+  // No array if the optimizer has no such part. A growing table's is valid only while this lives.
+  virtual Array part(index_t table, TablePart part) const = 0;
+
+  // A growing table's key for each row.
+  virtual Array keys(index_t table) const = 0;
+
+  // The ascending rows of a lazy table in which some part has a bit set. No array if the table is
+  // not lazy, or if these rows and their numbers would take more room than all rows do.
+  virtual Array written_rows(index_t table) const = 0;
+};
+
+}  // namespace widend

@@ -1,0 +1,169 @@
+"""The arguments of EmbeddingBags, checked. They are also what a saved file holds."""
+
+import dataclasses
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from widend import _arguments, _bags, _dtypes
+from widend._errors import BadType, BadValue, blame
+from widend.context import Context
+
+OPTIMIZERS = _bags.optimizers()
+QUANTIZATIONS = (None, "int8", "int4")
+_POOLINGS = ("sum", "mean", "sqrtn", "none")
+_INITS = ("uniform", "zeros")
+_DECAY_MODES = ("none", "l2", "decouple")
+
+
+def _within(wanted: str, test: Callable[[float], bool]) -> Callable[[Any], float]:
+    def parse(value: Any) -> float:
+        number = float(_arguments.number(value))
+        if not (math.isfinite(number) and test(number)):
+            raise ValueError(f"must be {wanted}, not {number}")
+        return number
+
+    return parse
+
+
+def _one_of(choices: tuple[str, ...]) -> Callable[[Any], str]:
+    return lambda value: choices[_arguments.choice(value, choices)]
+
+
+_amount = _within("finite and at least 0", lambda x: x >= 0)
+_fraction = _within("at least 0 and below 1", lambda x: 0 <= x < 1)
+
+# Each setting's parser and default.
+_SETTINGS: dict[str, tuple[Callable[[Any], Any], Any]] = {
+    "learning_rate": (_amount, 0.01),
+    "eps": (_amount, 1e-8),
+    "weight_decay": (_amount, 0.0),
+    "weight_decay_mode": (_one_of(_DECAY_MODES), "none"),
+    "beta1": (_fraction, 0.9),
+    "beta2": (_fraction, 0.999),
+    "momentum": (_amount, 0.9),
+    "eta": (_amount, 0.001),
+    "max_norm": (_amount, 0.0),
+    "gradient_clipping": (_arguments.flag, False),
+    "max_gradient": (_amount, 1.0),
+    "stochastic_rounding": (_arguments.flag, True),
+}
+
+
+def parse_setting(name: str, value: Any) -> Any:
+    with blame(f"EmbeddingBags: `{name}`"):
+        return _SETTINGS[name][0](value)
+
+
+def _why_unused(name: str, optimizer: str | None, dtype: str, given: dict[str, Any]) -> str | None:
+    """Completes "`name` has no effect ...", or None if it has one."""
+    if name == "gradient_clipping":
+        return None
+    if name == "max_gradient":
+        return None if given.get("gradient_clipping") else "without gradient_clipping=True"
+    if optimizer is None:
+        return "with optimizer=None"
+    if name == "stochastic_rounding":
+        return None if dtype in ("float16", "bfloat16") else f"on {dtype} tables"
+    takes = ["learning_rate", *OPTIMIZERS[optimizer]]
+    if name not in takes:
+        return f"with optimizer={optimizer!r}, which takes {', '.join(takes)}"
+    has_modes = "weight_decay_mode" in takes
+    if name == "weight_decay" and has_modes and given.get("weight_decay_mode", "none") == "none":
+        return "unless weight_decay_mode is 'l2' or 'decouple'"
+    return None
+
+
+def _settings(optimizer: str | None, dtype: str, raw: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that have an effect, with their defaults. Giving any other is an error."""
+    for name in raw.keys() - _SETTINGS.keys():
+        raise BadType(f"EmbeddingBags: has no argument `{name}`; its settings are {[*_SETTINGS]}")
+    given = {name: parse_setting(name, value) for name, value in raw.items() if value is not None}
+    # These values ask for nothing, so nothing is being ignored.
+    idle = {"weight_decay": 0, "max_norm": 0, "stochastic_rounding": False, "learning_rate": 0.01}
+    if not given.get("weight_decay"):
+        idle["weight_decay_mode"] = _SETTINGS["weight_decay_mode"][1]
+    settings = {}
+    for name, (_, default) in _SETTINGS.items():
+        why = _why_unused(name, optimizer, dtype, given)
+        if why is None:
+            settings[name] = given.get(name, default)
+        elif name in given and given[name] != idle.get(name):
+            raise BadValue(f"EmbeddingBags: `{name}` is {given[name]!r}, but has no effect {why}")
+    return settings
+
+
+def _table(number: int, shape: Any) -> tuple[int | None, int]:
+    with blame(f"EmbeddingBags: tables[{number}]"):
+        if isinstance(shape, (str, bytes)) or not hasattr(shape, "__len__") or len(shape) != 2:
+            raise TypeError(f"must be (rows, dim), not {shape!r}")
+        rows, width = shape
+    with blame(f"EmbeddingBags: the rows and dim of tables[{number}]"):
+        rows, width = None if rows is None else _arguments.integer(rows), _arguments.integer(width)
+        if width < 1 or (rows is not None and rows < 1):
+            raise ValueError(f"must be at least 1, or rows=None to grow; they are {(rows, width)}")
+    return rows, width
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    tables: Sequence[tuple[int | None, int]]
+    feature_table_map: Sequence[int] | None
+    pooling: str
+    optimizer: str | None
+    dtype: str
+    init: str
+    seed: int
+    settings: dict[str, Any]
+    quantization: str | None = None
+
+    def checked(self) -> "Config":
+        """This configuration in its plain form, from whatever a caller or a file put in it."""
+
+        def field(name: str, parse: Callable[[Any], Any], nullable: bool = False) -> Any:
+            value = getattr(self, name)
+            with blame(f"EmbeddingBags: `{name}`"):
+                return None if nullable and value is None else parse(value)
+
+        def listed(values: Any) -> list[Any]:
+            if isinstance(values, (str, bytes, Mapping)) or not hasattr(values, "__iter__"):
+                raise TypeError(f"must be a list, not {type(values).__name__}")
+            return list(values)
+
+        tables = [_table(*entry) for entry in enumerate(field("tables", listed))]
+        features = field("feature_table_map", lambda m: [*map(_arguments.integer, listed(m))], True)
+        optimizer = field("optimizer", _one_of(tuple(OPTIMIZERS)), True)
+        dtype = _dtypes.NAMES[field("dtype", _arguments.dtype, True) or 0]
+        quantization = field("quantization", _one_of(("int8", "int4")), True)
+        if quantization and optimizer:
+            raise BadValue("EmbeddingBags: quantised tables cannot have an optimizer")
+        with blame("EmbeddingBags: `seed`:"):
+            seed = operator.index(self.seed) % 2**64
+        return Config(
+            tables,
+            features,
+            field("pooling", _one_of(_POOLINGS)),
+            optimizer,
+            dtype,
+            field("init", _one_of(_INITS)),
+            seed,
+            _settings(optimizer, dtype, field("settings", dict)),
+            quantization,
+        )
+
+    def create(self, ctx: Context, blank: bool = False) -> _bags.Bags:
+        mode = _DECAY_MODES.index(self.settings.get("weight_decay_mode", "none"))
+        return _bags.Bags.create(
+            self.tables,
+            range(len(self.tables)) if self.feature_table_map is None else self.feature_table_map,
+            _POOLINGS.index(self.pooling),
+            _dtypes.CODES[self.dtype],
+            QUANTIZATIONS.index(self.quantization),
+            self.init == "zeros",
+            self.seed,
+            (ctx.device_typeid, ctx.device_id),
+            -1 if self.optimizer is None else list(OPTIMIZERS).index(self.optimizer),
+            {**self.settings, "weight_decay_mode": mode},
+            blank,
+        )

@@ -1,0 +1,53 @@
+"""NumPy arrays and lists as the inputs of a lookup. Where it can, it lends them without a copy."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from widend import _dtypes, nd
+from widend._errors import blame
+from widend._handle import Borrowed
+from widend.context import Context
+
+
+def _integers(source: Any) -> Any:
+    values = np.asarray(source)
+    if isinstance(source, (list, tuple, int)) and values.dtype.kind in "fO":
+        # NumPy turns a list with an integer beyond int64 into floats or objects.
+        exact = np.array(source, dtype=object)
+        if all(isinstance(value, (int, np.integer)) for value in exact.flat):
+            try:
+                return np.array([int(value) for value in exact.flat], "int64").reshape(exact.shape)
+            except OverflowError:
+                raise ValueError("holds an integer that does not fit in int64") from None
+    if values.dtype.kind not in "iu" and values.size:
+        raise TypeError(f"must hold integers, not {values.dtype}")
+    if values.dtype.kind == "u" and values.itemsize == 8 and values.max(initial=0) >= 2**63:
+        raise ValueError(
+            f"holds {values.max()}, which does not fit in int64; for hashed keys, pass "
+            ".view('int64')"
+        )
+    return values if values.dtype == np.int32 else values.astype("int64", copy=False)
+
+
+def _reals(source: Any) -> Any:
+    values = np.asarray(source)
+    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+        raise TypeError(f"must hold real numbers, not {values.dtype}")
+    return values if values.dtype == np.float32 else values.astype("float64", copy=False)
+
+
+def lent(stack: contextlib.ExitStack, source: Any, name: str, ctx: Context, ids: bool) -> Any:
+    """`source` as an NDArray that is valid until `stack` closes."""
+    if isinstance(source, nd.NDArray):
+        return source
+    with blame(name):
+        values = np.require(_integers(source) if ids else _reals(source), requirements=["C", "A"])
+    flat = values.reshape(-1).view("uint8")
+    array = stack.enter_context(Borrowed(flat, values.size, _dtypes.CODES[values.dtype.name]))
+    if values.ndim != 1:
+        array = (
+            array.reshape(values.shape) if values.size else nd.zeros(values.shape, ctx, array.dtype)
+        )
+    return array if ctx.device_type == "cpu" else array.copyto(ctx)

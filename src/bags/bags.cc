@@ -1,0 +1,149 @@
+// Making bags, and the public handle on them.
+#include "bags/model.h"
+#include "core/threads.h"
+
+namespace widend {
+namespace bags {
+namespace {
+
+const BagsConfig& checked(const BagsConfig& config) {
+  const index_t count = std::ssize(config.tables);
+  if (count == 0) fail(ErrorKind::value, "`tables` must list at least one (rows, dim)");
+  if (!is_float(config.dtype)) {
+    fail(ErrorKind::type, "`dtype` must be float32, float64, float16 or bfloat16, not ",
+         config.dtype);
+  }
+  std::vector<bool> used(count);
+  for (index_t f = 0; f < std::ssize(config.feature_tables); ++f) {
+    const index_t table = config.feature_tables[f];
+    if (table < 0 || table >= count) {
+      fail(ErrorKind::value, "feature_table_map[", f, "] is ", table, ", but there are ", count,
+           " tables");
+    }
+    used[table] = true;
+  }
+  for (index_t t = 0; t < count; ++t) {
+    const auto [rows, width] = config.tables[t];
+    if (!used[t]) fail(ErrorKind::value, "no feature in `feature_table_map` uses table ", t);
+    if (width < 1 || (rows < 1 && rows != kGrowing)) {
+      fail(ErrorKind::value, "table ", t, " must have at least one row and one column");
+    }
+    if (config.pooling == Pooling::none && width != config.tables[0].width) {
+      fail(ErrorKind::value, "pooling='none' needs tables of one width, but table 0 has ",
+           config.tables[0].width, " and table ", t, " has ", width);
+    }
+    if (rows == kGrowing && config.context.type != DeviceType::cpu) {
+      fail(ErrorKind::value, "table ", t, " is a growing table (rows=None), which only the CPU ",
+           "can hold, but `ctx` is ", config.context, "; use mx.cpu(), or give it a size");
+    }
+  }
+  return config;
+}
+
+class Locked final : public Bags::Contents {
+ public:
+  explicit Locked(std::shared_ptr<const Model> model) : model_(model), guard_(model->mutex) {}
+
+  index_t steps() const override { return model_->steps; }
+  Array part(index_t t, TablePart part) const override { return model_->tables.at(t).part(part); }
+  Array keys(index_t t) const override { return model_->tables.at(t).keys().keys(); }
+  Array written_rows(index_t t) const override { return model_->tables.at(t).written_rows(); }
+
+ private:
+  const std::shared_ptr<const Model> model_;
+  const std::shared_lock<FairMutex> guard_;
+};
+
+template <class Work>
+auto named(std::string_view name, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw error.within(name);
+  }
+}
+
+}  // namespace
+
+Model::Model(const BagsConfig& config, bool blank)
+    : config(checked(config)), columns{0}, learning_rate(config.training.learning_rate) {
+  for (index_t table : config.feature_tables) {
+    columns.push_back(checked_add(columns.back(), config.tables[table].width));
+  }
+  for (index_t t = 0; t < std::ssize(config.tables); ++t) {
+    try {
+      tables.emplace_back(config, t, blank);
+    } catch (const Error& error) {
+      if (error.kind != ErrorKind::memory) throw;
+      const bool could_be_lazy = !config.start_at_zero && config.context.type == DeviceType::cpu;
+      fail(error.kind, "table ", t, ": ", error.what(),
+           could_be_lazy ? ". So do init='zeros' and rows=None" : "");
+    }
+  }
+}
+
+}  // namespace bags
+
+const std::vector<OptimizerInfo>& bag_optimizers() {
+  static const auto& all = *[] {
+    auto* list = new std::vector<OptimizerInfo>;
+    for (index_t i = 0; i < kStoreGradient; ++i) {
+      with_optimizer(i, [&]<class Optimizer>() {
+        if constexpr (requires { Optimizer::kName; }) {
+          list->push_back({Optimizer::kName, Optimizer::kSettings});
+        }
+      });
+    }
+    return list;
+  }();
+  return all;
+}
+
+Bags::Bags(const BagsConfig& config, bool blank)
+    : model_(bags::named("EmbeddingBags",
+                         [&] { return std::make_shared<bags::Model>(config, blank); })) {}
+
+Array Bags::forward(const Array& indices, const Array& offsets, const Array& weights) const {
+  return bags::named("EmbeddingBags", [&] { return model_->forward(indices, offsets, weights); });
+}
+
+Array Bags::rows(index_t table, const Array& ids) const {
+  return bags::named("EmbeddingBags.rows", [&] { return model_->rows(table, ids); });
+}
+
+Array Bags::weights(index_t table) const {
+  if (model_->tables.at(table).growing) {
+    fail(ErrorKind::value, "EmbeddingBags.weights: table ", table, " is a growing table, which is ",
+         "no array; read it with rows(", table, ", ids) and keys(", table, ")");
+  }
+  return model_->tables[table].part(TablePart::weights);
+}
+
+Bags Bags::quantized(Quantization quantization) const {
+  Bags result;
+  result.model_ =
+      bags::named("EmbeddingBags.quantize", [&] { return model_->quantized(quantization); });
+  return result;
+}
+
+double Bags::learning_rate() const { return model_->learning_rate; }
+void Bags::set_learning_rate(double rate) const { model_->learning_rate = rate; }
+
+std::unique_ptr<Bags::Contents> Bags::contents() const {
+  return std::make_unique<bags::Locked>(model_);
+}
+
+void Bags::set_steps(index_t steps) const { model_->steps = steps; }
+
+void Bags::add_keys(index_t number, const Array& keys) const {
+  bags::Table& table = model_->tables.at(number);
+  table.reserve(keys.size());
+  for (index_t first = 0; first < keys.size(); first += kMiB) {
+    allow_interrupt();
+    if (!table.add_keys(keys.rows(first, lesser(keys.size(), first + kMiB)))) {
+      fail(ErrorKind::value, "table ", number, " has a key twice");
+    }
+  }
+}
+
+}  // namespace widend

@@ -1,0 +1,104 @@
+// The arguments of the two device primitives behind embedding bags.
+#pragma once
+
+#include <vector>
+
+#include "core/bags/optimizers.h"
+#include "core/bags/row_bits.h"
+#include "core/bags/row_format.h"
+#include "core/lookup.h"
+
+namespace widend {
+
+// Long sums are cut into pieces of this many terms, counted from their start, and the pieces' sums
+// are added in double. That keeps them accurate and lets threads share one, in a fixed order.
+inline constexpr index_t kPieceTerms = 256;
+
+// ---- Forward ----
+
+// Plain data. A feature's ids are at positions [first, last).
+struct Feature {
+  const std::byte* table;
+  index_t rows;
+  index_t width;
+  index_t column;  // Where it starts in a row of pooled output.
+  index_t first, last;
+  bool growing;
+  InitialRows initial;
+};
+
+struct PoolJob {
+  std::vector<Feature> features;
+  RowFormat format;
+  Pooling pooling;
+  index_t batch;
+  Array ids;      // int32 or int64.
+  Array slots;    // At a growing feature's positions: the id's row, or kNoRow if it has none yet.
+  Array offsets;  // int64 and valid; unused without pooling.
+  Array weights;  // Of format.real(), or no array.
+};
+
+// What the sum of a bag of `length` > 0 ids is divided by.
+template <class T>
+WIDEND_INLINE T pool_divisor(Pooling pooling, index_t length) {
+  const auto count = static_cast<double>(length);
+  return static_cast<T>(pooling == Pooling::mean    ? count
+                        : pooling == Pooling::sqrtn ? __builtin_sqrt(count)
+                                                    : 1.0);
+}
+
+// ---- Backward ----
+// A "use" is one occurrence of an id. The rows of all tables are numbered as one stack, so sorting
+// the uses by row also sorts them by table.
+
+// Plain data.
+struct UpdatedTable {
+  std::byte *weights, *momentum, *squares;
+  index_t width;
+  index_t first_row;            // In the stack.
+  index_t first_use, last_use;  // Among the sorted uses.
+  index_t first_partial;        // Where its pieces' sums start.
+  index_t first_new_row;        // Rows from this one on hold nothing yet, and start from `initial`.
+  InitialRows initial;
+  std::uint64_t noise;  // The stream for stochastic rounding.
+
+  // The sum of the whole piece that starts at a sorted use. It covers exactly one multiple of
+  // kPieceTerms, which gives it a place of its own.
+  WIDEND_INLINE index_t partial(index_t start) const {
+    return first_partial + ceil_div(start - first_use, kPieceTerms) * width;
+  }
+  WIDEND_INLINE index_t pieces() const { return ceil_div(last_use - first_use, kPieceTerms); }
+};
+
+// Plain data. Use i adds scales[i] * gradients[sources[i]:][:width] to its row's gradient.
+struct SortedUses {
+  const index_t *rows, *starts, *positions;  // As in Groups.
+  index_t groups;
+  const index_t* sources;
+  const void* scales;   // Null for all ones.
+  const index_t* keys;  // Each use's id; null if that is its row in its table.
+  const void* gradients;
+
+  // The start of the whole piece that covers a sorted use, or -1 if none does.
+  WIDEND_INLINE index_t piece_at(index_t use) const {
+    const index_t group = last_at_most(starts, groups, use);
+    const index_t start = use - (use - starts[group]) % kPieceTerms;
+    return start + kPieceTerms <= starts[group + 1] ? start : -1;
+  }
+};
+
+struct UpdateJob {
+  std::vector<UpdatedTable> tables;  // Each has uses.
+  SortedUses uses;
+  DType dtype;
+  index_t optimizer;
+  std::tuple<Rates<float>, Rates<double>> rates;
+  bool stochastic_rounding;
+
+  index_t partial_count() const {
+    return tables.back().first_partial + tables.back().pieces() * tables.back().width;
+  }
+  index_t widest() const { return std::ranges::max(tables, {}, &UpdatedTable::width).width; }
+};
+
+}  // namespace widend

@@ -1,0 +1,89 @@
+// Random bits that depend only on a stream, a row's key and a column: a row's initial values, and
+// the noise that rounds its updates. Saved growing tables rely on the first, so it must not change.
+// Philox would cost several times as much as the update of a row does.
+#pragma once
+
+#include "widend/dtype.h"
+
+namespace widend {
+
+// A bijection in which each input bit changes each output bit half the time (Stafford's mix 13).
+WIDEND_INLINE std::uint64_t scramble(std::uint64_t x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+// The stream that `stream` has for the number `i`.
+WIDEND_INLINE std::uint64_t substream(std::uint64_t stream, index_t i) {
+  return scramble(stream + (static_cast<std::uint64_t>(i) + 1) * 0x9e3779b97f4a7c15);
+}
+
+// The bits of a run of columns. It has 32-bit arithmetic, so that loops over it vectorise.
+class RowBits {
+ public:
+  // A run must start at a multiple of this, unless it has only one column, and be no longer.
+  static constexpr index_t kRun = 1024;
+
+  WIDEND_INLINE RowBits(std::uint64_t stream, index_t key, index_t first_column) {
+    const std::uint64_t row = substream(stream, key);
+    start_ = static_cast<std::uint32_t>(row) + static_cast<std::uint32_t>(first_column) * kStep;
+    mask_ = static_cast<std::uint32_t>((row >> 32) + (first_column >> 32) * kStep);
+  }
+
+  WIDEND_INLINE std::uint32_t operator[](int i) const {
+    std::uint32_t x = start_ + static_cast<std::uint32_t>(i) * kStep;
+    x = (x ^ x >> 16) * 0x7feb352d;
+    x = (x ^ x >> 15 ^ mask_) * 0x846ca68b;
+    return x ^ x >> 16;
+  }
+
+ private:
+  static constexpr std::uint32_t kStep = 0x9e3779b9;
+
+  std::uint32_t start_, mask_;
+};
+
+// The rows of one table before training.
+struct InitialRows {
+  std::uint64_t stream;
+  float bound;  // 0 for zeros.
+  float limit;  // The largest value of the table's dtype within the bound.
+
+  // Writes columns [first, first + count) of a row, as one run.
+  template <class T>
+  WIDEND_INLINE void write(T* columns, index_t key, index_t first, int count) const {
+    const RowBits bits(stream, key, first);
+    const float scale = bound * 0x1p-24f, high = limit;
+    for (int i = 0; i < count; ++i) {
+      // An odd integer within +-2^24, so the values are symmetric and none is zero.
+      const float x = static_cast<float>(static_cast<std::int32_t>(bits[i]) >> 7 | 1) * scale;
+      const float raised = x > -high ? x : -high;
+      columns[i] = cast<T>(raised < high ? raised : high);
+    }
+  }
+
+  template <class T>
+  WIDEND_INLINE void write_row(T* row, index_t key, index_t width) const {
+    for (index_t first = 0; first < width; first += RowBits::kRun) {
+      write(row + first, key, first, static_cast<int>(lesser(RowBits::kRun, width - first)));
+    }
+  }
+};
+
+// One of the two values of T around `x`, each chosen in proportion to its nearness. What rounding
+// to nearest would make infinite or NaN is left as it is, and nothing else becomes so.
+template <class T>
+WIDEND_INLINE float round_at_random(float x, std::uint32_t noise) {
+  constexpr bool kFloat16 = std::is_same_v<T, float16>;
+  constexpr int kDropped = kFloat16 ? 13 : 16;
+  constexpr float kLargest = kFloat16 ? 65504.f : 0x1.fep127f;
+  const float size = __builtin_fabsf(x);
+  // Moved up by 2^-14, a float16 subnormal has as many bits to drop as any other value.
+  const float lift = kFloat16 && size < 0x1p-14f ? 0x1p-14f : 0.f;
+  const std::uint32_t moved = bits_as<std::uint32_t>(size + lift) + (noise >> (32 - kDropped));
+  const float rounded = bits_as<float>(moved >> kDropped << kDropped) - lift;
+  return size < kLargest ? __builtin_copysignf(rounded, x) : x;
+}
+
+}  // namespace widend

@@ -1,0 +1,33 @@
+// Host memory that grows without ever being held twice.
+#pragma once
+
+#include "core/storage.h"
+
+namespace widend {
+
+// Zeros until written. Only pages that are written take memory, so spare capacity costs none.
+class ElasticBlock {
+ public:
+  ElasticBlock() = default;
+  ElasticBlock(ElasticBlock&& other) noexcept { swap(other); }
+  ~ElasticBlock();
+
+  std::byte* data() const { return data_; }
+
+  // Makes the first `bytes` writable, perhaps at a new address. Throws, changing nothing, if they
+  // would not fit in memory.
+  void grow(index_t bytes);
+
+  // Gives back the pages before `end`, which must not be used again.
+  void drop_before(index_t end);
+
+  void swap(ElasticBlock& other) noexcept;
+
+ private:
+  std::byte* data_ = nullptr;
+  index_t dropped_ = 0;
+  index_t size_ = 0;
+  index_t capacity_ = 0;
+};
+
+}  // namespace widend

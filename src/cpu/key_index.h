@@ -1,0 +1,51 @@
+// The map from a growing table's keys to its rows, which are numbered in order of arrival.
+#pragma once
+
+#include <span>
+
+#include "core/elastic_block.h"
+#include "widend/array.h"
+
+namespace widend::cpu {
+
+// Linear probing over 16-byte entries, between 54% and 75% full: at most 30 bytes for each key.
+class KeyIndex {
+ public:
+  index_t size() const { return size_; }
+
+  // Sets each key's row, or kNoRow. It runs on the calling thread.
+  void find(index_t* rows, const index_t* keys, index_t count) const;
+
+  // Makes room for `count` keys in all. Throws, changing nothing, if memory could not hold them.
+  void reserve(index_t count);
+
+  // Gives the next rows to keys for which there is room. Returns the position of the first that it
+  // had already, and stops there; or their number.
+  index_t add(std::span<const index_t> keys);
+
+  // Each row's key.
+  Array keys() const;
+
+ private:
+  struct Entry {
+    index_t key;
+    index_t row_after;  // One more than the row, so that zeros are an empty entry.
+  };
+
+  Entry* entries() const { return reinterpret_cast<Entry*>(block_.data()); }
+  index_t home(index_t key) const;
+  Entry& probe(index_t key, index_t home) const;
+
+  template <class Visit>
+  void walk(const index_t* keys, index_t count, const Visit& visit) const;
+
+  ElasticBlock block_;
+  index_t capacity_ = 0;
+  index_t size_ = 0;
+};
+
+// Replaces each kNoRow among `rows` by `next` or a later number, the same for equal keys, and
+// returns the keys so numbered.
+Array number_new_keys(index_t* rows, const index_t* keys, index_t length, index_t next);
+
+}  // namespace widend::cpu
