@@ -54,8 +54,9 @@ nightly: build .venv/.test
 	"$(BIN)/pytest" tests/nightly --verbose --durations=0 --durations-min=1 $(ARGS)
 
 bench: build .venv/.mxnet .venv/.torch
-	"$(BIN)/widend" opperf --against mxnet,torch,numpy \
-		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" $(ARGS)
+	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm \
+		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" \
+		--python fbgemm="$(VENV)/torch/bin/python" $(ARGS)
 
 check-all: build .venv/.test $(NVCC_SETUP)
 	$(WITH_NVCC) "$(BIN)/pytest" tests/packaging --verbose $(ARGS)
@@ -95,7 +96,10 @@ gpu-nightly:
 	$(GPU_PYTHON) -m pytest tests/nightly -m "gpu and quick" --verbose $(ARGS)
 
 gpu-bench:
-	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 1048576 $(ARGS)
+	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 1048576 \
+		--ops embedding_lookup,embedding_step $(ARGS)
+	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 16384 \
+		--ops bags_forward,bags_sgd,bags_rowwise_adagrad $(ARGS)
 
 clean:
 	rm -rf .venv build dist python/*.egg-info python/widend/*.so python/widend/*.dylib

@@ -12,6 +12,7 @@ from widend import _cli, _demo, _runtime, nd
 from widend.opperf import _measure
 
 TINY = ["--rows", "500", "--batch", "300", "--width", "5", "--runs", "2"]
+LOOKUPS, JSON = ["--ops", "embedding_lookup,embedding_step"], ["--output-format", "json"]
 
 
 def widend(*arguments):
@@ -41,7 +42,7 @@ def test_demo_notices_ids_cut_to_32_bits(monkeypatch, capsys):
 
 
 def test_opperf_times_both_workloads_beside_a_peer():
-    report = json.loads(widend("opperf", "--against", "numpy", *TINY, "--output-format", "json"))
+    report = json.loads(widend("opperf", *LOOKUPS, "--against", "numpy", *TINY, *JSON))
     cases = [(row["case"]["op"], row["case"]["ids"]) for row in report["results"]]
     assert cases == [
         (f"embedding_{op}", ids) for op in ("lookup", "step") for ids in ("uniform", "zipf")
@@ -50,9 +51,19 @@ def test_opperf_times_both_workloads_beside_a_peer():
         assert row["speedup"] == row["median_ms"]["numpy"] / row["median_ms"]["widend"]
 
 
+@pytest.mark.parametrize("op", ["bags_forward", "bags_rowwise_adagrad"])
+def test_opperf_times_growing_bags_beside_fixed_ones(op):
+    options = ["--ops", op, "--ids", "zipf", "--lengths", "ragged", "--against", "numpy"]
+    report = json.loads(
+        widend("opperf", *options, "--storage", "fixed,growing,grown", *TINY, *JSON)
+    )
+    timed = [list(row["median_ms"]) for row in report["results"]]
+    assert timed == [["widend"], ["widend", "fixed"], ["widend", "fixed"]]
+
+
 @pytest.mark.gpu
 def test_opperf_on_a_gpu_gives_the_share_of_copy_bandwidth():
-    options = ["--ctx", "gpu", "--ids", "zipf", "--against", "numpy", "--output-format", "json"]
+    options = ["--ctx", "gpu", "--ids", "zipf", "--against", "numpy", *LOOKUPS, *JSON]
     lookup, step = json.loads(widend("opperf", *options, *TINY))["results"]
     assert lookup["copy_ms"] > 0 and step["copy_ms"] is None and step["case"]["ctx"] == "gpu"
     assert "only on the CPU" in lookup["skipped"]["numpy"]

@@ -1,11 +1,11 @@
-"""Time embedding workloads, beside MXNet, PyTorch and NumPy."""
+"""Time embedding workloads, beside MXNet, PyTorch, NumPy and FBGEMM."""
 
 import argparse
 import dataclasses
 import itertools
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -13,15 +13,20 @@ from rich.progress import track
 
 from widend import _info
 from widend.opperf._measure import Case, Result, measure
+from widend.opperf._workers import bags, lookups
 
-_PEERS = ("mxnet", "torch", "numpy")
-_OPS = ("embedding_lookup", "embedding_step")
+_PEERS = ("mxnet", "torch", "numpy", "fbgemm")
+_OPS = (*lookups.OPS, *bags.OPS)
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
     return int(text)
+
+
+def _positives(text: str) -> list[int]:
+    return [_positive(word) for word in text.split(",")]
 
 
 def _among(*choices: str) -> Callable[[str], list[str]]:
@@ -50,48 +55,61 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.epilog = "Lists are separated by commas, and every combination is run."
     floats = _among("float32", "float64", "float16", "bfloat16")
-    option("--ops", _among(*_OPS), ",".join(_OPS), "the step adds sparse backward and lazy SGD")
+    option("--ops", _among(*_OPS), ",".join(_OPS), "workloads")
     option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
     option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
     option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
-    option("--width", lambda text: list(map(_positive, text.split(","))), "64", "table widths")
+    option("--width", _positives, "64", "table widths")
     option("--dtype", floats, "float32", "table dtypes")
     option("--ids", _among("uniform", "zipf"), "uniform,zipf", "distributions of ids")
     option("--id-dtype", _among("int64", "int32"), "int64", "dtypes of ids")
-    option("--rows", _positive, None, "table rows (default: 2^23, or 2^29 elements if fewer)")
-    option("--batch", _positive, None, "ids a call (default: 2^18, or 2^24 elements if fewer)")
+    option("--rows", _positive, None, "rows a table (default: about 8M in all, or 2^29 elements)")
+    option("--batch", _positive, None, "ids a call (default: up to 2^18); for bags, samples")
+    option("--tables", _positives, "8", "bags: numbers of tables, which share 16,384 bags")
+    option("--bag", _positives, "20", "bags: mean numbers of ids in one")
+    option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
+    storages = _among("fixed", "growing", "grown")
+    option("--storage", storages, "fixed", "bags: growing tables start empty, grown ones full")
     option("--runs", _positive, 21, "timed repetitions")
     option("--output-format", str, "md", "a Markdown table or JSON", choices=("md", "json"))
 
 
-def _cases(arguments: argparse.Namespace) -> list[Case]:
-    return [
-        Case(
-            op=op,
-            rows=arguments.rows or max(1, min(2**23, 2**29 // width)),
-            width=width,
-            batch=arguments.batch or max(1, min(2**18, 2**24 // width)),
-            dtype=dtype,
-            ids=ids,
-            id_dtype=id_dtype,
-            ctx=arguments.ctx,
-        )
-        for op, dtype, width, ids, id_dtype in itertools.product(
-            arguments.ops, arguments.dtype, arguments.width, arguments.ids, arguments.id_dtype
-        )
-    ]
+def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
+    for op, dtype, width, ids, id_dtype in itertools.product(
+        arguments.ops, arguments.dtype, arguments.width, arguments.ids, arguments.id_dtype
+    ):
+        rest = (dtype, ids, id_dtype, arguments.ctx)
+        if op in lookups.OPS:
+            rows = arguments.rows or max(1, min(2**23, 2**29 // width))
+            yield Case(
+                op, rows, width, arguments.batch or max(1, min(2**18, 2**24 // width)), *rest
+            )
+            continue
+        for tables, bag, lengths, storage in itertools.product(
+            arguments.tables, arguments.bag, arguments.lengths, arguments.storage
+        ):
+            rows = arguments.rows or max(1, min(8_000_000, 2**29 // width) // tables)
+            batch = arguments.batch or max(1, 2**14 // tables)
+            yield Case(op, rows, width, batch, *rest, tables, bag, lengths, storage)
 
 
-def _markdown(results: Sequence[Result], libraries: Sequence[str]) -> str:
+def _described(case: Case) -> list[str]:
+    table, ids = f"{case.rows} x {case.width} {case.dtype}", f"{case.ids} {case.id_dtype}"
+    if case.bag is None:
+        return [case.op, table, f"{case.batch} {ids}"]
+    bags = f"{case.batch} {case.lengths} bags of {case.bag}"
+    return [case.op, f"{case.tables} {case.storage}, {table}", f"{bags}, {ids}"]
+
+
+def _markdown(results: Sequence[Result]) -> str:
+    libraries = dict.fromkeys(name for r in results for name in (*r.median_ms, *r.skipped))
     table = [["workload", "table", "ids", *libraries, "fastest peer / widend"]]
     for result in results:
         case, speedup = result.case, result.speedup()
         times = [result.median_ms.get(name) for name in libraries]
         table.append(
             [
-                case.op,
-                f"{case.rows} x {case.width} {case.dtype}",
-                f"{case.batch} {case.ids} {case.id_dtype}",
+                *_described(case),
                 *("-" if ms is None else f"{ms:.2f}" for ms in times),
                 "-" if speedup is None else f"{speedup:.2f}x",
             ]
@@ -124,20 +142,24 @@ def _markdown(results: Sequence[Result], libraries: Sequence[str]) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     named = dict(arguments.python)
-    pythons = {name: named.get(name, sys.executable) for name in ("widend", *arguments.against)}
+
+    def pythons(case: Case) -> dict[str, str]:
+        names = ("widend", *case.peers(arguments.against))
+        return {name: named.get(name, sys.executable) for name in names}
+
     console = Console(stderr=True)
     # A bar that redrew itself would take a core from the libraries being timed.
     cases = track(
-        _cases(arguments),
+        list(_cases(arguments)),
         "Timing",
         console=console,
         transient=True,
         auto_refresh=False,
         disable=not console.is_terminal,
     )
-    results = [measure(case, pythons, arguments.runs) for case in cases]
+    results = [measure(case, pythons(case), arguments.runs) for case in cases]
     if arguments.output_format == "md":
-        print(_markdown(results, list(pythons)))
+        print(_markdown(results))
         return
     rows = [{**dataclasses.asdict(result), "speedup": result.speedup()} for result in results]
     print(json.dumps({"version": 1, "machine": _info.facts(), "results": rows}, indent=1))

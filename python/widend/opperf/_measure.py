@@ -7,14 +7,14 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from widend import _runtime
 from widend.base import MXNetError
-from widend.opperf import _worker
+from widend.opperf import _workers
 
 WARMUP = 3
 # OpenMP threads spin for a while after their work; the next library's turn waits that out.
@@ -32,6 +32,17 @@ class Case:
     ids: str
     id_dtype: str
     ctx: str
+    # Bags alone have the rest. Their `batch` counts samples, and `bag` is the mean length.
+    tables: int = 1
+    bag: int | None = None
+    lengths: str | None = None
+    storage: str = "fixed"
+
+    def peers(self, asked: Sequence[str]) -> list[str]:
+        """Those that have this workload. Growing tables are compared with our own fixed ones."""
+        if self.storage != "fixed":
+            return ["fixed"]
+        return [name for name in asked if name in _workers.workload(self.op).LIBRARIES]
 
 
 @dataclasses.dataclass
@@ -55,9 +66,11 @@ class _Unavailable(Exception):
 class _Process:
     def __init__(self, name: str, python: str) -> None:
         settings = {"OMP_NUM_THREADS": str(_runtime.thread_count()), "THP_MEM_ALLOC_ENABLE": "1"}
+        folder = os.path.dirname(__file__)
+        code = f"import sys; sys.path[0] = {folder!r}; import _workers; _workers.main({name!r})"
         try:
             self.child = subprocess.Popen(
-                [python, _worker.__file__, name],
+                [python, "-c", code],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,

@@ -1,18 +1,14 @@
-"""One library's side of a benchmark, in a process of its own.
+"""`Embedding`: the lookup, and a step with sparse backward and lazy SGD."""
 
-It runs as a script under the peer's interpreter, so it imports only NumPy and that peer. It reads a
-case, then one repetition's number per line, and answers each with a line of JSON.
-"""
-
-import json
-import sys
+import importlib
 import time
 from typing import Any
 
 import numpy as np
 
-LEARNING_RATE = 2**-4
-SAMPLES = 64
+from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, places_in
+
+OPS = ("embedding_lookup", "embedding_step")
 
 
 class MxLike:
@@ -111,68 +107,30 @@ class Numpy:
 LIBRARIES: dict[str, Any] = {"widend": MxLike, "mxnet": MxLike, "torch": Torch, "numpy": Numpy}
 
 
-def filled(rows: int, width: int, seed: int) -> Any:
-    """Multiples of 1/64, which every dtype holds exactly, repeating with a prime period."""
-    period = np.random.RandomState(seed).randint(-64, 65, (4099, width)).astype("float32") / 64
-    return np.resize(period, (rows, width))
-
-
-def draw_ids(case: dict[str, Any], repetition: int) -> Any:
-    rng = np.random.RandomState(repetition)  # Its stream is the same in every NumPy.
-    rows, count = case["rows"], case["batch"]
-    if case["ids"] == "uniform":
-        return rng.randint(0, rows, count).astype(case["id_dtype"])
-    # Zipf's law with exponent 1.05, by inverting its continuous form; popular rows are spread out.
-    ranks = (1 - rng.random_sample(count) * (1 - (rows + 1) ** -0.05)) ** -20
-    return (ranks.astype("int64") * 2654435761 % rows).astype(case["id_dtype"])
+def start(name: str, case: dict[str, Any]) -> Any:
+    module = importlib.import_module(name)
+    table, dy = filled(case["rows"], case["width"], 1), filled(case["batch"], case["width"], 2)
+    return LIBRARIES[name](module, table, dy, case["dtype"], case["ctx"])
 
 
 def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any]:
     """Times one call, and returns some of its results for comparing with the other libraries'."""
-    ids = draw_ids(case, repetition)
-    places = np.linspace(0, len(ids) - 1, SAMPLES).astype("int64")
+    ids = draw_ids(case, case["batch"], repetition)
     native_ids = library.ids(ids)
     if case["op"] == "embedding_lookup":
-        start = time.perf_counter()
+        begun = time.perf_counter()
         out = library.lookup(native_ids)
-        seconds = time.perf_counter() - start
-        reply = {"seconds": seconds, "sample": library.read(out, places).tolist()}
+        seconds = time.perf_counter() - begun
+        reply = {"seconds": seconds, "sample": library.read(out, places_in(len(ids))).tolist()}
         if case["ctx"] == "gpu" and hasattr(library, "copy"):
-            start = time.perf_counter()
+            begun = time.perf_counter()
             library.copy(out)
-            reply["copy_seconds"] = time.perf_counter() - start
+            reply["copy_seconds"] = time.perf_counter() - begun
         return reply
 
-    rows = ids[places]
-    if case["dtype"] in ("float16", "bfloat16"):
-        # Peers round a row each time that it occurs, so only rare rows can be compared.
-        distinct, counts = np.unique(ids, return_counts=True)
-        rows = distinct[np.argsort(counts, kind="stable")[:SAMPLES]]
+    rows = compared_rows(ids, case["dtype"])
     before = library.read(library.table, rows)
-    start = time.perf_counter()
+    begun = time.perf_counter()
     library.step(native_ids)
-    seconds = time.perf_counter() - start
+    seconds = time.perf_counter() - begun
     return {"seconds": seconds, "sample": (library.read(library.table, rows) - before).tolist()}
-
-
-def answer(message: dict[str, Any]) -> None:
-    print(json.dumps(message), flush=True)
-
-
-def main(name: str) -> None:
-    try:
-        case = json.loads(input())
-        module = __import__(name)
-        table, dy = filled(case["rows"], case["width"], 1), filled(case["batch"], case["width"], 2)
-        library = LIBRARIES[name](module, table, dy, case["dtype"], case["ctx"])
-        del table, dy
-        answer({"version": library.version})
-        for line in sys.stdin:
-            answer(repeat(library, case, int(line)))
-    except Exception as error:
-        lines = str(error).strip().splitlines() or [""]
-        answer({"error": f"{type(error).__name__}: {lines[-1][:200]}"})
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
