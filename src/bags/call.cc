@@ -67,11 +67,12 @@ Gradients Call::gradient(const Backward& backward) const {
 
 Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) const {
   const Model& model = *model_;
-  const Uses uses(model, {&call, 1}, gradients, [](index_t) { return true; });
+  const std::vector<Segment> segments = segments_of(model, {&call, 1}, -1);
+  const Uses uses(model, {&call, 1}, gradients, segments);
   const Array result =
       Array::uninitialized(batch.ids.shape(), model.format().real(), model.config.context);
   const std::shared_lock guard(model.mutex);
-  for (const Segment& segment : uses.segments) {
+  for (const Segment& segment : segments) {
     const Table& table = model.tables[segment.table];
     if (table.version() != batch.versions[segment.table]) {
       fail(
@@ -79,7 +80,7 @@ Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) 
           " as the call read it, but it has been updated or overwritten since; run backward once, ",
           "on all such calls together");
     }
-    const Array ids = Uses::cut(batch.ids, batch, segment), out = Uses::cut(result, batch, segment);
+    const Array ids = segment.ids, out = cut(result, batch, segment.feature);
     const index_t step = ceil_div(kChunk, table.width);
     for (index_t first = 0; first < ids.size(); first += step) {
       const Array rows =
@@ -105,15 +106,11 @@ Gradient Call::table_gradient(index_t number, const Taught& call,
   if (!model.format().is_plain()) {
     fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
   }
-  const Uses uses(model, {&call, 1}, gradients,
-                  [&](index_t feature) { return model.config.feature_tables[feature] == number; });
-  if (uses.count() == 0) return {};
-  const Array ids = Array::uninitialized({uses.count()}, DType::int64, context);
-  for (const Segment& segment : uses.segments) {
-    assign(ids.rows(segment.first, segment.last), Uses::cut(batch.ids, batch, segment));
-  }
+  const std::vector<Segment> segments = segments_of(model, {&call, 1}, number);
+  if (segments.empty()) return {};
+  Uses uses(model, {&call, 1}, gradients, segments);
   const IdRule rule{.extent = table.rows()};
-  const Groups groups = model.device().group({ids, rule}, 0, table.rows());
+  const Groups groups = model.device().group({uses.rows, rule}, 0, table.rows());
 
   // The update of a table with one row for each group, by the rule that stores the gradient.
   const index_t count = groups.rows.size();
@@ -121,10 +118,10 @@ Gradient Call::table_gradient(index_t number, const Taught& call,
   const Groups compact{iota(count, context), groups.starts, groups.positions};
   const UpdatedTable target{.weights = sums.writable(),
                             .width = table.width,
-                            .last_use = uses.count(),
+                            .last_use = segments.back().last,
                             .first_new_row = count};
   model.device().plan_update(
-      {{target}, uses.sorted(compact, gradients, {}), model.config.dtype, kStoreGradient})();
+      {{target}, uses.sort(compact, gradients), model.config.dtype, kStoreGradient})();
   return lookup_gradient({table.rows(), table.width}, 0, {groups.rows, rule}, sums);
 }
 

@@ -3,19 +3,10 @@
 
 #include "bags/call.h"
 #include "core/host_memory.h"
-#include "core/transfer.h"
-#include "ops/launch.h"
+#include "core/threads.h"
 
 namespace widend::bags {
 namespace {
-
-struct StackRows {
-  index_t* stacked;
-  const index_t* rows;
-  index_t first_row;
-
-  WIDEND_INLINE void operator()(index_t i) const { stacked[i] = first_row + rows[i]; }
-};
 
 template <class T>
 Rates<T> rates_for(const Training& training, double lr, index_t step) {
@@ -49,26 +40,20 @@ class Update {
       : model_(model),
         calls_(std::move(calls)),
         gradients_(model, calls_),
-        uses_(model, calls_, gradients_, [](index_t) { return true; }),
+        segments_(segments_of(model, calls_, -1)),
         guard_(model.mutex) {
-    if (uses_.count() == 0) return;
-    const std::vector<Segment>& segments = uses_.segments;
-    for (index_t first = 0, last = 0; first < std::ssize(segments); first = last) {
-      while (last < std::ssize(segments) && segments[last].table == segments[first].table) ++last;
-      used_.push_back(
-          {&model.tables[segments[first].table], {&segments[first], &segments[0] + last}});
-    }
-    rows_ = Array::uninitialized({uses_.count()}, DType::int64, model.config.context);
-    find_growing_rows();
-    const index_t stack = stack_rows();
-    groups_ = model.device().group({rows_, {.extent = stack}}, 0, stack);
-    change_ = model.device().plan_update(job());
+    if (segments_.empty()) return;
+    const index_t height = stack_tables();
+    uses_ = Uses(model, calls_, gradients_, segments_);
+    if (uses_.keys) number_new_keys();
+    groups_ = model.device().group({uses_.rows, {.extent = height}}, 0, height);
+    change_ = model.device().plan_update(job(uses_.sort(groups_, gradients_)));
     if (model.config.context.type == DeviceType::cpu) check_memory();
   }
 
   void apply() {
     if (change_) change_();
-    if (keys_) {
+    if (uses_.keys) {
       parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
         if (used_[i].new_keys) used_[i].table->add_keys(used_[i].new_keys);
       });
@@ -80,60 +65,43 @@ class Update {
  private:
   struct Used {
     Table* table;
-    std::span<const Segment> segments;
+    index_t first_row, first_use, last_use;
     Array new_keys;
-    index_t first_row = 0;
-
-    index_t first_use() const { return segments.front().first; }
-    index_t last_use() const { return segments.back().last; }
   };
 
-  const Batch& batch_of(const Segment& segment) const { return *calls_[segment.call].batch; }
-  Array cut(const Array Batch::* array, const Segment& segment) const {
-    return Uses::cut(batch_of(segment).*array, batch_of(segment), segment);
-  }
-
-  // Keys that a table lacks are given the rows after its last, and room is made for those.
-  void find_growing_rows() {
-    if (std::ranges::none_of(used_, [](const Used& used) { return used.table->growing; })) return;
-    keys_ = Array::uninitialized(rows_.shape(), DType::int64, rows_.context());
-    for (const Segment& segment : uses_.segments) {
-      assign(keys_.rows(segment.first, segment.last), cut(&Batch::ids, segment));
-      const Table& table = model_.tables[segment.table];
-      if (!table.growing) continue;
-      if (table.rows() == batch_of(segment).table_rows[segment.table]) {
-        assign(rows_.rows(segment.first, segment.last), cut(&Batch::slots, segment));
-      } else {
-        find_slots(table, rows_, keys_, segment.first, segment.last);
-      }
-    }
-    index_t* rows = rows_.writable<index_t>();
-    parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
-      Used& used = used_[i];
-      if (!used.table->growing) return;
-      const index_t first = used.first_use();
-      used.new_keys = cpu::number_new_keys(rows + first, keys_.data<index_t>() + first,
-                                           used.last_use() - first, used.table->rows());
-    });
-    parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
-      if (used_[i].new_keys) used_[i].table->reserve(used_[i].new_keys.size());
-    });
-  }
-
-  // Returns the height of the stack.
-  index_t stack_rows() {
+  // Returns the height of the stack, in which a growing table has room for a new key at each use.
+  index_t stack_tables() {
     index_t height = 0;
-    for (Used& used : used_) {
-      used.first_row = height;
-      height = checked_add(height, used.table->rows() + (used.new_keys ? used.new_keys.size() : 0));
-      for (const Segment& segment : used.segments) {
-        index_t* rows = rows_.writable<index_t>() + segment.first;
-        const index_t* own = used.table->growing ? rows : cut(&Batch::ids, segment).data<index_t>();
-        for_each(model_.device(), segment.last - segment.first,
-                 StackRows{rows, own, used.first_row});
+    for (Segment& segment : segments_) {
+      Table& table = model_.tables[segment.table];
+      if (used_.empty() || used_.back().table != &table) {
+        used_.push_back({&table, height, segment.first});
+        height = checked_add(height, table.rows());
+      }
+      used_.back().last_use = segment.last;
+      segment.first_row = used_.back().first_row;
+      if (!table.growing) continue;
+      height = checked_add(height, segment.ids.size());
+      if (table.rows() != calls_[segment.call].batch->table_rows[segment.table]) {
+        segment.rows = Array::uninitialized(segment.ids.shape(), DType::int64, Context{});
+        find_slots(table, segment.rows, segment.ids, 0, segment.ids.size());
       }
     }
     return height;
+  }
+
+  // Keys that a table lacks are given the rows after its last, and room is made for those.
+  void number_new_keys() {
+    index_t* rows = uses_.rows.writable<index_t>();
+    parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
+      Used& used = used_[i];
+      if (!used.table->growing) return;
+      const index_t first = used.first_use;
+      used.new_keys =
+          cpu::number_new_keys(rows + first, uses_.keys.data<index_t>() + first,
+                               used.last_use - first, used.first_row + used.table->rows());
+      used.table->reserve(used.new_keys.size());
+    });
   }
 
   // All tables are checked together: none has been written, so the system knows of no other's need.
@@ -145,7 +113,7 @@ class Update {
     std::vector<ScatteredWrite> writes;
     index_t growth = 0;
     for (const Used& used : used_) {
-      const index_t first = group_at(used.first_use()), count = group_at(used.last_use()) - first;
+      const index_t first = group_at(used.first_use), count = group_at(used.last_use) - first;
       const index_t* rows = groups_.rows.data<index_t>() + first;
       for (TablePart part : kParts) {
         const index_t bytes = used.table->row_bytes(part), top = used.first_row;
@@ -160,13 +128,13 @@ class Update {
     commit_writes(writes, growth);
   }
 
-  UpdateJob job() const {
+  UpdateJob job(const SortedUses& uses) const {
     const BagsConfig& config = model_.config;
     const double lr = model_.learning_rate;
     const index_t step = model_.steps + 1;
     UpdateJob job{
         {},
-        uses_.sorted(groups_, gradients_, keys_),
+        uses,
         config.dtype,
         config.optimizer,
         {rates_for<float>(config.training, lr, step), rates_for<double>(config.training, lr, step)},
@@ -175,7 +143,7 @@ class Update {
       const Table& table = *used.table;
       job.tables.push_back({table.data(TablePart::weights), table.data(TablePart::momentum),
                             table.data(TablePart::squares), table.width, used.first_row,
-                            used.first_use(), used.last_use(),
+                            used.first_use, used.last_use,
                             job.tables.empty() ? 0 : job.partial_count(), table.rows(),
                             table.initial, substream(~table.stream, step)});
     }
@@ -185,10 +153,10 @@ class Update {
   Model& model_;
   const std::vector<Taught> calls_;
   const BagGradients gradients_;
-  const Uses uses_;
+  std::vector<Segment> segments_;
   const std::unique_lock<FairMutex> guard_;
   std::vector<Used> used_;
-  Array rows_, keys_;
+  Uses uses_;
   Groups groups_;
   std::function<void()> change_;
 };

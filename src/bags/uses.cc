@@ -8,28 +8,38 @@
 namespace widend::bags {
 namespace {
 
-// Item i is a run of columns of one bag.
+// Item i is a run of columns of one row of a call's result.
 template <class Stored>
 struct CopyGradient {
   using T = Compute<Stored>;
 
   T* to;
   const Stored* from;
-  index_t stride, width, run, runs;
-  const index_t* bounds;  // Null if there is nothing to divide by.
+  const index_t* columns;  // As in Model.
+  index_t features, samples, run, runs;
+  const index_t* offsets;  // Null if there is nothing to divide by.
   Pooling pooling;
   T limit;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const index_t bag = runs == 1 ? i : i / runs, first = (i - bag * runs) * run;
-    const index_t count = lesser(run, width - first);
-    const Stored* __restrict in = from + bag * stride + first;
-    T* __restrict out = to + bag * width + first;
-    const auto clipped = [&](index_t c) {
-      const T x = cast<T>(in[c]), raised = x < -limit ? -limit : x;
-      return raised > limit ? limit : raised;
+    const index_t sample = runs == 1 ? i : i / runs, stride = columns[features];
+    index_t first = (i - sample * runs) * run;
+    const index_t end = lesser(stride, first + run);
+    for (index_t f = last_at_most(columns, features, first); first < end; first = columns[++f]) {
+      const index_t column = columns[f], width = columns[f + 1] - column,
+                    bag = f * samples + sample;
+      copy(to + column * samples + sample * width + (first - column),
+           from + sample * stride + first, lesser(end, column + width) - first,
+           offsets ? offsets[bag + 1] - offsets[bag] : 1);
+    }
+  }
+
+  WIDEND_INLINE void copy(T* __restrict out, const Stored* __restrict in, index_t count,
+                          index_t length) const {
+    const auto clipped = [=, most = limit](index_t c) {
+      const T x = cast<T>(in[c]), raised = x < -most ? -most : x;
+      return raised > most ? most : raised;
     };
-    const index_t length = bounds ? bounds[bag + 1] - bounds[bag] : 1;
     if (length == 1) {
       for (index_t c = 0; c < count; ++c) out[c] = clipped(c);
     } else if (length > 1) {
@@ -39,36 +49,80 @@ struct CopyGradient {
   }
 };
 
-// Item i is a run of a feature's ids.
-struct WriteSources {
-  index_t* sources;
+// A segment as plain data.
+template <class T>
+struct Listed {
+  index_t first, count, first_row;
+  const index_t *ids, *rows;
+  const T* weights;
   const index_t* bounds;  // Null if each id is a bag.
-  index_t bags, count, run;
+  index_t bags;
   BagGradients::Place place;
+};
+
+// Item i is a run of uses.
+template <class T>
+struct ListUses {
+  const Listed<T>* segments;
+  index_t segment_count, count, run;
+  index_t *rows, *keys, *sources;
+  T* scales;
 
   WIDEND_INLINE void operator()(index_t i) const {
     index_t at = i * run;
     const index_t end = lesser(count, at + run);
-    if (!bounds) {
-      for (; at < end; ++at) sources[at] = place.start + at * place.stride;
+    for (index_t s = last_at_most(segments, segment_count, at, &Listed<T>::first); at < end; ++s) {
+      const Listed<T> segment = segments[s];
+      list(segment, at - segment.first, lesser(segment.count, end - segment.first));
+      at = segment.first + segment.count;
+    }
+  }
+
+  WIDEND_INLINE void list(const Listed<T>& s, index_t first, index_t last) const {
+    for (index_t i = first; i < last; ++i) {
+      rows[s.first + i] = s.rows[i] == kNoRow ? kNoRow : s.first_row + s.rows[i];
+    }
+    for (index_t i = first; keys && i < last; ++i) keys[s.first + i] = s.ids[i];
+    for (index_t i = first; scales && i < last; ++i)
+      scales[s.first + i] = s.weights ? s.weights[i] : 1;
+    index_t* const own = sources + s.first;
+    if (!s.bounds) {
+      for (index_t i = first; i < last; ++i) own[i] = s.place.start + i * s.place.stride;
       return;
     }
-    const index_t first = bounds[0];
-    for (index_t bag = last_at_most(bounds, bags, first + at); at < end; ++bag) {
-      const index_t source = place.start + bag * place.stride;
-      for (const index_t stop = lesser(end, bounds[bag + 1] - first); at < stop; ++at) {
-        sources[at] = source;
-      }
+    const index_t base = s.bounds[0];
+    for (index_t i = first, bag = last_at_most(s.bounds, s.bags, base + i); i < last; ++bag) {
+      const index_t source = s.place.start + bag * s.place.stride;
+      for (const index_t stop = lesser(last, s.bounds[bag + 1] - base); i < stop; ++i)
+        own[i] = source;
     }
   }
 };
 
+template <class T>
+struct Permute {
+  T* to;
+  const T* from;
+  const index_t* positions;
+
+  WIDEND_INLINE void operator()(index_t i) const { to[i] = from[positions[i]]; }
+};
+
+template <class T>
+Array permuted(const Array& list, const Array& positions) {
+  const Array out = Array::uninitialized(list.shape(), list.dtype(), list.context());
+  for_each(device_of(list), list.size(),
+           Permute<T>{out.writable<T>(), list.data<T>(), positions.data<index_t>()});
+  return out;
+}
+
+template <class Body>
+void with_real(DType dtype, const Body& body) {
+  dtype == DType::float64 ? body.template operator()<double>() : body.template operator()<float>();
+}
+
 // How many neighbouring elements one item of a loop takes: on a GPU, threads should be neighbours.
 index_t run_for(const Device& device) { return device.type == DeviceType::gpu ? 1 : 1024; }
-
-const index_t* bounds_of(const Batch& batch, index_t feature) {
-  return batch.offsets.data<index_t>() + feature * batch.size;
-}
 
 // Whether kernels can read the gradient as it came. If a bag is read many times, it pays to copy it
 // anyway: in the result, one feature's bags lie at a stride that uses few of a cache's sets.
@@ -94,75 +148,96 @@ BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
   for (const Taught& call : calls) total += call.dy.size();
   values = ready ? calls[0].dy
                  : Array::uninitialized({total}, model.format().real(), model.config.context);
-  Device& device = model.device();
-  const index_t run = run_for(device);
   index_t next = 0;
-  for (const auto& [batch, dy] : calls) {
+  for (const Taught& call : calls) {
+    const Batch& batch = *call.batch;
+    const Array& dy = call.dy;
+    const index_t samples = dy.shape()[0], stride = dy.shape()[1];
     std::vector<Place>& places = places_.emplace_back();
     for (index_t f = 0; f < model.features(); ++f) {
-      const index_t width = model.table_of(f).width, runs = ceil_div(width, run);
-      const index_t bags = pooled ? batch->size : batch->starts[f + 1] - batch->starts[f];
-      const Place given{pooled ? model.columns[f] : batch->starts[f] * width, dy.shape()[1]};
-      places.push_back(ready ? given : Place{next, width});
-      if (ready || bags == 0) continue;
-      const index_t* bounds = pooled && pooling != Pooling::sum ? bounds_of(*batch, f) : nullptr;
-      const Array& from = dy;
-      with_float(from.dtype(), [&]<class Stored>() {
-        using T = Compute<Stored>;
-        for_each(
-            device, bags * runs,
-            CopyGradient<Stored>{values.writable<T>() + next, from.data<Stored>() + given.start,
-                                 given.stride, width, run, runs, bounds, pooling,
-                                 static_cast<T>(model.config.training.max_gradient)},
-            4 * lesser(run, width) * sizeof(T));
-      });
-      next += bags * width;
+      places.push_back(!pooled ? Place{next + batch.starts[f] * stride, stride}
+                       : ready ? Place{model.columns[f], stride}
+                               : Place{next + model.columns[f] * samples, model.table_of(f).width});
     }
+    if (ready) return;
+    const Array columns =
+        uploaded(pooled ? model.columns : std::vector<index_t>{0, stride}, model.config.context);
+    const index_t run = run_for(model.device()), runs = ceil_div(stride, run);
+    const index_t* offsets =
+        pooled && pooling != Pooling::sum ? batch.offsets.data<index_t>() : nullptr;
+    with_float(dy.dtype(), [&]<class Stored>() {
+      using T = Compute<Stored>;
+      for_each(model.device(), samples * runs,
+               CopyGradient<Stored>{values.writable<T>() + next, dy.data<Stored>(),
+                                    columns.data<index_t>(), columns.shape()[0] - 1, samples, run,
+                                    runs, offsets, pooling,
+                                    static_cast<T>(model.config.training.max_gradient)},
+               2 * lesser(run, stride) * sizeof(T));
+    });
+    next += dy.size();
   }
 }
 
-Uses::Uses(const Model& model, std::span<const Taught> calls, const BagGradients& gradients,
-           FunctionRef<bool(index_t feature)> wanted) {
+std::vector<Segment> segments_of(const Model& model, std::span<const Taught> calls, index_t table) {
+  std::vector<Segment> segments;
   for (index_t call = 0; call < std::ssize(calls); ++call) {
-    const std::vector<index_t>& starts = calls[call].batch->starts;
+    const Batch& batch = *calls[call].batch;
     for (index_t f = 0; f < model.features(); ++f) {
-      if (starts[f] == starts[f + 1] || !wanted(f)) continue;
-      segments.push_back({call, f, model.config.feature_tables[f], starts[f], starts[f + 1]});
+      const index_t own = model.config.feature_tables[f];
+      if (batch.starts[f] == batch.starts[f + 1] || (table >= 0 && own != table)) continue;
+      const Array ids = cut(batch.ids, batch, f);
+      segments.push_back(
+          {call, f, own, 0, 0, ids, model.tables[own].growing ? cut(batch.slots, batch, f) : ids});
     }
   }
   std::ranges::stable_sort(segments, {}, &Segment::table);
   index_t total = 0;
   for (Segment& segment : segments) {
-    const index_t count = segment.last - segment.first;
     segment.first = total;
-    segment.last = total += count;
+    segment.last = total += segment.ids.size();
   }
-
-  const Context context = model.config.context;
-  const DType real = model.format().real();
-  sources = Array::uninitialized({total}, DType::int64, context);
-  if (std::ranges::any_of(calls, [](const Taught& call) { return bool(call.batch->weights); })) {
-    scales = Array::uninitialized({total}, real, context);
-  }
-  const index_t run = run_for(model.device());
-  for (const Segment& segment : segments) {
-    const Batch& batch = *calls[segment.call].batch;
-    const index_t count = segment.last - segment.first;
-    const bool pooled = model.config.pooling != Pooling::none;
-    for_each(model.device(), ceil_div(count, run),
-             WriteSources{sources.writable<index_t>() + segment.first,
-                          pooled ? bounds_of(batch, segment.feature) : nullptr, batch.size, count,
-                          run, gradients.place(segment.call, segment.feature)},
-             32 * run);
-    if (!scales) continue;
-    const Array own = scales.rows(segment.first, segment.last);
-    batch.weights ? assign(own, cut(batch.weights, batch, segment))
-                  : broadcast_into(own, scalar_array(1, real, context));
-  }
+  return segments;
 }
 
-SortedUses Uses::sorted(const Groups& groups, const BagGradients& gradients,
-                        const Array& keys) const {
+Uses::Uses(const Model& model, std::span<const Taught> calls, const BagGradients& gradients,
+           std::span<const Segment> segments) {
+  const Context context = model.config.context;
+  const DType real = model.format().real();
+  const index_t count = segments.empty() ? 0 : segments.back().last;
+  const auto list = [&](DType dtype) { return Array::uninitialized({count}, dtype, context); };
+  rows = list(DType::int64);
+  sources = list(DType::int64);
+  if (std::ranges::any_of(model.tables, &Table::growing)) keys = list(DType::int64);
+  if (std::ranges::any_of(calls, [](const Taught& call) { return bool(call.batch->weights); })) {
+    scales = list(real);
+  }
+  with_real(real, [&]<class T>() {
+    std::vector<Listed<T>> listed;
+    for (const Segment& s : segments) {
+      const Batch& batch = *calls[s.call].batch;
+      const index_t* bounds = batch.offsets.data<index_t>() + s.feature * batch.size;
+      listed.push_back({s.first, s.last - s.first, s.first_row, s.ids.data<index_t>(),
+                        s.rows.data<index_t>(),
+                        batch.weights ? batch.weights.data<T>() + batch.starts[s.feature] : nullptr,
+                        model.config.pooling == Pooling::none ? nullptr : bounds, batch.size,
+                        gradients.place(s.call, s.feature)});
+    }
+    const Array on_device = uploaded(listed, context);
+    const index_t run = run_for(model.device());
+    for_each(model.device(), ceil_div(count, run),
+             ListUses<T>{on_device.data<Listed<T>>(), std::ssize(listed), count, run,
+                         rows.writable<index_t>(), keys ? keys.writable<index_t>() : nullptr,
+                         sources.writable<index_t>(), scales ? scales.writable<T>() : nullptr},
+             32 * run);
+  });
+}
+
+SortedUses Uses::sort(const Groups& groups, const BagGradients& gradients) {
+  rows = {};
+  sources = permuted<index_t>(sources, groups.positions);
+  if (scales) {
+    with_real(scales.dtype(), [&]<class T>() { scales = permuted<T>(scales, groups.positions); });
+  }
   return {groups.rows.data<index_t>(),
           groups.starts.data<index_t>(),
           groups.positions.data<index_t>(),

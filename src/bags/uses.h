@@ -30,30 +30,36 @@ class BagGradients {
   std::vector<std::vector<Place>> places_;
 };
 
-// The ids of one feature in one call, and where they stand among the uses.
+// The ids of one feature in one call.
 struct Segment {
   index_t call, feature, table;
-  index_t first, last;
+  index_t first, last;  // Where they stand among the uses.
+  Array ids;
+  Array rows;             // The ids, or what a growing table has for them.
+  index_t first_row = 0;  // Where the table starts in the stack.
 };
 
-// The uses of some features, by table, then call, then feature, then position.
-struct Uses {
-  Uses(const Model& model, std::span<const Taught> calls, const BagGradients& gradients,
-       FunctionRef<bool(index_t feature)> wanted);
+// The segments of one table or, if that is negative, of all: by table, then call, then feature.
+std::vector<Segment> segments_of(const Model& model, std::span<const Taught> calls, index_t table);
 
-  std::vector<Segment> segments;
+// Arrays with an element for each use in some segments.
+struct Uses {
+  Uses() = default;
+  Uses(const Model& model, std::span<const Taught> calls, const BagGradients& gradients,
+       std::span<const Segment> segments);
+
+  // Puts `sources` and `scales` in the order of the groups. The result points into all three.
+  SortedUses sort(const Groups& groups, const BagGradients& gradients);
+
+  Array rows;  // In the stack, or kNoRow.
+  Array keys;  // No array unless some table is growing.
   Array sources;
   Array scales;  // No array if no call had per-sample weights.
-
-  index_t count() const { return sources.size(); }
-
-  // `keys` may be no array.
-  SortedUses sorted(const Groups& groups, const BagGradients& gradients, const Array& keys) const;
-
-  // The part of a batch's array that belongs to a segment.
-  static Array cut(const Array& array, const Batch& batch, const Segment& segment) {
-    return array.rows(batch.starts[segment.feature], batch.starts[segment.feature + 1]);
-  }
 };
+
+// The part of a batch's array that belongs to a feature.
+inline Array cut(const Array& array, const Batch& batch, index_t feature) {
+  return array.rows(batch.starts[feature], batch.starts[feature + 1]);
+}
 
 }  // namespace widend::bags

@@ -41,6 +41,17 @@ WIDEND_INLINE index_t last_at_most(const index_t* values, index_t count, index_t
   return place;
 }
 
+// The same for a member of some structs.
+template <class T>
+WIDEND_INLINE index_t last_at_most(const T* list, index_t count, index_t value,
+                                   index_t T::* member) {
+  index_t place = 0;
+  for (index_t left = count; left > 1; left -= left / 2) {
+    place += list[place + left / 2].*member <= value ? left / 2 : 0;
+  }
+  return place;
+}
+
 // The place of `row` among `count` ascending stored rows, or kNoRow.
 WIDEND_INLINE index_t find_slot(const index_t* stored, index_t count, index_t row) {
   if (count == 0) return kNoRow;

@@ -1,6 +1,8 @@
 // Moving values between arrays, dtypes, storage types and the host. None of this is recorded.
 #pragma once
 
+#include <vector>
+
 #include "core/lookup.h"
 
 namespace widend {
@@ -14,6 +16,14 @@ inline Array copy_of(const Array& array) { return copy_of(array, array.dtype());
 
 // A new array on a device, with the same dtype and storage type.
 Array copy_to(const Array& array, Context context);
+
+// A list of plain data as bytes on a device, for kernels to read.
+template <class T>
+Array uploaded(const std::vector<T>& list, Context context) {
+  const Array bytes =
+      Array::borrow(const_cast<T*>(list.data()), {std::ssize(list), sizeof(T)}, DType::uint8);
+  return copy_to(bytes, context);
+}
 
 // Fills dense `out` from a dense array of its dtype that broadcasts to it.
 void broadcast_into(const Array& out, const Array& from);

@@ -2,18 +2,11 @@
 #include <numeric>
 
 #include "cpu/cpu_device.h"
+#include "cpu/radix_sort.h"
 #include "widend/runtime.h"
 
 namespace widend::cpu {
 namespace {
-
-constexpr int kMaxDigitBits = 12;
-
-// One part of the work for each thread, unless that would make parts tiny, or too long to
-// interrupt. A stable sort has one answer, so the cut does not show in the result.
-index_t part_length(index_t count) {
-  return std::clamp<index_t>(ceil_div(count, thread_count()), 1 << 13, 1 << 22);
-}
 
 // Calls visit(rows, first position, count) for blocks of the ids in [first, last).
 template <class Visit>
@@ -43,13 +36,11 @@ class Grouper {
 
   Groups run(const Lookup& lookup, index_t first_row, index_t last_row) {
     make_keys(lookup, first_row, last_row);
-    sort_keys();
+    RadixSort<Key>(keys_, position_bits_).run(row_bits_);
     return split_keys();
   }
 
  private:
-  Array new_keys() const { return scratch({count_, sizeof(Key)}, DType::uint8); }
-
   void make_keys(const Lookup& lookup, index_t first_row, index_t last_row) {
     const index_t ids = lookup.ids.size();
     const index_t part = part_length(ids);
@@ -64,7 +55,7 @@ class Grouper {
       return total;
     });
     count_ = starts.back();
-    keys_ = new_keys();
+    keys_ = scratch({count_, sizeof(Key)}, DType::uint8);
     Key* keys = keys_.writable<Key>();
     const int shift = position_bits_;
     parallel_for(ids, part, [&](index_t first, index_t last) {
@@ -85,44 +76,6 @@ class Grouper {
       });
       // Nothing is left, unless another thread changed the ids between the two passes.
       std::fill(next, end, Key(0));
-    });
-  }
-
-  void sort_keys() {
-    if (count_ < 256) return std::sort(keys_.writable<Key>(), keys_.writable<Key>() + count_);
-    if (row_bits_ == 0) return;
-    const index_t passes = ceil_div(row_bits_, lesser(kMaxDigitBits, bits_for(count_) - 2));
-    const auto digit_bits = static_cast<int>(ceil_div(row_bits_, passes));
-    Array sorted = new_keys();
-    for (int done = 0; done < row_bits_; done += digit_bits) {
-      sort_by_digit(sorted.writable<Key>(), keys_.data<Key>(), position_bits_ + done, digit_bits);
-      std::swap(keys_, sorted);
-    }
-  }
-
-  void sort_by_digit(Key* to, const Key* from, int shift, int bits) const {
-    const index_t digits = index_t{1} << bits;
-    const index_t part = part_length(count_);
-    const index_t parts = ceil_div(count_, part);
-    const auto digit_of = [=](Key key) {
-      return static_cast<index_t>(key >> shift) & (digits - 1);
-    };
-    std::vector<index_t> places(parts * digits);
-    parallel_for(count_, part, [&, digit_of](index_t first, index_t last) {
-      index_t* __restrict counts = places.data() + first / part * digits;
-      const auto digit = digit_of;
-      for (index_t i = first; i < last; ++i) ++counts[digit(from[i])];
-    });
-    for (index_t digit = 0, total = 0; digit < digits; ++digit) {
-      for (index_t p = 0; p < parts; ++p) total += std::exchange(places[p * digits + digit], total);
-    }
-    parallel_for(count_, part, [&, digit_of](index_t first, index_t last) {
-      index_t* __restrict next = places.data() + first / part * digits;
-      const auto digit = digit_of;
-      for (index_t i = first; i < last; ++i) {
-        const Key key = from[i];
-        to[next[digit(key)]++] = key;
-      }
     });
   }
 

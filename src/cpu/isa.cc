@@ -16,6 +16,9 @@ extern const Kernels table;
 namespace avx2 {
 extern const Kernels table;
 }
+namespace avx512 {
+extern const Kernels table;
+}
 
 namespace {
 
@@ -32,6 +35,10 @@ std::vector<Choice> supported() {
   __get_cpuid(1, &eax, &ebx, &ecx, &edx);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C)) {
     list.push_back({"avx2", Isa::avx2, &avx2::table});
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq")) {
+      list.push_back({"avx512", Isa::avx512, &avx512::table});
+    }
   }
 #endif
   return list;

@@ -57,7 +57,7 @@ struct GroupRun {
   const UpdatedTable* table;
   index_t first, last;
   const double* partials;
-  double* scratch;  // Room for three rows.
+  double* scratch;  // Room for two rows, each rounded up to a cache line.
 };
 
 struct Kernels {
@@ -91,7 +91,7 @@ struct Kernels {
   void (*update)(const GroupRun& run);
 };
 
-enum class Isa { baseline, avx2 };
+enum class Isa { baseline, avx2, avx512 };
 
 Isa isa();
 const Kernels& kernels();

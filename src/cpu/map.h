@@ -43,7 +43,7 @@ template <class Body, class... Args>
 template <class Body, class... Args>
 auto compiled(void (*)(Args...)) {
 #ifdef __x86_64__
-  if (isa() == Isa::avx2) return &run_avx2<Body, Args...>;
+  if (isa() >= Isa::avx2) return &run_avx2<Body, Args...>;
 #endif
   return &run_baseline<Body, Args...>;
 }

@@ -47,7 +47,7 @@ Array sum_pieces(const UpdateJob& job) {
 
 std::function<void()> CpuDevice::plan_update(const UpdateJob& job) {
   const index_t threads = thread_count();
-  const index_t each = round_up(checked_mul(job.widest(), 3) + 16, 16);
+  const index_t each = round_up(checked_mul(job.widest(), 2) + 32, 16);
   const Array rooms = scratch({threads, each}, DType::float64);
   return [job, threads, each, rooms, partials = sum_pieces(job)] {
     double* room = rooms.writable<double>();

@@ -23,13 +23,6 @@ class Gpu final : public Device {
   Array scratch(const Shape& shape, DType dtype) const {
     return Array::uninitialized(shape, dtype, {DeviceType::gpu, id_});
   }
-  // A copy of a host list, for kernels to read.
-  template <class T>
-  Array uploaded(const std::vector<T>& list) {
-    const Array copy = scratch({std::ssize(list), sizeof(T)}, DType::uint8);
-    upload(copy, list.data());
-    return copy;
-  }
   index_t multiprocessors() const { return multiprocessors_; }
 
   std::string name() override;

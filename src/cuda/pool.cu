@@ -1,6 +1,7 @@
 // The forward pass of embedding bags, for all tables in one launch. A thread sums a few columns of
 // one bag, so neighbouring threads read neighbouring parts of a row. It adds in the CPU's order.
 #include "core/bags/jobs.h"
+#include "core/transfer.h"
 #include "cuda/ids.h"
 
 namespace widend::cuda {
@@ -12,11 +13,7 @@ struct Features {
 
   // The last feature whose `member` is at most `value`.
   __device__ __forceinline__ index_t find(index_t Feature::* member, index_t value) const {
-    index_t place = 0;
-    for (index_t left = count; left > 1; left -= left / 2) {
-      place += list[place + left / 2].*member <= value ? left / 2 : 0;
-    }
-    return place;
+    return last_at_most(list, count, value, member);
   }
 };
 
@@ -126,7 +123,7 @@ void launch_pool(const Gpu& gpu, const Array& out, const PoolJob& job, Features 
 }  // namespace
 
 std::optional<index_t> Gpu::pool(const Array& out, const PoolJob& job) {
-  const Array list = uploaded(job.features);
+  const Array list = uploaded(job.features, out.context());
   const Features features{list.data<Feature>(), std::ssize(job.features)};
   const Array bad = scratch({job.ids.size()}, DType::uint8);
   launch(*this, bad.size(), MarkBadIds{features, Ids(job.ids), bad.writable<std::uint8_t>()});

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/bags/jobs.h"
+#include "core/transfer.h"
 #include "cuda/launch.h"
 
 namespace widend::cuda {
@@ -68,19 +69,14 @@ struct Terms {
   double* partials;
 
   __device__ __forceinline__ const UpdatedTable& table_of(index_t use) const {
-    index_t place = 0;
-    for (index_t left = table_count; left > 1; left -= left / 2) {
-      place += tables[place + left / 2].first_use <= use ? left / 2 : 0;
-    }
-    return tables[place];
+    return tables[last_at_most(tables, table_count, use, &UpdatedTable::first_use)];
   }
 
   __device__ __forceinline__ double add(double sum, index_t use, index_t end,
                                         index_t column) const {
     for (; use < end; ++use) {
-      const index_t position = uses.positions[use];
-      const double scale = uses.scales ? static_cast<const T*>(uses.scales)[position] : 1;
-      sum += scale * static_cast<const T*>(uses.gradients)[uses.sources[position] + column];
+      const double scale = uses.scales ? static_cast<const T*>(uses.scales)[use] : 1;
+      sum += scale * static_cast<const T*>(uses.gradients)[uses.sources[use] + column];
     }
     return sum;
   }
@@ -168,8 +164,8 @@ struct UpdateRows : Terms<T> {
 
 template <class T>
 std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
-  const Array tables = gpu.uploaded(job.tables);
   const Array partials = gpu.scratch({job.partial_count()}, DType::float64);
+  const Array tables = uploaded(job.tables, partials.context());
   const Terms<T> terms{job.uses, tables.data<UpdatedTable>(), std::ssize(job.tables),
                        partials.writable<double>()};
   launch<kWarpThreads>(gpu, ceil_div(job.tables.back().last_use, kPieceTerms), SumPieces<T>{terms});

@@ -70,13 +70,13 @@ struct UpdatedTable {
   WIDEND_INLINE index_t pieces() const { return ceil_div(last_use - first_use, kPieceTerms); }
 };
 
-// Plain data. Use i adds scales[i] * gradients[sources[i]:][:width] to its row's gradient.
+// Plain data. Sorted use i adds scales[i] * gradients[sources[i]:][:width] to its row's gradient.
 struct SortedUses {
   const index_t *rows, *starts, *positions;  // As in Groups.
   index_t groups;
   const index_t* sources;
   const void* scales;   // Null for all ones.
-  const index_t* keys;  // Each use's id; null if that is its row in its table.
+  const index_t* keys;  // By position: each use's id. Null if that is its row in its table.
   const void* gradients;
 
   // The start of the whole piece that covers a sorted use, or -1 if none does.

@@ -7,7 +7,7 @@ namespace {
 // What an optimizer sees of a row. See core/bags/optimizers.h.
 template <class Optimizer, class T>
 struct Row {
-  static constexpr index_t kLanes = kLanesOf<T>, kHalf = 16 / sizeof(T);
+  static constexpr index_t kLanes = kLanesOf<T>, kFewest = 16 / sizeof(T);
   static constexpr bool kHasM = Optimizer::kMomentum == Per::column;
   static constexpr bool kHasV = Optimizer::kSquares == Per::column;
 
@@ -31,40 +31,48 @@ struct Row {
     return c;
   }
 
-  template <class Function>
-  WIDEND_INLINE void each(const Function& function) const {
-    index_t at = 0;
-    const auto change = [&]<index_t kCount>(Cell<Lanes<T, kCount>> c) {
+  // Takes the widest vectors first, and the rest with narrower ones.
+  template <index_t kCount = kLanes, class Function>
+  WIDEND_INLINE void each(const Function& function, index_t at = 0) const {
+    for (; at + kCount <= width; at += kCount) {
+      auto c = cell<kCount>(at);
       function(c);
       store(weights + at, c.w);
       if (kHasM) store(momentum + at, c.m);
       if (kHasV) store(squares + at, c.v);
-      at += kCount;
-    };
-    while (at + kLanes <= width) change.template operator()<kLanes>(cell<kLanes>(at));
-    if (kLanes > kHalf && at + kHalf <= width) change.template operator()<kHalf>(cell<kHalf>(at));
-    while (at < width) change.template operator()<1>(cell<1>(at));
+    }
+    if constexpr (kCount > 1) {
+      if (at < width) each<(kCount > kFewest ? kCount / 2 : 1)>(function, at);
+    }
   }
 
-  // Columns go to 32 bytes of running sums, whatever the size of a vector, so that every
-  // instruction set adds in the same order.
+  // Columns go to 64 bytes of running sums, which are then halved again and again. So every
+  // instruction set adds in the same order, whatever the size of its vectors.
+  template <index_t kCount, index_t kVectors, class Function>
+  WIDEND_INLINE T sum_from(Vector<T, kCount> (&sums)[kVectors], index_t at, index_t end,
+                           const Function& function) const {
+    for (; at + kCount * kVectors <= end; at += kCount * kVectors) {
+      for (index_t k = 0; k < kVectors; ++k) sums[k] += function(cell<kCount>(at + k * kCount));
+    }
+    if constexpr (kVectors > 1) {
+      Vector<T, kCount> halved[kVectors / 2];
+      for (index_t k = 0; k < kVectors / 2; ++k) halved[k] = sums[k] + sums[k + kVectors / 2];
+      return sum_from<kCount>(halved, at, end, function);
+    } else if constexpr (kCount > kFewest) {
+      Vector<T, kCount / 2> halved[] = {add_halves<T, kCount>(sums[0])};
+      return sum_from<kCount / 2>(halved, at, end, function);
+    } else {
+      T total = sums[0][0] + sums[0][1];
+      if constexpr (kCount == 4) total += sums[0][2] + sums[0][3];
+      for (; at < end; ++at) total += function(cell<1>(at));
+      return total;
+    }
+  }
+
   template <class Function>
   WIDEND_INLINE T sum_range(index_t at, index_t end, const Function& function) const {
-    constexpr index_t kVectors = 2 * kHalf / kLanes;
-    Vector<T, kLanes> sums[kVectors] = {};
-    for (; at + 2 * kHalf <= end; at += 2 * kHalf) {
-      for (index_t k = 0; k < kVectors; ++k) sums[k] += function(cell<kLanes>(at + k * kLanes));
-    }
-    const T* lanes = reinterpret_cast<const T*>(sums);
-    auto half = load_lanes<kHalf>(lanes) + load_lanes<kHalf>(lanes + kHalf);
-    if (at + kHalf <= end) {
-      half += function(cell<kHalf>(at));
-      at += kHalf;
-    }
-    T total = half[0] + half[1];
-    if constexpr (kHalf == 4) total += half[2] + half[3];
-    for (; at < end; ++at) total += function(cell<1>(at));
-    return total;
+    Vector<T, kLanes> sums[64 / kLanesBytes] = {};
+    return sum_from<kLanes>(sums, at, end, function);
   }
 
   template <class Function>
@@ -85,53 +93,62 @@ struct Row {
 template <class T>
 struct Terms {
   WIDEND_INLINE Terms(const SortedUses& uses, const UpdatedTable& table)
-      : positions(uses.positions),
-        sources(uses.sources),
+      : sources(uses.sources),
         scales(static_cast<const T*>(uses.scales)),
         gradients(static_cast<const T*>(uses.gradients)),
         width(table.width),
         last(table.last_use - 1) {}
 
-  WIDEND_INLINE const T* row(index_t use) const { return gradients + sources[positions[use]]; }
-
-  WIDEND_INLINE void ask_for(index_t use) const {
-    prefetch(reinterpret_cast<const std::byte*>(sources + positions[lesser(use + 24, last)]));
-    prefetch_row(reinterpret_cast<const std::byte*>(row(lesser(use + 8, last))), width * sizeof(T));
+  WIDEND_INLINE const T* row(index_t use) const { return gradients + sources[use]; }
+  WIDEND_INLINE const std::byte* later_row(index_t use) const {
+    return reinterpret_cast<const std::byte*>(row(lesser(use + 8, last)));
   }
 
-  WIDEND_INLINE void add(double* __restrict sums, index_t first, index_t end) const {
-    for (index_t use = first; use < end; ++use) {
-      ask_for(use);
-      const T* __restrict term = row(use);
-      const double scale = scales ? scales[positions[use]] : 1;
-      for (index_t c = 0; c < width; ++c) sums[c] += scale * term[c];
-    }
+  // Writes the sum of uses [first, end), after `pieces` earlier sums that lie `width` apart.
+  template <class To>
+  [[gnu::noinline, gnu::flatten]] void sum(To* out, index_t first, index_t end,
+                                           const double* partials, index_t pieces) const {
+    const auto tile = [&]<index_t kLanes, index_t kVectors>(index_t column, index_t columns) {
+      const auto place = [=](index_t k) {
+        return column + (k < kVectors - 1 ? k * kLanes : columns - kLanes);
+      };
+      Lanes<double, kLanes> sums[kVectors] = {};
+      const auto add = [&](const auto* term, auto scaled) {
+        WIDEND_UNROLL
+        for (index_t k = 0; k < kVectors; ++k)
+          sums[k] += scaled(load_as_doubles<kLanes>(term + place(k)));
+      };
+      const auto plain = [](auto x) { return x; };
+      for (index_t piece = 0; piece < pieces; ++piece) add(partials + piece * width, plain);
+      for (index_t use = first; use < end; ++use) {
+        const std::byte* later = later_row(use) + column * sizeof(T);
+        WIDEND_UNROLL
+        for (index_t at = 0; at < kLanes * kVectors * index_t{sizeof(T)}; at += kLine)
+          prefetch(later + at);
+        scales ? add(row(use), [&](auto x) { return double{scales[use]} * x; })
+               : add(row(use), plain);
+      }
+      WIDEND_UNROLL
+      for (index_t k = 0; k < kVectors; ++k) {
+        if constexpr (kLanes == 1) {
+          out[place(k)] = static_cast<To>(sums[k]);
+        } else {
+          store(out + place(k), __builtin_convertvector(sums[k], Vector<To, kLanes>));
+        }
+      }
+    };
+    for_each_tile<kLanesOf<double>, 8>(width, tile);
   }
 
-  const index_t *positions, *sources;
+  const index_t* sources;
   const T *scales, *gradients;
   index_t width, last;
 };
 
-// The gradient of a row with several uses, or with a scale.
 template <class T>
-[[gnu::noinline]] void sum_gradient(T* __restrict gradient, const GroupRun& run,
-                                    const Terms<T> terms, index_t start, index_t end) {
-  const index_t width = terms.width;
-  if (end - start == 1) {
-    terms.ask_for(start);
-    const T *term = terms.row(start), scale = terms.scales[terms.positions[start]];
-    for (index_t c = 0; c < width; ++c) gradient[c] = scale * term[c];
-    return;
-  }
-  double* __restrict sums = run.scratch;
-  for (index_t c = 0; c < width; ++c) sums[c] = 0;
-  for (; start + kPieceTerms <= end; start += kPieceTerms) {
-    const double* partial = run.partials + run.table->partial(start);
-    for (index_t c = 0; c < width; ++c) sums[c] += partial[c];
-  }
-  terms.add(sums, start, end);
-  convert_run(gradient, sums, width);
+[[gnu::noinline]] void scale_row(T* __restrict out, const T* __restrict row, T scale,
+                                 index_t width) {
+  for (index_t c = 0; c < width; ++c) out[c] = scale * row[c];
 }
 
 template <class Half>
@@ -164,8 +181,8 @@ template <class Optimizer, class T>
   const bool half = sizeof(T) == 4 && is_half(dtype);
   const index_t width = table.width, last = run.last;
   const index_t row_bytes = width * size_of(dtype), state_bytes = width * sizeof(T);
-  T* const gradient = reinterpret_cast<T*>(run.scratch + width);
-  T* const widened = reinterpret_cast<T*>(run.scratch + 2 * width);
+  T* const gradient = reinterpret_cast<T*>(run.scratch);
+  T* const widened = reinterpret_cast<T*>(run.scratch + round_up(width, 8));
 
   const auto ask_for = [&](index_t group) {
     const index_t row = uses.rows[lesser(group, last - 1)] - table.first_row;
@@ -185,11 +202,17 @@ template <class Optimizer, class T>
     std::byte* stored = table.weights + row * row_bytes;
     Updated updated{half ? widened : reinterpret_cast<T*>(stored), gradient, nullptr, nullptr,
                     width};
-    if (end - start == 1 && !uses.scales) {
-      terms.ask_for(start);
+    if (end - start == 1) {
+      prefetch_row(terms.later_row(start), state_bytes);
       updated.gradient = terms.row(start);
+      if (terms.scales) {
+        scale_row(gradient, updated.gradient, terms.scales[start], width);
+        updated.gradient = gradient;
+      }
     } else {
-      sum_gradient(gradient, run, terms, start, end);
+      const index_t pieces = (end - start) / kPieceTerms;
+      terms.sum(gradient, start + pieces * kPieceTerms, end,
+                pieces ? run.partials + table.partial(start) : nullptr, pieces);
     }
     if (row >= table.first_new_row) initial_row(stored, dtype, table.initial, key(), width);
     if constexpr (sizeof(T) == 4) {
@@ -217,9 +240,9 @@ template <class Optimizer, class T>
 }  // namespace
 
 void sum_piece(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start) {
-  for (index_t c = 0; c < table.width; ++c) sums[c] = 0;
-  job.dtype == DType::float64 ? Terms<double>(job.uses, table).add(sums, start, start + kPieceTerms)
-                              : Terms<float>(job.uses, table).add(sums, start, start + kPieceTerms);
+  const index_t end = start + kPieceTerms;
+  job.dtype == DType::float64 ? Terms<double>(job.uses, table).sum(sums, start, end, nullptr, 0)
+                              : Terms<float>(job.uses, table).sum(sums, start, end, nullptr, 0);
 }
 
 void update(const GroupRun& run) {
