@@ -46,7 +46,9 @@ class Update {
     const index_t height = stack_tables();
     uses_ = Uses(model, calls_, gradients_, segments_);
     if (uses_.keys) number_new_keys();
-    groups_ = model.device().group({uses_.rows, {.extent = height}}, 0, height);
+    std::vector<Cut> cuts;
+    for (const Used& used : used_) cuts.push_back({used.first_use, used.first_row});
+    groups_ = model.device().group({uses_.rows, {.extent = height}, {}, cuts}, 0, height);
     change_ = model.device().plan_update(job(uses_.sort(groups_, gradients_)));
     if (model.config.context.type == DeviceType::cpu) check_memory();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <span>
 
 #include "widend/array.h"
 
@@ -64,10 +65,16 @@ inline int bits_for(index_t count) {
   return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(greater(count, 1) - 1)));
 }
 
+// The ids from `position` on have rows from `row` on, and those before it have lower rows.
+struct Cut {
+  index_t position, row;
+};
+
 struct Lookup {
   Array ids;  // Of any dtype and shape; read as a flat list.
   IdRule rule;
-  Array stored = {};  // If given, each row is replaced by its slot among these.
+  Array stored = {};               // If given, each row is replaced by its slot among these.
+  std::span<const Cut> cuts = {};  // Any that are known, ascending. They save sorting some work.
 
   // The number of rows that ids can resolve to.
   index_t rows() const { return stored ? stored.size() : rule.extent; }

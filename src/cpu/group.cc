@@ -32,11 +32,20 @@ std::vector<index_t> part_starts(index_t items, index_t part, const Count& count
 template <class Key>
 class Grouper {
  public:
-  Grouper(int row_bits, int position_bits) : row_bits_(row_bits), position_bits_(position_bits) {}
+  explicit Grouper(int position_bits) : position_bits_(position_bits) {}
 
   Groups run(const Lookup& lookup, index_t first_row, index_t last_row) {
     make_keys(lookup, first_row, last_row);
-    RadixSort<Key>(keys_, position_bits_).run(row_bits_);
+    RadixSort<Key> sort(keys_, position_bits_);
+    Cut from{0, 0};
+    if (lookup.is_all_within(first_row, last_row)) {
+      for (const Cut& cut : lookup.cuts) {
+        sort.add(from.position, cut.position, from.row, cut.row);
+        from = cut;
+      }
+    }
+    sort.add(from.position, count_, from.row, last_row - first_row);
+    keys_ = sort.finish();
     return split_keys();
   }
 
@@ -114,7 +123,6 @@ class Grouper {
     return groups;
   }
 
-  const int row_bits_;
   const int position_bits_;
   index_t count_ = 0;
   Array keys_;
@@ -127,8 +135,8 @@ Groups CpuDevice::group(const Lookup& lookup, index_t first, index_t last) {
   const int row_bits = bits_for(last - first);
   const int position_bits = bits_for(lookup.ids.size());
   return row_bits + position_bits <= 64
-             ? Grouper<std::uint64_t>(row_bits, position_bits).run(lookup, first, last)
-             : Grouper<unsigned __int128>(row_bits, position_bits).run(lookup, first, last);
+             ? Grouper<std::uint64_t>(position_bits).run(lookup, first, last)
+             : Grouper<unsigned __int128>(position_bits).run(lookup, first, last);
 }
 
 std::vector<index_t> CpuDevice::count_bands(const Lookup& lookup, index_t band) {

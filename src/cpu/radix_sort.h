@@ -2,6 +2,7 @@
 // core's own cache; one thread then finishes it from the lowest digit up.
 #pragma once
 
+#include <array>
 #include <numeric>
 
 #include "cpu/cpu_device.h"
@@ -20,32 +21,42 @@ class RadixSort {
   // The lowest `low_bits` of the keys must ascend already.
   RadixSort(const Array& keys, int low_bits)
       : count_(keys.bytes() / index_t{sizeof(Key)}),
+        longest_(std::clamp(count_ / (2 * thread_count()), kCached / 4, kCached)),
         low_bits_(low_bits),
-        spare_(scratch(keys.shape(), keys.dtype())),
-        buffers_{keys.writable<Key>(), spare_.writable<Key>()} {}
+        arrays_{keys, scratch(keys.shape(), keys.dtype())},
+        buffers_{keys.writable<Key>(), arrays_[1].template writable<Key>()} {}
 
-  // Sorts in place by the `bits` above those.
-  void run(int bits) {
-    split({0, count_, bits, 0});
-    const index_t grain = ceil_div(std::ssize(ranges_) * (kCached / 8), greater(count_, 1));
-    parallel_for(std::ssize(ranges_), greater(grain, 1), [&](index_t i, index_t end) {
-      for (; i < end; ++i) finish(ranges_[i]);
+  // Notes keys [first, last), whose values above the low bits are in [low, high), for sorting.
+  void add(index_t first, index_t last, index_t low, index_t high) {
+    split({first, last - first, bits_for(high - low), 0, Key(low) << low_bits_});
+  }
+
+  // The result may be the array that was given, which is used up.
+  Array finish() {
+    if (count_ == 0) return arrays_[0];
+    const Range largest = std::ranges::max(ranges_, {}, &Range::count);
+    const index_t result = (largest.buffer + passes_for(largest)) % 2;
+    const index_t grain = ceil_div(std::ssize(ranges_) * (kCached / 16), count_);
+    parallel_for(std::ssize(ranges_), grain, [&](index_t i, index_t end) {
+      for (; i < end; ++i) finish(ranges_[i], buffers_[result]);
     });
+    return arrays_[result];
   }
 
  private:
-  static constexpr index_t kCached = 256 * 1024 / sizeof(Key);
+  static constexpr index_t kCached = 512 * kKiB / sizeof(Key);
   static constexpr int kSplitBits = 8, kFinishBits = 11;
 
-  // Keys that are equal above their `bits` unsorted ones.
+  // Keys that, less `base`, are equal above their `bits` unsorted ones.
   struct Range {
     index_t first, count;
     int bits, buffer;
+    Key base;
   };
 
-  static auto digit_at(int shift, int bits) {
-    return [shift, mask = (index_t{1} << bits) - 1](Key key) {
-      return static_cast<index_t>(key >> shift) & mask;
+  static auto digit_at(Key base, int shift, int bits) {
+    return [=, mask = (index_t{1} << bits) - 1](Key key) {
+      return static_cast<index_t>((key - base) >> shift) & mask;
     };
   }
 
@@ -64,16 +75,16 @@ class RadixSort {
   }
 
   void split(Range range) {
-    if (range.count <= kCached || range.bits == 0) {
+    if (range.count <= longest_ || range.bits == 0) {
       for (index_t at = 0; at < range.count; at += kCached) {
-        ranges_.push_back(
-            {range.first + at, lesser(kCached, range.count - at), range.bits, range.buffer});
+        ranges_.push_back({range.first + at, lesser(kCached, range.count - at), range.bits,
+                           range.buffer, range.base});
       }
       return;
     }
-    const int bits = std::min({range.bits, kSplitBits, bits_for(range.count / (kCached / 16))});
+    const int bits = std::min({range.bits, kSplitBits, bits_for(range.count / (kCached / 32))});
     const int rest = range.bits - bits;
-    const auto digit = digit_at(low_bits_ + rest, bits);
+    const auto digit = digit_at(range.base, low_bits_ + rest, bits);
     const index_t digits = index_t{1} << bits, stride = digits + 16;  // No shared cache lines.
     const index_t part = part_length(range.count), parts = ceil_div(range.count, part);
     const Key* from = buffers_[range.buffer] + range.first;
@@ -85,41 +96,55 @@ class RadixSort {
       for (index_t p = 0; p < parts; ++p) total += std::exchange(places[p * stride + d], total);
       if (total > starts.back()) starts.push_back(total);
     }
-    if (starts.size() == 2) return split({range.first, range.count, rest, range.buffer});
+    if (starts.size() == 2)
+      return split({range.first, range.count, rest, range.buffer, range.base});
     Key* to = buffers_[1 - range.buffer] + range.first;
     parallel_for(range.count, part, [&](index_t first, index_t last) {
       scatter(to, from + first, last - first, digit, &places[first / part * stride]);
     });
     for (index_t i = 1; i < std::ssize(starts); ++i) {
-      split({range.first + starts[i - 1], starts[i] - starts[i - 1], rest, 1 - range.buffer});
+      split({range.first + starts[i - 1], starts[i] - starts[i - 1], rest, 1 - range.buffer,
+             range.base});
     }
   }
 
-  void finish(Range range) const {
+  static index_t passes_for(Range range) {
+    return ceil_div(range.bits, std::clamp(bits_for(range.count) - 1, 1, kFinishBits));
+  }
+
+  void finish(Range range, Key* result) const {
     Key *from = buffers_[range.buffer] + range.first,
         *to = buffers_[1 - range.buffer] + range.first;
     if (range.count < 64) {
       std::sort(from, from + range.count);
     } else if (range.bits > 0) {
-      const index_t passes = ceil_div(range.bits, lesser(kFinishBits, bits_for(range.count) - 1));
-      const auto bits = static_cast<int>(ceil_div(range.bits, passes));
-      for (int done = 0; done < range.bits; done += bits) {
-        const auto digit = digit_at(low_bits_ + done, bits);
-        std::uint32_t places[1 << kFinishBits];
-        std::fill_n(places, 1 << bits, 0);
-        tally(places, from, range.count, digit);
-        if (places[digit(*from)] == range.count) continue;
-        std::exclusive_scan(places, places + (1 << bits), places, 0u);
-        scatter(to, from, range.count, digit, places);
-        std::swap(from, to);
+      const auto bits = static_cast<int>(ceil_div(range.bits, passes_for(range)));
+      for (int done = 0; done < range.bits; done += 2 * bits) {
+        // One reading counts for two passes.
+        const int shift = low_bits_ + done, next = done + bits < range.bits ? shift + bits : shift;
+        const std::array digits{digit_at(range.base, shift, bits),
+                                digit_at(range.base, next, bits)};
+        std::uint32_t places[2][1 << kFinishBits];
+        for (auto& counts : places) std::fill_n(counts, 1 << bits, 0);
+        for (const Key key : std::span(from, range.count)) {
+          ++places[0][digits[0](key)];
+          ++places[1][digits[1](key)];
+        }
+        for (int i = 0; i <= (next > shift); ++i) {
+          if (places[i][digits[i](*from)] == range.count) continue;
+          std::exclusive_scan(places[i], places[i] + (1 << bits), places[i], 0u);
+          scatter(to, from, range.count, digits[i], places[i]);
+          std::swap(from, to);
+        }
       }
     }
-    if (from != buffers_[0] + range.first) std::copy_n(from, range.count, to);
+    if (from != result + range.first) std::copy_n(from, range.count, to);
   }
 
   const index_t count_;
+  const index_t longest_;  // Of the ranges that one thread finishes.
   const int low_bits_;
-  const Array spare_;
+  const Array arrays_[2];
   Key* const buffers_[2];
   std::vector<Range> ranges_;
 };

@@ -32,14 +32,26 @@ Array sum_pieces(const UpdateJob& job) {
   const Array partials = scratch({job.partial_count()}, DType::float64);
   if (job.tables.back().last_use - job.uses.groups + 1 < kPieceTerms) return partials;
   double* sums = partials.writable<double>();
-  for_each_span(
-      job, [](const UpdatedTable& table) { return round_up(uses_per_task(table), kPieceTerms); },
-      [&](const UpdatedTable& table, index_t use, index_t last) {
-        for (; use < last; use += kPieceTerms) {
-          const index_t start = job.uses.piece_at(use);
-          if (start >= 0) kernels().sum_piece(sums + table.partial(start), job, table, start);
-        }
-      });
+  const index_t* starts = job.uses.starts;
+  const auto span = [](const UpdatedTable& table) {
+    return 4 * uses_per_task(table) + kPieceTerms;
+  };
+  for_each_span(job, span, [&](const UpdatedTable& table, index_t first, index_t last) {
+    // Takes the whole pieces that start in this span.
+    const index_t end = last_at_most(starts, job.uses.groups, last - 1) + 1;
+    for (index_t group = last_at_most(starts, end, first); group < end; ++group) {
+      const index_t next = lesser(end, group + 64);
+      if (starts[next] - starts[group] < kPieceTerms) {
+        group = next - 1;
+        continue;
+      }
+      const index_t skipped = round_up(greater(first - starts[group], 0), kPieceTerms);
+      for (index_t start = starts[group] + skipped;
+           start < last && start + kPieceTerms <= starts[group + 1]; start += kPieceTerms) {
+        kernels().sum_piece(sums + table.partial(start), job, table, start);
+      }
+    }
+  });
   return partials;
 }
 

@@ -41,9 +41,10 @@ struct RowReader<Codes<kCodeBits>> {
   float scale, bias;
 };
 
-// Pools columns [column, column + columns): see for_each_tile.
+// Pools columns [column, column + columns) of bags [first, last): see for_each_tile.
 template <class Stored, index_t kLanes, index_t kVectors>
-[[gnu::noinline, gnu::flatten]] void pool_tile(const BagRun& run, index_t column, index_t columns) {
+[[gnu::noinline, gnu::flatten]] void pool_tile(const BagRun& run, index_t first, index_t last,
+                                               index_t column, index_t columns) {
   using Out = Looked<Stored>;
   using T = Compute<Out>;
   using Reader = RowReader<Stored>;
@@ -62,12 +63,12 @@ template <class Stored, index_t kLanes, index_t kVectors>
   };
   constexpr index_t kAhead = lesser(kPoolLookahead, 128 / kLines);
   const std::byte* const* rows = run.rows;
-  for (index_t i = 0; i < kAhead; ++i) ask_for(rows[i]);
+  for (index_t i = 0; first == 0 && i < kAhead; ++i) ask_for(rows[i]);
 
   const T* const weights = static_cast<const T*>(run.weights);
   const Pooling pooling = run.pooling;
   const index_t out_size = run.unrounded ? sizeof(T) : sizeof(Out);
-  for (index_t bag = 0, i = 0; bag < run.bags; ++bag) {
+  for (index_t bag = first, i = run.bounds[first] - run.bounds[0]; bag < last; ++bag) {
     const index_t length = run.bounds[bag + 1] - run.bounds[bag], end = i + length;
     std::byte* const out = static_cast<std::byte*>(run.out) + bag * run.stride * out_size;
     for (index_t at = 0; at < kLanes * kVectors * index_t{sizeof(Out)}; at += kLine) {
@@ -99,10 +100,17 @@ template <class Stored, index_t kLanes, index_t kVectors>
 
 template <class Stored>
 void pool(const BagRun& run) {
-  const auto tile = [&]<index_t kLanes, index_t kVectors>(index_t column, index_t columns) {
-    pool_tile<Stored, kLanes, kVectors>(run, column, columns);
-  };
-  for_each_tile<kLanesOf<Compute<Looked<Stored>>>, 8>(run.width, tile);
+  constexpr index_t kWidest = kLanesOf<Compute<Looked<Stored>>>, kMostVectors = 8;
+  // Rows of several tiles are taken a few at a time, while their pages are still open in memory.
+  const index_t at_once = run.width > kWidest * kMostVectors ? 16 : INT64_MAX;
+  for (index_t first = 0, last; first < run.bags; first = last) {
+    for (last = first + 1; last < run.bags && run.bounds[last] - run.bounds[first] < at_once;)
+      ++last;
+    const auto tile = [&]<index_t kLanes, index_t kVectors>(index_t column, index_t columns) {
+      pool_tile<Stored, kLanes, kVectors>(run, first, last, column, columns);
+    };
+    for_each_tile<kWidest, kMostVectors>(run.width, tile);
+  }
 }
 
 }  // namespace

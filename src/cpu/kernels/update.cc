@@ -4,6 +4,9 @@
 namespace widend::cpu::WIDEND_ISA {
 namespace {
 
+// How much of a row is prefetched. The hardware is slow to follow a row that is also written.
+constexpr index_t kAskedBytes = 4 * kKiB;
+
 // What an optimizer sees of a row. See core/bags/optimizers.h.
 template <class Optimizer, class T>
 struct Row {
@@ -186,9 +189,9 @@ template <class Optimizer, class T>
 
   const auto ask_for = [&](index_t group) {
     const index_t row = uses.rows[lesser(group, last - 1)] - table.first_row;
-    prefetch_row(table.weights + row * row_bytes, row_bytes);
-    if (Updated::kHasM) prefetch_row(table.momentum + row * state_bytes, state_bytes);
-    if (Updated::kHasV) prefetch_row(table.squares + row * state_bytes, state_bytes);
+    prefetch_row(table.weights + row * row_bytes, row_bytes, kAskedBytes);
+    if (Updated::kHasM) prefetch_row(table.momentum + row * state_bytes, state_bytes, kAskedBytes);
+    if (Updated::kHasV) prefetch_row(table.squares + row * state_bytes, state_bytes, kAskedBytes);
     if (Optimizer::kSquares == Per::row) prefetch(table.squares + row * sizeof(T));
   };
   const index_t ahead = lesser(32, rows_ahead(row_bytes));
@@ -203,7 +206,7 @@ template <class Optimizer, class T>
     Updated updated{half ? widened : reinterpret_cast<T*>(stored), gradient, nullptr, nullptr,
                     width};
     if (end - start == 1) {
-      prefetch_row(terms.later_row(start), state_bytes);
+      prefetch_row(terms.later_row(start), state_bytes, kAskedBytes);
       updated.gradient = terms.row(start);
       if (terms.scales) {
         scale_row(gradient, updated.gradient, terms.scales[start], width);
