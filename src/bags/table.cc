@@ -156,6 +156,10 @@ void Table::reserve(index_t count) {
   const index_t total = rows() + count;
   for (TablePart part : kParts) blocks_[at(part)].grow(checked_mul(total, row_bytes(part)));
   keys_.reserve(total);
+  // The update reads an optimizer's state before it writes it.
+  for (TablePart part : {TablePart::momentum, TablePart::squares}) {
+    blocks_[at(part)].touch(rows() * row_bytes(part), total * row_bytes(part));
+  }
 }
 
 bool Table::add_keys(const Array& keys) {

@@ -35,6 +35,12 @@ void ElasticBlock::grow(index_t bytes) {
   size_ = bytes;
 }
 
+void ElasticBlock::touch(index_t first, index_t end) {
+  for (index_t at = round_up(first, page_size()); at < end; at += page_size()) {
+    __atomic_fetch_or(reinterpret_cast<volatile char*>(data_ + at), 0, __ATOMIC_RELAXED);
+  }
+}
+
 void ElasticBlock::drop_before(index_t end) {
   const index_t whole = end / kHugePage * kHugePage;
   unmap_pages({data_ + dropped_, whole - dropped_});

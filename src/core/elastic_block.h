@@ -18,6 +18,10 @@ class ElasticBlock {
   // would not fit in memory.
   void grow(index_t bytes);
 
+  // Maps the pages of a range, changing no byte. A page that is read before it is written faults
+  // twice, and the second time interrupts every other thread.
+  void touch(index_t first, index_t end);
+
   // Gives back the pages before `end`, which must not be used again.
   void drop_before(index_t end);
 

@@ -16,81 +16,127 @@ index_t place_of(index_t key, index_t count) {
   return static_cast<index_t>(static_cast<unsigned __int128>(scramble(key ^ salt)) * count >> 64);
 }
 
+// Keys are hashed a block at a time, and their buckets asked for well before they are read.
+constexpr index_t kBlock = 1024, kAhead = 32;
+
 }  // namespace
 
-inline index_t KeyIndex::home(index_t key) const { return place_of(key, capacity_); }
+// It fills from the front. Nothing here branches on what it holds, which would be unpredictable.
+struct alignas(kLine) KeyIndex::Bucket {
+  static constexpr int kSize = 4;
 
-inline KeyIndex::Entry& KeyIndex::probe(index_t key, index_t at) const {
-  Entry* const all = entries();
-  while (all[at].row_after != 0 && all[at].key != key) at = at + 1 == capacity_ ? 0 : at + 1;
-  return all[at];
-}
+  index_t keys[kSize];
+  index_t rows_after[kSize];  // One more than the row, so that zeros are an empty entry.
 
-// Calls visit(i, the entry that has key i or would get it) for as long as that returns true.
-template <class Visit>
-void KeyIndex::walk(const index_t* keys, index_t count, const Visit& visit) const {
-  constexpr index_t kAhead = 32;
-  index_t homes[kAhead];
-  const auto ask_for = [&](index_t i) {
-    homes[i % kAhead] = home(keys[i]);
-    const auto* line = reinterpret_cast<const std::byte*>(entries() + homes[i % kAhead]);
-    prefetch(line);
-    prefetch(line + kLine);
-  };
-  for (index_t i = 0; i < lesser(kAhead, count); ++i) ask_for(i);
-  for (index_t i = 0; i < count; ++i) {
-    const index_t at = homes[i % kAhead];
-    if (i + kAhead < count) ask_for(i + kAhead);
-    if (!visit(i, probe(keys[i], at))) return;
+  bool is_full() const { return rows_after[kSize - 1] != 0; }
+
+  index_t size() const {
+    index_t used = 0;
+    for (index_t row_after : rows_after) used += row_after != 0;
+    return used;
   }
-}
+
+  index_t row_of(index_t key) const {
+    index_t found = 0;
+    for (int i = 0; i < kSize; ++i) found |= rows_after[i] & -index_t{keys[i] == key};
+    return found - 1;
+  }
+
+  void ask_for() const { prefetch(reinterpret_cast<const std::byte*>(this)); }
+};
 
 void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
   if (size_ == 0) return void(std::fill_n(rows, count, kNoRow));
-  walk(keys, count, [=](index_t i, const Entry& entry) {
-    rows[i] = entry.row_after - 1;
+  const Bucket* const all = buckets();
+  const index_t capacity = capacity_;
+  for (index_t first = 0; first < count; first += kBlock) {
+    index_t positions[kBlock], places[kBlock + kAhead], open = lesser(kBlock, count - first);
+    for (index_t k = 0; k < open; ++k) {
+      positions[k] = first + k;
+      places[k] = place_of(keys[first + k], capacity);
+    }
+    // Each round reads one bucket for each key that is still open.
+    while (open > 0) {
+      std::fill_n(places + open, kAhead, places[0]);
+      for (index_t k = 0; k < kAhead; ++k) all[places[k]].ask_for();
+      index_t left = 0;
+      for (index_t k = 0; k < open; ++k) {
+        all[places[k + kAhead]].ask_for();
+        const Bucket& bucket = all[places[k]];
+        const index_t i = positions[k], row = bucket.row_of(keys[i]);
+        positions[left] = i;
+        places[left] = places[k] + 1 == capacity ? 0 : places[k] + 1;
+        left += (row == kNoRow) & bucket.is_full();
+        rows[i] = row;
+      }
+      open = left;
+    }
+  }
+}
+
+inline bool KeyIndex::insert(index_t key, index_t row, index_t home) {
+  for (index_t at = home;; at = next(at)) {
+    Bucket& bucket = buckets()[at];
+    if (bucket.row_of(key) != kNoRow) return false;
+    if (bucket.is_full()) continue;
+    const index_t place = bucket.size();
+    bucket.keys[place] = key;
+    bucket.rows_after[place] = row + 1;
     return true;
-  });
+  }
 }
 
 void KeyIndex::reserve(index_t count) {
-  if (count <= capacity_ / 4 * 3) return;
+  if (count <= capacity_ * 3) return;
   KeyIndex larger;
-  larger.capacity_ = greater(256, checked_mul(count, 28) / 15);
-  larger.block_.grow(checked_mul(larger.capacity_, sizeof(Entry)));
+  larger.capacity_ = greater(64, checked_mul(count, 7) / 15);
+  larger.block_.grow(checked_mul(larger.capacity_, sizeof(Bucket)));
   // Both tables are gone through from front to back, so the old one is freed as the new one fills.
-  constexpr index_t kBlock = 1024;
+  index_t touched = 0;
+  const auto touch_up_to = [&](double share) {
+    const auto end = static_cast<index_t>(share * static_cast<double>(larger.capacity_));
+    larger.block_.touch(touched * kLine, end * kLine);
+    touched = end;
+  };
   for (index_t first = 0; first < capacity_; first += kBlock) {
-    Entry used[kBlock];
-    index_t found = 0;
-    for (index_t at = first; at < lesser(capacity_, first + kBlock); ++at) {
-      used[found] = entries()[at];
-      found += used[found].row_after != 0;
+    const index_t last = lesser(capacity_, first + kBlock);
+    touch_up_to(static_cast<double>(last) / static_cast<double>(capacity_));
+    for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
+      for (index_t i = 0, size = bucket.size(); i < size; ++i) {
+        const index_t key = bucket.keys[i];
+        larger.insert(key, bucket.rows_after[i] - 1, place_of(key, larger.capacity_));
+      }
     }
-    for (index_t i = 0; i < found; ++i)
-      larger.probe(used[i].key, larger.home(used[i].key)) = used[i];
-    block_.drop_before(first * sizeof(Entry));
+    block_.drop_before(first * kLine);
   }
+  touch_up_to(1);
   block_.swap(larger.block_);
   capacity_ = larger.capacity_;
 }
 
 index_t KeyIndex::add(std::span<const index_t> keys) {
-  const index_t before = size_;
-  walk(keys.data(), std::ssize(keys), [&](index_t i, Entry& entry) {
-    if (entry.row_after != 0) return false;
-    entry = {keys[i], ++size_};
-    return true;
-  });
-  return size_ - before;
+  const index_t count = std::ssize(keys);
+  for (index_t first = 0; first < count; first += kBlock) {
+    index_t homes[kBlock + kAhead] = {};
+    const index_t length = lesser(kBlock, count - first);
+    for (index_t k = 0; k < length; ++k) homes[k] = place_of(keys[first + k], capacity_);
+    for (index_t k = -kAhead; k < length; ++k) {
+      buckets()[homes[k + kAhead]].ask_for();
+      buckets()[next(homes[k + kAhead])].ask_for();
+      if (k < 0) continue;
+      if (!insert(keys[first + k], size_, homes[k])) return first + k;
+      ++size_;
+    }
+  }
+  return count;
 }
 
 Array KeyIndex::keys() const {
   const Array list = scratch({size_}, DType::int64);
   index_t* keys = list.writable<index_t>();
-  parallel_for(capacity_, grain_for(64), [&](index_t first, index_t last) {
-    for (const Entry& entry : std::span(entries() + first, last - first)) {
-      if (entry.row_after != 0) keys[entry.row_after - 1] = entry.key;
+  parallel_for(capacity_, grain_for(4 * kLine), [&](index_t first, index_t last) {
+    for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
+      for (index_t i = 0; i < bucket.size(); ++i) keys[bucket.rows_after[i] - 1] = bucket.keys[i];
     }
   });
   return list;

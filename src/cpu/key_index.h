@@ -8,7 +8,8 @@
 
 namespace widend::cpu {
 
-// Linear probing over 16-byte entries, between 54% and 75% full: at most 30 bytes for each key.
+// A hash table whose buckets are cache lines of four entries. A full bucket overflows into the
+// next. It is between 54% and 75% full, which makes at most 30 bytes for each key.
 class KeyIndex {
  public:
   index_t size() const { return size_; }
@@ -27,20 +28,16 @@ class KeyIndex {
   Array keys() const;
 
  private:
-  struct Entry {
-    index_t key;
-    index_t row_after;  // One more than the row, so that zeros are an empty entry.
-  };
+  struct Bucket;
 
-  Entry* entries() const { return reinterpret_cast<Entry*>(block_.data()); }
-  index_t home(index_t key) const;
-  Entry& probe(index_t key, index_t home) const;
+  Bucket* buckets() const { return reinterpret_cast<Bucket*>(block_.data()); }
+  index_t next(index_t bucket) const { return bucket + 1 == capacity_ ? 0 : bucket + 1; }
 
-  template <class Visit>
-  void walk(const index_t* keys, index_t count, const Visit& visit) const;
+  // Returns false if the key is there already.
+  bool insert(index_t key, index_t row, index_t home);
 
   ElasticBlock block_;
-  index_t capacity_ = 0;
+  index_t capacity_ = 0;  // In buckets.
   index_t size_ = 0;
 };
 

@@ -20,9 +20,6 @@ inline constexpr index_t kLanesBytes = kVectorBytes;
 template <class T>
 inline constexpr index_t kLanesOf = kLanesBytes / sizeof(T);
 
-// The unmasked AVX-512 intrinsics make GCC 12 warn of an uninitialised value.
-inline constexpr std::uint16_t kEveryLane = 0xffff;
-
 template <index_t kLanes, class T>
 WIDEND_INLINE Lanes<Compute<T>, kLanes> load_lanes(const T* from) {
   using V = Lanes<Compute<T>, kLanes>;

@@ -18,6 +18,9 @@ inline constexpr index_t kVectorBytes = 32;
 inline constexpr index_t kVectorBytes = 16;
 #endif
 
+// The unmasked AVX-512 intrinsics make GCC 12 warn of an uninitialised value.
+inline constexpr std::uint16_t kEveryLane = 0xffff;
+
 template <class T, index_t kLanes>
 struct VectorOf {
   typedef T Type __attribute__((vector_size(sizeof(T) * kLanes)));
@@ -60,6 +63,18 @@ WIDEND_INLINE void finish_streaming() {
 template <class To, class From>
 WIDEND_INLINE void convert_run(To* __restrict to, const From* __restrict from, index_t count) {
   index_t i = 0;
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<From, float16> && std::is_same_v<To, float>) {
+    for (; i + 16 <= count; i += 16) {
+      store(to + i, _mm512_maskz_cvtph_ps(kEveryLane, load<__m256i>(from + i)));
+    }
+  } else if constexpr (std::is_same_v<To, float16> && std::is_same_v<From, float>) {
+    for (; i + 16 <= count; i += 16) {
+      store(to + i,
+            _mm512_maskz_cvtps_ph(kEveryLane, load<__m512>(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+#endif
 #ifdef __F16C__
   if constexpr (std::is_same_v<From, float16> && std::is_floating_point_v<To>) {
     for (; i + 8 <= count; i += 8) {
