@@ -47,13 +47,14 @@ format: .venv/.lint
 	"$(BIN)/ruff" format
 	"$(BIN)/clang-format" -i $(CXX_FILES)
 
-parity: build .venv/.test .venv/.mxnet
-	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" "$(BIN)/pytest" tests/parity $(ARGS)
+parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
+	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" WIDEND_FBGEMM_PYTHON="$(VENV)/torch/bin/python" \
+		"$(BIN)/pytest" tests/parity $(ARGS)
 
 nightly: build .venv/.test
 	"$(BIN)/pytest" tests/nightly --verbose --durations=0 --durations-min=1 $(ARGS)
 
-bench: build .venv/.mxnet .venv/.torch
+bench: build .venv/.mxnet .venv/.fbgemm
 	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm \
 		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" \
 		--python fbgemm="$(VENV)/torch/bin/python" $(ARGS)
@@ -137,3 +138,7 @@ clean:
 	$(PYTHON) -m venv .venv/torch
 	.venv/torch/bin/python -m pip install --quiet -r $<
 	@touch $@
+
+# Like MXNet, it is skipped where it has no wheel.
+.venv/.fbgemm: requirements/fbgemm.txt .venv/.torch
+	-.venv/torch/bin/python -m pip install --quiet --only-binary :all: -r $< && touch $@

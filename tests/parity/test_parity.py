@@ -1,31 +1,22 @@
 """The same programs on widend and on real MXNet 1.9.1, which runs in an environment of its own."""
 
-import os
-import subprocess
-
 import numpy as np
 import pytest
 
 import widend
 from support import programs
-from support.helpers import ROOT, same
+from support.helpers import peer_results, same
 
 
 @pytest.fixture(scope="module")
 def mxnet_results(tmp_path_factory):
-    python = os.environ.get("WIDEND_MXNET_PYTHON")
-    if not python:
-        pytest.skip("WIDEND_MXNET_PYTHON must name an interpreter with MXNet; `make parity` does")
-    probe = subprocess.run([python, "-c", "import mxnet"], capture_output=True, text=True)
-    if probe.returncode:
-        pytest.skip(f"MXNet does not import here: {probe.stderr.strip()[-200:]}")
     path = tmp_path_factory.mktemp("mxnet") / "results.npz"
-    subprocess.run([python, "-m", "support.programs", path], cwd=ROOT / "tests", check=True)
     results = {}
-    with np.load(path) as saved:
-        for key, value in saved.items():
-            name, _, place = key.rpartition("#")
-            results.setdefault(name, {})[place] = value
+    for key, value in peer_results(
+        "WIDEND_MXNET_PYTHON", "mxnet", "support.programs", path
+    ).items():
+        name, _, place = key.rpartition("#")
+        results.setdefault(name, {})[place] = value
     return results
 
 

@@ -87,6 +87,19 @@ def shared_file(name):
     return path
 
 
+def peer_results(variable, package, script, path):
+    """Runs a module of this folder under a peer's interpreter, and loads the arrays it saves."""
+    python = os.environ.get(variable)
+    if not python:
+        pytest.skip(f"{variable} must name an interpreter with {package}; `make parity` does")
+    probe = subprocess.run([python, "-c", f"import {package}"], capture_output=True, text=True)
+    if probe.returncode:
+        pytest.skip(f"{package} does not import here: {probe.stderr.strip()[-200:]}")
+    subprocess.run([python, "-m", script, path], cwd=ROOT / "tests", check=True)
+    with np.load(path) as saved:
+        return dict(saved)
+
+
 _PRELUDE = """
 import numpy as np, psutil, widend as mx
 from widend import autograd, nd
