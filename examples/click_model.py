@@ -1,27 +1,34 @@
 """Train a click model on a Criteo-format file, with no vocabulary and no hashing into buckets.
 
-    python examples/click_model.py FILE [--epochs 10]
+    python examples/click_model.py FILE [--epochs 10] [--plot loss.png]
 
 Each row of FILE has a label, 13 counts and 26 categories, any but the label perhaps empty. The
-categories are 32-bit hex numbers, and each is used as it is, as a row of a table with 2^32 rows.
+categories are 32-bit hex numbers, and each is used as it is, as a key of its field's growing table.
 FILE may be Criteo's own tab-separated form or a CSV file, with or without a header, or gzipped.
 
 The model is a factorisation machine: a weight and a short vector for each id, and a score made
-of the weights and of the dot products between every two vectors in a row.
+of the weights and of the dot products between every two vectors in a row. The plot needs
+matplotlib: pip install ".[plot]".
 """
 
 import argparse
 import csv
 import gzip
+import importlib.util
+import io
 import itertools
 import math
+import os
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.progress import Progress
 
 import widend as mx
 from widend import autograd, nd
@@ -32,21 +39,19 @@ COLUMNS = [
     *(f"i{n + 1}" for n in range(COUNTS)),
     *(f"c{n + 1}" for n in range(CATEGORIES)),
 ]
-# One row for every 32-bit id, and one more that stands for an empty field.
-MISSING = 2**32
-ROWS = MISSING + 1
+MISSING = -1  # The key of an empty field, which is learnt like any other.
 
 Row = tuple[float, list[float], list[int]]
+Ids = NDArray[np.int64]
 
 
-def open_text(path: str) -> TextIO:
-    with open(path, "rb") as file:
-        gzipped = file.read(2) == b"\x1f\x8b"
-    opener: Any = gzip.open if gzipped else open
-    with opener(path, "rb") as file:
-        encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    text: TextIO = opener(path, "rt", encoding=encoding, errors="replace", newline="")
-    return text
+def as_text(raw: BinaryIO) -> TextIO:
+    gzipped = raw.read(2) == b"\x1f\x8b"
+    raw.seek(0)
+    file: Any = gzip.open(raw) if gzipped else raw  # noqa: SIM115
+    encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    file.seek(0)
+    return io.TextIOWrapper(file, encoding, errors="replace", newline="")
 
 
 def parse_row(fields: list[str]) -> Row:
@@ -62,13 +67,16 @@ def parse_row(fields: list[str]) -> Row:
     return float(fields[0]), counts, [int(text, 16) if text else MISSING for text in ids]
 
 
-def read_rows(path: str) -> Iterator[Row]:
-    with open_text(path) as file:
+def read_rows(path: str, progress: Progress, title: str) -> Iterator[Row]:
+    task = progress.add_task(title, total=os.path.getsize(path))
+    with open(path, "rb") as raw, as_text(raw) as file:
         start = file.read(2**14)
         file.seek(0)
         reader = csv.reader(file, delimiter=max("\t,;|", key=start.count), skipinitialspace=True)
         order, expected = list(range(len(COLUMNS))), len(COLUMNS)
         for cells in reader:
+            if reader.line_num % 100 == 0:
+                progress.update(task, completed=raw.tell())
             fields = [cell.strip() for cell in cells]
             if not any(fields):
                 continue
@@ -85,64 +93,98 @@ def read_rows(path: str) -> Iterator[Row]:
                 raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
 
 
-def batches(path: str, size: int) -> Iterator[tuple[nd.NDArray, nd.NDArray, nd.NDArray]]:
+def batches(rows: Iterator[Row], size: int) -> Iterator[tuple[nd.NDArray, nd.NDArray, Ids]]:
     """Labels, scaled counts and ids. The file is streamed, so it may be of any length."""
-    rows = read_rows(path)
     while batch := list(itertools.islice(rows, size)):
         labels, counts, ids = zip(*batch, strict=True)
         scaled = np.log1p(np.maximum(counts, 0)) / 10
-        yield nd.array(labels), nd.array(scaled), nd.array(ids, dtype="int64")
+        yield nd.array(labels), nd.array(scaled), np.array(ids, "int64")
 
 
 class ClickModel:
-    def __init__(self) -> None:
-        # 144 GiB on paper. Only the pages of rows that are trained take memory.
-        self.table = nd.zeros((ROWS, 1 + WIDTH))
-        self.table.attach_grad(stype="row_sparse")
-        # Vectors of zeros would never move, so each field adds a random one of its own.
-        self.fields = nd.random.normal(0, 0.02, (CATEGORIES, WIDTH))
+    def __init__(self, rate: float) -> None:
+        # A row has the id's weight and then its vector. It is stored when it is first trained.
+        self.bags = mx.embedding.EmbeddingBags(
+            [(None, 1 + WIDTH)] * CATEGORIES,
+            optimizer="rowwise_adagrad",
+            learning_rate=rate,
+            seed=0,
+        )
         self.count_weights, self.bias = nd.zeros(COUNTS), nd.zeros(1)
-        for weight in (self.fields, self.count_weights, self.bias):
+        for weight in (self.count_weights, self.bias):
             weight.attach_grad()
 
-    def scores(self, counts: nd.NDArray, ids: nd.NDArray) -> nd.NDArray:
-        rows = nd.Embedding(ids, self.table, ROWS, 1 + WIDTH, sparse_grad=True, padding_idx=MISSING)
-        vectors = rows[:, :, 1:] + self.fields
+    def scores(self, counts: nd.NDArray, ids: Ids) -> nd.NDArray:
+        # Each bag has one id, and they go field by field. The division tames new rows.
+        pooled = self.bags(ids.T.ravel(), np.arange(ids.size + 1)) / 4
+        rows = pooled.reshape(len(ids), CATEGORIES, 1 + WIDTH)
+        vectors = rows[:, :, 1:]
         pairs = (vectors.sum(axis=1).square() - vectors.square().sum(axis=1)).sum(axis=1) / 2
         return self.bias + nd.dot(counts, self.count_weights) + rows[:, :, 0].sum(axis=1) + pairs
 
-    def train(self, labels: nd.NDArray, counts: nd.NDArray, ids: nd.NDArray, rate: float) -> float:
+    def train(self, labels: nd.NDArray, counts: nd.NDArray, ids: Ids) -> float:
         """Takes one step, and returns the batch's summed log loss from before it."""
         with autograd.record():
             scores = self.scores(counts, ids)
-        scores.backward((scores.sigmoid() - labels) / len(labels))  # The log loss's gradient.
-        for weight in (self.table, self.fields, self.count_weights, self.bias):
-            nd.sgd_update(weight, weight.grad, lr=rate, clip_gradient=1, out=weight)
+        # This is the log loss's gradient. The bags update themselves on the way back.
+        scores.backward((scores.sigmoid() - labels) / len(labels))
+        for weight in (self.count_weights, self.bias):
+            nd.sgd_update(weight, weight.grad, lr=self.bags.learning_rate, out=weight)
         return float((scores.relu() - scores * labels + (1 + (-scores.abs()).exp()).log()).sum())
 
 
-def main() -> None:
+def plot(history: list[tuple[int, float]], path: str) -> None:
+    """Draws the loss of each step's (rows, summed loss), averaged into at most 100 points."""
+    from matplotlib.figure import Figure
+
+    parts = np.array_split(history, min(100, len(history)))
+    rows, losses = np.transpose([part.sum(axis=0) for part in parts])
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(xlabel="rows trained on", ylabel="log loss", title="Click model")
+    axes.plot(rows.cumsum(), losses / rows, marker=".")
+    figure.savefig(path)
+
+
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=32)
-    parser.add_argument("--learning-rate", type=float, default=0.1)
+    parser.add_argument("--learning-rate", type=float, default=0.05)
+    parser.add_argument(
+        "--plot", metavar="IMAGE", help="where to draw the loss: .png, .svg or .pdf"
+    )
     options = parser.parse_args()
     if options.epochs < 1 or options.batch_size < 1:
         parser.error("--epochs and --batch-size must be at least 1")
+    if options.plot is not None:
+        if not options.plot.lower().endswith((".png", ".svg", ".pdf")):
+            parser.error("--plot must end in .png, .svg or .pdf")
+        if not os.path.isdir(os.path.dirname(options.plot) or "."):
+            parser.error(f"the folder of {options.plot} does not exist")
+        if not importlib.util.find_spec("matplotlib"):
+            parser.error('--plot needs matplotlib: pip install ".[plot]"')
+    return options
 
-    mx.random.seed(0)
-    model = ClickModel()
+
+def main() -> None:
+    options = parse_options()
+    model, history = ClickModel(options.learning_rate), []
+    console = Console(stderr=True)
     for epoch in range(1, options.epochs + 1):
-        loss, seen = 0.0, 0
-        for labels, counts, ids in batches(options.file, options.batch_size):
-            loss += model.train(labels, counts, ids, options.learning_rate)
-            seen += len(labels)
-        if not seen:
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            rows = read_rows(options.file, progress, f"epoch {epoch} of {options.epochs}")
+            steps = [(len(b[0]), model.train(*b)) for b in batches(rows, options.batch_size)]
+        if not steps:
             raise ValueError(f"{options.file} has no rows")
+        seen, loss = map(sum, zip(*steps, strict=True))
         print(f"epoch {epoch}: training log loss {loss / seen:.4f} on {seen} rows")
+        history += steps
+    keys = sum(model.bags.keys(table).size for table in range(CATEGORIES))
     resident = psutil.Process().memory_info().rss / 2**20
-    print(f"table of {ROWS:,} rows; {resident:.0f} MiB resident", file=sys.stderr)
+    print(f"{keys:,} keys stored; {resident:.0f} MiB resident", file=sys.stderr)
+    if options.plot:
+        plot(history, options.plot)
 
 
 if __name__ == "__main__":

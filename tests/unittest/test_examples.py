@@ -69,6 +69,18 @@ def test_click_model_names_the_bad_line(column, value, message, tmp_path):
     assert done.returncode == 1 and re.search(f"line 3: .*{message}", done.stderr)
 
 
+def test_click_model_shows_progress_on_a_terminal_and_plots_its_loss(tmp_path, monkeypatch):
+    (tmp_path / "clicks").write_text(as_text(clicks()))
+    arguments = [tmp_path / "clicks", "--epochs", "2", "--plot", tmp_path / "loss.svg"]
+    assert re.fullmatch(r"27 keys stored; .*\n", example("click_model", *arguments).stderr)
+    assert "log loss" in (tmp_path / "loss.svg").read_text()
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "epoch 2 of 2" in example("click_model", *arguments).stderr
+    done = example("click_model", tmp_path / "clicks", "--plot", tmp_path / "absent" / "loss.png")
+    assert done.returncode == 2 and "does not exist" in done.stderr and not done.stdout
+
+
 def test_nearest_words_in_a_folder(tmp_path):
     vectors = {"[PAD]": [0, 0], "cafe": [3, 4], "##s": [3, 4], "tea": [8, 6], "rock": [-1, 0]}
     (tmp_path / "vocab.txt").write_text("\n".join(vectors) + "\n")
@@ -79,6 +91,7 @@ def test_nearest_words_in_a_folder(tmp_path):
     assert "'milk' is not" in example("nearest_words", "milk", "--model", tmp_path).stderr
 
 
-def test_the_readme_example_prints_what_it_says():
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+@pytest.mark.parametrize("page", ["README.md", "docs/embedding-bags.md"])
+def test_the_first_example_of_a_page_prints_what_it_says(page):
+    code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
     assert run_python(code).splitlines() == re.findall(r"^print.*# (.*)$", code, re.M) != []
