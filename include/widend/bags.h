@@ -91,9 +91,13 @@ class Bags {
   // Waits for other threads' updates, and holds further ones off while the result lives.
   std::unique_ptr<Contents> contents() const;
 
-  // These two restore saved bags, before anything else uses them.
+  // These three restore saved bags, before anything else uses them.
   void set_steps(index_t steps) const;
   void add_keys(index_t table, const Array& keys) const;
+
+  // The reverse of Contents::read. Without `ids`, all rows must be written, in order.
+  void write(index_t table, TablePart part, const Array& ids, index_t first,
+             const Array& values) const;
 
  private:
   std::shared_ptr<bags::Model> model_;
@@ -107,8 +111,10 @@ class Bags::Contents {
   // How many updates have been applied.
   virtual index_t steps() const = 0;
 
-  // No array if the optimizer has no such part. A growing table's is valid only while this lives.
-  virtual Array part(index_t table, TablePart part) const = 0;
+  // A copy of rows [first, last), or of those that this range of `ids` names if it is an array.
+  // No array if the optimizer has no such part.
+  virtual Array read(index_t table, TablePart part, const Array& ids, index_t first,
+                     index_t last) const = 0;
 
   // A growing table's key for each row.
   virtual Array keys(index_t table) const = 0;

@@ -50,7 +50,9 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
 
     cdef cppclass CppContents "widend::Bags::Contents":
         index_t steps()
-        Array part(index_t table, TablePart part) except +raise_error
+        Array read(
+            index_t table, TablePart part, Array ids, index_t first, index_t last
+        ) except +raise_error
         Array keys(index_t table) except +raise_error
         Array written_rows(index_t table) except +raise_error
 
@@ -66,6 +68,9 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         unique_ptr[CppContents] contents() except +raise_error
         void set_steps(index_t steps)
         void add_keys(index_t table, const Array& keys) except +raise_error
+        void write(
+            index_t table, TablePart part, Array ids, index_t first, Array values
+        ) except +raise_error
 
     const vector[OptimizerInfo]& bag_optimizers() except +raise_error
 
@@ -78,6 +83,10 @@ def optimizers():
 
 cdef object wrap_or_none(const Array& array):
     return wrap(array) if array.exists() else None
+
+
+cdef Array unwrap_or_none(Handle handle) except *:
+    return Array() if handle is None else unwrap(handle)[0]
 
 
 cdef Training to_training(dict numbers) except *:
@@ -124,9 +133,8 @@ cdef class Bags:
         return self
 
     def forward(self, Handle indices, Handle offsets, Handle weights):
-        cdef Array ids = unwrap(indices)[0], bounds = unwrap(offsets)[0], scales, out
-        if weights is not None:
-            scales = unwrap(weights)[0]
+        cdef Array ids = unwrap(indices)[0], bounds = unwrap(offsets)[0], out
+        cdef Array scales = unwrap_or_none(weights)
         with nogil:
             out = self.bags.forward(ids, bounds, scales)
         return wrap(out)
@@ -162,6 +170,11 @@ cdef class Bags:
         with nogil:
             self.bags.add_keys(table, added)
 
+    def write(self, index_t table, int part, Handle ids, index_t first, Handle values):
+        cdef Array chosen = unwrap_or_none(ids), rows = unwrap(values)[0]
+        with nogil:
+            self.bags.write(table, <TablePart>part, chosen, first, rows)
+
 
 cdef class Contents:
     """What there is to save. Use it inside a `with` block, during which no update is applied."""
@@ -180,20 +193,31 @@ cdef class Contents:
     def __exit__(self, *exception):
         self.contents.reset()
 
-    def steps(self):
-        return self.contents.get().steps()
+    cdef CppContents* held(self) except NULL:
+        if not self.contents:
+            raise RuntimeError("the bags' contents are used outside their `with` block")
+        return self.contents.get()
 
-    def part(self, index_t table, int part):
-        return wrap_or_none(self.contents.get().part(table, <TablePart>part))
+    def steps(self):
+        return self.held().steps()
+
+    def read(self, index_t table, int part, Handle ids, index_t first, index_t last):
+        cdef Array chosen = unwrap_or_none(ids), rows
+        cdef CppContents* contents = self.held()
+        with nogil:
+            rows = contents.read(table, <TablePart>part, chosen, first, last)
+        return wrap_or_none(rows)
 
     def keys(self, index_t table):
         cdef Array keys
+        cdef CppContents* contents = self.held()
         with nogil:
-            keys = self.contents.get().keys(table)
+            keys = contents.keys(table)
         return wrap(keys)
 
     def written_rows(self, index_t table):
         cdef Array rows
+        cdef CppContents* contents = self.held()
         with nogil:
-            rows = self.contents.get().written_rows(table)
+            rows = contents.written_rows(table)
         return wrap_or_none(rows)

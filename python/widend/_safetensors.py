@@ -9,7 +9,7 @@ import dataclasses
 import json
 import math
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from widend import _dtypes
@@ -40,7 +40,7 @@ class Tensor:
     name: str
     dtype: int
     shape: tuple[int, ...]
-    chunks: Callable[[], Iterable[memoryview]]
+    chunks: Iterable[memoryview]
 
 
 def encode(
@@ -61,7 +61,7 @@ def encode(
     def chunks() -> Iterator[bytes | memoryview]:
         yield struct.pack("<Q", len(text)) + text
         for tensor in ordered:
-            yield from tensor.chunks()
+            yield from tensor.chunks
 
     return 8 + len(text) + end, chunks()
 
@@ -125,11 +125,6 @@ class Reader:
                 f"{_dtypes.NAMES[dtype]} of shape {shape}"
             )
 
-    def read_into(self, name: str, target: memoryview, skip: int = 0) -> None:
-        self._file.seek(self._base + self.entries[name].start + skip)
-        if not _streaming.fill(self._file, target):
-            raise self.damaged("it shrank while being read")
-
     def array(self, name: str, rows: slice | None = None) -> NDArray:
         """A tensor, or a range of its first axis, on the CPU."""
         entry = self.entries[name]
@@ -138,5 +133,7 @@ class Reader:
             shape = (rows.stop - rows.start, *shape[1:])
             skip = rows.start * math.prod(shape[1:]) * _dtypes.item_size(entry.dtype)
         array = OPS["_array"](shape, cpu(), _dtypes.NAMES[entry.dtype])
-        self.read_into(name, memoryview(HostBytes(array, writable=True)), skip)
+        self._file.seek(self._base + entry.start + skip)
+        if not _streaming.fill(self._file, memoryview(HostBytes(array, writable=True))):
+            raise self.damaged("it shrank while being read")
         return array

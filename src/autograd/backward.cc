@@ -71,8 +71,9 @@ class Walk {
       heads_.push_back(node_of(head));
       if (!heads_.back()) {
         fail(ErrorKind::runtime,
-             "the array was not computed under autograd.record() from an array with attach_grad, "
-             "or an earlier backward freed its graph (pass retain_graph=True to keep it)");
+             "the array was not computed under autograd.record() from an array with attach_grad "
+             "or bags with an optimizer, or an earlier backward freed its graph (pass "
+             "retain_graph=True to keep it)");
       }
     }
     const auto guard = lock(Guarded::tape);

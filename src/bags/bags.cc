@@ -1,6 +1,7 @@
 // Making bags, and the public handle on them.
 #include "bags/model.h"
 #include "core/threads.h"
+#include "core/transfer.h"
 
 namespace widend {
 namespace bags {
@@ -45,7 +46,13 @@ class Locked final : public Bags::Contents {
   explicit Locked(std::shared_ptr<const Model> model) : model_(model), guard_(model->mutex) {}
 
   index_t steps() const override { return model_->steps; }
-  Array part(index_t t, TablePart part) const override { return model_->tables.at(t).part(part); }
+  Array read(index_t t, TablePart part, const Array& ids, index_t first,
+             index_t last) const override {
+    const Array all = model_->tables.at(t).part(part);
+    if (!all) return {};
+    return ids ? rows_of(all, {ids.rows(first, last), {.extent = all.shape()[0]}})
+               : copy_of(all.rows(first, last));
+  }
   Array keys(index_t t) const override { return model_->tables.at(t).keys().keys(); }
   Array written_rows(index_t t) const override { return model_->tables.at(t).written_rows(); }
 
@@ -77,7 +84,7 @@ Model::Model(const BagsConfig& config, bool blank)
       if (error.kind != ErrorKind::memory) throw;
       const bool could_be_lazy = !config.start_at_zero && config.context.type == DeviceType::cpu;
       fail(error.kind, "table ", t, ": ", error.what(),
-           could_be_lazy ? ". So do init='zeros' and rows=None" : "");
+           could_be_lazy ? ". For bags, use init='zeros' or rows=None" : "");
     }
   }
 }
@@ -134,6 +141,18 @@ std::unique_ptr<Bags::Contents> Bags::contents() const {
 }
 
 void Bags::set_steps(index_t steps) const { model_->steps = steps; }
+
+void Bags::write(index_t table, TablePart part, const Array& ids, index_t first,
+                 const Array& values) const {
+  const Array all = model_->tables.at(table).part(part);
+  const index_t last = first + values.shape()[0];
+  if (ids) {
+    const Lookup rows{copy_to(ids.rows(first, last), all.context()), {.extent = all.shape()[0]}};
+    return put_rows(all, rows, copy_to(values, all.context()));
+  }
+  if (first == 0) all.writable();  // Refuses now what would not fit, and asks for huge pages.
+  assign(all.rows(first, last), values);
+}
 
 void Bags::add_keys(index_t number, const Array& keys) const {
   bags::Table& table = model_->tables.at(number);

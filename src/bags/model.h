@@ -2,11 +2,10 @@
 #pragma once
 
 #include <deque>
-#include <mutex>
-#include <shared_mutex>
 
 #include "bags/table.h"
 #include "core/device.h"
+#include "core/fair_mutex.h"
 #include "core/tape.h"
 
 namespace widend::bags {
@@ -23,26 +22,6 @@ struct Batch {
   // version.
   Array slots;
   std::vector<index_t> table_rows, versions;
-};
-
-// A shared mutex whose waiting writer holds new readers off. Otherwise a few threads that serve
-// lookups could keep an update waiting for ever.
-class FairMutex {
- public:
-  void lock() {
-    const std::lock_guard turn(turnstile_);
-    mutex_.lock();
-  }
-  void lock_shared() {
-    const std::lock_guard turn(turnstile_);
-    mutex_.lock_shared();
-  }
-  void unlock() { mutex_.unlock(); }
-  void unlock_shared() { mutex_.unlock_shared(); }
-
- private:
-  std::mutex turnstile_;
-  std::shared_mutex mutex_;
 };
 
 class Model final : public Learner, public std::enable_shared_from_this<Model> {

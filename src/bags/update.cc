@@ -17,8 +17,8 @@ Rates<T> rates_for(const Training& training, double lr, index_t step) {
   const double decay = training.weight_decay;
   const WeightDecayMode mode = training.weight_decay_mode;
   return {.lr = real(lr),
-          // With eps = 0, a column whose gradient has always been 0 would get 0 / 0.
-          .eps = real(std::max(training.eps, 1e-30)),
+          // Below this, a gradient whose square is 0 would get a huge step, or 0 / 0.
+          .eps = std::max(real(training.eps), std::sqrt(std::numeric_limits<T>::min())),
           .decay = real(decay),
           .l2 = real(mode == WeightDecayMode::l2 ? decay : 0),
           .kept = real(mode == WeightDecayMode::decouple ? 1 - lr * decay : 1),

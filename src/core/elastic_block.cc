@@ -1,5 +1,6 @@
 #include "core/elastic_block.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/host_memory.h"
@@ -20,12 +21,13 @@ void ElasticBlock::grow(index_t bytes) {
   commit_host(bytes - size_);
   const bool moves = bytes > capacity_;
   if (moves) {
-    const index_t granule = size_ >= kHugePage ? kHugePage : page_size();
-    const index_t capacity = round_up(greater(bytes, 2 * capacity_), granule);
+    // Mappings then start and end only at multiples of a huge page, as move_pages needs.
+    const index_t wanted = greater(bytes, 2 * capacity_);
+    const index_t capacity = round_up(wanted, wanted >= kHugePage ? kHugePage : page_size());
     std::byte* data = map_host(capacity);
-    const index_t used = lesser(capacity_, round_up(size_, granule));
-    move_pages({data_, used}, data);
-    unmap_pages({data_ + used, capacity_ - used});
+    const index_t moved = size_ >= kHugePage ? round_up(size_, kHugePage) : 0;
+    moved ? move_pages({data_, moved}, data) : void(std::copy_n(data_, size_, data));
+    unmap_pages({data_ + moved, capacity_ - moved});
     data_ = data;
     capacity_ = capacity;
   }

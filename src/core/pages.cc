@@ -55,14 +55,17 @@ bool discard_pages([[maybe_unused]] ByteRange range) {
 }
 
 void move_pages(ByteRange from, std::byte* to) {
-  // One call can move only one mapping, and advice may have split this one; so go piece by piece.
+  // On all but the newest kernels, one call can move only one mapping.
   for (index_t at = 0; at < from.bytes; at += kHugePage) {
-    const ByteRange piece{from.start + at, lesser(kHugePage, from.bytes - at)};
-#ifdef MREMAP_FIXED
+    const ByteRange piece{from.start + at, kHugePage};
+#if defined(MREMAP_FIXED) && defined(MAP_FIXED_NOREPLACE)
     if (mremap(const_cast<std::byte*>(piece.start), piece.bytes, piece.bytes,
                MREMAP_MAYMOVE | MREMAP_FIXED, to + at) != MAP_FAILED) {
       continue;
     }
+    // The failed call may have unmapped its target.
+    mmap(to + at, piece.bytes, PROT_READ | PROT_WRITE,
+         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
 #endif
     std::memcpy(to + at, piece.start, piece.bytes);
     unmap_pages(piece);

@@ -24,7 +24,7 @@ void advise_huge_pages(ByteRange range, bool wanted);
 bool discard_pages(ByteRange range);
 
 // Moves the contents of mapped pages to other, untouched ones, and unmaps the first. It never holds
-// more than a little of them twice.
+// more than a little of them twice. `from` is whole huge pages, each of which lies in one mapping.
 void move_pages(ByteRange from, std::byte* to);
 
 // Calls visit(run) for ascending runs that cover every page of `range` that has been touched,

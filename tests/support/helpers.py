@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -85,6 +86,14 @@ def shared_file(name):
     if not path.exists():
         pytest.skip(f"{name} is someone else's data, expected in ../shared/data")
     return path
+
+
+def preloading(name, folder):
+    """Builds the mock tests/unittest/data/NAME.cc. Returns the environment that preloads it."""
+    compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
+    source, mock = ROOT / "tests" / "unittest" / "data" / f"{name}.cc", folder / f"{name}.so"
+    subprocess.run([compiler, "-shared", "-fPIC", "-o", mock, source], check=True)
+    return {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {mock}"}
 
 
 def peer_results(variable, package, script, path):

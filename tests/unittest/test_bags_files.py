@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import struct
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 import widend as mx
 from support.bags import OPTIMIZERS, keep_training, train, trained
-from support.helpers import FLOATS, linux_only, refused, run_python, same
+from support.helpers import FLOATS, linux_only, preloading, refused, run_python, same
 from widend import nd
 from widend.embedding import EmbeddingBags
 
@@ -147,8 +145,8 @@ def test_a_full_lazy_table_is_stored_plainly(path):
 
 
 SAVE_SCATTERED = """
-    bags = mx.embedding.EmbeddingBags([(2**{bits}, 3)], optimizer="adagrad", init="zeros")
-    ids = np.unique(np.random.default_rng(0).integers(0, 2**{bits}, 6000))
+    bags = mx.embedding.EmbeddingBags([(2**26, 3)], optimizer="adagrad", init="zeros")
+    ids = np.unique(np.random.default_rng(0).integers(0, 2**26, 6000))
     with autograd.record():
         out = bags(ids[::2], [0, len(ids[::2])])
     out.backward()
@@ -163,12 +161,8 @@ SAVE_SCATTERED = """
 @linux_only
 @pytest.mark.parametrize("kernel", ["real", "swapped", "old_swapped", "blank", "hidden"])
 def test_every_written_page_is_found_on_any_kernel(kernel, path, tmp_path):
-    compiler = shutil.which("c++") or pytest.skip("needs a C++ compiler")
-    mock = tmp_path / "pagemap_mock.so"
-    subprocess.run([compiler, "-shared", "-fPIC", "-o", mock, DATA / "pagemap_mock.cc"], check=True)
-    code = SAVE_SCATTERED.format(bits=26, path=str(path))
-    preload = f"{os.environ.get('LD_PRELOAD', '')} {mock}"
-    count, *events = run_python(code, LD_PRELOAD=preload, MOCK_KERNEL=kernel).split()
+    code, mock = SAVE_SCATTERED.format(path=str(path)), preloading("pagemap_mock", tmp_path)
+    count, *events = run_python(code, **mock, MOCK_KERNEL=kernel).split()
     assert len(load_file(path)["table.0.ids"]) == int(count)
     assert events == ([] if kernel == "real" else ["mocked"])
 
@@ -282,3 +276,51 @@ def test_a_failed_save_leaves_the_old_file_and_the_bags_usable(path, monkeypatch
         bags.save(path)
     assert path.read_bytes() == old and os.listdir(path.parent) == [path.name]
     train(bags, ([0], [0, 1]))
+
+
+def test_the_error_of_a_failed_save_outlives_the_rows_that_it_saw(path):
+    run_python(
+        f"""
+        import os, traceback
+        def train(count):
+            with autograd.record():
+                out = bags(np.arange(count), [0, count])
+            out.backward()
+        bags = mx.embedding.EmbeddingBags([(None, 4)])
+        train(100)
+        try:
+            bags.save({str(path / "absent")!r})
+        except OSError as error:
+            train(10**6)
+            report = traceback.TracebackException.from_exception(error, capture_locals=True)
+            print(*report.format())
+        """
+    )
+
+
+def test_a_signal_handler_may_save_in_the_middle_of_a_save(path):
+    run_python(
+        f"""
+        import os, threading, time
+        bags = mx.embedding.EmbeddingBags([(1, 1)], init="zeros", learning_rate=1)
+        def train():
+            with autograd.record():
+                out = bags([0], [0, 1])
+            out.backward()
+        trainer, fsync = threading.Thread(target=train), os.fsync
+        def handler(file):
+            os.fsync = fsync
+            trainer.start()
+            time.sleep(0.2)
+            bags.save({str(path)!r})
+            try:
+                train()
+            except mx.MXNetError as error:
+                assert "signal handler" in str(error)
+        os.fsync = handler
+        bags.save({str(path)!r})
+        trainer.join()
+        assert float(bags.weights[0]) == -1
+        """,
+        timeout=20,
+    )

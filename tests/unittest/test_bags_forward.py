@@ -192,7 +192,8 @@ def test_float_ids_are_refused():
         ({"optimizer": "adamw"}, ValueError, "`optimizer`.*partial_rowwise_lamb"),
         ({"dtype": "int8"}, TypeError, "`dtype` must be float32"),
         ({"init": "ones"}, ValueError, "`init`"),
-        ({"seed": 1.5}, TypeError, "`seed`"),
+        ({"seed": 1.5}, TypeError, "`seed` must be an integer"),
+        ({"learning_rate": 1e39}, ValueError, "`learning_rate` must be finite"),
         ({"learning_rate": float("nan")}, ValueError, "`learning_rate` must be finite"),
         ({"optimizer": "adam", "beta1": 1}, ValueError, "`beta1` must be .* below 1"),
         ({"weight_decay": 0.1}, ValueError, "`weight_decay` .* no effect with optimizer='sgd'"),
@@ -266,5 +267,7 @@ def test_without_a_seed_one_is_drawn_from_the_random_stream():
     mx.random.seed(3)
     first, second = (EmbeddingBags([(5, 4)]).weights[0].asnumpy() for _ in range(2))
     mx.random.seed(3)
+    with refused(ValueError, "feature_table_map"):
+        EmbeddingBags([(5, 4)], [1])
     same(EmbeddingBags([(5, 4)]).weights[0], first)
     assert not (first == second).any()

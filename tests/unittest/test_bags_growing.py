@@ -5,7 +5,7 @@ import pytest
 
 import widend as mx
 from support.bags import OPTIMIZERS, POOLINGS, Twins, draw_batch, train, trained
-from support.helpers import FLOATS, array, linux_only, refused, run_python, same
+from support.helpers import FLOATS, array, linux_only, preloading, refused, run_python, same
 from widend import autograd
 from widend.embedding import EmbeddingBags
 
@@ -127,6 +127,22 @@ def test_memory_follows_the_keys_even_while_the_table_grows(width, optimizer, ro
         assert len(open("/proc/self/maps").readlines()) < mappings + 50
         """
     )
+
+
+@linux_only
+@pytest.mark.parametrize("kernel, event", [("old", "moved"), ("failing", "failed")])
+def test_rows_survive_growth_on_any_kernel(kernel, event, tmp_path):
+    code = """
+        bags = mx.embedding.EmbeddingBags([(None, 25)], init="zeros", learning_rate=1)
+        ends = np.unique((1.3 ** np.arange(50)).astype(int))
+        for first, end in zip(ends, ends[1:]):
+            with autograd.record():
+                out = bags(np.arange(first, end), [0, end - first], np.arange(first, end))
+            out.backward()
+        assert (bags.rows(0, np.arange(end)).asnumpy() == -np.arange(end)[:, None]).all()
+        """
+    events = run_python(code, **preloading("mremap_mock", tmp_path), MOCK_KERNEL=kernel)
+    assert set(events.split()) == {event}
 
 
 def test_a_growing_table_is_no_array():

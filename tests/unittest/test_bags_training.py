@@ -139,10 +139,10 @@ def test_zero_rows_move_and_zero_gradients_make_no_nan(optimizer):
     assert moved.any() and not still.any()
 
 
-def test_an_eps_of_zero_makes_no_nan():
-    bags = EmbeddingBags([(1, 2)], optimizer="adagrad", eps=0, init="zeros", learning_rate=1)
-    train(bags, ([0], [0, 1]), [[0, 3.0]])
-    same(bags.weights[0], [[0, -1]])
+def test_an_eps_of_zero_makes_no_nan_and_no_huge_step():
+    bags = EmbeddingBags([(1, 3)], optimizer="adagrad", eps=0, init="zeros", learning_rate=1)
+    train(bags, ([0], [0, 1]), [[0, 3.0, 1e-23]])
+    close(bags.weights[0], [[0, -1, 0]], 1e-3)
 
 
 def test_clipping_limits_each_element_and_not_the_sum():

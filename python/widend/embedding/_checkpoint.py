@@ -1,14 +1,13 @@
 """Saved EmbeddingBags. docs/embedding-bags.md gives the format."""
 
 import dataclasses
-import functools
 import json
 import os
 from collections.abc import Iterator
 
 from widend import _bags, _dtypes, _safetensors, _whole_files, autograd
 from widend._errors import BadValue, file_errors
-from widend._handle import HostBytes
+from widend._safetensors import Tensor
 from widend.base import MXNetError
 from widend.context import Context, cpu
 from widend.embedding._config import Config
@@ -19,38 +18,46 @@ FORMAT, VERSION = "widend.EmbeddingBags", 1
 _PARTS = ("weights", "momentum", "squares")
 
 
-def _parts(contents: _bags.Contents, table: int) -> dict[str, NDArray]:
-    found = {name: contents.part(table, number) for number, name in enumerate(_PARTS)}
-    return {f"table.{table}.{name}": a.detach() for name, a in found.items() if a is not None}
+@dataclasses.dataclass(frozen=True)
+class _Part:
+    table: int
+    number: int
+    dtype: int
+    shape: tuple[int, int]  # In the file.
+
+    @property
+    def name(self) -> str:
+        return f"table.{self.table}.{_PARTS[self.number]}"
+
+    def blocks(self) -> Iterator[slice]:
+        """Ranges of rows that are small enough to copy."""
+        rows, columns = self.shape
+        step = max(1, 2**21 // max(columns * _dtypes.item_size(self.dtype), 16))
+        return (slice(first, min(rows, first + step)) for first in range(0, rows, step))
 
 
-def _row_blocks(array: NDArray, count: int) -> Iterator[slice]:
-    """Cuts `count` rows of `array` into blocks that are small enough to copy."""
-    row_bytes = array.shape[1] * _dtypes.item_size(array._dtype_code)
-    step = max(1, 2**22 // max(row_bytes, 64))
-    return (slice(first, min(count, first + step)) for first in range(0, count, step))
+def _parts(contents: _bags.Contents, table: int, rows: int) -> list[_Part]:
+    empty = [contents.read(table, number, None, 0, 0) for number in range(len(_PARTS))]
+    return [
+        _Part(table, number, array._dtype_code, (rows, array.shape[1]))
+        for number, array in enumerate(empty)
+        if array is not None
+    ]
 
 
-def _chosen_rows(array: NDArray, rows: NDArray) -> Iterator[memoryview]:
-    for block in _row_blocks(array, len(rows)):
-        yield from _streaming.chunks(array.take(rows[block]))
+def _tensors(contents: _bags.Contents, table: int, rows: int | None) -> Iterator[Tensor]:
+    ids = contents.keys(table) if rows is None else contents.written_rows(table)
 
+    def chunks(part: _Part) -> Iterator[memoryview]:
+        for block in part.blocks():
+            chosen = None if rows is None else ids
+            values = contents.read(table, part.number, chosen, block.start, block.stop)
+            yield from _streaming.chunks(values)
 
-def _tensors(contents: _bags.Contents, table: int, growing: bool) -> list[_safetensors.Tensor]:
-    ids = contents.keys(table) if growing else contents.written_rows(table)
-    whole = _parts(contents, table)
-    tensors = []
-    if ids is not None and not growing:
-        for name, array in whole.items():
-            shape, chunks = (len(ids), array.shape[1]), functools.partial(_chosen_rows, array, ids)
-            tensors.append(_safetensors.Tensor(name, array._dtype_code, shape, chunks))
-        whole = {}
+    for part in _parts(contents, table, (rows or 0) if ids is None else len(ids)):
+        yield Tensor(part.name, part.dtype, part.shape, chunks(part))
     if ids is not None:
-        whole[f"table.{table}.ids"] = ids
-    for name, array in whole.items():
-        chunks = functools.partial(_streaming.chunks, array)
-        tensors.append(_safetensors.Tensor(name, array._dtype_code, array.shape, chunks))
-    return tensors
+        yield Tensor(f"table.{table}.ids", ids._dtype_code, ids.shape, _streaming.chunks(ids))
 
 
 def save(fname: _whole_files.Path, config: Config, native: _bags.Bags) -> None:
@@ -68,7 +75,7 @@ def save(fname: _whole_files.Path, config: Config, native: _bags.Bags) -> None:
         tensors = [
             tensor
             for table, (rows, _) in enumerate(config.tables)
-            for tensor in _tensors(contents, table, growing=rows is None)
+            for tensor in _tensors(contents, table, rows)
         ]
         with file_errors("EmbeddingBags.save", path):
             _whole_files.replace(path, *_safetensors.encode(tensors, metadata))
@@ -105,35 +112,24 @@ def _read_ids(reader: _safetensors.Reader, table: int, rows: int | None) -> NDAr
     return ids
 
 
-def _read_part(
-    reader: _safetensors.Reader, name: str, array: NDArray, rows: NDArray | None
-) -> None:
-    count = len(array) if rows is None else len(rows)
-    if rows is None and array.context.device_type == "cpu":
-        reader.read_into(name, memoryview(HostBytes(array, writable=True)))
-        return
-    for block in _row_blocks(array, count):
-        array[block if rows is None else rows[block]] = reader.array(name, block)
-
-
 def _restore(reader: _safetensors.Reader, config: Config, native: _bags.Bags) -> None:
     known = set()
     for table, (rows, _) in enumerate(config.tables):
         ids = _read_ids(reader, table, rows)
         with _bags.Contents(native) as contents:
-            for name, array in _parts(contents, table).items():
-                shape = (len(array) if ids is None else len(ids), array.shape[1])
-                reader.expect(name, array._dtype_code, shape)
-                known |= {name, f"table.{table}.ids"}
+            parts = _parts(contents, table, (rows or 0) if ids is None else len(ids))
+        for part in parts:
+            reader.expect(part.name, part.dtype, part.shape)
+            known |= {part.name, f"table.{table}.ids"}
         if rows is None and ids is not None:
             try:
                 native.add_keys(table, ids)
             except ValueError as error:
                 raise reader.damaged(str(error)) from None
             ids = None
-        with _bags.Contents(native) as contents:
-            for name, array in _parts(contents, table).items():
-                _read_part(reader, name, array, ids)
+        for part in parts:
+            for block in part.blocks():
+                native.write(table, part.number, ids, block.start, reader.array(part.name, block))
     for name in reader.entries.keys() - known:
         raise reader.damaged(f"its settings have no place for {name}")
 

@@ -31,7 +31,7 @@ def _one_of(choices: tuple[str, ...]) -> Callable[[Any], str]:
     return lambda value: choices[_arguments.choice(value, choices)]
 
 
-_amount = _within("finite and at least 0", lambda x: x >= 0)
+_amount = _within("finite and at least 0", lambda x: 0 <= x < 3.4e38)  # Finite as float32.
 _fraction = _within("at least 0 and below 1", lambda x: 0 <= x < 1)
 
 # Each setting's parser and default.
@@ -94,6 +94,12 @@ def _settings(optimizer: str | None, dtype: str, raw: Mapping[str, Any]) -> dict
     return settings
 
 
+def _seed(value: Any) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"must be an integer, not {value!r}")
+    return operator.index(value) % 2**64
+
+
 def _table(number: int, shape: Any) -> tuple[int | None, int]:
     with blame(f"EmbeddingBags: tables[{number}]"):
         if isinstance(shape, (str, bytes)) or not hasattr(shape, "__len__") or len(shape) != 2:
@@ -138,8 +144,7 @@ class Config:
         quantization = field("quantization", _one_of(("int8", "int4")), True)
         if quantization and optimizer:
             raise BadValue("EmbeddingBags: quantised tables cannot have an optimizer")
-        with blame("EmbeddingBags: `seed`:"):
-            seed = operator.index(self.seed) % 2**64
+        seed = field("seed", _seed)
         return Config(
             tables,
             features,

@@ -124,6 +124,9 @@ class EmbeddingBags:
         ).checked()
         context = _context(current_context() if ctx is None else ctx)
         if seed is None:
+            # Settings that are refused must not move the random stream, so try them in one row.
+            small = [(rows and 1, width) for rows, width in config.tables]
+            dataclasses.replace(config, tables=small).create(context, blank=True)
             config = dataclasses.replace(config, seed=_drawn_seed())
         self._adopt(config, config.create(context), context)
 

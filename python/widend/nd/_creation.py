@@ -39,7 +39,7 @@ def zeros(
     """Zeros, float32 by default.
 
     A large array takes memory only where it is written, so it may be far larger than RAM. Each
-    scattered row that is written costs up to 8 KiB: a page, and its page table.
+    scattered row that is written costs about 8 KiB: a page, and its page table.
     """
     return OPS["_zeros"](_given(shape, "zeros"), ctx, dtype, stype, **kwargs)
 
