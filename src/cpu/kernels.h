@@ -82,6 +82,10 @@ struct Kernels {
 
   void (*sum_groups)(const GroupSums& job);
 
+  // The address of each int32 or int64 id's row. Returns false, and gives an id row 0, if it is out
+  // of range.
+  bool (*locate)(const std::byte** addresses, DType dtype, const void* ids, index_t count,
+                 const Feature& feature, index_t row_bytes);
   void (*pool)(const BagRun& run);
   void (*initial_row)(void* row, DType dtype, const InitialRows& initial, index_t key,
                       index_t width);

@@ -54,29 +54,20 @@ class Pooler {
     return out_ + (row * stride_ + feature.column) * size_of(job_.format.result());
   }
 
-  // Writes each id's row, or kNoRow if it has none yet. Returns false if an id is out of range.
-  bool find_rows(index_t* rows, const Feature& feature, index_t first, index_t count) {
-    if (feature.growing) {
-      std::copy_n(job_.slots.data<index_t>() + first, count, rows);
-      return true;
-    }
-    // Resolving clips, so the rows are safe even if another thread changes the ids after the check.
+  // Notes the first id of a range that is not in its table.
+  void note_bad_id(const Feature& feature, index_t first, index_t count) {
     const DType dtype = job_.ids.dtype();
     const std::byte* ids = job_.ids.data() + first * size_of(dtype);
-    const index_t at = kernels().find_outside(dtype, ids, count, 0, feature.rows - 1);
-    if (at < count) {
-      for (index_t known = bad_; first + at < known;) bad_.compare_exchange_weak(known, first + at);
-      return false;
-    }
-    kernels().resolve(rows, dtype, ids, count, {.extent = feature.rows});
-    return feature.rows > 0 || count == 0;
+    // Another thread may have changed it back since it was seen.
+    const index_t at =
+        lesser(kernels().find_outside(dtype, ids, count, 0, feature.rows - 1), count - 1);
+    for (index_t known = bad_; first + at < known;) bad_.compare_exchange_weak(known, first + at);
   }
 
   // Points the rows that a growing table lacks at their initial values, in the array returned.
   Array make_missing(const std::byte** addresses, const index_t* rows, const Feature& feature,
                      index_t first, index_t count) const {
     const index_t missing = std::count(rows, rows + count, kNoRow);
-    if (missing == 0) return {};
     const RowFormat format = job_.format;
     const index_t row_bytes = format.row_bytes(feature.width);
     const Array made = scratch({missing, row_bytes}, DType::uint8);
@@ -102,14 +93,15 @@ class Pooler {
             index_t stride, bool unrounded = false) {
     const index_t first = bounds[0], count = bounds[bags] - first;
     const index_t row_bytes = job_.format.row_bytes(feature.width);
-    index_t rows[kIdBlock];
-    if (!find_rows(rows, feature, first, count)) return;
+    const Array& list = feature.growing ? job_.slots : job_.ids;
+    const std::byte* ids = list.data() + first * size_of(list.dtype());
     const std::byte* addresses[kIdBlock + kPoolLookahead];
-    const std::byte* const table = feature.table;
-    for (index_t i = 0; i < count; ++i) addresses[i] = table + greater(rows[i], 0) * row_bytes;
-    const Array made =
-        feature.growing ? make_missing(addresses, rows, feature, first, count) : Array();
-    std::fill_n(addresses + count, kPoolLookahead, reinterpret_cast<const std::byte*>(rows));
+    Array made;
+    if (!kernels().locate(addresses, list.dtype(), ids, count, feature, row_bytes)) {
+      if (!feature.growing) return note_bad_id(feature, first, count);
+      made = make_missing(addresses, list.data<index_t>() + first, feature, first, count);
+    }
+    std::fill_n(addresses + count, kPoolLookahead, ids);
     const void* weights =
         job_.weights ? job_.weights.data() + first * size_of(job_.weights.dtype()) : nullptr;
     kernels().pool({job_.format, feature.width, addresses, weights, bounds, bags, pooling, out,
@@ -123,13 +115,15 @@ class Pooler {
     for (index_t at = feature.first + first, count; at < last; at += count) {
       count = lesser(block_size(feature), last - at);
       index_t list[kIdBlock + 1];
-      if (job_.format.is_plain() && !job_.weights) {
-        if (!find_rows(list, feature, at, count)) return;
-        if (!feature.growing || std::count(list, list + count, kNoRow) == 0) {
-          kernels().gather(static_cast<std::byte*>(out_at(at, feature)), feature.table, list, count,
-                           job_.format.row_bytes(feature.width), stream_);
-          continue;
-        }
+      const Array& rows = feature.growing ? job_.slots : job_.ids;
+      const std::byte* ids = rows.data() + at * size_of(rows.dtype());
+      if (job_.format.is_plain() && !job_.weights &&
+          kernels().find_outside(rows.dtype(), ids, count, 0, feature.rows - 1) == count) {
+        // This clips, so the rows are safe even if another thread changes the ids after the check.
+        kernels().resolve(list, rows.dtype(), ids, count, {.extent = feature.rows});
+        kernels().gather(static_cast<std::byte*>(out_at(at, feature)), feature.table, list, count,
+                         job_.format.row_bytes(feature.width), stream_);
+        continue;
       }
       std::iota(list, list + count + 1, at);
       pool(feature, list, count, Pooling::sum, out_at(at, feature), stride_);

@@ -14,6 +14,7 @@ std::remove_pointer_t<decltype(Kernels::gather)> gather;
 std::remove_pointer_t<decltype(Kernels::scatter)> scatter;
 std::remove_pointer_t<decltype(Kernels::sum_rows)> sum_rows;
 std::remove_pointer_t<decltype(Kernels::sum_groups)> sum_groups;
+std::remove_pointer_t<decltype(Kernels::locate)> locate;
 std::remove_pointer_t<decltype(Kernels::pool)> pool;
 std::remove_pointer_t<decltype(Kernels::initial_row)> initial_row;
 std::remove_pointer_t<decltype(Kernels::sum_piece)> sum_piece;

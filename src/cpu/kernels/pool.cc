@@ -115,6 +115,21 @@ void pool(const BagRun& run) {
 
 }  // namespace
 
+bool locate(const std::byte** __restrict addresses, DType dtype, const void* ids, index_t count,
+            const Feature& feature, index_t row_bytes) {
+  const auto run = [=, table = feature.table, rows = feature.rows](const auto* __restrict list) {
+    index_t outside = 0;
+    for (index_t i = 0; i < count; ++i) {
+      const index_t id = list[i], bad = (id < 0) | (id >= rows);
+      addresses[i] = table + (id & (bad - 1)) * row_bytes;
+      outside |= bad;
+    }
+    return outside == 0;
+  };
+  return dtype == DType::int64 ? run(static_cast<const index_t*>(ids))
+                               : run(static_cast<const int*>(ids));
+}
+
 void pool(const BagRun& run) {
   run.format.with_stored([&]<class Stored>() { pool<Stored>(run); });
 }
