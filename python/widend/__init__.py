@@ -1,12 +1,17 @@
 """MXNet's `mx.nd`, 64-bit everywhere: `import widend as mx`."""
 
+import importlib as _importlib
 import sys as _sys
+import typing as _typing
 
-from widend import _runtime, autograd, base, context, embedding, nd, random
+from widend import _runtime, autograd, base, context, nd, random
 from widend._errors import NotOffered as _NotOffered
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
 from widend.context import Context, cpu, current_context, gpu
+
+if _typing.TYPE_CHECKING:
+    from widend import embedding
 
 __version__ = "0.1.0"
 
@@ -33,10 +38,17 @@ for _part in ("", ".contrib", ".random", ".sparse"):
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 
+_ON_FIRST_USE = ("embedding",)  # These would slow every import.
 _NOT_OFFERED = ("sym", "symbol", "mod", "module", "gluon", "np", "numpy", "npx", "numpy_extension")
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE})
+
+
 def __getattr__(name: str) -> object:
+    if name in _ON_FIRST_USE:
+        return _importlib.import_module(f"widend.{name}")
     if name in _NOT_OFFERED:
         raise _NotOffered(
             f"mx.{name} is not offered: widend has MXNet's imperative mx.nd and mx.autograd, "
