@@ -24,6 +24,37 @@ struct Cast {
   Gradients gradient(const Backward& b) const { return {astype(b.dy, b.spec(0).dtype)}; }
 };
 
+template <class Op>
+struct PlainCopy {
+  static void describe(Schema<Op>& op, const char* doc) {
+    op.doc(doc).elementwise().input("data", "The array, which keeps its storage type.").sparse();
+  }
+  Spec infer(const Array& data) const { return data.spec(); }
+  void forward(Device&, const Array& out, const Array& data) const { assign(out, data); }
+};
+
+struct Identity : PlainCopy<Identity> {
+  static void declare(Schema<Identity>& op) { describe(op.name("identity"), "A copy."); }
+  index_t view_offset() const { return 0; }
+  Gradients gradient(const Backward& b) const { return {b.dy}; }
+};
+
+struct StopGradient : PlainCopy<StopGradient> {
+  static void declare(Schema<StopGradient>& op) {
+    describe(op.name("stop_gradient", "BlockGrad"), "A copy whose gradient is zero.");
+  }
+  Gradients gradient(const Backward&) const { return {Array()}; }
+};
+
+struct MakeLoss : PlainCopy<MakeLoss> {
+  static void declare(Schema<MakeLoss>& op) {
+    describe(op.name("make_loss"), "A copy whose gradient is one, whatever is done with it.");
+  }
+  Gradients gradient(const Backward& b) const {
+    return {full(b.dy.shape(), 1, b.dy.dtype(), b.dy.context())};
+  }
+};
+
 // The one operator whose input and output may be on different devices.
 struct CopyTo {
   std::optional<Context> ctx;
@@ -45,7 +76,7 @@ struct CopyTo {
 
 }  // namespace
 
-WIDEND_REGISTER(Cast, CopyTo);
+WIDEND_REGISTER(Cast, Identity, StopGradient, MakeLoss, CopyTo);
 
 Array astype(const Array& array, DType dtype) {
   return array.dtype() == dtype ? array : call(Cast{dtype}, {array});

@@ -51,34 +51,78 @@ inline void require_same_dtype(const Array& a, std::string_view a_name, const Ar
   }
 }
 
-// `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`.
-template <class Op>
+// `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`. Left out, it is zero.
+template <class Op, Types kTypes = Types::numbers>
 struct Unary {
   static constexpr bool kSlopeOfOutput = false;
 
-  static void describe(Schema<Op>& op, const char* name, const char* doc) {
-    op.name(name).doc(doc).elementwise().method();
-    op.input("data", "The array.").kept(!Op::kSlopeOfOutput);
-    if (Op::kSlopeOfOutput) op.keeps_output();
+  static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc) {
+    op.name(name).doc(doc).elementwise();
+    op.input("data", "The array.").kept(has_slope() && !Op::kSlopeOfOutput);
+    return Op::kSlopeOfOutput ? op.keeps_output() : op;
   }
   Spec infer(const Array& data) const {
-    require_dtype(Types::numbers, data.dtype(), "data");
+    require_dtype(kTypes, data.dtype(), "data");
     return {data.shape(), data.dtype()};
   }
   void forward(Device&, const Array& out, const Array& data) const {
-    map<Types::numbers>(Op(), out, data);
+    map<kTypes>(static_cast<const Op&>(*this), out, data);
   }
 
   struct Chain {
+    Op op;
+
     template <class T>
     WIDEND_INLINE T operator()(T dy, T at) const {
-      return multiply(dy, Op::slope(at));
+      return multiply(dy, op.slope(at));
     }
   };
-  Gradients gradient(const Backward& b) const {
-    return {mapped(Chain(), b.dy, Op::kSlopeOfOutput ? b.output() : b.input(0))};
+  Gradients gradient([[maybe_unused]] const Backward& b) const {
+    if constexpr (has_slope()) {
+      const Chain chain{static_cast<const Op&>(*this)};
+      return {mapped<kTypes>(chain, b.dy, Op::kSlopeOfOutput ? b.output() : b.input(0))};
+    } else {
+      return {Array()};
+    }
+  }
+
+ private:
+  static constexpr bool has_slope() {
+    return requires(Op op) { op.slope(0.f); };
   }
 };
+
+// An operator whose `Op::value` and `Op::real_slope` are defined on real numbers. An integer array
+// gives an integer result, rounded towards zero.
+template <class Op>
+struct RealFunction : Unary<Op> {
+  template <class T>
+  WIDEND_INLINE T operator()(T x) const {
+    return cast<T>(static_cast<const Op&>(*this).value(cast<Real<T>>(x)));
+  }
+  template <class T>
+  WIDEND_INLINE T slope(T at) const {
+    return cast<T>(static_cast<const Op&>(*this).real_slope(cast<Real<T>>(at)));
+  }
+};
+
+// A RealFunction without parameters. `value_` and `slope_` are expressions in x, and in its type T;
+// with `of_output`, the slope's x is the function's result.
+#define WIDEND_REAL_FUNCTION(Name, text, doc, is_method_, value_, of_output, slope_)               \
+  struct Name : RealFunction<Name> {                                                               \
+    static constexpr bool kSlopeOfOutput = of_output;                                              \
+    static void declare(Schema<Name>& op) { describe(op, text, doc).info.is_method = is_method_; } \
+    template <class T>                                                                             \
+    WIDEND_INLINE static auto value(T x) {                                                         \
+      return value_;                                                                               \
+    }                                                                                              \
+    template <class T>                                                                             \
+    WIDEND_INLINE static auto real_slope([[maybe_unused]] T x) {                                   \
+      return slope_;                                                                               \
+    }                                                                                              \
+  }
+
+inline constexpr bool kMethod = true, kFunction = false, kOfOutput = true, kOfInput = false;
 
 // `Op::lhs_gradient` and `Op::rhs_gradient` have the output's shape; left out, they are zero.
 template <class Op, Types kTypes = Types::numbers>

@@ -1,4 +1,4 @@
-// Functions of one array. An integer array gives an integer result, rounded towards zero.
+// Functions of one array that are exact for integers.
 #include "ops/elementwise.h"
 
 namespace widend {
@@ -16,7 +16,7 @@ struct Negative : Unary<Negative> {
 };
 
 struct Abs : Unary<Abs> {
-  static void declare(Schema<Abs>& op) { describe(op, "abs", "|x|."); }
+  static void declare(Schema<Abs>& op) { describe(op, "abs", "|x|.").method(); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     if constexpr (std::is_floating_point_v<T>) return std::fabs(x);
@@ -29,7 +29,7 @@ struct Abs : Unary<Abs> {
 };
 
 struct Square : Unary<Square> {
-  static void declare(Schema<Square>& op) { describe(op, "square", "x * x."); }
+  static void declare(Schema<Square>& op) { describe(op, "square", "x * x.").method(); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return multiply(x, x);
@@ -41,7 +41,9 @@ struct Square : Unary<Square> {
 };
 
 struct Relu : Unary<Relu> {
-  static void declare(Schema<Relu>& op) { describe(op, "relu", "max(x, 0). NaN stays NaN."); }
+  static void declare(Schema<Relu>& op) {
+    describe(op, "relu", "max(x, 0). NaN stays NaN.").method();
+  }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return x <= 0 ? T(0) : x;
@@ -52,49 +54,90 @@ struct Relu : Unary<Relu> {
   }
 };
 
-// An operator whose `Op::value` and `Op::real_slope` are defined on real numbers.
-template <class Op>
-struct RealFunction : Unary<Op> {
+struct Sign : Unary<Sign> {
+  static void declare(Schema<Sign>& op) {
+    describe(op, "sign", "-1, 0 or 1. NaN gives 0.").method();
+  }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
-    return cast<T>(Op::value(cast<Real<T>>(x)));
-  }
-  template <class T>
-  WIDEND_INLINE static T slope(T at) {
-    return cast<T>(Op::real_slope(cast<Real<T>>(at)));
+    return Abs::slope(x);
   }
 };
 
-struct Sqrt : RealFunction<Sqrt> {
-  static constexpr bool kSlopeOfOutput = true;
-  static void declare(Schema<Sqrt>& op) { describe(op, "sqrt", "The square root."); }
-  WIDEND_INLINE static auto value(auto x) { return std::sqrt(x); }
-  WIDEND_INLINE static auto real_slope(auto y) { return 1 / (y + y); }
+struct Clip : Unary<Clip> {
+  // Each bound as a real number and as an integer, so that it is exact for any dtype.
+  struct Bounds {
+    double low, high;
+    index_t whole_low, whole_high;
+
+    template <class T>
+    WIDEND_INLINE static T as(double real, index_t whole) {
+      if constexpr (std::is_floating_point_v<T>) {
+        return static_cast<T>(real);
+      } else {
+        constexpr index_t kLowest = std::numeric_limits<T>::min(),
+                          kHighest = std::numeric_limits<T>::max();
+        return static_cast<T>(lesser(greater(whole, kLowest), kHighest));
+      }
+    }
+    template <class T>
+    WIDEND_INLINE T operator()(T x) const {
+      const T lowest = as<T>(low, whole_low), highest = as<T>(high, whole_high);
+      return x > highest ? highest : x < lowest ? lowest : x;
+    }
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T x) const {
+      return (*this)(x) == x ? dy : T(0);
+    }
+  };
+
+  Scalar a_min, a_max;
+
+  static void declare(Schema<Clip>& op) {
+    describe(op, "clip", "x, kept within two bounds. NaN stays NaN.").method().kept();
+    op.param("a_min", &Clip::a_min, "The lower bound.").required();
+    op.param("a_max", &Clip::a_max, "The upper bound.").required();
+  }
+  Bounds bounds() const {
+    // A bound that is NaN holds nothing back.
+    const double low = a_min.as<double>(), high = a_max.as<double>();
+    return {low, high, low == low ? a_min.as<index_t>() : INT64_MIN,
+            high == high ? a_max.as<index_t>() : INT64_MAX};
+  }
+  void forward(Device&, const Array& out, const Array& data) const {
+    map<Types::numbers>(bounds(), out, data);
+  }
+  Gradients gradient(const Backward& b) const { return {mapped(bounds(), b.dy, b.input(0))}; }
 };
 
-struct Exp : RealFunction<Exp> {
-  static constexpr bool kSlopeOfOutput = true;
-  static void declare(Schema<Exp>& op) { describe(op, "exp", "e to the power x."); }
-  WIDEND_INLINE static auto value(auto x) { return std::exp(x); }
-  WIDEND_INLINE static auto real_slope(auto y) { return y; }
-};
+#define WIDEND_ROUNDING(Name, text, doc, rounded)                               \
+  struct Name : Unary<Name> {                                                   \
+    static void declare(Schema<Name>& op) { describe(op, text, doc).method(); } \
+    template <class T>                                                          \
+    WIDEND_INLINE T operator()(T x) const {                                     \
+      if constexpr (std::is_floating_point_v<T>) {                              \
+        return rounded;                                                         \
+      } else {                                                                  \
+        return x;                                                               \
+      }                                                                         \
+    }                                                                           \
+  }
 
-struct Log : RealFunction<Log> {
-  static void declare(Schema<Log>& op) { describe(op, "log", "The natural logarithm."); }
-  WIDEND_INLINE static auto value(auto x) { return std::log(x); }
-  WIDEND_INLINE static auto real_slope(auto x) { return 1 / x; }
-};
-
-struct Sigmoid : RealFunction<Sigmoid> {
-  static constexpr bool kSlopeOfOutput = true;
-  static void declare(Schema<Sigmoid>& op) { describe(op, "sigmoid", "1 / (1 + exp(-x))."); }
-  WIDEND_INLINE static auto value(auto x) { return 1 / (1 + std::exp(-x)); }
-  WIDEND_INLINE static auto real_slope(auto y) { return y * (1 - y); }
-};
+WIDEND_ROUNDING(Floor, "floor", "The largest whole number that is at most x.", std::floor(x));
+WIDEND_ROUNDING(Ceil, "ceil", "The smallest whole number that is at least x.", std::ceil(x));
+WIDEND_ROUNDING(Trunc, "trunc", "x without its fraction.", std::trunc(x));
+WIDEND_ROUNDING(Fix, "fix", "x without its fraction, as `trunc` gives.", std::trunc(x));
+WIDEND_ROUNDING(Round, "round", "The nearest whole number. Ties go away from zero.",
+                std::copysign(std::fabs(std::trunc(x)) +
+                                  (std::fabs(x - std::trunc(x)) >= T(0.5) ? T(1) : T(0)),
+                              x));
+WIDEND_ROUNDING(Rint, "rint", "The nearest whole number. Ties go down.",
+                x - std::floor(x) == T(0.5) && std::ceil(x) - x == T(0.5) ? std::floor(x)
+                                                                          : std::rint(x));
 
 }  // namespace
 
-WIDEND_REGISTER(Negative, Abs, Square, Relu, Sqrt, Exp, Log, Sigmoid);
+WIDEND_REGISTER(Negative, Abs, Square, Relu, Sign, Clip, Floor, Ceil, Trunc, Fix, Round, Rint);
 
 Array operator-(const Array& a) { return call(Negative(), {a}); }
 

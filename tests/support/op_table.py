@@ -5,7 +5,9 @@ It imports only NumPy, so that it also loads beside MXNet.
 
 import dataclasses
 import functools
+import math
 import operator
+import statistics
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -22,11 +24,13 @@ class Sample:
         self.inputs, self.params = inputs, params
         self.mxnet = mxnet  # False where MXNet refuses the call or gets it wrong.
 
-    def draw(self, dtype, positive=False):
+    def draw(self, dtype, positive=False, within=None):
         rng = np.random.RandomState(7)
         dtype = np.dtype(dtype)
 
         def values(shape):
+            if within:
+                return np.asarray(rng.uniform(*within, shape)).astype(dtype)
             low = 1 if positive else 0 if dtype.kind in "ub" else -4
             if dtype.kind in "iub":
                 return rng.randint(low, 2 if dtype.kind == "b" else 5, shape).astype(dtype)
@@ -49,7 +53,9 @@ class Op:
     errors: Sequence[tuple] = ()  # (sample, built-in error, part of the message)
     dtypes: Sequence[str] = NUMBERS
     positive: bool = False
+    within: tuple | None = None  # The range to draw inputs from, for a narrower domain.
     differentiable: bool = True
+    mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
 
     def function(self, nd):
         return functools.reduce(getattr, self.name.split("."), nd)
@@ -62,15 +68,37 @@ def ids(*values, dtype="int64"):
     return np.array(values, dtype)
 
 
-def unary(name, reference, **options):
+def unary(name, reference, *settings, **options):
+    """Each of `settings` is a dict of parameters to try."""
+    first, *others = settings or [{}]
     samples = [
-        Sample((2, 3)),
-        Sample((1100,)),
-        Sample((0, 3), mxnet=False),
-        Sample((), mxnet=False),
+        Sample((2, 3), **first),
+        *(Sample((1100,), **params) for params in (first, *others)),
+        Sample((0, 3), mxnet=False, **first),
+        Sample((), mxnet=False, **first),
     ]
-    errors = [(Sample(ids(1, dtype="bool")), TypeError, "is bool")]
-    return Op(name, reference, samples, errors, **options)
+    errors = [(Sample(ids(1, dtype="bool"), **first), TypeError, "is bool")]
+    return Op(name, reference, samples, [] if options.get("dtypes") == ALL else errors, **options)
+
+
+def each(function):
+    return np.vectorize(function, otypes=[float])
+
+
+def erfinv(x):
+    return statistics.NormalDist().inv_cdf((1 + x) / 2) / math.sqrt(2)
+
+
+def hard_sigmoid(x, alpha=0.2, beta=0.5):
+    return np.clip(alpha * x + beta, 0, 1)
+
+
+def smooth_l1(x, scalar):
+    return np.where(abs(x) < scalar**-2, (scalar * x) ** 2 / 2, abs(x) - 0.5 / scalar**2)
+
+
+def where(condition, x, y):
+    return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
 def binary(name, reference, **options):
@@ -202,6 +230,72 @@ OPS = [
     unary("exp", np.exp),
     unary("log", np.log, positive=True),
     unary("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    unary("sign", np.sign),
+    unary("floor", np.floor),
+    unary("ceil", np.ceil),
+    unary("trunc", np.trunc),
+    unary("fix", np.trunc),
+    unary("round", lambda x: np.sign(x) * np.floor(abs(x) + 0.5)),
+    unary("rint", lambda x: np.ceil(x - 0.5)),
+    unary("clip", np.clip, {"a_min": -1, "a_max": 2}, {"a_min": 1, "a_max": 1000}),
+    unary("rsqrt", lambda x: x**-0.5, positive=True),
+    unary("cbrt", np.cbrt),
+    unary("rcbrt", lambda x: 1 / np.cbrt(x), positive=True),
+    unary("reciprocal", lambda x: 1 / x, positive=True),
+    unary("expm1", np.expm1),
+    unary("log2", np.log2, positive=True),
+    unary("log10", np.log10, positive=True),
+    unary("log1p", np.log1p, positive=True),
+    unary("sin", np.sin),
+    unary("cos", np.cos),
+    unary("tan", np.tan, within=(0, 1.5)),
+    unary("arcsin", np.arcsin, within=(-0.99, 0.99)),
+    unary("arccos", np.arccos, within=(-0.99, 0.99)),
+    unary("arctan", np.arctan),
+    unary("sinh", np.sinh),
+    unary("cosh", np.cosh),
+    unary("tanh", np.tanh),
+    unary("arcsinh", np.arcsinh),
+    unary("arccosh", np.arccosh, within=(1.1, 9)),
+    unary("arctanh", np.arctanh, within=(-0.99, 0.99)),
+    unary("degrees", np.degrees, mxnet_dtypes=["float32", "int32"]),
+    unary("radians", np.radians, mxnet_dtypes=["float32", "int32"]),
+    unary("erf", each(math.erf)),
+    unary("erfinv", each(erfinv), within=(-0.99, 0.99)),
+    unary("gamma", each(math.gamma), positive=True),
+    unary("gammaln", each(math.lgamma), positive=True),
+    unary("softsign", lambda x: x / (1 + abs(x))),
+    unary(
+        "hard_sigmoid", hard_sigmoid, {}, {"alpha": 0.25, "beta": 0.125}, mxnet_dtypes=FLOATS[:2]
+    ),
+    unary("smooth_l1", smooth_l1, {"scalar": 1.0}, {"scalar": 0.75}, mxnet_dtypes=FLOATS[:2]),
+    unary("logical_not", np.logical_not, dtypes=ALL),
+    unary("contrib.isnan", np.isnan, dtypes=ALL),
+    unary("contrib.isinf", np.isinf, dtypes=ALL),
+    unary("contrib.isfinite", np.isfinite, dtypes=ALL),
+    unary("identity", np.copy, dtypes=ALL),
+    unary("stop_gradient", np.copy, dtypes=ALL, differentiable=False),
+    unary("make_loss", np.copy, dtypes=ALL, differentiable=False),
+    binary("broadcast_hypot", np.hypot),
+    comparison("logical_and", np.logical_and),
+    comparison("logical_or", np.logical_or),
+    comparison("logical_xor", np.logical_xor),
+    Op(
+        "where",
+        where,
+        [
+            Sample(ids([0, 0.5, -2], [1, 0, 0], dtype="float32"), (2, 3), (2, 3)),
+            Sample(ids([0, 256, 2**32], [1, 0, 0]), (2, 3), (2, 3)),
+            Sample(ids(1, 0, 7, dtype="int8"), (3, 2, 3), (3, 2, 3)),
+            Sample(ids(1, 0, dtype="bool"), (2, 1), (2, 1), mxnet=False),
+            Sample(ids(), (0, 2), (0, 2), mxnet=False),
+        ],
+        [
+            (Sample(ids(1, 0, 1), (2, 3), (2, 3)), ValueError, r"`condition` has shape \(3,\)"),
+            (Sample(ids(1, 0), (2, 3), (2, 1)), ValueError, r"`y` has shape \(2, 1\)"),
+        ],
+        dtypes=ALL,
+    ),
     binary("broadcast_add", operator.add),
     binary("broadcast_sub", operator.sub),
     binary("broadcast_mul", operator.mul),

@@ -29,7 +29,7 @@ def results(mx, name):
 
 def table_call(op, sample, dtype, mx):
     positive = op.positive or ("div" in op.name and "int" in dtype)  # Else MXNet dies of SIGFPE.
-    inputs = [mx.nd.array(x, dtype=x.dtype) for x in sample.draw(dtype, positive)]
+    inputs = [mx.nd.array(x, dtype=x.dtype) for x in sample.draw(dtype, positive, op.within)]
     variables = [x for x, given in zip(inputs, sample.inputs, strict=True) if type(given) is tuple]
     if dtype != "float32" or not op.differentiable:
         return [op.function(mx.nd)(*inputs, **sample.params)]
@@ -43,7 +43,7 @@ def table_call(op, sample, dtype, mx):
 
 for op in OPS:
     for sample in op.samples:
-        for dtype in ("float32", "float64", "int32"):
+        for dtype in op.mxnet_dtypes:
             if sample.mxnet and dtype in op.dtypes:
                 PROGRAMS[f"{op}-{sample}-{dtype}"] = functools.partial(
                     table_call, op, sample, dtype

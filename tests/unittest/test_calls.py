@@ -78,6 +78,8 @@ def test_signatures_are_mxnets():
         assert [p.name for p in ours] == recorded[f"nd.{name}"]["params"]
         defaults = {p.name: p.default for p in ours if p.default is not p.empty}
         theirs = recorded[f"nd.{name}"]["defaults"]
+        if name == "smooth_l1":
+            theirs = {"scalar": 1}  # MXNet has this default, but does not declare it.
         assert defaults == {k: {"": None, "[]": ()}.get(str(v), v) for k, v in theirs.items()}
 
 

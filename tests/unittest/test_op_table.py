@@ -31,7 +31,7 @@ def test_every_public_operator_has_a_row():
 @pytest.mark.parametrize("op, sample", SAMPLES, ids=str)
 def test_values_in_every_dtype(op, sample):
     for dtype in op.dtypes:
-        inputs = sample.draw(numpy_dtype(dtype), op.positive)
+        inputs = sample.draw(numpy_dtype(dtype), op.positive, op.within)
         got = op.function(nd)(*map(array, inputs), **sample.params)
         want = np.asarray(op.reference(*map(widened, inputs), **sample.params))
         result_dtype = sample.params.get("dtype", dtype)
@@ -43,7 +43,7 @@ def test_values_in_every_dtype(op, sample):
 @pytest.mark.parametrize("op, sample", [c for c in SAMPLES if c[0].differentiable], ids=str)
 def test_gradient_matches_finite_differences(op, sample):
     rng = np.random.default_rng(1)
-    inputs = sample.draw("float64", op.positive)
+    inputs = sample.draw("float64", op.positive, op.within)
     arrays = [array(x) for x in inputs]
     variables = [i for i, given in enumerate(sample.inputs) if isinstance(given, tuple)]
     for i in variables:
@@ -67,7 +67,7 @@ def test_gradient_matches_finite_differences(op, sample):
 
 @pytest.mark.parametrize("op, sample", SAMPLES, ids=str)
 def test_out_receives_the_result_even_if_it_is_an_input(op, sample):
-    arrays = [array(x) for x in sample.draw("float32", op.positive)]
+    arrays = [array(x) for x in sample.draw("float32", op.positive, op.within)]
     function = op.function(nd)
     want = function(*arrays, **sample.params).asnumpy()
     fits = [x for x in arrays if (x.shape, x.dtype) == (want.shape, want.dtype)]
@@ -79,7 +79,7 @@ def test_out_receives_the_result_even_if_it_is_an_input(op, sample):
 @pytest.mark.parametrize("op", OPS, ids=str)
 def test_an_out_that_does_not_fit_is_refused_and_unchanged(op):
     sample = op.samples[0]
-    arrays = [array(x) for x in sample.draw("float32", op.positive)]
+    arrays = [array(x) for x in sample.draw("float32", op.positive, op.within)]
     result = op.function(nd)(*arrays, **sample.params)
     for out, kind in [
         (nd.ones((*result.shape, 2), dtype=result.dtype), ValueError),
@@ -92,7 +92,7 @@ def test_an_out_that_does_not_fit_is_refused_and_unchanged(op):
 
 @pytest.mark.parametrize("op, sample", [(op, op.samples[-1]) for op in OPS], ids=str)
 def test_parameters_may_be_strings(op, sample):
-    arrays = [array(x) for x in sample.draw("float32", op.positive)]
+    arrays = [array(x) for x in sample.draw("float32", op.positive, op.within)]
     as_text = {name: str(value) for name, value in sample.params.items()}
     same(op.function(nd)(*arrays, **as_text), op.function(nd)(*arrays, **sample.params).asnumpy())
 

@@ -45,7 +45,7 @@ def test_the_same_bits_on_any_threads_and_instruction_set():
 @pytest.mark.parametrize("isa", sorted(set(_runtime.supported_isas()) - {_runtime.current_isa()}))
 def test_kernels_on_the_other_instruction_sets(isa):
     topics = ("op_table", "embedding", "creation", "arithmetic", "sparse", "random")
-    topics += ("bags_forward", "bags_training", "bags_quantized")
+    topics += ("bags_forward", "bags_training", "bags_quantized", "math")
     files = [Path(__file__).with_name(f"test_{topic}.py") for topic in topics]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", "-m", "not gpu", "-p", "no:cacheprovider", *files],

@@ -1,0 +1,108 @@
+"""Elementwise functions where they are hard: precision, ties, bounds and values that are not finite."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import special
+
+from support.helpers import FLOATS, INTS, array, same
+from support.ulps import BOUNDS, worst_error
+from widend import autograd, nd
+
+pytestmark = pytest.mark.each_device
+INF, NAN = np.inf, np.nan
+
+
+def slope(function, values, dtype="float64"):
+    x = array(values, dtype)
+    x.attach_grad()
+    with autograd.record():
+        y = function(x)
+    y.backward()
+    return x.grad
+
+
+def precisely(got, want, rtol):
+    np.testing.assert_allclose(got.asnumpy(), want, rtol=rtol)
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_float32_error_bounds(name):
+    edges = np.array([0, INF, NAN, 1, 0.625, 4, 88.72284, 87.33655, 103.972, 2**-126], "float32")
+    near = (np.append(edges, -edges).view("uint32")[:, None] + np.arange(-20, 21)) % 2**32
+    assert worst_error(name, np.append(np.arange(0, 2**32, 9973), near)) < BOUNDS[name][1]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_ties(dtype):
+    x = array([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, INF, NAN], dtype)
+    same(x.round(), [-3, -2, -1, 1, 2, 3, INF, NAN])
+    same(x.rint(), [-3, -2, -1, 0, 1, 2, INF, NAN])
+    same(x.fix(), [-2, -1, 0, 0, 1, 2, INF, NAN])
+    same(x.sign(), [-1, -1, -1, 1, 1, 1, 1, 0])
+
+
+@pytest.mark.parametrize("name", ["round", "rint"])
+def test_values_next_to_a_tie_and_large_ones_round_exactly(name):
+    below = np.nextafter(np.float32(0.5), np.float32(0))
+    same(getattr(nd, name)(nd.array([below, -below, 2.0**23 + 1])), [0, 0, 2**23 + 1])
+    same(getattr(nd, name)(array([2**53 + 1])), [2**53 + 1])
+
+
+def test_clip_has_exact_bounds():
+    same(array([2**24 + 5, -(2**62)]).clip(-(2**53) - 1, 2**24 + 3), [2**24 + 3, -(2**53) - 1])
+    same(array([0.3, NAN, -INF]).clip(-0.1, 0.2), [0.2, NAN, -0.1])
+    same(slope(lambda x: x.clip(0, 1), [-1, 0, 0.5, 1, 2]), [0, 1, 1, 1, 0])
+    for dtype in INTS:
+        same(array([0, 100], dtype).clip(-1000, INF), [0, 100])
+        same(array([0, 100], dtype).clip(NAN, 7), [0, 7])
+
+
+def test_whole_results_of_integers_are_exact():
+    roots = np.arange(1, 3000)
+    same(array(roots**3).cbrt(), roots)
+    same(array(10 ** np.arange(16)).log10(), np.arange(16))
+    same(array(2 ** np.arange(63)).log2(), np.arange(63))
+    same(nd.gamma(array(np.arange(1, 22))), [math.factorial(n) for n in range(21)])
+    same(nd.broadcast_hypot(array([3, 20]), array([4, 21])), [5, 29])
+
+
+def test_erfinv_from_end_to_end():
+    x = np.concatenate(
+        [10.0 ** -np.arange(1, 300, 7), np.linspace(0, 1, 101), 1 - 0.5 ** np.arange(54)]
+    )
+    x = np.concatenate([x, -x, [1.5, NAN]])
+    precisely(nd.erfinv(array(x)), special.erfinv(x), 4e-15)
+
+
+def test_float64_gradients_have_full_precision():
+    x = np.array([-7.3, -0.25, 1e-9, 0.6, 3, 11.5, 150])
+    precisely(slope(nd.gammaln, x), special.digamma(x), 1e-14)
+    precisely(slope(nd.gamma, x), special.gamma(x) * special.digamma(x), 1e-13)
+    precisely(slope(nd.erf, [0.7]), 2 / np.sqrt(np.pi) * np.exp(-0.49), 1e-15)
+    precisely(slope(nd.erfinv, [0.7]), np.sqrt(np.pi) / 2 * np.exp(special.erfinv(0.7) ** 2), 1e-15)
+    same(slope(nd.gammaln, [0, -2, -INF, NAN]), [NAN] * 4)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_values_that_are_not_finite(dtype):
+    x = array([0, -2, INF, -INF, NAN], dtype)
+    same(nd.contrib.isnan(x), [0, 0, 0, 0, 1])
+    same(nd.contrib.isinf(x), [0, 0, 1, 1, 0])
+    same(nd.contrib.isfinite(x), [1, 1, 0, 0, 0])
+    same(nd.logical_not(x), [1, 0, 0, 0, 0])
+    same(nd.logical_xor(x, 1), [1, 0, 0, 0, 0])
+    same(nd.softsign(x[2:]), [1, -1, NAN])
+    same(nd.where(x, nd.ones(5), nd.full(5, NAN)), [NAN, 1, 1, 1, 1])
+
+
+def test_logical_functions_take_numbers():
+    assert [nd.logical_and(2, 0), nd.logical_or(2, 0), nd.logical_xor(2, 3)] == [0, 1, 0]
+    same(nd.logical_or(0, nd.array([0, 3])), [0, 1])
+
+
+def test_gradients_that_are_set_by_definition():
+    same(slope(lambda x: x * nd.stop_gradient(x), [2, 3]), [2, 3])
+    same(slope(lambda x: 5 * nd.make_loss(x * x), [2, 3]), [4, 6])
+    same(slope(lambda x: nd.broadcast_hypot(x, x * 0), [0, -3]), [0, -1])
