@@ -17,7 +17,12 @@ class Learner;
 class Operation;
 struct Gradient;
 
-enum class ParamKind { flag, integer, real, scalar, integers, dtype, context, choice };
+enum class ParamKind { flag, integer, real, scalar, integers, limits, dtype, context, choice };
+
+// A list of integers, any of which may be None.
+struct Limits : Shape {
+  static constexpr index_t kNone = INT64_MIN;
+};
 
 // A parameter's value. The empty one is None; a choice is its position in the list of choices.
 using Value = std::variant<std::monostate, bool, index_t, double, Scalar, Shape, DType, Context>;

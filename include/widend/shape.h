@@ -63,6 +63,11 @@ class Shape {
 // Joins two lists of extents.
 Shape operator+(Shape front, const Shape& back);
 
+inline Shape reversed(Shape shape) {
+  for (index_t i = 0, j = shape.rank() - 1; i < j; ++i, --j) std::swap(shape[i], shape[j]);
+  return shape;
+}
+
 std::string to_text(const Shape& shape);
 
 // The shape to which both stretch under NumPy's rule. Throws if there is none.

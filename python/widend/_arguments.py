@@ -67,15 +67,21 @@ def integer(value: Any) -> int:
     return int(value)
 
 
-def integers(value: Any) -> list[int]:
+def _limit(value: Any) -> int:
+    """The lowest int64 stands for None, as in widend::Limits."""
+    return _INT64.start if value is None else max(integer(value), _INT64.start + 1)
+
+
+def integers(value: Any, nullable: bool = False) -> list[int]:
     """A lone integer is a list of one."""
+    parse = _limit if nullable else integer
     value = _parsed(value)
     many = isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim)
     if not many:
-        return [integer(value)]
+        return [parse(value)]
     if len(value[: MAX_RANK + 1]) > MAX_RANK:
         raise ValueError(f"has too many entries: an array has at most {MAX_RANK} axes")
-    return [integer(entry) for entry in value]
+    return [parse(entry) for entry in value]
 
 
 def flag(value: Any) -> bool:

@@ -63,7 +63,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
 
 cdef extern from "widend/registry.h" namespace "widend" nogil:
     cdef enum class ParamKind:
-        flag, integer, real, scalar, integers, dtype, context, choice
+        flag, integer, real, scalar, integers, limits, dtype, context, choice
 
     cdef cppclass ParamInfo:
         string name, doc, default_text
@@ -82,7 +82,7 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
         string doc
         vector[InputInfo] inputs
         vector[ParamInfo] params
-        cbool is_method, elementwise
+        cbool is_method, elementwise, variadic
         shared_ptr[Operation] create() except +raise_error
 
     ctypedef const OpInfo* OpInfoPointer "const widend::OpInfo*"

@@ -24,12 +24,18 @@ def signature(op: "Operator") -> "inspect.Signature":
     from inspect import Parameter, Signature
 
     def parameter(name: str, default: str | None, keyword_only: bool = False) -> Parameter:
-        kind = Parameter.KEYWORD_ONLY if keyword_only else Parameter.POSITIONAL_OR_KEYWORD
+        by_name = keyword_only or op._is_variadic()
+        kind = Parameter.KEYWORD_ONLY if by_name else Parameter.POSITIONAL_OR_KEYWORD
         value = Parameter.empty if default is None else ast.literal_eval(default)
         return Parameter(name, kind, default=value)
 
     parameters = [
-        *(parameter(name, None) for name, _ in op._inputs()),
+        *(
+            Parameter(name, Parameter.VAR_POSITIONAL)
+            if op._is_variadic()
+            else parameter(name, None)
+            for name, _ in op._inputs()
+        ),
         *(parameter(name, default, keyword) for name, _, default, keyword in op._params()),
         *(parameter(name, "None") for name, _ in _COMMON),
     ]

@@ -42,10 +42,10 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
     if type(value) is str and (value == "None" or not value):
         value = None
     if value is None:
-        if param.required:
-            raise TypeError("must be given")
         if param.nullable:
             _cpp.set_none(operation[0], at)
+        elif param.required:
+            raise TypeError("must be given")
     elif kind == ParamKind.flag:
         _cpp.set_param[cbool](operation[0], at, _arguments.flag(value))
     elif kind == ParamKind.integer:
@@ -54,8 +54,8 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
         _cpp.set_param[double](operation[0], at, _arguments.number(value))
     elif kind == ParamKind.scalar:
         _cpp.set_param[_cpp.Scalar](operation[0], at, to_scalar(value))
-    elif kind == ParamKind.integers:
-        for extent in _arguments.integers(value):
+    elif kind == ParamKind.integers or kind == ParamKind.limits:
+        for extent in _arguments.integers(value, kind == ParamKind.limits):
             shape.push_back(extent)
         _cpp.set_param[_cpp.Shape](operation[0], at, shape)
     elif kind == ParamKind.dtype:
@@ -101,6 +101,9 @@ cdef class Operator:
     def _is_method(self):
         return self.info.is_method
 
+    def _is_variadic(self):
+        return self.info.variadic
+
     def _inputs(self):
         cdef vector[_cpp.InputInfo] inputs = self.info.inputs
         return [(entry.name.decode(), entry.doc.decode()) for entry in inputs]
@@ -128,17 +131,26 @@ cdef class Operator:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args, **kwargs):
-        cdef list values = self.sort_arguments(args, kwargs)
-        cdef Array[MAX_INPUTS] inputs
-        cdef index_t count = self.info.inputs.size(), i
+        cdef bint variadic = self.info.variadic
+        cdef list values = self.sort_arguments((args,) if variadic else args, kwargs)
+        cdef Array[MAX_INPUTS] few
+        cdef vector[Array] many
+        cdef Array* inputs = few
+        cdef index_t count = len(args) if variadic else self.info.inputs.size(), i
+        if count > MAX_INPUTS:
+            many.resize(count)
+            inputs = many.data()
         for i in range(count):
-            inputs[i] = self.array_argument(values[i], i)
+            if variadic:
+                inputs[i] = self.array_argument(args[i], 0)
+            else:
+                inputs[i] = self.array_argument(values[i], i)
         cdef index_t out_slot = len(values) - 2
         out = None if values[out_slot] is MISSING else values[out_slot]
         if isinstance(out, (list, tuple)) and len(out) == 1:
-            self.run(self.bind(values), inputs, out[0])
+            self.run(self.bind(values), inputs, count, out[0])
             return out
-        return self.run(self.bind(values), inputs, out)
+        return self.run(self.bind(values), inputs, count, out)
 
     def _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number cast to its dtype."""
@@ -148,13 +160,13 @@ cdef class Operator:
         inputs[known] = self.array_argument(rhs if known else lhs, known)
         if isinstance(other, Handle) or not _arguments.is_number(other):
             inputs[1 - known] = self.array_argument(other, 1 - known)
-            return self.run(self.plain, inputs, out)
+            return self.run(self.plain, inputs, 2, out)
         try:
             inputs[1 - known] = _cpp.scalar_array(
                 to_scalar(other), inputs[known].dtype(), inputs[known].context())
         except ValueError as error:
             raise reworded(error, f"{self.label}: {error}") from None
-        return self.run(self.plain, inputs, out)
+        return self.run(self.plain, inputs, 2, out)
 
     cdef list sort_arguments(self, tuple args, dict kwargs):
         cdef list values = [MISSING] * len(self.slots)
@@ -194,15 +206,16 @@ cdef class Operator:
             if value is MISSING and not self.info.params[i].required:
                 continue
             try:
-                set_param(&dereference(operation), &self.info.params[i], i,
-                          None if value is MISSING else value)
+                if value is MISSING:
+                    raise TypeError("must be given")
+                set_param(&dereference(operation), &self.info.params[i], i, value)
             except (TypeError, ValueError) as error:
                 raise reworded(error, f"{self.label}: `{self.slots[first + i]}` {error}") from None
         return operation
 
-    cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, out):
+    cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, size_t count, out):
         cdef Array target, result
-        cdef size_t count = self.info.inputs.size(), i
+        cdef size_t i
         cdef bint tiny = self.info.elementwise
         if out is not None:
             target = self.array_argument(out, len(self.slots) - 2)

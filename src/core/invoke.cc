@@ -17,7 +17,7 @@ Context context_of_call(const Operation& operation, Arrays inputs, const Array& 
            context, "; move it with as_in_context");
     }
   };
-  for (index_t i = 1; i < std::ssize(inputs); ++i) check(inputs[i], operation.info.inputs[i].name);
+  for (index_t i = 1; i < std::ssize(inputs); ++i) check(inputs[i], operation.info.input(i).name);
   if (out && !operation.info.crosses_devices) check(out, "out");
   return context;
 }
@@ -34,7 +34,7 @@ void check_out(const Spec& spec, const Array& out) {
 
 // Whether the operator needs a dense or separate copy in place of input `i`.
 bool needs_stand_in(const OpInfo& info, Arrays inputs, index_t i) {
-  if (!inputs[i].is_dense() && !info.inputs[i].sparse) return true;
+  if (!inputs[i].is_dense() && !info.input(i).sparse) return true;
   return info.mutates && i > 0 && inputs[i].overlaps(inputs[0]);
 }
 
@@ -50,8 +50,9 @@ void check_recordable(const OpInfo& info, Arrays inputs, const Array& out) {
 Array run_checked(const std::shared_ptr<const Operation>& operation, Arrays inputs,
                   const Array& out) {
   const OpInfo& info = operation->info;
-  if (inputs.size() != info.inputs.size()) {
-    fail(ErrorKind::type, "takes ", info.inputs.size(), " arrays, not ", inputs.size());
+  if (info.variadic ? inputs.size() < info.inputs.size() : inputs.size() != info.inputs.size()) {
+    fail(ErrorKind::type, "takes ", info.inputs.size(), info.variadic ? " or more" : "",
+         " arrays, not ", inputs.size());
   }
   const Context context = context_of_call(*operation, inputs, out);
   Device& device = device_of(context);

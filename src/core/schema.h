@@ -34,6 +34,7 @@ constexpr ParamKind kind_of() {
   if (std::is_same_v<T, double>) return ParamKind::real;
   if (std::is_same_v<T, Scalar>) return ParamKind::scalar;
   if (std::is_same_v<T, Shape>) return ParamKind::integers;
+  if (std::is_same_v<T, Limits>) return ParamKind::limits;
   if (std::is_same_v<T, DType>) return ParamKind::dtype;
   return std::is_same_v<T, Context> ? ParamKind::context : ParamKind::choice;
 }
@@ -44,6 +45,8 @@ T from_value(const Value& value) {
     return value.index() == 0 ? T() : T(from_value<typename T::value_type>(value));
   } else if constexpr (kind_of<T>() == ParamKind::choice) {
     return static_cast<T>(std::get<index_t>(value));
+  } else if constexpr (std::is_same_v<T, Limits>) {
+    return {std::get<Shape>(value)};
   } else {
     return std::get<T>(value);
   }
@@ -96,7 +99,11 @@ class Model final : public Operation {
   }
 
   Array run(Device& device, Context context, Arrays inputs, const Array& out) const override {
-    if constexpr (requires { &Op::compute; }) {
+    if constexpr (requires { op.infer(inputs); }) {
+      Array result = output_for(info, op.infer(inputs), context, inputs, out);
+      op.forward(device, result, inputs);
+      return result;
+    } else if constexpr (requires { &Op::compute; }) {
       return spread<count_arrays(&Op::compute)>(
           inputs, [&](const auto&... in) { return op.compute(device, in...); });
     } else {
@@ -150,6 +157,7 @@ class Schema {
     return *this;
   }
   Schema& kept(bool on = true) { return set(info.inputs.back().kept, on); }
+  Schema& variadic() { return set(info.variadic, true); }
   Schema& sparse() { return set(info.inputs.back().sparse, true); }
 
   // An enum member needs `choices`: the names of its values, in order.

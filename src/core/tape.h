@@ -53,6 +53,7 @@ class Backward {
  public:
   Backward(const Step& step, Array dy) : dy(std::move(dy)), step_(step) {}
 
+  index_t inputs() const { return std::ssize(step_.inputs); }
   bool wants(index_t input) const { return step_.inputs[input].node != nullptr; }
   const Spec& spec(index_t input) const { return step_.inputs[input].spec; }
   Context context(index_t input) const { return step_.inputs[input].context; }

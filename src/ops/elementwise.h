@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ops/checks.h"
 #include "ops/launch.h"
 #include "ops/ops.h"
 
@@ -41,14 +42,6 @@ Array mapped(const Function& function, const Array& first, const Rest&... rest) 
   const Array out = Array::uninitialized(first.shape(), first.dtype(), first.context());
   map<kTypes>(function, out, first, rest...);
   return out;
-}
-
-inline void require_same_dtype(const Array& a, std::string_view a_name, const Array& b,
-                               std::string_view b_name) {
-  if (a.dtype() != b.dtype()) {
-    fail(ErrorKind::type, "`", a_name, "` is ", a.dtype(), " but `", b_name, "` is ", b.dtype(),
-         "; convert one of them with astype");
-  }
 }
 
 // `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`. Left out, it is zero.

@@ -1,15 +1,11 @@
-// Operators that rearrange elements without choosing among them.
+// Giving the same elements, in the same order, another shape.
 #include "core/schema.h"
 #include "core/transfer.h"
+#include "ops/checks.h"
 #include "ops/ops.h"
 
 namespace widend {
 namespace {
-
-Shape reversed(Shape shape) {
-  for (index_t i = 0, j = shape.rank() - 1; i < j; ++i, --j) std::swap(shape[i], shape[j]);
-  return shape;
-}
 
 // The shape that reshape's codes describe, if they fit `from`.
 std::optional<Shape> decode_shape(const Shape& from, const Shape& codes) {
@@ -106,75 +102,118 @@ struct ReshapeView : ReshapeBase {
   }
 };
 
-struct Transpose {
-  Shape axes;
-
-  static void declare(Schema<Transpose>& op) {
-    op.name("transpose").doc("A copy with its axes in another order.");
-    op.input("data", "The array.");
-    op.param("axes", &Transpose::axes, "The old axis behind each new one; by default, reversed.");
-  }
-  // Reorders one value for each axis of `shape`.
-  Shape permuted(const Shape& values, const Shape& shape) const {
-    if (axes.rank() == 0) return reversed(values);
-    Shape result, uses = Shape::filled(shape.rank(), 0);
-    for (index_t axis : axes) {
-      result.push_back(values[shape.normalize_axis(axis)]);
-      ++uses[shape.normalize_axis(axis)];
-    }
-    if (uses != Shape::filled(shape.rank(), 1)) {
-      fail(ErrorKind::value, "`axes` is ", axes, ", but must name each axis of ", shape, " once");
-    }
-    return result;
+// A copy in the shape that `Op::shape_for` gives for its input's.
+template <class Op>
+struct Reshaping {
+  static void describe(Schema<Op>& op, const char* doc) {
+    op.doc(doc).method().elementwise().input("data", "The array.");
   }
   Spec infer(const Array& data) const {
-    return {permuted(data.shape(), data.shape()), data.dtype()};
+    return {static_cast<const Op&>(*this).shape_for(data.shape()), data.dtype()};
   }
-  void forward(Device& device, const Array& out, const Array& data) const {
-    device.copy_strided(out.shape(), {out, 0, out.shape().strides()},
-                        {data, 0, permuted(data.shape().strides(), data.shape())});
+  void forward(Device&, const Array& out, const Array& data) const { assign(out, data); }
+  index_t view_offset() const { return 0; }
+  Gradients gradient(const Backward& b) const { return {reshape(b.dy, b.spec(0).shape)}; }
+};
+
+struct Flatten : Reshaping<Flatten> {
+  static void declare(Schema<Flatten>& op) {
+    describe(op.name("flatten", "Flatten"), "A copy as a matrix: all axes after the first merge.");
   }
-  Gradients gradient(const Backward& b) const {
-    Shape inverse = axes;
-    for (index_t i = 0; i < axes.rank(); ++i) inverse[axes.normalize_axis(axes[i])] = i;
-    return {call(Transpose{inverse}, {b.dy})};
+  Shape shape_for(const Shape& from) const {
+    return from.rank() == 0 ? Shape{1, 1} : Shape{from[0], from.slice(1).size()};
   }
 };
 
-struct BroadcastTo {
-  Shape shape;
+struct ExpandDims : Reshaping<ExpandDims> {
+  index_t axis = 0;
 
-  static void declare(Schema<BroadcastTo>& op) {
-    op.name("broadcast_to").method().doc("A copy in which axes of extent 1 are stretched.");
-    op.input("data", "The array.");
-    op.param("shape", &BroadcastTo::shape, "The result's shape; 0 keeps an extent.");
+  static void declare(Schema<ExpandDims>& op) {
+    describe(op.name("expand_dims"), "A copy with a new axis of extent 1.");
+    op.param("axis", &ExpandDims::axis, "Its place in the result.").required();
   }
-  Spec infer(const Array& data) const {
-    const index_t added = shape.rank() - data.shape().rank();
-    if (added < 0)
-      fail(ErrorKind::value, "shape ", data.shape(), " cannot be broadcast to ", shape);
-    Shape result = shape;
-    for (index_t axis = added; axis < shape.rank(); ++axis) {
-      if (shape[axis] == 0) result[axis] = data.shape()[axis - added];
+  Shape shape_for(const Shape& from) const { return with_new_axis(from, axis, 1); }
+};
+
+struct Squeeze : Reshaping<Squeeze> {
+  std::optional<Shape> axis;
+
+  static void declare(Schema<Squeeze>& op) {
+    describe(op.name("squeeze"), "A copy without axes of extent 1. The last axis left is kept.");
+    op.param("axis", &Squeeze::axis, "The axes to drop; by default all that can be.");
+  }
+  Shape shape_for(const Shape& from) const {
+    const Shape named = distinct_axes(axis.value_or(Shape()), from);
+    Shape to;
+    for (index_t at = 0; at < from.rank(); ++at) {
+      const bool drops = axis ? std::ranges::count(named, at) > 0 : from[at] == 1;
+      if (drops && from[at] != 1) {
+        fail(ErrorKind::value, "axis ", at, " of shape ", from, " does not have extent 1");
+      }
+      if (!drops) to.push_back(from[at]);
     }
-    broadcast_strides(data.shape(), result);
-    return {result, data.dtype()};
+    return to.rank() == 0 && from.rank() > 0 ? Shape{1} : to;
   }
-  void forward(Device&, const Array& out, const Array& data) const { broadcast_into(out, data); }
-  Gradients gradient(const Backward& b) const { return {sum_to(b.dy, b.spec(0).shape)}; }
+};
+
+struct ReshapeLike {
+  std::optional<index_t> lhs_begin, lhs_end, rhs_begin, rhs_end;
+
+  static void declare(Schema<ReshapeLike>& op) {
+    op.name("reshape_like").method().doc("A copy in which a range of axes takes another array's.");
+    op.input("lhs", "The array.").input("rhs", "The array whose extents are taken.");
+    op.param("lhs_begin", &ReshapeLike::lhs_begin, "The first axis to replace; by default 0.");
+    op.param("lhs_end", &ReshapeLike::lhs_end, "The axis after the last; by default the rank.");
+    op.param("rhs_begin", &ReshapeLike::rhs_begin, "The first axis of `rhs` to take.");
+    op.param("rhs_end", &ReshapeLike::rhs_end, "The axis after the last to take.");
+  }
+  static std::pair<index_t, index_t> range(const Shape& shape, std::optional<index_t> begin,
+                                           std::optional<index_t> end) {
+    const auto place = [&](index_t at) { return at < 0 ? at + shape.rank() : at; };
+    const index_t first = place(begin.value_or(0)), last = place(end.value_or(shape.rank()));
+    if (first < 0 || first > last || last > shape.rank()) {
+      fail(ErrorKind::value, "shape ", shape, " has no axes from ", first, " up to ", last);
+    }
+    return {first, last};
+  }
+  Spec infer(const Array& lhs, const Array& rhs) const {
+    const Shape& from = lhs.shape();
+    const auto [first, last] = range(from, lhs_begin, lhs_end);
+    const auto [begin, end] = range(rhs.shape(), rhs_begin, rhs_end);
+    const Shape to = from.slice(0, first) + rhs.shape().slice(begin, end) + from.slice(last);
+    if (to.size() != from.size()) {
+      fail(ErrorKind::value, "an array of shape ", from, " cannot take the shape ", to);
+    }
+    return {to, lhs.dtype()};
+  }
+  void forward(Device&, const Array& out, const Array& lhs, const Array&) const {
+    assign(out, lhs);
+  }
+  Gradients gradient(const Backward& b) const { return {reshape(b.dy, b.spec(0).shape), Array()}; }
+};
+
+template <bool kSize>
+struct Measure {
+  static void declare(Schema<Measure>& op) {
+    op.name(kSize ? "size_array" : "shape_array").method();
+    op.doc(kSize ? "The number of elements, as int64." : "The shape, as int64.");
+    op.input("data", "The array.").sparse();
+  }
+  static Shape numbers(const Array& data) { return kSize ? Shape{data.size()} : data.shape(); }
+  Spec infer(const Array& data) const { return {{numbers(data).rank()}, DType::int64}; }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    device.upload(out, numbers(data).begin());
+  }
+  Gradients gradient(const Backward&) const { return {Array()}; }
 };
 
 }  // namespace
 
-WIDEND_REGISTER(Reshape, ReshapeView, Transpose, BroadcastTo);
+WIDEND_REGISTER(Reshape, ReshapeView, Flatten, ExpandDims, Squeeze, ReshapeLike, Measure<false>,
+                Measure<true>);
 
 Array reshape(const Array& array, const Shape& shape) {
   return call(ReshapeView{{shape}, true}, {array});
-}
-
-Array broadcast_to(const Array& array, const Shape& shape) {
-  if (shape.size() == 0) return Array::zeros({shape, array.dtype()}, array.context());
-  return array.shape() == shape ? array : call(BroadcastTo{shape}, {array});
 }
 
 }  // namespace widend

@@ -55,6 +55,7 @@ class Op:
     positive: bool = False
     within: tuple | None = None  # The range to draw inputs from, for a narrower domain.
     differentiable: bool = True
+    result_dtype: str | None = None  # If it is not that of the inputs.
     mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
 
     def function(self, nd):
@@ -221,6 +222,60 @@ def reshape(x, **params):
     return x.reshape(next(to for shape, p, to in RESHAPES if (shape, p) == (x.shape, params)))
 
 
+def arranging(name, reference, samples, errors=(), **options):
+    """An operator that only moves elements. `errors` are (sample, message), for ValueError."""
+    errors = [error if len(error) == 3 else (error[0], ValueError, error[1]) for error in errors]
+    return Op(name, reference, samples, errors, **{"dtypes": ALL, **options})
+
+
+def sliced(x, begin, end, step=None):
+    return x[tuple(map(slice, begin, end, step or [None] * len(begin)))]
+
+
+def slice_like(x, like, axes=None):
+    cut = range(x.ndim) if axes is None else [axis % x.ndim for axis in axes]
+    return x[tuple(slice(like.shape[a] if a in cut else None) for a in range(x.ndim))]
+
+
+def reshape_like(x, like, lhs_begin=0, lhs_end=None, rhs_begin=None, rhs_end=None):
+    shape = list(x.shape)
+    shape[lhs_begin:lhs_end] = like.shape[rhs_begin:rhs_end]
+    return x.reshape(shape)
+
+
+def stretched(x, axis, size):
+    shape = np.array(x.shape)
+    shape[list(axis)] = size
+    return np.broadcast_to(x, shape)
+
+
+def broadcast_like(x, like, lhs_axes=None, rhs_axes=None):
+    if lhs_axes is None:
+        return np.broadcast_to(x, like.shape)
+    return stretched(x, lhs_axes, [like.shape[axis] for axis in rhs_axes])
+
+
+def depth_to_space(x, block_size):
+    b, (n, c, h, w) = block_size, x.shape
+    out = np.zeros((n, c // b**2, h * b, w * b), x.dtype)
+    for i, part in enumerate(np.split(x, b**2, axis=1)):
+        out[:, :, i // b :: b, i % b :: b] = part
+    return out
+
+
+def space_to_depth(x, block_size):
+    b = block_size
+    return np.concatenate([x[:, :, i // b :: b, i % b :: b] for i in range(b**2)], axis=1)
+
+
+PAD_COPIES = ("edge", "reflect")
+
+
+def pad(x, mode, pad_width, constant_value=0):
+    constant = {"constant_values": constant_value} if mode == "constant" else {}
+    return np.pad(x, np.reshape(pad_width, (-1, 2)), mode, **constant)
+
+
 OPS = [
     unary("negative", operator.neg),
     unary("abs", np.abs),
@@ -355,6 +410,196 @@ OPS = [
         [Sample((2, 1), shape=(0, 3)), Sample((3,), shape=(2, 3), mxnet=False)],
         [(Sample((2, 3), shape=(4, 3)), ValueError, "cannot be broadcast")],
         dtypes=ALL,
+    ),
+    arranging(
+        "flatten",
+        lambda x: x.reshape(len(x), math.prod(x.shape[1:])),
+        [Sample((2, 3, 4)), Sample((3,)), Sample((0, 2, 3), mxnet=False)],
+    ),
+    arranging(
+        "expand_dims",
+        np.expand_dims,
+        [Sample((2, 3), axis=axis) for axis in (0, 2, -1, -3)],
+        [(Sample((2, 3), axis=3), "axis 3")],
+    ),
+    arranging(
+        "squeeze",
+        lambda x, axis=None: np.atleast_1d(np.squeeze(x, axis)),
+        [
+            Sample((1, 3, 1)),
+            Sample((1, 1)),
+            Sample((1, 3, 1), axis=-1),
+            Sample((1, 0), mxnet=False),
+        ],
+        [(Sample((1, 3), axis=1), "axis 1 of shape"), (Sample((1, 3), axis=(0, -2)), "twice")],
+    ),
+    arranging(
+        "reshape_like",
+        reshape_like,
+        [
+            Sample((6,), (3, 2)),
+            Sample((6, 2), (2, 3, 5), lhs_begin=0, lhs_end=1, rhs_begin=0, rhs_end=-1),
+        ],
+        [(Sample((6,), (4,)), "cannot take"), (Sample((6,), (6,), lhs_end=2), "no axes from")],
+    ),
+    *(
+        arranging(
+            name,
+            reference,
+            [Sample((2, 3)), Sample((0, 3), mxnet=False)],
+            differentiable=False,
+            result_dtype="int64",
+        )
+        for name, reference in [("shape_array", np.shape), ("size_array", lambda x: [x.size])]
+    ),
+    arranging(
+        "swapaxes",
+        lambda x, dim1=0, dim2=0: np.swapaxes(x, dim1, dim2),
+        [Sample((2, 3)), Sample((2, 0), dim2=1, mxnet=False), Sample((2, 3, 4), dim1=-1, dim2=0)],
+        [(Sample((2, 3), dim1=2), "axis 2")],
+    ),
+    arranging(
+        "depth_to_space",
+        depth_to_space,
+        [Sample((2, 8, 3, 2), block_size=2), Sample((0, 9, 1, 2), block_size=3, mxnet=False)],
+        [(Sample((1, 6, 2, 2), block_size=b), "blocks of size") for b in (0, 2)],
+    ),
+    arranging(
+        "space_to_depth",
+        space_to_depth,
+        [Sample((2, 3, 4, 6), block_size=2), Sample((1, 1, 3, 6), block_size=3)],
+        [(Sample(shape, block_size=2), "blocks of size") for shape in [(1, 1, 2, 3), (2, 2)]],
+    ),
+    arranging(
+        "broadcast_axes",
+        stretched,
+        [
+            Sample((1, 3, 1), axis=(0, 2), size=(2, 4)),
+            Sample((1,), axis=(0,), size=(0,), mxnet=False),
+        ],
+        [
+            (Sample((2,), axis=0, size=4), "cannot be broadcast"),
+            (Sample((1,), axis=0), "0 extents"),
+        ],
+    ),
+    arranging(
+        "broadcast_like",
+        broadcast_like,
+        [Sample((1, 3), (2, 3)), Sample((1, 3), (5, 4, 2), lhs_axes=(0,), rhs_axes=(-2,))],
+        [(Sample((2, 3), (4, 3)), "cannot be broadcast")],
+    ),
+    arranging(
+        "tile",
+        np.tile,
+        [
+            *(Sample((2, 3), reps=reps) for reps in [(2, 3), (2,), (2, 1, 2)]),
+            Sample((2, 3), reps=(0, 2), mxnet=False),
+            Sample((1,) * 20, reps=(1,) * 19 + (2,), mxnet=False),
+        ],
+        [(Sample((2,), reps=-1), "negative")],
+    ),
+    arranging(
+        "repeat",
+        np.repeat,
+        [
+            *(Sample((2, 3, 2), repeats=3, axis=axis) for axis in (None, 0, 1, -1)),
+            Sample((2, 3), repeats=0, axis=1, mxnet=False),
+        ],
+        [(Sample((2,), repeats=-1), "negative"), (Sample((2,), repeats=2, axis=1), "axis 1")],
+    ),
+    arranging(
+        "slice",
+        sliced,
+        [
+            Sample((4, 5), begin=(1,), end=(3,)),
+            Sample((4, 5), begin=(None, -4), end=(-1, 9)),
+            Sample((4, 5), begin=(2, 1), end=(2, 0), mxnet=False),
+            Sample((4, 5), begin=(-(2**63), 9), end=(2**62, -9), step=(2**63 - 1, -3), mxnet=False),
+            Sample((4, 5, 2), begin=(None, 4), end=(None, 0), step=(-1, -2)),
+        ],
+        [
+            (Sample((4,), begin=(0, 0), end=(1, 1)), "equally many"),
+            (Sample((4,), begin=0, end=1, step=0), r"step\[0\] is 0"),
+        ],
+    ),
+    arranging(
+        "slice_axis",
+        lambda x, axis, begin, end: x[(slice(None),) * (axis % x.ndim) + (slice(begin, end),)],
+        [
+            Sample((4, 5), axis=0, begin=1, end=3),
+            Sample((4, 5), axis=1, begin=2, end=2, mxnet=False),
+            Sample((2, 4, 5), axis=-2, begin=-3, end=None),
+        ],
+        [
+            (Sample((4,), axis=0, begin=0, end=5), IndexError, "from 0 to 5"),
+            (Sample((4,), axis=0, begin=0), TypeError, "`end` must be given"),
+        ],
+    ),
+    arranging(
+        "slice_like",
+        slice_like,
+        [Sample((3, 4), (2, 3)), Sample((3, 4), (9, 2, 2), axes=(-1,))],
+        [(Sample((3, 4), like), "cannot be cut") for like in [(3,), (4, 4)]],
+    ),
+    arranging(
+        "flip",
+        np.flip,
+        [
+            Sample((2, 3), axis=1),
+            Sample((0, 3), axis=0, mxnet=False),
+            Sample((2, 3, 4), axis=(0, 2)),
+        ],
+        [(Sample((2,), axis=3), "axis 3")],
+    ),
+    arranging(
+        "concat",
+        lambda *arrays, dim=1: np.concatenate(arrays, dim),
+        [
+            Sample((2, 3), (2, 1)),
+            Sample((2, 3), dim=0),
+            Sample((0, 2), (3, 2), (0, 2), dim=0, mxnet=False),
+            Sample(*[(2, n, 3) for n in range(1, 12)], dim=-2),
+        ],
+        [
+            (Sample((2, 3), (3, 3)), r"array 1 has shape \(3, 3\)"),
+            (Sample((2, 3), (2,)), r"array 1 has shape \(2,\)"),
+            (Sample((2, 3), num_args=2), "`num_args` is 2"),
+            (Sample((2,), ids(1), dim=0), TypeError, "array 1 is int64"),
+            (Sample(), TypeError, "1 or more arrays, not 0"),
+        ],
+    ),
+    arranging(
+        "stack",
+        lambda *arrays, axis=0: np.stack(arrays, axis),
+        [
+            Sample((2, 3), (2, 3)),
+            Sample((), (), mxnet=False),
+            Sample((2, 3), (2, 3), (2, 3), axis=-1),
+        ],
+        [(Sample((2,), (3,)), "array 1 has shape"), (Sample((2,), axis=2), "axis 2")],
+    ),
+    Op(
+        "add_n",
+        lambda *arrays: sum(arrays),
+        [Sample((2, 3), (2, 3)), Sample((0,), (0,), mxnet=False), Sample(*[(5,)] * 10)],
+        [(Sample((2,), (1,)), ValueError, "array 1 has shape")],
+    ),
+    arranging(
+        "pad",
+        pad,
+        [
+            Sample(
+                (1, 2, 2, 3), mode="constant", pad_width=(0, 0, 0, 0, 1, 0, 2, 1), constant_value=1
+            ),
+            Sample((0, 2), mode="constant", pad_width=(1, 1, 0, 1), mxnet=False),
+            *(Sample((2, 1, 3, 4), mode=m, pad_width=(0, 0, 0, 0, 2, 1, 1, 3)) for m in PAD_COPIES),
+            *(Sample((3, 2), mode=m, pad_width=(2, 2, 1, 0), mxnet=False) for m in PAD_COPIES),
+        ],
+        [
+            (Sample((2,), mode=mode, pad_width=widths), "`pad_width` is")
+            for mode, widths in [("edge", (1,)), ("constant", (0, -1)), ("reflect", (2, 0))]
+        ],
+        mxnet_dtypes=FLOATS[:2],
     ),
     Op(
         "dot",

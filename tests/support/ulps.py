@@ -17,7 +17,7 @@ BOUNDS = {
 
 
 def worst_error(name, bits):
-    """Over the floats with these bits. Zeros, infinities and NaNs must be the same on both sides."""
+    """Over the floats with these bits. Signs, infinities and NaNs must be exact."""
     x = bits.astype("uint32").view("float32")
     got = getattr(nd, name)(array(x)).asnumpy()
     with np.errstate(all="ignore"):

@@ -73,9 +73,11 @@ def test_signatures_are_mxnets():
         ours = [
             p
             for p in inspect.signature(op).parameters.values()
-            if p.kind != p.KEYWORD_ONLY and p.name not in ("out", "name")
+            if (p.kind != p.KEYWORD_ONLY or op._is_variadic())
+            and p.name not in ("out", "name", "num_args")
         ]
-        assert [p.name for p in ours] == recorded[f"nd.{name}"]["params"]
+        names = ["*" * (p.kind == p.VAR_POSITIONAL) + p.name for p in ours]
+        assert names == recorded[f"nd.{name}"]["params"]
         defaults = {p.name: p.default for p in ours if p.default is not p.empty}
         theirs = recorded[f"nd.{name}"]["defaults"]
         if name == "smooth_l1":

@@ -1,4 +1,4 @@
-"""Elementwise functions where they are hard: precision, ties, bounds and values that are not finite."""
+"""Elementwise functions where they are hard: precision, ties, bounds, infinities and NaN."""
 
 import math
 

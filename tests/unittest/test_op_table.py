@@ -34,7 +34,7 @@ def test_values_in_every_dtype(op, sample):
         inputs = sample.draw(numpy_dtype(dtype), op.positive, op.within)
         got = op.function(nd)(*map(array, inputs), **sample.params)
         want = np.asarray(op.reference(*map(widened, inputs), **sample.params))
-        result_dtype = sample.params.get("dtype", dtype)
+        result_dtype = op.result_dtype or sample.params.get("dtype", dtype)
         if "int" in result_dtype:
             want = want.astype("int64")
         same(got, want.astype(numpy_dtype(result_dtype)), TOLERANCE.get(dtype, 0))

@@ -24,6 +24,7 @@ from widend.nd._arithmetic import (
     subtract,
     true_divide,
 )
+from widend.nd._arranging import concatenate, moveaxis
 from widend.nd._creation import arange, array, empty, full, ones, zeros
 from widend.nd._files import load, load_frombuffer, save
 from widend.nd._ndarray import NDArray, waitall
@@ -33,6 +34,7 @@ __all__ = [
     "add",
     "arange",
     "array",
+    "concatenate",
     "contrib",
     "divide",
     "empty",
@@ -50,6 +52,7 @@ __all__ = [
     "maximum",
     "minimum",
     "modulo",
+    "moveaxis",
     "multiply",
     "not_equal",
     "ones",

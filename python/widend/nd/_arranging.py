@@ -1,0 +1,43 @@
+"""Other spellings of `concat` and `transpose`."""
+
+from collections.abc import Sequence
+
+from widend import _arguments
+from widend._errors import BadType, blame
+from widend._registry import OPS
+from widend.nd._ndarray import NDArray
+
+
+def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
+    """Joins a list of arrays along an axis. Without `always_copy`, a lone one is not copied."""
+    if not isinstance(arrays, (list, tuple)):
+        raise BadType(f"concatenate: `arrays` must be a list, not {type(arrays).__name__}")
+    if len(arrays) == 1 and isinstance(arrays[0], NDArray) and not always_copy:
+        return arrays[0]
+    return OPS["concat"](*arrays, dim=axis)
+
+
+def _axes(given: int | Sequence[int], rank: int) -> list[int]:
+    axes = _arguments.integers(given)
+    places = [axis % rank for axis in axes if -rank <= axis < rank]
+    if len(set(places)) != len(axes):
+        raise ValueError(f"is {given}, but must name distinct axes among {rank}")
+    return places
+
+
+def moveaxis(
+    tensor: NDArray, source: int | Sequence[int], destination: int | Sequence[int]
+) -> NDArray:
+    """A copy in which each axis of `source` is at its `destination`. The rest keep their order."""
+    if not isinstance(tensor, NDArray):
+        raise BadType(f"moveaxis: `tensor` must be an NDArray, not {type(tensor).__name__}")
+    with blame("moveaxis: `source`"):
+        moved = _axes(source, tensor.ndim)
+    with blame("moveaxis: `destination`"):
+        places = _axes(destination, tensor.ndim)
+        if len(places) != len(moved):
+            raise ValueError(f"has {len(places)} axes, but `source` has {len(moved)}")
+    chosen = dict(zip(places, moved, strict=True))
+    rest = (axis for axis in range(tensor.ndim) if axis not in moved)
+    order = [chosen[at] if at in chosen else next(rest) for at in range(tensor.ndim)]
+    return OPS["transpose"](tensor, order)

@@ -1,0 +1,73 @@
+"""Slices and joins, beyond what the operator table checks."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.helpers import array, refused, same
+from widend import autograd, nd
+
+pytestmark = pytest.mark.each_device
+GRID = np.arange(24.0).reshape(2, 3, 4)
+
+limits = st.none() | st.integers(-6, 6)
+slices = st.tuples(limits, limits, limits.filter(lambda step: step != 0))
+
+
+@given(st.lists(slices, min_size=1, max_size=3))
+def test_slice_is_pythons(entries):
+    x = array(GRID)
+    got = nd.slice(x, *zip(*entries, strict=True))
+    same(got, GRID[tuple(slice(*entry) for entry in entries)])
+    got[:] = -1
+    same(x, GRID)
+
+
+@pytest.mark.parametrize("source, destination", [(0, -1), ([0, 1], [-1, 0]), ([], [])])
+def test_moveaxis(source, destination):
+    same(nd.moveaxis(array(GRID), source, destination), np.moveaxis(GRID, source, destination))
+
+
+@pytest.mark.parametrize("source, destination", [(3, 0), ([0, 1], [1, -2]), ([0, 1], 2)])
+def test_moveaxis_refuses_bad_axes(source, destination):
+    with refused(ValueError, "moveaxis: `(source|destination)`"):
+        nd.moveaxis(array(GRID), source, destination)
+
+
+def test_concatenate():
+    x = array(GRID)
+    same(nd.concatenate([x, x]), np.concatenate([GRID, GRID]))
+    assert nd.concatenate([x], always_copy=False) is x is not nd.concatenate([x])
+    with refused(TypeError, "concat: `data` must be an NDArray, not list"):
+        nd.concat([x, x])
+
+
+def test_an_array_joined_to_itself_gets_both_gradients():
+    x = nd.ones(2)
+    x.attach_grad()
+    with autograd.record():
+        out = nd.concat(x, nd.zeros(1), x, dim=0)
+    dy = nd.arange(5)
+    out.backward(dy)
+    same(x.grad, [3, 5])
+    same(dy, [0, 1, 2, 3, 4])
+
+
+def test_add_n_rounds_once():
+    same(nd.add_n(*[nd.ones(2, dtype="float16")] * 3000), [3000, 3000])
+    x = nd.arange(2**21 + 5)
+    same(nd.add_n(x, x, x), 3 * np.arange(2**21 + 5, dtype="float32"))
+
+
+@pytest.mark.cpu_only
+def test_a_slice_of_a_lazy_giant_has_a_sparse_gradient():
+    table = nd.zeros((2**33, 2))
+    table[2**32 + 1] = 7
+    table.attach_grad(stype="row_sparse")
+    with autograd.record():
+        out = table.slice_axis(0, 2**32, 2**32 + 2)
+    out.backward()
+    same(out, [[0, 0], [7, 7]])
+    same(table.grad.indices, [2**32, 2**32 + 1])
+    same(table.shape_array(), [2**33, 2])
