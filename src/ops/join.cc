@@ -54,9 +54,13 @@ struct Join : OfMany<Join<kStacks>> {
     Shape shape = arrays[0].shape();
     const index_t at = kStacks ? -1 : shape.normalize_axis(axis);
     this->check(arrays, at);
-    if (kStacks) return {with_new_axis(shape, axis, std::ssize(arrays)), arrays[0].dtype()};
-    for (const Array& array : arrays.subspan(1))
-      shape[at] = checked_add(shape[at], array.shape()[at]);
+    if constexpr (kStacks) {
+      shape = with_new_axis(shape, axis, std::ssize(arrays));
+    } else {
+      for (const Array& array : arrays.subspan(1)) {
+        shape[at] = checked_add(shape[at], array.shape()[at]);
+      }
+    }
     return {shape, arrays[0].dtype()};
   }
   // The box of the result that an array has, which starts at `next` along the axis.
