@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import widend as mx
-from support.helpers import why_no_gpu
+from support.helpers import EMULATED, why_no_gpu
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=300
@@ -26,6 +26,9 @@ def ctx(request):
         pytest.skip(why_no_gpu())
     with getattr(request, "param", mx.cpu()) as context:
         yield context
+    if EMULATED and context != mx.cpu():
+        # Without protection keys, each emulated launch takes time for every page that is held.
+        context.empty_cache()
 
 
 def pytest_terminal_summary(terminalreporter):

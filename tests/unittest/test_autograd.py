@@ -223,6 +223,7 @@ def test_a_lookup_in_a_computed_table():
     same(x.grad, [[2], [0], [12]])
 
 
+@pytest.mark.cpu_only
 def test_a_very_deep_graph_neither_recurses_nor_overflows():
     x = variable([0])
     for differentiate in (True, False):
