@@ -11,7 +11,7 @@ namespace {
     static void declare(Schema<Name>& op) { describe(op.name(text), kKeepNothing, doc); } \
     template <class T>                                                                    \
     WIDEND_INLINE T operator()(T a, T b) const {                                          \
-      return (a != 0) symbol(b != 0) ? T(1) : T(0);                                       \
+      return ((a != 0) symbol(b != 0)) ? T(1) : T(0);                                     \
     }                                                                                     \
   }
 

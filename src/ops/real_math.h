@@ -52,7 +52,7 @@ WIDEND_INLINE float log(float x) {
                                 1.420154e-01f, -1.315955e-01f, 1.2762485e-01f, -7.6369405e-02f);
   const float value = f + (square * (f * rest) + e * kLn2Low - 0.5f * square) + e * kLn2High;
   const float special = x == 0 ? -kInfinity : x < 0 ? __builtin_nanf("") : x;
-  return (x > 0) & (x < kInfinity) ? value : special;
+  return ((x > 0) & (x < kInfinity)) ? value : special;
 }
 
 WIDEND_INLINE double tanh(double x) { return std::tanh(x); }

@@ -36,7 +36,7 @@ struct HardSigmoid : RealFunction<HardSigmoid> {
   }
   template <class T>
   WIDEND_INLINE T real_slope(T y) const {
-    return (y > 0) & (y < 1) ? static_cast<T>(alpha) : 0;
+    return ((y > 0) & (y < 1)) ? static_cast<T>(alpha) : 0;
   }
 };
 
