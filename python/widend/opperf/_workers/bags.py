@@ -1,5 +1,6 @@
 """Table-batched embedding bags: the forward pass, and whole training steps."""
 
+import abc
 import importlib
 import time
 from typing import Any
@@ -62,7 +63,7 @@ class Widend:
         return self.values(self.bags.rows(table, ids))
 
 
-class _OnTorch:
+class _OnTorch(abc.ABC):
     def __init__(self, case: dict[str, Any]) -> None:
         self.torch = torch = importlib.import_module("torch")
         self.device = "cuda" if case["ctx"] == "gpu" else "cpu"
@@ -80,8 +81,8 @@ class _OnTorch:
         self.wait()
         return converted
 
-    def pooled(self, ids: Any, offsets: Any) -> Any:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def pooled(self, ids: Any, offsets: Any) -> Any: ...
 
     def forward(self, ids: Any, offsets: Any) -> Any:
         with self.torch.no_grad():
