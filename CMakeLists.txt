@@ -22,7 +22,8 @@ endif()
 
 find_program(CCACHE ccache)
 if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 find_package(Threads REQUIRED)
 find_package(OpenMP)
@@ -83,6 +84,12 @@ if(WIDEND_CUDA STREQUAL "1")
   add_subdirectory(src/cuda)
 else()
   target_sources(widend PRIVATE ${op_sources})
+endif()
+if(WIDEND_CUDA STREQUAL "0")
+  # Most files take longer to read the standard headers than to compile their own code.
+  target_precompile_headers(widend PRIVATE
+    <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional>
+    <span> <stdexcept> <string> <unordered_map> <variant> <vector>)
 endif()
 if(WIDEND_CUDA STREQUAL "host")
   add_subdirectory(tests/cuda_host)

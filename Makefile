@@ -24,7 +24,7 @@ REQUIRE_GPU := -c "import widend; widend.nd.zeros(1, widend.gpu())"
 USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test lint format parity nightly bench check-all clean
+.PHONY: build demo test lint format reference parity nightly bench check-all clean
 .PHONY: test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
 
 build: .venv/.built
@@ -46,6 +46,9 @@ format: .venv/.lint
 	"$(BIN)/ruff" check --fix-only --quiet
 	"$(BIN)/ruff" format
 	"$(BIN)/clang-format" -i $(CXX_FILES)
+
+reference: build
+	"$(BIN)/python" tools/reference.py
 
 parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
 	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" WIDEND_FBGEMM_PYTHON="$(VENV)/torch/bin/python" \

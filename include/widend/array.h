@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "widend/context.h"
 #include "widend/dtype.h"
@@ -41,6 +42,10 @@ class Array {
   // Host memory that the caller owns and keeps alive.
   static Array borrow(void* data, const Shape& shape, DType dtype);
 
+  // Memory that `owner` keeps alive, for as long as this array or a view of it exists.
+  static Array adopt(void* data, const Shape& shape, DType dtype, Context context,
+                     std::shared_ptr<void> owner, bool read_only);
+
   // Takes the parts on trust: see SparseParts.
   static Array sparse(SType stype, const Shape& shape, SparseParts parts);
 
@@ -61,6 +66,8 @@ class Array {
 
   // Rises with each write to this array or to one that shares its storage.
   index_t version() const;
+
+  bool is_read_only() const;
 
   // Autograd's record of this array. Use it only under the tape's lock.
   std::shared_ptr<Node>& node() const { return state_->node; }
@@ -123,6 +130,7 @@ struct SparseParts {
 };
 
 using Arrays = std::span<const Array>;
+using ArrayList = std::vector<Array>;
 
 // An array of rank 0. Throws if `dtype` is an integer type and the value is beyond int64.
 Array scalar_array(const Scalar& value, DType dtype, Context context);

@@ -46,6 +46,13 @@ struct InputInfo {
   bool sparse = false;  // The operator takes it in any storage type; otherwise it is made dense.
 };
 
+// How an operator's gradient is itself differentiated.
+enum class SecondOrder {
+  none,
+  composed,  // The gradient only calls operators, which record themselves.
+  linear,    // The operator is affine in the inputs that it does not keep, so it is its own answer.
+};
+
 struct OpInfo {
   // The name and its aliases, as paths below `mx.nd`. A leading underscore keeps one private.
   std::vector<std::string> names;
@@ -53,11 +60,15 @@ struct OpInfo {
   std::vector<InputInfo> inputs;
   std::vector<ParamInfo> params;
   bool variadic = false;         // The last input stands for any number of arrays.
+  bool many = false;             // It gives a list of arrays.
+  bool composite = false;        // It only calls operators, which record themselves.
+  bool keeps_sparsity = false;   // It maps just a sparse array's stored values, if 0 stays 0.
   bool is_method = false;        // NDArray has a method of the same name.
   bool elementwise = false;      // The output may be the very elements of an input.
   bool mutates = false;          // It writes into its first input and returns that.
   bool crosses_devices = false;  // `out` may be on another device.
   bool keeps_output = false;     // The gradient reads the output's values.
+  SecondOrder second_order = SecondOrder::none;
   std::shared_ptr<Operation> (*create)() = nullptr;
 
   const InputInfo& input(index_t i) const { return inputs[lesser(i, std::ssize(inputs) - 1)]; }
@@ -73,16 +84,22 @@ class Operation {
   virtual ~Operation() = default;
 
   // The context that a parameter asks for, if there is such a parameter.
-  virtual std::optional<Context> context() const = 0;
+  virtual std::optional<Context> context() const { return std::nullopt; }
 
   // Returns the result. If `out` is an array it may be used for that, after being checked.
-  virtual Array run(Device& device, Context context, Arrays inputs, const Array& out) const = 0;
+  virtual Array run(Device&, Context, Arrays /*inputs*/, const Array& /*out*/) const { return {}; }
+
+  // The same for an operator that gives a list.
+  virtual ArrayList run_many(Device&, Arrays /*inputs*/) const { return {}; }
+
+  // The result for inputs of which some are sparse, or no array if they have to be made dense.
+  virtual Array run_sparse(Arrays /*inputs*/) const { return {}; }
 
   // One gradient for each input; an empty one is zero.
   virtual std::vector<Gradient> gradient(const Backward& backward) const = 0;
 
   // If the result is a contiguous range of the first input's elements, where that range starts.
-  virtual std::optional<index_t> view_offset() const = 0;
+  virtual std::optional<index_t> view_offset() const { return std::nullopt; }
 
   // What a backward pass through this call trains directly, if anything.
   virtual Learner* learner() const { return nullptr; }
@@ -96,5 +113,9 @@ const std::vector<const OpInfo*>& all_operators();
 // The result goes into `out` if that is an array.
 Array invoke(const std::shared_ptr<const Operation>& operation, Arrays inputs,
              const Array& out = {});
+
+// The same for any operator, with its results as a list. `outs` is empty or has one for each.
+ArrayList invoke_many(const std::shared_ptr<const Operation>& operation, Arrays inputs,
+                      Arrays outs = {});
 
 }  // namespace widend

@@ -8,10 +8,11 @@
 
 namespace widend {
 
-// Fortran's sgemm and dgemm, with 32-bit integers.
-struct Blas {
-  void* sgemm = nullptr;
-  void* dgemm = nullptr;
+// Complex numbers to be transformed in place along their rows, without scaling.
+struct FftJob {
+  void* data;
+  index_t rows, length;
+  bool is_double, inverse;
 };
 
 // Each hook runs on the thread that called the library, and returns false to end that call with
@@ -19,7 +20,9 @@ struct Blas {
 struct Hooks {
   bool (*keep_going)() = nullptr;  // Asked several times a second during long loops.
   bool (*warn_precision)(const char* message) = nullptr;
-  bool (*load_blas)(Blas* blas) = nullptr;
+  // A routine of BLAS or LAPACK with Fortran's arguments and 32-bit integers, such as "sgemm".
+  bool (*find_routine)(const char* name, void** routine) = nullptr;
+  bool (*fft)(const FftJob* job) = nullptr;
   // Sets `path` if the host has a copy of the shared library with this file name.
   bool (*find_library)(const char* name, std::string* path) = nullptr;
 };

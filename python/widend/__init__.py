@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 ndarray = nd
-for _part in ("", ".contrib", ".random", ".sparse"):
+for _part in ("", ".contrib", ".linalg", ".random", ".sparse"):
     _sys.modules[f"widend.ndarray{_part}"] = _sys.modules[f"widend.nd{_part}"]
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.

@@ -13,6 +13,7 @@ from widend import _dtypes
 
 MAX_RANK = 32
 DEVICE_TYPES = {"cpu": 1, "gpu": 2}
+GRAD_REQS = ("null", "write", "add")
 _INT64 = range(-(2**63), 2**63)
 
 

@@ -33,6 +33,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
 
     cdef cppclass Shape:
         index_t rank()
+        index_t size() except +raise_error
         index_t operator[](index_t axis)
         void push_back(index_t extent) except +raise_error
 
@@ -40,7 +41,14 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         @staticmethod
         Array borrow(void* data, const Shape& shape, DType dtype) except +raise_error
 
+        @staticmethod
+        Array adopt(void* data, const Shape& shape, DType dtype, Context context,
+                    shared_ptr[void] owner, cbool read_only) except +raise_error
+
         Array()
+        Array(const Array& other)
+        cbool is_read_only()
+        index_t version()
         cbool exists "operator bool"()
         const Shape& shape()
         DType dtype()
@@ -54,7 +62,10 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         char* writable "writable<char>"() except +raise_error
 
     cdef cppclass Arrays:
+        Arrays()
         Arrays(const Array* first, size_t count)
+        size_t size() const
+        const Array* data() const
 
     Array scalar_array(const Scalar& value, DType dtype, Context context) except +raise_error
     Context current_context()
@@ -82,17 +93,23 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
         string doc
         vector[InputInfo] inputs
         vector[ParamInfo] params
-        cbool is_method, elementwise, variadic
+        cbool is_method, elementwise, variadic, many
         shared_ptr[Operation] create() except +raise_error
 
     ctypedef const OpInfo* OpInfoPointer "const widend::OpInfo*"
     const vector[OpInfoPointer]& all_operators()
     Array invoke(shared_ptr[Operation] operation, Arrays inputs, Array out) except +raise_error
+    vector[Array] invoke_many(shared_ptr[Operation] operation, Arrays inputs,
+                              Arrays outs) except +raise_error
 
 
 cdef extern from "_glue.h" namespace "widend::glue":
     void set_param[T](Operation& operation, index_t position, const T& value) except +raise_error
     void set_none(Operation& operation, index_t position) except +raise_error
+    shared_ptr[void] holding(object value) except +raise_error
+    void record_callback(
+        Arrays inputs, Arrays outputs, object function,
+        cbool (*call)(void*, const Arrays*, vector[Array]*) except 0 nogil) except +raise_error
 
 
 cdef extern from "widend/autograd.h" namespace "widend" nogil:
@@ -106,17 +123,22 @@ cdef extern from "widend/autograd.h" namespace "widend" nogil:
     void attach_grad(const Array& array, GradReq req, SType stype) except +raise_error
     Array grad_of(const Array& array) except +raise_error
     void backward(Arrays heads, Arrays head_grads, cbool retain_graph) except +raise_error
+    void mark_variable(const Array& array, const Array& buffer, GradReq req) except +raise_error
+    vector[Array] grad(Arrays heads, Arrays head_grads, Arrays variables, cbool retain_graph,
+                       cbool create_graph) except +raise_error
 
 
 cdef extern from "widend/runtime.h" namespace "widend" nogil:
-    cdef cppclass Blas:
-        void* sgemm
-        void* dgemm
+    cdef cppclass FftJob:
+        void* data
+        index_t rows, length
+        cbool is_double, inverse
 
     cdef cppclass Hooks:
         cbool (*keep_going)() except 0 nogil
         cbool (*warn_precision)(const char* message) except 0 nogil
-        cbool (*load_blas)(Blas* blas) except 0 nogil
+        cbool (*find_routine)(const char* name, void** routine) except 0 nogil
+        cbool (*fft)(const FftJob* job) except 0 nogil
         cbool (*find_library)(const char* name, string* path) except 0 nogil
 
     cdef cppclass MemoryInfo:

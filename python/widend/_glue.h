@@ -1,8 +1,10 @@
-// What the bindings need and Cython cannot say: catching C++ exceptions, and making variants.
+// What the bindings need and Cython cannot say: catching C++ exceptions, making variants, and
+// letting C++ own Python objects.
 #pragma once
 
 #include <Python.h>
 
+#include "widend/autograd.h"
 #include "widend/registry.h"
 
 namespace widend::glue {
@@ -33,6 +35,27 @@ void set_param(Operation& operation, index_t position, const T& value) {
 
 inline void set_none(Operation& operation, index_t position) {
   set_param(operation, position, std::monostate());
+}
+
+// A reference that any thread may drop, provided that it holds none of the library's locks.
+inline std::shared_ptr<void> holding(PyObject* object) {
+  Py_INCREF(object);
+  return {object, [](PyObject* held) {
+            if (!Py_IsInitialized()) return;
+            const PyGILState_STATE state = PyGILState_Ensure();
+            Py_DECREF(held);
+            PyGILState_Release(state);
+          }};
+}
+
+// `call` returns false if `function` raised.
+inline void record_callback(Arrays inputs, Arrays outputs, PyObject* function,
+                            bool (*call)(void* function, const Arrays*, ArrayList*)) {
+  record_function(inputs, outputs, [held = holding(function), call](Arrays dys) {
+    ArrayList gradients;
+    if (!call(held.get(), &dys, &gradients)) fail(ErrorKind::host, "`backward` raised an error");
+    return gradients;
+  });
 }
 
 }  // namespace widend::glue

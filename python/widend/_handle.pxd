@@ -1,3 +1,5 @@
+from libcpp.vector cimport vector
+
 from widend._cpp cimport Array
 
 
@@ -8,3 +10,5 @@ cdef class Handle:
 
 cdef Handle wrap(const Array& array)
 cdef Array* unwrap(Handle handle) except NULL
+cdef list wrap_all(const Array* arrays, size_t count)
+cdef vector[Array] unwrap_all(handles) except *

@@ -6,6 +6,8 @@ from cpython.buffer cimport (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
+from cpython.object cimport PyObject, PyTypeObject
+from libcpp.vector cimport vector
 
 from widend cimport _cpp
 from widend._cpp cimport Array, index_t
@@ -13,6 +15,7 @@ from widend._cpp cimport Array, index_t
 from widend._errors import BadType
 
 cdef tuple array_classes = ()
+cdef tuple NO_ARGUMENTS = ()
 
 
 def set_array_classes(*classes):
@@ -23,7 +26,7 @@ def set_array_classes(*classes):
 
 cdef Handle wrap(const Array& array):
     cls = array_classes[<int>array.stype()]
-    cdef Handle handle = Handle.__new__(cls)
+    cdef Handle handle = (<PyTypeObject*>cls).tp_new(<type>cls, <PyObject*>NO_ARGUMENTS, NULL)
     handle.array = array
     return handle
 
@@ -32,6 +35,19 @@ cdef Array* unwrap(Handle handle) except NULL:
     if handle is None or not handle.array.exists():
         raise BadType("expected an NDArray made by nd.array or an operator")
     return &handle.array
+
+
+cdef list wrap_all(const Array* arrays, size_t count):
+    cdef size_t i
+    return [wrap(arrays[i]) for i in range(count)]
+
+
+cdef vector[Array] unwrap_all(handles) except *:
+    """None becomes no array."""
+    cdef vector[Array] arrays
+    for handle in handles:
+        arrays.push_back(Array() if handle is None else unwrap(handle)[0])
+    return arrays
 
 
 cdef class Handle:
@@ -58,6 +74,19 @@ cdef class Handle:
     def _device(self):
         cdef _cpp.Context context = unwrap(self).context()
         return <int>context.type, context.id
+
+    @property
+    def writable(self):
+        """False for an array on memory that another library lent read-only."""
+        return not unwrap(self).is_read_only()
+
+    @property
+    def _version(self):
+        return unwrap(self).version()
+
+    def _prepare_write(self):
+        """For a dense array that something outside the library is about to write."""
+        unwrap(self).writable()
 
     def detach(self):
         """The same elements, cut off from autograd."""

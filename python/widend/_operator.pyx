@@ -8,7 +8,7 @@ from libcpp.vector cimport vector
 
 from widend cimport _cpp
 from widend._cpp cimport Array, Operation, ParamKind, index_t
-from widend._handle cimport Handle, unwrap, wrap
+from widend._handle cimport Handle, unwrap, wrap, wrap_all
 
 from types import MethodType
 
@@ -104,6 +104,14 @@ cdef class Operator:
     def _is_variadic(self):
         return self.info.variadic
 
+    def _gives_list(self):
+        return self.info.many
+
+    def _param_types(self):
+        """Each parameter's kind, whether it takes None, and its choices."""
+        cdef vector[_cpp.ParamInfo] params = self.info.params
+        return [(<int>p.kind, p.nullable, decoded(p.choices)) for p in params]
+
     def _inputs(self):
         cdef vector[_cpp.InputInfo] inputs = self.info.inputs
         return [(entry.name.decode(), entry.doc.decode()) for entry in inputs]
@@ -147,18 +155,21 @@ cdef class Operator:
                 inputs[i] = self.array_argument(values[i], i)
         cdef index_t out_slot = len(values) - 2
         out = None if values[out_slot] is MISSING else values[out_slot]
+        if self.info.many:
+            return self.run_many(self.bind(values), inputs, count, out)
         if isinstance(out, (list, tuple)) and len(out) == 1:
             self.run(self.bind(values), inputs, count, out[0])
             return out
         return self.run(self.bind(values), inputs, count, out)
 
-    def _arithmetic(self, lhs, rhs, out=None):
+    cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number cast to its dtype."""
         cdef Array[2] inputs
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
         other = lhs if known else rhs
         inputs[known] = self.array_argument(rhs if known else lhs, known)
-        if isinstance(other, Handle) or not _arguments.is_number(other):
+        plain = type(other) is float or type(other) is int
+        if isinstance(other, Handle) or not (plain or _arguments.is_number(other)):
             inputs[1 - known] = self.array_argument(other, 1 - known)
             return self.run(self.plain, inputs, 2, out)
         try:
@@ -228,8 +239,68 @@ cdef class Operator:
                 result = _cpp.invoke(operation, _cpp.Arrays(inputs, count), target)
         return wrap(result) if out is None else out
 
+    cdef object run_many(self, shared_ptr[Operation] operation, const Array* inputs, size_t count,
+                         out):
+        """As in MXNet, a lone result comes without its list."""
+        cdef vector[Array] targets, results
+        for target in out if isinstance(out, (list, tuple)) else () if out is None else (out,):
+            targets.push_back(self.array_argument(target, len(self.slots) - 2))
+        with nogil:
+            results = _cpp.invoke_many(operation, _cpp.Arrays(inputs, count),
+                                       _cpp.Arrays(targets.data(), targets.size()))
+        if not targets.empty():
+            return out
+        arrays = wrap_all(results.data(), results.size())
+        return arrays[0] if len(arrays) == 1 else arrays
+
+
+cdef list registry = [
+    Operator.of(_cpp.all_operators()[i]) for i in range(_cpp.all_operators().size())
+]
+cdef dict by_name = {op._declaration()[0][0]: op for op in registry}
+cdef Operator add = by_name["broadcast_add"], subtract = by_name["broadcast_sub"]
+cdef Operator multiply = by_name["broadcast_mul"], divide = by_name["broadcast_div"]
+
 
 def all_operators():
-    """A new Operator for each entry of the registry."""
-    cdef size_t i
-    return [Operator.of(_cpp.all_operators()[i]) for i in range(_cpp.all_operators().size())]
+    return list(registry)
+
+
+cdef class Arithmetic(Handle):
+    """The commonest operators, which a frame of Python would make twice as slow on tiny arrays."""
+
+    def __add__(self, other):
+        return add._arithmetic(self, other)
+
+    def __radd__(self, other):
+        return add._arithmetic(other, self)
+
+    def __iadd__(self, other):
+        return add._arithmetic(self, other, self)
+
+    def __sub__(self, other):
+        return subtract._arithmetic(self, other)
+
+    def __rsub__(self, other):
+        return subtract._arithmetic(other, self)
+
+    def __isub__(self, other):
+        return subtract._arithmetic(self, other, self)
+
+    def __mul__(self, other):
+        return multiply._arithmetic(self, other)
+
+    def __rmul__(self, other):
+        return multiply._arithmetic(other, self)
+
+    def __imul__(self, other):
+        return multiply._arithmetic(self, other, self)
+
+    def __truediv__(self, other):
+        return divide._arithmetic(self, other)
+
+    def __rtruediv__(self, other):
+        return divide._arithmetic(other, self)
+
+    def __itruediv__(self, other):
+        return divide._arithmetic(self, other, self)

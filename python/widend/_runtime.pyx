@@ -1,5 +1,7 @@
 """Autograd, settings and facts of the C++ library, and the services that Python lends to it."""
 
+from cpython.buffer cimport PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
@@ -8,7 +10,7 @@ from libcpp.vector cimport vector
 
 from widend cimport _cpp
 from widend._cpp cimport Array
-from widend._handle cimport Handle, unwrap, wrap
+from widend._handle cimport Handle, unwrap, unwrap_all, wrap, wrap_all
 
 import os
 import sys
@@ -38,15 +40,24 @@ cdef cbool warn(const char* message) except 0 with gil:
     return True
 
 
-cdef void* exported_function(module, name) except NULL:
-    capsule = module.__pyx_capi__[name]
-    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+cdef cbool find_routine(const char* name, void** routine) except 0 with gil:
+    from scipy.linalg import cython_blas, cython_lapack
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name.decode()]
+    routine[0] = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
+    return True
 
 
-cdef cbool load_blas(_cpp.Blas* blas) except 0 with gil:
-    from scipy.linalg import cython_blas
-    blas.sgemm = exported_function(cython_blas, "sgemm")
-    blas.dgemm = exported_function(cython_blas, "dgemm")
+cdef cbool fft(const _cpp.FftJob* job) except 0 with gil:
+    import numpy as np
+    import scipy.fft
+    dtype = np.dtype("complex128" if job.is_double else "complex64")
+    size = job.rows * job.length * dtype.itemsize
+    rows = np.frombuffer(PyMemoryView_FromMemory(<char*>job.data, size, PyBUF_WRITE), dtype)
+    rows = rows.reshape(job.rows, job.length)
+    transform, norm = (scipy.fft.ifft, "forward") if job.inverse else (scipy.fft.fft, "backward")
+    result = transform(rows, norm=norm, overwrite_x=True, workers=_cpp.thread_count())
+    if not np.may_share_memory(result, rows):
+        rows[...] = result
     return True
 
 
@@ -68,7 +79,8 @@ os.register_at_fork(after_in_child=_adopt_forked_thread)
 cdef _cpp.Hooks* hooks = &_cpp.hooks()
 hooks.keep_going = keep_going
 hooks.warn_precision = warn
-hooks.load_blas = load_blas
+hooks.find_routine = find_routine
+hooks.fft = fft
 hooks.find_library = find_library
 
 # ---- Autograd ----
@@ -99,15 +111,37 @@ def grad_of(Handle array):
     return wrap(grad) if grad.exists() else None
 
 
+def mark_variable(Handle array, Handle buffer, int req):
+    _cpp.mark_variable(unwrap(array)[0], unwrap(buffer)[0], <_cpp.GradReq>req)
+
+
+cdef inline _cpp.Arrays span(vector[Array]& arrays) noexcept nogil:
+    return _cpp.Arrays(arrays.data(), arrays.size())
+
+
 def backward(list heads, list head_grads, bint retain_graph):
-    cdef vector[Array] outputs, gradients
-    for head in heads:
-        outputs.push_back(unwrap(head)[0])
-    for gradient in head_grads:
-        gradients.push_back(Array() if gradient is None else unwrap(gradient)[0])
+    cdef vector[Array] outputs = unwrap_all(heads), gradients = unwrap_all(head_grads)
     with nogil:
-        _cpp.backward(_cpp.Arrays(outputs.data(), outputs.size()),
-                      _cpp.Arrays(gradients.data(), gradients.size()), retain_graph)
+        _cpp.backward(span(outputs), span(gradients), retain_graph)
+
+
+def grad(list heads, list head_grads, list variables, bint retain_graph, bint create_graph):
+    cdef vector[Array] outputs = unwrap_all(heads), gradients = unwrap_all(head_grads)
+    cdef vector[Array] inputs = unwrap_all(variables), results
+    with nogil:
+        results = _cpp.grad(span(outputs), span(gradients), span(inputs), retain_graph, create_graph)
+    return wrap_all(results.data(), results.size())
+
+
+cdef cbool call_gradient(void* function, const _cpp.Arrays* dys,
+                         vector[Array]* results) except 0 with gil:
+    results[0] = unwrap_all((<object>function)(wrap_all(dys.data(), dys.size())))
+    return True
+
+
+def record_function(list inputs, list outputs, gradient):
+    cdef vector[Array] sources = unwrap_all(inputs), results = unwrap_all(outputs)
+    _cpp.record_callback(span(sources), span(results), gradient, call_gradient)
 
 # ---- Devices, each given as its type and number ----
 

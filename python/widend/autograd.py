@@ -2,13 +2,31 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING
 
-from widend import _runtime
-from widend._errors import BadType
+from widend import _arguments, _runtime
+from widend._errors import BadValue, blame
+from widend._function import Function
+from widend._function import listed as _listed
 from widend._handle import Handle
 
-__all__ = ["backward", "is_recording", "is_training", "pause", "record"]
+if TYPE_CHECKING:
+    from widend.nd import NDArray
+
+__all__ = [
+    "Function",
+    "backward",
+    "grad",
+    "is_recording",
+    "is_training",
+    "mark_variables",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_recording",
+    "set_training",
+    "train_mode",
+]
 
 
 def is_recording() -> bool:
@@ -21,20 +39,31 @@ def is_training() -> bool:
     return _runtime.is_training()
 
 
+def set_recording(is_recording: bool) -> bool:
+    """Turns this thread's recording on or off, and returns what it was."""
+    return _runtime.set_recording(is_recording)
+
+
+def set_training(train_mode: bool) -> bool:
+    """Turns this thread's training mode on or off, and returns what it was."""
+    return _runtime.set_training(train_mode)
+
+
 class _Modes(AbstractContextManager[None]):
-    def __init__(self, recording: bool, training: bool) -> None:
-        self._modes = recording, training
+    def __init__(self, recording: bool | None, training: bool) -> None:
+        self._recording, self._training = recording, training
         self._outer: list[tuple[bool, bool]] = []
 
-    @staticmethod
-    def _swap(recording: bool, training: bool) -> tuple[bool, bool]:
-        return _runtime.set_recording(recording), _runtime.set_training(training)
-
     def __enter__(self) -> None:
-        self._outer.append(self._swap(*self._modes))
+        self._outer.append((is_recording(), set_training(self._training)))
+        if self._recording is not None:
+            set_recording(self._recording)
 
     def __exit__(self, *exception: object) -> None:
-        self._swap(*self._outer.pop())
+        recording, training = self._outer.pop()
+        set_training(training)
+        if self._recording is not None:
+            set_recording(recording)
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
@@ -47,12 +76,38 @@ def pause(train_mode: bool = False) -> AbstractContextManager[None]:
     return _Modes(False, train_mode)
 
 
-def _listed(arrays: Any, name: str, allow_none: bool = False) -> list[Any]:
-    listed = list(arrays) if isinstance(arrays, (list, tuple)) else [arrays]
-    for array in listed:
-        if not isinstance(array, Handle) and not (allow_none and array is None):
-            raise BadType(f"backward: `{name}` must hold NDArrays, not {type(array).__name__}")
-    return listed
+def train_mode() -> AbstractContextManager[None]:
+    """A scope in training mode. It leaves recording as it is."""
+    return _Modes(None, True)
+
+
+def predict_mode() -> AbstractContextManager[None]:
+    """A scope outside training mode. It leaves recording as it is."""
+    return _Modes(None, False)
+
+
+def mark_variables(
+    variables: Handle | Sequence[Handle],
+    gradients: Handle | Sequence[Handle],
+    grad_reqs: str | Sequence[str] = "write",
+) -> None:
+    """Like `attach_grad`, with gradient buffers of the caller's."""
+    arrays = _listed(variables, "mark_variables: `variables`")
+    buffers = _listed(gradients, "mark_variables: `gradients`")
+    with blame("mark_variables: `grad_reqs`"):
+        names = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
+        reqs = [_arguments.choice(name, _arguments.GRAD_REQS) for name in names]
+    if not len(arrays) == len(buffers) == len(reqs):
+        raise BadValue(
+            f"mark_variables: there are {len(arrays)} variables, {len(buffers)} gradients and "
+            f"{len(reqs)} entries in `grad_reqs`"
+        )
+    for i, pair in enumerate(zip(arrays, buffers, strict=True)):
+        own, given = (f"{x.dtype.__name__} of shape {x.shape} on {x.context}" for x in pair)
+        if own != given:
+            raise BadValue(f"mark_variables: variable {i} is {own}, but its gradient is {given}")
+    for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
+        _runtime.mark_variable(array, buffer, req)
 
 
 def backward(
@@ -66,6 +121,26 @@ def backward(
     A head without a gradient in `head_grads` gets ones. The graph is freed afterwards, unless
     `retain_graph` is true.
     """
-    gradients = [] if head_grads is None else _listed(head_grads, "head_grads", allow_none=True)
+    gradients = [] if head_grads is None else _listed(head_grads, "backward: `head_grads`", True)
     with pause(train_mode):
-        _runtime.backward(_listed(heads, "heads"), gradients, retain_graph)
+        _runtime.backward(_listed(heads, "backward: `heads`"), gradients, retain_graph)
+
+
+def grad(
+    heads: Handle | Sequence[Handle],
+    variables: Handle | Sequence[Handle],
+    head_grads: Handle | Sequence[Handle | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> list["NDArray"]:
+    """A list with the gradient of each variable. No `.grad` changes, and no bags are trained.
+
+    With `create_graph` the results are dense, and can be differentiated in turn. The graph is
+    then kept, unless `retain_graph` is false.
+    """
+    outputs, inputs = _listed(heads, "grad: `heads`"), _listed(variables, "grad: `variables`")
+    gradients = [] if head_grads is None else _listed(head_grads, "grad: `head_grads`", True)
+    retains = create_graph if retain_graph is None else retain_graph
+    with pause(train_mode):
+        return _runtime.grad(outputs, gradients, inputs, retains, create_graph)

@@ -15,11 +15,6 @@ class Call final : public Operation {
     return model_->config.optimizer < 0 ? nullptr : model_.get();
   }
 
-  // The call has run by the time that it is recorded.
-  Array run(Device&, Context, Arrays, const Array&) const override { return {}; }
-  std::optional<Context> context() const override { return model_->config.context; }
-  std::optional<index_t> view_offset() const override { return std::nullopt; }
-
   const Batch batch;
 
  private:

@@ -143,7 +143,7 @@ void record(Model& model, Batch batch, const Array& weights, const Array& out) {
     batch.versions.push_back(table.version());
   }
   const auto call = std::make_shared<Call>(model.shared_from_this(), std::move(batch));
-  if (auto step = begin_step(call, inputs, inputs)) finish_step(std::move(step), out);
+  if (auto step = begin_step(call, inputs)) finish_step(std::move(step), {&out, 1});
 }
 
 }  // namespace

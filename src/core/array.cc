@@ -27,6 +27,24 @@ SparseParts no_stored_elements(const Spec& spec, Context context) {
   };
 }
 
+class AdoptedStorage final : public Storage {
+ public:
+  AdoptedStorage(void* data, std::shared_ptr<void> owner, bool read_only)
+      : Storage(static_cast<std::byte*>(data)), owner_(std::move(owner)), read_only_(read_only) {}
+
+  bool is_read_only() const override { return read_only_; }
+  void will_write(ByteRange) override {
+    if (read_only_) fail(ErrorKind::value, "the array is read-only; write to a copy instead");
+  }
+  void will_write_scattered(index_t, index_t, FunctionRef<const std::byte*(index_t)>) override {
+    will_write({});
+  }
+
+ private:
+  const std::shared_ptr<void> owner_;
+  const bool read_only_;
+};
+
 }  // namespace
 
 // Shared by detached handles, so that they see the parts being replaced.
@@ -57,6 +75,18 @@ Array Array::zeros(const Spec& spec, Context context) {
 Array Array::borrow(void* data, const Shape& shape, DType dtype) {
   return {shape, dtype, Context{}, std::make_shared<Storage>(static_cast<std::byte*>(data))};
 }
+
+Array Array::adopt(void* data, const Shape& shape, DType dtype, Context context,
+                   std::shared_ptr<void> owner, bool read_only) {
+  device_of(context);
+  if (shape.size() > 0 && reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
+    fail(ErrorKind::value, "memory that is not aligned for ", dtype, " cannot be shared");
+  }
+  return {shape, dtype, context,
+          std::make_shared<AdoptedStorage>(data, std::move(owner), read_only)};
+}
+
+bool Array::is_read_only() const { return is_dense() && storage().is_read_only(); }
 
 Array Array::sparse(SType stype, const Shape& shape, SparseParts parts) {
   Array array;

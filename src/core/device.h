@@ -1,4 +1,4 @@
-// The device primitives. Operators are written on these and on the three in ops/launch.h, so a new
+// The device primitives. Operators are written on these and on those in ops/launch.h, so a new
 // device implements them and gets every operator.
 #pragma once
 
@@ -23,10 +23,32 @@ struct Strided {
   Shape strides;
 };
 
-// A matrix operand, and whether to read it transposed.
+// A stack of matrices, as (count, rows, columns), and whether to read them transposed.
 struct Factor {
   Array matrix;
   bool transposed;
+};
+
+// LAPACK's work on each of a stack of row-major matrices `a`, in place, in float32 or float64.
+struct Factoring {
+  enum class Routine {
+    cholesky,  // The lower triangle becomes L, with a = L L^T.
+    lu,        // The diagonal becomes U's, and `list` gets int32 pivots, counted from 1.
+    invert,    // After `lu`: `b`, which holds identities, becomes the inverses.
+    lq,        // The lower triangle becomes L, with a = L Q. `list` gets a number for each row.
+    form_q,    // After `lq`: `a` becomes Q.
+    eigen,     // From the lower triangle: eigenvectors as rows, and ascending values in `list`.
+  };
+
+  Routine routine;
+  Array a;
+  Array list = {};
+  Array b = {};
+};
+
+// One triangle of each of a stack of square matrices, as a factor on the left or on the right.
+struct Triangle : Factor {
+  bool lower, right;
 };
 
 // Arguments are dense, on this device, checked by the caller and free of overlap. The written array
@@ -67,8 +89,22 @@ class Device {
   // Sums (outer, n, inner) over n, in the wide dtype, rounding once into `out` of any dtype.
   virtual void sum(const Array& out, const Array& in) = 0;
 
-  // out = a b, for matrices of one float dtype.
+  // Sorts (outer, n, inner) stably along n, with NaN as the largest value. The first k elements go
+  // to `values`, and where they stood to `positions` of any dtype. Either may be no array.
+  virtual void sort(const Array& values, const Array& positions, const Array& in,
+                    bool descending) = 0;
+
+  // out = a b, for stacks of matrices of one float dtype.
   virtual void gemm(const Array& out, const Factor& a, const Factor& b) = 0;
+
+  // Each matrix has under 2^31 elements. `status` gets LAPACK's int32 for each: 0 is success.
+  virtual void factor(const Array& status, const Factoring& job) = 0;
+
+  // Multiplies a stack of float32 or float64 matrices, in place, by the triangles' inverses.
+  virtual void solve(const Array& b, const Triangle& a) = 0;
+
+  // Transforms (rows, n, 2) complex float32 or float64 numbers along n, in place, without scaling.
+  virtual void fft(const Array& rows, bool inverse) = 0;
 
   // The first position whose id is outside [low, high].
   virtual std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) = 0;

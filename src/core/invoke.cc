@@ -5,11 +5,11 @@
 namespace widend {
 namespace {
 
-Context context_of_call(const Operation& operation, Arrays inputs, const Array& out) {
+Context context_of_call(const Operation& operation, Arrays inputs, Arrays outs) {
   const std::optional<Context> asked = operation.context();
   const Context context = !inputs.empty() ? inputs[0].context()
                           : asked         ? *asked
-                          : out           ? out.context()
+                          : !outs.empty() ? outs[0].context()
                                           : current_context();
   const auto check = [&](const Array& array, std::string_view name) {
     if (!array.context().shares_memory_with(context)) {
@@ -18,7 +18,9 @@ Context context_of_call(const Operation& operation, Arrays inputs, const Array& 
     }
   };
   for (index_t i = 1; i < std::ssize(inputs); ++i) check(inputs[i], operation.info.input(i).name);
-  if (out && !operation.info.crosses_devices) check(out, "out");
+  for (const Array& out : outs) {
+    if (!operation.info.crosses_devices) check(out, "out");
+  }
   return context;
 }
 
@@ -32,51 +34,118 @@ void check_out(const Spec& spec, const Array& out) {
   }
 }
 
-// Whether the operator needs a dense or separate copy in place of input `i`.
-bool needs_stand_in(const OpInfo& info, Arrays inputs, index_t i) {
-  if (!inputs[i].is_dense() && !info.input(i).sparse) return true;
-  return info.mutates && i > 0 && inputs[i].overlaps(inputs[0]);
-}
-
-void check_recordable(const OpInfo& info, Arrays inputs, const Array& out) {
-  if ((out && node_of(out)) ||
-      (info.mutates && std::any_of(inputs.begin(), inputs.end(), node_of))) {
-    fail(ErrorKind::runtime,
-         "an in-place write cannot involve an array that autograd is tracking while it records; "
-         "make a new array, or write under autograd.pause()");
-  }
-}
-
-Array run_checked(const std::shared_ptr<const Operation>& operation, Arrays inputs,
-                  const Array& out) {
-  const OpInfo& info = operation->info;
+void check_count(const OpInfo& info, Arrays inputs) {
   if (info.variadic ? inputs.size() < info.inputs.size() : inputs.size() != info.inputs.size()) {
     fail(ErrorKind::type, "takes ", info.inputs.size(), info.variadic ? " or more" : "",
          " arrays, not ", inputs.size());
   }
-  const Context context = context_of_call(*operation, inputs, out);
-  Device& device = device_of(context);
-  const Pause pause;  // Operators that this one calls are not steps of their own.
-  const bool recording = pause.was_recording;
-  if (recording) check_recordable(info, inputs, out);
+}
 
-  std::vector<Array> stand_ins;
+void check_recordable(const OpInfo& info, Arrays inputs, Arrays outs) {
+  if (std::any_of(outs.begin(), outs.end(), node_of) || (info.mutates && node_of(inputs[0]))) {
+    fail(ErrorKind::runtime,
+         "an in-place write cannot change an array that autograd is tracking while it records; "
+         "make a new array, or write under autograd.pause()");
+  }
+}
+
+bool has_unwanted_sparse(const OpInfo& info, Arrays inputs) {
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
-    if (!needs_stand_in(info, inputs, i)) continue;
-    if (stand_ins.empty()) stand_ins.assign(inputs.begin(), inputs.end());
-    stand_ins[i] = inputs[i].is_dense() ? copy_of(inputs[i]) : to_dense(inputs[i]);
+    if (!inputs[i].is_dense() && !info.input(i).sparse) return true;
   }
-  const Arrays used = stand_ins.empty() ? inputs : Arrays(stand_ins);
+  return false;
+}
 
-  std::shared_ptr<Step> step = recording ? begin_step(operation, inputs, used) : nullptr;
-  Array result = operation->run(device, context, used, out);
-  if (out) {
-    check_out(result.spec(), out);
-    assign(out, result);
-    result = out;
+// The inputs, with dense or separate copies where the operator needs them.
+ArrayList stand_ins(const OpInfo& info, Arrays inputs) {
+  ArrayList used(inputs.begin(), inputs.end());
+  for (index_t i = 0; i < std::ssize(inputs); ++i) {
+    if (!info.input(i).sparse) used[i] = dense_stand_in(used[i], info.input(i).name);
+    if (info.mutates && i > 0 && used[i].overlaps(used[0])) used[i] = copy_of(used[i]);
   }
-  if (step) finish_step(std::move(step), result);
+  return used;
+}
+
+void deliver(const OpInfo& info, const Array& out, const Array& result, bool recording) {
+  if (info.composite && recording) {
+    call("identity", {result}, out);
+  } else if (out.stype() == SType::csr && result.stype() != SType::csr) {
+    assign(out, call("_to_csr", {result.detached()}));
+  } else {
+    assign(out, result);
+  }
+}
+
+// One call, from its checks to its record.
+class Invocation {
+ public:
+  Invocation(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs)
+      : info_(operation->info),
+        context((check_count(info_, inputs), context_of_call(*operation, inputs, outs))),
+        device(device_of(context)) {
+    if (!pause_.was_recording) return;
+    check_recordable(info_, inputs, outs);
+    if (info_.composite) {
+      set_recording(true);
+    } else {
+      step_ = begin_step(operation, inputs);
+    }
+  }
+
+  // Moves the results into `outs`, if there are any, and records them.
+  void finish(Arrays results, Arrays outs) {
+    if (!outs.empty() && outs.size() != results.size()) {
+      fail(ErrorKind::value, "there are ", results.size(), " results, but `out` has ", outs.size(),
+           " arrays");
+    }
+    for (std::size_t i = 0; i < outs.size(); ++i) check_out(results[i].spec(), outs[i]);
+    for (std::size_t i = 0; i < outs.size(); ++i) {
+      deliver(info_, outs[i], results[i], pause_.was_recording);
+    }
+    if (step_) finish_step(std::move(step_), outs.empty() ? results : outs);
+  }
+
+ private:
+  const OpInfo& info_;
+  const Pause pause_;  // Operators that this one calls are not steps of their own.
+  std::shared_ptr<Step> step_;
+
+ public:
+  const Context context;
+  Device& device;
+};
+
+Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
+  const OpInfo& info = operation->info;
+  const Arrays outs(&out, out ? 1 : 0);
+  Invocation call(operation, inputs, outs);
+  const bool sparse = !info.composite && has_unwanted_sparse(info, inputs);
+  Array result = sparse ? operation->run_sparse(inputs) : Array();
+  if (!result) {
+    result = sparse || info.mutates
+                 ? operation->run(call.device, call.context, stand_ins(info, inputs), out)
+                 : operation->run(call.device, call.context, inputs, out);
+  }
+  call.finish({&result, 1}, outs);
+  if (out) result = out;
   return result;
+}
+
+ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs) {
+  const OpInfo& info = operation->info;
+  Invocation call(operation, inputs, outs);
+  const ArrayList results = info.composite
+                                ? operation->run_many(call.device, inputs)
+                                : operation->run_many(call.device, stand_ins(info, inputs));
+  call.finish(results, outs);
+  return outs.empty() ? results : ArrayList(outs.begin(), outs.end());
+}
+
+// The caller knows only the operator that it called, not those that this one called.
+[[noreturn]] void blame(const OpInfo& info, const Error& error) {
+  const std::string_view message = error.what();
+  const std::size_t start = error.names_operator ? message.find(": ") + 2 : 0;
+  throw Error(error.kind, std::string(message.substr(start))).within(info.label());
 }
 
 }  // namespace
@@ -96,9 +165,19 @@ Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays i
 
 Array invoke(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
   try {
-    return run_checked(operation, inputs, out);
+    return run_one(operation, inputs, out);
   } catch (const Error& error) {
-    throw error.within(operation->info.label());
+    blame(operation->info, error);
+  }
+}
+
+ArrayList invoke_many(const std::shared_ptr<const Operation>& operation, Arrays inputs,
+                      Arrays outs) {
+  if (!operation->info.many) return {invoke(operation, inputs, outs.empty() ? Array() : outs[0])};
+  try {
+    return run_many(operation, inputs, outs);
+  } catch (const Error& error) {
+    blame(operation->info, error);
   }
 }
 

@@ -18,10 +18,13 @@ struct RandomStream {
   std::uint64_t seed;
   std::uint64_t first;
 
-  WIDEND_INLINE RandomBlock operator[](index_t i) const {
+  WIDEND_INLINE RandomBlock operator[](index_t i) const { return block(i, 0); }
+
+  // Each place in the stream has further blocks, for a draw that needs more than one.
+  WIDEND_INLINE RandomBlock block(index_t i, std::uint32_t further) const {
     const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
     const std::uint64_t counter = first + i;
-    std::uint32_t a = low(counter), b = low(counter >> 32), c = 0, d = 0;
+    std::uint32_t a = low(counter), b = low(counter >> 32), c = further, d = 0;
     std::uint32_t key0 = low(seed), key1 = low(seed >> 32);
     WIDEND_UNROLL
     for (int round = 0; round < 10; ++round) {

@@ -1,3 +1,5 @@
+#include <unordered_map>
+
 #include "core/schema.h"
 
 namespace widend {
@@ -8,13 +10,32 @@ std::vector<const OpInfo*>& operators() {
   return list;
 }
 
+auto& operations_by_name() {
+  static std::unordered_map<std::string_view, const OpInfo*> map;
+  return map;
+}
+
 }  // namespace
 
 std::string_view OpInfo::label() const {
   return std::string_view(names[0]).substr(names[0].starts_with('_'));
 }
 
-void add_operator(const OpInfo& info) { operators().push_back(&info); }
+const OpInfo* finished(OpInfo info) {
+  // A gradient that reads no values is the same everywhere.
+  const bool reads = info.keeps_output || std::ranges::any_of(info.inputs, &InputInfo::kept);
+  if (!reads && info.second_order == SecondOrder::none) info.second_order = SecondOrder::linear;
+  return new OpInfo(std::move(info));
+}
+
+void add_operator(const OpInfo& info) {
+  operators().push_back(&info);
+  operations_by_name()[info.names[0]] = &info;
+}
+
+Array call(const char* name, std::initializer_list<Array> inputs, const Array& out) {
+  return invoke(operations_by_name().at(name)->create(), {inputs.begin(), inputs.size()}, out);
+}
 
 const std::vector<const OpInfo*>& all_operators() { return operators(); }
 

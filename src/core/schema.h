@@ -14,6 +14,9 @@ namespace widend {
 Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
                  const Array& out);
 
+// Fills in what follows from the rest of a declaration, and keeps it for good.
+const OpInfo* finished(OpInfo info);
+
 void add_operator(const OpInfo& info);
 
 template <class Op>
@@ -88,6 +91,25 @@ Spec infer(const Op& op, [[maybe_unused]] const Array& out, const Inputs&... inp
   }
 }
 
+// Calls `compute`, which takes its inputs one by one or as a list.
+template <class Op>
+auto compute(const Op& op, Device& device, Arrays inputs, [[maybe_unused]] const Array& out) {
+  if constexpr (requires { op.compute(device, inputs, out); }) {
+    return op.compute(device, inputs, out);
+  } else if constexpr (requires { op.compute(device, inputs); }) {
+    return op.compute(device, inputs);
+  } else {
+    return spread<count_arrays(&Op::compute)>(
+        inputs, [&](const auto&... in) { return op.compute(device, in...); });
+  }
+}
+
+template <class Op, class... Args>
+std::true_type gives_list(ArrayList (Op::*)(Args...) const);
+
+template <class Op>
+concept GivesMany = requires { gives_list(&Op::compute); };
+
 template <class Op>
 class Model final : public Operation {
  public:
@@ -98,20 +120,39 @@ class Model final : public Operation {
     return std::nullopt;
   }
 
-  Array run(Device& device, Context context, Arrays inputs, const Array& out) const override {
-    if constexpr (requires { op.infer(inputs); }) {
+  Array run([[maybe_unused]] Device& device, [[maybe_unused]] Context context,
+            [[maybe_unused]] Arrays inputs, [[maybe_unused]] const Array& out) const override {
+    if constexpr (GivesMany<Op>) {
+      return {};
+    } else if constexpr (requires { op.infer(inputs); }) {
       Array result = output_for(info, op.infer(inputs), context, inputs, out);
       op.forward(device, result, inputs);
       return result;
     } else if constexpr (requires { &Op::compute; }) {
-      return spread<count_arrays(&Op::compute)>(
-          inputs, [&](const auto&... in) { return op.compute(device, in...); });
+      return compute(op, device, inputs, out);
     } else {
       return spread<count_arrays(&Op::forward) - 1>(inputs, [&](const auto&... in) {
         Array result = output_for(info, infer(op, out, in...), context, inputs, out);
         op.forward(device, result, in...);
         return result;
       });
+    }
+  }
+
+  ArrayList run_many([[maybe_unused]] Device& device,
+                     [[maybe_unused]] Arrays inputs) const override {
+    if constexpr (GivesMany<Op>) {
+      return compute(op, device, inputs, {});
+    } else {
+      return {};
+    }
+  }
+
+  Array run_sparse([[maybe_unused]] Arrays inputs) const override {
+    if constexpr (requires { op.sparse_form(inputs); }) {
+      return op.sparse_form(inputs);
+    } else {
+      return {};
     }
   }
 
@@ -150,6 +191,14 @@ class Schema {
   Schema& elementwise() { return set(info.elementwise, true); }
   Schema& mutates() { return set(info.mutates, true); }
   Schema& crosses_devices() { return set(info.crosses_devices, true); }
+  Schema& composite() { return set(info.composite, true); }
+  Schema& composed_gradient() { return set(info.second_order, SecondOrder::composed); }
+  Schema& linear() { return set(info.second_order, SecondOrder::linear); }
+  // Also offers the operator in `nd.sparse`, under its first `count` names.
+  Schema& also_in_sparse(index_t count = 1) {
+    for (index_t i = 0; i < count; ++i) info.names.push_back("sparse." + info.names[i]);
+    return *this;
+  }
   Schema& keeps_output() { return set(info.keeps_output, true); }
 
   Schema& input(const char* name, const char* doc) {
@@ -195,7 +244,8 @@ const OpInfo& info_of() {
     schema.info.create = []() -> std::shared_ptr<Operation> {
       return std::make_shared<detail::Model<Op>>();
     };
-    return new OpInfo(std::move(schema.info));
+    schema.info.many = detail::GivesMany<Op>;
+    return finished(std::move(schema.info));
   }();
   return info;
 }
@@ -206,6 +256,15 @@ Array call(Op op, std::initializer_list<Array> inputs, const Array& out = {}) {
   return invoke(std::make_shared<detail::Model<Op>>(std::move(op)), {inputs.begin(), inputs.size()},
                 out);
 }
+
+template <class Op>
+ArrayList call_many(Op op, std::initializer_list<Array> inputs) {
+  return invoke_many(std::make_shared<detail::Model<Op>>(std::move(op)),
+                     {inputs.begin(), inputs.size()});
+}
+
+// Calls another file's operator, with its default parameters.
+Array call(const char* name, std::initializer_list<Array> inputs, const Array& out = {});
 
 template <class... Ops>
 bool register_operators() {

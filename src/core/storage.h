@@ -21,6 +21,8 @@ class Storage {
   Storage(const Storage&) = delete;
   virtual ~Storage() = default;
 
+  virtual bool is_read_only() const { return false; }
+
   // The most memory that writes could still add.
   virtual index_t lazy_bytes() const { return 0; }
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/threads.h"
+#include "core/transfer.h"
 
 namespace widend {
 namespace {
@@ -29,6 +30,19 @@ void set_node(const Array& array, std::shared_ptr<Node> node) {
   array.node().swap(node);
 }
 
+std::shared_ptr<Node> result_node(std::shared_ptr<const Step> step, index_t output) {
+  auto node = std::make_shared<Node>();
+  node->step = std::move(step);
+  node->output = output;
+  return node;
+}
+
+Array tracked(const Array& array, std::shared_ptr<Node> node) {
+  const Array handle = array.detached();
+  set_node(handle, std::move(node));
+  return handle;
+}
+
 }  // namespace
 
 bool is_recording() { return recording; }
@@ -51,11 +65,23 @@ Step::~Step() {
   outer_queue = nullptr;
 }
 
-const Array& Backward::input(index_t input) const {
-  return unchanged(step_.inputs[input], step_.operation->info.input(input).name);
+Array Backward::stored(index_t input) const {
+  const Operand& operand = step_->inputs[input];
+  const Array& kept = unchanged(operand, step_->operation->info.input(input).name);
+  return recording ? tracked(kept, operand.node) : kept;
 }
 
-const Array& Backward::output() const { return unchanged(step_.output, "out"); }
+Array Backward::input(index_t input) const {
+  const Array kept = stored(input);
+  if (kept.is_dense()) return kept;
+  const Array dense = dense_stand_in(kept, step_->operation->info.input(input).name);
+  return recording ? tracked(dense, step_->inputs[input].node) : dense;
+}
+
+Array Backward::output(index_t output) const {
+  const Array kept = dense_stand_in(unchanged(step_->outputs[output], "out"), "out");
+  return recording ? tracked(kept, result_node(step_, output)) : kept;
+}
 
 std::shared_ptr<Node> node_of(const Array& array) {
   const auto guard = lock(Guarded::tape);
@@ -66,14 +92,18 @@ std::shared_ptr<Node> node_of(const Array& array) {
 void attach_grad(const Array& array, GradReq req, SType stype) {
   if (req == GradReq::null) return set_node(array, nullptr);
   try {
-    if (stype == SType::csr) fail(ErrorKind::value, "stype must be 'default' or 'row_sparse'");
-    auto node = std::make_shared<Node>();
-    node->grad = Array::zeros({array.shape(), array.dtype(), stype}, array.context());
-    node->req = req;
-    set_node(array, std::move(node));
+    mark_variable(array, Array::zeros({array.shape(), array.dtype(), stype}, array.context()), req);
   } catch (const Error& error) {
     throw error.within("attach_grad");
   }
+}
+
+void mark_variable(const Array& array, const Array& buffer, GradReq req) {
+  if (req == GradReq::null) return set_node(array, nullptr);
+  auto node = std::make_shared<Node>();
+  node->grad = buffer.detached();
+  node->req = req;
+  set_node(array, std::move(node));
 }
 
 Array grad_of(const Array& array) {
@@ -81,29 +111,39 @@ Array grad_of(const Array& array) {
   return node ? node->grad : Array();
 }
 
-std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation,
-                                 Arrays originals, Arrays used) {
-  auto step = std::make_shared<Step>();
-  step->operation = operation;
-  bool tracked = operation->learner() != nullptr;
-  for (index_t i = 0; i < std::ssize(originals); ++i) {
-    Operand& input = step->inputs.emplace_back();
-    input.spec = originals[i].spec();
-    input.context = originals[i].context();
-    input.node = node_of(originals[i]);
-    tracked |= input.node != nullptr;
-    if (operation->info.input(i).kept) keep(input, used[i]);
+void check_gradient(const Spec& spec, Context context, const Array& gradient,
+                    std::string_view name) {
+  if (gradient.shape() != spec.shape || gradient.dtype() != spec.dtype ||
+      !gradient.context().shares_memory_with(context)) {
+    fail(ErrorKind::value, name, " is ", spec.dtype, " of shape ", spec.shape, " on ", context,
+         ", but its gradient is ", gradient.dtype(), " of shape ", gradient.shape(), " on ",
+         gradient.context());
   }
-  return tracked ? step : nullptr;
 }
 
-void finish_step(std::shared_ptr<Step> step, const Array& output) {
-  step->output.spec = output.spec();
-  step->output.context = output.context();
-  if (step->operation->info.keeps_output) keep(step->output, output);
-  auto node = std::make_shared<Node>();
-  node->step = std::move(step);
-  set_node(output, std::move(node));
+std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation, Arrays inputs) {
+  auto step = std::make_shared<Step>();
+  step->operation = operation;
+  bool wanted = operation->learner() != nullptr;
+  for (index_t i = 0; i < std::ssize(inputs); ++i) {
+    Operand& input = step->inputs.emplace_back();
+    input.spec = inputs[i].spec();
+    input.context = inputs[i].context();
+    input.node = node_of(inputs[i]);
+    wanted |= input.node != nullptr;
+    if (operation->info.input(i).kept) keep(input, inputs[i]);
+  }
+  return wanted ? step : nullptr;
+}
+
+void finish_step(std::shared_ptr<Step> step, Arrays outputs) {
+  for (const Array& array : outputs) {
+    Operand& output = step->outputs.emplace_back();
+    output.spec = array.spec();
+    output.context = array.context();
+    if (step->operation->info.keeps_output) keep(output, array);
+  }
+  for (index_t i = 0; i < std::ssize(outputs); ++i) set_node(outputs[i], result_node(step, i));
 }
 
 }  // namespace widend

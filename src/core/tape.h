@@ -16,7 +16,7 @@ struct Gradient {
   Gradient() = default;
   Gradient(Array whole) : whole(std::move(whole)) {}
 
-  Array whole;
+  Array whole;  // Of any storage type.
   std::function<void(const Array& dense)> add_to;
   std::function<Array()> as_row_sparse;  // Optional, beside `add_to`.
 };
@@ -35,7 +35,7 @@ struct Operand {
 struct Step {
   std::shared_ptr<const Operation> operation;
   std::vector<Operand> inputs;
-  Operand output;
+  std::vector<Operand> outputs;
 
   ~Step();
 };
@@ -44,6 +44,7 @@ struct Step {
 // it.
 struct Node {
   std::shared_ptr<const Step> step;
+  index_t output = 0;  // Which of the step's results this is.
   Array grad;
   GradReq req = GradReq::null;
   std::recursive_mutex writing;  // Held while a backward pass changes `grad`.
@@ -51,21 +52,25 @@ struct Node {
 
 class Backward {
  public:
-  Backward(const Step& step, Array dy) : dy(std::move(dy)), step_(step) {}
+  Backward(const std::shared_ptr<const Step>& step, Arrays dys)
+      : dys(dys), dy(dys[0]), step_(step) {}
 
-  index_t inputs() const { return std::ssize(step_.inputs); }
-  bool wants(index_t input) const { return step_.inputs[input].node != nullptr; }
-  const Spec& spec(index_t input) const { return step_.inputs[input].spec; }
-  Context context(index_t input) const { return step_.inputs[input].context; }
+  index_t inputs() const { return std::ssize(step_->inputs); }
+  bool wants(index_t input) const { return step_->inputs[input].node != nullptr; }
+  const Spec& spec(index_t input) const { return step_->inputs[input].spec; }
+  Context context(index_t input) const { return step_->inputs[input].context; }
 
-  // These throw if the array has been overwritten since it was recorded.
-  const Array& input(index_t input) const;
-  const Array& output() const;
+  // These throw if the array has been overwritten since it was recorded. While the backward pass is
+  // itself recorded, they are tracked. Only `stored` may be sparse.
+  Array stored(index_t input) const;
+  Array input(index_t input) const;
+  Array output(index_t output = 0) const;
 
-  const Array dy;  // Dense, with the output's shape and dtype.
+  const Arrays dys;  // Dense, each with its output's shape and dtype.
+  const Array& dy;   // The first of them.
 
  private:
-  const Step& step_;
+  const std::shared_ptr<const Step>& step_;
 };
 
 // A recorded call, and the gradient of its result.
@@ -97,10 +102,12 @@ class Pause {
 // The node through which gradients reach `array`, or null if it is a constant.
 std::shared_ptr<Node> node_of(const Array& array);
 
+// Throws unless `gradient` fits an array of `spec` on `context`, which errors call `name`.
+void check_gradient(const Spec& spec, Context context, const Array& gradient,
+                    std::string_view name);
+
 // Notes the inputs before the call; null if there is no variable or learner to train.
-// `originals` are the caller's arrays, and `used` what the operator gets in their place.
-std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation,
-                                 Arrays originals, Arrays used);
-void finish_step(std::shared_ptr<Step> step, const Array& output);
+std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation, Arrays inputs);
+void finish_step(std::shared_ptr<Step> step, Arrays outputs);
 
 }  // namespace widend

@@ -66,6 +66,16 @@ Array rows_of(const Array& dense, const Lookup& lookup) {
 }
 
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
+  // Grouping takes up to 60 bytes an id, so many go in turns. A lazy array could refuse a later
+  // turn.
+  constexpr index_t kIdsAtOnce = 1 << 22;
+  if (lookup.ids.size() > kIdsAtOnce && matrix.storage().lazy_bytes() == 0) {
+    for (index_t first = 0; first < lookup.ids.size(); first += kIdsAtOnce) {
+      const index_t last = lesser(lookup.ids.size(), first + kIdsAtOnce);
+      put_rows(matrix, lookup.part(first, last), values.rows(first, last));
+    }
+    return;
+  }
   // Grouping the ids back to front puts each row's last write first in its group.
   Device& device = device_of(matrix);
   const index_t count = lookup.ids.size();
@@ -115,6 +125,20 @@ Array to_dense(const Array& array) {
   const Array dense = Array::zeros({array.shape(), array.dtype()}, array.context());
   spread_into(dense, array);
   return dense;
+}
+
+Array dense_stand_in(const Array& array, std::string_view name) {
+  if (array.is_dense()) return array;
+  double bytes = static_cast<double>(size_of(array.dtype()));
+  for (index_t extent : array.shape()) bytes *= static_cast<double>(extent);
+  // The result is likely to be as large again.
+  if (bytes > 64 * kMiB && 2 * bytes > static_cast<double>(device_of(array).memory_info().free)) {
+    fail(ErrorKind::memory, "this would make `", name, "`, a ", array.stype(), " array of shape ",
+         array.shape(), ", dense, and that takes ",
+         bytes < 0x1p62 ? size_text(static_cast<index_t>(bytes)) : "over 2^62 bytes",
+         ". Work on its `data`, or on some of its rows, instead");
+  }
+  return to_dense(array);
 }
 
 Array to_row_sparse(const Array& array) {

@@ -42,8 +42,11 @@ void put_rows(const Array& matrix, const Lookup& lookup, const Array& values);
 Array to_dense(const Array& array);
 Array to_row_sparse(const Array& array);
 
+// A dense copy that an operator makes of its input `name`. Throws if that is too large to be meant.
+Array dense_stand_in(const Array& array, std::string_view name);
+
 // Gives `out` the values of an array of the same shape and dtype, whatever their storage types
-// and devices.
+// and devices; but a csr array receives only another one.
 void assign(const Array& out, const Array& from);
 
 // A dense array as a matrix with one row for each step of its first axis.
@@ -51,7 +54,12 @@ inline Array as_matrix(const Array& dense) {
   return dense.reshaped({dense.shape()[0], dense.shape().slice(1).size()});
 }
 
-// The same with a leading axis of one, as the axis-wise primitives take it.
+// A dense array as a matrix with rows of `width` > 0 elements.
+inline Array in_rows_of(const Array& dense, index_t width) {
+  return dense.reshaped({dense.size() / width, width});
+}
+
+// `as_matrix` with a leading axis of one, as the axis-wise primitives take it.
 inline Array as_table(const Array& dense) { return dense.reshaped(dense.shape().around(0)); }
 
 }  // namespace widend

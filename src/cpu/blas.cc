@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <map>
+
 #include "core/threads.h"
 
 namespace widend::cpu {
@@ -9,16 +11,16 @@ namespace {
 
 // Written under Guarded::blas.
 struct {
-  Blas functions;
+  std::map<std::string, void*> routines;
   int (*get_threads)() = nullptr;
   void (*set_threads)(int) = nullptr;
   index_t sessions = 0;
   int user_threads = 0;
 } library;
 
-void find_thread_controls() {
+void find_thread_controls(void* routine) {
   Dl_info owner;
-  if (!dladdr(library.functions.sgemm, &owner)) return;
+  if (!dladdr(routine, &owner)) return;
   void* handle = dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
   if (!handle) return;
   for (const char* prefix : {"scipy_openblas", "openblas"}) {
@@ -31,37 +33,28 @@ void find_thread_controls() {
   }
 }
 
-template <class T>
-void call_gemm(void* function, index_t m, index_t n, index_t k, BlasSession::Matrix a,
-               BlasSession::Matrix b, void* c, index_t c_stride) {
-  using Gemm =
-      void (*)(const char*, const char*, const int*, const int*, const int*, const T*, const void*,
-               const int*, const void*, const int*, const T*, void*, const int*);
-  const int sizes[] = {static_cast<int>(n),        static_cast<int>(m),
-                       static_cast<int>(k),        static_cast<int>(b.stride),
-                       static_cast<int>(a.stride), static_cast<int>(c_stride)};
-  const T one = 1, zero = 0;
-  // BLAS is column-major, so it is asked for the transpose: b^T a^T.
-  reinterpret_cast<Gemm>(function)(b.transposed ? "T" : "N", a.transposed ? "T" : "N", &sizes[0],
-                                   &sizes[1], &sizes[2], &one, b.data, &sizes[3], a.data, &sizes[4],
-                                   &zero, c, &sizes[5]);
-}
-
 }  // namespace
 
-BlasSession::BlasSession() {
+Routine::Routine(DType dtype, std::string_view name) {
+  const std::string whole = cat(dtype == DType::float32 ? "s" : "d", name);
   auto guard = lock(Guarded::blas);
-  if (!library.functions.sgemm) {
-    guard.unlock();
-    Blas found;
-    if (!hooks().load_blas) fail(ErrorKind::runtime, "no BLAS was given in hooks().load_blas");
-    if (!hooks().load_blas(&found)) fail(ErrorKind::host, "BLAS could not be loaded");
-    guard.lock();
-    if (!library.functions.sgemm) {
-      library.functions = found;
-      find_thread_controls();
-    }
+  if (const auto known = library.routines.find(whole); known != library.routines.end()) {
+    function_ = known->second;
+    return;
   }
+  guard.unlock();
+  if (!hooks().find_routine) fail(ErrorKind::runtime, "no BLAS was given in hooks().find_routine");
+  if (!hooks().find_routine(whole.c_str(), &function_)) {
+    fail(ErrorKind::host, "BLAS could not be loaded");
+  }
+  guard.lock();
+  if (library.routines.empty()) find_thread_controls(function_);
+  library.routines[whole] = function_;
+}
+
+BlasSession::BlasSession() {
+  const Routine loaded(DType::float32, "gemm");
+  const auto guard = lock(Guarded::blas);
   if (library.sessions++ == 0 && single_threaded()) {
     library.user_threads = library.get_threads();
     library.set_threads(1);
@@ -74,14 +67,5 @@ BlasSession::~BlasSession() {
 }
 
 bool BlasSession::single_threaded() const { return library.set_threads != nullptr; }
-
-void BlasSession::gemm(DType dtype, index_t m, index_t n, index_t k, Matrix a, Matrix b, void* c,
-                       index_t c_stride) const {
-  if (dtype == DType::float32) {
-    call_gemm<float>(library.functions.sgemm, m, n, k, a, b, c, c_stride);
-  } else {
-    call_gemm<double>(library.functions.dgemm, m, n, k, a, b, c, c_stride);
-  }
-}
 
 }  // namespace widend::cpu

@@ -22,7 +22,11 @@ class CpuDevice final : public Device {
   void convert(const Array& to, const Array& from) override;
   void copy_strided(const Shape& shape, const Strided& to, const Strided& from) override;
   void sum(const Array& out, const Array& in) override;
+  void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
   void gemm(const Array& out, const Factor& a, const Factor& b) override;
+  void factor(const Array& status, const Factoring& job) override;
+  void solve(const Array& b, const Triangle& a) override;
+  void fft(const Array& rows, bool inverse) override;
   std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) override;
   void gather(const Array& out, const Array& table, const Lookup& lookup) override;
   void scatter(const Array& table, const Array& rows, const Array& values) override;

@@ -16,6 +16,13 @@ struct Range {
   index_t count;
 };
 
+// A row-major matrix whose extents and row stride all fit in 32 bits.
+struct Block {
+  const void* data;
+  index_t stride;
+  const char* operation;
+};
+
 void convert_rows(DType to_dtype, std::byte* to, index_t to_stride, DType from_dtype,
                   const std::byte* from, index_t from_stride, index_t rows, index_t columns) {
   for (index_t row = 0; row < rows; ++row) {
@@ -32,53 +39,64 @@ class TiledProduct {
         out_(out.writable()),
         dtype_(out.dtype()),
         blas_dtype_(is_half(dtype_) ? DType::float32 : dtype_),
-        m_(out.shape()[0]),
-        n_(out.shape()[1]),
-        k_(a.matrix.shape()[a.transposed ? 0 : 1]) {}
+        gemm_(blas_dtype_, "gemm"),
+        count_(out.shape()[0]),
+        m_(out.shape()[1]),
+        n_(out.shape()[2]),
+        k_(a.matrix.shape()[a.transposed ? 1 : 2]) {}
 
   void run() const {
     index_t down = ceil_div(m_, kMaxSide), across = ceil_div(n_, kMaxSide);
     const index_t threads = blas_.single_threaded() ? thread_count() : 1;
     // Split further while threads would idle and a tile is worth more than waking one.
-    while (down * across < 4 * threads && down * across % threads != 0 &&
+    while (count_ * down * across < 4 * threads && count_ * down * across % threads != 0 &&
            m_ / down * (n_ / across) > greater(64, (1 << 20) / k_)) {
       ++(m_ / down >= n_ / across ? down : across);
     }
     const index_t height = ceil_div(m_, down), width = ceil_div(n_, across);
     down = ceil_div(m_, height);
     across = ceil_div(n_, width);
-    parallel_for(
-        down * across, blas_.single_threaded() ? 1 : down * across, [&](index_t tile, index_t end) {
-          for (; tile < end; ++tile) {
-            const index_t row = tile / across * height, column = tile % across * width;
-            multiply({row, lesser(height, m_ - row)}, {column, lesser(width, n_ - column)});
-          }
-        });
+    const index_t tiles = down * across, tasks = count_ * tiles;
+    const index_t grain = ceil_div(1 << 20, greater(height * width * lesser(k_, 1 << 20), 1024));
+    parallel_for(tasks, blas_.single_threaded() ? grain : tasks, [&](index_t task, index_t end) {
+      for (; task < end; ++task) {
+        const index_t row = task % tiles / across * height, column = task % across * width;
+        multiply(task / tiles, {row, lesser(height, m_ - row)},
+                 {column, lesser(width, n_ - column)});
+      }
+    });
   }
 
  private:
   bool blas_takes(index_t stride) const { return dtype_ == blas_dtype_ && stride <= INT_MAX; }
 
   // A block of a factor, in place if BLAS can read it there and else copied into `packed`.
-  BlasSession::Matrix block(const Factor& factor, Range rows, Range columns, Array& packed) const {
+  Block block(const Factor& factor, index_t matrix, Range rows, Range columns,
+              Array& packed) const {
     if (factor.transposed) std::swap(rows, columns);
-    const index_t stride = factor.matrix.shape()[1];
+    const char* operation = factor.transposed ? "T" : "N";
+    const index_t row = matrix * factor.matrix.shape()[1] + rows.first;
+    const index_t stride = factor.matrix.shape()[2];
     const std::byte* start =
-        factor.matrix.data() + (rows.first * stride + columns.first) * size_of(dtype_);
-    if (blas_takes(stride)) return {start, stride, factor.transposed};
+        factor.matrix.data() + (row * stride + columns.first) * size_of(dtype_);
+    if (blas_takes(stride)) return {start, stride, operation};
     packed = scratch({rows.count, columns.count}, blas_dtype_);
     convert_rows(blas_dtype_, packed.writable(), columns.count, dtype_, start, stride, rows.count,
                  columns.count);
-    return {packed.data(), columns.count, factor.transposed};
+    return {packed.data(), columns.count, operation};
   }
 
-  void multiply(Range rows, Range columns) const {
+  void multiply(index_t matrix, Range rows, Range columns) const {
     const auto step = [&](Range depth, std::byte* to, index_t stride) {
       Array packed_a, packed_b;
-      blas_.gemm(blas_dtype_, rows.count, columns.count, depth.count,
-                 block(a_, rows, depth, packed_a), block(b_, depth, columns, packed_b), to, stride);
+      const Block a = block(a_, matrix, rows, depth, packed_a);
+      const Block b = block(b_, matrix, depth, columns, packed_b);
+      // BLAS is column-major, so it is asked for the transpose: b^T a^T.
+      gemm_(b.operation, a.operation, columns.count, rows.count, depth.count,
+            blas_number(blas_dtype_, 1), b.data, b.stride, a.data, a.stride,
+            blas_number(blas_dtype_, 0), to, stride);
     };
-    std::byte* target = out_ + (rows.first * n_ + columns.first) * size_of(dtype_);
+    std::byte* target = out_ + ((matrix * m_ + rows.first) * n_ + columns.first) * size_of(dtype_);
     const index_t depth =
         std::clamp<index_t>((1 << 22) / greater(rows.count, columns.count), 4096, kMaxDepth);
     if (k_ <= depth && blas_takes(n_)) return step({0, k_}, target, n_);
@@ -101,7 +119,8 @@ class TiledProduct {
   const Factor& b_;
   std::byte* const out_;
   const DType dtype_, blas_dtype_;
-  const index_t m_, n_, k_;
+  const Routine gemm_;
+  const index_t count_, m_, n_, k_;
 };
 
 }  // namespace

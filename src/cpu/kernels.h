@@ -5,6 +5,7 @@
 
 #include "core/bags/jobs.h"
 #include "core/lookup.h"
+#include "cpu/quicksort.h"
 
 namespace widend::cpu {
 
@@ -93,6 +94,13 @@ struct Kernels {
   // Sets `sums` to the gradient of the kPieceTerms sorted uses from `start`.
   void (*sum_piece)(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start);
   void (*update)(const GroupRun& run);
+
+  SortKernels<std::int32_t> sort32;
+  SortKernels<std::int64_t> sort64;
+
+  // to[j * to_stride + i] = from[i * from_stride + j], for elements of `bytes`.
+  void (*transpose)(std::byte* to, index_t to_stride, const std::byte* from, index_t from_stride,
+                    index_t rows, index_t columns, index_t bytes);
 };
 
 enum class Isa { baseline, avx2, avx512 };

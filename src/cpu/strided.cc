@@ -53,6 +53,46 @@ std::byte* writable_box(const Shape& shape, const Strided& box) {
   return const_cast<std::byte*>(box.array.data()) + box.offset * element;
 }
 
+// If the source is contiguous along another axis than the target's last, copies tiles of those two
+// axes, so that both sides use whole cache lines.
+bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, index_t element) {
+  const index_t last = layout.rank - 1;
+  const index_t *to_strides = layout.strides[0], *from_strides = layout.strides[1];
+  const index_t other = std::find(from_strides, from_strides + last, 1) - from_strides;
+  if (other == last || to_strides[last] != 1 || from_strides[last] == 0) return false;
+  const index_t rows = layout.extents[last], columns = layout.extents[other];
+  if (rows * columns < 64) return false;
+  const index_t to_stride = to_strides[other], from_stride = from_strides[last];
+
+  // The layout now walks tiles. One that is thin on one side is longer on the other.
+  const index_t side = 1024 / element, area = 64 * kKiB / element;
+  const index_t height = lesser(rows, greater(side, area / columns));
+  const index_t width = lesser(columns, greater(side, area / height));
+  layout.extents[last] = ceil_div(rows, height);
+  layout.extents[other] = ceil_div(columns, width);
+  index_t tiles = 1, after_other = 1;
+  for (index_t axis = 0; axis <= last; ++axis) {
+    tiles *= layout.extents[axis];
+    if (axis > other) after_other *= layout.extents[axis];
+  }
+  for (auto& strides : layout.strides) {
+    strides[last] *= height;
+    strides[other] *= width;
+  }
+  parallel_for(tiles, grain_for(height * width * element), [&](index_t tile, index_t end) {
+    for (; tile < end; ++tile) {
+      index_t start[2];
+      layout.locate(tile, start);
+      const index_t row = tile % layout.extents[last] * height;
+      const index_t column = tile / after_other % layout.extents[other] * width;
+      kernels().transpose(to + start[0] * element, to_stride, from + start[1] * element,
+                          from_stride, lesser(height, rows - row), lesser(width, columns - column),
+                          element);
+    }
+  });
+  return true;
+}
+
 }  // namespace
 
 void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index_t last,
@@ -98,6 +138,7 @@ void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Stride
     return source + offset_at(i, shape, from.strides) * element;
   });
   std::byte* target = writable_box(shape, to);
+  if (copy_transposed(target, source, {shape, {to.strides, from.strides}}, element)) return;
   const StridedCopy copy(shape, to.strides, from.strides, element);
   parallel_for(shape.size(), grain_for(element),
                [&](index_t first, index_t last) { copy.run(target, source, first, last); });

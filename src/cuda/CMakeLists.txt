@@ -24,6 +24,8 @@ target_compile_definitions(cuda_objects PRIVATE
   WIDEND_WITH_CUDA
   WIDEND_CUDA_BUILD="CUDA ${CUDAToolkit_VERSION} for ${architectures}"
   WIDEND_CUBLAS_NAME="libcublas.so.${CUDAToolkit_VERSION_MAJOR}"
+  WIDEND_CUSOLVER_NAME="libcusolver.so.12"  # CUDA 13 ships these two under the number 12.
+  WIDEND_CUFFT_NAME="libcufft.so.12"
   WIDEND_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 
 # The runtime is linked statically, so the library loads on a machine without CUDA.

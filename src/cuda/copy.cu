@@ -1,6 +1,7 @@
 // Transfers, fills and copies.
 #include <cstring>
 
+#include "core/elements.h"
 #include "core/layout.h"
 #include "cuda/launch.h"
 
@@ -21,7 +22,7 @@ struct Convert {
   void* to;
   const From* from;
 
-  __device__ void operator()(index_t i) const { store_as(dtype, to, i, from[i]); }
+  __device__ void operator()(index_t i) const { elements::store(dtype, to, i, from[i]); }
 };
 
 template <class Unit>

@@ -1,97 +1,26 @@
-#include "cuda/cublas.h"
-
-#include <dlfcn.h>
-
-#include <map>
-
-#include "core/threads.h"
+// Matrix products and triangular systems. cuBLAS is column-major, so it sees each matrix
+// transposed.
+#include "core/blas_numbers.h"
+#include "cuda/launch.h"
+#include "cuda/library.h"
 
 namespace widend::cuda {
 namespace {
 
-// These few values and signatures are cuBLAS's binary interface, from cublas_api.h.
-using Handle = void*;
-using Status = int;
-constexpr Status kAllocationFailed = 3;
-constexpr int kComputeFloat32 = 68, kComputeFloat64 = 70;
-constexpr int kDefaultAlgorithm = -1;
-constexpr int kNoReducedPrecisionReduction = 16;
+// These values, and the types of the arguments below, are from cublas_api.h.
+constexpr int kAllocationFailed = 3, kComputeFloat32 = 68, kComputeFloat64 = 70;
+constexpr int kDefaultAlgorithm = -1, kNoReducedPrecisionReduction = 16, kNonUnitDiagonal = 0;
 
-struct Library {
-  Status (*create)(Handle*);
-  Status (*set_math_mode)(Handle, int);
-  const char* (*status_text)(Status);
-  Status (*gemm)(Handle, int transpose_a, int transpose_b, index_t m, index_t n, index_t k,
-                 const void* alpha, const void* a, cudaDataType, index_t lda, const void* b,
-                 cudaDataType, index_t ldb, const void* beta, void* c, cudaDataType, index_t ldc,
-                 int compute_type, int algorithm);
-};
+// cuBLAS adds in float32; across steps of this depth we add in float64.
+constexpr index_t kMaxDepth = 1 << 20;
 
-// A copy that is loaded already comes first, then a wheel's, the system's, and the toolkit's.
-void* open_library() {
-  if (void* loaded = dlopen(WIDEND_CUBLAS_NAME, RTLD_NOW | RTLD_NOLOAD)) return loaded;
-  std::string from_host;
-  if (hooks().find_library && !hooks().find_library(WIDEND_CUBLAS_NAME, &from_host)) {
-    fail(ErrorKind::host, "cuBLAS could not be found");
-  }
-  std::string reason;
-  for (const char* path :
-       {from_host.c_str(), WIDEND_CUBLAS_NAME, WIDEND_CUDA_LIBRARIES "/" WIDEND_CUBLAS_NAME}) {
-    if (!*path) continue;
-    if (void* library = dlopen(path, RTLD_NOW)) return library;
-    if (reason.empty()) reason = dlerror();
-  }
-  fail(ErrorKind::runtime, "cuBLAS could not be loaded (", reason,
-       "); install widend with its `cuda` extra");
-}
+Library& cublas = *new Library("cuBLAS", WIDEND_CUBLAS_NAME, kAllocationFailed);
 
-template <class Function>
-void find_function(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  if (!function) fail(ErrorKind::runtime, WIDEND_CUBLAS_NAME " has no function ", name);
-}
-
-// Guarded by Guarded::blas, as is every use of a handle.
-std::optional<Library> library;
-std::map<const Gpu*, Handle> handles;
-
-std::unique_lock<std::mutex> lock_loaded_library() {
-  if (auto guard = lock(Guarded::blas); library) return guard;
-  void* file = open_library();
-  Library found;
-  find_function(file, "cublasCreate_v2", found.create);
-  find_function(file, "cublasSetMathMode", found.set_math_mode);
-  find_function(file, "cublasGetStatusString", found.status_text);
-  find_function(file, "cublasGemmEx_64", found.gemm);
-  auto guard = lock(Guarded::blas);
-  library = found;
-  return guard;
-}
-
-// cuBLAS allocates for itself, so it gets a second try once our cache has been given back.
-void call_blas(Gpu& gpu, std::string_view what, FunctionRef<Status()> function) {
-  Status status = 0;
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    gpu.call(what, [&] {
-      status = function();
-      return cudaSuccess;
-    });
-    if (status == 0) return;
-    static_cast<void>(cudaGetLastError());
-    if (status != kAllocationFailed) break;
-    gpu.empty_cache();
-  }
-  fail(status == kAllocationFailed ? ErrorKind::memory : ErrorKind::runtime, "cuBLAS failed to ",
-       what, ": ", library->status_text(status));
-}
-
-Handle handle_of(Gpu& gpu) {
-  if (const auto known = handles.find(&gpu); known != handles.end()) return known->second;
-  Handle handle = nullptr;
-  call_blas(gpu, "start", [&] { return library->create(&handle); });
-  call_blas(gpu, "start",
-            [&] { return library->set_math_mode(handle, kNoReducedPrecisionReduction); });
-  return handles[&gpu] = handle;
+void* handle_of(Gpu& gpu) {
+  return cublas.handle(gpu, [&](void** handle) {
+    cublas.call(gpu, "cublasCreate_v2", handle);
+    cublas.call(gpu, "cublasSetMathMode", *handle, kNoReducedPrecisionReduction);
+  });
 }
 
 cudaDataType type_of(DType dtype) {
@@ -99,25 +28,59 @@ cudaDataType type_of(DType dtype) {
   return dtype == DType::float32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
+// The products over `depth` steps of the summed axis, from `first`. `out` has the factors' dtype,
+// or float32 for 16-bit factors.
+void multiply(Gpu& gpu, const Array& out, const Factor& a, const Factor& b, index_t first,
+              index_t depth) {
+  const DType dtype = a.matrix.dtype();
+  const index_t m = out.shape()[1], n = out.shape()[2];
+  const index_t a_stride = a.matrix.shape()[2], b_stride = b.matrix.shape()[2];
+  const std::byte* left = a.matrix.data() + first * (a.transposed ? a_stride : 1) * size_of(dtype);
+  const std::byte* right = b.matrix.data() + first * (b.transposed ? 1 : b_stride) * size_of(dtype);
+  const auto guard = cublas.open();
+  cublas.call(gpu, "cublasGemmStridedBatchedEx_64", handle_of(gpu), int{b.transposed},
+              int{a.transposed}, n, m, depth, blas_number(dtype, 1), right, type_of(dtype),
+              b_stride, b.matrix.shape()[1] * b_stride, left, type_of(dtype), a_stride,
+              a.matrix.shape()[1] * a_stride, blas_number(dtype, 0), out.writable(),
+              type_of(out.dtype()), n, m * n, out.shape()[0],
+              dtype == DType::float64 ? kComputeFloat64 : kComputeFloat32, kDefaultAlgorithm);
+}
+
+struct Accumulate {
+  double* total;
+  const float* part;
+
+  __device__ void operator()(index_t i) const { total[i] += part[i]; }
+};
+
 }  // namespace
 
-void blas_gemm(Gpu& gpu, const Array& out, DType dtype, index_t k, BlasMatrix a, BlasMatrix b) {
-  static constexpr float kFloats[] = {1, 0};
-  static constexpr double kDoubles[] = {1, 0};
-  const bool wide = dtype == DType::float64;
-  const auto factor = [&](int i) {
-    return wide ? static_cast<const void*>(kDoubles + i) : kFloats + i;
-  };
-  const index_t m = out.shape()[0], n = out.shape()[1];
-  const auto guard = lock_loaded_library();
-  const Handle handle = handle_of(gpu);
-  // cuBLAS is column-major, so it is asked for the transpose: b^T a^T.
-  call_blas(gpu, "multiply", [&] {
-    return library->gemm(handle, b.transposed, a.transposed, n, m, k, factor(0), b.data,
-                         type_of(dtype), b.stride, a.data, type_of(dtype), a.stride, factor(1),
-                         out.writable(), type_of(out.dtype()), n,
-                         wide ? kComputeFloat64 : kComputeFloat32, kDefaultAlgorithm);
-  });
+void Gpu::gemm(const Array& out, const Factor& a, const Factor& b) {
+  if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
+  const index_t k = a.matrix.shape()[a.transposed ? 1 : 2];
+  if (k <= kMaxDepth || out.dtype() == DType::float64) return multiply(*this, out, a, b, 0, k);
+
+  const Array part = scratch(out.shape(), DType::float32);
+  const Array total = Array::zeros({out.shape(), DType::float64}, out.context());
+  for (index_t first = 0; first < k; first += kMaxDepth) {
+    multiply(*this, part, a, b, first, lesser(kMaxDepth, k - first));
+    launch(*this, out.size(), Accumulate{total.writable<double>(), part.data<float>()});
+  }
+  convert(out, total);
+}
+
+void Gpu::solve(const Array& b, const Triangle& a) {
+  if (b.size() == 0) return;
+  const index_t rows = b.shape()[1], columns = b.shape()[2];
+  const std::string trsm = cat("cublas", precision_letter(b.dtype()), "trsm_v2_64");
+  const auto guard = cublas.open();
+  for (index_t i = 0; i < b.shape()[0]; ++i) {
+    // The side is 1 for the right, and the triangle 1 for the upper one.
+    cublas.call(*this, trsm, handle_of(*this), int{!a.right}, int{a.lower}, int{a.transposed},
+                kNonUnitDiagonal, columns, rows, blas_number(b.dtype(), 1),
+                a.matrix.rows(i, i + 1).data(), a.matrix.shape()[2], b.rows(i, i + 1).writable(),
+                columns);
+  }
 }
 
 }  // namespace widend::cuda

@@ -94,11 +94,4 @@ void with_unit(index_t bytes, const Body& body) {
   }
 }
 
-// Element `i` of an array whose dtype is known only at run time. Every thread takes the same
-// branch, which costs less than a kernel for each pair of dtypes would to build.
-template <class From>
-__device__ __forceinline__ void store_as(DType dtype, void* array, index_t i, From value) {
-  with_type(dtype, [&]<class To>() { static_cast<To*>(array)[i] = cast<To>(value); });
-}
-
 }  // namespace widend::cuda

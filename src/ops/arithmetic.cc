@@ -6,9 +6,11 @@ namespace {
 
 struct Add : Binary<Add> {
   static constexpr const char* kSameShapeName = "elemwise_add";
+  static constexpr int kSparseRules = kWithNumber | kWithAlike;
   template <class Self>
   static void declare(Schema<Self>& op) {
-    describe(op.name("broadcast_add", "broadcast_plus"), kKeepNothing, "lhs + rhs.");
+    describe(op.name("broadcast_add", "broadcast_plus").also_in_sparse(2), kKeepNothing,
+             "lhs + rhs.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -20,9 +22,11 @@ struct Add : Binary<Add> {
 
 struct Subtract : Binary<Subtract> {
   static constexpr const char* kSameShapeName = "elemwise_sub";
+  static constexpr int kSparseRules = kWithNumber | kWithAlike;
   template <class Self>
   static void declare(Schema<Self>& op) {
-    describe(op.name("broadcast_sub", "broadcast_minus"), kKeepNothing, "lhs - rhs.");
+    describe(op.name("broadcast_sub", "broadcast_minus").also_in_sparse(2), kKeepNothing,
+             "lhs - rhs.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -34,9 +38,10 @@ struct Subtract : Binary<Subtract> {
 
 struct Multiply : Binary<Multiply> {
   static constexpr const char* kSameShapeName = "elemwise_mul";
+  static constexpr int kSparseRules = kWithNumber | kWithAlike | kWithDenseRight;
   template <class Self>
   static void declare(Schema<Self>& op) {
-    describe(op.name("broadcast_mul"), kKeepInputs, "lhs * rhs.");
+    describe(op.name("broadcast_mul").also_in_sparse(), kKeepInputs, "lhs * rhs.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -48,9 +53,10 @@ struct Multiply : Binary<Multiply> {
 
 struct Divide : Binary<Divide> {
   static constexpr const char* kSameShapeName = "elemwise_div";
+  static constexpr int kSparseRules = kWithNumber | kWithDenseRight | kOnlyCsrWithDense;
   template <class Self>
   static void declare(Schema<Self>& op) {
-    describe(op.name("broadcast_div"), kKeepInputs,
+    describe(op.name("broadcast_div").also_in_sparse(), kKeepInputs,
              "lhs / rhs. Integers divide towards zero, and give 0 where rhs is 0.");
   }
   template <class T>
@@ -150,11 +156,17 @@ struct Power : Binary<Power> {
                      std::log(cast<Real<T>>(base)));
     }
   };
+  // 1 in place of each 0.
+  static Array nonzero(const Array& x) { return x + call("logical_not", {x}); }
   static Array lhs_gradient(const Backward& b) {
-    return mapped(BaseChain(), b.dy, b.input(0), b.input(1));
+    const Array base = b.input(0), exponent = b.input(1);
+    if (!is_recording()) return mapped(BaseChain(), b.dy, base, exponent);
+    return b.dy * exponent * call(Power(), {base, nonzero(exponent) - 1});
   }
   static Array rhs_gradient(const Backward& b) {
-    return mapped(ExponentChain(), b.dy, b.input(0), b.input(1));
+    const Array base = b.input(0), exponent = b.input(1);
+    if (!is_recording()) return mapped(ExponentChain(), b.dy, base, exponent);
+    return b.dy * call(Power(), {base, exponent}) * call("log", {nonzero(base)});
   }
 };
 
@@ -163,13 +175,16 @@ template <class Op>
 struct SameShape : Op {
   static void declare(Schema<SameShape>& op) {
     Op::declare(op);
-    op.name(Op::kSameShapeName).info.doc += " The shapes must be equal.";
+    op.name(Op::kSameShapeName).also_in_sparse().info.doc += " The shapes must be equal.";
   }
   Spec infer(const Array& lhs, const Array& rhs) const {
-    if (lhs.shape() != rhs.shape()) {
-      fail(ErrorKind::value, "`lhs` has shape ", lhs.shape(), " but `rhs` has shape ", rhs.shape());
-    }
+    require_same_shape(lhs, "lhs", rhs, "rhs");
     return Op::infer(lhs, rhs);
+  }
+  Array sparse_form(Arrays in) const {
+    infer(in[0], in[1]);
+    return Op::sparse_form(in,
+                           Op::kSparseRules | (std::is_same_v<Op, Multiply> ? kWithDenseLeft : 0));
   }
 };
 

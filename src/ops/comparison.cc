@@ -6,6 +6,7 @@ namespace {
 
 #define WIDEND_COMPARISON(Name, text, symbol)                                                 \
   struct Name : Binary<Name, Types::all> {                                                    \
+    static constexpr int kSparseRules = kWithNumber;                                          \
     static void declare(Schema<Name>& op) {                                                   \
       describe(op.name(text), kKeepNothing, "1 where lhs " #symbol " rhs, and 0 elsewhere."); \
     }                                                                                         \
@@ -46,12 +47,13 @@ struct Extreme : Binary<Extreme<kLarger>> {
       return left_wins(a, b) == left ? dy : T(0);
     }
   };
-  static Array lhs_gradient(const Backward& b) {
-    return mapped(Chain{true}, b.dy, b.input(0), b.input(1));
+  static Array chain(const Backward& b, bool left) {
+    const Array dy = is_recording() ? call("ones_like", {b.dy.detached()}) : b.dy;
+    const Array passed = mapped(Chain{left}, dy, b.input(0), b.input(1));
+    return is_recording() ? b.dy * passed : passed;
   }
-  static Array rhs_gradient(const Backward& b) {
-    return mapped(Chain{false}, b.dy, b.input(0), b.input(1));
-  }
+  static Array lhs_gradient(const Backward& b) { return chain(b, true); }
+  static Array rhs_gradient(const Backward& b) { return chain(b, false); }
 };
 
 }  // namespace

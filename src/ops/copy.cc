@@ -10,7 +10,7 @@ struct Cast {
   DType dtype = DType::float32;
 
   static void declare(Schema<Cast>& op) {
-    op.name("cast", "Cast").elementwise();
+    op.name("cast", "Cast").elementwise().composed_gradient();
     op.doc("A copy in another dtype. Floats become integers by dropping their fraction.");
     op.input("data", "The array, which keeps its storage type.").sparse();
     op.param("dtype", &Cast::dtype, "The result's dtype.").required();
@@ -34,21 +34,25 @@ struct PlainCopy {
 };
 
 struct Identity : PlainCopy<Identity> {
-  static void declare(Schema<Identity>& op) { describe(op.name("identity"), "A copy."); }
+  static void declare(Schema<Identity>& op) {
+    describe(op.name("identity").composed_gradient(), "A copy.");
+  }
   index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {b.dy}; }
 };
 
 struct StopGradient : PlainCopy<StopGradient> {
   static void declare(Schema<StopGradient>& op) {
-    describe(op.name("stop_gradient", "BlockGrad"), "A copy whose gradient is zero.");
+    describe(op.name("stop_gradient", "BlockGrad").also_in_sparse(),
+             "A copy whose gradient is zero.");
   }
   Gradients gradient(const Backward&) const { return {Array()}; }
 };
 
 struct MakeLoss : PlainCopy<MakeLoss> {
   static void declare(Schema<MakeLoss>& op) {
-    describe(op.name("make_loss"), "A copy whose gradient is one, whatever is done with it.");
+    describe(op.name("make_loss").also_in_sparse().composed_gradient(),
+             "A copy whose gradient is one, whatever is done with it.");
   }
   Gradients gradient(const Backward& b) const {
     return {full(b.dy.shape(), 1, b.dy.dtype(), b.dy.context())};
@@ -60,7 +64,8 @@ struct CopyTo {
   std::optional<Context> ctx;
 
   static void declare(Schema<CopyTo>& op) {
-    op.name("_copyto").crosses_devices().doc("A copy on the device `ctx`, or else into `out`.");
+    op.name("_copyto").crosses_devices().composed_gradient();
+    op.doc("A copy on the device `ctx`, or else into `out`.");
     op.input("data", "The array.").sparse();
     op.param("ctx", &CopyTo::ctx, "Where to put the copy.");
   }

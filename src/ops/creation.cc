@@ -51,7 +51,7 @@ struct Full : Source {
 template <bool kOnes>
 struct FilledLike {
   static void declare(Schema<FilledLike>& op) {
-    op.name(kOnes ? "ones_like" : "zeros_like").method();
+    op.name(kOnes ? "ones_like" : "zeros_like").method().also_in_sparse(!kOnes);
     op.doc(kOnes ? "Dense ones with the shape and dtype of `data`."
                  : "Zeros with the shape, dtype and storage type of `data`.");
     op.input("data", "The array to imitate.").sparse();
@@ -112,12 +112,15 @@ struct Arange {
     }
     return greater(0, cast<index_t>(steps));
   }
-  Spec infer(const Array&) const {
+  void check_repeat() const {
     if (repeat < 1) fail(ErrorKind::value, "`repeat` must be at least 1, not ", repeat);
+  }
+  Spec infer(const Array&) const {
+    check_repeat();
     return {{checked_mul(count(), repeat)}, dtype};
   }
   void forward(Device& device, const Array& out) const {
-    with_type(dtype, [&]<class T>() {
+    with_type(out.dtype(), [&]<class T>() {
       if (whole()) {
         fill_range<T, std::uint64_t>(device, out, start.as<index_t>(), step.as<index_t>(), repeat);
       } else {
@@ -127,9 +130,84 @@ struct Arange {
   }
 };
 
+struct ArangeLike : Arange {
+  std::optional<index_t> axis;
+
+  ArangeLike() { start = 0.0, step = 1.0; }
+
+  static void declare(Schema<ArangeLike>& op) {
+    op.name("contrib.arange_like")
+        .doc("Evenly spaced values, with another array's shape and dtype.");
+    op.input("data", "The array to imitate.").sparse();
+    op.param("start", &ArangeLike::start, "The first value.");
+    op.param("step", &ArangeLike::step, "The distance between values.");
+    op.param("repeat", &ArangeLike::repeat, "How many times each value is written.");
+    op.param("ctx", &ArangeLike::ctx, "Has no effect: the result is where `data` is.");
+    op.param("axis", &ArangeLike::axis, "If given, make only a vector as long as this axis.");
+  }
+  Spec infer(const Array& data) const {
+    check_repeat();
+    const Shape& shape = data.shape();
+    return {axis ? Shape{shape[shape.normalize_axis(*axis)]} : shape, data.dtype()};
+  }
+  void forward(Device& device, const Array& out, const Array&) const {
+    Arange::forward(device, out);
+  }
+  Gradients gradient(const Backward&) const { return {}; }
+};
+
+struct Linspace {
+  // Whole ends give exact integers, with fractions dropped.
+  struct Between {
+    Writer out;
+    double start, stop;
+    index_t whole_start, whole_stop, steps;
+    bool whole;
+
+    WIDEND_INLINE void operator()(index_t i) const {
+      if (whole) {
+        const __int128 sum = __int128{whole_start} * (steps - i) + __int128{whole_stop} * i;
+        return out.set(i, static_cast<index_t>(sum / steps));
+      }
+      const double half =
+          static_cast<double>(i) * ((stop / 2 - start / 2) / static_cast<double>(steps));
+      out.set(i, i == steps                ? stop
+                 : std::isfinite(2 * half) ? start + 2 * half
+                                           : start + half + half);
+    }
+  };
+
+  Scalar start, stop;
+  index_t num = 0;
+  bool endpoint = true;
+  std::optional<Context> ctx;
+  DType dtype = DType::float32;
+
+  static void declare(Schema<Linspace>& op) {
+    op.name("linspace").doc("A given number of evenly spaced values.");
+    op.param("start", &Linspace::start, "The first value.").required();
+    op.param("stop", &Linspace::stop, "The end of the range.").required();
+    op.param("num", &Linspace::num, "How many values.").required();
+    op.param("endpoint", &Linspace::endpoint, "Make `stop` the last of them.");
+    op.param("ctx", &Linspace::ctx, "Where to put the result; by default the current context.");
+    op.param("dtype", &Linspace::dtype, "The result's dtype.");
+  }
+  Spec infer(const Array&) const {
+    if (num < 0) fail(ErrorKind::value, "`num` must be at least 0, not ", num);
+    return {{num}, dtype};
+  }
+  void forward(Device& device, const Array& out) const {
+    const bool whole = !is_float(dtype) && start.is_whole() && stop.is_whole();
+    for_each_scalar(device, num,
+                    Between{Writer(out), start.as<double>(), stop.as<double>(), start.as<index_t>(),
+                            stop.as<index_t>(), greater(1, num - endpoint), whole});
+  }
+};
+
 }  // namespace
 
-WIDEND_REGISTER(Zeros, Allocate, Full, FilledLike<false>, FilledLike<true>, Arange);
+WIDEND_REGISTER(Zeros, Allocate, Full, FilledLike<false>, FilledLike<true>, Arange, ArangeLike,
+                Linspace);
 
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context) {
   return call(Full{{shape, context, dtype}, value}, {});

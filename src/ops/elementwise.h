@@ -4,9 +4,11 @@
 
 #include <cmath>
 
+#include "core/transfer.h"
 #include "ops/checks.h"
 #include "ops/launch.h"
 #include "ops/ops.h"
+#include "ops/sparse_rules.h"
 
 namespace widend {
 
@@ -44,13 +46,20 @@ Array mapped(const Function& function, const Array& first, const Rest&... rest) 
   return out;
 }
 
-// `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`. Left out, it is zero.
+// With kSparse, an operator is also in `nd.sparse`, and keeps an array sparse if it keeps 0 at 0.
+inline constexpr int kFunction = 0, kMethod = 1, kSparse = 2;
+
+// `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`. Left out, it is zero. Unless
+// it is piecewise constant, `Op::slope_array` must give the same with operators, for second
+// derivatives.
 template <class Op, Types kTypes = Types::numbers>
 struct Unary {
   static constexpr bool kSlopeOfOutput = false;
 
-  static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc) {
-    op.name(name).doc(doc).elementwise();
+  static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc, int traits = 0) {
+    op.name(name).doc(doc).elementwise().composed_gradient();
+    if (traits & kMethod) op.method();
+    if (traits & kSparse) op.also_in_sparse().info.keeps_sparsity = true;
     op.input("data", "The array.").kept(has_slope() && !Op::kSlopeOfOutput);
     return Op::kSlopeOfOutput ? op.keeps_output() : op;
   }
@@ -60,6 +69,13 @@ struct Unary {
   }
   void forward(Device&, const Array& out, const Array& data) const {
     map<kTypes>(static_cast<const Op&>(*this), out, data);
+  }
+  Array sparse_form(Arrays inputs) const {
+    const Op& op = static_cast<const Op&>(*this);
+    if (!info_of<Op>().keeps_sparsity) return {};
+    if (element(call(op, {number_like(inputs[0], 0)}), 0).template as<double>() != 0) return {};
+    const SparseParts parts = inputs[0].parts();
+    return with_values(inputs[0], parts, call(op, {parts.values}));
   }
 
   struct Chain {
@@ -72,8 +88,13 @@ struct Unary {
   };
   Gradients gradient([[maybe_unused]] const Backward& b) const {
     if constexpr (has_slope()) {
-      const Chain chain{static_cast<const Op&>(*this)};
-      return {mapped<kTypes>(chain, b.dy, Op::kSlopeOfOutput ? b.output() : b.input(0))};
+      const Op& op = static_cast<const Op&>(*this);
+      const Array at = Op::kSlopeOfOutput ? b.output() : b.input(0);
+      if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
+      if constexpr (requires { op.slope_array(at); }) {
+        if (is_float(at.dtype())) return {b.dy * op.slope_array(at)};
+      }
+      return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {at.detached()}), at)};
     } else {
       return {Array()};
     }
@@ -100,31 +121,57 @@ struct RealFunction : Unary<Op> {
 };
 
 // A RealFunction without parameters. `value_` and `slope_` are expressions in x, and in its type T;
-// with `of_output`, the slope's x is the function's result.
-#define WIDEND_REAL_FUNCTION(Name, text, doc, is_method_, value_, of_output, slope_)               \
-  struct Name : RealFunction<Name> {                                                               \
-    static constexpr bool kSlopeOfOutput = of_output;                                              \
-    static void declare(Schema<Name>& op) { describe(op, text, doc).info.is_method = is_method_; } \
-    template <class T>                                                                             \
-    WIDEND_INLINE static auto value(T x) {                                                         \
-      return value_;                                                                               \
-    }                                                                                              \
-    template <class T>                                                                             \
-    WIDEND_INLINE static auto real_slope([[maybe_unused]] T x) {                                   \
-      return slope_;                                                                               \
-    }                                                                                              \
+// with `of_output`, the slope's x is the function's result. The slope is also evaluated on arrays.
+#define WIDEND_REAL_FUNCTION(Name, text, doc, traits, value_, of_output, slope_) \
+  struct Name : RealFunction<Name> {                                             \
+    static constexpr bool kSlopeOfOutput = of_output;                            \
+    static void declare(Schema<Name>& op) { describe(op, text, doc, traits); }   \
+    template <class T>                                                           \
+    WIDEND_INLINE static auto value(T x) {                                       \
+      return value_;                                                             \
+    }                                                                            \
+    template <class T>                                                           \
+    WIDEND_INLINE static auto real_slope([[maybe_unused]] T x) {                 \
+      return slope_;                                                             \
+    }                                                                            \
+    static auto slope_array([[maybe_unused]] const Array& x) {                   \
+      using T [[maybe_unused]] = double;                                         \
+      return slope_;                                                             \
+    }                                                                            \
   }
 
-inline constexpr bool kMethod = true, kFunction = false, kOfOutput = true, kOfInput = false;
+inline constexpr bool kOfOutput = true, kOfInput = false;
 
-// `Op::lhs_gradient` and `Op::rhs_gradient` have the output's shape; left out, they are zero.
+// The functions that slopes use, for numbers and for arrays alike.
+namespace slopes {
+using std::cos, std::cosh, std::fabs, std::hypot, std::sin, std::sinh, std::sqrt;
+inline Array cos(const Array& x) { return call("cos", {x}); }
+inline Array cosh(const Array& x) { return call("cosh", {x}); }
+inline Array fabs(const Array& x) { return call("abs", {x}); }
+inline Array hypot(const Array& x, double y) {
+  return call("broadcast_hypot", {x, number_like(x, y)});
+}
+inline Array sin(const Array& x) { return call("sin", {x}); }
+inline Array sinh(const Array& x) { return call("sinh", {x}); }
+inline Array sqrt(const Array& x) { return call("sqrt", {x}); }
+}  // namespace slopes
+
+namespace math {
+inline Array digamma(const Array& x) { return call("_digamma", {x}); }
+inline Array exp(const Array& x) { return call("exp", {x}); }
+inline Array gamma(const Array& x) { return call("gamma", {x}); }
+}  // namespace math
+
+// `Op::lhs_gradient` and `Op::rhs_gradient` have the output's shape; left out, they are zero. While
+// the thread records, they must only call operators.
 template <class Op, Types kTypes = Types::numbers>
 struct Binary {
   enum Keep { kKeepNothing, kKeepInputs };
+  static constexpr int kSparseRules = 0;
 
   template <class Self>
   static void describe(Schema<Self>& op, Keep keep, const char* doc) {
-    op.doc(doc).elementwise();
+    op.doc(doc).elementwise().composed_gradient();
     op.input("lhs", "The left operand.").kept(keep == kKeepInputs);
     op.input("rhs", "The right operand, of the same dtype.").kept(keep == kKeepInputs);
   }
@@ -135,6 +182,11 @@ struct Binary {
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
     map<kTypes>(Op(), out, lhs, rhs);
+  }
+  Array sparse_form(Arrays in, int rules = Op::kSparseRules) const {
+    infer(in[0], in[1]);
+    return sparse_binary(rules, in[0], in[1],
+                         [](const Array& a, const Array& b) { return call(Op(), {a, b}); });
   }
 
   static Array lhs_gradient(const Backward&) { return {}; }

@@ -25,7 +25,9 @@ struct Embedding {
 
   template <class Op>
   static void declare_arguments(Schema<Op>& op) {
-    op.input("data", "The ids, of any dtype. Use int64 beyond 2^24 rows; floats truncate.").kept();
+    op.linear()
+        .input("data", "The ids, of any dtype. Use int64 beyond 2^24 rows; floats truncate.")
+        .kept();
     op.input("weight", "The table, dense or row_sparse.").sparse();
     op.param("input_dim", &Embedding::input_dim, "The table's number of rows.").required();
     op.param("output_dim", &Embedding::output_dim, "The table's width.").required();

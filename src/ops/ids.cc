@@ -25,7 +25,25 @@ int exact_bits(DType dtype) {
                                    : 8;
 }
 
+// Every whole number from 0 up to this is exact.
+index_t largest_exact(DType dtype) {
+  return with_type(dtype, [&]<class T>() -> index_t {
+    if constexpr (std::is_integral_v<T>) {
+      return std::numeric_limits<T>::max();
+    } else {
+      return kIsFloat<T> ? index_t{1} << exact_bits(dtype) : 1;
+    }
+  });
+}
+
 }  // namespace
+
+DType position_dtype(std::optional<DType> asked, DType usual, index_t largest) {
+  if (largest <= largest_exact(asked.value_or(usual))) return asked.value_or(usual);
+  if (!asked) return DType::int64;
+  fail(ErrorKind::value, "`dtype` is ", *asked, ", which holds every position only up to ",
+       largest_exact(*asked), ", but they go up to ", largest, "; pass dtype='int64'");
+}
 
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
   Device& device = device_of(ids);

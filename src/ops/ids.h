@@ -1,6 +1,8 @@
 // Checking the ids that a caller passes.
 #pragma once
 
+#include <optional>
+
 #include "core/lookup.h"
 
 namespace widend {
@@ -23,6 +25,10 @@ struct IdNames {
 inline IdRule rule_for(index_t extent, OutOfRange mode, index_t padding = kNoRow) {
   return {extent, mode == OutOfRange::wrap || mode == OutOfRange::from_end, padding};
 }
+
+// The dtype of positions up to `largest`: the one `asked` for, which must hold them all; or else
+// the `usual` one if that does, and int64 if not.
+DType position_dtype(std::optional<DType> asked, DType usual, index_t largest);
 
 // Throws for an id that `mode` refuses, and warns if float ids may have been rounded.
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names);

@@ -3,10 +3,16 @@
 #include "core/transfer.h"
 #include "ops/box.h"
 #include "ops/checks.h"
+#include "ops/csr.h"
 #include "ops/ops.h"
+#include "ops/row_sums.h"
 
 namespace widend {
 namespace {
+
+bool all_have(Arrays arrays, SType stype) {
+  return std::ranges::all_of(arrays, [=](const Array& array) { return array.stype() == stype; });
+}
 
 template <class Op>
 struct OfMany {
@@ -44,7 +50,7 @@ struct Join : OfMany<Join<kStacks>> {
   index_t axis = kStacks ? 0 : 1;
 
   static void declare(Schema<Join>& op) {
-    kStacks ? op.name("stack") : op.name("concat", "Concat");
+    kStacks ? op.name("stack") : op.name("concat", "Concat").also_in_sparse();
     Join::describe(op, "data",
                    kStacks ? "Joins arrays of one shape along a new axis."
                            : "Joins arrays along one of their axes.");
@@ -62,6 +68,11 @@ struct Join : OfMany<Join<kStacks>> {
       }
     }
     return {shape, arrays[0].dtype()};
+  }
+  Array sparse_form(Arrays arrays) const {
+    infer(arrays);
+    const bool stays = !kStacks && all_have(arrays, SType::csr) && (axis == 0 || axis == -2);
+    return stays ? csr_stack(arrays) : Array();
   }
   // The box of the result that an array has, which starts at `next` along the axis.
   Box place(const Shape& result, const Shape& shape, index_t& next) const {
@@ -163,7 +174,8 @@ struct Pad {
 
 struct AddN : OfMany<AddN> {
   static void declare(Schema<AddN>& op) {
-    describe(op.name("add_n", "ElementWiseSum"), "args", "The sum of arrays of one shape.");
+    describe(op.name("add_n", "ElementWiseSum").also_in_sparse(2), "args",
+             "The sum of arrays of one shape.");
   }
   Spec infer(Arrays arrays) const {
     check(arrays);
@@ -172,6 +184,11 @@ struct AddN : OfMany<AddN> {
            "the arrays are bool, which has no arithmetic; convert them with astype");
     }
     return {arrays[0].shape(), arrays[0].dtype()};
+  }
+  Array sparse_form(Arrays arrays) const {
+    infer(arrays);
+    if (!all_have(arrays, SType::row_sparse)) return {};
+    return arrays.size() == 1 ? copy_of(arrays[0]) : add_row_sparse(arrays);
   }
   // It goes a piece at a time, so that the sum stays in the cache and 16-bit floats round once.
   void forward(Device& device, const Array& out, Arrays arrays) const {
@@ -194,5 +211,9 @@ struct AddN : OfMany<AddN> {
 }  // namespace
 
 WIDEND_REGISTER(Join<false>, Join<true>, Pad, AddN);
+
+Array concat(Arrays arrays, index_t axis) {
+  return invoke(std::make_shared<detail::Model<Join<false>>>(Join<false>{{}, axis}), arrays);
+}
 
 }  // namespace widend

@@ -1,12 +1,14 @@
-// The three primitives that run an operator's own function, and so have to be templates.
+// The primitives that run an operator's own function, and so have to be templates.
 // The function is a struct with a WIDEND_INLINE call operator. It is copied to the device, and must
 // not refer to host memory. It is no lambda, because nvcc calls those indirectly on the CPU.
 #pragma once
 
 #include "core/schema.h"
+#include "cpu/fold.h"
 #include "cpu/map.h"
 
 #ifdef WIDEND_WITH_CUDA
+#include "cuda/fold.h"
 #include "cuda/map.h"
 #endif
 
@@ -34,6 +36,17 @@ void with_type_among(DType dtype, const Body& body) {
       body.template operator()<T>();
     }
   });
+}
+
+// Calls `body.operator()<Bits>()` with the unsigned type of a dtype's size, to move its elements.
+template <class Body>
+void with_bits(DType dtype, const Body& body) {
+  switch (size_of(dtype)) {
+    case 1: return body.template operator()<std::uint8_t>();
+    case 2: return body.template operator()<std::uint16_t>();
+    case 4: return body.template operator()<std::uint32_t>();
+    default: return body.template operator()<std::uint64_t>();
+  }
 }
 
 // Ends the calling function with `call` on `gpu`, if `device` is one.
@@ -70,6 +83,17 @@ void map_rows(const Function& function, const Array& table, const Array& rows,
   });
 }
 
+// Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.
+// core/folding.h describes the folder.
+template <class T, class Folder>
+void fold(const Folder& folder, const Array& out, const Array& in, index_t piece) {
+  if (out.size() == 0) return;
+  in.storage().will_read({in.data(), in.bytes()});
+  const FoldArguments<T> arguments(out, in, piece);
+  WIDEND_IF_GPU(device_of(in), cuda::fold(gpu, folder, arguments));
+  cpu::fold(folder, arguments);
+}
+
 // Calls function(i) for each i in [0, count), in any order. Calls must not depend on each other.
 // Each moves about `item_bytes`.
 template <class Function>
@@ -77,6 +101,17 @@ void for_each([[maybe_unused]] Device& device, index_t count, const Function& fu
               index_t item_bytes = 16) {
   WIDEND_IF_GPU(device, cuda::launch(gpu, count, function));
   cpu::for_each(count, function, item_bytes);
+}
+
+// The same for a function that vectors would not speed up. The CPU gets only one form of it.
+template <class Function>
+void for_each_scalar([[maybe_unused]] Device& device, index_t count, const Function& function,
+                     index_t item_bytes = 64) {
+  WIDEND_IF_GPU(device, cuda::launch(gpu, count, function));
+  parallel_for(count, grain_for(item_bytes), [&](index_t first, index_t last) {
+    const Function own = function;
+    for (index_t i = first; i < last; ++i) own(i);
+  });
 }
 
 }  // namespace widend

@@ -37,7 +37,8 @@ WIDEND_PREDICATE(IsFinite, "contrib.isfinite", "finite", subtract(x, x) == 0);
 
 struct Where {
   static void declare(Schema<Where>& op) {
-    op.name("where").doc("x where the condition is not 0, and y elsewhere.");
+    op.name("where").also_in_sparse().linear().doc(
+        "x where the condition is not 0, and y elsewhere.");
     op.input("condition", "Of any dtype, with x's shape; or with one axis, to choose whole rows.")
         .kept();
     op.input("x", "The array to choose where it holds.");
@@ -45,9 +46,7 @@ struct Where {
   }
   Spec infer(const Array& condition, const Array& x, const Array& y) const {
     require_same_dtype(x, "x", y, "y");
-    if (x.shape() != y.shape()) {
-      fail(ErrorKind::value, "`x` has shape ", x.shape(), " but `y` has shape ", y.shape());
-    }
+    require_same_shape(x, "x", y, "y");
     const Shape& shape = condition.shape();
     if (shape != x.shape() && shape != x.shape().slice(0, lesser(1, x.shape().rank()))) {
       fail(ErrorKind::value, "`condition` has shape ", shape, ", which is neither x's shape ",

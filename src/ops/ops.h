@@ -1,4 +1,5 @@
-// The operators that other operators and gradients call. Each is defined in its family's file.
+// The operators that other operators and gradients call. Each is defined in its family's file, and
+// records itself if the thread is recording. Those without parameters are also reached by `call`.
 #pragma once
 
 #include "widend/array.h"
@@ -11,6 +12,19 @@ Array operator*(const Array& a, const Array& b);
 Array operator/(const Array& a, const Array& b);
 Array operator-(const Array& a);
 
+// A number is first cast to the array's dtype.
+inline Array number_like(const Array& array, const Scalar& value) {
+  return scalar_array(value, array.dtype(), array.context());
+}
+inline Array operator+(const Array& a, const Scalar& b) { return a + number_like(a, b); }
+inline Array operator-(const Array& a, const Scalar& b) { return a - number_like(a, b); }
+inline Array operator*(const Array& a, const Scalar& b) { return a * number_like(a, b); }
+inline Array operator/(const Array& a, const Scalar& b) { return a / number_like(a, b); }
+inline Array operator+(const Scalar& a, const Array& b) { return number_like(b, a) + b; }
+inline Array operator-(const Scalar& a, const Array& b) { return number_like(b, a) - b; }
+inline Array operator*(const Scalar& a, const Array& b) { return number_like(b, a) * b; }
+inline Array operator/(const Scalar& a, const Array& b) { return number_like(b, a) / b; }
+
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context);
 
 // 0, 1, ... as int64.
@@ -19,8 +33,26 @@ Array iota(index_t count, Context context);
 Array astype(const Array& array, DType dtype);
 Array reshape(const Array& array, const Shape& shape);
 Array broadcast_to(const Array& array, const Shape& shape);
+Array flip(const Array& array, index_t axis);
+Array take(const Array& array, const Array& ids, index_t axis);
+Array concat(Arrays arrays, index_t axis);
+
+// The other axes keep their order. It may return `array` itself.
+Array move_axis(const Array& array, index_t from, index_t to);
 
 // Sums over the axes along which `shape` was broadcast.
 Array sum_to(const Array& array, const Shape& shape);
+Array cumsum(const Array& array, index_t axis);
+
+// The least and the greatest element of an array that has some, or NaN.
+std::pair<Scalar, Scalar> value_range(const Array& array);
+
+// A new array like `array`, for the caller to fill.
+inline Array blank_like(const Array& array, const Shape& shape) {
+  return Array::uninitialized(shape, array.dtype(), array.context());
+}
+inline Array zeros_like(const Array& array, const Shape& shape) {
+  return Array::zeros({shape, array.dtype()}, array.context());
+}
 
 }  // namespace widend

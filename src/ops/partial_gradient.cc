@@ -1,5 +1,6 @@
 #include "ops/partial_gradient.h"
 
+#include "core/device.h"
 #include "core/transfer.h"
 #include "ops/ops.h"
 #include "ops/row_sums.h"
@@ -11,16 +12,15 @@ namespace {
 // whose row 0 is piece `first`.
 Array join_pieces(const Shape& shape, index_t per_row, index_t first, const SparseParts& pieces) {
   const Context context = pieces.values.context();
-  const auto number = [&](index_t value) { return scalar_array(value, DType::int64, context); };
-  const Array piece = pieces.indices + number(first);
-  const Array row = piece / number(per_row);
+  const Array piece = pieces.indices + first;
+  const Array row = piece / per_row;
   const Array rows = merge_rows({row}, shape[0]);
   const Array slot = rows_of(iota(rows.size(), context), {row, {.extent = shape[0]}, rows});
   const Array values =
       Array::zeros({rows.shape() + shape.slice(1), pieces.values.dtype()}, context);
   const Array narrow = as_matrix(pieces.values);
   put_rows(values.reshaped({rows.size() * per_row, narrow.shape()[1]}),
-           {piece + (slot - row) * number(per_row), {.extent = rows.size() * per_row}}, narrow);
+           {piece + (slot - row) * per_row, {.extent = rows.size() * per_row}}, narrow);
   return Array::sparse(SType::row_sparse, shape, {values, rows, {}});
 }
 
@@ -36,8 +36,23 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
   return gradient;
 }
 
+Array written_rows_gradient(const Lookup& lookup, const Array& dy) {
+  const index_t count = lookup.ids.size();
+  const Array gradient = zeros_like(dy, {count, dy.shape()[1]});
+  if (gradient.size() == 0) return gradient;
+  const Groups groups = device_of(dy).group(lookup, 0, lookup.rule.extent);
+  const Array ends = groups.starts.rows(1, groups.starts.size());
+  const Array lasts = rows_of(groups.positions, {ends - 1, {.extent = count}});
+  put_rows(gradient, {lasts, {.extent = count}},
+           rows_of(dy, {groups.rows, {.extent = dy.shape()[0]}}));
+  return gradient;
+}
+
 Gradient moved_gradient(Context home, Gradient inner) {
-  const Array rows = copy_to(inner.as_row_sparse(), home);
+  return stored_rows_gradient(copy_to(inner.as_row_sparse(), home));
+}
+
+Gradient stored_rows_gradient(const Array& rows) {
   const SparseParts parts = rows.parts();
   return lookup_gradient(rows.shape(), 0, {parts.indices, {.extent = rows.shape()[0]}},
                          parts.values);

@@ -88,10 +88,15 @@ struct UniformSampler {
 struct Uniform : Source {
   double low = 0, high = 1;
 
-  static void declare(Schema<Uniform>& op) {
-    op.name("random_uniform", "uniform").doc("Draws evenly from [low, high), float32 by default.");
+  static std::string name() { return "uniform"; }
+  template <class Op>
+  static void declare_parameters(Schema<Op>& op) {
     op.param("low", &Uniform::low, "The lowest value.");
     op.param("high", &Uniform::high, "The end of the range, which is never drawn.");
+  }
+  static void declare(Schema<Uniform>& op) {
+    op.name("random_uniform", "uniform").doc("Draws evenly from [low, high), float32 by default.");
+    declare_parameters(op);
     declare_output(op);
   }
   Spec infer(const Array& out) const {
@@ -135,10 +140,15 @@ struct NormalSampler {
 struct Normal : Source {
   double loc = 0, scale = 1;
 
-  static void declare(Schema<Normal>& op) {
-    op.name("random_normal", "normal").doc("Draws from a normal distribution, float32 by default.");
+  static std::string name() { return "normal"; }
+  template <class Op>
+  static void declare_parameters(Schema<Op>& op) {
     op.param("loc", &Normal::loc, "The mean.");
     op.param("scale", &Normal::scale, "The standard deviation.");
+  }
+  static void declare(Schema<Normal>& op) {
+    op.name("random_normal", "normal").doc("Draws from a normal distribution, float32 by default.");
+    declare_parameters(op);
     declare_output(op);
   }
   Spec infer(const Array& out) const {
@@ -200,6 +210,6 @@ struct RandInt : Source {
 
 }  // namespace
 
-WIDEND_REGISTER(Uniform, Normal, RandInt);
+WIDEND_REGISTER(Uniform, Normal, RandInt, ShapedLike<Uniform>, ShapedLike<Normal>);
 
 }  // namespace widend

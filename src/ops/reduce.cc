@@ -1,120 +1,125 @@
-// Sums and means.
-#include "core/transfer.h"
+// Sums, means and products.
 #include "ops/elementwise.h"
+#include "ops/reduction.h"
 
 namespace widend {
 namespace {
 
-// Sums `data` into `out` over the axes where `kept` has extent 1, rounding once.
-void sum_into(const Array& out, Array data, const Shape& kept) {
-  Device& device = device_of(out);
-  if (data.size() == 0) return device.zero(out);
-  // Neighbouring axes of one kind act as one; `runs` has their extents, negative if they go.
-  Shape runs;
-  for (index_t axis = 0; axis < kept.rank(); ++axis) {
-    const index_t extent = data.shape()[axis];
-    if (extent == 1) continue;
-    const bool goes = kept[axis] == 1;
-    if (runs.rank() > 0 && (runs[runs.rank() - 1] < 0) == goes) {
-      runs[runs.rank() - 1] *= extent;
-    } else {
-      runs.push_back(goes ? -extent : extent);
-    }
-  }
-  if (data.size() == out.size()) return device.convert(out, data);
-  // The longest run goes first, which keeps the wide intermediate sums small.
-  while (true) {
-    const index_t run = std::min_element(runs.begin(), runs.end()) - runs.begin();
-    Shape extents;
-    for (index_t extent : runs) extents.push_back(std::abs(extent));
-    const Shape three = extents.around(run);
-    if (three[0] * three[2] == out.size()) return device.sum(out, data.reshaped(three));
-    const Array sums =
-        Array::uninitialized({three[0], three[2]}, wide_dtype(data.dtype()), data.context());
-    device.sum(sums, data.reshaped(three));
-    data = sums;
-    runs[run] = 1;
-  }
-}
-
-struct Reduction {
-  std::optional<Shape> axis;
-  bool keepdims = false;
-  bool exclude = false;
-
-  template <class Op>
-  static void declare_axes(Schema<Op>& op) {
-    op.method().input("data", "The array.");
-    op.param("axis", &Reduction::axis, "The axes to reduce; None or () reduces all of them.");
-    op.param("keepdims", &Reduction::keepdims, "Keep each reduced axis, with extent 1.");
-    op.param("exclude", &Reduction::exclude, "Reduce the axes that `axis` does not name.");
-  }
-
-  // 1 for each axis that is reduced.
-  Shape reduced_axes(const Shape& shape) const {
-    if (!axis || axis->rank() == 0) return Shape::filled(shape.rank(), 1);
-    Shape reduced = Shape::filled(shape.rank(), exclude);
-    for (index_t named : *axis) {
-      if (std::exchange(reduced[shape.normalize_axis(named)], !exclude) != exclude) {
-        fail(ErrorKind::value, "`axis` is ", *axis, ", which names an axis twice");
-      }
-    }
-    return reduced;
-  }
-  Shape result_shape(const Shape& shape, bool keep) const {
-    const Shape reduced = reduced_axes(shape);
-    Shape result;
-    for (index_t i = 0; i < shape.rank(); ++i) {
-      if (keep || !reduced[i]) result.push_back(reduced[i] ? 1 : shape[i]);
-    }
-    return result;
-  }
-  Spec infer(const Array& data) const {
-    const Shape shape = result_shape(data.shape(), keepdims);
-    return {shape.rank() ? shape : Shape{1}, data.dtype()};
-  }
-  Array stretched(const Array& dy, const Shape& shape) const {
-    return broadcast_to(reshape(dy, result_shape(shape, true)), shape);
-  }
-};
-
 struct Sum : Reduction {
   static void declare(Schema<Sum>& op) {
-    op.name("sum", "sum_axis");
+    op.name("sum", "sum_axis").also_in_sparse().composed_gradient();
     op.doc("Sums over axes. Floats add up in float64 and are rounded once; integers wrap.");
     declare_axes(op);
+    op.sparse();
   }
   void forward(Device&, const Array& out, const Array& data) const {
-    sum_into(out, data, result_shape(data.shape(), true));
+    sum_into(out, data, kept_shape(data.shape()));
   }
-  Gradients gradient(const Backward& b) const { return {stretched(b.dy, b.spec(0).shape)}; }
+  Gradients gradient(const Backward& b) const {
+    return {broadcast_to(aligned(b.dy, b), b.spec(0).shape)};
+  }
 };
 
 struct Mean : Reduction {
   static void declare(Schema<Mean>& op) {
-    op.name("mean").doc("Averages over axes. An integer mean is rounded towards zero.");
+    op.name("mean").also_in_sparse().composed_gradient();
+    op.doc("Averages over axes. An integer mean is rounded towards zero.");
     declare_axes(op);
+    op.sparse();
   }
-  // Divides in the wide dtype, which can hold the number of terms.
-  static Array averaged(const Array& sums, const Shape& data_shape) {
-    const DType wide = wide_dtype(sums.dtype());
-    const index_t terms = data_shape.size() / greater(sums.size(), 1);
-    return astype(sums, wide) / scalar_array(terms, wide, sums.context());
-  }
+  // It divides in the wide dtype, which can hold the number of terms.
   void forward(Device& device, const Array& out, const Array& data) const {
     const Array sums = Array::uninitialized(out.shape(), wide_dtype(data.dtype()), out.context());
-    sum_into(sums, data, result_shape(data.shape(), true));
-    device.convert(out, averaged(sums, data.shape()));
+    sum_into(sums, data, kept_shape(data.shape()));
+    device.convert(out,
+                   call("broadcast_div", {sums, number_like(sums, terms(data.shape()))}, sums));
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
-    return {stretched(astype(averaged(b.dy, shape), b.dy.dtype()), shape)};
+    const Array share = astype(b.dy, wide_dtype(b.dy.dtype())) / terms(shape);
+    return {broadcast_to(aligned(astype(share, b.dy.dtype()), b), shape)};
+  }
+};
+
+struct NanSum : Reduction {
+  template <class T>
+  struct Folder : Adding<T> {
+    WIDEND_INLINE static double add(double total, Compute<T> x) { return total + (x == x ? x : 0); }
+  };
+
+  static void declare(Schema<NanSum>& op) {
+    declare_axes(op.name("nansum").composed_gradient().doc("Like `sum`, with NaN counted as 0."));
+    op.kept();
+  }
+  void forward(Device&, const Array& out, const Array& data) const {
+    const Shape kept = kept_shape(data.shape());
+    if (!is_float(data.dtype())) return sum_into(out, data, kept);
+    const auto first = [](const Pass& pass) {
+      with_type_among<Types::floats>(
+          pass.in.dtype(), [&]<class T>() { fold<T>(Folder<T>(), pass.out, pass.in, pass.piece); });
+    };
+    reduce_in_passes(out, data, kept, DType::float64, true, first, add_pieces);
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array x = b.input(0).detached();
+    return {aligned(b.dy, b) * call("broadcast_equal", {x, x})};
+  }
+};
+
+template <class T>
+struct Multiplying : PlainFolder {
+  using Total = Wide<T>;
+
+  bool skips_nan;
+
+  WIDEND_INLINE static Total start(index_t) { return 1; }
+  WIDEND_INLINE Total add(Total total, Compute<T> x) const {
+    return total * cast<Total>((skips_nan & (x != x)) ? Compute<T>(1) : x);
+  }
+  WIDEND_INLINE static Total merge(Total a, Total b) { return a * b; }
+};
+
+void multiply_into(const Array& out, const Array& data, const Shape& kept, bool skips_nan) {
+  const auto multiply = [&](const Pass& pass) {
+    // A NaN that comes of 0 times infinity in an earlier pass stays.
+    const bool skips = std::exchange(skips_nan, false);
+    with_type(pass.in.dtype(), [&]<class T>() {
+      fold<T>(Multiplying<T>{{}, skips}, pass.out, pass.in, pass.piece);
+    });
+  };
+  reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), true, multiply, multiply);
+}
+
+template <bool kSkipsNan>
+struct Prod : Reduction {
+  static void declare(Schema<Prod>& op) {
+    declare_axes(op.name(kSkipsNan ? "nanprod" : "prod"));
+    op.kept().doc(kSkipsNan ? "Like `prod`, with NaN counted as 1."
+                            : "Multiplies over axes. Floats do so in float64; integers wrap.");
+  }
+  void forward(Device&, const Array& out, const Array& data) const {
+    multiply_into(out, data, kept_shape(data.shape()), kSkipsNan);
+  }
+  // Each element's slope is the product of the others, which dividing cannot give for a zero.
+  Gradients gradient(const Backward& b) const {
+    const DType wide = wide_dtype(b.dy.dtype());
+    const Array x = b.input(0);
+    const Shape kept = kept_shape(x.shape());
+    const Array is_zero = call("logical_not", {x}), factors = x + is_zero;
+    const Array product = Array::uninitialized(kept, wide, x.context());
+    const Array zeros = blank_like(product, kept);
+    multiply_into(product, factors, kept, kSkipsNan);
+    sum_into(zeros, is_zero, kept);
+    const Array others = astype(aligned(b.dy, b), wide) * product / astype(factors, wide);
+    Array counts = call("broadcast_equal", {zeros, astype(is_zero, wide)});
+    if (kSkipsNan) counts = counts * astype(call("broadcast_equal", {x, x}), wide);
+    return {astype(call("where", {counts, others, zeros_like(others, x.shape())}), x.dtype())};
   }
 };
 
 }  // namespace
 
-WIDEND_REGISTER(Sum, Mean);
+WIDEND_REGISTER(Sum, Mean, NanSum, Prod<false>, Prod<true>);
 
 Array sum_to(const Array& array, const Shape& shape) {
   if (array.shape() == shape) return array;

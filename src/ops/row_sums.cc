@@ -14,19 +14,6 @@ constexpr index_t kChunkIds = index_t{1} << 23;
 // At most this many wide sums, of 8 bytes each, are carried from chunk to chunk.
 constexpr index_t kCarriedSums = index_t{1} << 24;
 
-Array concatenated(const std::vector<Array>& parts) {
-  index_t rows = 0;
-  for (const Array& part : parts) rows += part.shape()[0];
-  const Array whole = Array::uninitialized(Shape{rows} + parts[0].shape().slice(1),
-                                           parts[0].dtype(), parts[0].context());
-  index_t first = 0;
-  for (const Array& part : parts) {
-    assign(whole.rows(first, first + part.shape()[0]), part);
-    first += part.shape()[0];
-  }
-  return whole;
-}
-
 // Adds into a band of rows that has more ids than one sort may take, so it needs wide running sums.
 void add_to_crowded_band(const Array& band, index_t first_row, const Lookup& lookup,
                          const Array& values) {
@@ -77,7 +64,7 @@ SparseParts merged(const std::vector<SparseParts>& terms, index_t extent) {
     rows.push_back(term.indices);
     values.push_back(as_matrix(term.values));
   }
-  return sum_in_one_sort({concatenated(rows), {.extent = extent}}, concatenated(values));
+  return sum_in_one_sort({concat(rows, 0), {.extent = extent}}, concat(values, 0));
 }
 
 // Sums each chunk of ids into wide rows, and rounds only when all of those have been merged.
@@ -134,7 +121,7 @@ Array sum_rows(const Shape& shape, const Lookup& lookup, const Array& values) {
 }
 
 Array merge_rows(const std::vector<Array>& lists, index_t extent) {
-  return device_of(lists[0]).group({concatenated(lists), {.extent = extent}}, 0, extent).rows;
+  return device_of(lists[0]).group({concat(lists, 0), {.extent = extent}}, 0, extent).rows;
 }
 
 Array add_row_sparse(Arrays terms) {

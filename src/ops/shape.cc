@@ -92,7 +92,7 @@ struct ReshapeView : ReshapeBase {
   bool literal = false;
 
   static void declare(Schema<ReshapeView>& op) {
-    op.name("_reshape").doc("A view with another shape.");
+    op.name("_reshape").composed_gradient().doc("A view with another shape.");
     declare_shape(op);
     op.param("literal", &ReshapeView::literal, "The shape has no codes: 0 is an empty axis.");
   }
@@ -105,7 +105,8 @@ struct ReshapeView : ReshapeBase {
 // A copy in the shape that `Op::shape_for` gives for its input's.
 template <class Op>
 struct Reshaping {
-  static void describe(Schema<Op>& op, const char* doc) {
+  template <class Self>
+  static void describe(Schema<Self>& op, const char* doc) {
     op.doc(doc).method().elementwise().input("data", "The array.");
   }
   Spec infer(const Array& data) const {
@@ -117,7 +118,8 @@ struct Reshaping {
 };
 
 struct Flatten : Reshaping<Flatten> {
-  static void declare(Schema<Flatten>& op) {
+  template <class Self>
+  static void declare(Schema<Self>& op) {
     describe(op.name("flatten", "Flatten"), "A copy as a matrix: all axes after the first merge.");
   }
   Shape shape_for(const Shape& from) const {
@@ -128,7 +130,8 @@ struct Flatten : Reshaping<Flatten> {
 struct ExpandDims : Reshaping<ExpandDims> {
   index_t axis = 0;
 
-  static void declare(Schema<ExpandDims>& op) {
+  template <class Self>
+  static void declare(Schema<Self>& op) {
     describe(op.name("expand_dims"), "A copy with a new axis of extent 1.");
     op.param("axis", &ExpandDims::axis, "Its place in the result.").required();
   }
@@ -138,7 +141,8 @@ struct ExpandDims : Reshaping<ExpandDims> {
 struct Squeeze : Reshaping<Squeeze> {
   std::optional<Shape> axis;
 
-  static void declare(Schema<Squeeze>& op) {
+  template <class Self>
+  static void declare(Schema<Self>& op) {
     describe(op.name("squeeze"), "A copy without axes of extent 1. The last axis left is kept.");
     op.param("axis", &Squeeze::axis, "The axes to drop; by default all that can be.");
   }
@@ -153,6 +157,18 @@ struct Squeeze : Reshaping<Squeeze> {
       if (!drops) to.push_back(from[at]);
     }
     return to.rank() == 0 && from.rank() > 0 ? Shape{1} : to;
+  }
+};
+
+// The same operator giving a view, for the method's `inplace`.
+template <class Op>
+struct AsView : Op {
+  static void declare(Schema<AsView>& op) {
+    Op::declare(op);
+    op.name(cat("_", op.info.names[0], "_view").c_str()).info.is_method = false;
+  }
+  Array compute(Device&, const Array& data) const {
+    return data.reshaped(this->shape_for(data.shape()));
   }
 };
 
@@ -199,7 +215,9 @@ struct Measure {
     op.doc(kSize ? "The number of elements, as int64." : "The shape, as int64.");
     op.input("data", "The array.").sparse();
   }
-  static Shape numbers(const Array& data) { return kSize ? Shape{data.size()} : data.shape(); }
+  static Shape numbers(const Array& data) {
+    return kSize ? Shape{data.shape().size()} : data.shape();
+  }
   Spec infer(const Array& data) const { return {{numbers(data).rank()}, DType::int64}; }
   void forward(Device& device, const Array& out, const Array& data) const {
     device.upload(out, numbers(data).begin());
@@ -209,8 +227,8 @@ struct Measure {
 
 }  // namespace
 
-WIDEND_REGISTER(Reshape, ReshapeView, Flatten, ExpandDims, Squeeze, ReshapeLike, Measure<false>,
-                Measure<true>);
+WIDEND_REGISTER(Reshape, ReshapeView, Flatten, ExpandDims, Squeeze, AsView<Flatten>,
+                AsView<ExpandDims>, AsView<Squeeze>, ReshapeLike, Measure<false>, Measure<true>);
 
 Array reshape(const Array& array, const Shape& shape) {
   return call(ReshapeView{{shape}, true}, {array});

@@ -4,6 +4,7 @@
 #include "core/schema.h"
 #include "ops/box.h"
 #include "ops/checks.h"
+#include "ops/csr.h"
 #include "ops/ops.h"
 #include "ops/partial_gradient.h"
 
@@ -58,6 +59,11 @@ struct SetBox : Box {
     write(data, values);
     return data;
   }
+  // The array was not tracked, so only the values have a gradient.
+  Gradients gradient(const Backward& b) const {
+    const Shape& given = b.spec(1).shape;
+    return {Array(), sum_to(read(b.dy), given)};
+  }
 };
 
 // A copy of the box that `Op::box` chooses for its input's shape.
@@ -77,33 +83,52 @@ struct Slice : Cutting<Slice> {
   Limits begin, end, step;
 
   static void declare(Schema<Slice>& op) {
-    op.name("slice", "crop").method().input("data", "The array.");
+    op.name("slice", "crop").also_in_sparse().method().input("data", "The array.");
     op.doc("A copy of data[begin[0]:end[0]:step[0], ...]. Any entry may be None, as in Python.");
     op.param("begin", &Slice::begin, "Where each of the first axes starts.").required();
     op.param("end", &Slice::end, "Where each of them stops.").required();
     op.param("step", &Slice::step, "The step along each of them.");
   }
-  Box box(const Shape& shape) const {
+  struct Range {
+    index_t first, count, step;
+  };
+  Range range(const Shape& shape, index_t axis) const {
+    if (axis >= begin.rank()) return {0, shape[axis], 1};
+    const index_t by = step.rank() == 0 || step[axis] == Limits::kNone ? 1 : step[axis];
+    if (by == 0) fail(ErrorKind::value, "step[", axis, "] is 0");
+    const index_t low = by > 0 ? 0 : -1, high = low + shape[axis];
+    const auto place = [&](index_t limit, index_t none) {
+      if (limit == Limits::kNone) return none;
+      return std::clamp(limit < 0 ? limit + shape[axis] : limit, low, high);
+    };
+    const index_t first = place(begin[axis], by > 0 ? low : high);
+    const index_t span = (place(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
+    return {first, span > 0 ? (span - 1) / std::abs(by) + 1 : 0, by};
+  }
+  void check(const Shape& shape) const {
     const index_t axes = begin.rank();
     if (axes > shape.rank() || end.rank() != axes || (step.rank() != 0 && step.rank() != axes)) {
       fail(ErrorKind::value, "`begin`, `end` and `step` have ", axes, ", ", end.rank(), " and ",
            step.rank(), " entries, but need equally many, and shape ", shape, " has ",
            shape.rank());
     }
+  }
+  Box box(const Shape& shape) const {
+    check(shape);
     Box box = Box::all_of(shape);
-    for (index_t axis = 0; axis < axes; ++axis) {
-      const index_t by = step.rank() == 0 || step[axis] == Limits::kNone ? 1 : step[axis];
-      if (by == 0) fail(ErrorKind::value, "step[", axis, "] is 0");
-      const index_t low = by > 0 ? 0 : -1, high = low + shape[axis];
-      const auto place = [&](index_t limit, index_t none) {
-        if (limit == Limits::kNone) return none;
-        return std::clamp(limit < 0 ? limit + shape[axis] : limit, low, high);
-      };
-      const index_t first = place(begin[axis], by > 0 ? low : high);
-      const index_t span = (place(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
-      box = box.along(axis, first, span > 0 ? (span - 1) / std::abs(by) + 1 : 0, by);
+    for (index_t axis = 0; axis < begin.rank(); ++axis) {
+      const Range part = range(shape, axis);
+      box = box.along(axis, part.first, part.count, part.step);
     }
     return box;
+  }
+  Array sparse_form(Arrays inputs) const {
+    const Array& data = inputs[0];
+    if (data.stype() != SType::csr) return {};
+    check(data.shape());
+    const Range rows = range(data.shape(), 0), columns = range(data.shape(), 1);
+    if (rows.step != 1 || columns.step != 1) return {};
+    return csr_block(data, {rows.first, columns.first}, {rows.count, columns.count});
   }
 };
 
@@ -178,5 +203,7 @@ struct Reverse : Cutting<Reverse> {
 }  // namespace
 
 WIDEND_REGISTER(GetBox, SetBox, Slice, SliceAxis, SliceLike, Reverse);
+
+Array flip(const Array& array, index_t axis) { return call(Reverse{{}, {axis}}, {array}); }
 
 }  // namespace widend

@@ -25,4 +25,19 @@ struct Source {
   }
 };
 
+// A sampler in the form that takes its shape and dtype from an array.
+template <class Sampler>
+struct ShapedLike : Sampler {
+  static void declare(Schema<ShapedLike>& op) {
+    op.name(cat("random.", Sampler::name(), "_like").c_str());
+    op.doc(cat("`random_", Sampler::name(), "`, with the shape and dtype of an array.").c_str());
+    Sampler::declare_parameters(op.input("data", "The array to imitate.").sparse());
+  }
+  Spec infer(const Array& data) const { return Sampler::infer(data); }
+  void forward(Device& device, const Array& out, const Array&) const {
+    Sampler::forward(device, out);
+  }
+  Gradients gradient(const Backward&) const { return {}; }
+};
+
 }  // namespace widend

@@ -1,5 +1,6 @@
 // Making sparse arrays, and changing an array's storage type.
 #include "core/transfer.h"
+#include "ops/csr.h"
 #include "ops/elementwise.h"
 #include "ops/ids.h"
 #include "ops/partial_gradient.h"
@@ -46,7 +47,7 @@ struct MakeCsr {
   Shape shape;
 
   static void declare(Schema<MakeCsr>& op) {
-    op.name("_csr_matrix").doc("A csr matrix from its three arrays.");
+    op.name("_csr_matrix").doc("A csr matrix; each row's columns are sorted, and repeats summed.");
     op.input("data", "The stored values.");
     op.input("indices", "Each one's column.");
     op.input("indptr", "Where each row starts, and where the last one ends.");
@@ -67,8 +68,49 @@ struct MakeCsr {
       fail(ErrorKind::value, "`indices` and `indptr` do not describe ", data.size(),
            " elements of a matrix of shape ", shape);
     }
-    return Array::sparse(SType::csr, shape, parts);
+    return ordered_csr(shape, parts);
   }
+};
+
+struct CsrOfEntries {
+  Shape shape;
+
+  static void declare(Schema<CsrOfEntries>& op) {
+    op.name("_coo_matrix").doc("A csr matrix from values and their places; repeats are summed.");
+    op.input("data", "The values.").input("row", "Each one's row.").input("col", "And column.");
+    op.param("shape", &CsrOfEntries::shape, "The matrix's shape.").required();
+  }
+  Array compute(Device&, const Array& data, const Array& row, const Array& col) const {
+    Array::zeros({shape, data.dtype(), SType::csr}, data.context());  // Checks the shape.
+    require_same_shape(data, "data", row, "row");
+    require_same_shape(data, "data", col, "col");
+    check_ids(row, shape[0], OutOfRange::raise, {"csr_matrix", "row", "axis 0"});
+    check_ids(col, shape[1], OutOfRange::raise, {"csr_matrix", "col", "axis 1"});
+    return csr_of_entries(shape, astype(row, DType::int64).flat(), astype(col, DType::int64).flat(),
+                          data.flat());
+  }
+};
+
+struct CountStored {
+  std::optional<index_t> axis;
+
+  static void declare(Schema<CountStored>& op) {
+    op.name("contrib.getnnz").doc("How many elements a csr matrix stores, as int64.");
+    op.input("data", "The matrix.").sparse();
+    op.param("axis", &CountStored::axis, "Count along this axis: 1 gives a count for each row.");
+  }
+  Array compute(Device&, const Array& data) const {
+    if (data.stype() != SType::csr) fail(ErrorKind::type, "`data` must be csr, not ", data.stype());
+    const SparseParts parts = data.parts();
+    if (!axis) return full({1}, parts.values.size(), DType::int64, data.context());
+    const index_t rows = data.shape()[0], columns = data.shape()[1];
+    if (data.shape().normalize_axis(*axis) == 1) {
+      return parts.indptr.rows(1, rows + 1) - parts.indptr.rows(0, rows);
+    }
+    const Array ones = call("ones_like", {parts.indices});
+    return to_dense(sum_rows({columns}, {parts.indices, {.extent = columns}}, ones));
+  }
+  Gradients gradient(const Backward&) const { return {}; }
 };
 
 struct SparsePart {
@@ -105,19 +147,29 @@ struct CastStorage {
 
   static void declare(Schema<CastStorage>& op) {
     op.name("cast_storage", "sparse.cast_storage");
-    op.doc("A copy in another storage type. Only a csr array can become csr.");
+    op.composed_gradient().doc(
+        "A copy in another storage type. Zeros are left out where they can be.");
     op.input("data", "The array.").sparse();
     op.param("stype", &CastStorage::stype, "The result's storage type.",
              {"default", "row_sparse", "csr"})
         .required();
   }
   Array compute(Device&, const Array& data) const {
-    if (stype == data.stype()) return copy_of(data);
-    if (stype == SType::csr) fail(ErrorKind::type, "a ", data.stype(), " array cannot become csr");
-    return stype == SType::dense ? to_dense(data) : to_row_sparse(data);
+    return stype == data.stype() ? copy_of(data) : in_storage(data, stype);
   }
   index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {b.dy}; }
+};
+
+// For the layers below, which can call an operator only by name.
+template <SType kStype>
+struct CastTo : CastStorage {
+  CastTo() { stype = kStype; }
+
+  static void declare(Schema<CastTo>& op) {
+    op.name(kStype == SType::csr ? "_to_csr" : "_to_dense").composed_gradient();
+    op.doc("`cast_storage` to one storage type.").input("data", "The array.").sparse();
+  }
 };
 
 struct Retain {
@@ -149,6 +201,7 @@ struct Retain {
 
 }  // namespace
 
-WIDEND_REGISTER(MakeRowSparse, MakeCsr, SparsePart, Snapshot, CastStorage, Retain);
+WIDEND_REGISTER(MakeRowSparse, MakeCsr, CsrOfEntries, CountStored, SparsePart, Snapshot,
+                CastStorage, CastTo<SType::csr>, CastTo<SType::dense>, Retain);
 
 }  // namespace widend

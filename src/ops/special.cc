@@ -9,16 +9,27 @@ WIDEND_REAL_FUNCTION(Erf, "erf", "The error function.", kFunction, math::erf(x),
                      T(1.1283791670955126) * math::exp(-x * x));
 WIDEND_REAL_FUNCTION(Erfinv, "erfinv", "The inverse of erf.", kFunction, math::erfinv(x), kOfOutput,
                      T(0.886226925452758) * math::exp(x * x));
-WIDEND_REAL_FUNCTION(Gamma, "gamma", "The gamma function.", kFunction, math::gamma(x), kOfInput,
+WIDEND_REAL_FUNCTION(Gamma, "gamma", "The gamma function.", kSparse, math::gamma(x), kOfInput,
                      math::gamma(x) * math::digamma(x));
-WIDEND_REAL_FUNCTION(Gammaln, "gammaln", "log(|gamma(x)|).", kFunction, math::log_gamma(x),
-                     kOfInput, math::digamma(x));
-WIDEND_REAL_FUNCTION(Sigmoid, "sigmoid", "1 / (1 + exp(-x)).", kMethod, math::sigmoid(x), kOfOutput,
-                     x * (1 - x));
+WIDEND_REAL_FUNCTION(Gammaln, "gammaln", "log(|gamma(x)|).", kSparse, math::log_gamma(x), kOfInput,
+                     math::digamma(x));
+WIDEND_REAL_FUNCTION(Sigmoid, "sigmoid", "1 / (1 + exp(-x)).", kMethod | kSparse, math::sigmoid(x),
+                     kOfOutput, x * (1 - x));
 WIDEND_REAL_FUNCTION(Softsign, "softsign", "x / (1 + |x|).", kFunction,
                      std::fabs(x) == math::kInfinity ? std::copysign(T(1), x)
                                                      : x / (1 + std::fabs(x)),
-                     kOfInput, 1 / ((1 + std::fabs(x)) * (1 + std::fabs(x))));
+                     kOfInput, 1 / ((1 + slopes::fabs(x)) * (1 + slopes::fabs(x))));
+
+struct Digamma : Unary<Digamma, Types::floats> {
+  static void declare(Schema<Digamma>& op) { describe(op, "_digamma", "The slope of gammaln."); }
+  template <class T>
+  WIDEND_INLINE T operator()(T x) const {
+    return static_cast<T>(math::digamma(x));
+  }
+  Gradients gradient(const Backward&) const {
+    fail(ErrorKind::runtime, "the gradients of gamma and gammaln cannot be differentiated again");
+  }
+};
 
 struct HardSigmoid : RealFunction<HardSigmoid> {
   static constexpr bool kSlopeOfOutput = true;
@@ -57,10 +68,14 @@ struct SmoothL1 : RealFunction<SmoothL1> {
     const T line = static_cast<T>(scalar * scalar) * x;
     return line < -1 ? -1 : line > 1 ? 1 : line;
   }
+  Array slope_array(const Array& x) const {
+    const Array raised = call("broadcast_maximum", {x * (scalar * scalar), number_like(x, -1)});
+    return call("broadcast_minimum", {raised, number_like(x, 1)});
+  }
 };
 
 }  // namespace
 
-WIDEND_REGISTER(Erf, Erfinv, Gamma, Gammaln, Sigmoid, Softsign, HardSigmoid, SmoothL1);
+WIDEND_REGISTER(Erf, Erfinv, Gamma, Gammaln, Digamma, Sigmoid, Softsign, HardSigmoid, SmoothL1);
 
 }  // namespace widend

@@ -9,7 +9,7 @@ struct Transpose {
   Shape axes;
 
   static void declare(Schema<Transpose>& op) {
-    op.name("transpose").doc("A copy with its axes in another order.");
+    op.name("transpose").composed_gradient().doc("A copy with its axes in another order.");
     op.input("data", "The array.");
     op.param("axes", &Transpose::axes, "The old axis behind each new one; by default, reversed.");
   }
@@ -102,5 +102,16 @@ struct Blocks {
 }  // namespace
 
 WIDEND_REGISTER(Transpose, SwapAxes, Blocks<true>, Blocks<false>);
+
+Array move_axis(const Array& array, index_t from, index_t to) {
+  const index_t moved = array.shape().normalize_axis(from),
+                place = array.shape().normalize_axis(to);
+  if (moved == place) return array;
+  Shape others;
+  for (index_t axis = 0; axis < array.shape().rank(); ++axis) {
+    if (axis != moved) others.push_back(axis);
+  }
+  return call(Transpose{others.slice(0, place) + Shape{moved} + others.slice(place)}, {array});
+}
 
 }  // namespace widend

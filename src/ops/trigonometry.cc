@@ -5,31 +5,34 @@
 namespace widend {
 namespace {
 
-WIDEND_REAL_FUNCTION(Sin, "sin", "The sine.", kMethod, std::sin(x), kOfInput, std::cos(x));
-WIDEND_REAL_FUNCTION(Cos, "cos", "The cosine.", kMethod, std::cos(x), kOfInput, -std::sin(x));
-WIDEND_REAL_FUNCTION(Tan, "tan", "The tangent.", kMethod, std::tan(x), kOfOutput, 1 + x * x);
-WIDEND_REAL_FUNCTION(Arcsin, "arcsin", "The inverse sine.", kMethod, std::asin(x), kOfInput,
-                     1 / std::sqrt((1 - x) * (1 + x)));
-WIDEND_REAL_FUNCTION(Arccos, "arccos", "The inverse cosine.", kMethod, std::acos(x), kOfInput,
-                     -1 / std::sqrt((1 - x) * (1 + x)));
-WIDEND_REAL_FUNCTION(Arctan, "arctan", "The inverse tangent.", kMethod, std::atan(x), kOfInput,
-                     1 / (1 + x * x));
-WIDEND_REAL_FUNCTION(Sinh, "sinh", "The hyperbolic sine.", kMethod, std::sinh(x), kOfInput,
-                     std::cosh(x));
-WIDEND_REAL_FUNCTION(Cosh, "cosh", "The hyperbolic cosine.", kMethod, std::cosh(x), kOfInput,
-                     std::sinh(x));
-WIDEND_REAL_FUNCTION(Tanh, "tanh", "The hyperbolic tangent.", kMethod, math::tanh(x), kOfOutput,
-                     (1 - x) * (1 + x));
-WIDEND_REAL_FUNCTION(Arcsinh, "arcsinh", "The inverse hyperbolic sine.", kMethod, std::asinh(x),
-                     kOfInput, 1 / std::hypot(x, T(1)));
-WIDEND_REAL_FUNCTION(Arccosh, "arccosh", "The inverse hyperbolic cosine.", kMethod, std::acosh(x),
-                     kOfInput, 1 / (std::sqrt(x - 1) * std::sqrt(x + 1)));
-WIDEND_REAL_FUNCTION(Arctanh, "arctanh", "The inverse hyperbolic tangent.", kMethod, std::atanh(x),
-                     kOfInput, 1 / ((1 - x) * (1 + x)));
-WIDEND_REAL_FUNCTION(Degrees, "degrees", "Radians as degrees.", kMethod, x* T(180 / math::kPi),
-                     kOfInput, T(180 / math::kPi));
-WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod, x* T(math::kPi / 180),
-                     kOfInput, T(math::kPi / 180));
+WIDEND_REAL_FUNCTION(Sin, "sin", "The sine.", kMethod | kSparse, std::sin(x), kOfInput,
+                     slopes::cos(x));
+WIDEND_REAL_FUNCTION(Cos, "cos", "The cosine.", kMethod | kSparse, std::cos(x), kOfInput,
+                     -slopes::sin(x));
+WIDEND_REAL_FUNCTION(Tan, "tan", "The tangent.", kMethod | kSparse, std::tan(x), kOfOutput,
+                     1 + x * x);
+WIDEND_REAL_FUNCTION(Arcsin, "arcsin", "The inverse sine.", kMethod | kSparse, std::asin(x),
+                     kOfInput, 1 / slopes::sqrt((1 - x) * (1 + x)));
+WIDEND_REAL_FUNCTION(Arccos, "arccos", "The inverse cosine.", kMethod | kSparse, std::acos(x),
+                     kOfInput, -1 / slopes::sqrt((1 - x) * (1 + x)));
+WIDEND_REAL_FUNCTION(Arctan, "arctan", "The inverse tangent.", kMethod | kSparse, std::atan(x),
+                     kOfInput, 1 / (1 + x * x));
+WIDEND_REAL_FUNCTION(Sinh, "sinh", "The hyperbolic sine.", kMethod | kSparse, std::sinh(x),
+                     kOfInput, slopes::cosh(x));
+WIDEND_REAL_FUNCTION(Cosh, "cosh", "The hyperbolic cosine.", kMethod | kSparse, std::cosh(x),
+                     kOfInput, slopes::sinh(x));
+WIDEND_REAL_FUNCTION(Tanh, "tanh", "The hyperbolic tangent.", kMethod | kSparse, math::tanh(x),
+                     kOfOutput, (1 - x) * (1 + x));
+WIDEND_REAL_FUNCTION(Arcsinh, "arcsinh", "The inverse hyperbolic sine.", kMethod | kSparse,
+                     std::asinh(x), kOfInput, 1 / slopes::hypot(x, T(1)));
+WIDEND_REAL_FUNCTION(Arccosh, "arccosh", "The inverse hyperbolic cosine.", kMethod | kSparse,
+                     std::acosh(x), kOfInput, 1 / (slopes::sqrt(x - 1) * slopes::sqrt(x + 1)));
+WIDEND_REAL_FUNCTION(Arctanh, "arctanh", "The inverse hyperbolic tangent.", kMethod | kSparse,
+                     std::atanh(x), kOfInput, 1 / ((1 - x) * (1 + x)));
+WIDEND_REAL_FUNCTION(Degrees, "degrees", "Radians as degrees.", kMethod | kSparse,
+                     x* T(180 / math::kPi), kOfInput, T(180 / math::kPi));
+WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod | kSparse,
+                     x* T(math::kPi / 180), kOfInput, T(math::kPi / 180));
 
 struct Hypot : Binary<Hypot> {
   static void declare(Schema<Hypot>& op) {
@@ -49,12 +52,13 @@ struct Hypot : Binary<Hypot> {
                  : cast<T>(cast<Real<T>>(dy) * (side / std::hypot(side, cast<Real<T>>(other))));
     }
   };
-  static Array lhs_gradient(const Backward& b) {
-    return mapped(Chain(), b.dy, b.input(0), b.input(1));
+  static Array chain(const Array& dy, const Array& own, const Array& other) {
+    if (!is_recording()) return mapped(Chain(), dy, own, other);
+    const Array length = call(Hypot(), {own, other});
+    return dy * (own / (length + call("logical_not", {length})));
   }
-  static Array rhs_gradient(const Backward& b) {
-    return mapped(Chain(), b.dy, b.input(1), b.input(0));
-  }
+  static Array lhs_gradient(const Backward& b) { return chain(b.dy, b.input(0), b.input(1)); }
+  static Array rhs_gradient(const Backward& b) { return chain(b.dy, b.input(1), b.input(0)); }
 };
 
 }  // namespace

@@ -5,9 +5,7 @@ namespace widend {
 namespace {
 
 struct Negative : Unary<Negative> {
-  static void declare(Schema<Negative>& op) {
-    op.name("negative").doc("-x.").elementwise().input("data", "The array.");
-  }
+  static void declare(Schema<Negative>& op) { describe(op, "negative", "-x.", kSparse); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return negate(x);
@@ -16,7 +14,7 @@ struct Negative : Unary<Negative> {
 };
 
 struct Abs : Unary<Abs> {
-  static void declare(Schema<Abs>& op) { describe(op, "abs", "|x|.").method(); }
+  static void declare(Schema<Abs>& op) { describe(op, "abs", "|x|.", kMethod | kSparse); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     if constexpr (std::is_floating_point_v<T>) return std::fabs(x);
@@ -29,7 +27,7 @@ struct Abs : Unary<Abs> {
 };
 
 struct Square : Unary<Square> {
-  static void declare(Schema<Square>& op) { describe(op, "square", "x * x.").method(); }
+  static void declare(Schema<Square>& op) { describe(op, "square", "x * x.", kMethod | kSparse); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return multiply(x, x);
@@ -38,11 +36,12 @@ struct Square : Unary<Square> {
   WIDEND_INLINE static T slope(T x) {
     return add(x, x);
   }
+  static Array slope_array(const Array& x) { return x + x; }
 };
 
 struct Relu : Unary<Relu> {
   static void declare(Schema<Relu>& op) {
-    describe(op, "relu", "max(x, 0). NaN stays NaN.").method();
+    describe(op, "relu", "max(x, 0). NaN stays NaN.", kMethod | kSparse);
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -56,7 +55,7 @@ struct Relu : Unary<Relu> {
 
 struct Sign : Unary<Sign> {
   static void declare(Schema<Sign>& op) {
-    describe(op, "sign", "-1, 0 or 1. NaN gives 0.").method();
+    describe(op, "sign", "-1, 0 or 1. NaN gives 0.", kMethod | kSparse);
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -94,7 +93,7 @@ struct Clip : Unary<Clip> {
   Scalar a_min, a_max;
 
   static void declare(Schema<Clip>& op) {
-    describe(op, "clip", "x, kept within two bounds. NaN stays NaN.").method().kept();
+    describe(op, "clip", "x, kept within two bounds. NaN stays NaN.", kMethod | kSparse).kept();
     op.param("a_min", &Clip::a_min, "The lower bound.").required();
     op.param("a_max", &Clip::a_max, "The upper bound.").required();
   }
@@ -107,20 +106,24 @@ struct Clip : Unary<Clip> {
   void forward(Device&, const Array& out, const Array& data) const {
     map<Types::numbers>(bounds(), out, data);
   }
-  Gradients gradient(const Backward& b) const { return {mapped(bounds(), b.dy, b.input(0))}; }
+  Gradients gradient(const Backward& b) const {
+    const Array x = b.input(0);
+    if (!is_recording()) return {mapped(bounds(), b.dy, x)};
+    return {b.dy * mapped(bounds(), call("ones_like", {x.detached()}), x)};
+  }
 };
 
-#define WIDEND_ROUNDING(Name, text, doc, rounded)                               \
-  struct Name : Unary<Name> {                                                   \
-    static void declare(Schema<Name>& op) { describe(op, text, doc).method(); } \
-    template <class T>                                                          \
-    WIDEND_INLINE T operator()(T x) const {                                     \
-      if constexpr (std::is_floating_point_v<T>) {                              \
-        return rounded;                                                         \
-      } else {                                                                  \
-        return x;                                                               \
-      }                                                                         \
-    }                                                                           \
+#define WIDEND_ROUNDING(Name, text, doc, rounded)                                         \
+  struct Name : Unary<Name> {                                                             \
+    static void declare(Schema<Name>& op) { describe(op, text, doc, kMethod | kSparse); } \
+    template <class T>                                                                    \
+    WIDEND_INLINE T operator()(T x) const {                                               \
+      if constexpr (std::is_floating_point_v<T>) {                                        \
+        return rounded;                                                                   \
+      } else {                                                                            \
+        return x;                                                                         \
+      }                                                                                   \
+    }                                                                                     \
   }
 
 WIDEND_ROUNDING(Floor, "floor", "The largest whole number that is at most x.", std::floor(x));

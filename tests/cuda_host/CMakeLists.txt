@@ -1,6 +1,6 @@
 # WIDEND_CUDA=host: the back end's own sources, compiled as C++ against a stand-in. For tests only.
 
-add_library(cuda_standin SHARED runtime.cc device_memory.cc threads.cc cublas.cc)
+add_library(cuda_standin SHARED runtime.cc device_memory.cc threads.cc cublas.cc solvers.cc)
 target_include_directories(cuda_standin PUBLIC include)
 target_link_libraries(cuda_standin PRIVATE widend_options Threads::Threads)
 install(TARGETS cuda_standin LIBRARY DESTINATION .)
@@ -16,6 +16,8 @@ target_compile_definitions(widend PRIVATE
   WIDEND_WITH_CUDA
   WIDEND_CUDA_BUILD="CUDA stand-in: kernels run on the CPU, for tests only"
   WIDEND_CUBLAS_NAME="$<TARGET_FILE_NAME:cuda_standin>"
+  WIDEND_CUSOLVER_NAME="$<TARGET_FILE_NAME:cuda_standin>"
+  WIDEND_CUFFT_NAME="$<TARGET_FILE_NAME:cuda_standin>"
   WIDEND_CUDA_LIBRARIES=".")
 
 add_executable(launch_test launch_test.cc)

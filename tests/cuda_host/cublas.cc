@@ -1,4 +1,4 @@
-// The four functions of cuBLAS that the back end loads, checking their arguments as it does.
+// cuBLAS's handles and matrix product, checking their arguments as it does.
 #include <cuda_runtime.h>
 
 #include "widend/dtype.h"
@@ -23,6 +23,9 @@ struct Matrix {
     if (type == CUDA_R_64F) return body(static_cast<double*>(start));
     if (type == CUDA_R_16F) return body(static_cast<widend::float16*>(start));
     return body(static_cast<widend::bfloat16*>(start));
+  }
+  void advance(index_t elements) {
+    visit([&](auto* start) { data = start + elements; });
   }
   bool is_valid() const {
     const index_t element = visit([](auto* start) { return index_t{sizeof *start}; });
@@ -68,26 +71,26 @@ int cublasCreate_v2(int** handle) {
 
 int cublasSetMathMode(int* handle, int mode) { return handle && mode == 16 ? 0 : kInvalidValue; }
 
-const char* cublasGetStatusString(int status) {
-  return status == kExecutionFailed ? "unknown error" : "invalid argument";
-}
-
-int cublasGemmEx_64(int* handle, int transpose_a, int transpose_b, index_t m, index_t n, index_t k,
-                    const void* alpha, const void* a_data, cudaDataType a_type, index_t lda,
-                    const void* b_data, cudaDataType b_type, index_t ldb, const void* beta,
-                    void* c_data, cudaDataType c_type, index_t ldc, int compute, int algorithm) {
+int cublasGemmStridedBatchedEx_64(int* handle, int transpose_a, int transpose_b, index_t m,
+                                  index_t n, index_t k, const void* alpha, const void* a_data,
+                                  cudaDataType a_type, index_t lda, long long a_step,
+                                  const void* b_data, cudaDataType b_type, index_t ldb,
+                                  long long b_step, const void* beta, void* c_data,
+                                  cudaDataType c_type, index_t ldc, long long c_step, index_t count,
+                                  int compute, int algorithm) {
   if (*handle != standin_current_device()) return kNotInitialized;
-  const Matrix a{a_data, a_type, transpose_a ? k : m, transpose_a ? m : k, lda};
-  const Matrix b{b_data, b_type, transpose_b ? n : k, transpose_b ? k : n, ldb};
-  const Matrix c{c_data, c_type, m, n, ldc};
+  Matrix a{a_data, a_type, transpose_a ? k : m, transpose_a ? m : k, lda};
+  Matrix b{b_data, b_type, transpose_b ? n : k, transpose_b ? k : n, ldb};
+  Matrix c{c_data, c_type, m, n, ldc};
   const bool wide = a_type == CUDA_R_64F;
   const cudaError_t status = standin::on_device([&] {
     const bool valid = a_type == b_type && (c_type == a_type || (c_type == CUDA_R_32F && !wide)) &&
                        compute == (wide ? 70 : 68) && algorithm == -1 &&
-                       (wide ? is_plain_product<double> : is_plain_product<float>)(alpha, beta) &&
-                       a.is_valid() && b.is_valid() && c.is_valid();
-    if (!valid) return cudaErrorInvalidValue;
-    (wide ? multiply<double> : multiply<float>)(a, transpose_a, b, transpose_b, c, k);
+                       (wide ? is_plain_product<double> : is_plain_product<float>)(alpha, beta);
+    for (index_t i = 0; i < count; ++i, a.advance(a_step), b.advance(b_step), c.advance(c_step)) {
+      if (!valid || !a.is_valid() || !b.is_valid() || !c.is_valid()) return cudaErrorInvalidValue;
+      (wide ? multiply<double> : multiply<float>)(a, transpose_a, b, transpose_b, c, k);
+    }
     return cudaSuccess;
   });
   return status == cudaSuccess             ? 0

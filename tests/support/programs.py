@@ -11,6 +11,8 @@ import tempfile
 import numpy as np
 
 from support.op_table import OPS
+from support.op_table.rows import listed
+from support.storage_rules import RULES, operands
 
 PROGRAMS = {}
 MXNET_DTYPES = ("float32", "float64", "float16", "int32", "int64", "int8", "uint8")
@@ -28,17 +30,18 @@ def results(mx, name):
 
 
 def table_call(op, sample, dtype, mx):
-    positive = op.positive or ("div" in op.name and "int" in dtype)  # Else MXNet dies of SIGFPE.
-    inputs = [mx.nd.array(x, dtype=x.dtype) for x in sample.draw(dtype, positive, op.within)]
+    positive = "div" in op.name and "int" in dtype  # Else MXNet dies of SIGFPE.
+    inputs = [mx.nd.array(x, dtype=x.dtype) for x in op.draw(sample, dtype, positive=positive)]
     variables = [x for x, given in zip(inputs, sample.inputs, strict=True) if type(given) is tuple]
-    if dtype != "float32" or not op.differentiable:
-        return [op.function(mx.nd)(*inputs, **sample.params)]
+    if dtype != "float32" or not (op.differentiable and op.mxnet_gradient):
+        return listed(op.function(mx.nd)(*inputs, **sample.params))
     for x in variables:
         x.attach_grad(stype="row_sparse" if "SparseEmbedding" in op.name else None)
     with mx.autograd.record():
-        out = op.function(mx.nd)(*inputs, **sample.params)
-    out.backward(mx.nd.arange(out.asnumpy().size, dtype=out.dtype).reshape(out.shape) % 7)
-    return [out, *(x.grad for x in variables)]
+        outs = listed(op.function(mx.nd)(*inputs, **sample.params))
+    ramps = [mx.nd.arange(y.asnumpy().size, dtype=y.dtype).reshape(y.shape) % 7 for y in outs]
+    mx.autograd.backward(outs, ramps)
+    return [*outs, *(x.grad for x in variables)]
 
 
 for op in OPS:
@@ -48,6 +51,43 @@ for op in OPS:
                 PROGRAMS[f"{op}-{sample}-{dtype}"] = functools.partial(
                     table_call, op, sample, dtype
                 )
+
+
+def storage_rule(expression, mx):
+    result = eval(expression, operands(mx.nd))
+    return [result.stype, result]
+
+
+for expression, _ in RULES:
+    PROGRAMS[expression] = functools.partial(storage_rule, expression)
+
+
+@program
+def second_derivatives_and_functions(mx):
+    class Cube(mx.autograd.Function):
+        def forward(self, x):
+            self.save_for_backward(x)
+            return x**3
+
+        def backward(self, dy):
+            return 3 * dy * self.saved_tensors[0] ** 2
+
+    x = mx.nd.array([0.5, 2])
+    x.attach_grad()
+    with mx.autograd.record():
+        (slope,) = mx.autograd.grad(x.sin().log(), x, create_graph=True)
+        total = slope + Cube()(x)
+    total.backward()
+    return [slope, x.grad]
+
+
+@program
+def shapes_and_dtypes_of_draws(mx):
+    nd, ones = mx.nd, mx.nd.ones((2, 3), dtype="float64")
+    draws = [nd.random.poisson(), nd.random.gamma(ones, ones, 4), nd.random.normal_like(ones)]
+    draws += [nd.sample_exponential(ones), nd.random.randn(2, 1), nd.random.shuffle(ones)]
+    draws += [nd.random.multinomial(ones[0] / 3), *nd.random.multinomial(ones / 3, (4, 5), True)]
+    return [x.zeros_like() for x in draws]
 
 
 @program

@@ -51,6 +51,14 @@ def test_in_place_operators_write_through_views():
         row += x
 
 
+def test_a_shape_that_does_not_fit_leaves_both_operands_alone():
+    x, y = nd.ones((4, 3)), nd.ones((2, 4, 3))
+    for other in (y, y[:, :2]):
+        with refused(ValueError, "shape"):
+            x += other
+    same(x.sum() + y.sum(), [36])
+
+
 def test_functions_with_numbers():
     same(nd.maximum(1, nd.arange(3)), [1, 1, 2])
     same(nd.subtract(nd.arange(2), 1), [-1, 0])

@@ -54,8 +54,8 @@ def test_grad_req():
     assert variable([1], grad_req="null").grad is None and nd.ones(1).grad is None
     with refused(ValueError, "`grad_req` must be one of"):
         variable([1], grad_req="sum")
-    with refused(ValueError, "attach_grad: stype must be"):
-        variable([[1]], stype="csr")
+    with refused(ValueError, "attach_grad: a csr array cannot have shape"):
+        variable([1], stype="csr")
 
 
 def test_a_gradient_buffer_has_the_arrays_dtype():
@@ -130,7 +130,7 @@ def test_in_place_writes_while_recording_are_refused():
             lambda: x.__setitem__(0, 5),
             lambda: x.__setitem__([0], 5),
             lambda: x.__setitem__(slice(None), plain),
-            lambda: plain.__setitem__(slice(1), x[1]),
+            lambda: (x + plain).__setitem__(slice(1), x[1]),
         ):
             with refused(RuntimeError, "in-place"):
                 write()

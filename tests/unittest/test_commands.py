@@ -51,6 +51,23 @@ def test_opperf_times_both_workloads_beside_a_peer():
         assert row["speedup"] == row["median_ms"]["numpy"] / row["median_ms"]["widend"]
 
 
+def test_opperf_times_general_operators():
+    text = widend(
+        "opperf",
+        "--ops",
+        "argsort,csr_dot",
+        "--against",
+        "numpy",
+        "--rows",
+        "50",
+        "--width",
+        "40",
+        "--runs",
+        "1",
+    )
+    assert "50 x 40 float32" in text and "geometric mean" in text and "skipped" not in text
+
+
 @pytest.mark.parametrize("op", ["bags_forward", "bags_rowwise_adagrad"])
 def test_opperf_times_growing_bags_beside_fixed_ones(op):
     options = ["--ops", op, "--ids", "zipf", "--lengths", "ragged", "--against", "numpy"]

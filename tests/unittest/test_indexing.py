@@ -66,6 +66,21 @@ def test_assignment_matches_numpy(case, kind):
     same(x, values)
 
 
+@given(arrays_and_keys(), st.booleans())
+def test_the_gradient_of_an_assignment_reaches_the_values_that_stayed(case, broadcast):
+    values, key = case
+    shape = values[key].shape[-1:] if broadcast else values[key].shape
+    numbers = 1.0 + np.arange(np.prod(shape)).reshape(shape)
+    x, new = nd.zeros(values.shape, dtype="float64"), array(numbers)
+    new.attach_grad()
+    with autograd.record():
+        x[key] = new
+        loss = x.sum() + new.sum()
+    loss.backward()
+    survivors = np.bincount(x.asnumpy().astype("int64").ravel(), minlength=numbers.size + 1)[1:]
+    same(new.grad, 1.0 + survivors.reshape(shape))
+
+
 def test_contiguous_results_are_views_and_the_rest_are_copies():
     x = nd.zeros((3, 4))
     views = [x[key] for key in s_[1, 1:3, (1, s_[1:3]), (1, 2), (s_[1:2], s_[1:3]), None, ...]]

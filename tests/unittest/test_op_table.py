@@ -8,104 +8,162 @@ import pytest
 
 from support.helpers import array, numpy_dtype, refused, same
 from support.op_table import OPS, TESTED_ELSEWHERE
+from support.op_table.rows import listed
+from support.table_checks import check_large, check_values
 from widend import _registry, autograd, nd
 
 pytestmark = pytest.mark.each_device
 
-TOLERANCE = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
 SAMPLES = [(op, sample) for op in OPS for sample in op.samples]
+DIFFERENTIABLE = [(op, sample) for op, sample in SAMPLES if op.differentiable]
+WITH_OUT = [op for op in OPS if op.takes_out]
 
 
-def widened(values):
-    return values.astype("int64" if values.dtype.kind in "iub" else "float64")
+def arrays_for(op, sample):
+    return [array(x) for x in op.draw(sample, "float32")]
 
 
 def test_every_public_operator_has_a_row():
-    covered = {_registry.OPS[name] for name in [*(op.name for op in OPS), *TESTED_ELSEWHERE]}
+    covered = {_registry.OPS.get(name) for name in [*(op.name for op in OPS), *TESTED_ELSEWHERE]}
     public = {op for name, op in _registry.OPS.items() if not name.startswith("_")}
     assert public - covered == set()
     for name, file in TESTED_ELSEWHERE.items():
-        assert name.split("_")[-1] in Path(__file__).with_name(file).read_text()
+        stem = name.split(".")[-1].removeprefix("random_").removeprefix("sample_")
+        assert stem.removesuffix("_like") in Path(__file__).with_name(file).read_text()
 
 
 @pytest.mark.parametrize("op, sample", SAMPLES, ids=str)
 def test_values_in_every_dtype(op, sample):
     for dtype in op.dtypes:
-        inputs = sample.draw(numpy_dtype(dtype), op.positive, op.within)
-        got = op.function(nd)(*map(array, inputs), **sample.params)
-        want = np.asarray(op.reference(*map(widened, inputs), **sample.params))
-        result_dtype = op.result_dtype or sample.params.get("dtype", dtype)
-        if "int" in result_dtype:
-            want = want.astype("int64")
-        same(got, want.astype(numpy_dtype(result_dtype)), TOLERANCE.get(dtype, 0))
-
-
-@pytest.mark.parametrize("op, sample", [c for c in SAMPLES if c[0].differentiable], ids=str)
-def test_gradient_matches_finite_differences(op, sample):
-    rng = np.random.default_rng(1)
-    inputs = sample.draw("float64", op.positive, op.within)
-    arrays = [array(x) for x in inputs]
-    variables = [i for i, given in enumerate(sample.inputs) if isinstance(given, tuple)]
-    for i in variables:
-        arrays[i].attach_grad()
-    with autograd.record():
-        out = op.function(nd)(*arrays, **sample.params)
-    dy = rng.normal(size=out.shape)
-    out.backward(array(dy))
-
-    def loss(i, change):
-        moved = [x + change if j == i else x for j, x in enumerate(inputs)]
-        return np.sum(dy * op.reference(*moved, **sample.params))
-
-    for i in variables:
-        for _ in range(3):
-            direction = rng.normal(size=inputs[i].shape)
-            slope = (loss(i, 1e-7 * direction) - loss(i, -1e-7 * direction)) / 2e-7
-            assert arrays[i].grad.shape == inputs[i].shape
-            assert np.sum(arrays[i].grad.asnumpy() * direction) == pytest.approx(slope, 1e-5, 1e-5)
-
-
-@pytest.mark.parametrize("op, sample", SAMPLES, ids=str)
-def test_out_receives_the_result_even_if_it_is_an_input(op, sample):
-    arrays = [array(x) for x in sample.draw("float32", op.positive, op.within)]
-    function = op.function(nd)
-    want = function(*arrays, **sample.params).asnumpy()
-    fits = [x for x in arrays if (x.shape, x.dtype) == (want.shape, want.dtype)]
-    for out in [nd.full(want.shape, 99, dtype=want.dtype), *fits[:1]]:
-        assert function(*arrays, **sample.params, out=out, name="ignored") is out
-        same(out, want)
+        inputs = op.draw(sample, numpy_dtype(dtype))
+        results = listed(op.function(nd)(*map(array, inputs), **sample.params))
+        check_values(op, sample, dtype, inputs, results)
 
 
 @pytest.mark.parametrize("op", OPS, ids=str)
+def test_the_large_case_at_a_small_size(op):
+    check_large(op, 2**13)
+
+
+class Differentiated:
+    """A recorded call in float64, with a random gradient for each of its results."""
+
+    def __init__(self, op, sample, inputs):
+        self.arrays = [array(x) for x in inputs]
+        self.places = [i for i, given in enumerate(sample.inputs) if isinstance(given, tuple)]
+        self.variables = [self.arrays[i] for i in self.places]
+        for variable in self.variables:
+            variable.attach_grad()
+        with autograd.record():
+            self.heads = listed(op.function(nd)(*self.arrays, **sample.params))
+        rng = np.random.default_rng(1)
+        self.dys = [array(rng.normal(size=head.shape), head.dtype) for head in self.heads]
+
+
+def moved(inputs, place, change):
+    return [x + change if i == place else x for i, x in enumerate(inputs)]
+
+
+@pytest.mark.parametrize("op, sample", DIFFERENTIABLE, ids=str)
+def test_gradient_matches_finite_differences(op, sample):
+    rng, inputs = np.random.default_rng(2), op.draw(sample, "float64")
+    call = Differentiated(op, sample, inputs)
+    autograd.backward(call.heads, call.dys)
+
+    def loss(place, change):
+        results = listed(op.reference(*moved(inputs, place, change), **sample.params))
+        return sum(np.sum(dy.asnumpy() * y) for dy, y in zip(call.dys, results, strict=True))
+
+    for place, variable in zip(call.places, call.variables, strict=True):
+        for _ in range(3):
+            direction = rng.normal(size=variable.shape)
+            slope = (loss(place, 1e-7 * direction) - loss(place, -1e-7 * direction)) / 2e-7
+            assert variable.grad.shape == variable.shape
+            assert np.sum(variable.grad.asnumpy() * direction) == pytest.approx(slope, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("op, sample", DIFFERENTIABLE, ids=str)
+def test_a_recorded_gradient_is_the_same_and_has_the_right_slope_or_says_that_it_has_none(
+    op, sample
+):
+    rng, inputs = np.random.default_rng(3), op.draw(sample, "float64")
+    weights = [rng.normal(size=x.shape) for x in inputs]
+
+    def energy(inputs, create_graph=False):
+        """Its head gradients depend on the results, so even a linear operator's counts."""
+        call = Differentiated(op, sample, inputs)
+        with autograd.record():
+            dys = [dy * (1 + head) for dy, head in zip(call.dys, call.heads, strict=True)]
+            slopes = autograd.grad(call.heads, call.variables, dys, create_graph=create_graph)
+            terms = [
+                (g * array(weights[i])).sum() for i, g in zip(call.places, slopes, strict=True)
+            ]
+            return call, nd.add_n(*terms)
+
+    call, total = energy(inputs, create_graph=True)
+    same(total, energy(inputs)[1].asnumpy(), 1e-9)
+    try:
+        total.backward()
+    except RuntimeError as error:
+        assert not op.twice and "cannot be differentiated again" in str(error)
+        return
+    for place, variable in zip(call.places, call.variables, strict=True):
+        direction = rng.normal(size=variable.shape)
+        if op.name in ("linalg.potrf", "linalg.syevd"):
+            direction += direction.swapaxes(-1, -2)
+        up, down = (float(energy(moved(inputs, place, h * direction))[1]) for h in (1e-7, -1e-7))
+        slope = pytest.approx((up - down) / 2e-7, 1e-4, 1e-5 * (1 + abs(up)))
+        assert np.sum(variable.grad.asnumpy() * direction) == slope
+
+
+@pytest.mark.parametrize("op, sample", [c for c in SAMPLES if c[0].takes_out], ids=str)
+def test_out_receives_the_result_even_if_it_is_an_input(op, sample):
+    arrays, function = arrays_for(op, sample), op.function(nd)
+    wanted = [x.asnumpy() for x in listed(function(*arrays, **sample.params))]
+    fresh = [nd.full(want.shape, 99, dtype=want.dtype) for want in wanted]
+    fits = [x for x in arrays if (x.shape, x.dtype) == (wanted[0].shape, wanted[0].dtype)]
+    for first in [fresh[0], *fits[:1]]:
+        out = [first, *fresh[1:]] if len(wanted) > 1 else first
+        assert function(*arrays, **sample.params, out=out, name="ignored") is out
+        for got, want in zip(listed(out), wanted, strict=True):
+            same(got, want)
+
+
+@pytest.mark.parametrize("op", WITH_OUT, ids=str)
 def test_an_out_that_does_not_fit_is_refused_and_unchanged(op):
     sample = op.samples[0]
-    arrays = [array(x) for x in sample.draw("float32", op.positive, op.within)]
-    result = op.function(nd)(*arrays, **sample.params)
-    for out, kind in [
-        (nd.ones((*result.shape, 2), dtype=result.dtype), ValueError),
-        (nd.ones(result.shape, dtype="int8"), TypeError),
-    ]:
+    arrays = arrays_for(op, sample)
+    *others, last = listed(op.function(nd)(*arrays, **sample.params))
+    for misfit, kind in [
+        (nd.ones((*last.shape, 2), dtype=last.dtype), ValueError),
+        (nd.ones(last.shape, dtype="int8"), TypeError),
+    ][: 1 if op.name == "eye" else 2]:  # `eye` takes its dtype from `out`.
+        outs = [*(x.ones_like() for x in others), misfit]
         with refused(kind, "`out`"):
-            op.function(nd)(*arrays, **sample.params, out=out)
-        assert out.asnumpy().all()
+            op.function(nd)(*arrays, **sample.params, out=outs)
+        assert all((out.asnumpy() == 1).all() for out in outs)
 
 
-@pytest.mark.parametrize("op, sample", [(op, op.samples[-1]) for op in OPS], ids=str)
+@pytest.mark.parametrize("op, sample", [(op, op.samples[-1]) for op in WITH_OUT], ids=str)
 def test_parameters_may_be_strings(op, sample):
-    arrays = [array(x) for x in sample.draw("float32", op.positive, op.within)]
-    as_text = {name: str(value) for name, value in sample.params.items()}
-    same(op.function(nd)(*arrays, **as_text), op.function(nd)(*arrays, **sample.params).asnumpy())
+    arrays, function = arrays_for(op, sample), op.function(nd)
+    results = listed(function(*arrays, **{key: str(value) for key, value in sample.params.items()}))
+    for got, want in zip(results, listed(function(*arrays, **sample.params)), strict=True):
+        same(got, want.asnumpy())
 
 
 @pytest.mark.parametrize(
-    "op, sample, kind, message", [(op, *error) for op in OPS for error in op.errors], ids=str
+    "op, error",
+    [(op, error) for op in OPS for error in op.errors],
+    ids=lambda x: str(x[0] if type(x) is tuple else x),
 )
-def test_bad_calls_name_the_operator_and_the_values(op, sample, kind, message):
-    with refused(kind, f"^{op.name}: .*{message}"):
-        op.function(nd)(*map(array, sample.draw("float32")), **sample.params)
+def test_bad_calls_name_the_operator_and_the_values(op, error):
+    sample, *kind, message = error
+    with refused(kind[0] if kind else ValueError, f"^{op.name}: .*{message}"):
+        op.function(nd)(*arrays_for(op, sample), **sample.params)
 
 
-@pytest.mark.parametrize("op", OPS, ids=str)
+@pytest.mark.parametrize("op", WITH_OUT, ids=str)
 def test_help_covers_each_argument(op):
     function = op.function(nd)
     names = list(inspect.signature(function).parameters)

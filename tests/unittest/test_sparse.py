@@ -44,7 +44,7 @@ def test_other_sources():
         (lambda: row_sparse_array((3, 2))[1], TypeError, "tostype"),
         (lambda: row_sparse_array((3, 2)).reshape(6), TypeError, "tostype"),
         (lambda: row_sparse_array((2**44, 2)).asnumpy(), MemoryError, "out of memory"),
-        (lambda: row_sparse_array((2**44, 2)) + 1, MemoryError, "out of memory"),
+        (lambda: row_sparse_array((2**44, 2)) + 1, MemoryError, "would make `lhs`"),
         (lambda: nd.sparse.retain(nd.ones((2, 2)), array([0])), TypeError, "must be row_sparse"),
         (lambda: row_sparse_array((3, 2)).retain(array([3])), IndexError, "is 3"),
     ],

@@ -28,6 +28,11 @@ DIGEST = """
             nd.sgd_update(table, table.grad, lr=0.01, wd=0.1, out=table)
             for x in (table, table.grad, out.mean(axis=0), (out * out + out).mean()):
                 digest.update(x.asnumpy().tobytes())
+            flat = out.detach().reshape(-1)
+            others = [flat.sort(), flat.argsort(), flat.topk(k=9), flat.norm(), nd.cumsum(flat)]
+            others += [*nd.moments(flat), nd.shuffle(flat), nd.random.gamma_like(flat)]
+            for x in others:
+                digest.update(x.asnumpy().tobytes())
     print(mx._runtime.current_isa(), mx._runtime.thread_count(), digest.hexdigest())
 """
 
@@ -46,6 +51,7 @@ def test_the_same_bits_on_any_threads_and_instruction_set():
 def test_kernels_on_the_other_instruction_sets(isa):
     topics = ("op_table", "embedding", "creation", "arithmetic", "sparse", "random")
     topics += ("bags_forward", "bags_training", "bags_quantized", "math")
+    topics += ("ordering", "reductions", "arranging")
     files = [Path(__file__).with_name(f"test_{topic}.py") for topic in topics]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qx", "-m", "not gpu", "-p", "no:cacheprovider", *files],

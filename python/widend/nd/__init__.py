@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from widend import _registry
-from widend.nd import contrib, random, sparse
+from widend.nd import contrib, linalg, random, sparse
 from widend.nd._arithmetic import (
     add,
     divide,
@@ -24,10 +24,15 @@ from widend.nd._arithmetic import (
     subtract,
     true_divide,
 )
-from widend.nd._arranging import concatenate, moveaxis
+from widend.nd._arranging import concatenate, moveaxis, split_v2
 from widend.nd._creation import arange, array, empty, full, ones, zeros
 from widend.nd._files import load, load_frombuffer, save
 from widend.nd._ndarray import NDArray, waitall
+from widend.nd._sharing import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
+from widend.nd._statistics import histogram, onehot_encode
+
+if TYPE_CHECKING:
+    from widend.nd._stubs.nd import *  # noqa: F403
 
 __all__ = [
     "NDArray",
@@ -39,11 +44,15 @@ __all__ = [
     "divide",
     "empty",
     "equal",
+    "from_dlpack",
+    "from_numpy",
     "full",
     "greater",
     "greater_equal",
+    "histogram",
     "lesser",
     "lesser_equal",
+    "linalg",
     "load",
     "load_frombuffer",
     "logical_and",
@@ -55,20 +64,19 @@ __all__ = [
     "moveaxis",
     "multiply",
     "not_equal",
+    "onehot_encode",
     "ones",
     "power",
     "random",
     "save",
     "sparse",
+    "split_v2",
     "subtract",
+    "to_dlpack_for_read",
+    "to_dlpack_for_write",
     "true_divide",
     "waitall",
     "zeros",
 ]
 
 _registry.publish(globals())
-
-if TYPE_CHECKING:
-    from widend._operator import Operator
-
-    def __getattr__(name: str) -> Operator: ...

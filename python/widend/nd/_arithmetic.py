@@ -29,7 +29,7 @@ subtract = _function("subtract", "broadcast_sub", operator.sub)
 multiply = _function("multiply", "broadcast_mul", operator.mul)
 divide = true_divide = _function("divide", "broadcast_div", operator.truediv)
 modulo = _function("modulo", "broadcast_mod", operator.mod)
-power = _function("power", "broadcast_power", operator.pow)
+_power = _function("power", "broadcast_power", operator.pow)
 maximum = _function("maximum", "broadcast_maximum", lambda a, b: a if a >= b or a != a else b)
 minimum = _function("minimum", "broadcast_minimum", lambda a, b: a if a <= b or a != a else b)
 equal = _function("equal", "broadcast_equal", operator.eq)
@@ -41,3 +41,8 @@ lesser_equal = _function("lesser_equal", "broadcast_lesser_equal", operator.le)
 logical_and = _function("logical_and", "broadcast_logical_and", lambda a, b: bool(a and b))
 logical_or = _function("logical_or", "broadcast_logical_or", lambda a, b: bool(a or b))
 logical_xor = _function("logical_xor", "broadcast_logical_xor", lambda a, b: bool(a) != bool(b))
+
+
+def power(base: Any, exp: Any) -> Any:
+    """base ** exp. Arrays broadcast. A number is cast to the array's dtype first."""
+    return _power(base, exp)

@@ -1,6 +1,8 @@
-"""Other spellings of `concat` and `transpose`."""
+"""Other spellings of `concat`, `split` and `transpose`."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 from widend import _arguments
 from widend._errors import BadType, blame
@@ -15,6 +17,24 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
     if len(arrays) == 1 and isinstance(arrays[0], NDArray) and not always_copy:
         return arrays[0]
     return OPS["concat"](*arrays, dim=axis)
+
+
+def split_v2(
+    ary: NDArray,
+    indices_or_sections: int | Sequence[int],
+    axis: int = 0,
+    squeeze_axis: bool = False,
+) -> Any:
+    """Like `split`, into a number of equal parts or else before each of some ascending indices."""
+    if not isinstance(indices_or_sections, (list, tuple)):
+        return OPS["split"](ary, indices_or_sections, axis, squeeze_axis)
+    parts = [
+        OPS["slice_axis"](ary, axis, begin, end)
+        for begin, end in pairwise([0, *indices_or_sections, None])
+    ]
+    if squeeze_axis:
+        parts = [part.squeeze(axis, inplace=True) for part in parts]
+    return parts[0] if len(parts) == 1 else parts
 
 
 def _axes(given: int | Sequence[int], rank: int) -> list[int]:

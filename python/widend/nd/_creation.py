@@ -1,9 +1,11 @@
 """Making dense arrays."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
+from widend import _dtypes
 from widend._errors import BadType
 from widend._registry import OPS
 from widend.context import Context, current_context
@@ -17,12 +19,28 @@ def _given(shape: ShapeLike, op: str) -> ShapeLike:
     return shape
 
 
-def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of an NDArray, a NumPy array or nested lists.
+def is_scipy(source: Any) -> bool:
+    """Whether it is one of SciPy's sparse matrices."""
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(source))
 
-    An NDArray keeps its dtype. Everything else becomes float32 unless `dtype` is given, so pass
-    dtype='int64' for ids: a PrecisionWarning says when the default rounded an integer.
+
+def _from_scipy(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
+    matrix = source.tocsr()
+    if dtype is None and _dtypes.code_of(matrix.dtype) is not None:
+        dtype = matrix.dtype
+    ids = (_host.from_values(part, ctx, "int64") for part in (matrix.indices, matrix.indptr))
+    return OPS["_csr_matrix"](_host.from_values(matrix.data, ctx, dtype), *ids, matrix.shape)
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy of an NDArray, a NumPy array, nested lists, or a sparse matrix of SciPy's as csr.
+
+    An NDArray or a sparse matrix keeps its dtype. Everything else becomes float32 unless `dtype` is
+    given, so pass dtype='int64' for ids: a PrecisionWarning says when the default rounded one.
     """
+    if is_scipy(source_array):
+        return _from_scipy(source_array, ctx, dtype)
     if not isinstance(source_array, NDArray):
         return _host.from_values(source_array, ctx, dtype)
     converted = source_array if dtype is None else source_array.astype(dtype, copy=False)

@@ -217,4 +217,4 @@ def put(array: "NDArray", key: Any, value: Any) -> None:
     if values.size != math.prod(shape):
         values = _reshaped(values, fitted).broadcast_to(shape)
     matrix, rows = selection.as_rows()
-    OPS["_setitem_rows"](matrix, rows, _reshaped(values, (rows.size, matrix.shape[1])))
+    OPS["_setitem_rows"](array, rows, _reshaped(values, (rows.size, matrix.shape[1])))

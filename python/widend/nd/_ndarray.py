@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes, _runtime, autograd
-from widend._errors import BadType, BadValue, blame
+from widend._errors import BadType, BadValue, NotOffered, blame
 from widend._handle import Handle
 from widend._registry import OPS
 from widend.context import Context
-from widend.nd import _host, _indexing, _printing
+from widend.nd import _host, _indexing, _printing, _sharing
+
+if TYPE_CHECKING:
+    from widend.nd._stubs.methods import Methods as _Base
+else:
+    from widend._operator import Arithmetic as _Base
 
 ShapeLike = int | Sequence[int]
 _BinaryMethod = Callable[["NDArray", Any], "NDArray"]
 
 STYPES = ("default", "row_sparse", "csr")
-_GRAD_REQS = ("null", "write", "add")
 
 
 def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
@@ -38,7 +42,7 @@ def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
     return lambda self, other: call(self, other) if isinstance(other, numeric) else NotImplemented
 
 
-class NDArray(Handle):
+class NDArray(_Base):
     """An array whose extents and positions are 64-bit. Make one with `nd.array` or `nd.zeros`."""
 
     __slots__ = ()
@@ -130,6 +134,11 @@ class NDArray(Handle):
     def __deepcopy__(self, memo: dict[int, Any]) -> "NDArray":
         return self.__copy__()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from widend.nd import _pickling
+
+        return _pickling.reduce(self)
+
     def copyto(self, other: "NDArray | Context") -> "NDArray":
         """Copies the values into an array of the same shape, or into a new one on a device."""
         if isinstance(other, Context):
@@ -154,6 +163,35 @@ class NDArray(Handle):
             return OPS["_reshape"](self, shape[0] if len(shape) == 1 else shape, **kwargs)
         return OPS["_reshape"](self, **kwargs)
 
+    def _in_shape_of(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
+        if not inplace:
+            return OPS[op](self, *args, **kwargs)
+        return OPS[f"_{op}_view"](self, *args, **kwargs)
+
+    def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "NDArray":
+        """A copy with a new axis of extent 1; with `inplace`, a view."""
+        return self._in_shape_of("expand_dims", inplace, axis, **kwargs)
+
+    def flatten(self, inplace: bool = False, **kwargs: Any) -> "NDArray":
+        """A copy as a matrix with the same first axis; with `inplace`, a view."""
+        return self._in_shape_of("flatten", inplace, **kwargs)
+
+    def squeeze(
+        self, axis: ShapeLike | None = None, inplace: bool = False, **kwargs: Any
+    ) -> "NDArray":
+        """A copy without axes of extent 1; with `inplace`, a view."""
+        return self._in_shape_of("squeeze", inplace, axis, **kwargs)
+
+    def broadcast_like(self, other: "NDArray", *args: Any, **kwargs: Any) -> "NDArray":
+        """A copy stretched to another array's shape; see `nd.broadcast_like`."""
+        return OPS["broadcast_like"](self, other, *args, **kwargs)
+
+    def split_v2(self, *args: Any, **kwargs: Any) -> Any:
+        """See `nd.split_v2`."""
+        from widend.nd import split_v2
+
+        return split_v2(self, *args, **kwargs)
+
     def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
         """A copy with its axes in another order, given whole or one by one; by default reversed."""
         return OPS["transpose"](self, *([axes] if len(axes) > 1 else axes), **kwargs)
@@ -169,8 +207,42 @@ class NDArray(Handle):
     def __setitem__(self, key: Any, value: Any) -> None:
         _indexing.put(self, key, value)
 
+    def slice_assign(
+        self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
+    ) -> "NDArray":
+        """self[begin[0]:end[0]:step[0], ...] = rhs. Returns the array itself."""
+        with blame("slice_assign: `begin`, `end` and `step`:"):
+            steps = step or [None] * len(begin)
+            key = tuple(slice(*limits) for limits in zip(begin, end, steps, strict=True))
+        self[key] = rhs
+        return self
+
+    def slice_assign_scalar(
+        self, value: float, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
+    ) -> "NDArray":
+        """`slice_assign` with a number."""
+        return self.slice_assign(value, begin, end, step)
+
     def __iter__(self) -> Iterator["NDArray"]:
         return (self[row] for row in range(len(self)))
+
+    # ---- Other libraries ----
+
+    def to_dlpack_for_read(self) -> Any:
+        """See `nd.to_dlpack_for_read`."""
+        return _sharing.to_dlpack_for_read(self)
+
+    def to_dlpack_for_write(self) -> Any:
+        """See `nd.to_dlpack_for_write`."""
+        return _sharing.to_dlpack_for_write(self)
+
+    def as_nd_ndarray(self) -> "NDArray":
+        """The array itself."""
+        return self
+
+    def as_np_ndarray(self) -> NoReturn:
+        """Raises: mx.np is not offered."""
+        raise NotOffered("as_np_ndarray: mx.np is not offered; use asnumpy for a NumPy array")
 
     # ---- Autograd ----
 
@@ -181,7 +253,7 @@ class NDArray(Handle):
         rows that were used; by default it has the array's own storage type.
         """
         with blame("attach_grad: `grad_req`"):
-            req = _arguments.choice(grad_req, _GRAD_REQS)
+            req = _arguments.choice(grad_req, _arguments.GRAD_REQS)
         with blame("attach_grad: `stype`"):
             storage = _arguments.choice(self.stype if stype is None else stype, STYPES)
         _runtime.attach_grad(self, req, storage)
@@ -199,10 +271,6 @@ class NDArray(Handle):
 
     # ---- Python's operators ----
 
-    __add__, __radd__, __iadd__ = _methods("broadcast_add")
-    __sub__, __rsub__, __isub__ = _methods("broadcast_sub")
-    __mul__, __rmul__, __imul__ = _methods("broadcast_mul")
-    __truediv__, __rtruediv__, __itruediv__ = _methods("broadcast_div")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _methods("_floor_divide")
     __mod__, __rmod__, __imod__ = _methods("broadcast_mod")
     __pow__, __rpow__ = _methods("broadcast_power")[:2]
@@ -219,13 +287,9 @@ class NDArray(Handle):
             raise BadValue("matmul: `@` takes vectors and matrices; nd.dot takes more axes")
         return OPS["dot"](self, other)
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Callable[..., "NDArray"]: ...
-
 
 for _op in OPS.values():
-    if _op._is_method():
+    if _op._is_method() and _op.__name__ not in vars(NDArray):
         setattr(NDArray, _op.__name__, _op)
 
 

@@ -1,38 +1,158 @@
-"""Samplers. Their results depend on the seed and the order of calls, never on threads."""
+"""Samplers. Their results depend on the seed and the order of calls, never on threads.
 
-from typing import Any
+A parameter is a number, or an array with a distribution for each element. With numbers, the result
+has `shape`, or else that of `out`, or (1,). With arrays, `shape` follows their own. The dtype is by
+default that of `out`, or float32.
+"""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from widend import _arguments, _registry
+from widend._errors import blame
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd._ndarray import NDArray, ShapeLike
 
-__all__ = ["normal", "randint", "uniform"]
+if TYPE_CHECKING:
+    from widend.nd._stubs.random import *  # noqa: F403
+
+__all__ = [
+    "exponential",
+    "gamma",
+    "generalized_negative_binomial",
+    "multinomial",
+    "negative_binomial",
+    "normal",
+    "poisson",
+    "randint",
+    "randn",
+    "shuffle",
+    "uniform",
+]
+
+_Parameter = float | NDArray
+
+
+def _draw(
+    name: str,
+    parameters: Sequence[Any],
+    shape: ShapeLike | None,
+    dtype: Any,
+    ctx: Context | None,
+    out: NDArray | None,
+    kwargs: dict[str, Any],
+) -> NDArray:
+    like = next((p for p in parameters if isinstance(p, NDArray)), None)
+    if like is None:
+        return OPS[f"random_{name}"](*parameters, shape, ctx, dtype, out, **kwargs)
+    arrays = [
+        p if isinstance(p, NDArray) else OPS["_full"](p, like.shape, like.context, "float64")
+        for p in parameters
+    ]
+    return OPS[f"sample_{name}"](*arrays, shape, dtype, out, **kwargs)
 
 
 def uniform(
-    low: float = 0,
-    high: float = 1,
+    low: _Parameter = 0,
+    high: _Parameter = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws evenly from [low, high). Shape and dtype default to `out`'s, or (1,) and float32."""
-    return OPS["random_uniform"](low, high, shape, ctx, dtype, out, **kwargs)
+    """Draws evenly from [low, high)."""
+    return _draw("uniform", [low, high], shape, dtype, ctx, out, kwargs)
 
 
 def normal(
-    loc: float = 0,
-    scale: float = 1,
+    loc: _Parameter = 0,
+    scale: _Parameter = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws with mean `loc` and standard deviation `scale`. Defaults are as in `uniform`."""
-    return OPS["random_normal"](loc, scale, shape, ctx, dtype, out, **kwargs)
+    """Draws with mean `loc` and standard deviation `scale`."""
+    return _draw("normal", [loc, scale], shape, dtype, ctx, out, kwargs)
+
+
+def exponential(
+    scale: _Parameter = 1,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    ctx: Context | None = None,
+    out: NDArray | None = None,
+    **kwargs: Any,
+) -> NDArray:
+    """Draws exponential waiting times with mean `scale`."""
+    if isinstance(scale, NDArray):
+        rate: _Parameter = 1 / scale.astype("float64")
+    else:
+        with blame("exponential: `scale`"):
+            mean = _arguments.number(scale)
+            if not mean > 0:
+                raise ValueError(f"must be above 0, not {mean}")
+        rate = 1 / mean
+    return _draw("exponential", [rate], shape, dtype, ctx, out, kwargs)
+
+
+def gamma(
+    alpha: _Parameter = 1,
+    beta: _Parameter = 1,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    ctx: Context | None = None,
+    out: NDArray | None = None,
+    **kwargs: Any,
+) -> NDArray:
+    """Draws from the gamma distribution with shape `alpha` and scale `beta`."""
+    return _draw("gamma", [alpha, beta], shape, dtype, ctx, out, kwargs)
+
+
+def poisson(
+    lam: _Parameter = 1,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    ctx: Context | None = None,
+    out: NDArray | None = None,
+    **kwargs: Any,
+) -> NDArray:
+    """Draws Poisson counts with mean `lam`."""
+    return _draw("poisson", [lam], shape, dtype, ctx, out, kwargs)
+
+
+def negative_binomial(
+    k: _Parameter = 1,
+    p: _Parameter = 1,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    ctx: Context | None = None,
+    out: NDArray | None = None,
+    **kwargs: Any,
+) -> NDArray:
+    """Draws the number of failures before `k` successes, each of which has chance `p`."""
+    return _draw("negative_binomial", [k, p], shape, dtype, ctx, out, kwargs)
+
+
+def generalized_negative_binomial(
+    mu: _Parameter = 1,
+    alpha: _Parameter = 1,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+    ctx: Context | None = None,
+    out: NDArray | None = None,
+    **kwargs: Any,
+) -> NDArray:
+    """Draws counts with mean `mu` and variance mu + alpha * mu^2."""
+    return _draw("generalized_negative_binomial", [mu, alpha], shape, dtype, ctx, out, kwargs)
+
+
+def randn(*shape: int, **kwargs: Any) -> NDArray:
+    """`normal`, with the shape given extent by extent."""
+    return normal(shape=shape or None, **kwargs)
 
 
 def randint(
@@ -46,3 +166,23 @@ def randint(
 ) -> NDArray:
     """Draws integers evenly from [low, high), as int32 by default."""
     return OPS["random_randint"](low, high, shape, ctx, dtype, out, **kwargs)
+
+
+def multinomial(
+    data: NDArray,
+    shape: ShapeLike | None = None,
+    get_prob: bool = False,
+    out: NDArray | Sequence[NDArray] | None = None,
+    dtype: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """Draws positions on the last axis of `data`; see `nd.sample_multinomial`."""
+    return OPS["sample_multinomial"](data, shape, get_prob, dtype, out, **kwargs)
+
+
+def shuffle(data: NDArray, **kwargs: Any) -> NDArray:
+    """A copy with its first axis in a random order."""
+    return OPS["shuffle"](data, **kwargs)
+
+
+_registry.publish(globals(), "random")

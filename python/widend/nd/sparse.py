@@ -1,17 +1,34 @@
 """Arrays that store only some of their elements. Indices are int64."""
 
+import builtins
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from widend import _arguments, _dtypes, _handle, _registry
-from widend._errors import BadType, BadValue, blame
+from widend import _arguments, _handle, _registry
+from widend._errors import BadIndex, BadType, blame
 from widend._registry import OPS
-from widend.context import Context
 from widend.nd import _creation, _printing
-from widend.nd._ndarray import NDArray, ShapeLike
+from widend.nd._arithmetic import add, divide, subtract
+from widend.nd._arithmetic import multiply as _multiply
+from widend.nd._ndarray import NDArray
+from widend.nd._sparse_creation import array, csr_matrix, empty, row_sparse_array, zeros
 
-__all__ = ["BaseSparseNDArray", "CSRNDArray", "RowSparseNDArray", "row_sparse_array", "zeros"]
+if TYPE_CHECKING:
+    from widend.nd._stubs.sparse import *  # noqa: F403
+
+__all__ = [
+    "BaseSparseNDArray",
+    "CSRNDArray",
+    "RowSparseNDArray",
+    "add",
+    "array",
+    "csr_matrix",
+    "divide",
+    "empty",
+    "multiply",
+    "row_sparse_array",
+    "subtract",
+    "zeros",
+]
 
 
 class BaseSparseNDArray(NDArray):
@@ -32,6 +49,9 @@ class BaseSparseNDArray(NDArray):
         """A copy of the stored rows' numbers, ascending; for csr, of each value's column."""
         return self._part("indices").copy()
 
+    def check_format(self, full_check: bool = True) -> None:
+        """Does nothing: every way of making a sparse array has already checked it."""
+
     def __repr__(self) -> str:
         return f"\n{_printing.summary(self)}"
 
@@ -43,12 +63,12 @@ class BaseSparseNDArray(NDArray):
         raise self._refuse("reshape")
 
     def __getitem__(self, key: Any) -> NDArray:
-        if not (isinstance(key, slice) and key == slice(None)):
+        if not (isinstance(key, builtins.slice) and key == builtins.slice(None)):
             raise self._refuse("index")
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        target = self[key]
+        target = BaseSparseNDArray.__getitem__(self, key)
         if _arguments.is_number(value):
             value = _creation.full(self.shape, value, self.context, self.dtype) if value else None
         if value is None:
@@ -88,53 +108,50 @@ class CSRNDArray(BaseSparseNDArray):
         """A copy of where each row starts in `data`, and where the last one ends."""
         return self._part("indptr").copy()
 
+    def asscipy(self) -> Any:
+        """A copy as a scipy.sparse.csr_matrix."""
+        from scipy import sparse
 
-def zeros(
-    stype: str, shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any
-) -> NDArray:
-    """An array of that storage type with nothing stored."""
-    return _creation.zeros(shape, ctx, dtype, stype, **kwargs)
+        whole = OPS["_snapshot"](self.detach())
+        parts = (
+            OPS["_sparse_part"](whole, name).asnumpy() for name in ("data", "indices", "indptr")
+        )
+        with blame("asscipy:"):
+            return sparse.csr_matrix(tuple(parts), shape=self.shape)
+
+    def __getitem__(self, key: Any) -> NDArray:
+        """A block of rows, or of rows and columns. An integer keeps its axis."""
+        if isinstance(key, builtins.slice) and key == builtins.slice(None):
+            return self
+        entries = key if isinstance(key, tuple) else (key,)
+        if len(entries) > 2:
+            raise BadIndex(f"index: {len(entries)} axes are indexed, but the shape is {self.shape}")
+        ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
+        return OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
+
+    def _range(self, axis: int, entry: Any) -> range:
+        if not isinstance(entry, builtins.slice) and not _arguments.is_number(entry):
+            raise self._refuse("index")
+        extent = self.shape[axis]
+        try:
+            with blame("index:"):
+                chosen = range(extent)[entry]
+        except IndexError:
+            raise BadIndex(
+                f"index: {entry} is out of range for axis {axis} of extent {extent}"
+            ) from None
+        if isinstance(chosen, int):
+            return range(chosen, chosen + 1)
+        if chosen.step != 1:
+            raise self._refuse("index with a step")
+        return chosen
 
 
-def _values(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
-    """A copy. Unlike in `nd.array`, a NumPy array keeps its dtype and an NDArray its device."""
-    if ctx is None and isinstance(source, NDArray):
-        ctx = source.context
-    if dtype is None and isinstance(source, (np.ndarray, NDArray)):
-        dtype = source.dtype if _dtypes.code_of(source.dtype) is not None else None
-    return _creation.array(source.detach() if isinstance(source, NDArray) else source, ctx, dtype)
-
-
-def row_sparse_array(
-    arg1: Any, shape: ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None
-) -> NDArray:
-    """A row_sparse array from `(data, indices)`, from another array, or empty from a shape.
-
-    Indices may come in any order, and the rows of repeated ones are summed. Without `shape`, the
-    array ends at its last stored row.
-    """
-    if isinstance(arg1, tuple) and len(arg1) == 2 and not _arguments.is_number(arg1[0]):
-        data = _values(arg1[0], ctx, dtype)
-        indices = _values(arg1[1], data.context, None if isinstance(arg1[1], NDArray) else "int64")
-        if shape is None:
-            if indices.size == 0:
-                raise BadValue("row_sparse_array: `shape` must be given when no row is stored")
-            shape = (int(indices.astype("int64").asnumpy().max()) + 1, *data.shape[1:])
-        return OPS["_row_sparse_array"](data, indices, shape)
-    if isinstance(arg1, tuple):
-        result = zeros("row_sparse", arg1, ctx, dtype)
-    else:
-        result = _values(arg1, ctx, dtype).tostype("row_sparse")
-    with blame("row_sparse_array: `shape`"):
-        if shape is not None and tuple(_arguments.integers(shape)) != result.shape:
-            raise ValueError(f"is {shape}, but the source has shape {result.shape}")
-    return result
+def multiply(lhs: Any, rhs: Any) -> Any:
+    """`nd.multiply`; but with equal shapes the result is also sparse if only `rhs` is."""
+    alike = isinstance(lhs, NDArray) and isinstance(rhs, NDArray) and lhs.shape == rhs.shape
+    return OPS["elemwise_mul"](lhs, rhs) if alike else _multiply(lhs, rhs)
 
 
 _handle.set_array_classes(NDArray, RowSparseNDArray, CSRNDArray)
 _registry.publish(globals(), "sparse")
-
-if TYPE_CHECKING:
-    from widend._operator import Operator
-
-    def __getattr__(name: str) -> Operator: ...

@@ -1,9 +1,10 @@
-"""Time embedding workloads, beside MXNet, PyTorch, NumPy and FBGEMM."""
+"""Time embeddings and general operators, beside MXNet, PyTorch, NumPy and FBGEMM."""
 
 import argparse
 import dataclasses
 import itertools
 import json
+import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from rich.progress import track
 
 from widend import _info
 from widend.opperf._measure import Case, Result, measure
-from widend.opperf._workers import bags, lookups
+from widend.opperf._workers import bags, lookups, operators
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm")
 _OPS = (*lookups.OPS, *bags.OPS)
@@ -55,15 +56,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.epilog = "Lists are separated by commas, and every combination is run."
     floats = _among("float32", "float64", "float16", "bfloat16")
-    option("--ops", _among(*_OPS), ",".join(_OPS), "workloads")
+    workloads = _among(*_OPS, "operators", *operators.OPS)
+    general = f"workloads; `operators` is all of {', '.join(operators.OPS)}"
+    option("--ops", workloads, ",".join(_OPS), general)
     option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
     option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
     option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
-    option("--width", _positives, "64", "table widths")
+    option("--width", _positives, None, "widths (default: 64, or 4096 for general operators)")
     option("--dtype", floats, "float32", "table dtypes")
     option("--ids", _among("uniform", "zipf"), "uniform,zipf", "distributions of ids")
     option("--id-dtype", _among("int64", "int32"), "int64", "dtypes of ids")
-    option("--rows", _positive, None, "rows a table (default: about 8M in all, or 2^29 elements)")
+    option(
+        "--rows",
+        _positive,
+        None,
+        "rows a table (default: about 8M in all, or 2^29 elements; 4096 for general operators)",
+    )
     option("--batch", _positive, None, "ids a call (default: up to 2^18); for bags, samples")
     option("--tables", _positives, "8", "bags: numbers of tables, which share 16,384 bags")
     option("--bag", _positives, "20", "bags: mean numbers of ids in one")
@@ -75,8 +83,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
+    ops = [
+        op for name in arguments.ops for op in (operators.OPS if name == "operators" else [name])
+    ]
+    general = [op for op in ops if op in operators.OPS]
+    for op, dtype, width in itertools.product(general, arguments.dtype, arguments.width or [4096]):
+        yield Case(op, arguments.rows or 4096, width, 1, dtype, "uniform", "int64", arguments.ctx)
     for op, dtype, width, ids, id_dtype in itertools.product(
-        arguments.ops, arguments.dtype, arguments.width, arguments.ids, arguments.id_dtype
+        [op for op in ops if op not in general],
+        arguments.dtype,
+        arguments.width or [64],
+        arguments.ids,
+        arguments.id_dtype,
     ):
         rest = (dtype, ids, id_dtype, arguments.ctx)
         if op in lookups.OPS:
@@ -95,6 +113,8 @@ def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
 
 def _described(case: Case) -> list[str]:
     table, ids = f"{case.rows} x {case.width} {case.dtype}", f"{case.ids} {case.id_dtype}"
+    if case.op in operators.OPS:
+        return [case.op, table, "-"]
     if case.bag is None:
         return [case.op, table, f"{case.batch} {ids}"]
     bags = f"{case.batch} {case.lengths} bags of {case.bag}"
@@ -129,6 +149,9 @@ def _markdown(results: Sequence[Result]) -> str:
     machine = ". ".join(f"{name.capitalize()}: {facts[name]}" for name in shown)
     versions = {name: version for result in results for name, version in result.versions.items()}
     notes = {f"{name} was skipped: {why}" for r in results for name, why in r.skipped.items()}
+    ratios = [x for r in results if r.case.op in operators.OPS and (x := r.speedup())]
+    if len(ratios) > 1:
+        notes.add(f"General operators, geometric mean: {statistics.geometric_mean(ratios):.2f}x.")
     return "\n".join(
         [
             *lines,

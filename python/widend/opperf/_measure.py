@@ -98,6 +98,8 @@ class _Process:
 
 def check_agreement(case: Case, samples: Mapping[str, Any]) -> None:
     tolerance = 0 if case.op == "embedding_lookup" else _TOLERANCE.get(case.dtype, 1e-4)
+    if case.op in _workers.operators.OPS:  # Some peers add thousands of terms in float32.
+        tolerance *= 10
     for name, sample in samples.items():
         if not np.allclose(sample, samples["widend"], rtol=tolerance, atol=tolerance):
             raise MXNetError(f"opperf: {name} and widend disagree on {case}")

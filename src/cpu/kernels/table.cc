@@ -3,7 +3,20 @@
 namespace widend::cpu::WIDEND_ISA {
 
 extern const Kernels table;
-const Kernels table = {convert,    resolve, find_outside, gather,      scatter,   sum_rows,
-                       sum_groups, locate,  pool,         initial_row, sum_piece, update};
+const Kernels table = {convert,
+                       resolve,
+                       find_outside,
+                       gather,
+                       scatter,
+                       sum_rows,
+                       sum_groups,
+                       locate,
+                       pool,
+                       initial_row,
+                       sum_piece,
+                       update,
+                       {partition32, sort32},
+                       {partition64, sort64},
+                       transpose};
 
 }  // namespace widend::cpu::WIDEND_ISA

@@ -8,11 +8,11 @@ import json
 import sys
 from typing import Any
 
-from . import bags, lookups
+from . import bags, lookups, operators
 
 
 def workload(op: str) -> Any:
-    return bags if op in bags.OPS else lookups
+    return next(module for module in (bags, lookups, operators) if op in module.OPS)
 
 
 def answer(message: dict[str, Any]) -> None:

@@ -1,0 +1,26 @@
+"""Pickles. One holds this module's `restore`, a version, the device and a .params file's bytes."""
+
+from typing import Any
+
+from widend._errors import BadValue
+from widend.context import Context
+from widend.nd import _params
+from widend.nd._files import load_frombuffer
+from widend.nd._ndarray import NDArray
+
+_VERSION = 1
+
+
+def reduce(array: NDArray) -> tuple[Any, ...]:
+    _, chunks = _params.encode([array], [])
+    contents = b"".join(chunks)
+    return restore, (_VERSION, array.context.device_type, array.context.device_id, contents)
+
+
+def restore(version: int, *fields: Any) -> NDArray:
+    """Stored pickles name this function, so it stays here under this name."""
+    if version != _VERSION:
+        raise BadValue(f"pickle: this array has version {version}; a newer widend wrote it")
+    device_type, device_id, contents = fields
+    array: NDArray = load_frombuffer(contents)[0]
+    return array.as_in_context(Context(device_type, device_id))

@@ -1,0 +1,118 @@
+"""Making sparse arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from widend import _arguments, _dtypes
+from widend._errors import BadType, BadValue, blame
+from widend._registry import OPS
+from widend.context import Context
+from widend.nd import _creation
+from widend.nd._ndarray import NDArray, ShapeLike
+
+
+def zeros(
+    stype: str, shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any
+) -> NDArray:
+    """An array of that storage type with nothing stored."""
+    return _creation.zeros(shape, ctx, dtype, stype, **kwargs)
+
+
+def empty(stype: str, shape: ShapeLike, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """The same as `zeros`."""
+    return zeros(stype, shape, ctx, dtype)
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy of a sparse NDArray, or one of SciPy's sparse matrices as csr. Both keep their dtype."""
+    if not _creation.is_scipy(source_array) and getattr(source_array, "stype", None) not in (
+        "row_sparse",
+        "csr",
+    ):
+        raise BadType(
+            f"array: `source_array` must be sparse, not {type(source_array).__name__}; use "
+            "nd.array, and then tostype"
+        )
+    return _creation.array(source_array, ctx, dtype)
+
+
+def _values(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
+    """A copy. Unlike in `nd.array`, a NumPy array keeps its dtype and an NDArray its device."""
+    if ctx is None and isinstance(source, NDArray):
+        ctx = source.context
+    if dtype is None and isinstance(source, (np.ndarray, NDArray)):
+        dtype = source.dtype if _dtypes.code_of(source.dtype) is not None else None
+    return _creation.array(source.detach() if isinstance(source, NDArray) else source, ctx, dtype)
+
+
+def _ids(source: Any, data: NDArray) -> NDArray:
+    return _values(source, data.context, None if isinstance(source, NDArray) else "int64")
+
+
+def _extent(op: str, ids: NDArray) -> int:
+    if ids.size == 0:
+        raise BadValue(f"{op}: `shape` must be given when nothing is stored")
+    return int(ids.astype("int64", copy=False).max()) + 1
+
+
+def _from_shape_or_array(
+    op: str, stype: str, source: Any, shape: ShapeLike | None, ctx: Context | None, dtype: Any
+) -> NDArray:
+    if isinstance(source, tuple):
+        result = zeros(stype, source, ctx, dtype)
+    else:
+        result = _values(source, ctx, dtype)
+        result = result if result.stype == stype else result.tostype(stype)
+    with blame(f"{op}: `shape`"):
+        if shape is not None and tuple(_arguments.integers(shape)) != result.shape:
+            raise ValueError(f"is {shape}, but the source has shape {result.shape}")
+    return result
+
+
+def _has_parts(source: Any, count: int) -> bool:
+    return (
+        isinstance(source, tuple) and len(source) == count and not _arguments.is_number(source[0])
+    )
+
+
+def row_sparse_array(
+    arg1: Any, shape: ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None
+) -> NDArray:
+    """A row_sparse array from `(data, indices)`, from another array, or empty from a shape.
+
+    Indices may come in any order, and the rows of repeated ones are summed. Without `shape`, the
+    array ends at its last stored row.
+    """
+    if not _has_parts(arg1, 2):
+        return _from_shape_or_array("row_sparse_array", "row_sparse", arg1, shape, ctx, dtype)
+    data = _values(arg1[0], ctx, dtype)
+    indices = _ids(arg1[1], data)
+    if shape is None:
+        shape = (_extent("row_sparse_array", indices), *data.shape[1:])
+    return OPS["_row_sparse_array"](data, indices, shape)
+
+
+def csr_matrix(
+    arg1: Any, shape: ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None
+) -> NDArray:
+    """A csr matrix from `(data, indices, indptr)`, from `(data, (row, col))`, from another array or
+    one of SciPy's, or empty from a shape.
+
+    Entries may come in any order, and repeated ones are summed. Without `shape`, the matrix ends at
+    its last stored column.
+    """
+    if _has_parts(arg1, 3):
+        data = _values(arg1[0], ctx, dtype)
+        indices, indptr = _ids(arg1[1], data), _ids(arg1[2], data)
+        if shape is None:
+            shape = (indptr.size - 1, _extent("csr_matrix", indices))
+        return OPS["_csr_matrix"](data, indices, indptr, shape)
+    if not _has_parts(arg1, 2):
+        return _from_shape_or_array("csr_matrix", "csr", arg1, shape, ctx, dtype)
+    data = _values(arg1[0], ctx, dtype)
+    with blame("csr_matrix: `(row, col)`:"):
+        row, col = (_ids(ids, data) for ids in arg1[1])
+    if shape is None:
+        shape = (_extent("csr_matrix", row), _extent("csr_matrix", col))
+    return OPS["_coo_matrix"](data, row, col, shape)

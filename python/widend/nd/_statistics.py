@@ -1,0 +1,59 @@
+"""Counting and encoding values."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from widend import _arguments, _dtypes
+from widend._errors import BadType, BadValue, blame
+from widend._registry import OPS
+from widend.nd import _creation
+from widend.nd._ndarray import NDArray
+
+
+def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArray:
+    with blame("histogram: `bins`"):
+        count = _arguments.integer(bins)
+        if count < 1:
+            raise ValueError(f"must be at least 1, not {count}")
+    dtype = _dtypes.NAMES[a._dtype_code]
+    if limits is None:
+        limits = (a.min().asscalar(), a.max().asscalar()) if math.prod(a.shape) else (0, 1)
+        dtype = dtype if "float" in dtype else "float64"
+    with blame("histogram: `range`"):
+        low, high = map(_arguments.number, limits)
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(f"must be finite and ascending, not ({low}, {high})")
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+        dtype = dtype if "float" in dtype else "float64"
+    if "float" not in dtype:
+        ends = OPS["linspace"](low, high, 2, True, a.context, dtype).asnumpy().tolist()
+        dtype = dtype if ends == [low, high] else "float64"
+    return OPS["linspace"](low, high, count + 1, True, a.context, dtype)
+
+
+def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) -> list[NDArray]:
+    """[counts as int64, edges]. A bin includes its lower edge, and the last one also its upper.
+
+    `bins` is an array of edges, or a number of equal bins across `range`, which is by default from
+    the least value to the greatest. Those edges have the values' dtype; but for integers they are
+    float64 unless `range` is given, in whole numbers that the dtype holds.
+    """
+    if not isinstance(a, NDArray):
+        raise BadType(f"histogram: `a` must be an NDArray, not {type(a).__name__}")
+    a = a.detach()
+    if isinstance(bins, NDArray):
+        edges = bins.detach().copy()
+    elif isinstance(bins, (list, tuple)) or getattr(bins, "ndim", 0):
+        edges = _creation.array(bins, a.context, "float64")
+    else:
+        edges = _even_edges(a, bins, range)
+    return [OPS["_histogram"](a, edges), edges]
+
+
+def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
+    """`one_hot` into a matrix, whose width and dtype it takes."""
+    if not isinstance(out, NDArray) or out.ndim != 2:
+        raise BadValue("onehot_encode: `out` must be an NDArray with two axes")
+    return OPS["one_hot"](indices, out.shape[1], dtype=out.dtype, out=out)

@@ -1,0 +1,1 @@
+# Generated from the operators' declarations by `make reference`.

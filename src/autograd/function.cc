@@ -1,0 +1,43 @@
+// A step whose gradient the host program computes.
+#include "core/tape.h"
+
+namespace widend {
+namespace {
+
+class FunctionCall final : public Operation {
+ public:
+  explicit FunctionCall(std::function<ArrayList(Arrays)> gradient)
+      : Operation(description()), gradient_(std::move(gradient)) {}
+
+  Gradients gradient(const Backward& backward) const override {
+    const ArrayList given = gradient_(backward.dys);
+    if (std::ssize(given) != backward.inputs()) {
+      fail(ErrorKind::value, "`backward` returned ", given.size(), " gradients for ",
+           backward.inputs(), " inputs");
+    }
+    Gradients gradients(given.size());
+    for (index_t i = 0; i < backward.inputs(); ++i) {
+      if (!given[i] || !backward.wants(i)) continue;
+      check_gradient(backward.spec(i), backward.context(i), given[i], cat("input ", i));
+      gradients[i] = given[i].detached();
+    }
+    return gradients;
+  }
+
+ private:
+  static const OpInfo& description() {
+    static const OpInfo& info = *new OpInfo{.names = {"Function"}, .inputs = {{"input"}}};
+    return info;
+  }
+
+  const std::function<ArrayList(Arrays)> gradient_;
+};
+
+}  // namespace
+
+void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient) {
+  auto step = begin_step(std::make_shared<FunctionCall>(std::move(gradient)), inputs);
+  if (step) finish_step(std::move(step), outputs);
+}
+
+}  // namespace widend

@@ -1,0 +1,56 @@
+#include "autograd/total.h"
+
+#include "core/schema.h"
+#include "core/transfer.h"
+#include "ops/ops.h"
+#include "ops/partial_gradient.h"
+#include "ops/row_sums.h"
+
+namespace widend {
+
+void Total::add(Gradient gradient) {
+  Array whole = gradient.whole;
+  if (whole && whole.stype() == SType::row_sparse && !is_recording()) {
+    return add(stored_rows_gradient(whole));
+  }
+  if (whole && !whole.is_dense()) whole = call("_to_dense", {whole});
+  if (whole) whole_ = whole_ ? whole_ + whole : whole;
+  if (gradient.add_to) parts_.push_back(std::move(gradient));
+}
+
+Array Total::dense(const Spec& spec, Context context) const {
+  if (whole_ && parts_.empty()) return whole_;
+  const Array total = whole_ ? copy_of(whole_) : Array::zeros({spec.shape, spec.dtype}, context);
+  for (const Gradient& part : parts_) part.add_to(total);
+  return total;
+}
+
+void Total::write_dense(const Array& buffer, GradReq req) const {
+  if (req == GradReq::add) {
+    if (whole_) call("broadcast_add", {buffer, whole_}, buffer);
+  } else {
+    whole_ ? assign(buffer, whole_) : device_of(buffer).zero(buffer);
+  }
+  for (const Gradient& part : parts_) part.add_to(buffer);
+}
+
+Array Total::sparse(const Array& buffer, GradReq req) const {
+  const Context context = buffer.context();
+  if (buffer.stype() == SType::csr) {
+    const Array total = call("_to_csr", {dense(buffer.spec(), context)});
+    return req == GradReq::add ? buffer + total : total;
+  }
+  ArrayList terms;
+  if (req == GradReq::add) terms.push_back(buffer);
+  const auto by_rows = [](const Gradient& part) { return bool(part.as_row_sparse); };
+  if (whole_ || !std::ranges::all_of(parts_, by_rows)) {
+    const SparseParts every_row{
+        copy_of(dense(buffer.spec(), context)), iota(buffer.shape()[0], context), {}};
+    terms.push_back(Array::sparse(SType::row_sparse, buffer.shape(), every_row));
+  } else {
+    for (const Gradient& part : parts_) terms.push_back(part.as_row_sparse());
+  }
+  return terms.empty() ? Array::zeros(buffer.spec(), context) : add_row_sparse(terms);
+}
+
+}  // namespace widend

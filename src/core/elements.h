@@ -1,0 +1,81 @@
+// An array's elements inside a kernel, with a dtype that is known only at run time. Every call
+// takes the same branch, which costs less than a kernel for each pair of dtypes would to build.
+#pragma once
+
+#include "core/lookup.h"
+
+namespace widend {
+
+namespace elements {
+
+template <class To>
+WIDEND_INLINE To load(DType dtype, const void* data, index_t i) {
+  return with_type(dtype, [&]<class T>() { return cast<To>(static_cast<const T*>(data)[i]); });
+}
+WIDEND_INLINE index_t load_id(DType dtype, const void* data, index_t i) {
+  return with_type(dtype, [&]<class T>() { return to_id(static_cast<const T*>(data)[i]); });
+}
+template <class From>
+WIDEND_INLINE void store(DType dtype, void* data, index_t i, From value) {
+  with_type(dtype, [&]<class T>() { static_cast<T*>(data)[i] = cast<T>(value); });
+}
+
+// The CPU calls these copies, in elements.cc. Inlining them in each kernel slows the build.
+namespace compiled {
+template <class To>
+To load(DType dtype, const void* data, index_t i);
+index_t load_id(DType dtype, const void* data, index_t i);
+template <class From>
+void store(DType dtype, void* data, index_t i, From value);
+}  // namespace compiled
+
+}  // namespace elements
+
+#ifdef __CUDA_ARCH__
+namespace element_access = elements;
+#else
+namespace element_access = elements::compiled;
+#endif
+
+class Reader {
+ public:
+  Reader() = default;
+  explicit Reader(const Array& array) : data_(array.data()), dtype_(array.dtype()) {}
+
+  WIDEND_INLINE explicit operator bool() const { return data_ != nullptr; }
+
+  // As double or index_t.
+  template <class To = double>
+  WIDEND_INLINE To get(index_t i) const {
+    return element_access::load<To>(dtype_, data_, i);
+  }
+  WIDEND_INLINE index_t id(index_t i) const { return element_access::load_id(dtype_, data_, i); }
+
+ private:
+  const void* data_ = nullptr;
+  DType dtype_ = DType::float32;
+};
+
+class Writer {
+ public:
+  Writer() = default;
+  // Throws if memory could not hold all of the array.
+  explicit Writer(const Array& array) : data_(array.writable()), dtype_(array.dtype()) {}
+
+  WIDEND_INLINE explicit operator bool() const { return data_ != nullptr; }
+
+  template <class From>
+  WIDEND_INLINE void set(index_t i, From value) const {
+    using Widest = std::conditional_t<kIsFloat<From>, double, index_t>;
+    element_access::store(dtype_, data_, i, cast<Widest>(value));
+  }
+  WIDEND_INLINE double rounded(double value) const {
+    return with_type(dtype_, [&]<class T>() { return cast<double>(cast<T>(value)); });
+  }
+
+ private:
+  void* data_ = nullptr;
+  DType dtype_ = DType::float32;
+};
+
+}  // namespace widend

@@ -1,0 +1,14 @@
+// The host program's Fourier transform.
+#include "cpu/cpu_device.h"
+
+namespace widend::cpu {
+
+void CpuDevice::fft(const Array& rows, bool inverse) {
+  if (rows.size() == 0) return;
+  if (!hooks().fft) fail(ErrorKind::runtime, "no FFT was given in hooks().fft");
+  const FftJob job{rows.writable(), rows.shape()[0], rows.shape()[1],
+                   rows.dtype() == DType::float64, inverse};
+  if (!hooks().fft(&job)) fail(ErrorKind::host, "the FFT failed");
+}
+
+}  // namespace widend::cpu

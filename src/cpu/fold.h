@@ -1,0 +1,64 @@
+// Running an operator's own fold on the CPU.
+#pragma once
+
+#include "core/folding.h"
+#include "cpu/map.h"
+
+namespace widend::cpu {
+
+// A task folds one piece of the axis for one tile of columns.
+template <class T, class Folder>
+struct FoldTask : FoldArguments<T> {
+  using Total = typename Folder::Total;
+  static constexpr index_t kTile = 1024, kLanes = 64;
+
+  Folder folder;
+  index_t tiles;
+
+  WIDEND_INLINE void add(Total* __restrict totals, const T* __restrict row, index_t count) const {
+    for (index_t c = 0; c < count; ++c) totals[c] = folder.add(totals[c], cast<Compute<T>>(row[c]));
+  }
+
+  WIDEND_INLINE void operator()(index_t task) const {
+    const index_t inner = this->inner, out_row = task / tiles, column = task % tiles * kTile;
+    const index_t outer = out_row / this->pieces, first = out_row % this->pieces * this->piece;
+    const index_t rows = lesser(this->piece, this->length - first), place = outer * inner + column;
+    const T* in = this->in + (outer * this->length + first) * inner + column;
+    if (inner == 1 && rows < kLanes) {
+      Total total = folder.start(place);
+      for (index_t i = 0; i < rows; ++i) total = folder.add(total, cast<Compute<T>>(in[i]));
+      return this->out.set(out_row, folder.result(total));
+    }
+
+    // Narrow rows are taken several at a time, to fill the vectors.
+    const index_t columns = lesser(kTile, inner - column);
+    index_t width = columns;
+    while (2 * width <= kLanes && 2 * width <= rows * inner && tiles == 1) width *= 2;
+    alignas(64) Total totals[kTile];
+    for (index_t c = 0; c < width; ++c) totals[c] = folder.start(place + c % columns);
+    const index_t step = greater(width, inner), end = rows * inner;
+    index_t at = 0;
+    if (step == kLanes) {
+      for (; at + kLanes <= end; at += kLanes) add(totals, in + at, kLanes);
+    }
+    for (; at < end; at += step) add(totals, in + at, lesser(width, end - at));
+    while (width > columns) {
+      width /= 2;
+      WIDEND_INDEPENDENT_ITERATIONS
+      for (index_t c = 0; c < width; ++c) totals[c] = folder.merge(totals[c], totals[width + c]);
+    }
+    for (index_t c = 0; c < columns; ++c) {
+      this->out.set(out_row * inner + column + c, folder.result(totals[c]));
+    }
+  }
+};
+
+template <class T, class Folder>
+void fold(const Folder& folder, const FoldArguments<T>& a) {
+  using Task = FoldTask<T, Folder>;
+  const index_t tiles = ceil_div(a.inner, Task::kTile);
+  const index_t bytes = a.piece * lesser(a.inner, Task::kTile) * index_t{sizeof(T)};
+  for_each(a.outer * a.pieces * tiles, Task{a, folder, tiles}, greater(bytes, 64));
+}
+
+}  // namespace widend::cpu

@@ -1,0 +1,65 @@
+// Transposing a tile, in squares whose rows are one vector each.
+#include <utility>
+
+#include "cpu/kernels/simd.h"
+
+namespace widend::cpu::WIDEND_ISA {
+namespace {
+
+template <class T, int... kLane>
+WIDEND_INLINE void transpose_square(T* to, index_t to_stride, const T* from, index_t from_stride,
+                                    std::integer_sequence<int, kLane...>) {
+  constexpr int kSide = sizeof...(kLane);
+  using V = Vector<T, kSide>;
+  V rows[] = {load<V>(from + kLane * from_stride)...};
+  // Each round of interleaving the two halves moves one bit of the row number into the lane number.
+  WIDEND_UNROLL
+  for (int round = 1; round < kSide; round *= 2) {
+    V next[kSide];
+    WIDEND_UNROLL
+    for (int r = 0; r < kSide / 2; ++r) {
+      const V a = rows[r], b = rows[r + kSide / 2];
+      next[2 * r] = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kSide)...);
+      next[2 * r + 1] = __builtin_shufflevector(a, b, ((kSide + kLane) / 2 + kLane % 2 * kSide)...);
+    }
+    ((rows[kLane] = next[kLane]), ...);
+  }
+  (store(to + kLane * to_stride, rows[kLane]), ...);
+}
+
+template <class T>
+void transpose(T* to, index_t to_stride, const T* from, index_t from_stride, index_t rows,
+               index_t columns) {
+  constexpr int kSide = static_cast<int>(lesser(16, kVectorBytes / sizeof(T)));
+  const index_t whole_rows = rows - rows % kSide, whole_columns = columns - columns % kSide;
+  for (index_t j = 0; j < whole_columns; j += kSide) {
+    for (index_t i = 0; i < whole_rows; i += kSide) {
+      transpose_square(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride,
+                       std::make_integer_sequence<int, kSide>());
+    }
+  }
+  for (index_t i = whole_rows; i < rows; ++i) {
+    for (index_t j = 0; j < whole_columns; ++j) to[j * to_stride + i] = from[i * from_stride + j];
+  }
+  for (index_t j = whole_columns; j < columns; ++j) {
+    for (index_t i = 0; i < rows; ++i) to[j * to_stride + i] = from[i * from_stride + j];
+  }
+}
+
+}  // namespace
+
+void transpose(std::byte* to, index_t to_stride, const std::byte* from, index_t from_stride,
+               index_t rows, index_t columns, index_t bytes) {
+  const auto run = [&]<class T>(T) {
+    transpose(reinterpret_cast<T*>(to), to_stride, reinterpret_cast<const T*>(from), from_stride,
+              rows, columns);
+  };
+  switch (bytes) {
+    case 1: return run(std::uint8_t{});
+    case 2: return run(std::uint16_t{});
+    case 4: return run(std::uint32_t{});
+    default: return run(std::uint64_t{});
+  }
+}
+
+}  // namespace widend::cpu::WIDEND_ISA

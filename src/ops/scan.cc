@@ -1,0 +1,90 @@
+// Running sums. A long axis is cut into pieces, each of which starts from the sum of those before.
+#include "ops/checks.h"
+#include "ops/launch.h"
+#include "ops/ops.h"
+
+namespace widend {
+namespace {
+
+// A task runs down one piece of `kTile` neighbouring columns. `out` may be `in`.
+template <class T, index_t kTile>
+struct ScanPieces {
+  T* out;
+  const T* in;
+  const Wide<T>* ends;  // The running sum at the end of each piece.
+  index_t length, inner, piece, pieces, tiles;
+
+  WIDEND_INLINE void operator()(index_t task) const {
+    const index_t row = task / tiles, column = task % tiles * kTile, first = row % pieces * piece;
+    const index_t columns = kTile == 1 ? 1 : lesser(kTile, inner - column);
+    Wide<T> sums[kTile];
+    for (index_t c = 0; c < columns; ++c)
+      sums[c] = first ? ends[(row - 1) * inner + column + c] : 0;
+    index_t at = (row / pieces * length + first) * inner + column;
+    for (index_t left = lesser(piece, length - first); left > 0; --left, at += inner) {
+      for (index_t c = 0; c < columns; ++c) {
+        out[at + c] = cast<T>(sums[c] += cast<Wide<T>>(in[at + c]));
+      }
+    }
+  }
+};
+
+void scan(const Array& out, const Array& in) {
+  if (in.size() == 0) return;
+  Device& device = device_of(in);
+  const bool gpu = device.type == DeviceType::gpu;
+  const index_t outer = in.shape()[0], length = in.shape()[1], inner = in.shape()[2];
+  const index_t piece = lesser(length, gpu ? 128 : 8192), pieces = ceil_div(length, piece);
+  const Array ends = Array::uninitialized({pieces > 1 ? outer : 0, pieces, inner},
+                                          wide_dtype(in.dtype()), in.context());
+  with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
+    fold<T>(Adding<T>(), ends, in, piece);
+    scan(ends, ends);
+    const auto task = [&]<index_t kTile>() {
+      return ScanPieces<T, kTile>{
+          out.writable<T>(),     in.data<T>(), ends.data<Wide<T>>(), length, inner, piece, pieces,
+          ceil_div(inner, kTile)};
+    };
+    if (gpu || inner == 1) {
+      return for_each(device, outer * pieces * inner, task.template operator()<1>(), 16 * piece);
+    }
+    constexpr index_t kWide = 1024;
+    cpu::for_each(outer * pieces * ceil_div(inner, kWide), task.template operator()<kWide>(),
+                  8 * piece * lesser(inner, kWide));
+  });
+}
+
+struct Cumsum {
+  std::optional<index_t> axis;
+  std::optional<DType> dtype = {};
+
+  static void declare(Schema<Cumsum>& op) {
+    op.name("cumsum").composed_gradient().input("a", "The array.");
+    op.doc("Running sums. Floats add up in float64, and each sum is rounded once; integers wrap.");
+    op.param("axis", &Cumsum::axis, "The axis; by default, the array is first made flat.");
+    op.param("dtype", &Cumsum::dtype, "The dtype that the elements are first cast to.");
+  }
+  Spec infer(const Array& a) const {
+    require_dtype(Types::numbers, dtype.value_or(a.dtype()), dtype ? "dtype" : "a");
+    around_or_flat(a.shape(), axis);
+    return {axis ? a.shape() : Shape{a.size()}, dtype.value_or(a.dtype())};
+  }
+  void forward(Device& device, const Array& out, const Array& a) const {
+    const Shape three = around_or_flat(a.shape(), axis);
+    if (out.dtype() != a.dtype()) device.convert(out, a);
+    scan(out.reshaped(three), (out.dtype() == a.dtype() ? a : out).reshaped(three));
+  }
+  Gradients gradient(const Backward& b) const {
+    const index_t along = axis.value_or(0);
+    const Array sums = flip(cumsum(flip(b.dy, along), along), along);
+    return {reshape(astype(sums, b.spec(0).dtype), b.spec(0).shape)};
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Cumsum);
+
+Array cumsum(const Array& array, index_t axis) { return call(Cumsum{axis}, {array}); }
+
+}  // namespace widend

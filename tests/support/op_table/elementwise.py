@@ -1,0 +1,219 @@
+"""Operators that work on each element by itself."""
+
+import math
+import operator
+import statistics
+
+import numpy as np
+
+from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids
+
+
+def unary(name, reference, *settings, **options):
+    """Each of `settings` is a dict of parameters to try."""
+    first, *others = settings or [{}]
+    samples = [
+        Sample((2, 3), **first),
+        *(Sample((1100,), **params) for params in (first, *others)),
+        Sample((0, 3), mxnet=False, **first),
+        Sample((), mxnet=False, **first),
+    ]
+    errors = [(Sample(ids(1, dtype="bool"), **first), TypeError, "is bool")]
+    errors = [] if options.get("dtypes") == ALL else errors
+    large = Rows((2, 251), drawn_as="float16" if "within" in options else None, **first)
+    return Op(name, reference, samples, errors, large=large, **options)
+
+
+def each(function):
+    return np.vectorize(function, otypes=[float])
+
+
+def erfinv(x):
+    return statistics.NormalDist().inv_cdf((1 + x) / 2) / math.sqrt(2)
+
+
+def hard_sigmoid(x, alpha=0.2, beta=0.5):
+    return np.clip(alpha * x + beta, 0, 1)
+
+
+def smooth_l1(x, scalar):
+    return np.where(abs(x) < scalar**-2, (scalar * x) ** 2 / 2, abs(x) - 0.5 / scalar**2)
+
+
+def where(condition, x, y):
+    return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+
+
+def binary(name, reference, **options):
+    samples = [
+        Sample((2, 3), (2, 3)),
+        Sample((1100,), (1100,)),
+        Sample((0, 2), (0, 2), mxnet=False),
+    ]
+    if name.startswith("broadcast"):
+        samples += [
+            Sample((2, 1, 3), (4, 1)),
+            Sample((1,), (5, 2)),
+            Sample((3, 1), (1, 400)),
+            Sample((2, 3), (), mxnet=False),
+            Sample((0, 3), (1, 3), mxnet=False),
+        ]
+    errors = [
+        (Sample((2, 3), (3, 2)), ValueError, r"\(2, 3\).*\(3, 2\)"),
+        (Sample((2,), ids(1, 2)), TypeError, "`lhs` is float32 but `rhs` is int64"),
+    ]
+    return Op(name, reference, samples, errors, large=Rows((2, 251), (2, 251)), **options)
+
+
+def comparison(name, reference):
+    return binary(f"broadcast_{name}", reference, dtypes=ALL)
+
+
+def divide(a, b):
+    return a / b if a.dtype.kind == "f" else np.where(b == 0, 0, np.trunc(a / np.where(b, b, 1)))
+
+
+OPS = [
+    unary("negative", operator.neg),
+    unary("abs", np.abs),
+    unary("square", np.square),
+    unary("relu", lambda x: np.maximum(x, 0)),
+    unary("sqrt", np.sqrt, positive=True),
+    unary("exp", np.exp),
+    unary("log", np.log, positive=True),
+    unary("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    unary("sign", np.sign),
+    unary("floor", np.floor),
+    unary("ceil", np.ceil),
+    unary("trunc", np.trunc),
+    unary("fix", np.trunc),
+    unary("round", lambda x: np.sign(x) * np.floor(abs(x) + 0.5)),
+    unary("rint", lambda x: np.ceil(x - 0.5)),
+    unary("clip", np.clip, {"a_min": -1, "a_max": 2}, {"a_min": 1, "a_max": 1000}),
+    unary("rsqrt", lambda x: x**-0.5, positive=True),
+    unary("cbrt", np.cbrt),
+    unary("rcbrt", lambda x: 1 / np.cbrt(x), positive=True),
+    unary("reciprocal", lambda x: 1 / x, positive=True),
+    unary("expm1", np.expm1),
+    unary("log2", np.log2, positive=True),
+    unary("log10", np.log10, positive=True),
+    unary("log1p", np.log1p, positive=True),
+    unary("sin", np.sin),
+    unary("cos", np.cos),
+    unary("tan", np.tan, within=(0, 1.5)),
+    unary("arcsin", np.arcsin, within=(-0.99, 0.99)),
+    unary("arccos", np.arccos, within=(-0.99, 0.99)),
+    unary("arctan", np.arctan),
+    unary("sinh", np.sinh),
+    unary("cosh", np.cosh),
+    unary("tanh", np.tanh),
+    unary("arcsinh", np.arcsinh),
+    unary("arccosh", np.arccosh, within=(1.1, 9)),
+    unary("arctanh", np.arctanh, within=(-0.99, 0.99)),
+    unary("degrees", np.degrees, mxnet_dtypes=["float32", "int32"]),
+    unary("radians", np.radians, mxnet_dtypes=["float32", "int32"]),
+    unary("erf", each(math.erf)),
+    unary("erfinv", each(erfinv), within=(-0.99, 0.99)),
+    unary("gamma", each(math.gamma), positive=True, twice=False),
+    unary("gammaln", each(math.lgamma), positive=True, twice=False),
+    unary("softsign", lambda x: x / (1 + abs(x))),
+    unary(
+        "hard_sigmoid", hard_sigmoid, {}, {"alpha": 0.25, "beta": 0.125}, mxnet_dtypes=FLOATS[:2]
+    ),
+    unary("smooth_l1", smooth_l1, {"scalar": 1.0}, {"scalar": 0.75}, mxnet_dtypes=FLOATS[:2]),
+    unary("logical_not", np.logical_not, dtypes=ALL),
+    unary("contrib.isnan", np.isnan, dtypes=ALL),
+    unary("contrib.isinf", np.isinf, dtypes=ALL),
+    unary("contrib.isfinite", np.isfinite, dtypes=ALL),
+    unary("identity", np.copy, dtypes=ALL),
+    unary("stop_gradient", np.copy, dtypes=ALL, differentiable=False),
+    unary("make_loss", np.copy, dtypes=ALL, differentiable=False),
+    binary("broadcast_hypot", np.hypot),
+    comparison("logical_and", np.logical_and),
+    comparison("logical_or", np.logical_or),
+    comparison("logical_xor", np.logical_xor),
+    Op(
+        "where",
+        where,
+        [
+            Sample(ids([0, 0.5, -2], [1, 0, 0], dtype="float32"), (2, 3), (2, 3)),
+            Sample(ids([0, 256, 2**32], [1, 0, 0]), (2, 3), (2, 3)),
+            Sample(ids(1, 0, 7, dtype="int8"), (3, 2, 3), (3, 2, 3)),
+            Sample(ids(1, 0, dtype="bool"), (2, 1), (2, 1), mxnet=False),
+            Sample(ids(), (0, 2), (0, 2), mxnet=False),
+        ],
+        [
+            (Sample(ids(1, 0, 1), (2, 3), (2, 3)), ValueError, r"`condition` has shape \(3,\)"),
+            (Sample(ids(1, 0), (2, 3), (2, 1)), ValueError, r"`y` has shape \(2, 1\)"),
+        ],
+        dtypes=ALL,
+        large=Rows(ids(1, 0, 1, dtype="int8"), (3, 251), (3, 251)),
+    ),
+    binary("broadcast_add", operator.add),
+    binary("broadcast_sub", operator.sub),
+    binary("broadcast_mul", operator.mul),
+    binary("broadcast_div", divide),
+    binary("broadcast_mod", lambda a, b: np.where(b == 0, 0, a % np.where(b, b, 1))),
+    binary("broadcast_power", operator.pow, positive=True),
+    binary("broadcast_maximum", np.maximum),
+    binary("broadcast_minimum", np.minimum),
+    binary("elemwise_add", operator.add),
+    binary("elemwise_sub", operator.sub),
+    binary("elemwise_mul", operator.mul),
+    binary("elemwise_div", divide),
+    comparison("equal", operator.eq),
+    comparison("not_equal", operator.ne),
+    comparison("greater", operator.gt),
+    comparison("greater_equal", operator.ge),
+    comparison("lesser", operator.lt),
+    comparison("lesser_equal", operator.le),
+    Op(
+        "zeros_like",
+        np.zeros_like,
+        [Sample((2, 3)), Sample((0,), mxnet=False)],
+        dtypes=ALL,
+        large=Rows((2, 251)),
+    ),
+    Op(
+        "ones_like",
+        np.ones_like,
+        [Sample((2, 3)), Sample((0,), mxnet=False)],
+        dtypes=ALL,
+        large=Rows((2, 251)),
+    ),
+    Op(
+        "cast",
+        lambda x, dtype: x,
+        [Sample((2, 19), dtype="float64")],
+        [(Sample((2,), dtype="int16"), TypeError, "`dtype` must be one of")],
+        dtypes=ALL,
+        large=Rows((2, 251), dtype="float16"),
+    ),
+    Op(
+        "cast_storage",
+        lambda x, stype: x,
+        [Sample((4, 3), stype=stype) for stype in ("default", "csr", "row_sparse")],
+        [(Sample((2, 2), stype="dense"), ValueError, "`stype` must be one of")],
+        dtypes=ALL,
+        large=Rows((2, 251), stype="default"),
+    ),
+    Op(
+        "amp_cast",
+        lambda x, dtype: x,
+        [
+            Sample((0, 2), dtype="float64", mxnet=False),
+            Sample((2, 3), dtype="float64", mxnet=False),
+        ],
+        [(Sample((2,)), TypeError, "`dtype` must be given")],
+        result_dtype=lambda dtype, params: [params["dtype"] if dtype in FLOATS else dtype],
+        large=Rows((2, 251), dtype="float16"),
+    ),
+    Op(
+        "amp_multicast",
+        lambda *arrays, **_: list(arrays),
+        [Sample((2, 3), (4,), num_outputs=2), Sample((0,), (1,), num_outputs=2, mxnet=False)],
+        [(Sample((2,), num_outputs=2), "`num_outputs` is 2")],
+        mxnet_dtypes=["float32"],
+        large=Rows((2, 251), (2, 3), num_outputs=2),
+    ),
+]

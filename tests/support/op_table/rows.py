@@ -1,0 +1,105 @@
+"""What a row of the table is made of."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+NUMBERS = (*FLOATS, "int8", "uint8", "int32", "int64")
+ALL = (*NUMBERS, "bool")
+
+
+class Sample:
+    """A call. An input is a shape, to be drawn in the dtype under test, or a fixed NumPy array."""
+
+    def __init__(self, *inputs, mxnet=True, **params):
+        self.inputs, self.params = inputs, params
+        self.mxnet = mxnet  # False where MXNet refuses the call or gets it wrong.
+
+    def __str__(self):
+        shapes = ["x".join(map(str, getattr(x, "shape", x))) or "0d" for x in self.inputs]
+        return ",".join([*shapes, *(f"{k}={v}" for k, v in self.params.items())]).replace(" ", "")
+
+
+class Rows(Sample):
+    """A large case: a call in which each row of the results comes from that row of the inputs.
+
+    The first axis is lengthened until an array has over 2^32 elements, and the sample is placed in
+    it here and there. The other rows are zeros, or with `filled` copies of it. The inputs whose
+    numbers are in `fixed` stay as they are.
+    """
+
+    def __init__(self, *inputs, drawn_as=None, fixed=(), filled=False, **params):
+        super().__init__(*inputs, **params)
+        self.drawn_as, self.fixed, self.filled = drawn_as, fixed, filled
+
+
+@dataclasses.dataclass
+class Op:
+    name: str
+    reference: (
+        Callable  # Gets float64 or int64 inputs; its results are cast to the outputs' dtypes.
+    )
+    samples: Sequence[Sample]
+    errors: Sequence[tuple] = ()  # (sample, part of the message), or with a built-in error between
+    _: dataclasses.KW_ONLY
+    large: Rows | Callable  # A function gets `nd`, a length n past 2^32, and the check `same`.
+    dtypes: Sequence[str] = NUMBERS
+    positive: bool = False
+    within: tuple | None = None  # The range to draw inputs from, for a narrower domain.
+    prepare: Sequence[Callable] = ()  # Each changes one of the first inputs after it is drawn.
+    differentiable: bool = True
+    twice: bool = True  # Whether the gradient is differentiable too.
+    result_dtype: str | Callable | None = None  # If not the inputs'; or (dtype, params) -> a list.
+    slack: float = 1  # Multiplies the tolerance.
+    takes_out: bool = True
+    mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
+    mxnet_gradient: bool = True
+
+    def function(self, nd):
+        return functools.reduce(getattr, self.name.split("."), nd)
+
+    def draw(self, sample, dtype, seed=7, positive=False):
+        rng, dtype = np.random.RandomState(seed), np.dtype(dtype)
+        positive |= self.positive
+
+        def values(shape):
+            if self.within:
+                return rng.uniform(*self.within, shape)
+            low = 1 if positive else 0 if dtype.kind in "ub" else -4
+            if dtype.kind in "iub":
+                return rng.randint(low, 2 if dtype.kind == "b" else 5, shape)
+            # Away from zero, where several operators have a kink.
+            return (1 if positive else rng.choice([-1, 1], shape)) * rng.uniform(0.5, 3, shape)
+
+        def drawn(i, shape):
+            x = np.asarray(values(shape))
+            return (self.prepare[i](x) if i < len(self.prepare) else x).astype(dtype)
+
+        return [drawn(i, x) if type(x) is tuple else x for i, x in enumerate(sample.inputs)]
+
+    def result_dtypes(self, sample, dtype, count):
+        if callable(self.result_dtype):
+            return self.result_dtype(dtype, sample.params)
+        return [sample.params.get("dtype", self.result_dtype or dtype)] * count
+
+    def __str__(self):
+        return self.name
+
+
+def ids(*values, dtype="int64"):
+    return np.array(values, dtype)
+
+
+def listed(results):
+    """The results of a call, or of a reference that gives several as a list."""
+    return results if isinstance(results, list) else [results]
+
+
+def marked(nd, shape, places, values, dtype="float32"):
+    """Lazy zeros with some values at flat places."""
+    x = nd.zeros(shape, dtype=dtype)
+    x.reshape(-1)[places] = values
+    return x

@@ -1,0 +1,82 @@
+"""Linear algebra in panels, batches and threads, and at the edges of its range."""
+
+import numpy as np
+import pytest
+
+from support.helpers import array, needs_on_gpu, refused, same
+from widend import autograd, nd
+
+pytestmark = pytest.mark.each_device
+
+
+def definite(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    return x @ x.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1])
+
+
+@pytest.mark.parametrize("shape", [(260, 260), (700, 3, 3)])
+def test_factors_multiply_back(shape):
+    values, la = definite(shape), nd.linalg
+    a = array(values)
+    lower, (q, left), (u, eigenvalues) = la.potrf(a), la.gelqf(a), la.syevd(a)
+    same(la.syrk(lower), values, 1e-11)
+    same(la.trmm(left, q), values, 1e-11)
+    same(la.gemm2(u, eigenvalues.expand_dims(-1) * u, True), values, 1e-11)
+    same(la.potri(lower), np.linalg.inv(values), 1e-11)
+    same(la.inverse(a), np.linalg.inv(values), 1e-11)
+    same(2 * la.sumlogdiag(lower), la.slogdet(a)[1].asnumpy(), 1e-11)
+
+
+@pytest.mark.parametrize("rightside", [False, True])
+def test_many_systems_with_one_triangle(rightside):
+    a = array(definite((2, 5, 5)))
+    b = np.random.default_rng(1).normal(size=(2, 30_000, 5) if rightside else (2, 5, 30_000))
+    x = nd.linalg.trsm(a, array(b), rightside=rightside)
+    same(nd.linalg.trmm(a, x, rightside=rightside), b, 1e-12)
+
+
+def test_the_other_triangle_is_never_read():
+    a, b = nd.array([[4, np.nan], [2, 2]]), nd.ones((2, 1))
+    same(nd.linalg.trmm(a, b), [[4], [4]])
+    same(nd.linalg.trsm(a, b), [[0.25], [0.25]])
+    same(nd.linalg.potrf(a), [[2, 0], [1, 1]])
+
+
+def test_determinants_of_extreme_singular_and_empty_matrices():
+    same(nd.linalg.det(array(np.diag([2.0**1000, 2.0**1000, 2.0**-999, -(2.0**-999)]))), [-4])
+    sign, log = nd.linalg.slogdet(array([np.eye(2) * 1e200, [[0, 1], [1, 0]], np.ones((2, 2))]))
+    same(sign, [1, -1, 0])
+    same(log, [400 * np.log(10), 0, -np.inf], 1e-15)
+    same(nd.linalg.det(nd.zeros((2, 0, 0))), [1, 1])
+    a = nd.array([[[1, 2], [2, 4]], [[1, 2], [3, 4]]])
+    a.attach_grad()
+    with autograd.record():
+        y = nd.linalg_det(a)
+    y.backward()
+    same(a.grad, [[[0, 0], [0, 0]], [[4, -3], [-2, 1]]], 1e-6)
+
+
+def test_a_failed_factorisation_leaves_out_alone():
+    a = -nd.eye(2)
+    with refused(ValueError, "not positive definite"):
+        nd.linalg.potrf(a, out=a)
+    same(a, -np.eye(2, dtype="float32"))
+
+
+@pytest.mark.parametrize(
+    "name, side",
+    [
+        ("syevd", 2**15),
+        *((name, 46341) for name in ("potrf", "potri", "inverse", "det", "slogdet", "gelqf")),
+    ],
+)
+def test_a_factorisation_beyond_lapack_is_refused(name, side):
+    needs_on_gpu(9)
+    with refused(ValueError, f"{side} x {side} is beyond LAPACK's range"):
+        getattr(nd.linalg, name)(nd.zeros((side, side)))
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (70_000, 64), (1, 10_007)])
+def test_the_inverse_transform_lacks_only_the_length(shape):
+    values = np.random.default_rng(2).normal(size=shape)
+    same(nd.contrib.ifft(nd.contrib.fft(array(values))) / shape[1], values, 1e-12)

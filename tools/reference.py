@@ -1,0 +1,134 @@
+"""Writes docs/operators.md and the type stubs, from the installed registry. `make reference`."""
+
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from widend import _registry, nd
+from widend._operator import Operator
+
+ROOT = Path(__file__).resolve().parents[1]
+MODULES: dict[str, ModuleType] = {
+    "": nd,
+    "linalg": nd.linalg,
+    "random": nd.random,
+    "sparse": nd.sparse,
+    "contrib": nd.contrib,
+}
+NOTICE = "Generated from the operators' declarations by `make reference`."
+
+# In the order of widend::ParamKind. Every parameter may also be given as a string.
+_KINDS = ("bool", "int", "float", "float", "_Integers", "_Limits", "Any", "Context", None)
+_PRELUDE = f"""# {NOTICE}
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from widend._operator import Arithmetic
+from widend.context import Context
+from widend.nd._ndarray import NDArray
+
+_Integers: TypeAlias = int | Sequence[int]
+_Limits: TypeAlias = int | Sequence[int | None] | None
+"""
+
+
+def _annotations(op: Operator) -> dict[str, str]:
+    types = {name: "NDArray" for name, _ in op._inputs()}
+    for (name, *_), (kind, nullable, _) in zip(op._params(), op._param_types(), strict=True):
+        own = _KINDS[kind]
+        options = [own] if own == "Any" else [own, "str", "None" if nullable else None]
+        types[name] = " | ".join(filter(None, options))
+    many = "Sequence[NDArray] | " if op._gives_list() else ""
+    return {**types, "out": f"NDArray | {many}None", "name": "str | None"}
+
+
+def _stub(name: str, op: Operator, method: bool = False) -> str:
+    types, entries, starred = _annotations(op), [], False
+    for p in inspect.signature(op).parameters.values():
+        if p.kind == p.KEYWORD_ONLY and not starred:
+            entries.append("*")
+        starred |= p.kind != p.POSITIONAL_OR_KEYWORD
+        star, default = "*" * (p.kind == p.VAR_POSITIONAL), " = ..." * (p.default is not p.empty)
+        entries.append(f"{star}{p.name}: {types[p.name]}{default}")
+    if method:
+        entries[0] = "self"
+    return f"def {name}({', '.join(entries)}) -> {'Any' if op._gives_list() else 'NDArray'}: ..."
+
+
+def _functions(module: ModuleType) -> dict[str, Any]:
+    found = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    return {name: f for name, f in found.items() if callable(f) and not isinstance(f, type)}
+
+
+def _stubs() -> Iterator[tuple[str, list[str]]]:
+    for folder, module in MODULES.items():
+        ops = {name: f for name, f in _functions(module).items() if isinstance(f, Operator)}
+        yield folder or "nd", [_stub(name, op) for name, op in ops.items()]
+    methods = {name: f for name, f in vars(nd.NDArray).items() if isinstance(f, Operator)}
+    lines = [
+        f"    {_stub(name, methods[name], True)}" for name in sorted(methods) if name[0] != "_"
+    ]
+    yield "methods", ["class Methods(Arithmetic):", *lines]
+
+
+def _signature(function: Any) -> str:
+    whole = inspect.signature(function)
+    plain = [
+        p.replace(annotation=p.empty, default=getattr(p.default, "__name__", p.default))
+        if p.default is not p.empty
+        else p.replace(annotation=p.empty)
+        for p in whole.parameters.values()
+        if not (isinstance(function, Operator) and p.name in ("out", "name"))
+    ]
+    return str(inspect.Signature(plain))
+
+
+def _entry(path: str, function: Any, others: list[str]) -> Iterator[str]:
+    yield f"### {path}\n\n`{path}{_signature(function)}`"
+    if isinstance(function, Operator):
+        yield function._declaration()[1].replace("*", r"\*")
+        arguments = [*function._inputs(), *(param[:2] for param in function._params())]
+        yield "\n".join(f"- `{name}`: {doc}" for name, doc in arguments).replace("*", r"\*")
+        if function._is_method():
+            others = [*others, f"NDArray.{function.__name__}"]
+    else:
+        yield inspect.cleandoc(function.__doc__).replace("*", r"\*")
+    if others:
+        yield f"Also: {', '.join(f'`{name}`' for name in others)}."
+
+
+def _page() -> Iterator[str]:
+    yield f"# Operators\n\n<!-- {NOTICE} -->"
+    yield (
+        "Every function of `mx.nd`, as `help()` describes it. One with a list of arguments also "
+        "takes `out=`,\nto receive the result, and `name=`, which has no effect. Its parameters "
+        "may be given as strings."
+    )
+    paths: dict[Any, list[str]] = {}
+    for folder, module in MODULES.items():
+        for name, function in _functions(module).items():
+            paths.setdefault(function, []).append(f"{folder}.{name}".lstrip("."))
+    for folder, module in MODULES.items():
+        yield f"## {module.__name__.replace('widend', 'mx')}"
+        if folder:
+            yield inspect.cleandoc(module.__doc__ or "")
+        for function, names in sorted(paths.items(), key=lambda item: item[1][0].lower()):
+            declared = function._declaration()[0] if function in _registry.OPS.values() else names
+            if declared[0].rpartition(".")[0] == folder:
+                yield from _entry(declared[0], function, [n for n in names if n != declared[0]])
+
+
+def files() -> dict[Path, str]:
+    stubs = ROOT / "python" / "widend" / "nd" / "_stubs"
+    return {
+        ROOT / "docs" / "operators.md": "\n\n".join(_page()) + "\n",
+        stubs / "__init__.pyi": f"# {NOTICE}\n",
+        **{stubs / f"{name}.pyi": "\n".join([_PRELUDE, *lines, ""]) for name, lines in _stubs()},
+    }
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text)
