@@ -129,7 +129,8 @@ def grad(list heads, list head_grads, list variables, bint retain_graph, bint cr
     cdef vector[Array] outputs = unwrap_all(heads), gradients = unwrap_all(head_grads)
     cdef vector[Array] inputs = unwrap_all(variables), results
     with nogil:
-        results = _cpp.grad(span(outputs), span(gradients), span(inputs), retain_graph, create_graph)
+        results = _cpp.grad(span(outputs), span(gradients), span(inputs), retain_graph,
+                            create_graph)
     return wrap_all(results.data(), results.size())
 
 

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "core/host_memory.h"
+#include "cpu/prefetch.h"
+#include "cpu/streaming.h"
 
 namespace widend::cpu {
 namespace {
@@ -52,9 +54,23 @@ void CpuDevice::convert(const Array& to, const Array& from) {
   std::byte* target = to.writable();
   const index_t to_size = size_of(to.dtype());
   const index_t from_size = size_of(from.dtype());
+  const bool streams = is_beyond_caches(to.bytes());
   parallel_for(to.size(), grain_for(to_size), [&](index_t first, index_t last) {
-    kernels().convert(to.dtype(), target + first * to_size, from.dtype(),
-                      from.data() + first * from_size, last - first);
+    if (!streams) {
+      return kernels().convert(to.dtype(), target + first * to_size, from.dtype(),
+                               from.data() + first * from_size, last - first);
+    }
+    Stream stream;
+    for (index_t count; first < last; first += count) {
+      count = lesser(kStreamedBlockBytes / to_size, last - first);
+      const std::byte* source = from.data() + first * from_size;
+      prefetch_ahead(source, count * from_size);
+      if (to.dtype() != from.dtype()) {
+        kernels().convert(to.dtype(), stream.buffer, from.dtype(), source, count);
+        source = stream.buffer;
+      }
+      stream.copy(target + first * to_size, source, count * to_size);
+    }
   });
 }
 

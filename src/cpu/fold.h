@@ -3,6 +3,7 @@
 
 #include "core/folding.h"
 #include "cpu/map.h"
+#include "cpu/prefetch.h"
 
 namespace widend::cpu {
 
@@ -20,15 +21,18 @@ struct FoldTask : FoldArguments<T> {
   }
 
   WIDEND_INLINE void operator()(index_t task) const {
-    const index_t inner = this->inner, out_row = task / tiles, column = task % tiles * kTile;
+    const index_t inner = this->inner;
+    if (inner == 1 && this->pieces == 1 && this->length < kLanes) {
+      const T* line = this->in + task * this->length;
+      Total total = folder.start(task);
+      for (index_t i = 0; i < this->length; ++i)
+        total = folder.add(total, cast<Compute<T>>(line[i]));
+      return this->out.set(task, folder.result(total));
+    }
+    const index_t out_row = task / tiles, column = task % tiles * kTile;
     const index_t outer = out_row / this->pieces, first = out_row % this->pieces * this->piece;
     const index_t rows = lesser(this->piece, this->length - first), place = outer * inner + column;
     const T* in = this->in + (outer * this->length + first) * inner + column;
-    if (inner == 1 && rows < kLanes) {
-      Total total = folder.start(place);
-      for (index_t i = 0; i < rows; ++i) total = folder.add(total, cast<Compute<T>>(in[i]));
-      return this->out.set(out_row, folder.result(total));
-    }
 
     // Narrow rows are taken several at a time, to fill the vectors.
     const index_t columns = lesser(kTile, inner - column);
@@ -39,7 +43,10 @@ struct FoldTask : FoldArguments<T> {
     const index_t step = greater(width, inner), end = rows * inner;
     index_t at = 0;
     if (step == kLanes) {
-      for (; at + kLanes <= end; at += kLanes) add(totals, in + at, kLanes);
+      for (; at + kLanes <= end; at += kLanes) {
+        prefetch_ahead(in + at, kLanes * sizeof(T));
+        add(totals, in + at, kLanes);
+      }
     }
     for (; at < end; at += step) add(totals, in + at, lesser(width, end - at));
     while (width > columns) {

@@ -95,6 +95,9 @@ struct Kernels {
   void (*sum_piece)(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start);
   void (*update)(const GroupRun& run);
 
+  // memcpy, with whole lines written past the caches. Use it through cpu/streaming.h.
+  void (*stream_copy)(std::byte* to, const std::byte* from, index_t bytes);
+
   SortKernels<std::int32_t> sort32;
   SortKernels<std::int64_t> sort64;
 

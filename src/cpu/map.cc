@@ -2,6 +2,7 @@
 
 #include "cpu/cpu_device.h"
 #include "cpu/prefetch.h"
+#include "cpu/streaming.h"
 #include "cpu/strided.h"
 
 namespace widend::cpu {
@@ -35,27 +36,42 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   if (out.size() == 0) return;
   const index_t element = size_of(out.dtype());
   const index_t count = std::ssize(inputs);
+  std::byte* target = out.writable();
+  const auto is_whole = [&](const Array& input) { return input.size() == out.size(); };
+  if (out.size() <= kBlock && std::ranges::all_of(inputs, is_whole)) {
+    const void* in[kMaxMapInputs];
+    for (index_t i = 0; i < count; ++i) in[i] = inputs[i].data();
+    return run_stored(loop, out.dtype(), target, in, count, out.size());
+  }
+
   std::optional<StridedCopy> stretch[kMaxMapInputs];
-  bool buffered = is_half(out.dtype());
+  bool buffered = is_half(out.dtype()), streams = is_beyond_caches(out.bytes());
   for (index_t i = 0; i < count; ++i) {
-    if (inputs[i].size() == out.size()) continue;
+    streams &= inputs[i].data() != target;  // Those lines have been read anyway.
+    if (is_whole(inputs[i])) continue;
     stretch[i].emplace(out.shape(), out.shape().strides(),
                        broadcast_strides(inputs[i].shape(), out.shape()), element);
     buffered = true;
   }
-  std::byte* target = out.writable();
+  const index_t block = streams ? lesser(kBlock, kStreamedBlockBytes / element) : kBlock;
   parallel_for(out.size(), grain_for(element), [&](index_t first, index_t last) {
     Buffer buffers[kMaxMapInputs];
+    std::optional<Stream> stream;
+    if (streams) stream.emplace();
     const void* in[kMaxMapInputs];
     for (index_t at = first, length; at < last; at += length) {
-      length = buffered ? lesser(kBlock, last - at) : last - at;
+      length = buffered || streams ? lesser(block, last - at) : last - at;
       for (index_t i = 0; i < count; ++i) {
         in[i] = stretch[i] ? buffers[i].bytes : inputs[i].data() + at * element;
         if (stretch[i] && (at == first || inputs[i].size() > 1)) {
           stretch[i]->run(buffers[i].bytes, inputs[i].data(), at, at + length, at);
+        } else if (streams && !stretch[i]) {
+          prefetch_ahead(in[i], length * element);
         }
       }
-      run_stored(loop, out.dtype(), target + at * element, in, count, length);
+      run_stored(loop, out.dtype(), stream ? stream->buffer : target + at * element, in, count,
+                 length);
+      if (stream) stream->copy(target + at * element, stream->buffer, length * element);
     }
   });
 }

@@ -25,4 +25,11 @@ WIDEND_INLINE index_t rows_ahead(index_t row_bytes) {
   return ceil_div(64, ceil_div(row_bytes, kLine));
 }
 
+// For a loop that is about to read `bytes` from `at`, and will go on from there.
+WIDEND_INLINE void prefetch_ahead(const void* at, index_t bytes) {
+  const auto start = reinterpret_cast<std::uintptr_t>(at) + 4 * kKiB;
+  for (index_t i = 0; i < bytes; i += kLine)
+    prefetch(reinterpret_cast<const std::byte*>(start + i));
+}
+
 }  // namespace widend::cpu

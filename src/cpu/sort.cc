@@ -1,10 +1,12 @@
 // Sorting along an axis. Each line of elements becomes integer keys, which quicksort orders; where
 // positions are wanted they are the keys' low bits, which also makes the sort stable.
+#include <cmath>
 #include <numeric>
 
 #include "core/elements.h"
 #include "core/sort_keys.h"
 #include "cpu/cpu_device.h"
+#include "cpu/map.h"
 
 namespace widend::cpu {
 namespace {
@@ -41,12 +43,12 @@ class Sorter {
     parallel_for(lines_, grain, [&](index_t first, index_t last) {
       const bool needs_room = !room_ && !selects && !counts;
       const Array spare = scratch({needs_room ? length_ : 0, key_bytes()}, DType::uint8);
-      std::vector<Candidate> best;
+      Selection selection;
       for (index_t i = first; i < last; ++i) {
         const index_t outer = i / stride_, column = i % stride_;
         const Line line{in_ + outer * length_ * stride_ + column, outer * kept_ * stride_ + column};
         void* keys = room_ ? room_ + i * length_ * key_bytes() : spare.writable();
-        selects      ? select(line, best)
+        selects      ? select(line, selection)
         : counts     ? count(line)
         : positions_ ? sort_positions(line, static_cast<index_t*>(keys))
                      : sort_values(line, static_cast<Key*>(keys));
@@ -59,7 +61,11 @@ class Sorter {
     const T* in;
     index_t out;  // Where its results start.
   };
-  using Candidate = std::pair<Key, index_t>;
+  using Candidate = std::pair<Key, index_t>;  // A rank and a position.
+  struct Selection {
+    std::vector<Candidate> best;
+    std::vector<Key> minima;
+  };
 
   index_t key_bytes() const { return positions_ ? 8 : sizeof(Key); }
   Key rank(const Line& line, index_t i) const { return Keys::rank(line.in[i * stride_]) ^ flip_; }
@@ -162,48 +168,64 @@ class Sorter {
     best.resize(kept_);
   }
 
-  // The best of [first, last). Most blocks are passed over, having no rank that could be among
-  // them.
-  void collect(const Line& line, index_t first, index_t last, std::vector<Candidate>& best) const {
-    constexpr index_t kBlock = 32;
-    best.clear();
-    index_t at = lesser(last, first + greater(2 * kept_, kBlock));
-    for (index_t i = first; i < at; ++i) best.emplace_back(rank(line, i), i);
-    keep_best(best);
-    for (Key worst = best.back().first; at < last; at += kBlock) {
-      if (stride_ == 1 && at + kBlock <= last) {
-        Key hopeful = 0;
-        for (index_t i = 0; i < kBlock; ++i) {
-          hopeful |= (Keys::rank(line.in[at + i]) ^ flip_) < worst;
+  // minima[j] becomes the least rank among the elements j, j + lanes, and so on.
+  struct LaneMinima {
+    [[gnu::always_inline]] static void run(Key* __restrict minima, index_t lanes, const T* in,
+                                           index_t count, index_t stride, Key flip) {
+      std::fill_n(minima, lanes, std::numeric_limits<Key>::max());
+      for (index_t first = 0; first < count; first += lanes) {
+        for (index_t j = 0, end = lesser(lanes, count - first); j < end; ++j) {
+          const Key key = Keys::rank(in[(first + j) * stride]) ^ flip;
+          minima[j] = key < minima[j] ? key : minima[j];
         }
-        if (!hopeful) continue;
       }
-      for (index_t i = at; i < lesser(last, at + kBlock); ++i) {
-        if (const Key key = rank(line, i); key < worst) best.emplace_back(key, i);
-      }
-      if (std::ssize(best) < 2 * kept_) continue;
-      keep_best(best);
-      worst = best.back().first;
     }
-    keep_best(best);
+  };
+
+  // The best of [first, last). One pass in vectors finds the few lanes that can hold any of them.
+  void collect(const Line& line, index_t first, index_t last, Selection& room) const {
+    const index_t count = last - first;
+    const auto balanced = static_cast<index_t>(std::sqrt(static_cast<double>(count * kept_)) / 2);
+    const index_t lanes = lesser(count, round_up(greater(balanced, 2 * kept_), 32));
+    room.minima.resize(2 * lanes);
+    Key *minima = room.minima.data(), *sorted = minima + lanes;
+    compiled<LaneMinima> (&LaneMinima::run)(minima, lanes, line.in + first * stride_, count,
+                                            stride_, flip_);
+    std::copy_n(minima, lanes, sorted);
+    quicksort(sorted, lanes);
+
+    Candidate worst{sorted[lesser(kept_, lanes) - 1], INT64_MAX};
+    room.best.clear();
+    for (index_t lane = 0; lane < lanes; ++lane) {
+      if (Candidate{minima[lane], first + lane} > worst) continue;
+      for (index_t i = first + lane; i < last; i += lanes) {
+        if (const Candidate own{rank(line, i), i}; own < worst) room.best.push_back(own);
+      }
+      if (std::ssize(room.best) < 2 * kept_) continue;
+      keep_best(room.best);
+      worst = room.best.back();
+    }
   }
 
-  void select(const Line& line, std::vector<Candidate>& best) const {
+  void select(const Line& line, Selection& room) const {
+    std::vector<Candidate>& best = room.best;
     const index_t piece = greater(4 * kLongLine, 16 * kept_);
     if (length_ <= piece) {
-      collect(line, 0, length_, best);
+      collect(line, 0, length_, room);
     } else {
       best.clear();
       std::mutex merging;
       parallel_for(length_, piece, [&](index_t first, index_t last) {
-        std::vector<Candidate> own;
+        Selection own;
         collect(line, first, last, own);
         const std::lock_guard guard(merging);
-        best.insert(best.end(), own.begin(), own.end());
+        best.insert(best.end(), own.best.begin(), own.best.end());
         keep_best(best);
       });
     }
     std::sort(best.begin(), best.end());
+    // Too few are left only if another thread changed the elements between the passes.
+    best.resize(kept_);
     for (index_t i = 0; i < kept_; ++i) write(line, i, best[i].second);
   }
 

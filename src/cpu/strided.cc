@@ -4,16 +4,21 @@
 
 #include "core/pages.h"
 #include "cpu/cpu_device.h"
+#include "cpu/prefetch.h"
 
 namespace widend::cpu {
 namespace {
 
 template <class T>
-void copy_run(T* to, index_t to_stride, const T* from, index_t from_stride, index_t count) {
-  if (to_stride == 1 && from_stride == 0) {
+void copy_run(T* to, index_t to_stride, const T* from, index_t from_stride, index_t count,
+              const Stream* stream) {
+  const index_t bytes = count * index_t{sizeof(T)};
+  if (stream && to_stride == 1 && from_stride == 1 && bytes >= 2 * kKiB) {
+    stream->copy(reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from), bytes);
+  } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, *from);
   } else if (to_stride == 1 && from_stride == 1 && count > 8) {
-    std::memcpy(to, from, count * sizeof(T));
+    std::memcpy(to, from, bytes);
   } else {
     for (index_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
   }
@@ -53,9 +58,12 @@ std::byte* writable_box(const Shape& shape, const Strided& box) {
   return const_cast<std::byte*>(box.array.data()) + box.offset * element;
 }
 
+constexpr index_t kTileBytes = 64 * kKiB;
+
 // If the source is contiguous along another axis than the target's last, copies tiles of those two
 // axes, so that both sides use whole cache lines.
-bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, index_t element) {
+bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, index_t element,
+                     bool streams) {
   const index_t last = layout.rank - 1;
   const index_t *to_strides = layout.strides[0], *from_strides = layout.strides[1];
   const index_t other = std::find(from_strides, from_strides + last, 1) - from_strides;
@@ -65,7 +73,7 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
   const index_t to_stride = to_strides[other], from_stride = from_strides[last];
 
   // The layout now walks tiles. One that is thin on one side is longer on the other.
-  const index_t side = 1024 / element, area = 64 * kKiB / element;
+  const index_t side = element < 8 ? 128 : 64, area = kTileBytes / element;
   const index_t height = lesser(rows, greater(side, area / columns));
   const index_t width = lesser(columns, greater(side, area / height));
   layout.extents[last] = ceil_div(rows, height);
@@ -80,14 +88,26 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
     strides[other] *= width;
   }
   parallel_for(tiles, grain_for(height * width * element), [&](index_t tile, index_t end) {
+    // Writes that are far apart often compete for one set of the cache. Within the buffer they do
+    // not.
+    const index_t pitch = round_up(height * element, 2 * kLine) + kLine;
+    const bool buffers = streams && height >= side;
+    const Array buffer = buffers ? scratch({width, pitch}, DType::uint8) : Array();
     for (; tile < end; ++tile) {
       index_t start[2];
       layout.locate(tile, start);
-      const index_t row = tile % layout.extents[last] * height;
-      const index_t column = tile / after_other % layout.extents[other] * width;
-      kernels().transpose(to + start[0] * element, to_stride, from + start[1] * element,
-                          from_stride, lesser(height, rows - row), lesser(width, columns - column),
-                          element);
+      const index_t down = lesser(height, rows - tile % layout.extents[last] * height);
+      const index_t across =
+          lesser(width, columns - tile / after_other % layout.extents[other] * width);
+      std::byte* target = to + start[0] * element;
+      kernels().transpose(buffers ? buffer.writable() : target,
+                          buffers ? pitch / element : to_stride, from + start[1] * element,
+                          from_stride, down, across, element);
+      if (!buffers) continue;
+      const Stream stream;
+      for (index_t j = 0; j < across; ++j) {
+        stream.copy(target + j * to_stride * element, buffer.data() + j * pitch, down * element);
+      }
     }
   });
   return true;
@@ -96,7 +116,7 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
 }  // namespace
 
 void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index_t last,
-                      index_t to_skip) const {
+                      index_t to_skip, const Stream* stream) const {
   const auto walk = [&]<class T>(T*) {
     const index_t inner = layout_.rank - 1;
     const index_t *extents = layout_.extents, *to_strides = layout_.strides[0],
@@ -110,7 +130,7 @@ void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index
     for (index_t left = last - first; left > 0;) {
       const index_t count = lesser(left, extents[inner] - index[inner]);
       copy_run(reinterpret_cast<T*>(to) + to_at, to_strides[inner],
-               reinterpret_cast<const T*>(from) + from_at, from_strides[inner], count);
+               reinterpret_cast<const T*>(from) + from_at, from_strides[inner], count, stream);
       left -= count;
       for (index_t axis = inner, step = count; axis >= 0; --axis, step = 1) {
         const bool carries = index[axis] + step == extents[axis];
@@ -138,10 +158,15 @@ void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Stride
     return source + offset_at(i, shape, from.strides) * element;
   });
   std::byte* target = writable_box(shape, to);
-  if (copy_transposed(target, source, {shape, {to.strides, from.strides}}, element)) return;
+  const bool streams = is_beyond_caches(shape.size() * element);
+  if (copy_transposed(target, source, {shape, {to.strides, from.strides}}, element, streams))
+    return;
   const StridedCopy copy(shape, to.strides, from.strides, element);
-  parallel_for(shape.size(), grain_for(element),
-               [&](index_t first, index_t last) { copy.run(target, source, first, last); });
+  parallel_for(shape.size(), grain_for(element), [&](index_t first, index_t last) {
+    std::optional<Stream> stream;
+    if (streams) stream.emplace();
+    copy.run(target, source, first, last, 0, stream ? &*stream : nullptr);
+  });
 }
 
 }  // namespace widend::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/layout.h"
+#include "cpu/streaming.h"
 
 namespace widend::cpu {
 
@@ -13,9 +14,10 @@ class StridedCopy {
       : layout_(shape, {to_strides, from_strides}), element_bytes_(element_bytes) {}
 
   // Copies the box's elements [first, last), counted in row-major order. `to` stands `to_skip`
-  // elements after the start of the target, so that a buffer can hold a part of it.
-  void run(std::byte* to, const std::byte* from, index_t first, index_t last,
-           index_t to_skip = 0) const;
+  // elements after the start of the target, so that a buffer can hold a part of it. Long runs go
+  // through `stream`, if there is one.
+  void run(std::byte* to, const std::byte* from, index_t first, index_t last, index_t to_skip = 0,
+           const Stream* stream = nullptr) const;
 
  private:
   Layout<2> layout_;

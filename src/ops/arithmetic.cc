@@ -128,7 +128,7 @@ struct Power : Binary<Power> {
   template <class T>
   WIDEND_INLINE T operator()(T base, T exponent) const {
     if constexpr (std::is_floating_point_v<T>) {
-      return std::pow(base, exponent);
+      return exponent == 2 ? base * base : std::pow(base, exponent);
     } else {
       if constexpr (std::is_signed_v<T>) {
         if (exponent < 0 && base != 1 && base != -1) return 0;

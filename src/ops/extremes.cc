@@ -1,5 +1,6 @@
 // The largest and smallest elements, and where they are. NaN beats every number.
 #include "core/transfer.h"
+#include "ops/elementwise.h"
 #include "ops/ids.h"
 #include "ops/reduction.h"
 
@@ -55,14 +56,19 @@ struct Extreme : Reduction {
     const auto pass = [](const Pass& p) { best_of_pieces<kLargest>(p.out, p.in, p.piece); };
     reduce_in_passes(out, data, kept_shape(data.shape()), data.dtype(), true, pass, pass);
   }
+  struct Won {
+    template <class T>
+    WIDEND_INLINE T operator()(T x, T best) const {
+      return ((x == best) | (x != x)) ? T(1) : T(0);
+    }
+  };
   Gradients gradient(const Backward& b) const {
-    const Array x = b.input(0).detached(), best = aligned(b.output().detached(), b);
-    const Array won = call("broadcast_equal", {x, best}) + call("contrib.isnan", {x});
-    return {aligned(b.dy, b) * won};
+    const Array won = mapped(Won(), b.input(0), aligned(b.output(), b));
+    return {call("broadcast_mul", {aligned(b.dy, b), won}, is_recording() ? Array() : won)};
   }
 };
 
-constexpr index_t kPiece = 512;
+constexpr index_t kPiece = 1024;
 
 // Searches one piece of each line, for the first element that is the best of that piece.
 template <class T>

@@ -1,4 +1,5 @@
 // Sums, means and products.
+#include "core/layout.h"
 #include "ops/elementwise.h"
 #include "ops/reduction.h"
 
@@ -90,6 +91,22 @@ void multiply_into(const Array& out, const Array& data, const Shape& kept, bool 
   reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), true, multiply, multiply);
 }
 
+// Dividing by an element gives the product of the others, except where there are zeros.
+struct ProductOfOthers {
+  Writer dx;
+  Reader xs, dy, products, zeros;  // The products leave out the zeros, which are counted.
+  Layout<1> results;
+  bool skips_nan;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    index_t result[1];
+    results.locate(i, result);
+    const double x = xs.get(i);
+    const bool counts = zeros.get(result[0]) == (x == 0) && !(skips_nan && x != x);
+    dx.set(i, counts ? dy.get(result[0]) * (products.get(result[0]) / (x == 0 ? 1 : x)) : 0);
+  }
+};
+
 template <bool kSkipsNan>
 struct Prod : Reduction {
   static void declare(Schema<Prod>& op) {
@@ -100,20 +117,21 @@ struct Prod : Reduction {
   void forward(Device&, const Array& out, const Array& data) const {
     multiply_into(out, data, kept_shape(data.shape()), kSkipsNan);
   }
-  // Each element's slope is the product of the others, which dividing cannot give for a zero.
   Gradients gradient(const Backward& b) const {
-    const DType wide = wide_dtype(b.dy.dtype());
     const Array x = b.input(0);
     const Shape kept = kept_shape(x.shape());
-    const Array is_zero = call("logical_not", {x}), factors = x + is_zero;
-    const Array product = Array::uninitialized(kept, wide, x.context());
-    const Array zeros = blank_like(product, kept);
-    multiply_into(product, factors, kept, kSkipsNan);
-    sum_into(zeros, is_zero, kept);
-    const Array others = astype(aligned(b.dy, b), wide) * product / astype(factors, wide);
-    Array counts = call("broadcast_equal", {zeros, astype(is_zero, wide)});
-    if (kSkipsNan) counts = counts * astype(call("broadcast_equal", {x, x}), wide);
-    return {astype(call("where", {counts, others, zeros_like(others, x.shape())}), x.dtype())};
+    const Array products = Array::uninitialized(kept, wide_dtype(x.dtype()), x.context());
+    const Array zeros = blank_like(products, kept);
+    // The result has room for the marks of the zeros, and then for the factors without them.
+    const Array dx = call("logical_not", {x});
+    sum_into(zeros, dx, kept);
+    multiply_into(products, call("broadcast_add", {dx, x}, dx), kept, kSkipsNan);
+    const ProductOfOthers slope{Writer(dx),    Reader(x),
+                                Reader(b.dy),  Reader(products),
+                                Reader(zeros), {x.shape(), {broadcast_strides(kept, x.shape())}},
+                                kSkipsNan};
+    for_each_scalar(device_of(x), x.size(), slope);
+    return {dx};
   }
 };
 

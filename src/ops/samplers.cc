@@ -110,8 +110,11 @@ struct WithArrays {
       check_value(kParameters[i], greatest.template as<double>());
     }
     if (std::is_same_v<Distribution, Uniform> && arrays[0].size() > 0) {
-      const Array widths = astype(arrays[1], DType::float64) - astype(arrays[0], DType::float64);
-      if (value_range(widths).first.as<double>() < 0) {
+      const bool alike = arrays[0].dtype() == arrays[1].dtype();
+      const DType common = alike ? arrays[0].dtype() : DType::float64;
+      const Array reversed =
+          call("broadcast_greater", {astype(arrays[0], common), astype(arrays[1], common)});
+      if (value_range(reversed).second.as<double>() != 0) {
         fail(ErrorKind::value, "every range must have low <= high");
       }
     }

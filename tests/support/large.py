@@ -47,7 +47,7 @@ def patterned(shape, dtype, period=PERIOD):
 def assert_periodic(got, period):
     """Checks every element, in NumPy."""
     flat = got.reshape(-1)
-    block = np.tile(np.asarray(period).astype(got.dtype), 2**16)
+    block = np.tile(np.asarray(period).astype(got.dtype), 2**24 // len(period))
     for start in range(0, flat.size, block.size):
         piece = flat[start : start + block.size].asnumpy()
         assert piece.tobytes() == block[: piece.size].tobytes(), f"differs after element {start}"

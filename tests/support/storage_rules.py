@@ -11,8 +11,8 @@ def operands(nd):
     return {"nd": nd, "d": other + 1, **csr, **rows}
 
 
-_KEPT = """abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix floor log1p make_loss negative
-    radians relu rint round sign sin sinh square stop_gradient tan tanh trunc zeros_like"""
+_KEPT = """abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix floor log1p make_loss
+    negative radians relu rint round sign sin sinh square stop_gradient tan tanh trunc zeros_like"""
 _LOST = "arccos cos cosh exp sigmoid"
 _BOTH_KEPT = [
     *(f"nd.sparse.{name}(X)" for name in _KEPT.split()),

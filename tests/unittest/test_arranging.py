@@ -71,3 +71,28 @@ def test_a_slice_of_a_lazy_giant_has_a_sparse_gradient():
     same(out, [[0, 0], [7, 7]])
     same(table.grad.indices, [2**32, 2**32 + 1])
     same(table.shape_array(), [2**33, 2])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
+@pytest.mark.parametrize("shape", [(131, 259), (3, 70_001), (70_001, 3), (5, 33, 2, 130)])
+def test_transposes_in_tiles(dtype, shape):
+    values = np.random.default_rng(0).integers(0, 251, shape).astype(dtype)
+    same(array(values).T, values.T)
+    same(array(values).swapaxes(-1, -2), values.swapaxes(-1, -2))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])
+def test_outputs_that_are_written_past_the_caches(dtype):
+    rows = 2**25 // np.dtype(dtype).itemsize // 4099
+    values = np.resize(np.arange(251).astype(dtype), (rows, 4099))
+    x, room = array(values), nd.zeros(values.size + 2, dtype=dtype)
+    out = room[1:-1].reshape(x.shape)  # It starts and ends within a line.
+    for got, want in [
+        (lambda: nd.broadcast_maximum(x, x[1], out=out), np.maximum(values, values[1])),
+        (lambda: x.astype("int32").copyto(out), values),
+        (lambda: nd.flip(x, 0, out=out), values[::-1]),
+        (lambda: nd.transpose(x, out=out.reshape(-1, rows)), values.T),
+    ]:
+        assert got().asnumpy().tobytes() == want.tobytes()
+    same(room[[0, -1]], [0, 0])

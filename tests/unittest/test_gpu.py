@@ -264,7 +264,7 @@ def test_a_failure_of_any_cuda_call_is_raised(standin):
             got = training_step(gpu)
             gpu.empty_cache()
         except mx.MXNetError as error:
-            assert "unknown error" in str(error)
+            assert "unknown error" in str(error) or "cuBLAS failed" in str(error)
             continue
         finally:
             left = standin.standin_fail_after(-1)

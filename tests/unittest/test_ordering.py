@@ -44,7 +44,7 @@ def any_bits(shape, dtype, seed=0):
     """Every kind of value: NaNs of both signs, infinities, subnormals and extremes."""
     dtype, count = numpy_dtype(dtype), int(np.prod(shape))
     values = np.frombuffer(np.random.default_rng(seed).bytes(count * dtype.itemsize), "uint8")
-    return (values > 127 if dtype == bool else values.view(dtype)).reshape(shape)
+    return (values > 127 if dtype.kind == "b" else values.view(dtype)).reshape(shape)
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

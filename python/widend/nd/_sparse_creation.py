@@ -25,7 +25,7 @@ def empty(stype: str, shape: ShapeLike, ctx: Context | None = None, dtype: Any =
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of a sparse NDArray, or one of SciPy's sparse matrices as csr. Both keep their dtype."""
+    """A copy of a sparse NDArray, or of a sparse matrix of SciPy's as csr, in its own dtype."""
     if not _creation.is_scipy(source_array) and getattr(source_array, "stype", None) not in (
         "row_sparse",
         "csr",

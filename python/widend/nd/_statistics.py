@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from widend import _arguments, _dtypes
 from widend._errors import BadType, BadValue, blame
 from widend._registry import OPS
@@ -45,7 +47,7 @@ def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) 
     a = a.detach()
     if isinstance(bins, NDArray):
         edges = bins.detach().copy()
-    elif isinstance(bins, (list, tuple)) or getattr(bins, "ndim", 0):
+    elif isinstance(bins, (list, tuple, np.ndarray)):
         edges = _creation.array(bins, a.context, "float64")
     else:
         edges = _even_edges(a, bins, range)

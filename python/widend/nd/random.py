@@ -31,8 +31,6 @@ __all__ = [
     "uniform",
 ]
 
-_Parameter = float | NDArray
-
 
 def _draw(
     name: str,
@@ -54,8 +52,8 @@ def _draw(
 
 
 def uniform(
-    low: _Parameter = 0,
-    high: _Parameter = 1,
+    low: float | NDArray = 0,
+    high: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
@@ -67,8 +65,8 @@ def uniform(
 
 
 def normal(
-    loc: _Parameter = 0,
-    scale: _Parameter = 1,
+    loc: float | NDArray = 0,
+    scale: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
@@ -80,7 +78,7 @@ def normal(
 
 
 def exponential(
-    scale: _Parameter = 1,
+    scale: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
@@ -89,7 +87,7 @@ def exponential(
 ) -> NDArray:
     """Draws exponential waiting times with mean `scale`."""
     if isinstance(scale, NDArray):
-        rate: _Parameter = 1 / scale.astype("float64")
+        rate: float | NDArray = 1 / scale.astype("float64")
     else:
         with blame("exponential: `scale`"):
             mean = _arguments.number(scale)
@@ -100,8 +98,8 @@ def exponential(
 
 
 def gamma(
-    alpha: _Parameter = 1,
-    beta: _Parameter = 1,
+    alpha: float | NDArray = 1,
+    beta: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
@@ -113,7 +111,7 @@ def gamma(
 
 
 def poisson(
-    lam: _Parameter = 1,
+    lam: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
@@ -125,8 +123,8 @@ def poisson(
 
 
 def negative_binomial(
-    k: _Parameter = 1,
-    p: _Parameter = 1,
+    k: float | NDArray = 1,
+    p: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,
@@ -138,8 +136,8 @@ def negative_binomial(
 
 
 def generalized_negative_binomial(
-    mu: _Parameter = 1,
-    alpha: _Parameter = 1,
+    mu: float | NDArray = 1,
+    alpha: float | NDArray = 1,
     shape: ShapeLike | None = None,
     dtype: Any = None,
     ctx: Context | None = None,

@@ -135,7 +135,7 @@ class CSRNDArray(BaseSparseNDArray):
         extent = self.shape[axis]
         try:
             with blame("index:"):
-                chosen = range(extent)[entry]
+                chosen: int | range = range(extent)[entry]
         except IndexError:
             raise BadIndex(
                 f"index: {entry} is out of range for axis {axis} of extent {extent}"

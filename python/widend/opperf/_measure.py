@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
 from widend import _runtime
 from widend.base import MXNetError
 from widend.opperf import _workers
 
 WARMUP = 3
-# OpenMP threads spin for a while after their work; the next library's turn waits that out.
 _SETTLE_SECONDS = 0.03
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2}
 
@@ -91,6 +91,15 @@ class _Process:
             raise _Unavailable(reply["error"])
         return reply
 
+    def settle(self) -> None:
+        """Waits for threads that spin after their work, which would slow the next library."""
+        process, used = psutil.Process(self.child.pid), None
+        for _ in range(30):
+            before, used = used, sum(process.cpu_times()[:2])
+            if used == before:
+                return
+            time.sleep(_SETTLE_SECONDS)
+
     def close(self) -> None:
         self.child.kill()
         self.child.communicate()
@@ -131,9 +140,9 @@ def measure(case: Case, pythons: Mapping[str, str], runs: int) -> Result:
             turn = repetition % len(names)
             samples = {}
             for name in names[turn:] + names[:turn]:
-                time.sleep(_SETTLE_SECONDS)
                 try:
                     reply = processes[name].ask(repetition)
+                    processes[name].settle()
                 except _Unavailable as reason:
                     skip(name, reason)
                 else:

@@ -19,6 +19,7 @@ std::remove_pointer_t<decltype(Kernels::pool)> pool;
 std::remove_pointer_t<decltype(Kernels::initial_row)> initial_row;
 std::remove_pointer_t<decltype(Kernels::sum_piece)> sum_piece;
 std::remove_pointer_t<decltype(Kernels::update)> update;
+std::remove_pointer_t<decltype(Kernels::stream_copy)> stream_copy;
 std::remove_pointer_t<decltype(Kernels::sort32.partition)> partition32;
 std::remove_pointer_t<decltype(Kernels::sort64.partition)> partition64;
 std::remove_pointer_t<decltype(Kernels::sort32.sort)> sort32;

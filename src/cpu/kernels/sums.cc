@@ -20,6 +20,15 @@ WIDEND_INLINE void add_row(Wide<T>* __restrict sums, const T* __restrict row, in
 }
 
 template <class T>
+WIDEND_INLINE void add_four_rows(Wide<T>* __restrict sums, const T* __restrict rows, index_t stride,
+                                 index_t count) {
+  for (index_t i = 0; i < count; ++i) {
+    const auto term = [&](index_t row) { return cast<Wide<T>>(rows[row * stride + i]); };
+    sums[i] = sums[i] + term(0) + term(1) + term(2) + term(3);
+  }
+}
+
+template <class T>
 void sum_rows(Wide<T>* sums, const RowSource& source, index_t count) {
   const T* rows = reinterpret_cast<const T*>(source.data);
   const index_t columns = source.columns;
@@ -32,11 +41,20 @@ void sum_rows(Wide<T>* sums, const RowSource& source, index_t count) {
   if (narrow) {
     Wide<T> lanes[kLanes] = {};
     if (pack * columns == kLanes) {
-      for (; row + pack <= count; row += pack) add_row(lanes, rows + row * columns, kLanes);
+      for (; row + pack <= count; row += pack) {
+        prefetch_ahead(rows + row * columns, kLanes * sizeof(T));
+        add_row(lanes, rows + row * columns, kLanes);
+      }
     }
     for (; row + pack <= count; row += pack) add_row(lanes, rows + row * columns, pack * columns);
     for (index_t copy = 0; copy < pack; ++copy) {
       for (index_t c = 0; c < columns; ++c) sums[c] += lanes[copy * columns + c];
+    }
+  }
+  if constexpr (!std::is_same_v<T, float16>) {
+    // Four rows at a time keep more reads in flight. The order of the additions is the same.
+    for (const index_t stride = source.stride; row + 4 <= count; row += 4) {
+      add_four_rows(sums, rows + row * stride, stride, columns);
     }
   }
   for (; row < count; ++row) add_row(sums, rows + row * source.stride, columns);

@@ -15,6 +15,7 @@ const Kernels table = {convert,
                        initial_row,
                        sum_piece,
                        update,
+                       stream_copy,
                        {partition32, sort32},
                        {partition64, sort64},
                        transpose};

@@ -32,8 +32,14 @@ void transpose(T* to, index_t to_stride, const T* from, index_t from_stride, ind
                index_t columns) {
   constexpr int kSide = static_cast<int>(lesser(16, kVectorBytes / sizeof(T)));
   const index_t whole_rows = rows - rows % kSide, whole_columns = columns - columns % kSide;
-  for (index_t j = 0; j < whole_columns; j += kSide) {
-    for (index_t i = 0; i < whole_rows; i += kSide) {
+  for (index_t i = 0; i < whole_rows; i += kSide) {
+    for (index_t j = 0; j < whole_columns; j += kSide) {
+      // The rows that come next, a line at a time.
+      if (j * sizeof(T) % kLine == 0 && i + 2 * kSide <= rows) {
+        for (index_t r = i + kSide; r < i + 2 * kSide; ++r) {
+          prefetch(reinterpret_cast<const std::byte*>(from + r * from_stride + j));
+        }
+      }
       transpose_square(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride,
                        std::make_integer_sequence<int, kSide>());
     }

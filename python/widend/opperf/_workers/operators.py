@@ -19,6 +19,10 @@ def _tiny_adds(_: Any, a: Any, b: Any) -> Any:
     return total
 
 
+def _matmul(_: Any, a: Any, b: Any) -> Any:
+    return a @ b
+
+
 def _alike(inputs: str, call: _Call) -> tuple[str, _Call, _Call, _Call]:
     return inputs, call, call, call
 
@@ -83,8 +87,8 @@ WORKLOADS: dict[str, tuple[str, _Call, _Call, _Call]] = {
         lambda m, x: m.randn_like(x),
         lambda m, x: m.random.default_rng().standard_normal(x.shape, x.dtype),
     ),
-    "dot": ("square square", lambda m, a, b: m.dot(a, b), *[lambda _, a, b: a @ b] * 2),
-    "csr_dot": ("csr narrow", lambda m, a, b: m.dot(a, b), *[lambda _, a, b: a @ b] * 2),
+    "dot": ("square square", lambda m, a, b: m.dot(a, b), _matmul, _matmul),
+    "csr_dot": ("csr narrow", lambda m, a, b: m.dot(a, b), _matmul, _matmul),
     "tiny_adds": _alike("tiny tiny", _tiny_adds),
 }
 OPS = tuple(WORKLOADS)
