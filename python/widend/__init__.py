@@ -33,8 +33,9 @@ __all__ = [
 ]
 
 ndarray = nd
-for _part in ("", ".contrib", ".linalg", ".random", ".sparse"):
-    _sys.modules[f"widend.ndarray{_part}"] = _sys.modules[f"widend.nd{_part}"]
+_sys.modules["widend.ndarray"] = nd
+for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
+    _sys.modules[f"widend.ndarray.{_part}"] = getattr(nd, _part)
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 

@@ -34,7 +34,7 @@ class Function:
         raise NotImplementedError
 
     def backward(self, *output_grads: "NDArray") -> Any:
-        """Returns each input's gradient, or None for zeros. It must not change its arguments."""
+        """Returns each input's gradient, or None for zeros. Its arguments are read-only."""
         raise NotImplementedError
 
     def save_for_backward(self, *args: Any) -> None:

@@ -104,6 +104,8 @@ def mark_variables(
         )
     for i, pair in enumerate(zip(arrays, buffers, strict=True)):
         own, given = (f"{x.dtype.__name__} of shape {x.shape} on {x.context}" for x in pair)
+        if not pair[1].writable:
+            raise BadValue(f"mark_variables: gradient {i} is read-only")
         if own != given:
             raise BadValue(f"mark_variables: variable {i} is {own}, but its gradient is {given}")
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):

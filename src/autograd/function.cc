@@ -10,7 +10,13 @@ class FunctionCall final : public Operation {
       : Operation(description()), gradient_(std::move(gradient)) {}
 
   Gradients gradient(const Backward& backward) const override {
-    const ArrayList given = gradient_(backward.dys);
+    // Other steps may share these gradients, so the host's function must not change them.
+    ArrayList dys;
+    for (const Array& dy : backward.dys) {
+      dys.push_back(Array::adopt(const_cast<std::byte*>(dy.data()), dy.shape(), dy.dtype(),
+                                 dy.context(), std::make_shared<Array>(dy), true));
+    }
+    const ArrayList given = gradient_(dys);
     if (std::ssize(given) != backward.inputs()) {
       fail(ErrorKind::value, "`backward` returned ", given.size(), " gradients for ",
            backward.inputs(), " inputs");

@@ -99,6 +99,10 @@ class Invocation {
            " arrays");
     }
     for (std::size_t i = 0; i < outs.size(); ++i) check_out(results[i].spec(), outs[i]);
+    // One that cannot be written must be refused before any other is.
+    for (const Array& out : outs) {
+      if (outs.size() > 1 && out.is_dense()) out.writable();
+    }
     for (std::size_t i = 0; i < outs.size(); ++i) {
       deliver(info_, outs[i], results[i], pause_.was_recording);
     }

@@ -68,7 +68,7 @@ Array rows_of(const Array& dense, const Lookup& lookup) {
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
   // Grouping takes up to 60 bytes an id, so many go in turns. A lazy array could refuse a later
   // turn.
-  constexpr index_t kIdsAtOnce = 1 << 22;
+  constexpr index_t kIdsAtOnce = 1 << 20;
   if (lookup.ids.size() > kIdsAtOnce && matrix.storage().lazy_bytes() == 0) {
     for (index_t first = 0; first < lookup.ids.size(); first += kIdsAtOnce) {
       const index_t last = lesser(lookup.ids.size(), first + kIdsAtOnce);

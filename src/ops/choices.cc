@@ -147,6 +147,7 @@ struct Shuffle {
     return data.spec();
   }
   void forward(Device&, const Array& out, const Array& data) const {
+    out.writable();  // A refusal must not use up the stream.
     const Permutation order(reserve_random(1)[0].pair(0), data.shape()[0]);
     gather_at(out, data, order, data.shape().slice(1).size());
   }

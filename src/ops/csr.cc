@@ -145,12 +145,12 @@ Array to_csr(const Array& array) {
   const Array empty = Array::zeros({shape, array.dtype(), SType::csr}, array.context());
   const Array dense = array.is_dense() ? array : array.parts().values;
   if (dense.size() == 0) return empty;
-  const Array positions = nonzero(dense);
-  Array rows = positions / shape[1];
-  const Array columns = positions - rows * shape[1];
-  if (!array.is_dense()) rows = at(array.parts().indices, rows);
-  return Array::sparse(SType::csr, shape,
-                       {at(dense.flat(), positions), columns, starts_for(rows, shape[0], 1)});
+  const Array places = call("_nonzero", {dense}), values = at(dense.flat(), places);
+  const Array starts = array.is_dense()
+                           ? starts_for(places, shape[0], shape[1])
+                           : starts_for(at(array.parts().indices, places / shape[1]), shape[0], 1);
+  call("broadcast_mod", {places, number_like(places, shape[1])}, places);
+  return Array::sparse(SType::csr, shape, {values, places, starts});
 }
 
 Array in_storage(const Array& array, SType stype) {
@@ -183,6 +183,19 @@ Array csr_block(const Array& csr, const Shape& start, const Shape& size) {
   return Array::sparse(
       SType::csr, size,
       {at(values, kept), at(columns, kept), places_of(below, 0, starts.size(), csr.context())});
+}
+
+Array csr_rows(const Array& csr, const Lookup& lookup) {
+  const SparseParts whole = csr.parts();
+  const index_t rows = csr.shape()[0], count = lookup.ids.size();
+  const Array firsts = rows_of(whole.indptr.rows(0, rows), lookup);
+  const Array lengths = rows_of(whole.indptr.rows(1, rows + 1), lookup) - firsts;
+  const Array starts = cumsum(concat(ArrayList{zeros_like(lengths, {1}), lengths}, 0), 0);
+  const Array places = iota(element(starts, count).as<index_t>(), csr.context());
+  const Array shifts = at(firsts - starts.rows(0, count), rows_of_entries({places, {}, starts}));
+  call("broadcast_add", {places, shifts}, places);
+  return Array::sparse(SType::csr, {count, csr.shape()[1]},
+                       {at(whole.values, places), at(whole.indices, places), starts});
 }
 
 Array csr_stack(Arrays matrices) {

@@ -24,6 +24,9 @@ Array in_storage(const Array& array, SType stype);
 // `size` rows and columns, from those at `start`.
 Array csr_block(const Array& csr, const Shape& start, const Shape& size);
 
+// The rows that a list of ids names.
+Array csr_rows(const Array& csr, const Lookup& lookup);
+
 // One above another.
 Array csr_stack(Arrays matrices);
 

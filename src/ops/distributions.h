@@ -86,7 +86,7 @@ class Draws {
   std::uint32_t used_ = 0;
 };
 
-enum class Domain { any, at_least_0, above_0, probability };
+enum class Domain { any, at_least_0, above_0, probability, rate };
 
 struct Parameter {
   const char* name;
@@ -141,7 +141,7 @@ struct Normal {
 
 struct Exponential {
   static constexpr const char *kName = "exponential", *kTitle = "exponential";
-  static constexpr std::array kParameters{Parameter{"lam", "The rate.", Domain::above_0}};
+  static constexpr std::array kParameters{Parameter{"lam", "The rate.", Domain::rate}};
 
   WIDEND_INLINE static double draw(Draws& draws, double rate, double) {
     return -std::log(draws.uniform()) / rate;
@@ -193,7 +193,7 @@ struct Poisson {
 struct NegativeBinomial {
   static constexpr const char *kName = "negative_binomial", *kTitle = "negative binomial";
   static constexpr std::array kParameters{
-      Parameter{"k", "The successes to wait for; a draw counts the failures.", Domain::above_0},
+      Parameter{"k", "The successes to wait for; a draw counts the failures.", Domain::at_least_0},
       Parameter{"p", "The chance of a success.", Domain::probability}};
 
   WIDEND_INLINE static double draw(Draws& draws, double k, double p) {

@@ -162,8 +162,7 @@ WIDEND_REGISTER(Extreme<true>, Extreme<false>, ArgExtreme<true>, ArgExtreme<fals
 
 std::pair<Scalar, Scalar> value_range(const Array& array) {
   const Array constant = array.detached();
-  return {element(call(Extreme<false>(), {constant}), 0),
-          element(call(Extreme<true>(), {constant}), 0)};
+  return {element(call("min", {constant}), 0), element(call("max", {constant}), 0)};
 }
 
 }  // namespace widend

@@ -88,7 +88,10 @@ struct Potri {
   }
   Array compute(Device& device, const Array& a) const {
     factorable(a);
-    return changed(a, [&](const Array& work, index_t) {
+    return changed(a, [&](const Array& work, index_t first) {
+      if (const auto zero = device.find_outside(call("logical_not", {diagonals(work)}), 0, 0)) {
+        fail(ErrorKind::value, "matrix ", first + *zero / work.shape()[1], " of `A` is singular");
+      }
       const Array inverse = identities_like(work);
       device.solve(inverse, {{work, false}, true, false});
       device.gemm(work, {inverse, true}, {inverse, false});

@@ -116,13 +116,20 @@ struct Norm : Reduction {
       return device_of(out).convert(out, whole);
     }
     const Array sums = Array::uninitialized(kept, DType::float64, out.context());
-    sum_into(sums, call(ord == 1 ? "abs" : "square", {astype(data, DType::float64)}), kept);
+    const SparseParts parts = data.parts();
+    const Array terms = copy_of(parts.values, DType::float64);
+    sum_into(sums, with_values(data, parts, call(ord == 1 ? "abs" : "square", {terms}, terms)),
+             kept);
     device_of(out).convert(out, ord == 1 ? sums : call("sqrt", {sums}));
   }
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0), dy = astype(aligned(b.dy, b), x.dtype());
     if (ord == 1) return {dy * call("sign", {x})};
-    return {dy * (x / astype(aligned(b.output(), b), x.dtype()))};
+    if (b.dy.dtype() == x.dtype()) return {dy * (x / aligned(b.output(), b))};
+    // Neither dtype is sure to hold the norm.
+    const Array wide = astype(x, DType::float64);
+    const Array norms = call(Norm{{axis, keepdims}}, {wide});
+    return {dy * astype(wide / aligned(norms, b), x.dtype())};
   }
 };
 
@@ -139,21 +146,27 @@ struct Moments : Reduction {
     const index_t count = terms(data.shape());
     const Array sums = Array::uninitialized(kept, wide_dtype(data.dtype()), data.context());
     sum_into(sums, data, kept);
-    const Array mean = astype(sums, DType::float64) / count;
+    const auto averaged = [count](const Array& total) {
+      return call("broadcast_div", {total, number_like(total, count)}, total);
+    };
+    const Array mean = averaged(astype(sums, DType::float64));
     const Array squares = wide_sums(data, kept, [&](const Pass& pass) {
       with_type_among<Types::numbers>(data.dtype(),
                                       [&]<class T>() { add_deviations<T, false>(pass, mean); });
     });
     const Shape shape = result_shape(data.shape());
     return {astype(mean, data.dtype()).reshaped(shape),
-            astype(squares / count, data.dtype()).reshaped(shape)};
+            astype(averaged(squares), data.dtype()).reshaped(shape)};
   }
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0);
     const auto share = [&](const Array& dy) {
       return astype(astype(aligned(dy, b), DType::float64) / terms(x.shape()), x.dtype());
     };
-    return {share(b.dys[0]) + 2 * share(b.dys[1]) * (x - aligned(b.output(0), b))};
+    // The mean was rounded, which leaves the deviations a small mean of their own.
+    const Array rough = x - aligned(b.output(0), b);
+    const Array deviations = rough - share(sum_to(rough, kept_shape(x.shape())));
+    return {share(b.dys[0]) + 2 * share(b.dys[1]) * deviations};
   }
 };
 

@@ -24,6 +24,15 @@ Array join_pieces(const Shape& shape, index_t per_row, index_t first, const Spar
   return Array::sparse(SType::row_sparse, shape, {values, rows, {}});
 }
 
+// Adds a view's partial gradient to its base's.
+struct AddThroughView {
+  index_t offset;
+  Shape view;
+  Gradient inner;
+
+  void operator()(const Array& dense) const { inner.add_to(dense.view(offset, view)); }
+};
+
 }  // namespace
 
 Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup, const Array& dy) {
@@ -59,8 +68,12 @@ Gradient stored_rows_gradient(const Array& rows) {
 }
 
 Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gradient inner) {
+  // A view of a view is one view, so a chain of any length nests nothing.
+  if (const auto* nested = inner.add_to.target<AddThroughView>()) {
+    return view_gradient(shape, offset + nested->offset, nested->view, nested->inner);
+  }
   Gradient gradient;
-  gradient.add_to = [=, add = inner.add_to](const Array& dense) { add(dense.view(offset, view)); };
+  gradient.add_to = AddThroughView{offset, view, inner};
   if (!inner.as_row_sparse || shape.rank() == 0) return gradient;
   const index_t width = shape.slice(1).size(), piece = view.slice(1).size();
   if (width > 0 && piece > 0 && width % piece == 0 && offset % piece == 0) {

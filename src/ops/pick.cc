@@ -52,7 +52,14 @@ struct BatchTake {
     op.input("indices", "An id for each of its rows.");
   }
   Array compute(Device&, const Array& a, const Array& indices) const {
-    return call(Pick(), {a, indices});
+    const index_t last = a.shape().normalize_axis(-1), rows = a.shape().slice(0, last).size();
+    if (indices.shape().size() != rows) {
+      fail(ErrorKind::value, "`indices` has shape ", indices.shape(), ", but `a` has ", rows,
+           " rows");
+    }
+    const Array picked =
+        call(Pick(), {reshape(a, {rows, a.shape()[last]}), reshape(indices, {rows})});
+    return reshape(picked, indices.shape());
   }
 };
 

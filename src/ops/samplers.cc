@@ -14,9 +14,11 @@ void check_value(const Parameter& parameter, double value) {
   const Domain domain = parameter.domain;
   const bool inside =
       domain == Domain::any || value > 0 || (value == 0 && domain == Domain::at_least_0);
+  if (domain == Domain::rate && value > 0) return;
   if (std::isfinite(value) && inside && (domain != Domain::probability || value <= 1)) return;
-  constexpr const char* kWanted[] = {"", " and at least 0", " and above 0", " and in (0, 1]"};
-  fail(ErrorKind::value, "`", parameter.name, "` must be finite", kWanted[static_cast<int>(domain)],
+  constexpr const char* kWanted[] = {"finite", "finite and at least 0", "finite and above 0",
+                                     "finite and in (0, 1]", "above 0"};
+  fail(ErrorKind::value, "`", parameter.name, "` must be ", kWanted[static_cast<int>(domain)],
        ", not ", value);
 }
 

@@ -62,8 +62,8 @@ struct MakeCsr {
                        data.shape() == Shape{data.size()} && indices.shape() == data.shape() &&
                        indptr.shape().rank() == 1 && element(starts, 0).as<index_t>() == 0 &&
                        element(starts, rows).as<index_t>() == data.size() &&
-                       !device.find_outside(starts, 0, data.size()) && ascends(starts, 0) &&
-                       !device.find_outside(parts.indices, 0, shape[1] - 1);
+                       !device.find_outside(indptr, 0, data.size()) && ascends(starts, 0) &&
+                       !device.find_outside(indices, 0, shape[1] - 1);
     if (!valid) {
       fail(ErrorKind::value, "`indices` and `indptr` do not describe ", data.size(),
            " elements of a matrix of shape ", shape);

@@ -1,5 +1,6 @@
 // Choosing and assigning slices by arrays of ids.
 #include "core/transfer.h"
+#include "ops/csr.h"
 #include "ops/elementwise.h"
 #include "ops/ids.h"
 #include "ops/partial_gradient.h"
@@ -34,11 +35,12 @@ struct Take {
   }
   Array sparse_form(Arrays in) const {
     const Array &a = in[0], &indices = in[1];
-    if (a.stype() != SType::row_sparse || !indices.is_dense() ||
-        a.shape().normalize_axis(axis) != 0) {
-      return {};
-    }
+    if (!indices.is_dense() || a.shape().normalize_axis(axis) != 0) return {};
     const Shape shape = infer(a, indices).shape;
+    if (a.stype() == SType::csr) {
+      const Array rows = csr_rows(a, {indices, rule_for(a.shape()[0], mode)});
+      return shape.rank() == 2 ? rows : dense_stand_in(rows, "the result").reshaped(shape);
+    }
     const SparseParts stored = a.parts();
     return rows_of(stored.values, {indices, rule_for(a.shape()[0], mode), stored.indices})
         .reshaped(shape);
@@ -77,14 +79,6 @@ struct Positions {
   }
 };
 
-struct Nonzero {
-  static void declare(Schema<Nonzero>& op) {
-    op.name("_nonzero").doc("The flat positions of the elements that are not zero, as int64.");
-    op.input("data", "The array.");
-  }
-  Array compute(Device&, const Array& data) const { return nonzero(data); }
-};
-
 struct BooleanMask {
   index_t axis = 0;
 
@@ -98,7 +92,7 @@ struct BooleanMask {
       fail(ErrorKind::value, "`index` has shape ", index.shape(), ", which does not fit axis ",
            axis, " of shape ", data.shape());
     }
-    return take(data, call(Nonzero(), {index.detached()}), axis);
+    return take(data, call("_nonzero", {index.detached()}), axis);
   }
 };
 
@@ -162,7 +156,7 @@ struct IndexCopy {
 
 }  // namespace
 
-WIDEND_REGISTER(Take, Positions, Nonzero, BooleanMask, PutRows, IndexCopy);
+WIDEND_REGISTER(Take, Positions, BooleanMask, PutRows, IndexCopy);
 
 Array take(const Array& array, const Array& ids, index_t axis) {
   return call(Take{axis}, {array, ids});

@@ -32,7 +32,14 @@ RULES = [
     *((e.replace("X", "r"), "row_sparse") for e in _BOTH_KEPT),
     *((e.replace("X", name), "default") for e in _BOTH_LOST for name in "cr"),
     *((e, "csr") for e in ("c * d[0]", "c * d[:, :1]", "c / d[1]", "c[1]", "c[1:]", "c[-1]")),
-    *((e, "csr") for e in ("nd.slice(c, (0, 1), (2, 3))", "nd.concat(c, c2, dim=0)")),
+    *(
+        (e, "csr")
+        for e in (
+            "nd.slice(c, (0, 1), (2, 3))",
+            "nd.concat(c, c2, dim=0)",
+            "nd.take(c, nd.array([2, 0, 1, 2, 9]))",
+        )
+    ),
     *((e, "csr") for e in ("nd.dot(d, c)", "nd.dot(d, c, transpose_b=True)")),
     *(
         (e, "row_sparse")

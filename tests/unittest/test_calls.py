@@ -61,6 +61,7 @@ def test_operators_pickle_by_name():
 
 
 @pytest.mark.each_device
+@pytest.mark.filterwarnings("ignore::widend.base.PrecisionWarning")
 def test_odd_calls_give_a_result_or_our_error():
     rng = random.Random(3)
     shapes = [(), (0,), (1,), (3,), (0, 2), (2, 0), (3, 2), (2, 3), (2, 1, 3)]
@@ -138,6 +139,7 @@ def test_what_is_not_offered_says_so(name):
 def test_ndarray_is_another_name_for_nd():
     from widend.ndarray.sparse import RowSparseNDArray
 
+    assert nd.ndarray.NDArray is nd.NDArray and nd.op.exp is nd.exp
     assert mx.ndarray is nd and RowSparseNDArray is nd.sparse.RowSparseNDArray
 
 

@@ -102,6 +102,19 @@ def test_only_some_results_of_a_call_are_used():
     same(x.grad, [[3, 0, 2]])
 
 
+@pytest.mark.cpu_only
+def test_a_lookup_at_the_end_of_a_very_long_chain_of_views():
+    x = variable(np.ones((4, 2)), stype="row_sparse")
+    with autograd.record():
+        y = x[1:]
+        for _ in range(50_000):
+            y = y.reshape(-1).reshape(3, 2)
+        y = y[1:].take(array([1]))
+    y.backward()
+    same(x.grad.indices, [3])
+    same(x.grad.data, [[1, 1]])
+
+
 class Polar(autograd.Function):
     def forward(self, radius, angle):
         assert not autograd.is_recording()
@@ -154,6 +167,7 @@ def test_a_function_notices_an_overwritten_input():
         (lambda dy: 1 / 0, ZeroDivisionError, "division"),
         (lambda dy: (dy, dy), ValueError, "2 gradients for 1 inputs"),
         (lambda dy: dy[:1], ValueError, r"its gradient is float64 of shape \(1,\)"),
+        (lambda dy: dy.__imul__(2), ValueError, "read-only"),
         (lambda dy: 3, TypeError, "must hold NDArrays"),
     ],
 )

@@ -109,6 +109,15 @@ def test_index_arrays_of_any_type():
     same(array(grid)[grid[..., 0] > 3], grid[grid[..., 0] > 3])
 
 
+def test_a_mask_over_many_pieces():
+    values = np.arange(1_200_000)
+    mask = (values % 1000 > 1) & (values // 5000 != 3)
+    x = array(values)
+    same(x[mask], values[mask])
+    x[mask] = -x[mask]
+    same(x, np.where(mask, -values, values))
+
+
 def test_assigned_values_are_cast_and_the_last_repeat_wins():
     x = nd.zeros(4, dtype="int64")
     x[0] = 2**60 + 1

@@ -42,6 +42,13 @@ def test_the_other_triangle_is_never_read():
     same(nd.linalg.potrf(a), [[2, 0], [1, 1]])
 
 
+def test_a_beta_of_zero_ignores_c():
+    one = nd.ones((1, 1))
+    for scope in (autograd.pause(), autograd.record()):
+        with scope:
+            same(nd.linalg.gemm(one, one, one * np.nan, beta=0), [[1]])
+
+
 def test_determinants_of_extreme_singular_and_empty_matrices():
     same(nd.linalg.det(array(np.diag([2.0**1000, 2.0**1000, 2.0**-999, -(2.0**-999)]))), [-4])
     sign, log = nd.linalg.slogdet(array([np.eye(2) * 1e200, [[0, 1], [1, 0]], np.ones((2, 2))]))

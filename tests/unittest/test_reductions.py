@@ -75,6 +75,17 @@ def test_gradients_at_zeros_ties_and_nan():
     same(gradient(lambda x: x.sort() * nd.arange(3, dtype="float64"), [5, 1, 1]), [2, 0, 1])
 
 
+def test_gradients_do_not_suffer_from_a_rounded_result():
+    def wide_norm(x):
+        return x.astype("float16").norm(out_dtype="float32")
+
+    def variance(x):
+        return nd.moments(x.astype("float32"))[1]
+
+    same(gradient(wide_norm, [40_000] * 4), [0.5] * 4)
+    same(gradient(variance, [1e6, 1e6 + 1 / 16, 1e6 + 1 / 16]), [-1 / 36, 1 / 72, 1 / 72], 1e-7)
+
+
 def test_histogram_edges_and_strays():
     values = [np.nan, -1, 0, 1, 1, 2, 4, 4.5]
     counts, edges = nd.histogram(nd.array(values), nd.array([0, 1, 1, 4]))
@@ -83,6 +94,8 @@ def test_histogram_edges_and_strays():
     same(nd.histogram(nd.array(values[1:]), 2)[1], [-1, 1.75, 4.5])
     same(nd.histogram(array([7, 7], "int8"), 2)[1], [6.5, 7, 7.5])
     same(nd.histogram(array([1, 200], "uint8"), 2, (0, 256))[0], [1, 1])
+    same(nd.histogram(array([0, 1, 2]), 4, (0, 2))[0], [1, 0, 1, 1])
+    same(nd.histogram(array([1], "float16"), 2, (0, 1e5))[1], [0, 5e4, 1e5])
     near = array([2**60, 2**60 + 1, 2**60 + 1])
     same(nd.histogram(near, 2, (2**60, 2**60 + 2))[0], [1, 2])
 

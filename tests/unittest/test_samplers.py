@@ -75,6 +75,12 @@ def test_uniform_draws_with_arrays_stay_in_range_after_rounding(dtype):
     assert float(draws.min()) >= 100 and float(draws.max()) < 101
 
 
+def test_distributions_with_a_single_value():
+    same(nd.random.exponential(nd.zeros(1), 2), [[0, 0]])
+    same(nd.random.exponential(0, 2, "float64"), [0, 0])
+    same(nd.random.negative_binomial(0, 0.5, 2), [0, 0])
+
+
 def test_randn_and_out():
     assert nd.random.randn().shape == (1,)
     same(mx.random.randn(2, 3, loc=4, scale=0, dtype="float64"), np.full((2, 3), 4.0))
@@ -92,7 +98,7 @@ def test_randn_and_out():
         (lambda: nd.random.poisson(nd.array([1, -2])), ValueError, "not -2"),
         (lambda: nd.random.poisson(nd.array([1, np.nan])), ValueError, "not nan"),
         (lambda: nd.random.poisson(dtype="int32"), TypeError, "float dtype"),
-        (lambda: nd.random.exponential(-1), ValueError, "`scale` must be above 0"),
+        (lambda: nd.random.exponential(-1), ValueError, "`scale` must be at least 0"),
         (lambda: nd.random.negative_binomial(1, 1.5), ValueError, r"`p` .* in \(0, 1\]"),
         (lambda: nd.sample_normal(nd.ones(2), nd.ones(3)), ValueError, r"`sigma` has shape \(3,\)"),
         (lambda: nd.random.uniform(nd.ones(2), nd.array([2, 0])), ValueError, "low <= high"),

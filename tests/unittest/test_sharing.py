@@ -59,7 +59,12 @@ def test_a_read_only_source_gives_a_read_only_array():
     for write in (lambda: x.__iadd__(1), x.to_dlpack_for_write, lambda: nd.sort(x + 1, out=x)):
         with refused(ValueError, "read-only"):
             write()
-    same(x + 1, np.ones((3, 4), "float32"))
+    other = nd.zeros((3, 4))
+    with refused(ValueError, "read-only"):
+        nd.split(nd.ones((3, 8)), 2, out=[other, x])
+    with refused(ValueError, "read-only"):
+        mx.autograd.mark_variables(other, x)
+    same(x + other + 1, np.ones((3, 4), "float32"))
 
 
 def test_from_numpy_copies_only_if_asked():

@@ -84,6 +84,12 @@ def test_constructors_sort_and_sum():
         (lambda c: nd.sparse.csr_matrix(c, (3, 3)), ValueError, "the source has shape"),
         (lambda c: nd.sparse.array([1]), TypeError, "must be sparse"),
         (lambda c: nd.ones(3).tostype("csr"), ValueError, "cannot have shape"),
+        (
+            lambda c: nd.sparse.csr_matrix(([1], nd.array([np.nan]), [0, 1]), (1, 2)),
+            ValueError,
+            "do not describe",
+        ),
+        (lambda c: c.__setitem__(slice(None), None), TypeError, "real numbers"),
         (lambda c: c[2], IndexError, "2 is out of range"),
         (lambda c: c[::2], TypeError, "with a step"),
         (lambda c: c[[0]], TypeError, "does not allow"),
@@ -186,6 +192,7 @@ def test_giants_stay_sparse():
     c, r = giants()
     same((c * 2 + c * c - c.abs().clip(0, 3)).data, [12, 21, 6])
     same(nd.concat(c, c, dim=0)[1:3, HUGE - 2 :], [[0, 2], [0, 4]])
+    same(c.take(array([1, 1, 0])).indices, [HUGE - 1, HUGE - 1, 5, HUGE - 1])
     same(c.sum(axis=1), [7, 2])
     same(c[0].norm(), [5])
     same(nd.add_n(r, -r / 2, r * r).sum(axis=0), [12, 5])

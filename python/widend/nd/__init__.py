@@ -1,5 +1,6 @@
 """Arrays and their operators. Most functions here come from the C++ registry."""
 
+import sys as _sys
 from typing import TYPE_CHECKING
 
 from widend import _registry
@@ -80,3 +81,6 @@ __all__ = [
 ]
 
 _registry.publish(globals())
+
+# MXNet spreads these names over two further modules, which programs sometimes spell out.
+ndarray = op = _sys.modules[__name__]

@@ -1,5 +1,6 @@
 """`array[key]`, read and assigned. A key comes down to a strided box, and perhaps index arrays."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -160,10 +161,13 @@ class _Selection:
             step = step or 1
             return OPS["_arange"](first, first + count * step, step, 1, self.array.context, "int64")
 
-        picked = sum(positions * (stride // width) for positions, stride in self.picks)
+        # Each term that is left out here saves a copy of all the rows' numbers.
+        scaled = [p if stride == width else p * (stride // width) for p, stride in self.picks]
         terms = [counted(n, stride // width) for n, stride in box]
-        terms.insert(self.place, picked)  # type: ignore[arg-type]
-        rows = counted(run // width, 1, self.offset // width)
+        terms.insert(self.place, functools.reduce(operator.add, scaled))
+        if run > width or self.offset:
+            terms.append(counted(run // width, 1, self.offset // width))
+        rows = terms.pop()
         for term in reversed(terms):
             rows = term.reshape(-1, 1) + rows.reshape(1, -1)
         return self.array.reshape(-1, width), rows

@@ -76,7 +76,7 @@ class NDArray(_Base):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise BadType("len: an array of shape () has no length")
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __repr__(self) -> str:
         return f"\n{_printing.values(self)}\n{_printing.summary(self)}"

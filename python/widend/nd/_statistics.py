@@ -28,10 +28,11 @@ def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArra
             raise ValueError(f"must be finite and ascending, not ({low}, {high})")
     if low == high:
         low, high = low - 0.5, high + 0.5
-        dtype = dtype if "float" in dtype else "float64"
     if "float" not in dtype:
         ends = OPS["linspace"](low, high, 2, True, a.context, dtype).asnumpy().tolist()
-        dtype = dtype if ends == [low, high] else "float64"
+        dtype = dtype if ends == [low, high] and (high - low) % count == 0 else "float64"
+    elif "16" in dtype:
+        dtype = "float32"
     return OPS["linspace"](low, high, count + 1, True, a.context, dtype)
 
 
@@ -39,8 +40,8 @@ def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) 
     """[counts as int64, edges]. A bin includes its lower edge, and the last one also its upper.
 
     `bins` is an array of edges, or a number of equal bins across `range`, which is by default from
-    the least value to the greatest. Those edges have the values' dtype; but for integers they are
-    float64 unless `range` is given, in whole numbers that the dtype holds.
+    the least value to the greatest. Those edges have the values' dtype, or float32 for 16-bit
+    floats. For integers they are float64, unless `range` is given and the dtype holds each edge.
     """
     if not isinstance(a, NDArray):
         raise BadType(f"histogram: `a` must be an NDArray, not {type(a).__name__}")

@@ -91,9 +91,9 @@ def exponential(
     else:
         with blame("exponential: `scale`"):
             mean = _arguments.number(scale)
-            if not mean > 0:
-                raise ValueError(f"must be above 0, not {mean}")
-        rate = 1 / mean
+            if not mean >= 0:
+                raise ValueError(f"must be at least 0, not {mean}")
+        rate = 1 / mean if mean else float("inf")
     return _draw("exponential", [rate], shape, dtype, ctx, out, kwargs)
 
 

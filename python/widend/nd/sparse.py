@@ -70,9 +70,11 @@ class BaseSparseNDArray(NDArray):
     def __setitem__(self, key: Any, value: Any) -> None:
         target = BaseSparseNDArray.__getitem__(self, key)
         if _arguments.is_number(value):
-            value = _creation.full(self.shape, value, self.context, self.dtype) if value else None
-        if value is None:
-            value = self.zeros_like()
+            value = (
+                _creation.full(self.shape, value, self.context, self.dtype)
+                if value
+                else self.zeros_like()
+            )
         elif not isinstance(value, NDArray):
             value = _creation.array(value, self.context, self.dtype)
         value.copyto(target)

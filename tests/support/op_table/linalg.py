@@ -208,7 +208,11 @@ OPS = [
         (Sample(SINGULAR), "matrix 1 of `A` is not positive definite"),
         prepare=[definite],
     ),
-    of_squares("potri", lambda a: np.linalg.inv(np.tril(a) @ turned(np.tril(a)))),
+    of_squares(
+        "potri",
+        lambda a: np.linalg.inv(np.tril(a) @ turned(np.tril(a))),
+        (Sample(SINGULAR - 1), "matrix 0 of `A` is singular"),
+    ),
     of_squares("inverse", np.linalg.inv, (Sample(SINGULAR), "matrix 1 of `A` is singular")),
     of_squares(
         "det",

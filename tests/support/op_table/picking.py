@@ -110,8 +110,12 @@ OPS = [
     ),
     Op(
         "batch_take",
-        pick,
-        [Sample((3, 4), ids(0, 3, 1, dtype="int32")), Sample((0, 4), ids(), mxnet=False)],
+        lambda a, indices: pick(a, indices.reshape(a.shape[:-1])).reshape(indices.shape),
+        [
+            Sample((2, 3), ids([2, 0], dtype="int32")),
+            Sample((3, 4), ids(0, 3, 1, dtype="int32")),
+            Sample((0, 4), ids(), mxnet=False),
+        ],
         [(Sample((3, 4), ids(0)), r"shape \(1,\)")],
         dtypes=ALL,
         mxnet_gradient=False,

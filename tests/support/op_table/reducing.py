@@ -250,7 +250,7 @@ OPS = [
         ],
         differentiable=False,
         takes_out=False,
-        result_dtype=lambda own, _: ["int64", own],
+        result_dtype=lambda own, _: ["int64", "float32" if "16" in own else own],
         large=large_histogram,
     ),
     Op(

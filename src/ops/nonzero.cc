@@ -1,0 +1,63 @@
+// Listing the elements that are not zero, with no memory beyond the list.
+#include "core/transfer.h"
+#include "ops/launch.h"
+#include "ops/ops.h"
+
+namespace widend {
+namespace {
+
+// Without `positions`, it counts a piece's elements into ends[piece]. With them, `ends` has the
+// running sums of those counts.
+template <class T>
+struct ListPiece {
+  const T* data;
+  index_t size, length;
+  index_t *ends, *positions;
+
+  WIDEND_INLINE void operator()(index_t piece) const {
+    const index_t first = piece * length, last = lesser(size, first + length);
+    if (!positions) {
+      index_t count = 0;
+      for (index_t i = first; i < last; ++i) count += cast<Compute<T>>(data[i]) != 0;
+      ends[piece] = count;
+      return;
+    }
+    // Each position is written, and kept only if it counts, which needs no branch.
+    for (index_t i = first, next = piece ? ends[piece - 1] : 0; next < ends[piece]; ++i) {
+      positions[next] = lesser(i, last - 1);
+      next += i >= last || cast<Compute<T>>(data[i]) != 0;
+    }
+  }
+};
+
+struct Nonzero {
+  static void declare(Schema<Nonzero>& op) {
+    op.name("_nonzero").doc("The flat positions of the elements that are not zero, as int64.");
+    op.input("data", "The array.");
+  }
+  Array compute(Device& device, const Array& data) const {
+    const index_t length = device.type == DeviceType::gpu ? 128 : 4096;
+    const Array counts =
+        Array::uninitialized({ceil_div(data.size(), length)}, DType::int64, data.context());
+    if (data.size() == 0) return counts;
+    data.storage().will_read({data.data(), data.bytes()});
+    const auto pass = [&](const Array& ends, index_t* positions) {
+      with_type(data.dtype(), [&]<class T>() {
+        const ListPiece<T> list{data.data<T>(), data.size(), length, ends.writable<index_t>(),
+                                positions};
+        for_each_scalar(device, ends.size(), list, 4 * length);
+      });
+    };
+    pass(counts, nullptr);
+    const Array ends = cumsum(counts, 0);
+    const Array positions = blank_like(ends, {element(ends, ends.size() - 1).as<index_t>()});
+    if (positions.size() > 0) pass(ends, positions.writable<index_t>());
+    return positions;
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Nonzero);
+
+}  // namespace widend
