@@ -80,9 +80,9 @@ void deliver(const OpInfo& info, const Array& out, const Array& result, bool rec
 class Invocation {
  public:
   Invocation(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs)
-      : info_(operation->info),
-        context((check_count(info_, inputs), context_of_call(*operation, inputs, outs))),
-        device(device_of(context)) {
+      : info_(operation->info) {
+    check_count(info_, inputs);
+    context_ = context_of_call(*operation, inputs, outs);
     if (!pause_.was_recording) return;
     check_recordable(info_, inputs, outs);
     if (info_.composite) {
@@ -91,6 +91,9 @@ class Invocation {
       step_ = begin_step(operation, inputs);
     }
   }
+
+  Context context() const { return context_; }
+  Device& device() const { return device_of(context_); }
 
   // Moves the results into `outs`, if there are any, and records them.
   void finish(Arrays results, Arrays outs) {
@@ -112,11 +115,8 @@ class Invocation {
  private:
   const OpInfo& info_;
   const Pause pause_;  // Operators that this one calls are not steps of their own.
+  Context context_;
   std::shared_ptr<Step> step_;
-
- public:
-  const Context context;
-  Device& device;
 };
 
 Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
@@ -127,8 +127,8 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
   Array result = sparse ? operation->run_sparse(inputs) : Array();
   if (!result) {
     result = sparse || info.mutates
-                 ? operation->run(call.device, call.context, stand_ins(info, inputs), out)
-                 : operation->run(call.device, call.context, inputs, out);
+                 ? operation->run(call.device(), call.context(), stand_ins(info, inputs), out)
+                 : operation->run(call.device(), call.context(), inputs, out);
   }
   call.finish({&result, 1}, outs);
   if (out) result = out;
@@ -139,8 +139,8 @@ ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inp
   const OpInfo& info = operation->info;
   Invocation call(operation, inputs, outs);
   const ArrayList results = info.composite
-                                ? operation->run_many(call.device, inputs)
-                                : operation->run_many(call.device, stand_ins(info, inputs));
+                                ? operation->run_many(call.device(), inputs)
+                                : operation->run_many(call.device(), stand_ins(info, inputs));
   call.finish(results, outs);
   return outs.empty() ? results : ArrayList(outs.begin(), outs.end());
 }

@@ -7,10 +7,12 @@ namespace widend::cpu {
 
 inline constexpr index_t kLine = 64;
 
-WIDEND_INLINE void prefetch(const std::byte* address) {
+WIDEND_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
+#ifndef __CUDA_ARCH__
   __builtin_prefetch(address);
   // GCC sees no effect in a function that only prefetches, and would drop every call to it.
   asm volatile("");
+#endif
 }
 
 // Asks for the lines of a row, or for the first few of a long one: the hardware follows from there.

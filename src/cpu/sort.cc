@@ -39,7 +39,8 @@ class Sorter {
   void run() const {
     const bool selects = kept_ <= lesser(length_ / 16, 1 << 20);
     const bool counts = !positions_ && sizeof(T) <= 2 && length_ > kLongLine;
-    const index_t grain = length_ > kLongLine ? lines_ : grain_for(16 * length_ + 256);
+    const bool one_by_one = length_ > (selects ? selection_piece() : kLongLine);
+    const index_t grain = one_by_one ? lines_ : grain_for(16 * length_ + 256);
     parallel_for(lines_, grain, [&](index_t first, index_t last) {
       const bool needs_room = !room_ && !selects && !counts;
       const Array spare = scratch({needs_room ? length_ : 0, key_bytes()}, DType::uint8);
@@ -67,6 +68,7 @@ class Sorter {
     std::vector<Key> minima;
   };
 
+  index_t selection_piece() const { return greater(4 * kLongLine, 16 * kept_); }
   index_t key_bytes() const { return positions_ ? 8 : sizeof(Key); }
   Key rank(const Line& line, index_t i) const { return Keys::rank(line.in[i * stride_]) ^ flip_; }
 
@@ -209,7 +211,7 @@ class Sorter {
 
   void select(const Line& line, Selection& room) const {
     std::vector<Candidate>& best = room.best;
-    const index_t piece = greater(4 * kLongLine, 16 * kept_);
+    const index_t piece = selection_piece();
     if (length_ <= piece) {
       collect(line, 0, length_, room);
     } else {

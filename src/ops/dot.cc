@@ -16,8 +16,8 @@ struct Dot {
     op.doc(
         "Sums products over the last axis of `lhs` and the first axis of `rhs`. "
         "Two vectors give shape (1,).\n\n"
-        "A csr factor is not made dense. csr times a matrix is dense, or row_sparse with "
-        "`transpose_a`; a dense matrix times csr is csr.");
+        "The first csr factor is not made dense. csr times a matrix is dense, or row_sparse "
+        "with `transpose_a`; a dense matrix times csr is csr.");
     op.input("lhs", "The left factor, of a float dtype.").kept();
     op.input("rhs", "The right factor, of the same dtype.").kept();
     op.param("transpose_a", &Dot::transpose_a, "Sum over the first axis of `lhs` instead.");
