@@ -70,6 +70,7 @@ function(add_instruction_set isa)
   target_compile_definitions(kernels_${isa} PRIVATE WIDEND_ISA=${isa})
   target_compile_options(kernels_${isa} PRIVATE ${ARGN})
   target_link_libraries(kernels_${isa} PRIVATE widend_options)
+  target_precompile_headers(kernels_${isa} PRIVATE src/cpu/kernels/simd.h)
   target_sources(widend PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 
@@ -86,10 +87,9 @@ else()
   target_sources(widend PRIVATE ${op_sources})
 endif()
 if(WIDEND_CUDA STREQUAL "0")
-  # Most files take longer to read the standard headers than to compile their own code.
+  # Most files take longer to read these headers than to compile their own code.
   target_precompile_headers(widend PRIVATE
-    <algorithm> <array> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional>
-    <span> <stdexcept> <string> <unordered_map> <variant> <vector>)
+    <cmath> <map> <numeric> <unordered_map> src/core/schema.h src/core/transfer.h)
 endif()
 if(WIDEND_CUDA STREQUAL "host")
   add_subdirectory(tests/cuda_host)
@@ -112,7 +112,8 @@ if(WIDEND_PYTHON)
       DEPENDS ${module} ${declarations})
     Python_add_library(${name} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
     target_include_directories(${name} PRIVATE python/widend)
-    target_compile_options(${name} PRIVATE -O2)
+    # Only the operators' entry point is hot, and the others build faster for less optimising.
+    target_compile_options(${name} PRIVATE $<IF:$<STREQUAL:${name},_operator>,-O2,-O1>)
     target_link_libraries(${name} PRIVATE widend)
     set_target_properties(${name} PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
     install(TARGETS ${name} LIBRARY DESTINATION .)
