@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import widend as mx
 from support.helpers import array, same
 from support.large import EDGES, PERIOD, N, assert_periodic, needs, patterned
 from support.op_table.rows import marked
@@ -60,13 +59,8 @@ def test_the_gradient_of_a_pick_stays_lazy():
     same(x.grad[0, [7, LATE]], [0, 1])
 
 
-def test_a_permutation_and_draws_that_do_not_repeat():
+def test_a_permutation():
     needs(9)
-    mx.random.seed(2)
-    draws = nd.random.exponential(shape=N, dtype="bfloat16")
-    windows = [draws[at : at + 1000].astype("float32").asnumpy() for at in (0, 2**31, 2**32)]
-    assert np.abs(np.corrcoef(windows) - np.eye(3)).max() < 0.15
-    del draws
     same(
         nd.shuffle(marked(nd, N, EDGES, 2 ** np.arange(8), "uint8")).topk(k=9, ret_typ="value"),
         [128, 64, 32, 16, 8, 4, 2, 1, 0],

@@ -11,7 +11,7 @@ import tempfile
 import numpy as np
 
 from support.op_table import OPS
-from support.op_table.rows import listed
+from support.op_table.rows import listed, widened
 from support.storage_rules import RULES, operands
 
 PROGRAMS = {}
@@ -33,6 +33,11 @@ def table_call(op, sample, dtype, mx):
     positive = "div" in op.name and "int" in dtype  # Else MXNet dies of SIGFPE.
     inputs = [mx.nd.array(x, dtype=x.dtype) for x in op.draw(sample, dtype, positive=positive)]
     variables = [x for x, given in zip(inputs, sample.inputs, strict=True) if type(given) is tuple]
+    if op.random:
+        mx.random.seed(5)
+        draws = op.function(mx.nd)(*inputs, **sample.params)
+        want = op.reference(*(widened(x.asnumpy()) for x in inputs), **sample.params)
+        return [draws.zeros_like(), want.test(draws.asnumpy())]
     if dtype != "float32" or not (op.differentiable and op.mxnet_gradient):
         return listed(op.function(mx.nd)(*inputs, **sample.params))
     for x in variables:

@@ -2,27 +2,30 @@
 
 import numpy as np
 
+import widend as mx
 from support.helpers import array, numpy_dtype, same
-from support.op_table.rows import Rows, listed
+from support.op_table.rows import Rows, listed, widened
 from widend import nd
 
 TOLERANCE = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
 
 
-def widened(values):
-    return values.astype("int64" if values.dtype.kind in "iub" else "float64")
-
-
 def check_values(op, sample, dtype, inputs, results):
     wanted = listed(op.reference(*map(widened, inputs), **sample.params))
     dtypes = op.result_dtypes(sample, dtype, len(wanted))
-    for got, want, own in zip(results, map(np.asarray, wanted), dtypes, strict=True):
+    for got, want, own in zip(results, wanted, dtypes, strict=True):
+        if op.random:
+            assert (got.shape, got.dtype) == (want.shape, numpy_dtype(own))
+            assert want.test(got.asnumpy())
+            continue
+        want = np.asarray(want)
         exact = want.astype("int64") if "int" in own else want
         same(got, exact.astype(numpy_dtype(own)), op.slack * TOLERANCE.get(dtype, 0))
 
 
 def check_large(op, limit, needs=lambda gib: None):
     """Runs the row's large case with over `limit` elements. `needs` may skip it for its memory."""
+    mx.random.seed(5)
     if not isinstance(op.large, Rows):
         needs(9 * limit / 2**32)
         return op.large(nd, limit + 1000, same)

@@ -1,13 +1,13 @@
 """The checks that every row of the operator table gets."""
 
 import inspect
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+import widend as mx
 from support.helpers import array, numpy_dtype, refused, same
-from support.op_table import OPS, TESTED_ELSEWHERE
+from support.op_table import OPS
 from support.op_table.rows import listed
 from support.table_checks import check_large, check_values
 from widend import _registry, autograd, nd
@@ -23,20 +23,27 @@ def arrays_for(op, sample):
     return [array(x) for x in op.draw(sample, "float32")]
 
 
+def seeded(op):
+    """The row's function, which draws the same numbers in every call."""
+
+    def function(*arrays, **params):
+        mx.random.seed(5)
+        return op.function(nd)(*arrays, **params)
+
+    return function
+
+
 def test_every_public_operator_has_a_row():
-    covered = {_registry.OPS.get(name) for name in [*(op.name for op in OPS), *TESTED_ELSEWHERE]}
+    covered = {_registry.OPS.get(op.name) for op in OPS}
     public = {op for name, op in _registry.OPS.items() if not name.startswith("_")}
     assert public - covered == set()
-    for name, file in TESTED_ELSEWHERE.items():
-        stem = name.split(".")[-1].removeprefix("random_").removeprefix("sample_")
-        assert stem.removesuffix("_like") in Path(__file__).with_name(file).read_text()
 
 
 @pytest.mark.parametrize("op, sample", SAMPLES, ids=str)
 def test_values_in_every_dtype(op, sample):
     for dtype in op.dtypes:
         inputs = op.draw(sample, numpy_dtype(dtype))
-        results = listed(op.function(nd)(*map(array, inputs), **sample.params))
+        results = listed(seeded(op)(*map(array, inputs), **sample.params))
         check_values(op, sample, dtype, inputs, results)
 
 
@@ -118,7 +125,7 @@ def test_a_recorded_gradient_is_the_same_and_has_the_right_slope_or_says_that_it
 
 @pytest.mark.parametrize("op, sample", [c for c in SAMPLES if c[0].takes_out], ids=str)
 def test_out_receives_the_result_even_if_it_is_an_input(op, sample):
-    arrays, function = arrays_for(op, sample), op.function(nd)
+    arrays, function = arrays_for(op, sample), seeded(op)
     wanted = [x.asnumpy() for x in listed(function(*arrays, **sample.params))]
     fresh = [nd.full(want.shape, 99, dtype=want.dtype) for want in wanted]
     fits = [x for x in arrays if (x.shape, x.dtype) == (wanted[0].shape, wanted[0].dtype)]
@@ -137,7 +144,7 @@ def test_an_out_that_does_not_fit_is_refused_and_unchanged(op):
     for misfit, kind in [
         (nd.ones((*last.shape, 2), dtype=last.dtype), ValueError),
         (nd.ones(last.shape, dtype="int8"), TypeError),
-    ][: 1 if op.name == "eye" else 2]:  # `eye` takes its dtype from `out`.
+    ][: 1 if op.sized_by_out else 2]:
         outs = [*(x.ones_like() for x in others), misfit]
         with refused(kind, "`out`"):
             op.function(nd)(*arrays, **sample.params, out=outs)
@@ -146,7 +153,7 @@ def test_an_out_that_does_not_fit_is_refused_and_unchanged(op):
 
 @pytest.mark.parametrize("op, sample", [(op, op.samples[-1]) for op in WITH_OUT], ids=str)
 def test_parameters_may_be_strings(op, sample):
-    arrays, function = arrays_for(op, sample), op.function(nd)
+    arrays, function = arrays_for(op, sample), seeded(op)
     results = listed(function(*arrays, **{key: str(value) for key, value in sample.params.items()}))
     for got, want in zip(results, listed(function(*arrays, **sample.params)), strict=True):
         same(got, want.asnumpy())

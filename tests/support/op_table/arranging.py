@@ -400,6 +400,7 @@ OPS = [
         [(Sample(N=-1), "negative")],
         differentiable=False,
         result_dtype="float32",
+        sized_by_out=True,
         large=large_eye,
     ),
     arranging(

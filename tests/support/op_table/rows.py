@@ -37,6 +37,14 @@ class Rows(Sample):
 
 
 @dataclasses.dataclass
+class Holds:
+    """What the reference of a random operator gives: a shape, and a test of the NumPy result."""
+
+    shape: tuple
+    test: Callable
+
+
+@dataclasses.dataclass
 class Op:
     name: str
     reference: (
@@ -55,11 +63,19 @@ class Op:
     result_dtype: str | Callable | None = None  # If not the inputs'; or (dtype, params) -> a list.
     slack: float = 1  # Multiplies the tolerance.
     takes_out: bool = True
+    sized_by_out: bool = False  # Whether it takes its dtype from `out`.
+    random: bool = False
+    stype: str | None = None  # The storage type that the first input is given.
     mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
     mxnet_gradient: bool = True
 
     def function(self, nd):
-        return functools.reduce(getattr, self.name.split("."), nd)
+        plain = functools.reduce(getattr, self.name.split("."), nd)
+        if not self.stype:
+            return plain
+        return functools.wraps(plain)(
+            lambda x, *rest, **kw: plain(x.tostype(self.stype), *rest, **kw)
+        )
 
     def draw(self, sample, dtype, seed=7, positive=False):
         rng, dtype = np.random.RandomState(seed), np.dtype(dtype)
@@ -91,6 +107,10 @@ class Op:
 
 def ids(*values, dtype="int64"):
     return np.array(values, dtype)
+
+
+def widened(values):
+    return values.astype("int64" if values.dtype.kind in "iub" else "float64")
 
 
 def listed(results):
