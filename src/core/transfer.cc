@@ -1,6 +1,6 @@
 #include "core/transfer.h"
 
-#include "core/device.h"
+#include "core/schema.h"
 
 namespace widend {
 
@@ -51,11 +51,6 @@ Array copy_to(const Array& array, Context context) {
 void broadcast_into(const Array& out, const Array& from) {
   device_of(out).copy_strided(out.shape(), {out, 0, out.shape().strides()},
                               {from, 0, broadcast_strides(from.shape(), out.shape())});
-}
-
-Array nonzero(const Array& dense) {
-  const Array mask = dense.dtype() == DType::boolean ? dense : copy_of(dense, DType::boolean);
-  return device_of(mask).group({mask, {.extent = 2}}, 1, 2).positions;
 }
 
 Array rows_of(const Array& dense, const Lookup& lookup) {
@@ -149,7 +144,7 @@ Array to_row_sparse(const Array& array) {
   const Shape matrix = as_matrix(dense).shape();
   const Array used = Array::uninitialized({matrix[0]}, DType::boolean, dense.context());
   device_of(dense).sum(used, copy_of(dense, DType::boolean).reshaped(matrix + Shape{1}));
-  const Array rows = nonzero(used);
+  const Array rows = call("_nonzero", {used});
   result.set_parts({rows_of(dense, {rows, {.extent = matrix[0]}}), rows, {}});
   return result;
 }

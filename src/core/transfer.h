@@ -28,9 +28,6 @@ Array uploaded(const std::vector<T>& list, Context context) {
 // Fills dense `out` from a dense array of its dtype that broadcasts to it.
 void broadcast_into(const Array& out, const Array& from);
 
-// The positions of the elements that are not zero, as int64.
-Array nonzero(const Array& dense);
-
 // The rows of a dense array that a lookup names, with shape (number of ids, ...).
 Array rows_of(const Array& dense, const Lookup& lookup);
 

@@ -17,6 +17,13 @@ struct RowSource {
   index_t columns;
 };
 
+// Lines of `length` elements, one after another, each cut into `pieces` of `piece` elements.
+struct LineSource {
+  const std::byte* data;
+  DType dtype;
+  index_t length, piece, pieces;
+};
+
 // The most columns that a kernel sums at once: their accumulators stay in the first-level cache.
 inline constexpr index_t kSumColumns = 1024;
 
@@ -80,6 +87,9 @@ struct Kernels {
 
   // Sets `sums` (in the wide dtype) to the sum of `count` consecutive rows.
   void (*sum_rows)(void* sums, const RowSource& source, index_t count);
+
+  // Sets `sums` (in the wide dtype) to the sums of the `count` pieces from number `first`.
+  void (*sum_lines)(void* sums, const LineSource& source, index_t first, index_t count);
 
   void (*sum_groups)(const GroupSums& job);
 

@@ -11,7 +11,7 @@ void CpuDevice::sum(const Array& out, const Array& in) {
   const index_t tile = lesser(inner, kSumColumns);
   const index_t tiles = ceil_div(inner, tile);
   // At least 2048 rows to a piece keep the partial sums under 0.4% of the input.
-  const index_t piece = greater(2048, grain_for(tile * element));
+  const index_t piece = greater(2048, grain_for(tile * element) / (inner == 1 ? 4 : 1));
   const index_t pieces = greater(1, ceil_div(length, piece));
   const std::byte* source = readable(in);
 
@@ -20,6 +20,11 @@ void CpuDevice::sum(const Array& out, const Array& in) {
   const index_t task_bytes = greater(1, lesser(length, piece)) * tile * element;
   parallel_for(outer * pieces * tiles, grain_for(task_bytes), [&](index_t task, index_t end) {
     alignas(64) std::byte row[kSumColumns * 8];
+    for (index_t count; inner == 1 && task < end; task += count) {
+      count = lesser(kSumColumns, end - task);
+      kernels().sum_lines(row, {source, in.dtype(), length, piece, pieces}, task, count);
+      kernels().convert(sums.dtype(), target + task * size_of(sums.dtype()), wide, row, count);
+    }
     for (; task < end; ++task) {
       const index_t out_row = task / tiles, column = task % tiles * tile;
       const index_t first = out_row % pieces * piece;

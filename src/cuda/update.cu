@@ -82,6 +82,13 @@ struct Terms {
   }
 };
 
+// The start of the whole piece that covers a sorted use, or -1 if none does.
+__device__ index_t piece_at(const SortedUses& uses, index_t use) {
+  const index_t group = last_at_most(uses.starts, uses.groups, use);
+  const index_t start = use - (use - uses.starts[group]) % kPieceTerms;
+  return start + kPieceTerms <= uses.starts[group + 1] ? start : -1;
+}
+
 // Item i looks for whole pieces that cover a multiple of kPieceTerms, counted from their table's
 // first use, within its own block of that many uses. Several tables may start in one block.
 template <class T>
@@ -93,7 +100,7 @@ struct SumPieces : Terms<T> {
       if (table->first_use >= last) break;
       const index_t use =
           table->first_use + round_up(greater(first - table->first_use, 0), kPieceTerms);
-      const index_t start = use < table->last_use ? this->uses.piece_at(use) : -1;
+      const index_t start = use < table->last_use ? piece_at(this->uses, use) : -1;
       for (index_t c = lane(); start >= 0 && c < table->width; c += kWarpThreads) {
         this->partials[table->partial(start) + c] = this->add(0, start, start + kPieceTerms, c);
       }

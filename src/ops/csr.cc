@@ -117,7 +117,7 @@ Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns
   const Array order = at(by_column, order_of(at(rows, by_column), shape[0]));
   const Array sorted_rows = at(rows, order), sorted_columns = at(columns, order);
   const IsNewPlace is_new{sorted_rows.data<index_t>(), sorted_columns.data<index_t>()};
-  const Array firsts = nonzero(places_of(is_new, 0, values.size(), context));
+  const Array firsts = call("_nonzero", {places_of(is_new, 0, values.size(), context)});
   const Array starts =
       concat(ArrayList{firsts, full({1}, values.size(), DType::int64, context)}, 0);
   const Array sums = blank_like(values, firsts.shape());
@@ -177,8 +177,9 @@ Array csr_block(const Array& csr, const Shape& start, const Shape& size) {
   if (size[1] == csr.shape()[1]) {
     return Array::sparse(SType::csr, size, {copy_of(values), columns, starts});
   }
-  const Array kept = nonzero(call("broadcast_greater_equal", {columns, number_like(columns, 0)}) *
-                             call("broadcast_lesser", {columns, number_like(columns, size[1])}));
+  const Array inside = call("broadcast_greater_equal", {columns, number_like(columns, 0)}) *
+                       call("broadcast_lesser", {columns, number_like(columns, size[1])});
+  const Array kept = call("_nonzero", {inside});
   const CountBelow below{kept.data<index_t>(), starts.data<index_t>(), kept.size(), 0};
   return Array::sparse(
       SType::csr, size,

@@ -49,7 +49,7 @@ void add_deviations(const Pass& pass, const Array& settings) {
 template <class FirstPass>
 Array wide_sums(const Array& data, const Shape& kept, const FirstPass& first) {
   const Array sums = Array::uninitialized(kept, DType::float64, data.context());
-  reduce_in_passes(sums, data, kept, DType::float64, true, first, add_pieces);
+  reduce_in_passes(sums, data, kept, DType::float64, true, first, &add_pieces);
   return sums;
 }
 
@@ -59,7 +59,7 @@ void add_sizes_into(const Array& out, const Array& data, const Shape& kept) {
       fold<T>(AddingSizes<T>(), pass.out, pass.in, pass.piece);
     });
   };
-  reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), true, first, add_pieces);
+  reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), true, first, &add_pieces);
 }
 
 // A power of two that brings a size near 1.

@@ -59,7 +59,7 @@ struct NanSum : Reduction {
       with_type_among<Types::floats>(
           pass.in.dtype(), [&]<class T>() { fold<T>(Folder<T>(), pass.out, pass.in, pass.piece); });
     };
-    reduce_in_passes(out, data, kept, DType::float64, true, first, add_pieces);
+    reduce_in_passes(out, data, kept, DType::float64, true, first, &add_pieces);
   }
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0).detached();

@@ -64,7 +64,7 @@ void reduce_in_passes(const Array& out, const Array& data, const Shape& kept, DT
   }
 }
 
-void add_wide_pieces(const Pass& pass) {
+void add_pieces(const Pass& pass) {
   if (is_float(pass.in.dtype()))
     return fold<double>(Adding<double>(), pass.out, pass.in, pass.piece);
   fold<index_t>(Adding<index_t>(), pass.out, pass.in, pass.piece);

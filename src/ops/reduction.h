@@ -22,8 +22,7 @@ void reduce_in_passes(const Array& out, const Array& data, const Shape& kept, DT
                       FunctionRef<void(const Pass&)> later);
 
 // Adds up a pass of wide partial sums.
-void add_wide_pieces(const Pass& pass);
-inline constexpr auto add_pieces = [](const Pass& pass) { add_wide_pieces(pass); };
+void add_pieces(const Pass& pass);
 
 // Sums an array of any storage type, rounding once.
 void sum_into(const Array& out, const Array& data, const Shape& kept);

@@ -78,13 +78,6 @@ struct SortedUses {
   const void* scales;   // Null for all ones.
   const index_t* keys;  // By position: each use's id. Null if that is its row in its table.
   const void* gradients;
-
-  // The start of the whole piece that covers a sorted use, or -1 if none does.
-  WIDEND_INLINE index_t piece_at(index_t use) const {
-    const index_t group = last_at_most(starts, groups, use);
-    const index_t start = use - (use - starts[group]) % kPieceTerms;
-    return start + kPieceTerms <= starts[group + 1] ? start : -1;
-  }
 };
 
 struct UpdateJob {

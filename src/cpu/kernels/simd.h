@@ -42,6 +42,27 @@ WIDEND_INLINE void store(void* to, V value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+// Interleaves the lanes of the first half of the vectors with those of the second, log2(kCount)
+// times. Each round moves one bit of the vector's number into the lane's, so a square is
+// transposed.
+template <int... kLane, class V, int kCount>
+WIDEND_INLINE void interleave(V (&v)[kCount]) {
+  constexpr int kWidth = sizeof...(kLane);
+  WIDEND_UNROLL
+  for (int round = 1; round < kCount; round *= 2) {
+    V next[kCount];
+    WIDEND_UNROLL
+    for (int r = 0; r < kCount / 2; ++r) {
+      const V a = v[r], b = v[r + kCount / 2];
+      next[2 * r] = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kWidth)...);
+      next[2 * r + 1] =
+          __builtin_shufflevector(a, b, ((kWidth + kLane) / 2 + kLane % 2 * kWidth)...);
+    }
+    WIDEND_UNROLL
+    for (int r = 0; r < kCount; ++r) v[r] = next[r];
+  }
+}
+
 // Writes an aligned vector past the caches. Call `finish_streaming` before anything reads it.
 WIDEND_INLINE void stream(void* to, Bytes value) {
 #if defined(__AVX2__)

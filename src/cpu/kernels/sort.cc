@@ -73,20 +73,7 @@ struct Network<Key, kCount, std::integer_sequence<int, kLane...>> {
     WIDEND_UNROLL
     for (int r = 0; r < kCount; ++r) v[r] = padded[r];
     sort_runs<kKeys>(v);
-    // Interleaving the two halves, often enough, brings the keys into the order of memory.
-    WIDEND_UNROLL
-    for (int round = 1; round < kCount; round *= 2) {
-      V next[kCount];
-      WIDEND_UNROLL
-      for (int r = 0; r < kCount / 2; ++r) {
-        const V a = v[r], b = v[r + kCount / 2];
-        next[2 * r] = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kWidth)...);
-        next[2 * r + 1] =
-            __builtin_shufflevector(a, b, ((kWidth + kLane) / 2 + kLane % 2 * kWidth)...);
-      }
-      WIDEND_UNROLL
-      for (int r = 0; r < kCount; ++r) v[r] = next[r];
-    }
+    interleave<kLane...>(v);  // Into the order of memory.
     WIDEND_UNROLL
     for (int r = 0; r < kCount; ++r) padded[r] = v[r];
     std::memcpy(keys, padded, count * sizeof(Key));

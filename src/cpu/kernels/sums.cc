@@ -60,6 +60,53 @@ void sum_rows(Wide<T>* sums, const RowSource& source, index_t count) {
   for (; row < count; ++row) add_row(sums, rows + row * source.stride, columns);
 }
 
+// Reading at four distant places at once keeps more of memory busy than one stream does.
+template <class T>
+void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t count) {
+  constexpr index_t kStreams = 4, kLanes = 16;
+  const T* data = reinterpret_cast<const T*>(source.data);
+  if (source.length < kLanes) {
+    for (index_t i = 0, at = first * source.length; i < count; ++i) {
+      Wide<T> sum = 0;
+      for (const index_t end = at + source.length; at < end; ++at) sum += cast<Wide<T>>(data[at]);
+      sums[i] = sum;
+    }
+    return;
+  }
+  const index_t apart = ceil_div(count, kStreams);
+  for (index_t i = 0; i < apart; ++i) {
+    const T* terms[kStreams];
+    index_t lengths[kStreams], common = source.length;
+    for (index_t s = 0; s < kStreams; ++s) {
+      const index_t piece = first + lesser(i + s * apart, count - 1);
+      const index_t line = source.pieces == 1 ? piece : piece / source.pieces;
+      const index_t start = (piece - line * source.pieces) * source.piece;
+      terms[s] = data + line * source.length + start;
+      lengths[s] = lesser(source.piece, source.length - start);
+      common = lesser(common, lengths[s]);
+    }
+    Wide<T> lanes[kStreams][kLanes] = {};
+    index_t done = 0;
+    for (; done + kLanes <= common; done += kLanes) {
+      WIDEND_UNROLL
+      for (index_t s = 0; s < kStreams; ++s) {
+        prefetch(reinterpret_cast<const std::byte*>(terms[s] + done) + kKiB);
+        add_row(lanes[s], terms[s] + done, kLanes);
+      }
+    }
+    for (index_t s = 0; s < kStreams && i + s * apart < count; ++s) {
+      for (index_t at = done; at < lengths[s]; at += kLanes) {
+        add_row(lanes[s], terms[s] + at, lesser(kLanes, lengths[s] - at));
+      }
+      WIDEND_UNROLL
+      for (index_t half = kLanes / 2; half > 0; half /= 2) {
+        for (index_t c = 0; c < half; ++c) lanes[s][c] += lanes[s][half + c];
+      }
+      sums[i + s * apart] = lanes[s][0];
+    }
+  }
+}
+
 // kColumns is the number of columns if that is known, else 0.
 template <class T, class Target, index_t kColumns>
 void sum_groups(const GroupSums& job) {
@@ -118,6 +165,11 @@ void sum_groups(const GroupSums& job) {
 void sum_rows(void* sums, const RowSource& source, index_t count) {
   with_type(source.dtype,
             [&]<class T>() { sum_rows<T>(static_cast<Wide<T>*>(sums), source, count); });
+}
+
+void sum_lines(void* sums, const LineSource& source, index_t first, index_t count) {
+  with_type(source.dtype,
+            [&]<class T>() { sum_lines<T>(static_cast<Wide<T>*>(sums), source, first, count); });
 }
 
 void sum_groups(const GroupSums& job) {

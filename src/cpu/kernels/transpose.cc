@@ -12,18 +12,7 @@ WIDEND_INLINE void transpose_square(T* to, index_t to_stride, const T* from, ind
   constexpr int kSide = sizeof...(kLane);
   using V = Vector<T, kSide>;
   V rows[] = {load<V>(from + kLane * from_stride)...};
-  // Each round of interleaving the two halves moves one bit of the row number into the lane number.
-  WIDEND_UNROLL
-  for (int round = 1; round < kSide; round *= 2) {
-    V next[kSide];
-    WIDEND_UNROLL
-    for (int r = 0; r < kSide / 2; ++r) {
-      const V a = rows[r], b = rows[r + kSide / 2];
-      next[2 * r] = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kSide)...);
-      next[2 * r + 1] = __builtin_shufflevector(a, b, ((kSide + kLane) / 2 + kLane % 2 * kSide)...);
-    }
-    ((rows[kLane] = next[kLane]), ...);
-  }
+  interleave<kLane...>(rows);
   (store(to + kLane * to_stride, rows[kLane]), ...);
 }
 
