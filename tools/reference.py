@@ -20,7 +20,7 @@ MODULES: dict[str, ModuleType] = {
 NOTICE = "Generated from the operators' declarations by `make reference`."
 
 # In the order of widend::ParamKind. Every parameter may also be given as a string.
-_KINDS = ("bool", "int", "float", "float", "_Integers", "_Limits", "Any", "Context", None)
+_KINDS = ("bool", "int", "float", "float", "_Integers", "_Limits", "Any", "Context", None, "_Reals")
 _PRELUDE = f"""# {NOTICE}
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -30,12 +30,14 @@ from widend.context import Context
 from widend.nd._ndarray import NDArray
 
 _Integers: TypeAlias = int | Sequence[int]
+_Reals: TypeAlias = float | Sequence[float]
 _Limits: TypeAlias = int | Sequence[int | None] | None
 """
 
 
 def _annotations(op: Operator) -> dict[str, str]:
     types = {name: "NDArray" for name, _ in op._inputs()}
+    types.update(dict.fromkeys(op._optional_inputs(), "NDArray | None"))
     for (name, *_), (kind, nullable, _) in zip(op._params(), op._param_types(), strict=True):
         own = _KINDS[kind]
         options = [own] if own == "Any" else [own, "str", "None" if nullable else None]

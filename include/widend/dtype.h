@@ -69,6 +69,8 @@ WIDEND_INLINE constexpr bool is_float(DType t) {
 WIDEND_INLINE constexpr DType wide_dtype(DType t) {
   return is_float(t) ? DType::float64 : DType::int64;
 }
+// The dtype in which a float dtype is computed.
+WIDEND_INLINE constexpr DType working_dtype(DType t) { return is_half(t) ? DType::float32 : t; }
 WIDEND_INLINE constexpr index_t size_of(DType t) {
   if (t == DType::float64 || t == DType::int64) return 8;
   if (t == DType::float32 || t == DType::int32) return 4;

@@ -17,7 +17,18 @@ class Learner;
 class Operation;
 struct Gradient;
 
-enum class ParamKind { flag, integer, real, scalar, integers, limits, dtype, context, choice };
+enum class ParamKind {
+  flag,
+  integer,
+  real,
+  scalar,
+  integers,
+  limits,
+  dtype,
+  context,
+  choice,
+  reals
+};
 
 // A list of integers, any of which may be None.
 struct Limits : Shape {
@@ -25,7 +36,8 @@ struct Limits : Shape {
 };
 
 // A parameter's value. The empty one is None; a choice is its position in the list of choices.
-using Value = std::variant<std::monostate, bool, index_t, double, Scalar, Shape, DType, Context>;
+using Value = std::variant<std::monostate, bool, index_t, double, Scalar, Shape, DType, Context,
+                           std::vector<double>>;
 
 struct ParamInfo {
   std::string name;
@@ -36,14 +48,18 @@ struct ParamInfo {
   bool keyword_only = false;
   std::string default_text;  // As a Python literal.
   std::vector<std::string> choices;
-  std::function<void(Operation&, const Value&)> set;
+  index_t offset = 0;  // Of its member, among the operation's parameters.
+  void (*store)(void* member, const Value&) = nullptr;
+
+  void set(Operation& operation, const Value& value) const;
 };
 
 struct InputInfo {
   std::string name;
   std::string doc;
-  bool kept = false;    // The gradient reads its values, so recording keeps it alive.
-  bool sparse = false;  // The operator takes it in any storage type; otherwise it is made dense.
+  bool kept = false;      // The gradient reads its values, so recording keeps it alive.
+  bool optional = false;  // It may be left out, and those after it then move up.
+  bool sparse = false;    // The operator takes it in any storage type; otherwise it is made dense.
 };
 
 // How an operator's gradient is itself differentiated.
@@ -83,6 +99,8 @@ class Operation {
   explicit Operation(const OpInfo& info) : info(info) {}
   virtual ~Operation() = default;
 
+  virtual std::byte* parameters() { return nullptr; }
+
   // The context that a parameter asks for, if there is such a parameter.
   virtual std::optional<Context> context() const { return std::nullopt; }
 
@@ -90,7 +108,7 @@ class Operation {
   virtual Array run(Device&, Context, Arrays /*inputs*/, const Array& /*out*/) const { return {}; }
 
   // The same for an operator that gives a list.
-  virtual ArrayList run_many(Device&, Arrays /*inputs*/) const { return {}; }
+  virtual ArrayList run_many(Device&, Arrays /*inputs*/, Arrays /*outs*/) const { return {}; }
 
   // The result for inputs of which some are sparse, or no array if they have to be made dense.
   virtual Array run_sparse(Arrays /*inputs*/) const { return {}; }

@@ -11,7 +11,7 @@ from widend.base import MXNetError
 from widend.context import Context, cpu, current_context, gpu
 
 if _typing.TYPE_CHECKING:
-    from widend import embedding
+    from widend import embedding, lr_scheduler, optimizer, runtime, test_utils
 
 __version__ = "0.1.0"
 
@@ -26,10 +26,14 @@ __all__ = [
     "embedding",
     "gpu",
     "is_np_shape",
+    "lr_scheduler",
     "nd",
     "ndarray",
     "np_shape",
+    "optimizer",
     "random",
+    "runtime",
+    "test_utils",
 ]
 
 ndarray = nd
@@ -39,7 +43,8 @@ for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 
-_ON_FIRST_USE = ("embedding",)  # These would slow every import.
+# These would slow every import.
+_ON_FIRST_USE = ("embedding", "lr_scheduler", "optimizer", "runtime", "test_utils")
 _NOT_OFFERED = ("sym", "symbol", "mod", "module", "gluon", "np", "numpy", "npx", "numpy_extension")
 
 

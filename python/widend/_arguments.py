@@ -56,6 +56,13 @@ def number(value: Any) -> int | float:
         raise ValueError("is too large for any dtype") from None
 
 
+def numbers(value: Any) -> list[int | float]:
+    """A lone number is a list of one."""
+    value = _parsed(value)
+    many = isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim)
+    return [number(entry) for entry in value] if many else [number(value)]
+
+
 def integer(value: Any) -> int:
     if type(value) is not int:
         value = _parsed(value)

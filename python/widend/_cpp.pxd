@@ -74,7 +74,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
 
 cdef extern from "widend/registry.h" namespace "widend" nogil:
     cdef enum class ParamKind:
-        flag, integer, real, scalar, integers, limits, dtype, context, choice
+        flag, integer, real, scalar, integers, limits, dtype, context, choice, reals
 
     cdef cppclass ParamInfo:
         string name, doc, default_text
@@ -84,6 +84,7 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
 
     cdef cppclass InputInfo:
         string name, doc
+        cbool optional
 
     cdef cppclass Operation:
         pass

@@ -33,10 +33,17 @@ def signature(op: "Operator") -> "inspect.Signature":
         *(
             Parameter(name, Parameter.VAR_POSITIONAL)
             if op._is_variadic()
-            else parameter(name, None)
+            else parameter(name, "None" if name in op._optional_inputs() else None)
             for name, _ in op._inputs()
         ),
         *(parameter(name, default, keyword) for name, _, default, keyword in op._params()),
         *(parameter(name, "None") for name, _ in _COMMON),
     ]
+    # Python lets no required parameter follow one with a default. None still counts as missing.
+    defaults_began = False
+    for i, entry in enumerate(parameters):
+        if entry.kind == entry.POSITIONAL_OR_KEYWORD:
+            if defaults_began and entry.default is entry.empty:
+                parameters[i] = entry.replace(default=None)
+            defaults_began |= entry.default is not entry.empty
     return Signature(sorted(parameters, key=lambda entry: entry.kind))

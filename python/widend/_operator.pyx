@@ -37,6 +37,7 @@ cdef _cpp.Scalar to_scalar(value) except *:
 
 cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at, value) except -1:
     cdef _cpp.Shape shape
+    cdef vector[double] reals
     cdef _cpp.Context context
     cdef ParamKind kind = param.kind
     if type(value) is str and (value == "None" or not value):
@@ -51,7 +52,12 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
     elif kind == ParamKind.integer:
         _cpp.set_param[index_t](operation[0], at, _arguments.integer(value))
     elif kind == ParamKind.real:
+        if isinstance(value, Handle):
+            value = value.asscalar()
         _cpp.set_param[double](operation[0], at, _arguments.number(value))
+    elif kind == ParamKind.reals:
+        reals = _arguments.numbers(value)
+        _cpp.set_param[vector[double]](operation[0], at, reals)
     elif kind == ParamKind.scalar:
         _cpp.set_param[_cpp.Scalar](operation[0], at, to_scalar(value))
     elif kind == ParamKind.integers or kind == ParamKind.limits:
@@ -116,6 +122,10 @@ cdef class Operator:
         cdef vector[_cpp.InputInfo] inputs = self.info.inputs
         return [(entry.name.decode(), entry.doc.decode()) for entry in inputs]
 
+    def _optional_inputs(self):
+        cdef vector[_cpp.InputInfo] inputs = self.info.inputs
+        return [entry.name.decode() for entry in inputs if entry.optional]
+
     def _params(self):
         cdef vector[_cpp.ParamInfo] params = self.info.params
         return [
@@ -144,15 +154,18 @@ cdef class Operator:
         cdef Array[MAX_INPUTS] few
         cdef vector[Array] many
         cdef Array* inputs = few
-        cdef index_t count = len(args) if variadic else self.info.inputs.size(), i
-        if count > MAX_INPUTS:
-            many.resize(count)
+        cdef index_t given = len(args) if variadic else self.info.inputs.size(), count = 0, i
+        if given > MAX_INPUTS:
+            many.resize(given)
             inputs = many.data()
-        for i in range(count):
+        for i in range(given):
             if variadic:
-                inputs[i] = self.array_argument(args[i], 0)
+                inputs[count] = self.array_argument(args[i], 0)
+            elif self.info.inputs[i].optional and (values[i] is MISSING or values[i] is None):
+                continue
             else:
-                inputs[i] = self.array_argument(values[i], i)
+                inputs[count] = self.array_argument(values[i], i)
+            count += 1
         cdef index_t out_slot = len(values) - 2
         out = None if values[out_slot] is MISSING else values[out_slot]
         if self.info.many:

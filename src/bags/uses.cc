@@ -116,11 +116,6 @@ Array permuted(const Array& list, const Array& positions) {
   return out;
 }
 
-template <class Body>
-void with_real(DType dtype, const Body& body) {
-  dtype == DType::float64 ? body.template operator()<double>() : body.template operator()<float>();
-}
-
 // How many neighbouring elements one item of a loop takes: on a GPU, threads should be neighbours.
 index_t run_for(const Device& device) { return device.type == DeviceType::gpu ? 1 : 1024; }
 

@@ -20,6 +20,26 @@ WIDEND_INLINE void store(DType dtype, void* data, index_t i, From value) {
   with_type(dtype, [&]<class T>() { static_cast<T*>(data)[i] = cast<T>(value); });
 }
 
+// The same for float dtypes alone.
+template <class To>
+WIDEND_INLINE To load_real(DType dtype, const void* data, index_t i) {
+  if (dtype == DType::float32) return cast<To>(static_cast<const float*>(data)[i]);
+  if (dtype == DType::float64) return cast<To>(static_cast<const double*>(data)[i]);
+  const std::uint16_t bits = static_cast<const std::uint16_t*>(data)[i];
+  return dtype == DType::float16 ? cast<To>(float16{bits}) : cast<To>(bfloat16{bits});
+}
+template <class From>
+WIDEND_INLINE void store_real(DType dtype, void* data, index_t i, From value) {
+  if (dtype == DType::float32) {
+    static_cast<float*>(data)[i] = cast<float>(value);
+  } else if (dtype == DType::float64) {
+    static_cast<double*>(data)[i] = value;
+  } else {
+    static_cast<std::uint16_t*>(data)[i] =
+        dtype == DType::float16 ? cast<float16>(value).bits : cast<bfloat16>(value).bits;
+  }
+}
+
 // The CPU calls these copies, in elements.cc. Inlining them in each kernel slows the build.
 namespace compiled {
 template <class To>

@@ -24,20 +24,12 @@ Context context_of_call(const Operation& operation, Arrays inputs, Arrays outs) 
   return context;
 }
 
-void check_out(const Spec& spec, const Array& out) {
-  if (out.shape() != spec.shape) {
-    fail(ErrorKind::value, "the result has shape ", spec.shape, ", but `out` has shape ",
-         out.shape());
-  }
-  if (out.dtype() != spec.dtype) {
-    fail(ErrorKind::type, "the result is ", spec.dtype, ", but `out` is ", out.dtype());
-  }
-}
-
 void check_count(const OpInfo& info, Arrays inputs) {
-  if (info.variadic ? inputs.size() < info.inputs.size() : inputs.size() != info.inputs.size()) {
-    fail(ErrorKind::type, "takes ", info.inputs.size(), info.variadic ? " or more" : "",
-         " arrays, not ", inputs.size());
+  const index_t count = std::ssize(inputs), most = std::ssize(info.inputs);
+  const index_t least = most - std::ranges::count_if(info.inputs, &InputInfo::optional);
+  if (count < least || (count > most && !info.variadic)) {
+    fail(ErrorKind::type, "takes ", least, info.variadic || least < most ? " or more" : "",
+         " arrays, not ", count);
   }
 }
 
@@ -68,7 +60,7 @@ ArrayList stand_ins(const OpInfo& info, Arrays inputs) {
 
 void deliver(const OpInfo& info, const Array& out, const Array& result, bool recording) {
   if (info.composite && recording) {
-    call("identity", {result}, out);
+    if (!out.same_elements(result)) call("identity", {result}, out);
   } else if (out.stype() == SType::csr && result.stype() != SType::csr) {
     assign(out, call("_to_csr", {result.detached()}));
   } else {
@@ -103,8 +95,8 @@ class Invocation {
     }
     for (std::size_t i = 0; i < outs.size(); ++i) check_out(results[i].spec(), outs[i]);
     // One that cannot be written must be refused before any other is.
-    for (const Array& out : outs) {
-      if (outs.size() > 1 && out.is_dense()) out.writable();
+    for (std::size_t i = 0; outs.size() > 1 && i < outs.size(); ++i) {
+      if (outs[i].is_dense() && !outs[i].same_elements(results[i])) outs[i].writable();
     }
     for (std::size_t i = 0; i < outs.size(); ++i) {
       deliver(info_, outs[i], results[i], pause_.was_recording);
@@ -139,8 +131,8 @@ ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inp
   const OpInfo& info = operation->info;
   Invocation call(operation, inputs, outs);
   const ArrayList results = info.composite
-                                ? operation->run_many(call.device(), inputs)
-                                : operation->run_many(call.device(), stand_ins(info, inputs));
+                                ? operation->run_many(call.device(), inputs, outs)
+                                : operation->run_many(call.device(), stand_ins(info, inputs), outs);
   call.finish(results, outs);
   return outs.empty() ? results : ArrayList(outs.begin(), outs.end());
 }
@@ -153,6 +145,16 @@ ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inp
 }
 
 }  // namespace
+
+void check_out(const Spec& spec, const Array& out) {
+  if (out.shape() != spec.shape) {
+    fail(ErrorKind::value, "the result has shape ", spec.shape, ", but `out` has shape ",
+         out.shape());
+  }
+  if (out.dtype() != spec.dtype) {
+    fail(ErrorKind::type, "the result is ", spec.dtype, ", but `out` is ", out.dtype());
+  }
+}
 
 Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
                  const Array& out) {

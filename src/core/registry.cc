@@ -17,6 +17,30 @@ auto& operations_by_name() {
 
 }  // namespace
 
+void detail::set_names(OpInfo& info, std::initializer_list<const char*> names) {
+  info.names.assign(names.begin(), names.end());
+}
+
+void detail::set_doc(OpInfo& info, const char* doc) { info.doc = doc; }
+
+void detail::add_sparse_names(OpInfo& info, index_t count) {
+  for (index_t i = 0; i < count; ++i) info.names.push_back("sparse." + info.names[i]);
+}
+
+void detail::add_input(OpInfo& info, const char* name, const char* doc) {
+  info.inputs.push_back({name, doc});
+}
+
+ParamInfo& detail::add_param(OpInfo& info, const char* name, const char* doc,
+                             std::initializer_list<const char*> choices) {
+  return info.params.emplace_back(
+      ParamInfo{.name = name, .doc = doc, .choices = {choices.begin(), choices.end()}});
+}
+
+void ParamInfo::set(Operation& operation, const Value& value) const {
+  store(operation.parameters() + offset, value);
+}
+
 std::string_view OpInfo::label() const {
   return std::string_view(names[0]).substr(names[0].starts_with('_'));
 }

@@ -9,6 +9,9 @@
 
 namespace widend {
 
+// Throws unless `out` has the shape and dtype of a result.
+void check_out(const Spec& spec, const Array& out);
+
 // The array into which an operator should write a result of `spec`: `out` if that is safe, else a
 // new one. Throws if `out` was given and does not match.
 Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
@@ -39,6 +42,7 @@ constexpr ParamKind kind_of() {
   if (std::is_same_v<T, Shape>) return ParamKind::integers;
   if (std::is_same_v<T, Limits>) return ParamKind::limits;
   if (std::is_same_v<T, DType>) return ParamKind::dtype;
+  if (std::is_same_v<T, std::vector<double>>) return ParamKind::reals;
   return std::is_same_v<T, Context> ? ParamKind::context : ParamKind::choice;
 }
 
@@ -61,11 +65,30 @@ std::string literal(const T& value, const std::vector<std::string>& choices) {
     return value ? literal(*value, choices) : "None";
   } else if constexpr (kind_of<T>() == ParamKind::choice) {
     return cat("'", choices[static_cast<index_t>(value)], "'");
+  } else if constexpr (kind_of<T>() == ParamKind::reals) {
+    return "()";
   } else if constexpr (std::is_same_v<T, bool>) {
     return value ? "True" : "False";
   } else {
     return std::is_same_v<T, DType> ? cat("'", value, "'") : cat(value);
   }
+}
+
+// These are compiled once, or once for each type, and not for each operator.
+void set_names(OpInfo& info, std::initializer_list<const char*> names);
+void set_doc(OpInfo& info, const char* doc);
+void add_sparse_names(OpInfo& info, index_t count);
+void add_input(OpInfo& info, const char* name, const char* doc);
+ParamInfo& add_param(OpInfo& info, const char* name, const char* doc,
+                     std::initializer_list<const char*> choices);
+
+template <class T>
+[[gnu::noinline]] void describe_member(ParamInfo& param, const void* op, const T& member) {
+  param.kind = kind_of<T>();
+  param.nullable = kIsOptional<T>;
+  param.default_text = literal(member, param.choices);
+  param.offset = reinterpret_cast<const std::byte*>(&member) - static_cast<const std::byte*>(op);
+  param.store = [](void* to, const Value& value) { *static_cast<T*>(to) = from_value<T>(value); };
 }
 
 // How many of a method's parameters are arrays.
@@ -92,8 +115,8 @@ Spec infer(const Op& op, [[maybe_unused]] const Array& out, const Inputs&... inp
 }
 
 // Calls `compute`, which takes its inputs one by one or as a list.
-template <class Op>
-auto compute(const Op& op, Device& device, Arrays inputs, [[maybe_unused]] const Array& out) {
+template <class Op, class Out>
+auto compute(const Op& op, Device& device, Arrays inputs, [[maybe_unused]] const Out& out) {
   if constexpr (requires { op.compute(device, inputs, out); }) {
     return op.compute(device, inputs, out);
   } else if constexpr (requires { op.compute(device, inputs); }) {
@@ -114,6 +137,8 @@ template <class Op>
 class Model final : public Operation {
  public:
   explicit Model(Op op = {}) : Operation(info_of<Op>()), op(std::move(op)) {}
+
+  std::byte* parameters() override { return reinterpret_cast<std::byte*>(&op); }
 
   std::optional<Context> context() const override {
     if constexpr (requires { op.ctx; }) return op.ctx;
@@ -139,10 +164,10 @@ class Model final : public Operation {
     }
   }
 
-  ArrayList run_many([[maybe_unused]] Device& device,
-                     [[maybe_unused]] Arrays inputs) const override {
+  ArrayList run_many([[maybe_unused]] Device& device, [[maybe_unused]] Arrays inputs,
+                     [[maybe_unused]] Arrays outs) const override {
     if constexpr (GivesMany<Op>) {
-      return compute(op, device, inputs, {});
+      return compute(op, device, inputs, outs);
     } else {
       return {};
     }
@@ -183,10 +208,13 @@ class Schema {
 
   template <class... Aliases>
   Schema& name(const char* name, Aliases... aliases) {
-    info.names = {name, aliases...};
+    detail::set_names(info, {name, aliases...});
     return *this;
   }
-  Schema& doc(const char* text) { return set(info.doc, text); }
+  Schema& doc(const char* text) {
+    detail::set_doc(info, text);
+    return *this;
+  }
   Schema& method() { return set(info.is_method, true); }
   Schema& elementwise() { return set(info.elementwise, true); }
   Schema& mutates() { return set(info.mutates, true); }
@@ -196,33 +224,26 @@ class Schema {
   Schema& linear() { return set(info.second_order, SecondOrder::linear); }
   // Also offers the operator in `nd.sparse`, under its first `count` names.
   Schema& also_in_sparse(index_t count = 1) {
-    for (index_t i = 0; i < count; ++i) info.names.push_back("sparse." + info.names[i]);
+    detail::add_sparse_names(info, count);
     return *this;
   }
   Schema& keeps_output() { return set(info.keeps_output, true); }
 
   Schema& input(const char* name, const char* doc) {
-    info.inputs.push_back({name, doc});
+    detail::add_input(info, name, doc);
     return *this;
   }
   Schema& kept(bool on = true) { return set(info.inputs.back().kept, on); }
+  Schema& optional() { return set(info.inputs.back().optional, true); }
   Schema& variadic() { return set(info.variadic, true); }
   Schema& sparse() { return set(info.inputs.back().sparse, true); }
 
   // An enum member needs `choices`: the names of its values, in order.
   template <class T, class Owner>
   Schema& param(const char* name, T Owner::* member, const char* doc,
-                std::vector<std::string> choices = {}) {
-    ParamInfo& param = info.params.emplace_back();
-    param.name = name;
-    param.doc = doc;
-    param.kind = detail::kind_of<T>();
-    param.nullable = detail::kIsOptional<T>;
-    param.default_text = detail::literal(Op().*member, choices);
-    param.choices = std::move(choices);
-    param.set = [member](Operation& operation, const Value& value) {
-      static_cast<detail::Model<Op>&>(operation).op.*member = detail::from_value<T>(value);
-    };
+                std::initializer_list<const char*> choices = {}) {
+    detail::describe_member(detail::add_param(info, name, doc, choices), &defaults_,
+                            defaults_.*member);
     return *this;
   }
   Schema& required() { return set(info.params.back().required, true); }
@@ -234,6 +255,8 @@ class Schema {
     field = value;
     return *this;
   }
+
+  Op defaults_ = Op();
 };
 
 template <class Op>
@@ -252,9 +275,12 @@ const OpInfo& info_of() {
 
 // Calls an operator from C++, just as Python would.
 template <class Op>
+Array call(Op op, Arrays inputs, const Array& out = {}) {
+  return invoke(std::make_shared<detail::Model<Op>>(std::move(op)), inputs, out);
+}
+template <class Op>
 Array call(Op op, std::initializer_list<Array> inputs, const Array& out = {}) {
-  return invoke(std::make_shared<detail::Model<Op>>(std::move(op)), {inputs.begin(), inputs.size()},
-                out);
+  return call(std::move(op), Arrays(inputs.begin(), inputs.size()), out);
 }
 
 template <class Op>

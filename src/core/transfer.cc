@@ -60,6 +60,17 @@ Array rows_of(const Array& dense, const Lookup& lookup) {
   return out;
 }
 
+std::byte* writable_rows(const Array& table, const Array& rows) {
+  const index_t count = rows.size();
+  const index_t row_bytes = table.shape()[2] * size_of(table.dtype());
+  table.storage().will_write_scattered(table.shape()[0] * count, row_bytes, [&](index_t i) {
+    const index_t row = i / count * table.shape()[1] + rows.data<index_t>()[i % count];
+    return table.data() + row * row_bytes;
+  });
+  table.storage().count_write();
+  return const_cast<std::byte*>(table.data());
+}
+
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
   // Grouping takes up to 60 bytes an id, so many go in turns. A lazy array could refuse a later
   // turn.

@@ -31,6 +31,10 @@ void broadcast_into(const Array& out, const Array& from);
 // The rows of a dense array that a lookup names, with shape (number of ids, ...).
 Array rows_of(const Array& dense, const Lookup& lookup);
 
+// The pointer through which to write only these rows of each outer step of (outer, rows, inner).
+// Throws if the table is lazy and memory could not hold their pages.
+std::byte* writable_rows(const Array& table, const Array& rows);
+
 // Writes values[i] to the row of a dense matrix that id i names. The last of equal ids wins.
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values);
 

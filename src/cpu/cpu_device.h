@@ -45,10 +45,6 @@ inline constexpr index_t kIdBlock = 2048;
 // Writes the rows of ids [first, first + count).
 void resolve(index_t* rows, const Lookup& lookup, index_t first, index_t count);
 
-// The pointer through which to write only these rows of each outer step of (outer, rows, inner).
-// Throws if the table is lazy and memory could not hold their pages.
-std::byte* writable_rows(const Array& table, const Array& rows);
-
 // The pointer through which to read all of an array that may be a lazy giant.
 inline const std::byte* readable(const Array& array) {
   array.storage().will_read({array.data(), array.bytes()});

@@ -1,6 +1,7 @@
 // Reading and writing rows by id.
 #include <cstring>
 
+#include "core/transfer.h"
 #include "cpu/cpu_device.h"
 
 namespace widend::cpu {
@@ -28,17 +29,6 @@ void resolve(index_t* rows, const Lookup& lookup, index_t first, index_t count) 
   const index_t* stored = lookup.stored.data<index_t>();
   const index_t slots = lookup.stored.size();
   for (index_t i = 0; i < count; ++i) rows[i] = find_slot(stored, slots, rows[i]);
-}
-
-std::byte* writable_rows(const Array& table, const Array& rows) {
-  const index_t count = rows.size();
-  const index_t row_bytes = table.shape()[2] * size_of(table.dtype());
-  table.storage().will_write_scattered(table.shape()[0] * count, row_bytes, [&](index_t i) {
-    const index_t row = i / count * table.shape()[1] + rows.data<index_t>()[i % count];
-    return table.data() + row * row_bytes;
-  });
-  table.storage().count_write();
-  return const_cast<std::byte*>(table.data());
 }
 
 std::optional<index_t> CpuDevice::find_outside(const Array& ids, index_t low, index_t high) {

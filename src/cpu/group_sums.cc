@@ -1,6 +1,7 @@
 // Summing each group's rows. Threads split the groups, never a target row, so there are no atomics.
 // A popular id's group is cut into pieces of a fixed length, so it is shared between threads in a
 // way that does not depend on how many there are.
+#include "core/transfer.h"
 #include "cpu/cpu_device.h"
 
 namespace widend::cpu {

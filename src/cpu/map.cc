@@ -76,48 +76,4 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   });
 }
 
-void map_rows(MapLoop loop, const Array& table, const Array& rows, const Array& values) {
-  if (values.size() == 0) return;
-  std::byte* target = writable_rows(table.reshaped(Shape{1} + table.shape()), rows);
-  const index_t* row = rows.data<index_t>();
-  const index_t columns = table.shape()[1];
-  const index_t element = size_of(table.dtype());
-  const index_t row_bytes = columns * element;
-  const auto update = [&](std::byte* old, index_t first_value, index_t count) {
-    const void* in[] = {old, values.data() + first_value * element};
-    run_stored(loop, table.dtype(), old, in, 2, count);
-  };
-
-  if (columns > kBlock) {
-    const index_t pieces = ceil_div(columns, kBlock);
-    return parallel_for(rows.size() * pieces, grain_for(kBlock * element),
-                        [&](index_t i, index_t end) {
-                          for (; i < end; ++i) {
-                            const index_t column = i % pieces * kBlock;
-                            update(target + row[i / pieces] * row_bytes + column * element,
-                                   i / pieces * columns + column, lesser(kBlock, columns - column));
-                          }
-                        });
-  }
-  if (row_bytes >= (is_half(table.dtype()) ? 4 : 1) * kLine) {
-    const index_t ahead = rows_ahead(row_bytes), count = rows.size();
-    return parallel_for(count, grain_for(row_bytes), [&](index_t first, index_t last) {
-      for (index_t i = first; i < last; ++i) {
-        prefetch_row(target + row[lesser(i + ahead, count - 1)] * row_bytes, row_bytes);
-        update(target + row[i] * row_bytes, i * columns, columns);
-      }
-    });
-  }
-  // Narrower rows are collected, updated as one vector and put back while still in the cache.
-  parallel_for(rows.size(), grain_for(greater(row_bytes, 64)), [&](index_t first, index_t last) {
-    Buffer buffer;
-    for (index_t count; first < last; first += count) {
-      count = lesser(kBlock / columns, last - first);
-      kernels().gather(buffer.bytes, target, row + first, count, row_bytes, false);
-      update(buffer.bytes, first * columns, count * columns);
-      kernels().scatter(target, buffer.bytes, row + first, count, row_bytes);
-    }
-  });
-}
-
 }  // namespace widend::cpu

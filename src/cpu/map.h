@@ -24,28 +24,27 @@ struct MapLoop {
 inline constexpr index_t kMaxMapInputs = 3;
 
 void map(MapLoop loop, const Array& out, Arrays inputs);
-void map_rows(MapLoop loop, const Array& table, const Array& rows, const Array& values);
 
 // `flatten` pulls the whole body into this one function, so all of it is compiled for the target.
-template <class Body, class... Args>
-[[gnu::flatten]] void run_baseline(Args... args) {
-  Body::run(args...);
+template <class Body, class Result, class... Args>
+[[gnu::flatten]] Result run_baseline(Args... args) {
+  return Body::run(args...);
 }
 
 #ifdef __x86_64__
-template <class Body, class... Args>
-[[gnu::flatten, gnu::target("avx2,fma,f16c")]] void run_avx2(Args... args) {
-  Body::run(args...);
+template <class Body, class Result, class... Args>
+[[gnu::flatten, gnu::target("avx2,fma,f16c")]] Result run_avx2(Args... args) {
+  return Body::run(args...);
 }
 #endif
 
 // Body::run, compiled for the instruction set in use.
-template <class Body, class... Args>
-auto compiled(void (*)(Args...)) {
+template <class Body, class Result, class... Args>
+auto compiled(Result (*)(Args...)) {
 #ifdef __x86_64__
-  if (isa() >= Isa::avx2) return &run_avx2<Body, Args...>;
+  if (isa() >= Isa::avx2) return &run_avx2<Body, Result, Args...>;
 #endif
-  return &run_baseline<Body, Args...>;
+  return &run_baseline<Body, Result, Args...>;
 }
 
 template <class T, class Function, class Inputs>

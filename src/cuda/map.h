@@ -49,43 +49,4 @@ void map(const Gpu& gpu, const Function& function, const Array& out, Arrays inpu
       Job{function, out.writable<T>(), out.size(), {inputs[kInput].template data<T>()...}, layout});
 }
 
-template <class T, int kCount, class Function>
-struct MapRows {
-  using Unit = Pack<T, kCount>;
-
-  Function function;
-  Unit* table;
-  const index_t* rows;
-  const Unit* values;
-  index_t units;  // In a row.
-
-  __device__ void operator()(index_t i) const {
-    const index_t row = i / units;
-    Unit* place = table + rows[row] * units + (i - row * units);
-    Unit old = *place;
-    const Unit value = values[i];
-    WIDEND_UNROLL
-    for (int k = 0; k < kCount; ++k) {
-      old.item[k] =
-          cast<T>(function(cast<Compute<T>>(old.item[k]), cast<Compute<T>>(value.item[k])));
-    }
-    *place = old;
-  }
-};
-
-template <class T, int kCount = 16 / sizeof(T), class Function>
-void map_rows(const Gpu& gpu, const Function& function, const Array& table, const Array& rows,
-              const Array& values) {
-  const index_t columns = table.shape()[1];
-  if constexpr (kCount > 1) {
-    if (common_alignment(columns * sizeof(T), table.data(), values.data()) < 16) {
-      return map_rows<T, 1>(gpu, function, table, rows, values);
-    }
-  }
-  using Unit = Pack<T, kCount>;
-  launch(gpu, values.size() / kCount,
-         MapRows<T, kCount, Function>{function, table.writable<Unit>(), rows.data<index_t>(),
-                                      values.data<Unit>(), columns / kCount});
-}
-
 }  // namespace widend::cuda

@@ -23,6 +23,38 @@ inline void require_same_shape(const Array& a, std::string_view a_name, const Ar
   }
 }
 
+inline void require_shape(const Array& array, std::string_view name, const Shape& shape) {
+  if (array.shape() != shape) {
+    fail(ErrorKind::value, "`", name, "` has shape ", array.shape(), ", but must have shape ",
+         shape);
+  }
+}
+
+inline void require_rank(const Array& array, std::string_view name, index_t least,
+                         index_t most = kMaxRank) {
+  if (const index_t rank = array.shape().rank(); rank < least || rank > most) {
+    fail(ErrorKind::value, "`", name, "` has shape ", array.shape(), ", but needs ", least,
+         most == kMaxRank ? " or more"
+         : most > least   ? cat(" to ", most)
+                          : "",
+         " axes");
+  }
+}
+
+inline void require_at_least(index_t least, index_t value, std::string_view name) {
+  if (value < least)
+    fail(ErrorKind::value, "`", name, "` must be at least ", least, ", not ", value);
+}
+
+// The last input, which must be given exactly if it is `wanted`. `when` says when that is.
+inline Array optional_input(Arrays inputs, index_t position, bool wanted, std::string_view name,
+                            std::string_view when) {
+  if (std::ssize(inputs) != position + wanted) {
+    fail(ErrorKind::type, "`", name, "` must be given with ", when, ", and only then");
+  }
+  return wanted ? inputs[position] : Array();
+}
+
 // As in MXNet, a result that has lost all of its axes has shape (1,).
 inline Shape at_least_one_axis(const Shape& shape) { return shape.rank() ? shape : Shape{1}; }
 

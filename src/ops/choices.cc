@@ -71,7 +71,8 @@ struct Multinomial {
            "element is ", least, " and its sums are from ", low, " to ", high);
     }
   }
-  ArrayList compute(Device& device, const Array& data) const {
+  ArrayList compute(Device& device, Arrays inputs, Arrays outs) const {
+    const Array& data = inputs[0];
     require_dtype(Types::floats, data.dtype(), "data");
     const index_t last = data.shape().normalize_axis(-1), count = data.shape()[last];
     if (count == 0) fail(ErrorKind::value, "`data` has shape ", data.shape(), ", with no classes");
@@ -79,6 +80,9 @@ struct Multinomial {
     ArrayList results{Array::uninitialized(drawn, position_dtype(dtype, DType::int32, count - 1),
                                            data.context())};
     if (get_prob) results.push_back(blank_like(data, drawn));
+    // A refusal must not use up the stream.
+    for (std::size_t i = 0; i < outs.size() && i < results.size(); ++i)
+      check_out(results[i].spec(), outs[i]);
     if (drawn.size() == 0) return results;
     const Array ends = piece_ends(data, data.size() / count, count);
     check_weights(data, ends);

@@ -131,4 +131,8 @@ struct Dot {
 
 WIDEND_REGISTER(Dot);
 
+Array dot(const Array& a, const Array& b, bool transpose_a, bool transpose_b) {
+  return call(Dot{transpose_a, transpose_b}, {a, b});
+}
+
 }  // namespace widend

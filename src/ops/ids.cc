@@ -45,6 +45,13 @@ DType position_dtype(std::optional<DType> asked, DType usual, index_t largest) {
        largest_exact(*asked), ", but they go up to ", largest, "; pass dtype='int64'");
 }
 
+void check_range(const Array& values, index_t low, index_t high, std::string_view name) {
+  if (const auto bad = device_of(values).find_outside(values, low, high)) {
+    fail(ErrorKind::index, describe_id(values, *bad, name), ", but must be from ", low, " to ",
+         high);
+  }
+}
+
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
   Device& device = device_of(ids);
   const bool strict = mode == OutOfRange::raise || mode == OutOfRange::from_end;

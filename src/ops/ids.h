@@ -30,6 +30,9 @@ inline IdRule rule_for(index_t extent, OutOfRange mode, index_t padding = kNoRow
 // the `usual` one if that does, and int64 if not.
 DType position_dtype(std::optional<DType> asked, DType usual, index_t largest);
 
+// Throws unless every element, as an id, is in [low, high].
+void check_range(const Array& values, index_t low, index_t high, std::string_view name);
+
 // Throws for an id that `mode` refuses, and warns if float ids may have been rounded.
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names);
 

@@ -212,8 +212,6 @@ struct AddN : OfMany<AddN> {
 
 WIDEND_REGISTER(Join<false>, Join<true>, Pad, AddN);
 
-Array concat(Arrays arrays, index_t axis) {
-  return invoke(std::make_shared<detail::Model<Join<false>>>(Join<false>{{}, axis}), arrays);
-}
+Array concat(Arrays arrays, index_t axis) { return call(Join<false>{{}, axis}, arrays); }
 
 }  // namespace widend

@@ -49,6 +49,12 @@ void with_bits(DType dtype, const Body& body) {
   }
 }
 
+// Calls `body.operator()<T>()` with the type in which a float dtype is computed.
+template <class Body>
+void with_real(DType dtype, const Body& body) {
+  dtype == DType::float64 ? body.template operator()<double>() : body.template operator()<float>();
+}
+
 // Ends the calling function with `call` on `gpu`, if `device` is one.
 #ifdef WIDEND_WITH_CUDA
 #define WIDEND_IF_GPU(device, ...)                               \
@@ -73,16 +79,6 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
   });
 }
 
-// table[rows[i], j] = function(table[rows[i], j], values[i, j]), for strictly ascending int64 rows.
-template <Types kTypes = Types::all, class Function>
-void map_rows(const Function& function, const Array& table, const Array& rows,
-              const Array& values) {
-  with_type_among<kTypes>(table.dtype(), [&]<class T>() {
-    WIDEND_IF_GPU(device_of(table), cuda::map_rows<T>(gpu, function, table, rows, values));
-    cpu::map_rows(cpu::map_loop<Compute<T>, 2>(function), table, rows, values);
-  });
-}
-
 // Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.
 // core/folding.h describes the folder.
 template <class T, class Folder>
@@ -94,6 +90,16 @@ void fold(const Folder& folder, const Array& out, const Array& in, index_t piece
   cpu::fold(folder, arguments);
 }
 
+// Calls body(first, last) on ranges of `count` items, short enough that copies of them are small.
+inline void in_batches(index_t count, index_t elements_each,
+                       FunctionRef<void(index_t, index_t)> body) {
+  const index_t step = greater(1, (1 << 22) / greater(elements_each, 1));
+  for (index_t first = 0; first < count && elements_each > 0; first += step) {
+    body(first, lesser(count, first + step));
+    allow_interrupt();
+  }
+}
+
 // Calls function(i) for each i in [0, count), in any order. Calls must not depend on each other.
 // Each moves about `item_bytes`.
 template <class Function>
@@ -101,6 +107,36 @@ void for_each([[maybe_unused]] Device& device, index_t count, const Function& fu
               index_t item_bytes = 16) {
   WIDEND_IF_GPU(device, cuda::launch(gpu, count, function));
   cpu::for_each(count, function, item_bytes);
+}
+
+namespace detail {
+
+template <class Function>
+struct RunInRow {
+  Function function;
+  index_t columns, run, runs;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t row = runs == 1 ? i : i / runs, first = (i - row * runs) * run;
+    const index_t last = lesser(columns, first + run);
+    WIDEND_INDEPENDENT_ITERATIONS
+    for (index_t column = first; column < last; ++column) function(row, column);
+  }
+};
+
+}  // namespace detail
+
+// How many neighbouring elements one item of a loop should take.
+inline index_t run_length(const Device& device) {
+  return device.type == DeviceType::gpu ? 1 : 4096;
+}
+
+// The same for function(row, column). The CPU runs along a row in vectors.
+template <class Function>
+void for_each_in_rows(Device& device, index_t rows, index_t columns, const Function& function) {
+  const index_t run = run_length(device), runs = ceil_div(columns, run);
+  for_each(device, rows * runs, detail::RunInRow<Function>{function, columns, run, runs},
+           32 * lesser(columns, run));
 }
 
 // The same for a function that vectors would not speed up. The CPU gets only one form of it.

@@ -35,19 +35,6 @@ inline Array as_stack(const Array& array) {
   return array.reshaped({stack.batch.size(), stack.rows, stack.columns});
 }
 
-// Calls body(first, last) on ranges of `count` items, short enough that copies of them are small.
-inline void in_batches(index_t count, index_t elements_each,
-                       FunctionRef<void(index_t, index_t)> body) {
-  const index_t step = greater(1, (1 << 22) / greater(elements_each, 1));
-  for (index_t first = 0; first < count && elements_each > 0; first += step) {
-    body(first, lesser(count, first + step));
-    allow_interrupt();
-  }
-}
-
-// The libraries have no 16-bit floats.
-inline DType working_dtype(DType dtype) { return is_half(dtype) ? DType::float32 : dtype; }
-
 // Has `change` work on the array itself, or on a float32 copy that is then rounded back into it.
 inline void in_working_dtype(const Array& array, FunctionRef<void(const Array&)> change) {
   const Array work = astype(array, working_dtype(array.dtype()));

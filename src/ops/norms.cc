@@ -174,4 +174,8 @@ struct Moments : Reduction {
 
 WIDEND_REGISTER(Norm, Moments);
 
+Array euclidean_norm(const Array& array) {
+  return call(Norm{{}, 2, DType::float64}, {array.detached()});
+}
+
 }  // namespace widend

@@ -37,12 +37,25 @@ Array flip(const Array& array, index_t axis);
 Array take(const Array& array, const Array& ids, index_t axis);
 Array concat(Arrays arrays, index_t axis);
 
+// A view of the elements from flat `offset` on.
+Array part_of(const Array& array, index_t offset, const Shape& shape);
+Array dot(const Array& a, const Array& b, bool transpose_a = false, bool transpose_b = false);
+
+Array uniform_like(const Array& array, double low, double high);
+
+// FullyConnected along the last axis, and Dropout in training mode.
+Array linear(const Array& data, const Array& weight, const Array& bias);
+Array dropout(const Array& array, double p);
+
 // The other axes keep their order. It may return `array` itself.
 Array move_axis(const Array& array, index_t from, index_t to);
 
 // Sums over the axes along which `shape` was broadcast.
 Array sum_to(const Array& array, const Shape& shape);
 Array cumsum(const Array& array, index_t axis);
+
+// Of all the elements, as float64 of shape (1,). It is not recorded.
+Array euclidean_norm(const Array& array);
 
 // The least and the greatest element of an array that has some, or NaN.
 std::pair<Scalar, Scalar> value_range(const Array& array);

@@ -2,6 +2,7 @@
 #include "core/random_stream.h"
 #include "ops/box_muller.h"
 #include "ops/launch.h"
+#include "ops/ops.h"
 #include "ops/source.h"
 
 namespace widend {
@@ -211,5 +212,9 @@ struct RandInt : Source {
 }  // namespace
 
 WIDEND_REGISTER(Uniform, Normal, RandInt, ShapedLike<Uniform>, ShapedLike<Normal>);
+
+Array uniform_like(const Array& array, double low, double high) {
+  return call(Uniform{{array.shape(), array.context(), array.dtype()}, low, high}, {});
+}
 
 }  // namespace widend

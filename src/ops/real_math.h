@@ -40,6 +40,13 @@ WIDEND_INLINE float exp(float x) {
          bits_as<float>((whole - half + 127) << 23);
 }
 
+WIDEND_INLINE double expm1(double x) { return std::expm1(x); }
+WIDEND_INLINE float expm1(float x) {
+  const float rest =
+      polynomial(x, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040, 1.f / 40320);
+  return std::fabs(x) < 0.5f ? x + x * x * rest : exp(x) - 1;
+}
+
 WIDEND_INLINE double log(double x) { return std::log(x); }
 WIDEND_INLINE float log(float x) {
   const bool subnormal = x < 0x1p-126f;

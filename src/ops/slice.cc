@@ -204,6 +204,10 @@ struct Reverse : Cutting<Reverse> {
 
 WIDEND_REGISTER(GetBox, SetBox, Slice, SliceAxis, SliceLike, Reverse);
 
+Array part_of(const Array& array, index_t offset, const Shape& shape) {
+  return call(GetBox{{offset, shape, shape.strides()}}, {array});
+}
+
 Array flip(const Array& array, index_t axis) { return call(Reverse{{}, {axis}}, {array}); }
 
 }  // namespace widend

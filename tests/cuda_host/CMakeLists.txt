@@ -7,8 +7,8 @@ install(TARGETS cuda_standin LIBRARY DESTINATION .)
 
 set_source_files_properties(${cuda_sources} TARGET_DIRECTORY widend PROPERTIES LANGUAGE CXX)
 # A GPU faults on a misaligned access, so here one traps.
-set_source_files_properties(${cuda_sources} ${op_sources} TARGET_DIRECTORY widend PROPERTIES
-  COMPILE_OPTIONS "-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+target_compile_options(widend PRIVATE
+  -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 target_sources(widend PRIVATE ${cuda_sources})
 target_link_libraries(widend PRIVATE cuda_standin)
 set_target_properties(widend PROPERTIES INSTALL_RPATH $ORIGIN)

@@ -10,11 +10,12 @@ import tempfile
 
 import numpy as np
 
+from support import network_programs
 from support.op_table import OPS
 from support.op_table.rows import listed, widened
 from support.storage_rules import RULES, operands
 
-PROGRAMS = {}
+PROGRAMS = dict(network_programs.PROGRAMS)
 MXNET_DTYPES = ("float32", "float64", "float16", "int32", "int64", "int8", "uint8")
 
 
@@ -38,6 +39,10 @@ def table_call(op, sample, dtype, mx):
         draws = op.function(mx.nd)(*inputs, **sample.params)
         want = op.reference(*(widened(x.asnumpy()) for x in inputs), **sample.params)
         return [draws.zeros_like(), want.test(draws.asnumpy())]
+    if op.weights:
+        return listed(
+            op.function(mx.nd)(*inputs, **sample.params, out=[inputs[i] for i in op.weights])
+        )
     if dtype != "float32" or not (op.differentiable and op.mxnet_gradient):
         return listed(op.function(mx.nd)(*inputs, **sample.params))
     for x in variables:
@@ -52,7 +57,7 @@ def table_call(op, sample, dtype, mx):
 for op in OPS:
     for sample in op.samples:
         for dtype in op.mxnet_dtypes:
-            if sample.mxnet and dtype in op.dtypes:
+            if dtype in op.dtypes and (sample.mxnet is True or dtype in (sample.mxnet or ())):
                 PROGRAMS[f"{op}-{sample}-{dtype}"] = functools.partial(
                     table_call, op, sample, dtype
                 )

@@ -36,6 +36,12 @@ def as_text(rows, delimiter="\t", end="\n"):
     return "".join(delimiter.join(row) + end for row in rows)
 
 
+def test_two_towers_learn_the_tastes():
+    done = example("two_tower")
+    first, *_, last = map(float, re.findall(r": loss ([\d.]+)", done.stdout))
+    assert last < 2.2 and first > 4.8
+
+
 def test_click_model_learns_the_criteo_sample():
     first, *_, last = losses(shared_file("criteo_sample.csv"))
     # Always answering with the sample's click rate gives 0.557.

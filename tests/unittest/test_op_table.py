@@ -23,12 +23,12 @@ def arrays_for(op, sample):
     return [array(x) for x in op.draw(sample, "float32")]
 
 
-def seeded(op):
+def seeded(op, with_changed=False):
     """The row's function, which draws the same numbers in every call."""
 
     def function(*arrays, **params):
         mx.random.seed(5)
-        return op.function(nd)(*arrays, **params)
+        return op.function(nd, with_changed)(*arrays, **params)
 
     return function
 
@@ -43,7 +43,7 @@ def test_every_public_operator_has_a_row():
 def test_values_in_every_dtype(op, sample):
     for dtype in op.dtypes:
         inputs = op.draw(sample, numpy_dtype(dtype))
-        results = listed(seeded(op)(*map(array, inputs), **sample.params))
+        results = listed(seeded(op, True)(*map(array, inputs), **sample.params))
         check_values(op, sample, dtype, inputs, results)
 
 
@@ -78,6 +78,8 @@ def test_gradient_matches_finite_differences(op, sample):
     autograd.backward(call.heads, call.dys)
 
     def loss(place, change):
+        if op.loss:
+            return op.loss(*moved(inputs, place, change), **sample.params)
         results = listed(op.reference(*moved(inputs, place, change), **sample.params))
         return sum(np.sum(dy.asnumpy() * y) for dy, y in zip(call.dys, results, strict=True))
 
@@ -140,7 +142,7 @@ def test_out_receives_the_result_even_if_it_is_an_input(op, sample):
 def test_an_out_that_does_not_fit_is_refused_and_unchanged(op):
     sample = op.samples[0]
     arrays = arrays_for(op, sample)
-    *others, last = listed(op.function(nd)(*arrays, **sample.params))
+    *others, last = listed(seeded(op)(*arrays, **sample.params))
     for misfit, kind in [
         (nd.ones((*last.shape, 2), dtype=last.dtype), ValueError),
         (nd.ones(last.shape, dtype="int8"), TypeError),

@@ -19,19 +19,6 @@ LEFT_OUT = {
     "Custom",
     "IdentityAttachKLSparseReg",
 }
-# Layers and optimizers have capitals or "update" in their names, apart from these.
-OF_NETWORKS = {
-    "col2im",
-    "im2col",
-    "ctc_loss",
-    "log_softmax",
-    "softmax",
-    "softmin",
-    "softmax_cross_entropy",
-    "multi_lars",
-    "multi_sum_sq",
-    "reset_arrays",
-}
 OTHER_DEFAULTS = {
     "smooth_l1": {"scalar": 1},  # MXNet has this default, but does not declare it.
     # A dtype that is left out can widen, to keep positions exact.
@@ -54,11 +41,8 @@ def find(name):
     return functools.reduce(lambda home, part: getattr(home, part, None), name.split("."), nd)
 
 
-def test_only_layers_and_optimizers_are_missing():
-    missing = {name.split(".")[-1] for name in recorded() if find(name) is None}
-    assert missing >= LEFT_OUT
-    assert {n for n in missing if not n[0].isupper() and "update" not in n} <= OF_NETWORKS
-    assert not missing & {"SliceChannel", "ElementWiseSum", "BlockGrad", "SwapAxis", "Flatten"}
+def test_only_six_operators_are_missing():
+    assert {name for name in recorded() if find(name) is None} == LEFT_OUT
 
 
 def test_signatures_are_mxnets():
@@ -72,6 +56,7 @@ def test_signatures_are_mxnets():
             for p in inspect.signature(function).parameters.values()
             if (p.kind != p.KEYWORD_ONLY or variadic)
             and p.name not in ("out", "name", "num_args", "kwargs")
+            and not (variadic and p.name == "lazy_update")
         ]
         assert ["*" * (p.kind == p.VAR_POSITIONAL) + p.name for p in ours] == entry["params"], name
         theirs = {**entry["defaults"], **OTHER_DEFAULTS.get(name, {})}
@@ -79,9 +64,9 @@ def test_signatures_are_mxnets():
             want = theirs.get(p.name, p.empty)
             want = {"": None, "[]": ()}.get(str(want), want)
             got = getattr(p.default, "__name__", p.default) if p.default is not p.empty else p.empty
-            # MXNet's own functions mark "not given" with an object that the list leaves out.
-            plain = not isinstance(function, _operator.Operator)
-            assert got == want or (plain and got is None and want is p.empty), (name, p.name)
+            want = tuple(want) if isinstance(want, list) else want
+            # MXNet marks "not given" with an object that the list leaves out.
+            assert got == want or (got is None and want is p.empty), (name, p.name)
 
 
 def test_methods_that_are_not_plain_operators():

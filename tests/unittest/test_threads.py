@@ -31,6 +31,9 @@ DIGEST = """
             flat = out.detach().reshape(-1)
             others = [flat.sort(), flat.argsort(), flat.topk(k=9), flat.norm(), nd.cumsum(flat)]
             others += [*nd.moments(flat), nd.shuffle(flat), nd.random.gamma_like(flat)]
+            image, ones = flat[:2**18].reshape(2, 2, 256, 256), nd.ones(2, dtype=dtype)
+            others += [flat.softmax(), nd.InstanceNorm(image, ones, ones)]
+            others += [nd.Dropout(flat, mode="always"), nd.Pooling(image, (3, 3), "avg")]
             for x in others:
                 digest.update(x.asnumpy().tobytes())
     print(mx._runtime.current_isa(), mx._runtime.thread_count(), digest.hexdigest())

@@ -7,23 +7,19 @@ from support.op_table import (
     arranging,
     densities,
     elementwise,
+    embeddings,
+    images,
+    layers,
     linalg,
+    losses,
+    optimizers,
     picking,
     reducing,
     sampling,
+    sequences,
     sparse,
-    training,
 )
 
-FAMILIES = (
-    elementwise,
-    arranging,
-    picking,
-    reducing,
-    linalg,
-    sparse,
-    sampling,
-    densities,
-    training,
-)
-OPS = [op for family in FAMILIES for op in family.OPS]
+TENSORS = (elementwise, arranging, picking, reducing, linalg, sparse, sampling, densities)
+NETWORKS = (embeddings, layers, losses, images, sequences, optimizers)
+OPS = [op for family in (*TENSORS, *NETWORKS) for op in family.OPS]

@@ -1,7 +1,9 @@
 """What a row of the table is made of."""
 
+import contextlib
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,7 +18,9 @@ class Sample:
 
     def __init__(self, *inputs, mxnet=True, **params):
         self.inputs, self.params = inputs, params
-        self.mxnet = mxnet  # False where MXNet refuses the call or gets it wrong.
+        self.mxnet = (
+            mxnet  # False where MXNet refuses it or gets it wrong; or the dtypes that work.
+        )
 
     def __str__(self):
         shapes = ["x".join(map(str, getattr(x, "shape", x))) or "0d" for x in self.inputs]
@@ -65,17 +69,37 @@ class Op:
     takes_out: bool = True
     sized_by_out: bool = False  # Whether it takes its dtype from `out`.
     random: bool = False
-    stype: str | None = None  # The storage type that the first input is given.
+    stype: dict | None = None  # The storage types of some inputs, by their numbers.
+    training: bool = False  # Whether it is called in training mode.
+    changes: Sequence[
+        int
+    ] = ()  # Inputs that it changes. The reference gives them after its results.
+    weights: Sequence[int] = ()  # Inputs that MXNet must be given as `out`.
+    loss: Callable | None = None  # If given, the gradient is this function's, whatever the head's.
     mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
     mxnet_gradient: bool = True
 
-    def function(self, nd):
-        plain = functools.reduce(getattr, self.name.split("."), nd)
-        if not self.stype:
+    def plain(self, nd):
+        return functools.reduce(getattr, self.name.split("."), nd)
+
+    def function(self, nd, with_changed=True):
+        """It works on copies of the inputs that it changes, and by default gives those too."""
+        plain = self.plain(nd)
+        if not (self.stype or self.training or self.changes):
             return plain
-        return functools.wraps(plain)(
-            lambda x, *rest, **kw: plain(x.tostype(self.stype), *rest, **kw)
-        )
+        autograd = sys.modules[nd.__name__.partition(".")[0]].autograd
+
+        @functools.wraps(plain)
+        def function(*arrays, **params):
+            arrays = [x.copy() if i in self.changes else x for i, x in enumerate(arrays)]
+            for i, stype in (self.stype or {}).items():
+                arrays[i] = arrays[i].tostype(stype)
+            with autograd.train_mode() if self.training else contextlib.nullcontext():
+                results = plain(*arrays, **params)
+            changed = [arrays[i] for i in self.changes if with_changed and i < len(arrays)]
+            return listed(results) + changed if changed else results
+
+        return function
 
     def draw(self, sample, dtype, seed=7, positive=False):
         rng, dtype = np.random.RandomState(seed), np.dtype(dtype)

@@ -7,6 +7,7 @@ from widend.context import Context
 from widend.nd._ndarray import NDArray
 
 _Integers: TypeAlias = int | Sequence[int]
+_Reals: TypeAlias = float | Sequence[float]
 _Limits: TypeAlias = int | Sequence[int | None] | None
 
 def det(A: NDArray, out: NDArray | Sequence[NDArray] | None = ..., name: str | None = ...) -> Any: ...

@@ -1,8 +1,8 @@
-"""Embeddings and optimizers."""
+"""Embeddings."""
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import ALL, Op, Rows, Sample, ids
 
 
 def embedding(data, weight, padding_idx=None, **_):
@@ -38,25 +38,4 @@ def embedding_row(name, **options):
     return Op(name, embedding, samples, errors, dtypes=ALL, large=large, **options)
 
 
-def sgd(weight, grad, lr, wd=0.0, rescale_grad=1.0, clip_gradient=-1.0):
-    limit = np.inf if clip_gradient < 0 else clip_gradient
-    return weight - lr * (np.clip(rescale_grad * grad, -limit, limit) + wd * weight)
-
-
-OPS = [
-    embedding_row("Embedding"),
-    embedding_row("contrib.SparseEmbedding"),
-    Op(
-        "sgd_update",
-        sgd,
-        [
-            Sample((4, 3), (4, 3), lr=0.1),
-            Sample((4, 3), (4, 3), lr=0.1, wd=0.5, rescale_grad=0.5, clip_gradient=1),
-            Sample((4, 3), (4, 3), lr=0.1, clip_gradient=0),
-        ],
-        [(Sample((4, 3), (3, 4), lr=0.1), ValueError, r"`grad` has shape \(3, 4\)")],
-        dtypes=FLOATS,
-        differentiable=False,
-        large=Rows((2, 251), (2, 251), lr=0.5),
-    ),
-]
+OPS = [embedding_row("Embedding"), embedding_row("contrib.SparseEmbedding")]

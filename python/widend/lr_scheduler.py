@@ -1,0 +1,168 @@
+"""Learning rates that depend on the number of steps taken. Call a scheduler with that number."""
+
+import itertools as _itertools
+import math as _math
+
+from widend._errors import BadValue as _BadValue
+
+__all__ = [
+    "CosineScheduler",
+    "FactorScheduler",
+    "LRScheduler",
+    "MultiFactorScheduler",
+    "PolyScheduler",
+]
+
+
+class LRScheduler:
+    """The base class, which has the warm-up.
+
+    For the first `warmup_steps` the rate is `warmup_begin_lr`, and in the 'linear' mode it rises
+    from there to `base_lr`. The other mode is 'constant'.
+    """
+
+    def __init__(
+        self,
+        base_lr: float = 0.01,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        self._require(warmup_steps >= 0, f"`warmup_steps` must be at least 0, not {warmup_steps}")
+        self._require(
+            warmup_begin_lr <= base_lr,
+            f"`warmup_begin_lr` ({warmup_begin_lr}) is above `base_lr` ({base_lr})",
+        )
+        self._require(
+            warmup_mode in ("linear", "constant"),
+            f"`warmup_mode` must be 'linear' or 'constant', not {warmup_mode!r}",
+        )
+        self.base_lr = self.warmup_final_lr = base_lr
+        self.warmup_steps, self.warmup_begin_lr = warmup_steps, warmup_begin_lr
+        self.warmup_mode = warmup_mode
+
+    def _require(self, holds: bool, message: str) -> None:
+        if not holds:
+            raise _BadValue(f"{type(self).__name__}: {message}")
+
+    def get_warmup_lr(self, num_update: int) -> float:
+        """The rate at a step of the warm-up."""
+        risen = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
+        return self.warmup_begin_lr + risen * (self.warmup_final_lr - self.warmup_begin_lr)
+
+    def _advance(self, num_update: int) -> None:
+        """Brings `base_lr` up to date."""
+        raise NotImplementedError(f"{type(self).__name__} must define `__call__`")
+
+    def __call__(self, num_update: int) -> float:
+        if num_update < self.warmup_steps:
+            return self.get_warmup_lr(num_update)
+        self._advance(num_update)
+        return self.base_lr
+
+
+class FactorScheduler(LRScheduler):
+    """Multiplies the rate by `factor` after every `step` steps, down to `stop_factor_lr`."""
+
+    def __init__(
+        self,
+        step: int,
+        factor: float = 1,
+        stop_factor_lr: float = 1e-8,
+        base_lr: float = 0.01,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        self._require(step >= 1, f"`step` must be at least 1, not {step}")
+        self._require(factor <= 1, f"`factor` must be at most 1, not {factor}")
+        self.step, self.factor, self.stop_factor_lr = step, factor, stop_factor_lr
+        self.count = 0
+
+    def _advance(self, num_update: int) -> None:
+        due = -((self.count - num_update) // self.step) - 1
+        if due > 0:
+            self.count += due * self.step
+            self.base_lr = max(self.base_lr * self.factor**due, self.stop_factor_lr)
+
+
+class MultiFactorScheduler(LRScheduler):
+    """Multiplies the rate by `factor` after each of the steps that `step` lists."""
+
+    def __init__(
+        self,
+        step: list[int],
+        factor: float = 1,
+        base_lr: float = 0.01,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        rises = len(step) > 0 and all(a < b for a, b in _itertools.pairwise([0, *step]))
+        self._require(rises, f"`step` must be a rising list of positive numbers, not {step}")
+        self._require(factor <= 1, f"`factor` must be at most 1, not {factor}")
+        self.step, self.factor = list(step), factor
+        self.cur_step_ind = 0
+
+    def _advance(self, num_update: int) -> None:
+        passed = sum(num_update > step for step in self.step[self.cur_step_ind :])
+        self.cur_step_ind += passed
+        self.base_lr *= self.factor**passed
+
+
+class _Descending(LRScheduler):
+    def _aim(self, max_update: int, final_lr: float) -> None:
+        self._require(
+            max_update > self.warmup_steps,
+            f"`max_update` must be above `warmup_steps`, not {max_update}",
+        )
+        self.base_lr_orig, self.max_update, self.final_lr = self.base_lr, max_update, final_lr
+
+    def _remaining(self, done: float) -> float:
+        raise NotImplementedError
+
+    def _advance(self, num_update: int) -> None:
+        done = min(1, (num_update - self.warmup_steps) / (self.max_update - self.warmup_steps))
+        self.base_lr = self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(done)
+
+
+class PolyScheduler(_Descending):
+    """Falls to `final_lr` at step `max_update`, with the power `pwr` of the time that is left."""
+
+    def __init__(
+        self,
+        max_update: int,
+        base_lr: float = 0.01,
+        pwr: float = 2,
+        final_lr: float = 0,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        self._aim(max_update, final_lr)
+        self.power = pwr
+
+    def _remaining(self, done: float) -> float:
+        return _math.pow(1 - done, self.power)
+
+
+class CosineScheduler(_Descending):
+    """Falls to `final_lr` at step `max_update`, along half a cosine wave."""
+
+    def __init__(
+        self,
+        max_update: int,
+        base_lr: float = 0.01,
+        final_lr: float = 0,
+        warmup_steps: int = 0,
+        warmup_begin_lr: float = 0,
+        warmup_mode: str = "linear",
+    ) -> None:
+        super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
+        self._aim(max_update, final_lr)
+
+    def _remaining(self, done: float) -> float:
+        return (1 + _math.cos(_math.pi * done)) / 2

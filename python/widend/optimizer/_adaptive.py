@@ -1,0 +1,196 @@
+"""Optimizers that give each element a step size of its own."""
+
+import math
+from typing import Any
+
+from widend import nd
+from widend._registry import OPS
+from widend.nd import NDArray
+from widend.optimizer._base import BuiltIn, register, zeros_for
+
+_BETAS = ("beta1", "beta2", "epsilon")
+
+
+@register
+class Adam(BuiltIn):
+    """`nd.adam_update`, with the rate corrected for the means having begun at 0."""
+
+    _state_count = 2
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        lazy_update: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta1, self.beta2, self.epsilon, self.lazy_update = beta1, beta2, epsilon, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        options["lr"] *= math.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)
+        OPS["adam_update"](*arrays, **options, **self._settings(*_BETAS))
+
+
+@register
+class Adamax(BuiltIn):
+    """Adam with a fading maximum of the gradient's size in place of the root of its mean square."""
+
+    _state_count = 2
+
+    def __init__(
+        self,
+        learning_rate: float = 0.002,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta1, self.beta2, self.lazy_update = beta1, beta2, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        options["lr"] /= 1 - self.beta1**t
+        OPS["_adamax_update"](*arrays, **options, **self._settings("beta1", "beta2"))
+
+
+@register
+class FTML(BuiltIn):
+    """Follow the moving leader: `nd.ftml_update`."""
+
+    _state_count = 3
+
+    def __init__(
+        self,
+        beta1: float = 0.6,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.beta1, self.beta2, self.epsilon, self.lazy_update = beta1, beta2, epsilon, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        options.update(t=t, clip_grad=options.pop("clip_gradient"))
+        OPS["ftml_update"](*arrays, **options, **self._settings(*_BETAS))
+
+
+@register
+class LAMB(BuiltIn):
+    """Adam's direction, scaled to the weight's norm: `nd.lamb_update_phase1` and `phase2`."""
+
+    _state_count = 2
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-6,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+        bias_correction: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+        self.bias_correction = bias_correction
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        weight, lr = options.pop("out"), options.pop("lr")
+        options.update(t=t, **self._settings(*_BETAS, "bias_correction"))
+        direction = OPS["lamb_update_phase1"](*arrays, **options)
+        r1, r2 = (nd.norm(x, out_dtype="float64") for x in (weight, direction))
+        bounds = self.lower_bound or -1, self.upper_bound or -1
+        nd.lamb_update_phase2(weight, direction, r1, r2, lr, *bounds, out=weight)
+
+
+@register
+class AdaGrad(BuiltIn):
+    """`nd.sparse.adagrad_update`, for dense gradients too."""
+
+    _state_count = 1
+
+    def __init__(self, eps: float = 1e-7, *, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.float_stable_eps, self.lazy_update = eps, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        options["epsilon"] = self.float_stable_eps
+        OPS["sparse.adagrad_update"](*arrays, **options)
+
+
+@register
+class AdaDelta(BuiltIn):
+    """Scales the gradient by the ratio of past steps to past gradients. It has no learning rate."""
+
+    _state_count = 2
+
+    def __init__(
+        self, rho: float = 0.9, epsilon: float = 1e-5, *, lazy_update: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.rho, self.epsilon, self.lazy_update = rho, epsilon, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        del options["lr"]
+        OPS["_adadelta_update"](*arrays, **options, **self._settings("rho", "epsilon"))
+
+
+@register
+class RMSProp(BuiltIn):
+    """`nd.rmsprop_update`, or if `centered` `nd.rmspropalex_update`."""
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        gamma1: float = 0.9,
+        gamma2: float = 0.9,
+        epsilon: float = 1e-8,
+        centered: bool = False,
+        clip_weights: float | None = None,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.gamma1, self.gamma2, self.epsilon = gamma1, gamma2, epsilon
+        self.centered, self.clip_weights, self.lazy_update = centered, clip_weights, lazy_update
+
+    def create_state(self, index: Any, weight: NDArray) -> tuple[NDArray, ...]:
+        return tuple(zeros_for(weight) for _ in range(3 if self.centered else 1))
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        options.update(self._settings("gamma1", "epsilon"), clip_weights=self.clip_weights or None)
+        if self.centered:
+            OPS["rmspropalex_update"](*arrays, **options, **self._settings("gamma2"))
+        else:
+            OPS["rmsprop_update"](*arrays, **options)
+
+
+@register
+class Ftrl(BuiltIn):
+    """Follow the regularised leader: `nd.ftrl_update`."""
+
+    _state_count = 2
+
+    def __init__(
+        self,
+        lamda1: float = 0.01,
+        learning_rate: float = 0.1,
+        beta: float = 1,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.lamda1, self.beta, self.lazy_update = lamda1, beta, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        OPS["ftrl_update"](*arrays, **options, **self._settings("lamda1", "beta"))

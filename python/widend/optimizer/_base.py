@@ -1,0 +1,225 @@
+"""What every optimizer shares: rates, decays, step counts, master weights and the registry."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from widend import nd
+from widend._errors import BadValue, NotOffered
+from widend.base import MXNetError
+from widend.lr_scheduler import LRScheduler
+from widend.nd import NDArray
+
+_Class = TypeVar("_Class", bound="type[Optimizer]")
+
+
+class _Scheduled(MXNetError, UserWarning):
+    """MXNet raises a UserWarning here."""
+
+
+def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
+    """A first state. A dense one is lazy, and unlike a sparse one never has to be rebuilt."""
+    stored: Any = weight
+    sparse = weight.stype == "row_sparse" and stored.indices.size < len(weight)
+    stype = "row_sparse" if sparse else "default"
+    return nd.zeros(shape or weight.shape, weight.context, weight.dtype, stype)
+
+
+class Optimizer:
+    """The base class. A subclass gives `create_state` and `update`.
+
+    A weight is known by an `index` of your choice. `param_idx2name` maps those to names, by which
+    `set_lr_mult` and `set_wd_mult` may go. As in MXNet, a named weight is then decayed only if its
+    name ends in "_weight" or "_gamma". With `multi_precision`, a 16-bit weight is trained through a
+    float32 copy.
+    """
+
+    opt_registry: ClassVar[dict[str, type["Optimizer"]]] = {}
+    _master_comes_first = True  # In the pair that is a 16-bit weight's state.
+
+    def __init__(
+        self,
+        rescale_grad: float = 1.0,
+        param_idx2name: Mapping[Any, str] | None = None,
+        wd: float = 0.0,
+        clip_gradient: float | None = None,
+        learning_rate: float | None = None,
+        lr_scheduler: LRScheduler | None = None,
+        sym: None = None,
+        begin_num_update: int = 0,
+        multi_precision: bool = False,
+        param_dict: Mapping[Any, Any] | None = None,
+    ) -> None:
+        if sym is not None:
+            raise NotOffered("Optimizer: `sym` needs Symbol, which is not offered")
+        self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
+        self.lr = 0.01 if learning_rate is None else learning_rate
+        self.lr_scheduler = lr_scheduler
+        if lr_scheduler is not None and learning_rate is not None:
+            if lr_scheduler.base_lr != learning_rate:
+                message = f"learning_rate={learning_rate} replaces the scheduler's base_lr"
+                warnings.warn(message, stacklevel=3)
+            lr_scheduler.base_lr = learning_rate
+        self.begin_num_update = self.num_update = begin_num_update
+        self.multi_precision = multi_precision
+        self.idx2name, self.param_dict = dict(param_idx2name or {}), param_dict or {}
+        self._index_update_count: dict[Hashable, int] = {}
+        self._all_index_update_counts = {0: self._index_update_count}
+        self.set_lr_mult({})
+        self.set_wd_mult({})
+
+    @staticmethod
+    def register(klass: _Class) -> _Class:
+        """Lets `create` make a class by its name, in any case. It works as a decorator."""
+        name = klass.__name__.lower()
+        if name in Optimizer.opt_registry:
+            warnings.warn(f"{klass.__name__} replaces another optimizer of that name", stacklevel=2)
+        Optimizer.opt_registry[name] = klass
+        return klass
+
+    @staticmethod
+    def create_optimizer(name: str, **kwargs: Any) -> "Optimizer":
+        """Makes the optimizer of that name."""
+        known = Optimizer.opt_registry
+        if str(name).lower() not in known:
+            raise BadValue(
+                f"create: there is no optimizer {name!r}, only {', '.join(sorted(known))}"
+            )
+        return known[name.lower()](**kwargs)
+
+    # ---- Steps ----
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        """What `update` keeps for a weight from step to step."""
+        return None
+
+    def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        """Takes one step, which changes `weight` and `state` in place."""
+        raise NotImplementedError(f"{type(self).__name__} must define `update`")
+
+    def _has_master(self, weight: NDArray) -> bool:
+        return self.multi_precision and weight.dtype.__name__ in ("float16", "bfloat16")
+
+    def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
+        """`create_state`, paired with a float32 copy of the weight if it is to have one."""
+        if not self._has_master(weight):
+            return self.create_state(index, weight)
+        master = weight.detach().astype("float32")
+        state = self.create_state(index, master)
+        return (master, state) if self._master_comes_first else (state, master)
+
+    def update_multi_precision(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
+        """`update`, for a state from `create_state_multi_precision`."""
+        if not self._has_master(weight):
+            return self.update(index, weight, grad, state)
+        master, own = state if self._master_comes_first else state[::-1]
+        self.update(index, master, grad.astype("float32"), own)
+        if getattr(self, "lazy_update", False) and (weight.stype, grad.stype) == (
+            "default",
+            "row_sparse",
+        ):
+            weight[grad.indices] = master[grad.indices].astype(weight.dtype)
+        else:
+            nd.cast(master, weight.dtype, out=weight)
+        return None
+
+    # ---- Rates and decays ----
+
+    @property
+    def learning_rate(self) -> float:
+        """The current rate, before any weight's own factor."""
+        return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
+
+    def set_learning_rate(self, lr: float) -> None:
+        """Changes the rate, unless a scheduler sets it."""
+        if self.lr_scheduler is not None:
+            raise _Scheduled("set_learning_rate: the optimizer's lr_scheduler sets the rate")
+        self.lr = lr
+
+    def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
+        """Sets factors for the rates of some weights, by index or by name."""
+        self.lr_mult = dict(args_lr_mult)
+
+    def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
+        """Sets factors for the decays of some weights, by index or by name."""
+        names = self.idx2name.values()
+        self.wd_mult: dict[Any, float] = {
+            n: 0.0 for n in names if not n.endswith(("_weight", "_gamma"))
+        }
+        self.wd_mult.update(args_wd_mult)
+
+    # Subclasses that were written for MXNet call the methods from here on.
+
+    def _set_current_context(self, device_id: int) -> None:
+        """Each device's copy of a weight counts its own steps."""
+        self._index_update_count = self._all_index_update_counts.setdefault(device_id, {})
+
+    def _update_count(self, index: Any) -> None:
+        for own in index if isinstance(index, (list, tuple)) else [index]:
+            self._index_update_count[own] = step = self._next_step(own)
+            self.num_update = max(self.num_update, step)
+
+    def _next_step(self, index: Any) -> int:
+        return self._index_update_count.get(index, self.begin_num_update) + 1
+
+    def _factor(self, kind: str, index: Any) -> float:
+        if index in self.param_dict:
+            return float(getattr(self.param_dict[index], kind))
+        factors = getattr(self, kind)
+        return float(factors.get(index, factors.get(self.idx2name.get(index), 1)))
+
+    def _get_lr(self, index: Any) -> float:
+        return self.learning_rate * self._factor("lr_mult", index)
+
+    def _get_wd(self, index: Any) -> float:
+        return self.wd * self._factor("wd_mult", index)
+
+    def _get_lrs(self, indices: Sequence[Any]) -> list[float]:
+        return [self._get_lr(index) for index in indices]
+
+    def _get_wds(self, indices: Sequence[Any]) -> list[float]:
+        return [self._get_wd(index) for index in indices]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "param_dict": {}}
+
+
+class BuiltIn(Optimizer):
+    """An optimizer whose step is an operator. A step that is refused is not counted."""
+
+    _state_count = 0
+    lazy_update = False
+
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        states = tuple(zeros_for(weight) for _ in range(self._state_count))
+        return states[0] if len(states) == 1 else states or None
+
+    def _step(self, arrays: list[NDArray], t: int, options: dict[str, Any]) -> None:
+        """Gets the weight, gradient and states, and the options that all operators take."""
+        raise NotImplementedError
+
+    def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        if isinstance(index, (list, tuple)):
+            for arguments in zip(index, weight, grad, state, strict=True):
+                self.update(*arguments)
+            return
+        states = state if isinstance(state, (list, tuple)) else [] if state is None else [state]
+        t = self._next_step(index)
+        rate = self.lr if self.lr_scheduler is None else self.lr_scheduler(max(self.num_update, t))
+        options = {
+            "lr": rate * self._factor("lr_mult", index),
+            "wd": self._get_wd(index),
+            "rescale_grad": self.rescale_grad,
+            "clip_gradient": self.clip_gradient or None,
+            "lazy_update": self.lazy_update,
+            "out": weight,
+        }
+        self._step([weight, grad, *states], t, options)
+        self._update_count(index)
+
+    def _settings(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+
+register = Optimizer.register
+create = Optimizer.create_optimizer

@@ -1,0 +1,71 @@
+"""Gradient descent with momentum."""
+
+from typing import Any
+
+from widend._registry import OPS
+from widend.nd import NDArray
+from widend.optimizer._base import BuiltIn, register, zeros_for
+
+
+class _WithMomentum(BuiltIn):
+    momentum: float
+
+    def create_state(self, index: Any, weight: NDArray) -> NDArray | None:
+        return zeros_for(weight) if self.momentum else None
+
+
+@register
+class SGD(_WithMomentum):
+    """`nd.sgd_update`, or with a momentum `nd.sgd_mom_update`."""
+
+    _master_comes_first = False
+
+    def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.momentum, self.lazy_update = momentum, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        if len(arrays) == 2:
+            OPS["sgd_update"](*arrays, **options)
+        else:
+            OPS["sgd_mom_update"](*arrays, **options, **self._settings("momentum"))
+
+
+@register
+class NAG(_WithMomentum):
+    """Nesterov's accelerated gradient: `nd.nag_mom_update`."""
+
+    _master_comes_first = False
+
+    def __init__(self, momentum: float = 0.0, *, lazy_update: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.momentum, self.lazy_update = momentum, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        if len(arrays) == 2:
+            OPS["sgd_update"](*arrays, **{**options, "lazy_update": True})
+        else:
+            OPS["nag_mom_update"](*arrays, **options, **self._settings("momentum"))
+
+
+@register
+class Signum(_WithMomentum):
+    """`nd.signum_update`, or without a momentum `nd.signsgd_update`."""
+
+    def __init__(
+        self,
+        learning_rate: float = 0.01,
+        momentum: float = 0.9,
+        wd_lh: float = 0.0,
+        *,
+        lazy_update: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.momentum, self.wd_lh, self.lazy_update = momentum, wd_lh, lazy_update
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        if len(arrays) == 2:
+            OPS["signsgd_update"](*arrays, **options)
+        else:
+            OPS["signum_update"](*arrays, **options, **self._settings("momentum", "wd_lh"))

@@ -1,0 +1,31 @@
+"""Optimizers that MXNet kept under `mx.optimizer.contrib`."""
+
+import typing as _typing
+
+from widend import _registry
+from widend import nd as _nd
+from widend._errors import BadValue as _BadValue
+from widend.optimizer import _base
+
+__all__ = ["GroupAdaGrad"]
+
+
+@_base.register
+class GroupAdaGrad(_base.BuiltIn):
+    """AdaGrad with one sum for each row of a matrix: `nd.contrib.group_adagrad_update`."""
+
+    lazy_update = True
+
+    def __init__(self, eps: float = 1e-5, **kwargs: _typing.Any) -> None:
+        super().__init__(**kwargs)
+        self.float_stable_eps = eps
+
+    def create_state(self, index: _typing.Any, weight: _nd.NDArray) -> _nd.NDArray:
+        return _base.zeros_for(weight, (len(weight), 1))
+
+    def _step(self, arrays: list[_typing.Any], t: int, options: dict[str, _typing.Any]) -> None:
+        if wd := options.pop("wd"):
+            raise _BadValue(f"GroupAdaGrad: has no weight decay, but `wd` is {wd}")
+        del options["lazy_update"]
+        options["epsilon"] = self.float_stable_eps
+        _registry.OPS["contrib.group_adagrad_update"](*arrays, **options)

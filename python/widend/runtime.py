@@ -1,0 +1,61 @@
+"""What this build can do."""
+
+import dataclasses as _dataclasses
+import platform as _platform
+
+from widend import _runtime
+from widend._errors import BadValue as _BadValue
+
+__all__ = ["Feature", "Features", "feature_list"]
+
+# MXNet's names for what widend never has.
+_ABSENT = """
+    CUDNN NCCL CUDA_RTC TENSORRT SSE JEMALLOC BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN OPENCV CAFFE
+    PROFILER DIST_KVSTORE CXX14 SIGNAL_HANDLER DEBUG TVM_OP CPU_SSE4A
+"""
+
+
+@_dataclasses.dataclass(frozen=True)
+class Feature:
+    """One ability, by MXNet's name for it."""
+
+    name: str
+    enabled: bool
+
+    def __repr__(self) -> str:
+        return f"{'✔' if self.enabled else '✖'} {self.name}"
+
+
+def feature_list() -> list[Feature]:
+    """Every feature, whether it is enabled or not."""
+    avx2 = _runtime.current_isa() != "baseline"
+    states = {
+        "INT64_TENSOR_SIZE": True,
+        "CUDA": bool(_runtime.gpu_build()),
+        "OPENMP": _runtime.has_openmp(),
+        **dict.fromkeys(("BLAS_OPEN", "LAPACK"), True),
+        **dict.fromkeys(("CPU_SSE", "CPU_SSE2"), _platform.machine() in ("x86_64", "AMD64")),
+        **dict.fromkeys(
+            ("CPU_SSE3", "CPU_SSE4_1", "CPU_SSE4_2", "CPU_AVX", "CPU_AVX2", "F16C"), avx2
+        ),
+        **dict.fromkeys(_ABSENT.split(), False),
+    }
+    return [Feature(name, enabled) for name, enabled in states.items()]
+
+
+class Features(dict[str, Feature]):
+    """The features, by name."""
+
+    def __init__(self) -> None:
+        super().__init__((feature.name, feature) for feature in feature_list())
+
+    def is_enabled(self, feature_name: str) -> bool:
+        """Takes a name in any case."""
+        if feature_name.upper() not in self:
+            raise _BadValue(
+                f"is_enabled: there is no feature {feature_name!r}, only {', '.join(self)}"
+            )
+        return self[feature_name.upper()].enabled
+
+    def __repr__(self) -> str:
+        return repr(list(self.values()))

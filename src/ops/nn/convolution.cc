@@ -1,0 +1,294 @@
+// Convolution and its transpose, as matrix products on tiles of unfolded windows.
+#include <numeric>
+
+#include "ops/box.h"
+#include "ops/nn/patches.h"
+#include "ops/ops.h"
+
+namespace widend {
+namespace {
+
+// A convolution ties three arrays: the image under the windows, the weights, and the features with
+// one place for each window. Each can be computed from the other two, and each is linear in both.
+struct Convolve {
+  enum Part { kImage, kWeight, kFeatures };
+
+  Windows windows;
+  index_t groups = 1, samples = 0, channels = 0, filters = 0;
+  Part result = kFeatures;
+
+  static void declare(Schema<Convolve>& op) {
+    op.name("_Convolution")
+        .composed_gradient()
+        .input("data", "")
+        .kept()
+        .input("weight", "")
+        .kept()
+        .input("bias", "")
+        .optional();
+  }
+  Shape shape_of(Part part) const {
+    if (part == kWeight) return Shape{filters, channels / groups} + windows.own(&Sliding::taps);
+    return part == kImage ? Shape{samples, channels} + windows.own(&Sliding::size)
+                          : Shape{samples, filters} + windows.own(&Sliding::places);
+  }
+  // Which part each of the first two inputs is.
+  Part input(index_t i) const {
+    return i == 0              ? (result == kImage ? kFeatures : kImage)
+           : result == kWeight ? kFeatures
+                               : kWeight;
+  }
+
+  Spec infer(Arrays in) const { return {shape_of(result), in[0].dtype()}; }
+  void forward(Device& device, const Array& out, Arrays in) const {
+    if (out.size() == 0) return;
+    out.writable();
+    in[0].storage().will_read({in[0].data(), in[0].bytes()});
+    if (result == kWeight) return correlate(device, out, in[0], in[1]);
+    const Array weight = astype(in[1], working_dtype(out.dtype())),
+                bias = in.size() > 2 ? in[2] : Array();
+    if (result == kImage) return spread(device, out, in[0], weight, bias);
+    const Shape matrices{groups, filters / groups, channels / groups * windows.taps()};
+    multiply(device, out, at_each_place(windows), in[0], windows, weight.reshaped(matrices), bias);
+  }
+
+  // A tile needs no more memory than the weights do, or else very little.
+  static void for_tiles(Device& device, index_t columns, const Shape& matrices,
+                        FunctionRef<void(index_t, index_t)> body) {
+    in_tiles(device, columns, matrices[0] * (matrices[1] + matrices[2]),
+             lesser(512, lesser(matrices[1], matrices[2])), body);
+  }
+  void multiply(Device& device, const Array& out, const Windows& to, const Array& in,
+                const Windows& from, const Array& matrices, const Array& bias) const {
+    const Shape& shape = matrices.shape();
+    for_tiles(device, samples * from.places(), shape, [&](index_t first, index_t last) {
+      const index_t width = last - first;
+      const Array product = blank_like(matrices, {groups, shape[1], width});
+      device.gemm(product, {matrices, false},
+                  {unfold(in, from, first, last).reshaped({groups, shape[2], width}), false});
+      put_columns(out, to, first, product.reshaped({groups * shape[1], width}), bias);
+    });
+  }
+
+  void correlate(Device& device, const Array& out, const Array& image,
+                 const Array& features) const {
+    const Shape shape{groups, filters / groups, channels / groups * windows.taps()};
+    const Array total = Array::zeros({shape, DType::float64}, out.context());
+    for_tiles(device, samples * windows.places(), shape, [&](index_t first, index_t last) {
+      const Array left = unfold(features, at_each_place(windows), first, last),
+                  part = blank_like(left, shape);
+      device.gemm(
+          part, {left.reshaped({groups, shape[1], last - first}), false},
+          {unfold(image, windows, first, last).reshaped({groups, shape[2], last - first}), true});
+      call("broadcast_add", {total, astype(part, DType::float64)}, total);
+    });
+    device.convert(out, total);
+  }
+
+  // The pixels at one offset within a stride are all reached by the same taps, so each such phase
+  // is a plain convolution of the features. Every pixel is then written once.
+  void spread(Device& device, const Array& out, const Array& features, const Array& weight,
+              const Array& bias) const {
+    const Shape strides =
+        (Shape{groups, filters / groups, channels / groups} + windows.all(&Sliding::taps))
+            .strides();
+    Shape phases = windows.all(&Sliding::step);
+    for (index_t a = 0; a < 3; ++a) phases[a] = lesser(phases[a], windows.axes[a].size);
+    for (index_t number = 0; number < phases.size(); ++number) {
+      Box taps{0, Shape{groups, channels / groups, filters / groups} + windows.all(&Sliding::taps),
+               Shape{strides[0], strides[2], strides[1]} + strides.slice(3)};
+      Windows from, to;
+      for (index_t a = 0; a < 3; ++a) {
+        const Sliding& axis = windows.axes[a];
+        const index_t phase = number / phases.strides()[a] % phases[a];
+        const index_t common = std::gcd(axis.step, axis.tap_step), period = axis.step / common;
+        index_t tap = 0;
+        while (tap < axis.taps && (phase - axis.at(0, tap)) % axis.step != 0) ++tap;
+        const index_t count = ceil_div(axis.taps - tap, period),
+                      places = ceil_div(axis.size - phase, axis.step);
+        from.axes[a] = {axis.places,
+                        places,
+                        count,
+                        1,
+                        count ? (phase - axis.at(0, tap)) / axis.step : 0,
+                        -axis.tap_step / common};
+        to.axes[a] = {axis.size, places, 1, axis.step, phase};
+        taps = taps.along(3 + a, tap, count, period);
+      }
+      const Array matrices =
+          taps.read(weight).reshaped({groups, channels / groups, taps.shape.slice(2).size()});
+      multiply(device, out, to, features, from, matrices, bias);
+    }
+  }
+
+  Gradients gradient(const Backward& b) const {
+    Gradients gradients(b.inputs());
+    for (index_t i = 0; i < 2; ++i) {
+      if (!b.wants(i)) continue;
+      Convolve other = *this;
+      other.result = input(i);
+      const Array kept = b.input(1 - i);
+      gradients[i] =
+          other.input(0) == result ? call(other, {b.dy, kept}) : call(other, {kept, b.dy});
+    }
+    if (b.inputs() > 2 && b.wants(2)) {
+      const Shape& each = b.spec(2).shape;
+      gradients[2] = reshape(sum_to(b.dy, each + Shape::filled(windows.rank, 1)), each);
+    }
+    return gradients;
+  }
+};
+
+template <bool kTransposed>
+struct Convolution : WindowParams {
+  Shape adj, target_shape;
+  index_t num_filter = 0, num_group = 1, workspace = kTransposed ? 512 : 1024;
+  bool no_bias = kTransposed, cudnn_off = false;
+  enum class Tuning { off, limited_workspace, fastest };
+  std::optional<Tuning> cudnn_tune;
+  std::optional<ImageLayout> layout;
+
+  static void declare(Schema<Convolution>& op) {
+    op.name(kTransposed ? "Deconvolution" : "Convolution").composite();
+    op.doc(kTransposed
+               ? "The transpose of `Convolution`, which spreads each input over a window of the "
+                 "result."
+               : "Multiplies each window of an image by the filters, which are not flipped.");
+    op.input("data", "The images, of a float dtype.");
+    op.input("weight", kTransposed
+                           ? "The filters, as (channels, num_filter / num_group, *kernel)."
+                           : "The filters, as (num_filter, channels / num_group, *kernel).");
+    op.input("bias", "A number for each of the result's channels.").optional();
+    declare_steps(declare_kernel(op).required());
+    if (kTransposed) {
+      op.param("adj", &Convolution::adj,
+               "Extra extent at the result's far edges; by default none.");
+      op.param("target_shape", &Convolution::target_shape,
+               "The result's image extents, which then set `pad` and `adj`.");
+    }
+    op.param("num_filter", &Convolution::num_filter, "The result's number of channels.").required();
+    op.param("num_group", &Convolution::num_group,
+             "Into how many independent groups the channels fall.");
+    op.param("workspace", &Convolution::workspace, "Has no effect.");
+    op.param("no_bias", &Convolution::no_bias, "Whether `bias` is left out.");
+    op.param("cudnn_tune", &Convolution::cudnn_tune, "Has no effect.",
+             {"off", "limited_workspace", "fastest"});
+    declare_layout(op.param("cudnn_off", &Convolution::cudnn_off, "Has no effect."));
+  }
+
+  // Windows with these places, over the image that they need.
+  Windows around(const Shape& places) const {
+    Windows windows = over(places);
+    const bool targets =
+        std::ranges::any_of(target_shape, [](index_t extent) { return extent != 0; });
+    for (index_t a = 0; a < windows.rank; ++a) {
+      Sliding& axis = windows[a];
+      axis.places = places[a];
+      const index_t whole = checked_add(checked_mul(places[a] - 1, axis.step), axis.span());
+      axis.size = targets ? entry(target_shape, "target_shape", a, 1)
+                          : checked_add(whole, 2 * axis.offset + entry(adj, "adj", a, 0));
+      if (targets) axis.offset = -ceil_div(whole - axis.size, 2);
+      if (axis.size < 1 || (targets && axis.size > whole)) {
+        fail(ErrorKind::value, "the result would have extent ", axis.size, " along image axis ", a,
+             ", where the windows cover ", whole);
+      }
+    }
+    return windows;
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    const Array bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False");
+    const bool last = has_channels_last(layout, in[0]);
+    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_same_dtype(in[0], "data", in[1], "weight");
+    ArrayList inputs(in.begin(), in.end());
+    if (last) inputs[0] = move_axis(in[0], -1, 1);
+    const Shape& shape = inputs[0].shape();
+    require_at_least(0, num_filter, "num_filter");
+    require_at_least(1, num_group, "num_group");
+    if (shape[1] % num_group != 0 || num_filter % num_group != 0) {
+      fail(ErrorKind::value, shape[1], " channels and ", num_filter, " filters do not form ",
+           num_group, " equal groups");
+    }
+    const Convolve op =
+        kTransposed ? Convolve{around(shape.slice(2)), num_group, shape[0], num_filter, shape[1],
+                               Convolve::kImage}
+                    : Convolve{fitted(shape.slice(2)), num_group, shape[0], shape[1], num_filter};
+    const Shape weights = op.shape_of(Convolve::kWeight);
+    require_shape(in[1], "weight", last ? Shape{weights[0]} + kernel + Shape{weights[1]} : weights);
+    if (bias) {
+      require_same_dtype(in[0], "data", bias, "bias");
+      require_shape(bias, "bias", {num_filter});
+    }
+    if (!last) return call(op, inputs, out);
+    inputs[1] = move_axis(in[1], -1, 1);
+    return move_axis(call(op, inputs), 1, -1);
+  }
+};
+
+struct UpSampling {
+  index_t scale = 1, num_filter = 0, workspace = 512;
+  enum class Sampling { nearest, bilinear } sample_type = Sampling::nearest;
+  enum class Joining { concat, sum } multi_input_mode = Joining::concat;
+  std::optional<index_t> num_args;
+
+  static void declare(Schema<UpSampling>& op) {
+    op.name("UpSampling")
+        .composite()
+        .doc("Enlarges images of shape (samples, channels, height, width).");
+    op.input("data",
+             "For 'nearest', any number of images, which all get the first one's new extents. For "
+             "'bilinear', the images and a weight of shape (channels, 1, k, k), with k = 2 * scale "
+             "- scale % 2.")
+        .variadic();
+    op.param("scale", &UpSampling::scale, "The factor.").required();
+    op.param("num_filter", &UpSampling::num_filter, "For 'bilinear', the number of channels.");
+    op.param("sample_type", &UpSampling::sample_type,
+             "Repeat each pixel, or take a `Deconvolution` of each channel.",
+             {"nearest", "bilinear"})
+        .required();
+    op.param("multi_input_mode", &UpSampling::multi_input_mode,
+             "Join several images along the channels, or add them.", {"concat", "sum"});
+    op.param("workspace", &UpSampling::workspace, "Has no effect.");
+    op.param("num_args", &UpSampling::num_args, "Has no effect.").keyword_only();
+  }
+  Array bilinear(Arrays in, const Array& out) const {
+    optional_input(in, 1, true, "weight", "sample_type='bilinear'");
+    Convolution<true> op;
+    op.kernel = Shape::filled(2, checked_mul(2, scale) - scale % 2);
+    op.stride = {scale, scale};
+    op.pad = {scale / 2, scale / 2};
+    op.num_filter = op.num_group = num_filter ? num_filter : in[0].shape()[1];
+    return call(op, in, out);
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    require_at_least(1, scale, "scale");
+    require_rank(in[0], "data", 4, 4);
+    if (sample_type == Sampling::bilinear) return bilinear(in, out);
+    const Shape extents{checked_mul(in[0].shape()[2], scale), checked_mul(in[0].shape()[3], scale)};
+    ArrayList enlarged;
+    for (const Array& image : in) {
+      require_rank(image, "data", 4, 4);
+      const Shape& shape = image.shape();
+      const index_t factor = shape[2] ? extents[0] / shape[2] : scale;
+      if (shape[2] * factor != extents[0] || checked_mul(shape[3], factor) != extents[1]) {
+        fail(ErrorKind::value, "no whole factor takes shape ", shape, " to the extents ", extents);
+      }
+      const Array pixels = reshape(image, shape.slice(0, 3) + Shape{1, shape[3], 1});
+      const Array blocks =
+          factor == 1 || shape.size() == 0
+              ? call("identity", {pixels})
+              : broadcast_to(pixels, shape.slice(0, 3) + Shape{factor, shape[3], factor});
+      enlarged.push_back(reshape(blocks, shape.slice(0, 2) + extents));
+    }
+    if (multi_input_mode == Joining::concat && in.size() > 1) return concat(enlarged, 1);
+    Array sum = enlarged[0];
+    for (const Array& image : Arrays(enlarged).subspan(1)) sum = call("elemwise_add", {sum, image});
+    return sum;
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Convolution<false>, Convolution<true>, UpSampling);
+
+}  // namespace widend

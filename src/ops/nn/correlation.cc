@@ -1,0 +1,162 @@
+// Comparing the patches of two images, as in FlowNet (Dosovitskiy et al., 2015).
+#include "ops/checks.h"
+#include "ops/nn/places.h"
+#include "ops/ops.h"
+
+namespace widend {
+namespace {
+
+struct Settings {
+  index_t kernel_size = 1, max_displacement = 1, stride1 = 1, stride2 = 1, pad_size = 0;
+  bool is_multiply = true;
+
+  // The result has a channel for each of side * side moves of the second image's patch.
+  WIDEND_INLINE index_t side() const { return max_displacement / stride2 * 2 + 1; }
+  WIDEND_INLINE index_t move(index_t number) const { return (number - side() / 2) * stride2; }
+  // Where the first image's patch begins, for a place of the result.
+  WIDEND_INLINE index_t start(index_t place) const {
+    return place * stride1 + max_displacement - pad_size;
+  }
+};
+
+template <class T>
+struct Images : Settings {
+  const T* images[2];
+  index_t channels, height, width, rows, columns;
+
+  WIDEND_INLINE double pixel(int which, index_t plane, index_t y, index_t x) const {
+    return y >= 0 && y < height && x >= 0 && x < width
+               ? cast<double>(images[which][(plane * height + y) * width + x])
+               : 0;
+  }
+  WIDEND_INLINE double terms() const {
+    return static_cast<double>(kernel_size * kernel_size * channels);
+  }
+};
+
+template <class T>
+struct Compare {
+  Images<T> in;
+  T* out;
+
+  WIDEND_INLINE void operator()(const Place& at) const {
+    const index_t down = in.move(at.c / in.side()), across = in.move(at.c % in.side());
+    double sum = 0;
+    for (index_t plane = at.n * in.channels; plane < (at.n + 1) * in.channels; ++plane) {
+      for (index_t y = in.start(at.y); y < in.start(at.y) + in.kernel_size; ++y) {
+        for (index_t x = in.start(at.x); x < in.start(at.x) + in.kernel_size; ++x) {
+          const double a = in.pixel(0, plane, y, x), b = in.pixel(1, plane, y + down, x + across);
+          sum += in.is_multiply ? a * b : std::fabs(a - b);
+        }
+      }
+    }
+    out[at.flat] = cast<T>(sum / in.terms());
+  }
+};
+
+// Each pixel of one image adds up what the comparisons that it was in pass back.
+template <class T>
+struct CompareSlope {
+  Images<T> in;
+  int which;
+  const T* dy;
+  T* dx;
+
+  // The first place whose patch reaches a pixel of the first image.
+  WIDEND_INLINE index_t first_place(index_t pixel) const {
+    return ceil_div(greater(pixel - in.start(0) - in.kernel_size + 1, 0), in.stride1);
+  }
+  WIDEND_INLINE void operator()(const Place& at) const {
+    const index_t plane = at.n * in.channels + at.c, side = in.side();
+    double sum = 0;
+    for (index_t i = 0; i < side; ++i) {
+      for (index_t j = 0; j < side; ++j) {
+        const index_t y = at.y - which * in.move(i), x = at.x - which * in.move(j);
+        const double a = in.pixel(0, plane, y, x),
+                     b = in.pixel(1, plane, y + in.move(i), x + in.move(j));
+        const double slope = in.is_multiply ? (which ? a : b) : (a >= b) == (which == 0) ? 1 : -1;
+        const T* map = dy + ((at.n * side + i) * side + j) * in.rows * in.columns;
+        for (index_t row = first_place(y); row < in.rows && in.start(row) <= y; ++row) {
+          for (index_t column = first_place(x); column < in.columns && in.start(column) <= x;
+               ++column) {
+            sum += slope * cast<double>(map[row * in.columns + column]);
+          }
+        }
+      }
+    }
+    dx[at.flat] = cast<T>(sum / in.terms());
+  }
+};
+
+struct Correlation : Settings {
+  static void declare(Schema<Correlation>& op) {
+    op.name("Correlation")
+        .doc(
+            "Compares each patch of one image with nearby patches of another. The result has a "
+            "channel for each move, which holds the mean over a patch and the channels.");
+    op.input("data1", "The first images, as (samples, channels, height, width).").kept();
+    op.input("data2", "The second, of the same shape.").kept();
+    op.param("kernel_size", &Correlation::kernel_size, "A patch's side, which is odd.");
+    op.param("max_displacement", &Correlation::max_displacement, "The longest move along an axis.");
+    op.param("stride1", &Correlation::stride1, "The step between the first image's patches.");
+    op.param("stride2", &Correlation::stride2, "The step between moves.");
+    op.param("pad_size", &Correlation::pad_size, "The border of zeros around the images.");
+    op.param("is_multiply", &Correlation::is_multiply,
+             "Compare by products, and not by absolute differences.");
+  }
+  index_t places(index_t extent) const {
+    const index_t border = checked_add(max_displacement, kernel_size / 2);
+    const index_t room = checked_add(extent, checked_mul(2, pad_size)) - checked_mul(2, border);
+    if (room < 1)
+      fail(ErrorKind::value, "an extent of ", extent, " and a `pad_size` of ", pad_size,
+           " leave no room for a border of ", border);
+    return ceil_div(room, stride1);
+  }
+  Spec infer(const Array& a, const Array& b) const {
+    require_dtype(Types::floats, a.dtype(), "data1");
+    require_rank(a, "data1", 4, 4);
+    require_same_shape(a, "data1", b, "data2");
+    require_same_dtype(a, "data1", b, "data2");
+    if (kernel_size % 2 != 1)
+      fail(ErrorKind::value, "`kernel_size` must be odd and positive, not ", kernel_size);
+    require_at_least(0, max_displacement, "max_displacement");
+    require_at_least(1, stride1, "stride1");
+    require_at_least(1, stride2, "stride2");
+    require_at_least(0, pad_size, "pad_size");
+    const Shape extents{places(a.shape()[2]), places(a.shape()[3])};
+    Shape{kernel_size, kernel_size, a.shape()[1]}.size();
+    return {Shape{a.shape()[0], checked_mul(side(), side())} + extents, a.dtype()};
+  }
+  template <class T>
+  Images<T> images(const Array& a, const Array& b) const {
+    const Shape& shape = a.shape();
+    return {*this,    {a.data<T>(), b.data<T>()}, shape[1],        shape[2],
+            shape[3], places(shape[2]),           places(shape[3])};
+  }
+  void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
+    with_type_among<Types::floats>(a.dtype(), [&]<class T>() {
+      for_each_place(device, out.shape(), kernel_size * kernel_size * a.shape()[1],
+                     Compare<T>{images<T>(a, b), out.writable<T>()});
+    });
+  }
+  Gradients gradient(const Backward& back) const {
+    const Array a = back.input(0), b = back.input(1);
+    Gradients gradients(2);
+    for (int which = 0; which < 2; ++which) {
+      if (!back.wants(which)) continue;
+      const Array dx = gradients[which].whole = blank_like(a, a.shape());
+      with_type_among<Types::floats>(a.dtype(), [&]<class T>() {
+        for_each_place(
+            device_of(a), a.shape(), 4 * side() * side() * kernel_size,
+            CompareSlope<T>{images<T>(a, b), which, back.dy.data<T>(), dx.writable<T>()});
+      });
+    }
+    return gradients;
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Correlation);
+
+}  // namespace widend

@@ -1,0 +1,223 @@
+// Connectionist temporal classification (Graves et al., 2006), with logarithms in float64.
+#include "core/transfer.h"
+#include "ops/checks.h"
+#include "ops/ids.h"
+#include "ops/nn/lines.h"
+#include "ops/ops.h"
+#include "ops/real_math.h"
+
+namespace widend {
+namespace {
+
+constexpr double kNever = -math::kInfinity;
+
+WIDEND_INLINE double log_add(double a, double b) {
+  const double high = a > b ? a : b, low = a > b ? b : a;
+  return low == kNever ? high : high + std::log1p(std::exp(low - high));
+}
+
+// A path moves through states: the sample's labels, with a blank before, between and after them.
+struct Sample {
+  const index_t* labels;
+  index_t steps, states, blank;
+
+  WIDEND_INLINE index_t symbol(index_t state) const {
+    return state % 2 ? labels[state / 2] : blank;
+  }
+  // Whether a path may come to a state from two before it.
+  WIDEND_INLINE bool jumps_to(index_t state) const {
+    return state % 2 && state > 1 && labels[state / 2] != labels[state / 2 - 1];
+  }
+};
+
+struct Batch {
+  Reader scores, step_counts, label_counts;
+  const double* log_sums;
+  const index_t* labels;
+  index_t steps, samples, classes, width, blank, padding;
+
+  WIDEND_INLINE Sample sample(index_t n) const {
+    index_t count = label_counts ? label_counts.id(n) : 0;
+    while (!label_counts && count < width && labels[n * width + count] != padding) ++count;
+    return {labels + n * width, step_counts ? step_counts.id(n) : steps, 2 * count + 1, blank};
+  }
+  WIDEND_INLINE double log_p(index_t n, index_t t, index_t symbol) const {
+    const index_t line = t * samples + n;
+    return scores.get(line * classes + symbol) - log_sums[2 * line] - log_sums[2 * line + 1];
+  }
+  // The log probability of all paths. Row t % rows of `alpha` gets that of each state at step t.
+  WIDEND_INLINE double forward(index_t n, const Sample& s, double* alpha, index_t rows) const {
+    if (s.steps == 0) return s.states == 1 ? 0 : kNever;
+    for (index_t t = 0; t < s.steps; ++t) {
+      const double* before = alpha + (t + rows - 1) % rows * s.states;
+      double* now = alpha + t % rows * s.states;
+      for (index_t state = 0; state < s.states; ++state) {
+        double sum = t > 0 ? before[state] : state < 2 ? 0 : kNever;
+        if (t > 0 && state > 0) sum = log_add(sum, before[state - 1]);
+        if (t > 0 && s.jumps_to(state)) sum = log_add(sum, before[state - 2]);
+        now[state] = sum + log_p(n, t, s.symbol(state));
+      }
+    }
+    const double* last = alpha + (s.steps - 1) % rows * s.states;
+    return log_add(last[s.states - 1], s.states > 1 ? last[s.states - 2] : kNever);
+  }
+};
+
+// Writes the first bad label of each sample, or 0.
+struct FindBadLabel : Batch {
+  index_t* places;
+
+  WIDEND_INLINE void operator()(index_t n) const {
+    const Sample s = sample(n);
+    places[n] = 0;
+    for (index_t i = s.states / 2 - 1; i >= 0; --i) {
+      if (s.labels[i] < 0 || s.labels[i] >= classes || s.labels[i] == blank)
+        places[n] = n * width + i + 1;
+    }
+  }
+};
+
+// Item i is sample first + i, and has `room` numbers of scratch.
+struct Work : Batch {
+  index_t first, room;
+  double* scratch;
+};
+
+struct Loss : Work {
+  Writer out;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const double total = forward(first + i, sample(first + i), scratch + i * room, 2);
+    out.set(first + i, total == kNever ? 0 : -total);
+  }
+};
+
+// The gradient is each symbol's probability, less the share of the paths that give it at that step.
+struct Slope : Work {
+  Reader dy;
+  Writer dx;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t n = first + i;
+    const Sample s = sample(n);
+    double *shares = scratch + i * room, *beta = shares + classes, *alpha = beta + s.states;
+    const double total = forward(n, s, alpha, greater(s.steps, 2)), scale = dy.get(n);
+    for (index_t state = 0; state < s.states; ++state)
+      beta[state] = state + 2 >= s.states ? 0 : kNever;
+    for (index_t t = steps - 1; t >= 0; --t) {
+      const bool counts = t < s.steps && total != kNever;
+      for (index_t c = 0; c < classes; ++c) shares[c] = 0;
+      for (index_t state = 0; counts && state < s.states; ++state) {
+        shares[s.symbol(state)] += std::exp(alpha[t * s.states + state] + beta[state] - total);
+        beta[state] += log_p(n, t, s.symbol(state));
+      }
+      for (index_t state = 0; counts && state + 1 < s.states; ++state) {
+        beta[state] = log_add(beta[state], beta[state + 1]);
+        if (state + 2 < s.states && s.jumps_to(state + 2))
+          beta[state] = log_add(beta[state], beta[state + 2]);
+      }
+      for (index_t c = 0; c < classes; ++c) {
+        dx.set((t * samples + n) * classes + c,
+               counts ? scale * (std::exp(log_p(n, t, c)) - shares[c]) : 0);
+      }
+    }
+  }
+};
+
+struct CtcLoss {
+  bool use_data_lengths = false, use_label_lengths = false;
+  enum class Blank { first, last } blank_label = Blank::first;
+
+  static void declare(Schema<CtcLoss>& op) {
+    op.name("CTCLoss", "ctc_loss", "contrib.CTCLoss", "contrib.ctc_loss");
+    op.doc(
+        "Each sample's connectionist temporal classification loss. A sample with too few steps for "
+        "its labels gives 0, and no gradient.");
+    op.input("data", "Scores before softmax, as (steps, samples, classes).").kept();
+    op.input("label", "A row of classes for each sample. Without `label_lengths`, padding ends it.")
+        .kept();
+    op.input("data_lengths", "Each sample's number of steps.").kept().optional();
+    op.input("label_lengths", "Each sample's number of labels.").kept().optional();
+    op.param("use_data_lengths", &CtcLoss::use_data_lengths, "Whether `data_lengths` is given.");
+    op.param("use_label_lengths", &CtcLoss::use_label_lengths, "Whether `label_lengths` is given.");
+    op.param("blank_label", &CtcLoss::blank_label,
+             "Which class is the blank. The padding is 0 with 'first', and -1 with 'last'.",
+             {"first", "last"});
+  }
+  Spec infer(Arrays in) const {
+    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_rank(in[0], "data", 3, 3);
+    require_rank(in[1], "label", 2, 2);
+    const Shape& shape = in[0].shape();
+    require_at_least(1, shape[2], "data.shape[2]");
+    require_shape(in[1], "label", {shape[1], in[1].shape()[1]});
+    if (std::ssize(in) != 2 + use_data_lengths + use_label_lengths) {
+      fail(ErrorKind::type,
+           "`data_lengths` and `label_lengths` must each be given with its use_ flag, and only "
+           "then");
+    }
+    for (index_t i = 2; i < std::ssize(in); ++i) {
+      const bool of_data = use_data_lengths && i == 2;
+      require_shape(in[i], of_data ? "data_lengths" : "label_lengths", {shape[1]});
+      check_range(in[i], 0, of_data ? shape[0] : in[1].shape()[1],
+                  of_data ? "data_lengths" : "label_lengths");
+    }
+    return {{shape[1]}, in[0].dtype()};
+  }
+
+  // Runs job(work) on the samples, a few at a time.
+  template <class MakeJob>
+  void run(Arrays in, bool backward, const MakeJob& job) const {
+    const Shape& shape = in[0].shape();
+    if (shape[1] == 0) return;
+    Device& device = device_of(in[0]);
+    const Array labels = astype(in[1], DType::int64),
+                log_sums = log_sum_exp(in[0], Lines::from(shape, 2));
+    const bool first = blank_label == Blank::first;
+    const Batch batch{Reader(in[0]),
+                      use_data_lengths ? Reader(in[2]) : Reader(),
+                      use_label_lengths ? Reader(in.back()) : Reader(),
+                      log_sums.data<double>(),
+                      labels.data<index_t>(),
+                      shape[0],
+                      shape[1],
+                      shape[2],
+                      labels.shape()[1],
+                      first ? 0 : shape[2] - 1,
+                      first ? 0 : -1};
+
+    const Array places = blank_like(labels, {shape[1]});
+    for_each_scalar(device, shape[1], FindBadLabel{batch, places.writable<index_t>()},
+                    16 * batch.width + 16);
+    if (const index_t bad = value_range(places).second.as<index_t>() - 1; bad >= 0) {
+      fail(ErrorKind::index, "label[", bad / batch.width, ", ", bad % batch.width, "] is ",
+           element(labels, bad), ", but there are ", shape[2], " classes, and ", batch.blank,
+           " is the blank");
+    }
+    const index_t states = 2 * batch.width + 1;
+    const index_t room = backward
+                             ? checked_add(checked_mul(states, greater(shape[0], 2) + 1), shape[2])
+                             : 2 * states;
+    in_batches(shape[1], room, [&](index_t from, index_t to) {
+      const Array scratch = blank_like(log_sums, {to - from, room});
+      for_each_scalar(device, to - from, job(Work{batch, from, room, scratch.writable<double>()}),
+                      64 * (shape[0] * states + room));
+    });
+  }
+  void forward(Device&, const Array& out, Arrays in) const {
+    run(in, false, [&](const Work& work) { return Loss{work, Writer(out)}; });
+  }
+  Gradients gradient(const Backward& b) const {
+    ArrayList in;
+    for (index_t i = 0; i < b.inputs(); ++i) in.push_back(b.input(i));
+    const Array dx = blank_like(in[0], in[0].shape());
+    run(in, true, [&](const Work& work) { return Slope{work, Reader(b.dy), Writer(dx)}; });
+    return {dx};
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(CtcLoss);
+
+}  // namespace widend

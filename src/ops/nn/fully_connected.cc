@@ -1,0 +1,79 @@
+// The dense layer.
+#include "ops/elementwise.h"
+
+namespace widend {
+namespace {
+
+struct FullyConnected {
+  index_t num_hidden = 0;
+  bool no_bias = false, flatten = true;
+
+  static void declare(Schema<FullyConnected>& op) {
+    op.name("FullyConnected").also_in_sparse().composed_gradient();
+    op.doc("data @ weight.T + bias. A csr `data` is not made dense.");
+    op.input("data", "The inputs, of a float dtype.").kept();
+    op.input("weight", "A row for each output.")
+        .kept()
+        .input("bias", "A number for each output.")
+        .optional();
+    op.param("num_hidden", &FullyConnected::num_hidden, "The number of outputs.").required();
+    op.param("no_bias", &FullyConnected::no_bias, "Whether `bias` is left out.");
+    op.param("flatten", &FullyConnected::flatten,
+             "Take all axes after the first as one sample, and not just the last.");
+  }
+  // How many of the first axes count samples.
+  index_t outer_axes(const Shape& shape) const { return flatten ? 1 : shape.rank() - 1; }
+  Shape matrix(const Shape& shape) const {
+    return {shape.slice(0, outer_axes(shape)).size(), shape.slice(outer_axes(shape)).size()};
+  }
+
+  Spec infer(Arrays in) const {
+    const Shape& shape = in[0].shape();
+    require_rank(in[0], "data", 1);
+    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_same_dtype(in[0], "data", in[1], "weight");
+    require_shape(in[1], "weight", {num_hidden, matrix(shape)[1]});
+    if (const Array bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False")) {
+      require_same_dtype(in[0], "data", bias, "bias");
+      if (bias.shape() != Shape{num_hidden, 1}) require_shape(bias, "bias", {num_hidden});
+    }
+    return {shape.slice(0, outer_axes(shape)) + Shape{num_hidden}, in[0].dtype()};
+  }
+  void add_bias(const Array& out, Arrays in) const {
+    if (!no_bias) call("broadcast_add", {out, dense_stand_in(in[2], "bias").flat()}, out);
+  }
+  void forward(Device& device, const Array& out, Arrays in) const {
+    const Shape rows = matrix(in[0].shape());
+    device.gemm(out.reshaped({1, rows[0], num_hidden}), {in[0].reshaped(Shape{1} + rows), false},
+                {in[1].reshaped({1, num_hidden, rows[1]}), true});
+    add_bias(out, in);
+  }
+  Array sparse_form(Arrays in) const {
+    infer(in);
+    if (in[0].stype() != SType::csr) return {};
+    const Array out = dot(in[0], in[1], false, true);
+    add_bias(out, in);
+    return out;
+  }
+  Gradients gradient(const Backward& b) const {
+    const Shape rows = matrix(b.spec(0).shape);
+    const Array dy = reshape(b.dy, {rows[0], num_hidden});
+    Gradients result(b.inputs());
+    if (b.wants(0)) result[0] = reshape(dot(dy, b.input(1)), b.spec(0).shape);
+    if (b.wants(1))
+      result[1] =
+          dot(dy, b.spec(0).stype == SType::csr ? b.stored(0) : reshape(b.input(0), rows), true);
+    if (!no_bias && b.wants(2)) result[2] = reshape(sum_to(dy, {num_hidden}), b.spec(2).shape);
+    return result;
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(FullyConnected);
+
+Array linear(const Array& data, const Array& weight, const Array& bias) {
+  return call(FullyConnected{weight.shape()[0], false, false}, {data, weight, bias});
+}
+
+}  // namespace widend

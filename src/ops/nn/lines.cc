@@ -1,0 +1,52 @@
+#include "ops/nn/lines.h"
+
+#include "ops/box.h"
+#include "ops/ops.h"
+
+namespace widend {
+
+void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t own,
+                   FunctionRef<void(const LineJob&)> body) {
+  if (lines.count() == 0) return;
+  if (out) out.writable();
+  for (const Array& input : inputs) input.storage().will_read({input.data(), input.bytes()});
+  const bool doubles =
+      inputs[0].dtype() == DType::float64 || (out && out.dtype() == DType::float64);
+  const index_t length = lines.length();
+  const auto run = [&](index_t first, index_t count, const Array& to, Arrays from) {
+    LineJob job{.input_count = std::ssize(from),
+                .out = to ? to.writable() : nullptr,
+                .out_dtype = to ? to.dtype() : DType::float32,
+                .working = doubles ? DType::float64 : DType::float32,
+                .first = first,
+                .count = count,
+                .length = length};
+    for (index_t k = 0; k < std::ssize(from); ++k) {
+      job.inputs[k] = {from[k].data(), from[k].dtype(), k < own ? length : 0};
+    }
+    body(job);
+  };
+  if (lines.inner == 1 || lines.steps == 1 || length == 0)
+    return run(0, lines.count(), out, inputs);
+
+  const Shape strides = Shape{lines.outer, lines.steps, lines.inner, lines.run}.strides();
+  const Box all{0,
+                {lines.outer, lines.inner, lines.steps, lines.run},
+                {strides[0], strides[2], strides[1], 1}};
+  const auto run_copies = [&](index_t first, const Box& box) {
+    ArrayList copies(inputs.begin(), inputs.end());
+    for (index_t k = 0; k < own; ++k) copies[k] = box.read(inputs[k]);
+    const Array results = out ? blank_like(out, box.shape) : Array();
+    run(first, box.shape[0] * box.shape[1], results, copies);
+    if (out) box.write(out, results);
+  };
+  // A batch is whole steps of the outer axis, or a part of one.
+  in_batches(lines.outer, lines.inner * length, [&](index_t outer, index_t end) {
+    in_batches(lines.inner, length, [&](index_t first, index_t last) {
+      run_copies(outer * lines.inner + first,
+                 all.along(0, outer, end - outer).along(1, first, last - first));
+    });
+  });
+}
+
+}  // namespace widend

@@ -1,0 +1,214 @@
+#include "ops/nn/patches.h"
+
+#include "ops/nn/places.h"
+#include "ops/ops.h"
+
+namespace widend {
+namespace {
+
+// An item moves a run of one row of the matrix, a row of the image at a time.
+template <class T, bool kUnfolds>
+struct MoveRun {
+  Windows windows;
+  T* images;
+  Compute<T>* matrix;
+  Reader bias;
+  index_t channels, first, columns, run, runs;
+
+  WIDEND_INLINE void operator()(index_t item) const {
+    const auto& [deep, down, across] = windows.axes;
+    const index_t row = item / runs, start = item % runs * run;
+    const index_t channel = row / windows.taps(), tap = row % windows.taps();
+    const index_t tap_z = tap / across.taps / down.taps, tap_y = tap / across.taps % down.taps;
+    const index_t shift = across.at(0, tap % across.taps), step = across.step;
+    // The places whose tap is inside the image's width.
+    const index_t low = ceil_div(greater(-shift, 0), step),
+                  high = ceil_div(greater(across.size - shift, 0), step);
+    const auto added = static_cast<Compute<T>>(bias ? bias.get(channel) : -0.0);
+
+    const index_t line = (first + start) / across.places, slab = line / down.places;
+    index_t x = (first + start) % across.places, y = line % down.places;
+    index_t z = slab % deep.places, n = slab / deep.places;
+    Compute<T>* values = matrix + row * columns + start;
+    for (index_t left = lesser(run, columns - start); left > 0;) {
+      const index_t count = lesser(left, across.places - x), depth = deep.at(z, tap_z),
+                    height = down.at(y, tap_y);
+      const bool inside = deep.holds(depth) && down.holds(height);
+      const index_t from = inside ? lesser(greater(low - x, 0), count) : count,
+                    to = greater(from, lesser(high - x, count));
+      if (from < to) {
+        T* pixels =
+            images +
+            (((n * channels + channel) * deep.size + depth) * down.size + height) * across.size +
+            (x + from) * step + shift;
+        step == 1 ? move(values + from, pixels, 1, to - from, added)
+                  : move(values + from, pixels, step, to - from, added);
+      }
+      if constexpr (kUnfolds) {
+        for (index_t i = 0; i < from; ++i) values[i] = 0;
+        for (index_t i = to; i < count; ++i) values[i] = 0;
+      }
+      values += count;
+      left -= count;
+      x = 0;
+      if (++y < down.places) continue;
+      y = 0;
+      if (++z < deep.places) continue;
+      z = 0;
+      ++n;
+    }
+  }
+  WIDEND_INLINE static void move(Compute<T>* __restrict values, T* __restrict pixels, index_t step,
+                                 index_t count, [[maybe_unused]] Compute<T> added) {
+    for (index_t i = 0; i < count; ++i) {
+      if constexpr (kUnfolds) {
+        values[i] = cast<Compute<T>>(pixels[i * step]);
+      } else {
+        pixels[i * step] = cast<T>(values[i] + added);
+      }
+    }
+  }
+};
+
+template <bool kUnfolds>
+void move_columns(const Array& images, const Windows& windows, index_t first, const Array& matrix,
+                  const Array& bias) {
+  if (matrix.size() == 0) return;
+  Device& device = device_of(images);
+  const index_t columns = matrix.shape()[1], run = lesser(columns, run_length(device)),
+                runs = ceil_div(columns, run);
+  with_type_among<Types::floats>(images.dtype(), [&]<class T>() {
+    const MoveRun<T, kUnfolds> job{windows,
+                                   const_cast<T*>(images.data<T>()),
+                                   matrix.writable<Compute<T>>(),
+                                   bias ? Reader(bias) : Reader(),
+                                   images.shape()[1],
+                                   first,
+                                   columns,
+                                   run,
+                                   runs};
+    for_each_scalar(device, matrix.shape()[0] * runs, job, 8 * run + 128);
+  });
+}
+
+// Each pixel adds up the columns' elements that came from it.
+struct AddTaps {
+  Windows windows;
+  Reader columns;
+  Writer images;
+
+  // The place whose tap is at a position, or -1.
+  WIDEND_INLINE static index_t place(const Sliding& axis, index_t position, index_t tap) {
+    const index_t moved = position - axis.at(0, tap);
+    return moved >= 0 && moved % axis.step == 0 && moved / axis.step < axis.places
+               ? moved / axis.step
+               : -1;
+  }
+  WIDEND_INLINE void operator()(const Place& at) const {
+    const auto& [deep, down, across] = windows.axes;
+    double sum = 0;
+    for (index_t i = 0; i < deep.taps; ++i) {
+      for (index_t j = 0, z = place(deep, at.c, i); z >= 0 && j < down.taps; ++j) {
+        for (index_t k = 0, y = place(down, at.y, j); y >= 0 && k < across.taps; ++k) {
+          const index_t row = ((at.n * deep.taps + i) * down.taps + j) * across.taps + k,
+                        x = place(across, at.x, k);
+          if (x >= 0)
+            sum += columns.get(((row * deep.places + z) * down.places + y) * across.places + x);
+        }
+      }
+    }
+    images.set(at.flat, sum);
+  }
+};
+
+struct ColumnsToImage : WindowParams {
+  Shape output_size;
+
+  static void declare(Schema<ColumnsToImage>& op) {
+    op.name("col2im").composed_gradient().doc(
+        "The transpose of `im2col`: each pixel is the sum of the elements that it would give.");
+    op.input("data", "The columns, as (samples, channels * taps, places).");
+    op.param("output_size", &ColumnsToImage::output_size, "The image's extents.").required();
+    declare_steps(declare_kernel(op).required());
+  }
+  Spec infer(const Array& data) const {
+    require_dtype(Types::floats, data.dtype(), "data");
+    require_rank(data, "data", 3, 3);
+    const Windows windows = fitted(output_size);
+    const index_t samples = data.shape()[0], channels = ceil_div(data.shape()[1], windows.taps());
+    require_shape(data, "data", {samples, channels * windows.taps(), windows.places()});
+    return {Shape{samples, channels} + output_size, data.dtype()};
+  }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    const Windows windows = fitted(output_size);
+    const Shape planes = Shape{out.shape()[0] * out.shape()[1]} + windows.all(&Sliding::size);
+    for_each_place(device, planes, 4 * windows.taps(), AddTaps{windows, Reader(data), Writer(out)});
+  }
+  Gradients gradient(const Backward& b) const;
+};
+
+struct ImageToColumns : WindowParams {
+  static void declare(Schema<ImageToColumns>& op) {
+    op.name("im2col").composed_gradient().doc(
+        "Each window of an image as a column: (samples, channels * taps, places).");
+    op.input("data", "The images, as (samples, channels, ...), of a float dtype.");
+    declare_steps(declare_kernel(op).required());
+  }
+  Spec infer(const Array& data) const {
+    require_dtype(Types::floats, data.dtype(), "data");
+    require_rank(data, "data", 3, 5);
+    const Windows windows = fitted(data.shape().slice(2));
+    return {{data.shape()[0], checked_mul(data.shape()[1], windows.taps()), windows.places()},
+            data.dtype()};
+  }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    const Windows windows = fitted(data.shape().slice(2));
+    out.writable();
+    in_tiles(device, out.shape()[0] * windows.places(), out.shape()[1], 1,
+             [&](index_t first, index_t last) {
+               put_columns(out, at_each_place(windows), first, unfold(data, windows, first, last));
+             });
+  }
+  Gradients gradient(const Backward& b) const {
+    return {call(ColumnsToImage{*this, b.spec(0).shape.slice(2)}, {b.dy})};
+  }
+};
+
+Gradients ColumnsToImage::gradient(const Backward& b) const {
+  return {call(ImageToColumns{*this}, {b.dy})};
+}
+
+}  // namespace
+
+WIDEND_REGISTER(ImageToColumns, ColumnsToImage);
+
+Array unfold(const Array& images, const Windows& windows, index_t first, index_t last) {
+  const Shape shape{checked_mul(images.shape()[1], windows.taps()), last - first};
+  const Array matrix = Array::uninitialized(shape, working_dtype(images.dtype()), images.context());
+  move_columns<true>(images, windows, first, matrix, {});
+  return matrix;
+}
+
+void put_columns(const Array& images, const Windows& windows, index_t first, const Array& matrix,
+                 const Array& bias) {
+  move_columns<false>(images, windows, first, matrix, bias);
+}
+
+Windows at_each_place(const Windows& windows) {
+  Windows line{.rank = 1};
+  line[0] = {windows.places(), windows.places()};
+  return line;
+}
+
+void in_tiles(const Device& device, index_t columns, index_t rows, index_t least,
+              FunctionRef<void(index_t, index_t)> body) {
+  // On the CPU a tile stays in the cache from one step to the next.
+  const index_t elements = device.type == DeviceType::gpu ? 1 << 25 : 1 << 20;
+  const index_t width = greater(greater(least, 1), elements / greater(rows, 1));
+  for (index_t first = 0; first < columns && rows > 0; first += width) {
+    body(first, lesser(columns, first + width));
+    allow_interrupt();
+  }
+}
+
+}  // namespace widend

@@ -1,0 +1,49 @@
+// Running a function at each place of an array of up to four axes.
+#pragma once
+
+#include "ops/launch.h"
+
+namespace widend {
+
+// The axes may be (samples, channels, height, width), or (planes, depth, height, width).
+struct Place {
+  index_t flat, n, c, y, x;
+};
+
+namespace detail {
+
+template <class Function>
+struct RunOfPlaces {
+  Function function;
+  index_t count, channels, height, width, run;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t first = i * run, last = lesser(count, first + run);
+    const index_t row = first / width, plane = row / height;
+    Place at{first, plane / channels, plane % channels, row % height, first % width};
+    for (; at.flat < last; ++at.flat) {
+      function(at);
+      if (++at.x < width) continue;
+      at.x = 0;
+      if (++at.y < height) continue;
+      at.y = 0;
+      if (++at.c < channels) continue;
+      at.c = 0;
+      ++at.n;
+    }
+  }
+};
+
+}  // namespace detail
+
+// Each call reads about `reads` elements.
+template <class Function>
+void for_each_place(Device& device, const Shape& shape, index_t reads, const Function& function) {
+  const index_t each = std::clamp<index_t>(reads, 1, 1 << 30),
+                run = ceil_div(run_length(device), each);
+  const detail::RunOfPlaces<Function> job{function, shape.size(), shape[1],
+                                          shape[2], shape[3],     run};
+  for_each_scalar(device, ceil_div(job.count, run), job, 8 * run * each);
+}
+
+}  // namespace widend

@@ -1,0 +1,329 @@
+// Recurrent layers. Each step is a matrix product and one pass over the gates, both on the tape.
+#include "ops/checks.h"
+#include "ops/ids.h"
+#include "ops/launch.h"
+#include "ops/ops.h"
+#include "ops/real_math.h"
+
+namespace widend {
+namespace {
+
+// A row of `from_input` and of `from_state` has each gate's terms in turn, without `bias`, which
+// belongs to the latter. `before` is the LSTM's cell, or the GRU's state.
+template <class T>
+struct Cell {
+  const T *from_input, *from_state, *bias, *before;
+  index_t size;
+  T low, high;
+  bool clips_nan;
+};
+
+template <class T>
+struct Lstm {
+  static constexpr index_t kGates = 4;
+
+  T in, forget, fresh, out, before, cell, squashed;
+  bool clipped;
+
+  WIDEND_INLINE Lstm(const Cell<T>& c, index_t n, index_t j) : before(c.before[n * c.size + j]) {
+    const auto gate = [&](index_t g) {
+      const index_t at = (n * kGates + g) * c.size + j;
+      return c.from_input[at] + (c.from_state[at] + c.bias[g * c.size + j]);
+    };
+    in = math::sigmoid(gate(0));
+    forget = math::sigmoid(gate(1));
+    fresh = math::tanh(gate(2));
+    out = math::sigmoid(gate(3));
+    const T free = forget * before + in * fresh;
+    const T raised = ((free < c.low) | (c.clips_nan & (free != free))) ? c.low : free;
+    cell = raised > c.high ? c.high : raised;
+    clipped = (cell != free) & (cell == cell);
+    squashed = math::tanh(cell);
+  }
+};
+
+template <class T>
+struct Gru {
+  static constexpr index_t kGates = 3;
+
+  T reset, keep, recalled, fresh, before;
+
+  WIDEND_INLINE Gru(const Cell<T>& c, index_t n, index_t j) : before(c.before[n * c.size + j]) {
+    const auto input = [&](index_t g) { return c.from_input[(n * kGates + g) * c.size + j]; };
+    const auto state = [&](index_t g) {
+      return c.from_state[(n * kGates + g) * c.size + j] + c.bias[g * c.size + j];
+    };
+    reset = math::sigmoid(input(0) + state(0));
+    keep = math::sigmoid(input(1) + state(1));
+    recalled = state(2);
+    fresh = math::tanh(input(2) + reset * recalled);
+  }
+};
+
+template <class T, bool kLstm>
+struct Advance {
+  Cell<T> c;
+  T *state, *cell;
+
+  WIDEND_INLINE void operator()(index_t n, index_t j) const {
+    const index_t i = n * c.size + j;
+    if constexpr (kLstm) {
+      const Lstm<T> g(c, n, j);
+      state[i] = g.out * g.squashed;
+      cell[i] = g.cell;
+    } else {
+      const Gru<T> g(c, n, j);
+      state[i] = (1 - g.keep) * g.fresh + g.keep * g.before;
+    }
+  }
+};
+
+template <class T, bool kLstm>
+struct Retreat {
+  Cell<T> c;
+  const T *dstate, *dcell;
+  T *dinput, *dfrom_state, *dbefore;
+
+  WIDEND_INLINE void operator()(index_t n, index_t j) const {
+    const index_t i = n * c.size + j, at = n * (kLstm ? 4 : 3) * c.size + j;
+    if constexpr (kLstm) {
+      const Lstm<T> g(c, n, j);
+      const T total = dcell[i] + dstate[i] * g.out * (1 - g.squashed * g.squashed),
+              d = g.clipped ? 0 : total;
+      dinput[at] = d * g.fresh * g.in * (1 - g.in);
+      dinput[at + c.size] = d * g.before * g.forget * (1 - g.forget);
+      dinput[at + 2 * c.size] = d * g.in * (1 - g.fresh * g.fresh);
+      dinput[at + 3 * c.size] = dstate[i] * g.squashed * g.out * (1 - g.out);
+      dbefore[i] = d * g.forget;
+    } else {
+      const Gru<T> g(c, n, j);
+      const T dy = dstate[i], d = dy * (1 - g.keep) * (1 - g.fresh * g.fresh);
+      dinput[at] = dfrom_state[at] = d * g.recalled * g.reset * (1 - g.reset);
+      dinput[at + c.size] = dfrom_state[at + c.size] =
+          dy * (g.before - g.fresh) * g.keep * (1 - g.keep);
+      dinput[at + 2 * c.size] = d;
+      dfrom_state[at + 2 * c.size] = d * g.reset;
+      dbefore[i] = dy * g.keep;
+    }
+  }
+};
+
+// One step of an LSTM or a GRU, in float32 or float64. Its gradient computes the gates again.
+template <bool kLstm>
+struct GatedStep {
+  double low = -math::kInfinity, high = math::kInfinity;
+  bool clips_nan = false;
+
+  static void declare(Schema<GatedStep>& op) {
+    op.name("_RNN");
+    for (const char* name : {"data", "state", "parameters", "state"}) op.input(name, "").kept();
+  }
+  template <class T>
+  Cell<T> cell(Arrays in) const {
+    return {in[0].data<T>(),  in[1].data<T>(), in[2].data<T>(), in[3].data<T>(),
+            in[3].shape()[1], T(low),          T(high),         clips_nan};
+  }
+  ArrayList compute(Device& device, Arrays in) const {
+    const Shape& shape = in[3].shape();
+    ArrayList results{blank_like(in[3], shape)};
+    if (kLstm) results.push_back(blank_like(in[3], shape));
+    with_real(in[0].dtype(), [&]<class T>() {
+      for_each_in_rows(
+          device, shape[0], shape[1],
+          Advance<T, kLstm>{cell<T>(in), results[0].writable<T>(), results.back().writable<T>()});
+    });
+    return results;
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array in[] = {b.input(0), b.input(1), b.input(2), b.input(3)};
+    const Array dinput = blank_like(in[0], in[0].shape()),
+                dbefore = blank_like(in[3], in[3].shape());
+    const Array dfrom_state = kLstm ? dinput : blank_like(dinput, dinput.shape());
+    with_real(in[0].dtype(), [&]<class T>() {
+      const Retreat<T, kLstm> job{cell<T>(in),
+                                  b.dy.data<T>(),
+                                  b.dys.back().data<T>(),
+                                  dinput.writable<T>(),
+                                  dfrom_state.writable<T>(),
+                                  dbefore.writable<T>()};
+      for_each_in_rows(device_of(dinput), dbefore.shape()[0], dbefore.shape()[1], job);
+    });
+    return {dinput, dfrom_state, sum_to(dfrom_state, in[2].shape()), dbefore};
+  }
+};
+
+// Takes consecutive pieces of the packed parameters.
+struct Unpacker {
+  const Array& parameters;
+  index_t offset;
+
+  Array next(const Shape& shape) {
+    return part_of(parameters, std::exchange(offset, offset + shape.size()), shape);
+  }
+};
+
+Array step_of(const Array& array, index_t step) {
+  const Shape shape = array.shape().slice(1);
+  return part_of(array, step * shape.size(), shape);
+}
+
+struct Rnn {
+  index_t state_size = 0, num_layers = 0;
+  bool bidirectional = false, state_outputs = false, lstm_state_clip_nan = false,
+       use_sequence_length = false;
+  enum class Mode { rnn_relu, rnn_tanh, lstm, gru } mode = Mode::lstm;
+  double p = 0;
+  std::optional<index_t> projection_size;
+  std::optional<double> lstm_state_clip_min, lstm_state_clip_max;
+
+  static void declare(Schema<Rnn>& op) {
+    op.name("RNN").composite().doc(
+        "Stacked recurrent layers, which give the last layer's state at each step.\n\n"
+        "`parameters` has each layer's and direction's weights in turn: for the input, for the "
+        "state, and for any projection. "
+        "Then come each one's two biases. An LSTM's gates are in the order input, forget, cell, "
+        "output, and a GRU's reset, update, new.");
+    op.input("data", "The inputs, as (steps, samples, size).")
+        .input("parameters", "All weights and biases, as one vector.");
+    op.input("state", "The first states, as (layers * directions, samples, size).");
+    op.input("state_cell", "For 'lstm', the first cells.").optional();
+    op.input("sequence_length", "Each sample's number of steps. Later ones give zeros.").optional();
+    op.param("state_size", &Rnn::state_size, "The size of a state.").required();
+    op.param("num_layers", &Rnn::num_layers, "The number of layers.").required();
+    op.param("bidirectional", &Rnn::bidirectional,
+             "Also run each layer backwards, and join the two results.");
+    op.param("mode", &Rnn::mode, "The kind of cell.", {"rnn_relu", "rnn_tanh", "lstm", "gru"})
+        .required();
+    op.param("p", &Rnn::p, "The dropout between layers, in training mode.");
+    op.param("state_outputs", &Rnn::state_outputs,
+             "Also give the last states, and an LSTM's last cells.");
+    op.param("projection_size", &Rnn::projection_size,
+             "The size to which an LSTM's state is projected at each step.");
+    op.param("lstm_state_clip_min", &Rnn::lstm_state_clip_min, "The least value of a cell.");
+    op.param("lstm_state_clip_max", &Rnn::lstm_state_clip_max, "The greatest.");
+    op.param("lstm_state_clip_nan", &Rnn::lstm_state_clip_nan, "Clip NaN too, to the least value.");
+    op.param("use_sequence_length", &Rnn::use_sequence_length,
+             "Whether `sequence_length` is given.");
+  }
+  bool is_lstm() const { return mode == Mode::lstm; }
+  index_t directions() const { return 1 + bidirectional; }
+  index_t gate_rows() const {
+    return checked_mul(is_lstm() ? 4 : mode == Mode::gru ? 3 : 1, state_size);
+  }
+  index_t output_size() const { return projection_size.value_or(state_size); }
+
+  index_t weight_count(index_t input_size) const {
+    const index_t later = Shape{num_layers - 1, directions(), output_size()}.size();
+    const index_t columns =
+        checked_add(checked_add(input_size, later), checked_mul(num_layers, output_size()));
+    const index_t projections = Shape{num_layers, projection_size.value_or(0), state_size}.size();
+    return checked_mul(directions(), checked_add(checked_mul(gate_rows(), columns), projections));
+  }
+  void check(Arrays in) const {
+    if (std::ssize(in) != 3 + is_lstm() + use_sequence_length) {
+      fail(ErrorKind::type,
+           "`state_cell` must be given with mode='lstm', and `sequence_length` with "
+           "use_sequence_length=True, and only then");
+    }
+    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_rank(in[0], "data", 3, 3);
+    require_at_least(1, state_size, "state_size");
+    require_at_least(1, num_layers, "num_layers");
+    require_at_least(1, output_size(), "projection_size");
+    if (!(p >= 0 && p <= 1)) fail(ErrorKind::value, "`p` must be from 0 to 1, not ", p);
+    if (!is_lstm() && (projection_size || lstm_state_clip_min || lstm_state_clip_max)) {
+      fail(ErrorKind::value, "only mode='lstm' has a projection and clipping");
+    }
+    const Shape& shape = in[0].shape();
+    const index_t cells = checked_mul(num_layers, directions());
+    const Shape wanted[] = {
+        {checked_add(weight_count(shape[2]), Shape{cells, 2, gate_rows()}.size())},
+        {cells, shape[1], output_size()},
+        {cells, shape[1], state_size}};
+    for (index_t i = 1; i < 3 + is_lstm(); ++i) {
+      require_same_dtype(in[0], "data", in[i], info_of<Rnn>().inputs[i].name);
+      require_shape(in[i], info_of<Rnn>().inputs[i].name, wanted[i - 1]);
+    }
+    if (!use_sequence_length) return;
+    require_shape(in.back(), "sequence_length", {shape[1]});
+    check_range(in.back(), 0, shape[0], "sequence_length");
+  }
+
+  // The new state, and an LSTM's cell.
+  ArrayList advance(const Array& from_input, const Array& from_state, const Array& bias,
+                    const ArrayList& states) const {
+    if (mode == Mode::gru)
+      return call_many(GatedStep<false>(), {from_input, from_state, bias, states[0]});
+    if (!is_lstm())
+      return {call(mode == Mode::rnn_relu ? "relu" : "tanh", {from_input + (from_state + bias)})};
+    const GatedStep<true> step{lstm_state_clip_min.value_or(-math::kInfinity),
+                               lstm_state_clip_max.value_or(math::kInfinity),
+                               lstm_state_clip_nan && lstm_state_clip_min};
+    return call_many(step, {from_input, from_state, bias, states[1]});
+  }
+
+  // One layer in one direction. `states` go from the first to the last, in the working dtype.
+  Array run(const Array& x, Unpacker& weights, Unpacker& biases, ArrayList& states,
+            const Array& lengths, bool backwards) const {
+    const index_t steps = x.shape()[0], samples = x.shape()[1];
+    const auto wide = [&](const Array& array) { return astype(array, working_dtype(x.dtype())); };
+    const Array of_input = weights.next({gate_rows(), x.shape()[2]});
+    const Array from_input = linear(x, of_input, biases.next({gate_rows()}));
+    // Transposed once here, it is faster in each step's product.
+    const Array of_state = move_axis(wide(weights.next({gate_rows(), output_size()})), 0, 1);
+    const Array bias = wide(biases.next({gate_rows()}));
+    const Array projection =
+        projection_size ? wide(weights.next({output_size(), state_size})) : Array();
+    ArrayList results(steps);
+    for (index_t i = 0; i < steps; ++i) {
+      const index_t t = backwards ? steps - 1 - i : i;
+      ArrayList next =
+          advance(wide(step_of(from_input, t)), dot(states[0], of_state), bias, states);
+      if (projection) next[0] = dot(next[0], projection, false, true);
+      results[t] = next[0];
+      if (lengths) {
+        const Array goes_on = call("broadcast_greater", {lengths, number_like(lengths, t)});
+        results[t] = call("where", {goes_on, next[0], zeros_like(next[0], next[0].shape())});
+        for (std::size_t k = 0; k < next.size(); ++k)
+          next[k] = call("where", {goes_on, next[k], states[k]});
+      }
+      results[t] = astype(results[t], x.dtype());
+      states = next;
+      allow_interrupt();
+    }
+    const Shape shape{steps, samples, output_size()};
+    return steps > 0 ? reshape(concat(results, 0), shape) : part_of(from_input, 0, shape);
+  }
+
+  ArrayList compute(Device&, Arrays in) const {
+    check(in);
+    const Array lengths =
+        use_sequence_length ? astype(in.back().detached(), DType::int64) : Array();
+    Unpacker weights{in[1], 0}, biases{in[1], weight_count(in[0].shape()[2])};
+    ArrayList results{in[0]}, last[2];
+    for (index_t layer = 0; layer < num_layers; ++layer) {
+      const Array x = layer > 0 && p > 0 ? dropout(results[0], p) : results[0];
+      ArrayList halves;
+      for (index_t direction = 0; direction < directions(); ++direction) {
+        ArrayList states;
+        for (const Array& first : in.subspan(2, 1 + is_lstm())) {
+          states.push_back(
+              astype(step_of(first, layer * directions() + direction), working_dtype(x.dtype())));
+        }
+        halves.push_back(run(x, weights, biases, states, lengths, direction == 1));
+        for (std::size_t k = 0; k < states.size(); ++k) last[k].push_back(states[k]);
+      }
+      results[0] = bidirectional ? concat(halves, 2) : halves[0];
+    }
+    for (index_t k = 0; state_outputs && k < 1 + is_lstm(); ++k) {
+      results.push_back(astype(reshape(concat(last[k], 0), in[2 + k].shape()), in[0].dtype()));
+    }
+    return results;
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Rnn);
+
+}  // namespace widend

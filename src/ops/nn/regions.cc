@@ -1,0 +1,126 @@
+// Max pooling of regions of interest.
+#include "ops/checks.h"
+#include "ops/ids.h"
+#include "ops/nn/places.h"
+#include "ops/ops.h"
+#include "ops/partial_gradient.h"
+
+namespace widend {
+namespace {
+
+// With `winners`, it writes where each maximum is, and into `out` the gradient that goes there.
+struct PoolBin {
+  Reader image, regions, dy;
+  Writer out;
+  index_t* winners;
+  index_t channels, height, width, rows, columns;
+  double scale;
+  bool doubles;
+
+  struct Range {
+    index_t first, last;
+  };
+
+  // Bin edges round as in MXNet, which computes them in float32, while that can count the pixels.
+  template <class Real>
+  WIDEND_INLINE Range bin(double from, double to, index_t number, index_t bins,
+                          index_t extent) const {
+    const auto pixel = [&](double x) {
+      return lesser(greater(cast<index_t>(std::round(Real(x) * Real(scale))), INT64_MIN / 4),
+                    INT64_MAX / 4);
+    };
+    const index_t start = pixel(from);
+    const Real size = Real(greater(pixel(to) - start + 1, 1)) / Real(bins);
+    const auto inside = [&](Real edge) {
+      return lesser(greater(start + cast<index_t>(edge), 0), extent);
+    };
+    return {inside(std::floor(Real(number) * size)), inside(std::ceil(Real(number + 1) * size))};
+  }
+  WIDEND_INLINE Range range(index_t corner, index_t number, index_t bins, index_t extent) const {
+    const double from = regions.get(corner), to = regions.get(corner + 2);
+    return doubles ? bin<double>(from, to, number, bins, extent)
+                   : bin<float>(from, to, number, bins, extent);
+  }
+  WIDEND_INLINE void operator()(const Place& at) const {
+    const index_t sample = regions.id(5 * at.n);
+    const Range xs = range(5 * at.n + 1, at.x, columns, width),
+                ys = range(5 * at.n + 2, at.y, rows, height);
+    double best = 0;
+    index_t winner = kNoRow;
+    for (index_t y = ys.first; sample >= 0 && y < ys.last; ++y) {
+      for (index_t x = xs.first; x < xs.last; ++x) {
+        const index_t i = ((sample * channels + at.c) * height + y) * width + x;
+        if (const double value = image.get(i);
+            winner == kNoRow || value > best || (value != value && best == best)) {
+          best = value;
+          winner = i;
+        }
+      }
+    }
+    if (winners) winners[at.flat] = winner;
+    out.set(at.flat, winners && winner != kNoRow ? dy.get(at.flat) : best);
+  }
+};
+
+struct RoiPooling {
+  Shape pooled_size;
+  double spatial_scale = 1;
+
+  static void declare(Schema<RoiPooling>& op) {
+    op.name("ROIPooling")
+        .doc(
+            "Cuts each region of an image into bins, and gives the largest value of each. An empty "
+            "bin gives 0.");
+    op.input("data", "The images, as (samples, channels, height, width).").kept();
+    op.input("rois",
+             "A row for each region: its sample, left, top, right and bottom. A negative sample "
+             "gives zeros.")
+        .kept();
+    op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
+        .required();
+    op.param("spatial_scale", &RoiPooling::spatial_scale,
+             "What turns a region's coordinates into pixels.")
+        .required();
+  }
+  Spec infer(const Array& data, const Array& rois) const {
+    require_dtype(Types::floats, data.dtype(), "data");
+    require_rank(data, "data", 4, 4);
+    require_rank(rois, "rois", 2, 2);
+    require_shape(rois, "rois", {rois.shape()[0], 5});
+    if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
+      fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
+    }
+    check_range(take(rois, full({}, 0, DType::int64, rois.context()), 1), INT64_MIN,
+                data.shape()[0] - 1, "the sample of rois");
+    return {Shape{rois.shape()[0], data.shape()[1]} + pooled_size, data.dtype()};
+  }
+  void run(const Array& out, const Array& data, const Array& rois, Reader dy,
+           index_t* winners) const {
+    const Shape& shape = data.shape();
+    const bool doubles = data.dtype() == DType::float64 || greater(shape[2], shape[3]) > 1 << 20;
+    const PoolBin job{Reader(data),  Reader(rois), dy,       Writer(out),    winners,
+                      shape[1],      shape[2],     shape[3], pooled_size[0], pooled_size[1],
+                      spatial_scale, doubles};
+    for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
+                   job);
+  }
+  void forward(Device&, const Array& out, const Array& data, const Array& rois) const {
+    run(out, data, rois, {}, nullptr);
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array data = b.input(0), terms = blank_like(b.dy, b.dy.shape());
+    if (data.size() == 0 || terms.size() == 0) return {};
+    const Array winners = Array::uninitialized({terms.size()}, DType::int64, data.context());
+    run(terms, data, b.input(1), Reader(b.dy), winners.writable<index_t>());
+    // An empty bin's place clips to 0, where it adds a zero.
+    const Shape flat{data.size(), 1};
+    return {view_gradient(data.shape(), 0, flat,
+                          lookup_gradient(flat, 0, {winners, {.extent = flat[0]}}, terms))};
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(RoiPooling);
+
+}  // namespace widend

@@ -1,0 +1,162 @@
+// Softmax and its relatives.
+#include "ops/checks.h"
+#include "ops/ids.h"
+#include "ops/nn/lines.h"
+#include "ops/ops.h"
+#include "ops/real_math.h"
+
+namespace widend {
+namespace {
+
+// The scores are sign * x / temperature. Their largest is taken off before they are scaled.
+template <bool kLog>
+struct SoftmaxLine {
+  double sign, sharpness;
+  Reader lengths;
+
+  WIDEND_FOR_ANY_LINE
+  template <class Line>
+  WIDEND_INLINE void operator()(Line& line, index_t number) const {
+    using T = typename Line::Real;
+    if (lengths) line.shorten(lengths.id(number));
+    const T turn = static_cast<T>(sign), scale = static_cast<T>(sharpness);
+    const T top = line.max([=](T x) { return turn * x; });
+    const auto weight = [=](T x) { return math::exp((turn * x - top) * scale); };
+    if constexpr (kLog) {
+      const T log_sum = static_cast<T>(std::log(line.sum(weight)));
+      line.write([=](T x) { return (turn * x - top) * scale - log_sum; });
+    } else {
+      line.write_shares(weight);
+    }
+  }
+};
+
+template <bool kLog>
+struct SoftmaxSlope {
+  double factor;
+
+  WIDEND_FOR_ANY_LINE
+  template <class Line>
+  WIDEND_INLINE void operator()(Line& line, index_t) const {
+    using T = typename Line::Real;
+    const T scale = static_cast<T>(factor);
+    const T sum = static_cast<T>(line.sum([](T dy, T y) { return kLog ? dy : dy * y; }));
+    line.write(
+        [=](T dy, T y) { return scale * (kLog ? dy - math::exp(y) * sum : y * (dy - sum)); });
+  }
+};
+
+enum Kind { kSoftmax, kSoftmin, kLogSoftmax };
+
+template <Kind kKind>
+struct Softmax {
+  static constexpr bool kLog = kKind == kLogSoftmax;
+
+  index_t axis = -1;
+  std::optional<double> temperature = {};
+  std::optional<DType> dtype = {};
+  bool use_length = false;
+
+  static void declare(Schema<Softmax>& op) {
+    constexpr const char* kNames[] = {"softmax", "softmin", "log_softmax"};
+    constexpr const char* kDocs[] = {"exp(x), divided by its sum along an axis.",
+                                     "The softmax of -x.",
+                                     "The logarithm of softmax, precise where that is tiny."};
+    op.name(kNames[kKind]).doc(kDocs[kKind]).method().keeps_output().composed_gradient();
+    op.input("data", "The scores, of a float dtype.");
+    if (kKind == kSoftmax) {
+      op.input("length",
+               "How many scores of each line count, in the shape of `data` without `axis`. The "
+               "others give 0.")
+          .optional();
+    }
+    op.param("axis", &Softmax::axis, "The axis along which the scores compete.");
+    op.param("temperature", &Softmax::temperature, "What to divide the scores by first.");
+    op.param("dtype", &Softmax::dtype, "The result's dtype; by default the input's.");
+    op.param("use_length", &Softmax::use_length,
+             "Whether `length` is given. Only `softmax` takes it.");
+  }
+  double factor() const { return (kKind == kSoftmin ? -1 : 1) / temperature.value_or(1); }
+
+  Spec infer(Arrays in) const {
+    const Shape& shape = in[0].shape();
+    const index_t along = shape.normalize_axis(axis);
+    const Spec spec{shape, dtype.value_or(in[0].dtype())};
+    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_dtype(Types::floats, spec.dtype, "dtype");
+    if (!std::isfinite(factor()))
+      fail(ErrorKind::value, "`temperature` must not be ", *temperature);
+    if (const Array length =
+            optional_input(in, 1, use_length, "length", "softmax's use_length=True")) {
+      const Shape others = shape.slice(0, along) + shape.slice(along + 1);
+      if (length.shape() != others) require_shape(length, "length", at_least_one_axis(others));
+      check_range(length, 0, shape[along], "length");
+    }
+    return spec;
+  }
+  void forward(Device&, const Array& out, Arrays in) const {
+    const SoftmaxLine<kLog> function{std::copysign(1.0, factor()), std::fabs(factor()),
+                                     use_length ? Reader(in[1]) : Reader()};
+    map_lines(function, Lines::along(out.shape(), axis), out, {in[0]});
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array y = b.output();
+    if (!is_recording()) {
+      const Array dx = Array::uninitialized(y.shape(), b.spec(0).dtype, y.context());
+      map_lines(SoftmaxSlope<kLog>{factor()}, Lines::along(y.shape(), axis), dx, {b.dy, y});
+      return {dx};
+    }
+    Shape sums = y.shape();
+    sums[sums.normalize_axis(axis)] = 1;
+    const Array dx =
+        kLog ? b.dy - call("exp", {y}) * sum_to(b.dy, sums) : y * (b.dy - sum_to(b.dy * y, sums));
+    return {astype(dx * factor(), b.spec(0).dtype)};
+  }
+};
+
+struct SoftmaxActivation {
+  enum class Mode { instance, channel } mode = Mode::instance;
+
+  static void declare(Schema<SoftmaxActivation>& op) {
+    op.name("SoftmaxActivation").composite().doc("An older form of `softmax`.");
+    op.input("data", "The scores, with samples along the first axis.");
+    op.param("mode", &SoftmaxActivation::mode,
+             "Whether the scores compete along the last axis, or along axis 1.",
+             {"instance", "channel"});
+  }
+  Array compute(Device&, const Array& data) const {
+    require_rank(data, "data", mode == Mode::channel ? 2 : 1);
+    return call(Softmax<kSoftmax>{mode == Mode::channel ? 1 : -1}, {data});
+  }
+};
+
+struct LogSumExpLine {
+  double* results;
+
+  WIDEND_FOR_ANY_LINE
+  template <class Line>
+  WIDEND_INLINE void operator()(Line& line, index_t number) const {
+    using T = typename Line::Real;
+    const T top = line.max([](T x) { return x; });
+    const double sum = line.sum([=](T x) { return math::exp(x - top); });
+    if (!line.leads()) return;
+    results[2 * number] = top;
+    results[2 * number + 1] = std::log(sum);
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Softmax<kSoftmax>, Softmax<kSoftmin>, Softmax<kLogSoftmax>, SoftmaxActivation);
+
+void softmax_into(const Array& out, const Array& data, const Lines& lines) {
+  map_lines(SoftmaxLine<false>{1, 1}, lines, out, {data});
+}
+
+Array log_sum_exp(const Array& data, const Lines& lines) {
+  const Array results = Array::uninitialized({lines.count(), 2}, DType::float64, data.context());
+  map_lines(LogSumExpLine{results.writable<double>()}, lines, {}, {data});
+  return results;
+}
+
+}  // namespace widend

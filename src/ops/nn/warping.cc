@@ -1,0 +1,254 @@
+// Sampling an image at computed points. A grid has x and then y, each from -1 to 1 across the
+// image.
+#include "core/transfer.h"
+#include "ops/checks.h"
+#include "ops/nn/places.h"
+#include "ops/ops.h"
+#include "ops/row_sums.h"
+
+namespace widend {
+namespace {
+
+// The four pixels around a point. Corner k is k % 2 to the right and k / 2 down.
+struct Corners {
+  index_t left, top, height, width;
+  double right, below;  // The weights of the second column and row.
+
+  WIDEND_INLINE index_t pixel(int k) const {
+    const index_t x = left + k % 2, y = top + k / 2;
+    return x >= 0 && x < width && y >= 0 && y < height ? y * width + x : kNoRow;
+  }
+  WIDEND_INLINE double across(int k) const { return k % 2 ? right : 1 - right; }
+  WIDEND_INLINE double down(int k) const { return k / 2 ? below : 1 - below; }
+};
+
+// Jobs count the grid's points through all the samples.
+struct Sampler {
+  Reader image, grid;
+  index_t channels, height, width, points;
+
+  WIDEND_INLINE double half(index_t extent) const { return static_cast<double>(extent - 1) / 2; }
+  WIDEND_INLINE Corners corners(index_t n, index_t point) const {
+    const double x = (grid.get(2 * n * points + point) + 1) * half(width);
+    const double y = (grid.get((2 * n + 1) * points + point) + 1) * half(height);
+    const double left = std::floor(x), top = std::floor(y);
+    return {lesser(cast<index_t>(left), width),
+            lesser(cast<index_t>(top), height),
+            height,
+            width,
+            x - left,
+            y - top};
+  }
+  WIDEND_INLINE index_t plane(index_t n, index_t channel) const {
+    return (n * channels + channel) * height * width;
+  }
+};
+
+struct SamplePoint : Sampler {
+  Writer out;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t n = i / points, point = i % points;
+    const Corners around = corners(n, point);
+    for (index_t c = 0; c < channels; ++c) {
+      double sum = 0;
+      for (int k = 0; k < 4; ++k) {
+        if (const index_t pixel = around.pixel(k); pixel != kNoRow)
+          sum += around.across(k) * around.down(k) * image.get(plane(n, c) + pixel);
+      }
+      out.set((n * channels + c) * points + point, sum);
+    }
+  }
+};
+
+struct GridSlope : Sampler {
+  Reader dy;
+  Writer dgrid;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t n = i / points, point = i % points;
+    const Corners around = corners(n, point);
+    double by_x = 0, by_y = 0;
+    for (int k = 0; k < 4; ++k) {
+      double sum = 0;
+      const index_t pixel = around.pixel(k);
+      if (pixel == kNoRow) continue;
+      for (index_t c = 0; c < channels; ++c)
+        sum += dy.get((n * channels + c) * points + point) * image.get(plane(n, c) + pixel);
+      by_x += (k % 2 ? sum : -sum) * around.down(k);
+      by_y += (k / 2 ? sum : -sum) * around.across(k);
+    }
+    dgrid.set(2 * n * points + point, by_x * half(width));
+    dgrid.set((2 * n + 1) * points + point, by_y * half(height));
+  }
+};
+
+// Lists each corner's pixel, counted from sample `origin`, and a row of what its channels get.
+struct ListCorners : Sampler {
+  Reader dy;
+  index_t first, origin, *pixels;
+  double* terms;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t n = (first + i) / points, point = (first + i) % points;
+    const Corners around = corners(n, point);
+    for (int k = 0; k < 4; ++k) {
+      const index_t pixel = around.pixel(k);
+      pixels[4 * i + k] = (n - origin) * height * width + greater(pixel, 0);
+      for (index_t c = 0; c < channels; ++c) {
+        terms[(4 * i + k) * channels + c] =
+            pixel == kNoRow
+                ? 0
+                : around.across(k) * around.down(k) * dy.get((n * channels + c) * points + point);
+      }
+    }
+  }
+};
+
+struct BilinearSampler {
+  std::optional<bool> cudnn_off;
+
+  static void declare(Schema<BilinearSampler>& op) {
+    op.name("BilinearSampler")
+        .doc("Interpolates images at the points of a grid. Pixels outside them are 0.");
+    op.input("data", "The images, as (samples, channels, height, width).").kept();
+    op.input("grid",
+             "The points, as (samples, 2, height, width): x and then y, each from -1 at the first "
+             "pixel to 1 at the last.")
+        .kept();
+    op.param("cudnn_off", &BilinearSampler::cudnn_off, "Has no effect.");
+  }
+  Spec infer(const Array& data, const Array& grid) const {
+    require_dtype(Types::floats, data.dtype(), "data");
+    require_dtype(Types::floats, grid.dtype(), "grid");
+    require_rank(data, "data", 4, 4);
+    require_rank(grid, "grid", 4, 4);
+    require_shape(grid, "grid", Shape{data.shape()[0], 2} + grid.shape().slice(2));
+    return {data.shape().slice(0, 2) + grid.shape().slice(2), data.dtype()};
+  }
+  static Sampler sampler(const Array& data, const Array& grid) {
+    return {Reader(data),    Reader(grid),    data.shape()[1],
+            data.shape()[2], data.shape()[3], grid.shape().slice(2).size()};
+  }
+  void forward(Device& device, const Array& out, const Array& data, const Array& grid) const {
+    for_each_scalar(device, grid.size() / 2, SamplePoint{sampler(data, grid), Writer(out)},
+                    64 * (data.shape()[1] + 1));
+  }
+
+  // A few samples at a time are summed with their channels last, so that a corner is one row.
+  static Array image_gradient(const Sampler& s, const Array& dy, const Shape& shape) {
+    Device& device = device_of(dy);
+    const Array dx = blank_like(dy, shape);
+    const index_t size = s.height * s.width;
+    in_batches(shape[0], size * s.channels, [&](index_t origin, index_t end) {
+      const Array sums =
+          Array::zeros({{end - origin, size, s.channels}, DType::float64}, dy.context());
+      const index_t rows = (end - origin) * size;
+      in_batches((end - origin) * s.points, 4 * s.channels + 16, [&](index_t first, index_t last) {
+        const Array pixels = Array::uninitialized({4 * (last - first)}, DType::int64, dy.context());
+        const Array terms = blank_like(sums, {1, pixels.size(), s.channels});
+        const ListCorners list{s,
+                               Reader(dy),
+                               origin * s.points + first,
+                               origin,
+                               pixels.writable<index_t>(),
+                               terms.writable<double>()};
+        for_each_scalar(device, last - first, list, 64 * s.channels);
+        add_rows(sums.reshaped({1, rows, s.channels}), {pixels, {.extent = rows}}, terms);
+      });
+      device.convert(dx.rows(origin, end), move_axis(sums, 2, 1));
+    });
+    return dx;
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array data = b.input(0), grid = b.input(1);
+    const Sampler s = sampler(data, grid);
+    const Array dgrid = b.wants(1) ? blank_like(grid, grid.shape()) : Array();
+    if (dgrid)
+      for_each_scalar(device_of(grid), grid.size() / 2, GridSlope{s, Reader(b.dy), Writer(dgrid)},
+                      64 * (s.channels + 1));
+    return {b.wants(0) ? image_gradient(s, b.dy, data.shape()) : Array(), dgrid};
+  }
+};
+
+struct GridGenerator {
+  enum class Transform { affine, warp } transform_type = Transform::affine;
+  Shape target_shape{0, 0};
+
+  static void declare(Schema<GridGenerator>& op) {
+    op.name("GridGenerator").composite().doc("A grid for `BilinearSampler`.");
+    op.input("data",
+             "For 'affine', each sample's 2 x 3 matrix as a row of 6. For 'warp', each pixel's "
+             "move in pixels, as (samples, 2, height, width).");
+    op.param("transform_type", &GridGenerator::transform_type, "What `data` holds.",
+             {"affine", "warp"})
+        .required();
+    op.param("target_shape", &GridGenerator::target_shape,
+             "For 'affine', the grid's height and width.");
+  }
+  static double pixel_size(index_t extent) {
+    return 2 / static_cast<double>(greater(extent - 1, 1));
+  }
+
+  // The x and the y of each pixel, and then perhaps ones.
+  static Array plain_grid(const Array& like, const Shape& extents, bool with_ones) {
+    const auto steps = [&](index_t extent, const Shape& shape) {
+      const Array values =
+          astype(iota(extent, like.context()), DType::float64) * pixel_size(extent) - 1;
+      return broadcast_to(astype(values, like.dtype()).reshaped(shape), Shape{1} + extents);
+    };
+    ArrayList planes{steps(extents[1], {1, 1, extents[1]}), steps(extents[0], {1, extents[0], 1})};
+    if (with_ones) planes.push_back(call("ones_like", {planes[0]}));
+    return concat(planes, 0);
+  }
+  Array compute(Device&, const Array& data) const {
+    require_dtype(Types::floats, data.dtype(), "data");
+    const bool warps = transform_type == Transform::warp;
+    require_rank(data, "data", warps ? 4 : 2, warps ? 4 : 2);
+    const Shape& shape = data.shape();
+    require_shape(data, "data", Shape{shape[0], warps ? 2 : 6} + shape.slice(2));
+    if (warps) {
+      const auto size = [&](index_t axis) {
+        return number_like(data, pixel_size(shape[axis])).reshaped({1, 1, 1});
+      };
+      return data * concat(ArrayList{size(3), size(2)}, 0) +
+             plain_grid(data, shape.slice(2), false);
+    }
+    if (target_shape.rank() != 2 || target_shape[0] < 1 || target_shape[1] < 1) {
+      fail(ErrorKind::value, "`target_shape` must be two positive numbers, not ", target_shape);
+    }
+    return dot(reshape(data, {shape[0], 2, 3}), plain_grid(data, target_shape, true));
+  }
+};
+
+struct SpatialTransformer : GridGenerator {
+  enum class Sampling { bilinear } sampler_type = Sampling::bilinear;
+  std::optional<bool> cudnn_off;
+
+  static void declare(Schema<SpatialTransformer>& op) {
+    op.name("SpatialTransformer")
+        .composite()
+        .doc("`BilinearSampler` on the affine grid of `GridGenerator`.");
+    op.input("data", "The images, as (samples, channels, height, width).")
+        .input("loc", "Each sample's 2 x 3 matrix, as a row of 6.");
+    op.param("target_shape", &SpatialTransformer::target_shape, "The result's height and width.");
+    op.param("transform_type", &SpatialTransformer::transform_type, "The only kind.", {"affine"})
+        .required();
+    op.param("sampler_type", &SpatialTransformer::sampler_type, "The only kind.", {"bilinear"})
+        .required();
+    op.param("cudnn_off", &SpatialTransformer::cudnn_off, "Has no effect.");
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    require_rank(in[0], "data", 4, 4);
+    require_dtype(Types::floats, in[1].dtype(), "loc");
+    require_shape(in[1], "loc", {in[0].shape()[0], 6});
+    const Array grid = call<GridGenerator>(*this, {astype(in[1], working_dtype(in[1].dtype()))});
+    return call(BilinearSampler(), {in[0], grid}, out);
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(BilinearSampler, GridGenerator, SpatialTransformer);
+
+}  // namespace widend

@@ -1,0 +1,80 @@
+// Windows that slide over an image of one to three axes.
+#pragma once
+
+#include "ops/checks.h"
+#include "ops/launch.h"
+
+namespace widend {
+
+// Along one axis, tap t of the window at place p is at p * step + offset + t * tap_step. That may
+// be outside the image's `size`.
+struct Sliding {
+  index_t size = 1, places = 1, taps = 1, step = 1, offset = 0, tap_step = 1;
+
+  WIDEND_INLINE index_t at(index_t place, index_t tap) const {
+    return place * step + offset + tap * tap_step;
+  }
+  WIDEND_INLINE bool holds(index_t position) const { return position >= 0 && position < size; }
+
+  // From the first tap to the last.
+  index_t span() const { return checked_add(checked_mul(taps - 1, tap_step), 1); }
+  index_t padded_size() const { return checked_add(size, checked_mul(-2, offset)); }
+};
+
+// Depth, height and width. An image with fewer axes has the last of them.
+struct Windows {
+  Sliding axes[3];
+  index_t rank = 0;
+
+  Sliding& operator[](index_t axis) { return axes[3 - rank + axis]; }
+
+  WIDEND_INLINE index_t size() const { return axes[0].size * axes[1].size * axes[2].size; }
+  WIDEND_INLINE index_t places() const { return axes[0].places * axes[1].places * axes[2].places; }
+  WIDEND_INLINE index_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
+
+  Shape all(index_t Sliding::* member) const {
+    return {axes[0].*member, axes[1].*member, axes[2].*member};
+  }
+  Shape own(index_t Sliding::* member) const { return all(member).slice(3 - rank); }
+};
+
+// The parameters that describe windows.
+struct WindowParams {
+  Shape kernel, stride, dilate, pad;
+
+  template <class Op>
+  static Schema<Op>& declare_kernel(Schema<Op>& op) {
+    return op.param("kernel", &WindowParams::kernel,
+                    "The window's extent along each of the image's 1 to 3 axes.");
+  }
+  template <class Op>
+  static void declare_steps(Schema<Op>& op, bool dilates = true) {
+    op.param("stride", &WindowParams::stride, "How far the window moves; by default 1.");
+    if (dilates)
+      op.param("dilate", &WindowParams::dilate, "How far apart its taps are; by default 1.");
+    op.param("pad", &WindowParams::pad, "The border around the image; by default none.");
+  }
+
+  // One of a parameter's entries.
+  index_t entry(const Shape& list, const char* name, index_t axis, index_t least) const;
+
+  // With no places counted yet.
+  Windows over(const Shape& image) const;
+
+  // With as many places as fit.
+  Windows fitted(const Shape& image) const;
+};
+
+// Layouts with the channels first, and then those with the channels last.
+enum class ImageLayout { ncw, nchw, ncdhw, nwc, nhwc, ndhwc };
+
+template <class Op>
+void declare_layout(Schema<Op>& op) {
+  op.param("layout", &Op::layout, "The order of the axes; by default samples, channels, image.",
+           {"NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"});
+}
+
+// Throws unless `data` has a layout's number of axes.
+bool has_channels_last(std::optional<ImageLayout> layout, const Array& data);
+
+}  // namespace widend

@@ -1,0 +1,209 @@
+// Steps whose size is set for a whole row or a whole weight, and the sums that they need.
+#include "ops/ops.h"
+#include "ops/optim/update.h"
+
+namespace widend {
+namespace {
+
+struct Descend : RuleBase {
+  static constexpr index_t kStates = 0;
+
+  template <class T>
+  WIDEND_INLINE T operator()(T w, T step, T*) const {
+    return w - T(lr) * step;
+  }
+};
+
+template <bool kMaster>
+struct LambStep : Descend {
+  double lower_bound = -1, upper_bound = -1;
+
+  static void declare(Schema<LambStep>& op) {
+    op.name("lamb_update_phase2")
+        .doc(
+            "w -= lr * r1 / r2 * g, with a ratio of 1 if either norm is 0. The weight changes only "
+            "with out=weight.");
+    op.input("weight", "The weights w.")
+        .sparse()
+        .input("g", "The direction, from `lamb_update_phase1`.")
+        .sparse();
+    op.input("r1", "The norm of the weights, as one element.")
+        .input("r2", "The norm of the direction.");
+    if (kMaster) describe_master(op.info);
+    declare_rate(op).param("lower_bound", &LambStep::lower_bound,
+                           "The least that r1 counts as; negative for no limit.");
+    op.param("upper_bound", &LambStep::upper_bound, "The most that it counts as.");
+  }
+  static double norm_in(const Array& array, const char* name) {
+    if (array.size() != 1) require_shape(array, name, {1});
+    return element(array, 0).as<double>();
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    double r1 = norm_in(in[2], "r1");
+    const double r2 = norm_in(in[3], "r2");
+    if (lower_bound >= 0) r1 = std::max(r1, lower_bound);
+    if (upper_bound >= 0) r1 = std::min(r1, upper_bound);
+    Descend rule = *this;
+    if (r1 != 0 && r2 != 0) rule.lr *= r1 / r2;
+    return Update(
+               {in[0], in[1], {}, kMaster ? in[4] : Array(), out, true, info_of<LambStep>().inputs})
+        .run(rule);
+  }
+};
+
+struct GroupAdagrad : Descend {
+  double epsilon = 1e-5;
+
+  static void declare(Schema<GroupAdagrad>& op) {
+    describe_update(op.name("contrib.group_adagrad_update").info,
+                    "For each row: history += mean(g^2); w -= lr * g / sqrt(history + epsilon).",
+                    {{"history", "The sums, one for each row."}});
+    declare_scaling(declare_rate(op));
+    op.param("epsilon", &GroupAdagrad::epsilon, "What is added under the root.");
+  }
+  struct Scale {
+    RuleBase rule;
+
+    template <class T>
+    WIDEND_INLINE T operator()(T grad) const {
+      return rule.scaled(grad);
+    }
+  };
+  Array compute(Device&, Arrays in, const Array& out) const {
+    const Array &weight = in[0], &history = in[2];
+    require_dtype(Types::floats, weight.dtype(), "weight");
+    require_rank(weight, "weight", 2, 2);
+    require_same_shape(weight, "weight", in[1], "grad");
+    require_same_dtype(weight, "weight", in[1], "grad");
+    require_same_dtype(weight, "weight", history, "history");
+    const index_t extent = weight.shape()[0], columns = weight.shape()[1];
+    if (history.shape() != Shape{extent}) require_shape(history, "history", {extent, 1});
+    if (history.overlaps(weight) || (out && history.overlaps(out))) {
+      fail(ErrorKind::value,
+           "`history` changes in place, so it must not share memory with `weight` or `out`");
+    }
+
+    const SparseParts grad = to_row_sparse(in[1]).parts();
+    const index_t count = grad.indices.size();
+    const Array g = copy_of(grad.values, working_dtype(weight.dtype()));
+    map<Types::floats>(Scale{*this}, g, g);
+    const Array means = sum_to(g * g, {count, 1}) / greater(columns, 1);
+    const SparseParts stored =
+        history.is_dense() ? SparseParts{history} : to_row_sparse(history).parts();
+    const Array before = rows_of(stored.values, {grad.indices, {.extent = extent}, stored.indices});
+    const Array steps =
+        g / call("sqrt", {astype(before, g.dtype()).reshaped({count, 1}) + means + epsilon});
+
+    const auto plan = [&](const Array& array, const Array& values, const Array& into) {
+      const Array rows =
+          astype(values, weight.dtype()).reshaped(Shape{count} + array.shape().slice(1));
+      const Array change =
+          Array::sparse(SType::row_sparse, array.shape(), {rows, grad.indices, {}});
+      return Update({array, change, {}, {}, into, true, info_of<GroupAdagrad>().inputs});
+    };
+    const Update of_weight = plan(weight, steps, out), of_history = plan(history, means, history);
+    of_history.run(Descend{{.lr = -1}});
+    return of_weight.run<Descend>(*this);
+  }
+};
+
+struct OfArrays {
+  index_t num_arrays = 1;
+
+  template <class Op>
+  static void declare_arrays(Schema<Op>& op) {
+    op.input("data", "The arrays.").variadic().sparse();
+    op.param("num_arrays", &OfArrays::num_arrays, "How many they are.").required();
+  }
+  void check(Arrays arrays) const {
+    if (num_arrays != std::ssize(arrays)) {
+      fail(ErrorKind::value, "`num_arrays` is ", num_arrays, ", but there are ", arrays.size(),
+           " arrays");
+    }
+  }
+};
+
+struct SumsOfSquares : OfArrays {
+  static void declare(Schema<SumsOfSquares>& op) {
+    declare_arrays(
+        op.name("multi_sum_sq").doc("Each array's sum of squares, as a float32 vector."));
+  }
+  Array compute(Device&, Arrays arrays) const {
+    check(arrays);
+    ArrayList norms;
+    for (const Array& array : arrays) norms.push_back(euclidean_norm(array));
+    return astype(call("square", {concat(norms, 0)}), DType::float32);
+  }
+};
+
+struct ResetArrays : OfArrays {
+  static void declare(Schema<ResetArrays>& op) {
+    declare_arrays(op.name("reset_arrays")
+                       .composite()
+                       .doc("Zeroes the arrays in place, and gives an empty list."));
+  }
+  ArrayList compute(Device& device, Arrays arrays, Arrays outs) const {
+    check(arrays);
+    if (!outs.empty()) fail(ErrorKind::value, "there is no result for `out`");
+    for (const Array& array : arrays) {
+      if (array.is_read_only()) array.writable();
+      if (is_recording() && node_of(array)) {
+        fail(ErrorKind::runtime,
+             "autograd is tracking one of the arrays; reset it under autograd.pause()");
+      }
+    }
+    for (const Array& array : arrays) {
+      array.is_dense() ? device.zero(array)
+                       : array.set_parts(Array::zeros(array.spec(), array.context()).parts());
+    }
+    return {};
+  }
+};
+
+struct Lars {
+  double eta = 0, eps = 0, rescale_grad = 1;
+
+  static void declare(Schema<Lars>& op) {
+    op.name("multi_lars")
+        .doc(
+            "LARS's learning rates: lr * eta * |w| / (rescale_grad * |grad| + wd * |w| + eps), or "
+            "lr if either norm is 0.");
+    op.input("lrs", "Each weight's learning rate.")
+        .input("weights_sum_sq", "Each one's sum of squares.");
+    op.input("grads_sum_sq", "That of its gradient.").input("wds", "Its decay.");
+    op.param("eta", &Lars::eta, "The trust coefficient.").required();
+    op.param("eps", &Lars::eps, "What is added to the divisor.").required();
+    op.param("rescale_grad", &Lars::rescale_grad, "A factor for the gradients.");
+  }
+  Spec infer(Arrays in) const {
+    require_dtype(Types::floats, in[0].dtype(), "lrs");
+    for (index_t i = 1; i < 4; ++i)
+      require_same_shape(in[0], "lrs", in[i], info_of<Lars>().inputs[i].name);
+    return in[0].spec();
+  }
+  struct Rate;
+  void forward(Device& device, const Array& out, Arrays in) const;
+};
+
+struct Lars::Rate : Lars {
+  Writer out;
+  Reader lrs, weights, grads, wds;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const double w = std::sqrt(weights.get(i)), g = std::sqrt(grads.get(i));
+    out.set(
+        i, lrs.get(i) * (w > 0 && g > 0 ? eta * w / (g * rescale_grad + wds.get(i) * w + eps) : 1));
+  }
+};
+
+void Lars::forward(Device& device, const Array& out, Arrays in) const {
+  for_each_scalar(
+      device, out.size(),
+      Rate{*this, Writer(out), Reader(in[0]), Reader(in[1]), Reader(in[2]), Reader(in[3])});
+}
+
+}  // namespace
+
+WIDEND_REGISTER(LambStep<false>, LambStep<true>, GroupAdagrad, SumsOfSquares, ResetArrays, Lars);
+
+}  // namespace widend

@@ -1,0 +1,180 @@
+#include "ops/optim/update.h"
+
+#include "ops/ops.h"
+#include "ops/row_sums.h"
+
+namespace widend {
+namespace {
+
+// The states, and then the master weights if there are any.
+ArrayList changed_by(const UpdateCall& call) {
+  ArrayList arrays(call.states.begin(), call.states.end());
+  if (call.master) arrays.push_back(call.master);
+  return arrays;
+}
+
+Spec result_spec(const UpdateCall& call) {
+  return {call.weight.shape(),
+          call.gives_step && call.master ? DType::float32 : call.weight.dtype()};
+}
+
+void check(const UpdateCall& call) {
+  require_dtype(Types::floats, call.weight.dtype(), "weight");
+  ArrayList arrays = changed_by(call);
+  arrays.insert(arrays.begin(), {call.weight, call.grad});
+  const auto name = [&](index_t i) -> std::string_view {
+    return i < 2 + std::ssize(call.states) ? std::string_view(call.names[i].name) : "weight32";
+  };
+  for (index_t i = 0; i < std::ssize(arrays); ++i) {
+    const Array& array = arrays[i];
+    require_same_shape(call.weight, "weight", array, name(i));
+    if (array.stype() == SType::csr)
+      fail(ErrorKind::type, "`", name(i), "` must be dense or row_sparse, not csr");
+    if (!call.master || (i < 2 && array.dtype() != DType::float32)) {
+      require_same_dtype(call.weight, "weight", array, name(i));
+    } else if (array.dtype() != DType::float32) {
+      fail(ErrorKind::type, "`", name(i), "` must be float32, not ", array.dtype());
+    }
+    for (index_t other = 0; i >= 2 && other <= i; ++other) {
+      const Array& rival = other < i ? arrays[other] : call.out;
+      if (!rival || !array.overlaps(rival)) continue;
+      fail(ErrorKind::value, "`", name(i), "` changes in place, so it must not share memory with `",
+           other < i ? name(other) : "out", "`");
+    }
+  }
+  if (call.out) check_out(result_spec(call), call.out);
+}
+
+RewriteJob::Operand whole(const Array& array, bool written) {
+  return {written ? array.writable() : const_cast<std::byte*>(array.data()), array.dtype()};
+}
+
+}  // namespace
+
+Update::Update(const UpdateCall& given) {
+  check(given);
+  UpdateCall call = given;
+  const ArrayList changed = changed_by(call);
+  const bool dense = call.weight.is_dense() && std::ranges::all_of(changed, &Array::is_dense);
+  if (!call.weight.is_dense()) call.grad = to_row_sparse(call.grad);
+  call.lazy &= !call.grad.is_dense();
+  job_.states = std::ssize(call.states);
+  job_.working = call.master ? DType::float32 : working_dtype(call.weight.dtype());
+  dense && !call.lazy ? plan_dense(call) : plan_rows(call);
+  if (call.out && call.out.is_dense() && !call.out.same_elements(result_)) call.out.writable();
+}
+
+void Update::plan_dense(const UpdateCall& call) {
+  const Array& grad = held_.emplace_back(to_dense(call.grad));
+  const Array& out = call.out;
+  const auto is_safe = [&](const Array& input) {
+    return !input.overlaps(out) || input.same_elements(out);
+  };
+  const Spec spec = result_spec(call);
+  result_ = out && out.is_dense() && is_safe(call.weight) && is_safe(grad)
+                ? out
+                : Array::uninitialized(spec.shape, spec.dtype, grad.context());
+  job_.count = 1;
+  job_.columns = grad.size();
+  job_.inputs[0] = whole(call.master ? call.master : call.weight, false);
+  job_.inputs[1] = whole(grad, false);
+  for (index_t k = 0; k < job_.states; ++k) job_.inputs[2 + k] = whole(call.states[k], true);
+  job_.results[0] = whole(result_, true);
+  if (call.master && !call.gives_step) job_.results[1] = whole(call.master, true);
+}
+
+void Update::plan_rows(const UpdateCall& call) {
+  const Shape& shape = call.weight.shape();
+  const IdRule rule{.extent = shape[0]};
+  Array grad = call.grad.is_dense() ? call.grad : call.grad.parts().values;
+  if (call.lazy) {
+    rows_ = call.grad.parts().indices;
+  } else {
+    // A row that nothing stores is zeros throughout, and stays so.
+    ArrayList arrays = changed_by(call), lists;
+    arrays.insert(arrays.end(), {call.weight, call.grad});
+    for (const Array& array : arrays) {
+      if (!array.is_dense()) lists.push_back(array.parts().indices);
+    }
+    rows_ =
+        lists.size() < arrays.size() ? iota(shape[0], grad.context()) : merge_rows(lists, shape[0]);
+    if (!call.grad.is_dense()) grad = rows_of(grad, {rows_, rule, call.grad.parts().indices});
+  }
+  const bool in_place = call.out && call.out.same_elements(call.weight);
+  if (grad.overlaps(call.weight) || call.grad.overlaps(call.weight)) grad = copy_of(grad);
+  job_.count = rows_.size();
+  job_.columns = shape.slice(1).size();
+  job_.inputs[1] = whole(held_.emplace_back(grad), false);
+  for (index_t k = 0; k < job_.states; ++k) job_.inputs[2 + k] = rows_in(call.states[k], true);
+  if (call.gives_step) {
+    const Array step = Array::uninitialized(grad.shape(), result_spec(call).dtype, grad.context());
+    result_ = Array::sparse(SType::row_sparse, shape, {step, rows_, {}});
+    job_.inputs[0] = rows_in(call.master ? call.master : call.weight, false);
+    job_.results[0] = whole(step, true);
+    return;
+  }
+  result_ = in_place ? call.weight : copy_of(call.weight);
+  job_.inputs[0] = job_.results[0] = rows_in(result_, true);
+  if (call.master) job_.inputs[0] = job_.results[1] = rows_in(call.master, true);
+}
+
+// A row_sparse array's stored rows are a dense table of their own, which first gains any that it
+// lacks.
+RewriteJob::Operand Update::rows_in(const Array& array, bool written) {
+  Array table = array, slots = rows_;
+  if (!array.is_dense()) {
+    const IdRule rule{.extent = array.shape()[0]};
+    SparseParts parts = array.parts();
+    const auto slots_in = [&](const Array& stored) {
+      return device_of(array).group({rows_, rule, stored}, 0, stored.size()).rows;
+    };
+    if (parts.indices.size() < rule.extent) slots = slots_in(parts.indices);
+    if (slots.size() < rows_.size()) {
+      const Array rows = merge_rows({parts.indices, rows_}, rule.extent);
+      parts = {rows_of(parts.values, {rows, rule, parts.indices}), rows, {}};
+      slots = slots_in(rows);
+    }
+    if (written) replacements_.emplace_back(array, parts);
+    table = parts.values;
+  }
+  held_.insert(held_.end(), {table, slots});
+  std::byte* data =
+      written ? writable_rows(as_table(table), slots) : const_cast<std::byte*>(table.data());
+  return {data, table.dtype(), slots.data<index_t>()};
+}
+
+Array Update::finish() const {
+  for (const auto& [array, parts] : replacements_) array.set_parts(parts);
+  return result_;
+}
+
+std::vector<double> numbers_in(const Array& array, std::string_view name) {
+  const Array wide = astype(dense_stand_in(array, name), DType::float64);
+  std::vector<double> numbers(wide.size());
+  device_of(wide).download(numbers.data(), wide);
+  return numbers;
+}
+
+void describe_update(OpInfo& info, const char* formula, std::initializer_list<InputInfo> states) {
+  info.doc = cat(formula, "\n\n");
+  const bool decayed = info.doc.find('G') != std::string::npos;
+  info.doc +=
+      decayed ? "G is clip(rescale_grad * grad + wd * w). " : "g is clip(rescale_grad * grad). ";
+  info.doc += states.size() ? "The states change in place, but the weight only with out=weight."
+                            : "The weight changes only with out=weight.";
+  info.inputs = {{"weight", "The weights w, dense or row_sparse, of a float dtype."},
+                 {"grad", "Their gradient, dense or row_sparse."}};
+  info.inputs.insert(info.inputs.end(), states);
+  for (InputInfo& input : info.inputs) input.sparse = true;
+}
+
+void describe_master(OpInfo& info) {
+  info.doc = cat("`", info.names[0],
+                 "` for 16-bit weights, computed on a float32 copy, with float32 states.");
+  info.names = {"mp_" + info.names[0]};
+  info.inputs.push_back({.name = "weight32",
+                         .doc = "That copy. It changes in place when the weight is updated.",
+                         .sparse = true});
+}
+
+}  // namespace widend

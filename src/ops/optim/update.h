@@ -1,0 +1,138 @@
+// What the optimizer operators share: their checks, sparse and lazy forms, and master weights.
+// A rule (core/rewrite_job.h) adds its arithmetic, its names and its parameters.
+#pragma once
+
+#include "core/transfer.h"
+#include "cpu/rewrite.h"
+#include "ops/checks.h"
+#include "ops/launch.h"
+
+#ifdef WIDEND_WITH_CUDA
+#include "cuda/rewrite.h"
+#endif
+
+namespace widend {
+
+struct UpdateCall {
+  Array weight, grad;
+  Arrays states;
+  Array master;  // If given, float32 weights, which the rule reads and which get its result too.
+  Array out;
+  bool lazy;
+  std::span<const InputInfo> names;  // Of the weight, the gradient and the states.
+  bool gives_step = false;  // The result is no weight, but a step for the rows that were visited.
+};
+
+// One weight's update. Making it does all that can be refused, and changes no value.
+class Update {
+ public:
+  explicit Update(const UpdateCall& call);
+
+  template <class Rule>
+  Array run(const Rule& rule) const {
+    with_real(job_.working, [&]<class T>() {
+      if (job_.count == 0 || job_.columns == 0) return;
+      WIDEND_IF_GPU(device_of(result_), cuda::rewrite<T>(gpu, rule, job_));
+      cpu::rewrite<T>(rule, job_);
+    });
+    return finish();
+  }
+
+ private:
+  void plan_dense(const UpdateCall& call);
+  void plan_rows(const UpdateCall& call);
+  RewriteJob::Operand rows_in(const Array& array, bool written);
+  Array finish() const;
+
+  RewriteJob job_;
+  Array result_, rows_;
+  ArrayList held_;
+  std::vector<std::pair<Array, SparseParts>> replacements_;
+};
+
+// An array's elements, read back to the host.
+std::vector<double> numbers_in(const Array& array, std::string_view name);
+
+template <class T>
+WIDEND_INLINE T clipped(T x, double limit) {
+  const T high = limit < 0 ? std::numeric_limits<T>::infinity() : static_cast<T>(limit);
+  const T raised = x < -high ? -high : x;
+  return raised > high ? high : raised;
+}
+
+struct RuleBase {
+  static constexpr bool kGivesStep = false;
+
+  double lr = 0, wd = 0, rescale_grad = 1, clip_gradient = -1;
+  bool lazy_update = false;
+
+  // The gradient as the rule sees it, without the weight's decay and with it.
+  template <class T>
+  WIDEND_INLINE T scaled(T grad) const {
+    return clipped(T(rescale_grad) * grad, clip_gradient);
+  }
+  template <class T>
+  WIDEND_INLINE T decayed(T grad, T w) const {
+    return clipped(T(rescale_grad) * grad + T(wd) * w, clip_gradient);
+  }
+
+  // Works out what the loop needs from the parameters.
+  void prepare() {}
+  bool is_lazy(const Array&) const { return lazy_update; }
+
+  template <class Op>
+  static Schema<Op>& declare_rate(Schema<Op>& op) {
+    return op.param("lr", &RuleBase::lr, "The learning rate.").required();
+  }
+  template <class Op>
+  static Schema<Op>& declare_decay(Schema<Op>& op) {
+    return op.param("wd", &RuleBase::wd, "The weight decay.");
+  }
+  template <class Op>
+  static void declare_scaling(Schema<Op>& op, const char* clip = "clip_gradient") {
+    op.param("rescale_grad", &RuleBase::rescale_grad, "A factor for the gradient.");
+    declare_clip(op, clip);
+  }
+  template <class Op>
+  static void declare_clip(Schema<Op>& op, const char* name = "clip_gradient") {
+    op.param(name, &RuleBase::clip_gradient,
+             "The largest size of a scaled gradient element; negative for no limit.");
+  }
+  template <class Op>
+  static Schema<Op>& declare_lazy(Schema<Op>& op) {
+    return op.param("lazy_update", &RuleBase::lazy_update,
+                    "With a row_sparse gradient, touch only the rows that it stores.");
+  }
+};
+
+// For a rule's `describe`. `formula` uses g for clip(rescale_grad * grad), and G for the same with
+// wd * weight inside the clip.
+void describe_update(OpInfo& info, const char* formula, std::initializer_list<InputInfo> states);
+
+// Declares the input `weight32`, and names the operator for it.
+void describe_master(OpInfo& info);
+
+template <class Rule, bool kMaster = false>
+struct UpdateOne : Rule {
+  static void declare(Schema<UpdateOne>& op) {
+    Rule::describe(op);
+    if (kMaster) describe_master(op.info);
+    // MXNet has this parameter only where it is on by default.
+    Rule::declare_lazy(op).info.params.back().keyword_only = !Rule().lazy_update;
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    Rule rule = *this;
+    rule.prepare();
+    const UpdateCall call{in[0],
+                          in[1],
+                          in.subspan(2, Rule::kStates),
+                          kMaster ? in.back() : Array(),
+                          out,
+                          rule.is_lazy(in[0]),
+                          info_of<UpdateOne>().inputs,
+                          Rule::kGivesStep};
+    return Update(call).run(rule);
+  }
+};
+
+}  // namespace widend

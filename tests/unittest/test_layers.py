@@ -1,0 +1,176 @@
+"""What the table does not show of the layers: modes, extremes, long lines and many tiles."""
+
+import numpy as np
+import pytest
+
+import widend as mx
+from support.helpers import array, linux_only, refused, run_python, same
+from support.op_table import images, layers
+from widend import autograd, nd
+
+pytestmark = pytest.mark.each_device
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def gradients(function, *values, dy=None):
+    arrays = [array(x) for x in values]
+    for x in arrays:
+        x.attach_grad()
+    with autograd.record():
+        y = function(*arrays)
+    y.backward(None if dy is None else array(dy))
+    return [y, *(x.grad for x in arrays)]
+
+
+def test_faults_of_mxnet():
+    same(nd.softmax_cross_entropy(nd.array([[0, 100]]), nd.zeros(1)), [100])
+    same(gradients(lambda x: nd.LeakyReLU(x, act_type="selu"), [-1.0])[1], [0.6467686], 1e-7)
+
+
+def test_extreme_scores():
+    x = nd.array([[-np.inf, 0, 0], [3e38, -3e38, 0], [np.nan, 0, 0]])
+    same(x.softmax(), [[0, 0.5, 0.5], [1, 0, 0], [np.nan] * 3])
+    same(x[1].softmax(temperature=1e-3), [1, 0, 0])
+    same(nd.array([0, 200]).log_softmax(), [-200, 0])
+    same(
+        nd.Activation(nd.array([-np.inf, -50, 100]), "softrelu") / nd.array([1, np.exp(-50), 1]),
+        [0, 1, 100],
+        1e-6,
+    )
+    same(nd.LeakyReLU(nd.array([-1e-20]), act_type="elu", slope=1e20), [-1], 1e-6)
+    same(nd.LeakyReLU(nd.array([-np.inf, np.inf]), act_type="gelu"), [0, np.inf])
+    same(nd.Pooling(nd.array([[[1, np.nan, 2, 3]]]), (2,)), [[[np.nan, np.nan, 3]]])
+
+
+def test_softmax_in_another_dtype():
+    y, dx = gradients(lambda x: nd.softmax(x, dtype="float32")[:1], np.zeros(3, "float16"))
+    same(y, np.array([1 / 3], "float32"), 1e-7)
+    same(dx, np.array([2, -1, -1], "float16") / 9, 1e-3)
+
+
+@pytest.mark.parametrize("dtype, tolerance", [("float64", 1e-12), ("float16", 2e-3)])
+@pytest.mark.parametrize("shape", [(2, 70_001, 1), (1, 66_000, 2)])
+def test_lines_of_several_pieces(shape, dtype, tolerance):
+    x, ones = array(normal(*shape), dtype), nd.ones(shape[1], dtype=dtype)
+    exact = x.asnumpy().astype("float64")
+    same(x.log_softmax(1), layers.log_softmax(exact, 1).astype(dtype), tolerance)
+    same(
+        nd.LayerNorm(x, ones, ones, 1),
+        (layers.standardized(exact, 1, 1e-5) + 1).astype(dtype),
+        tolerance,
+    )
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(1, 1500, 3000), (5, 1500, 700)])
+def test_lines_in_several_batches(shape):
+    x, dy, gamma = normal(*shape), normal(*shape, seed=1), normal(1500)
+    y, _, dgamma, _ = gradients(lambda *a: nd.LayerNorm(*a, axis=1), x, gamma, gamma, dy=dy)
+    same(y, layers.layer_norm(x, gamma, gamma, 1), 1e-12)
+    same(dgamma, np.sum(dy * layers.standardized(x, 1, 1e-5), (0, 2)), 1e-10)
+
+
+def test_a_large_mean_costs_normalisation_no_precision():
+    x = np.array([[0, 1, 1], [0, 0, 3]]) + 2.0**23
+    same(
+        nd.LayerNorm(nd.array(x), nd.ones(3), nd.zeros(3)),
+        layers.standardized(x, 1, 1e-5).tolist(),
+        1e-6,
+    )
+
+
+def test_batch_norm_moves_its_running_values_only_in_training_and_if_it_succeeds():
+    x, ones, mean, var = (
+        nd.array([[1, 2], [3, 8]], dtype="float16"),
+        nd.ones(2),
+        nd.zeros(2),
+        nd.ones(2),
+    )
+    same(nd.BatchNorm(x, ones, ones, mean, var, eps=0), [[2, 3], [4, 9]])
+    with autograd.train_mode():
+        with refused(ValueError, "`out`"):
+            nd.BatchNorm(x, ones, ones, mean, var, out=ones)
+        same(nd.stack(mean, var), [[0, 0], [1, 1]])
+        same(nd.BatchNorm(x, ones, ones, mean, var, eps=0, momentum=0.5), [[0, 0], [2, 2]])
+    same(nd.stack(mean, var), [[1, 2.5], [1, 5]])
+
+
+def test_random_layers_draw_only_in_training_and_their_gradients_follow():
+    mx.random.seed(1)
+    x = -1 - abs(normal(4001))
+    same(nd.Dropout(array(x)), x)
+    same(nd.LeakyReLU(array(x), act_type="rrelu"), x * 0.2295, 1e-15)
+    assert 1800 < np.count_nonzero(nd.Dropout(array(x), mode="always").asnumpy()) < 2200
+    same(nd.Dropout(array(x), 1, "always"), x * 0)
+    for layer, low, high in [
+        (nd.Dropout, 0, 2),
+        (lambda x: nd.LeakyReLU(x, act_type="rrelu"), 0.125, 0.334),
+    ]:
+        y, dx = gradients(layer, x)
+        same(y, dx.asnumpy() * x)
+        same(nd.concat(dx.min(), dx.max(), dx.mean(), dim=0), [low, high, (low + high) / 2], 0.03)
+
+
+def test_dropout_between_recurrent_layers():
+    def run(p):
+        return nd.RNN(
+            nd.ones((1, 500, 1)),
+            nd.array([1, 0, 1, 0, 0, 0, 0, 0]),
+            nd.zeros((2, 500, 1)),
+            state_size=1,
+            num_layers=2,
+            mode="rnn_relu",
+            p=p,
+        )
+
+    assert set(run(0.5).asnumpy().flat) == {1}
+    with autograd.train_mode():
+        assert set(run(0.5).asnumpy().flat) == {0, 2}
+
+
+def test_softmax_output_can_use_the_head_gradient():
+    dx = gradients(
+        lambda x: nd.SoftmaxOutput(x, nd.zeros(1), out_grad=True), [[0.0, 0]], dy=[[2.0, 4]]
+    )[1]
+    same(dx, [[-1, 2]])
+
+
+def test_max_pooling_gives_ties_to_the_first():
+    same(gradients(lambda x: nd.Pooling(x, (2,)), [[[1.0, 1, 1]]])[1], [[[1, 1, 0]]])
+
+
+def test_a_csr_input_stays_sparse_in_a_dense_layer():
+    x, weight = nd.sparse.csr_matrix(([2], [1], [0, 1, 1]), (2, 3), dtype="float64"), normal(4, 3)
+    y, dweight, _ = gradients(lambda w, b: nd.sparse.FullyConnected(x, w, b, 4), weight, np.ones(4))
+    same(y, x.asnumpy() @ weight.T + 1, 1e-15)
+    same(dweight, [[0, 2, 0]] * 4)
+
+
+@pytest.mark.cpu_only
+def test_convolution_in_several_tiles():
+    sizes = {"kernel": (3, 3), "stride": (2, 1), "pad": (1, 2), "num_filter": 5, "no_bias": True}
+    x, w = normal(3, 16, 131, 127), normal(5, 16, 3, 3)
+    want = images.convolution(x, w, **sizes)
+    dy = normal(*want.shape)
+    y, dx, dw = gradients(lambda *arrays: nd.Convolution(*arrays, **sizes), x, w, dy=dy)
+    same(y, want, 1e-12)
+    same(dx, images.deconvolution(dy, w, **{**sizes, "num_filter": 16}), 1e-12)
+    columns = images.im2col(x, kernel=(3, 3), stride=(2, 1), pad=(1, 2))
+    same(dw, np.einsum("nfp,nkp->fk", dy.reshape(3, 5, -1), columns).reshape(w.shape), 1e-10)
+
+
+@linux_only
+@pytest.mark.cpu_only
+def test_convolution_needs_little_beyond_its_result():
+    run_python(
+        """
+        x, w = nd.ones((1, 4, 2048, 1024)), nd.ones((4, 4, 5, 5))
+        sizes = dict(kernel=(5, 5), pad=(2, 2), num_filter=4, no_bias=True)
+        nd.dot(w[0, 0], w[0, 0])
+        for layer in (nd.Convolution, nd.Deconvolution):  # Unfolded, x would take 800 MiB.
+            assert peak_during(lambda: layer(x, w, **sizes)) < 64 * MIB
+        """
+    )
