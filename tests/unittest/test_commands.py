@@ -68,6 +68,14 @@ def test_opperf_times_general_operators():
     assert "50 x 40 float32" in text and "geometric mean" in text and "skipped" not in text
 
 
+def test_opperf_times_layers():
+    sizes = ["--rows", "6", "--width", "2", "--batch", "2", "--runs", "1"]
+    text = widend(
+        "opperf", "--ops", "strided_convolution,lstm_step,adam", "--against", "numpy", *sizes
+    )
+    assert text.count("2 samples, 6 x 2 float32") == 2 and "skipped" not in text
+
+
 @pytest.mark.parametrize("op", ["bags_forward", "bags_rowwise_adagrad"])
 def test_opperf_times_growing_bags_beside_fixed_ones(op):
     options = ["--ops", op, "--ids", "zipf", "--lengths", "ragged", "--against", "numpy"]

@@ -14,10 +14,11 @@ from rich.progress import track
 
 from widend import _info
 from widend.opperf._measure import Case, Result, measure
-from widend.opperf._workers import bags, lookups, operators
+from widend.opperf._workers import bags, lookups, networks, operators
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm")
 _OPS = (*lookups.OPS, *bags.OPS)
+_GROUPS = {"operators": operators.OPS, "networks": networks.OPS}
 
 
 def _positive(text: str) -> int:
@@ -56,8 +57,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.epilog = "Lists are separated by commas, and every combination is run."
     floats = _among("float32", "float64", "float16", "bfloat16")
-    workloads = _among(*_OPS, "operators", *operators.OPS)
-    general = f"workloads; `operators` is all of {', '.join(operators.OPS)}"
+    workloads = _among(*_OPS, *_GROUPS, *operators.OPS, *networks.OPS)
+    general = "workloads" + "".join(
+        f"; `{name}` is all of {', '.join(ops)}" for name, ops in _GROUPS.items()
+    )
     option("--ops", workloads, ",".join(_OPS), general)
     option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
     option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
@@ -70,9 +73,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--rows",
         _positive,
         None,
-        "rows a table (default: about 8M in all, or 2^29 elements; 4096 for general operators)",
+        "rows a table (default: about 8M in all, or 2^29 elements; 4096 for general operators; "
+        "for networks, 56 steps or pixels a side)",
     )
-    option("--batch", _positive, None, "ids a call (default: up to 2^18); for bags, samples")
+    option(
+        "--batch",
+        _positive,
+        None,
+        "ids a call (default: up to 2^18); for bags and networks, samples",
+    )
     option("--tables", _positives, "8", "bags: numbers of tables, which share 16,384 bags")
     option("--bag", _positives, "20", "bags: mean numbers of ids in one")
     option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
@@ -83,14 +92,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
-    ops = [
-        op for name in arguments.ops for op in (operators.OPS if name == "operators" else [name])
-    ]
+    ops = [op for name in arguments.ops for op in _GROUPS.get(name, [name])]
     general = [op for op in ops if op in operators.OPS]
     for op, dtype, width in itertools.product(general, arguments.dtype, arguments.width or [4096]):
         yield Case(op, arguments.rows or 4096, width, 1, dtype, "uniform", "int64", arguments.ctx)
+    layers = [op for op in ops if op in networks.OPS]
+    for op, dtype, width in itertools.product(layers, arguments.dtype, arguments.width or [64]):
+        yield Case(
+            op,
+            arguments.rows or 56,
+            width,
+            arguments.batch or 32,
+            dtype,
+            "uniform",
+            "int64",
+            arguments.ctx,
+        )
     for op, dtype, width, ids, id_dtype in itertools.product(
-        [op for op in ops if op not in general],
+        [op for op in ops if op in _OPS],
         arguments.dtype,
         arguments.width or [64],
         arguments.ids,
@@ -115,6 +134,8 @@ def _described(case: Case) -> list[str]:
     table, ids = f"{case.rows} x {case.width} {case.dtype}", f"{case.ids} {case.id_dtype}"
     if case.op in operators.OPS:
         return [case.op, table, "-"]
+    if case.op in networks.OPS:
+        return [case.op, f"{case.batch} samples, {table}", "-"]
     if case.bag is None:
         return [case.op, table, f"{case.batch} {ids}"]
     bags = f"{case.batch} {case.lengths} bags of {case.bag}"

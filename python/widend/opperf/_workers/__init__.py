@@ -8,11 +8,11 @@ import json
 import sys
 from typing import Any
 
-from . import bags, lookups, operators
+from . import bags, lookups, networks, operators
 
 
 def workload(op: str) -> Any:
-    return next(module for module in (bags, lookups, operators) if op in module.OPS)
+    return next(module for module in (bags, lookups, networks, operators) if op in module.OPS)
 
 
 def answer(message: dict[str, Any]) -> None:

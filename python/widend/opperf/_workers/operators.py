@@ -23,6 +23,30 @@ def _matmul(_: Any, a: Any, b: Any) -> Any:
     return a @ b
 
 
+def _numpy_softmax(m: Any, x: Any) -> Any:
+    weights = m.exp(x - x.max(1, keepdims=True))
+    return m.divide(weights, weights.sum(1, keepdims=True), out=weights)
+
+
+def _numpy_layer_norm(m: Any, x: Any, gamma: Any, beta: Any) -> Any:
+    return (x - x.mean(1, keepdims=True)) / m.sqrt(x.var(1, keepdims=True) + 1e-5) * gamma + beta
+
+
+def _torch_adam(m: Any, w: Any, *rest: Any) -> Any:
+    """The fused kernel, at a step so late that it corrects no bias."""
+    settings = {"lr": 0.01, "beta1": 0.9, "beta2": 0.999, "weight_decay": 0, "eps": 1e-8}
+    step = m.tensor(1e6, device=w.device)
+    m._fused_adam_([w], *([x] for x in rest), [], [step], **settings, amsgrad=False, maximize=False)
+    return w
+
+
+def _numpy_adam(m: Any, w: Any, grad: Any, mean: Any, var: Any) -> Any:
+    mean += 0.1 * (grad - mean)
+    var += 0.001 * (grad * grad - var)
+    w -= 0.01 * mean / (m.sqrt(var) + 1e-8)
+    return w
+
+
 def _alike(inputs: str, call: _Call) -> tuple[str, _Call, _Call, _Call]:
     return inputs, call, call, call
 
@@ -89,6 +113,25 @@ WORKLOADS: dict[str, tuple[str, _Call, _Call, _Call]] = {
     ),
     "dot": ("square square", lambda m, a, b: m.dot(a, b), _matmul, _matmul),
     "csr_dot": ("csr narrow", lambda m, a, b: m.dot(a, b), _matmul, _matmul),
+    "softmax": ("x", lambda m, x: m.softmax(x), lambda m, x: m.softmax(x, 1), _numpy_softmax),
+    "layer_norm": (
+        "x vector vector",
+        lambda m, *arrays: m.LayerNorm(*arrays),
+        lambda m, x, gamma, beta: m.layer_norm(x, gamma.shape, gamma, beta),
+        _numpy_layer_norm,
+    ),
+    "fully_connected": (
+        "square square side",
+        lambda m, x, w, b: m.FullyConnected(x, w, b, num_hidden=len(b)),
+        lambda m, *arrays: m.nn.functional.linear(*arrays),
+        lambda _, x, w, b: x @ w.T + b,
+    ),
+    "adam": (
+        "x y x positive",
+        lambda m, *arrays: m.adam_update(*arrays, lr=0.01, out=arrays[0]),
+        _torch_adam,
+        _numpy_adam,
+    ),
     "tiny_adds": _alike("tiny tiny", _tiny_adds),
 }
 OPS = tuple(WORKLOADS)
@@ -100,6 +143,8 @@ def _input(name: str, case: dict[str, Any], seed: int) -> Any:
         return rng.randint(0, rows, rows)
     shapes = {
         "row": (1, width),
+        "vector": (width,),
+        "side": (-(-rows // 4),),
         "line": (rows * width // 4,),
         "square": (-(-rows // 4),) * 2,
         "narrow": (width, 64),
