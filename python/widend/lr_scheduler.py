@@ -115,16 +115,21 @@ class MultiFactorScheduler(LRScheduler):
 class _Descending(LRScheduler):
     def _aim(self, max_update: int, final_lr: float) -> None:
         self._require(
-            max_update > self.warmup_steps,
-            f"`max_update` must be above `warmup_steps`, not {max_update}",
+            max_update >= max(self.warmup_steps, 1),
+            f"`max_update` must be at least 1 and `warmup_steps`, not {max_update}",
         )
         self.base_lr_orig, self.max_update, self.final_lr = self.base_lr, max_update, final_lr
+        self.max_steps = max_update - self.warmup_steps
 
     def _remaining(self, done: float) -> float:
         raise NotImplementedError
 
     def _advance(self, num_update: int) -> None:
-        done = min(1, (num_update - self.warmup_steps) / (self.max_update - self.warmup_steps))
+        done = (
+            1
+            if num_update >= self.max_update
+            else (num_update - self.warmup_steps) / self.max_steps
+        )
         self.base_lr = self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(done)
 
 

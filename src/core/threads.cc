@@ -69,6 +69,9 @@ struct alignas(64) Share {
 
 thread_local index_t uninterrupted = 0;
 
+// For a thread that is helping another with its loop: whether that loop has been given up.
+thread_local const std::atomic<bool>* loop_failed = nullptr;
+
 }  // namespace
 
 Hooks& hooks() {
@@ -105,6 +108,10 @@ Uninterrupted::~Uninterrupted() { --uninterrupted; }
 
 void allow_interrupt() {
   if (uninterrupted) return;
+  if (loop_failed) {
+    if (*loop_failed) fail(ErrorKind::host, "interrupted");
+    return;
+  }
   using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();
@@ -125,17 +132,20 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
   std::exception_ptr failure;
   const pthread_t caller = pthread_self();
   const auto work = [&](index_t own) {
+    const bool helps = !pthread_equal(pthread_self(), caller);
+    if (helps) loop_failed = &failed;
     try {
       for (index_t turn = 0; turn < threads; ++turn) {
         Share& share = shares[(own + turn) % threads];
         for (index_t task; !failed && (task = share.next++) < share.end;) {
           body(task * grain, lesser(count, (task + 1) * grain));
-          if (pthread_equal(pthread_self(), caller)) allow_interrupt();
+          if (!helps) allow_interrupt();
         }
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
+    if (helps) loop_failed = nullptr;
   };
   if (threads == 1) {
     work(0);

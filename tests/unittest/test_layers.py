@@ -33,7 +33,7 @@ def test_faults_of_mxnet():
 def test_extreme_scores():
     x = nd.array([[-np.inf, 0, 0], [3e38, -3e38, 0], [np.nan, 0, 0]])
     same(x.softmax(), [[0, 0.5, 0.5], [1, 0, 0], [np.nan] * 3])
-    same(x[1].softmax(temperature=1e-3), [1, 0, 0])
+    same(x[1].softmax(temperature=1e-40), [1, 0, 0])
     same(nd.array([0, 200]).log_softmax(), [-200, 0])
     same(
         nd.Activation(nd.array([-np.inf, -50, 100]), "softrelu") / nd.array([1, np.exp(-50), 1]),
@@ -43,6 +43,42 @@ def test_extreme_scores():
     same(nd.LeakyReLU(nd.array([-1e-20]), act_type="elu", slope=1e20), [-1], 1e-6)
     same(nd.LeakyReLU(nd.array([-np.inf, np.inf]), act_type="gelu"), [0, np.inf])
     same(nd.Pooling(nd.array([[[1, np.nan, 2, 3]]]), (2,)), [[[np.nan, np.nan, 3]]])
+
+
+def test_nothing_comes_back_from_beyond_a_softmax_length():
+    dx = gradients(
+        lambda x: nd.softmax(x, array([2]), use_length=True).log(), [[0.0, np.log(3), 5]]
+    )[1]
+    same(dx, [[0.5, -0.5, 0]], 1e-15)
+
+
+def test_very_many_empty_lines():
+    x = nd.zeros((2**50, 0))
+    assert x.softmax().shape == nd.LayerNorm(x, nd.zeros(0), nd.zeros(0)).shape == x.shape
+
+
+@pytest.mark.cpu_only
+def test_ctrl_c_stops_a_single_long_item():
+    run_python(
+        """
+        import signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        image = nd.zeros((1, 2, 2**18, 2**17))
+        for call in (
+            lambda: nd.CTCLoss(nd.zeros((300_000, 2, 3)), nd.ones((2, 4000))),
+            lambda: nd.Pooling(image, global_pool=True),
+            lambda: nd.Pooling(image, (2**18, 2**17 - 1)),
+            lambda: nd.ROIPooling(image, nd.array([[0, 0, 0, 2**18, 2**18]]), (1, 1), 1),
+        ):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            try:
+                call()
+            except KeyboardInterrupt:
+                continue
+            raise AssertionError("not interrupted")
+        """,
+        timeout=30,
+    )
 
 
 def test_softmax_in_another_dtype():

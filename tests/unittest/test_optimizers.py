@@ -67,6 +67,7 @@ def test_a_refused_update_changes_nothing():
         (lambda: nd.mp_sgd_update(w, g, m.astype("float16"), 1), TypeError, "must be float32"),
         (lambda: nd.ftml_update(w, g, m, v, other, 1, t=0), ValueError, "`t` must be at least 1"),
         (lambda: nd.multi_sgd_update(w, g, m, v[:2], **many, out=[w, m]), ValueError, "`grad`"),
+        (lambda: nd.multi_sgd_update(w, g, m, v, **many, out=[m, w]), ValueError, "share memory"),
     ]
     if mx.current_context() == mx.cpu():
         cases.append((lambda: nd.adam_update(w, g, m, frozen, 1, out=w), ValueError, "read-only"))
@@ -83,10 +84,11 @@ def test_adamw_skips_a_step_whose_scale_overflowed():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
 @pytest.mark.parametrize("name", ["sgd", "adam", "lamb"])
-def test_master_weights_keep_steps_that_16_bits_would_lose(name, dtype):
+def test_master_weights_keep_steps_that_16_bits_would_lose(name, stype, dtype):
     def trained(dtype, **settings):
-        weight = nd.ones((2, 1), dtype=dtype)
+        weight = nd.ones((2, 1), dtype=dtype).tostype(stype)
         update = mx.optimizer.get_updater(mx.optimizer.create(name, learning_rate=1e-4, **settings))
         for _ in range(30):
             update(0, nd.array([[1], [0]], dtype=dtype).tostype("row_sparse"), weight)
@@ -153,11 +155,32 @@ def test_an_optimizer_of_ones_own(monkeypatch):
         mx.optimizer.create("sgd")
 
 
-def test_a_refused_step_is_not_counted():
-    optimizer = mx.optimizer.Adam()
+@pytest.mark.parametrize("name", ["adam", "lamb"])
+def test_a_refused_step_changes_nothing(name):
+    scheduler = mx.lr_scheduler.FactorScheduler(1, 0.5, base_lr=1)
+    optimizer = mx.optimizer.create(name, learning_rate=1, lr_scheduler=scheduler)
+    update, weight = mx.optimizer.get_updater(optimizer), nd.ones(2)
+    weight.attach_grad()
+    update(0, nd.ones(2), weight)
+    before = nd.stack(weight, *update.states[0]).asnumpy()
     with refused(ValueError, "`grad` has shape"):
-        mx.optimizer.get_updater(optimizer)(0, nd.ones(2), nd.ones(3))
-    assert optimizer.num_update == 0
+        update([0, 1], [nd.ones(2), nd.ones(3)], [weight, nd.ones(2)])
+    with refused(TypeError, "`grad` is int32"):
+        update(0, nd.ones(2, dtype="int32"), weight)
+    with mx.autograd.record(), refused(RuntimeError, "autograd is recording"):
+        update(0, nd.ones(2), weight)
+    same(nd.stack(weight, *update.states[0]), before)
+    assert (optimizer.num_update, optimizer.learning_rate) == (1, 1)
+
+
+def test_a_subclass_may_set_the_rate():
+    class Steady(mx.optimizer.SGD):
+        def _get_lr(self, index):
+            return 0.5
+
+    weight = nd.ones(1)
+    Steady().update_multi_precision([0], [weight], [nd.ones(1)], [None])
+    same(weight, [0.5])
 
 
 def test_schedulers():

@@ -12,7 +12,7 @@ from widend import test_utils as utils
 def test_comparisons():
     x = nd.array([[1, np.nan], [1, 4]])
     assert utils.almost_equal(x, x.asnumpy() + 1e-4, equal_nan=True)
-    assert not utils.almost_equal(x, x)
+    assert not utils.almost_equal(x, x) and not utils.almost_equal([1j], [2j], 1e-3, 1e-3)
     assert not utils.almost_equal(np.ones(1), np.ones(1) + 1e-4)
     assert utils.almost_equal(x[:, 0], 1) and utils.almost_equal(nd.zeros(0), [])
     assert not utils.almost_equal(nd.array([2**60], dtype="int64"), [2**60 + 1])

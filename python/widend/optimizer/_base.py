@@ -1,11 +1,12 @@
 """What every optimizer shares: rates, decays, step counts, master weights and the registry."""
 
+import contextlib
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from widend import nd
-from widend._errors import BadValue, NotOffered
+from widend import autograd, nd
+from widend._errors import BadType, BadValue, NotOffered, blame
 from widend.base import MXNetError
 from widend.lr_scheduler import LRScheduler
 from widend.nd import NDArray
@@ -18,11 +19,42 @@ class _Scheduled(MXNetError, UserWarning):
 
 
 def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
-    """A first state. A dense one is lazy, and unlike a sparse one never has to be rebuilt."""
+    """A first state. Unlike a sparse one, a dense one never has to be rebuilt to gain a row."""
     stored: Any = weight
-    sparse = weight.stype == "row_sparse" and stored.indices.size < len(weight)
-    stype = "row_sparse" if sparse else "default"
-    return nd.zeros(shape or weight.shape, weight.context, weight.dtype, stype)
+    sparse = weight.stype == "row_sparse" and weight.size > max(
+        2**24, 64 * stored.indices.size * weight.size // max(len(weight), 1)
+    )
+    return nd.zeros(
+        shape or weight.shape, weight.context, weight.dtype, "row_sparse" if sparse else "default"
+    )
+
+
+def check_step(weight: Any, grad: Any) -> None:
+    """What an operator would refuse, for a step that has several and must change all or nothing."""
+    if not (isinstance(weight, NDArray) and isinstance(grad, NDArray)):
+        raise BadType("update: `weight` and `grad` must be NDArrays")
+    if grad.shape != weight.shape:
+        raise BadValue(
+            f"update: `weight` has shape {weight.shape} but `grad` has shape {grad.shape}"
+        )
+    if not weight.writable:
+        raise BadValue("update: `weight` is read-only")
+    if autograd.is_recording() and weight.grad is not None:
+        raise MXNetError("update: autograd is recording and tracks `weight`; update it afterwards")
+
+
+def each_step(index: Any, weight: Any, grad: Any, *more: Any) -> list[Any]:
+    """The checked arguments of one step, or of several that are given as lists."""
+    with blame("update: the lists do not match:"):
+        several = isinstance(index, (list, tuple))
+        steps = (
+            list(zip(index, weight, grad, *more, strict=True))
+            if several
+            else [(index, weight, grad, *more)]
+        )
+    for step in steps:
+        check_step(*step[1:3])
+    return steps
 
 
 class Optimizer:
@@ -35,6 +67,7 @@ class Optimizer:
     """
 
     opt_registry: ClassVar[dict[str, type["Optimizer"]]] = {}
+    aggregate_num = 0  # Weights are updated one by one.
     _master_comes_first = True  # In the pair that is a 16-bit weight's state.
 
     def __init__(
@@ -110,18 +143,23 @@ class Optimizer:
 
     def update_multi_precision(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
         """`update`, for a state from `create_state_multi_precision`."""
-        if not self._has_master(weight):
-            return self.update(index, weight, grad, state)
+        for step in each_step(index, weight, grad, state):
+            (self._update_master if self._has_master(step[1]) else self.update)(*step)
+
+    def _update_master(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
         master, own = state if self._master_comes_first else state[::-1]
         self.update(index, master, grad.astype("float32"), own)
-        if getattr(self, "lazy_update", False) and (weight.stype, grad.stype) == (
-            "default",
-            "row_sparse",
-        ):
-            weight[grad.indices] = master[grad.indices].astype(weight.dtype)
-        else:
+        if not getattr(self, "lazy_update", False) or grad.stype != "row_sparse":
             nd.cast(master, weight.dtype, out=weight)
-        return None
+            return
+        ids = grad.indices
+        rows = (
+            nd.sparse.row_sparse_array((master[ids], ids), master.shape, master.context)
+            if master.stype == "default"
+            else nd.sparse.retain(master, ids)
+        )
+        # These settings replace the rows that the gradient stores.
+        nd.sgd_update(weight, rows.astype(weight.dtype), lr=-1, wd=-1, out=weight)
 
     # ---- Rates and decays ----
 
@@ -199,23 +237,34 @@ class BuiltIn(Optimizer):
         raise NotImplementedError
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        if isinstance(index, (list, tuple)):
-            for arguments in zip(index, weight, grad, state, strict=True):
-                self.update(*arguments)
-            return
+        for step in each_step(index, weight, grad, state):
+            with self._undone_if_refused(step[0]):
+                self._count_and_step(*step)
+
+    def _count_and_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         states = state if isinstance(state, (list, tuple)) else [] if state is None else [state]
-        t = self._next_step(index)
-        rate = self.lr if self.lr_scheduler is None else self.lr_scheduler(max(self.num_update, t))
+        self._update_count(index)
         options = {
-            "lr": rate * self._factor("lr_mult", index),
+            "lr": self._get_lr(index),
             "wd": self._get_wd(index),
             "rescale_grad": self.rescale_grad,
             "clip_gradient": self.clip_gradient or None,
             "lazy_update": self.lazy_update,
             "out": weight,
         }
-        self._step([weight, grad, *states], t, options)
-        self._update_count(index)
+        self._step([weight, grad, *states], self._index_update_count[index], options)
+
+    @contextlib.contextmanager
+    def _undone_if_refused(self, index: Any) -> Iterator[None]:
+        counts = self._next_step(index) - 1, self.num_update
+        schedule = getattr(self.lr_scheduler, "__dict__", {})
+        before = dict(schedule)
+        try:
+            yield
+        except MXNetError:
+            self._index_update_count[index], self.num_update = counts
+            schedule.update(before)
+            raise
 
     def _settings(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

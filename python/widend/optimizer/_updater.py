@@ -3,10 +3,10 @@
 import pickle
 from typing import Any
 
-from widend._errors import BadValue
+from widend._errors import BadValue, blame
 from widend.context import Context
 from widend.nd import NDArray
-from widend.optimizer._base import Optimizer
+from widend.optimizer._base import Optimizer, each_step
 
 _FORMAT, _VERSION = "widend.optimizer", 1
 
@@ -19,10 +19,10 @@ class Updater:
         self.states: dict[Any, Any] = {}
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
-        if isinstance(index, (list, tuple)):
-            for arguments in list(zip(index, grad, weight, strict=True)):
-                self(*arguments)
-            return
+        for step in each_step(index, weight, grad):
+            self._update(*step)
+
+    def _update(self, index: Any, weight: NDArray, grad: NDArray) -> None:
         if index in self.states:
             state = self.sync_state_context(self.states[index], weight.context)
         else:
@@ -46,7 +46,8 @@ class Updater:
             "states": self.states,
             "optimizer": optimizer,
         }
-        return pickle.dumps(saved, protocol=4)
+        with blame("get_states: their pickle"):
+            return pickle.dumps(saved, protocol=4)
 
     def set_states(self, states: bytes) -> None:
         """Restores what `get_states` gave. A pickle can run code, so load only what you trust."""

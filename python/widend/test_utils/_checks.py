@@ -47,7 +47,8 @@ def _first_mismatches(
         if rtol == atol == 0 and x.dtype.kind in "iub" and y.dtype.kind in "iub":
             wrong = x != y
         else:
-            wrong = ~np.isclose(x.astype(np.float64), y.astype(np.float64), rtol, atol, equal_nan)
+            wide = [z if z.dtype.kind == "c" else z.astype(np.float64) for z in (x, y)]
+            wrong = ~np.isclose(wide[0], wide[1], rtol, atol, equal_nan)
         if wrong.any():
             return [(start + int(i), x[i], y[i]) for i in np.flatnonzero(wrong)[:100]]
     return []

@@ -17,6 +17,11 @@ struct Settings {
   WIDEND_INLINE index_t start(index_t place) const {
     return place * stride1 + max_displacement - pad_size;
   }
+  // The part of that patch where either image has pixels, for a move.
+  WIDEND_INLINE Range reached(index_t place, index_t moved, index_t extent) const {
+    return {greater(start(place), lesser(0, -moved)),
+            lesser(start(place) + kernel_size, extent - lesser(0, moved))};
+  }
 };
 
 template <class T>
@@ -41,10 +46,12 @@ struct Compare {
 
   WIDEND_INLINE void operator()(const Place& at) const {
     const index_t down = in.move(at.c / in.side()), across = in.move(at.c % in.side());
+    const Range ys = in.reached(at.y, down, in.height), xs = in.reached(at.x, across, in.width);
     double sum = 0;
     for (index_t plane = at.n * in.channels; plane < (at.n + 1) * in.channels; ++plane) {
-      for (index_t y = in.start(at.y); y < in.start(at.y) + in.kernel_size; ++y) {
-        for (index_t x = in.start(at.x); x < in.start(at.x) + in.kernel_size; ++x) {
+      for (index_t y = ys.first; y < ys.last; ++y) {
+        allow_interrupt_after(xs.last - xs.first, y - ys.first);
+        for (index_t x = xs.first; x < xs.last; ++x) {
           const double a = in.pixel(0, plane, y, x), b = in.pixel(1, plane, y + down, x + across);
           sum += in.is_multiply ? a * b : std::fabs(a - b);
         }

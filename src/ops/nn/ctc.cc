@@ -3,6 +3,7 @@
 #include "ops/checks.h"
 #include "ops/ids.h"
 #include "ops/nn/lines.h"
+#include "ops/nn/places.h"
 #include "ops/ops.h"
 #include "ops/real_math.h"
 
@@ -49,6 +50,7 @@ struct Batch {
   WIDEND_INLINE double forward(index_t n, const Sample& s, double* alpha, index_t rows) const {
     if (s.steps == 0) return s.states == 1 ? 0 : kNever;
     for (index_t t = 0; t < s.steps; ++t) {
+      allow_interrupt_after(s.states, t);
       const double* before = alpha + (t + rows - 1) % rows * s.states;
       double* now = alpha + t % rows * s.states;
       for (index_t state = 0; state < s.states; ++state) {
@@ -105,6 +107,7 @@ struct Slope : Work {
     for (index_t state = 0; state < s.states; ++state)
       beta[state] = state + 2 >= s.states ? 0 : kNever;
     for (index_t t = steps - 1; t >= 0; --t) {
+      allow_interrupt_after(s.states + classes, t);
       const bool counts = t < s.steps && total != kNever;
       for (index_t c = 0; c < classes; ++c) shares[c] = 0;
       for (index_t state = 0; counts && state < s.states; ++state) {

@@ -41,8 +41,12 @@ void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t 
     if (out) box.write(out, results);
   };
   // A batch is whole steps of the outer axis, or a part of one.
-  in_batches(lines.outer, lines.inner * length, [&](index_t outer, index_t end) {
-    in_batches(lines.inner, length, [&](index_t first, index_t last) {
+  // Smaller ones stay in the CPU's caches, unless they would use only a part of each cache line.
+  const bool small =
+      device_of(inputs[0]).type == DeviceType::cpu && (lines.run >= 16 || length <= 16384);
+  const index_t weight = length * (small ? ceil_div(32, greater(thread_count(), 2)) : 1);
+  in_batches(lines.outer, lines.inner * weight, [&](index_t outer, index_t end) {
+    in_batches(lines.inner, weight, [&](index_t first, index_t last) {
       run_copies(outer * lines.inner + first,
                  all.along(0, outer, end - outer).along(1, first, last - first));
     });

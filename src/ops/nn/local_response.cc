@@ -68,10 +68,11 @@ struct LocalResponse : Settings {
   }
   void run(const Array& out, const Array& x, const Array& dy) const {
     const Shape three = x.shape().around(1);
+    const index_t near = lesser(lesser(nsize, three[1]), 1 << 16);
     with_type_among<Types::floats>(x.dtype(), [&]<class T>() {
       const Respond<T> job{*this,    x.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(),
                            three[1], three[2]};
-      for_each_place(device_of(x), {three[0], three[1], 1, three[2]}, 4 * lesser(nsize, three[1]),
+      for_each_place(device_of(x), {three[0], three[1], 1, three[2]}, 4 * near * (dy ? near : 1),
                      job);
     });
   }

@@ -88,15 +88,21 @@ struct SoftmaxCrossEntropy {
     return {{1}, data.dtype()};
   }
   void forward(Device& device, const Array& out, const Array& data, const Array& label) const {
-    const Lines lines = Lines::along(data.shape(), 1);
-    const Array log_sums = log_sum_exp(data, lines),
-                losses = blank_like(log_sums, {1, lines.count(), 1});
-    for_each_scalar(device, lines.count(),
-                    LossAtLabel{{lines, Reader(label)},
-                                Reader(data),
-                                log_sums.data<double>(),
-                                losses.writable<double>()});
-    device.sum(out, losses);
+    Array total = Array::zeros({{1}, DType::float64}, out.context());
+    in_batches(label.size(), 16, [&](index_t first, index_t last) {
+      const Array rows = data.rows(first, last), part = blank_like(total, {1});
+      const Lines lines = Lines::along(rows.shape(), 1);
+      const Array log_sums = log_sum_exp(rows, lines),
+                  losses = blank_like(total, {1, last - first, 1});
+      for_each_scalar(device, last - first,
+                      LossAtLabel{{lines, Reader(label.rows(first, last))},
+                                  Reader(rows),
+                                  log_sums.data<double>(),
+                                  losses.writable<double>()});
+      device.sum(part, losses);
+      total = total + part;
+    });
+    device.convert(out, total);
   }
   Gradients gradient(const Backward& b) const {
     const Array data = b.input(0), p = blank_like(data, data.shape());

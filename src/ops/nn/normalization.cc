@@ -123,12 +123,14 @@ struct Standardize {
   Spec infer(const Array& data, const Array&, const Array&) const { return data.spec(); }
   void forward(Device&, const Array& out, const Array& data, const Array& gamma,
                const Array& beta) const {
+    if (out.size() == 0 && !found) return;
     const Statistics own = statistics(gamma, true);
     if (along) return map_lines(StandardizeLine<true>{own}, lines, out, {data, gamma, beta}, 1);
     map_lines(StandardizeLine<false>{own, Reader(gamma), Reader(beta)}, lines, out, {data});
   }
 
   Gradients gradient(const Backward& b) const {
+    if (b.dy.size() == 0) return {};
     const Array x = b.input(0), gamma = b.input(1), dx = blank_like(x, x.shape());
     const Array dgamma = blank_like(gamma, gamma.shape());
     const Array dbeta = Array::uninitialized(gamma.shape(), b.spec(2).dtype, x.context());
@@ -382,15 +384,15 @@ struct L2Normalization {
   }
   Spec infer(const Array& data) const {
     require_dtype(Types::floats, data.dtype(), "data");
-    require_rank(data, "data", mode == Mode::spatial ? 3 : 2);
+    require_rank(data, "data", 1 + static_cast<index_t>(mode));
     return data.spec();
   }
   void forward(Device&, const Array& out, const Array& data) const {
-    map_lines(UnitLine<false>{eps}, lines(data.shape()), out, {data});
+    if (out.size() > 0) map_lines(UnitLine<false>{eps}, lines(data.shape()), out, {data});
   }
   Gradients gradient(const Backward& b) const {
     const Array dx = blank_like(b.dy, b.dy.shape());
-    map_lines(UnitLine<true>{eps}, lines(dx.shape()), dx, {b.input(0), b.dy});
+    if (dx.size() > 0) map_lines(UnitLine<true>{eps}, lines(dx.shape()), dx, {b.input(0), b.dy});
     return {dx};
   }
 };

@@ -5,9 +5,21 @@
 
 namespace widend {
 
+// For each turn of a loop inside a job, which does about `work` steps. Only long turns ask.
+WIDEND_INLINE void allow_interrupt_after([[maybe_unused]] index_t work,
+                                         [[maybe_unused]] index_t turn) {
+#ifndef __CUDA_ARCH__
+  if (work >= 256 || turn % 4096 == 4095) allow_interrupt();
+#endif
+}
+
 // The axes may be (samples, channels, height, width), or (planes, depth, height, width).
 struct Place {
   index_t flat, n, c, y, x;
+};
+
+struct Range {
+  index_t first, last;
 };
 
 namespace detail {

@@ -8,10 +8,6 @@ namespace {
 
 enum class Pool { max, avg, sum, lp };
 
-struct Range {
-  index_t first, last;
-};
-
 struct Pooler {
   Windows windows;
   Pool kind = Pool::max;
@@ -47,6 +43,7 @@ struct Pooler {
     const Range zs = pixels(deep, at.c), ys = pixels(down, at.y), xs = pixels(across, at.x);
     for (index_t z = zs.first; z < zs.last; ++z) {
       for (index_t y = ys.first; y < ys.last; ++y) {
+        allow_interrupt_after(xs.last - xs.first, y - ys.first);
         const index_t row = ((at.n * deep.size + z) * down.size + y) * across.size;
         for (index_t x = xs.first; x < xs.last; ++x) visit(row + x);
       }
@@ -126,6 +123,14 @@ struct PoolSlope : Pooler {
   }
 };
 
+// Runs a reduction along the rows of a matrix.
+void reduce_into(const Array& out, const char* name, const Array& matrix) {
+  const auto is_named = [=](const OpInfo* info) { return info->names[0] == name; };
+  const auto operation = (*std::ranges::find_if(all_operators(), is_named))->create();
+  operation->info.params[0].set(*operation, Shape{1});
+  invoke(operation, {&matrix, 1}, out.flat());
+}
+
 struct PoolImages : Pooler {
   static void declare(Schema<PoolImages>& op) {
     op.name("_Pooling").keeps_output().input("data", "").kept();
@@ -141,6 +146,16 @@ struct PoolImages : Pooler {
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const index_t planes = data.shape().slice(0, 2).size();
+    if (windows.own(&Sliding::taps) == data.shape().slice(2) && windows.places() == 1 &&
+        windows.all(&Sliding::offset) == Shape{0, 0, 0} && power == 1) {
+      // Reductions are vectorised, and share a large window among the threads.
+      const Array lines = data.reshaped({planes, windows.size()});
+      return reduce_into(out,
+                         kind == Pool::max   ? "max"
+                         : kind == Pool::avg ? "mean"
+                                             : "sum",
+                         lines);
+    }
     data.storage().will_read({data.data(), data.bytes()});
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
       run<T>(device, planes, data.data<T>(), out.writable<T>(), nullptr);

@@ -1,6 +1,5 @@
 // Max pooling of regions of interest.
 #include "ops/checks.h"
-#include "ops/ids.h"
 #include "ops/nn/places.h"
 #include "ops/ops.h"
 #include "ops/partial_gradient.h"
@@ -13,13 +12,9 @@ struct PoolBin {
   Reader image, regions, dy;
   Writer out;
   index_t* winners;
-  index_t channels, height, width, rows, columns;
+  index_t samples, channels, height, width, rows, columns;
   double scale;
   bool doubles;
-
-  struct Range {
-    index_t first, last;
-  };
 
   // Bin edges round as in MXNet, which computes them in float32, while that can count the pixels.
   template <class Real>
@@ -47,7 +42,8 @@ struct PoolBin {
                 ys = range(5 * at.n + 2, at.y, rows, height);
     double best = 0;
     index_t winner = kNoRow;
-    for (index_t y = ys.first; sample >= 0 && y < ys.last; ++y) {
+    for (index_t y = ys.first; sample >= 0 && sample < samples && y < ys.last; ++y) {
+      allow_interrupt_after(xs.last - xs.first, y - ys.first);
       for (index_t x = xs.first; x < xs.last; ++x) {
         const index_t i = ((sample * channels + at.c) * height + y) * width + x;
         if (const double value = image.get(i);
@@ -73,7 +69,7 @@ struct RoiPooling {
             "bin gives 0.");
     op.input("data", "The images, as (samples, channels, height, width).").kept();
     op.input("rois",
-             "A row for each region: its sample, left, top, right and bottom. A negative sample "
+             "A row for each region: its sample, left, top, right and bottom. One of no sample "
              "gives zeros.")
         .kept();
     op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
@@ -90,17 +86,15 @@ struct RoiPooling {
     if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
       fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
     }
-    check_range(take(rois, full({}, 0, DType::int64, rois.context()), 1), INT64_MIN,
-                data.shape()[0] - 1, "the sample of rois");
     return {Shape{rois.shape()[0], data.shape()[1]} + pooled_size, data.dtype()};
   }
   void run(const Array& out, const Array& data, const Array& rois, Reader dy,
            index_t* winners) const {
     const Shape& shape = data.shape();
     const bool doubles = data.dtype() == DType::float64 || greater(shape[2], shape[3]) > 1 << 20;
-    const PoolBin job{Reader(data),  Reader(rois), dy,       Writer(out),    winners,
-                      shape[1],      shape[2],     shape[3], pooled_size[0], pooled_size[1],
-                      spatial_scale, doubles};
+    const PoolBin job{Reader(data),   Reader(rois),  dy,       Writer(out), winners,
+                      shape[0],       shape[1],      shape[2], shape[3],    pooled_size[0],
+                      pooled_size[1], spatial_scale, doubles};
     for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
                    job);
   }

@@ -19,7 +19,8 @@ struct SoftmaxLine {
   WIDEND_INLINE void operator()(Line& line, index_t number) const {
     using T = typename Line::Real;
     if (lengths) line.shorten(lengths.id(number));
-    const T turn = static_cast<T>(sign), scale = static_cast<T>(sharpness);
+    const T turn = static_cast<T>(sign),
+            scale = static_cast<T>(std::fmin(sharpness, double{std::numeric_limits<T>::max()}));
     const T top = line.max([=](T x) { return turn * x; });
     const auto weight = [=](T x) { return math::exp((turn * x - top) * scale); };
     if constexpr (kLog) {
@@ -31,6 +32,7 @@ struct SoftmaxLine {
   }
 };
 
+// A share of 0, as beyond a line's length, passes nothing back, not even from an infinite dy.
 template <bool kLog>
 struct SoftmaxSlope {
   double factor;
@@ -40,9 +42,12 @@ struct SoftmaxSlope {
   WIDEND_INLINE void operator()(Line& line, index_t) const {
     using T = typename Line::Real;
     const T scale = static_cast<T>(factor);
-    const T sum = static_cast<T>(line.sum([](T dy, T y) { return kLog ? dy : dy * y; }));
-    line.write(
-        [=](T dy, T y) { return scale * (kLog ? dy - math::exp(y) * sum : y * (dy - sum)); });
+    const T sum = static_cast<T>(line.sum([](T dy, T y) {
+      return kLog ? dy : y == 0 ? 0 : dy * y;
+    }));
+    line.write([=](T dy, T y) {
+      return scale * (kLog ? dy - math::exp(y) * sum : y == 0 ? 0 : y * (dy - sum));
+    });
   }
 };
 
@@ -95,12 +100,14 @@ struct Softmax {
     return spec;
   }
   void forward(Device&, const Array& out, Arrays in) const {
+    if (out.size() == 0) return;
     const SoftmaxLine<kLog> function{std::copysign(1.0, factor()), std::fabs(factor()),
                                      use_length ? Reader(in[1]) : Reader()};
     map_lines(function, Lines::along(out.shape(), axis), out, {in[0]});
   }
   Gradients gradient(const Backward& b) const {
     const Array y = b.output();
+    if (y.size() == 0) return {};
     if (!is_recording()) {
       const Array dx = Array::uninitialized(y.shape(), b.spec(0).dtype, y.context());
       map_lines(SoftmaxSlope<kLog>{factor()}, Lines::along(y.shape(), axis), dx, {b.dy, y});
@@ -108,8 +115,9 @@ struct Softmax {
     }
     Shape sums = y.shape();
     sums[sums.normalize_axis(axis)] = 1;
+    const Array dy = kLog ? b.dy : call("where", {y.detached(), b.dy, zeros_like(y, y.shape())});
     const Array dx =
-        kLog ? b.dy - call("exp", {y}) * sum_to(b.dy, sums) : y * (b.dy - sum_to(b.dy * y, sums));
+        kLog ? dy - call("exp", {y}) * sum_to(dy, sums) : y * (dy - sum_to(dy * y, sums));
     return {astype(dx * factor(), b.spec(0).dtype)};
   }
 };
@@ -150,7 +158,7 @@ struct LogSumExpLine {
 WIDEND_REGISTER(Softmax<kSoftmax>, Softmax<kSoftmin>, Softmax<kLogSoftmax>, SoftmaxActivation);
 
 void softmax_into(const Array& out, const Array& data, const Lines& lines) {
-  map_lines(SoftmaxLine<false>{1, 1}, lines, out, {data});
+  if (out.size() > 0) map_lines(SoftmaxLine<false>{1, 1}, lines, out, {data});
 }
 
 Array log_sum_exp(const Array& data, const Lines& lines) {

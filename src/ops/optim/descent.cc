@@ -108,6 +108,24 @@ struct Signum : WithMomentum {
   }
 };
 
+// One weight's update must not change what another's reads or writes.
+void check_apart(Arrays in, index_t group, Arrays outs) {
+  const auto check = [&](const Array& written, index_t own) {
+    for (index_t i = 0; i < std::ssize(in); ++i) {
+      const index_t other = i / group;
+      if (other != own &&
+          (written.overlaps(in[i]) || (!outs.empty() && written.overlaps(outs[other])))) {
+        fail(ErrorKind::value, "the updates of weights ", own, " and ", other,
+             " share memory that one of them changes");
+      }
+    }
+  };
+  for (index_t i = 0; i < std::ssize(in); ++i) {
+    if (i % group >= 2) check(in[i], i / group);
+  }
+  for (index_t i = 0; i < std::ssize(outs); ++i) check(outs[i], i);
+}
+
 // The arrays come in one group for each weight. With `kPreloaded`, the rates and decays follow.
 template <class Rule, bool kMaster, bool kPreloaded>
 struct UpdateMany : Rule {
@@ -151,6 +169,7 @@ struct UpdateMany : Rule {
       fail(ErrorKind::value, "there are ", num_weights, " weights, but ", rates.size(),
            " learning rates and ", decays.size(), " decays");
     }
+    check_apart(in.first(num_weights * kGroup), kGroup, outs);
     std::vector<Update> updates;
     for (index_t i = 0; i < num_weights; ++i) {
       const Arrays own = in.subspan(i * kGroup, kGroup);

@@ -143,8 +143,8 @@ def roi_pooling(x, rois, pooled_size, spatial_scale):
                     strict=True,
                 )
             ]
-            cell = x[(int(sample), ..., *cuts)]
-            y[(r, ..., *place)] = cell.max((1, 2)) if cell.size and sample >= 0 else 0
+            cell = x[(int(sample) % len(x), ..., *cuts)]
+            y[(r, ..., *place)] = cell.max((1, 2)) if cell.size and 0 <= sample < len(x) else 0
     return y
 
 
@@ -406,10 +406,10 @@ OPS = [
                 ids([1, 0, 0, 10, 6], [0, 4, 2, 20, 16], [1, 2, 2, 6, 4], dtype="f4"),
                 **REGIONS,
             ),
-            Sample((2, 2, 6, 8), ids([-1, 0, 0, 4, 4]), **REGIONS, mxnet=False),
+            Sample((2, 2, 6, 8), ids([-1, 0, 0, 4, 4], [2, 0, 0, 4, 4]), **REGIONS, mxnet=False),
             Sample((2, 2, 6, 8), np.zeros((0, 5)), **REGIONS, mxnet=False),
         ],
-        [(Sample((2, 1, 4, 4), ids([2, 0, 0, 1, 1]), **REGIONS), IndexError, r"rois\[0\] is 2")],
+        [(Sample((2, 1, 4, 4), ids([0, 0, 1, 1]), **REGIONS), r"must have shape \(1, 5\)")],
         twice=False,
         large=large_regions,
         **{**IMAGE, "mxnet_dtypes": ("float32",)},
