@@ -1,4 +1,6 @@
 // Comparing the patches of two images, as in FlowNet (Dosovitskiy et al., 2015).
+#include <cmath>
+
 #include "ops/checks.h"
 #include "ops/nn/places.h"
 #include "ops/ops.h"

@@ -1,4 +1,6 @@
 // Layers that scale groups of elements to unit variance or unit length.
+#include <cmath>
+
 #include "core/transfer.h"
 #include "ops/nn/lines.h"
 #include "ops/reduction.h"

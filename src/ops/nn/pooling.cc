@@ -1,4 +1,6 @@
 // Pooling: the largest value, the mean or a norm of each window.
+#include <cmath>
+
 #include "ops/nn/places.h"
 #include "ops/nn/windows.h"
 #include "ops/ops.h"

@@ -1,4 +1,6 @@
 // Max pooling of regions of interest.
+#include <cmath>
+
 #include "ops/checks.h"
 #include "ops/nn/places.h"
 #include "ops/ops.h"

@@ -1,5 +1,7 @@
 // Sampling an image at computed points. A grid has x and then y, each from -1 to 1 across the
 // image.
+#include <cmath>
+
 #include "core/transfer.h"
 #include "ops/checks.h"
 #include "ops/nn/places.h"

@@ -1,4 +1,6 @@
 // Optimizers that divide each step by the root of past squared gradients.
+#include <cmath>
+
 #include "ops/optim/update.h"
 
 namespace widend {

@@ -1,4 +1,6 @@
 // Steps whose size is set for a whole row or a whole weight, and the sums that they need.
+#include <cmath>
+
 #include "ops/ops.h"
 #include "ops/optim/update.h"
 

@@ -1,4 +1,6 @@
 // Adam and its relatives, which keep running means of the gradient and of its square.
+#include <cmath>
+
 #include "ops/optim/update.h"
 
 namespace widend {
