@@ -96,7 +96,7 @@ def test_install(version, numpy, source, repository, sdist, workplace):
         run(pip, "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=workplace)
         url = next(workplace.glob("widend-*.whl")).as_uri()
     run(pip, "install", url, f"numpy=={numpy}*", cwd=workplace)
-    run(pip, "install", *TEST_TOOLS, cwd=workplace)
+    run(pip, "install", *TEST_TOOLS, f"numpy=={numpy}*", cwd=workplace)
     check_installed(workplace, repository, numpy)
 
 
