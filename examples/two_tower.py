@@ -17,7 +17,7 @@ import numpy as np
 
 import widend as mx
 
-IDS = {"user": 2000, "item": 1000}
+IDS = {"user": 400, "item": 200}
 TASTES, WIDTH, HIDDEN, BATCH = 20, 16, 32, 128
 
 
