@@ -21,9 +21,8 @@ class _Scheduled(MXNetError, UserWarning):
 def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
     """A first state. Unlike a sparse one, a dense one never has to be rebuilt to gain a row."""
     stored: Any = weight
-    sparse = weight.stype == "row_sparse" and weight.size > max(
-        2**24, 64 * stored.indices.size * weight.size // max(len(weight), 1)
-    )
+    large = weight.stype == "row_sparse" and weight.size > 2**24
+    sparse = large and 64 * stored.indices.size < len(weight)
     return nd.zeros(
         shape or weight.shape, weight.context, weight.dtype, "row_sparse" if sparse else "default"
     )
