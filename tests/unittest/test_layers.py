@@ -200,6 +200,39 @@ def test_convolution_in_several_tiles():
 
 @linux_only
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("op", ["Convolution", "Deconvolution"])
+@pytest.mark.parametrize(
+    "image, kernel, stride, dilate, pad",
+    [
+        ((2500,), (5,), (1,), (2,), (3,)),
+        ((70, 45), (3, 3), (1, 1), (1, 1), (1, 1)),
+        ((61, 50), (5, 3), (2, 3), (1, 2), (2, 0)),
+        ((3, 1100), (2, 4), (1, 2), (1, 3), (0, 4)),
+        ((5, 9, 8), (3, 2, 3), (2, 1, 2), (1, 2, 1), (1, 1, 2)),
+    ],
+)
+def test_a_depthwise_filter_is_a_diagonal_one(op, image, kernel, stride, dilate, pad):
+    rng, own = np.random.RandomState(0), np.arange(2)
+    values, filters = rng.randint(-3, 4, (2, 2, *image)), rng.randint(-3, 4, (2, 1, *kernel))
+    diagonal = np.zeros((2, 2, *kernel))
+    diagonal[own, own] = filters[:, 0]
+    sizes = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad, "num_filter": 2}
+
+    def step(weights, groups):
+        x, w = nd.array(values), nd.array(weights)
+        x.attach_grad()
+        w.attach_grad()
+        with autograd.record():
+            y = getattr(nd, op)(x, w, nd.array([1, 2]), no_bias=False, num_group=groups, **sizes)
+        y.backward(nd.arange(y.size).reshape(y.shape) % 5)
+        return y, x.grad, w.grad
+
+    (y, dx, dw), wanted = step(filters, 2), step(diagonal, 1)
+    same(y, wanted[0].asnumpy())
+    same(dx, wanted[1].asnumpy())
+    same(dw[:, 0], wanted[2].asnumpy()[own, own])
+
+
 def test_convolution_needs_little_beyond_its_result():
     run_python(
         """

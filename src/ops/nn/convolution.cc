@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ops/box.h"
+#include "ops/nn/depthwise.h"
 #include "ops/nn/patches.h"
 #include "ops/ops.h"
 
@@ -49,7 +50,10 @@ struct Convolve {
                 bias = in.size() > 2 ? in[2] : Array();
     if (result == kImage) return spread(device, out, in[0], weight, bias);
     const Shape matrices{groups, filters / groups, channels / groups * windows.taps()};
-    multiply(device, out, at_each_place(windows), in[0], windows, weight.reshaped(matrices), bias);
+    Windows places;
+    for (index_t a = 0; a < 3; ++a)
+      places.axes[a] = {windows.axes[a].places, windows.axes[a].places};
+    multiply(device, out, places, in[0], windows, weight.reshaped(matrices), bias);
   }
 
   // A tile needs no more memory than the weights do, or else very little.
@@ -61,17 +65,25 @@ struct Convolve {
   void multiply(Device& device, const Array& out, const Windows& to, const Array& in,
                 const Windows& from, const Array& matrices, const Array& bias) const {
     const Shape& shape = matrices.shape();
+    if (shape[1] == 1 && slides_along_rows(device, from)) {
+      return slide_filters(out, to, in, from, matrices, bias);
+    }
+    // One run of places moves faster than many short rows.
+    const Windows target = to.size() == to.places() ? at_each_place(to) : to;
     for_tiles(device, samples * from.places(), shape, [&](index_t first, index_t last) {
       const index_t width = last - first;
       const Array product = blank_like(matrices, {groups, shape[1], width});
       device.gemm(product, {matrices, false},
                   {unfold(in, from, first, last).reshaped({groups, shape[2], width}), false});
-      put_columns(out, to, first, product.reshaped({groups * shape[1], width}), bias);
+      put_columns(out, target, first, product.reshaped({groups * shape[1], width}), bias);
     });
   }
 
   void correlate(Device& device, const Array& out, const Array& image,
                  const Array& features) const {
+    if (channels == groups && filters == groups && slides_along_rows(device, windows)) {
+      return device.convert(out, slide_features(image, windows, features));
+    }
     const Shape shape{groups, filters / groups, channels / groups * windows.taps()};
     const Array total = Array::zeros({shape, DType::float64}, out.context());
     for_tiles(device, samples * windows.places(), shape, [&](index_t first, index_t last) {
