@@ -20,6 +20,7 @@ install_variant = WIDEND_CUDA=$2 WIDEND_BUILD_DIR=$3/cmake $1 -m pip install --q
 	--no-build-isolation --no-deps --no-index --upgrade --target $3/site .
 # Fails, with the reason, where the GPU tests would all skip.
 REQUIRE_GPU := -c "import widend; widend.nd.zeros(1, widend.gpu())"
+SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
@@ -52,10 +53,10 @@ reference: build
 
 parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
 	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" WIDEND_FBGEMM_PYTHON="$(VENV)/torch/bin/python" \
-		"$(BIN)/pytest" tests/parity $(ARGS)
+		"$(VENV)/torch/bin/python" -m pytest tests/parity $(ARGS)
 
-nightly: build .venv/.test
-	"$(BIN)/pytest" tests/nightly --verbose --durations=0 --durations-min=1 $(ARGS)
+nightly: build .venv/.test .venv/.mxnet
+	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" "$(BIN)/pytest" tests/nightly --verbose --durations=0 --durations-min=1 $(ARGS)
 
 bench: build .venv/.mxnet .venv/.fbgemm
 	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm \
@@ -137,9 +138,12 @@ clean:
 	$(MXNET_PYTHON) -m venv .venv/mxnet
 	-.venv/mxnet/bin/python -m pip install --quiet --only-binary :all: -r $< && touch $@
 
+# It also sees .venv's packages, so that widend and PyTorch can run in one process.
 .venv/.torch: requirements/torch.txt | .venv/.tools
 	$(PYTHON) -m venv .venv/torch
 	.venv/torch/bin/python -m pip install --quiet -r $<
+	echo "import site; site.addsitedir('$$("$(BIN)/python" $(SITE_PACKAGES))')" \
+		> "$$(.venv/torch/bin/python $(SITE_PACKAGES))/widend-venv.pth"
 	@touch $@
 
 # Like MXNet, it is skipped where it has no wheel.

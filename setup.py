@@ -10,7 +10,12 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
-OPTIONS = {"WIDEND_WERROR": "OFF", "WIDEND_CUDA": "0", "WIDEND_CUDA_ARCH": ""}
+OPTIONS = {
+    "WIDEND_WERROR": "OFF",
+    "WIDEND_CUDA": "0",
+    "WIDEND_CUDA_ARCH": "",
+    "WIDEND_SANITIZE": "",
+}
 
 
 class BuildWithCMake(build_ext):

@@ -31,6 +31,14 @@ def ctx(request):
         context.empty_cache()
 
 
+@pytest.fixture
+def spilling(tmp_path):
+    """Every array that can spill does, to the folder that this gives."""
+    mx.storage.configure(memory_limit=0, spill_dir=tmp_path)
+    yield tmp_path
+    mx.storage.configure()
+
+
 def pytest_terminal_summary(terminalreporter):
     skipped = terminalreporter.stats.get("skipped", [])
     for reason, count in collections.Counter(report.longrepr[2] for report in skipped).items():

@@ -33,6 +33,9 @@ class Array {
   // No array; converts to false.
   Array() = default;
 
+  // A dense array at the start of a storage that is large enough.
+  Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage);
+
   // A dense array that the caller is about to fill. Throws if memory could not hold it.
   static Array uninitialized(const Shape& shape, DType dtype, Context context);
 
@@ -116,7 +119,6 @@ class Array {
     State(const Spec& spec, Context context) : spec(spec), context(context) {}
   };
 
-  Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage);
   void prepare_write() const;
 
   std::shared_ptr<State> state_;

@@ -80,8 +80,8 @@ class Bags {
   // A copy of some rows, with shape ids.shape + (width,).
   Array rows(index_t table, const Array& ids) const;
 
-  // The weights of a fixed table themselves.
-  Array weights(index_t table) const;
+  // That part of a fixed table itself, or no array if the optimizer has none.
+  Array part(index_t table, TablePart part) const;
 
   Bags quantized(Quantization quantization) const;
 
@@ -91,7 +91,8 @@ class Bags {
   // Waits for other threads' updates, and holds further ones off while the result lives.
   std::unique_ptr<Contents> contents() const;
 
-  // These three restore saved bags, before anything else uses them.
+  // These restore saved bags, while nothing else uses them. The first empties growing tables.
+  void restart(std::uint64_t seed) const;
   void set_steps(index_t steps) const;
   void add_keys(index_t table, const Array& keys) const;
 

@@ -16,7 +16,9 @@ enum class ErrorKind {
   type,
   index,
   memory,
-  host,  // A hook of the host program asked to stop; the host holds the reason.
+  file,
+  disk_full,  // Neither memory nor the spill folder has room.
+  host,       // A hook of the host program asked to stop; the host holds the reason.
 };
 
 class Error : public std::runtime_error {

@@ -19,6 +19,9 @@ struct FftJob {
 // ErrorKind::host.
 struct Hooks {
   bool (*keep_going)() = nullptr;  // Asked several times a second during long loops.
+  // Told as often how far a long call is: from 0 to 1 in its current pass, or negative if unknown.
+  bool (*show_progress)(const char* name, double fraction) = nullptr;
+  void (*end_progress)() = nullptr;  // Once such a call ends, even by an error.
   bool (*warn_precision)(const char* message) = nullptr;
   // A routine of BLAS or LAPACK with Fortran's arguments and 32-bit integers, such as "sgemm".
   bool (*find_routine)(const char* name, void** routine) = nullptr;

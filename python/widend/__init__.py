@@ -4,7 +4,7 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from widend import _runtime, autograd, base, context, nd, random
+from widend import _runtime, autograd, base, context, nd, random, storage
 from widend._errors import NotOffered as _NotOffered
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
@@ -33,6 +33,7 @@ __all__ = [
     "optimizer",
     "random",
     "runtime",
+    "storage",
     "test_utils",
 ]
 
@@ -43,9 +44,18 @@ for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 
+storage.configure()
+
 # These would slow every import.
 _ON_FIRST_USE = ("embedding", "lr_scheduler", "optimizer", "runtime", "test_utils")
 _NOT_OFFERED = ("sym", "symbol", "mod", "module", "gluon", "np", "numpy", "npx", "numpy_extension")
+
+
+def _why_not_offered(name: str) -> str:
+    return (
+        f"mx.{name} is not offered: widend has MXNet's imperative mx.nd and mx.autograd, "
+        "but not Symbol, Module, Gluon or mx.np"
+    )
 
 
 def __dir__() -> list[str]:
@@ -56,8 +66,5 @@ def __getattr__(name: str) -> object:
     if name in _ON_FIRST_USE:
         return _importlib.import_module(f"widend.{name}")
     if name in _NOT_OFFERED:
-        raise _NotOffered(
-            f"mx.{name} is not offered: widend has MXNet's imperative mx.nd and mx.autograd, "
-            "but not Symbol, Module, Gluon or mx.np"
-        )
+        raise _NotOffered(_why_not_offered(name))
     raise AttributeError(f"module 'widend' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import os
 import re
 import reprlib
 from collections.abc import Sequence
@@ -122,3 +123,10 @@ def context(value: Any) -> tuple[int, int]:
     if not hasattr(value, "device_typeid"):
         raise TypeError(f"must be a context such as mx.cpu(), not {_show(value)}")
     return value.device_typeid, value.device_id
+
+
+def path(value: Any) -> str:
+    text = os.fsdecode(value)
+    if "\0" in text:
+        raise ValueError("a path cannot hold a null character")
+    return text

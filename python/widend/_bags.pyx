@@ -61,11 +61,12 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         CppBags(const BagsConfig& config, cbool blank) except +raise_error
         Array forward(const Array& ids, const Array& offsets, Array weights) except +raise_error
         Array rows(index_t table, const Array& ids) except +raise_error
-        Array weights(index_t table) except +raise_error
+        Array part(index_t table, TablePart part) except +raise_error
         CppBags quantized(Quantization quantization) except +raise_error
         double learning_rate()
         void set_learning_rate(double rate)
         unique_ptr[CppContents] contents() except +raise_error
+        void restart(uint64_t seed) except +raise_error
         void set_steps(index_t steps)
         void add_keys(index_t table, const Array& keys) except +raise_error
         void write(
@@ -145,8 +146,8 @@ cdef class Bags:
             out = self.bags.rows(table, wanted)
         return wrap(out)
 
-    def weights(self, index_t table):
-        return wrap(self.bags.weights(table))
+    def part(self, index_t table, int part):
+        return wrap_or_none(self.bags.part(table, <TablePart>part))
 
     def quantized(self, int quantization):
         cdef Bags result = Bags.__new__(Bags)
@@ -161,6 +162,10 @@ cdef class Bags:
     @learning_rate.setter
     def learning_rate(self, double rate):
         self.bags.set_learning_rate(rate)
+
+    def restart(self, uint64_t seed):
+        with nogil:
+            self.bags.restart(seed)
 
     def set_steps(self, index_t steps):
         self.bags.set_steps(steps)

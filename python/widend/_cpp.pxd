@@ -35,6 +35,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         index_t rank()
         index_t size() except +raise_error
         index_t operator[](index_t axis)
+        Shape strides() except +raise_error
         void push_back(index_t extent) except +raise_error
 
     cdef cppclass Array:
@@ -137,6 +138,8 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
 
     cdef cppclass Hooks:
         cbool (*keep_going)() except 0 nogil
+        cbool (*show_progress)(const char* name, double fraction) except 0 nogil
+        void (*end_progress)() noexcept nogil
         cbool (*warn_precision)(const char* message) except 0 nogil
         cbool (*find_routine)(const char* name, void** routine) except 0 nogil
         cbool (*fft)(const FftJob* job) except 0 nogil
@@ -160,3 +163,22 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     void synchronize(Context context) except +raise_error
     void synchronize_all() except +raise_error
     void seed_random(uint64_t seed) except +raise_error
+
+
+cdef extern from "widend/storage.h" namespace "widend" nogil:
+    cdef cppclass StorageSettings:
+        index_t memory_limit
+        string spill_dir
+
+    cdef cppclass StorageUse:
+        index_t memory_limit, held, spilled
+        string spill_dir
+
+    cdef enum class FileAccess:
+        pass
+
+    void configure_storage(const StorageSettings& settings) except +raise_error
+    StorageUse storage_use() except +raise_error
+    Array map_file(int file, index_t offset, const Shape& shape, DType dtype,
+                   FileAccess access) except +raise_error
+    void flush(const Array& array) except +raise_error

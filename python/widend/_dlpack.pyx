@@ -7,18 +7,18 @@ from cpython.pycapsule cimport (
     PyCapsule_New,
     PyCapsule_SetName,
 )
-from libc.stdint cimport int32_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
 from widend cimport _cpp
 from widend._cpp cimport Array, index_t
-from widend._handle cimport Handle, unwrap, wrap
+from widend._handle cimport Handle, to_shape, unwrap, wrap
 
 from widend import _dtypes
 from widend._errors import BadType, BadValue
 
 
-# DLPack's DLManagedTensor, with its nested structs written out.
+# DLPack's DLTensor, with its nested structs written out.
 cdef struct Tensor:
     void* data
     int32_t device_type
@@ -30,17 +30,43 @@ cdef struct Tensor:
     index_t* shape
     index_t* strides
     uint64_t byte_offset
-    void* manager
-    void (*deleter)(Tensor*) noexcept nogil
 
 
-cdef struct Export:
+# DLManagedTensor, and its successor from version 1.0 on.
+cdef struct Plain:
     Tensor tensor
+    void* manager
+    void (*deleter)(Plain*) noexcept nogil
+
+
+cdef struct Versioned:
+    uint32_t major
+    uint32_t minor
+    void* manager
+    void (*deleter)(Versioned*) noexcept nogil
+    uint64_t flags
+    Tensor tensor
+
+
+cdef enum:
+    READ_ONLY = 1
+    IS_COPY = 2
+    CPU = 1
+    CUDA = 2
+    PINNED = 3
+
+
+# The manager of both forms, of which a capsule uses one.
+cdef struct Export:
+    Plain plain
+    Versioned versioned
+    Array* array
     index_t shape[32]
+    index_t strides[32]
 
 
-cdef const char* FRESH = b"dltensor"
-cdef const char* USED = b"used_dltensor"
+cdef const char* PLAIN = b"dltensor"
+cdef const char* VERSIONED = b"dltensor_versioned"
 
 # DLPack's kind and width of each dtype.
 _TYPES = {
@@ -49,54 +75,82 @@ _TYPES = {
 }
 
 
-cdef void end_export(Tensor* tensor) noexcept nogil:
-    cdef Array* array = <Array*>tensor.manager
+cdef void end_export(void* manager) noexcept nogil:
+    cdef Array* array = (<Export*>manager).array
     del array
-    free(tensor)
+    free(manager)
+
+
+cdef void end_plain(Plain* managed) noexcept nogil:
+    end_export(managed.manager)
+
+
+cdef void end_versioned(Versioned* managed) noexcept nogil:
+    end_export(managed.manager)
 
 
 cdef void drop_capsule(object capsule) noexcept:
-    if PyCapsule_IsValid(capsule, FRESH):  # Nobody took it.
-        end_export(<Tensor*>PyCapsule_GetPointer(capsule, FRESH))
+    """A capsule that was taken has another name."""
+    if PyCapsule_IsValid(capsule, PLAIN):
+        end_plain(<Plain*>PyCapsule_GetPointer(capsule, PLAIN))
+    elif PyCapsule_IsValid(capsule, VERSIONED):
+        end_versioned(<Versioned*>PyCapsule_GetPointer(capsule, VERSIONED))
 
 
-def to_capsule(Handle handle):
+def to_capsule(Handle handle, bint versioned=False, bint is_copy=False):
     """The capsule keeps the elements of a dense array alive."""
     cdef Array array = unwrap(handle).detached()
+    cdef _cpp.Shape strides = array.shape().strides()
     kind, bits = _TYPES[_dtypes.NAMES[<int>array.dtype()]]
     cdef Export* export = <Export*>calloc(1, sizeof(Export))
     if export == NULL:
         raise MemoryError()
-    cdef Tensor* tensor = &export.tensor
+    cdef Tensor* tensor = &export.versioned.tensor if versioned else &export.plain.tensor
     tensor.data = <void*>array.data()
     tensor.device_type = <int32_t>array.context().type
-    tensor.device_id = 0 if tensor.device_type == 1 else <int32_t>array.context().id
+    tensor.device_id = 0 if tensor.device_type == CPU else <int32_t>array.context().id
     tensor.rank = <int32_t>array.shape().rank()
     tensor.kind, tensor.bits, tensor.lanes = kind, bits, 1
     for axis in range(tensor.rank):
-        export.shape[axis] = array.shape()[axis]
-    tensor.shape = export.shape
-    tensor.manager = new Array(array)
-    tensor.deleter = end_export
-    return PyCapsule_New(tensor, FRESH, drop_capsule)
+        export.shape[axis], export.strides[axis] = array.shape()[axis], strides[axis]
+    tensor.shape, tensor.strides = export.shape, export.strides
+    export.array = new Array(array)
+    if not versioned:
+        export.plain.manager, export.plain.deleter = export, end_plain
+        return PyCapsule_New(&export.plain, PLAIN, drop_capsule)
+    export.versioned.major = 1
+    export.versioned.manager, export.versioned.deleter = export, end_versioned
+    export.versioned.flags = READ_ONLY * array.is_read_only() | IS_COPY * is_copy
+    return PyCapsule_New(&export.versioned, VERSIONED, drop_capsule)
 
 
 cdef class Import:
     """Ends another library's export when the last array on its memory is gone."""
 
-    cdef Tensor* tensor
+    cdef Plain* plain
+    cdef Versioned* versioned
 
     def __dealloc__(self):
-        if self.tensor != NULL and self.tensor.deleter != NULL:
-            self.tensor.deleter(self.tensor)
+        if self.plain != NULL and self.plain.deleter != NULL:
+            self.plain.deleter(self.plain)
+        if self.versioned != NULL and self.versioned.deleter != NULL:
+            self.versioned.deleter(self.versioned)
 
 
 def from_capsule(capsule):
-    if not PyCapsule_IsValid(capsule, FRESH):
+    cdef Plain* plain = NULL
+    cdef Versioned* versioned = NULL
+    if PyCapsule_IsValid(capsule, PLAIN):
+        plain = <Plain*>PyCapsule_GetPointer(capsule, PLAIN)
+    elif PyCapsule_IsValid(capsule, VERSIONED):
+        versioned = <Versioned*>PyCapsule_GetPointer(capsule, VERSIONED)
+        if versioned.major != 1:
+            raise BadValue(f"from_dlpack: the capsule has version {versioned.major}, and not 1")
+    else:
         raise BadType("from_dlpack: `dlpack` must be a DLPack capsule that has not been used")
-    cdef Tensor* tensor = <Tensor*>PyCapsule_GetPointer(capsule, FRESH)
+    cdef Tensor* tensor = &plain.tensor if plain != NULL else &versioned.tensor
     names = [name for name, code in _TYPES.items() if code == (tensor.kind, tensor.bits)]
-    if not names or tensor.lanes != 1 or tensor.device_type not in (1, 2):
+    if not names or tensor.lanes != 1 or tensor.device_type not in (CPU, CUDA, PINNED):
         raise BadType(f"from_dlpack: widend has no dtype of kind {tensor.kind} and {tensor.bits} "
                       f"bits on a device of type {tensor.device_type}")
     cdef _cpp.Shape shape
@@ -108,14 +162,19 @@ def from_capsule(capsule):
             raise BadValue("from_dlpack: the tensor is not contiguous; copy it first")
         step *= shape[axis]
     cdef _cpp.Context context
-    context.type = <_cpp.DeviceType>tensor.device_type
-    context.id = tensor.device_id
+    if tensor.device_type == CUDA:
+        context.type = <_cpp.DeviceType>tensor.device_type
+        context.id = tensor.device_id
     cdef Import owner = Import()
     result = wrap(Array.adopt(<char*>tensor.data + tensor.byte_offset, shape,
                               <_cpp.DType><int>_dtypes.CODES[names[0]], context,
-                              _cpp.holding(owner), False))
-    PyCapsule_SetName(capsule, USED)
-    owner.tensor = tensor
+                              _cpp.holding(owner),
+                              versioned != NULL and versioned.flags & READ_ONLY))
+    if plain != NULL:
+        PyCapsule_SetName(capsule, b"used_dltensor")
+    else:
+        PyCapsule_SetName(capsule, b"used_dltensor_versioned")
+    owner.plain, owner.versioned = plain, versioned
     return result
 
 
@@ -130,9 +189,6 @@ def from_buffer(source, tuple extents, int dtype_code):
     """An array on a contiguous buffer of the right size. It is read-only if that is."""
     cdef Lent owner = Lent()
     PyObject_GetBuffer(source, &owner.view, PyBUF_SIMPLE)
-    cdef _cpp.Shape shape
-    for extent in extents:
-        shape.push_back(extent)
     cdef _cpp.Context context
-    return wrap(Array.adopt(owner.view.buf, shape, <_cpp.DType>dtype_code, context,
+    return wrap(Array.adopt(owner.view.buf, to_shape(extents), <_cpp.DType>dtype_code, context,
                             _cpp.holding(owner), owner.view.readonly))

@@ -1,6 +1,7 @@
 """MXNetError's subclasses, one for each built-in error that callers may be catching."""
 
 import contextlib
+import errno
 import os
 import sys
 import warnings
@@ -30,6 +31,10 @@ class NotOffered(MXNetError, AttributeError):
     pass
 
 
+class CannotShare(MXNetError, BufferError):
+    pass
+
+
 class FileError(OSError, MXNetError):
     pass
 
@@ -42,13 +47,18 @@ class ForbiddenFile(PermissionError, FileError):
     pass
 
 
+class DiskFull(FileError, MemoryError):
+    """Neither memory nor the spill folder has room."""
+
+
 # In the order of widend::ErrorKind.
-_NATIVE = (MXNetError, BadValue, BadType, BadIndex, OutOfMemory, MXNetError)
+_NATIVE = (MXNetError, BadValue, BadType, BadIndex, OutOfMemory, FileError, DiskFull, MXNetError)
 _FILE_ERRORS = {FileNotFoundError: MissingFile, PermissionError: ForbiddenFile}
 
 
-def raise_native(kind: int, message: str) -> NoReturn:
-    raise _NATIVE[kind](message)
+def raise_native(kind: int, text: bytes) -> NoReturn:
+    error, message = _NATIVE[kind], os.fsdecode(text)  # It may hold a path.
+    raise error(errno.ENOSPC, message) if error is DiskFull else error(message)
 
 
 def reworded(error: Exception, message: str) -> MXNetError:
@@ -74,6 +84,8 @@ def blame(prefix: str) -> Iterator[None]:
 def file_errors(op: str, path: str) -> Iterator[None]:
     try:
         yield
+    except FileError:
+        raise
     except OSError as error:
         ours = _FILE_ERRORS.get(type(error), FileError)
         raise ours(error.errno, f"{op}: {error.strerror or error}", path) from None

@@ -23,7 +23,7 @@ inline void raise_error() {
   }
   PyObject* errors = PyImport_ImportModule("widend._errors");
   if (!errors) return;
-  Py_XDECREF(PyObject_CallMethod(errors, "raise_native", "is", static_cast<int>(error.kind),
+  Py_XDECREF(PyObject_CallMethod(errors, "raise_native", "iy", static_cast<int>(error.kind),
                                  error.what()));
   Py_DECREF(errors);
 }

@@ -1,6 +1,6 @@
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Array
+from widend._cpp cimport Array, Shape
 
 
 cdef class Handle:
@@ -12,3 +12,4 @@ cdef Handle wrap(const Array& array)
 cdef Array* unwrap(Handle handle) except NULL
 cdef list wrap_all(const Array* arrays, size_t count)
 cdef vector[Array] unwrap_all(handles) except *
+cdef Shape to_shape(extents) except *

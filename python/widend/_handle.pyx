@@ -1,21 +1,34 @@
 """The Python object that holds a C++ array, and the bridge between its bytes and Python's."""
 
 from cpython.buffer cimport (
+    PyBUF_F_CONTIGUOUS,
+    PyBUF_FORMAT,
+    PyBUF_ND,
     PyBUF_SIMPLE,
+    PyBUF_STRIDES,
+    PyBUF_WRITABLE,
     PyBuffer_FillInfo,
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject
 from libcpp.vector cimport vector
 
 from widend cimport _cpp
 from widend._cpp cimport Array, index_t
 
-from widend._errors import BadType
+from widend import _dtypes
+from widend._errors import BadType, CannotShare
 
 cdef tuple array_classes = ()
 cdef tuple NO_ARGUMENTS = ()
+
+# The struct module's letter for each dtype that it knows.
+cdef dict FORMATS = {
+    code: _dtypes.scalar_type(code)().dtype.char.encode()
+    for name, code in _dtypes.CODES.items() if name != "bfloat16"
+}
 
 
 def set_array_classes(*classes):
@@ -50,6 +63,13 @@ cdef vector[Array] unwrap_all(handles) except *:
     return arrays
 
 
+cdef _cpp.Shape to_shape(extents) except *:
+    cdef _cpp.Shape shape
+    for extent in extents:
+        shape.push_back(extent)
+    return shape
+
+
 cdef class Handle:
     def __init__(self, *args, **kwargs):
         raise BadType(f"{type(self).__name__} cannot be called; make arrays with nd.array")
@@ -77,12 +97,16 @@ cdef class Handle:
 
     @property
     def writable(self):
-        """False for an array on memory that another library lent read-only."""
+        """False for an array on a file or on another library's memory, if that is read-only."""
         return not unwrap(self).is_read_only()
 
     @property
     def _version(self):
         return unwrap(self).version()
+
+    @property
+    def _address(self):
+        return <size_t>unwrap(self).data()
 
     def _prepare_write(self):
         """For a dense array that something outside the library is about to write."""
@@ -92,20 +116,58 @@ cdef class Handle:
         """The same elements, cut off from autograd."""
         return wrap(unwrap(self).detached())
 
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        cdef Array* array = unwrap(self)
+        if not array.is_dense() or array.context().type != _cpp.DeviceType.cpu:
+            raise CannotShare("only a dense array on the CPU is a buffer; copy it with asnumpy")
+        letter = FORMATS.get(<int>array.dtype())
+        if letter is None:
+            raise CannotShare("buffers have no bfloat16; share it with np.asarray or DLPack")
+        if (flags & PyBUF_F_CONTIGUOUS == PyBUF_F_CONTIGUOUS and array.size()
+                and array.size() not in (*self.shape, 1)):
+            raise CannotShare("the array is row-major, and not in Fortran's order")
+        if flags & PyBUF_WRITABLE:
+            if array.is_read_only():
+                raise CannotShare("the array is read-only")
+            array.writable()
+        cdef _cpp.Shape strides = array.shape().strides()
+        cdef index_t axis, rank = strides.rank()
+        view.itemsize = _dtypes.item_size(<int>array.dtype())
+        cdef Py_ssize_t* sizes = <Py_ssize_t*>PyMem_Malloc((2 * rank + 1) * sizeof(Py_ssize_t))
+        if sizes == NULL:
+            raise MemoryError()
+        for axis in range(rank):
+            sizes[axis], sizes[rank + axis] = array.shape()[axis], strides[axis] * view.itemsize
+        cdef bint has_shape = flags & PyBUF_ND
+        view.buf, view.len, view.obj = <void*>array.data(), array.bytes(), self
+        view.readonly, view.ndim = array.is_read_only(), <int>rank if has_shape else 1
+        view.format = <char*>(<bytes>letter) if flags & PyBUF_FORMAT else NULL
+        view.shape = sizes if has_shape and rank else NULL
+        view.strides = sizes + rank if flags & PyBUF_STRIDES == PyBUF_STRIDES and rank else NULL
+        view.suboffsets = NULL
+        view.internal = sizes
+
+    def __releasebuffer__(self, Py_buffer* view):
+        PyMem_Free(view.internal)
+
 
 cdef class HostBytes:
-    """The bytes of a dense CPU array, through the buffer protocol. It keeps them alive."""
+    """The bytes of a dense CPU array, through the buffer protocol. It keeps them alive.
+
+    Unless `prepared` is false, a writable one first makes sure of the memory to write them all.
+    """
 
     cdef Array array
     cdef bint writable
 
-    def __cinit__(self, Handle handle, bint writable):
+    def __cinit__(self, Handle handle, bint writable, bint prepared=True):
         self.array = unwrap(handle)[0]
         self.writable = writable
         if not self.array.is_dense() or self.array.context().type != _cpp.DeviceType.cpu:
             raise BadType("only a dense array on the CPU has bytes that the host can read")
-        if writable:
-            self.array.writable()
+        if writable and prepared:
+            with nogil:
+                self.array.writable()
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, <void*>self.array.data(), self.array.bytes(),

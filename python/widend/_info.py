@@ -26,6 +26,7 @@ def facts() -> dict[str, str]:
     threading = "OpenMP" if _runtime.has_openmp() else "built without OpenMP"
     compiler = f"{_runtime.compiler_version()}, {platform.machine()}"
     total, available = psutil.virtual_memory().total, _runtime.available_memory()
+    limit, _, _, spill_dir = _runtime.storage_use()
     return {
         "widend": f"{widend.__version__} in {os.path.dirname(widend.__file__)}",
         "build": f"{_runtime.gpu_build() or 'CPU only'}; 64-bit indices; {compiler}",
@@ -35,6 +36,8 @@ def facts() -> dict[str, str]:
         ),
         "threads": f"{_runtime.thread_count()} ({threading})",
         "memory": f"{available / 2**30:.1f} GiB available of {total / 2**30:.1f} GiB",
+        "memory limit": f"{limit / 2**30:.1f} GiB",
+        "spill folder": spill_dir or "none",
         "gpus": _gpus(),
     }
 

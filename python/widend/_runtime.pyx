@@ -1,7 +1,9 @@
 """Autograd, settings and facts of the C++ library, and the services that Python lends to it."""
 
 from cpython.buffer cimport PyBUF_WRITE
+from cpython.exc cimport PyErr_Fetch, PyErr_Restore
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
@@ -10,12 +12,13 @@ from libcpp.vector cimport vector
 
 from widend cimport _cpp
 from widend._cpp cimport Array
-from widend._handle cimport Handle, unwrap, unwrap_all, wrap, wrap_all
+from widend._handle cimport Handle, to_shape, unwrap, unwrap_all, wrap, wrap_all
 
 import os
 import sys
 import threading
 
+from widend import _progress
 from widend._errors import warn_precision
 
 
@@ -33,6 +36,37 @@ cdef cbool keep_going() except 0 nogil:
         with gil:
             PyErr_CheckSignals()
     return True
+
+
+cdef object progress = None
+
+
+cdef cbool show_progress(const char* name, double fraction) except 0 nogil:
+    global progress
+    if PyThread_get_thread_ident() == main_thread:
+        with gil:
+            if progress is None:
+                progress = _progress.Bar(name.decode(), quiet_seconds=0)
+            progress.show(fraction if fraction >= 0 else None)
+    return True
+
+
+cdef void close_progress() noexcept:
+    global progress
+    bar, progress = progress, None
+    if bar is not None:
+        bar.close()
+
+
+cdef void end_progress() noexcept nogil:
+    cdef PyObject *kind
+    cdef PyObject *error
+    cdef PyObject *traceback
+    if PyThread_get_thread_ident() == main_thread:
+        with gil:
+            PyErr_Fetch(&kind, &error, &traceback)  # Ctrl-C may be on its way out.
+            close_progress()
+            PyErr_Restore(kind, error, traceback)
 
 
 cdef cbool warn(const char* message) except 0 with gil:
@@ -71,13 +105,15 @@ cdef cbool find_library(const char* name, string* path) except 0 with gil:
 
 
 def _adopt_forked_thread():
-    global main_thread
-    main_thread = PyThread_get_thread_ident()
+    global main_thread, progress
+    main_thread, progress = PyThread_get_thread_ident(), None
 
 
 os.register_at_fork(after_in_child=_adopt_forked_thread)
 cdef _cpp.Hooks* hooks = &_cpp.hooks()
 hooks.keep_going = keep_going
+hooks.show_progress = show_progress
+hooks.end_progress = end_progress
 hooks.warn_precision = warn
 hooks.find_routine = find_routine
 hooks.fft = fft
@@ -225,3 +261,29 @@ def compiler_version():
 
 def available_memory(root=""):
     return _cpp.available_memory(os.fsencode(root))
+
+# ---- Storage ----
+
+
+def configure_storage(_cpp.index_t memory_limit, spill_dir):
+    cdef _cpp.StorageSettings settings
+    settings.memory_limit = memory_limit
+    settings.spill_dir = <bytes>os.fsencode(spill_dir)
+    with nogil:
+        _cpp.configure_storage(settings)
+
+
+def storage_use():
+    cdef _cpp.StorageUse use = _cpp.storage_use()
+    return use.memory_limit, use.held, use.spilled, os.fsdecode(<bytes>use.spill_dir)
+
+
+def map_file(int file, _cpp.index_t offset, tuple extents, int dtype, int access):
+    return wrap(_cpp.map_file(file, offset, to_shape(extents), <_cpp.DType>dtype,
+                              <_cpp.FileAccess>access))
+
+
+def flush(Handle handle):
+    cdef Array array = unwrap(handle)[0]
+    with nogil:
+        _cpp.flush(array)

@@ -201,6 +201,7 @@ class Walk {
 }  // namespace
 
 void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
+  Activity activity("backward");
   const Pause pause;
   try {
     Walk walk(heads);
@@ -214,6 +215,7 @@ void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
 
 ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_graph,
                bool create_graph) {
+  Activity activity("grad");
   const Pause pause;
   set_recording(create_graph);
   try {

@@ -62,7 +62,8 @@ class Locked final : public Bags::Contents {
 };
 
 template <class Work>
-auto named(std::string_view name, const Work& work) {
+auto named(const char* name, const Work& work) {
+  Activity activity(name);
   try {
     return work();
   } catch (const Error& error) {
@@ -118,12 +119,12 @@ Array Bags::rows(index_t table, const Array& ids) const {
   return bags::named("EmbeddingBags.rows", [&] { return model_->rows(table, ids); });
 }
 
-Array Bags::weights(index_t table) const {
+Array Bags::part(index_t table, TablePart part) const {
   if (model_->tables.at(table).growing) {
     fail(ErrorKind::value, "EmbeddingBags.weights: table ", table, " is a growing table, which is ",
          "no array; read it with rows(", table, ", ids) and keys(", table, ")");
   }
-  return model_->tables[table].part(TablePart::weights);
+  return model_->tables[table].part(part);
 }
 
 Bags Bags::quantized(Quantization quantization) const {
@@ -138,6 +139,14 @@ void Bags::set_learning_rate(double rate) const { model_->learning_rate = rate; 
 
 std::unique_ptr<Bags::Contents> Bags::contents() const {
   return std::make_unique<bags::Locked>(model_);
+}
+
+void Bags::restart(std::uint64_t seed) const {
+  const std::unique_lock guard(model_->mutex);
+  model_->config.seed = seed;
+  for (index_t t = 0; t < std::ssize(model_->tables); ++t) {
+    model_->tables[t].restart(model_->config, t);
+  }
 }
 
 void Bags::set_steps(index_t steps) const { model_->steps = steps; }

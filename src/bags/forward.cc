@@ -124,9 +124,10 @@ Feature prepare_feature(const Table& table, const Array& ids, const Array& slots
     find_slots(table, slots, ids, first, last);
   } else {
     const Array weights = table.part(TablePart::weights);
-    weights.storage().will_read_scattered(last - first, [&](index_t i) {
+    const index_t bytes = table.row_bytes(TablePart::weights);
+    weights.storage().will_read_scattered(last - first, bytes, [&](index_t i) {
       const index_t row = IdRule{table.rows()}.clipped(element(ids, first + i).as<index_t>());
-      return weights.data() + row * table.row_bytes(TablePart::weights);
+      return weights.data() + row * bytes;
     });
   }
   return table.feature(first, last);
@@ -139,7 +140,6 @@ void record(Model& model, Batch batch, const Array& weights, const Array& out) {
   std::vector<Array> inputs{weights ? weights : constant};
   for (const Table& table : model.tables) {
     inputs.push_back(table.growing ? constant : table.part(TablePart::weights));
-    batch.table_rows.push_back(table.rows());
     batch.versions.push_back(table.version());
   }
   const auto call = std::make_shared<Call>(model.shared_from_this(), std::move(batch));

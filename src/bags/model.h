@@ -18,10 +18,9 @@ struct Batch {
   Array weights;                // In the format's real() dtype, or no array.
   std::vector<index_t> starts;  // Where each feature's ids start, and where the last one's end.
 
-  // What the forward pass found: the rows of growing tables' ids, and each table's size and
-  // version.
+  // What the forward pass found: the rows of growing tables' ids, and each table's version.
   Array slots;
-  std::vector<index_t> table_rows, versions;
+  std::vector<index_t> versions;
 };
 
 class Model final : public Learner, public std::enable_shared_from_this<Model> {
@@ -44,7 +43,7 @@ class Model final : public Learner, public std::enable_shared_from_this<Model> {
   // quantize.cc
   std::shared_ptr<Model> quantized(Quantization quantization) const;
 
-  const BagsConfig config;
+  BagsConfig config;             // Only Bags::restart changes it.
   std::vector<index_t> columns;  // Where each feature starts in a pooled row, and the row's width.
   std::atomic<double> learning_rate;
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/host_memory.h"
+#include "core/memory_budget.h"
 #include "core/pages.h"
 #include "core/transfer.h"
 #include "ops/launch.h"
@@ -67,9 +67,8 @@ bool is_zero(const std::byte* bytes, index_t count) {
 Table::Table(const BagsConfig& config, index_t number, bool blank)
     : growing(config.tables[number].rows == kGrowing),
       lazy(!growing && config.start_at_zero && config.context.type == DeviceType::cpu),
-      width(config.tables[number].width),
-      stream(substream(scramble(config.seed), number)),
-      initial(initial_rows(config, stream, width)) {
+      width(config.tables[number].width) {
+  restart(config, number);
   const RowFormat format{config.dtype, config.quantization};
   checked_mul(width, 16);
   layouts_[0] = format.is_plain() ? Layout{width, config.dtype} : Layout{format.row_bytes(width)};
@@ -94,6 +93,14 @@ Table::Table(const BagsConfig& config, index_t number, bool blank)
   for (const Array& state : std::span(arrays_).subspan(1)) {
     if (state) device_of(state).zero(state);
   }
+}
+
+void Table::restart(const BagsConfig& config, index_t number) {
+  stream = substream(scramble(config.seed), number);
+  initial = initial_rows(config, stream, width);
+  for (ElasticBlock& block : blocks_) ElasticBlock().swap(block);
+  keys_.clear();
+  ++version_;
 }
 
 index_t Table::row_bytes(TablePart part) const {

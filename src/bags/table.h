@@ -15,6 +15,9 @@ class Table {
   // Table `number` of `config`, with its initial values unless it is `blank`.
   Table(const BagsConfig& config, index_t number, bool blank);
 
+  // Takes the seed from `config`. A growing table loses its keys.
+  void restart(const BagsConfig& config, index_t number);
+
   index_t rows() const { return growing ? keys_.size() : arrays_[0].shape()[0]; }
   index_t row_bytes(TablePart part) const;
 
@@ -47,8 +50,8 @@ class Table {
   const bool growing;
   const bool lazy;
   const index_t width;
-  const std::uint64_t stream;
-  const InitialRows initial;
+  std::uint64_t stream;
+  InitialRows initial;
 
  private:
   struct Layout {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "bags/call.h"
-#include "core/host_memory.h"
+#include "core/memory_budget.h"
 #include "core/threads.h"
 
 namespace widend::bags {
@@ -84,7 +84,7 @@ class Update {
       segment.first_row = used_.back().first_row;
       if (!table.growing) continue;
       height = checked_add(height, segment.ids.size());
-      if (table.rows() != calls_[segment.call].batch->table_rows[segment.table]) {
+      if (table.version() != calls_[segment.call].batch->versions[segment.table]) {
         segment.rows = Array::uninitialized(segment.ids.shape(), DType::int64, Context{});
         find_slots(table, segment.rows, segment.ids, 0, segment.ids.size());
       }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/host_memory.h"
+#include "core/memory_budget.h"
 #include "core/pages.h"
 
 namespace widend {

@@ -1,5 +1,6 @@
 // What happens around every operator: contexts, storage types, `out`, overlap and recording.
 #include "core/schema.h"
+#include "core/threads.h"
 #include "core/transfer.h"
 
 namespace widend {
@@ -72,7 +73,7 @@ void deliver(const OpInfo& info, const Array& out, const Array& result, bool rec
 class Invocation {
  public:
   Invocation(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs)
-      : info_(operation->info) {
+      : info_(operation->info), activity_(info_.label().data()) {
     check_count(info_, inputs);
     context_ = context_of_call(*operation, inputs, outs);
     if (!pause_.was_recording) return;
@@ -106,6 +107,7 @@ class Invocation {
 
  private:
   const OpInfo& info_;
+  Activity activity_;
   const Pause pause_;  // Operators that this one calls are not steps of their own.
   Context context_;
   std::shared_ptr<Step> step_;

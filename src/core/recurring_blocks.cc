@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "core/block_cache.h"
-#include "core/pages.h"
+#include "core/host_memory.h"
 #include "core/threads.h"
 #include "widend/runtime.h"
 
@@ -24,7 +24,7 @@ struct Freed {
 
 // Never destroyed: the janitor may outlive static objects.
 struct State {
-  BlockCache cache{available_memory() / 6, kBlocks, unmap_pages};
+  BlockCache cache{available_memory() / 6, kBlocks, unmap_held};
   std::vector<Freed> freed;  // Since the last pause.
   Clock::time_point last_put;
   index_t janitor_process = -1;  // The fork_count() under which it was started, while it runs.
@@ -65,7 +65,7 @@ void put(ByteRange block) {
   const auto known = std::find_if(own.freed.begin(), own.freed.end(), similar);
   if (known == own.freed.end() || !known->asked_again) {
     if (known == own.freed.end()) own.freed.push_back({block.bytes, false});
-    return unmap_pages(block);
+    return unmap_held(block);
   }
   own.cache.put(block);
   if (own.janitor_process == fork_count()) return;

@@ -13,6 +13,8 @@ struct ByteRange {
   index_t bytes;
 };
 
+using Places = FunctionRef<const std::byte*(index_t)>;
+
 // This base owns nothing and has every page. Lazy storage overrides the four notices below, each
 // of which throws if the access would need more memory than is available.
 class Storage {
@@ -23,6 +25,9 @@ class Storage {
 
   virtual bool is_read_only() const { return false; }
 
+  // Whether touching a page may have to wait for a disk.
+  virtual bool is_on_disk() const { return false; }
+
   // The most memory that writes could still add.
   virtual index_t lazy_bytes() const { return 0; }
 
@@ -30,18 +35,18 @@ class Storage {
   virtual void will_write(ByteRange) {}
 
   // `count` ranges of `bytes` each are about to be written; `start(i)` should ascend.
-  virtual void will_write_scattered(index_t /*count*/, index_t /*bytes*/,
-                                    FunctionRef<const std::byte*(index_t)> /*start*/) {}
+  virtual void will_write_scattered(index_t /*count*/, index_t /*bytes*/, Places /*start*/) {}
 
   // All of `range` is about to be read.
   virtual void will_read(ByteRange) {}
 
-  // `count` places are about to be read, in any order.
-  virtual void will_read_scattered(index_t /*count*/,
-                                   FunctionRef<const std::byte*(index_t)> /*place*/) {}
+  // `count` ranges of `bytes` each are about to be read, in any order.
+  virtual void will_read_scattered(index_t /*count*/, index_t /*bytes*/, Places /*start*/) {}
 
   // Zeroes `range` by giving its pages back, or returns false if writing zeros is the better way.
   virtual bool discard(ByteRange) { return false; }
+
+  virtual void flush() {}
 
   // Two threads writing at once may count as one write, which is all that autograd needs.
   void count_write() { version_.store(version() + 1, std::memory_order_relaxed); }

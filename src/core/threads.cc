@@ -68,6 +68,11 @@ struct alignas(64) Share {
 };
 
 thread_local index_t uninterrupted = 0;
+thread_local Activity* activity = nullptr;
+
+using Clock = std::chrono::steady_clock;
+constexpr auto kTick = std::chrono::milliseconds(100);
+constexpr index_t kQuietTicks = 10;
 
 // For a thread that is helping another with its loop: whether that loop has been given up.
 thread_local const std::atomic<bool>* loop_failed = nullptr;
@@ -106,18 +111,30 @@ index_t thread_number() {
 Uninterrupted::Uninterrupted() { ++uninterrupted; }
 Uninterrupted::~Uninterrupted() { --uninterrupted; }
 
-void allow_interrupt() {
+Activity::Activity(const char* name) : name_(activity ? nullptr : name) {
+  if (name_) activity = this;
+}
+
+Activity::~Activity() {
+  if (name_) activity = nullptr;
+  if (ticks_ > kQuietTicks && hooks().end_progress) hooks().end_progress();
+}
+
+void allow_interrupt(double fraction) {
   if (uninterrupted) return;
   if (loop_failed) {
     if (*loop_failed) fail(ErrorKind::host, "interrupted");
     return;
   }
-  using Clock = std::chrono::steady_clock;
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();
   if (now < next) return;
-  next = now + std::chrono::milliseconds(100);
+  next = now + kTick;
   if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
+  if (activity && ++activity->ticks_ > kQuietTicks && hooks().show_progress &&
+      !hooks().show_progress(activity->name_, fraction)) {
+    fail(ErrorKind::host, "interrupted");
+  }
 }
 
 void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {
@@ -131,6 +148,13 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   const pthread_t caller = pthread_self();
+  // A loop of few tasks is likely to be one of many, and so says nothing about the whole.
+  const auto fraction = [&] {
+    index_t left = 0;
+    for (const Share& share : shares) left += greater(0, share.end - share.next);
+    return 1 - static_cast<double>(left) / static_cast<double>(tasks);
+  };
+  const bool is_long = tasks >= 1024;
   const auto work = [&](index_t own) {
     const bool helps = !pthread_equal(pthread_self(), caller);
     if (helps) loop_failed = &failed;
@@ -139,7 +163,7 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
         Share& share = shares[(own + turn) % threads];
         for (index_t task; !failed && (task = share.next++) < share.end;) {
           body(task * grain, lesser(count, (task + 1) * grain));
-          if (!helps) allow_interrupt();
+          if (!helps) allow_interrupt(is_long ? fraction() : -1);
         }
       }
     } catch (...) {

@@ -17,7 +17,23 @@ inline index_t grain_for(index_t item_bytes) {
 }
 
 // Throws if the host wants the call stopped. Long serial loops call it, holding no lock.
-void allow_interrupt();
+// `fraction` is how much of that loop is done, if the loop is long and knows.
+void allow_interrupt(double fraction = -1);
+
+// While one exists, the host is told of this thread's progress, once it has taken a while. Only the
+// outermost counts.
+class Activity {
+ public:
+  explicit Activity(const char* name);
+  Activity(const Activity&) = delete;
+  ~Activity();
+
+ private:
+  friend void allow_interrupt(double);
+
+  const char* const name_;
+  index_t ticks_ = 0;
+};
 
 // While one exists, this thread is not interrupted and calls no hook to ask.
 class Uninterrupted {

@@ -1,5 +1,6 @@
 #include "core/transfer.h"
 
+#include "core/memory_budget.h"
 #include "core/schema.h"
 
 namespace widend {
@@ -138,11 +139,14 @@ Array dense_stand_in(const Array& array, std::string_view name) {
   double bytes = static_cast<double>(size_of(array.dtype()));
   for (index_t extent : array.shape()) bytes *= static_cast<double>(extent);
   // The result is likely to be as large again.
-  if (bytes > 64 * kMiB && 2 * bytes > static_cast<double>(device_of(array).memory_info().free)) {
+  const bool spills = array.context().type == DeviceType::cpu && can_spill();
+  if (bytes > 64 * kMiB &&
+      2 * bytes > (spills ? 0x1p46 : static_cast<double>(device_of(array).memory_info().free))) {
     fail(ErrorKind::memory, "this would make `", name, "`, a ", array.stype(), " array of shape ",
          array.shape(), ", dense, and that takes ",
          bytes < 0x1p62 ? size_text(static_cast<index_t>(bytes)) : "over 2^62 bytes",
-         ". Work on its `data`, or on some of its rows, instead");
+         ". Work on its `data`, or on some of its rows, instead",
+         spills || array.context().type != DeviceType::cpu ? "" : "; or set a `spill_dir`");
   }
   return to_dense(array);
 }

@@ -1,6 +1,7 @@
 // Reading and writing rows by id.
 #include <cstring>
 
+#include "core/read_ahead.h"
 #include "core/transfer.h"
 #include "cpu/cpu_device.h"
 
@@ -55,8 +56,14 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
     resolve(&row, lookup, i % ids, 1);
     return row == kNoRow ? nullptr : table.data() + i / ids * table_bytes + row * row_bytes;
   };
-  table.storage().will_read_scattered(
-      out_rows, [&](index_t i) { return std::max(source(i), table.data(), std::less()); });
+  const auto announce = [&](index_t start, index_t count) {
+    table.storage().will_read_scattered(count, row_bytes, [&](index_t i) {
+      return std::max(source(start + i), table.data(), std::less());
+    });
+  };
+  const index_t batch =
+      table.storage().is_on_disk() ? lesser(out_rows, read_ahead_batch(row_bytes)) : out_rows;
+  announce(0, batch);
   std::byte* target = out.writable();
   if (row_bytes > kTaskBytes) {
     return for_each_piece(out_rows, row_bytes, [&](index_t i, index_t first, index_t bytes) {
@@ -66,7 +73,7 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
     });
   }
   const bool stream = worth_streaming(out.bytes());
-  parallel_for(out_rows, grain_for_rows(row_bytes), [&](index_t first, index_t last) {
+  const auto copy = [&](index_t first, index_t last) {
     index_t rows[kIdBlock];
     while (first < last) {
       const index_t count = lesser(lesser(kIdBlock, last - first), ids - first % ids);
@@ -75,6 +82,11 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
                        count, row_bytes, stream);
       first += count;
     }
+  };
+  if (batch == out_rows) return parallel_for(out_rows, grain_for_rows(row_bytes), copy);
+  parallel_for(out_rows, batch, [&](index_t first, index_t last) {
+    if (first > 0) announce(first, last - first);
+    copy(first, last);
   });
 }
 

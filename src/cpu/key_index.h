@@ -24,6 +24,11 @@ class KeyIndex {
   // had already, and stops there; or their number.
   index_t add(std::span<const index_t> keys);
 
+  void clear() {
+    ElasticBlock().swap(block_);
+    capacity_ = size_ = 0;
+  }
+
   // Each row's key.
   Array keys() const;
 

@@ -154,7 +154,7 @@ void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Stride
   if (shape.size() == 0) return;
   const index_t element = size_of(to.array.dtype());
   const std::byte* source = from.array.data() + from.offset * element;
-  from.array.storage().will_read_scattered(shape.size(), [&](index_t i) {
+  from.array.storage().will_read_scattered(shape.size(), element, [&](index_t i) {
     return source + offset_at(i, shape, from.strides) * element;
   });
   std::byte* target = writable_box(shape, to);

@@ -160,6 +160,10 @@ struct ArgmaxChannel : ArgExtreme<true> {
 
 WIDEND_REGISTER(Extreme<true>, Extreme<false>, ArgExtreme<true>, ArgExtreme<false>, ArgmaxChannel);
 
+void max_into(const Array& out, const Array& data, index_t axis) {
+  call(Extreme<true>{{Shape{axis}}}, {data}, out);
+}
+
 std::pair<Scalar, Scalar> value_range(const Array& array) {
   const Array constant = array.detached();
   return {element(call("min", {constant}), 0), element(call("max", {constant}), 0)};

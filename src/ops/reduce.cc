@@ -139,6 +139,10 @@ struct Prod : Reduction {
 
 WIDEND_REGISTER(Sum, Mean, NanSum, Prod<false>, Prod<true>);
 
+void mean_into(const Array& out, const Array& data, index_t axis) {
+  call(Mean{{Shape{axis}}}, {data}, out);
+}
+
 Array sum_to(const Array& array, const Shape& shape) {
   if (array.shape() == shape) return array;
   const Shape padded = Shape::filled(greater(0, array.shape().rank() - shape.rank()), 1) + shape;

@@ -27,6 +27,10 @@ void add_pieces(const Pass& pass);
 // Sums an array of any storage type, rounding once.
 void sum_into(const Array& out, const Array& data, const Shape& kept);
 
+// The operators `mean` and `max` along one axis.
+void mean_into(const Array& out, const Array& data, index_t axis);
+void max_into(const Array& out, const Array& data, index_t axis);
+
 struct Reduction {
   std::optional<Shape> axis;
   bool keepdims = false;

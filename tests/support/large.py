@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import shutil
 import threading
 
 import numpy as np
@@ -78,3 +79,9 @@ def adds_less_than(limit):
         done.set()
         watcher.join()
     assert max(*seen, in_use()) - seen[0] < limit
+
+
+def needs_disk(gib, folder):
+    free = shutil.disk_usage(folder).free / GIB
+    if free < gib:
+        pytest.skip(f"needs {gib} GiB of disk, and {free:.0f} GiB is free")

@@ -232,11 +232,11 @@ def test_cut_and_garbled_files_are_refused_or_load(path):
     whole = (DATA / "bags-v1.safetensors").read_bytes()
     for data in [whole + b"\0", struct.pack("<Q", 2**63) + whole[8:], b"\2\0\0\0\0\0\0\0[]"]:
         path.write_bytes(data)
-        with refused(ValueError, "damaged or not a safetensors file"):
+        with refused(ValueError, "damaged or not a .safetensors file"):
             EmbeddingBags.load(path)
     for size in range(0, len(whole), 7):
         path.write_bytes(whole[:size])
-        with refused(ValueError, "damaged or not a safetensors file"):
+        with refused(ValueError, "damaged or not a .safetensors file"):
             EmbeddingBags.load(path)
     rng, refusals = np.random.default_rng(0), 0
     for at in rng.integers(0, len(whole), 1500):
@@ -259,7 +259,8 @@ def test_paths_that_cannot_be_used(path, tmp_path):
     with refused(TypeError, "`path`"):
         bags.save(3)
     nd.save(path, [nd.ones(2)])
-    with refused(ValueError, "not a safetensors file"):
+    path.write_bytes(b"Not a checkpoint at all")
+    with refused(ValueError, "not a .safetensors file"):
         EmbeddingBags.load(path)
 
 

@@ -52,7 +52,7 @@ def test_array_reads_any_layout(source):
 def test_array_and_asnumpy_copy():
     source = np.ones(3, "float32")
     x = nd.array(source)
-    source[0] = x.asnumpy()[1] = np.asarray(x)[2] = 5
+    source[0] = x.asnumpy()[1] = np.array(x)[2] = 5
     same(x, [1, 1, 1])
 
 

@@ -52,6 +52,12 @@ def test_the_large_case_at_a_small_size(op):
     check_large(op, 2**13)
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("op", OPS, ids=str)
+def test_the_large_case_on_spilled_arrays(op, spilling):
+    check_large(op, 2**18)
+
+
 class Differentiated:
     """A recorded call in float64, with a random gradient for each of its results."""
 

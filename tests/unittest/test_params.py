@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import random
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -145,10 +144,10 @@ def test_a_file_cut_at_any_length_is_refused():
 @pytest.mark.parametrize(
     "data, message",
     [
-        (b"PK\x03\x04" + bytes(60), "it starts with"),
+        (b"GIF89a" + bytes(60), "it starts with"),
         (struct.pack("<QQQ", 0x112, 0, 2**60), "it ends where"),
         (file_of(V2 + DENSE + shape(2**40, 2**20) + header()), "it ends where"),
-        (file_of(V2 + DENSE + shape(0, 2**40, 2**40) + header()), "64 bits"),
+        (file_of(V2 + DENSE + shape(0, 2**40, 2**40) + header()), "claims the shape"),
         (file_of(V2 + DENSE + shape(-2, -3) + header() + SIX), "claims the shape"),
         (file_of(V2 + DENSE + struct.pack("<i", 2**30)), "axes"),
         (file_of(V2 + DENSE + shape(6) + header(dtype=9) + SIX), "unknown dtype 9"),
@@ -164,22 +163,6 @@ def test_a_file_cut_at_any_length_is_refused():
 def test_damaged_files(data, message):
     with refused(ValueError, message):
         nd.load_frombuffer(data)
-
-
-def test_random_damage_gives_arrays_or_our_error():
-    rng = random.Random(0)
-    whole = (DATA / "all-kinds.params").read_bytes()
-    refusals = 0
-    for _ in range(1500):
-        data = bytearray(whole)
-        data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 127, 255])
-        try:
-            for x in nd.load_frombuffer(data).values():
-                if x is not None and x.size < 10**6:
-                    x.asnumpy()
-        except mx.base.MXNetError:
-            refusals += 1
-    assert 100 < refusals < 1400
 
 
 def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):

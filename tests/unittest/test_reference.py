@@ -55,7 +55,7 @@ def test_signatures_are_mxnets():
             p
             for p in inspect.signature(function).parameters.values()
             if (p.kind != p.KEYWORD_ONLY or variadic)
-            and p.name not in ("out", "name", "num_args", "kwargs")
+            and p.name not in ("out", "name", "num_args", "kwargs", "mmap_mode")
             and not (variadic and p.name == "lazy_update")
         ]
         assert ["*" * (p.kind == p.VAR_POSITIONAL) + p.name for p in ours] == entry["params"], name

@@ -2,20 +2,22 @@
 
 import dataclasses
 import json
-import os
 from collections.abc import Iterator
+from typing import cast
 
-from widend import _bags, _dtypes, _safetensors, _whole_files, autograd
-from widend._errors import BadValue, file_errors
-from widend._safetensors import Tensor
+from widend import _bags, _dtypes, _formats, autograd
+from widend._errors import BadValue
+from widend._formats import safetensors, whole_files
+from widend._formats.blocks import Block, Source
+from widend._formats.catalog import Catalog, Entry, Produced
 from widend.base import MXNetError
 from widend.context import Context, cpu
 from widend.embedding._config import Config
-from widend.nd import NDArray, _streaming
+from widend.nd import NDArray
 
 FORMAT, VERSION = "widend.EmbeddingBags", 1
 # In the order of widend::TablePart.
-_PARTS = ("weights", "momentum", "squares")
+PARTS = ("weights", "momentum", "squares")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +29,7 @@ class _Part:
 
     @property
     def name(self) -> str:
-        return f"table.{self.table}.{_PARTS[self.number]}"
+        return f"table.{self.table}.{PARTS[self.number]}"
 
     def blocks(self) -> Iterator[slice]:
         """Ranges of rows that are small enough to copy."""
@@ -37,7 +39,7 @@ class _Part:
 
 
 def _parts(contents: _bags.Contents, table: int, rows: int) -> list[_Part]:
-    empty = [contents.read(table, number, None, 0, 0) for number in range(len(_PARTS))]
+    empty = [contents.read(table, number, None, 0, 0) for number in range(len(PARTS))]
     return [
         _Part(table, number, array._dtype_code, (rows, array.shape[1]))
         for number, array in enumerate(empty)
@@ -45,23 +47,28 @@ def _parts(contents: _bags.Contents, table: int, rows: int) -> list[_Part]:
     ]
 
 
-def _tensors(contents: _bags.Contents, table: int, rows: int | None) -> Iterator[Tensor]:
+def _tensors(
+    contents: _bags.Contents, table: int, rows: int | None
+) -> Iterator[tuple[str, Produced]]:
     ids = contents.keys(table) if rows is None else contents.written_rows(table)
 
-    def chunks(part: _Part) -> Iterator[memoryview]:
-        for block in part.blocks():
+    def produced(part: _Part) -> Produced:
+        def pieces() -> Iterator[NDArray]:
             chosen = None if rows is None else ids
-            values = contents.read(table, part.number, chosen, block.start, block.stop)
-            yield from _streaming.chunks(values)
+            for block in part.blocks():
+                yield contents.read(table, part.number, chosen, block.start, block.stop)
+
+        size = _dtypes.item_size(part.dtype)
+        return Produced(_dtypes.NAMES[part.dtype], size, part.shape, pieces)
 
     for part in _parts(contents, table, (rows or 0) if ids is None else len(ids)):
-        yield Tensor(part.name, part.dtype, part.shape, chunks(part))
+        yield part.name, produced(part)
     if ids is not None:
-        yield Tensor(f"table.{table}.ids", ids._dtype_code, ids.shape, _streaming.chunks(ids))
+        yield f"table.{table}.ids", Produced.of(ids)
 
 
-def save(fname: _whole_files.Path, config: Config, native: _bags.Bags) -> None:
-    path = _whole_files.checked_path(fname, "EmbeddingBags.save: `path`:")
+def save(fname: whole_files.Path, config: Config, native: _bags.Bags) -> None:
+    path = whole_files.checked_path(fname, "EmbeddingBags.save: `path`:")
     with _bags.Contents(native) as contents, autograd.pause():
         described = dataclasses.asdict(config)
         if config.optimizer is not None:
@@ -72,19 +79,42 @@ def save(fname: _whole_files.Path, config: Config, native: _bags.Bags) -> None:
             "steps": str(contents.steps()),
             "config": json.dumps(described),
         }
-        tensors = [
-            tensor
+        entries = {
+            name: Entry.dense(part)
             for table, (rows, _) in enumerate(config.tables)
-            for tensor in _tensors(contents, table, rows)
-        ]
-        with file_errors("EmbeddingBags.save", path):
-            _whole_files.replace(path, *_safetensors.encode(tensors, metadata))
+            for name, part in _tensors(contents, table, rows)
+        }
+        catalog = Catalog(list(entries.values()), list(entries), metadata)
+        _formats.write("EmbeddingBags.save", path, catalog, safetensors.SUFFIX)
 
 
-def _described(reader: _safetensors.Reader) -> tuple[Config, int]:
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        source = dataclasses.replace(source, kind=safetensors.SUFFIX)
+        catalog = _formats.scan(source)
+        self.source, self.damaged, self.metadata = source.label, source.damaged, catalog.metadata
+        self.blocks = {
+            str(key): cast(Block, entry.parts[0]) for key, entry in catalog.keyed() if entry
+        }
+
+    def expect(self, name: str, dtype: int, shape: tuple[int | None, ...]) -> None:
+        """Raises unless there is such a tensor. None stands for any extent."""
+        block = self.blocks.get(name)
+        if block is None:
+            raise self.damaged(f"{name} is missing")
+        pairs = zip(shape, block.shape, strict=False)
+        fits = len(shape) == len(block.shape) and all(a is None or a == b for a, b in pairs)
+        if block.dtype != _dtypes.NAMES[dtype] or not fits:
+            raise self.damaged(
+                f"{name} is {block.dtype} of shape {block.shape}, but should be "
+                f"{_dtypes.NAMES[dtype]} of shape {shape}"
+            )
+
+
+def _described(reader: _Reader) -> tuple[Config, int]:
     metadata = reader.metadata
     if metadata.get("format") != FORMAT:
-        raise BadValue(f"{reader.source} is a safetensors file, but not saved EmbeddingBags")
+        raise BadValue(f"{reader.source} is a .safetensors file, but not saved EmbeddingBags")
     if metadata.get("version") != str(VERSION):
         raise BadValue(
             f"{reader.source} has format version {metadata.get('version')}, but this widend reads "
@@ -99,12 +129,12 @@ def _described(reader: _safetensors.Reader) -> tuple[Config, int]:
     return config, steps
 
 
-def _read_ids(reader: _safetensors.Reader, table: int, rows: int | None) -> NDArray | None:
+def _read_ids(reader: _Reader, table: int, rows: int | None) -> NDArray | None:
     name = f"table.{table}.ids"
-    if name not in reader.entries and rows is not None:
+    if name not in reader.blocks and rows is not None:
         return None
     reader.expect(name, _dtypes.CODES["int64"], (None,))
-    ids = reader.array(name)
+    ids = reader.blocks[name].read()
     if rows is not None and len(ids):
         ascending = not (ids[1:] <= ids[:-1]).sum()
         if not ascending or int(ids[0]) < 0 or int(ids[-1]) >= rows:
@@ -112,7 +142,7 @@ def _read_ids(reader: _safetensors.Reader, table: int, rows: int | None) -> NDAr
     return ids
 
 
-def _restore(reader: _safetensors.Reader, config: Config, native: _bags.Bags) -> None:
+def _restore(reader: _Reader, config: Config, native: _bags.Bags) -> None:
     known = set()
     for table, (rows, _) in enumerate(config.tables):
         ids = _read_ids(reader, table, rows)
@@ -129,16 +159,16 @@ def _restore(reader: _safetensors.Reader, config: Config, native: _bags.Bags) ->
             ids = None
         for part in parts:
             for block in part.blocks():
-                native.write(table, part.number, ids, block.start, reader.array(part.name, block))
-    for name in reader.entries.keys() - known:
+                values = reader.blocks[part.name].rows(block.start, block.stop).read()
+                native.write(table, part.number, ids, block.start, values)
+    for name in reader.blocks.keys() - known:
         raise reader.damaged(f"its settings have no place for {name}")
 
 
-def load(fname: _whole_files.Path, ctx: Context) -> tuple[Config, _bags.Bags]:
-    path = _whole_files.checked_path(fname, "EmbeddingBags.load: `path`:")
-    with file_errors("EmbeddingBags.load", path), open(path, "rb") as file, autograd.pause(), cpu():
-        size = os.fstat(file.fileno()).st_size
-        reader = _safetensors.Reader(file, size, f"EmbeddingBags.load: {path!r}")
+def load(fname: whole_files.Path, ctx: Context) -> tuple[Config, _bags.Bags]:
+    path = whole_files.checked_path(fname, "EmbeddingBags.load: `path`:")
+    with _formats.opened("EmbeddingBags.load", path) as source, autograd.pause(), cpu():
+        reader = _Reader(source)
         config, steps = _described(reader)
         try:
             native = config.create(ctx, blank=True)

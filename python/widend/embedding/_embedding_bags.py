@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from widend import _arguments, _bags, autograd, nd
 from widend._errors import BadIndex, BadType, BadValue, blame
-from widend._whole_files import Path
+from widend._formats.whole_files import Path
 from widend.context import Context, cpu, current_context
 from widend.embedding import _checkpoint
 from widend.embedding._config import QUANTIZATIONS, Config, parse_setting
@@ -52,7 +52,7 @@ class _Weights(Sequence[NDArray]):
         if isinstance(table, slice):
             return [self[number] for number in range(self._count)[table]]
         number = _table_number(table, self._count, "weights")
-        return self._made.setdefault(number, self._native.weights(number))
+        return self._made.setdefault(number, self._native.part(number, 0))
 
     def __setitem__(self, table: int, values: Any) -> None:
         """Copies into the table, which also lets `weights[t] -= step` work."""

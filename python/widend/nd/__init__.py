@@ -27,7 +27,7 @@ from widend.nd._arithmetic import (
 )
 from widend.nd._arranging import concatenate, moveaxis, split_v2
 from widend.nd._creation import arange, array, empty, full, ones, zeros
-from widend.nd._files import load, load_frombuffer, save
+from widend.nd._files import load, load_frombuffer, memmap, save
 from widend.nd._ndarray import NDArray, waitall
 from widend.nd._sharing import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
 from widend.nd._statistics import histogram, onehot_encode
@@ -60,6 +60,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "maximum",
+    "memmap",
     "minimum",
     "modulo",
     "moveaxis",

@@ -1,49 +1,95 @@
-"""Saving and loading arrays."""
+"""Saving, loading and mapping arrays. The formats are imported on first use, since that is slow."""
 
 import io
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from widend._errors import BadType, blame, file_errors
-from widend._whole_files import Path, checked_path, replace
-from widend.nd import _params
-from widend.nd._ndarray import NDArray
+from widend import _arguments, _dtypes, _runtime
+from widend._errors import BadType, BadValue, blame, file_errors
+from widend.nd._ndarray import NDArray, ShapeLike
+
+_Path = str | os.PathLike[str]
 
 
-def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
-    """Saves an array, a list of them or a dict of them in MXNet's .params format.
+def save(fname: _Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+    """Saves an array, a list of them or a dict of them.
 
-    The file is replaced atomically: if the save fails, the old one is still whole.
+    The suffix chooses the format: .safetensors, .npy, .npz, or else MXNet's .params. The file is
+    replaced atomically: if the save fails, the old one is still whole.
     """
-    path = checked_path(fname, "save: `fname`:")
-    names = list(data) if isinstance(data, Mapping) else []
+    from widend import _formats
+
+    with blame("save: `fname`:"):
+        path = _arguments.path(fname)
+    names = list(data) if isinstance(data, Mapping) else None
     if isinstance(data, Mapping):
         arrays = list(data.values())
     else:
         arrays = list(data) if isinstance(data, (list, tuple)) else [data]  # type: ignore[list-item]
-    for name in names:
+    for name in names or []:
         if not isinstance(name, str):
             raise BadType(f"save: names must be strings, not {name!r}")
     for key, array in zip(names or range(len(arrays)), arrays, strict=True):
         if not isinstance(array, NDArray):
             raise BadType(f"save: data[{key!r}] must be an NDArray, not {type(array).__name__}")
-    with blame("save:"):
-        size, chunks = _params.encode(arrays, names)
-    with file_errors("save", path):
-        replace(path, size, chunks)
+    entries = [_formats.Entry.of(array) for array in arrays]
+    _formats.write("save", path, _formats.Catalog(entries, names))
 
 
-def load(fname: Path) -> Any:
-    """The arrays of a .params file, on the CPU: a dict if they have names, and else a list."""
-    path = checked_path(fname, "load: `fname`:")
-    with file_errors("load", path), open(path, "rb") as file:
-        return _params.decode(file, os.fstat(file.fileno()).st_size, repr(path))
+def load(fname: _Path, mmap_mode: str | None = None) -> Any:
+    """A file's arrays, on the CPU: a dict if they have names, and else a list.
+
+    The contents tell the format: .params, .safetensors, .npy or .npz. With `mmap_mode`, the arrays
+    stay in the file and are read as they are used: 'r' is read-only, 'r+' writes to the file, and
+    'c' keeps changes in memory. docs/files.md says which arrays cannot be mapped.
+    """
+    from widend._formats import blocks, loading, opened
+
+    with blame("load: `fname`:"):
+        path = _arguments.path(fname)
+    if mmap_mode is not None:
+        with blame("load: `mmap_mode`"):
+            _arguments.choice(mmap_mode, blocks.MMAP_MODES)
+    with opened("load", path, writes=mmap_mode == "r+") as source:
+        return loading.arrays_of(source, mmap_mode)
 
 
 def load_frombuffer(buf: bytes) -> Any:
     """Like `load`, from a file's bytes."""
+    from widend._formats import loading, source_of
+
     with blame("load_frombuffer: `buf`:"):
         size = memoryview(buf).nbytes
         file = io.BytesIO(buf)
-    return _params.decode(file, size, "the buffer")
+    return loading.arrays_of(source_of(file, size, "load: the buffer"))
+
+
+def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
+    """Zeros in a new .npy file, to which writes go; `flush` waits for them.
+
+    The disk space is reserved now. A file that is there already is replaced, as by `save`; to open
+    one, use `load` with `mmap_mode`.
+    """
+    from widend._formats import blocks, npy, whole_files
+
+    with blame("memmap: `path`:"):
+        name = _arguments.path(path)
+    with blame("memmap: `shape`"):
+        extents = tuple(_arguments.integers(shape))
+    with blame("memmap: `dtype`"):
+        code = _arguments.dtype("float32" if dtype is None else dtype)
+    with blame("memmap:"):
+        header = npy.header(_dtypes.NAMES[code], extents)
+    if min(extents, default=0) < 0:
+        raise BadValue(f"memmap: the shape {extents} has a negative extent")
+    size = len(header) + math.prod(extents) * _dtypes.item_size(code)
+    with file_errors("memmap", name), whole_files.replacing(name, size) as file:
+        whole_files.reserve(file, size)
+        file.write(header)
+        file.flush()
+        array: NDArray = _runtime.map_file(
+            file.fileno(), len(header), extents, code, blocks.MMAP_MODES.index("r+")
+        )
+    return array

@@ -95,9 +95,7 @@ class NDArray(_Base):
         return _host.to_numpy(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
-        if copy is False:
-            raise BadValue("asarray: an NDArray reaches NumPy only as a copy")
-        return np.asarray(self.asnumpy(), dtype)
+        return _sharing.as_numpy(self, dtype, copy)
 
     def asscalar(self) -> Any:
         """The only element, as a NumPy scalar."""
@@ -227,6 +225,27 @@ class NDArray(_Base):
         return (self[row] for row in range(len(self)))
 
     # ---- Other libraries ----
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return _sharing.capsule_for(self, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _sharing.dlpack_device(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return _sharing.cuda_interface(self)
+
+    def flush(self) -> None:
+        """Waits until what was written to a file-backed array is on the disk. Others ignore it."""
+        _runtime.flush(self)
 
     def to_dlpack_for_read(self) -> Any:
         """See `nd.to_dlpack_for_read`."""

@@ -1,10 +1,11 @@
 """Pickles. One holds this module's `restore`, a version, the device and a .params file's bytes."""
 
+import io
 from typing import Any
 
 from widend._errors import BadValue
+from widend._formats import Catalog, Entry, params
 from widend.context import Context
-from widend.nd import _params
 from widend.nd._files import load_frombuffer
 from widend.nd._ndarray import NDArray
 
@@ -12,8 +13,9 @@ _VERSION = 1
 
 
 def reduce(array: NDArray) -> tuple[Any, ...]:
-    _, chunks = _params.encode([array], [])
-    contents = b"".join(chunks)
+    _, write = params.encode(Catalog([Entry.of(array)], None))
+    write(file := io.BytesIO())
+    contents = file.getvalue()
     return restore, (_VERSION, array.context.device_type, array.context.device_id, contents)
 
 

@@ -3,15 +3,76 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dlpack
-from widend._errors import BadType, BadValue, blame
-from widend._handle import Handle
-from widend.context import cpu
+from widend._errors import BadType, BadValue, CannotShare, blame
+from widend._handle import Handle, HostBytes
+from widend.context import Context, cpu
 from widend.nd import _host
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
+
+_CPU, _CUDA = 1, 2  # DLPack's numbers, and ours.
+_LEGACY_STREAM = 1  # CUDA's default stream, to which all our work goes.
+
+
+def as_numpy(array: "NDArray", dtype: Any, copy: bool | None) -> NumpyArray[Any]:
+    """For `__array__`: on the array's own memory where it can be, unless `copy` is true."""
+    same_dtype = dtype is None or np.dtype(dtype) == array.dtype
+    if array.stype != "default" or array._device[0] != _CPU:
+        values, shared = array.asnumpy() if copy is not False else None, False
+    else:
+        data = memoryview(HostBytes(array, array.writable, prepared=False))
+        values, shared = np.frombuffer(data, array.dtype).reshape(array.shape), True
+    if values is None or (copy is False and not same_dtype):
+        raise BadValue("asarray: only a dense CPU array, in its own dtype, needs no copy")
+    return array.asnumpy() if shared and copy and same_dtype else np.asarray(values, dtype)
+
+
+def dlpack_device(array: "NDArray") -> tuple[int, int]:
+    kind, number = array._device
+    return kind, number if kind == _CUDA else 0
+
+
+def capsule_for(
+    array: "NDArray",
+    max_version: tuple[int, int] | None,
+    device: tuple[int, int] | None,
+    copy: bool | None,
+) -> Any:
+    """For `__dlpack__`. It waits for a GPU's work, so the capsule suits any stream."""
+    if array.stype != "default":
+        raise CannotShare(f"__dlpack__: a {array.stype} array must first be made dense")
+    moves = device is not None and tuple(device) != dlpack_device(array)
+    if device is not None and moves and (copy is False or device[0] not in (_CPU, _CUDA)):
+        raise CannotShare(f"__dlpack__: an array on {array.context} cannot be shared on {device}")
+    if moves or copy:
+        target = Context._of((int(device[0]), device[1])) if device else array.context
+        array = array.detach().copyto(target)
+    versioned = max_version is not None and max_version[0] >= 1
+    if not (versioned or array.writable):
+        raise CannotShare(
+            "__dlpack__: the array is read-only, which a capsule can say only from version 1.0 on"
+        )
+    array.wait_to_read()
+    return _dlpack.to_capsule(array, versioned, bool(moves or copy))
+
+
+def cuda_interface(array: "NDArray") -> dict[str, Any]:
+    """Other libraries tell a GPU's arrays by `hasattr`, so the rest raise AttributeError."""
+    if array.stype != "default" or array._device[0] != _CUDA:
+        raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
+    array.wait_to_read()
+    return {
+        "version": 3,
+        "shape": array.shape,
+        "typestr": np.dtype(array.dtype).str,
+        "data": (array._address if array.size else 0, not array.writable),
+        "strides": None,
+        "stream": None,
+    }
 
 
 def _exported(op: str, data: "NDArray", for_writing: bool) -> Any:
@@ -33,11 +94,23 @@ def to_dlpack_for_write(data: "NDArray") -> Any:
     return _exported("to_dlpack_for_write", data, True)
 
 
+def _capsule_of(source: Any) -> Any:
+    on_gpu = hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] == _CUDA
+    stream = {"stream": _LEGACY_STREAM} if on_gpu else {}
+    try:
+        return source.__dlpack__(**stream, max_version=(1, 0))
+    except TypeError:  # It is older than that version.
+        return source.__dlpack__(**stream)
+
+
 def from_dlpack(dlpack: Any) -> "NDArray":
-    """An array on the memory of a contiguous DLPack capsule, or of an object with `__dlpack__`."""
+    """An array on the memory of a contiguous DLPack capsule, or of an object with `__dlpack__`.
+
+    It is read-only if its source says so.
+    """
     with blame("from_dlpack:"):
         return _dlpack.from_capsule(
-            dlpack.__dlpack__() if hasattr(dlpack, "__dlpack__") else dlpack
+            _capsule_of(dlpack) if hasattr(dlpack, "__dlpack__") else dlpack
         )
 
 

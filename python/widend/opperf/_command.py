@@ -14,11 +14,11 @@ from rich.progress import track
 
 from widend import _info
 from widend.opperf._measure import Case, Result, measure
-from widend.opperf._workers import bags, lookups, networks, operators
+from widend.opperf._workers import bags, disk, lookups, networks, operators, recommender
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm")
 _OPS = (*lookups.OPS, *bags.OPS)
-_GROUPS = {"operators": operators.OPS, "networks": networks.OPS}
+_GROUPS = {"operators": operators.OPS, "networks": networks.OPS, "disk": disk.OPS}
 
 
 def _positive(text: str) -> int:
@@ -57,8 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     parser.epilog = "Lists are separated by commas, and every combination is run."
     floats = _among("float32", "float64", "float16", "bfloat16")
-    workloads = _among(*_OPS, *_GROUPS, *operators.OPS, *networks.OPS)
-    general = "workloads" + "".join(
+    workloads = _among(*_OPS, *_GROUPS, *operators.OPS, *networks.OPS, *disk.OPS, *recommender.OPS)
+    general = "workloads, also `recommender_step`" + "".join(
         f"; `{name}` is all of {', '.join(ops)}" for name, ops in _GROUPS.items()
     )
     option("--ops", workloads, ",".join(_OPS), general)
@@ -109,14 +109,19 @@ def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
             arguments.ctx,
         )
     for op, dtype, width, ids, id_dtype in itertools.product(
-        [op for op in ops if op in _OPS],
+        [op for op in ops if op in (*_OPS, *disk.OPS, *recommender.OPS)],
         arguments.dtype,
         arguments.width or [64],
         arguments.ids,
         arguments.id_dtype,
     ):
         rest = (dtype, ids, id_dtype, arguments.ctx)
-        if op in lookups.OPS:
+        if op.startswith("spilled_") and (ids, id_dtype) != (
+            arguments.ids[0],
+            arguments.id_dtype[0],
+        ):
+            continue
+        if op in (*lookups.OPS, *disk.OPS):
             rows = arguments.rows or max(1, min(2**23, 2**29 // width))
             yield Case(
                 op, rows, width, arguments.batch or max(1, min(2**18, 2**24 // width)), *rest
@@ -132,7 +137,7 @@ def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
 
 def _described(case: Case) -> list[str]:
     table, ids = f"{case.rows} x {case.width} {case.dtype}", f"{case.ids} {case.id_dtype}"
-    if case.op in operators.OPS:
+    if case.op in operators.OPS or case.op.startswith("spilled_"):
         return [case.op, table, "-"]
     if case.op in networks.OPS:
         return [case.op, f"{case.batch} samples, {table}", "-"]
@@ -189,7 +194,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     def pythons(case: Case) -> dict[str, str]:
         names = ("widend", *case.peers(arguments.against))
-        return {name: named.get(name, sys.executable) for name in names}
+        ours = {"widend": named.get("torch", sys.executable)} if case.op in recommender.OPS else {}
+        return {name: (named | ours).get(name, sys.executable) for name in names}
 
     console = Console(stderr=True)
     # A bar that redrew itself would take a core from the libraries being timed.

@@ -3,7 +3,7 @@
 
 #include "ops/nn/places.h"
 #include "ops/nn/windows.h"
-#include "ops/ops.h"
+#include "ops/reduction.h"
 
 namespace widend {
 namespace {
@@ -125,14 +125,6 @@ struct PoolSlope : Pooler {
   }
 };
 
-// Runs a reduction along the rows of a matrix.
-void reduce_into(const Array& out, const char* name, const Array& matrix) {
-  const auto is_named = [=](const OpInfo* info) { return info->names[0] == name; };
-  const auto operation = (*std::ranges::find_if(all_operators(), is_named))->create();
-  operation->info.params[0].set(*operation, Shape{1});
-  invoke(operation, {&matrix, 1}, out.flat());
-}
-
 struct PoolImages : Pooler {
   static void declare(Schema<PoolImages>& op) {
     op.name("_Pooling").keeps_output().input("data", "").kept();
@@ -152,11 +144,9 @@ struct PoolImages : Pooler {
         windows.all(&Sliding::offset) == Shape{0, 0, 0} && power == 1) {
       // Reductions are vectorised, and share a large window among the threads.
       const Array lines = data.reshaped({planes, windows.size()});
-      return reduce_into(out,
-                         kind == Pool::max   ? "max"
-                         : kind == Pool::avg ? "mean"
-                                             : "sum",
-                         lines);
+      if (kind == Pool::max) return max_into(out.flat(), lines, 1);
+      return kind == Pool::avg ? mean_into(out.flat(), lines, 1)
+                               : sum_into(out, lines, {planes, 1});
     }
     data.storage().will_read({data.data(), data.bytes()});
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {

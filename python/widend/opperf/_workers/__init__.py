@@ -8,11 +8,12 @@ import json
 import sys
 from typing import Any
 
-from . import bags, lookups, networks, operators
+from . import bags, disk, lookups, networks, operators, recommender
 
 
 def workload(op: str) -> Any:
-    return next(module for module in (bags, lookups, networks, operators) if op in module.OPS)
+    modules = (bags, disk, lookups, networks, operators, recommender)
+    return next(module for module in modules if op in module.OPS)
 
 
 def answer(message: dict[str, Any]) -> None:

@@ -63,7 +63,7 @@ class Widend:
         return self.values(self.bags.rows(table, ids))
 
 
-class _OnTorch(abc.ABC):
+class OnTorch(abc.ABC):
     def __init__(self, case: dict[str, Any]) -> None:
         self.torch = torch = importlib.import_module("torch")
         self.device = "cuda" if case["ctx"] == "gpu" else "cpu"
@@ -97,7 +97,7 @@ class _OnTorch(abc.ABC):
         return self.values(self.tables[table].detach()[self.ids(ids).long()])
 
 
-class Fbgemm(_OnTorch):
+class Fbgemm(OnTorch):
     def __init__(self, case: dict[str, Any]) -> None:
         if case["ctx"] != "cpu":
             raise ValueError("FBGEMM is compared only on the CPU")
@@ -125,24 +125,27 @@ class Fbgemm(_OnTorch):
         self.pooled(ids, offsets).backward(self.dy)
 
 
-class Torch(_OnTorch):
+class Torch(OnTorch):
     def __init__(self, case: dict[str, Any]) -> None:
         if OPS[case["op"]] != "sgd":
             raise ValueError("PyTorch has no row-wise Adagrad")
         super().__init__(case)
         self.version, self.batch = self.torch.__version__, case["batch"]
-        options = {"dtype": self.dtype, "device": self.device, "requires_grad": True}
-        shape = (case["rows"], case["width"])
-        self.tables = [self.torch.empty(shape, **options) for _ in range(case["tables"])]
+        shape, make = (case["rows"], case["width"]), self.torch.nn.EmbeddingBag.from_pretrained
+        blanks = [
+            self.torch.empty(shape, dtype=self.dtype, device=self.device)
+            for _ in range(case["tables"])
+        ]
+        self.bags = [make(blank, freeze=False, mode="sum", sparse=True) for blank in blanks]
+        self.tables = [bag.weight for bag in self.bags]
         self.fill()
         self.optimizer = self.torch.optim.SGD(self.tables, lr=LEARNING_RATE)
 
     def pooled(self, ids: Any, offsets: Any) -> Any:
-        bag, starts = self.torch.nn.functional.embedding_bag, offsets[:: self.batch].tolist()
-        parts = []
-        for t, table in enumerate(self.tables):
+        starts, parts = offsets[:: self.batch].tolist(), []
+        for t, bag in enumerate(self.bags):
             own = offsets[t * self.batch : (t + 1) * self.batch] - starts[t]
-            parts.append(bag(ids[starts[t] : starts[t + 1]], table, own, mode="sum", sparse=True))
+            parts.append(bag(ids[starts[t] : starts[t + 1]], own))
         return self.torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
     def step(self, ids: Any, offsets: Any) -> None:

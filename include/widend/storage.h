@@ -1,0 +1,37 @@
+// Where the CPU's arrays live: in memory up to a limit, in spill files, or in the user's files.
+// docs/large-tensors.md gives the rules.
+#pragma once
+
+#include <string>
+
+#include "widend/array.h"
+
+namespace widend {
+
+struct StorageSettings {
+  index_t memory_limit = -1;  // In bytes. If negative, 80% of the available memory.
+  std::string spill_dir;      // If empty, what would pass the limit is refused.
+};
+
+// Affects only later allocations. Throws, changing nothing, if no file can be made in the folder.
+void configure_storage(const StorageSettings& settings);
+
+struct StorageUse {
+  index_t memory_limit;
+  index_t held;     // What counts against the limit.
+  index_t spilled;  // In this process's spill files.
+  std::string spill_dir;
+};
+
+StorageUse storage_use();
+
+enum class FileAccess { read_only, read_write, copy_on_write };
+
+// An array on an open file's bytes from `offset` on, which must be aligned for the dtype. The file
+// may then be closed. With read_write, the caller should have reserved its disk space.
+Array map_file(int file, index_t offset, const Shape& shape, DType dtype, FileAccess access);
+
+// Waits until what was written to an array that is mapped read_write is on the disk.
+void flush(const Array& array);
+
+}  // namespace widend

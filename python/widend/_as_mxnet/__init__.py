@@ -1,0 +1,1 @@
+"""`widend run` puts this folder first on the path."""

@@ -1,0 +1,40 @@
+"""Importing this makes `mxnet` and its submodules other names for widend's own modules."""
+
+import importlib
+import importlib.machinery
+import sys
+from types import ModuleType
+from typing import Any
+
+import widend
+
+
+class _Aliases:
+    """A finder and loader. Loading swaps the blank module that Python made for the real one."""
+
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        package, _dot, rest = name.partition(".")
+        # `from mxnet import gluon` asks for widend.gluon.
+        if package in ("mxnet", "widend") and rest in widend._NOT_OFFERED:
+            raise ImportError(widend._why_not_offered(rest), name=name)
+        if package != "mxnet" or not rest:
+            return None
+        try:
+            real = importlib.import_module(f"widend.{rest}")
+        except ModuleNotFoundError as error:
+            if not (error.name or "").startswith("widend."):
+                raise
+            raise ModuleNotFoundError(f"widend has no counterpart of {name}", name=name) from None
+        return importlib.machinery.ModuleSpec(name, self, loader_state=real)  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        sys.modules[module.__name__] = module.__spec__.loader_state
+
+
+if __name__ == "mxnet":
+    sys.meta_path.insert(0, _Aliases())
+    sys.modules["mxnet"] = widend

@@ -1,0 +1,59 @@
+"""A file's arrays as NDArrays, copied or mapped."""
+
+from typing import Any, cast
+
+from widend import _dlpack, _formats
+from widend._errors import BadValue
+from widend._formats import whole_files
+from widend._formats.blocks import Block, Source
+from widend._formats.catalog import Entry
+from widend._handle import HostBytes
+from widend._progress import Bar
+from widend._registry import OPS
+from widend.context import cpu
+from widend.nd._ndarray import NDArray
+
+
+def _why_not_mapped(entry: Entry, mode: str) -> str | None:
+    if entry.stype != "default":
+        return entry.stype
+    return cast(Block, entry.parts[0]).why_not_mapped(mode)
+
+
+def _sparse(source: Source, entry: Entry, values: NDArray, *indices: NDArray) -> NDArray:
+    try:
+        if not any(index.size for index in indices):
+            return OPS["_zeros"](entry.shape, cpu(), entry.parts[0].dtype, entry.stype)
+        op = "_csr_matrix" if entry.stype == "csr" else "_row_sparse_array"
+        return OPS[op](values, *reversed(indices), entry.shape)
+    except (ValueError, IndexError, TypeError) as error:
+        raise source.damaged(str(error)) from None
+
+
+def _array(source: Source, entry: Entry, mode: str | None, bar: Bar) -> NDArray:
+    blocks = cast(list[Block], entry.parts)
+    if mode and not _why_not_mapped(entry, mode):
+        return blocks[0].map(mode)
+    parts = [block.read(bar.advance) for block in blocks]
+    if entry.stype != "default":
+        return _sparse(source, entry, *parts)
+    if mode == "r":
+        return _dlpack.from_buffer(HostBytes(parts[0], False), entry.shape, parts[0]._dtype_code)
+    return parts[0]
+
+
+def arrays_of(source: Source, mode: str | None = None) -> Any:
+    """A list, or a dict if they have names. Every header is checked before any array is read."""
+    catalog = _formats.scan(source)
+    _formats.require_dtypes(source, catalog)
+    if mode == "r+":
+        for key, entry in catalog.keyed():
+            if entry and (why := _why_not_mapped(entry, mode)):
+                raise BadValue(
+                    f"{source.label} cannot be written in place, because array {key!r} is {why}; "
+                    "save its dense arrays as .safetensors, or use mmap_mode='c'"
+                )
+        whole_files.reserve(source.file, source.size)
+    with Bar("load", catalog.nbytes) as bar:
+        arrays = [entry and _array(source, entry, mode, bar) for entry in catalog.entries]
+    return arrays if catalog.names is None else dict(zip(catalog.names, arrays, strict=True))

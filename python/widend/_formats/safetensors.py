@@ -1,0 +1,102 @@
+"""The safetensors container, streamed.
+
+The safetensors library wants every tensor whole in memory to write it, and copies it to read it.
+Tables may be larger than memory, so the few lines of the container are here; the tests check them
+against that library.
+"""
+
+import json
+import struct
+from typing import Any, BinaryIO
+
+from widend._errors import BadValue
+from widend._formats.blocks import Block, Source
+from widend._formats.catalog import Catalog, Part, Writing
+
+SUFFIX = ".safetensors"
+# Each dtype's name here, and its size. Those that widend lacks can still be listed.
+_DTYPES = {
+    **{f"F{8 * size}": (f"float{8 * size}", size) for size in (2, 4, 8)},
+    **{f"I{8 * size}": (f"int{8 * size}", size) for size in (1, 2, 4, 8)},
+    **{f"U{8 * size}": (f"uint{8 * size}", size) for size in (1, 2, 4, 8)},
+    **{f"F8_{form}": (f"float8_{form.lower()}", 1) for form in ("E4M3", "E5M2", "E8M0")},
+    "BF16": ("bfloat16", 2),
+    "BOOL": ("bool", 1),
+    "C64": ("complex64", 8),
+}
+_THEIR_NAMES = {ours: theirs for theirs, (ours, _) in _DTYPES.items()}
+_LARGEST_HEADER = 100_000_000  # The library's limit.
+_METADATA = "__metadata__"
+_LIST, _LIST_VERSION = "widend.list", "1"
+
+
+def encode(catalog: Catalog) -> Writing:
+    parts = catalog.dense_parts(SUFFIX)
+    if _METADATA in parts:
+        raise ValueError(f"a {SUFFIX} file cannot hold an array named {_METADATA!r}")
+    metadata = catalog.metadata | ({_LIST: _LIST_VERSION} if catalog.names is None else {})
+    header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
+    for name, part in parts.items():
+        header[name] = {"dtype": _THEIR_NAMES[part.dtype], "shape": part.shape}
+    # With the widest elements first, every tensor is aligned.
+    ordered = sorted(parts, key=lambda name: -parts[name].item_size)
+    end = 0
+    for name in ordered:
+        header[name]["data_offsets"] = [end, end := end + parts[name].nbytes]
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _LARGEST_HEADER:
+        raise ValueError(f"a {SUFFIX} file cannot hold a header of {len(text)} bytes")
+
+    def write(file: BinaryIO) -> None:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for name in ordered:
+            file.writelines(parts[name].chunks())
+
+    return 8 + len(text) + end, write
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        raise ValueError("a name occurs twice")
+    return result
+
+
+def _block(source: Source, base: int, fields: Any) -> Block:
+    (start, end), shape = fields["data_offsets"], fields["shape"]
+    if not (type(start) is type(end) is int and type(shape) is list):
+        raise ValueError("a shape or an offset is impossible")
+    if fields["dtype"] not in _DTYPES:
+        raise ValueError(f"widend has no dtype {fields['dtype']!r:.50}")
+    dtype, size = _DTYPES[fields["dtype"]]
+    block = Block(dtype, size, source.check_shape(shape, size), source, base + start)
+    if end - start != block.nbytes:
+        raise ValueError(f"{end - start} bytes do not make the shape {block.shape}")
+    return block
+
+
+def scan(source: Source) -> Catalog:
+    source.file.seek(0)
+    length = int.from_bytes(source.file.read(8), "little")
+    if length > min(source.size - 8, _LARGEST_HEADER):
+        raise source.damaged(f"its {source.size} bytes cannot hold a header of {length}")
+    end = 8 + length
+    try:
+        header = json.loads(source.file.read(length).decode(), object_pairs_hook=_without_repeats)
+        metadata = header.pop(_METADATA, None) or {}
+        if not all(isinstance(value, str) for value in metadata.values()):
+            raise ValueError("its metadata are not all strings")
+        blocks = {name: _block(source, end, fields) for name, fields in header.items()}
+    except BadValue:
+        raise
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise source.damaged(f"its header is unreadable: {error}") from None
+    for offset, size in sorted((block.offset, block.nbytes) for block in blocks.values()):
+        if offset != end:
+            raise source.damaged("its tensors overlap or leave a gap")
+        end += size
+    if end != source.size:
+        raise source.damaged(f"it has {source.size} bytes, but its header describes {end}")
+    parts: dict[str, Part] = dict(blocks)
+    return Catalog.from_dense_parts(parts, metadata.pop(_LIST, None) == _LIST_VERSION, metadata)

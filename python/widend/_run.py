@@ -1,0 +1,26 @@
+"""Run a script in which `import mxnet` gives widend."""
+
+import argparse
+import os
+import sys
+
+from widend._errors import file_errors
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s SCRIPT [ARGS ...]"
+    parser.add_argument(
+        "command", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    """Becomes a plain `python SCRIPT`. Processes that it starts inherit the path."""
+    with file_errors("run", arguments.command[0]):
+        os.stat(arguments.command[0])
+    stand_in = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_as_mxnet")
+    path = os.pathsep.join(filter(None, [stand_in, os.environ.get("PYTHONPATH")]))
+    sys.stdout.flush()
+    os.execve(
+        sys.executable, [sys.executable, *arguments.command], os.environ | {"PYTHONPATH": path}
+    )

@@ -1,0 +1,128 @@
+"""The module."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from widend import autograd, embedding
+from widend._errors import BadType, BadValue
+from widend.embedding import _state
+from widend.torch._lookup import Lookup, Updater, as_tensor, shared
+
+
+class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
+    """`mx.embedding.EmbeddingBags`, with the same arguments, on PyTorch's tensors.
+
+    With an `optimizer`, `backward` updates the tables, and they are not among `parameters()`. With
+    optimizer=None they are, and get sparse gradients. `bags` is widend's own object, on the same
+    memory. See docs/pytorch.md.
+    """
+
+    __module__ = "widend.torch"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        self._bags = bags = embedding.EmbeddingBags(*args, **kwargs)
+        self._updater = None if bags._config.optimizer is None else Updater()
+        self._parameter_tables = []
+        for name, array in _state.fixed_parts(bags).items():
+            if self._updater:
+                self.register_buffer(name, as_tensor(array))
+            else:
+                self.register_parameter(name, torch.nn.Parameter(as_tensor(array)))
+                array.attach_grad(stype="row_sparse")
+                self._parameter_tables.append(array)
+
+    @property
+    def bags(self) -> embedding.EmbeddingBags:
+        """For `rows`, `keys`, `save` and `quantize`."""
+        return self._bags
+
+    @property
+    def weights(self) -> list[torch.Tensor | None]:
+        """Each fixed table itself, and None for a growing one."""
+        return [getattr(self, f"weight_{t}", None) for t in range(len(self._bags.weights))]
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate of the next update. It may be set at any time."""
+        return self._bags.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._bags.learning_rate = rate
+
+    def extra_repr(self) -> str:
+        return repr(self._bags).removeprefix("<EmbeddingBags ").removesuffix(">")
+
+    def forward(
+        self,
+        indices: torch.Tensor,
+        offsets: torch.Tensor,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Pools each bag. `offsets` has an entry for each bag, and a last one for the end."""
+        scales = per_sample_weights
+        given = {"indices": indices, "offsets": offsets}
+        for name, value in (
+            given if scales is None else given | {"per_sample_weights": scales}
+        ).items():
+            if not isinstance(value, torch.Tensor):
+                raise BadType(
+                    f"EmbeddingBags: `{name}` must be a tensor, not {type(value).__name__}"
+                )
+        ids = shared(indices), shared(offsets)
+        if not torch.is_grad_enabled():
+            with autograd.pause():
+                return as_tensor(self._bags(*ids, None if scales is None else shared(scales)))
+        trained = [self._updater.anchor] if self._updater else self._parameters.values()
+        return Lookup.apply(
+            self._bags, self._updater, self._parameter_tables, ids, scales, *trained
+        )
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        """Behind `to`, `half`, `share_memory` and the like, which would replace the tables."""
+        config, (kind, number) = self._bags._config, self._bags._ctx._key
+        device = torch.device("cpu") if kind == 1 else torch.device("cuda", number)
+        probe = torch.zeros(1, dtype=getattr(torch, config.dtype), device=device)
+        address = probe.data_ptr()
+        if fn(probe).data_ptr() != address:
+            raise BadValue(
+                f"EmbeddingBags: the tables stay {config.dtype} on {self._bags._ctx}, in this "
+                "process; choose `dtype` and `ctx` when making them"
+            )
+        return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        with autograd.pause():
+            for name, array in _state.the_rest(self._bags).items():
+                destination[prefix + name] = as_tensor(array)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        with autograd.pause():
+            state = _state.the_rest(self._bags, with_rows=False) | _state.fixed_parts(self._bags)
+            missing = [name for name in state if name not in given]
+            missing_keys += [prefix + name for name in missing]
+            unexpected_keys += [prefix + name for name in given if name not in state]
+            if len(missing) == len(state):
+                return
+            if missing:  # For strict=False: what is not given stays as it is.
+                state |= _state.the_rest(self._bags)
+            for name in state.keys() & given.keys():
+                state[name] = shared(given[name].to(as_tensor(state[name]).dtype))
+            try:
+                _state.restore(self._bags, state)
+            except BadValue as error:
+                error_msgs.append(f"{prefix}{error}")

@@ -1,0 +1,195 @@
+"""Memory shared with real PyTorch, and the bags as one of its modules."""
+
+import gc
+import io
+import weakref
+
+import numpy as np
+import pytest
+
+import widend as mx
+from support.helpers import DTYPES, ROOT, refused, run_python, same
+from widend import nd
+
+torch = pytest.importorskip("torch", reason="needs PyTorch; `make parity` has it")
+Bags = pytest.importorskip("widend.torch").EmbeddingBags
+close = torch.testing.assert_close
+
+IDS, OFFSETS = torch.tensor([1, 4, 1, 0, 2, 2]), torch.tensor([0, 3, 3, 4, 6])
+TABLES = [(5, 3), (3, 2)]
+
+
+def test_pytorch_stays_optional():
+    run_python("import sys, widend._cli, widend.embedding; assert 'torch' not in sys.modules")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_memory_is_shared_both_ways_and_lives_as_long_as_either_side(dtype):
+    source = np.zeros(48, "uint8")
+    theirs, alive = (
+        torch.from_numpy(source).view(getattr(torch, dtype)).view(2, -1),
+        weakref.ref(source),
+    )
+    ours = nd.from_dlpack(theirs)
+    back, old_way = torch.from_dlpack(ours[1]), torch.from_dlpack(ours.to_dlpack_for_write())
+    ours[1] = 1
+    assert theirs[1].all() and back.all() and not theirs[0].any() and back.dtype == theirs.dtype
+    old_way[0] = 1
+    assert ours.astype("float32").min() == 1
+    del source, theirs, ours, old_way
+    gc.collect()
+    assert alive() is not None and back.all()
+    del back
+    assert alive() is None
+
+
+def test_tensors_that_cannot_be_shared():
+    with refused(ValueError, "not contiguous"):
+        nd.from_dlpack(torch.ones(2, 3).T)
+    with refused(TypeError, "no dtype"):
+        nd.from_dlpack(torch.ones(2, dtype=torch.int16))
+    with refused(ValueError, "require gradient"):
+        nd.from_dlpack(torch.ones(2, requires_grad=True))
+    same(nd.from_dlpack(torch.utils.dlpack.to_dlpack(torch.ones(0, 2))), np.ones((0, 2), "float32"))
+
+
+def test_a_read_only_file_can_be_read_by_pytorch(tmp_path):
+    nd.save(tmp_path / "a.npy", nd.arange(4))
+    (x,) = nd.load(tmp_path / "a.npy", mmap_mode="r")
+    tensor = torch.from_dlpack(x)
+    del x
+    assert tensor.tolist() == [0, 1, 2, 3]
+
+
+def reference(tables, scales=None):
+    bag = torch.nn.functional.embedding_bag
+    first, second = (None, None) if scales is None else (scales[:3], scales[3:])
+    return torch.cat(
+        [
+            bag(IDS[:3], tables[0], torch.tensor([0, 3]), mode="sum", per_sample_weights=first),
+            bag(IDS[3:], tables[1], torch.tensor([0, 1]), mode="sum", per_sample_weights=second),
+        ],
+        1,
+    )
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", None])
+def test_training_follows_pytorchs_own(optimizer):
+    """Each step has two calls, which must make one update."""
+    settings = {"learning_rate": 0.1} if optimizer else {}
+    bags = Bags(TABLES, optimizer=optimizer, seed=0, **settings)
+    tables = [table.detach().clone().requires_grad_() for table in bags.weights]
+    assert len(list(bags.parameters())) == (0 if optimizer else 2)
+    theirs = torch.optim.Adagrad if optimizer == "adagrad" else torch.optim.SGD
+    scales = [torch.linspace(-1, 2, 6).requires_grad_() for _ in range(2)]
+    optimizers = [
+        theirs([*tables, scales[0]], lr=0.1),
+        theirs([*bags.parameters(), scales[1]], lr=0.1),
+    ]
+    calls = [lambda w=None: reference(tables, w), lambda w=None: bags(IDS, OFFSETS, w)]
+    for _ in range(3):
+        for call, own, stepper in zip(calls, scales, optimizers, strict=True):
+            stepper.zero_grad()
+            (call(own).sin().sum() + call().relu_().sum()).backward()
+            stepper.step()
+        close(scales[1].grad, scales[0].grad)
+        close(bags.weights, tables)
+    assert optimizer or bags.weights[0].grad.is_sparse
+
+
+def test_only_backward_updates():
+    bags, scales = Bags(TABLES, learning_rate=1), torch.ones(6, requires_grad=True)
+    before = bags.weights[0].clone()
+    with torch.no_grad():
+        assert not bags(IDS, OFFSETS).requires_grad
+    kept = bags(IDS, OFFSETS, scales).sum()
+    close(torch.autograd.grad(kept, scales)[0][0], before[1].sum())
+    close(bags.weights[0], before)
+    ids = IDS.clone()
+    loss = bags(ids, OFFSETS).sum()
+    ids.zero_()
+    loss.backward()
+    close(before - bags.weights[0], torch.tensor([0, 2, 0, 0, 1.0])[:, None].expand(5, 3))
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_no_table_is_copied():
+    bags = Bags([(2**33, 16)], optimizer="adagrad", learning_rate=0.5, init="zeros")
+    bags(torch.tensor([2**32 + 7]), torch.tensor([0, 1])).sum().backward()
+    state = bags.state_dict()
+    assert state["weight_0"].data_ptr() == bags.bags.weights[0]._address
+    bags.load_state_dict(state)
+    assert state["weight_0"][[7, 2**32 + 7], 0].tolist() == [0, -0.5]
+    assert state["squares_0"][2**32 + 7, 0] == 1
+
+
+def model(seed):
+    settings = {"optimizer": "adam", "dtype": "bfloat16", "seed": seed}
+    return torch.nn.ModuleDict({"bags": Bags([(5, 3), (None, 2)], **settings)})
+
+
+def step(module, key):
+    out = module["bags"](torch.tensor([1, key, 2**40]), torch.tensor([0, 1, 3]))
+    out.sum().backward()
+    return out.detach()
+
+
+def test_training_resumes_exactly_from_a_state_dict():
+    first, second = model(2**64 - 1), model(2)
+    first["bags"].learning_rate = 0.25
+    step(first, -5), step(second, 77), step(second, 78)
+    torch.save(first.state_dict(), file := io.BytesIO())
+    table = second["bags"].weights[0]
+    second.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    for key in (-5, 77, 77):
+        assert torch.equal(step(first, key), step(second, key))
+    close(second.state_dict(), first.state_dict(), rtol=0, atol=0)
+    assert torch.equal(table, first["bags"].weights[0])
+
+
+def test_a_stored_state_loads():
+    stored = nd.load(ROOT / "tests/unittest/data/torch-state-v1.safetensors")
+    module = model(0)
+    module.load_state_dict({name: torch.from_dlpack(x) for name, x in stored.items()})
+    fresh = model(1)
+    step(fresh, -5)
+    assert torch.equal(step(module, -5), step(fresh, -5))
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"weight_0": torch.ones(4, 3)}, r"weight_0 has shape \(4, 3\)"),
+        ({"momentum_1": torch.ones(1, 2)}, "momentum_1 has shape"),
+        ({"keys_1": torch.tensor([3, 3])}, "a key twice"),
+        ({"format_version": torch.tensor(2)}, "newer widend"),
+    ],
+)
+def test_a_wrong_state_changes_nothing(change, message):
+    source, target = model(1), model(2)
+    step(source, 5)
+    before = {name: x.clone() for name, x in target.state_dict().items()}
+    with pytest.raises(RuntimeError, match=message):
+        target.load_state_dict(source.state_dict() | {f"bags.{k}": v for k, v in change.items()})
+    close(target.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_partial_state():
+    bags = Bags(TABLES)
+    result = bags.load_state_dict({"weight_1": torch.ones(3, 2), "x": IDS}, strict=False)
+    assert "weight_0" in result.missing_keys and result.unexpected_keys == ["x"]
+    same(bags.bags.weights[1], np.ones((3, 2), "float32"))
+
+
+def test_bad_input():
+    bags = Bags(TABLES)
+    assert bags.to("cpu").float() is bags and "optimizer='sgd'" in repr(bags)
+    for change in (bags.half, bags.share_memory, lambda: bags.to("meta")):
+        with refused(ValueError, "choose `dtype` and `ctx`"):
+            change()
+    with refused(TypeError, "`offsets` must be a tensor"):
+        bags(IDS, [0, 6])
+    with refused(IndexError, "table 0 has 5 rows"):
+        bags(IDS + 1, OFFSETS)
+    assert isinstance(bags.bags, mx.embedding.EmbeddingBags)

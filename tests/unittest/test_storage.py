@@ -1,0 +1,262 @@
+"""The memory limit, and arrays that spill to disk."""
+
+import gc
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import widend as mx
+from support.helpers import MIB, linux_only, refused, run_python, same
+from widend import _runtime, nd
+
+pytestmark = linux_only
+
+
+@pytest.fixture(autouse=True)
+def defaults_afterwards():
+    gc.collect()
+    yield
+    mx.storage.configure()
+
+
+def limit_to(room, folder=None):
+    """Leaves `room` beyond what other tests' arrays hold."""
+    mx.cpu().empty_cache()
+    mx.storage.configure(_runtime.storage_use()[1] + room, folder)
+
+
+def mapped_in(folder, process="self"):
+    """The bytes of that folder's files that are mapped, as the kernel tells it."""
+    lines = Path(f"/proc/{process}/maps").read_text().splitlines()
+    ranges = [line.split()[0].split("-") for line in lines if f"{folder}/" in line]
+    return sum(int(end, 16) - int(start, 16) for start, end in ranges)
+
+
+@pytest.mark.parametrize(
+    "size, count",
+    [
+        (5, 5),
+        (1e9, 10**9),
+        ("77", 77),
+        ("8GiB", 2**33),
+        ("1.5 kib", 1536),
+        ("2GB", 2 * 10**9),
+        ("2G", 2**31),
+    ],
+)
+def test_sizes(size, count):
+    mx.storage.configure(size)
+    assert _runtime.storage_use()[0] == count
+
+
+def test_the_default_is_four_fifths_of_what_is_available():
+    limit, held, *_ = _runtime.storage_use()
+    assert limit == pytest.approx(0.8 * (_runtime.available_memory() + held), 0.05)
+
+
+def test_bad_settings_change_nothing(tmp_path, monkeypatch):
+    mx.storage.configure(123, tmp_path)
+    for size in ("lots", "8 XiB", -1, "9999999999T"):
+        with refused(ValueError, "`memory_limit`"):
+            mx.storage.configure(size)
+    for size in (True, 1.5, [1]):
+        with refused(TypeError, "`memory_limit`"):
+            mx.storage.configure(size)
+    with refused(OSError, "spill folder.*missing"):
+        mx.storage.configure(5, tmp_path / "missing")
+    monkeypatch.setenv("WIDEND_MEMORY_LIMIT", "much")
+    with refused(ValueError, "WIDEND_MEMORY_LIMIT"):
+        mx.storage.configure()
+    monkeypatch.undo()
+    assert _runtime.storage_use()[::3] == (123, str(tmp_path))
+
+
+def test_only_what_passes_the_limit_spills(tmp_path):
+    limit_to(20 * MIB, tmp_path)
+    a, b = (nd.full(8 * MIB, value, dtype="int8") for value in (1, 2))
+    assert mapped_in(tmp_path) == 0
+    c = a + b
+    assert mapped_in(tmp_path) == 8 * MIB and not os.listdir(tmp_path)
+    assert int(c.min()) == int(c.max()) == 3
+    del a, c
+    d = b + b
+    assert mapped_in(tmp_path) == 0 and int(d[-1]) == 4
+
+
+def test_without_a_folder_the_error_names_it():
+    limit_to(20 * MIB)
+    kept, lazy = nd.ones(4 * MIB), nd.zeros(4 * MIB)
+    for work in (lambda: kept + 1, lambda: lazy.__iadd__(1)):
+        with refused(MemoryError, "needs 16.0 MiB.*memory_limit.*WIDEND_SPILL_DIR.*spill_dir"):
+            work()
+    assert not lazy.max()
+    kept = None
+    lazy += 1
+    assert lazy.min() == 1
+
+
+def test_zeros_spill_only_when_written_whole_and_keep_their_rows_and_views(spilling):
+    table = nd.zeros((2**20, 16))
+    view, foreign = table[70_000:70_002], np.asarray(table)
+    table[[3, 70_000]] = 5
+    table[100:2000] = 1
+    assert table.sum() == 16 * 1910 and mapped_in(spilling) == 0
+    table += 1
+    assert mapped_in(spilling) == 64 * MIB and table.sum() == 16 * (1910 + 2**20)
+    same(view[:, 0], [6, 1])
+    view[:] = 9
+    assert foreign[70_001, 15] == 9
+    table[:] = 0
+    assert mapped_in(spilling) == 0 and not table.max()
+
+
+def test_scratch_space_and_gradients_spill(tmp_path):
+    run_python(
+        """
+        def anonymous():
+            return int(next(l for l in open("/proc/self/status") if "RssAnon" in l).split()[1]) * 1024
+        import threading
+        seen, done = [anonymous()], threading.Event()
+        def watch():
+            while not done.wait(0.002):
+                seen.append(anonymous())
+        threading.Thread(target=watch, daemon=True).start()
+        n = 2**23
+        x = nd.arange(n, 0, -1, dtype="float64")
+        x.attach_grad()
+        with autograd.record():
+            y = nd.sort(x * x)
+        y.backward()
+        order = nd.argsort(x, dtype="int64")
+        done.set()
+        assert max(seen) - seen[0] < 48 * MIB, max(seen) - seen[0]
+        assert (x.grad == 2 * x).min() == 1 and (order.astype("float64") == x - 1).min() == 1
+        """,
+        WIDEND_MEMORY_LIMIT="16MiB",
+        WIDEND_SPILL_DIR=str(tmp_path),
+    )
+
+
+def test_a_full_disk_is_an_error_that_changes_nothing(spilling):
+    giant = nd.zeros(2**44, dtype="int8")
+    giant[7] = 7
+    for work in (lambda: nd.ones(2**44, dtype="int8"), lambda: giant.__iadd__(1)):
+        with refused(OSError, "16.0 TiB in the spill folder.*disk has only"):
+            work()
+    same(giant[6:8], [0, 7])
+    # Space that seems to be free is refused only as it is reserved.
+    run_python(
+        """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+        files = psutil.Process().num_fds()
+        try:
+            nd.ones(MIB)
+        except MemoryError as error:
+            assert isinstance(error, mx.MXNetError) and "spill folder" in str(error)
+        else:
+            raise AssertionError
+        assert psutil.Process().num_fds() == files and nd.ones(MIB // 8).sum() == MIB // 8
+        """,
+        WIDEND_MEMORY_LIMIT="0",
+        WIDEND_SPILL_DIR=str(spilling),
+    )
+
+
+def test_the_space_is_reserved_and_a_kill_leaves_nothing(tmp_path):
+    code = "from widend import nd; x = nd.ones(2**22); print(flush=True); input()"
+    environment = {**os.environ, "WIDEND_MEMORY_LIMIT": "0", "WIDEND_SPILL_DIR": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], env=environment, **pipes) as child:
+        child.stdout.readline()
+        links = Path(f"/proc/{child.pid}/fd").iterdir()
+        (file,) = (link.stat() for link in links if str(tmp_path) in os.readlink(link))
+        child.send_signal(signal.SIGKILL)
+    assert file.st_nlink == 0 and file.st_blocks * 512 >= 16 * MIB
+    assert not os.listdir(tmp_path)
+
+
+def test_a_forked_child_cannot_change_its_parents_arrays(tmp_path):
+    run_python(
+        """
+        import os
+        whole, rows, foreign, zeroed = (nd.ones((2**16, 16)) for _ in range(4))
+        if (child := os.fork()) == 0:
+            whole += 1
+            rows[[5, 9]] = 2
+            np.asarray(foreign)[0] = 2
+            zeroed[:] = 0
+            sums = [int(x.sum()) for x in (whole, rows, foreign, zeroed)]
+            os._exit(sums != [2**21, 2**20 + 32, 2**20 + 16, 0])
+        assert os.waitpid(child, 0)[1] == 0
+        assert all(x.min() == 1 == x.max() for x in (whole, rows, foreign, zeroed))
+        """,
+        WIDEND_MEMORY_LIMIT="0",
+        WIDEND_SPILL_DIR=str(tmp_path),
+    )
+
+
+def test_many_spilled_arrays_leave_the_program_its_descriptors(tmp_path):
+    run_python(
+        """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        arrays = [nd.full(2**15, i) for i in range(200)]
+        assert [int(x[-1]) for x in arrays] == list(range(200)) and resident()
+        """,
+        WIDEND_MEMORY_LIMIT="0",
+        WIDEND_SPILL_DIR=str(tmp_path),
+    )
+
+
+def test_bags_train_on_spilled_tables(spilling):
+    def trained():
+        bags = mx.embedding.EmbeddingBags([(2**15, 8)], optimizer="adam", seed=1)
+        with mx.autograd.record():
+            out = bags([5, 2**15 - 1, 5], [0, 1, 3])
+        out.backward()
+        return bags
+
+    spilled = trained()
+    assert mapped_in(spilling) == 3 * MIB
+    mx.storage.configure()
+    same(spilled.weights[0], trained().weights[0].asnumpy())
+
+
+# It would take a minute, so the alarm ends it as Ctrl-C does.
+LONG_WORK = """
+import signal
+from widend import nd
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.alarm(2)
+try:
+    nd.zeros(2**38, dtype="int8").max()
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+@pytest.mark.parametrize("terminal, setting", [(True, ""), (True, "0"), (False, "")])
+def test_long_work_shows_progress_only_on_a_terminal(terminal, setting):
+    ours, theirs = pty.openpty() if terminal else os.pipe()
+    done = subprocess.run(
+        [sys.executable, "-c", LONG_WORK],
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env={**os.environ, "TERM": "xterm", "WIDEND_PROGRESS": setting},
+    )
+    os.write(theirs, b".")
+    shown = os.read(ours, MIB).decode(errors="ignore")
+    for end in (ours, theirs):
+        os.close(end)
+    assert done.stdout == b"stopped\n"
+    if terminal and not setting:
+        assert "max" in shown and "%" in shown and "\x1b[?25h" in shown  # The cursor is back.
+    else:
+        assert shown == "."
