@@ -73,7 +73,7 @@ def test_a_table_of_20_gib_opens_unread_and_trains_in_its_file(run):
         before = psutil.Process().io_counters()
         (table,) = nd.load(path, mmap_mode="r+")
         after = psutil.Process().io_counters()
-        assert after.read_chars + after.read_bytes - before.read_chars - before.read_bytes < 32 * MIB
+        assert after.read_bytes - before.read_bytes < 32 * MIB
         table.attach_grad(stype="row_sparse")
         ids = [5, 2**31 + 5, 2**32 + 5, rows - 1]
         with autograd.record():

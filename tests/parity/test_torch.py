@@ -2,6 +2,7 @@
 
 import gc
 import io
+import json
 import weakref
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import widend as mx
 from support.helpers import DTYPES, ROOT, refused, run_python, same
-from widend import nd
+from widend import _cli, nd
 
 torch = pytest.importorskip("torch", reason="needs PyTorch; `make parity` has it")
 Bags = pytest.importorskip("widend.torch").EmbeddingBags
@@ -180,6 +181,20 @@ def test_a_partial_state():
     result = bags.load_state_dict({"weight_1": torch.ones(3, 2), "x": IDS}, strict=False)
     assert "weight_0" in result.missing_keys and result.unexpected_keys == ["x"]
     same(bags.bags.weights[1], np.ones((3, 2), "float32"))
+
+
+def test_the_example_in_the_manual():
+    code = (ROOT / "docs/exchange.md").read_text("utf-8").split("```python")[1].split("```")[0]
+    exec(code, names := {})
+    assert names["bags"].bags.keys(1).asnumpy().tolist() == [2**40]
+
+
+def test_a_whole_model_is_timed_beside_pytorchs_bags(capsys):
+    sizes = ["--rows", "50", "--batch", "8", "--width", "4", "--runs", "1", "--ids", "zipf"]
+    options = ["--ops", "recommender_step", "--against", "torch", "--output-format", "json"]
+    assert _cli.main(["opperf", *sizes, *options]) == 0
+    (result,) = json.loads(capsys.readouterr().out)["results"]
+    assert result["median_ms"].keys() == {"widend", "torch"}
 
 
 def test_bad_input():

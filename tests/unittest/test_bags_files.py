@@ -13,7 +13,6 @@ from safetensors.numpy import load_file, save_file
 import widend as mx
 from support.bags import OPTIMIZERS, keep_training, train, trained
 from support.helpers import FLOATS, linux_only, preloading, refused, run_python, same
-from widend import nd
 from widend.embedding import EmbeddingBags
 
 DATA = Path(__file__).parent / "data"
@@ -258,7 +257,6 @@ def test_paths_that_cannot_be_used(path, tmp_path):
         bags.save(tmp_path)
     with refused(TypeError, "`path`"):
         bags.save(3)
-    nd.save(path, [nd.ones(2)])
     path.write_bytes(b"Not a checkpoint at all")
     with refused(ValueError, "not a .safetensors file"):
         EmbeddingBags.load(path)

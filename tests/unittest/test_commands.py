@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.helpers import refused
+from support.helpers import linux_only, refused
 from widend import _cli, _demo, _runtime, nd
 from widend.opperf import _measure
 
@@ -49,6 +49,13 @@ def test_opperf_times_both_workloads_beside_a_peer():
     ]
     for row in report["results"]:
         assert row["speedup"] == row["median_ms"]["numpy"] / row["median_ms"]["widend"]
+
+
+@linux_only
+def test_opperf_times_arrays_on_disk():
+    report = json.loads(widend("opperf", "--ops", "disk", "--against", "numpy", *TINY, *JSON))
+    ops = [row["case"]["op"] for row in report["results"] if row["speedup"] > 0]
+    assert ops == ["spilled_fill", "spilled_add", "spilled_sum", "cold_lookup", "cold_lookup"]
 
 
 def test_opperf_times_general_operators():

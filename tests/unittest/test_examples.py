@@ -97,7 +97,7 @@ def test_nearest_words_in_a_folder(tmp_path):
     assert "'milk' is not" in example("nearest_words", "milk", "--model", tmp_path).stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/embedding-bags.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/embedding-bags.md", "docs/large-tensors.md"])
 def test_the_first_example_of_a_page_prints_what_it_says(page):
     code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
     assert run_python(code).splitlines() == re.findall(r"^print.*# (.*)$", code, re.M) != []

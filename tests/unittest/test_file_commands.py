@@ -110,7 +110,8 @@ def test_run_makes_mxnet_widend(tmp_path):
 
         if __name__ == "__main__":
             assert mx is widend and F is nd is widend.nd and MXNetError is widend.MXNetError
-            assert neighbour.csr_matrix is nd.sparse.csr_matrix and mx.base.__name__ == "widend.base"
+            assert neighbour.csr_matrix is nd.sparse.csr_matrix
+            assert mx.base.__name__ == "widend.base"
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.map(total, [5]), sys.argv[1:])
             sys.exit(3)

@@ -120,7 +120,8 @@ def test_scratch_space_and_gradients_spill(tmp_path):
     run_python(
         """
         def anonymous():
-            return int(next(l for l in open("/proc/self/status") if "RssAnon" in l).split()[1]) * 1024
+            use = psutil.Process().memory_info()
+            return use.rss - use.shared
         import threading
         seen, done = [anonymous()], threading.Event()
         def watch():
@@ -206,7 +207,7 @@ def test_many_spilled_arrays_leave_the_program_its_descriptors(tmp_path):
     run_python(
         """
         import resource
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1024))
         arrays = [nd.full(2**15, i) for i in range(200)]
         assert [int(x[-1]) for x in arrays] == list(range(200)) and resident()
         """,

@@ -1,4 +1,4 @@
-"""All that training changes in EmbeddingBags, as named arrays. docs/pytorch.md lists them."""
+"""All that training changes in EmbeddingBags, as named arrays. docs/exchange.md lists them."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -16,7 +16,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
 
     With an `optimizer`, `backward` updates the tables, and they are not among `parameters()`. With
     optimizer=None they are, and get sparse gradients. `bags` is widend's own object, on the same
-    memory. See docs/pytorch.md.
+    memory. See docs/exchange.md.
     """
 
     __module__ = "widend.torch"

@@ -1,7 +1,7 @@
 """Arrays on disk, of `rows` x `width`. The files go to WIDEND_SPILL_DIR, or the temporary folder.
 
 Beside an operator on spilled arrays, NumPy plainly reads and writes as many bytes, and computes
-nothing. Beside a lookup it indexes a `numpy.memmap`. A lookup's table is first dropped from the cache.
+nothing. Beside a lookup it indexes a `numpy.memmap`. Its table is first dropped from the cache.
 """
 
 import importlib
