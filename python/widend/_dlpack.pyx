@@ -165,11 +165,13 @@ def from_capsule(capsule):
     if tensor.device_type == CUDA:
         context.type = <_cpp.DeviceType>tensor.device_type
         context.id = tensor.device_id
+    cdef bint read_only = versioned != NULL and versioned.flags & READ_ONLY
+    if plain != NULL and plain.deleter == end_plain:  # It has no flags, but it is our own.
+        read_only = (<Export*>plain.manager).array.is_read_only()
     cdef Import owner = Import()
     result = wrap(Array.adopt(<char*>tensor.data + tensor.byte_offset, shape,
                               <_cpp.DType><int>_dtypes.CODES[names[0]], context,
-                              _cpp.holding(owner),
-                              versioned != NULL and versioned.flags & READ_ONLY))
+                              _cpp.holding(owner), read_only))
     if plain != NULL:
         PyCapsule_SetName(capsule, b"used_dltensor")
     else:

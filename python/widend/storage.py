@@ -33,7 +33,7 @@ def configure(
 ) -> None:
     """Sets where new arrays on the CPU live. Each call sets both.
 
-    Arrays may take `memory_limit` of memory together: bytes, or a size such as "8GiB". Those that
+    Large arrays may take `memory_limit` together: bytes, or a size such as "8GiB". Those that
     would pass it go to unnamed files in the folder `spill_dir`, or without one are refused.
 
     None stands for WIDEND_MEMORY_LIMIT or WIDEND_SPILL_DIR, and if that is not set for 80% of the

@@ -110,6 +110,12 @@ bool Array::same_elements(const Array& other) const {
 
 bool Array::overlaps(const Array& other) const {
   if (!is_dense() || !other.is_dense()) return same_elements(other);
+  const auto &mine = storage().in_file, &theirs = other.storage().in_file;
+  if (mine && theirs && mine->file == theirs->file) {
+    const index_t gap = theirs->offset + (other.data() - other.storage().data) - mine->offset -
+                        (data() - storage().data);
+    return gap < bytes() && -gap < other.bytes();
+  }
   return std::less()(data(), other.data() + other.bytes()) &&
          std::less()(other.data(), data() + bytes());
 }

@@ -110,7 +110,7 @@ std::shared_ptr<Storage> allocate_host(index_t bytes, Contents contents) {
   } else {
     const index_t pages = round_up(bytes, page_size());
     const ByteRange block = zeros && bytes >= kLazyFrom ? ByteRange{} : obtain_mapped(pages);
-    if (!block.start) return zeros ? lazy_zeros(pages) : spilled_block(pages);
+    if (!block.start) return zeros ? lazy_zeros(bytes) : spilled_block(bytes);
     storage = std::make_shared<MappedStorage>(block);
   }
   if (zeros) std::memset(storage->data, 0, bytes);

@@ -23,6 +23,8 @@ namespace {
 // What is behind the pages. Writing to the first two takes memory.
 enum class Backing { zeros, private_file, read_only_file, shared_file, spill_file };
 
+index_t pages_for(index_t bytes) { return round_up(greater(bytes, 1), page_size()); }
+
 class PagedStorage;
 
 // Guarded by Guarded::memory, and never destroyed.
@@ -32,7 +34,9 @@ class PagedStorage final : public Storage {
  public:
   // Zeros, whose data starts `skip` bytes into the pages.
   explicit PagedStorage(index_t bytes, index_t skip = 0)
-      : Storage(map_host(bytes) + skip), pages_{data - skip, bytes} {
+      : Storage(map_host(pages_for(skip + bytes)) + skip),
+        bytes_(bytes),
+        pages_{data - skip, pages_for(skip + bytes)} {
     advise_huge_pages(pages_, false);
   }
   ~PagedStorage() override {
@@ -41,7 +45,7 @@ class PagedStorage final : public Storage {
       spilled.erase(this);
     }
     unmap_pages(pages_);
-    if (filled_) release_held(pages_.bytes);
+    if (held_) release_held(pages_.bytes);
   }
 
   void map_user_file(int file, index_t offset, Backing backing, bool tells_residence) {
@@ -87,11 +91,12 @@ class PagedStorage final : public Storage {
     const bool whole = pages_.bytes - range.bytes < greater(2 * page_size(), pages_.bytes / 64);
     const ByteRange taken = whole ? pages_ : range;
     const ScatteredWrite write{this, 1, taken.bytes, [&](index_t) { return taken.start; }};
-    if (!whole || pages_.bytes < kMappedFrom) {
+    if (!whole || held_ || pages_.bytes < kMappedFrom) {
       commit_writes({&write, 1}, 0);
+      if (whole) filled_ = true;
     } else if (try_hold(pages_.bytes, [&] { return try_commit_writes({&write, 1}, 0); })) {
       const auto guard = lock(Guarded::memory);
-      is_lazy() ? void(filled_ = true) : release_held(pages_.bytes);
+      is_lazy() ? void(filled_ = held_ = true) : release_held(pages_.bytes);
     } else {
       return spill(true);
     }
@@ -128,12 +133,12 @@ class PagedStorage final : public Storage {
   bool discard(ByteRange range) override {
     // For a modest array, writing zeros costs less than faulting its pages in again.
     if (range.bytes < 32 * kMiB) return false;
-    if (backing_ == Backing::spill_file)
-      return range.bytes > pages_.bytes - page_size() && unspill();
+    if (backing_ == Backing::spill_file) return range.bytes == bytes_ && unspill();
     const ByteRange pages = aligned_inside(range, page_size());
     if (backing_ != Backing::zeros || !discard_pages(pages)) return false;
     advise_huge_pages(pages, false);
-    if (filled_.exchange(false)) release_held(pages_.bytes);
+    filled_ = false;
+    if (range.bytes == bytes_ && held_.exchange(false)) release_held(pages_.bytes);
     const index_t head = pages.start - range.start;
     std::byte* start = data + (range.start - data);
     std::memset(start, 0, head);
@@ -156,11 +161,16 @@ class PagedStorage final : public Storage {
   }
 
   bool remap(Backing backing, int file, index_t offset) {
-    const int rights = PROT_READ | (backing == Backing::read_only_file ? 0 : PROT_WRITE);
-    const int kind = backing > Backing::private_file
+    const auto map = [&](int rights, int kind) {
+      return mmap(start(), pages_.bytes, rights, kind | MAP_FIXED, file, offset) != MAP_FAILED;
+    };
+    // Other libraries may ignore that memory is read-only. Their writes then go to a private copy,
+    // where the system allows one, and do not end the process.
+    const int kind = backing >= Backing::shared_file
                          ? MAP_SHARED
                          : MAP_PRIVATE | MAP_NORESERVE | (file < 0 ? MAP_ANONYMOUS : 0);
-    if (mmap(start(), pages_.bytes, rights, kind | MAP_FIXED, file, offset) == MAP_FAILED) {
+    if (!map(PROT_READ | PROT_WRITE, kind) &&
+        !(backing == Backing::read_only_file && map(PROT_READ, MAP_SHARED))) {
       return false;
     }
     backing_ = backing;
@@ -178,9 +188,11 @@ class PagedStorage final : public Storage {
     return true;
   }
 
+  const index_t bytes_;
   const ByteRange pages_;
   std::atomic<Backing> backing_ = Backing::zeros;
-  std::atomic<bool> filled_ = false;  // Whether it is all in memory, and counts against the limit.
+  std::atomic<bool> filled_ = false;  // Whether it is all in memory.
+  std::atomic<bool> held_ = false;    // Whether it counts against the limit.
   std::atomic<bool> tells_residence_ = false;
   std::unique_ptr<SpillFile> spill_;
 };
@@ -213,8 +225,8 @@ Array map_file(int file, index_t offset, const Shape& shape, DType dtype, FileAc
          " array of shape ", shape, " at byte ", offset);
   }
   const index_t skip = bytes > 0 ? offset % page_size() : 0;
-  const auto storage =
-      std::make_shared<PagedStorage>(round_up(greater(skip + bytes, 1), page_size()), skip);
+  const auto storage = std::make_shared<PagedStorage>(bytes, skip);
+  storage->in_file = {{facts.st_dev, facts.st_ino}, offset};
   const Backing backings[] = {Backing::read_only_file, Backing::shared_file, Backing::private_file};
   // Linux tells which pages are cached only to those who could write the file.
   const bool trusted =

@@ -8,7 +8,6 @@
 
 namespace widend {
 
-// The sizes are whole pages.
 std::shared_ptr<Storage> lazy_zeros(index_t bytes);
 
 // Throws if there is no spill folder, or no room in it.

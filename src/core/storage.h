@@ -2,6 +2,8 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
+#include <utility>
 
 #include "core/function_ref.h"
 #include "widend/base.h"
@@ -53,6 +55,13 @@ class Storage {
   index_t version() const { return version_.load(std::memory_order_relaxed); }
 
   std::byte* const data;
+
+  // Where `data` is in a file of the user's, which other blocks may map too.
+  struct FilePlace {
+    std::pair<std::uint64_t, std::uint64_t> file;
+    index_t offset;
+  };
+  std::optional<FilePlace> in_file;
 
  private:
   std::atomic<index_t> version_ = 0;

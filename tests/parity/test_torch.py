@@ -54,12 +54,13 @@ def test_tensors_that_cannot_be_shared():
     same(nd.from_dlpack(torch.utils.dlpack.to_dlpack(torch.ones(0, 2))), np.ones((0, 2), "float32"))
 
 
-def test_a_read_only_file_can_be_read_by_pytorch(tmp_path):
+def test_pytorch_cannot_change_a_read_only_file(tmp_path):
     nd.save(tmp_path / "a.npy", nd.arange(4))
     (x,) = nd.load(tmp_path / "a.npy", mmap_mode="r")
     tensor = torch.from_dlpack(x)
     del x
-    assert tensor.tolist() == [0, 1, 2, 3]
+    assert tensor.add_(1).tolist() == [1, 2, 3, 4]
+    same(*nd.load(tmp_path / "a.npy"), [0, 1, 2, 3])
 
 
 def reference(tables, scales=None):
@@ -113,6 +114,17 @@ def test_only_backward_updates():
     close(before - bags.weights[0], torch.tensor([0, 2, 0, 0, 1.0])[:, None].expand(5, 3))
     with pytest.raises(RuntimeError, match="second time"):
         loss.backward()
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", None])
+def test_frozen_tables(optimizer):
+    bags, scales = Bags(TABLES, optimizer=optimizer), torch.ones(6, requires_grad=True)
+    before = bags.requires_grad_(False).weights[0].clone()
+    assert not bags(IDS, OFFSETS).requires_grad
+    bags(IDS, OFFSETS, scales).sum().backward()
+    assert torch.equal(bags.weights[0], before) and bags.weights[0].grad is None
+    bags.requires_grad_()(IDS, OFFSETS).sum().backward()
+    assert bags.weights[0].grad is not None or not torch.equal(bags.weights[0], before)
 
 
 def test_no_table_is_copied():
@@ -207,4 +219,7 @@ def test_bad_input():
         bags(IDS, [0, 6])
     with refused(IndexError, "table 0 has 5 rows"):
         bags(IDS + 1, OFFSETS)
+    bags.weight_0 = torch.ones(5, 3)
+    with refused(ValueError, "`weight_0` was replaced"):
+        bags(IDS, OFFSETS)
     assert isinstance(bags.bags, mx.embedding.EmbeddingBags)

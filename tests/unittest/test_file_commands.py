@@ -99,7 +99,7 @@ def test_run_makes_mxnet_widend(tmp_path):
     (tmp_path / "neighbour.py").write_text("from mxnet.ndarray.sparse import csr_matrix")
     code = """
         import multiprocessing, sys
-        import mxnet.ndarray.random, mxnet.optimizer.contrib
+        import mxnet.ndarray.random, mxnet.optimizer.contrib, mxnet.optimizer.optimizer
         import mxnet as mx, mxnet.ndarray as F, neighbour, widend
         from mxnet import autograd, nd
         from mxnet.base import MXNetError
@@ -127,7 +127,7 @@ def test_run_makes_mxnet_widend(tmp_path):
     [
         ("from mxnet import gluon", "ImportError: mx.gluon is not offered"),
         ("import mxnet.gluon.nn", "ImportError: mx.gluon is not offered"),
-        ("import mxnet.io", "widend has no counterpart of mxnet.io"),
+        ("import mxnet.io", "No module named 'mxnet.io'"),
         ("import mxnet; mxnet.nd.ones(-1)", 'script.py", line 1'),
     ],
 )

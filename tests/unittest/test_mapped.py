@@ -9,6 +9,7 @@ import pytest
 import widend as mx
 from support.helpers import MIB, linux_only, refused, run_python, same
 from widend import autograd, nd
+from widend._formats import loading
 
 GRID = np.arange(12_000, dtype="float32").reshape(3000, 4)
 SUFFIXES = [".params", ".safetensors", ".npy", ".npz"]
@@ -63,6 +64,19 @@ def test_a_read_only_array_follows_its_file_and_refuses_every_write(path):
     same(x[:-1], GRID[:-1])
 
 
+def test_a_read_only_array_stays_so_through_an_old_capsule(path):
+    (x,) = nd.load(path, mmap_mode="r")
+    assert not nd.from_dlpack(x.to_dlpack_for_read()).writable
+
+
+def test_two_mappings_of_one_file_overlap(tmp_path):
+    table = nd.memmap(tmp_path / "a.npy", GRID.shape)
+    table[:] = GRID
+    (again,) = nd.load(tmp_path / "a.npy", mmap_mode="r")
+    nd.reverse(again[1:], axis=0, out=table[:-1])
+    same(again[:-1], GRID[:0:-1])
+
+
 def test_changes_to_a_copy_stay_out_of_the_file(path):
     before, (x,) = path.read_bytes(), nd.load(path, mmap_mode="c")
     x[[1]] = 0
@@ -114,7 +128,7 @@ def test_saving_over_a_mapped_file(path, mode):
     same(row, GRID[2999])
 
 
-def test_arrays_that_cannot_be_mapped_are_copied_or_refused(tmp_path):
+def test_arrays_that_cannot_be_mapped_are_copied_or_refused(tmp_path, monkeypatch):
     path = tmp_path / "a.params"
     for why, second in (("not aligned", nd.ones((1, 2))), ("csr", nd.ones((1, 2)).tostype("csr"))):
         nd.save(path, {"odd": nd.ones(1, dtype="int8"), "w": second})
@@ -126,6 +140,9 @@ def test_arrays_that_cannot_be_mapped_are_copied_or_refused(tmp_path):
     assert [nd.load(tmp_path / "a.npy", mode)[0].writable for mode in "rc"] == [False, True]
     with refused(ValueError, "`mmap_mode` must be one of"):
         nd.load(path, "w+")
+    monkeypatch.setattr(loading, "_WARN_FROM_BYTES", 1000)
+    with pytest.warns(RuntimeWarning, match="Fortran's order, and so is read whole"):
+        nd.load(tmp_path / "a.npy", "r")
 
 
 def test_holes_are_filled_before_they_can_be_written(tmp_path):

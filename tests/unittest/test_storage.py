@@ -116,6 +116,26 @@ def test_zeros_spill_only_when_written_whole_and_keep_their_rows_and_views(spill
     assert mapped_in(spilling) == 0 and not table.max()
 
 
+@pytest.mark.parametrize("limit", [0, None])
+@pytest.mark.parametrize("part", [np.s_[100:], np.s_[:-100]])
+def test_zeroing_most_of_an_array_keeps_the_rest(limit, part, tmp_path):
+    mx.storage.configure(limit, tmp_path)
+    for x in (nd.ones(9 * MIB + 5), nd.zeros(9 * MIB + 5).__iadd__(1)):
+        x[part] = 0
+        assert x.sum() == 100
+
+
+def test_an_array_counts_until_all_of_it_is_given_back():
+    limit_to(100 * MIB)
+    x = nd.zeros(96 * MIB, dtype="int8").__iadd__(1)
+    x[: 40 * MIB] = 0
+    x += 1
+    with refused(MemoryError, "memory_limit"):
+        nd.ones(8 * MIB, dtype="int8")
+    x[:] = 0
+    assert nd.ones(96 * MIB, dtype="int8")[-1] == 1
+
+
 def test_scratch_space_and_gradients_spill(tmp_path):
     run_python(
         """

@@ -8,6 +8,8 @@ from typing import Any
 
 import widend
 
+_MERGED = {"optimizer.optimizer": "optimizer"}
+
 
 class _Aliases:
     """A finder and loader. Loading swaps the blank module that Python made for the real one."""
@@ -20,11 +22,11 @@ class _Aliases:
         if package != "mxnet" or not rest:
             return None
         try:
-            real = importlib.import_module(f"widend.{rest}")
+            real = importlib.import_module(f"widend.{_MERGED.get(rest, rest)}")
         except ModuleNotFoundError as error:
             if not (error.name or "").startswith("widend."):
                 raise
-            raise ModuleNotFoundError(f"widend has no counterpart of {name}", name=name) from None
+            return None
         return importlib.machinery.ModuleSpec(name, self, loader_state=real)  # type: ignore[arg-type]
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:

@@ -1,5 +1,6 @@
 """A file's arrays as NDArrays, copied or mapped."""
 
+import warnings
 from typing import Any, cast
 
 from widend import _dlpack, _formats
@@ -12,6 +13,8 @@ from widend._progress import Bar
 from widend._registry import OPS
 from widend.context import cpu
 from widend.nd._ndarray import NDArray
+
+_WARN_FROM_BYTES = 2**30
 
 
 def _why_not_mapped(entry: Entry, mode: str) -> str | None:
@@ -46,13 +49,18 @@ def arrays_of(source: Source, mode: str | None = None) -> Any:
     """A list, or a dict if they have names. Every header is checked before any array is read."""
     catalog = _formats.scan(source)
     _formats.require_dtypes(source, catalog)
+    for key, entry in catalog.keyed() if mode else ():
+        if not (mode and entry and (why := _why_not_mapped(entry, mode))):
+            continue
+        if mode == "r+":
+            raise BadValue(
+                f"{source.label} cannot be written in place, because array {key!r} is {why}; "
+                "save its dense arrays as .safetensors, or use mmap_mode='c'"
+            )
+        if entry.parts[0].nbytes >= _WARN_FROM_BYTES:
+            message = f"{source.label}: array {key!r} is {why}, and so is read whole and not mapped"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
     if mode == "r+":
-        for key, entry in catalog.keyed():
-            if entry and (why := _why_not_mapped(entry, mode)):
-                raise BadValue(
-                    f"{source.label} cannot be written in place, because array {key!r} is {why}; "
-                    "save its dense arrays as .safetensors, or use mmap_mode='c'"
-                )
         whole_files.reserve(source.file, source.size)
     with Bar("load", catalog.nbytes) as bar:
         arrays = [entry and _array(source, entry, mode, bar) for entry in catalog.entries]

@@ -45,13 +45,14 @@ def capsule_for(
     """For `__dlpack__`. It waits for a GPU's work, so the capsule suits any stream."""
     if array.stype != "default":
         raise CannotShare(f"__dlpack__: a {array.stype} array must first be made dense")
-    moves = device is not None and tuple(device) != dlpack_device(array)
+    with blame("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
+        moves = device is not None and tuple(device) != dlpack_device(array)
+        versioned = max_version is not None and max_version[0] >= 1
     if device is not None and moves and (copy is False or device[0] not in (_CPU, _CUDA)):
         raise CannotShare(f"__dlpack__: an array on {array.context} cannot be shared on {device}")
     if moves or copy:
         target = Context._of((int(device[0]), device[1])) if device else array.context
         array = array.detach().copyto(target)
-    versioned = max_version is not None and max_version[0] >= 1
     if not (versioned or array.writable):
         raise CannotShare(
             "__dlpack__: the array is read-only, which a capsule can say only from version 1.0 on"

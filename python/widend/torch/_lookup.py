@@ -90,7 +90,7 @@ class Lookup(torch.autograd.Function):  # type: ignore[misc]
             found = autograd.grad(ctx.call.result, list(wanted.values()), dy, retain_graph=True)
             for position, array in zip(wanted, found, strict=True):
                 results[position] = as_tensor(array)
-        if ctx.updater:
+        if ctx.updater and ctx.needs_input_grad[5]:
             ctx.call.gradient = dy
             results[5] = ctx.updater.add(ctx.call)
         return tuple(results)

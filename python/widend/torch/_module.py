@@ -26,7 +26,9 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         self._bags = bags = embedding.EmbeddingBags(*args, **kwargs)
         self._updater = None if bags._config.optimizer is None else Updater()
         self._parameter_tables = []
+        self._addresses = {}
         for name, array in _state.fixed_parts(bags).items():
+            self._addresses[name] = array._address
             if self._updater:
                 self.register_buffer(name, as_tensor(array))
             else:
@@ -72,6 +74,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
                 raise BadType(
                     f"EmbeddingBags: `{name}` must be a tensor, not {type(value).__name__}"
                 )
+        self._check_tables()
         ids = shared(indices), shared(offsets)
         if not torch.is_grad_enabled():
             with autograd.pause():
@@ -80,6 +83,20 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         return Lookup.apply(
             self._bags, self._updater, self._parameter_tables, ids, scales, *trained
         )
+
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        """With False, later calls do not train the tables, whichever optimizer they have."""
+        if self._updater:
+            self._updater.anchor.requires_grad_(requires_grad)
+        return super().requires_grad_(requires_grad)
+
+    def _check_tables(self) -> None:
+        for name, address in self._addresses.items():
+            if getattr(self, name).data_ptr() != address:
+                raise BadValue(
+                    f"EmbeddingBags: `{name}` was replaced, but lookups read the first one's "
+                    "memory; write into that with copy_"
+                )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         """Behind `to`, `half`, `share_memory` and the like, which would replace the tables."""
@@ -95,6 +112,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        self._check_tables()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         with autograd.pause():
             for name, array in _state.the_rest(self._bags).items():
@@ -121,7 +139,9 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
             if missing:  # For strict=False: what is not given stays as it is.
                 state |= _state.the_rest(self._bags)
             for name in state.keys() & given.keys():
-                state[name] = shared(given[name].to(as_tensor(state[name]).dtype))
+                state[name] = shared(
+                    torch.as_tensor(given[name], dtype=as_tensor(state[name]).dtype)
+                )
             try:
                 _state.restore(self._bags, state)
             except BadValue as error:
