@@ -7,12 +7,13 @@
 
 #include "core/pages.h"
 #include "core/threads.h"
+#include "widend/runtime.h"
 
 namespace widend {
 namespace {
 
-constexpr index_t kBatchBytes = 256 * kMiB;
-constexpr index_t kMostBytes = 8 * kBatchBytes;
+// The more that is asked for at once, the more of it lies close together.
+constexpr index_t kFewestBytes = 64 * kMiB, kMostBytes = 2048 * kMiB;
 
 // One request is cut short at the device's limit, which is at least this.
 constexpr index_t kRequestBytes = 128 * kKiB;
@@ -31,7 +32,12 @@ bool is_cached(std::byte* page) {
 
 }  // namespace
 
-index_t read_ahead_batch(index_t bytes) { return ceil_div(kBatchBytes, bytes + page_size()); }
+index_t read_ahead_batch(index_t count, index_t bytes) {
+  const index_t each = bytes + page_size();
+  if (count <= kFewestBytes / each) return count;
+  return std::clamp(std::clamp(available_memory() / 4, kFewestBytes, kMostBytes) / each, index_t{1},
+                    count);
+}
 
 void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
                 bool tells_residence) {
@@ -58,7 +64,7 @@ void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
     while (first < last) {
       index_t from = places[first] / page * page, to = end_of(first);
       // A short gap costs less to read than another request does.
-      while (++first < last && places[first] < to + 4 * page) to = end_of(first);
+      while (++first < last && places[first] < to + 3 * page) to = end_of(first);
       for (; from < to; from += kRequestBytes) {
         madvise(address(from), lesser(kRequestBytes, to - from), MADV_WILLNEED);
       }

@@ -11,7 +11,7 @@ namespace widend {
 void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
                 bool tells_residence);
 
-// How many such ranges a caller should announce at a time, before it reads them.
-index_t read_ahead_batch(index_t bytes);
+// How many of `count` such ranges a caller should announce at a time, before it reads them.
+index_t read_ahead_batch(index_t count, index_t bytes);
 
 }  // namespace widend

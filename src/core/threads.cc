@@ -69,6 +69,7 @@ struct alignas(64) Share {
 
 thread_local index_t uninterrupted = 0;
 thread_local Activity* activity = nullptr;
+thread_local double last_fraction = -1;  // Short loops within a long one do not know it.
 
 using Clock = std::chrono::steady_clock;
 constexpr auto kTick = std::chrono::milliseconds(100);
@@ -112,7 +113,9 @@ Uninterrupted::Uninterrupted() { ++uninterrupted; }
 Uninterrupted::~Uninterrupted() { --uninterrupted; }
 
 Activity::Activity(const char* name) : name_(activity ? nullptr : name) {
-  if (name_) activity = this;
+  if (!name_) return;
+  activity = this;
+  last_fraction = -1;
 }
 
 Activity::~Activity() {
@@ -126,13 +129,14 @@ void allow_interrupt(double fraction) {
     if (*loop_failed) fail(ErrorKind::host, "interrupted");
     return;
   }
+  if (fraction >= 0) last_fraction = fraction < 1 ? fraction : -1;
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();
   if (now < next) return;
   next = now + kTick;
   if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
   if (activity && ++activity->ticks_ > kQuietTicks && hooks().show_progress &&
-      !hooks().show_progress(activity->name_, fraction)) {
+      !hooks().show_progress(activity->name_, last_fraction)) {
     fail(ErrorKind::host, "interrupted");
   }
 }

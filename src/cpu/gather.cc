@@ -62,7 +62,7 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
     });
   };
   const index_t batch =
-      table.storage().is_on_disk() ? lesser(out_rows, read_ahead_batch(row_bytes)) : out_rows;
+      table.storage().is_on_disk() ? read_ahead_batch(out_rows, row_bytes) : out_rows;
   announce(0, batch);
   std::byte* target = out.writable();
   if (row_bytes > kTaskBytes) {
@@ -83,11 +83,15 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
       first += count;
     }
   };
-  if (batch == out_rows) return parallel_for(out_rows, grain_for_rows(row_bytes), copy);
-  parallel_for(out_rows, batch, [&](index_t first, index_t last) {
-    if (first > 0) announce(first, last - first);
-    copy(first, last);
-  });
+  for (index_t start = 0; start < out_rows; start += batch) {
+    const index_t count = lesser(batch, out_rows - start);
+    if (start > 0) {
+      allow_interrupt(static_cast<double>(start) / static_cast<double>(out_rows));
+      announce(start, count);
+    }
+    parallel_for(count, grain_for_rows(row_bytes),
+                 [&](index_t first, index_t last) { copy(start + first, start + last); });
+  }
 }
 
 void CpuDevice::scatter(const Array& table, const Array& rows, const Array& values) {

@@ -167,7 +167,7 @@ def test_a_cold_lookup_reads_only_its_pages_and_waits_for_few(tmp_path):
             after = resource.getrusage(resource.RUSAGE_SELF)
             assert np.array_equal(out.asnumpy(), 16 * ids[:, None] + np.arange(16))
             return (after.ru_inblock - before.ru_inblock) * 512, after.ru_majflt - before.ru_majflt
-        cold(np.random.RandomState(0).randint(0, rows, 200_000))  # Several batches.
+        cold(np.random.RandomState(0).randint(0, rows, 600_000))  # Several batches.
         print(*cold(np.arange(100) * 20_000))
         os.unlink(path)
     """)
