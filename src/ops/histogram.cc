@@ -1,4 +1,5 @@
 // Counting values in bins.
+#include "core/memory_budget.h"
 #include "ops/addresses.h"
 
 namespace widend {
@@ -25,6 +26,7 @@ template <class Number>
 std::vector<index_t> count_in_bins(const Array& data, const Array& edges) {
   const index_t bins = edges.size() - 1, chunk = greater(kPlacesAtOnce, bins);
   const BinOf<Number> bin_of{Reader(data), edges.data<Number>(), bins};
+  commit_host(16 * bins);
   std::vector<index_t> counts(bins);
   for (index_t first = 0; first < data.size(); first += chunk) {
     const Array ids = places_of(bin_of, first, lesser(data.size(), first + chunk), data.context());
