@@ -81,6 +81,9 @@ class Array {
   index_t bytes() const { return size() * size_of(dtype()); }
   Storage& storage() const { return *state_->storage; }
 
+  // Whether nothing but this handle can reach the elements.
+  bool is_sole_owner() const;
+
   // Views. `offset` counts elements; `rows` cuts the first axis.
   Array view(index_t offset, const Shape& shape) const;
   Array reshaped(const Shape& shape) const { return view(0, shape); }

@@ -11,7 +11,7 @@ __all__ = ["Feature", "Features", "feature_list"]
 # MXNet's names for what widend never has.
 _ABSENT = """
     CUDNN NCCL CUDA_RTC TENSORRT SSE JEMALLOC BLAS_ATLAS BLAS_MKL BLAS_APPLE MKLDNN OPENCV CAFFE
-    PROFILER DIST_KVSTORE CXX14 SIGNAL_HANDLER DEBUG TVM_OP CPU_SSE4A
+    DIST_KVSTORE CXX14 SIGNAL_HANDLER DEBUG TVM_OP CPU_SSE4A
 """
 
 
@@ -33,7 +33,7 @@ def feature_list() -> list[Feature]:
         "INT64_TENSOR_SIZE": True,
         "CUDA": bool(_runtime.gpu_build()),
         "OPENMP": _runtime.has_openmp(),
-        **dict.fromkeys(("BLAS_OPEN", "LAPACK"), True),
+        **dict.fromkeys(("BLAS_OPEN", "LAPACK", "PROFILER"), True),
         **dict.fromkeys(("CPU_SSE", "CPU_SSE2"), _platform.machine() in ("x86_64", "AMD64")),
         **dict.fromkeys(
             ("CPU_SSE3", "CPU_SSE4_1", "CPU_SSE4_2", "CPU_AVX", "CPU_AVX2", "F16C"), avx2

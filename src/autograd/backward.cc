@@ -5,6 +5,7 @@
 #include "autograd/second_order.h"
 #include "autograd/total.h"
 #include "core/schema.h"
+#include "core/span.h"
 #include "core/threads.h"
 #include "core/transfer.h"
 #include "ops/ops.h"
@@ -12,6 +13,43 @@
 
 namespace widend {
 namespace {
+
+// Work that the profiler is to count as more of `span`'s call, whenever it is done.
+template <class Result, class... Args>
+void continue_in(std::function<Result(Args...)>& work, const Span& span, Phase phase,
+                 const char* name, Context context) {
+  if (!span || !work) return;
+  work = [=, work = std::move(work), call = span.number()](Args... args) {
+    const Span rest(phase, name, context, call);
+    return work(args...);
+  };
+}
+
+Gradients gradients_of(const std::shared_ptr<const Step>& step, Arrays dys) {
+  const char* name = step->operation->info.label().data();
+  const Context context = dys[0].context();
+  const Span span(Phase::backward, name, context);
+  if (span) {
+    for (const Operand& input : step->inputs) span.add_input(input.spec);
+    for (const Operand& output : step->outputs) span.add_output(output.spec);
+  }
+  Gradients gradients =
+      is_recording() ? recorded_gradients(step, dys) : step->operation->gradient({step, dys});
+  for (Gradient& gradient : gradients) {
+    continue_in(gradient.add_to, span, Phase::backward, name, context);
+    continue_in(gradient.as_row_sparse, span, Phase::backward, name, context);
+  }
+  return gradients;
+}
+
+std::function<void()> planned(Learner& learner, const std::vector<Lesson>& lessons) {
+  const char* name = lessons[0].call->info.label().data();
+  const Context context = lessons[0].dy.context();
+  const Span span(Phase::update, name, context);
+  std::function<void()> change = learner.plan(lessons);
+  continue_in(change, span, Phase::update, name, context);
+  return change;
+}
 
 class Walk {
  public:
@@ -58,7 +96,7 @@ class Walk {
     if (lessons_.empty()) return write_buffers();
     const Uninterrupted whole;
     std::vector<std::function<void()>> changes;
-    for (const auto& [learner, lessons] : lessons_) changes.push_back(learner->plan(lessons));
+    for (const auto& [learner, lessons] : lessons_) changes.push_back(planned(*learner, lessons));
     write_buffers();
     for (const auto& change : changes) change();
   }
@@ -71,9 +109,7 @@ class Walk {
     const Total& total = total_of(variable);
     if (is_recording()) return call("identity", {total.dense(buffer.spec(), buffer.context())});
     if (!buffer.is_dense()) return total.sparse(buffer, GradReq::write);
-    const Array result = Array::zeros(buffer.spec(), buffer.context());
-    total.write_dense(result, GradReq::write);
-    return result;
+    return total.separate(buffer.spec(), buffer.context());
   }
 
   void free_graph() {
@@ -157,8 +193,7 @@ class Walk {
         for (std::size_t i = 0; i < totals.size(); ++i) {
           dys.push_back(totals[i].dense(step.outputs[i].spec, step.outputs[i].context));
         }
-        gradients = is_recording() ? recorded_gradients(visit.step, dys)
-                                   : step.operation->gradient({visit.step, dys});
+        gradients = gradients_of(visit.step, dys);
         if (Learner* learner = step.operation->learner()) {
           lessons_[learner].push_back({step.operation, dys[0]});
         }
@@ -198,10 +233,13 @@ class Walk {
   std::vector<Visit*> ready_;
 };
 
+Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].context(); }
+
 }  // namespace
 
 void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
   Activity activity("backward");
+  const Span span(Phase::walk, "backward", context_of(heads));
   const Pause pause;
   try {
     Walk walk(heads);
@@ -216,6 +254,7 @@ void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
 ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_graph,
                bool create_graph) {
   Activity activity("grad");
+  const Span span(Phase::walk, "grad", context_of(heads));
   const Pause pause;
   set_recording(create_graph);
   try {

@@ -25,6 +25,11 @@ Array Total::dense(const Spec& spec, Context context) const {
   return total;
 }
 
+Array Total::separate(const Spec& spec, Context context) const {
+  const bool is_shared = whole_ && parts_.empty() && !whole_.is_sole_owner();
+  return is_shared ? copy_of(whole_) : dense(spec, context).detached();
+}
+
 void Total::write_dense(const Array& buffer, GradReq req) const {
   if (req == GradReq::add) {
     if (whole_) call("broadcast_add", {buffer, whole_}, buffer);

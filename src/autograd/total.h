@@ -18,6 +18,9 @@ class Total {
   // This may be an array that was added, so it is only to be read.
   Array dense(const Spec& spec, Context context) const;
 
+  // The same as an array that the caller may keep. It is copied only if something else has it.
+  Array separate(const Spec& spec, Context context) const;
+
   // Parts go straight into the buffer, so no second array of the table's size is needed.
   void write_dense(const Array& buffer, GradReq req) const;
 

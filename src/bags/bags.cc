@@ -1,5 +1,6 @@
 // Making bags, and the public handle on them.
 #include "bags/model.h"
+#include "core/span.h"
 #include "core/threads.h"
 #include "core/transfer.h"
 
@@ -62,10 +63,17 @@ class Locked final : public Bags::Contents {
 };
 
 template <class Work>
-auto named(const char* name, const Work& work) {
+auto named(const char* name, Context context, Arrays inputs, const Work& work) {
   Activity activity(name);
   try {
-    return work();
+    const Span span(Phase::forward, name, context);
+    auto result = work();
+    if (!span) return result;
+    for (const Array& input : inputs) {
+      if (input) span.add_input(input.spec());
+    }
+    if constexpr (std::is_same_v<decltype(result), Array>) span.add_output(result.spec());
+    return result;
   } catch (const Error& error) {
     throw error.within(name);
   }
@@ -108,15 +116,17 @@ const std::vector<OptimizerInfo>& bag_optimizers() {
 }
 
 Bags::Bags(const BagsConfig& config, bool blank)
-    : model_(bags::named("EmbeddingBags",
+    : model_(bags::named("EmbeddingBags", config.context, {},
                          [&] { return std::make_shared<bags::Model>(config, blank); })) {}
 
 Array Bags::forward(const Array& indices, const Array& offsets, const Array& weights) const {
-  return bags::named("EmbeddingBags", [&] { return model_->forward(indices, offsets, weights); });
+  return bags::named("EmbeddingBags", model_->config.context, std::array{indices, offsets, weights},
+                     [&] { return model_->forward(indices, offsets, weights); });
 }
 
 Array Bags::rows(index_t table, const Array& ids) const {
-  return bags::named("EmbeddingBags.rows", [&] { return model_->rows(table, ids); });
+  return bags::named("EmbeddingBags.rows", model_->config.context, {&ids, 1},
+                     [&] { return model_->rows(table, ids); });
 }
 
 Array Bags::part(index_t table, TablePart part) const {
@@ -129,8 +139,8 @@ Array Bags::part(index_t table, TablePart part) const {
 
 Bags Bags::quantized(Quantization quantization) const {
   Bags result;
-  result.model_ =
-      bags::named("EmbeddingBags.quantize", [&] { return model_->quantized(quantization); });
+  result.model_ = bags::named("EmbeddingBags.quantize", model_->config.context, {},
+                              [&] { return model_->quantized(quantization); });
   return result;
 }
 

@@ -1,6 +1,7 @@
 #include "widend/array.h"
 
 #include "core/device.h"
+#include "core/span.h"
 #include "core/threads.h"
 
 namespace widend {
@@ -8,7 +9,10 @@ namespace {
 
 std::shared_ptr<Storage> allocate(const Shape& shape, DType dtype, Context context,
                                   Contents contents) {
-  return device_of(context).allocate(checked_mul(shape.size(), size_of(dtype)), contents);
+  const index_t bytes = checked_mul(shape.size(), size_of(dtype));
+  std::shared_ptr<Storage> storage = device_of(context).allocate(bytes, contents);
+  if (!profiling_memory.load(std::memory_order_relaxed)) return storage;
+  return counted(std::move(storage), context, bytes);
 }
 
 SparseParts no_stored_elements(const Spec& spec, Context context) {
@@ -33,6 +37,7 @@ class AdoptedStorage final : public Storage {
       : Storage(static_cast<std::byte*>(data)), owner_(std::move(owner)), read_only_(read_only) {}
 
   bool is_read_only() const override { return read_only_; }
+  bool is_shared() const override { return true; }
   void will_write(ByteRange) override {
     if (read_only_) fail(ErrorKind::value, "the array is read-only; write to a copy instead");
   }
@@ -124,6 +129,10 @@ index_t Array::version() const {
   if (is_dense()) return storage().version();
   const auto guard = lock(Guarded::sparse_parts);
   return state_->sparse->replaced_version + state_->sparse->parts.values.version();
+}
+
+bool Array::is_sole_owner() const {
+  return state_.use_count() == 1 && state_->storage.use_count() == 1 && !storage().is_shared();
 }
 
 Array Array::view(index_t offset, const Shape& shape) const {

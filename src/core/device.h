@@ -51,6 +51,15 @@ struct Triangle : Factor {
   bool lower, right;
 };
 
+// A point in the work of a device that runs behind the host.
+class Moment {
+ public:
+  virtual ~Moment() = default;
+
+  // Nanoseconds from another moment of that device. It waits for both.
+  virtual index_t since(const Moment& earlier) const = 0;
+};
+
 // Arguments are dense, on this device, checked by the caller and free of overlap. The written array
 // comes first. Results must not depend on the number of threads.
 class Device {
@@ -68,6 +77,9 @@ class Device {
 
   // Waits until all work so far is done. Only `download` has to wait without being asked.
   virtual void synchronize() = 0;
+
+  // The end of all work so far. The CPU has none, since the host's clock times it.
+  virtual std::unique_ptr<Moment> moment() { return nullptr; }
 
   virtual std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) = 0;
 

@@ -1,5 +1,6 @@
 // What happens around every operator: contexts, storage types, `out`, overlap and recording.
 #include "core/schema.h"
+#include "core/span.h"
 #include "core/threads.h"
 #include "core/transfer.h"
 
@@ -25,13 +26,14 @@ Context context_of_call(const Operation& operation, Arrays inputs, Arrays outs) 
   return context;
 }
 
-void check_count(const OpInfo& info, Arrays inputs) {
+Arrays checked_count(const OpInfo& info, Arrays inputs) {
   const index_t count = std::ssize(inputs), most = std::ssize(info.inputs);
   const index_t least = most - std::ranges::count_if(info.inputs, &InputInfo::optional);
   if (count < least || (count > most && !info.variadic)) {
     fail(ErrorKind::type, "takes ", least, info.variadic || least < most ? " or more" : "",
          " arrays, not ", count);
   }
+  return inputs;
 }
 
 void check_recordable(const OpInfo& info, Arrays inputs, Arrays outs) {
@@ -73,9 +75,14 @@ void deliver(const OpInfo& info, const Array& out, const Array& result, bool rec
 class Invocation {
  public:
   Invocation(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs)
-      : info_(operation->info), activity_(info_.label().data()) {
-    check_count(info_, inputs);
-    context_ = context_of_call(*operation, inputs, outs);
+      : info_(operation->info),
+        name_(info_.label().data()),
+        activity_(name_),
+        context_(context_of_call(*operation, checked_count(info_, inputs), outs)),
+        span_(Phase::forward, name_, context_) {
+    if (span_) {
+      for (const Array& input : inputs) span_.add_input(input.spec());
+    }
     if (!pause_.was_recording) return;
     check_recordable(info_, inputs, outs);
     if (info_.composite) {
@@ -102,14 +109,19 @@ class Invocation {
     for (std::size_t i = 0; i < outs.size(); ++i) {
       deliver(info_, outs[i], results[i], pause_.was_recording);
     }
+    if (span_) {
+      for (const Array& result : results) span_.add_output(result.spec());
+    }
     if (step_) finish_step(std::move(step_), outs.empty() ? results : outs);
   }
 
  private:
   const OpInfo& info_;
+  const char* const name_;
   Activity activity_;
   const Pause pause_;  // Operators that this one calls are not steps of their own.
-  Context context_;
+  const Context context_;
+  const Span span_;
   std::shared_ptr<Step> step_;
 };
 

@@ -27,6 +27,9 @@ class Storage {
 
   virtual bool is_read_only() const { return false; }
 
+  // Whether another library, or a file, has these bytes too.
+  virtual bool is_shared() const { return in_file.has_value(); }
+
   // Whether touching a page may have to wait for a disk.
   virtual bool is_on_disk() const { return false; }
 

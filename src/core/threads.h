@@ -60,7 +60,7 @@ void parallel_for(index_t count, index_t grain, const Body& body) {
 }
 
 // What each lock guards. A thread that holds one may take only later ones, and calls no hook.
-enum class Guarded { tape, sparse_parts, random_stream, blas, devices, memory, count };
+enum class Guarded { tape, sparse_parts, random_stream, blas, devices, memory, profile, count };
 
 [[nodiscard]] std::unique_lock<std::mutex> lock(Guarded what);
 

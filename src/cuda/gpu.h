@@ -29,6 +29,7 @@ class Gpu final : public Device {
   MemoryInfo memory_info() override;
   void empty_cache() override;
   void synchronize() override;
+  std::unique_ptr<Moment> moment() override;
   std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) override;
   void upload(const Array& to, const void* from) override;
   void download(void* to, const Array& from) override;

@@ -2,6 +2,7 @@
 // STANDIN_DRIVER, STANDIN_DEVICES, STANDIN_MIB and STANDIN_MULTIPROCESSORS describe the machine.
 #include <cuda_runtime.h>
 
+#include <chrono>
 #include <cstdlib>
 #include <deque>
 #include <mutex>
@@ -127,6 +128,37 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return api_call([&] { return valid_if(!stream); });
+}
+
+struct CUevent_st {
+  int device;
+  bool recorded = false, awaited = false;
+  std::chrono::steady_clock::time_point time = {};
+};
+
+cudaError_t cudaEventCreate(cudaEvent_t* event) {
+  return api_call([&] { return *event = new CUevent_st{current}, cudaSuccess; });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  return api_call([&] {
+    *event = {event->device, true, false, std::chrono::steady_clock::now()};
+    return valid_if(!stream && event->device == current);
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return api_call([&] { return valid_if(event->awaited = event->recorded); });
+}
+
+// A real event might not be complete unless it was waited for.
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  return api_call([&] {
+    *ms = std::chrono::duration<float, std::milli>(end->time - start->time).count();
+    return valid_if(start->awaited && end->awaited && start->device == end->device);
+  });
 }
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {

@@ -1,11 +1,13 @@
 """`autograd.grad`, `mark_variables`, `Function`, the modes, and calls with several results."""
 
 import gc
+import json
 import weakref
 
 import numpy as np
 import pytest
 
+import widend as mx
 from support.helpers import array, linux_only, refused, run_python, same
 from widend import autograd, nd
 
@@ -209,3 +211,31 @@ def test_deep_graphs_do_not_leak():
             sizes.append(resident())
         assert sizes[2] - sizes[1] < 20 * MIB, sizes
     """)
+
+
+def test_grad_copies_a_gradient_only_if_something_else_has_it():
+    class Lent(autograd.Function):
+        def forward(self, x):
+            return x * 1
+
+        def backward(self, dy):
+            return nd.from_dlpack(lent) if dy.context == mx.cpu() else nd.array(lent)
+
+    lent, dy = np.ones(1000, "float32"), nd.ones(1000)
+    x, y, z = (nd.ones(1000) for _ in range(3))
+    autograd.mark_variables([x, y, z], [nd.zeros(1000) for _ in range(3)])
+    with autograd.record():
+        own, passed_on, shared, foreign = nd.exp(x), x.reshape(1000), nd.exp(x + y), Lent()(z)
+    with mx.profiler.Profile() as profile:
+        autograd.grad(own, [x], dy)
+    assert json.loads(profile.dumps(format="json"))["Time"]["autograd"]["grad"]["Allocated"] == 4
+
+    results = [
+        *autograd.grad(passed_on, [x], dy),
+        *autograd.grad(shared, [x, y, x], dy),
+        *autograd.grad(foreign, [z], dy),
+    ]
+    for number, result in enumerate(results):
+        result[:] = -number
+    same(nd.stack(*results, dy)[:, 0], [0, -1, -2, -3, -4, 1])
+    assert lent[0] == 1

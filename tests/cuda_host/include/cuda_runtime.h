@@ -47,6 +47,7 @@ enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount = 16 };
 enum cudaDataType { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_R_16F = 2, CUDA_R_16BF = 14 };
 
 using cudaStream_t = struct CUstream_st*;
+using cudaEvent_t = struct CUevent_st*;
 struct cudaDeviceProp {
   char name[256];
 };
@@ -63,6 +64,11 @@ const char* cudaGetErrorString(cudaError_t status);
 [[nodiscard]] cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 [[nodiscard]] cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 [[nodiscard]] cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+[[nodiscard]] cudaError_t cudaEventCreate(cudaEvent_t* event);
+[[nodiscard]] cudaError_t cudaEventDestroy(cudaEvent_t event);
+[[nodiscard]] cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+[[nodiscard]] cudaError_t cudaEventSynchronize(cudaEvent_t event);
+[[nodiscard]] cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end);
 [[nodiscard]] cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 [[nodiscard]] cudaError_t cudaMalloc(void** start, std::size_t bytes);
 [[nodiscard]] cudaError_t cudaFree(void* start);

@@ -1,0 +1,136 @@
+"""A program's own entries in a profile. They are recorded only while one is running."""
+
+import math
+import threading
+from typing import TypeVar
+
+from widend import _arguments, _profiling
+from widend._errors import BadType, BadValue, blame
+from widend.profiler._profile import note
+
+_Self = TypeVar("_Self", bound="_Span")
+_SCOPES = ("global", "process", "thread", "task", "marker")
+
+
+class _Named:
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            kind = type(name).__name__
+            raise BadType(f"{type(self).__name__}: `name` must be a string, not {kind}")
+        self.name = name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Domain(_Named):
+    """A heading for related tasks, frames, counters and markers."""
+
+    def new_task(self, name: str) -> "Task":
+        return Task(self, name)
+
+    def new_frame(self, name: str) -> "Frame":
+        return Frame(self, name)
+
+    def new_counter(self, name: str, value: float | None = None) -> "Counter":
+        return Counter(self, name, value)
+
+    def new_marker(self, name: str) -> "Marker":
+        return Marker(self, name)
+
+
+class _InDomain(_Named):
+    def __init__(self, domain: Domain, name: str) -> None:
+        if not isinstance(domain, Domain):
+            kind = type(domain).__name__
+            raise BadType(f"{type(self).__name__}: `domain` must be a Domain, not {kind}")
+        super().__init__(name)
+        self.domain = domain
+
+
+class _Span(_InDomain):
+    def __init__(self, domain: Domain, name: str) -> None:
+        super().__init__(domain, name)
+        self._starts: dict[int, list[int]] = {}
+
+    def start(self) -> None:
+        """It may be started again before it is stopped, and on several threads."""
+        self._starts.setdefault(threading.get_ident(), []).append(_profiling.clock())
+
+    def stop(self) -> None:
+        """Ends this thread's latest start, or else another thread's."""
+        now, own = _profiling.clock(), self._starts.get(threading.get_ident())
+        starts = own or next(filter(None, list(self._starts.values())), None)
+        if not starts:
+            raise BadValue(f"{type(self).__name__}.stop: {self.name!r} has not been started")
+        start = starts.pop()
+        note("span", self.domain.name, self.name, start, now - start)
+
+    def __enter__(self: _Self) -> _Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+class Task(_Span):
+    """A piece of work, from `start` to `stop` or over a `with` block, by the host's clock."""
+
+
+class Frame(_Span):
+    """The same as a Task, for one turn of a loop."""
+
+
+class Event(_Span):
+    """The same as a Task, in the domain "event"."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Domain("event"), name)
+
+
+class Counter(_InDomain):
+    """A number that changes over time. It starts at 0, and takes `+=` and `-=`."""
+
+    def __init__(self, domain: Domain, name: str, value: float | None = None) -> None:
+        super().__init__(domain, name)
+        self._value: float = 0
+        self._lock = threading.Lock()
+        if value is not None:
+            self.set_value(value)
+
+    def _change(self, kept: int, sign: int, amount: float) -> None:
+        with blame(f"Counter {self.name!r}: the value"):
+            amount = _arguments.number(amount)
+            if not math.isfinite(amount):
+                raise ValueError(f"must be finite, not {amount}")
+        with self._lock:
+            self._value = kept * self._value + sign * amount
+            note("counter", self.domain.name, self.name, _profiling.clock(), self._value)
+
+    def set_value(self, value: float) -> None:
+        self._change(0, 1, value)
+
+    def increment(self, delta: float = 1) -> None:
+        self._change(1, 1, delta)
+
+    def decrement(self, delta: float = 1) -> None:
+        self._change(1, -1, delta)
+
+    def __iadd__(self, delta: float) -> "Counter":
+        self.increment(delta)
+        return self
+
+    def __isub__(self, delta: float) -> "Counter":
+        self.decrement(delta)
+        return self
+
+
+class Marker(_InDomain):
+    """An instant."""
+
+    def mark(self, scope: str = "process") -> None:
+        """`scope` is how far across a trace it is drawn: "global", "process" or "thread"."""
+        with blame("Marker.mark: `scope`"):
+            _arguments.choice(scope, _SCOPES)
+        note("marker", self.domain.name, self.name, _profiling.clock(), scope)

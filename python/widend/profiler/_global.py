@@ -1,0 +1,175 @@
+"""MXNet's calls, which control one profile for the whole process."""
+
+import atexit
+import os
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from widend import _arguments
+from widend._errors import BadType, blame
+from widend.profiler._profile import Profile, set_paused
+
+
+def _worker(process: Any) -> int:
+    return _arguments.choice(process, ["worker"])
+
+
+def _period(seconds: Any) -> float:
+    if not 0 < (period := _arguments.number(seconds)) < threading.TIMEOUT_MAX:
+        raise ValueError(f"must be a positive number of seconds, not {seconds}")
+    return period
+
+
+# Each setting's check and default.
+_SETTINGS: dict[str, tuple[Callable[[Any], Any], Any]] = {
+    "filename": (_arguments.path, None),
+    "profile_all": (_arguments.flag, False),
+    "profile_imperative": (_arguments.flag, True),
+    "profile_memory": (_arguments.flag, True),
+    "continuous_dump": (_arguments.flag, False),
+    "dump_period": (_period, 1.0),
+    "profile_symbolic": (_arguments.flag, True),
+    "profile_api": (_arguments.flag, True),
+    "aggregate_stats": (_arguments.flag, True),
+    "profile_process": (_worker, 0),
+}
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.profile, self.owner = Profile(), os.getpid()
+        self.settings = {name: default for name, (_, default) in _SETTINGS.items()}
+        self.running = self.finished = False
+        self.dumped = (0, 0, 0)
+        self.stop_dumping = threading.Event()
+
+    def run(self, running: bool) -> None:
+        if running and self.finished:
+            self.profile, self.finished, self.dumped = Profile(), False, (0, 0, 0)
+        self.profile._run(False)
+        self.profile._operators, self.profile._memory = (
+            self.settings["profile_all"] or self.settings[f"profile_{part}"]
+            for part in ("imperative", "memory")
+        )
+        self.profile._run(running)
+        self.running = running
+        self.stop_dumping.set()
+        if running and self.settings["continuous_dump"]:
+            self.stop_dumping = stop = threading.Event()
+            threading.Thread(target=self.keep_dumping, args=[stop], daemon=True).start()
+
+    def dump(self) -> None:
+        counts = self.profile._so_far().counts()
+        self.profile.dump(self.settings["filename"] or "profile.json")
+        self.dumped = counts
+
+    def dump_news(self) -> None:
+        if os.getpid() == self.owner and self.profile._so_far().counts() != self.dumped:
+            self.dump()
+
+    def keep_dumping(self, stop: threading.Event) -> None:
+        while not stop.wait(self.settings["dump_period"]):
+            self.dump_news()
+
+    def at_exit(self) -> None:
+        self.stop_dumping.set()
+        if self.settings["filename"] or self.settings["continuous_dump"]:
+            self.dump_news()
+
+
+_process = _Process()
+atexit.register(_process.at_exit)
+
+
+def _check_process(call: str, process: str) -> None:
+    with blame(f"profiler.{call}: `profile_process`"):
+        _worker(process)
+
+
+def set_config(**kwargs: Any) -> None:
+    """Sets up the profile that `set_state` runs. A setting that is left out takes its default.
+
+    filename
+        Where `dump` writes the trace, by default "profile.json". If one is given, what has not
+        been dumped when the program ends is written then.
+    profile_imperative, profile_memory
+        Whether to record calls, and memory. Both are on by default, and with `profile_all`.
+    continuous_dump, dump_period
+        Whether to write the trace again every `dump_period` seconds. By default it is off.
+    aggregate_stats, profile_symbolic, profile_api
+        These are accepted, and change nothing.
+    """
+    settings = {name: default for name, (_, default) in _SETTINGS.items()}
+    for name, value in kwargs.items():
+        if name not in _SETTINGS:
+            known = ", ".join(_SETTINGS)
+            raise BadType(f"profiler.set_config: has no setting `{name}`; it takes {known}")
+        with blame(f"profiler.set_config: `{name}`"):
+            settings[name] = _SETTINGS[name][0](value)
+    _process.settings, _process.owner = settings, os.getpid()
+    _process.run(_process.running)
+
+
+def set_state(state: str = "stop", profile_process: str = "worker") -> None:
+    """Starts recording with "run", and stops it with "stop". A later run adds to the profile."""
+    _check_process("set_state", profile_process)
+    with blame("profiler.set_state: `state`"):
+        running = bool(_arguments.choice(state, ["stop", "run"]))
+    _process.run(running)
+
+
+def pause(profile_process: str = "worker") -> None:
+    """Suspends all running profiles, until `resume`."""
+    _check_process("pause", profile_process)
+    set_paused(True)
+
+
+def resume(profile_process: str = "worker") -> None:
+    """Ends a `pause`."""
+    _check_process("resume", profile_process)
+    set_paused(False)
+
+
+def dump(finished: bool = True, profile_process: str = "worker") -> None:
+    """Writes the trace so far. `finished` also stops recording, and the next run starts afresh."""
+    _check_process("dump", profile_process)
+    if finished:
+        _process.run(False)
+    _process.dump()
+    _process.finished |= bool(finished)
+
+
+def dumps(
+    reset: bool = False,
+    format: str = "table",
+    sort_by: str = "total",
+    ascending: bool = False,
+    *,
+    by_shape: bool = False,
+) -> str:
+    """The statistics so far. See Profile.dumps."""
+    return _process.profile.dumps(reset, format, sort_by, ascending, by_shape=by_shape)
+
+
+def _deprecated(old: str, new: str) -> None:
+    warnings.warn(f"profiler.{old} is MXNet's old name for {new}", DeprecationWarning, stacklevel=3)
+
+
+def profiler_set_config(mode: str = "symbolic", filename: str = "profile.json") -> None:
+    """The same as set_config(filename=filename)."""
+    _deprecated("profiler_set_config", "set_config")
+    set_config(filename=filename)
+
+
+def profiler_set_state(state: str = "stop") -> None:
+    """The same as set_state."""
+    _deprecated("profiler_set_state", "set_state")
+    set_state(state)
+
+
+def dump_profile() -> None:
+    """The same as dump."""
+    _deprecated("dump_profile", "dump")
+    dump()

@@ -1,0 +1,128 @@
+"""Profiles, and handing the library's records to those that are running."""
+
+import os
+import threading
+
+from widend import _arguments, _profiling
+from widend._errors import BadValue, blame
+from widend._formats.whole_files import Path, checked_path
+from widend.profiler import _summary
+from widend.profiler._records import Call, Level, Note, Records
+from widend.profiler._trace import write_trace
+
+_lock = threading.RLock()
+_running: "list[Profile]" = []
+_paused = False
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def _collect() -> None:
+    calls, levels = _profiling.take()
+    names = {thread.ident or 0: thread.name for thread in threading.enumerate()}
+    for profile in _running:
+        records, since = profile._records, profile._since
+        records.thread_names |= names
+        if profile._operators:
+            records.calls += (c for c in map(Call._make, calls) if c.host_start >= since)
+        if profile._memory:
+            records.levels += map(Level._make, levels)
+
+
+def _switch() -> None:
+    live = [] if _paused else _running
+    _profiling.switch(any(p._operators for p in live), any(p._memory for p in live))
+
+
+def set_paused(paused: bool) -> None:
+    global _paused
+    with _lock:
+        _paused = paused
+        _switch()
+
+
+def note(kind: str, domain: str, name: str, time: int, value: int | float | str) -> None:
+    for profile in () if _paused else tuple(_running):
+        profile._records.notes.append(Note(kind, domain, name, threading.get_ident(), time, value))
+
+
+class Profile:
+    """Records every thread's calls within a `with` block. Profiles may be nested, or entered again.
+
+    If there is a `filename`, the trace is written to it at the end. `memory=False` leaves out the
+    counting of arrays.
+    """
+
+    __module__ = "widend.profiler"
+
+    def __init__(self, filename: Path | None = None, *, memory: bool = True) -> None:
+        self._path = None if filename is None else checked_path(filename, "Profile: `filename`")
+        with blame("Profile: `memory`"):
+            self._operators, self._memory = True, _arguments.flag(memory)
+        self._records, self._summarised = Records(), (0, 0, 0)
+        self._origin = self._since = _profiling.clock()
+
+    def __enter__(self) -> "Profile":
+        if self in _running:
+            raise BadValue("Profile: it is already running")
+        self._run(True)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._run(False)
+        if self._path is not None:
+            self.dump(self._path)
+
+    def _run(self, running: bool) -> None:
+        global _paused
+        with _lock:
+            try:
+                _collect()
+            finally:
+                if running and self not in _running:
+                    _paused &= bool(_running)  # A pause ends with the profiles that it paused.
+                    self._since = _profiling.clock()
+                    _running.append(self)
+                elif not running and self in _running:
+                    _running.remove(self)
+                _switch()
+
+    def _so_far(self, start: tuple[int, int, int] = (0, 0, 0)) -> Records:
+        with _lock:
+            _collect()
+            return self._records.after(start)
+
+    def dump(self, filename: Path) -> None:
+        """Writes all that has been recorded as a Chrome trace, which Perfetto opens."""
+        write_trace(checked_path(filename, "dump: `filename`"), self._so_far(), self._origin)
+
+    def dumps(
+        self,
+        reset: bool = False,
+        format: str = "table",
+        sort_by: str = "total",
+        ascending: bool = False,
+        *,
+        by_shape: bool = False,
+    ) -> str:
+        """Statistics for each operator, task, counter and device, as a "table" or as "json".
+
+        `sort_by` is "total", "avg", "min", "max" or "count". With `by_shape`, each set of shapes
+        and dtypes has its own row. After `reset`, the next statistics start from here; the trace
+        stays whole.
+        """
+        with blame("dumps: `format`"):
+            _arguments.choice(format, _summary.FORMATS)
+        with blame("dumps: `sort_by`"):
+            _arguments.choice(sort_by, _summary.ORDERS)
+        with _lock:
+            records = self._so_far(self._summarised)
+            if reset:
+                self._summarised = self._records.counts()
+        return _summary.summary(records, format, sort_by, ascending, by_shape)
