@@ -20,6 +20,8 @@ install_variant = WIDEND_CUDA=$2 WIDEND_BUILD_DIR=$3/cmake $1 -m pip install --q
 	--no-build-isolation --no-deps --no-index --upgrade --target $3/site .
 # Fails, with the reason, where the GPU tests would all skip.
 REQUIRE_GPU := -c "import widend; widend.nd.zeros(1, widend.gpu())"
+COMMA := ,
+NIGHTLY := tests/nightly --verbose -o console_output_style=count
 SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 
 USER_PATH := $(PATH)
@@ -56,12 +58,13 @@ parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
 		"$(VENV)/torch/bin/python" -m pytest tests/parity $(ARGS)
 
 nightly: build .venv/.test .venv/.mxnet
-	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" "$(BIN)/pytest" tests/nightly --verbose --durations=0 --durations-min=1 $(ARGS)
+	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" "$(BIN)/pytest" $(NIGHTLY) $(ARGS)
 
 bench: build .venv/.mxnet .venv/.fbgemm
 	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm \
 		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" \
-		--python fbgemm="$(VENV)/torch/bin/python" $(ARGS)
+		--python fbgemm="$(VENV)/torch/bin/python" \
+		$(if $(filter --ops% --category%,$(ARGS)),,--category lookups$(COMMA)bags) $(ARGS)
 
 check-all: build .venv/.test $(NVCC_SETUP)
 	$(WITH_NVCC) "$(BIN)/pytest" tests/packaging --verbose $(ARGS)
@@ -98,7 +101,7 @@ gpu-unit:
 
 gpu-nightly:
 	$(GPU_PYTHON) $(REQUIRE_GPU)
-	$(GPU_PYTHON) -m pytest tests/nightly -m "gpu and quick" --verbose $(ARGS)
+	$(GPU_PYTHON) -m pytest $(NIGHTLY) --ctx gpu --tier quick $(ARGS)
 
 gpu-bench:
 	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 1048576 \

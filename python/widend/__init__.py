@@ -11,7 +11,7 @@ from widend.base import MXNetError
 from widend.context import Context, cpu, current_context, gpu
 
 if _typing.TYPE_CHECKING:
-    from widend import embedding, lr_scheduler, optimizer, profiler, runtime, test_utils
+    from widend import embedding, lr_scheduler, opperf, optimizer, profiler, runtime, test_utils
 
 __version__ = "0.1.0"
 
@@ -30,6 +30,7 @@ __all__ = [
     "nd",
     "ndarray",
     "np_shape",
+    "opperf",
     "optimizer",
     "profiler",
     "random",
@@ -48,7 +49,15 @@ _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some l
 storage.configure()
 
 # These would slow every import.
-_ON_FIRST_USE = ("embedding", "lr_scheduler", "optimizer", "profiler", "runtime", "test_utils")
+_ON_FIRST_USE = (
+    "embedding",
+    "lr_scheduler",
+    "opperf",
+    "optimizer",
+    "profiler",
+    "runtime",
+    "test_utils",
+)
 _NOT_OFFERED = ("sym", "symbol", "mod", "module", "gluon", "np", "numpy", "npx", "numpy_extension")
 
 

@@ -3,6 +3,7 @@
 
 #include "cpu/blas.h"
 #include "cpu/cpu_device.h"
+#include "cpu/small_matrices.h"
 
 namespace widend::cpu {
 namespace {
@@ -25,6 +26,7 @@ struct Block {
 
 void convert_rows(DType to_dtype, std::byte* to, index_t to_stride, DType from_dtype,
                   const std::byte* from, index_t from_stride, index_t rows, index_t columns) {
+  if (to_stride == columns && from_stride == columns) columns *= std::exchange(rows, 1);
   for (index_t row = 0; row < rows; ++row) {
     kernels().convert(to_dtype, to + row * to_stride * size_of(to_dtype), from_dtype,
                       from + row * from_stride * size_of(from_dtype), columns);
@@ -59,15 +61,26 @@ class TiledProduct {
     const index_t tiles = down * across, tasks = count_ * tiles;
     const index_t grain = ceil_div(1 << 20, greater(height * width * lesser(k_, 1 << 20), 1024));
     parallel_for(tasks, blas_.single_threaded() ? grain : tasks, [&](index_t task, index_t end) {
+      Rooms rooms;
       for (; task < end; ++task) {
         const index_t row = task % tiles / across * height, column = task % across * width;
         multiply(task / tiles, {row, lesser(height, m_ - row)},
-                 {column, lesser(width, n_ - column)});
+                 {column, lesser(width, n_ - column)}, rooms);
       }
     });
   }
 
  private:
+  // Scratch space, which one tile leaves to the next.
+  struct Rooms {
+    Array a, b, out;
+  };
+
+  std::byte* make_room(Array& room, index_t elements) const {
+    if (!room || room.size() < elements) room = scratch({elements}, blas_dtype_);
+    return room.writable();
+  }
+
   bool blas_takes(index_t stride) const { return dtype_ == blas_dtype_ && stride <= INT_MAX; }
 
   // A block of a factor, in place if BLAS can read it there and else copied into `packed`.
@@ -80,17 +93,15 @@ class TiledProduct {
     const std::byte* start =
         factor.matrix.data() + (row * stride + columns.first) * size_of(dtype_);
     if (blas_takes(stride)) return {start, stride, operation};
-    packed = scratch({rows.count, columns.count}, blas_dtype_);
-    convert_rows(blas_dtype_, packed.writable(), columns.count, dtype_, start, stride, rows.count,
-                 columns.count);
+    convert_rows(blas_dtype_, make_room(packed, rows.count * columns.count), columns.count, dtype_,
+                 start, stride, rows.count, columns.count);
     return {packed.data(), columns.count, operation};
   }
 
-  void multiply(index_t matrix, Range rows, Range columns) const {
+  void multiply(index_t matrix, Range rows, Range columns, Rooms& rooms) const {
     const auto step = [&](Range depth, std::byte* to, index_t stride) {
-      Array packed_a, packed_b;
-      const Block a = block(a_, matrix, rows, depth, packed_a);
-      const Block b = block(b_, matrix, depth, columns, packed_b);
+      const Block a = block(a_, matrix, rows, depth, rooms.a);
+      const Block b = block(b_, matrix, depth, columns, rooms.b);
       // BLAS is column-major, so it is asked for the transpose: b^T a^T.
       gemm_(b.operation, a.operation, columns.count, rows.count, depth.count,
             blas_number(blas_dtype_, 1), b.data, b.stride, a.data, a.stride,
@@ -101,14 +112,20 @@ class TiledProduct {
         std::clamp<index_t>((1 << 22) / greater(rows.count, columns.count), 4096, kMaxDepth);
     if (k_ <= depth && blas_takes(n_)) return step({0, k_}, target, n_);
 
-    const Array part = scratch({rows.count, columns.count}, blas_dtype_);
-    std::vector<double> total(part.size());
+    const index_t size = rows.count * columns.count;
+    std::byte* part = make_room(rooms.out, size);
+    if (k_ <= depth) {
+      step({0, k_}, part, columns.count);
+      return convert_rows(dtype_, target, n_, blas_dtype_, part, columns.count, rows.count,
+                          columns.count);
+    }
+    std::vector<double> total(size);
     for (index_t first = 0; first < k_; first += depth) {
-      step({first, lesser(depth, k_ - first)}, part.writable(), columns.count);
+      step({first, lesser(depth, k_ - first)}, part, columns.count);
       const auto add = [&](const auto* values) {
-        for (index_t i = 0; i < part.size(); ++i) total[i] += values[i];
+        for (index_t i = 0; i < size; ++i) total[i] += values[i];
       };
-      blas_dtype_ == DType::float32 ? add(part.data<float>()) : add(part.data<double>());
+      blas_dtype_ == DType::float32 ? add(rooms.out.data<float>()) : add(rooms.out.data<double>());
     }
     convert_rows(dtype_, target, n_, DType::float64, reinterpret_cast<std::byte*>(total.data()),
                  columns.count, rows.count, columns.count);
@@ -129,7 +146,7 @@ void CpuDevice::gemm(const Array& out, const Factor& a, const Factor& b) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   readable(a.matrix);
   readable(b.matrix);
-  TiledProduct(out, a, b).run();
+  if (!multiply_small(out, a, b)) TiledProduct(out, a, b).run();
 }
 
 }  // namespace widend::cpu

@@ -4,6 +4,7 @@
 
 #include "cpu/blas.h"
 #include "cpu/cpu_device.h"
+#include "cpu/small_matrices.h"
 
 namespace widend::cpu {
 namespace {
@@ -63,6 +64,7 @@ class Factorer {
 
 void CpuDevice::factor(const Array& status, const Factoring& job) {
   if (job.a.size() == 0) return zero(status);
+  if (factor_small(status, job)) return;
   const Factorer factorer(job);
   int* infos = status.writable<int>();
   const index_t count = status.size(), rows = job.a.shape()[1];
@@ -77,7 +79,7 @@ void CpuDevice::factor(const Array& status, const Factoring& job) {
 // The columns of `b`, or its rows if the triangle is on the right, are independent systems. Panels
 // of them keep the extents within 32 bits.
 void CpuDevice::solve(const Array& b, const Triangle& a) {
-  if (b.size() == 0) return;
+  if (b.size() == 0 || solve_small(b, a)) return;
   const DType dtype = b.dtype();
   const Routine trsm(dtype, "trsm");
   const BlasSession blas;

@@ -1,5 +1,6 @@
 // Arithmetic between two arrays. A Python number arrives as an array of rank 0.
 #include "ops/elementwise.h"
+#include "ops/slabs.h"
 
 namespace widend {
 namespace {
@@ -51,6 +52,13 @@ struct Multiply : Binary<Multiply> {
   static Array rhs_gradient(const Backward& b) { return b.dy * b.input(0); }
 };
 
+// formula({dy, lhs, rhs}), without whole intermediate results unless an operand is broadcast.
+Array of_operands(const Backward& b, FunctionRef<Array(Arrays)> formula) {
+  const Shape& shape = b.dy.shape();
+  const bool alike = b.spec(0).shape == shape && b.spec(1).shape == shape;
+  return in_slabs(shape, alike ? shape.rank() : 0, {b.dy, b.input(0), b.input(1)}, formula);
+}
+
 struct Divide : Binary<Divide> {
   static constexpr const char* kSameShapeName = "elemwise_div";
   static constexpr int kSparseRules = kWithNumber | kWithDenseRight | kOnlyCsrWithDense;
@@ -69,7 +77,7 @@ struct Divide : Binary<Divide> {
   }
   static Array lhs_gradient(const Backward& b) { return b.dy / b.input(1); }
   static Array rhs_gradient(const Backward& b) {
-    return -(b.dy * (b.input(0) / b.input(1) / b.input(1)));
+    return of_operands(b, [](Arrays in) { return -(in[0] * (in[1] / in[2] / in[2])); });
   }
 };
 
@@ -116,7 +124,7 @@ struct Modulo : Binary<Modulo> {
   }
   static Array lhs_gradient(const Backward& b) { return b.dy; }
   static Array rhs_gradient(const Backward& b) {
-    return -(b.dy * call(FloorDivide(), {b.input(0), b.input(1)}));
+    return of_operands(b, [](Arrays in) { return -(in[0] * call(FloorDivide(), {in[1], in[2]})); });
   }
 };
 

@@ -11,21 +11,31 @@ using namespace distributions;
 
 constexpr const char* kIsLogDoc = "Give the logarithm of the density.";
 
-// The density at each sample; or, with `dy`, each sample's term of the gradient of one input.
+// The density at each sample; or, with `dy`, the sums of runs of terms of one input's gradient.
 template <class Distribution>
 struct Evaluate {
   Writer out;
   Reader samples, a, b, dy;
-  index_t each, input;
+  index_t each, input, run;  // `each` samples share their parameters, and no run spans two sets.
   bool is_log;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const double x = samples.get(i), first = a.get(i / each), second = b.get(i / each);
-    const double log = Distribution::log_density(x, first, second);
-    if (!dy) return out.set(i, is_log ? log : std::exp(log));
-    const Slopes slopes = Distribution::slopes(x, first, second);
-    const double slope = input == 0 ? slopes.x : input == 1 ? slopes.a : slopes.b;
-    out.set(i, log == kNever ? 0 : dy.get(i) * slope * (is_log ? 1 : std::exp(log)));
+    const index_t runs = run == 1 ? each : ceil_div(each, run), set = i / runs;
+    const double first = a.get(set), second = b.get(set);
+    if (!dy) {
+      const double log = Distribution::log_density(samples.get(i), first, second);
+      return out.set(i, is_log ? log : log == kNever ? 0 : std::exp(log));
+    }
+    const index_t start = set * each + (i - set * runs) * run;
+    double total = 0;
+    for (index_t at = start; at < lesser(start + run, (set + 1) * each); ++at) {
+      const double x = samples.get(at), log = Distribution::log_density(x, first, second);
+      if (log == kNever) continue;
+      const Slopes slopes = Distribution::slopes(x, first, second);
+      const double slope = input == 0 ? slopes.x : input == 1 ? slopes.a : slopes.b;
+      total += dy.get(at) * slope * (is_log ? 1 : std::exp(log));
+    }
+    out.set(i, total);
   }
 };
 
@@ -53,24 +63,26 @@ struct Density {
     }
     return in[0].spec();
   }
-  void evaluate(const Array& out, Arrays in, Reader dy, index_t input) const {
+  void evaluate(const Array& out, Arrays in, Reader dy, index_t input, index_t run) const {
     if (out.size() == 0) return;
+    const index_t each = in[0].size() / in[1].size();
     const Evaluate<Distribution> job{
-        Writer(out), Reader(in[0]), Reader(in[1]), Reader(in.back()), dy, out.size() / in[1].size(),
-        input,       is_log};
-    for_each_scalar(device_of(out), out.size(), job, 128);
+        Writer(out), Reader(in[0]), Reader(in[1]), Reader(in.back()), dy, each, input, run, is_log};
+    for_each_scalar(device_of(out), out.size(), job, 128 * run);
   }
-  void forward(Device&, const Array& out, Arrays in) const { evaluate(out, in, {}, 0); }
+  void forward(Device&, const Array& out, Arrays in) const { evaluate(out, in, {}, 0, 1); }
   Gradients gradient(const Backward& b) const {
     ArrayList in;
     for (index_t i = 0; i < b.inputs(); ++i) in.push_back(b.input(i));
     Gradients gradients(in.size());
     for (index_t i = 0; i < b.inputs(); ++i) {
       if (!b.wants(i) || b.dy.size() == 0) continue;
-      const Array terms = Array::uninitialized({in[i].size(), b.dy.size() / in[i].size()},
-                                               working_dtype(b.dy.dtype()), b.dy.context());
-      evaluate(terms, in, Reader(b.dy), i);
-      gradients[i] = astype(sum_to(terms, {in[i].size(), 1}), b.dy.dtype()).reshaped(in[i].shape());
+      const index_t terms = b.dy.size() / in[i].size(), run = lesser(terms, 256);
+      const Array sums =
+          Array::uninitialized({in[i].size(), ceil_div(terms, run)},
+                               terms == run ? b.dy.dtype() : DType::float64, b.dy.context());
+      evaluate(sums, in, Reader(b.dy), i, run);
+      gradients[i] = astype(sum_to(sums, {in[i].size(), 1}), b.dy.dtype()).reshaped(in[i].shape());
     }
     return gradients;
   }

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/matrices.h"
+#include "ops/slabs.h"
 
 namespace widend {
 namespace {
@@ -61,6 +62,13 @@ Array mirrored(const Array& a) {
   return lower + transposed(lower) - diagonal_matrices(diagonals(a));
 }
 
+// The gradient of `A`, from a formula for stacks of the operands.
+Gradients by_matrices(const Backward& b, const ArrayList& operands,
+                      FunctionRef<Array(Arrays)> formula) {
+  const Shape& shape = b.spec(0).shape;
+  return {in_slabs(shape, shape.rank() - 2, operands, formula)};
+}
+
 struct Potrf {
   static void declare(Schema<Potrf>& op) {
     op.name("linalg.potrf", "linalg_potrf").keeps_output().composed_gradient();
@@ -75,8 +83,10 @@ struct Potrf {
     });
   }
   Gradients gradient(const Backward& b) const {
-    const Array l = b.output(), inner = mirrored(product(l, b.dy, true, false, 0.5));
-    return {solved(l, solved(l, inner, true, false), false, true)};
+    return by_matrices(b, {b.output(), b.dy}, [](Arrays in) {
+      const Array &l = in[0], inner = mirrored(product(l, in[1], true, false, 0.5));
+      return solved(l, solved(l, inner, true, false), false, true);
+    });
   }
 };
 
@@ -98,9 +108,10 @@ struct Potri {
     });
   }
   Gradients gradient(const Backward& b) const {
-    const Array x = b.output(), l = triangle(b.input(0));
-    return {
-        triangle(product(product(x, b.dy + transposed(b.dy)), product(x, l), false, false, -1))};
+    return by_matrices(b, {b.output(), b.input(0), b.dy}, [](Arrays in) {
+      const Array &x = in[0], l = triangle(in[1]), &dy = in[2];
+      return triangle(product(product(x, dy + transposed(dy)), product(x, l), false, false, -1));
+    });
   }
 };
 
@@ -124,8 +135,9 @@ struct Inverse {
     });
   }
   Gradients gradient(const Backward& b) const {
-    const Array x = b.output();
-    return {product(product(x, b.dy, true), x, false, true, -1)};
+    return by_matrices(b, {b.output(), b.dy}, [](Arrays in) {
+      return product(product(in[0], in[1], true), in[0], false, true, -1);
+    });
   }
 };
 
@@ -186,7 +198,8 @@ struct Determinant {
   Gradients gradient(const Backward& b) const {
     const Array factor = kLogarithm ? b.dys[1] : b.dy * b.output();
     const Shape each = Stack(b.spec(0).shape, "A").batch + Shape{1, 1};
-    return {reshape(factor, each) * transposed(call(Inverse{true}, {b.input(0)}))};
+    return by_matrices(b, {reshape(factor, each), b.input(0)},
+                       [](Arrays in) { return in[0] * transposed(call(Inverse{true}, {in[1]})); });
   }
 };
 
@@ -214,9 +227,11 @@ struct Gelqf {
     return {q, l};
   }
   Gradients gradient(const Backward& b) const {
-    const Array q = b.output(0), l = b.output(1), &dq = b.dys[0];
-    const Array inner = mirrored(product(l, b.dys[1], true) - product(dq, q, false, true));
-    return {solved(l, dq + product(inner, q), true, false)};
+    return by_matrices(b, {b.output(0), b.output(1), b.dys[0], b.dys[1]}, [](Arrays in) {
+      const Array &q = in[0], &l = in[1], &dq = in[2];
+      const Array inner = mirrored(product(l, in[3], true) - product(dq, q, false, true));
+      return solved(l, dq + product(inner, q), true, false);
+    });
   }
 };
 
@@ -254,15 +269,18 @@ struct Syevd {
     return {vectors, values};
   }
   Gradients gradient(const Backward& b) const {
-    const Array u = b.output(0), values = b.output(1);
+    return by_matrices(b, {b.output(0), b.output(1), b.dys[0], b.dys[1]},
+                       [](Arrays in) { return chain(in[0], in[1], in[2], in[3]); });
+  }
+  static Array chain(const Array& u, const Array& values, const Array& du, const Array& dvalues) {
     const Shape batch = Stack(u.shape(), "A").batch, side{u.shape()[batch.rank()]};
     const Array gaps =
         reshape(values, batch + side + Shape{1}) - reshape(values, batch + Shape{1} + side);
     // Equal values, those on the diagonal among them, add nothing.
     const Array equal = call("logical_not", {gaps.detached()});
-    const Array turns = product(b.dys[0], u, false, true, 0.5) * ((1 - equal) / (gaps + equal));
-    const Array inner = turns + transposed(turns) + diagonal_matrices(b.dys[1]);
-    return {product(u, product(inner, u), true)};
+    const Array turns = product(du, u, false, true, 0.5) * ((1 - equal) / (gaps + equal));
+    const Array inner = turns + transposed(turns) + diagonal_matrices(dvalues);
+    return product(u, product(inner, u), true);
   }
 };
 

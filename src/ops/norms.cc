@@ -165,8 +165,11 @@ struct Moments : Reduction {
     };
     // The mean was rounded, which leaves the deviations a small mean of their own.
     const Array rough = x - aligned(b.output(0), b);
-    const Array deviations = rough - share(sum_to(rough, kept_shape(x.shape())));
-    return {share(b.dys[0]) + 2 * share(b.dys[1]) * deviations};
+    const Array room = is_recording() ? Array() : rough;
+    const Array deviations =
+        call("broadcast_sub", {rough, share(sum_to(rough, kept_shape(x.shape())))}, room);
+    const Array spread = call("broadcast_mul", {2 * share(b.dys[1]), deviations}, room);
+    return {call("broadcast_add", {share(b.dys[0]), spread}, room)};
   }
 };
 

@@ -1,12 +1,12 @@
-import psutil
+"""Each case runs in a process of its own. See docs/nightly.md."""
+
 import pytest
 
-import widend as mx
+from support.nightly import plugin
+
+pytest_addoption = plugin.add_options
 
 
-@pytest.fixture(autouse=True)
-def all_of_memory():
-    """The cases state what they need, and some need more than the default limit leaves."""
-    mx.storage.configure(memory_limit=psutil.virtual_memory().total, spill_dir="")
-    yield
-    mx.storage.configure()
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    config.pluginmanager.register(plugin.Nightly(config), "nightly")

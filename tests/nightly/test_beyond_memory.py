@@ -1,26 +1,26 @@
-"""Arrays that memory may not hold. Each runs as a user's program would, under the default limit."""
+"""Arrays that memory may not hold. Each is a user's program, with the limit of a 24 GiB machine."""
 
 import os
 
 import pytest
 
 from support.helpers import linux_only, run_python
-from support.large import needs_disk
+from support.large import covers, needs, quick
 
-pytestmark = linux_only
+pytestmark = [linux_only, covers("Embedding", "contrib.SparseEmbedding")]
 
 
 @pytest.fixture
 def run(tmp_path):
-    def run_spilling(disk_gib, code):
-        needs_disk(disk_gib, tmp_path)
-        run_python(code, timeout=3600, WIDEND_SPILL_DIR=str(tmp_path), WIDEND_MEMORY_LIMIT="")
+    def run_spilling(code):
+        run_python(code, timeout=3600, WIDEND_SPILL_DIR=str(tmp_path), WIDEND_MEMORY_LIMIT="19GiB")
         assert not os.listdir(tmp_path)
 
     return run_spilling
 
 
 @pytest.mark.parametrize("lookup", ["nd.Embedding", "nd.contrib.SparseEmbedding"])
+@needs(18, disk=33)
 def test_2_32_random_ids_in_2_32_random_rows(lookup, run):
     code = f"""
         out = {lookup}(
@@ -43,9 +43,10 @@ def test_2_32_random_ids_in_2_32_random_rows(lookup, run):
         rows = {lookup}(nd.array(far, dtype="int64"), weight, 2**32, 1).asnumpy()
         assert np.array_equal(rows, np.asarray(weight)[far]) and len(set(rows.flat)) == 3
     """
-    run(49, code)
+    run(code)
 
 
+@needs(18, disk=17)
 def test_one_random_row_of_2_32_elements(run):
     code = """
         out = nd.Embedding(
@@ -61,10 +62,11 @@ def test_one_random_row_of_2_32_elements(run):
             assert abs(own[-10_000:].std() - 1) < 0.1
             assert np.array_equal(got[start : start + 2**20], own), start
     """
-    run(33, code)
+    run(code)
 
 
-@pytest.mark.quick
+@quick
+@needs(1, disk=21)
 def test_a_table_of_20_gib_opens_unread_and_trains_in_its_file(run):
     code = """
         import os
@@ -85,4 +87,4 @@ def test_a_table_of_20_gib_opens_unread_and_trains_in_its_file(run):
         assert resident() < GIB
         os.unlink(path)
     """
-    run(21, code)
+    run(code)

@@ -5,21 +5,30 @@ import pytest
 
 from support.bags import OPTIMIZERS, Twins, draw_batch, train
 from support.helpers import GIB, array, refused, same
-from support.large import EDGES, PERIOD, N, adds_less_than, assert_periodic, fill, needs
+from support.large import (
+    EDGES,
+    PERIOD,
+    N,
+    adds_less_than,
+    assert_periodic,
+    covers,
+    fill,
+    needs,
+    quick,
+)
 from widend import autograd, nd
 from widend.embedding import EmbeddingBags
 
-pytestmark = pytest.mark.each_device
+pytestmark = [pytest.mark.each_device, covers("EmbeddingBags")]
 
-quick = pytest.mark.quick
 # Rows that a 31- or 32-bit index would confuse with those of EDGES.
 ALIASES = [1, 999]
 
 
 @quick
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@needs(1, gpu=49)
 def test_every_optimizer_past_2_to_the_32_rows(optimizer, tmp_path):
-    needs(1, on_gpu=49)
     rng = np.random.default_rng(0)
     ids = [*EDGES, *rng.integers(0, N, 300)]
     arguments = {"optimizer": optimizer, "init": "zeros", **OPTIMIZERS[optimizer]}
@@ -35,8 +44,8 @@ def test_every_optimizer_past_2_to_the_32_rows(optimizer, tmp_path):
 
 
 @quick
+@needs(9)
 def test_a_fully_written_table():
-    needs(9)
     bags = EmbeddingBags([(N, 1)], dtype="float16", learning_rate=1, init="zeros")
     table = fill(bags.weights[0], PERIOD)
     ids = np.concatenate([EDGES, EDGES, np.random.default_rng(0).integers(0, N, 10**6)])
@@ -52,16 +61,16 @@ def test_a_fully_written_table():
 
 
 @pytest.mark.cpu_only
+@needs(9)
 def test_initial_values_past_2_to_the_32_rows():
-    needs(9)
     fixed, growing = (EmbeddingBags([(rows, 1)], dtype="float16", seed=0) for rows in (N, None))
     ids = [*EDGES, *ALIASES]
     same(fixed.rows(0, ids), growing.rows(0, ids).asnumpy())
     assert len(np.unique(fixed.rows(0, ids).asnumpy())) == len(ids)
 
 
+@needs(13)
 def test_quantising_a_table_of_more_than_2_to_the_32_elements():
-    needs(13)
     rows, width = 2**22 + 500, 1024
     bags = EmbeddingBags([(rows, width)], dtype="float16", seed=0)
     ids = [0, 2**21 - 1, 2**21, 2**22 - 1, 2**22, rows - 1]
@@ -72,8 +81,8 @@ def test_quantising_a_table_of_more_than_2_to_the_32_elements():
 
 
 @pytest.mark.parametrize("pooling", ["sum", "none"])
+@needs(9)
 def test_an_output_of_more_than_2_to_the_32_elements(pooling):
-    needs(9)
     samples, width = 2**22 + 1000, 1024
     bags = EmbeddingBags([(251, width)], pooling=pooling, dtype="float16")
     bags.weights[0] = PERIOD[:, None]
@@ -83,8 +92,8 @@ def test_an_output_of_more_than_2_to_the_32_elements(pooling):
         assert_periodic(out[first : first + 251 * 4096, ::1023], np.repeat(PERIOD, 2))
 
 
+@needs(18, gpu=34)
 def test_an_output_gradient_of_more_than_2_to_the_32_elements():
-    needs(18, on_gpu=34)
     samples, width = 2**22 + 1000, 1024
     bags = EmbeddingBags([(251, width)], init="zeros", learning_rate=1)
     ids = np.arange(samples) % 251
@@ -99,8 +108,8 @@ def test_an_output_gradient_of_more_than_2_to_the_32_elements():
 
 
 @pytest.mark.cpu_only
+@needs(2)
 def test_more_than_2_to_the_32_ids_in_a_call():
-    needs(2)
     bags = EmbeddingBags([(9, 1)], dtype="float64")
     bags.weights[0] = 10.0 ** np.arange(9)[:, None] * (np.arange(9) > 0)[:, None]
     ids = nd.zeros(N, dtype="int32")
@@ -112,8 +121,8 @@ def test_more_than_2_to_the_32_ids_in_a_call():
 
 
 @pytest.mark.cpu_only
+@needs(10, disk=9)
 def test_a_growing_table_of_more_than_2_to_the_32_elements_is_saved_and_loaded(tmp_path):
-    needs(10)
     count, width = 2**22 + 1000, 1024
     bags = EmbeddingBags([(None, width)], dtype="float16", init="zeros", learning_rate=1)
     keys = np.arange(count) * (2**41 + 1) - 2**62
@@ -121,12 +130,9 @@ def test_a_growing_table_of_more_than_2_to_the_32_elements_is_saved_and_loaded(t
         for part in np.array_split(np.arange(count), 50):
             train(bags, (keys[part], [0, len(part)], part % 251))
     path = tmp_path / "bags"
-    try:
-        bags.save(path)
-        del bags
-        loaded = EmbeddingBags.load(path)
-    finally:
-        path.unlink(missing_ok=True)
+    bags.save(path)
+    del bags
+    loaded = EmbeddingBags.load(path)
     same(loaded.keys(0), keys)
     chosen = np.array([0, 1, 2**21 - 1, 2**21, 2**22 - 1, 2**22, 2**22 + 1, count - 1])
     same(loaded.rows(0, keys[chosen]), np.repeat(-(chosen[:, None] % 251), width, 1).astype("f2"))

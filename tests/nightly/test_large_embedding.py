@@ -3,13 +3,23 @@
 import numpy as np
 import pytest
 
+import widend as mx
 from support.helpers import GIB, array, refused, same
-from support.large import EDGES, PERIOD, N, adds_less_than, assert_periodic, fill, needs, patterned
-from widend import _runtime, autograd, nd
+from support.large import (
+    EDGES,
+    PERIOD,
+    N,
+    adds_less_than,
+    assert_periodic,
+    covers,
+    fill,
+    needs,
+    patterned,
+    quick,
+)
+from widend import autograd, nd
 
-pytestmark = pytest.mark.each_device
-
-quick = pytest.mark.quick
+pytestmark = [pytest.mark.each_device, covers("Embedding", "contrib.SparseEmbedding")]
 
 
 def recorded(ids, table, stype, grad_req="write"):
@@ -26,8 +36,8 @@ def scattered_ids(count):
 
 
 @quick
+@needs(9)
 def test_input_dim_with_a_sparse_gradient_and_sgd():
-    needs(9)
     table = patterned((N, 1), "float16")
     ids = scattered_ids(10**6)
     out = recorded(array(ids), table, "row_sparse")
@@ -43,8 +53,8 @@ def test_input_dim_with_a_sparse_gradient_and_sgd():
 
 
 @pytest.mark.parametrize("count", [10**6, 2**27], ids=["one sort", "many sorts"])
+@needs(15)
 def test_input_dim_with_a_dense_gradient(count):
-    needs(15)
     table = patterned((N, 1), "uint8")
     ids = scattered_ids(count)
     out = recorded(array(ids), table, "default", "add")
@@ -59,16 +69,34 @@ def test_input_dim_with_a_dense_gradient(count):
     assert_periodic(array(got), PERIOD)
 
 
+@quick
+@needs(2, gpu=9)
+def test_many_ids_in_the_last_rows_of_a_lazy_table():
+    """They are too many for one sort, so they are first counted by bands of rows."""
+    count, table = 251 * (2**16 + 3), nd.zeros((N, 1), dtype="uint8")
+    recorded(array(N - 1 - np.arange(count) % 251), table, "default").backward()
+    same(table.grad[N - 252 :, 0], [0] + [3] * 251)
+    assert not table.grad[:1000].asnumpy().any()
+
+
+@quick
+@needs(1, gpu=9)
+def test_a_bad_id_past_2_32_is_named():
+    ids = nd.zeros(N, dtype="uint8")
+    ids[2**32 + 7] = 9
+    with refused(IndexError, rf"\[{2**32 + 7}\] is 9"):
+        nd.Embedding(ids, nd.zeros((9, 1), dtype="uint8"), 9, 1, sparse_grad=True)
+
+
 @pytest.mark.parametrize(
-    "rows, ids, stype, gib",
+    "rows, ids, stype",
     [
-        pytest.param(1, [0], "default", 13, marks=quick, id="one row"),
-        pytest.param(1, [0, 0], "row_sparse", 17, id="a repeated id"),
-        pytest.param(2, [1], "default", 17, id="the second row"),
+        pytest.param(1, [0], "default", marks=[needs(13), quick], id="one row"),
+        pytest.param(1, [0, 0], "row_sparse", marks=[needs(17), quick], id="a repeated id"),
+        pytest.param(2, [1], "default", marks=needs(17, gpu=21), id="the second row"),
     ],
 )
-def test_output_dim(rows, ids, stype, gib):
-    needs(gib, on_gpu=gib + 4 * (rows - 1))
+def test_output_dim(rows, ids, stype):
     table = patterned((rows, N), "uint8")
     period = np.roll(PERIOD, -ids[0] * N % 251)
     out = recorded(array(ids), table, stype)
@@ -84,8 +112,8 @@ def test_output_dim(rows, ids, stype, gib):
 
 
 @pytest.mark.parametrize("stype", [pytest.param("default", marks=quick), "row_sparse"])
+@needs(14)
 def test_number_of_ids(stype):
-    needs(14)
     table = array(np.arange(256)[:, None] + 1000, "float16")
     out = recorded(patterned(N, "uint8"), table, stype)
     assert_periodic(out, PERIOD + 1000)
@@ -102,9 +130,14 @@ def test_number_of_ids(stype):
     same(table.grad.asnumpy()[:, 0], want.astype("float16"))
 
 
-@pytest.mark.parametrize("dtype, gib", [("float16", 17), ("float32", 33)])
-def test_one_random_row_of_2_32_elements(dtype, gib):
-    needs(gib)
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param("float16", marks=needs(17)),
+        pytest.param("float32", marks=[needs(18, disk=17, gpu=33), pytest.mark.spills]),
+    ],
+)
+def test_one_random_row_of_2_32_elements(dtype):
     weight = nd.random_normal(shape=(1, 2**32), dtype=dtype)
     out = nd.Embedding(
         data=nd.random_normal(shape=(1,)), weight=weight, input_dim=1, output_dim=2**32
@@ -117,9 +150,9 @@ def test_one_random_row_of_2_32_elements(dtype, gib):
 
 
 @pytest.mark.cpu_only
+@needs(17)
 def test_the_same_in_float32_is_refused_where_it_does_not_fit():
-    if _runtime.available_memory() > 32 * GIB:
-        pytest.skip("it fits on this machine")
+    mx.storage.configure(memory_limit="24GiB", spill_dir="")
     with refused(MemoryError, "needs 16.0 GiB"):
         nd.Embedding(
             data=nd.random_normal(shape=(1,)),

@@ -1,7 +1,6 @@
 """Files past 4 GiB, in both directions between widend and each format's own library."""
 
 import os
-import shutil
 import subprocess
 
 import numpy as np
@@ -9,18 +8,12 @@ import pytest
 import safetensors.numpy
 
 from support.helpers import linux_only, run_python, same
-from support.large import PERIOD, N, assert_periodic, needs, needs_disk, patterned
+from support.large import PERIOD, N, assert_periodic, needs, patterned
 from widend import nd
 
+pytestmark = needs(14, disk=9)
+
 TAIL = np.arange(5, dtype="uint8")
-
-
-@pytest.fixture
-def folder(tmp_path):
-    needs(14)
-    needs_disk(9, tmp_path)
-    yield tmp_path
-    shutil.rmtree(tmp_path)
 
 
 def with_numpy(path):
@@ -39,8 +32,8 @@ def with_numpy(path):
     ],
     ids=["npy", "npz", "safetensors"],
 )
-def test_both_directions(suffix, read, write, folder):
-    path, alone = folder / f"large{suffix}", suffix == ".npy"
+def test_both_directions(suffix, read, write, tmp_path):
+    path, alone = tmp_path / f"large{suffix}", suffix == ".npy"
     ours = {"a": patterned(N, "uint8"), "b": nd.array(TAIL, dtype="uint8")}
     nd.save(path, ours.pop("a") if alone else ours)
     del ours
@@ -59,12 +52,12 @@ def test_both_directions(suffix, read, write, folder):
         assert alone or loaded["b"].asnumpy().tolist() == TAIL.tolist()
 
 
-def test_params_with_mxnet(folder):
+def test_params_with_mxnet(tmp_path):
     """MXNet takes under 2^31 elements, so these are wide ones."""
     python = os.environ.get("WIDEND_MXNET_PYTHON") or pytest.skip("needs WIDEND_MXNET_PYTHON")
     if subprocess.run([python, "-c", "import mxnet"], capture_output=True).returncode:
         pytest.skip("MXNet does not import here")
-    path, count = folder / "large.params", 2**29 + 1000
+    path, count = tmp_path / "large.params", 2**29 + 1000
     nd.save(path, {"a": patterned(count, "float64"), "b": nd.ones(3)})
     change = "import sys, mxnet as mx; d = mx.nd.load(sys.argv[1]); d['a'] += 1; d['b'] += 1; "
     subprocess.run([python, "-c", change + "mx.nd.save(sys.argv[1], d)", path], check=True)
@@ -75,8 +68,10 @@ def test_params_with_mxnet(folder):
 
 
 @linux_only
-def test_converting_takes_little_memory(folder):
-    paths = [str(folder / f"large.{suffix}") for suffix in ("params", "npz", "safetensors", "npy")]
+def test_converting_takes_little_memory(tmp_path):
+    paths = [
+        str(tmp_path / f"large.{suffix}") for suffix in ("params", "npz", "safetensors", "npy")
+    ]
     nd.save(paths[0], patterned(N, "uint8"))
     run_python(
         f"""

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import widend as mx
-from widend import _runtime, nd
+from widend import _registry, _runtime, nd
 
 ROOT = Path(__file__).resolve().parents[2]
 MIB, GIB = 2**20, 2**30
@@ -27,6 +27,11 @@ DTYPES = [*FLOATS, *INTS, "bool"]
 EMULATED = "stand-in" in _runtime.gpu_build()
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's /proc")
+
+
+def registered(name):
+    """The operator of that name, or the private one behind a Python function such as histogram."""
+    return _registry.OPS.get(name) or _registry.OPS[f"_{name}"]
 
 
 def numpy_dtype(name):

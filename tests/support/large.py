@@ -1,8 +1,6 @@
 """Filling and checking arrays of more than 2^32 elements."""
 
 import contextlib
-import gc
-import shutil
 import threading
 
 import numpy as np
@@ -10,8 +8,8 @@ import psutil
 import pytest
 
 import widend as mx
-from support.helpers import EMULATED, GIB, array, needs_on_gpu
-from widend import _runtime, nd
+from support.helpers import array
+from widend import nd
 
 N = 2**32 + 1000
 EDGES = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, 2**32, 2**32 + 1, N - 1]
@@ -19,17 +17,8 @@ EDGES = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, 2**32, 2**32 + 1, N - 1]
 # A prime period: an index that is cut to 31 or 32 bits lands on another value.
 PERIOD = np.arange(251)
 
-
-def needs(gib, on_gpu=None):
-    """Skips the case unless the current device has that much memory available."""
-    needs_on_gpu(on_gpu or gib)
-    if mx.current_context() != mx.cpu() and not EMULATED:
-        return
-    gc.collect()
-    mx.cpu().empty_cache()
-    available = _runtime.available_memory() / GIB
-    if available < gib:
-        pytest.skip(f"needs {gib} GiB of memory, and {available:.1f} GiB is available")
+# Marks. See docs/nightly.md.
+needs, covers, quick = pytest.mark.needs, pytest.mark.covers, pytest.mark.quick
 
 
 def fill(target, period):
@@ -79,9 +68,3 @@ def adds_less_than(limit):
         done.set()
         watcher.join()
     assert max(*seen, in_use()) - seen[0] < limit
-
-
-def needs_disk(gib, folder):
-    free = shutil.disk_usage(folder).free / GIB
-    if free < gib:
-        pytest.skip(f"needs {gib} GiB of disk, and {free:.0f} GiB is free")

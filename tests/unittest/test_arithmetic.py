@@ -77,6 +77,17 @@ def test_broadcasting_across_many_tasks():
     same(array(a) + array(b), a + b)
 
 
+def test_the_gradient_of_a_divisor_across_several_slabs():
+    a, b, dy = np.random.default_rng(0).uniform(1, 9, (3, 2**21 + 77))
+    for function, slope in [(operator.truediv, -a / b**2), (operator.mod, -(a // b))]:
+        divisor = array(b)
+        divisor.attach_grad()
+        with autograd.record():
+            y = function(array(a), divisor)
+        y.backward(array(dy))
+        same(divisor.grad, slope * dy, 1e-12)
+
+
 def test_a_number_is_cast_to_the_arrays_dtype_first():
     x = array([1, 2, 3], "int32")
     same(x * 2.5, [2, 4, 6])

@@ -97,6 +97,13 @@ def test_nearest_words_in_a_folder(tmp_path):
     assert "'milk' is not" in example("nearest_words", "milk", "--model", tmp_path).stderr
 
 
+def test_the_examples_of_profiling_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/profiling.md").read_text("utf-8")
+    first, second, third = map(run_python, re.findall(r"```python\n(.*?)```", page, re.S))
+    assert "_backward_dot" in first and "epoch" in second and third.strip().endswith(" ms")
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/embedding-bags.md", "docs/large-tensors.md"])
 def test_the_first_example_of_a_page_prints_what_it_says(page):
     code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]

@@ -14,7 +14,7 @@ def definite(shape):
     return x @ x.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1])
 
 
-@pytest.mark.parametrize("shape", [(260, 260), (700, 3, 3)])
+@pytest.mark.parametrize("shape", [(260, 260), (700, 3, 3), (70_000, 1, 1)])
 def test_factors_multiply_back(shape):
     values, la = definite(shape), nd.linalg
     a = array(values)
@@ -25,6 +25,21 @@ def test_factors_multiply_back(shape):
     same(la.potri(lower), np.linalg.inv(values), 1e-11)
     same(la.inverse(a), np.linalg.inv(values), 1e-11)
     same(2 * la.sumlogdiag(lower), la.slogdet(a)[1].asnumpy(), 1e-11)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["potrf", "potri", "inverse", "det", "slogdet", "gelqf", "syevd"])
+def test_gradients_of_a_stack_that_takes_several_slabs(name):
+    def gradient(values):
+        a = array(values)
+        a.attach_grad()
+        with autograd.record():
+            results = getattr(nd.linalg, name)(a)
+            last = results[-1] if isinstance(results, list) else results
+        return autograd.grad(last, [a], last.detach())[0]
+
+    few, copies = definite((7, 16, 16)), (1200, 1, 1)
+    same(gradient(np.tile(few, copies)), np.tile(gradient(few).asnumpy(), copies), 1e-9)
 
 
 @pytest.mark.parametrize("rightside", [False, True])

@@ -9,7 +9,7 @@ import widend as mx
 from support.helpers import array, numpy_dtype, refused, same
 from support.op_table import OPS
 from support.op_table.rows import listed
-from support.table_checks import check_large, check_values
+from support.table_checks import check_values
 from widend import _registry, autograd, nd
 
 pytestmark = pytest.mark.each_device
@@ -45,17 +45,6 @@ def test_values_in_every_dtype(op, sample):
         inputs = op.draw(sample, numpy_dtype(dtype))
         results = listed(seeded(op, True)(*map(array, inputs), **sample.params))
         check_values(op, sample, dtype, inputs, results)
-
-
-@pytest.mark.parametrize("op", OPS, ids=str)
-def test_the_large_case_at_a_small_size(op):
-    check_large(op, 2**13)
-
-
-@pytest.mark.cpu_only
-@pytest.mark.parametrize("op", OPS, ids=str)
-def test_the_large_case_on_spilled_arrays(op, spilling):
-    check_large(op, 2**18)
 
 
 class Differentiated:

@@ -1,24 +1,35 @@
-"""Time embeddings and general operators, beside MXNet, PyTorch, NumPy and FBGEMM."""
+"""Time operators and embedding workloads, alone or beside MXNet, PyTorch, NumPy and FBGEMM."""
 
 import argparse
-import dataclasses
-import itertools
+import contextlib
 import json
-import statistics
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable
 from typing import Any
 
 from rich.console import Console
 from rich.progress import track
 
-from widend import _info
-from widend.opperf._measure import Case, Result, measure
-from widend.opperf._workers import bags, disk, lookups, networks, operators, recommender
+from widend import _dtypes
+from widend._errors import BadValue, file_errors
+from widend._formats.whole_files import replacing
+from widend.base import MXNetError
+from widend.context import Context
+from widend.opperf import _baseline, _html, _report
+from widend.opperf._calls import SIZES
+from widend.opperf._cases import CATEGORIES, Case, cases
+from widend.opperf._measure import DISAGREES, Bench, Result, copy_bandwidth
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm")
-_OPS = (*lookups.OPS, *bags.OPS)
-_GROUPS = {"operators": operators.OPS, "networks": networks.OPS, "disk": disk.OPS}
+_FORMATS: dict[str, Callable[[_report.Report], str]] = {
+    "md": _report.markdown,
+    "json": lambda report: json.dumps(report, indent=1),
+    "html": _html.page,
+}
+
+
+def _natural(text: str) -> int:
+    return 0 if text == "0" else _positive(text)
 
 
 def _positive(text: str) -> int:
@@ -56,160 +67,108 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(name, type=parse, default=default, help=text + shown, **rest)
 
     parser.epilog = "Lists are separated by commas, and every combination is run."
-    floats = _among("float32", "float64", "float16", "bfloat16")
-    workloads = _among(*_OPS, *_GROUPS, *operators.OPS, *networks.OPS, *disk.OPS, *recommender.OPS)
-    general = "workloads, also `recommender_step`" + "".join(
-        f"; `{name}` is all of {', '.join(ops)}" for name, ops in _GROUPS.items()
+    option(
+        "--ops",
+        lambda text: text.split(","),
+        [],
+        "operators and workloads (default: every operator)",
     )
-    option("--ops", workloads, ",".join(_OPS), general)
+    option("--category", _among(*CATEGORIES), [], f"groups of those, of {', '.join(CATEGORIES)}")
     option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
+    dtypes = _among(*(name for name in _dtypes.CODES if name != "bool"))
+    option("--dtype", dtypes, None, "dtypes (default: float32, or float16 for --size large)")
+    option("--size", str, "default", "2^12 elements, 2^24, or over 2^32", choices=SIZES)
+    option("--runs", _positive, None, "timed repetitions (default: 21, or 3 for --size large)")
+    option("--warmup", _natural, None, "repetitions before those (default: 2, or 0 for large)")
     option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
     option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
-    option("--width", _positives, None, "widths (default: 64, or 4096 for general operators)")
-    option("--dtype", floats, "float32", "table dtypes")
-    option("--ids", _among("uniform", "zipf"), "uniform,zipf", "distributions of ids")
-    option("--id-dtype", _among("int64", "int32"), "int64", "dtypes of ids")
-    option(
-        "--rows",
-        _positive,
-        None,
-        "rows a table (default: about 8M in all, or 2^29 elements; 4096 for general operators; "
-        "for networks, 56 steps or pixels a side)",
-    )
-    option(
-        "--batch",
-        _positive,
-        None,
-        "ids a call (default: up to 2^18); for bags and networks, samples",
-    )
+    option("--baseline", str, None, "an earlier JSON report; a slowdown is then an error")
+    option("--output-format", str, None, "(default: by the file's suffix, or md)", choices=_FORMATS)
+    option("--output-file", str, None, "where the report goes (default: standard output)")
+    option("--rows", _positive, None, "rows of a matrix or of each table, in place of --size's")
+    option("--width", _positives, None, "their widths (default for tables: 64)")
+    option("--batch", _positive, None, "ids in a lookup; samples for bags, images and RNN")
+    option("--ids", _among("uniform", "zipf"), "uniform,zipf", "tables: distributions of ids")
+    option("--id-dtype", _among("int64", "int32"), "int64", "tables: dtypes of ids")
     option("--tables", _positives, "8", "bags: numbers of tables, which share 16,384 bags")
     option("--bag", _positives, "20", "bags: mean numbers of ids in one")
     option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
     storages = _among("fixed", "growing", "grown")
     option("--storage", storages, "fixed", "bags: growing tables start empty, grown ones full")
-    option("--runs", _positive, 21, "timed repetitions")
-    option("--output-format", str, "md", "a Markdown table or JSON", choices=("md", "json"))
 
 
-def _cases(arguments: argparse.Namespace) -> Iterator[Case]:
-    ops = [op for name in arguments.ops for op in _GROUPS.get(name, [name])]
-    general = [op for op in ops if op in operators.OPS]
-    for op, dtype, width in itertools.product(general, arguments.dtype, arguments.width or [4096]):
-        yield Case(op, arguments.rows or 4096, width, 1, dtype, "uniform", "int64", arguments.ctx)
-    layers = [op for op in ops if op in networks.OPS]
-    for op, dtype, width in itertools.product(layers, arguments.dtype, arguments.width or [64]):
-        yield Case(
-            op,
-            arguments.rows or 56,
-            width,
-            arguments.batch or 32,
-            dtype,
-            "uniform",
-            "int64",
-            arguments.ctx,
-        )
-    for op, dtype, width, ids, id_dtype in itertools.product(
-        [op for op in ops if op in (*_OPS, *disk.OPS, *recommender.OPS)],
-        arguments.dtype,
-        arguments.width or [64],
-        arguments.ids,
-        arguments.id_dtype,
-    ):
-        rest = (dtype, ids, id_dtype, arguments.ctx)
-        if op.startswith("spilled_") and (ids, id_dtype) != (
-            arguments.ids[0],
-            arguments.id_dtype[0],
-        ):
-            continue
-        if op in (*lookups.OPS, *disk.OPS):
-            rows = arguments.rows or max(1, min(2**23, 2**29 // width))
-            yield Case(
-                op, rows, width, arguments.batch or max(1, min(2**18, 2**24 // width)), *rest
-            )
-            continue
-        for tables, bag, lengths, storage in itertools.product(
-            arguments.tables, arguments.bag, arguments.lengths, arguments.storage
-        ):
-            rows = arguments.rows or max(1, min(8_000_000, 2**29 // width) // tables)
-            batch = arguments.batch or max(1, 2**14 // tables)
-            yield Case(op, rows, width, batch, *rest, tables, bag, lengths, storage)
+def _identity(case: Case) -> tuple[str, str, str, str]:
+    return _baseline.key_of(_report.row_of(Result(case)))
 
 
-def _described(case: Case) -> list[str]:
-    table, ids = f"{case.rows} x {case.width} {case.dtype}", f"{case.ids} {case.id_dtype}"
-    if case.op in operators.OPS or case.op.startswith("spilled_"):
-        return [case.op, table, "-"]
-    if case.op in networks.OPS:
-        return [case.op, f"{case.batch} samples, {table}", "-"]
-    if case.bag is None:
-        return [case.op, table, f"{case.batch} {ids}"]
-    bags = f"{case.batch} {case.lengths} bags of {case.bag}"
-    return [case.op, f"{case.tables} {case.storage}, {table}", f"{bags}, {ids}"]
+def _measured(bench: Bench, case: Case, old: dict[str, float] | None) -> tuple[Result, Any]:
+    """A case that seems slower than its baseline gets two more tries, each in a new process."""
+    for _ in range(3):
+        result = bench.measure(case)
+        if not (old and result.seconds):
+            return result, None
+        comparison = _baseline.compared(old, _report.percentiles(result.seconds["widend"]))
+        if not comparison["slower"]:
+            break
+        bench.close()
+    return result, comparison
 
 
-def _markdown(results: Sequence[Result]) -> str:
-    libraries = dict.fromkeys(name for r in results for name in (*r.median_ms, *r.skipped))
-    table = [["workload", "table", "ids", *libraries, "fastest peer / widend"]]
-    for result in results:
-        case, speedup = result.case, result.speedup()
-        times = [result.median_ms.get(name) for name in libraries]
-        table.append(
-            [
-                *_described(case),
-                *("-" if ms is None else f"{ms:.2f}" for ms in times),
-                "-" if speedup is None else f"{speedup:.2f}x",
-            ]
-        )
-    on_gpu = results[0].case.ctx == "gpu"
-    if on_gpu:
-        shares = [f"{r.copy_ms / r.median_ms['widend']:.0%}" if r.copy_ms else "-" for r in results]
-        table = [
-            [*row, share] for row, share in zip(table, ["of copy bandwidth", *shares], strict=True)
-        ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * width for width in widths])
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in table]
-
-    facts = _info.facts()
-    shown = ("build", "gpus") if on_gpu else ("threads", "instruction set")
-    machine = ". ".join(f"{name.capitalize()}: {facts[name]}" for name in shown)
-    versions = {name: version for result in results for name, version in result.versions.items()}
-    notes = {f"{name} was skipped: {why}" for r in results for name, why in r.skipped.items()}
-    ratios = [x for r in results if r.case.op in operators.OPS and (x := r.speedup())]
-    if len(ratios) > 1:
-        notes.add(f"General operators, geometric mean: {statistics.geometric_mean(ratios):.2f}x.")
-    return "\n".join(
-        [
-            *lines,
-            "",
-            f"Median milliseconds. {machine}.",
-            ", ".join(f"{name} {version}" for name, version in versions.items()) + ".",
-            *sorted(notes),
-        ]
+def _report_for(options: argparse.Namespace) -> _report.Report:
+    large = options.size == "large"
+    options.dtype = options.dtype or ["float16" if large else "float32"]
+    warmup = (0 if large else 2) if options.warmup is None else options.warmup
+    bench = Bench(
+        options.against, dict(options.python), warmup, options.runs or (3 if large else 21)
     )
-
-
-def run(arguments: argparse.Namespace) -> None:
-    named = dict(arguments.python)
-
-    def pythons(case: Case) -> dict[str, str]:
-        names = ("widend", *case.peers(arguments.against))
-        ours = {"widend": named.get("torch", sys.executable)} if case.op in recommender.OPS else {}
-        return {name: (named | ours).get(name, sys.executable) for name in names}
+    chosen, old = cases(options), _baseline.read(options.baseline) if options.baseline else {}
+    if options.baseline and not any(_identity(case) in old for case in chosen):
+        raise BadValue(f"opperf: {options.baseline} has none of these cases, with these inputs")
+    copy = copy_bandwidth(Context(options.ctx), 2**24 if options.size == "small" else 2**28)
 
     console = Console(stderr=True)
     # A bar that redrew itself would take a core from the libraries being timed.
-    cases = track(
-        list(_cases(arguments)),
+    shown = track(
+        chosen,
         "Timing",
         console=console,
         transient=True,
         auto_refresh=False,
         disable=not console.is_terminal,
     )
-    results = [measure(case, pythons(case), arguments.runs) for case in cases]
-    if arguments.output_format == "md":
-        print(_markdown(results))
-        return
-    rows = [{**dataclasses.asdict(result), "speedup": result.speedup()} for result in results]
-    print(json.dumps({"version": 1, "machine": _info.facts(), "results": rows}, indent=1))
+    with contextlib.closing(bench):
+        pairs = [_measured(bench, case, old.get(_identity(case))) for case in shown]
+    pairs = [pair for pair in pairs if pair[0].seconds or pair[0].skipped]
+    report = _report.report_of([result for result, _ in pairs], bench.runs, copy)
+    for row, (_, comparison) in zip(report["results"], pairs, strict=True):
+        row |= {"baseline": comparison} if comparison else {}
+    return report | ({"baseline": options.baseline} if options.baseline else {})
+
+
+def _check(report: _report.Report) -> None:
+    rows = report["results"]
+    if not any(row["ms"] for row in rows):
+        raise MXNetError(f"opperf: nothing could be timed: {rows[0]['skipped']['widend']}")
+    for fault, found in {
+        "slower than the baseline": [row for row in rows if row.get("baseline", {}).get("slower")],
+        "a peer's results differ": [row for row in rows if DISAGREES in row["skipped"].values()],
+    }.items():
+        if found:
+            raise MXNetError(f"opperf: {fault}: {', '.join(map(_report.label, found))}")
+
+
+def run(options: argparse.Namespace) -> None:
+    path = options.output_file
+    suffix = os.path.splitext(path or "")[1][1:].lower()
+    render = _FORMATS[options.output_format or (suffix if suffix in _FORMATS else "md")]
+    with contextlib.ExitStack() as stack:
+        if path:  # It is opened first, so that a wrong path does not cost the whole run.
+            stack.enter_context(file_errors("opperf: --output-file", path))
+            file = stack.enter_context(replacing(path, 0))
+        report = _report_for(options)
+        text = (render(report) + "\n").encode(errors="backslashreplace")
+        if path:
+            file.write(text)
+        else:
+            print(text.decode(), end="")
+    _check(report)

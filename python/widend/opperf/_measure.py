@@ -1,11 +1,11 @@
-"""Timing one case: each library in its own process, taking turns on the same fresh ids."""
+"""Timing one case: each library in its own process, taking turns on the same inputs."""
 
 import contextlib
 import dataclasses
 import json
 import os
-import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,50 +13,26 @@ from typing import Any
 import numpy as np
 import psutil
 
-from widend import _runtime
-from widend.base import MXNetError
-from widend.opperf import _workers
+from widend import _runtime, nd
+from widend.context import Context
+from widend.opperf._cases import Case
 
-WARMUP = 3
 _SETTLE_SECONDS = 0.03
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2}
-
-
-@dataclasses.dataclass(frozen=True)
-class Case:
-    op: str
-    rows: int
-    width: int
-    batch: int
-    dtype: str
-    ids: str
-    id_dtype: str
-    ctx: str
-    # Bags alone have the rest. Their `batch` counts samples, and `bag` is the mean length.
-    tables: int = 1
-    bag: int | None = None
-    lengths: str | None = None
-    storage: str = "fixed"
-
-    def peers(self, asked: Sequence[str]) -> list[str]:
-        """Those that have this workload. Growing tables are compared with our own fixed ones."""
-        if self.storage != "fixed":
-            return ["fixed"]
-        return [name for name in asked if name in _workers.workload(self.op).LIBRARIES]
+DISAGREES = "its results differ from widend's"
 
 
 @dataclasses.dataclass
 class Result:
-    case: Case
-    median_ms: dict[str, float]
-    versions: dict[str, str]
-    skipped: dict[str, str]
-    copy_ms: float | None = None  # For a lookup on a GPU: a plain copy of as many bytes.
+    """By library. One that has no such call is in none of these."""
 
-    def speedup(self) -> float | None:
-        """The fastest peer's time over ours."""
-        peers = [ms for name, ms in self.median_ms.items() if name != "widend"]
-        return min(peers) / self.median_ms["widend"] if peers else None
+    case: Case
+    seconds: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Of widend's call.
+    peak_bytes: int | None = None
+    moved_bytes: int | None = None
 
 
 class _Unavailable(Exception):
@@ -105,55 +81,97 @@ class _Process:
         self.child.communicate()
 
 
-def check_agreement(case: Case, samples: Mapping[str, Any]) -> None:
-    tolerance = 0 if case.op == "embedding_lookup" else _TOLERANCE.get(case.dtype, 1e-4)
-    if case.op in _workers.operators.OPS:  # Some peers add thousands of terms in float32.
-        tolerance *= 10
-    for name, sample in samples.items():
-        if not np.allclose(sample, samples["widend"], rtol=tolerance, atol=tolerance):
-            raise MXNetError(f"opperf: {name} and widend disagree on {case}")
+def agrees(settings: Mapping[str, Any], theirs: Any, ours: Any) -> bool:
+    dtypes = [settings["dtype"], *(array["dtype"] for array in settings.get("arrays", []))]
+    tolerance = max(_TOLERANCE.get(dtype, 1e-4) for dtype in dtypes)
+    floor = 1.0
+    if settings["op"] == "embedding_lookup":
+        tolerance = 0
+    elif settings["kind"] == "calls":  # Some peers add thousands of terms in float32.
+        tolerance = 0.2 if settings["compared"] == "moments" else 10 * tolerance
+        floor = max(1, np.nan_to_num(np.abs(ours), posinf=0).mean())
+    alike = np.shape(theirs) == np.shape(ours)
+    return alike and np.allclose(theirs, ours, tolerance, tolerance * floor, equal_nan=True)
 
 
-def measure(case: Case, pythons: Mapping[str, str], runs: int) -> Result:
-    """`pythons` has the interpreter for widend and for each peer."""
-    result = Result(case, {}, {}, {})
-    processes: dict[str, _Process] = {}
-    seconds: dict[str, list[float]] = {name: [] for name in pythons}
+class Bench:
+    """`pythons` has the interpreters that the user named."""
 
-    copies: list[float] = []
+    def __init__(
+        self, against: list[str], pythons: Mapping[str, str], warmup: int, runs: int
+    ) -> None:
+        self.against, self.pythons, self.warmup, self.runs = against, pythons, warmup, runs
+        self.processes: dict[str, _Process] = {}
 
-    def skip(name: str, reason: Exception) -> None:
-        if name == "widend":
-            raise MXNetError(f"opperf: {reason}") from None
-        result.skipped[name] = str(reason)
+    def close(self, names: Sequence[str] | None = None) -> None:
+        for name in list(self.processes) if names is None else names:
+            if name in self.processes:
+                self.processes.pop(name).close()
 
-    with contextlib.ExitStack() as stack:
-        for name, python in pythons.items():
-            try:
-                processes[name] = _Process(name, python)
-                stack.callback(processes[name].close)
-                result.versions[name] = processes[name].ask(dataclasses.asdict(case))["version"]
-            except _Unavailable as reason:
-                skip(name, reason)
-        for repetition in range(WARMUP + runs):
-            names = [name for name in processes if name not in result.skipped]
-            turn = repetition % len(names)
-            samples = {}
-            for name in names[turn:] + names[:turn]:
-                try:
-                    reply = processes[name].ask(repetition)
-                    processes[name].settle()
-                except _Unavailable as reason:
-                    skip(name, reason)
-                else:
-                    seconds[name].append(reply["seconds"])
-                    samples[name] = reply["sample"]
-                    if name == "widend" and "copy_seconds" in reply:
-                        copies.append(reply["copy_seconds"])
-            check_agreement(case, samples)
-    for name, times in seconds.items():
-        if name not in result.skipped:
-            result.median_ms[name] = 1000 * statistics.median(times[WARMUP:])
-    if copies:
-        result.copy_ms = 1000 * statistics.median(copies[WARMUP:])
-    return result
+    def _ask(self, result: Result, name: str, message: dict[str, Any]) -> dict[str, Any] | None:
+        try:
+            if name not in self.processes:
+                # widend's side of a PyTorch model runs beside PyTorch.
+                beside = name == "widend" and message["kind"] == "recommender"
+                python = self.pythons.get("torch" if beside else name, sys.executable)
+                self.processes[name] = _Process(name, python)
+            return self.processes[name].ask(message)
+        except _Unavailable as reason:
+            result.seconds.pop(name, None)
+            if str(reason):  # A failure may have left the library in any state.
+                result.skipped[name] = str(reason)
+                self.close([name])
+            return None
+
+    def measure(self, case: Case) -> Result:
+        """Single calls share their processes, since a peer takes seconds to import."""
+        shares = case.settings["kind"] == "calls"
+        self.close([] if shares else None)
+        result = Result(case)
+        for name in ("widend", *case.peers(self.against)):
+            if (name == "widend" or result.seconds) and (
+                reply := self._ask(result, name, case.settings)
+            ):
+                result.versions[name], result.seconds[name] = reply["version"], []
+        # The first repetition is watched for its memory, and like the warm-up is not counted.
+        for repetition in range(1 + self.warmup + self.runs):
+            if "widend" in result.seconds:
+                self._take_turns(result, repetition)
+        if "widend" not in result.seconds:
+            result.seconds.clear()
+        self.close([] if shares else None)
+        return result
+
+    def _take_turns(self, result: Result, repetition: int) -> None:
+        names, samples = list(result.seconds), {}
+        turn = repetition % len(names)
+        for name in names[turn:] + names[:turn]:
+            reply = self._ask(
+                result, name, {"repetition": repetition, "with_memory": not repetition}
+            )
+            if reply is None:
+                continue
+            if len(names) > 1:
+                self.processes[name].settle()
+            samples[name] = reply["sample"]
+            result.seconds[name] += [reply["seconds"]] * (repetition > self.warmup)
+            if name == "widend" and not repetition:
+                result.peak_bytes, result.moved_bytes = reply["peak_bytes"], reply.get("bytes")
+        for name, sample in samples.items():
+            if not agrees(result.case.settings, sample, samples.get("widend", sample)):
+                del result.seconds[name]
+                result.skipped[name] = DISAGREES
+
+
+def copy_bandwidth(ctx: Context, size: int) -> float:
+    """GB/s, read and written, in the best of several copies of `size` bytes into a ready array."""
+    source = nd.ones(size, ctx, "uint8")
+    target, seconds = source.copy(), []
+    for _ in range(8):
+        nd.waitall()
+        begun = time.perf_counter()
+        source.copyto(target).wait_to_read()
+        seconds.append(time.perf_counter() - begun)
+    del source, target
+    ctx.empty_cache()
+    return 2 * size / min(seconds) / 1e9

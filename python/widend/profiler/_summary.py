@@ -33,7 +33,9 @@ def _sections(records: Records, by_shape: bool) -> dict[str, dict[str, dict[str,
     sections: Any = {name: collections.defaultdict(dict) for name in ("Time", "Memory", "Counter")}
 
     for call in whole_calls(records.calls):
-        shapes = f": {call.inputs} -> {call.outputs}" if by_shape and call.outputs else ""
+        shapes = (
+            f": {call.inputs} -> {call.outputs}" if by_shape and call.inputs + call.outputs else ""
+        )
         groups[call.category, call.name + shapes].append(call)
     for (category, name), calls in groups.items():
         sections["Time"][category][name] = {

@@ -14,6 +14,7 @@ from support.op_table import (
     losses,
     optimizers,
     picking,
+    private,
     reducing,
     sampling,
     sequences,
@@ -23,3 +24,6 @@ from support.op_table import (
 TENSORS = (elementwise, arranging, picking, reducing, linalg, sparse, sampling, densities)
 NETWORKS = (embeddings, layers, losses, images, sequences, optimizers)
 OPS = [op for family in (*TENSORS, *NETWORKS) for op in family.OPS]
+
+# The private operators have only large cases; the tests of the calls that use them do the rest.
+EVERY_OP = [*OPS, *private.OPS]

@@ -4,7 +4,19 @@ import math
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import ALL, FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    MARKS,
+    NARROW,
+    WIDE,
+    Block,
+    Long,
+    Program,
+    Rows,
+    edges,
+    numbered,
+    with_gradient,
+)
 
 RESHAPES = [
     ((2, 3, 4), {"shape": (6, 4)}, (6, 4)),
@@ -22,7 +34,8 @@ RESHAPES = [
 
 
 def reshape(x, **params):
-    return x.reshape(next(to for shape, p, to in RESHAPES if (shape, p) == (x.shape, params)))
+    known = [to for shape, p, to in RESHAPES if (shape, p) == (x.shape, params)]
+    return x.reshape(known[0] if known else params["shape"])
 
 
 def arranging(name, reference, samples, errors=(), **options):
@@ -92,24 +105,44 @@ def arange_like(x, start=0, step=1, repeat=1, axis=None):
 
 
 def large_shape(nd, n, same):
-    same(nd.shape_array(nd.zeros((n, 2))), [n, 2])
+    same(nd.shape_array(nd.zeros((n, 2), dtype="uint8")), [n, 2])
 
 
 def large_size(nd, n, same):
-    same(nd.size_array(nd.zeros((n, 2))), [2 * n])
+    same(nd.size_array(nd.zeros((n, 2), dtype="uint8")), [2 * n])
+
+
+def large_slices(cut):
+    def check(nd, n, same):
+        x = numbered(nd, n).reshape(1, n)
+        for first in (1, 3):
+            begin = edges(n)[first]
+            y, dx = with_gradient(nd, lambda x, at=begin: cut(nd, x, at, n), x)
+            same(y[0, [place - begin for place in edges(n)[first:]]], MARKS[first:])
+            same(dx[0, edges(n)], [0] * first + MARKS[first:])
+
+    return Program(check, 8, 12)
+
+
+def large_concat(nd, n, same):
+    middle = edges(n)[4] + 1
+    y, dx = with_gradient(nd, lambda x: nd.concat(x[:middle], x[middle:], dim=0), numbered(nd, n))
+    same(y[edges(n)], MARKS)
+    same(dx[edges(n)], MARKS)
 
 
 def large_arange_like(nd, n, same):
     got = nd.contrib.arange_like(nd.zeros(n, dtype="uint8"), repeat=3)
-    same(got[-9:], [i // 3 % 256 for i in range(n - 9, n)])
+    same(got[edges(n)], [i // 3 % 256 for i in edges(n)])
 
 
 def large_eye(nd, n, same):
-    same(nd.eye(2, n, n - 3, dtype="int8")[:, -4:], [[0, 1, 0, 0], [0, 0, 1, 0]])
+    for k in edges(n)[:-1]:
+        same(nd.eye(2, n, k, dtype="int8")[:, [k - 1, k, k + 1]], [[0, 1, 0], [0, 0, 1]])
 
 
 def large_linspace(nd, n, same):
-    same(nd.linspace(0, n - 1, n, dtype="uint8")[-9:], [i % 256 for i in range(n - 9, n)])
+    same(nd.linspace(0, 2, n, dtype="float16")[edges(n)], [2 * i / (n - 1) for i in edges(n)], 1e-3)
 
 
 OPS = [
@@ -122,7 +155,7 @@ OPS = [
             for shape in [(2, 2), (-1, -1), (4, -1), (0, 0, 0), (-4, 2), (-4, 3, -1, 3), (-5, 6)]
         ],
         dtypes=ALL,
-        large=Rows((2, 3, 4), shape=(0, -1)),
+        large=[Long((WIDE, 1), shape=(1, WIDE))],
     ),
     Op(
         "transpose",
@@ -130,7 +163,7 @@ OPS = [
         [Sample((2, 3, 4)), Sample((2, 3, 4), axes=(1, 2, 0)), Sample((0, 2), mxnet=False)],
         [(Sample((2, 3), axes=(0, 0)), ValueError, "each axis")],
         dtypes=ALL,
-        large=Rows((2, 33, 35), axes=(0, 2, 1)),
+        large=[Rows((2, 33, 35), axes=(0, 2, 1)), Long((2, WIDE))],
     ),
     Op(
         "broadcast_to",
@@ -138,20 +171,20 @@ OPS = [
         [Sample((2, 1), shape=(0, 3)), Sample((3,), shape=(2, 3), mxnet=False)],
         [(Sample((2, 3), shape=(4, 3)), ValueError, "cannot be broadcast")],
         dtypes=ALL,
-        large=Rows((2, 1), shape=(0, 251)),
+        large=[Rows((2, 1), shape=(0, 251)), Long((1, WIDE), shape=(2, 0))],
     ),
     arranging(
         "flatten",
         lambda x: x.reshape(len(x), math.prod(x.shape[1:])),
         [Sample((2, 3, 4)), Sample((3,)), Sample((0, 2, 3), mxnet=False)],
-        large=Rows((2, 3, 4)),
+        large=[Long((1, WIDE, 1))],
     ),
     arranging(
         "expand_dims",
         np.expand_dims,
         [Sample((2, 3), axis=axis) for axis in (0, 2, -1, -3)],
         [(Sample((2, 3), axis=3), "axis 3")],
-        large=Rows((2, 251), axis=1),
+        large=[Long((WIDE,), axis=0)],
     ),
     arranging(
         "squeeze",
@@ -163,7 +196,7 @@ OPS = [
             Sample((1, 0), mxnet=False),
         ],
         [(Sample((1, 3), axis=1), "axis 1 of shape"), (Sample((1, 3), axis=(0, -2)), "twice")],
-        large=Rows((2, 1, 251), axis=1),
+        large=[Long((1, WIDE))],
     ),
     arranging(
         "reshape_like",
@@ -173,7 +206,7 @@ OPS = [
             Sample((6, 2), (2, 3, 5), lhs_begin=0, lhs_end=1, rhs_begin=0, rhs_end=-1),
         ],
         [(Sample((6,), (4,)), "cannot take"), (Sample((6,), (6,), lhs_end=2), "no axes from")],
-        large=Rows((2, 6), (2, 3, 2)),
+        large=[Long((WIDE,), (1, WIDE))],
     ),
     *(
         arranging(
@@ -182,7 +215,7 @@ OPS = [
             [Sample((2, 3)), Sample((0, 3), mxnet=False)],
             differentiable=False,
             result_dtype="int64",
-            large=large,
+            large=[Program(large, 0, 8)],
         )
         for name, reference, large in [
             ("shape_array", np.shape, large_shape),
@@ -194,21 +227,21 @@ OPS = [
         lambda x, dim1=0, dim2=0: np.swapaxes(x, dim1, dim2),
         [Sample((2, 3)), Sample((2, 0), dim2=1, mxnet=False), Sample((2, 3, 4), dim1=-1, dim2=0)],
         [(Sample((2, 3), dim1=2), "axis 2")],
-        large=Rows((2, 33, 35), dim1=1, dim2=2),
+        large=[Rows((2, 33, 35), dim1=1, dim2=2), Long((WIDE, 2), dim2=1)],
     ),
     arranging(
         "depth_to_space",
         depth_to_space,
         [Sample((2, 8, 3, 2), block_size=2), Sample((0, 9, 1, 2), block_size=3, mxnet=False)],
         [(Sample((1, 6, 2, 2), block_size=b), "blocks of size") for b in (0, 2)],
-        large=Rows((2, 4, 3, 61), block_size=2),
+        large=[Rows((2, 4, 3, 61), block_size=2), Long((1, 4, 1, NARROW), block_size=2)],
     ),
     arranging(
         "space_to_depth",
         space_to_depth,
         [Sample((2, 3, 4, 6), block_size=2), Sample((1, 1, 3, 6), block_size=3)],
         [(Sample(shape, block_size=2), "blocks of size") for shape in [(1, 1, 2, 3), (2, 2)]],
-        large=Rows((2, 1, 4, 62), block_size=2),
+        large=[Rows((2, 1, 4, 62), block_size=2), Long((1, 1, 2, Block(10)), block_size=2)],
     ),
     arranging(
         "broadcast_axes",
@@ -221,14 +254,14 @@ OPS = [
             (Sample((2,), axis=0, size=4), "cannot be broadcast"),
             (Sample((1,), axis=0), "0 extents"),
         ],
-        large=Rows((2, 1), axis=(1,), size=(251,)),
+        large=[Rows((2, 1), axis=(1,), size=(251,)), Long((2, 1), axis=(1,), size=(WIDE,))],
     ),
     arranging(
         "broadcast_like",
         broadcast_like,
         [Sample((1, 3), (2, 3)), Sample((1, 3), (5, 4, 2), lhs_axes=(0,), rhs_axes=(-2,))],
         [(Sample((2, 3), (4, 3)), "cannot be broadcast")],
-        large=Rows((2, 1), (2, 251)),
+        large=[Rows((2, 1), (2, 251)), Long((1, WIDE), (2, WIDE), gib=12)],
     ),
     arranging(
         "tile",
@@ -239,7 +272,7 @@ OPS = [
             Sample((1,) * 20, reps=(1,) * 19 + (2,), mxnet=False),
         ],
         [(Sample((2,), reps=-1), "negative")],
-        large=Rows((2, 251), reps=(1, 3)),
+        large=[Rows((2, 251), reps=(1, 3)), Long((251,), reps=(Block(1),))],
     ),
     arranging(
         "repeat",
@@ -249,7 +282,7 @@ OPS = [
             Sample((2, 3), repeats=0, axis=1, mxnet=False),
         ],
         [(Sample((2,), repeats=-1), "negative"), (Sample((2,), repeats=2, axis=1), "axis 1")],
-        large=Rows((2, 3), repeats=83, axis=1),
+        large=[Rows((2, 3), repeats=83, axis=1), Long((NARROW,), repeats=83)],
     ),
     arranging(
         "slice",
@@ -265,7 +298,10 @@ OPS = [
             (Sample((4,), begin=(0, 0), end=(1, 1)), "equally many"),
             (Sample((4,), begin=0, end=1, step=0), r"step\[0\] is 0"),
         ],
-        large=Rows((2, 251), begin=(None, 9), end=(None, 99)),
+        large=[
+            Rows((2, 251), begin=(None, 9), end=(None, 99)),
+            large_slices(lambda nd, x, begin, end: nd.slice(x, (0, begin), (1, end))),
+        ],
     ),
     arranging(
         "slice_axis",
@@ -279,14 +315,17 @@ OPS = [
             (Sample((4,), axis=0, begin=0, end=5), IndexError, "from 0 to 5"),
             (Sample((4,), axis=0, begin=0), TypeError, "`end` must be given"),
         ],
-        large=Rows((2, 251), axis=1, begin=9, end=99),
+        large=[
+            Rows((2, 251), axis=1, begin=9, end=99),
+            large_slices(lambda nd, x, begin, end: nd.slice_axis(x, 1, begin, end)),
+        ],
     ),
     arranging(
         "slice_like",
         slice_like,
         [Sample((3, 4), (2, 3)), Sample((3, 4), (9, 2, 2), axes=(-1,))],
         [(Sample((3, 4), like), "cannot be cut") for like in [(3,), (4, 4)]],
-        large=Rows((2, 251), (2, 99)),
+        large=[Rows((2, 251), (2, 99)), Long((2, WIDE), (1, WIDE))],
     ),
     arranging(
         "flip",
@@ -297,7 +336,7 @@ OPS = [
             Sample((2, 3, 4), axis=(0, 2)),
         ],
         [(Sample((2,), axis=3), "axis 3")],
-        large=Rows((2, 251), axis=1),
+        large=[Rows((2, 251), axis=1), Long((WIDE,), axis=0)],
     ),
     arranging(
         "concat",
@@ -315,7 +354,7 @@ OPS = [
             (Sample((2,), ids(1), dim=0), TypeError, "array 1 is int64"),
             (Sample(), TypeError, "1 or more arrays, not 0"),
         ],
-        large=Rows((2, 251), (2, 99)),
+        large=[Rows((2, 251), (2, 99)), Program(large_concat, 12, 16)],
     ),
     arranging(
         "stack",
@@ -326,14 +365,14 @@ OPS = [
             Sample((2, 3), (2, 3), (2, 3), axis=-1),
         ],
         [(Sample((2,), (3,)), "array 1 has shape"), (Sample((2,), axis=2), "axis 2")],
-        large=Rows((2, 251), (2, 251), axis=1),
+        large=[Rows((2, 251), (2, 251), axis=1), Long((WIDE,), (WIDE,))],
     ),
     Op(
         "add_n",
         lambda *arrays: sum(arrays),
         [Sample((2, 3), (2, 3)), Sample((0,), (0,), mxnet=False), Sample(*[(5,)] * 10)],
         [(Sample((2,), (1,)), ValueError, "array 1 has shape")],
-        large=Rows((2, 251), (2, 251)),
+        large=[Long((WIDE,), (WIDE,), (WIDE,), drawn_as="uint8")],
     ),
     arranging(
         "pad",
@@ -351,7 +390,10 @@ OPS = [
             for mode, widths in [("edge", (1,)), ("constant", (0, -1)), ("reflect", (2, 0))]
         ],
         mxnet_dtypes=FLOATS[:2],
-        large=Rows((2, 251), mode="reflect", pad_width=(0, 0, 3, 4)),
+        large=[
+            Rows((2, 251), mode="reflect", pad_width=(0, 0, 3, 4)),
+            Long((1, WIDE), mode="edge", pad_width=(1, 0, 0, 0)),
+        ],
     ),
     arranging(
         "split",
@@ -363,7 +405,7 @@ OPS = [
             Sample((3, 2, 2), num_outputs=3, axis=-3, squeeze_axis=True),
         ],
         [(Sample((2, 3), num_outputs=n), f"cut into {n} equal") for n in (0, 2)],
-        large=Rows((2, 250), num_outputs=2),
+        large=[Rows((2, 250), num_outputs=2), Long((2, WIDE), num_outputs=2, axis=0)],
     ),
     arranging(
         "diag",
@@ -374,7 +416,7 @@ OPS = [
             Sample((2, 3, 4), k=1, axis1=2, axis2=0),
         ],
         [(Sample((2, 2), axis1=1), "twice"), (Sample((2,), k=-(2**63)), "64 bits")],
-        large=Rows((2, 16, 17), axis1=1, axis2=2),
+        large=[Rows((2, 16, 17), axis1=1, axis2=2), Long((1, 2, WIDE), k=1)],
     ),
     arranging(
         "contrib.arange_like",
@@ -386,7 +428,7 @@ OPS = [
         ],
         [(Sample((2,), repeat=0), "`repeat`")],
         differentiable=False,
-        large=large_arange_like,
+        large=[Program(large_arange_like, 4, 8)],
     ),
     arranging(
         "eye",
@@ -401,7 +443,7 @@ OPS = [
         differentiable=False,
         result_dtype="float32",
         sized_by_out=True,
-        large=large_eye,
+        large=[Program(large_eye, 0, 8)],
     ),
     arranging(
         "linspace",
@@ -416,6 +458,6 @@ OPS = [
         [(Sample(start=0, stop=1, num=-1), "`num`")],
         dtypes=["float32"],
         differentiable=False,
-        large=large_linspace,
+        large=[Program(large_linspace, 8)],
     ),
 ]

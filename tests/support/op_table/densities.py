@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from support.op_table.rows import FLOATS, Op, Rows, Sample
+from support.op_table.rows import FLOATS, Op, Sample
+from support.op_table.sizes import (
+    NARROW,
+    WIDE,
+    Long,
+    Rows,
+)
 
 
 def density(name, count, frozen, discrete=False, prepare=()):
@@ -26,6 +32,7 @@ def density(name, count, frozen, discrete=False, prepare=()):
             sample((2, 3)),
             sample((2, 0), mxnet=False),
             sample((3,)),
+            sample((2, 600)),
             sample((2, 2, 3), 2, is_log=True),
         ],
         [(Sample((2, 3), *[(3,)] * count), "must share the first axes")],
@@ -33,7 +40,7 @@ def density(name, count, frozen, discrete=False, prepare=()):
         within=(0.2, 0.9),
         prepare=[lambda x: np.floor(8 * x)] if discrete else prepare,
         twice=False,
-        large=Rows((2, 251), *[(2,)] * count),
+        large=[Long((1, WIDE), *[(1,)] * count, shaped=lambda x: 4 * x, background=-1)],
     )
 
 
@@ -75,6 +82,6 @@ OPS = [
         dtypes=FLOATS,
         within=(0.2, 0.9),
         twice=False,
-        large=Rows((2, 83, 3), (2, 3)),
+        large=[Rows((2, 83, 3), (2, 3)), Long((NARROW, 1), (1,), backward=False)],
     ),
 ]

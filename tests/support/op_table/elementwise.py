@@ -6,11 +6,22 @@ import statistics
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import ALL, FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    MARKS,
+    NARROW,
+    WIDE,
+    Long,
+    Program,
+    Repeated,
+    Rows,
+    edges,
+    numbered,
+)
 
 
-def unary(name, reference, *settings, **options):
-    """Each of `settings` is a dict of parameters to try."""
+def unary(name, reference, *settings, long=None, **options):
+    """Each of `settings` is a dict of parameters to try. `long` has options for the large case."""
     first, *others = settings or [{}]
     samples = [
         Sample((2, 3), **first),
@@ -20,7 +31,7 @@ def unary(name, reference, *settings, **options):
     ]
     errors = [(Sample(ids(1, dtype="bool"), **first), TypeError, "is bool")]
     errors = [] if options.get("dtypes") == ALL else errors
-    large = Rows((2, 251), drawn_as="float16" if "within" in options else None, **first)
+    large = [Long((WIDE,), **first, **long or {})]
     return Op(name, reference, samples, errors, large=large, **options)
 
 
@@ -44,7 +55,7 @@ def where(condition, x, y):
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
-def binary(name, reference, **options):
+def binary(name, reference, drawn_as=None, **options):
     samples = [
         Sample((2, 3), (2, 3)),
         Sample((1100,), (1100,)),
@@ -62,7 +73,10 @@ def binary(name, reference, **options):
         (Sample((2, 3), (3, 2)), ValueError, r"\(2, 3\).*\(3, 2\)"),
         (Sample((2,), ids(1, 2)), TypeError, "`lhs` is float32 but `rhs` is int64"),
     ]
-    return Op(name, reference, samples, errors, large=Rows((2, 251), (2, 251)), **options)
+    large = [Long((WIDE,), (WIDE,), drawn_as=drawn_as)]
+    if name in ("broadcast_add", "broadcast_mul"):
+        large.append(Rows((2, 251), (1, 251), fixed=[1], drawn_as=drawn_as))
+    return Op(name, reference, samples, errors, large=large, **options)
 
 
 def comparison(name, reference):
@@ -71,6 +85,23 @@ def comparison(name, reference):
 
 def divide(a, b):
     return a / b if a.dtype.kind == "f" else np.where(b == 0, 0, np.trunc(a / np.where(b, b, 1)))
+
+
+NOT_ALL_FINITE = {
+    "drawn_as": "float16",
+    "shaped": lambda x: np.where(abs(x) < 2, x, np.where(x < 0, np.nan, np.inf)),
+}
+
+
+def large_storage(stype):
+    def check(nd, n, same):
+        x = numbered(nd, n).reshape((1, n) if stype == "csr" else (n, 1))
+        y = nd.cast_storage(x, stype)
+        same(y.indices, edges(n))
+        same(y.data.reshape(-1), MARKS)
+        same(nd.cast_storage(y, "default").reshape(-1)[edges(n)], MARKS)
+
+    return Program(check, 4, 12, stype)
 
 
 OPS = [
@@ -122,12 +153,18 @@ OPS = [
     ),
     unary("smooth_l1", smooth_l1, {"scalar": 1.0}, {"scalar": 0.75}, mxnet_dtypes=FLOATS[:2]),
     unary("logical_not", np.logical_not, dtypes=ALL),
-    unary("contrib.isnan", np.isnan, dtypes=ALL),
-    unary("contrib.isinf", np.isinf, dtypes=ALL),
-    unary("contrib.isfinite", np.isfinite, dtypes=ALL),
+    unary("contrib.isnan", np.isnan, dtypes=ALL, long=NOT_ALL_FINITE),
+    unary("contrib.isinf", np.isinf, dtypes=ALL, long=NOT_ALL_FINITE),
+    unary("contrib.isfinite", np.isfinite, dtypes=ALL, long=NOT_ALL_FINITE),
     unary("identity", np.copy, dtypes=ALL),
     unary("stop_gradient", np.copy, dtypes=ALL, differentiable=False),
-    unary("make_loss", np.copy, dtypes=ALL, differentiable=False),
+    unary(
+        "make_loss",
+        np.copy,
+        dtypes=ALL,
+        differentiable=False,
+        long={"gradient": lambda x, y, dy: np.ones_like(x)},
+    ),
     binary("broadcast_hypot", np.hypot),
     comparison("logical_and", np.logical_and),
     comparison("logical_or", np.logical_or),
@@ -147,19 +184,22 @@ OPS = [
             (Sample(ids(1, 0), (2, 3), (2, 1)), ValueError, r"`y` has shape \(2, 1\)"),
         ],
         dtypes=ALL,
-        large=Rows(ids(1, 0, 1, dtype="int8"), (3, 251), (3, 251)),
+        large=[
+            Rows(ids(1, 0, 1, dtype="int8"), (3, 251), (3, 251)),
+            Long(Repeated(ids(1, 0, 1, 1, 0, dtype="int8")), (NARROW,), (NARROW,)),
+        ],
     ),
-    binary("broadcast_add", operator.add),
-    binary("broadcast_sub", operator.sub),
-    binary("broadcast_mul", operator.mul),
+    binary("broadcast_add", operator.add, "uint8"),
+    binary("broadcast_sub", operator.sub, "uint8"),
+    binary("broadcast_mul", operator.mul, "uint8"),
     binary("broadcast_div", divide),
     binary("broadcast_mod", lambda a, b: np.where(b == 0, 0, a % np.where(b, b, 1))),
     binary("broadcast_power", operator.pow, positive=True),
-    binary("broadcast_maximum", np.maximum),
-    binary("broadcast_minimum", np.minimum),
-    binary("elemwise_add", operator.add),
-    binary("elemwise_sub", operator.sub),
-    binary("elemwise_mul", operator.mul),
+    binary("broadcast_maximum", np.maximum, "uint8"),
+    binary("broadcast_minimum", np.minimum, "uint8"),
+    binary("elemwise_add", operator.add, "uint8"),
+    binary("elemwise_sub", operator.sub, "uint8"),
+    binary("elemwise_mul", operator.mul, "uint8"),
     binary("elemwise_div", divide),
     comparison("equal", operator.eq),
     comparison("not_equal", operator.ne),
@@ -172,14 +212,14 @@ OPS = [
         np.zeros_like,
         [Sample((2, 3)), Sample((0,), mxnet=False)],
         dtypes=ALL,
-        large=Rows((2, 251)),
+        large=[Long((WIDE,), blind=True)],
     ),
     Op(
         "ones_like",
         np.ones_like,
         [Sample((2, 3)), Sample((0,), mxnet=False)],
         dtypes=ALL,
-        large=Rows((2, 251)),
+        large=[Long((WIDE,), blind=True)],
     ),
     Op(
         "cast",
@@ -187,7 +227,7 @@ OPS = [
         [Sample((2, 19), dtype="float64")],
         [(Sample((2,), dtype="int16"), TypeError, "`dtype` must be one of")],
         dtypes=ALL,
-        large=Rows((2, 251), dtype="float16"),
+        large=[Long((WIDE,), dtype="float16")],
     ),
     Op(
         "cast_storage",
@@ -195,7 +235,7 @@ OPS = [
         [Sample((4, 3), stype=stype) for stype in ("default", "csr", "row_sparse")],
         [(Sample((2, 2), stype="dense"), ValueError, "`stype` must be one of")],
         dtypes=ALL,
-        large=Rows((2, 251), stype="default"),
+        large=[Long((WIDE,), stype="default"), *map(large_storage, ["csr", "row_sparse"])],
     ),
     Op(
         "amp_cast",
@@ -206,7 +246,7 @@ OPS = [
         ],
         [(Sample((2,)), TypeError, "`dtype` must be given")],
         result_dtype=lambda dtype, params: [params["dtype"] if dtype in FLOATS else dtype],
-        large=Rows((2, 251), dtype="float16"),
+        large=[Long((WIDE,), dtype="float16", drawn_as="bfloat16")],
     ),
     Op(
         "amp_multicast",
@@ -214,6 +254,6 @@ OPS = [
         [Sample((2, 3), (4,), num_outputs=2), Sample((0,), (1,), num_outputs=2, mxnet=False)],
         [(Sample((2,), num_outputs=2), "`num_outputs` is 2")],
         mxnet_dtypes=["float32"],
-        large=Rows((2, 251), (2, 3), num_outputs=2),
+        large=[Long((WIDE,), (3,), num_outputs=2)],
     ),
 ]

@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from support.op_table.rows import ALL, Op, Rows, Sample, ids
+from support.op_table.rows import ALL, Op, Sample, ids
+from support.op_table.sizes import (
+    NARROW,
+    Ids,
+    Long,
+    Rows,
+)
 
 
 def embedding(data, weight, padding_idx=None, **_):
@@ -34,7 +40,10 @@ def embedding_row(name, **options):
             r"data\[1, 0\] is 7, but `weight` has 5 rows",
         ),
     ]
-    large = Rows(ids(4, 1, 2, dtype="int8"), (5, 251), fixed=[1], input_dim=5, output_dim=251)
+    large = [
+        Rows(ids(4, 1, 2, dtype="int8"), (5, 251), fixed=[1], input_dim=5, output_dim=251),
+        Long(Ids((6,)), (NARROW, 2), input_dim=NARROW, output_dim=2, gib=0),
+    ]
     return Op(name, embedding, samples, errors, dtypes=ALL, large=large, **options)
 
 

@@ -5,7 +5,18 @@ import math
 
 import numpy as np
 
-from support.op_table.rows import FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    MARKS,
+    NARROW,
+    Block,
+    Long,
+    Program,
+    Rows,
+    edges,
+    numbered,
+    with_gradient,
+)
 
 IMAGE = {"dtypes": FLOATS, "mxnet_dtypes": ("float32", "float64"), "slack": 8}
 
@@ -149,10 +160,11 @@ def roi_pooling(x, rois, pooled_size, spatial_scale):
 
 
 def large_regions(nd, n, same):
-    x = nd.zeros((n // 64 + 1, 1, 8, 8))
-    x[-1, 0] = nd.arange(64).reshape(8, 8)
-    rois = nd.array([[len(x) - 1, 0, 0, 7, 7], [0, 0, 0, 7, 7]], dtype="int64")
-    same(nd.ROIPooling(x, rois, (1, 2), 1).reshape(-1), [59, 63, 0, 0])
+    rois = nd.array([[0, place, 0, place, 0] for place in edges(n)], dtype="int64")
+    x = numbered(nd, n, "float32").reshape(1, 1, 1, n)
+    y, dx = with_gradient(nd, lambda x: nd.ROIPooling(x, rois, (1, 1), 1), x)
+    same(y.reshape(-1), MARKS)
+    same(dx.reshape(-1)[edges(n)], MARKS)
 
 
 def bilinear_sampler(x, grid):
@@ -179,7 +191,7 @@ def correlation(
     a, b, kernel_size=1, max_displacement=1, stride1=1, stride2=1, pad_size=0, is_multiply=True
 ):
     a, b = (np.pad(x, [(0, 0), (0, 0), *[(pad_size, pad_size)] * 2]) for x in (a, b))
-    inner = (..., *[slice(max_displacement, -max_displacement)] * 2)
+    inner = (..., *[slice(max_displacement, -max_displacement or None)] * 2)
     moves, maps = (
         stride2 * np.arange(-(max_displacement // stride2), max_displacement // stride2 + 1),
         [],
@@ -194,6 +206,8 @@ def correlation(
 STEPS = {"kernel": (3, 2), "stride": (2, 1), "dilate": (1, 2), "pad": (1, 2)}
 AFFINE = {"transform_type": "affine", "target_shape": (3, 4)}
 BILINEAR = {**AFFINE, "sampler_type": "bilinear"}
+ONE_FILTER = {"kernel": (3,), "pad": (1,), "num_filter": 1, "reach": True}
+PAIRS = {"kernel": (2,), "stride": (2,)}
 REGIONS = {"pooled_size": (2, 3), "spatial_scale": 0.5}
 
 OPS = [
@@ -257,7 +271,10 @@ OPS = [
                 r"`kernel` is \(3, 3\)",
             ),
         ],
-        large=Rows((2, 4, 251), (1, 4, 2), (1,), fixed=[1, 2], kernel=(2,), num_filter=1),
+        large=[
+            Rows((2, 4, 251), (1, 4, 2), (1,), fixed=[1, 2], kernel=(2,), num_filter=1),
+            Long((1, 1, NARROW), (1, 1, 3), (1,), **ONE_FILTER),
+        ],
         **IMAGE,
     ),
     Op(
@@ -300,7 +317,10 @@ OPS = [
             (Sample((1, 3, 5), (4, 3, 3), kernel=(3,), num_filter=4), r"shape \(3, 4, 3\)"),
             (Sample((1, 1, 2), (1, 1, 3), kernel=(3,), num_filter=1, target_shape=(5,)), "cover 4"),
         ],
-        large=Rows((2, 1, 251), (1, 4, 2), fixed=[1], kernel=(2,), stride=(2,), num_filter=4),
+        large=[
+            Rows((2, 1, 251), (1, 4, 2), fixed=[1], kernel=(2,), stride=(2,), num_filter=4),
+            Long((1, 1, NARROW), (1, 1, 3), **ONE_FILTER),
+        ],
         **IMAGE,
     ),
     Op(
@@ -313,7 +333,7 @@ OPS = [
             Sample((2, 2, 6, 5), **STEPS),
         ],
         [(Sample((2, 3), kernel=(3,)), "3 to 5 axes")],
-        large=Rows((2, 1, 251), kernel=(3,)),
+        large=[Rows((2, 1, 251), kernel=(3,)), Long((1, 1, Block(6)), **PAIRS)],
         **IMAGE,
     ),
     Op(
@@ -326,7 +346,10 @@ OPS = [
             Sample((2, 12, 21), output_size=(6, 5), **STEPS),
         ],
         [(Sample((2, 6, 4), output_size=(7,), kernel=(3,)), r"must have shape \(2, 6, 5\)")],
-        large=Rows((2, 3, 249), output_size=(251,), kernel=(3,)),
+        large=[
+            Rows((2, 3, 249), output_size=(251,), kernel=(3,)),
+            Long((1, 2, Block(3)), output_size=(Block(6),), **PAIRS),
+        ],
         **IMAGE,
     ),
     Op(
@@ -373,7 +396,7 @@ OPS = [
             (Sample((1, 1, 4), kernel=(3,), pool_type="lp"), "`p_value`"),
         ],
         twice=False,
-        large=Rows((2, 1, 251), kernel=(3,), stride=(3,)),
+        large=[Rows((2, 1, 251), kernel=(3,), stride=(3,)), Long((1, 1, Block(6)), **PAIRS)],
         **IMAGE,
     ),
     Op(
@@ -394,7 +417,10 @@ OPS = [
             ),
         ],
         [(Sample((1, 1, 2, 2), (1, 1, 3, 3), scale=2, sample_type="nearest"), "no whole factor")],
-        large=Rows((2, 1, 1, 251), scale=2, sample_type="nearest"),
+        large=[
+            Rows((2, 1, 1, 251), scale=2, sample_type="nearest"),
+            Long((1, 1, 1, NARROW), scale=2, sample_type="nearest", backward=False),
+        ],
         **IMAGE,
     ),
     Op(
@@ -411,7 +437,7 @@ OPS = [
         ],
         [(Sample((2, 1, 4, 4), ids([0, 0, 1, 1]), **REGIONS), r"must have shape \(1, 5\)")],
         twice=False,
-        large=large_regions,
+        large=[Program(large_regions, 0, 33)],
         **{**IMAGE, "mxnet_dtypes": ("float32",)},
     ),
     Op(
@@ -421,7 +447,10 @@ OPS = [
         [(Sample((2, 3, 4, 5), (2, 3, 3, 6)), r"must have shape \(2, 2, 3, 6\)")],
         within=(-1.3, 1.3),
         twice=False,
-        large=Rows((2, 1, 11, 23), (2, 2, 1, 2)),
+        large=[
+            Rows((2, 1, 11, 23), (2, 2, 1, 2)),
+            Long((1, NARROW, 1, 1), (1, 2, 1, 1), backward=False),
+        ],
         **IMAGE,
     ),
     Op(
@@ -433,7 +462,10 @@ OPS = [
             Sample((2, 6), **AFFINE),
         ],
         [(Sample((2, 6), transform_type="affine"), "two positive numbers")],
-        large=Rows((2, 6), transform_type="affine", target_shape=(11, 23)),
+        large=[
+            Rows((2, 6), transform_type="affine", target_shape=(11, 23)),
+            Long((NARROW, 6), **{**AFFINE, "target_shape": (1, 1)}, backward=False),
+        ],
         **{**IMAGE, "mxnet_dtypes": ("float32",)},
     ),
     Op(
@@ -446,7 +478,10 @@ OPS = [
         [(Sample((2, 3, 4, 5), (1, 6), **BILINEAR), "`loc` has shape")],
         within=(-0.8, 0.8),
         twice=False,
-        large=Rows((2, 1, 31, 33), (2, 6), **BILINEAR),
+        large=[
+            Rows((2, 1, 31, 33), (2, 6), **BILINEAR),
+            Long((1, NARROW, 1, 1), (1, 6), **{**BILINEAR, "target_shape": (1, 1)}, backward=False),
+        ],
         **IMAGE,
     ),
     Op(
@@ -471,7 +506,10 @@ OPS = [
             (Sample((1, 1, 5, 5), (1, 1, 5, 5), kernel_size=2), "odd"),
         ],
         twice=False,
-        large=Rows((2, 29, 3, 3), (2, 29, 3, 3)),
+        large=[
+            Rows((2, 29, 1, 9), (2, 29, 1, 9), max_displacement=0),
+            Long((1, 1, 1, NARROW), (1, 1, 1, NARROW), max_displacement=0, backward=False),
+        ],
         **IMAGE,
     ),
 ]

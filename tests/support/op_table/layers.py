@@ -4,7 +4,14 @@ import math
 
 import numpy as np
 
-from support.op_table.rows import FLOATS, Holds, Op, Rows, Sample, ids
+from support.op_table.rows import FLOATS, Holds, Op, Sample, ids
+from support.op_table.sizes import (
+    NARROW,
+    WIDE,
+    Long,
+    Rows,
+    towering,
+)
 
 LAYER = {"dtypes": FLOATS, "mxnet_dtypes": ("float32", "float64")}
 
@@ -57,7 +64,7 @@ def softmax(x, length=None, axis=-1, **params):
     return counts * softmax(np.where(counts, x, -1e9), None, axis, **params)
 
 
-def softmax_row(name, reference, samples=(), errors=()):
+def softmax_row(name, reference, samples=(), errors=(), shaped=towering):
     shared = [
         Sample((3, 5)),
         Sample((2, 70, 3), axis=1),
@@ -68,7 +75,12 @@ def softmax_row(name, reference, samples=(), errors=()):
     ]
     refused = [(Sample((2,), axis=1), "axis 1"), (Sample((2,), temperature=0), "must not be 0")]
     return Op(
-        name, reference, [*shared, *samples], [*refused, *errors], large=Rows((2, 251)), **LAYER
+        name,
+        reference,
+        [*shared, *samples],
+        [*refused, *errors],
+        large=[Rows((2, 251)), Long((NARROW,), shaped=shaped)],
+        **LAYER,
     )
 
 
@@ -113,6 +125,17 @@ def local_response(x, nsize, alpha=1e-4, beta=0.75, knorm=2):
     return x / (knorm + alpha / nsize * np.einsum("ij,nj...->ni...", near, x * x)) ** beta
 
 
+def among_zeros(*inputs, **params):
+    """A normalisation along the long axis, whose other values are zeros."""
+
+    def reference(n, x, gamma, beta, *_):
+        mean = x.sum() / n
+        return (x - mean) / np.sqrt((x * x).sum() / n - mean**2 + 2**-40) * gamma + beta
+
+    return Long(*inputs, counted=reference, drawn_as="bfloat16", eps=2**-40, **params)
+
+
+C1 = (1,), (1,)
 C3 = (3,), (3,)
 MOVING = ids(0.5, -1, 0, dtype="float32"), ids(1, 2, 0.25, dtype="float32")
 NORM = {**LAYER, "twice": False, "slack": 2}
@@ -133,7 +156,10 @@ OPS = [
             (Sample((4, 3), (2, 3), (2,), num_hidden=2, no_bias=True), TypeError, "only then"),
         ],
         slack=8,
-        large=Rows((2, 251), (2, 251), (2,), num_hidden=2, fixed=[1, 2], drawn_as="float32"),
+        large=[
+            Rows((2, 251), (2, 251), (2,), num_hidden=2, fixed=[1, 2]),
+            Long((1, NARROW), (1, NARROW), (1,), num_hidden=1),
+        ],
         **LAYER,
     ),
     Op(
@@ -150,7 +176,7 @@ OPS = [
             (Sample((2,), act_type="swish"), "'softrelu'"),
             (Sample((2,)), TypeError, "must be given"),
         ],
-        large=Rows((2, 251), act_type="softrelu"),
+        large=[Long((WIDE,), act_type="softrelu")],
         **LAYER,
     ),
     Op(
@@ -171,7 +197,7 @@ OPS = [
             (Sample((2, 3), act_type="prelu"), TypeError, "`gamma` must be given"),
             (Sample((2, 1), (3,), act_type="prelu"), "`gamma` has shape"),
         ],
-        large=Rows((2, 251)),
+        large=[Long((WIDE,))],
         **LAYER,
     ),
     Op(
@@ -186,7 +212,7 @@ OPS = [
         random=True,
         training=True,
         differentiable=False,
-        large=Rows((8, 251), p=0.25),
+        large=[Long((WIDE,), p=0.25, gradient=lambda x, y, dy: dy * (y != 0) / 0.75)],
         **LAYER,
     ),
     softmax_row(
@@ -201,7 +227,9 @@ OPS = [
             (Sample((2, 3), ids(1, 2)), TypeError, "use_length=True"),
         ],
     ),
-    softmax_row("softmin", lambda x, **params: softmax(-x, **params)),
+    softmax_row(
+        "softmin", lambda x, **params: softmax(-x, **params), shaped=lambda x: -towering(x)
+    ),
     softmax_row("log_softmax", log_softmax),
     Op(
         "SoftmaxActivation",
@@ -213,7 +241,7 @@ OPS = [
             Sample((2, 3, 4), mode="channel"),
         ],
         [(Sample((2,), mode="channel"), "2 or more axes")],
-        large=Rows((2, 251)),
+        large=[Rows((2, 251)), Long((1, NARROW), shaped=towering)],
         **{**LAYER, "mxnet_dtypes": ("float32",)},
     ),
     Op(
@@ -226,7 +254,10 @@ OPS = [
             Sample((2, 3, 4), *C3, axis=1, eps=0.5),
         ],
         [(Sample((4, 2), *C3), r"`gamma` has shape \(3,\), but must have shape \(2,\)")],
-        large=Rows((2, 251), (251,), (251,), fixed=[1, 2]),
+        large=[
+            Rows((2, 251), (251,), (251,), fixed=[1, 2]),
+            among_zeros((NARROW,), (NARROW,), (NARROW,), backward=False),
+        ],
         **NORM,
     ),
     Op(
@@ -238,7 +269,7 @@ OPS = [
             Sample((2, 6, 4, 5), *C3, num_groups=3, eps=0.5),
         ],
         [(Sample((2, 4, 5), *C3, num_groups=3), "4 channels do not form 3")],
-        large=Rows((2, 3, 83), *C3, fixed=[1, 2], num_groups=3),
+        large=[Rows((2, 3, 83), *C3, fixed=[1, 2], num_groups=3), among_zeros((1, 1, NARROW), *C1)],
         **NORM,
     ),
     Op(
@@ -250,7 +281,7 @@ OPS = [
             Sample((2, 3, 6, 7), *C3, eps=0.5),
         ],
         [(Sample((2, 3), *C3), "3 or more axes")],
-        large=Rows((2, 3, 83), *C3, fixed=[1, 2]),
+        large=[Rows((2, 3, 83), *C3, fixed=[1, 2]), among_zeros((1, 1, NARROW), *C1)],
         **{**NORM, "mxnet_dtypes": ("float32",)},
     ),
     Op(
@@ -266,7 +297,10 @@ OPS = [
         ],
         [(Sample((5, 3), *C3, (3,), (2,)), "`moving_var` has shape")],
         training=True,
-        large=Rows((2, 3, 83), *C3, *MOVING, fixed=[1, 2, 3, 4], use_global_stats=True),
+        large=[
+            Rows((2, 3, 83), *C3, *MOVING, fixed=[1, 2, 3, 4], use_global_stats=True),
+            among_zeros((NARROW, 1), *C1, *(x[:1] for x in MOVING), fix_gamma=False),
+        ],
         **{**NORM, "mxnet_dtypes": ("float32",)},
     ),
     Op(
@@ -279,7 +313,7 @@ OPS = [
             Sample((2, 3, 4, 2), mode="spatial", eps=0.5),
         ],
         [(Sample((2, 3), mode="spatial"), "3 or more axes")],
-        large=Rows((2, 251)),
+        large=[Rows((2, 251)), Long((1, NARROW))],
         **NORM,
     ),
     Op(
@@ -291,7 +325,10 @@ OPS = [
             Sample((1, 4, 2, 2), nsize=5, alpha=1, beta=0.5, knorm=1),
         ],
         [(Sample((2, 5), nsize=2), "must be odd")],
-        large=Rows((2, 3, 83), nsize=3, alpha=1),
+        large=[
+            Rows((2, 3, 83), nsize=3, alpha=1),
+            Long((1, NARROW, 1), nsize=3, alpha=1, reach=True, backward=False),
+        ],
         **{**NORM, "mxnet_dtypes": ("float32",)},
     ),
 ]

@@ -4,7 +4,12 @@ import functools
 
 import numpy as np
 
-from support.op_table.rows import FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    NARROW,
+    Long,
+    Rows,
+)
 
 
 def dot(a, b, transpose_a=False, transpose_b=False):
@@ -90,7 +95,8 @@ def row(name, reference, samples, errors=(), **options):
     return Op(name, reference, samples, errors, **{"dtypes": FLOATS, "slack": 4, **options})
 
 
-def of_squares(name, reference, *more, **options):
+def of_squares(name, reference, *more, background=None, drawn_as=None, **options):
+    own = {"background": background, "drawn_as": drawn_as}
     samples = [Sample((3, 3)), Sample((0, 2, 2), mxnet=False), Sample((1, 1)), Sample((2, 2, 4, 4))]
     errors = [
         (Sample((2, 3)), "must be square"),
@@ -98,7 +104,11 @@ def of_squares(name, reference, *more, **options):
         (Sample(ids([1])), TypeError, "float dtype"),
         *more,
     ]
-    options = {"prepare": [well_conditioned], "large": Rows((2, 16, 16), filled=True), **options}
+    large = [
+        Rows((2, 32, 32), **own),
+        Long((NARROW, 1, 1), **own, backward=False),
+    ]
+    options = {"prepare": [well_conditioned], "large": large, **options}
     return row(f"linalg.{name}", reference, samples, errors, **options)
 
 
@@ -108,6 +118,7 @@ def definite(x):
 
 TRANSPOSES = [
     Sample((2, 2, 3), (2, 3, 4)),
+    *(Sample((2, 5, 5), (2, 5, 5), transpose_a=a, transpose_b=not a) for a in (False, True)),
     Sample((2, 3, 2), (2, 3, 4), transpose_a=True),
     Sample((2, 2, 0), (2, 0, 4), mxnet=False),
     Sample((0, 2, 3), (0, 3, 4), mxnet=False),
@@ -149,15 +160,21 @@ OPS = [
             (Sample(ids(1), ids(1)), TypeError, "float dtype"),
         ],
         dtypes=FLOATS,
-        large=Rows((2, 64), (64, 3), fixed=[1]),
+        large=[Rows((2, 64), (64, 3), fixed=[1]), Long((1, NARROW), (NARROW, 1))],
     ),
-    row("batch_dot", gemm, TRANSPOSES, MISFITS, large=Rows((2, 16, 16), (2, 16, 2))),
+    row(
+        "batch_dot",
+        gemm,
+        TRANSPOSES,
+        MISFITS,
+        large=[Rows((2, 64, 64), (2, 64, 2)), Long((1, 1, NARROW), (1, NARROW, 1))],
+    ),
     row(
         "linalg.gemm2",
         gemm,
         [*TRANSPOSES, Sample((2, 3, 2), (2, 3, 4), axis=0, alpha=0.5)],
         [*MISFITS, (Sample((2, 2), (2, 2), axis=1), "`axis` is 1")],
-        large=Rows((2, 16, 16), (2, 16, 2), alpha=0.5),
+        large=[Rows((2, 64, 64), (2, 64, 2), alpha=0.5), Long((1, 1), (1, NARROW), alpha=0.5)],
     ),
     row(
         "linalg.gemm",
@@ -169,14 +186,14 @@ OPS = [
         ],
         [(Sample((2, 3), (3, 4), (1, 4)), "`C` has shape")],
         slack=8,
-        large=Rows((2, 16, 16), (2, 16, 2), (2, 16, 2)),
+        large=[Rows((2, 64, 64), (2, 64, 2), (2, 64, 2)), Long((1, NARROW), (NARROW, 1), (1, 1))],
     ),
     row(
         "linalg.syrk",
         lambda a, transpose=False, alpha=1: gemm(a, a, 0, transpose, not transpose, alpha),
         [Sample((2, 3)), Sample((2, 0), mxnet=False), Sample((2, 2, 3), transpose=True, alpha=0.5)],
         [(Sample((2,)), "two axes")],
-        large=Rows((2, 4, 64)),
+        large=[Rows((2, 4, 1021), gib=17), Long((1, NARROW), backward=False)],
     ),
     *(
         row(
@@ -185,7 +202,7 @@ OPS = [
             TRIANGLES,
             [(Sample((3, 3), (2, 3)), "does not fit on the left")],
             prepare=[well_conditioned],
-            large=Rows((2, 2, 2), (2, 2, 251)),
+            large=[Rows((2, 2, 2), (2, 2, 1021)), Long((1, 1), (1, NARROW), backward=False)],
         )
         for name, change in [("trmm", np.copy), ("trsm", np.linalg.inv)]
     ),
@@ -200,7 +217,7 @@ OPS = [
         ],
         [(Sample((2, 3), (2, 2)), "not a matrix with")],
         mxnet_gradient=False,
-        large=Rows((2, 251), (1, 251), fixed=[1]),
+        large=[Rows((2, 251), (1, 251), fixed=[1]), Long((NARROW, 1), (1, 1), backward=False)],
     ),
     of_squares(
         "potrf",
@@ -217,32 +234,35 @@ OPS = [
     of_squares(
         "det",
         lambda a: np.atleast_1d(np.linalg.det(a)),
-        large=Rows((2, 16, 16), drawn_as="bfloat16", filled=True),
+        background=0,
+        drawn_as="bfloat16",
     ),
     of_squares("slogdet", lambda a: [np.atleast_1d(x) for x in np.linalg.slogdet(a)]),
-    of_squares("sumlogdiag", lambda a: np.atleast_1d(np.log(a.diagonal(0, -2, -1)).sum(-1))),
-    of_squares("syevd", syevd, prepare=[definite], large=Rows((2, 16, 16))),
+    of_squares(
+        "sumlogdiag", lambda a: np.atleast_1d(np.log(a.diagonal(0, -2, -1)).sum(-1)), background=0
+    ),
+    of_squares("syevd", syevd, prepare=[definite], background=0),
     row(
         "linalg.gelqf",
         gelqf,
-        [Sample((2, 4)), Sample((0, 2, 3), mxnet=False), Sample((2, 3, 3))],
+        [Sample((2, 4)), Sample((3, 1, 1)), Sample((0, 2, 3), mxnet=False), Sample((2, 3, 3))],
         [(Sample((3, 2)), "more rows than columns")],
         prepare=[well_conditioned],
-        large=Rows((2, 2, 251)),
+        large=[Rows((2, 2, 1021)), Long((NARROW, 1, 1), backward=False)],
     ),
     row(
         "linalg.extractdiag",
         lambda a, offset=0: a.diagonal(offset, -2, -1),
         [Sample((0, 2, 2), mxnet=False), *(Sample((2, 3, 3), **params) for params in OFFSETS)],
         [(Sample((2, 3)), "must be square")],
-        large=Rows((2, 16, 16)),
+        large=[Rows((2, 16, 16)), Long((NARROW, 1, 1))],
     ),
     row(
         "linalg.makediag",
         makediag,
         [Sample((0,), mxnet=False), *(Sample((2, 3), **params) for params in OFFSETS)],
         [(Sample(()), "axis -1")],
-        large=Rows((2, 16)),
+        large=[Rows((2, 16)), Long((NARROW, 1))],
     ),
     row(
         "linalg.extracttrian",
@@ -252,14 +272,14 @@ OPS = [
             *(Sample((2, 4, 4), **p) for p in [*OFFSETS, {"lower": False}]),
         ],
         [(Sample((2, 3)), "must be square")],
-        large=Rows((2, 16, 16), offset=-12),
+        large=[Rows((2, 16, 16), offset=-12), Long((NARROW, 1, 1))],
     ),
     row(
         "linalg.maketrian",
         maketrian,
         [Sample((0,), mxnet=False), *(Sample((2, 6), **p) for p in [*OFFSETS, {"lower": False}])],
         [(Sample((4,)), "no triangle has 4")],
-        large=Rows((2, 10), offset=-12),
+        large=[Rows((2, 10), offset=-12), Long((NARROW, 1))],
     ),
     *(
         row(
@@ -270,7 +290,7 @@ OPS = [
                 for shape in [(2, 8), (0, 4), (2, 1, 3, 14)]
             ],
             [(Sample(ids(1, 2)), TypeError, "float dtype"), *errors],
-            large=Rows((2, 64)),
+            large=[Rows((2, 64)), Long((NARROW, 1 + (name == "ifft")), backward=False)],
         )
         for name, reference, errors in [("fft", fft, []), ("ifft", ifft, [(Sample((3,)), "pairs")])]
     ),

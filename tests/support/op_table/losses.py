@@ -6,7 +6,17 @@ import math
 import numpy as np
 
 from support.op_table.layers import log_softmax
-from support.op_table.rows import FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    NARROW,
+    WIDE,
+    Block,
+    Ids,
+    Long,
+    Repeated,
+    Rows,
+    towering,
+)
 
 LOSS = {"dtypes": FLOATS, "mxnet_dtypes": ("float32",), "twice": False}
 
@@ -17,13 +27,6 @@ def floats(*values):
 
 def cross_entropy(x, label):
     return -log_softmax(x)[np.arange(len(x)), label.astype("int64")].sum(keepdims=True)
-
-
-def large_cross_entropy(nd, n, same):
-    x = nd.zeros((2, n // 2))
-    x[1, -1] = 30
-    want = np.log(n // 2) + np.log1p((n // 2 - 1) * np.exp(-30.0))
-    same(nd.softmax_cross_entropy(x, nd.array([0, n // 2 - 1], dtype="int64")), [want], 1e-6)
 
 
 def class_logs(x, multi_output=False, preserve_shape=False):
@@ -75,7 +78,7 @@ def regression(kind, predict, cost):
         ],
         [(Sample((2, 3), (2,)), "needs 6 labels")],
         loss=loss,
-        large=Rows((2, 251), (2, 251)),
+        large=[Long((WIDE, 1), Repeated(np.linspace(0, 1, 251, dtype="float16")))],
         **LOSS,
     )
 
@@ -106,13 +109,6 @@ def ctc(x, label, *lengths, use_data_lengths=False, use_label_lengths=False, bla
     return np.array(losses, "float64")
 
 
-def large_ctc(nd, n, same):
-    x, label = nd.zeros((2, n // 2000 + 1, 1000)), nd.ones((n // 2000 + 1, 1))
-    x[1, -1, 1] = np.log(1001)
-    # The paths are 11, 01 and 10.
-    same(nd.ctc_loss(x, label)[[0, -1]], [-np.log(3e-6), -np.log(2003 / 2e6)], 1e-6)
-
-
 LABELS = floats([0, 2, 1, 1], [2, 2, 0, 1])
 
 OPS = [
@@ -121,7 +117,7 @@ OPS = [
         cross_entropy,
         [Sample((3, 4), floats(0, 3, 3)), Sample((0, 4), floats(), mxnet=False)],
         [(Sample((2, 4), ids(0, 4)), IndexError, r"label\[1\] is 4, but must be from 0 to 3")],
-        large=large_cross_entropy,
+        large=[Long((1, NARROW), Ids((1,)), shaped=towering)],
         **LOSS,
     ),
     Op(
@@ -149,7 +145,10 @@ OPS = [
         ],
         [(Sample((3, 4), ids(0, 1)), "needs 3 labels")],
         loss=softmax_loss,
-        large=Rows((2, 251), (2,)),
+        large=[
+            Rows((2, 251), ids(250, 7, dtype="uint8")),
+            Long((1, NARROW), Ids((1,)), shaped=towering),
+        ],
         **LOSS,
     ),
     regression("Linear", np.copy, lambda x, label: (x - label) ** 2 / 2),
@@ -168,7 +167,7 @@ OPS = [
         ],
         [(Sample((2,), normalization="mean"), "'batch'")],
         loss=made_loss,
-        large=Rows((2, 251)),
+        large=[Long((WIDE,))],
         **LOSS,
     ),
     Op(
@@ -183,7 +182,7 @@ OPS = [
         ],
         [(Sample((3, 4), ids(0, 1)), "needs 3 labels")],
         loss=hinge,
-        large=Rows((2, 251), (2,)),
+        large=[Rows((2, 251), ids(250, 7, dtype="uint8")), Long((1, NARROW), Ids((1,)))],
         **LOSS,
     ),
     Op(
@@ -215,7 +214,10 @@ OPS = [
             (Sample((4, 1, 3), ids([1]), ids(5), use_data_lengths=True), IndexError, "from 0 to 4"),
             (Sample((4, 1, 3), ids([1]), ids(1)), TypeError, "use_ flag"),
         ],
-        large=large_ctc,
+        large=[
+            Rows((1, Block(2), 251), Repeated(ids([250], [7], dtype="uint8"))),
+            Long((1, 1, NARROW), Ids((1, 1)), shaped=towering, backward=False),
+        ],
         **LOSS,
     ),
 ]

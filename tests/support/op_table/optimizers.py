@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from support.op_table.rows import FLOATS, Op, Rows, Sample, ids, listed
+from support.op_table.rows import FLOATS, Op, Sample, ids, listed
+from support.op_table.sizes import (
+    NARROW,
+    WIDE,
+    Long,
+    Program,
+    edges,
+    marked,
+    numbered,
+)
 
 W = (5, 7)
 SCALED = {"wd": 0.5, "rescale_grad": 0.5, "clip_gradient": 1}
@@ -116,28 +125,28 @@ def adagrad(w, g, h, lr, epsilon=1e-7, wd=0, rescale_grad=1, clip_gradient=-1):
 
 
 def large_case(op):
-    """A lazy update of the last rows of a table, in which the gradient stores only those."""
+    """A lazy update of tables of width 1, in which the gradient stores rows at the edges."""
+    sample = op.samples[-1]
 
     def large(nd, n, same):
-        sample, count = op.samples[-1], n // W[1] + W[0]
-        small = op.draw(sample, "float32")
-        rows = nd.arange(count - W[0], count, dtype="int64")
+        columns = [(6, 1) if type(x) is tuple and len(x) == 2 else x for x in sample.inputs]
+        small, rows = op.draw(Sample(*columns), "float32"), nd.array(edges(n), dtype="int64")
         arrays = [nd.array(x) for x in small]
         for i, x in enumerate(small):
             if i - 1 in (op.weights or [0]):
-                arrays[i] = nd.sparse.row_sparse_array((x, rows), shape=(count, W[1]))
+                arrays[i] = nd.sparse.row_sparse_array((x, rows), shape=(n, 1))
             elif x.ndim == 2:
-                arrays[i] = nd.zeros((count, x.shape[1]))
-                arrays[i][rows] = x
+                arrays[i] = marked(nd, (n, 1), edges(n), x[:, 0], "float32")
         options = {} if "phase2" in op.name or "group" in op.name else {"lazy_update": True}
         options["out"] = [arrays[i] for i in op.weights] or None
         results = listed(op.plain(nd)(*arrays, **sample.params, **options))
         wanted = op.reference(*(x.astype("float64") for x in small), **sample.params)
         for got, want in zip([*results, *(arrays[i] for i in op.changes)], wanted, strict=True):
             same(got[rows] if got.stype == "default" else got.data, want.tolist(), 1e-5)
-            assert got.stype != "default" or not got[: W[0]].asnumpy().any()
+            assert got.stype != "default" or not got[[1, 999]].asnumpy().any()
 
-    return large
+    tables = sum(type(x) is tuple for x in sample.inputs) - len(op.weights or [0])
+    return [Program(large, 0, 16 * tables, "lazy")]
 
 
 def row(name, reference, samples, errors, changes, **options):
@@ -235,17 +244,10 @@ def lars(lrs, weights, grads, wds, eta, eps, rescale_grad=1):
     return lrs * np.where(w * g > 0, eta * w / (rescale_grad * g + wds * w + eps), 1)
 
 
-def large_sums(nd, n, same):
-    x = nd.zeros(n, dtype="float16")
-    x[7], x[-1] = 3, 400
-    same(nd.multi_sum_sq(x, x[:-1], num_arrays=2), [160_009, 9])
-
-
 def large_reset(nd, n, same):
-    x = nd.zeros(n, dtype="uint8")
-    x[7], x[-1] = 3, 4
-    nd.reset_arrays(x[8:], num_arrays=1)
-    same(x[[7, -1]], [3, 0])
+    x = numbered(nd, n)
+    nd.reset_arrays(x[1:], num_arrays=1)
+    same(x[edges(n)], [1, 0, 0, 0, 0, 0])
 
 
 RATE, MOMENTUM = {"lr": 0.125}, {**SCALED, "momentum": 0.75}
@@ -258,7 +260,9 @@ DESCENTS = [
     *update("sgd_mom_update", sgd_mom, [np.copy], RATE, MOMENTUM, master=True),
 ]
 DESCENTS[0].samples.insert(0, Sample(W, W, lr=0.1, clip_gradient=0))
-DESCENTS[0].large = Rows((2, 251), (2, 251), lr=0.5)
+# The optimizers share their dense loop, so these two cases check it.
+DESCENTS[0].large.append(Long((WIDE,), (WIDE,), lr=0.5))
+DESCENTS[2].large.append(Long((WIDE,), (WIDE,), (WIDE,), lr=0.5, momentum=0.5))
 
 OPS = [
     *DESCENTS,
@@ -345,7 +349,7 @@ OPS = [
         result_dtype="float32",
         differentiable=False,
         mxnet_dtypes=("float32", "float64"),
-        large=large_sums,
+        large=[Long((NARROW,), (3,), num_arrays=2)],
     ),
     Op(
         "reset_arrays",
@@ -356,7 +360,7 @@ OPS = [
         differentiable=False,
         takes_out=False,
         mxnet_dtypes=("float32",),
-        large=large_reset,
+        large=[Program(large_reset, 0, 4)],
     ),
     Op(
         "multi_lars",
@@ -371,6 +375,6 @@ OPS = [
         prepare=[np.copy, np.floor, np.floor],
         differentiable=False,
         mxnet_dtypes=("float32",),
-        large=Rows(*[(251,)] * 4, eta=0.5, eps=0.125),
+        large=[Long(*[(WIDE,)] * 4, eta=0.5, eps=0.125)],
     ),
 ]

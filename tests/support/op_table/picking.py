@@ -2,7 +2,20 @@
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids, marked
+from support.op_table.rows import ALL, FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    MARKS,
+    NARROW,
+    Ids,
+    Long,
+    Program,
+    Repeated,
+    Rows,
+    edges,
+    marked,
+    numbered,
+    with_gradient,
+)
 
 
 def pick(x, index, axis=-1, keepdims=False, mode="clip"):
@@ -36,38 +49,24 @@ def index_array(x, axes=None):
     return every if axes is None else every[..., list(axes)]
 
 
-def large_gather(nd, n, same):
-    x = marked(nd, (n, 2), [2 * n - 1, 3], [5, 7])
-    same(nd.gather_nd(x, nd.array([[n - 1, 1], [1, 1]], dtype="int64")), [5, 7])
-
-
-def large_scatter(nd, n, same):
-    x = nd.scatter_nd(nd.array([5, 7]), nd.array([[n - 1, 1], [1, 0]], dtype="int64"), (n, 2))
-    same(x[[n - 1, 1]], [[0, 5], [7, 0]])
-
-
 def large_ravel(nd, n, same):
-    same(nd.ravel_multi_index(nd.array([[2], [5]], dtype="int32"), (3, n)), [2 * n + 5])
+    coordinates = nd.array([[2] * 6, edges(n)], dtype="int64")
+    same(nd.ravel_multi_index(coordinates, (3, n)), [2 * n + i for i in edges(n)])
 
 
 def large_unravel(nd, n, same):
-    same(nd.unravel_index(nd.array([3 * n - 1], dtype="int64"), (3, n)), [[2], [n - 1]])
+    same(nd.unravel_index(nd.array(edges(n), dtype="int64") + 2 * n, (3, n)), [[2] * 6, edges(n)])
 
 
 def large_mask(nd, n, same):
-    mask = marked(nd, n, [3, n - 1], 1, "bool")
-    same(nd.contrib.boolean_mask(marked(nd, n, [3, n - 1], [5, 7], "uint8"), mask), [5, 7])
-
-
-def large_index_copy(nd, n, same):
-    old, row = marked(nd, n, [n - 2], [5], "uint8"), nd.array([n - 1], dtype="int64")
-    same(nd.contrib.index_copy(old, row, nd.array([7], dtype="uint8"))[-3:], [0, 5, 7])
+    mask = marked(nd, n, edges(n), 1, "bool")
+    y, dx = with_gradient(nd, lambda x: nd.contrib.boolean_mask(x, mask), numbered(nd, n))
+    same(y, MARKS)
+    same(dx[edges(n)], MARKS)
 
 
 def large_index_array(nd, n, same):
-    """The result passes 2^32 bytes. It would take 32 GiB to pass 2^32 elements."""
-    rows = n // 8 // 251 + 1
-    same(nd.contrib.index_array(nd.zeros((rows, 251)), (0,))[-1, -1], [rows - 1])
+    same(nd.contrib.index_array(nd.zeros(n, dtype="uint8"))[edges(n), 0], edges(n))
 
 
 POSITIONS = {"differentiable": False, "dtypes": ["int64"], "mxnet_dtypes": ["int64"]}
@@ -89,7 +88,10 @@ OPS = [
             (Sample((4, 3), ids(0), mode="fill"), ValueError, "'clip', 'wrap', 'raise'"),
         ],
         dtypes=ALL,
-        large=Rows((2, 251), ids(250, 0, 7), fixed=[1], axis=1),
+        large=[
+            Rows((2, 251), ids(250, 0, 7), fixed=[1], axis=1),
+            Long((NARROW,), Ids((6,)), gib=0),
+        ],
     ),
     Op(
         "pick",
@@ -106,7 +108,7 @@ OPS = [
             (Sample((1, 0), ids(0)), IndexError, "0 rows"),
         ],
         dtypes=ALL,
-        large=Rows((3, 251), ids(250, 1, 7)),
+        large=[Rows((3, 251), ids(250, 1, 7)), Long((6, NARROW), Ids((6,)), gib=0)],
     ),
     Op(
         "batch_take",
@@ -119,7 +121,7 @@ OPS = [
         [(Sample((3, 4), ids(0)), r"shape \(1,\)")],
         dtypes=ALL,
         mxnet_gradient=False,
-        large=Rows((3, 251), ids(250, 1, 7)),
+        large=[Rows((3, 251), ids(250, 1, 7)), Long((6, NARROW), Ids((6,)), gib=0)],
     ),
     Op(
         "fill_element_0index",
@@ -135,7 +137,7 @@ OPS = [
         dtypes=ALL,
         mxnet_dtypes=["float32"],
         mxnet_gradient=False,
-        large=Rows((3, 251), (3,), ids(250, 1, 7)),
+        large=[Rows((3, 251), (3,), ids(250, 1, 7)), Long((2, NARROW), (2,), Ids((2,)))],
     ),
     Op(
         "one_hot",
@@ -149,7 +151,10 @@ OPS = [
         [(Sample(ids(0), depth=-1), "`depth`")],
         dtypes=["float32"],
         differentiable=False,
-        large=Rows(ids(250, 1, 7), depth=251, dtype="uint8"),
+        large=[
+            Rows(ids(250, 1, 7), depth=251, dtype="uint8"),
+            Long(Ids((2,)), depth=NARROW, dtype="uint8", drawn_as="uint8"),
+        ],
     ),
     Op(
         "gather_nd",
@@ -166,7 +171,7 @@ OPS = [
             (Sample((3,), ids([0], [0])), "need a row"),
         ],
         dtypes=ALL,
-        large=large_gather,
+        large=[Long((NARROW,), Ids((1, 6)), gib=0)],
     ),
     Op(
         "scatter_nd",
@@ -182,7 +187,7 @@ OPS = [
             (Sample((2,), ids([0]), shape=3), r"need \(1,\)"),
         ],
         dtypes=ALL,
-        large=large_scatter,
+        large=[Long((6,), Ids((1, 6)), shape=(NARROW,), gib=0)],
     ),
     Op(
         "ravel_multi_index",
@@ -196,7 +201,10 @@ OPS = [
             (Sample(ids([0], [3]), shape=(2, 3)), IndexError, "is 3"),
             (Sample(ids([0]), shape=(2, 3)), "a row for each"),
         ],
-        large=large_ravel,
+        large=[
+            Long(Repeated(ids([1, 0, 2], [2, 1, 1], dtype="int8"), 1), shape=(3, 3)),
+            Program(large_ravel, label="values"),
+        ],
         **POSITIONS,
     ),
     Op(
@@ -209,7 +217,10 @@ OPS = [
             Sample(ids(70), shape=(-1, 3)),
         ],
         [(Sample(ids(6), shape=(2, 3)), IndexError, "is 6"), (Sample(ids(0)), "`shape`")],
-        large=large_unravel,
+        large=[
+            Long(Repeated(ids(7, 2, 5, dtype="int8")), shape=(3, 3)),
+            Program(large_unravel, label="values"),
+        ],
         **POSITIONS,
     ),
     Op(
@@ -223,7 +234,7 @@ OPS = [
         [(Sample((3, 2), ids(1, 0)), "does not fit axis 0")],
         dtypes=ALL,
         mxnet_dtypes=FLOATS[:1],
-        large=large_mask,
+        large=[Program(large_mask, 0, 12)],
     ),
     Op(
         "contrib.index_copy",
@@ -239,7 +250,7 @@ OPS = [
         ],
         dtypes=ALL,
         mxnet_gradient=False,
-        large=large_index_copy,
+        large=[Long((NARROW,), Ids((6,)), (6,))],
     ),
     Op(
         "contrib.index_array",
@@ -248,6 +259,6 @@ OPS = [
         [(Sample((2,), axes=(1,)), "axis 1")],
         differentiable=False,
         result_dtype="int64",
-        large=large_index_array,
+        large=[Program(large_index_array, 32, 36)],
     ),
 ]

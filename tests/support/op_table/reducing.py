@@ -2,10 +2,22 @@
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids, marked
+from support.op_table.rows import ALL, FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    NARROW,
+    WIDE,
+    Long,
+    Program,
+    Rows,
+    edges,
+    falling,
+    marked,
+    numbered,
+    rising,
+)
 
 
-def reduction(name, function, *more, errors=(), **options):
+def reduction(name, function, *more, errors=(), long=None, **options):
     def reference(x, axis=None, keepdims=False, exclude=False):
         axes = (
             {a % x.ndim for a in np.atleast_1d(axis).tolist()} if axis not in (None, ()) else None
@@ -35,7 +47,9 @@ def reduction(name, function, *more, errors=(), **options):
         (Sample((2, 3), axis=2), ValueError, r"axis 2 is out of range for shape \(2, 3\)"),
         (Sample((2, 3), axis=(0, -2)), ValueError, "twice"),
     ]
-    return Op(name, reference, samples, errors, large=Rows((2, 251), axis=1), **options)
+    long = long or {}
+    large = [Rows((2, 251), axis=1, drawn_as=long.get("drawn_as")), Long((NARROW,), **long)]
+    return Op(name, reference, samples, errors, large=large, **options)
 
 
 def near_one(x):
@@ -51,7 +65,7 @@ def moments(x, axes=None, keepdims=False):
     return [np.atleast_1d(f(x, axes, keepdims=keepdims)) for f in (np.mean, np.var)]
 
 
-def position_row(name, function):
+def position_row(name, function, long):
     def reference(x, axis=None, keepdims=False):
         return np.atleast_1d(function(x, axis, keepdims=keepdims))
 
@@ -66,7 +80,8 @@ def position_row(name, function):
         Sample((2, 3, 4), axis=-2, keepdims=True),
     ]
     errors = [(Sample((0, 3), axis=0), "no elements"), (Sample((2,), axis=1), "axis 1")]
-    options = {"differentiable": False, "result_dtype": dtype, "large": Rows((2, 251), axis=1)}
+    large = [Rows((2, 251), axis=1), Long((NARROW,), positions=[0], **long)]
+    options = {"differentiable": False, "result_dtype": dtype, "large": large}
     return Op(name, reference, samples, errors, dtypes=ALL, **options)
 
 
@@ -113,25 +128,55 @@ def histogram(x, bins=10, range=None):
     return [np.histogram(x, edges)[0], edges]
 
 
+def moments_among_zeros(n, x):
+    mean = x.sum(keepdims=True) / n
+    return [mean, (x * x).sum() / n - mean**2]
+
+
+def large_sort(dtype, gib):
+    """Narrow dtypes are counted, and the others go to the quicksort."""
+
+    def check(nd, n, same):
+        ordered = marked(nd, n, edges(n), [5, -3, 2, -1, 7, -2], dtype).sort()
+        same(
+            ordered[[0, 1, 2, 3, *edges(n)[1:5], *range(n - 4, n)]], [-3, -2, -1, *[0] * 6, 2, 5, 7]
+        )
+
+    return Program(check, gib, 170, dtype)
+
+
+def large_argsort(nd, n, same):
+    order = nd.argsort(numbered(nd, n))
+    same(order[-6:], edges(n))
+    _, _, half, _, limit, _ = edges(n)
+    same(
+        order[[0, half - 3, half, limit - 5, limit]], [1, half - 2, half + 3, limit - 2, limit + 5]
+    )
+
+
 def large_histogram(nd, n, same):
-    x = marked(nd, n, [n - 2, n - 1], [3, 4], "uint8")
-    same(nd.histogram(x, 2, (0, 4))[0], [n - 2, 2])
+    same(nd.histogram(numbered(nd, n), 7, (0, 7))[0], [n - 6, *[1] * 6])
 
 
 def large_finite(name):
     def check(nd, n, same):
         x = nd.zeros(n, dtype="bfloat16")
         same(getattr(nd, name)(x), [1])
-        x[n - 1] = np.inf
-        same(getattr(nd, name)(x), [0])
+        for place in edges(n):
+            x[place] = np.inf
+            same(getattr(nd, name)(x), [0])
+            x[place] = 0
 
-    return check
+    return Program(check, 0, 8)
 
 
 def large_allclose(nd, n, same):
-    a, b = marked(nd, n, [n - 1], [3], "uint8"), nd.zeros(n, dtype="uint8")
-    same(nd.contrib.allclose(a, b, atol=2), 0)
-    same(nd.contrib.allclose(a, b, atol=3), 1)
+    a, b = numbered(nd, n), numbered(nd, n)
+    same(nd.contrib.allclose(a, b), 1)
+    for place in edges(n):
+        b[place] += 3
+        same(nd.contrib.allclose(a, b, atol=2), 0)
+        b[place] -= 1
 
 
 NO_TERMS = Sample((2, 0), axis=1, mxnet=False)
@@ -139,16 +184,29 @@ NANS = ids([1, np.nan, 3], [np.nan] * 3, dtype="float32")
 ONLY_FLOATS = {"mxnet_dtypes": FLOATS[:2]}
 EMPTY = [(Sample((2, 0), axis=1), "no elements")]
 CHECK = {"differentiable": False, "result_dtype": "float32", **ONLY_FLOATS}
+GREATEST_LAST, LEAST_LAST = {"shaped": rising}, {"shaped": falling, "drawn_as": "int8"}
+MEAN = {"counted": lambda n, x: x.sum(keepdims=True) / n, "drawn_as": "bfloat16"}
+FACTORS = {"background": 1, "shaped": lambda x: x * np.resize([1.25, 0.875], x.shape)}
 WILD = ids(1, np.inf, dtype="float32")
 
 OPS = [
     reduction("sum", np.sum, NO_TERMS),
-    reduction("mean", np.mean),
+    reduction("mean", np.mean, long=MEAN),
     reduction("nansum", np.nansum, NO_TERMS),
-    reduction("prod", np.prod, NO_TERMS, prepare=[near_one], twice=False, **ONLY_FLOATS),
-    reduction("nanprod", np.nanprod, NO_TERMS, prepare=[near_one], twice=False, **ONLY_FLOATS),
-    reduction("max", np.max, errors=EMPTY, dtypes=ALL),
-    reduction("min", np.min, errors=EMPTY, dtypes=ALL),
+    reduction(
+        "prod", np.prod, NO_TERMS, prepare=[near_one], twice=False, long=FACTORS, **ONLY_FLOATS
+    ),
+    reduction(
+        "nanprod",
+        np.nanprod,
+        NO_TERMS,
+        prepare=[near_one],
+        twice=False,
+        long=FACTORS,
+        **ONLY_FLOATS,
+    ),
+    reduction("max", np.max, errors=EMPTY, dtypes=ALL, long=GREATEST_LAST),
+    reduction("min", np.min, errors=EMPTY, dtypes=ALL, long=LEAST_LAST),
     Op(
         "norm",
         norm,
@@ -161,7 +219,7 @@ OPS = [
             Sample((2, 3, 4), ord=1, axis=-2, keepdims=True),
         ],
         [(Sample((2,), ord=3), "`ord` must be 1 or 2")],
-        large=Rows((2, 251), axis=1),
+        large=[Rows((2, 251), axis=1), Long((NARROW,))],
         **ONLY_FLOATS,
     ),
     Op(
@@ -176,7 +234,10 @@ OPS = [
         [(Sample((2,), axes=(1,)), "axis 1")],
         dtypes=FLOATS,
         mxnet_gradient=False,
-        large=Rows((2, 251), axes=(1,)),
+        large=[
+            Rows((2, 251), axes=(1,)),
+            Long((NARROW,), counted=moments_among_zeros, drawn_as="bfloat16"),
+        ],
     ),
     Op(
         "cumsum",
@@ -190,17 +251,20 @@ OPS = [
             Sample((2, 3, 4), axis=1),
         ],
         [(Sample((2,), axis=1), "axis 1"), (Sample((2,), dtype="bool"), TypeError, "is bool")],
-        large=Rows((2, 251), axis=1),
+        large=[Rows((2, 251), axis=1, drawn_as="uint8"), Long((WIDE,), drawn_as="uint8")],
     ),
-    position_row("argmax", np.argmax),
-    position_row("argmin", np.argmin),
+    position_row("argmax", np.argmax, GREATEST_LAST),
+    position_row("argmin", np.argmin, LEAST_LAST),
     Op(
         "argmax_channel",
         lambda x: x.argmax(1),
         [Sample((3, 4)), Sample((0, 3), mxnet=False), Sample((2, 3, 4))],
         [(Sample((2,)), "axis 1")],
         differentiable=False,
-        large=Rows((2, 251)),
+        large=[
+            Rows((2, 251), drawn_as="uint8"),
+            Long((1, NARROW), positions=[0], drawn_as="uint8", **GREATEST_LAST),
+        ],
     ),
     Op(
         "sort",
@@ -210,7 +274,7 @@ OPS = [
         dtypes=ALL,
         twice=False,
         mxnet_gradient=False,
-        large=Rows((2, 251)),
+        large=[Rows((2, 251)), large_sort("int8", 4), large_sort("float32", 16)],
     ),
     Op(
         "argsort",
@@ -220,7 +284,7 @@ OPS = [
         dtypes=ALL,
         differentiable=False,
         result_dtype="float32",
-        large=Rows((2, 251), dtype="uint8"),
+        large=[Rows((2, 251), dtype="uint8"), Program(large_argsort, 32, 140)],
         **ONLY_FLOATS,
     ),
     Op(
@@ -236,7 +300,10 @@ OPS = [
         dtypes=ALL,
         twice=False,
         result_dtype=topk_dtypes,
-        large=Rows((2, 1021), k=3, ret_typ="both"),
+        large=[
+            Rows((2, 1021), k=3, ret_typ="both"),
+            Long((NARROW,), k=3, ret_typ="both", positions=[1], **GREATEST_LAST),
+        ],
         **ONLY_FLOATS,
     ),
     Op(
@@ -251,13 +318,13 @@ OPS = [
         differentiable=False,
         takes_out=False,
         result_dtype=lambda own, _: ["int64", "float32" if "16" in own else own],
-        large=large_histogram,
+        large=[Program(large_histogram, 0, 4)],
     ),
     Op(
         "all_finite",
         lambda x, init_output=True: (np.isfinite(x).all(),),
         [Sample((2, 3)), Sample(WILD), Sample(-WILD), Sample(NANS), Sample((0,), mxnet=False)],
-        large=large_finite("all_finite"),
+        large=[large_finite("all_finite")],
         **CHECK,
     ),
     Op(
@@ -265,7 +332,7 @@ OPS = [
         lambda *arrays, num_arrays: (all(np.isfinite(x).all() for x in arrays),),
         [Sample((2, 3), (4,), num_arrays=2), Sample((0,), WILD, num_arrays=2, mxnet=False)],
         [(Sample((2,), (2,)), "`num_arrays` is 1")],
-        large=large_finite("multi_all_finite"),
+        large=[large_finite("multi_all_finite")],
         **CHECK,
     ),
     Op(
@@ -280,7 +347,7 @@ OPS = [
             Sample((2, 3), (2, 3), rtol=0, atol=9),
         ],
         [(Sample((2,), (1,)), r"`b` has shape \(1,\)")],
-        large=large_allclose,
+        large=[Program(large_allclose, 0, 8)],
         **{**CHECK, "result_dtype": "uint8"},
     ),
 ]

@@ -27,19 +27,6 @@ class Sample:
         return ",".join([*shapes, *(f"{k}={v}" for k, v in self.params.items())]).replace(" ", "")
 
 
-class Rows(Sample):
-    """A large case: a call in which each row of the results comes from that row of the inputs.
-
-    The first axis is lengthened until an array has over 2^32 elements, and the sample is placed in
-    it here and there. The other rows are zeros, or with `filled` copies of it. The inputs whose
-    numbers are in `fixed` stay as they are.
-    """
-
-    def __init__(self, *inputs, drawn_as=None, fixed=(), filled=False, **params):
-        super().__init__(*inputs, **params)
-        self.drawn_as, self.fixed, self.filled = drawn_as, fixed, filled
-
-
 @dataclasses.dataclass
 class Holds:
     """What the reference of a random operator gives: a shape, and a test of the NumPy result."""
@@ -57,7 +44,7 @@ class Op:
     samples: Sequence[Sample]
     errors: Sequence[tuple] = ()  # (sample, part of the message), or with a built-in error between
     _: dataclasses.KW_ONLY
-    large: Rows | Callable  # A function gets `nd`, a length n past 2^32, and the check `same`.
+    large: Sequence  # See sizes.py.
     dtypes: Sequence[str] = NUMBERS
     positive: bool = False
     within: tuple | None = None  # The range to draw inputs from, for a narrower domain.
@@ -140,10 +127,3 @@ def widened(values):
 def listed(results):
     """The results of a call, or of a reference that gives several as a list."""
     return results if isinstance(results, list) else [results]
-
-
-def marked(nd, shape, places, values, dtype="float32"):
-    """Lazy zeros with some values at flat places."""
-    x = nd.zeros(shape, dtype=dtype)
-    x.reshape(-1)[places] = values
-    return x

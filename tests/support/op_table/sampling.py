@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Holds, Op, Rows, Sample
+from support.op_table.rows import ALL, FLOATS, Holds, Op, Sample
+from support.op_table.sizes import (
+    MARKS,
+    Program,
+    Rows,
+    edges,
+    marked,
+    numbered,
+    with_gradient,
+)
 
 SIZE = 4000
 
@@ -23,11 +32,12 @@ def with_moments(shape, mean, variance):
 
 
 def check_windows(draws, mean, variance):
-    """Draws from 0, 2^31 and 2^32 on have the right moments, and are unrelated."""
-    last = draws.size - 1000
-    windows = [draws[at : at + 1000].asnumpy().astype("f8") for at in (0, last // 2, last)]
+    """Draws at the edges have the right moments, and are unrelated."""
+    _, _, half, _, limit, _ = edges(draws.size)
+    starts = (0, half - 1000, half, limit - 1000, limit)
+    windows = [draws[at : at + 1000].asnumpy().astype("f8") for at in starts]
     assert all(with_moments((1000,), mean, variance).test(window) for window in windows)
-    assert np.abs(np.corrcoef(windows) - np.eye(3)).max() < 0.2
+    assert np.abs(np.corrcoef(windows) - np.eye(5)).max() < 0.2
 
 
 def forms(name, moments, bad, message, **given):
@@ -46,11 +56,19 @@ def forms(name, moments, bad, message, **given):
         draws = getattr(nd.random, f"{name}_like")(nd.zeros(n, dtype="float16"), **given)
         check_windows(draws, *moments(*values))
 
+    def large_each(nd, n, same):
+        sample = getattr(nd, f"sample_{name}")
+        draws = sample(*map(nd.array, arrays(given, 1)), shape=n, dtype="float16")
+        check_windows(draws[0], *moments(*values))
+
     def each(*parameters, shape, dtype=None):
         return with_moments(parameters[0].shape + shape, *moments(*parameters))
 
     def arrays(parameters, *scales):
         return [np.array(scales, "float32") * value for value in parameters.values()]
+
+    # The distributions share the code that finds an element's parameters, so one case checks it.
+    rows = Rows(*arrays(given, 1, 0.5), shape=(251,), dtype="float16", background=None)
 
     yield Op(
         f"random_{name}",
@@ -60,7 +78,7 @@ def forms(name, moments, bad, message, **given):
             Sample(**given, shape=(0, 3), dtype="float32", mxnet=False),
         ],
         [(Sample(**wrong), message), (Sample(**given, dtype="int32"), TypeError, "float dtype")],
-        large=large_direct,
+        large=[Program(large_direct, 8)],
         sized_by_out=True,
         **shared,
     )
@@ -69,7 +87,7 @@ def forms(name, moments, bad, message, **given):
         lambda data, **parameters: direct(data.shape, **parameters),
         [Sample((2, SIZE), **given), Sample((0, 3), **given, mxnet=False)],
         [(Sample((2,), **wrong), message)],
-        large=large_like,
+        large=[Program(large_like, 8, 16)],
         **shared,
     )
     yield Op(
@@ -81,7 +99,7 @@ def forms(name, moments, bad, message, **given):
             Sample(*arrays(given, [1], [0.5]), shape=(2, SIZE), dtype="float64"),
         ],
         [(Sample(*arrays(wrong, 1)), message)],
-        large=Rows(*arrays(given, 1, 0.5), shape=(251,), dtype="float16", filled=True),
+        large=[Program(large_each, 8), *[rows] * (name == "exponential")],
         **shared,
     )
 
@@ -96,10 +114,16 @@ def classes(data, shape):
 
 
 def large_classes(nd, n, same):
-    weights = nd.zeros((2, n // 2), dtype="float16")
-    weights[0, 5] = weights[1, [3, -1]] = 1
-    draws = nd.sample_multinomial(weights, 100).asnumpy()
-    assert [set(row) for row in draws.tolist()] == [{5}, {3, n // 2 - 1}]
+    def log_chances(weights):
+        draws, logs = nd.sample_multinomial(weights, 200, get_prob=True)
+        seen.extend(draws.asnumpy().tolist())
+        return logs
+
+    seen, chances = [], np.array([1, 2, 1, 1, 2, 1]) / 8
+    _, dx = with_gradient(nd, log_chances, marked(nd, n, edges(n), chances, "bfloat16"))
+    assert set(seen) == set(edges(n))
+    times = np.array([seen.count(place) for place in edges(n)])
+    same(dx[edges(n)], (times * np.log(chances) / chances).tolist(), 2e-2)
 
 
 def shuffled(data):
@@ -110,9 +134,10 @@ def shuffled(data):
 
 
 def large_shuffle(nd, n, same):
-    x = nd.zeros((n // 251 + 1, 251), dtype="uint8")
-    x[0], x[-1] = 1, nd.arange(251, dtype="uint8")
-    same(nd.shuffle(x).sum(axis=0), np.arange(1, 252).astype("uint8"))
+    moved = nd.shuffle(numbered(nd, n))
+    values, places = moved.topk(k=7, ret_typ="both", dtype="int64")
+    same(values, [*MARKS[::-1], 0])
+    assert set(places[:6].asnumpy().tolist()) != set(edges(n))
 
 
 OPS = [
@@ -151,7 +176,7 @@ OPS = [
         differentiable=False,
         random=True,
         sized_by_out=True,
-        large=large_integers,
+        large=[Program(large_integers, 4)],
     ),
     Op(
         "sample_multinomial",
@@ -164,7 +189,7 @@ OPS = [
         result_dtype="int32",
         differentiable=False,
         random=True,
-        large=large_classes,
+        large=[Program(large_classes, 0, 20)],
     ),
     Op(
         "shuffle",
@@ -174,6 +199,6 @@ OPS = [
         dtypes=ALL,
         differentiable=False,
         random=True,
-        large=large_shuffle,
+        large=[Program(large_shuffle, 4, 140)],
     ),
 ]

@@ -4,7 +4,18 @@ import math
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Rows, Sample, ids
+from support.op_table.rows import ALL, FLOATS, Op, Sample, ids
+from support.op_table.sizes import (
+    NARROW,
+    Block,
+    Ids,
+    Long,
+    Program,
+    Rows,
+    edges,
+    marked,
+    numbered,
+)
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 
@@ -37,7 +48,10 @@ def sequence_row(name, change, **params):
         ],
         dtypes=ALL,
         mxnet_dtypes=("float32",),
-        large=Rows((2, 3, 251), ids(2, 1, dtype="int8"), filled=True, axis=1, **given),
+        large=[
+            Rows((2, 3, 251), ids(2, 1, dtype="int8"), background=None, axis=1, **given),
+            Long((NARROW, 1), Ids((1,)), reach=True, **given),
+        ],
     )
 
 
@@ -105,13 +119,10 @@ def rnn_sample(mode, *lengths, steps=3, mxnet=True, **params):
 
 
 def large_rnn(nd, n, same):
-    x = nd.zeros((2, n // 2000 + 1, 1000))
-    x[0, -1, 0], x[1, -1, -1] = 3, 5
-    parameters = nd.array([*range(1, 1001), 2, 0, 1])
-    y = nd.RNN(
-        x, parameters, nd.zeros((1, x.shape[1], 1)), state_size=1, num_layers=1, mode="rnn_relu"
-    )
-    same(y[:, [0, -1], 0], [[1, 4], [3, 5009]])
+    x = numbered(nd, n, "float32").reshape(1, 1, n)
+    parameters = marked(nd, n + 3, [*edges(n), n, n + 2], [10**i for i in range(8)], "float32")
+    y = nd.RNN(x, parameters, nd.zeros((1, 1, 1)), mode="rnn_relu", **ONE)
+    same(y, [[[10_654_321]]])
 
 
 STACKED = {"num_layers": 2, "bidirectional": True, "state_outputs": True}
@@ -147,6 +158,9 @@ OPS = [
         slack=4,
         twice=False,
         mxnet_dtypes=("float32", "float64"),
-        large=large_rnn,
+        large=[
+            Rows((2, Block(2), 251), (254,), (1, Block(2), 1), mode="rnn_tanh", **ONE),
+            Program(large_rnn, 0, 33),
+        ],
     ),
 ]

@@ -3,6 +3,12 @@
 import numpy as np
 
 from support.op_table.rows import Op, Sample, ids
+from support.op_table.sizes import (
+    MARKS,
+    Program,
+    edges,
+    with_gradient,
+)
 
 
 def retain(data, indices):
@@ -10,16 +16,18 @@ def retain(data, indices):
 
 
 def large_retain(nd, n, same):
-    rows = nd.array([7, n - 2, n - 1], dtype="int64")
-    x = nd.sparse.row_sparse_array((nd.arange(6).reshape(3, 2), rows), shape=(n, 2))
-    kept = nd.sparse.retain(x, rows[::2])
-    same(kept.indices, [7, n - 1])
-    same(kept.data, [[0, 1], [4, 5]])
+    rows = nd.array(edges(n), dtype="int64")
+    x = nd.sparse.row_sparse_array((nd.array(MARKS).reshape(6, 1), rows), shape=(n, 1))
+    for first in (0, 1):
+        for kept in with_gradient(nd, lambda x, own=rows[first::2]: nd.sparse.retain(x, own), x):
+            same(kept.indices, edges(n)[first::2])
+            same(kept.data[:, 0], MARKS[first::2])
 
 
 def large_counts(nd, n, same):
-    x = nd.sparse.csr_matrix(([1, 2, 3], ids(7, n - 1, n - 1), [0, 2, 3]), shape=(2, n))
-    same(nd.contrib.getnnz(x, axis=0)[[7, (n - 1) % 2**12, n - 1]], [1, 0, 2])
+    columns = ids(*edges(n), *edges(n)[3:])
+    x = nd.sparse.csr_matrix((np.ones(9), columns, [0, 6, 9]), shape=(2, n))
+    same(nd.contrib.getnnz(x, axis=0)[[*edges(n), 999]], [1, 1, 1, 2, 2, 2, 0])
 
 
 OPS = [
@@ -34,7 +42,7 @@ OPS = [
         [(Sample((4, 3), ids(4)), IndexError, "is 4")],
         stype={0: "row_sparse"},
         twice=False,
-        large=large_retain,
+        large=[Program(large_retain, 0, 16)],
     ),
     Op(
         "contrib.getnnz",
@@ -50,6 +58,6 @@ OPS = [
         stype={0: "csr"},
         result_dtype="int64",
         differentiable=False,
-        large=large_counts,
+        large=[Program(large_counts, 0, 32)],
     ),
 ]

@@ -1,33 +1,62 @@
 """One library's side of a benchmark, in a process of its own.
 
-The peer's interpreter imports this package by itself, so it needs only NumPy and that peer. It
-reads a case, then one repetition's number per line, and answers each with a line of JSON.
+The peer's interpreter imports this package by itself, so it needs only NumPy and that peer. Each
+line that it reads is a case, or a repetition of the last case, and it answers with a line of JSON.
 """
 
+import importlib
 import json
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from . import bags, disk, lookups, networks, operators, recommender
+from . import bags, calls, disk, lookups, recommender
+
+KINDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (bags, calls, disk, lookups, recommender)
+}
 
 
-def workload(op: str) -> Any:
-    modules = (bags, disk, lookups, networks, operators, recommender)
-    return next(module for module in modules if op in module.OPS)
+def peak_bytes(work: Callable[[], Any], category: str) -> tuple[int, Any]:
+    """The most that one of widend's calls in that category of the profiler held in new arrays."""
+    with importlib.import_module("widend.profiler").Profile() as profile:
+        result = work()
+    seen = json.loads(profile.dumps(format="json"))["Time"].get(category, {})
+    return round(1000 * max((own["Peak"] for own in seen.values()), default=0)), result
 
 
-def answer(message: dict[str, Any]) -> None:
-    print(json.dumps(message), flush=True)
+class Worker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.case: dict[str, Any] = {}
+        self.library: Any = None
+
+    def answer(self, message: dict[str, Any]) -> dict[str, Any]:
+        if "kind" in message:
+            self.case, self.library = message, None  # The last case's arrays go first.
+            self.library = KINDS[message["kind"]].start(self.name, message)
+            return {"version": self.library.version}
+
+        def repeat() -> Any:
+            return KINDS[self.case["kind"]].repeat(self.library, self.case, message["repetition"])
+
+        if self.name != "widend" or not message["with_memory"]:
+            return dict(repeat())
+        peak, reply = peak_bytes(
+            repeat, "operator" if self.case["phase"] == "forward" else "autograd"
+        )
+        return {**reply, "peak_bytes": peak}
 
 
 def main(name: str) -> None:
-    try:
-        case = json.loads(input())
-        module = workload(case["op"])
-        library = module.start(name, case)
-        answer({"version": library.version})
-        for line in sys.stdin:
-            answer(module.repeat(library, case, int(line)))
-    except Exception as error:
-        lines = str(error).strip().splitlines() or [""]
-        answer({"error": f"{type(error).__name__}: {lines[-1][:200]}"})
+    worker = Worker(name)
+    for line in sys.stdin:
+        try:
+            reply = worker.answer(json.loads(line))
+        except calls.Absent:
+            reply = {"error": ""}
+        except Exception as error:
+            lines = str(error).strip().splitlines() or [""]
+            reply = {"error": f"{type(error).__name__}: {lines[-1][:400]}"}
+        print(json.dumps(reply), flush=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, places_in
+from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, places_in
 
 # Each workload's optimizer.
 OPS = {"bags_forward": "sgd", "bags_sgd": "sgd", "bags_rowwise_adagrad": "rowwise_adagrad"}
@@ -185,7 +185,8 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         out = library.forward(*inputs)
         seconds = time.perf_counter() - begun
         flat = library.values(out).reshape(-1)
-        return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist()}
+        moved = (len(ids) * case["width"] + flat.size) * item_bytes(case["dtype"])
+        return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist(), "bytes": moved}
 
     table = case["tables"] - 1
     rows = compared_rows(ids[offsets[table * case["batch"]] :], case["dtype"])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import draw_ids, filled, places_in
+from .inputs import draw_ids, filled, item_bytes, places_in
 
 OPS = ("spilled_fill", "spilled_add", "spilled_sum", "cold_lookup")
 _PIECE_BYTES = 2**24
@@ -114,4 +114,6 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
     if hasattr(result, "close"):
         result.close()
     flat = np.asarray(result).reshape(-1) if lookup else np.zeros(1)
-    return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist()}
+    rows = case["batch"] if lookup else case["rows"] * (1 + (case["op"] == "spilled_add"))
+    moved = rows * case["width"] * item_bytes(case["dtype"])
+    return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist(), "bytes": moved}

@@ -24,6 +24,10 @@ def draw_ids(case: dict[str, Any], count: int, repetition: int) -> Any:
     return (ranks.astype("int64") * 2654435761 % rows).astype(case["id_dtype"])
 
 
+def item_bytes(dtype: str) -> int:
+    return 2 if dtype == "bfloat16" else int(np.dtype(dtype).itemsize)
+
+
 def places_in(count: int) -> Any:
     return np.linspace(0, count - 1, SAMPLES).astype("int64")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, places_in
+from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, places_in
 
 OPS = ("embedding_lookup", "embedding_step")
 
@@ -24,9 +24,6 @@ class MxLike:
         converted = self.mx.nd.array(ids, self.ctx, ids.dtype)
         converted.wait_to_read()
         return converted
-
-    def copy(self, out: Any) -> None:
-        self.dy.copyto(out).wait_to_read()
 
     def lookup(self, ids: Any) -> Any:
         out = self.mx.nd.Embedding(ids, self.table, **self.sizes)
@@ -121,12 +118,9 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         begun = time.perf_counter()
         out = library.lookup(native_ids)
         seconds = time.perf_counter() - begun
-        reply = {"seconds": seconds, "sample": library.read(out, places_in(len(ids))).tolist()}
-        if case["ctx"] == "gpu" and hasattr(library, "copy"):
-            begun = time.perf_counter()
-            library.copy(out)
-            reply["copy_seconds"] = time.perf_counter() - begun
-        return reply
+        sample = library.read(out, places_in(len(ids))).tolist()
+        moved = 2 * len(ids) * case["width"] * item_bytes(case["dtype"])
+        return {"seconds": seconds, "sample": sample, "bytes": moved}
 
     rows = compared_rows(ids, case["dtype"])
     before = library.read(library.table, rows)

@@ -1,0 +1,1 @@
+"""What runs the nightly suite. tests/nightly/conftest.py gives it to pytest."""

@@ -1,0 +1,146 @@
+"""Running one test in a process of its own, while watching its memory."""
+
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import psutil
+import pytest
+from _pytest.runner import runtestprotocol
+
+from support.helpers import EMULATED, GIB
+
+FOLDER = pytest.StashKey[Path]()
+
+
+@dataclasses.dataclass
+class Needs:
+    """The arguments of the `needs` mark, in GiB. A GPU takes `memory` unless `gpu` is given."""
+
+    memory: float
+    disk: float = 0
+    gpu: float | None = None
+
+    @classmethod
+    def of(cls, item):
+        mark = item.get_closest_marker("needs")
+        if mark is None:
+            raise pytest.UsageError(f"{item.nodeid} must state its memory with the `needs` mark")
+        needs = cls(*mark.args, **mark.kwargs)
+        needs.gpu = needs.memory if needs.gpu is None else needs.gpu
+        if item.get_closest_marker("gpu"):  # The host has CUDA's libraries, and copies to check.
+            needs.memory += 4 + EMULATED * needs.gpu
+        return needs
+
+
+class Watch:
+    """The peaks of a process and its children, and of the disk."""
+
+    def __init__(self, pid, folder, needs):
+        self.family, self.folder, self.needs = [psutil.Process(pid)], folder, needs
+        self.free = shutil.disk_usage(folder).free
+        self.memory = self.disk = self.looks = 0
+
+    def resident(self, process):
+        """The cached pages of a case's own files count as its disk."""
+        with contextlib.suppress(psutil.Error):
+            info = process.memory_info()
+            return info.rss - (getattr(info, "shared", 0) if self.needs.disk else 0)
+        return 0
+
+    def look(self):
+        if self.looks % 25 == 0:
+            with contextlib.suppress(psutil.Error):
+                self.family[1:] = self.family[0].children(recursive=True)
+        self.looks += 1
+        self.memory = max(self.memory, sum(map(self.resident, self.family)) / GIB)
+        self.disk = max(self.disk, (self.free - shutil.disk_usage(self.folder).free) / GIB)
+
+    def kill(self):
+        for process in self.family:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def run_and_send(item, pipe):
+    with contextlib.suppress(OSError):  # If memory runs out, the system is to end this process.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    reports = runtestprotocol(item, log=False)
+    pipe.send([serialized(item.config, report) for report in reports])
+
+
+def serialized(config, report):
+    return config.hook.pytest_report_to_serializable(config=config, report=report)
+
+
+def restored(config, data):
+    report = config.hook.pytest_report_from_serializable(config=config, data=data)
+    report.location = tuple(report.location)
+    if report.skipped:
+        report.longrepr = tuple(report.longrepr)
+    return report
+
+
+def failure(item, reason, seconds):
+    outcomes = [("setup", "passed"), ("call", "failed"), ("teardown", "passed")]
+    return [
+        pytest.TestReport(
+            item.nodeid,
+            item.location,
+            {},
+            outcome,
+            reason if when == "call" else None,
+            when,
+            duration=seconds * (when == "call"),
+        )
+        for when, outcome in outcomes
+    ]
+
+
+def run_isolated(item, timeout):
+    """Returns the test's reports. It fails if it crashes, or takes more memory than it declared.
+
+    The process is a fork, which saves collecting the tests again. So this one must not use a GPU.
+    """
+    needs, forking = Needs.of(item), multiprocessing.get_context("fork")
+    receiver, sender = forking.Pipe(duplex=False)
+    parent = os.environ.get("WIDEND_SPILL_DIR") or None
+    with tempfile.TemporaryDirectory(prefix="widend-nightly-", dir=parent) as folder:
+        item.stash[FOLDER], begun = Path(folder), time.monotonic()
+        child = forking.Process(target=run_and_send, args=(item, sender))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # The idle threads of BLAS.
+            child.start()
+        sender.close()
+        watch = Watch(child.pid, folder, needs)
+        try:
+            while not receiver.poll(0.02) and time.monotonic() - begun < timeout:
+                watch.look()
+            if not receiver.poll():
+                raise TimeoutError
+            reports = [restored(item.config, data) for data in receiver.recv()]
+        except TimeoutError:
+            reports = failure(item, f"it was stopped after {timeout:g} seconds", timeout)
+        except EOFError:
+            child.join()
+            reason = f"its process ended with status {child.exitcode}"
+            reports = failure(item, reason, time.monotonic() - begun)
+        finally:
+            watch.kill()
+            child.join()
+            receiver.close()
+
+    if watch.memory > needs.memory and all(report.passed for report in reports):
+        reason = f"it took {watch.memory:.1f} GiB of memory, but declares {needs.memory:g} GiB"
+        reports = failure(item, reason, reports[1].duration)
+    facts = {"peak_gib": round(watch.memory, 2), "declared_gib": needs.memory}
+    facts |= {"disk_gib": round(watch.disk, 1), "declared_disk_gib": needs.disk}
+    for report in reports:
+        report.user_properties += facts.items()
+    return reports

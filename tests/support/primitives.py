@@ -1,0 +1,100 @@
+"""For each device primitive, an index in it and the quick case that notices if it has 32 bits.
+
+tests/packaging/test_narrowing.py builds the library with these changes, and turns on one at a time.
+"""
+
+import dataclasses
+import re
+
+
+@dataclasses.dataclass
+class Narrowing:
+    """`code` is a piece of `file`, with «» around the index, unless it `becomes` another."""
+
+    file: str
+    code: str
+    case: str
+    becomes: str = ""
+
+    @property
+    def before(self):
+        return re.sub("[«»]", "", self.code)
+
+    def after(self, number):
+        return (self.becomes or self.code).replace("«", f"NARROWED({number}, ").replace("»", ")")
+
+
+def row(name, ctx="cpu"):
+    return f"test_large_operators.py::test_operator[{ctx}-{name}]"
+
+
+def written(file, name, parameters="cpu"):
+    return f"test_large_{file}.py::test_{name}[{parameters}]"
+
+
+BAGS = written("bags", "every_optimizer_past_2_to_the_32_rows", "cpu-sgd")
+BANDS = written("embedding", "many_ids_in_the_last_rows_of_a_lazy_table")
+
+NARROWINGS = {
+    "map": Narrowing("cpu/map.cc", "inputs[i].data() + «at» * element", row("logical_not-long")),
+    "fold": Narrowing(
+        "cpu/fold.h", "«(outer * this->length + first)» * inner + column", row("max-long")
+    ),
+    "for_each": Narrowing("cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")),
+    "for_each_scalar": Narrowing(
+        "ops/launch.h", "i = «first»; i < «last»; ++i) own", row("ravel_multi_index-long")
+    ),
+    "map_lines": Narrowing(
+        "cpu/lines.cc", "«(line * input.stride + first)» * size_of", row("softmax-long")
+    ),
+    "rewrite": Narrowing("cpu/rewrite.cc", "«block.column») * size_of", row("sgd_update-long")),
+    "zero": Narrowing("cpu/cpu_device.cc", "memset(target + «first», 0", row("_zeros-long")),
+    "convert": Narrowing(
+        "cpu/cpu_device.cc", "source = from.data() + «first» * from_size", row("_copyto-long")
+    ),
+    "copy_strided": Narrowing("cpu/strided.cc", "from_at = «start[1]»;", row("_setitem-long")),
+    "sum": Narrowing("cpu/reduce.cc", "{source, in.dtype(), «length», piece", row("sum-long")),
+    "sort": Narrowing("cpu/sort.cc", "line.in + «first» * stride_, count", row("topk-long")),
+    "gemm": Narrowing("cpu/gemm.cc", "«(row * stride + columns.first)» * size", row("dot-long")),
+    "find_outside": Narrowing(
+        "cpu/gather.cc",
+        "data + «first» * element",
+        written("embedding", "a_bad_id_past_2_32_is_named"),
+    ),
+    "gather": Narrowing("cpu/kernels/rows.cc", "«rows[i]» * row_bytes);", row("take-long")),
+    "scatter": Narrowing(
+        "cpu/kernels/rows.cc",
+        "const_cast<std::byte*>(row), in",
+        row("_setitem_rows-long"),
+        becomes="table + «row - table», in",
+    ),
+    "csr_positions": Narrowing(
+        "cpu/gather.cc", "columns + «csr.indices.data<index_t>()[i]»", row("_to_dense-long")
+    ),
+    "count_bands": Narrowing("cpu/group.cc", "own = «rows[i]» >> shift", BANDS),
+    "group": Narrowing("cpu/group.cc", "row = «row_at(i)»;", row("take-long")),
+    "sum_groups": Narrowing(
+        "cpu/group_sums.cc",
+        "+ «tile * kSumColumns») * size_of",
+        written("embedding", "output_dim", "cpu-a repeated id"),
+    ),
+    "add_groups": Narrowing("cpu/group_sums.cc", "rows_ ? «rows_[group]» :", row("take-long")),
+    "pool": Narrowing("cpu/kernels/pool.cc", "«(id & (bad - 1))» * row_bytes", BAGS),
+    "plan_update": Narrowing("cpu/kernels/update.cc", "table.weights + «row» * row_bytes;", BAGS),
+    "solve": Narrowing(
+        "cpu/lapack.cc", "+ «first» * (a.right ? side : 1))", row("linalg.trsm-long")
+    ),
+    # These two get a few million elements at a time, so the wide index is that of the batch.
+    "factor": Narrowing(
+        "ops/factorize.cc",
+        "as_stack(out).rows(first, last)",
+        row("linalg.potrf-long"),
+        becomes="as_stack(out).rows(«first», «first» + last - first)",
+    ),
+    "fft": Narrowing("ops/fourier.cc", "pairs.view(«2 * first * length»,", row("contrib.fft-rows")),
+    # On the CPU these two move only a few numbers, so they are narrowed in the emulated GPU.
+    "upload": Narrowing("cuda/copy.cu", "from, «to.bytes()», cuda", row("_array-long", "gpu")),
+    "download": Narrowing("cuda/copy.cu", "«from.bytes()», cuda", row("_array-long", "gpu")),
+}
+
+QUICK_CASES = {narrowing.case.replace("[gpu-", "[cpu-") for narrowing in NARROWINGS.values()}
