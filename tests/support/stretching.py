@@ -202,6 +202,7 @@ class Stretched:
         for number, (got, want) in enumerate(zip(results, wanted, strict=True)):
             if number in self.case.positions:
                 want = self.long_positions[want]
+                assert got.astype("int64").tolist() == want.tolist()
             assert want.test(got) if self.op.random else self.agrees(got, want), (got, want)
 
     def reads_its_last_blocks(self):

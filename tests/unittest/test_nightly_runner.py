@@ -59,7 +59,7 @@ def test_wrong(): assert 1 + 1 == 3
 def test_giant(): log("giant")
 @needs(1)
 @covers("sin")
-def test_right(): log("right")
+def test_right(): log("right"), time.sleep(0.1)
 """
     suite = Suite(tmp_path, cases)
     assert suite.run("--case-seconds=3") == ["right"] and suite.status == 1
@@ -111,6 +111,13 @@ def test_an_interrupted_run_goes_on_and_a_finished_one_starts_again(tmp_path):
     assert suite.run() == ["b", "c"] and "3 passed" in suite.table
     assert suite.run("--resume") == [] and "3 passed" in suite.table
     assert suite.run() == ["a", "b", "c"]
+
+
+def test_a_run_that_is_terminated_leaves_nothing(tmp_path):
+    case = "log('a'), os.kill(os.getppid(), signal.SIGTERM), time.sleep(99)"
+    suite = Suite(tmp_path, f"@needs(1)\ndef test_a(): time.sleep(0.1), {case}")
+    assert suite.run() == ["a"] and "goes on from here" in suite.output
+    assert not list(tmp_path.glob("widend-nightly-*"))
 
 
 def test_a_case_must_declare_its_memory(tmp_path):

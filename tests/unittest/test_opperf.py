@@ -52,6 +52,11 @@ def test_a_row_has_percentiles_memory_and_bandwidth(rows):
     assert forward["gb_per_s"] == pytest.approx(2 * 2**20 / ms["median"] / 1e6)
 
 
+def test_the_memory_is_that_of_the_call_alone(rows):
+    results = rows("--ops", "random_normal,sgd_update", *SMALL)
+    assert [row["peak_bytes"] for row in results] == [4 * 2**12, 0]
+
+
 def test_aliases_and_categories_select(rows, opperf):
     assert {row["name"] for row in rows("--ops", "broadcast_plus", *SMALL)} == {"broadcast_add"}
     assert {row["category"] for row in rows("--category", "networks", *SMALL)} == {"networks"}
@@ -73,7 +78,7 @@ def test_arrays_on_disk(rows):
 
 
 def test_markdown(opperf):
-    text = opperf("--ops", "argsort,sum_axis0", "--against", "numpy", *SMALL)
+    text = opperf("--ops", "argsort,sort", "--against", "numpy", *SMALL)
     assert "| argsort" in text and "geometric mean" in text and "A plain copy moves" in text
     assert "skipped" not in text
 
@@ -98,12 +103,17 @@ def test_it_says_why_a_peer_is_missing(opperf):
 
 
 def test_a_peer_that_disagrees_is_an_error(opperf, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import numpy; numpy.exp = numpy.expm1")
+    (tmp_path / "sitecustomize.py").write_text("import numpy; numpy.exp = lambda x: numpy.e**x.T")
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"')
     python.chmod(0o755)
     options = ["--against", "numpy", "--python", f"numpy={python}", "--ops", "exp,sin", *SMALL]
     assert opperf(*options, status=1).strip().endswith("a peer's results differ: exp")
+
+
+def test_small_results_must_agree_too():
+    settings = {"op": "softmax", "kind": "calls", "dtype": "float16", "compared": "values"}
+    assert not _measure.agrees(settings, [0, 0], [1e-4, 2e-4])
 
 
 def test_a_lookup_must_agree_exactly():
@@ -121,6 +131,16 @@ def test_a_slowdown_from_the_baseline_is_an_error(opperf, tmp_path, factor, stat
     path.write_text(json.dumps(report))
     text = opperf(*options, "--baseline", path, status=status)
     assert ("slower than the baseline: sort" if status else "Since the baseline") in text
+
+
+def test_a_case_that_only_the_baseline_could_time_is_an_error(opperf, tmp_path):
+    path, options = tmp_path / "old.json", ["--ops", "abs,linalg.potrf", "--dtype", "int32", *SMALL]
+    opperf(*options, "--output-file", path)
+    report = json.loads(path.read_text())
+    for row in report["results"]:
+        row["ms"]["widend"] = {"p10": 99, "median": 99, "p90": 99}
+    path.write_text(json.dumps(report))
+    assert "only in the baseline: linalg.potrf" in opperf(*options, "--baseline", path, status=1)
 
 
 def test_the_noise_is_that_of_both_runs():
@@ -212,6 +232,7 @@ def test_several_operators_with_parameters_and_no_backward_pass():
 def test_default_inputs_and_any_number_of_arrays():
     [result] = run_performance_test("relu", warmup=0, runs=1)
     assert result["relu"][0]["max_storage_mem_alloc_cpu/0"] >= 2**26 / 1000
+    assert run_performance_test(nd.power, [{"base": (2, 3), "exp": (2, 3)}], runs=1)
     [result] = run_performance_test(nd.concat, [{"args": [(2, 3), (2, 4)], "dim": 1}], runs=1)
     assert result["concat"][0]["avg_time_backward_concat"] > 0
 

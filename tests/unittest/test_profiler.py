@@ -331,3 +331,20 @@ def test_the_trace_is_written_continuously_and_at_exit(tmp_path):
 def test_bad_calls(call, kind, message):
     with refused(kind, message):
         call()
+
+
+def test_a_domain_cannot_hide_an_operator():
+    with profiler.Profile() as profile, profiler.Domain("operator").new_task("exp"):
+        nd.ones(3).exp()
+    assert "Peak" in json.loads(profile.dumps(format="json"))["Time"]["operator"]["exp"]
+
+
+def test_a_pause_outlasts_a_change_of_settings():
+    code = """
+        mx.profiler.set_state("run")
+        mx.profiler.pause()
+        mx.profiler.set_config(profile_all=True)
+        nd.ones(3).exp()
+        print("exp" in mx.profiler.dumps())
+    """
+    assert run_python(code).strip() == "False"

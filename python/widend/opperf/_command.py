@@ -18,7 +18,7 @@ from widend.context import Context
 from widend.opperf import _baseline, _html, _report
 from widend.opperf._calls import SIZES
 from widend.opperf._cases import CATEGORIES, Case, cases
-from widend.opperf._measure import DISAGREES, Bench, Result, copy_bandwidth
+from widend.opperf._measure import CRASHED, DISAGREES, Bench, Result, copy_bandwidth
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
@@ -106,7 +106,7 @@ def _measured(bench: Bench, case: Case, old: dict[str, float] | None) -> tuple[R
     for _ in range(3):
         result = bench.measure(case)
         if not (old and result.seconds):
-            return result, None
+            return result, old and {"median": old["median"], "lost": True}
         comparison = _baseline.compared(old, _report.percentiles(result.seconds["widend"]))
         if not comparison["slower"]:
             break
@@ -151,6 +151,8 @@ def _check(report: _report.Report) -> None:
         raise MXNetError(f"opperf: nothing could be timed: {rows[0]['skipped']['widend']}")
     for fault, found in {
         "slower than the baseline": [row for row in rows if row.get("baseline", {}).get("slower")],
+        "timed only in the baseline": [row for row in rows if row.get("baseline", {}).get("lost")],
+        "crashed": [row for row in rows if CRASHED in row["skipped"].get("widend", "")],
         "a peer's results differ": [row for row in rows if DISAGREES in row["skipped"].values()],
     }.items():
         if found:

@@ -34,6 +34,7 @@ def _array_names(function: Callable[..., Any]) -> set[str]:
     """For a plain function, the names that operators give to arrays, and never to parameters."""
     ops = [function] if isinstance(function, Operator) else OPS.values()
     names = {name for op in ops for name, _ in op._inputs()}
+    names |= {"base", "exp", "tensor"}  # Of `power` and `moveaxis`.
     return names - {param[0] for op in ops for param in op._params()}
 
 

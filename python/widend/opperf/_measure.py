@@ -19,7 +19,7 @@ from widend.opperf._cases import Case
 
 _SETTLE_SECONDS = 0.03
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2}
-DISAGREES = "its results differ from widend's"
+DISAGREES, CRASHED = "its results differ from widend's", "exited with status"
 
 
 @dataclasses.dataclass
@@ -61,7 +61,7 @@ class _Process:
             print(json.dumps(message), file=self.child.stdin, flush=True)
         line = next((line for line in self.child.stdout if line.startswith('{"')), None)
         reply: dict[str, Any] = (
-            json.loads(line) if line else {"error": f"exited with status {self.child.wait()}"}
+            json.loads(line) if line else {"error": f"{CRASHED} {self.child.wait()}"}
         )
         if "error" in reply:
             raise _Unavailable(reply["error"])
@@ -89,7 +89,7 @@ def agrees(settings: Mapping[str, Any], theirs: Any, ours: Any) -> bool:
         tolerance = 0
     elif settings["kind"] == "calls":  # Some peers add thousands of terms in float32.
         tolerance = 0.2 if settings["compared"] == "moments" else 10 * tolerance
-        floor = max(1, np.nan_to_num(np.abs(ours), posinf=0).mean())
+        floor = max(settings["compared"] == "moments", np.nan_to_num(np.abs(ours), posinf=0).mean())
     alike = np.shape(theirs) == np.shape(ours)
     return alike and np.allclose(theirs, ours, tolerance, tolerance * floor, equal_nan=True)
 

@@ -131,6 +131,10 @@ def remarks(report: Report) -> list[str]:
 def markdown(report: Report) -> str:
     parts = []
     for category, rows in by_category(report).items():
-        parts += [f"## {category}", _markdown.table(*table(report, rows), texts=3), *summary(rows)]
+        parts += [
+            f"## {_markdown.plain(category)}",
+            _markdown.table(*table(report, rows), texts=3),
+            *summary(rows),
+        ]
     notes = (f"- {_markdown.plain(line)}" for line in (*method(report), *remarks(report)))
     return "\n\n".join([*parts, "\n".join(notes)])

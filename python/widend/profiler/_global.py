@@ -48,12 +48,11 @@ class _Process:
     def run(self, running: bool) -> None:
         if running and self.finished:
             self.profile, self.finished, self.dumped = Profile(), False, (0, 0, 0)
-        self.profile._run(False)
-        self.profile._operators, self.profile._memory = (
+        operators, memory = (
             self.settings["profile_all"] or self.settings[f"profile_{part}"]
             for part in ("imperative", "memory")
         )
-        self.profile._run(running)
+        self.profile._run(running, (operators, memory))
         self.running = running
         self.stop_dumping.set()
         if running and self.settings["continuous_dump"]:

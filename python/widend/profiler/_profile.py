@@ -79,12 +79,13 @@ class Profile:
         if self._path is not None:
             self.dump(self._path)
 
-    def _run(self, running: bool) -> None:
+    def _run(self, running: bool, parts: tuple[bool, bool] | None = None) -> None:
         global _paused
         with _lock:
             try:
                 _collect()
             finally:
+                self._operators, self._memory = parts or (self._operators, self._memory)
                 if running and self not in _running:
                     _paused &= bool(_running)  # A pause ends with the profiles that it paused.
                     self._since = _profiling.clock()

@@ -49,7 +49,8 @@ def _sections(records: Records, by_shape: bool) -> dict[str, dict[str, dict[str,
         values["Memory", "Device Storage", level.name].append(level.size)
     for note in records.notes:
         section = "Counter" if note.kind == "counter" else "Time"
-        values[section, note.domain, note.name].append(0 if note.kind == "marker" else note.value)
+        domain = note.domain + " (domain)" * (note.domain in ("operator", "autograd"))
+        values[section, domain, note.name].append(0 if note.kind == "marker" else note.value)
     for (section, category, name), own in values.items():
         unit = {"Time": _MS, "Memory": _KB, "Counter": 1}[section]
         sections[section][category][name] = _statistics(own, unit, section == "Time")

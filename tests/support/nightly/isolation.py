@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import shutil
+import signal
 import tempfile
 import time
 import warnings
@@ -119,7 +120,9 @@ def run_isolated(item, timeout):
             child.start()
         sender.close()
         watch = Watch(child.pid, folder, needs)
+        usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
+            watch.look()
             while not receiver.poll(0.02) and time.monotonic() - begun < timeout:
                 watch.look()
             if not receiver.poll():
@@ -132,6 +135,7 @@ def run_isolated(item, timeout):
             reason = f"its process ended with status {child.exitcode}"
             reports = failure(item, reason, time.monotonic() - begun)
         finally:
+            signal.signal(signal.SIGTERM, usual)
             watch.kill()
             child.join()
             receiver.close()

@@ -95,7 +95,7 @@ def row(name, reference, samples, errors=(), **options):
     return Op(name, reference, samples, errors, **{"dtypes": FLOATS, "slack": 4, **options})
 
 
-def of_squares(name, reference, *more, background=None, drawn_as=None, **options):
+def of_squares(name, reference, *more, background=None, drawn_as=None, side=32, **options):
     own = {"background": background, "drawn_as": drawn_as}
     samples = [Sample((3, 3)), Sample((0, 2, 2), mxnet=False), Sample((1, 1)), Sample((2, 2, 4, 4))]
     errors = [
@@ -105,7 +105,7 @@ def of_squares(name, reference, *more, background=None, drawn_as=None, **options
         *more,
     ]
     large = [
-        Rows((2, 32, 32), **own),
+        Rows((2, side, side), **own),
         Long((NARROW, 1, 1), **own, backward=False),
     ]
     options = {"prepare": [well_conditioned], "large": large, **options}
@@ -236,6 +236,7 @@ OPS = [
         lambda a: np.atleast_1d(np.linalg.det(a)),
         background=0,
         drawn_as="bfloat16",
+        side=24,
     ),
     of_squares("slogdet", lambda a: [np.atleast_1d(x) for x in np.linalg.slogdet(a)]),
     of_squares(

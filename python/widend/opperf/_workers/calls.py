@@ -52,6 +52,13 @@ def values_of(array: dict[str, Any], seed: int) -> Any:
     )
 
 
+def _head_gradient(library: Any, y: Any, dtype: str) -> Any:
+    """It varies, since a constant one gives softmax no gradient."""
+    array = {"shape": y.shape or (1,), "dtype": dtype, "stype": "default"}
+    array |= {"kind": "even", "low": 0.1, "high": 0.9}
+    return library.native(values_of(array, 99), array)
+
+
 def find(nd: Any, path: str) -> Any:
     return functools.reduce(lambda module, name: getattr(module, name, None), path.split("."), nd)
 
@@ -91,10 +98,15 @@ class MxLike:
                 x.attach_grad()
         with self.ctx, self.mx.autograd.record():
             heads = _listed(call())
-        dys = [self.head_gradient(y) for y in heads]
+        dys = [
+            _head_gradient(self, y, np.dtype(y.dtype).name) if y.stype == "default" else y.copy()
+            for y in heads
+        ]
 
         def run() -> Any:
             try:
+                if self.mx.__name__ == "widend":  # Like PyTorch, it allocates its results.
+                    return self.mx.autograd.grad(heads, variables, dys)
                 self.mx.autograd.backward(heads, dys)
             except self.mx.MXNetError as error:
                 if re.search(
@@ -105,9 +117,6 @@ class MxLike:
             return variables[0].grad
 
         return heads, run
-
-    def head_gradient(self, y: Any) -> Any:
-        return self.mx.nd.ones(y.shape, self.ctx, y.dtype) if y.stype == "default" else y.copy()
 
     def elements(self, x: Any, places: Any) -> Any:
         flat = (x if x.stype == "default" else x.data).reshape((-1,))
@@ -143,7 +152,7 @@ class Torch:
         heads = [y for y in _listed(call()) if y.requires_grad]
         if not heads:
             raise Absent
-        dys = [self.torch.ones_like(y) for y in heads]
+        dys = [_head_gradient(self, y, str(y.dtype)[6:]).reshape(y.shape) for y in heads]
 
         def run() -> Any:  # It may give a view of `dy`, where the others fill a buffer.
             gradients = self.torch.autograd.grad(heads, variables, dys, allow_unused=True)
@@ -233,8 +242,7 @@ def start(name: str, case: dict[str, Any]) -> Any:
     function = library.function(case["op"])
     if function is None:
         raise Absent
-    library.call = bound(library, function, case)
-    library.counts_bytes = name == "widend" and case["reads"] is not None
+    library.name, library.call = name, bound(library, function, case)
     return library
 
 
@@ -250,7 +258,18 @@ def _sample(library: Any, case: dict[str, Any], result: Any) -> Any:
     return sample
 
 
+def _renew_ids(library: Any, case: dict[str, Any], repetition: int) -> None:
+    """So that the rows they name are not still in the cache."""
+    for i, array in enumerate(case["arrays"]):
+        if array["kind"] == "integers" and i not in case["variables"]:
+            library.values[i] = values_of(array, 100 * repetition + i)
+            if library.values[i].shape == tuple(array["shape"]):
+                library.arrays[i][:] = library.native(library.values[i], array)
+
+
 def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any]:
+    if repetition:
+        _renew_ids(library, case, repetition)
     if case["phase"] == "forward":
         seconds, results = timed(library, library.call)
         moved = [*library.arrays[: case["reads"]], *_listed(results)]
@@ -259,6 +278,9 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         heads, backward = library.backward(library.call, variables)
         seconds, results = timed(library, backward)
         moved = [*heads, *variables]
+    if library.name == "widend":  # Taking the sample is no part of the call's memory.
+        library.mx.profiler.pause()
     first = (_listed(results) or library.arrays)[0]
     reply = {"seconds": seconds, "sample": _sample(library, case, first).tolist()}
-    return reply | ({"bytes": sum(map(_bytes, moved))} if library.counts_bytes else {})
+    counted = library.name == "widend" and case["reads"] is not None
+    return reply | ({"bytes": sum(map(_bytes, moved))} if counted else {})

@@ -29,7 +29,10 @@ def item_bytes(dtype: str) -> int:
 
 
 def places_in(count: int) -> Any:
-    return np.linspace(0, count - 1, SAMPLES).astype("int64")
+    """Both ends, and random places: even steps would all fall on a square's diagonal."""
+    return np.array(
+        [0, *np.random.RandomState(0).randint(0, count, SAMPLES - 2, "int64"), count - 1]
+    )
 
 
 def compared_rows(ids: Any, dtype: str) -> Any:
