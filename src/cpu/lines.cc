@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "cpu/prefetch.h"
+
 namespace widend::cpu {
 namespace {
 
@@ -10,6 +12,9 @@ constexpr index_t kPiece = 1 << 16;
 
 // Other dtypes pass through buffers of this many elements.
 constexpr index_t kBlock = 1024;
+
+// The elements that are prefetched at once.
+constexpr index_t kAsked = 256;
 
 double start(const LinePass& pass) {
   return pass.kind == LinePass::max ? -std::numeric_limits<double>::infinity() : 0;
@@ -25,13 +30,21 @@ double run_piece(const LinePass& pass, const LineJob& job, index_t line, index_t
   bool buffered = rounds;
   for (index_t k = 0; k < job.input_count; ++k) buffered |= job.inputs[k].dtype != job.working;
   alignas(64) double buffers[kMaxLineInputs][kBlock], results[kBlock];
+  // While a line is written, the next is asked for, so that its first pass does not wait.
+  const bool asks = pass.kind == LinePass::write && job.length >= kAsked && job.length <= kPiece;
+  const index_t block = asks ? kAsked : buffered ? kBlock : last - first;
   double total = start(pass);
   for (index_t count; first < last; first += count) {
-    count = buffered ? lesser(kBlock, last - first) : last - first;
+    count = lesser(block, last - first);
     const void* in[kMaxLineInputs];
     for (index_t k = 0; k < job.input_count; ++k) {
       const LineJob::Input& input = job.inputs[k];
       in[k] = input.data + (line * input.stride + first) * size_of(input.dtype);
+      if (asks && input.stride && line + 1 < job.count) {
+        const std::byte* next =
+            static_cast<const std::byte*>(in[k]) + input.stride * size_of(input.dtype);
+        for (index_t at = 0; at < count * size_of(input.dtype); at += kLine) prefetch(next + at);
+      }
       if (input.dtype == job.working) continue;
       kernels().convert(job.working, buffers[k], input.dtype, in[k], count);
       in[k] = buffers[k];

@@ -98,7 +98,8 @@ class Line {
   template <LinePass::Kind kKind, class F>
   double pass(const F& f) const {
     using Body = LineBody<kKind, T, F, kInput...>;
-    return run_pass({kKind, compiled<Body>(&Body::run), &f}, job_, line_, length_);
+    return run_pass({kKind, compiled<Body, std::is_same_v<T, float>>(&Body::run), &f}, job_, line_,
+                    length_);
   }
 
   const LineJob& job_;

@@ -36,12 +36,22 @@ template <class Body, class Result, class... Args>
 [[gnu::flatten, gnu::target("avx2,fma,f16c")]] Result run_avx2(Args... args) {
   return Body::run(args...);
 }
+
+template <class Body, class Result, class... Args>
+[[gnu::flatten, gnu::target("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")]] Result run_avx512(
+    Args... args) {
+  return Body::run(args...);
+}
 #endif
 
-// Body::run, compiled for the instruction set in use.
-template <class Body, class Result, class... Args>
+// Body::run, compiled for the instruction set in use. Only `kWide` loops get a form for AVX-512,
+// which adds to the build's time.
+template <class Body, bool kWide = false, class Result, class... Args>
 auto compiled(Result (*)(Args...)) {
 #ifdef __x86_64__
+  if constexpr (kWide) {
+    if (isa() >= Isa::avx512) return &run_avx512<Body, Result, Args...>;
+  }
   if (isa() >= Isa::avx2) return &run_avx2<Body, Result, Args...>;
 #endif
   return &run_baseline<Body, Result, Args...>;

@@ -313,6 +313,8 @@ def _update(name: str, op: Operator, s: Sizes) -> Call:
         dtype = None if not mixed else "float16" if narrow else "float32"
         if own in ("r1", "r2", "lrs", "wds"):
             return even(1, high=0.2, dtype="float32" if many else dtype)
+        if own == "g" and "alex" in name:  # Its square must stay below the mean of squares.
+            return even(s.rows, s.width, low=0, high=0.1)
         return (
             normal(s.rows, s.width, dtype=dtype) if narrow else even(s.rows, s.width, dtype=dtype)
         )

@@ -325,7 +325,7 @@ OPS = [
         slice_like,
         [Sample((3, 4), (2, 3)), Sample((3, 4), (9, 2, 2), axes=(-1,))],
         [(Sample((3, 4), like), "cannot be cut") for like in [(3,), (4, 4)]],
-        large=[Rows((2, 251), (2, 99)), Long((2, WIDE), (1, WIDE))],
+        large=[Rows((2, 251), (2, 99), gib=7.5), Long((2, WIDE), (1, WIDE))],
     ),
     arranging(
         "flip",
@@ -365,7 +365,7 @@ OPS = [
             Sample((2, 3), (2, 3), (2, 3), axis=-1),
         ],
         [(Sample((2,), (3,)), "array 1 has shape"), (Sample((2,), axis=2), "axis 2")],
-        large=[Rows((2, 251), (2, 251), axis=1), Long((WIDE,), (WIDE,))],
+        large=[Rows((2, 251), (2, 251), axis=1, gib=8), Long((WIDE,), (WIDE,), gib=16)],
     ),
     Op(
         "add_n",

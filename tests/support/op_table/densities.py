@@ -40,7 +40,7 @@ def density(name, count, frozen, discrete=False, prepare=()):
         within=(0.2, 0.9),
         prepare=[lambda x: np.floor(8 * x)] if discrete else prepare,
         twice=False,
-        large=[Long((1, WIDE), *[(1,)] * count, shaped=lambda x: 4 * x, background=-1)],
+        large=[Long((1, WIDE), *[(1,)] * count, shaped=lambda x: 4 * x, background=-1, gib=16)],
     )
 
 
@@ -82,6 +82,6 @@ OPS = [
         dtypes=FLOATS,
         within=(0.2, 0.9),
         twice=False,
-        large=[Rows((2, 83, 3), (2, 3)), Long((NARROW, 1), (1,), backward=False)],
+        large=[Rows((2, 83, 3), (2, 3), gib=46), Long((NARROW, 1), (1,), backward=False)],
     ),
 ]

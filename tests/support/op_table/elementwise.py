@@ -101,7 +101,7 @@ def large_storage(stype):
         same(y.data.reshape(-1), MARKS)
         same(nd.cast_storage(y, "default").reshape(-1)[edges(n)], MARKS)
 
-    return Program(check, 4, 12, stype)
+    return Program(check, 4 if stype == "csr" else 8, 16, stype)
 
 
 OPS = [
@@ -186,7 +186,7 @@ OPS = [
         dtypes=ALL,
         large=[
             Rows(ids(1, 0, 1, dtype="int8"), (3, 251), (3, 251)),
-            Long(Repeated(ids(1, 0, 1, 1, 0, dtype="int8")), (NARROW,), (NARROW,)),
+            Long(Repeated(ids(1, 0, 1, 1, 0, dtype="int8")), (NARROW,), (NARROW,), gib=12),
         ],
     ),
     binary("broadcast_add", operator.add, "uint8"),

@@ -396,7 +396,10 @@ OPS = [
             (Sample((1, 1, 4), kernel=(3,), pool_type="lp"), "`p_value`"),
         ],
         twice=False,
-        large=[Rows((2, 1, 251), kernel=(3,), stride=(3,)), Long((1, 1, Block(6)), **PAIRS)],
+        large=[
+            Rows((2, 1, 251), kernel=(3,), stride=(3,), gib=14),
+            Long((1, 1, Block(6)), **PAIRS, gib=28),
+        ],
         **IMAGE,
     ),
     Op(
@@ -418,7 +421,7 @@ OPS = [
         ],
         [(Sample((1, 1, 2, 2), (1, 1, 3, 3), scale=2, sample_type="nearest"), "no whole factor")],
         large=[
-            Rows((2, 1, 1, 251), scale=2, sample_type="nearest"),
+            Rows((2, 1, 1, 251), scale=2, sample_type="nearest", gib=26),
             Long((1, 1, 1, NARROW), scale=2, sample_type="nearest", backward=False),
         ],
         **IMAGE,

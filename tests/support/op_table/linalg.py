@@ -193,7 +193,7 @@ OPS = [
         lambda a, transpose=False, alpha=1: gemm(a, a, 0, transpose, not transpose, alpha),
         [Sample((2, 3)), Sample((2, 0), mxnet=False), Sample((2, 2, 3), transpose=True, alpha=0.5)],
         [(Sample((2,)), "two axes")],
-        large=[Rows((2, 4, 1021), gib=17), Long((1, NARROW), backward=False)],
+        large=[Rows((2, 4, 1021), gib=24), Long((1, NARROW), backward=False)],
     ),
     *(
         row(
@@ -202,7 +202,11 @@ OPS = [
             TRIANGLES,
             [(Sample((3, 3), (2, 3)), "does not fit on the left")],
             prepare=[well_conditioned],
-            large=[Rows((2, 2, 2), (2, 2, 1021)), Long((1, 1), (1, NARROW), backward=False)],
+            large=[
+                Rows((2, 2, 2), (2, 2, 1021)),
+                # `trsm` would work on a float32 copy of a 16-bit matrix.
+                Long((1, 1), (1, NARROW), backward=False, drawn_as="float32"),
+            ],
         )
         for name, change in [("trmm", np.copy), ("trsm", np.linalg.inv)]
     ),
@@ -240,7 +244,9 @@ OPS = [
     ),
     of_squares("slogdet", lambda a: [np.atleast_1d(x) for x in np.linalg.slogdet(a)]),
     of_squares(
-        "sumlogdiag", lambda a: np.atleast_1d(np.log(a.diagonal(0, -2, -1)).sum(-1)), background=0
+        "sumlogdiag",
+        lambda a: np.atleast_1d(np.log(a.diagonal(0, -2, -1)).sum(-1)),
+        large=[Rows((2, 32, 32), gib=10), Long((NARROW, 1, 1), backward=False, gib=40)],
     ),
     of_squares("syevd", syevd, prepare=[definite], background=0),
     row(

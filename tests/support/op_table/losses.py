@@ -117,7 +117,7 @@ OPS = [
         cross_entropy,
         [Sample((3, 4), floats(0, 3, 3)), Sample((0, 4), floats(), mxnet=False)],
         [(Sample((2, 4), ids(0, 4)), IndexError, r"label\[1\] is 4, but must be from 0 to 3")],
-        large=[Long((1, NARROW), Ids((1,)), shaped=towering)],
+        large=[Long((1, NARROW), Ids((1,)), shaped=towering, gib=16)],
         **LOSS,
     ),
     Op(
@@ -215,7 +215,7 @@ OPS = [
             (Sample((4, 1, 3), ids([1]), ids(1)), TypeError, "use_ flag"),
         ],
         large=[
-            Rows((1, Block(2), 251), Repeated(ids([250], [7], dtype="uint8"))),
+            Rows((1, Block(2), 251), Repeated(ids([250], [7], dtype="uint8")), gib=11),
             Long((1, 1, NARROW), Ids((1, 1)), shaped=towering, backward=False),
         ],
         **LOSS,

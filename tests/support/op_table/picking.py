@@ -259,6 +259,6 @@ OPS = [
         [(Sample((2,), axes=(1,)), "axis 1")],
         differentiable=False,
         result_dtype="int64",
-        large=[Program(large_index_array, 32, 36)],
+        large=[Program(large_index_array, 64, 68)],
     ),
 ]

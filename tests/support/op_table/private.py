@@ -150,7 +150,7 @@ def to_csr(nd, n, same):
 OPS = [
     Private("_floor_divide", Program(floor_divide, 4, 8)),
     Private("_copyto", Program(copyto, 8, 16), differentiable=True),
-    Private("_zeros", Program(zeros, 4, 8)),
+    Private("_zeros", Program(zeros, 8)),
     Private("_array", Program(from_numpy_and_back, 8)),
     Private("_full", Program(full, 4)),
     Private("_arange", Program(arange, 4)),
@@ -166,10 +166,10 @@ OPS = [
             ("_squeeze_view", lambda x: x.squeeze(inplace=True)),
         ]
     ),
-    Private("_getitem", Program(getitem, 8, 16), differentiable=True),
+    Private("_getitem", Program(getitem, 16, 20), differentiable=True),
     Private("_setitem", assignment(lambda n: slice(None, None, -1))),
     Private("_setitem_rows", assignment(edges)),
-    Private("_index", Program(index, 36, 40)),
+    Private("_index", Program(index, 64, 68)),
     Private("_row_sparse_array", sparse(rows)),
     *(Private(name, sparse(compressed)) for name in ("_csr_matrix", "_sparse_part", "_snapshot")),
     Private("_coo_matrix", sparse(coordinates)),

@@ -17,7 +17,7 @@ from support.op_table.sizes import (
 )
 
 
-def reduction(name, function, *more, errors=(), long=None, **options):
+def reduction(name, function, *more, errors=(), long=None, gib=None, **options):
     def reference(x, axis=None, keepdims=False, exclude=False):
         axes = (
             {a % x.ndim for a in np.atleast_1d(axis).tolist()} if axis not in (None, ()) else None
@@ -47,8 +47,11 @@ def reduction(name, function, *more, errors=(), long=None, **options):
         (Sample((2, 3), axis=2), ValueError, r"axis 2 is out of range for shape \(2, 3\)"),
         (Sample((2, 3), axis=(0, -2)), ValueError, "twice"),
     ]
-    long = long or {}
-    large = [Rows((2, 251), axis=1, drawn_as=long.get("drawn_as")), Long((NARROW,), **long)]
+    long = {"gib": gib, **(long or {})}
+    large = [
+        Rows((2, 251), axis=1, drawn_as=long.get("drawn_as"), gib=gib),
+        Long((NARROW,), **long),
+    ]
     return Op(name, reference, samples, errors, large=large, **options)
 
 
@@ -192,7 +195,7 @@ WILD = ids(1, np.inf, dtype="float32")
 OPS = [
     reduction("sum", np.sum, NO_TERMS),
     reduction("mean", np.mean, long=MEAN),
-    reduction("nansum", np.nansum, NO_TERMS),
+    reduction("nansum", np.nansum, NO_TERMS, gib=16.2),
     reduction(
         "prod", np.prod, NO_TERMS, prepare=[near_one], twice=False, long=FACTORS, **ONLY_FLOATS
     ),
@@ -219,7 +222,7 @@ OPS = [
             Sample((2, 3, 4), ord=1, axis=-2, keepdims=True),
         ],
         [(Sample((2,), ord=3), "`ord` must be 1 or 2")],
-        large=[Rows((2, 251), axis=1), Long((NARROW,))],
+        large=[Rows((2, 251), axis=1, gib=16.2), Long((NARROW,), gib=16)],
         **ONLY_FLOATS,
     ),
     Op(
@@ -251,7 +254,10 @@ OPS = [
             Sample((2, 3, 4), axis=1),
         ],
         [(Sample((2,), axis=1), "axis 1"), (Sample((2,), dtype="bool"), TypeError, "is bool")],
-        large=[Rows((2, 251), axis=1, drawn_as="uint8"), Long((WIDE,), drawn_as="uint8")],
+        large=[
+            Rows((2, 251), axis=1, drawn_as="uint8", gib=12),
+            Long((WIDE,), drawn_as="uint8", gib=12),
+        ],
     ),
     position_row("argmax", np.argmax, GREATEST_LAST),
     position_row("argmin", np.argmin, LEAST_LAST),
@@ -274,7 +280,7 @@ OPS = [
         dtypes=ALL,
         twice=False,
         mxnet_gradient=False,
-        large=[Rows((2, 251)), large_sort("int8", 4), large_sort("float32", 16)],
+        large=[Rows((2, 251), gib=40), large_sort("int8", 4), large_sort("float32", 16)],
     ),
     Op(
         "argsort",
