@@ -43,8 +43,13 @@ def _events(records: Records, origin: int) -> Iterator[dict[str, Any]]:
         elif note.kind == "marker":
             yield {**shared, "ph": "i", "s": _SCOPES.get(str(note.value), "t")}
         else:  # Spans may overlap without nesting, which only asynchronous events may.
-            yield {**shared, "ph": "b", "id": number}
-            yield {**shared, "ph": "e", "id": number, **at(note.time + int(note.value), "cpu")}
+            yield {**shared, "ph": "b", "id2": {"local": hex(number)}}
+            yield {
+                **shared,
+                "ph": "e",
+                "id2": {"local": hex(number)},
+                **at(note.time + int(note.value), "cpu"),
+            }
 
     for device, process in processes.items():
         yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": device}}
