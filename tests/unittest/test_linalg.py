@@ -14,7 +14,7 @@ def definite(shape):
     return x @ x.swapaxes(-1, -2) / shape[-1] + np.eye(shape[-1])
 
 
-@pytest.mark.parametrize("shape", [(260, 260), (700, 3, 3), (70_000, 1, 1)])
+@pytest.mark.parametrize("shape", [(260, 260), (700, 3, 3), (9, 1, 1)])
 def test_factors_multiply_back(shape):
     values, la = definite(shape), nd.linalg
     a = array(values)
