@@ -215,7 +215,7 @@ class Stretched:
             with np.errstate(all="ignore"):
                 whole = [np.asarray(y, "float64") for y in self.reference(inputs)]
                 return not all(map(self.agrees, whole, self.reference(cut)))
-        except ValueError:  # The background is outside the reference's domain.
+        except (ValueError, np.linalg.LinAlgError):  # The background is outside its domain.
             return True
 
     def check(self):
