@@ -206,7 +206,7 @@ def test_a_whole_model_is_timed_beside_pytorchs_bags(capsys):
     options = ["--ops", "recommender_step", "--against", "torch", "--output-format", "json"]
     assert _cli.main(["opperf", *sizes, *options]) == 0
     (result,) = json.loads(capsys.readouterr().out)["results"]
-    assert result["median_ms"].keys() == {"widend", "torch"}
+    assert result["ms"].keys() == {"widend", "torch"}
 
 
 def test_bad_input():
