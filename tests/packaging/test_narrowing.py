@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.helpers import ROOT
-from support.primitives import BAGS, NARROWINGS
+from support.primitives import NARROWINGS
 
 # One build holds every change, and a variable chooses the one in force.
 SWITCH = """
@@ -40,19 +40,20 @@ def nightly(tmp_path_factory):
         subprocess.run([sys.executable, "-m", "pytest", *options], cwd=ROOT, env=environment)
         table = (folder / "results" / "results.md").read_text()
         shutil.rmtree(folder / "results")
+        if "1 skipped" in table:
+            pytest.skip("the machine is too small for the case")
         return table
 
     yield run
     shutil.rmtree(folder)
 
 
-def test_the_build_is_sound_with_no_change_in_force(nightly):
-    assert "1 passed" in nightly(BAGS, -1)
+@pytest.mark.parametrize("primitive", ["pool", "upload"])
+def test_the_build_is_sound_with_no_change_in_force(nightly, primitive):
+    assert "1 passed" in nightly(NARROWINGS[primitive].case, -1)
 
 
 @pytest.mark.parametrize("primitive", NARROWINGS)
 def test_a_narrow_index_is_caught(nightly, primitive):
     table = nightly(NARROWINGS[primitive].case, list(NARROWINGS).index(primitive))
-    if "1 skipped" in table:
-        pytest.skip("the machine is too small for the case")
     assert any(f"failed: {fault}" in table for fault in ("AssertionError", "assert ", "Failed"))

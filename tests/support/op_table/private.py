@@ -31,8 +31,12 @@ def copyto(nd, n, same):
 def zeros(nd, n, same):
     x = numbered(nd, n)
     same(x[[*edges(n), 999]], [*MARKS, 0])
-    for written in (x, nd.full(n, 7, dtype="uint8")):
-        same(nd.zeros(n, dtype="uint8", out=written)[edges(n)], [0] * 6)
+    same(nd.zeros(n, dtype="uint8", out=x)[edges(n)], [0] * 6)
+    # Our own pages are cleared by giving them back. NumPy's must be written.
+    values = np.zeros(n, "uint8")
+    values[edges(n)] = MARKS
+    for written in (numbered(nd, n), nd.from_numpy(values).as_in_context(x.context)):
+        same(nd.full(n, 0, dtype="uint8", out=written)[edges(n)], [0] * 6)
 
 
 def from_numpy_and_back(nd, n, same):
@@ -150,7 +154,7 @@ def to_csr(nd, n, same):
 OPS = [
     Private("_floor_divide", Program(floor_divide, 4, 8)),
     Private("_copyto", Program(copyto, 8, 16), differentiable=True),
-    Private("_zeros", Program(zeros, 8)),
+    Private("_zeros", Program(zeros, 8, 12)),
     Private("_array", Program(from_numpy_and_back, 8)),
     Private("_full", Program(full, 4)),
     Private("_arange", Program(arange, 4)),

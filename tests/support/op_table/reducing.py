@@ -17,6 +17,12 @@ from support.op_table.sizes import (
 )
 
 
+def falling_at_the_end(x):
+    """The greatest are in the last block, but not where they are in the others."""
+    values = rising(x)
+    return np.concatenate([values[:-NARROW], values[-NARROW:][::-1]])
+
+
 def reduction(name, function, *more, errors=(), long=None, gib=None, **options):
     def reference(x, axis=None, keepdims=False, exclude=False):
         axes = (
@@ -308,7 +314,7 @@ OPS = [
         result_dtype=topk_dtypes,
         large=[
             Rows((2, 1021), k=3, ret_typ="both"),
-            Long((NARROW,), k=3, ret_typ="both", positions=[1], **GREATEST_LAST),
+            Long((NARROW,), k=3, ret_typ="both", positions=[1], shaped=falling_at_the_end),
         ],
         **ONLY_FLOATS,
     ),
