@@ -181,7 +181,8 @@ struct Determinant {
     const Stack stack = factorable(a);
     const Shape shape = at_least_one_axis(stack.batch);
     ArrayList results{full(shape, 1, a.dtype(), a.context())};
-    if (kLogarithm) results.push_back(zeros_like(a, shape));
+    // Zeros that are filled batch by batch could not spill. Empty matrices have no batches.
+    if (kLogarithm) results.push_back(a.size() > 0 ? blank_like(a, shape) : zeros_like(a, shape));
     in_batches_of(a, [&](index_t first, index_t last) {
       const Array work = working_copy(a, first, last), pivots = pivots_for(work);
       run({Routine::lu, work, pivots});

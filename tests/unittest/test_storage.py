@@ -116,6 +116,13 @@ def test_zeros_spill_only_when_written_whole_and_keep_their_rows_and_views(spill
     assert mapped_in(spilling) == 0 and not table.max()
 
 
+def test_results_that_are_filled_in_batches_spill(spilling):
+    a = nd.full((2**23, 1, 1), -2)
+    signs, logarithms = nd.linalg.slogdet(a)
+    assert mapped_in(spilling) == 3 * 32 * MIB
+    assert signs.max() == -1 and logarithms.min() == logarithms.max() == np.float32(np.log(2))
+
+
 @pytest.mark.parametrize("limit", [0, None])
 @pytest.mark.parametrize("part", [np.s_[100:], np.s_[:-100]])
 def test_zeroing_most_of_an_array_keeps_the_rest(limit, part, tmp_path):
