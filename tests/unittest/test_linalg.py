@@ -70,6 +70,7 @@ def test_determinants_of_extreme_singular_and_empty_matrices():
     same(sign, [1, -1, 0])
     same(log, [400 * np.log(10), 0, -np.inf], 1e-15)
     same(nd.linalg.det(nd.zeros((2, 0, 0))), [1, 1])
+    same(nd.stack(*nd.linalg.slogdet(nd.zeros((2, 0, 0)))), [[1, 1], [0, 0]])
     a = nd.array([[[1, 2], [2, 4]], [[1, 2], [3, 4]]])
     a.attach_grad()
     with autograd.record():

@@ -482,7 +482,7 @@ OPS = [
         within=(-0.8, 0.8),
         twice=False,
         large=[
-            Rows((2, 1, 31, 33), (2, 6), **BILINEAR),
+            Rows((2, 1, 31, 33), (2, 6), **BILINEAR, gib=9.5),  # With the grid and its gradient.
             Long((1, NARROW, 1, 1), (1, 6), **{**BILINEAR, "target_shape": (1, 1)}, backward=False),
         ],
         **IMAGE,
