@@ -58,7 +58,7 @@ add_library(widend_options INTERFACE)
 target_include_directories(widend_options INTERFACE include src)
 target_compile_options(widend_options INTERFACE ${host_options})
 
-file(GLOB sources CONFIGURE_DEPENDS src/core/*.cc src/cpu/*.cc src/autograd/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS src/core/*.cc src/cpu/*.cc src/autograd/*.cc src/sharded/*.cc)
 file(GLOB_RECURSE op_sources CONFIGURE_DEPENDS src/ops/*.cc src/bags/*.cc)
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cu)
 add_library(widend SHARED ${sources})

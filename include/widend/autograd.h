@@ -7,6 +7,8 @@
 
 namespace widend {
 
+class Peers;
+
 enum class GradReq { null, write, add };
 
 // Both modes belong to the calling thread. The setters return the previous value.
@@ -34,7 +36,9 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
                bool create_graph);
 
 // Records `outputs`, which the caller has computed from `inputs`. `gradient` turns the gradients of
-// the outputs into those of the inputs, where no array stands for zeros.
-void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient);
+// the outputs into those of the inputs, where no array stands for zeros. A backward pass through it
+// fails for all `peers` if it fails for one.
+void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient,
+                     std::shared_ptr<Peers> peers = nullptr);
 
 }  // namespace widend

@@ -26,6 +26,17 @@ struct TableShape {
   index_t width;
 };
 
+// Where some rows and columns lie in a larger table. Row i is that table's first_row + i * row_step.
+struct TableOrigin {
+  index_t first_row = 0, row_step = 1, first_column = 0;
+};
+
+struct TableSlice {
+  TableShape shape;
+  TableOrigin origin;
+  index_t whole_width;
+};
+
 struct OptimizerInfo {
   std::string name;
   std::string settings;  // Those of Training that it reads beside the learning rate, spaced.
@@ -58,6 +69,7 @@ struct BagsConfig {
   Context context;
   index_t optimizer = -1;  // A position in bag_optimizers(), or negative for none.
   Training training;
+  std::vector<TableSlice> slices;  // If given, what each table is a slice of. It may have no rows.
 };
 
 namespace bags {
@@ -73,6 +85,7 @@ class Bags {
 
   // `blank` leaves every fixed table zero and lazy, for saved contents to be written into.
   Bags(const BagsConfig& config, bool blank);
+  explicit Bags(std::shared_ptr<bags::Model> model) : model_(std::move(model)) {}
 
   // Recorded if this thread is recording. `weights` may be no array.
   Array forward(const Array& indices, const Array& offsets, const Array& weights) const;

@@ -15,6 +15,7 @@ class Backward;
 class Device;
 class Learner;
 class Operation;
+class Peers;
 struct Gradient;
 
 enum class ParamKind {
@@ -121,6 +122,9 @@ class Operation {
 
   // What a backward pass through this call trains directly, if anything.
   virtual Learner* learner() const { return nullptr; }
+
+  // The processes that make a backward pass through this call together, if there are several.
+  virtual Peers* peers() const { return nullptr; }
 
   const OpInfo& info;
 };

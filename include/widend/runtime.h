@@ -40,6 +40,7 @@ std::vector<std::string> supported_isas();
 std::string current_isa();
 
 index_t thread_count();
+void set_thread_count(index_t count);  // For calls from this thread.
 bool has_openmp();
 std::string compiler_version();
 
@@ -67,7 +68,12 @@ void synchronize(Context context);
 // Waits for every device that has been used.
 void synchronize_all();
 
-// Restarts the stream of random numbers.
-void seed_random(std::uint64_t seed);
+// A place in the stream of random numbers, counted in blocks of 128 bits.
+struct RandomPlace {
+  std::uint64_t seed, block;
+};
+
+RandomPlace random_place();
+void seed_random(std::uint64_t seed, std::uint64_t block = 0);
 
 }  // namespace widend

@@ -11,7 +11,7 @@ from widend.base import MXNetError
 from widend.context import Context, cpu, current_context, gpu
 
 if _typing.TYPE_CHECKING:
-    from widend import embedding, lr_scheduler, opperf, optimizer, profiler, runtime, test_utils
+    from widend import dist, embedding, lr_scheduler, opperf, optimizer, profiler, runtime, test_utils
 
 __version__ = "0.1.0"
 
@@ -23,6 +23,7 @@ __all__ = [
     "context",
     "cpu",
     "current_context",
+    "dist",
     "embedding",
     "gpu",
     "is_np_shape",
@@ -50,6 +51,7 @@ storage.configure()
 
 # These would slow every import.
 _ON_FIRST_USE = (
+    "dist",
     "embedding",
     "lr_scheduler",
     "opperf",

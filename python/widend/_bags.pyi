@@ -7,10 +7,9 @@ from widend.nd import NDArray
 
 def optimizers() -> dict[str, list[str]]: ...
 
-class Bags:
-    learning_rate: float
-    @staticmethod
-    def create(
+class Settings:
+    def __init__(
+        self,
         tables: Sequence[tuple[int | None, int]],
         feature_tables: Sequence[int],
         pooling: int,
@@ -21,8 +20,12 @@ class Bags:
         device: tuple[int, int],
         optimizer: int,
         training: dict[str, float],
-        blank: bool,
-    ) -> Bags: ...
+    ) -> None: ...
+
+class Bags:
+    learning_rate: float
+    @staticmethod
+    def create(settings: Settings, blank: bool) -> Bags: ...
     def forward(self, indices: NDArray, offsets: NDArray, weights: NDArray | None) -> NDArray: ...
     def rows(self, table: int, ids: NDArray) -> NDArray: ...
     def part(self, table: int, part: int) -> Any: ...

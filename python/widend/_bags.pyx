@@ -1,79 +1,11 @@
 """The C++ embedding bags. A call that may wait for their lock gives up the GIL first."""
 
 from libc.stdint cimport uint64_t
-from libcpp cimport bool as cbool
 from libcpp.memory cimport unique_ptr
-from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Array, Context, DeviceType, DType, index_t, raise_error
+from widend._cpp cimport Array, DeviceType, DType, index_t
 from widend._handle cimport Handle, unwrap, wrap
-
-
-cdef extern from "widend/bags.h" namespace "widend" nogil:
-    cdef enum class Pooling:
-        pass
-
-    cdef enum class Quantization:
-        pass
-
-    cdef enum class WeightDecayMode:
-        pass
-
-    cdef enum class TablePart:
-        pass
-
-    const index_t kGrowing
-
-    cdef cppclass TableShape:
-        index_t rows, width
-
-    cdef cppclass OptimizerInfo:
-        string name, settings
-
-    cdef cppclass Training:
-        double learning_rate, eps, weight_decay, beta1, beta2, momentum, eta, max_norm, max_gradient
-        WeightDecayMode weight_decay_mode
-        cbool stochastic_rounding
-
-    cdef cppclass BagsConfig:
-        vector[TableShape] tables
-        vector[index_t] feature_tables
-        Pooling pooling
-        DType dtype
-        Quantization quantization
-        cbool start_at_zero
-        uint64_t seed
-        Context context
-        index_t optimizer
-        Training training
-
-    cdef cppclass CppContents "widend::Bags::Contents":
-        index_t steps()
-        Array read(
-            index_t table, TablePart part, Array ids, index_t first, index_t last
-        ) except +raise_error
-        Array keys(index_t table) except +raise_error
-        Array written_rows(index_t table) except +raise_error
-
-    cdef cppclass CppBags "widend::Bags":
-        CppBags()
-        CppBags(const BagsConfig& config, cbool blank) except +raise_error
-        Array forward(const Array& ids, const Array& offsets, Array weights) except +raise_error
-        Array rows(index_t table, const Array& ids) except +raise_error
-        Array part(index_t table, TablePart part) except +raise_error
-        CppBags quantized(Quantization quantization) except +raise_error
-        double learning_rate()
-        void set_learning_rate(double rate)
-        unique_ptr[CppContents] contents() except +raise_error
-        void restart(uint64_t seed) except +raise_error
-        void set_steps(index_t steps)
-        void add_keys(index_t table, const Array& keys) except +raise_error
-        void write(
-            index_t table, TablePart part, Array ids, index_t first, Array values
-        ) except +raise_error
-
-    const vector[OptimizerInfo]& bag_optimizers() except +raise_error
 
 
 def optimizers():
@@ -106,31 +38,36 @@ cdef Training to_training(dict numbers) except *:
     return training
 
 
-cdef class Bags:
-    cdef CppBags bags
+cdef TableShape to_table_shape(table) except *:
+    cdef TableShape shape
+    shape.rows = kGrowing if table[0] is None else table[0]
+    shape.width = table[1]
+    return shape
 
+
+cdef class Settings:
+    def __init__(self, tables, feature_tables, int pooling, int dtype, int quantization, bint zeros,
+                 uint64_t seed, tuple device, index_t optimizer, dict training):
+        for table in tables:
+            self.config.tables.push_back(to_table_shape(table))
+        self.config.feature_tables = feature_tables
+        self.config.pooling = <Pooling>pooling
+        self.config.dtype = <DType>dtype
+        self.config.quantization = <Quantization>quantization
+        self.config.start_at_zero = zeros
+        self.config.seed = seed
+        self.config.context.type = <DeviceType><int>device[0]
+        self.config.context.id = device[1]
+        self.config.optimizer = optimizer
+        self.config.training = to_training(training)
+
+
+cdef class Bags:
     @staticmethod
-    def create(tables, feature_tables, int pooling, int dtype, int quantization, bint zeros,
-               uint64_t seed, tuple device, index_t optimizer, dict training, bint blank):
-        cdef BagsConfig config
-        cdef TableShape shape
-        for rows, width in tables:
-            shape.rows = kGrowing if rows is None else rows
-            shape.width = width
-            config.tables.push_back(shape)
-        config.feature_tables = feature_tables
-        config.pooling = <Pooling>pooling
-        config.dtype = <DType>dtype
-        config.quantization = <Quantization>quantization
-        config.start_at_zero = zeros
-        config.seed = seed
-        config.context.type = <DeviceType><int>device[0]
-        config.context.id = device[1]
-        config.optimizer = optimizer
-        config.training = to_training(training)
+    def create(Settings settings not None, bint blank):
         cdef Bags self = Bags.__new__(Bags)
         with nogil:
-            self.bags = CppBags(config, blank)
+            self.bags = CppBags(settings.config, blank)
         return self
 
     def forward(self, Handle indices, Handle offsets, Handle weights):

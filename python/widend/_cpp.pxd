@@ -105,13 +105,27 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
                               Arrays outs) except +raise_error
 
 
+cdef extern from "widend/peers.h" namespace "widend" nogil:
+    cdef cppclass Peers:
+        pass
+
+    cdef cppclass ArrayBox:
+        Array array
+        index_t offset
+        Shape strides
+
+    void copy_box(const Shape& shape, const ArrayBox& to, const ArrayBox& box) except +raise_error
+    void prepare_rows(const Array& array, const Array& rows) except +raise_error
+
+
 cdef extern from "_glue.h" namespace "widend::glue":
     void set_param[T](Operation& operation, index_t position, const T& value) except +raise_error
     void set_none(Operation& operation, index_t position) except +raise_error
     shared_ptr[void] holding(object value) except +raise_error
     void record_callback(
         Arrays inputs, Arrays outputs, object function,
-        cbool (*call)(void*, const Arrays*, vector[Array]*) except 0 nogil) except +raise_error
+        cbool (*call)(void*, const Arrays*, vector[Array]*) except 0 nogil,
+        shared_ptr[Peers] peers) except +raise_error
 
 
 cdef extern from "widend/autograd.h" namespace "widend" nogil:
@@ -148,10 +162,14 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     cdef cppclass MemoryInfo:
         index_t free, total
 
+    cdef cppclass RandomPlace:
+        uint64_t seed, block
+
     Hooks& hooks()
     vector[string] supported_isas() except +raise_error
     string current_isa() except +raise_error
     index_t thread_count()
+    void set_thread_count(index_t count)
     cbool has_openmp()
     string compiler_version() except +raise_error
     index_t available_memory(const string& root) except +raise_error
@@ -162,7 +180,8 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     void empty_cache(Context context) except +raise_error
     void synchronize(Context context) except +raise_error
     void synchronize_all() except +raise_error
-    void seed_random(uint64_t seed) except +raise_error
+    RandomPlace random_place() except +raise_error
+    void seed_random(uint64_t seed, uint64_t block) except +raise_error
 
 
 cdef extern from "widend/storage.h" namespace "widend" nogil:

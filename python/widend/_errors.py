@@ -91,10 +91,14 @@ def file_errors(op: str, path: str) -> Iterator[None]:
         raise ours(error.errno, f"{op}: {error.strerror or error}", path) from None
 
 
-def warn_precision(message: str) -> None:
+def warn(message: str, category: type[Warning]) -> None:
     """Warns at the user's own line, however deep in this package the call is."""
     package = os.path.dirname(__file__) + os.sep
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, PrecisionWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_precision(message: str) -> None:
+    warn(message, PrecisionWarning)

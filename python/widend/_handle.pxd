@@ -1,11 +1,16 @@
+from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Array, Shape
+from widend._cpp cimport Array, Peers, Shape
 
 
 cdef class Handle:
     cdef Array array
     cdef object __weakref__
+
+
+cdef class PeersHandle:
+    cdef shared_ptr[Peers] peers
 
 
 cdef Handle wrap(const Array& array)

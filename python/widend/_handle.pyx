@@ -46,6 +46,8 @@ cdef Handle wrap(const Array& array):
 
 cdef Array* unwrap(Handle handle) except NULL:
     if handle is None or not handle.array.exists():
+        if hasattr(handle, "_run"):
+            raise BadType("this call does not take a sharded array; pass its `local` or `gather()`")
         raise BadType("expected an NDArray made by nd.array or an operator")
     return &handle.array
 
@@ -149,6 +151,10 @@ cdef class Handle:
 
     def __releasebuffer__(self, Py_buffer* view):
         PyMem_Free(view.internal)
+
+
+cdef class PeersHandle:
+    """Holds a widend::Peers."""
 
 
 cdef class HostBytes:

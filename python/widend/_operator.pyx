@@ -23,6 +23,11 @@ cdef enum:
 cdef object MISSING = object()
 
 
+cdef inline bint stands_in(value) noexcept:
+    """Whether it is an NDArray that holds no array, as a sharded one, and runs calls itself."""
+    return isinstance(value, Handle) and not (<Handle>value).array.exists() and hasattr(value, "_run")
+
+
 cdef list decoded(vector[string] texts):
     return [text.decode() for text in texts]
 
@@ -158,7 +163,15 @@ cdef class Operator:
         if given > MAX_INPUTS:
             many.resize(given)
             inputs = many.data()
+        cdef index_t out_slot = len(values) - 2
+        out = None if values[out_slot] is MISSING else values[out_slot]
+        if out is not None:
+            for target in out if isinstance(out, (list, tuple)) else (out,):
+                if stands_in(target):
+                    return self.hand_over(target, values, out)
         for i in range(given):
+            if stands_in(args[i] if variadic else values[i]):
+                return self.hand_over(args[i] if variadic else values[i], values, out)
             if variadic:
                 inputs[count] = self.array_argument(args[i], 0)
             elif self.info.inputs[i].optional and (values[i] is MISSING or values[i] is None):
@@ -166,8 +179,6 @@ cdef class Operator:
             else:
                 inputs[count] = self.array_argument(values[i], i)
             count += 1
-        cdef index_t out_slot = len(values) - 2
-        out = None if values[out_slot] is MISSING else values[out_slot]
         if self.info.many:
             return self.run_many(self.bind(values), inputs, count, out)
         if isinstance(out, (list, tuple)) and len(out) == 1:
@@ -177,6 +188,8 @@ cdef class Operator:
 
     cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number cast to its dtype."""
+        if stands_in(lhs) or stands_in(rhs):
+            return (lhs if stands_in(lhs) else rhs)._run_arithmetic(self, lhs, rhs, out)
         cdef Array[2] inputs
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
         other = lhs if known else rhs
@@ -191,6 +204,13 @@ cdef class Operator:
         except ValueError as error:
             raise reworded(error, f"{self.label}: {error}") from None
         return self.run(self.plain, inputs, 2, out)
+
+    cdef object hand_over(self, runner, list values, out):
+        cdef index_t count = self.info.inputs.size()
+        inputs = values[0] if self.info.variadic else values[:count]
+        given = zip(self.slots[count:-2], values[count:-2])
+        params = {name: value for name, value in given if value is not MISSING}
+        return runner._run(self, [None if x is MISSING else x for x in inputs], params, out)
 
     cdef list sort_arguments(self, tuple args, dict kwargs):
         cdef list values = [MISSING] * len(self.slots)

@@ -7,12 +7,13 @@ from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
+from libcpp.memory cimport shared_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from widend cimport _cpp
 from widend._cpp cimport Array
-from widend._handle cimport Handle, to_shape, unwrap, unwrap_all, wrap, wrap_all
+from widend._handle cimport Handle, PeersHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
 
 import os
 import sys
@@ -176,9 +177,12 @@ cdef cbool call_gradient(void* function, const _cpp.Arrays* dys,
     return True
 
 
-def record_function(list inputs, list outputs, gradient):
+def record_function(list inputs, list outputs, gradient, PeersHandle others=None):
     cdef vector[Array] sources = unwrap_all(inputs), results = unwrap_all(outputs)
-    _cpp.record_callback(span(sources), span(results), gradient, call_gradient)
+    cdef shared_ptr[_cpp.Peers] peers
+    if others is not None:
+        peers = others.peers
+    _cpp.record_callback(span(sources), span(results), gradient, call_gradient, peers)
 
 # ---- Devices, each given as its type and number ----
 
@@ -235,8 +239,13 @@ def synchronize_all():
 # ---- Settings and facts ----
 
 
-def seed_random(uint64_t seed):
-    _cpp.seed_random(seed)
+def random_place():
+    cdef _cpp.RandomPlace place = _cpp.random_place()
+    return place.seed, place.block
+
+
+def seed_random(uint64_t seed, uint64_t block=0):
+    _cpp.seed_random(seed, block)
 
 
 def supported_isas():
@@ -249,6 +258,10 @@ def current_isa():
 
 def thread_count():
     return _cpp.thread_count()
+
+
+def set_thread_count(_cpp.index_t count):
+    _cpp.set_thread_count(count)
 
 
 def has_openmp():

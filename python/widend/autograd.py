@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from widend import _arguments, _runtime
 from widend._errors import BadValue, blame
@@ -112,6 +112,19 @@ def mark_variables(
         _runtime.mark_variable(array, buffer, req)
 
 
+def _blocks(heads: list[Any], gradients: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Puts this rank's blocks in place of sharded heads and their gradients."""
+    if not any(hasattr(head, "_as_head") for head in heads):
+        return heads, gradients
+    if gradients and len(gradients) != len(heads):
+        raise BadValue(f"there are {len(heads)} heads but {len(gradients)} head gradients")
+    pairs = [
+        head._as_head(gradient) if hasattr(head, "_as_head") else (head, gradient)
+        for head, gradient in zip(heads, gradients or [None] * len(heads), strict=True)
+    ]
+    return [head for head, _ in pairs], [gradient for _, gradient in pairs]
+
+
 def backward(
     heads: Handle | Sequence[Handle],
     head_grads: Handle | Sequence[Handle | None] | None = None,
@@ -125,7 +138,7 @@ def backward(
     """
     gradients = [] if head_grads is None else _listed(head_grads, "backward: `head_grads`", True)
     with pause(train_mode):
-        _runtime.backward(_listed(heads, "backward: `heads`"), gradients, retain_graph)
+        _runtime.backward(*_blocks(_listed(heads, "backward: `heads`"), gradients), retain_graph)
 
 
 def grad(
@@ -145,4 +158,7 @@ def grad(
     gradients = [] if head_grads is None else _listed(head_grads, "grad: `head_grads`", True)
     retains = create_graph if retain_graph is None else retain_graph
     with pause(train_mode):
-        return _runtime.grad(outputs, gradients, inputs, retains, create_graph)
+        blocks = [getattr(variable, "_local", variable) for variable in inputs]
+        results = _runtime.grad(*_blocks(outputs, gradients), blocks, retains, create_graph)
+    triples = zip(inputs, blocks, results, strict=True)
+    return [own if x is block else x._as_gradient(own) for x, block, own in triples]

@@ -10,6 +10,7 @@
 #include "core/transfer.h"
 #include "ops/ops.h"
 #include "ops/partial_gradient.h"
+#include "widend/peers.h"
 
 namespace widend {
 namespace {
@@ -53,8 +54,24 @@ std::function<void()> planned(Learner& learner, const std::vector<Lesson>& lesso
 
 class Walk {
  public:
+  // Runs `work`. An error gains `name`, and is told to the other processes of the graph.
+  template <class Work>
+  auto blamed_on(const char* name, const Work& work) {
+    try {
+      try {
+        return work();
+      } catch (const Error& error) {
+        throw error.within(name);
+      }
+    } catch (...) {
+      for (Peers* peers : peers_) peers->report();
+      for (Peers* peers : peers_) peers->settle();
+      throw;
+    }
+  }
+
   // Finds every node behind the heads, and checks that the walk can be made.
-  explicit Walk(Arrays heads) {
+  void explore(Arrays heads) {
     for (const Array& head : heads) {
       heads_.push_back(node_of(head));
       if (!heads_.back()) {
@@ -91,14 +108,19 @@ class Walk {
     }
   }
 
-  // Learners are taken in the order of their addresses, which avoids deadlock here too.
+  // Learners are taken in one order, which avoids deadlock here too.
   void write_buffers_and_learn() {
-    if (lessons_.empty()) return write_buffers();
-    const Uninterrupted whole;
+    std::optional<Uninterrupted> whole;
+    if (!lessons_.empty()) whole.emplace();
     std::vector<std::function<void()>> changes;
-    for (const auto& [learner, lessons] : lessons_) changes.push_back(planned(*learner, lessons));
+    for (const auto& [key, lessons] : lessons_) changes.push_back(planned(*key.second, lessons));
     write_buffers();
+    meet_peers();
     for (const auto& change : changes) change();
+  }
+
+  void meet_peers() const {
+    for (Peers* peers : peers_) peers->meet("the end of a backward pass");
   }
 
   bool reaches(Node* node) const { return places_.contains(node); }
@@ -142,6 +164,8 @@ class Walk {
     }
     Visit& visit = visits_[node->step.get()];
     if (visit.step) return visit;
+    Peers* peers = node->step->operation->peers();
+    if (peers && std::ranges::count(peers_, peers) == 0) peers_.push_back(peers);
     for (const Operand& input : node->step->inputs) {
       if (input.node) queue.push_back(input.node);
     }
@@ -195,7 +219,7 @@ class Walk {
         }
         gradients = gradients_of(visit.step, dys);
         if (Learner* learner = step.operation->learner()) {
-          lessons_[learner].push_back({step.operation, dys[0]});
+          lessons_[{learner->number, learner}].push_back({step.operation, dys[0]});
         }
       }
     } catch (const Error& error) {
@@ -226,7 +250,8 @@ class Walk {
   }
 
   std::vector<std::shared_ptr<Node>> heads_;
-  std::map<Learner*, std::vector<Lesson>> lessons_;
+  std::vector<Peers*> peers_;
+  std::map<std::pair<index_t, Learner*>, std::vector<Lesson>> lessons_;
   std::unordered_map<const void*, Visit> visits_;  // By step, or by a variable's node.
   std::unordered_map<Node*, Place> places_;
   std::vector<Node*> variables_;
@@ -241,14 +266,13 @@ void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
   Activity activity("backward");
   const Span span(Phase::walk, "backward", context_of(heads));
   const Pause pause;
-  try {
-    Walk walk(heads);
+  Walk walk;
+  walk.blamed_on("backward", [&] {
+    walk.explore(heads);
     walk.run(heads, head_grads);
     walk.write_buffers_and_learn();
     if (!retain_graph) walk.free_graph();
-  } catch (const Error& error) {
-    throw error.within("backward");
-  }
+  });
 }
 
 ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_graph,
@@ -257,8 +281,9 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
   const Span span(Phase::walk, "grad", context_of(heads));
   const Pause pause;
   set_recording(create_graph);
-  try {
-    Walk walk(heads);
+  Walk walk;
+  return walk.blamed_on("grad", [&] {
+    walk.explore(heads);
     std::vector<std::shared_ptr<Node>> nodes;
     for (const Array& variable : variables) {
       const std::shared_ptr<Node> node = node_of(variable);
@@ -275,11 +300,10 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
     for (const auto& node : nodes) gradients.push_back(walk.gradient_of(node.get()));
     // Even a gradient that is constant depends on the variables, with a slope of zero.
     if (create_graph) gradients = tied_to(gradients, variables);
+    walk.meet_peers();
     if (!retain_graph) walk.free_graph();
     return gradients;
-  } catch (const Error& error) {
-    throw error.within("grad");
-  }
+  });
 }
 
 }  // namespace widend

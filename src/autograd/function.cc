@@ -6,8 +6,10 @@ namespace {
 
 class FunctionCall final : public Operation {
  public:
-  explicit FunctionCall(std::function<ArrayList(Arrays)> gradient)
-      : Operation(description()), gradient_(std::move(gradient)) {}
+  FunctionCall(std::function<ArrayList(Arrays)> gradient, std::shared_ptr<Peers> peers)
+      : Operation(description()), gradient_(std::move(gradient)), peers_(std::move(peers)) {}
+
+  Peers* peers() const override { return peers_.get(); }
 
   Gradients gradient(const Backward& backward) const override {
     // Other steps may share these gradients, so the host's function must not change them.
@@ -37,12 +39,13 @@ class FunctionCall final : public Operation {
   }
 
   const std::function<ArrayList(Arrays)> gradient_;
+  const std::shared_ptr<Peers> peers_;
 };
 
 }  // namespace
 
-void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient) {
-  auto step = begin_step(std::make_shared<FunctionCall>(std::move(gradient)), inputs);
+void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient, std::shared_ptr<Peers> peers) {
+  auto step = begin_step(std::make_shared<FunctionCall>(std::move(gradient), std::move(peers)), inputs);
   if (step) finish_step(std::move(step), outputs);
 }
 

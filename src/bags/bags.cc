@@ -1,14 +1,12 @@
 // Making bags, and the public handle on them.
 #include "bags/model.h"
-#include "core/span.h"
-#include "core/threads.h"
+#include "bags/named.h"
 #include "core/transfer.h"
 
 namespace widend {
 namespace bags {
-namespace {
 
-const BagsConfig& checked(const BagsConfig& config) {
+void check_config(const BagsConfig& config) {
   const index_t count = std::ssize(config.tables);
   if (count == 0) fail(ErrorKind::value, "`tables` must list at least one (rows, dim)");
   if (!is_float(config.dtype)) {
@@ -39,6 +37,20 @@ const BagsConfig& checked(const BagsConfig& config) {
            "can hold, but `ctx` is ", config.context, "; use mx.cpu(), or give it a size");
     }
   }
+}
+
+std::vector<index_t> columns_of(const BagsConfig& config) {
+  std::vector<index_t> columns{0};
+  for (index_t table : config.feature_tables) {
+    columns.push_back(checked_add(columns.back(), config.tables[table].width));
+  }
+  return columns;
+}
+
+namespace {
+
+const BagsConfig& checked(const BagsConfig& config) {
+  if (config.slices.empty()) check_config(config);
   return config;
 }
 
@@ -62,30 +74,10 @@ class Locked final : public Bags::Contents {
   const std::shared_lock<FairMutex> guard_;
 };
 
-template <class Work>
-auto named(const char* name, Context context, Arrays inputs, const Work& work) {
-  Activity activity(name);
-  try {
-    const Span span(Phase::forward, name, context);
-    auto result = work();
-    if (!span) return result;
-    for (const Array& input : inputs) {
-      if (input) span.add_input(input.spec());
-    }
-    if constexpr (std::is_same_v<decltype(result), Array>) span.add_output(result.spec());
-    return result;
-  } catch (const Error& error) {
-    throw error.within(name);
-  }
-}
-
 }  // namespace
 
 Model::Model(const BagsConfig& config, bool blank)
-    : config(checked(config)), columns{0}, learning_rate(config.training.learning_rate) {
-  for (index_t table : config.feature_tables) {
-    columns.push_back(checked_add(columns.back(), config.tables[table].width));
-  }
+    : config(checked(config)), columns(columns_of(config)), learning_rate(config.training.learning_rate) {
   for (index_t t = 0; t < std::ssize(config.tables); ++t) {
     try {
       tables.emplace_back(config, t, blank);
@@ -138,10 +130,8 @@ Array Bags::part(index_t table, TablePart part) const {
 }
 
 Bags Bags::quantized(Quantization quantization) const {
-  Bags result;
-  result.model_ = bags::named("EmbeddingBags.quantize", model_->config.context, {},
-                              [&] { return model_->quantized(quantization); });
-  return result;
+  return Bags(bags::named("EmbeddingBags.quantize", model_->config.context, {},
+                              [&] { return model_->quantized(quantization); }));
 }
 
 double Bags::learning_rate() const { return model_->learning_rate; }

@@ -40,6 +40,8 @@ struct Dots {
   }
 };
 
+}  // namespace
+
 const OpInfo& call_info() {
   static const OpInfo& info = *new OpInfo{.names = {"EmbeddingBags"},
                                           .inputs = {{"per_sample_weights"}, {"weights"}},
@@ -47,7 +49,21 @@ const OpInfo& call_info() {
   return info;
 }
 
-}  // namespace
+void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights, const Array& out) {
+  // A growing table, and weights that were not given, are stood in for by a constant.
+  const Array constant = Array::borrow(nullptr, {0}, DType::uint8);
+  std::vector<Array> inputs{weights ? weights : constant};
+  for (const Table& table : model.tables) {
+    inputs.push_back(table.growing ? constant : table.part(TablePart::weights));
+  }
+  if (auto step = begin_step(call, inputs)) finish_step(std::move(step), {&out, 1});
+}
+
+void refuse_stale_table(index_t table) {
+  fail(ErrorKind::runtime, "the gradient of `per_sample_weights` needs table ", table,
+       " as the call read it, but it has been updated or overwritten since; run backward once, ",
+       "on all such calls together");
+}
 
 Call::Call(std::shared_ptr<Model> model, Batch batch)
     : Operation(call_info()), batch(std::move(batch)), model_(std::move(model)) {}
@@ -60,7 +76,7 @@ Gradients Call::gradient(const Backward& backward) const {
     if (!backward.wants(i)) continue;
     if (!gradients) gradients.emplace(*model_, std::span(&call, 1));
     result[i] = i == 0 ? astype(weights_gradient(call, *gradients), backward.spec(0).dtype)
-                       : table_gradient(i - 1, call, *gradients);
+                       : table_gradient(*model_, i - 1, {&call, 1}, *gradients);
   }
   return result;
 }
@@ -74,13 +90,8 @@ Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) 
   const std::shared_lock guard(model.mutex);
   for (const Segment& segment : segments) {
     const Table& table = model.tables[segment.table];
-    if (table.version() != batch.versions[segment.table]) {
-      fail(
-          ErrorKind::runtime, "the gradient of `per_sample_weights` needs table ", segment.table,
-          " as the call read it, but it has been updated or overwritten since; run backward once, ",
-          "on all such calls together");
-    }
-    const Array ids = segment.ids, out = cut(result, batch, segment.feature);
+    if (table.version() != batch.versions[segment.table]) refuse_stale_table(segment.table);
+    const Array ids = segment.ids, out = cut(result, batch, segment.run);
     const index_t step = ceil_div(kChunk, table.width);
     for (index_t first = 0; first < ids.size(); first += step) {
       const Array rows =
@@ -98,17 +109,16 @@ Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) 
   return result;
 }
 
-Gradient Call::table_gradient(index_t number, const Taught& call,
-                              const BagGradients& gradients) const {
-  const Model& model = *model_;
+Gradient table_gradient(const Model& model, index_t number, std::span<const Taught> calls,
+                              const BagGradients& gradients) {
   const Table& table = model.tables[number];
   const Context context = model.config.context;
   if (!model.format().is_plain()) {
     fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
   }
-  const std::vector<Segment> segments = segments_of(model, {&call, 1}, number);
+  const std::vector<Segment> segments = segments_of(model, calls, number);
   if (segments.empty()) return {};
-  Uses uses(model, {&call, 1}, gradients, segments);
+  Uses uses(model, calls, gradients, segments);
   const IdRule rule{.extent = table.rows()};
   const Groups groups = model.device().group({uses.rows, rule}, 0, table.rows());
 

@@ -5,7 +5,16 @@
 
 namespace widend::bags {
 
-// Its inputs are the per-sample weights, and then each table.
+// A call's inputs are the per-sample weights, and then each table.
+const OpInfo& call_info();
+
+// Puts a call on the tape, if there is anything for a backward pass to do.
+void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights, const Array& out);
+
+Gradient table_gradient(const Model& model, index_t table, std::span<const Taught> calls, const BagGradients& gradients);
+
+[[noreturn]] void refuse_stale_table(index_t table);
+
 class Call final : public Operation {
  public:
   Call(std::shared_ptr<Model> model, Batch batch);
@@ -19,7 +28,6 @@ class Call final : public Operation {
 
  private:
   Array weights_gradient(const Taught& call, const BagGradients& gradients) const;
-  Gradient table_gradient(index_t table, const Taught& call, const BagGradients& gradients) const;
 
   const std::shared_ptr<Model> model_;
 };

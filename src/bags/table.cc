@@ -24,11 +24,11 @@ float rounded_down(double x) {
   }
 }
 
-InitialRows initial_rows(const BagsConfig& config, std::uint64_t stream, index_t width) {
-  if (config.start_at_zero) return {stream, 0, 0};
+InitialRows initial_rows(const BagsConfig& config, std::uint64_t stream, index_t width, TableOrigin origin) {
+  if (config.start_at_zero) return {stream, 0, 0, origin};
   const double bound = 1 / std::sqrt(static_cast<double>(width));
   return {stream, rounded_down<float>(bound),
-          with_float(config.dtype, [&]<class T>() { return rounded_down<T>(bound); })};
+          with_float(config.dtype, [&]<class T>() { return rounded_down<T>(bound); }), origin};
 }
 
 template <class T>
@@ -67,7 +67,8 @@ bool is_zero(const std::byte* bytes, index_t count) {
 Table::Table(const BagsConfig& config, index_t number, bool blank)
     : growing(config.tables[number].rows == kGrowing),
       lazy(!growing && config.start_at_zero && config.context.type == DeviceType::cpu),
-      width(config.tables[number].width) {
+      width(config.tables[number].width),
+      whole_width(config.slices.empty() ? width : config.slices[number].whole_width) {
   restart(config, number);
   const RowFormat format{config.dtype, config.quantization};
   checked_mul(width, 16);
@@ -97,7 +98,7 @@ Table::Table(const BagsConfig& config, index_t number, bool blank)
 
 void Table::restart(const BagsConfig& config, index_t number) {
   stream = substream(scramble(config.seed), number);
-  initial = initial_rows(config, stream, width);
+  initial = initial_rows(config, stream, whole_width, config.slices.empty() ? TableOrigin() : config.slices[number].origin);
   for (ElasticBlock& block : blocks_) ElasticBlock().swap(block);
   keys_.clear();
   ++version_;

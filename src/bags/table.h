@@ -29,11 +29,6 @@ class Table {
   index_t version() const { return growing ? version_ : arrays_[0].version(); }
   void count_write();
 
-  // A feature that reads this table with the ids at [first, last).
-  Feature feature(index_t first, index_t last) const {
-    return {data(TablePart::weights), rows(), width, 0, first, last, growing, initial};
-  }
-
   // See Bags::Contents.
   Array written_rows() const;
 
@@ -50,6 +45,7 @@ class Table {
   const bool growing;
   const bool lazy;
   const index_t width;
+  const index_t whole_width;  // Of the table that this is a slice of.
   std::uint64_t stream;
   InitialRows initial;
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "bags/call.h"
+#include "bags/split_rows.h"
 #include "core/memory_budget.h"
 #include "core/threads.h"
 
@@ -36,21 +37,17 @@ Rates<T> rates_for(const Training& training, double lr, index_t step) {
 // The constructor does all that can be refused, and changes nothing that a lookup could see.
 class Update {
  public:
-  Update(Model& model, std::vector<Taught> calls)
+  Update(Model& model, std::vector<Taught> calls, Peers* peers)
       : model_(model),
         calls_(std::move(calls)),
         gradients_(model, calls_),
         segments_(segments_of(model, calls_, -1)),
         guard_(model.mutex) {
-    if (segments_.empty()) return;
-    const index_t height = stack_tables();
-    uses_ = Uses(model, calls_, gradients_, segments_);
-    if (uses_.keys) number_new_keys();
-    std::vector<Cut> cuts;
-    for (const Used& used : used_) cuts.push_back({used.first_use, used.first_row});
-    groups_ = model.device().group({uses_.rows, {.extent = height}, {}, cuts}, 0, height);
-    change_ = model.device().plan_update(job(uses_.sort(groups_, gradients_)));
-    if (model.config.context.type == DeviceType::cpu) check_memory();
+    UpdateJob planned = segments_.empty() ? UpdateJob() : sort_uses();
+    std::vector<index_t> numbers;
+    for (const Used& used : used_) numbers.push_back(used.number);
+    if (peers) row_sums_ = share_row_sums(model, *peers, planned, numbers, groups_);
+    if (!segments_.empty()) change_ = model.device().plan_update(planned);
   }
 
   void apply() {
@@ -67,9 +64,21 @@ class Update {
  private:
   struct Used {
     Table* table;
-    index_t first_row, first_use, last_use;
+    index_t number, first_row, first_use, last_use;
     Array new_keys;
   };
+
+  UpdateJob sort_uses() {
+    const index_t height = stack_tables();
+    uses_ = Uses(model_, calls_, gradients_, segments_);
+    if (uses_.keys) number_new_keys();
+    std::vector<Cut> cuts;
+    for (const Used& used : used_) cuts.push_back({used.first_use, used.first_row});
+    groups_ = model_.device().group({uses_.rows, {.extent = height}, {}, cuts}, 0, height);
+    const SortedUses sorted = uses_.sort(groups_, gradients_);
+    if (model_.config.context.type == DeviceType::cpu) check_memory();
+    return job(sorted);
+  }
 
   // Returns the height of the stack, in which a growing table has room for a new key at each use.
   index_t stack_tables() {
@@ -77,7 +86,7 @@ class Update {
     for (Segment& segment : segments_) {
       Table& table = model_.tables[segment.table];
       if (used_.empty() || used_.back().table != &table) {
-        used_.push_back({&table, height, segment.first});
+        used_.push_back({&table, segment.table, height, segment.first});
         height = checked_add(height, table.rows());
       }
       used_.back().last_use = segment.last;
@@ -147,7 +156,7 @@ class Update {
                             table.data(TablePart::squares), table.width, used.first_row,
                             used.first_use, used.last_use,
                             job.tables.empty() ? 0 : job.partial_count(), table.rows(),
-                            table.initial, substream(~table.stream, step)});
+                            table.initial, substream(~table.stream, step), table.whole_width});
     }
     return job;
   }
@@ -160,17 +169,22 @@ class Update {
   std::vector<Used> used_;
   Uses uses_;
   Groups groups_;
+  Array row_sums_;
   std::function<void()> change_;
 };
 
 }  // namespace
+
+std::function<void()> Model::plan(std::vector<Taught> calls, Peers* peers) {
+  return [update = std::make_shared<Update>(*this, std::move(calls), peers)] { update->apply(); };
+}
 
 std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
   std::vector<Taught> calls;
   for (const auto& [call, dy] : lessons)
     calls.push_back({&static_cast<const Call&>(*call).batch, dy});
   try {
-    return [update = std::make_shared<Update>(*this, std::move(calls))] { update->apply(); };
+    return plan(std::move(calls), nullptr);
   } catch (const Error& error) {
     throw error.within("EmbeddingBags");
   }

@@ -122,6 +122,7 @@ index_t run_for(const Device& device) { return device.type == DeviceType::gpu ? 
 // Whether kernels can read the gradient as it came. If a bag is read many times, it pays to copy it
 // anyway: in the result, one feature's bags lie at a stride that uses few of a cache's sets.
 bool is_ready(const Model& model, const Taught& call) {
+  if (call.batch->is_flat) return true;
   const BagsConfig& config = model.config;
   const bool reused = call.batch->ids.size() > 4 * call.batch->size * model.features();
   const auto overwritten = [&](const Table& table) {
@@ -147,12 +148,20 @@ BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
   for (const Taught& call : calls) {
     const Batch& batch = *call.batch;
     const Array& dy = call.dy;
-    const index_t samples = dy.shape()[0], stride = dy.shape()[1];
     std::vector<Place>& places = places_.emplace_back();
+    if (batch.is_flat) {
+      if (!ready) assign(values.view(next, dy.shape()), dy);
+      for (const Run& run : batch.runs) {
+        places.push_back({next, model.tables[run.table].width});
+        next += run.bags * places.back().stride;
+      }
+      continue;
+    }
+    const index_t samples = dy.shape()[0], stride = dy.shape()[1];
     for (index_t f = 0; f < model.features(); ++f) {
-      places.push_back(!pooled ? Place{next + batch.starts[f] * stride, stride}
+      places.push_back(!pooled ? Place{next + batch.runs[f].first * stride, stride}
                        : ready ? Place{model.columns[f], stride}
-                               : Place{next + model.columns[f] * samples, model.table_of(f).width});
+                               : Place{next + model.columns[f] * samples, model.tables[batch.runs[f].table].width});
     }
     if (ready) return;
     const Array columns =
@@ -177,12 +186,12 @@ std::vector<Segment> segments_of(const Model& model, std::span<const Taught> cal
   std::vector<Segment> segments;
   for (index_t call = 0; call < std::ssize(calls); ++call) {
     const Batch& batch = *calls[call].batch;
-    for (index_t f = 0; f < model.features(); ++f) {
-      const index_t own = model.config.feature_tables[f];
-      if (batch.starts[f] == batch.starts[f + 1] || (table >= 0 && own != table)) continue;
-      const Array ids = cut(batch.ids, batch, f);
+    for (index_t run = 0; run < std::ssize(batch.runs); ++run) {
+      const index_t own = batch.runs[run].table;
+      if (batch.runs[run].first == batch.runs[run].last || (table >= 0 && own != table)) continue;
+      const Array ids = cut(batch.ids, batch, run);
       segments.push_back(
-          {call, f, own, 0, 0, ids, model.tables[own].growing ? cut(batch.slots, batch, f) : ids});
+          {call, run, own, 0, 0, ids, model.tables[own].growing ? cut(batch.slots, batch, run) : ids});
     }
   }
   std::ranges::stable_sort(segments, {}, &Segment::table);
@@ -210,12 +219,13 @@ Uses::Uses(const Model& model, std::span<const Taught> calls, const BagGradients
     std::vector<Listed<T>> listed;
     for (const Segment& s : segments) {
       const Batch& batch = *calls[s.call].batch;
-      const index_t* bounds = batch.offsets.data<index_t>() + s.feature * batch.size;
+      const Run& own = batch.runs[s.run];
+      const index_t* bounds = batch.offsets.data<index_t>() + own.first_bag;
       listed.push_back({s.first, s.last - s.first, s.first_row, s.ids.data<index_t>(),
                         s.rows.data<index_t>(),
-                        batch.weights ? batch.weights.data<T>() + batch.starts[s.feature] : nullptr,
-                        model.config.pooling == Pooling::none ? nullptr : bounds, batch.size,
-                        gradients.place(s.call, s.feature)});
+                        batch.weights ? batch.weights.data<T>() + own.first : nullptr,
+                        model.config.pooling == Pooling::none ? nullptr : bounds, own.bags,
+                        gradients.place(s.call, s.run)});
     }
     const Array on_device = uploaded(listed, context);
     const index_t run = run_for(model.device());

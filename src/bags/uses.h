@@ -5,24 +5,18 @@
 
 namespace widend::bags {
 
-// A recorded batch, and the gradient of its result.
-struct Taught {
-  const Batch* batch;
-  Array dy;
-};
-
 // The calls' gradients as one flat array of the real dtype: clipped, divided as the bags were, and
 // with each feature's bags side by side unless they can be used as they came.
 class BagGradients {
  public:
   BagGradients(const Model& model, std::span<const Taught> calls);
 
-  // Where a feature's first bag starts in `values`, and how far apart its bags are. Without
+  // Where a run's first bag starts in `values`, and how far apart its bags are. Without
   // pooling, each id is a bag.
   struct Place {
     index_t start, stride;
   };
-  Place place(index_t call, index_t feature) const { return places_[call][feature]; }
+  Place place(index_t call, index_t run) const { return places_[call][run]; }
 
   Array values;
 
@@ -30,16 +24,16 @@ class BagGradients {
   std::vector<std::vector<Place>> places_;
 };
 
-// The ids of one feature in one call.
+// The ids of one run in one call.
 struct Segment {
-  index_t call, feature, table;
+  index_t call, run, table;
   index_t first, last;  // Where they stand among the uses.
   Array ids;
   Array rows;             // The ids, or what a growing table has for them.
   index_t first_row = 0;  // Where the table starts in the stack.
 };
 
-// The segments of one table or, if that is negative, of all: by table, then call, then feature.
+// The segments of one table or, if that is negative, of all: by table, then call, then run.
 std::vector<Segment> segments_of(const Model& model, std::span<const Taught> calls, index_t table);
 
 // Arrays with an element for each use in some segments.
@@ -57,9 +51,9 @@ struct Uses {
   Array scales;  // No array if no call had per-sample weights.
 };
 
-// The part of a batch's array that belongs to a feature.
-inline Array cut(const Array& array, const Batch& batch, index_t feature) {
-  return array.rows(batch.starts[feature], batch.starts[feature + 1]);
+// The part of a batch's array that belongs to a run.
+inline Array cut(const Array& array, const Batch& batch, index_t run) {
+  return array.rows(batch.runs[run].first, batch.runs[run].last);
 }
 
 }  // namespace widend::bags

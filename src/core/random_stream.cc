@@ -13,9 +13,14 @@ std::optional<RandomStream> stream;
 
 }  // namespace
 
-void seed_random(std::uint64_t seed) {
+RandomPlace random_place() {
+  const RandomStream next = reserve_random(0);
+  return {next.seed, next.first};
+}
+
+void seed_random(std::uint64_t seed, std::uint64_t block) {
   const auto guard = lock(Guarded::random_stream);
-  stream = {seed, 0};
+  stream = {seed, block};
 }
 
 RandomStream reserve_random(index_t blocks) {

@@ -1,6 +1,7 @@
 // The record of a computation, and what an operator's gradient sees of it.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -87,6 +88,12 @@ class Learner {
   // Does all that can be refused, and returns the part that makes the change. Other threads wait
   // from now until that is destroyed.
   virtual std::function<void()> plan(const std::vector<Lesson>& lessons) = 0;
+
+  // It counts the learners made so far, so processes that make theirs together order them alike.
+  const index_t number = made_++;
+
+ private:
+  static inline std::atomic<index_t> made_ = 0;
 };
 
 // Stops this thread's recording while it exists.

@@ -93,6 +93,12 @@ bool has_openmp() {
 #endif
 }
 
+void set_thread_count([[maybe_unused]] index_t count) {
+#ifdef _OPENMP
+  omp_set_num_threads(static_cast<int>(count));
+#endif
+}
+
 index_t thread_count() {
 #ifdef _OPENMP
   return threads_lost || omp_in_parallel() ? 1 : omp_get_max_threads();

@@ -65,7 +65,7 @@ struct GroupRun {
   const UpdatedTable* table;
   index_t first, last;
   const double* partials;
-  double* scratch;  // Room for two rows, each rounded up to a cache line.
+  double* scratch;  // Room for two rows, or four in a rehearsal, each rounded up to a cache line.
 };
 
 struct Kernels {

@@ -12,7 +12,9 @@ class Pooler {
   Pooler(const Array& out, const PoolJob& job)
       : job_(job),
         out_(out.writable()),
-        stride_(out.shape()[1]),
+        flat_(out.shape().rank() == 1),
+        stride_(flat_ ? 0 : out.shape()[1]),
+        dtype_(out.dtype()),
         offsets_(job.pooling == Pooling::none ? nullptr : job.offsets.data<index_t>()),
         stream_(worth_streaming(out.bytes())),
         bad_(job.ids.size()) {}
@@ -20,12 +22,12 @@ class Pooler {
   std::optional<index_t> run() {
     // A task's size is counted in ids and bags, since an empty bag has an output to write too.
     std::vector<index_t> first_task{0};
-    for (index_t f = 0; f < std::ssize(job_.features); ++f) {
-      const Feature& feature = job_.features[f];
-      const index_t size = feature.last - feature.first + (offsets_ ? job_.batch : 0);
+    index_t total = 0;
+    for (const Feature& feature : job_.features) {
+      const index_t size = feature.last - feature.first + (offsets_ ? feature.bags : 0);
+      total += size;
       first_task.push_back(first_task.back() + ceil_div(size, task_size(feature)));
     }
-    const index_t total = job_.ids.size() + job_.batch * std::ssize(job_.features);
     const bool tiny = total <= task_size(job_.features[0]);
     parallel_for(first_task.back(), tiny ? first_task.back() : 1, [&](index_t task, index_t end) {
       for (; task < end; ++task) {
@@ -50,8 +52,10 @@ class Pooler {
     return lesser(kIdBlock, task_size(feature) / (feature.growing ? 4 : 1));
   }
 
+  index_t stride_of(const Feature& feature) const { return flat_ ? feature.width : stride_; }
+
   void* out_at(index_t row, const Feature& feature) const {
-    return out_ + (row * stride_ + feature.column) * size_of(job_.format.result());
+    return out_ + (row * stride_of(feature) + feature.column) * size_of(dtype_);
   }
 
   // Notes the first id of a range that is not in its table.
@@ -133,12 +137,12 @@ class Pooler {
   // Takes the bags that have between `first` and `last` ids and bags before them in their feature.
   void pool_short_bags(index_t f, index_t first, index_t last) {
     const Feature& feature = job_.features[f];
-    const index_t* bounds = offsets_ + f * job_.batch;
+    const index_t* bounds = offsets_ + feature.first_bag;
     const auto bag_from = [&](index_t size) {
       const auto before = [&](const index_t& start) {
         return start - feature.first + (&start - bounds) < size;
       };
-      return std::partition_point(bounds, bounds + job_.batch, before) - bounds;
+      return std::partition_point(bounds, bounds + feature.bags, before) - bounds;
     };
     const auto is_short = [&](index_t bag) { return bounds[bag + 1] - bounds[bag] <= kPieceTerms; };
     const index_t block = block_size(feature);
@@ -149,15 +153,15 @@ class Pooler {
         continue;
       }
       while (next < end && is_short(next) && bounds[next + 1] - bounds[bag] <= block) ++next;
-      pool(feature, bounds + bag, next - bag, job_.pooling, out_at(bag, feature), stride_);
+      pool(feature, bounds + bag, next - bag, job_.pooling, out_at(bag, feature), stride_of(feature), flat_);
     }
   }
 
   void pool_long_bags(index_t f) {
     const Feature& feature = job_.features[f];
-    const index_t* bounds = offsets_ + f * job_.batch;
+    const index_t* bounds = offsets_ + feature.first_bag;
     std::vector<index_t> bags, first_piece{0};
-    for (index_t bag = 0; bag < job_.batch; ++bag) {
+    for (index_t bag = 0; bag < feature.bags; ++bag) {
       const index_t length = bounds[bag + 1] - bounds[bag];
       if (length <= kPieceTerms) continue;
       bags.push_back(bag);
@@ -189,7 +193,6 @@ class Pooler {
 
   void finish_bag(void* out, const Array& pieces, index_t length) const {
     const index_t width = pieces.shape()[1];
-    const DType result = job_.format.result();
     const auto divisor = pool_divisor<double>(job_.pooling, length);
     for (index_t column = 0; column < width; column += kSumColumns) {
       const index_t columns = lesser(kSumColumns, width - column);
@@ -198,14 +201,16 @@ class Pooler {
           sums, {pieces.data() + column * size_of(pieces.dtype()), pieces.dtype(), width, columns},
           pieces.shape()[0]);
       for (index_t c = 0; c < columns; ++c) sums[c] /= divisor;
-      kernels().convert(result, static_cast<std::byte*>(out) + column * size_of(result),
+      kernels().convert(dtype_, static_cast<std::byte*>(out) + column * size_of(dtype_),
                         DType::float64, sums, columns);
     }
   }
 
   const PoolJob& job_;
   std::byte* const out_;
+  const bool flat_;
   const index_t stride_;
+  const DType dtype_;
   const index_t* const offsets_;
   const bool stream_;
   std::atomic<index_t> bad_;

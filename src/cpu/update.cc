@@ -59,7 +59,7 @@ Array sum_pieces(const UpdateJob& job) {
 
 std::function<void()> CpuDevice::plan_update(const UpdateJob& job) {
   const index_t threads = thread_count();
-  const index_t each = round_up(checked_mul(job.widest(), 2) + 32, 16);
+  const index_t each = round_up(checked_mul(job.widest(), job.is_rehearsal ? 4 : 2) + 32, 16);
   const Array rooms = scratch({threads, each}, DType::float64);
   return [job, threads, each, rooms, partials = sum_pieces(job)] {
     double* room = rooms.writable<double>();
@@ -74,7 +74,7 @@ std::function<void()> CpuDevice::plan_update(const UpdateJob& job) {
                          group_from(last),
                          partials.data<double>(),
                          room + thread_number() % threads * each};
-      if (run.first < run.last) kernels().update(run);
+      if (run.first < run.last && (table.sums.next || !job.is_rehearsal)) kernels().update(run);
     });
   };
 }

@@ -34,7 +34,7 @@ target_link_libraries(widend PRIVATE CUDA::cudart_static)
 
 # What CI compiles: the back end and the operators that train an embedding table. A kernel that
 # spills registers, or otherwise uses local memory, fails.
-list(FILTER op_sources INCLUDE REGEX "/(embedding|take|row_sums|partial_gradient|ids|optim/descent|bags/[a-z]+)\\.cc$")
+list(FILTER op_sources INCLUDE REGEX "/(embedding|take|row_sums|partial_gradient|ids|optim/descent|bags/[a-z_]+)\\.cc$")
 add_library(cuda_check OBJECT EXCLUDE_FROM_ALL ${cuda_sources} ${op_sources})
 foreach(property INCLUDE_DIRECTORIES COMPILE_OPTIONS COMPILE_DEFINITIONS)
   set_property(TARGET cuda_check PROPERTY ${property} $<TARGET_PROPERTY:cuda_objects,${property}>)

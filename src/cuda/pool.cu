@@ -38,9 +38,10 @@ struct Pool {
   bool wide_ids;
   const index_t* offsets;  // Null without pooling.
   const T* weights;
-  index_t batch, units;
+  index_t units;  // In a row of the output, or in all of a flat one.
+  bool flat;
   Pooling pooling;
-  Pack<Out, kCount>* out;
+  void* out;
 
   __device__ __forceinline__ Columns term(const Feature& feature, index_t at,
                                           index_t column) const {
@@ -88,36 +89,44 @@ struct Pool {
     const index_t f =
         offsets ? features.find(&Feature::column, place) : features.find(&Feature::first, sample);
     const Feature feature = features.list[f];
-    const index_t first = offsets ? offsets[f * batch + sample] : sample;
-    const index_t last = offsets ? offsets[f * batch + sample + 1] : sample + 1;
+    const index_t before = flat ? (place - feature.column) / feature.width : 0;
+    const index_t bag = feature.first_bag + sample + before;
+    const index_t first = offsets ? offsets[bag] : sample;
+    const index_t last = offsets ? offsets[bag + 1] : sample + 1;
     double total[kCount] = {};
     WIDEND_DO_NOT_UNROLL
     for (index_t at = first; at < last; at += kPieceTerms) {
       const Columns piece =
-          sum(feature, at, lesser(last, at + kPieceTerms), place - feature.column);
+          sum(feature, at, lesser(last, at + kPieceTerms), place - feature.column - before * feature.width);
       WIDEND_UNROLL
       for (int k = 0; k < kCount; ++k) total[k] += piece.item[k];
     }
     const index_t length = greater(last - first, 1);
-    Pack<Out, kCount> result;
+    flat ? write<T>(i, total, length) : write<Out>(i, total, length);
+  }
+
+  template <class To>
+  __device__ __forceinline__ void write(index_t i, const double (&total)[kCount], index_t length) const {
+    Pack<To, kCount> result;
     WIDEND_UNROLL
     for (int k = 0; k < kCount; ++k) {
       result.item[k] = length > kPieceTerms
-                           ? cast<Out>(total[k] / pool_divisor<double>(pooling, length))
-                           : cast<Out>(static_cast<T>(total[k]) / pool_divisor<T>(pooling, length));
+                           ? cast<To>(total[k] / pool_divisor<double>(pooling, length))
+                           : cast<To>(static_cast<T>(total[k]) / pool_divisor<T>(pooling, length));
     }
-    out[i] = result;
+    static_cast<Pack<To, kCount>*>(out)[i] = result;
   }
 };
 
 template <class Stored, int kCount>
 void launch_pool(const Gpu& gpu, const Array& out, const PoolJob& job, Features features) {
   using Job = Pool<Stored, kCount>;
+  const index_t last_axis = out.shape().rank() - 1;
   launch(gpu, out.size() / kCount,
          Job{features, job.ids.data(), job.ids.dtype() == DType::int64,
              job.pooling == Pooling::none ? nullptr : job.offsets.data<index_t>(),
-             job.weights ? job.weights.data<typename Job::T>() : nullptr, job.batch,
-             out.shape()[1] / kCount, job.pooling, out.writable<Pack<Looked<Stored>, kCount>>()});
+             job.weights ? job.weights.data<typename Job::T>() : nullptr,
+             out.shape()[last_axis] / kCount, last_axis == 0, job.pooling, out.writable()});
 }
 
 }  // namespace

@@ -30,11 +30,12 @@ struct Row {
   T* weights;
   const T* gradient;
   T *momentum, *squares;
-  index_t width;
+  index_t width, whole_width;
+  RowSums shared;
   T v;
 
   __device__ __forceinline__ static T sqrt(T x) { return std::sqrt(x); }
-  __device__ __forceinline__ T count() const { return static_cast<T>(width); }
+  __device__ __forceinline__ T count() const { return static_cast<T>(whole_width); }
 
   __device__ __forceinline__ Cell<T> cell(index_t at) const {
     return {weights[at], gradient[at], kHasM ? momentum[at] : 0, kHasV ? squares[at] : 0};
@@ -53,11 +54,11 @@ struct Row {
   }
 
   template <class Function>
-  __device__ __forceinline__ T sum(const Function& function) const {
+  __device__ __forceinline__ T sum(const Function& function) {
     double total = 0;
     WIDEND_DO_NOT_UNROLL
     for (index_t at = lane(); at < width; at += kWarpThreads) total += function(cell(at));
-    return static_cast<T>(sum_of_lanes(total));
+    return shared.total(static_cast<T>(sum_of_lanes(total)));
   }
 };
 
@@ -112,9 +113,9 @@ template <class Optimizer, class T>
 struct UpdateRows : Terms<T> {
   Rates<T> rates;
   DType dtype;
-  bool stochastic_rounding;
+  bool stochastic_rounding, is_rehearsal;
   index_t teams, widest;
-  T* scratch;  // Two rows for each team.
+  T* scratch;  // Two rows for each team, or four in a rehearsal.
 
   template <class Half>
   __device__ __forceinline__ void narrow(Half* row, const T* values, const UpdatedTable& table,
@@ -123,13 +124,20 @@ struct UpdateRows : Terms<T> {
     for (index_t c = lane(); c < table.width; c += kWarpThreads) {
       const float x = values[c];
       row[c] = cast<Half>(
-          stochastic_rounding ? round_at_random<Half>(x, RowBits(table.noise, key, c)[0]) : x);
+          stochastic_rounding ? round_at_random<Half>(x, RowBits(table.noise, table.initial.origin, key, c)[0]) : x);
     }
+  }
+
+  __device__ __forceinline__ static T* copied(T* copy, const T* row, index_t width) {
+    WIDEND_DO_NOT_UNROLL
+    for (index_t c = lane(); row && c < width; c += kWarpThreads) copy[c] = row[c];
+    return copy;
   }
 
   __device__ __forceinline__ void update(index_t group, T* gradient, T* widened) const {
     const index_t start = this->uses.starts[group], end = this->uses.starts[group + 1];
     const UpdatedTable& table = this->table_of(start);
+    if (is_rehearsal && !table.sums.next) return;
     const index_t row = this->uses.rows[group] - table.first_row, width = table.width;
     const bool half = sizeof(T) == 4 && is_half(dtype);
     auto* const as_float16 = reinterpret_cast<float16*>(table.weights) + row * width;
@@ -151,9 +159,15 @@ struct UpdateRows : Terms<T> {
     T* const squares = reinterpret_cast<T*>(table.squares);
     Updated updated{half ? widened : reinterpret_cast<T*>(table.weights) + row * width, gradient,
                     Updated::kHasM ? reinterpret_cast<T*>(table.momentum) + row * width : nullptr,
-                    Updated::kHasV ? squares + row * width : nullptr, width};
+                    Updated::kHasV ? squares + row * width : nullptr, width, table.whole_width, table.sums_of(group)};
     if (Optimizer::kSquares == Per::row) updated.v = sum_of_lanes(lane() == 0 ? squares[row] : 0);
+    if (is_rehearsal) {
+      updated.weights = copied(widened, updated.weights, width);
+      updated.momentum = copied(widened + widest, updated.momentum, width);
+      updated.squares = copied(widened + 2 * widest, updated.squares, width);
+    }
     Optimizer::update(updated, rates);
+    if (is_rehearsal) return;
     if (Optimizer::kSquares == Per::row && lane() == 0) squares[row] = updated.v;
     if constexpr (sizeof(T) == 4) {
       if (dtype == DType::float16) narrow(as_float16, widened, table, row);
@@ -162,7 +176,7 @@ struct UpdateRows : Terms<T> {
   }
 
   __device__ void operator()(index_t team) const {
-    T* const own = scratch + 2 * team * widest;
+    T* const own = scratch + (is_rehearsal ? 4 : 2) * team * widest;
     for (index_t group = team; group < this->uses.groups; group += teams) {
       update(group, own, own + widest);
     }
@@ -177,7 +191,7 @@ std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
                        partials.writable<double>()};
   launch<kWarpThreads>(gpu, ceil_div(job.tables.back().last_use, kPieceTerms), SumPieces<T>{terms});
 
-  const index_t widest = job.widest(), each = checked_mul(widest, 2 * sizeof(T));
+  const index_t widest = job.widest(), each = checked_mul(widest, (job.is_rehearsal ? 4 : 2) * sizeof(T));
   const index_t resident = gpu.multiprocessors() * 64;
   const index_t teams =
       std::clamp<index_t>(kScratchBytes / each, 1, lesser(resident, job.uses.groups));
@@ -187,7 +201,7 @@ std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
       launch<kWarpThreads>(
           gpu, teams,
           UpdateRows<Optimizer, T>{terms, std::get<Rates<T>>(job.rates), job.dtype,
-                                   job.stochastic_rounding, teams, widest, scratch.writable<T>()});
+                                   job.stochastic_rounding, job.is_rehearsal, teams, widest, scratch.writable<T>()});
     });
   };
 }

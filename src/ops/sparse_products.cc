@@ -22,11 +22,11 @@ Array pooled(const Array& matrix, Array ids, const Array& weights, const Array& 
     ids = rows_of(iota(used.size(), ids.context()), {ids, rule, used});
   }
   const RowFormat format{table.dtype()};
-  const Feature feature{table.data(), table.shape()[0], shape[1], 0, 0, ids.size()};
+  const Feature feature{table.data(), table.shape()[0], shape[1], 0, 0, ids.size(), 0, shape[0]};
   const Array out = Array::uninitialized(shape, format.result(), table.context());
   device_of(out).pool(
       out,
-      {{feature}, format, Pooling::sum, shape[0], ids, {}, starts, astype(weights, format.real())});
+      {{feature}, format, Pooling::sum, ids, {}, starts, astype(weights, format.real())});
   return astype(out, table.dtype());
 }
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from widend import _bags, _dtypes, _formats, autograd
@@ -21,7 +21,7 @@ PARTS = ("weights", "momentum", "squares")
 
 
 @dataclasses.dataclass(frozen=True)
-class _Part:
+class Part:
     table: int
     number: int
     dtype: int
@@ -38,10 +38,10 @@ class _Part:
         return (slice(first, min(rows, first + step)) for first in range(0, rows, step))
 
 
-def _parts(contents: _bags.Contents, table: int, rows: int) -> list[_Part]:
+def parts_of(contents: _bags.Contents, table: int, rows: int) -> list[Part]:
     empty = [contents.read(table, number, None, 0, 0) for number in range(len(PARTS))]
     return [
-        _Part(table, number, array._dtype_code, (rows, array.shape[1]))
+        Part(table, number, array._dtype_code, (rows, array.shape[1]))
         for number, array in enumerate(empty)
         if array is not None
     ]
@@ -52,7 +52,7 @@ def _tensors(
 ) -> Iterator[tuple[str, Produced]]:
     ids = contents.keys(table) if rows is None else contents.written_rows(table)
 
-    def produced(part: _Part) -> Produced:
+    def produced(part: Part) -> Produced:
         def pieces() -> Iterator[NDArray]:
             chosen = None if rows is None else ids
             for block in part.blocks():
@@ -61,34 +61,44 @@ def _tensors(
         size = _dtypes.item_size(part.dtype)
         return Produced(_dtypes.NAMES[part.dtype], size, part.shape, pieces)
 
-    for part in _parts(contents, table, (rows or 0) if ids is None else len(ids)):
+    for part in parts_of(contents, table, (rows or 0) if ids is None else len(ids)):
         yield part.name, produced(part)
     if ids is not None:
         yield f"table.{table}.ids", Produced.of(ids)
 
 
+def write(
+    op: str, path: str, contents: _bags.Contents, heights: Sequence[int | None], metadata: dict[str, str]
+) -> None:
+    with autograd.pause():
+        entries = {
+            name: Entry.dense(part)
+            for table, rows in enumerate(heights)
+            for name, part in _tensors(contents, table, rows)
+        }
+        catalog = Catalog(list(entries.values()), list(entries), metadata)
+        _formats.write(op, path, catalog, safetensors.SUFFIX)
+
+
+def current(config: Config, native: _bags.Bags) -> Config:
+    """With the learning rate as it is now."""
+    rate = {} if config.optimizer is None else {"learning_rate": native.learning_rate}
+    return dataclasses.replace(config, settings=config.settings | rate)
+
+
 def save(fname: whole_files.Path, config: Config, native: _bags.Bags) -> None:
     path = whole_files.checked_path(fname, "EmbeddingBags.save: `path`:")
-    with _bags.Contents(native) as contents, autograd.pause():
-        described = dataclasses.asdict(config)
-        if config.optimizer is not None:
-            described["settings"]["learning_rate"] = native.learning_rate
+    with _bags.Contents(native) as contents:
         metadata = {
             "format": FORMAT,
             "version": str(VERSION),
             "steps": str(contents.steps()),
-            "config": json.dumps(described),
+            "config": json.dumps(dataclasses.asdict(current(config, native))),
         }
-        entries = {
-            name: Entry.dense(part)
-            for table, (rows, _) in enumerate(config.tables)
-            for name, part in _tensors(contents, table, rows)
-        }
-        catalog = Catalog(list(entries.values()), list(entries), metadata)
-        _formats.write("EmbeddingBags.save", path, catalog, safetensors.SUFFIX)
+        write("EmbeddingBags.save", path, contents, [rows for rows, _ in config.tables], metadata)
 
 
-class _Reader:
+class Reader:
     def __init__(self, source: Source) -> None:
         source = dataclasses.replace(source, kind=safetensors.SUFFIX)
         catalog = _formats.scan(source)
@@ -111,7 +121,7 @@ class _Reader:
             )
 
 
-def _described(reader: _Reader) -> tuple[Config, int]:
+def described(reader: Reader) -> tuple[Config, int]:
     metadata = reader.metadata
     if metadata.get("format") != FORMAT:
         raise BadValue(f"{reader.source} is a .safetensors file, but not saved EmbeddingBags")
@@ -129,7 +139,7 @@ def _described(reader: _Reader) -> tuple[Config, int]:
     return config, steps
 
 
-def _read_ids(reader: _Reader, table: int, rows: int | None) -> NDArray | None:
+def read_ids(reader: Reader, table: int, rows: int | None) -> NDArray | None:
     name = f"table.{table}.ids"
     if name not in reader.blocks and rows is not None:
         return None
@@ -142,12 +152,12 @@ def _read_ids(reader: _Reader, table: int, rows: int | None) -> NDArray | None:
     return ids
 
 
-def _restore(reader: _Reader, config: Config, native: _bags.Bags) -> None:
+def _restore(reader: Reader, config: Config, native: _bags.Bags) -> None:
     known = set()
     for table, (rows, _) in enumerate(config.tables):
-        ids = _read_ids(reader, table, rows)
+        ids = read_ids(reader, table, rows)
         with _bags.Contents(native) as contents:
-            parts = _parts(contents, table, (rows or 0) if ids is None else len(ids))
+            parts = parts_of(contents, table, (rows or 0) if ids is None else len(ids))
         for part in parts:
             reader.expect(part.name, part.dtype, part.shape)
             known |= {part.name, f"table.{table}.ids"}
@@ -165,11 +175,10 @@ def _restore(reader: _Reader, config: Config, native: _bags.Bags) -> None:
         raise reader.damaged(f"its settings have no place for {name}")
 
 
-def load(fname: whole_files.Path, ctx: Context) -> tuple[Config, _bags.Bags]:
-    path = whole_files.checked_path(fname, "EmbeddingBags.load: `path`:")
+def load(path: str, ctx: Context) -> tuple[Config, _bags.Bags]:
     with _formats.opened("EmbeddingBags.load", path) as source, autograd.pause(), cpu():
-        reader = _Reader(source)
-        config, steps = _described(reader)
+        reader = Reader(source)
+        config, steps = described(reader)
         try:
             native = config.create(ctx, blank=True)
         except MXNetError as error:

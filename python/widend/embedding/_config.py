@@ -158,8 +158,11 @@ class Config:
         )
 
     def create(self, ctx: Context, blank: bool = False) -> _bags.Bags:
+        return _bags.Bags.create(self.native(ctx), blank)
+
+    def native(self, ctx: Context) -> _bags.Settings:
         mode = _DECAY_MODES.index(self.settings.get("weight_decay_mode", "none"))
-        return _bags.Bags.create(
+        return _bags.Settings(
             self.tables,
             range(len(self.tables)) if self.feature_table_map is None else self.feature_table_map,
             _POOLINGS.index(self.pooling),
@@ -170,5 +173,4 @@ class Config:
             (ctx.device_typeid, ctx.device_id),
             -1 if self.optimizer is None else list(OPTIMIZERS).index(self.optimizer),
             {**self.settings, "weight_decay_mode": mode},
-            blank,
         )

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -9,58 +10,16 @@ from numpy.typing import ArrayLike
 
 from widend import _arguments, _bags, autograd, nd
 from widend._errors import BadIndex, BadType, BadValue, blame
-from widend._formats.whole_files import Path
+from widend._formats.whole_files import Path, checked_path
 from widend.context import Context, cpu, current_context
-from widend.embedding import _checkpoint
+from widend.embedding import _checkpoint, _folder
 from widend.embedding._config import QUANTIZATIONS, Config, parse_setting
-from widend.embedding._inputs import lent
+from widend.embedding._inputs import lent, lent_batch
+from widend.embedding._tables import Tables, context_for, drawn_seed, table_number
 from widend.nd import NDArray
 
 
-def _table_number(table: Any, count: int, op: str) -> int:
-    with blame(f"EmbeddingBags.{op}: the table"):
-        number = _arguments.integer(table)
-    if not -count <= number < count:
-        raise BadIndex(f"EmbeddingBags.{op}: there is no table {number} among {count}")
-    return number % count
-
-
-def _context(ctx: Any) -> Context:
-    with blame("EmbeddingBags: `ctx`"):
-        return Context._of(_arguments.context(ctx))
-
-
-def _drawn_seed() -> int:
-    """From the stream that `mx.random.seed` restarts."""
-    with autograd.pause():
-        return int(nd.random.randint(0, 2**63 - 1, dtype="int64", ctx=cpu()))
-
-
-class _Weights(Sequence[NDArray]):
-    def __init__(self, native: _bags.Bags, count: int) -> None:
-        self._native, self._count = native, count
-        self._made: dict[int, NDArray] = {}
-
-    def __len__(self) -> int:
-        return self._count
-
-    @overload
-    def __getitem__(self, table: int) -> NDArray: ...
-    @overload
-    def __getitem__(self, table: slice) -> list[NDArray]: ...
-    def __getitem__(self, table: int | slice) -> NDArray | list[NDArray]:
-        if isinstance(table, slice):
-            return [self[number] for number in range(self._count)[table]]
-        number = _table_number(table, self._count, "weights")
-        return self._made.setdefault(number, self._native.part(number, 0))
-
-    def __setitem__(self, table: int, values: Any) -> None:
-        """Copies into the table, which also lets `weights[t] -= step` work."""
-        if values is not self[table]:
-            self[table][:] = values
-
-
-class EmbeddingBags:
+class EmbeddingBags(Tables):
     """Looks up and pools the ids of many features in one call, and trains its tables in backward.
 
     `tables` lists (rows, dim); with rows=None a table grows, and any int64 is a key of it.
@@ -78,7 +37,7 @@ class EmbeddingBags:
     """
 
     __module__ = "widend.embedding"
-    __slots__ = ("__weakref__", "_config", "_ctx", "_native", "_weights")
+    __slots__ = ()
 
     def __init__(
         self,
@@ -122,28 +81,10 @@ class EmbeddingBags:
         config = Config(
             tables, feature_table_map, pooling, optimizer, dtype, init, chosen, settings
         ).checked()
-        context = _context(current_context() if ctx is None else ctx)
+        context = context_for(ctx)
         if seed is None:
-            # Settings that are refused must not move the random stream, so try them in one row.
-            small = [(rows and 1, width) for rows, width in config.tables]
-            dataclasses.replace(config, tables=small).create(context, blank=True)
-            config = dataclasses.replace(config, seed=_drawn_seed())
+            config = dataclasses.replace(config, seed=drawn_seed(config, context))
         self._adopt(config, config.create(context), context)
-
-    def _adopt(self, config: Config, native: _bags.Bags, ctx: Context) -> "EmbeddingBags":
-        self._config, self._native, self._ctx = config, native, ctx
-        self._weights = _Weights(native, len(config.tables))
-        return self
-
-    def __repr__(self) -> str:
-        config = self._config
-        return (
-            f"<EmbeddingBags {config.tables} {config.quantization or config.dtype}, "
-            f"pooling={config.pooling!r}, optimizer={config.optimizer!r} @{self._ctx}>"
-        )
-
-    def __reduce__(self) -> Any:
-        raise BadType("EmbeddingBags cannot be copied or pickled; use save and load")
 
     def __call__(
         self,
@@ -158,42 +99,15 @@ class EmbeddingBags:
         one row for each index. Under `autograd.record()`, backward updates the rows that were used.
         """
         with contextlib.ExitStack() as stack:
-            ids = lent(stack, indices, "EmbeddingBags: `indices`", self._ctx, ids=True)
-            bounds = lent(stack, offsets, "EmbeddingBags: `offsets`", self._ctx, ids=True)
-            scales, name = per_sample_weights, "EmbeddingBags: `per_sample_weights`"
-            weights = None if scales is None else lent(stack, scales, name, self._ctx, ids=False)
-            return self._native.forward(ids, bounds, weights)
-
-    @property
-    def weights(self) -> _Weights:
-        """`weights[t]` is fixed table t itself, as a writable NDArray."""
-        return self._weights
+            batch = lent_batch(stack, "EmbeddingBags", self._ctx, indices, offsets, per_sample_weights)
+            return self._native.forward(*batch)
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
         """A copy of some rows of any table, with shape `ids.shape + (dim,)`. It stores nothing."""
-        table = _table_number(t, len(self._weights), "rows")
+        table = table_number(t, len(self._weights), "rows")
         with contextlib.ExitStack() as stack:
             name = "EmbeddingBags.rows: `ids`"
             return self._native.rows(table, lent(stack, ids, name, self._ctx, ids=True))
-
-    def keys(self, t: int) -> NDArray:
-        """The keys that growing table t has stored, as int64, in the order of their arrival."""
-        table = _table_number(t, len(self._weights), "keys")
-        if self._config.tables[table][0] is not None:
-            raise BadValue(f"EmbeddingBags.keys: table {table} is not a growing table")
-        with _bags.Contents(self._native) as contents:
-            return contents.keys(table)
-
-    @property
-    def learning_rate(self) -> float:
-        """The rate of the next update. It may be set at any time."""
-        return self._native.learning_rate
-
-    @learning_rate.setter
-    def learning_rate(self, rate: float) -> None:
-        if self._config.optimizer is None:
-            raise BadValue("EmbeddingBags: `learning_rate` has no effect without an optimizer")
-        self._native.learning_rate = parse_setting("learning_rate", rate)
 
     def quantize(self, dtype: str) -> "EmbeddingBags":
         """New bags for inference, with each row as 'int8' or 'int4' codes, a scale and a bias."""
@@ -212,6 +126,10 @@ class EmbeddingBags:
 
     @classmethod
     def load(cls, path: Path, ctx: Context | None = None) -> "EmbeddingBags":
-        """The bags that `save` wrote, on `ctx` or the current context. Training resumes exactly."""
-        context = _context(current_context() if ctx is None else ctx)
-        return object.__new__(cls)._adopt(*_checkpoint.load(path, context), context)
+        """The bags that `save` wrote, on `ctx` or the current context. Training resumes exactly.
+
+        It also loads the folder that `mx.dist.ShardedEmbeddingBags` saved, and needs no MPI for that.
+        """
+        context, source = context_for(ctx), checked_path(path, "EmbeddingBags.load: `path`:")
+        load = _folder.load_whole if os.path.isdir(source) else _checkpoint.load
+        return object.__new__(cls)._adopt(*load(source, context), context)

@@ -51,3 +51,13 @@ def lent(stack: contextlib.ExitStack, source: Any, name: str, ctx: Context, ids:
             array.reshape(values.shape) if values.size else nd.zeros(values.shape, ctx, array.dtype)
         )
     return array if ctx.device_type == "cpu" else array.copyto(ctx)
+
+
+def lent_batch(
+    stack: contextlib.ExitStack, op: str, ctx: Context, indices: Any, offsets: Any, weights: Any
+) -> tuple[Any, Any, Any]:
+    return (
+        lent(stack, indices, f"{op}: `indices`", ctx, ids=True),
+        lent(stack, offsets, f"{op}: `offsets`", ctx, ids=True),
+        None if weights is None else lent(stack, weights, f"{op}: `per_sample_weights`", ctx, ids=False),
+    )

@@ -14,7 +14,7 @@ from widend.opperf._calls import SIZES, Call, Input, Sizes, normal
 from widend.opperf._default_inputs import convolution, default_calls, recurrent
 from widend.opperf._workers import KINDS
 
-_WORKLOADS = {kind: tuple(KINDS[kind].OPS) for kind in ("lookups", "bags", "disk", "recommender")}
+_WORKLOADS = {kind: tuple(KINDS[kind].OPS) for kind in ("lookups", "bags", "disk", "recommender", "sharded")}
 CATEGORIES = (*_default_inputs.CATEGORIES, "general", "networks", *_WORKLOADS)
 
 # With those in _general, the operators that the speed target is stated for.
@@ -33,6 +33,8 @@ class Case:
 
     def peers(self, asked: list[str]) -> list[str]:
         """Those that may have this workload. Growing tables are compared with our fixed ones."""
+        if self.settings["kind"] == "sharded":
+            return ["unsharded"]
         if self.settings.get("storage", "fixed") != "fixed":
             return ["fixed"]
         return [name for name in asked if name in KINDS[self.settings["kind"]].LIBRARIES]
@@ -112,9 +114,10 @@ def _table_cases(kind: str, name: str, options: argparse.Namespace) -> Iterator[
     """A workload on tables of 2^29 elements, or of 2^13 or over 2^32 by `--size`."""
     elements = {"small": 2**13, "default": 2**29, "large": 2**32 + 2**20}[options.size]
     most_rows = 2**23 if options.size == "default" else elements
-    has_ids, has_bags = not name.startswith("spilled_"), kind in ("bags", "recommender")
+    has_ids, has_bags = not name.startswith("spilled_"), kind in ("bags", "recommender", "sharded")
     names = ["dtype", "width", *["ids", "id_dtype"] * has_ids]
     names += ["tables", "bag", "lengths", "storage"] * has_bags
+    names += ["ranks", "sharding"] * (kind == "sharded")
     for values in itertools.product(*(getattr(options, own) or [64] for own in names)):
         s: dict[str, Any] = {"tables": 1, **dict(zip(names, values, strict=True))}
         rows = min(most_rows, -(-elements // s["width"]))
@@ -126,7 +129,7 @@ def _table_cases(kind: str, name: str, options: argparse.Namespace) -> Iterator[
         text = "{rows}x{width}" + ", {batch} {ids} {id_dtype} ids" * has_ids
         if has_bags:
             text = "{tables} {storage} {rows}x{width}, {batch} {lengths} bags of {bag}"
-            text += ", {ids} {id_dtype}"
+            text += ", {ids} {id_dtype}" + ", by {sharding} on {ranks} ranks" * (kind == "sharded")
         phase = "step" if name.endswith(("step", "sgd", "adagrad")) else "forward"
         s |= {"kind": kind, "op": name, "ctx": options.ctx, "phase": phase}
         yield Case(kind, name, f"{text}; {{dtype}}".format(**s), s)

@@ -15,6 +15,7 @@ from widend._errors import BadValue, file_errors
 from widend._formats.whole_files import replacing
 from widend.base import MXNetError
 from widend.context import Context
+from widend.dist._placement import SHARDINGS
 from widend.opperf import _baseline, _html, _report
 from widend.opperf._calls import SIZES
 from widend.opperf._cases import CATEGORIES, Case, cases
@@ -95,6 +96,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
     storages = _among("fixed", "growing", "grown")
     option("--storage", storages, "fixed", "bags: growing tables start empty, grown ones full")
+    option("--ranks", _positives, "2", "sharded: numbers of ranks, which share the threads")
+    option("--sharding", _among(*SHARDINGS), "row", "sharded: how tables are spread")
 
 
 def _identity(case: Case) -> tuple[str, str, str, str]:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -40,13 +41,18 @@ class _Unavailable(Exception):
 
 
 class _Process:
-    def __init__(self, name: str, python: str) -> None:
-        settings = {"OMP_NUM_THREADS": str(_runtime.thread_count()), "THP_MEM_ALLOC_ENABLE": "1"}
+    def __init__(self, name: str, python: str, ranks: int | None) -> None:
+        """With `ranks` it is an MPI job, whose ranks share the threads."""
+        threads = max(1, _runtime.thread_count() // (ranks or 1))
+        settings = {"OMP_NUM_THREADS": str(threads), "THP_MEM_ALLOC_ENABLE": "1"}
+        folders = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
+        launcher = [shutil.which("mpiexec", path=folders) or "mpiexec", "-n", str(ranks)]
         folder = os.path.dirname(__file__)
-        code = f"import sys; sys.path[0] = {folder!r}; import _workers; _workers.main({name!r})"
+        code = f"import sys; sys.path[0] = {folder!r}; import _workers; "
+        code += f"_workers.main({name!r}, {bool(ranks)})"
         try:
             self.child = subprocess.Popen(
-                [python, "-c", code],
+                [*(launcher if ranks else []), python, "-c", code],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -77,6 +83,9 @@ class _Process:
             time.sleep(_SETTLE_SECONDS)
 
     def close(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            for rank in psutil.Process(self.child.pid).children(recursive=True):
+                rank.kill()
         self.child.kill()
         self.child.communicate()
 
@@ -114,7 +123,7 @@ class Bench:
                 # widend's side of a PyTorch model runs beside PyTorch.
                 beside = name == "widend" and message["kind"] == "recommender"
                 python = self.pythons.get("torch" if beside else name, sys.executable)
-                self.processes[name] = _Process(name, python)
+                self.processes[name] = _Process(name, python, message.get("ranks") if name == "widend" else None)
             return self.processes[name].ask(message)
         except _Unavailable as reason:
             result.seconds.pop(name, None)

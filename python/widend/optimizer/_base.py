@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from widend import autograd, nd
 from widend._errors import BadType, BadValue, NotOffered, blame
@@ -21,6 +21,9 @@ class _Scheduled(MXNetError, UserWarning):
 def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
     """A first state. Unlike a sparse one, a dense one never has to be rebuilt to gain a row."""
     stored: Any = weight
+    if hasattr(weight, "_zeros"):  # It is sharded.
+        sharded: NDArray = stored._zeros(shape or weight.shape)
+        return sharded
     large = weight.stype == "row_sparse" and weight.size > 2**24
     sparse = large and 64 * stored.indices.size < len(weight)
     return nd.zeros(
@@ -151,6 +154,9 @@ class Optimizer:
         if not getattr(self, "lazy_update", False) or grad.stype != "row_sparse":
             nd.cast(master, weight.dtype, out=weight)
             return
+        if hasattr(weight, "mesh"):  # The rest is each rank's own work.
+            grad = grad.reshard(master.dims_mapping).local
+            weight, master = cast(Any, weight).local, master.local
         ids = grad.indices
         rows = (
             nd.sparse.row_sparse_array((master[ids], ids), master.shape, master.context)

@@ -16,22 +16,24 @@ inline constexpr index_t kPieceTerms = 256;
 
 // ---- Forward ----
 
-// Plain data. A feature's ids are at positions [first, last).
+// Plain data. A feature's ids are at positions [first, last), in `bags` bags from `first_bag` on.
 struct Feature {
   const std::byte* table;
   index_t rows;
   index_t width;
-  index_t column;  // Where it starts in a row of pooled output.
+  index_t column;  // Where it starts in a row of pooled output, or in a flat one.
   index_t first, last;
+  index_t first_bag, bags;
   bool growing;
   InitialRows initial;
 };
 
+// The output is a matrix of format.result(), with the features side by side. Or it is flat, of
+// format.real(), and has each feature's bags one after another.
 struct PoolJob {
   std::vector<Feature> features;
   RowFormat format;
   Pooling pooling;
-  index_t batch;
   Array ids;      // int32 or int64.
   Array slots;    // At a growing feature's positions: the id's row, or kNoRow if it has none yet.
   Array offsets;  // int64 and valid; unused without pooling.
@@ -51,6 +53,25 @@ WIDEND_INLINE T pool_divisor(Pooling pooling, index_t length) {
 // A "use" is one occurrence of an id. The rows of all tables are numbered as one stack, so sorting
 // the uses by row also sorts them by table.
 
+// Plain data. The sums that an optimizer takes along a row whose columns lie in several processes.
+// The first few are known. The update is rehearsed to find this process's share of the next.
+struct RowSums {
+  double* next;  // Null for a whole row. The row's following sum is `stride` further on.
+  index_t stride, known;
+
+  template <class T>
+  WIDEND_INLINE T total(T own) {
+    if (!next) [[likely]] {
+      return own;
+    }
+    double* sum = next;
+    next += stride;
+    if (known-- > 0) return static_cast<T>(*sum);
+    *sum = own;
+    return own;
+  }
+};
+
 // Plain data.
 struct UpdatedTable {
   std::byte *weights, *momentum, *squares;
@@ -61,6 +82,13 @@ struct UpdatedTable {
   index_t first_new_row;        // Rows from this one on hold nothing yet, and start from `initial`.
   InitialRows initial;
   std::uint64_t noise;  // The stream for stochastic rounding.
+  index_t whole_width;  // Of the table that this is a slice of.
+  RowSums sums;         // Those of group `first_group`, which the next groups' follow.
+  index_t first_group;
+
+  WIDEND_INLINE RowSums sums_of(index_t group) const {
+    return {sums.next ? sums.next + (group - first_group) : nullptr, sums.stride, sums.known};
+  }
 
   // The sum of the whole piece that starts at a sorted use. It covers exactly one multiple of
   // kPieceTerms, which gives it a place of its own.
@@ -87,6 +115,7 @@ struct UpdateJob {
   index_t optimizer;
   std::tuple<Rates<float>, Rates<double>> rates;
   bool stochastic_rounding;
+  bool is_rehearsal;  // It works on copies of rows, and skips tables without `sums`.
 
   index_t partial_count() const {
     return tables.back().first_partial + tables.back().pieces() * tables.back().width;

@@ -3,7 +3,7 @@
 // Philox would cost several times as much as the update of a row does.
 #pragma once
 
-#include "widend/dtype.h"
+#include "widend/bags.h"
 
 namespace widend {
 
@@ -22,11 +22,12 @@ WIDEND_INLINE std::uint64_t substream(std::uint64_t stream, index_t i) {
 // The bits of a run of columns. It has 32-bit arithmetic, so that loops over it vectorise.
 class RowBits {
  public:
-  // A run must start at a multiple of this, unless it has only one column, and be no longer.
+  // A run is no longer than this, and must not cross a multiple of 2^32 columns.
   static constexpr index_t kRun = 1024;
 
-  WIDEND_INLINE RowBits(std::uint64_t stream, index_t key, index_t first_column) {
-    const std::uint64_t row = substream(stream, key);
+  WIDEND_INLINE RowBits(std::uint64_t stream, const TableOrigin& origin, index_t key, index_t column) {
+    const std::uint64_t row = substream(stream, origin.first_row + key * origin.row_step);
+    const index_t first_column = origin.first_column + column;
     start_ = static_cast<std::uint32_t>(row) + static_cast<std::uint32_t>(first_column) * kStep;
     mask_ = static_cast<std::uint32_t>((row >> 32) + (first_column >> 32) * kStep);
   }
@@ -49,11 +50,12 @@ struct InitialRows {
   std::uint64_t stream;
   float bound;  // 0 for zeros.
   float limit;  // The largest value of the table's dtype within the bound.
+  TableOrigin origin;
 
   // Writes columns [first, first + count) of a row, as one run.
   template <class T>
   WIDEND_INLINE void write(T* columns, index_t key, index_t first, int count) const {
-    const RowBits bits(stream, key, first);
+    const RowBits bits(stream, origin, key, first);
     const float scale = bound * 0x1p-24f, high = limit;
     for (int i = 0; i < count; ++i) {
       // An odd integer within +-2^24, so the values are symmetric and none is zero.

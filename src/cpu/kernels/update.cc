@@ -17,14 +17,15 @@ struct Row {
   T* weights;
   const T* gradient;
   T *momentum, *squares;
-  index_t width;
+  index_t width, whole_width;
+  RowSums shared;
   T v;
 
   template <class V>
   WIDEND_INLINE static V sqrt(V x) {
     return sqrt_lanes(x);
   }
-  WIDEND_INLINE T count() const { return static_cast<T>(width); }
+  WIDEND_INLINE T count() const { return static_cast<T>(whole_width); }
 
   template <index_t kCount>
   WIDEND_INLINE auto cell(index_t at) const {
@@ -79,7 +80,12 @@ struct Row {
   }
 
   template <class Function>
-  WIDEND_INLINE T sum(const Function& function) const {
+  WIDEND_INLINE T sum(const Function& function) {
+    return shared.total(own_sum(function));
+  }
+
+  template <class Function>
+  WIDEND_INLINE T own_sum(const Function& function) const {
     constexpr index_t kBlock = 8 * kPieceTerms;
     if (width <= kBlock) [[likely]] {
       return sum_range(0, width, function);
@@ -161,15 +167,20 @@ template <class Half>
 
 template <class Half>
 [[gnu::noinline]] void narrow(std::byte* row, float* __restrict values, index_t width,
-                              const std::uint64_t* noise, index_t key) {
-  for (index_t first = 0; noise && first < width; first += RowBits::kRun) {
-    const RowBits bits(*noise, key, first);
+                              const UpdatedTable* noisy, index_t key) {
+  for (index_t first = 0; noisy && first < width; first += RowBits::kRun) {
+    const RowBits bits(noisy->noise, noisy->initial.origin, key, first);
     const auto count = static_cast<int>(lesser(RowBits::kRun, width - first));
     for (int i = 0; i < count; ++i) {
       values[first + i] = round_at_random<Half>(values[first + i], bits[i]);
     }
   }
   convert_run(reinterpret_cast<Half*>(row), values, width);
+}
+
+template <class T>
+[[gnu::noinline]] T* copied(T* copy, const T* row, index_t width) {
+  return row && row != copy ? static_cast<T*>(__builtin_memcpy(copy, row, width * sizeof(T))) : copy;
 }
 
 template <class Optimizer, class T>
@@ -181,6 +192,7 @@ template <class Optimizer, class T>
   const Rates<T> rates = std::get<Rates<T>>(job.rates);
   const Terms<T> terms(uses, table);
   const DType dtype = job.dtype;
+  const bool is_rehearsal = job.is_rehearsal;
   const bool half = sizeof(T) == 4 && is_half(dtype);
   const index_t width = table.width, last = run.last;
   const index_t row_bytes = width * size_of(dtype), state_bytes = width * sizeof(T);
@@ -204,7 +216,7 @@ template <class Optimizer, class T>
     const auto key = [&] { return uses.keys ? uses.keys[uses.positions[start]] : row; };
     std::byte* stored = table.weights + row * row_bytes;
     Updated updated{half ? widened : reinterpret_cast<T*>(stored), gradient, nullptr, nullptr,
-                    width};
+                    width, table.whole_width, table.sums_of(group)};
     if (end - start == 1) {
       prefetch_row(terms.later_row(start), state_bytes, kAskedBytes);
       updated.gradient = terms.row(start);
@@ -226,16 +238,22 @@ template <class Optimizer, class T>
     if (Updated::kHasM) updated.momentum = reinterpret_cast<T*>(table.momentum) + row * width;
     if (Updated::kHasV) updated.squares = squares + row * width;
     if (Optimizer::kSquares == Per::row) updated.v = squares[row];
+    if (is_rehearsal) [[unlikely]] {
+      updated.weights = copied(widened, updated.weights, width);
+      updated.momentum = copied(widened + width, updated.momentum, width);
+      updated.squares = copied(widened + 2 * width, updated.squares, width);
+    }
 
     Optimizer::update(updated, rates);
 
+    if (is_rehearsal) continue;
     if (Optimizer::kSquares == Per::row) squares[row] = updated.v;
     if constexpr (sizeof(T) == 4) {
       if (!half) continue;
       (dtype == DType::float16
            ? narrow<float16>
            : narrow<bfloat16>)(stored, widened, width,
-                               job.stochastic_rounding ? &run.table->noise : nullptr, key());
+                               job.stochastic_rounding ? run.table : nullptr, key());
     }
   }
 }

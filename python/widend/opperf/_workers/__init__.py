@@ -10,11 +10,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import bags, calls, disk, lookups, recommender
+from . import bags, calls, disk, job, lookups, recommender, sharded
 
 KINDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (bags, calls, disk, lookups, recommender)
+    for module in (bags, calls, disk, lookups, recommender, sharded)
 }
 
 
@@ -49,9 +49,9 @@ class Worker:
         return {**reply, "peak_bytes": peak}
 
 
-def main(name: str) -> None:
+def main(name: str, is_job: bool) -> None:
     worker = Worker(name)
-    for line in sys.stdin:
+    for line in job.lines_for_all() if is_job else sys.stdin:
         try:
             reply = worker.answer(json.loads(line))
         except calls.Absent:
@@ -59,4 +59,5 @@ def main(name: str) -> None:
         except Exception as error:
             lines = str(error).strip().splitlines() or [""]
             reply = {"error": f"{type(error).__name__}: {lines[-1][:400]}"}
-        print(json.dumps(reply), flush=True)
+        if not is_job or job.is_first():
+            print(json.dumps(reply), flush=True)

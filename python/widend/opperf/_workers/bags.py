@@ -13,7 +13,7 @@ from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, 
 OPS = {"bags_forward": "sgd", "bags_sgd": "sgd", "bags_rowwise_adagrad": "rowwise_adagrad"}
 
 
-def _output_gradient(case: dict[str, Any]) -> Any:
+def output_gradient(case: dict[str, Any]) -> Any:
     return filled(case["batch"], case["tables"] * case["width"], 0)
 
 
@@ -30,7 +30,7 @@ class Widend:
             seed=0,
             ctx=self.ctx,
         )
-        self.dy = mx.nd.array(_output_gradient(case), self.ctx, case["dtype"])
+        self.dy = mx.nd.array(output_gradient(case), self.ctx, case["dtype"])
         if case["storage"] == "fixed" and not case.get("as_initialised"):
             for t in range(count):
                 self.bags.weights[t][:] = filled(rows, width, 1 + t)
@@ -69,7 +69,7 @@ class OnTorch(abc.ABC):
         self.device = "cuda" if case["ctx"] == "gpu" else "cpu"
         self.wait = torch.cuda.synchronize if case["ctx"] == "gpu" else lambda: None
         self.dtype = getattr(torch, case["dtype"])
-        self.dy = torch.from_numpy(_output_gradient(case)).to(self.device, self.dtype, copy=True)
+        self.dy = torch.from_numpy(output_gradient(case)).to(self.device, self.dtype, copy=True)
         self.tables: list[Any] = []
 
     def fill(self) -> None:
@@ -187,7 +187,10 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         flat = library.values(out).reshape(-1)
         moved = (len(ids) * case["width"] + flat.size) * item_bytes(case["dtype"])
         return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist(), "bytes": moved}
+    return timed_step(library, case, ids, offsets, inputs)
 
+
+def timed_step(library: Any, case: dict[str, Any], ids: Any, offsets: Any, inputs: Any) -> dict[str, Any]:
     table = case["tables"] - 1
     rows = compared_rows(ids[offsets[table * case["batch"]] :], case["dtype"])
     before = library.rows(table, rows)

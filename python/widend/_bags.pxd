@@ -1,0 +1,86 @@
+from libc.stdint cimport uint64_t
+from libcpp cimport bool as cbool
+from libcpp.memory cimport unique_ptr
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+from widend._cpp cimport Array, Context, DType, index_t, raise_error
+from widend._handle cimport Handle
+
+
+cdef extern from "widend/bags.h" namespace "widend" nogil:
+    cdef enum class Pooling:
+        pass
+
+    cdef enum class Quantization:
+        pass
+
+    cdef enum class WeightDecayMode:
+        pass
+
+    cdef enum class TablePart:
+        pass
+
+    const index_t kGrowing
+
+    cdef cppclass TableShape:
+        index_t rows, width
+
+    cdef cppclass OptimizerInfo:
+        string name, settings
+
+    cdef cppclass Training:
+        double learning_rate, eps, weight_decay, beta1, beta2, momentum, eta, max_norm, max_gradient
+        WeightDecayMode weight_decay_mode
+        cbool stochastic_rounding
+
+    cdef cppclass BagsConfig:
+        vector[TableShape] tables
+        vector[index_t] feature_tables
+        Pooling pooling
+        DType dtype
+        Quantization quantization
+        cbool start_at_zero
+        uint64_t seed
+        Context context
+        index_t optimizer
+        Training training
+
+    cdef cppclass CppContents "widend::Bags::Contents":
+        index_t steps()
+        Array read(
+            index_t table, TablePart part, Array ids, index_t first, index_t last
+        ) except +raise_error
+        Array keys(index_t table) except +raise_error
+        Array written_rows(index_t table) except +raise_error
+
+    cdef cppclass CppBags "widend::Bags":
+        CppBags()
+        CppBags(const BagsConfig& config, cbool blank) except +raise_error
+        Array forward(const Array& ids, const Array& offsets, Array weights) except +raise_error
+        Array rows(index_t table, const Array& ids) except +raise_error
+        Array part(index_t table, TablePart part) except +raise_error
+        CppBags quantized(Quantization quantization) except +raise_error
+        double learning_rate()
+        void set_learning_rate(double rate)
+        unique_ptr[CppContents] contents() except +raise_error
+        void restart(uint64_t seed) except +raise_error
+        void set_steps(index_t steps)
+        void add_keys(index_t table, const Array& keys) except +raise_error
+        void write(
+            index_t table, TablePart part, Array ids, index_t first, Array values
+        ) except +raise_error
+
+    const vector[OptimizerInfo]& bag_optimizers() except +raise_error
+
+
+cdef class Settings:
+    cdef BagsConfig config
+
+
+cdef class Bags:
+    cdef CppBags bags
+
+
+cdef TableShape to_table_shape(table) except *
+cdef Array unwrap_or_none(Handle handle) except *

@@ -1,0 +1,29 @@
+"""Arrays and embedding tables that are spread over the ranks of an MPI job.
+
+Every rank makes the same calls in the same order. docs/distributed.md is the manual.
+"""
+
+from widend.dist._array import ShardedArray
+from widend.dist._bags import PartitionStats, PreprocessedInput, ShardedEmbeddingBags
+from widend.dist._calls import GatherWarning
+from widend.dist._creation import from_local, normal, shard, uniform, zeros
+from widend.dist._mesh import Mesh
+from widend.dist._rules import infer_backward, infer_forward
+from widend.dist._spec import Spec
+
+__all__ = [
+    "GatherWarning",
+    "Mesh",
+    "PartitionStats",
+    "PreprocessedInput",
+    "ShardedArray",
+    "ShardedEmbeddingBags",
+    "Spec",
+    "from_local",
+    "infer_backward",
+    "infer_forward",
+    "normal",
+    "shard",
+    "uniform",
+    "zeros",
+]

@@ -1,0 +1,235 @@
+"""The ShardedArray class."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _arguments, _dtypes, nd
+from widend._errors import BadType, BadValue
+from widend._operator import Operator
+from widend.dist import _flow
+from widend.dist._mesh import Mesh
+from widend.dist._spec import Spec, complete, replicated
+from widend.nd import NDArray
+
+
+class ShardedArray(NDArray):
+    """An array of which each rank of a mesh holds one block. `shard`, `from_local` and `zeros` make one.
+
+    `nd`'s functions, NDArray's methods and Python's operators take it, and all ranks must call them
+    together. Reading an attribute needs no other rank.
+    """
+
+    __module__ = "widend.dist"
+    __slots__ = ("_local", "_mesh", "_spec")
+    _local: NDArray
+    _mesh: Mesh
+    _spec: Spec
+
+    @classmethod
+    def _of(cls, block: NDArray, mesh: Mesh, spec: Spec) -> "ShardedArray":
+        self = cls.__new__(cls)
+        self._local, self._mesh, self._spec = block, mesh, spec
+        return self
+
+    # ---- What it is ----
+
+    @property
+    def local(self) -> NDArray:
+        """This rank's block itself."""
+        return self._local
+
+    @property
+    def local_slices(self) -> tuple[slice, ...]:
+        """Where that block lies in the whole array."""
+        return tuple(slice(own.start, own.stop) for own in self._mesh._block(self._spec))
+
+    @property
+    def mesh(self) -> Mesh:
+        """The ranks that hold it."""
+        return self._mesh
+
+    @property
+    def spec(self) -> Spec:
+        """Its shape and layout."""
+        return self._spec
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The whole array's shape."""
+        return self._spec.shape
+
+    @property
+    def dims_mapping(self) -> tuple[int, ...]:
+        """For each axis, the mesh dimension that splits it, or -1."""
+        return self._spec.dims_mapping
+
+    @property
+    def partial(self) -> tuple[int, ...]:
+        """The mesh dimensions along which blocks are terms that have yet to be combined."""
+        return self._spec.partial
+
+    @property
+    def reduction(self) -> str:
+        """What combines those terms: 'sum', 'max' or 'min'."""
+        return self._spec.reduction
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._spec.shape)
+
+    @property
+    def stype(self) -> str:
+        """That of the blocks: 'default' or 'row_sparse'."""
+        return self._local.stype
+
+    @property
+    def writable(self) -> bool:
+        """Whether this rank's block is."""
+        return self._local.writable
+
+    @property
+    def _dtype_code(self) -> int:
+        return self._local._dtype_code
+
+    @property
+    def _device(self) -> tuple[int, int]:
+        return self._local._device
+
+    @property
+    def _version(self) -> int:
+        return self._local._version
+
+    def __repr__(self) -> str:
+        return f"<ShardedArray {self._summary()}, on {self._mesh!r} @{self.context}>"
+
+    def _summary(self) -> str:
+        sparse = "" if self.stype == "default" else f"{self.stype} "
+        return f"{sparse}{_dtypes.NAMES[self._dtype_code]} {self._spec}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise BadType("a sharded array cannot be pickled; pickle its `local` or `gather()`")
+
+    # ---- Changing its layout ----
+
+    def _together(self, op: str) -> contextlib.AbstractContextManager[None]:
+        return self._mesh._transport.together(f"{op} of {self._summary()}")
+
+    def _in(self, spec: Spec, copy: bool = False) -> "ShardedArray":
+        block = _flow.reshard(self._mesh, self._local, self._spec, spec, copy)
+        return self if block is self._local else self._of(block, self._mesh, spec)
+
+    def reshard(
+        self, dims_mapping: Sequence[int], partial: Sequence[int] = (), reduction: str = "sum"
+    ) -> "ShardedArray":
+        """The same values in another layout. In its own layout, it is the array itself."""
+        with self._together("reshard"):
+            spec = layout_for("reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction)
+            self._mesh._transport.meet(f"reshard to {spec}")
+            return self._in(spec, copy=spec != self._spec)
+
+    def gather(self) -> NDArray:
+        """The whole array, on every rank. For a gradient, all must compute the same loss from it."""
+        with self._together("gather"):
+            return self._in(replicated(self.shape), copy=True)._local
+
+    def asnumpy(self) -> NumpyArray[Any]:
+        """The whole array, on every rank, as a dense NumPy array."""
+        with self._together("asnumpy"):
+            return self.detach()._in(replicated(self.shape))._local.asnumpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
+        if copy is False:
+            raise BadValue("asarray: a sharded array has to be copied; only its `local` need not be")
+        return np.asarray(self.asnumpy(), dtype)
+
+    # ---- Autograd ----
+
+    def detach(self) -> "ShardedArray":
+        """The same elements, cut off from autograd."""
+        return self._of(self._local.detach(), self._mesh, self._spec)
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """As for an NDArray. The gradient is sharded as the array is."""
+        with self._together("attach_grad"):
+            if stype == "csr":
+                raise BadType("attach_grad: a sharded array's gradient cannot be csr")
+            self._local.attach_grad(grad_req, stype)
+
+    @property
+    def grad(self) -> "ShardedArray | Any":
+        """The gradient buffer, or None without `attach_grad`."""
+        block = self._local.grad
+        return None if block is None else self._as_gradient(block)
+
+    def _as_gradient(self, block: NDArray) -> "ShardedArray":
+        return self._of(block, self._mesh, complete(self._spec))
+
+    def _as_head(self, gradient: NDArray | None) -> tuple[NDArray, NDArray | None]:
+        """The blocks from which this rank's backward pass starts."""
+        spec = complete(self._spec)
+        with self._together("backward"):
+            if gradient is not None:
+                if gradient.shape != self.shape:
+                    raise BadValue(f"backward: the head has shape {self.shape}, but its gradient {gradient.shape}")
+                gradient = on_mesh(gradient.detach(), self._mesh, "backward")._in(spec)._local
+            with _flow.recording(True):
+                head = self if self.reduction == "sum" else self._in(spec)
+                return _flow.recorded(self._mesh, head._local, head._local, lambda dy: dy), gradient
+
+    def _zeros(self, shape: Sequence[int]) -> "ShardedArray":
+        """Dense, and split as this array is along each axis that has its extent."""
+        triples = zip(shape, self.shape, self.dims_mapping, strict=True)
+        spec = Spec(shape, [dim if extent == own else -1 for extent, own, dim in triples])
+        with self._together("zeros"):
+            return self._of(nd.zeros(self._mesh._block_shape(spec), self.context, self.dtype), self._mesh, spec)
+
+    # ---- Calls, whose modules import this one ----
+
+    def _run(self, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Any:
+        from widend.dist import _operators
+
+        return _operators.run(self._mesh, op, inputs, params, out)
+
+    def _run_arithmetic(self, op: Operator, lhs: Any, rhs: Any, out: Any) -> Any:
+        from widend.dist import _operators
+
+        if _arguments.is_number(lhs) or _arguments.is_number(rhs):
+            return _operators.run_with_number(self._mesh, op, lhs, rhs, out)
+        return _operators.run(self._mesh, op, [lhs, rhs], {}, out)
+
+    def __getitem__(self, key: Any) -> Any:
+        from widend.dist import _indexing
+
+        return _indexing.get(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        from widend.dist import _indexing
+
+        _indexing.put(self, key, value)
+
+
+def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
+    """A caller's layout, checked."""
+    try:
+        spec = Spec(*layout)
+        mesh._block(spec)
+    except (BadType, BadValue) as error:
+        raise type(error)(f"{op}: {str(error).removeprefix('Spec: ')}") from None
+    if stype == "csr" or (stype != "default" and spec.reduction != "sum"):
+        what = "sharded" if stype == "csr" else f"a partial {spec.reduction}"
+        raise BadType(f"{op}: a {stype} array cannot be {what}; use tostype('default')")
+    return spec
+
+
+def on_mesh(array: NDArray, mesh: Mesh, op: str) -> ShardedArray:
+    """An ordinary array counts as replicated."""
+    if not isinstance(array, ShardedArray):
+        return ShardedArray._of(array, mesh, replicated(array.shape))
+    if array.mesh != mesh:
+        raise BadValue(f"{op}: the arrays are on different meshes, {mesh!r} and {array.mesh!r}")
+    return array

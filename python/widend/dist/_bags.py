@@ -1,0 +1,222 @@
+"""The ShardedEmbeddingBags class."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _arguments, _sharding
+from widend._errors import BadType, BadValue, blame
+from widend._formats.whole_files import Path, checked_path
+from widend.context import Context, cpu
+from widend.dist._mesh import Mesh, checked_mesh
+from widend.dist._placement import SHARDINGS, placements
+from widend.embedding import _folder
+from widend.embedding._config import Config
+from widend.embedding._inputs import lent, lent_batch
+from widend.embedding._slices import Slice
+from widend.embedding._tables import Tables, context_for, drawn_seed, table_number
+from widend.nd import NDArray
+
+_NAME = "ShardedEmbeddingBags"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PartitionStats:
+    """What this rank asks of the owners, after repeats in a bag are merged and before any cut.
+
+    The first two have a row for each table and a column for each owner. The others have a number
+    for each table: its ids for all owners together, and how many were dropped, before merging.
+    """
+
+    __module__ = "widend.dist"
+
+    max_ids_per_partition: NumpyArray[Any]
+    max_unique_ids_per_partition: NumpyArray[Any]
+    required_buffer_size: NumpyArray[Any]
+    id_drop_counters: NumpyArray[Any]
+
+
+class PreprocessedInput:
+    """One rank's samples, after their ids have gone to the owners. It can be looked up repeatedly."""
+
+    __module__ = "widend.dist"
+    _routed: _sharding.RoutedBatch
+
+    def __init__(self) -> None:
+        raise BadType(f"PreprocessedInput cannot be called; use {_NAME}.preprocess")
+
+    @property
+    def num_minibatches(self) -> int:
+        """How many rounds of exchanges the limits need. It is the same on all ranks."""
+        return self._routed.minibatches()
+
+    @functools.cached_property
+    def stats(self) -> PartitionStats:
+        """The sizes of this rank's partitions."""
+        return PartitionStats(*(array.asnumpy() for array in self._routed.stats()))
+
+    def __repr__(self) -> str:
+        return f"<PreprocessedInput num_minibatches={self.num_minibatches}>"
+
+
+def _limits(ids: Any, unique_ids: Any, drops: Any) -> tuple[int, int, bool]:
+    def limit(name: str, value: Any) -> int:
+        with blame(f"{_NAME}: `{name}`"):
+            number = 2**63 - 1 if value is None else _arguments.integer(value)
+            if number < 1:
+                raise ValueError(f"must be at least 1, or None for no limit, not {number}")
+        return number
+
+    with blame(f"{_NAME}: `allow_id_dropping`"):
+        dropping = _arguments.flag(drops)
+    return limit("max_ids_per_partition", ids), limit("max_unique_ids_per_partition", unique_ids), dropping
+
+
+class ShardedEmbeddingBags(Tables):
+    """`EmbeddingBags` whose tables are spread over all the ranks of a mesh, whatever its shape.
+
+    `sharding` is 'row' (row id lives on rank id mod ranks), 'column', 'table' (each table whole on
+    one rank) or 'auto', which mixes those to balance memory. The other keywords are those of
+    `EmbeddingBags`. It trains as that would on the ranks' samples together.
+
+    A partition is what one rank asks of one owner for one table. If any has more ids, or more
+    distinct ones, than the limits allow, the batch is cut into minibatches, which changes no result.
+    With `allow_id_dropping`, its highest ids are dropped and counted instead.
+
+    `weights` and `keys` give this rank's part, and need no other rank. All ranks call the rest.
+    """
+
+    __module__ = "widend.dist"
+    __slots__ = ("_mesh", "_placements", "_sharded", "_sharding")
+
+    def __init__(
+        self,
+        tables: Sequence[tuple[int | None, int]],
+        mesh: Mesh,
+        sharding: str = "row",
+        max_ids_per_partition: int | None = None,
+        max_unique_ids_per_partition: int | None = None,
+        allow_id_dropping: bool = False,
+        *,
+        feature_table_map: Sequence[int] | None = None,
+        pooling: str = "sum",
+        optimizer: str | None = "sgd",
+        dtype: Any = "float32",
+        init: str = "uniform",
+        seed: int | None = None,
+        ctx: Context | None = None,
+        **settings: Any,
+    ) -> None:
+        with checked_mesh(mesh, _NAME)._transport.together(_NAME):
+            limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
+            config = Config(tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings).checked()
+            context = context_for(ctx)
+            if mesh._transport.meet(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
+                seed = mesh._transport.collect("drawing a seed", [drawn_seed(config, context)])[0][0]
+                config = dataclasses.replace(config, seed=seed)
+            self._create(config, mesh, sharding, limits, context, blank=False)
+
+    def _create(
+        self, config: Config, mesh: Mesh, sharding: str, limits: tuple[int, int, bool], ctx: Context, blank: bool
+    ) -> None:
+        with blame(f"{_NAME}: `sharding`"):
+            _arguments.choice(sharding, SHARDINGS)
+        mesh._transport.meet(f"{_NAME}({sharding!r}, limits={limits}, {config})")
+        self._mesh, self._sharding = mesh, sharding
+        self._placements = placements(config.tables, mesh.size, sharding)
+        codes = [placement.codes for placement in self._placements]
+        self._sharded = _sharding.ShardedBags(config.native(ctx), codes, limits, mesh._transport.peers, blank)
+        self._adopt(config, self._sharded.local(), ctx)
+
+    def _slices(self) -> list[Slice]:
+        pairs = zip(self._config.tables, self._placements, strict=True)
+        return [placement.slice(table, self._mesh.rank, self._mesh.size) for table, placement in pairs]
+
+    def _description(self) -> str:
+        return f"{super()._description()}, sharding={self._sharding!r} on {self._mesh!r}"
+
+    @property
+    def shardings(self) -> list[str]:
+        """How each table is spread: 'row', 'column' or 'table'."""
+        return [placement.split for placement in self._placements]
+
+    def preprocess(
+        self,
+        indices: NDArray | ArrayLike,
+        offsets: NDArray | ArrayLike,
+        per_sample_weights: NDArray | ArrayLike | None = None,
+    ) -> PreprocessedInput:
+        """Checks this rank's samples, merges repeats, and sends the ids to their owners.
+
+        The arguments are as for calling `EmbeddingBags`, and are copied. Ranks may have any numbers
+        of samples, or none.
+        """
+        batch = object.__new__(PreprocessedInput)
+        name = f"{_NAME}.preprocess"
+        with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
+            batch._routed = self._sharded.route(*lent_batch(stack, name, cpu(), indices, offsets, per_sample_weights))
+        return batch
+
+    def __call__(self, batch: PreprocessedInput) -> NDArray:
+        """This rank's samples, pooled. Backward sums all ranks' gradients, and all must run it."""
+        with self._mesh._transport.together(_NAME):
+            if not isinstance(batch, PreprocessedInput):
+                raise BadType(f"{_NAME}: `batch` must come from preprocess, not be {type(batch).__name__}")
+            return self._sharded.forward(batch._routed)
+
+    def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
+        """A copy of some whole rows of any table. Each rank may ask for different ones, or none."""
+        name = f"{_NAME}.rows"
+        with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
+            table = table_number(t, len(self._weights), "rows")
+            return self._sharded.rows(table, lent(stack, ids, f"{name}: `ids`", cpu(), ids=True))
+
+    def save(self, path: Path) -> None:
+        """Writes a checkpoint into a folder that all ranks see. It replaces the last one atomically."""
+        transport, name = self._mesh._transport, f"{_NAME}.save"
+        with transport.together(name):
+            folder = checked_path(path, f"{name}: `path`:")
+            transport.meet(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
+            token = f"{transport.collect(name, [secrets.randbits(64)])[0][0]:016x}"
+            manifest = _folder.Manifest.of(self._config, self._native, self._sharding, self._placements, transport.size, token)
+            try:
+                with transport.together("writing the parts of a checkpoint"):
+                    _folder.write_part(name, folder, manifest, transport.rank, self._slices(), self._native)
+            except Exception:
+                _folder.remove_part(folder, manifest, transport.rank)
+                raise
+            if transport.rank == 0:
+                _folder.publish(name, folder, manifest)
+
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        mesh: Mesh,
+        sharding: str | None = None,
+        max_ids_per_partition: int | None = None,
+        max_unique_ids_per_partition: int | None = None,
+        allow_id_dropping: bool = False,
+        *,
+        ctx: Context | None = None,
+    ) -> "ShardedEmbeddingBags":
+        """What this class or `EmbeddingBags` saved, on any mesh; by default sharded as it was, or by row."""
+        self, name = object.__new__(cls), f"{_NAME}.load"
+        with checked_mesh(mesh, name)._transport.together(name):
+            limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
+            saved = _folder.Saved(name, checked_path(path, f"{name}: `path`:"))
+            manifest = saved.manifest
+            if manifest.config.quantization:
+                raise BadValue(f"{name}: {saved.path!r} has quantised tables, which cannot be sharded")
+            mesh._transport.meet(f"{name} of checkpoint {manifest.token}, at step {manifest.steps}")
+            chosen = manifest.sharding if sharding is None else sharding
+            self._create(manifest.config, mesh, chosen, limits, context_for(ctx), blank=True)
+            saved.restore(self._native, self._slices())
+        return self

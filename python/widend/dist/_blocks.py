@@ -1,0 +1,120 @@
+"""From a rank's block in one layout to its block in another. Nothing here is recorded."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from widend import _dtypes, nd
+from widend._registry import OPS
+from widend.context import cpu
+from widend.dist._box import Box
+from widend.dist._mesh import Mesh, place_of, ranks_along
+from widend.dist._spec import Spec, block_of, split_dims
+from widend.dist._transport import blank
+from widend.nd import NDArray
+
+Ranges = tuple[range, ...]
+
+
+class Plan(NamedTuple):
+    """By rank: the parts of this one's old block that go there, and of its new one that come."""
+
+    sends: dict[int, Ranges]
+    receives: dict[int, Ranges]
+    terms: dict[int, int]  # Which of the terms that are being combined a source has.
+
+
+def _overlap(own: Ranges, other: Ranges) -> Ranges:
+    """Counted from the start of `own`."""
+    pairs = zip(own, other, strict=True)
+    return tuple(range(max(a.start, b.start) - a.start, min(a.stop, b.stop) - a.start) for a, b in pairs)
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(grid: tuple[int, ...], rank: int, source: Spec, target: Spec, combined: tuple[int, ...]) -> Plan:
+    """Of a block's replicas, each rank uses the one that is level with it."""
+    plan, here = Plan({}, {}, {}), place_of(rank, grid)
+    old, new = block_of(source, grid, here), block_of(target, grid, here)
+    for other in ranks_along(split_dims(source) | set(combined), rank, grid):
+        there = place_of(other, grid)
+        if all(part := _overlap(old, block_of(target, grid, there))):
+            plan.sends[other] = part
+        if all(part := _overlap(new, block_of(source, grid, there))):
+            plan.receives[other] = part
+            plan.terms[other] = functools.reduce(lambda n, d: n * grid[d] + there[d], combined, 0)
+    return plan
+
+
+def step_name(block: NDArray, source: Spec, target: Spec) -> str:
+    return f"moving {block.stype} {_dtypes.NAMES[block._dtype_code]} {source} to {target}"
+
+
+def _moved(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]) -> NDArray:
+    plan = plan_for(mesh.shape, mesh.rank, source, target, combined)
+    shape = mesh._block_shape(target)
+    terms = math.prod(mesh.shape[dim] for dim in combined)
+    result = blank((terms, *shape) if combined else shape, block)
+    receives = {
+        rank: Box.packed(result, shape, plan.terms[rank] * math.prod(shape)).cut(part)
+        for rank, part in plan.receives.items()
+    }
+    sends = {rank: Box.of(block).cut(part) for rank, part in plan.sends.items()}
+    mesh._transport.exchange(step_name(block, source, target), sends, receives)
+    return OPS[source.reduction](result, axis=0) if combined else result
+
+
+def _moved_rows(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]) -> NDArray:
+    """For a row_sparse block. What arrives is padded with zeros, and repeated rows are summed."""
+    plan = plan_for(mesh.shape, mesh.rank, source, target, combined)
+    exchange = functools.partial(mesh._transport.exchange, step_name(block, source, target))
+    rows, values = (OPS["_sparse_part"](block, name) for name in ("indices", "data"))
+    stored = rows.asnumpy()
+    sent = {
+        rank: range(*np.searchsorted(stored, [part[0].start, part[0].stop]).tolist())
+        for rank, part in plan.sends.items()
+    }
+    counts = nd.array([len(sent.get(rank, ())) for rank in range(mesh.size)], cpu(), "int64")
+    coming = nd.zeros(mesh.size, cpu(), "int64")
+    exchange(*({r: Box.run(a, r, r + 1) for r in ranks} for a, ranks in [(counts, sent), (coming, plan.receives)]))
+    starts = [0, *itertools.accumulate(coming.asnumpy().tolist())]
+    got = {rank: range(starts[rank], starts[rank + 1]) for rank in plan.receives}
+
+    shape = mesh._block_shape(target)
+    rows = rows + mesh._block(source)[0].start
+    new_rows = blank([starts[-1]], rows)
+    new_values = nd.zeros((starts[-1], *shape[1:]), block.context, block.dtype)
+    exchange(
+        {rank: Box.of(rows).cut([own]) for rank, own in sent.items()},
+        {rank: Box.of(new_rows).cut([own]) for rank, own in got.items()},
+    )
+    exchange(
+        {rank: Box.of(values).cut([own, *plan.sends[rank][1:]]) for rank, own in sent.items()},
+        {rank: Box.of(new_values).cut([own, *plan.receives[rank][1:]]) for rank, own in got.items()},
+    )
+    return OPS["_row_sparse_array"](new_values, new_rows - mesh._block(target)[0].start, shape)
+
+
+def _real_splits(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
+    return [dim if dim >= 0 and mesh.shape[dim] > 1 else -1 for dim in mapping]
+
+
+def resharded(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray:
+    """It may be `block` itself."""
+    kept = set(source.partial) & set(target.partial) if source.reduction == target.reduction else set()
+    combined = [dim for dim in source.partial if dim not in kept and mesh.shape[dim] > 1]
+    # Where the result is replicated, sending every term to every rank would cost ranks^2.
+    if block.stype == "default" and (everywhere := set(combined) - split_dims(target)):
+        group = ranks_along(everywhere, mesh.rank, mesh.shape)
+        block = mesh._transport.all_reduce(step_name(block, source, target), group, block, source.reduction)
+        combined = [dim for dim in combined if dim not in everywhere]
+    if combined or _real_splits(mesh, source.dims_mapping) != _real_splits(mesh, target.dims_mapping):
+        move = _moved if block.stype == "default" else _moved_rows
+        block = move(mesh, block, source, target, tuple(combined))
+    # Replicas are already the terms of a max or a min. Of a sum's, all but the first are zero.
+    if target.reduction == "sum" and any(mesh.coordinates[dim] for dim in set(target.partial) - kept):
+        return nd.zeros(block.shape, block.context, block.dtype, block.stype)
+    return block

@@ -1,0 +1,183 @@
+"""One call of an operator on sharded arrays: by the letters of a rule, or on gathered copies."""
+
+import ast
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from widend import _arguments, _dtypes
+from widend._errors import BadType, BadValue, warn
+from widend._operator import Operator
+from widend.dist import _flow
+from widend.dist._array import ShardedArray, on_mesh
+from widend.dist._letters import Assignment, Letters
+from widend.dist._mesh import Mesh
+from widend.dist._random import shared_stream
+from widend.dist._spec import Spec, replicated, split_dims
+from widend.nd import NDArray
+
+_LARGE_BYTES = 2**26
+
+
+class GatherWarning(UserWarning):
+    """An operator is about to give every rank a large array whole."""
+
+    __module__ = "widend.dist"
+
+
+@functools.cache
+def _defaults(op: Operator) -> dict[str, Any]:
+    return {name: ... if text is None else ast.literal_eval(text) for name, _, text, _ in op._params()}
+
+
+def listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, (list, tuple)) else [results]
+
+
+def nbytes(array: NDArray) -> int:
+    return array.size * _dtypes.item_size(array._dtype_code)
+
+
+@dataclasses.dataclass
+class Call:
+    mesh: Mesh
+    op: Operator
+    inputs: list[ShardedArray | None]  # None stands for an optional one that is left out.
+    params: dict[str, Any]
+    outs: list[ShardedArray]
+
+    @property
+    def name(self) -> str:
+        return self.op.__name__.lstrip("_")
+
+    @property
+    def arrays(self) -> list[ShardedArray]:
+        return [array for array in self.inputs if array is not None]
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [array.shape for array in self.arrays]
+
+    def setting(self, name: str, parse: Callable[[Any], Any] = lambda value: value) -> Any:
+        """A parameter as the operator will read it, or None."""
+        value = self.params.get(name, _defaults(self.op)[name])
+        if value is None or (isinstance(value, str) and value in ("None", "")):
+            nullable = self.op._param_types()[list(_defaults(self.op)).index(name)][1]
+            value = None if nullable else _defaults(self.op)[name]
+        try:
+            if value is ...:
+                raise TypeError("must be given")
+            return None if value is None else parse(value)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"`{name}` {error}") from None
+
+    def has(self, name: str) -> bool:
+        return name in _defaults(self.op)
+
+    def flag(self, name: str) -> bool:
+        return bool(self.setting(name, _arguments.flag))
+
+    def locally(self, *blocks: NDArray, **changed: Any) -> Any:
+        """The operator itself, on a block for each array."""
+        rest = iter(blocks)
+        inputs = [None if array is None else next(rest) for array in self.inputs]
+        return self.op(*inputs, **(self.params | changed))
+
+    def on(self, op: Operator, inputs: Sequence[ShardedArray], **params: Any) -> "Call":
+        return Call(self.mesh, op, list(inputs), params, [])
+
+
+def _warn_of_gathering(call: Call, array: ShardedArray, why: str) -> None:
+    if array.stype == "default" and nbytes(array) >= _LARGE_BYTES and call.mesh.size > 1 and split_dims(array.spec):
+        warn(
+            f"{call.name} {why}, so every rank gathers an array of shape {array.shape} "
+            f"({nbytes(array) / 2**20:,.0f} MiB). If that is meant, call gather() first",
+            GatherWarning,
+        )
+
+
+def in_layouts(call: Call, specs: Sequence[Spec]) -> list[ShardedArray]:
+    """An array that is given twice is moved once."""
+    moved: dict[tuple[int, Spec], ShardedArray] = {}
+    for array, spec in zip(call.arrays, specs, strict=True):
+        if (id(array), spec) not in moved:
+            if not split_dims(spec) and not any(map(split_dims, specs)):
+                _warn_of_gathering(call, array, "needs its axes whole")
+            moved[id(array), spec] = array._in(spec)
+    return [moved[id(array), spec] for array, spec in zip(call.arrays, specs, strict=True)]
+
+
+def blocks_for(call: Call, specs: Sequence[Spec]) -> list[NDArray]:
+    """The inputs' blocks in those layouts, ready for a local operator."""
+    varying = split_dims(*specs)
+    return [
+        _flow.shared_along(call.mesh, array.local, array.spec, varying - split_dims(array.spec))
+        for array in in_layouts(call, specs)
+    ]
+
+
+def assignment_for(call: Call, letters: Letters) -> Assignment:
+    """In a conflict, the larger arrays stay where they are."""
+    arrays = call.arrays
+    priority = sorted(range(len(arrays)), key=lambda i: -nbytes(arrays[i]))
+    return letters.assign([array.spec for array in arrays], priority)
+
+
+def wrapped(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
+    """The block itself gives the extents that are not split, and MXNet's (1,) for no axes."""
+    mapping = spec.dims_mapping or (-1,) * block.ndim
+    shape = [n if mapping[axis] < 0 else spec.shape[axis] for axis, n in enumerate(block.shape)]
+    if tuple(shape) != spec.shape:
+        spec = Spec(shape, mapping, spec.partial, spec.reduction)
+    return ShardedArray._of(block, mesh, spec)
+
+
+def by_letters(call: Call, letters: Letters, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
+    """Results beyond the letters' outputs are like the last of those."""
+    inputs, outputs = letters.layouts([array.spec for array in call.arrays], assignment_for(call, letters))
+    results = listed((function or call.locally)(*blocks_for(call, inputs)))
+    return [wrapped(call.mesh, block, outputs[min(i, len(outputs) - 1)]) for i, block in enumerate(results)]
+
+
+def check_out(call: Call, out: ShardedArray, shape: Sequence[int]) -> None:
+    if out.shape != tuple(shape):
+        raise BadValue(f"{call.name}: the result has shape {tuple(shape)}, but `out` has shape {out.shape}")
+
+
+def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> None:
+    """Copies each second array into the first, once every rank knows that it can."""
+    pairs = [(target, values) for target, values in pairs if target.local is not values.local]
+    if not pairs:
+        return
+    for target, values in pairs:
+        check_out(call, target, values.shape)
+        if target.dtype != values.dtype:
+            raise BadType(
+                f"{call.name}: the result is {values.dtype.__name__}, but `out` is {target.dtype.__name__}"
+            )
+    blocks = [values._in(target.spec).local for target, values in pairs]
+    for target, _ in pairs:
+        if target.stype == "default":
+            target.local._prepare_write()
+    call.mesh._transport.meet(f"writing the results of {call.name}")
+    for (target, _), block in zip(pairs, blocks, strict=True):
+        block.copyto(target.local)
+
+
+def gathered(call: Call, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
+    """The fallback: every rank runs the whole call. What that changes in place is written back."""
+    arrays = {id(array): array for array in (*call.arrays, *call.outs)}
+    for array in arrays.values():
+        _warn_of_gathering(call, array, "has no layout rule")
+    wholes = {key: array._in(replicated(array.shape)) for key, array in arrays.items()}
+    versions = {key: whole._version for key, whole in wholes.items()}
+    outs = [wholes[id(array)].local for array in call.outs]
+    with shared_stream(call.mesh):
+        results = (function or call.locally)(
+            *(wholes[id(array)].local for array in call.arrays), **({"out": outs} if outs else {})
+        )
+    written = {id(array) for array in call.outs}
+    changed = [key for key, whole in wholes.items() if key in written or whole._version != versions[key]]
+    write(call, [(arrays[key], wholes[key]) for key in changed])
+    return call.outs or [on_mesh(block, call.mesh, call.name) for block in listed(results)]

@@ -1,0 +1,100 @@
+"""Making sharded arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from widend import _dtypes, nd
+from widend._errors import BadType, BadValue
+from widend.context import Context
+from widend.dist._array import ShardedArray, layout_for, on_mesh
+from widend.dist._mesh import Mesh, checked_mesh
+from widend.dist._spec import Spec
+from widend.nd import NDArray
+
+
+def _agreed(op: str, block: NDArray, mesh: Mesh, spec: Spec) -> ShardedArray:
+    array = ShardedArray._of(block, mesh, spec)
+    mesh._transport.meet(f"{op} of {array._summary()}")
+    return array
+
+
+def _as_ndarray(values: Any) -> NDArray:
+    """NumPy's arrays keep their dtype if it is one of ours."""
+    if isinstance(values, NDArray):
+        return values
+    dtype = getattr(values, "dtype", None)
+    return nd.array(values, dtype=None if dtype is None or _dtypes.code_of(dtype) is None else dtype)
+
+
+def shard(array: NDArray | Any, mesh: Mesh, dims_mapping: Sequence[int]) -> ShardedArray:
+    """A copy of each rank's block of an array that all of them have.
+
+    `dims_mapping` gives each axis the mesh dimension that splits it, or -1. Blocks are cut as
+    `numpy.array_split` cuts.
+    """
+    with checked_mesh(mesh, "shard")._transport.together("shard"):
+        whole = on_mesh(_as_ndarray(array), mesh, "shard")
+        spec = layout_for("shard", mesh, whole.stype, whole.shape, dims_mapping)
+        mesh._transport.meet(f"shard of {whole._summary()} to {list(spec.dims_mapping)}")
+        return whole._in(spec, copy=True)
+
+
+def from_local(
+    block: NDArray | Any,
+    mesh: Mesh,
+    dims_mapping: Sequence[int],
+    shape: Sequence[int],
+    partial: Sequence[int] = (),
+    reduction: str = "sum",
+) -> ShardedArray:
+    """The array of `shape` of which `block` is this rank's part. An NDArray is not copied."""
+    with checked_mesh(mesh, "from_local")._transport.together("from_local"):
+        if isinstance(block, ShardedArray):
+            raise BadType("from_local: `block` is sharded already; pass its `local`")
+        own = _as_ndarray(block)
+        spec = layout_for("from_local", mesh, own.stype, shape, dims_mapping, partial, reduction)
+        if own.shape != mesh._block_shape(spec):
+            raise BadValue(
+                f"from_local: `block` has shape {own.shape}, but rank {mesh.rank}'s block of {spec} "
+                f"has shape {mesh._block_shape(spec)}"
+            )
+        return _agreed("from_local", own, mesh, spec)
+
+
+def zeros(
+    shape: int | Sequence[int], mesh: Mesh, dims_mapping: Sequence[int], dtype: Any = None, ctx: Context | None = None
+) -> ShardedArray:
+    """Zeros, float32 by default. As with `nd.zeros`, a block takes memory only where it is written."""
+    with checked_mesh(mesh, "zeros")._transport.together("zeros"):
+        spec = layout_for("zeros", mesh, "default", shape, dims_mapping)
+        return _agreed("zeros", nd.zeros(mesh._block_shape(spec), ctx, dtype), mesh, spec)
+
+
+def uniform(
+    shape: int | Sequence[int],
+    mesh: Mesh,
+    dims_mapping: Sequence[int],
+    low: float = 0,
+    high: float = 1,
+    dtype: Any = None,
+    ctx: Context | None = None,
+) -> ShardedArray:
+    """The values that `nd.random.uniform` would draw on rank 0. No rank holds them all."""
+    array = zeros(shape, mesh, dims_mapping, dtype, ctx)
+    nd.random.uniform(low, high, out=array)
+    return array
+
+
+def normal(
+    shape: int | Sequence[int],
+    mesh: Mesh,
+    dims_mapping: Sequence[int],
+    loc: float = 0,
+    scale: float = 1,
+    dtype: Any = None,
+    ctx: Context | None = None,
+) -> ShardedArray:
+    """The values that `nd.random.normal` would draw on rank 0. No rank holds them all."""
+    array = zeros(shape, mesh, dims_mapping, dtype, ctx)
+    nd.random.normal(loc, scale, out=array)
+    return array

@@ -1,0 +1,119 @@
+"""Calls that write straight into a sharded array's blocks: elementwise ones, updates and fills."""
+
+from collections.abc import Callable
+from typing import Any
+
+from widend import _arguments, _sharding, nd
+from widend._registry import OPS
+from widend.dist import _flow, _random, _rules
+from widend.dist._array import ShardedArray
+from widend.dist._calls import Call, blocks_for, by_letters, check_out, gathered, in_layouts, write
+from widend.dist._letters import Letters
+from widend.dist._spec import Spec, complete
+from widend.dist._transport import blank
+from widend.nd import NDArray
+
+
+def alike(call: Call) -> Letters:
+    """For arrays of one shape."""
+    word = _rules.word_for(call.shapes[0])
+    return Letters([word] * len(call.arrays), [word])
+
+
+def _layouts_as(call: Call, letters: Letters, model: ShardedArray) -> tuple[list[Spec], Spec]:
+    """Those of the inputs and the output, if that is to be split as `model` is."""
+    pairs = zip(letters.outputs[0], model.dims_mapping, strict=False)
+    dims = {letter: dim for letter, dim in pairs if dim >= 0 and letter not in f"_{letters.whole}"}
+    inputs, outputs = letters.layouts([array.spec for array in call.arrays], dims)
+    return inputs, outputs[0]
+
+
+def _is_ready(call: Call, spec: Spec) -> bool:
+    return len(call.outs) == 1 and call.outs[0].spec == spec
+
+
+def elementwise(call: Call, letters: Letters, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
+    if call.outs:
+        inputs, output = _layouts_as(call, letters, call.outs[0])
+        if _is_ready(call, output):
+            blocks, out = blocks_for(call, inputs), call.outs[0].local
+            if out.stype == "default":
+                out._prepare_write()
+            call.mesh._transport.meet(f"writing the result of {call.name}")
+            (function or call.locally)(*blocks, out=out)
+            return call.outs
+    return by_letters(call, letters, function)
+
+
+def update(call: Call) -> list[ShardedArray]:
+    """An optimizer's step, in its weight's layout. No rank starts it unless all have the memory."""
+    letters = alike(call)
+    if call.name == "group_adagrad_update":  # Its state has one number for each row.
+        word = letters.outputs[0]
+        letters = Letters([word, word, word[:1] + "_" * (call.arrays[2].ndim - 1)], [word], word[1:])
+    inputs, output = _layouts_as(call, letters, call.arrays[0])
+    arrays = in_layouts(call, inputs)
+    direct = _is_ready(call, output)
+    gradient = arrays[1].local
+    lazy = gradient.stype == "row_sparse" and (
+        call.flag("lazy_update") if call.has("lazy_update") else True
+    )
+    for array in arrays[2:] + call.outs * direct:
+        if array.stype == "default" and lazy:
+            _sharding.prepare_rows(array.local, OPS["_sparse_part"](gradient.detach(), "indices"))
+        elif array.stype == "default":
+            array.local._prepare_write()
+    call.mesh._transport.meet(f"applying {call.name}")
+    block = call.locally(*(array.local for array in arrays), out=call.outs[0].local if direct else None)
+    write(call, list(zip(call.arrays[2:], arrays[2:], strict=True)))
+    return call.outs if direct else [ShardedArray._of(block, call.mesh, output)]
+
+
+def _checked_target(call: Call) -> ShardedArray | None:
+    """`out`, if its blocks can be filled as they are."""
+    out, shape = call.outs[0], call.setting("shape", _arguments.integers)
+    check_out(call, out, out.shape if shape is None else shape)
+    return out if len(call.outs) == 1 and not out.partial else None
+
+
+def constant(call: Call) -> list[ShardedArray]:
+    out = _checked_target(call)
+    if out is None:
+        return gathered(call)
+    if out.stype == "default":
+        out.local._prepare_write()
+    call.mesh._transport.meet(f"filling by {call.name}")
+    call.locally(shape=None, out=out.local)
+    return call.outs
+
+
+def sampler(call: Call) -> list[ShardedArray]:
+    out = _checked_target(call)
+    if out is None or out.stype != "default":
+        return gathered(call)
+    with _flow.recording(False):
+        _random.fill(out.local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out)))
+    return call.outs
+
+
+def _drawn_like(call: Call, draw: Callable[[NDArray], NDArray]) -> ShardedArray:
+    """`draw` gets ones."""
+    array = call.arrays[0]
+    block, spec = blank(array.local.shape, array), complete(array.spec)
+    with _flow.recording(False):
+        _random.fill(block, call.mesh, spec, lambda n: draw(nd.ones(n, array.context, array.dtype)))
+    return ShardedArray._of(block, call.mesh, spec)
+
+
+def sampler_like(call: Call) -> list[ShardedArray]:
+    return [_drawn_like(call, call.locally)]
+
+
+def dropout(call: Call) -> list[ShardedArray]:
+    array = call.arrays[0]
+    if call.setting("axes", _arguments.integers):
+        return gathered(call)
+    if not _random.values_per_block(lambda n: call.locally(nd.ones(n, array.context, array.dtype))):
+        return elementwise(call, alike(call))
+    product = call.on(OPS["elemwise_mul"], [array, _drawn_like(call, call.locally)])
+    return by_letters(product, alike(product))

@@ -1,0 +1,160 @@
+"""Keeping the ranks of a communicator in step, so that a fault on one is raised on all.
+
+Ranks meet before each transfer and at the end of each call. All meetings have one form, so a rank
+that fails or exits can attend whichever the others reach next, and tell them.
+"""
+
+import contextlib
+import os
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _errors
+from widend.base import MXNetError
+
+_NOTE_BYTES = 1024
+# The kinds of note, beside the names of errors.
+_STEP, _EXIT = "step", "exit"
+
+
+def _error_from(rank: int, kind: str, text: str) -> MXNetError:
+    name, _, number = kind.partition(" ")
+    cls: type[MXNetError] = getattr(_errors, name)
+    message = f"{text} (on rank {rank})"
+    return cls(int(number), message) if number else cls(message)
+
+
+def _note_of(error: BaseException) -> tuple[str, str]:
+    if not isinstance(error, MXNetError):
+        kind = "OutOfMemory" if isinstance(error, MemoryError) else "MXNetError"
+        return kind, f"{type(error).__name__}: {error}"
+    kind = next(c.__name__ for c in type(error).__mro__ if vars(_errors).get(c.__name__) is c)
+    if isinstance(error, OSError) and error.errno:
+        return f"{kind} {error.errno}", str(error).partition("] ")[2]
+    return kind, str(error)
+
+
+class Link:
+    def __init__(self, mpi: Any, comm: Any) -> None:
+        self.mpi, self.comm = mpi, comm
+        self.rank: int = comm.Get_rank()
+        self.size: int = comm.Get_size()
+        self.closed = ""  # Why no more calls can be made, if so.
+        self.broken = False  # Whether the others may be waiting for something that will not come.
+        self._unsettled: list[Any] = []
+        self._notes = np.zeros((self.size, _NOTE_BYTES), "uint8")
+
+    @contextlib.contextmanager
+    def unbroken(self) -> Iterator[None]:
+        """Around messages in flight, which cannot be called back."""
+        try:
+            yield
+        except BaseException as error:
+            self.closed, self.broken = f"{type(error).__name__} interrupted a transfer", True
+            self._interruption = error  # Its frames keep the buffers that MPI may still use.
+            raise
+
+    def _wait(self, requests: list[Any]) -> None:
+        """Polls, so that Ctrl-C is seen and a rank that shares this core gets to run."""
+        begun = time.monotonic()
+        while not self.mpi.Request.Testall(requests):
+            if time.monotonic() - begun < 0.1:
+                os.sched_yield()
+            else:
+                time.sleep(2e-4)
+
+    def _post_numbers(self, numbers: Sequence[int]) -> tuple[Any, NumpyArray[Any]]:
+        values = np.array(numbers, "int64")
+        return self.comm.Iallreduce(self.mpi.IN_PLACE, values, self.mpi.MAX), values
+
+    def _post_note(self, kind: str, text: str) -> Any:
+        note = f"{kind}:{text}".encode(errors="backslashreplace")[:_NOTE_BYTES]
+        self._notes[self.rank] = np.frombuffer(note.ljust(_NOTE_BYTES, b"\0"), "uint8")
+        return self.comm.Iallgather(self.mpi.IN_PLACE, self._notes)
+
+    def _read_notes(self) -> list[tuple[str, str]]:
+        texts = (row.tobytes().rstrip(b"\0").decode(errors="replace") for row in self._notes)
+        notes = [(kind, text) for kind, _, text in (own.partition(":") for own in texts)]
+        for rank, (kind, _) in enumerate(notes):
+            if kind == _EXIT and not self.closed:
+                self.closed = f"rank {rank} has exited"
+        return notes
+
+    def _known_to_all(self, error: BaseException) -> bool:
+        """Also notes that from now on it is."""
+        links = vars(error).setdefault("_links", set())
+        known = id(self) in links
+        links.add(id(self))
+        return known
+
+    def meet(self, step: str, value: int = 0) -> int:
+        """Waits until every rank is at this step, and returns the greatest `value`."""
+        if self.closed:
+            raise MXNetError(f"{step}: the ranks can no longer work together: {self.closed}")
+        if self.size == 1:
+            return value
+        word = zlib.crc32(step.encode(errors="backslashreplace"))
+        with self.unbroken():
+            request, greatest = self._post_numbers([0, word, -word, value])
+            self._wait([request])
+            failed, high, low, value = greatest.tolist()
+            if not failed and high == -low:
+                return value
+            self._wait([self._post_note(_STEP, step)])
+        error = self._verdict(step, self._read_notes())
+        self._known_to_all(error)
+        raise error
+
+    def _verdict(self, step: str, notes: list[tuple[str, str]]) -> MXNetError:
+        for rank, (kind, text) in enumerate(notes):
+            if kind not in (_STEP, _EXIT):
+                return _error_from(rank, kind, text)
+        if self.closed:
+            return MXNetError(f"{step}: {self.closed}")
+        other = next((rank for rank, note in enumerate(notes) if note != notes[0]), None)
+        if other is None:
+            return _errors.BadValue(f"the ranks must give the same arguments to {notes[0][1]}...")
+        return _errors.BadValue(
+            f"the ranks must make the same calls, but rank 0 is at {notes[0][1]}, and rank {other} "
+            f"at {notes[other][1]}"
+        )
+
+    def collect(self, step: str, numbers: Sequence[int]) -> list[list[int]]:
+        """Every rank's unsigned 64-bit numbers."""
+        everyone = np.tile(np.array(numbers, "uint64"), (self.size, 1))
+        self.meet(step)
+        with self.unbroken():
+            self._wait([self.comm.Iallgather(self.mpi.IN_PLACE, everyone)])
+        return [row.tolist() for row in everyone]
+
+    def report(self, error: BaseException | None) -> None:
+        """Starts to tell the others of an error, or with None that this rank is exiting."""
+        if self.size == 1 or self.closed or (error is not None and self._known_to_all(error)):
+            return
+        with self.unbroken():
+            request, self._sent = self._post_numbers([1, 0, 0, 0])
+            self._unsettled = [request, self._post_note(*((_EXIT, "") if error is None else _note_of(error)))]
+
+    def settle(self, error: BaseException | None) -> None:
+        """Waits until they have heard."""
+        requests, self._unsettled = self._unsettled, []
+        if requests:
+            with self.unbroken():
+                self._wait(requests)
+            self._read_notes()
+
+    @contextlib.contextmanager
+    def together(self, step: str) -> Iterator[None]:
+        """The body either succeeds on all ranks or raises on all."""
+        try:
+            yield
+        except BaseException as error:
+            self.report(error)
+            self.settle(error)
+            raise
+        self.meet(step)

@@ -1,0 +1,82 @@
+"""Looking ids up in a sharded table. The table never moves, and its gradient is row_sparse."""
+
+from widend import _arguments, nd
+from widend._registry import OPS
+from widend.dist import _flow, _rules
+from widend.dist._array import ShardedArray
+from widend.dist._blocks import resharded
+from widend.dist._calls import Call, by_letters, in_layouts
+from widend.dist._letters import Letters
+from widend.dist._spec import Spec, split_dims
+from widend.dist._transport import view
+from widend.nd import NDArray
+
+
+def _rows_in(table: NDArray, rows: NDArray) -> NDArray:
+    if table.stype != "default" and table.ndim == 2:
+        return OPS["Embedding"](rows, table, *table.shape)
+    return OPS["take"](table, rows)
+
+
+def _look_up(call: Call, ids: ShardedArray, table: ShardedArray, padding: int | None, wraps: bool) -> ShardedArray:
+    """`call` has the ids and the table, in that order. The ids have been checked."""
+    mesh, specs = call.mesh, [ids.spec, table.spec]
+    letters = _rules.embedding(ids.shape, table.shape)
+    wanted, (output,) = letters.layouts(specs, letters.assign(specs, priority=[1, 0]))
+    ids, table = in_layouts(call, wanted)
+    block, own, height = table.local, mesh._block(table.spec)[0], table.shape[0]
+    shape = (ids.local.size, *block.shape[1:])
+    with _flow.recording(False):
+        rows = view(ids.local.astype("int64"), shape[:1])
+        rows = (rows % max(height, 1) if wraps else rows.clip(0, max(height - 1, 0))) - own.start
+        places = None
+        if len(own) < height or padding is not None:
+            held = (rows >= 0) * (rows < len(own))
+            places = OPS["_nonzero"](held if padding is None else held * (rows != padding - own.start))
+            rows = OPS["take"](rows, places)
+        result = _rows_in(block, rows)
+        if places is not None:
+            result = view(OPS["_row_sparse_array"](result, places, shape).tostype("default"), shape)
+    terms = Spec(table.shape, table.dims_mapping, sorted(split_dims(ids.spec)))
+    block_shape = block.shape
+
+    def gradient(dy: NDArray) -> NDArray:
+        values = view(dy, shape) if places is None else OPS["take"](view(dy, shape), places)
+        summed = OPS["_row_sparse_array"](values, rows, block_shape)
+        return resharded(mesh, summed, terms, wanted[1])
+
+    with _flow.recording(False):
+        result = view(result, mesh._block_shape(output))
+    return ShardedArray._of(_flow.recorded(mesh, block, result, gradient), mesh, output)
+
+
+def _without_columns(table: ShardedArray) -> NDArray:
+    """On this an operator checks ids as it would on the whole table, at no cost."""
+    return nd.zeros((table.shape[0], 0), table.context, table.dtype, table.stype)
+
+
+def _complete_ids(ids: ShardedArray) -> ShardedArray:
+    return ids.detach()._in(Spec(ids.shape, ids.dims_mapping))
+
+
+def embedding(call: Call) -> list[ShardedArray]:
+    ids, table = _complete_ids(call.arrays[0]), call.arrays[1]
+    dims = tuple(call.setting(name, _arguments.integer) for name in ("input_dim", "output_dim"))
+    if table.shape != dims:
+        raise ValueError(f"`weight` has shape {table.shape}, but input_dim is {dims[0]} and output_dim is {dims[1]}")
+    with _flow.recording(False):
+        call.locally(ids.local, _without_columns(table), output_dim=0)
+    padding = call.setting("padding_idx", _arguments.integer)
+    return [_look_up(call.on(call.op, [ids, table]), ids, table, padding and padding % dims[0], False)]
+
+
+def take(call: Call) -> list[ShardedArray]:
+    table, ids = call.arrays[0], _complete_ids(call.arrays[1])
+    (axis,) = _rules.axes_in(table.shape, call.setting("axis", _arguments.integer))
+    if axis:
+        word = _rules.word_for(table.shape + ids.shape)
+        own, batch = word[: table.ndim], word[table.ndim :]
+        return by_letters(call, Letters([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis]))
+    with _flow.recording(False):
+        call.locally(_without_columns(table), ids.local)
+    return [_look_up(call.on(call.op, [ids, table]), ids, table, None, call.setting("mode") != "clip")]

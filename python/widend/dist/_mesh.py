@@ -1,0 +1,98 @@
+"""The Mesh class."""
+
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from widend import _arguments
+from widend._errors import BadType, BadValue, blame
+from widend.dist import _job
+from widend.dist._spec import Spec, block_of
+
+
+def place_of(rank: int, shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(rank // math.prod(shape[dim + 1 :]) % shape[dim] for dim in range(len(shape)))
+
+
+def ranks_along(dims: Collection[int], rank: int, shape: Sequence[int]) -> list[int]:
+    """The ascending ranks whose place differs from that of `rank` only in those dimensions."""
+    steps = [
+        [i * math.prod(shape[dim + 1 :]) for i in (range(shape[dim]) if dim in dims else [own])]
+        for dim, own in enumerate(place_of(rank, shape))
+    ]
+    return [sum(terms) for terms in itertools.product(*steps)]
+
+
+class Mesh:
+    """The ranks of an MPI communicator, by default the whole job, as a grid in row-major order.
+
+    One extent of `shape` may be -1, for whatever the others leave. Without mpiexec there is one
+    rank. Meshes of one shape on one communicator are equal.
+    """
+
+    __module__ = "widend.dist"
+    __slots__ = ("_place", "_shape", "_transport")
+
+    def __init__(self, shape: int | Sequence[int], comm: Any = None) -> None:
+        self._transport = _job.transport_for(comm)
+        with self._transport.together("Mesh"), blame("Mesh: `shape`"):
+            given = _arguments.integers(shape)
+            rest = math.prod(extent for extent in given if extent > 0)
+            self._shape = tuple(self.size // rest if extent == -1 else extent for extent in given)
+            if min(self._shape, default=0) < 1 or math.prod(self._shape) != self.size or given.count(-1) > 1:
+                raise ValueError(
+                    f"is {tuple(given)}, which is no grid of the {self.size} ranks that are running"
+                )
+            self._transport.meet(f"Mesh({self._shape})")
+        self._place = place_of(self.rank, self._shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The extent of each mesh dimension."""
+        return self._shape
+
+    @property
+    def rank(self) -> int:
+        """This process's number in the communicator."""
+        return self._transport.rank
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self._transport.size
+
+    @property
+    def coordinates(self) -> tuple[int, ...]:
+        """This rank's place along each mesh dimension."""
+        return self._place
+
+    def __repr__(self) -> str:
+        return f"<Mesh {self._shape}, rank {self.rank}>"
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mesh):
+            return NotImplemented
+        return self._transport is other._transport and self._shape == other._shape
+
+    def __hash__(self) -> int:
+        return hash(self._shape)
+
+    def __reduce__(self) -> Any:
+        raise BadType("a Mesh cannot be copied or pickled")
+
+    def _block(self, spec: Spec) -> tuple[range, ...]:
+        """This rank's positions along each axis."""
+        for dim in (*spec.dims_mapping, *spec.partial):
+            if dim >= len(self._shape):
+                raise BadValue(f"the layout {spec} names mesh dimension {dim}, but the mesh has shape {self._shape}")
+        return block_of(spec, self._shape, self._place)
+
+    def _block_shape(self, spec: Spec) -> tuple[int, ...]:
+        return tuple(map(len, self._block(spec)))
+
+
+def checked_mesh(mesh: Any, op: str) -> Mesh:
+    if not isinstance(mesh, Mesh):
+        raise BadType(f"{op}: `mesh` must be a Mesh, not {type(mesh).__name__}")
+    return mesh

@@ -1,0 +1,287 @@
+"""Which rule each operator follows on sharded arrays. One that is not named here gathers them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from widend import _arguments, nd
+from widend._errors import BadType, BadValue, blame
+from widend._operator import Operator
+from widend._registry import OPS
+from widend.context import cpu
+from widend.dist import _in_place, _lookup, _reductions, _rules
+from widend.dist._array import ShardedArray, on_mesh
+from widend.dist._calls import Call, assignment_for, blocks_for, by_letters, gathered, listed, write
+from widend.dist._in_place import alike, elementwise
+from widend.dist._letters import Letters
+from widend.dist._mesh import Mesh
+from widend.dist._rules import axes_in, word_for
+from widend.dist._spec import Spec
+from widend.nd import NDArray
+
+Handler = Callable[[Call], list[ShardedArray]]
+HANDLERS: dict[Operator, Handler] = {}
+
+
+def _handles(*names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update({OPS[name]: handler for text in names for name in text.split()})
+        return handler
+
+    return register
+
+
+def _follows(*names: str) -> Callable[[Callable[[Call], Letters | None]], None]:
+    """For a function that gives a call's letters, or None where it has to be gathered."""
+
+    def register(rule: Callable[[Call], Letters | None]) -> None:
+        _handles(*names)(lambda call: by_letters(call, own) if (own := rule(call)) else gathered(call))
+
+    return register
+
+
+def _axis(call: Call, name: str = "axis") -> int | None:
+    axis = call.setting(name, _arguments.integer)
+    return None if axis is None else axes_in(call.shapes[0], axis)[0]
+
+
+_SAMPLERS = "uniform normal exponential gamma poisson negative_binomial generalized_negative_binomial".split()
+_UPDATES = """
+    sgd_update sgd_mom_update nag_mom_update signsgd_update signum_update adam_update ftml_update
+    ftrl_update rmsprop_update rmspropalex_update sparse.adagrad_update _adamax_update
+    _adadelta_update mp_sgd_update mp_sgd_mom_update mp_nag_mom_update lamb_update_phase1
+    contrib.group_adagrad_update
+"""
+
+_handles(*_rules.ELEMENTWISE, "_copyto")(lambda call: elementwise(call, alike(call)))
+_handles(*_rules.BROADCASTING, "_floor_divide")(lambda call: elementwise(call, _rules.elementwise(*call.shapes)))
+_handles("Embedding contrib.SparseEmbedding")(_lookup.embedding)
+_handles("take")(_lookup.take)
+_handles("sum nansum")(_reductions.total)
+_handles("mean")(_reductions.mean)
+_handles("max min")(_reductions.extreme)
+_handles("prod nanprod norm")(_reductions.in_two_stages)
+_handles(_UPDATES)(_in_place.update)
+_handles("_zeros _full")(_in_place.constant)
+_handles("random_randint", *(f"random_{name}" for name in _SAMPLERS))(_in_place.sampler)
+_handles(*(f"random.{name}_like" for name in _SAMPLERS))(_in_place.sampler_like)
+_handles("Dropout")(_in_place.dropout)
+
+
+@_handles("_snapshot _sparse_part")
+def _refuse(call: Call) -> list[ShardedArray]:
+    raise BadType("this call does not take a sharded array; pass its `local` or `gather()`")
+
+
+@_follows("where")
+def _where(call: Call) -> Letters:
+    """A condition with one axis may pick whole rows."""
+    word = word_for(call.shapes[1])
+    return Letters([word[:1] if len(call.shapes[0]) == 1 else word, word, word], [word])
+
+
+@_follows("LeakyReLU")
+def _leaky_relu(call: Call) -> Letters | None:
+    return None if call.setting("act_type") in ("prelu", "rrelu") or len(call.arrays) > 1 else alike(call)
+
+
+@_handles("cast_storage")
+def _cast_storage(call: Call) -> list[ShardedArray]:
+    if call.setting("stype") == "csr":
+        raise TypeError("a sharded array cannot be csr; gather() it first")
+    return by_letters(call, alike(call))
+
+
+# ---- Products ----
+
+
+@_follows("dot")
+def _dot(call: Call) -> Letters | None:
+    """It contracts the last axis of `lhs` with the first of `rhs`: matmul only for matrices."""
+    (lhs, rhs), flips = call.shapes, [call.flag(f"transpose_{side}") for side in "ab"]
+    if not (lhs and rhs) or any(array.stype != "default" for array in call.arrays):
+        return None
+    if len(lhs) == len(rhs) == 2:
+        return _rules.matmul(lhs, rhs, *flips)
+    free = word_for(lhs[1:] + rhs[1:])
+    left, right = free[: len(lhs) - 1], free[len(lhs) - 1 :]
+    return Letters([f"k{left}" if flips[0] else f"{left}k", f"{right}k" if flips[1] else f"k{right}"], [free])
+
+
+@_follows("batch_dot linalg.gemm2")
+def _batch_dot(call: Call) -> Letters | None:
+    lhs, rhs = call.shapes
+    moved = call.has("axis") and _axis(call) != len(lhs) - 2
+    if moved or min(len(lhs), len(rhs)) < 2 or lhs[:-2] != rhs[:-2]:
+        return None
+    return _rules.matmul(lhs, rhs, call.flag("transpose_a"), call.flag("transpose_b"))
+
+
+@_handles("FullyConnected")
+def _fully_connected(call: Call) -> list[ShardedArray]:
+    data, weight, *bias = call.arrays
+    units = call.setting("num_hidden", _arguments.integer)
+    if data.ndim < 2 or weight.shape[:1] != (units,) or bool(bias) == call.flag("no_bias") or data.stype != "default":
+        return gathered(call)
+    if bias and bias[0].shape != (units,):
+        return gathered(call)
+    batch = word_for(data.shape[:-1])
+    words = [f"{batch}k", "nk"]
+    if call.flag("flatten") and data.ndim > 2:
+        batch, words = "a", ["a" + "_" * (data.ndim - 1), "n_"]
+
+    def product(x: NDArray, w: NDArray, b: NDArray | None = None) -> NDArray:
+        if 0 in w.shape:  # The operator wants at least one unit.
+            x = x if "k" in words[0] else x.flatten()
+            return OPS["dot"](x, w, transpose_b=True) if b is None else OPS["dot"](x, w, transpose_b=True) + b
+        return call.op(x, w, b, num_hidden=len(w), no_bias=b is None, flatten=call.flag("flatten"))
+
+    plain, letters = call.on(call.op, [data, weight]), Letters(words, [f"{batch}n"])
+    if not bias or "k" not in assignment_for(plain, letters):
+        return by_letters(call, dataclasses.replace(letters, inputs=words + ["n"] * len(bias), whole="k" * len(bias)), product)
+    # Each term of a partial sum must not get the bias.
+    adding = call.on(OPS["broadcast_add"], [*by_letters(plain, letters, product), bias[0]])
+    return by_letters(adding, _rules.elementwise(*adding.shapes))
+
+
+# ---- Work along axes that are made whole ----
+
+
+@_follows("softmax log_softmax softmin")
+def _softmax(call: Call) -> Letters | None:
+    return _rules.softmax(call.shapes[0], call.setting("axis")) if len(call.arrays) == 1 else None
+
+
+@_follows("LayerNorm")
+def _layer_norm(call: Call) -> Letters:
+    """It normalises one axis, which need not be the last, and keeps it in the statistics."""
+    letters = _rules.softmax(call.shapes[0], call.setting("axis"))
+    return dataclasses.replace(letters, inputs=[*letters.inputs, *("_" * len(s) for s in call.shapes[1:])])
+
+
+@_follows("cumsum sort argsort topk slice_axis repeat")
+def _along_axis(call: Call) -> Letters | None:
+    axis = _axis(call)
+    return None if axis is None else _rules.softmax(call.shapes[0], axis)
+
+
+@_follows("argmax argmin pick split")
+def _dropping_axis(call: Call) -> Letters | None:
+    axis, word = _axis(call), word_for(call.shapes[0])
+    if axis is None:
+        return None
+    rest = word.replace(word[axis], "")
+    keeps = not call.flag("squeeze_axis") if call.has("squeeze_axis") else call.flag("keepdims")
+    if call.name == "pick" and call.shapes[1] != call.shapes[0][:axis] + call.shapes[0][axis + 1 :]:
+        return None
+    return Letters([word, *[rest] * (len(call.arrays) - 1)], [word if keeps else rest], word[axis])
+
+
+@_follows("concat")
+def _concat(call: Call) -> Letters:
+    word = word_for(call.shapes[0])
+    word = word.replace(word[_axis(call, "dim") or 0], "_")
+    return Letters([word] * len(call.arrays), [word])
+
+
+# ---- Arranging ----
+
+
+@_follows("stack")
+def _stack(call: Call) -> Letters:
+    word = word_for(call.shapes[0])
+    (axis,) = axes_in((*call.shapes[0], 1), call.setting("axis", _arguments.integer))
+    return Letters([word] * len(call.arrays), [f"{word[:axis]}_{word[axis:]}"])
+
+
+@_follows("transpose")
+def _transpose(call: Call) -> Letters:
+    shape = call.shapes[0]
+    return _rules.transpose(shape, call.setting("axes", _arguments.integers) or range(len(shape))[::-1])
+
+
+@_follows("swapaxes")
+def _swapaxes(call: Call) -> Letters:
+    order, a, b = list(range(len(call.shapes[0]))), _axis(call, "dim1") or 0, _axis(call, "dim2") or 0
+    order[a], order[b] = b, a
+    return _rules.transpose(call.shapes[0], order)
+
+
+_VIEWS = {"reshape": "_reshape", **{name: f"_{name}_view" for name in ("flatten", "expand_dims", "squeeze")}}
+
+
+@_handles(*_VIEWS, *_VIEWS.values())
+def _reshape(call: Call) -> list[ShardedArray]:
+    """An axis stays split if the result has it too, with as many elements before it."""
+    (array,) = call.arrays
+    if call.params.keys() & {"target_shape", "keep_highest"}:
+        return gathered(call)
+    viewing = next(OPS[view] for name, view in _VIEWS.items() if call.op in (OPS[name], OPS[view]))
+    shape = viewing(nd.zeros(array.shape, cpu(), "uint8"), **call.params).shape
+    places = {(math.prod(shape[:axis]), extent): axis for axis, extent in enumerate(shape)}
+    before, after = [-1] * array.ndim, [-1] * len(shape)
+    for axis, dim in enumerate(array.dims_mapping):
+        place = places.get((math.prod(array.shape[:axis]), array.shape[axis]))
+        if place is not None and after[place] < 0 and array.size:
+            before[axis] = after[place] = dim
+    (block,) = blocks_for(call, [Spec(array.shape, before)])
+    spec = Spec(shape, after)
+    block = block if call.op is viewing else block.tostype("default")
+    return [ShardedArray._of(OPS["_reshape"](block, call.mesh._block_shape(spec), literal=True), call.mesh, spec)]
+
+
+@_handles("shape_array size_array")
+def _shape_array(call: Call) -> list[ShardedArray]:
+    result = call.locally(nd.zeros(call.shapes[0], cpu(), "uint8"))
+    return [on_mesh(result.copyto(call.arrays[0].context), call.mesh, call.name)]
+
+
+# ---- Entry points ----
+
+
+def _call(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Call:
+    call, names = Call(mesh, op, [], params, []), [name for name, _ in op._inputs()]
+    known: dict[int, ShardedArray] = {}
+
+    def sharded(array: Any, name: str) -> ShardedArray:
+        if not isinstance(array, NDArray):
+            raise BadType(f"{call.name}: `{name}` must be an NDArray, not {type(array).__name__}; convert it with nd.array")
+        return known.setdefault(id(array), on_mesh(array, mesh, call.name))
+
+    for i, array in enumerate(inputs):
+        name = names[min(i, len(names) - 1)]
+        call.inputs.append(None if array is None and name in op._optional_inputs() else sharded(array, name))
+    call.outs = [sharded(array, "out") for array in ([] if out is None else listed(out))]
+    return call
+
+
+def _finish(call: Call, handler: Handler, out: Any) -> Any:
+    # What is not sharded may be csr, whose blocks cannot be cut.
+    if any(array.stype == "csr" for array in (*call.arrays, *call.outs)) or (call.inputs == [] and call.op._inputs()):
+        handler = gathered
+    call.mesh._transport.meet(f"{call.name} of {'; '.join(a._summary() for a in (*call.arrays, *call.outs))}")
+    with blame(f"{call.name}:"):
+        results = handler(call)
+    if call.outs:
+        if len(results) != len(call.outs):
+            raise BadValue(f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)} arrays")
+        write(call, list(zip(call.outs, results, strict=True)))
+        return out
+    return results[0] if len(results) == 1 else results
+
+
+def run(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Any:
+    with mesh._transport.together(op.__name__):
+        return _finish(_call(mesh, op, inputs, params, out), HANDLERS.get(op, gathered), out)
+
+
+def run_with_number(mesh: Mesh, op: Operator, lhs: Any, rhs: Any, out: Any) -> Any:
+    first = isinstance(lhs, NDArray)
+
+    def function(block: NDArray, out: NDArray | None = None) -> NDArray:
+        return op._arithmetic(block, rhs, out) if first else op._arithmetic(lhs, block, out)
+
+    with mesh._transport.together(op.__name__):
+        call = _call(mesh, op, [lhs if first else rhs], {}, out)
+        return _finish(call, lambda call: elementwise(call, alike(call), function), out)

@@ -1,0 +1,91 @@
+"""Reductions of sharded arrays. Only reduced blocks travel."""
+
+import math
+
+import numpy as np
+
+from widend import _arguments
+from widend._registry import OPS
+from widend.dist import _rules
+from widend.dist._array import ShardedArray
+from widend.dist._calls import Call, by_letters, gathered
+from widend.dist._letters import Letters
+from widend.dist._spec import Spec, complete
+from widend.nd import NDArray
+
+
+def _axes(call: Call) -> list[int]:
+    shape = call.shapes[0]
+    named = _rules.axes_in(shape, call.setting("axis", _arguments.integers) or [])
+    if len(set(named)) < len(named):
+        raise ValueError(f"`axis` names an axis twice: {named}")
+    if named and call.name != "norm" and call.flag("exclude"):
+        return [axis for axis in range(len(shape)) if axis not in named]
+    return named or list(range(len(shape)))
+
+
+def _letters(call: Call, axes: list[int], kind: str) -> Letters:
+    if not axes:
+        return Letters([_rules.word_for(call.shapes[0])], [_rules.word_for(call.shapes[0])])
+    return _rules.reduction(kind, call.shapes[0], axes, call.flag("keepdims"))
+
+
+def _terms(shape: tuple[int, ...], axes: list[int]) -> int:
+    return math.prod(shape[axis] for axis in axes)
+
+
+def total(call: Call) -> list[ShardedArray]:
+    return by_letters(call, _letters(call, _axes(call), "sum"))
+
+
+def mean(call: Call) -> list[ShardedArray]:
+    (array,), axes = call.arrays, _axes(call)
+    letters, terms = _letters(call, axes, "sum"), _terms(array.shape, axes)
+    if terms == 0:
+        return gathered(call)
+
+    def weighted(block: NDArray) -> NDArray:
+        own = _terms(block.shape, axes)
+        if own == 0:
+            return OPS["sum"](block, **call.params)
+        result: NDArray = call.locally(block)
+        return (result.astype("float64") * (own / terms)).astype(block.dtype)
+
+    if np.dtype(array.dtype).kind not in "iub":
+        return by_letters(call, letters, weighted)
+    # An integer mean is rounded once, after the whole sum.
+    (sums,) = by_letters(call, letters, lambda block: OPS["sum"](block.astype("int64"), **call.params))
+    sums = sums._in(complete(sums.spec))
+    return [ShardedArray._of((sums.local / terms).astype(array.dtype), call.mesh, sums.spec)]
+
+
+def extreme(call: Call) -> list[ShardedArray]:
+    (array,), axes = call.arrays, _axes(call)
+    if _terms(array.shape, axes) == 0:
+        return gathered(call)
+    kind = np.dtype(array.dtype).kind
+    info = np.iinfo(array.dtype) if kind in "iu" else None
+    limits = (info.min, info.max) if info else (0, 1) if kind == "b" else (-math.inf, math.inf)
+
+    def local(block: NDArray) -> NDArray:
+        if _terms(block.shape, axes):
+            result: NDArray = call.locally(block)
+            return result
+        zeros = OPS["sum"](block.astype("int64" if kind in "iub" else "float64"), **call.params)
+        return (zeros + limits[call.name == "min"]).astype(block.dtype)
+
+    return by_letters(call, _letters(call, axes, call.name), local)
+
+
+def in_two_stages(call: Call) -> list[ShardedArray]:
+    """For products and norms, which no partial describes: each rank's result is reduced again."""
+    mesh, axes = call.mesh, _axes(call)
+    array = call.arrays[0]._in(complete(call.arrays[0].spec))
+    if any(array.dims_mapping[axis] >= 0 for axis in axes):
+        sizes = [1 if dim < 0 else mesh.shape[dim] for dim in array.dims_mapping]
+        shape = [sizes[axis] if axis in axes else extent for axis, extent in enumerate(array.shape)]
+        array = ShardedArray._of(call.locally(array.local, keepdims=True), mesh, Spec(shape, array.dims_mapping))
+        call = call.on(OPS["prod"] if call.name == "nanprod" else call.op, [array], **call.params)
+    letters = _letters(call, axes, "sum")
+    whole = "".join(letters.inputs[0][axis] for axis in axes)
+    return by_letters(call, Letters(letters.inputs, letters.outputs, whole))

@@ -1,0 +1,175 @@
+"""The layout rules. Each gives the letters of a call from its inputs' shapes. They need no MPI."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from widend import _arguments
+from widend._errors import BadType, blame
+from widend.dist._letters import ALPHABET, Assignment, Claim, Conflict, Letters, exclusive, first_come
+from widend.dist._spec import Spec, replicated
+
+Shape = Sequence[int]
+_Rule = TypeVar("_Rule", bound=Callable[..., Letters])
+
+# The operators that take arrays of one shape, and those that broadcast them.
+ELEMENTWISE = """
+    abs arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh degrees erf erfinv exp expm1
+    fix floor gamma gammaln log log10 log1p log2 logical_not negative radians rcbrt reciprocal relu
+    rint round rsqrt sigmoid sign sin sinh softsign sqrt square tan tanh trunc hard_sigmoid smooth_l1
+    clip Activation cast amp_cast identity BlockGrad make_loss zeros_like ones_like contrib.isfinite
+    contrib.isinf contrib.isnan elemwise_add elemwise_sub elemwise_mul elemwise_div add_n
+""".split()
+BROADCASTING = [
+    f"broadcast_{name}"
+    for name in """
+        add sub mul div mod power maximum minimum hypot equal not_equal greater greater_equal lesser
+        lesser_equal logical_and logical_or logical_xor
+    """.split()
+]
+
+RULES: dict[str, Callable[..., Letters]] = {}
+
+
+def _rule(*names: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def axes_in(shape: Shape, axes: Any) -> list[int]:
+    """One axis or several, counted from the front."""
+    given = _arguments.integers(axes)
+    for axis in given:
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(f"axis {axis} is out of range for shape {tuple(shape)}")
+    return [axis % len(shape) for axis in given]
+
+
+def word_for(shape: Shape) -> str:
+    return ALPHABET[: len(shape)]
+
+
+@_rule("elementwise", "subtract", "multiply", "divide", "modulo", "pow", "where")
+@_rule(*ELEMENTWISE, *BROADCASTING, *(name.removeprefix("broadcast_") for name in BROADCASTING))
+def elementwise(*shapes: Shape) -> Letters:
+    rank = max(map(len, shapes))
+    words = [
+        "".join("_" if n == 1 else ALPHABET[rank - len(shape) + i] for i, n in enumerate(shape))
+        for shape in shapes
+    ]
+    return Letters(words, ["".join(c if c in "".join(words) else "_" for c in ALPHABET[:rank])])
+
+
+@_rule("embedding")
+def embedding(ids: Shape, table: Shape, /, padding_idx: int | None = -1, sparse: bool = False) -> Letters:
+    """Neither attribute limits the layouts."""
+    batch, row = word_for(ids), ALPHABET[len(ids) :][: max(0, len(table) - 1)]
+    return Letters([batch, f"j{row}"], [batch + row], merge=exclusive)
+
+
+def _by_priority(claims: Sequence[Claim]) -> Assignment:
+    """Each mesh dimension goes to a batch letter, or to the longer of m and n, or to k."""
+
+    def order(claim: Claim) -> tuple[int, int]:
+        if claim.letter in "mn":
+            return 1, -claim.extent
+        dims = {other.dim for other in claims if other.letter == claim.letter}
+        return (2, 0) if claim.letter == "k" else (0, len(dims))
+
+    return first_come(sorted(claims, key=order))
+
+
+@_rule("matmul")
+def matmul(x: Shape, y: Shape, /, trans_x: bool = False, trans_y: bool = False) -> Letters:
+    def matrix(shape: Shape, word: str, transposed: Any) -> str:
+        if len(shape) < 1 + _arguments.flag(transposed):
+            raise ValueError(f"an operand of shape {tuple(shape)} has too few axes")
+        return "k" if len(shape) == 1 else word[::-1] if _arguments.flag(transposed) else word
+
+    left, right = matrix(x, "mk", trans_x), matrix(y, "kn", trans_y)
+    batch = elementwise(x[:-2], y[:-2])
+    return Letters(
+        [batch.inputs[0] + left, batch.inputs[1] + right],
+        [batch.outputs[0] + (left + right).replace("k", "")],
+        merge=_by_priority,
+    )
+
+
+def reduction(kind: str, x: Shape, /, axis: Any = (), keepdim: bool = False) -> Letters:
+    word = word_for(x)
+    reduced = axes_in(x, () if axis is None else axis) or range(len(x))
+    left = "_" if _arguments.flag(keepdim) else ""
+    return Letters([word], ["".join(left if i in reduced else c for i, c in enumerate(word))], reduction=kind)
+
+
+for _name, _kind in {"sum": "sum", "nansum": "sum", "mean": "sum", "max": "max", "min": "min"}.items():
+    RULES[_name] = functools.partial(reduction, _kind)
+
+
+@_rule("softmax", "log_softmax", "softmin")
+def softmax(x: Shape, /, axis: int = -1) -> Letters:
+    word = word_for(x)
+    return Letters([word], [word], whole=word[axes_in(x, _arguments.integer(axis))[0]])
+
+
+@_rule("layer_norm")
+def layer_norm(x: Shape, /, *parameters: Shape, epsilon: float = 1e-5, begin_norm_axis: int = 1) -> Letters:
+    word, first = word_for(x), axes_in(x, _arguments.integer(begin_norm_axis))[0]
+    inputs = [word, *("_" * len(shape) for shape in parameters)]
+    return Letters(inputs, [word, word[:first], word[:first]], whole=word[first:])
+
+
+@_rule("transpose")
+def transpose(x: Shape, /, perm: Sequence[int]) -> Letters:
+    word, order = word_for(x), axes_in(x, perm)
+    if sorted(order) != list(range(len(x))):
+        raise ValueError(f"{_arguments.integers(perm)} is no order of the axes of shape {tuple(x)}")
+    return Letters([word], ["".join(word[axis] for axis in order)], passes_partial=True)
+
+
+def _specs(given: Any, name: str) -> list[Spec]:
+    if not isinstance(given, (list, tuple)) or not all(isinstance(own, Spec) for own in given):
+        raise TypeError(f"`{name}` must be a list of Spec")
+    return list(given)
+
+
+def _infer(
+    call: str, op: str, specs: Sequence[Spec], wanted: Sequence[Spec] | None, attrs: dict[str, Any]
+) -> tuple[list[Spec], list[Spec]]:
+    if not isinstance(op, str):
+        raise BadType(f"{call}: `op` must be a name, not {type(op).__name__}")
+    with blame(f"{call}: {op}:"):
+        specs = _specs(specs, "specs")
+        outputs = [] if call == "infer_forward" else _specs(wanted, "output_specs")
+        if op not in RULES:
+            return [replicated(s.shape) for s in specs], [replicated(s.shape) for s in outputs]
+        shapes = [spec.shape for spec in specs]
+        attrs = {} if RULES[op] is elementwise else attrs
+        inspect.signature(RULES[op]).bind(*shapes, **attrs)  # For its plainer errors.
+        letters = RULES[op](*shapes, **attrs)
+        try:
+            if wanted is None:
+                return letters.layouts(specs, letters.assign(specs))
+            return letters.backward(specs, outputs)
+        except Conflict as error:
+            raise ValueError(error) from None
+
+
+def infer_forward(op: str, specs: Sequence[Spec], **attrs: Any) -> tuple[list[Spec], list[Spec]]:
+    """The layouts that the inputs must be given, and those that the outputs then have.
+
+    An `op` without a rule gets replicated inputs. Its outputs are replicated too, but are not
+    listed, since their shapes are unknown.
+    """
+    return _infer("infer_forward", op, specs, None, attrs)
+
+
+def infer_backward(
+    op: str, specs: Sequence[Spec], output_specs: Sequence[Spec], **attrs: Any
+) -> tuple[list[Spec], list[Spec]]:
+    """The layouts of inputs and outputs that come nearest to the wanted outputs, with no partial."""
+    return _infer("infer_backward", op, specs, output_specs, attrs)

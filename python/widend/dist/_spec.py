@@ -1,0 +1,93 @@
+"""The layout of an array on a mesh."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from widend import _arguments
+from widend._errors import blame
+
+REDUCTIONS = ("sum", "max", "min")
+
+
+def share(extent: int, parts: int, number: int) -> range:
+    """One of the blocks that `numpy.array_split` cuts."""
+    each, longer = divmod(extent, parts)
+    start = number * each + min(number, longer)
+    return range(start, start + each + (number < longer))
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Spec:
+    """A shape, and for each axis the mesh dimension that splits it, or -1.
+
+    Along the mesh dimensions in `partial`, ranks hold terms that `reduction` has yet to combine.
+    """
+
+    __module__ = "widend.dist"
+
+    shape: tuple[int, ...]
+    dims_mapping: tuple[int, ...]
+    partial: tuple[int, ...]
+    reduction: str
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dims_mapping: Sequence[int],
+        partial: Sequence[int] = (),
+        reduction: str = "sum",
+    ) -> None:
+        with blame("Spec: `shape`"):
+            extents = tuple(_arguments.integers(shape))
+            if min(extents, default=0) < 0:
+                raise ValueError(f"has a negative extent: {extents}")
+        with blame("Spec: `dims_mapping`"):
+            mapping = tuple(_arguments.integers(dims_mapping))
+            if len(mapping) != len(extents) or min(mapping, default=0) < -1:
+                raise ValueError(
+                    f"is {list(mapping)}, but needs a mesh dimension or -1 for each axis of "
+                    f"shape {extents}"
+                )
+            for axis, dim in enumerate(mapping):
+                if dim >= 0 and mapping.index(dim) < axis:
+                    raise ValueError(
+                        f"splits both axis {mapping.index(dim)} and axis {axis} along mesh "
+                        f"dimension {dim}"
+                    )
+        with blame("Spec: `partial`"):
+            dims = set(partial) if isinstance(partial, (set, frozenset)) else None
+            terms = tuple(sorted(set(_arguments.integers(partial if dims is None else [*dims]))))
+            if any(dim < 0 or dim in mapping for dim in terms):
+                raise ValueError(
+                    f"is {list(terms)}, but must name mesh dimensions that {list(mapping)} does not"
+                )
+        with blame("Spec: `reduction`"):
+            _arguments.choice(reduction, REDUCTIONS)
+        self.__dict__.update(
+            shape=extents, dims_mapping=mapping, partial=terms, reduction=reduction if terms else "sum"
+        )
+
+    def __str__(self) -> str:
+        terms = f", partial {self.reduction} over {list(self.partial)}" if self.partial else ""
+        return f"{self.shape} as {list(self.dims_mapping)}{terms}"
+
+
+def replicated(shape: Sequence[int]) -> Spec:
+    return Spec(shape, [-1] * len(shape))
+
+
+def complete(spec: Spec) -> Spec:
+    """Without its partial. That is also the layout of its gradient."""
+    return Spec(spec.shape, spec.dims_mapping) if spec.partial else spec
+
+
+def split_dims(*specs: Spec) -> set[int]:
+    return {dim for spec in specs for dim in spec.dims_mapping if dim >= 0}
+
+
+def block_of(spec: Spec, mesh_shape: Sequence[int], place: Sequence[int]) -> tuple[range, ...]:
+    """The positions along each axis that the rank at `place` holds."""
+    return tuple(
+        range(extent) if dim < 0 else share(extent, mesh_shape[dim], place[dim])
+        for extent, dim in zip(spec.shape, spec.dims_mapping, strict=True)
+    )

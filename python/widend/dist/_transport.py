@@ -1,0 +1,171 @@
+"""The one routine that moves array elements between ranks, and the sums built on it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from widend import _dtypes, _sharding
+from widend._handle import HostBytes
+from widend._registry import OPS
+from widend.context import cpu
+from widend.dist._box import Box, pieces
+from widend.dist._link import Link
+from widend.dist._spec import share
+from widend.nd import NDArray
+from widend.nd._indexing import dense_strides
+
+# The longest message. It keeps MPI's 32-bit counts far off, and a packed piece in the cache.
+PIECE_BYTES = 2**21
+_BUFFERS, _IN_FLIGHT = 2, 64
+
+
+def blank(shape: Sequence[int], like: NDArray) -> NDArray:
+    return OPS["_array"](shape, like.context, _dtypes.NAMES[like._dtype_code])
+
+
+def view(array: NDArray, shape: Sequence[int], offset: int = 0) -> NDArray:
+    return OPS["_getitem"](array, offset, shape, dense_strides(shape))
+
+
+class _Buffer:
+    """Room for a piece that is not contiguous, or not in the host's memory."""
+
+    def __init__(self, size: int, like: NDArray) -> None:
+        self.near = self.host = blank([size], like)
+        if like.context.device_type != "cpu":
+            self.host = OPS["_array"](size, cpu(), like.dtype)
+        self.bytes = memoryview(HostBytes(self.host, writable=True))
+
+    def pack(self, piece: Box) -> None:
+        _sharding.copy_box(Box.packed(self.near, piece.shape), piece)
+        if self.near is not self.host:
+            view(self.near, [piece.size]).copyto(view(self.host, [piece.size]))
+
+    def unpack(self, piece: Box) -> None:
+        if self.near is not self.host:
+            view(self.host, [piece.size]).copyto(view(self.near, [piece.size]))
+        _sharding.copy_box(piece, Box.packed(self.near, piece.shape))
+
+
+class _Flow:
+    """A rank's sends, or its receives. Making one allocates all that it will need."""
+
+    def __init__(self, link: Link, boxes: Mapping[int, Box], sends: bool) -> None:
+        self._sends, self._post = sends, link.comm.Isend if sends else link.comm.Irecv
+        # The k-th rank that one sends to has that one as its k-th source, so no cycle can wait.
+        turn = 1 if sends else -1
+        ranks = sorted(boxes, key=lambda rank: turn * (rank - link.rank) % link.size)
+        self._boxes = [(r, boxes[r]) for r in ranks if r != link.rank and boxes[r].size]
+        self._free: list[_Buffer] = []
+        self._flying: list[tuple[Any, Box, _Buffer | None]] = []
+        self.bytes = 0
+        if self._boxes:
+            self._prepare(self._boxes[0][1].array)
+        self._queue = self._pieces()
+        self._next = next(self._queue, None)
+
+    def _prepare(self, array: NDArray) -> None:
+        self._item = _dtypes.item_size(array._dtype_code)
+        self._limit = max(1, PIECE_BYTES // self._item)
+        self._on_host = array.context.device_type == "cpu"
+        if self._on_host:
+            self._memory = memoryview(HostBytes(array, writable=not self._sends))
+        staged = [box.size for _, box in self._boxes if not self._is_direct(box)]
+        if staged:
+            self._free = [_Buffer(min(self._limit, max(staged)), array) for _ in range(_BUFFERS)]
+        self.bytes = self._item * sum(box.size for _, box in self._boxes)
+
+    def _is_direct(self, box: Box) -> bool:
+        return self._on_host and box.is_contiguous()
+
+    def _pieces(self) -> Iterator[tuple[int, Box]]:
+        for rank, box in self._boxes:
+            for ranges in pieces(box.shape, dense_strides(box.shape), self._limit):
+                yield rank, box.cut(ranges)
+
+    @property
+    def done(self) -> bool:
+        return self._next is None and not self._flying
+
+    def advance(self) -> bool:
+        """Returns whether anything has happened."""
+        moved = False
+        while self._flying and self._flying[0][0].Test():
+            _, piece, buffer = self._flying.pop(0)
+            moved = True
+            if buffer:
+                if not self._sends:
+                    buffer.unpack(piece)
+                self._free.append(buffer)
+        while self._next and len(self._flying) < _IN_FLIGHT:
+            rank, piece = self._next
+            if self._is_direct(piece):
+                buffer, memory = None, self._memory[piece.offset * self._item :]
+            elif self._free:
+                buffer = self._free.pop()
+                memory = buffer.bytes
+                if self._sends:
+                    buffer.pack(piece)
+            else:
+                break
+            self._flying.append((self._post(memory[: piece.size * self._item], rank), piece, buffer))
+            self._next, moved = next(self._queue, None), True
+        return moved
+
+
+def _runs(array: NDArray, starts: Sequence[int], ranks: Sequence[int]) -> dict[int, Box]:
+    return {rank: Box.run(array, starts[i], starts[i + 1]) for i, rank in enumerate(ranks)}
+
+
+class Transport(Link):
+    """Its calls must be made inside `together`, with nothing being recorded."""
+
+    def __init__(self, mpi: Any, comm: Any) -> None:
+        super().__init__(mpi, comm)
+        self.peers = _sharding.peers(self.rank, self.size, self)
+        self.exchanges = self.bytes_sent = 0
+
+    def exchange(self, step: str, sends: Mapping[int, Box], receives: Mapping[int, Box]) -> None:
+        """Fills each of `receives` from the box of its shape that that rank has for this one.
+
+        All of `sends` are boxes of one array, and all of `receives` of another with its dtype.
+        """
+        flows = _Flow(self, receives, sends=False), _Flow(self, sends, sends=True)
+        if self.rank in receives and receives[self.rank].size:
+            source, target = sends[self.rank], receives[self.rank]
+            if source.array.context.device_type != target.array.context.device_type:
+                own = OPS["_getitem"](*source).copyto(target.array.context)
+                source = Box.of(own)
+            _sharding.copy_box(target, source)
+        self.meet(step)
+        self.exchanges += 1
+        self.bytes_sent += flows[1].bytes
+        with self.unbroken():
+            while not (flows[0].done and flows[1].done):
+                if not (flows[0].advance() | flows[1].advance()):
+                    os.sched_yield()
+
+    def all_reduce(self, step: str, ranks: Sequence[int], array: NDArray, reduction: str) -> NDArray:
+        """Combines the arrays of a group. Each rank combines a share, so all get the same bits."""
+        count, size = len(ranks), array.size
+        starts = [share(size, count, i).start for i in range(count)] + [size]
+        own = len(share(size, count, ranks.index(self.rank)))
+        terms = blank([count, own], array)
+        self.exchange(step, _runs(array, starts, ranks), _runs(terms, [own * i for i in range(count + 1)], ranks))
+        combined = Box.run(OPS[reduction](terms, axis=0), 0, own)
+        del terms
+        result = blank(array.shape, array)
+        self.exchange(step, dict.fromkeys(ranks, combined), _runs(result, starts, ranks))
+        return result
+
+    # ---- For widend::Peers ----
+
+    def exchange_parcels(
+        self, step: str, sent: NDArray, sent_starts: bytes, received: NDArray, starts: bytes
+    ) -> None:
+        ranks = range(self.size)
+        sends = _runs(sent, memoryview(sent_starts).cast("q"), ranks)
+        self.exchange(step, sends, _runs(received, memoryview(starts).cast("q"), ranks))
+
+    def add_up(self, step: str, values: NDArray) -> None:
+        self.all_reduce(step, range(self.size), values, "sum").copyto(values)

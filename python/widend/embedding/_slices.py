@@ -1,0 +1,50 @@
+"""The part of a table that one rank holds."""
+
+import math
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _sharding
+
+# In the order of widend::Split.
+SPLITS = ("row", "column", "table")
+
+
+class Slice(NamedTuple):
+    """Some columns of the ids that leave `residue` modulo `modulus`. `rows` is None if it grows."""
+
+    rows: int | None
+    columns: range
+    residue: int = 0
+    modulus: int = 1
+
+    def shares_with(self, other: "Slice") -> range:
+        """The columns that both have, of some row."""
+        apart = (self.residue - other.residue) % math.gcd(self.modulus, other.modulus)
+        if apart or 0 in (self.rows, other.rows):
+            return range(0)
+        return range(max(self.columns.start, other.columns.start), min(self.columns.stop, other.columns.stop))
+
+    def ids_of(self, rows: NumpyArray[Any]) -> NumpyArray[Any]:
+        """The ids of a fixed table's rows."""
+        return rows * self.modulus + self.residue
+
+    def holds(self, ids: NumpyArray[Any]) -> NumpyArray[Any]:
+        held: NumpyArray[Any] = ids % self.modulus == self.residue
+        return held
+
+
+class Placement(NamedTuple):
+    """See widend::Placement."""
+
+    split: str
+    first_rank: int
+
+    @property
+    def codes(self) -> tuple[int, int]:
+        return SPLITS.index(self.split), self.first_rank
+
+    def slice(self, table: tuple[int | None, int], rank: int, ranks: int) -> Slice:
+        rows, width, first = _sharding.slice_of(table, self.codes, rank, ranks)
+        return Slice(rows, range(first, first + width), *((rank, ranks) if self.split == "row" else ()))

@@ -1,0 +1,106 @@
+"""What sharded and unsharded bags have in common: the tables that this process holds."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeVar, overload
+
+from widend import _arguments, _bags, autograd, nd
+from widend._errors import BadIndex, BadType, BadValue, blame
+from widend.context import Context, cpu, current_context
+from widend.embedding._config import Config, parse_setting
+from widend.nd import NDArray
+
+_Self = TypeVar("_Self", bound="Tables")
+
+
+def table_number(table: Any, count: int, op: str) -> int:
+    with blame(f"EmbeddingBags.{op}: the table"):
+        number = _arguments.integer(table)
+    if not -count <= number < count:
+        raise BadIndex(f"EmbeddingBags.{op}: there is no table {number} among {count}")
+    return number % count
+
+
+def context_for(ctx: Any) -> Context:
+    with blame("EmbeddingBags: `ctx`"):
+        return Context._of(_arguments.context(current_context() if ctx is None else ctx))
+
+
+def drawn_seed(config: Config, ctx: Context) -> int:
+    """From the stream that `mx.random.seed` restarts."""
+    # Settings that are refused must not move the random stream, so try them in one row.
+    small = [(rows and 1, width) for rows, width in config.tables]
+    dataclasses.replace(config, tables=small).create(ctx, blank=True)
+    with autograd.pause():
+        return int(nd.random.randint(0, 2**63 - 1, dtype="int64", ctx=cpu()))
+
+
+class _Weights(Sequence[NDArray]):
+    def __init__(self, native: _bags.Bags, count: int) -> None:
+        self._native, self._count = native, count
+        self._made: dict[int, NDArray] = {}
+
+    def __len__(self) -> int:
+        return self._count
+
+    @overload
+    def __getitem__(self, table: int) -> NDArray: ...
+    @overload
+    def __getitem__(self, table: slice) -> list[NDArray]: ...
+    def __getitem__(self, table: int | slice) -> NDArray | list[NDArray]:
+        if isinstance(table, slice):
+            return [self[number] for number in range(self._count)[table]]
+        number = table_number(table, self._count, "weights")
+        return self._made.setdefault(number, self._native.part(number, 0))
+
+    def __setitem__(self, table: int, values: Any) -> None:
+        """Copies into the table, which also lets `weights[t] -= step` work."""
+        if values is not self[table]:
+            self[table][:] = values
+
+
+class Tables:
+    __slots__ = ("__weakref__", "_config", "_ctx", "_native", "_weights")
+
+    def _adopt(self: _Self, config: Config, native: _bags.Bags, ctx: Context) -> _Self:
+        self._config, self._native, self._ctx = config, native, ctx
+        self._weights = _Weights(native, len(config.tables))
+        return self
+
+    def _description(self) -> str:
+        config = self._config
+        return (
+            f"{config.tables} {config.quantization or config.dtype}, "
+            f"pooling={config.pooling!r}, optimizer={config.optimizer!r}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._description()} @{self._ctx}>"
+
+    def __reduce__(self) -> Any:
+        raise BadType(f"{type(self).__name__} cannot be copied or pickled; use save and load")
+
+    @property
+    def weights(self) -> _Weights:
+        """`weights[t]` is fixed table t itself, as a writable NDArray."""
+        return self._weights
+
+    def keys(self, t: int) -> NDArray:
+        """The keys that growing table t has stored, as int64, in the order of their arrival."""
+        table = table_number(t, len(self._weights), "keys")
+        if self._config.tables[table][0] is not None:
+            raise BadValue(f"EmbeddingBags.keys: table {table} is not a growing table")
+        with _bags.Contents(self._native) as contents:
+            return contents.keys(table)
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate of the next update. It may be set at any time."""
+        return self._native.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        if self._config.optimizer is None:
+            raise BadValue("EmbeddingBags: `learning_rate` has no effect without an optimizer")
+        self._native.learning_rate = parse_setting("learning_rate", rate)
+

@@ -1,0 +1,262 @@
+#include "sharded/routes.h"
+
+#include <numeric>
+
+#include "core/transfer.h"
+#include "cpu/cpu_device.h"
+
+namespace widend::sharded {
+namespace {
+
+using bags::Batch;
+using bags::Run;
+
+// Uninitialised scratch that counts as the library's memory.
+template <class T>
+class List {
+ public:
+  explicit List(index_t size)
+      : array_(cpu::scratch({size, sizeof(T)}, DType::uint8)), items_(array_.writable<T>()) {}
+
+  T* data() const { return items_; }
+  T& operator[](index_t i) const { return items_[i]; }
+
+ private:
+  Array array_;
+  T* items_;
+};
+
+std::vector<index_t> starts_of(const std::vector<index_t>& counts) {
+  std::vector<index_t> starts(counts.size() + 1);
+  std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
+  return starts;
+}
+
+// A distinct id, and a distinct id of one bag.
+struct Unique {
+  index_t id, last_entry;
+};
+struct Entry {
+  index_t unique, target, cell;
+  double gain;
+};
+
+// One table's ids. A hash table finds the repeats, so only a partition beyond its limits is sorted.
+class Router {
+ public:
+  Router(const Layout& layout, const Batch& batch, index_t table, std::vector<index_t> features,
+         index_t count)
+      : layout_(layout),
+        batch_(batch),
+        features_(std::move(features)),
+        parts_(layout.parts(table)),
+        keeps_ids_(parts_ == 1 || layout.config.tables[table].rows == kGrowing),
+        count_(count),
+        uniques_(count),
+        entries_(count),
+        entry_of_(count) {}
+
+  Route run(Pieces pieces, const PartitionLimits& limits) {
+    route_.ids = route_.unique_ids = std::vector<index_t>(parts_);
+    layout_.real == DType::float64 ? merge<double>() : merge<float>();
+    cut(limits);
+    if (pieces == Pieces::of_rows) {
+      list_rows();
+    } else {
+      layout_.real == DType::float64 ? list_bags<double>() : list_bags<float>();
+    }
+    return std::move(route_);
+  }
+
+ private:
+  index_t part_of(index_t id) const { return IdRule{parts_}.wrapped(id); }
+  index_t row_of(index_t id) const { return keeps_ids_ ? id : id / parts_; }
+  index_t cells() const { return route_.minibatches * parts_; }
+
+  template <class T>
+  void merge() {
+    const int bits = bits_for(2 * count_ + 2);
+    const index_t mask = (index_t{1} << bits) - 1;
+    const List<index_t> slots(mask + 1);
+    std::fill_n(slots.data(), mask + 1, kNoRow);
+    const auto home = [=](index_t id) { return static_cast<index_t>(scramble(id) >> (64 - bits)); };
+    const index_t *ids = batch_.ids.data<index_t>(), *offsets = batch_.offsets.data<index_t>();
+    const T* weights = batch_.weights ? batch_.weights.data<T>() : nullptr;
+    index_t seen = 0, uniques = 0, entries = 0;
+    for (index_t f : features_) {
+      const Run run = batch_.runs[f];
+      for (index_t sample = 0, at = run.first; sample < run.bags; ++sample) {
+        const index_t first_entry = entries;
+        const index_t target = sample * layout_.columns.back() + layout_.columns[f];
+        for (const index_t end = offsets[run.first_bag + sample + 1]; at < end; ++at) {
+          if (++seen % kMiB == 0) allow_interrupt();
+          __builtin_prefetch(&slots[home(ids[lesser(at + 16, run.last - 1)])]);
+          const index_t id = ids[at];
+          index_t slot = home(id);
+          while (slots[slot] != kNoRow && uniques_[slots[slot]].id != id) slot = (slot + 1) & mask;
+          if (slots[slot] == kNoRow) uniques_[slots[slot] = uniques++] = {id, kNoRow};
+          index_t& last = uniques_[slots[slot]].last_entry;
+          const double gain = weights ? weights[at] : 1;
+          if (last >= first_entry) {
+            entries_[last].gain += gain;
+          } else {
+            const index_t part = part_of(id);
+            route_.unique_ids[part] += last == kNoRow;
+            ++route_.ids[part];
+            entries_[last = entries++] = {slots[slot], target, part, gain};
+          }
+          entry_of_[seen - 1] = last;
+        }
+      }
+    }
+    unique_count_ = uniques;
+    entry_count_ = entries;
+  }
+
+  // Each partition is sorted by row and then sample, and cut wherever it reaches a limit.
+  void cut(const PartitionLimits& limits) {
+    const index_t most = lesser(limits.ids, std::ranges::max(route_.ids));
+    if (most == std::ranges::max(route_.ids) &&
+        std::ranges::max(route_.unique_ids) <= limits.unique_ids) {
+      return;
+    }
+    // First each id's number of entries, and then the place of its next one.
+    const List<index_t> places(unique_count_), order(unique_count_);
+    std::fill_n(places.data(), unique_count_, 0);
+    for (index_t e = 0; e < entry_count_; ++e) ++places[entries_[e].unique];
+    std::iota(order.data(), order.data() + unique_count_, 0);
+    std::sort(order.data(), order.data() + unique_count_,
+              [&](index_t a, index_t b) { return uniques_[a].id < uniques_[b].id; });
+    struct Fill {
+      index_t minibatch = 0, ids = 0, uniques = 0;
+    };
+    std::vector<Fill> fills(parts_);
+    for (index_t i = 0; i < unique_count_; ++i) {
+      Fill& fill = fills[part_of(uniques_[order[i]].id)];
+      if (fill.ids == most || fill.uniques == limits.unique_ids) fill = {fill.minibatch + 1};
+      const index_t total = fill.ids + places[order[i]], further = (total - 1) / most;
+      places[order[i]] = checked_mul(fill.minibatch, most) + fill.ids;
+      fill = {fill.minibatch + further, total - further * most, further ? 1 : fill.uniques + 1};
+      if (!limits.drops) route_.minibatches = greater(route_.minibatches, fill.minibatch + 1);
+    }
+    for (index_t e = 0; e < entry_count_; ++e) {
+      entries_[e].cell += places[entries_[e].unique]++ / most * parts_;
+    }
+    for (index_t i = 0; i < count_; ++i) route_.dropped += entries_[entry_of_[i]].cell >= cells();
+  }
+
+  void make_lists(const std::vector<index_t>& entries, const std::vector<index_t>& pieces) {
+    route_.first_entry = starts_of(entries);
+    route_.first_piece = starts_of(pieces);
+    route_.rows = cpu::scratch({route_.first_entry.back()}, DType::int64);
+    route_.gains = cpu::scratch(route_.rows.shape(), layout_.real);
+    route_.ends = cpu::scratch({route_.first_piece.back()}, DType::int64);
+  }
+
+  template <class T>
+  void list_bags() {
+    const index_t kept = cells();
+    std::vector<index_t> entries(kept), pieces(kept), last_target(kept, -1);
+    const auto opens_piece = [&](const Entry& entry) {
+      return std::exchange(last_target[entry.cell], entry.target) != entry.target;
+    };
+    for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
+      if (entry.cell >= kept) continue;
+      ++entries[entry.cell];
+      pieces[entry.cell] += opens_piece(entry);
+    }
+    make_lists(entries, pieces);
+    route_.targets = cpu::scratch(route_.ends.shape(), DType::int64);
+    index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>(),
+            *targets = route_.targets.writable<index_t>();
+    T* gains = route_.gains.writable<T>();
+    entries = route_.first_entry;
+    pieces = route_.first_piece;
+    last_target.assign(kept, -1);
+    for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
+      if (entry.cell >= kept) continue;
+      const index_t at = entries[entry.cell]++, piece = (pieces[entry.cell] += opens_piece(entry)) - 1;
+      rows[at] = row_of(uniques_[entry.unique].id);
+      gains[at] = static_cast<T>(entry.gain);
+      ends[piece] = at + 1;
+      targets[piece] = entry.target;
+    }
+  }
+
+  // A row goes in the minibatch of its first entry.
+  void list_rows() {
+    const index_t kept = cells();
+    const List<index_t> piece_of(unique_count_);
+    std::vector<index_t> pieces(kept);
+    const auto for_each_row = [&](const auto& visit) {
+      for (index_t e = 0, next = 0; e < entry_count_; ++e) {
+        if (entries_[e].unique != next) continue;
+        if (entries_[e].cell < kept) visit(next, entries_[e].cell);
+        ++next;
+      }
+    };
+    for_each_row([&](index_t, index_t cell) { ++pieces[cell]; });
+    make_lists(pieces, pieces);
+    index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>();
+    const index_t total = route_.rows.size();
+    std::iota(ends, ends + total, 1);
+    broadcast_into(route_.gains, scalar_array(1, layout_.real, Context{}));
+    pieces = route_.first_piece;
+    for_each_row([&](index_t unique, index_t cell) {
+      rows[piece_of[unique] = pieces[cell]++] = row_of(uniques_[unique].id);
+    });
+
+    const auto for_each_use = [&](const auto& visit) {
+      index_t seen = 0;
+      for (index_t f : features_) {
+        for (index_t at = batch_.runs[f].first; at < batch_.runs[f].last; ++at) {
+          const Entry& entry = entries_[entry_of_[seen++]];
+          if (entry.cell < kept) visit(piece_of[entry.unique], at);
+        }
+      }
+    };
+    // Piece p is counted at p + 2, so that filling moves each start from p + 1 to its end.
+    const Array firsts = cpu::scratch({total + 2}, DType::int64);
+    route_.first_target = firsts.rows(0, total + 1);
+    route_.targets = cpu::scratch({count_ - route_.dropped}, DType::int64);
+    index_t *first = firsts.writable<index_t>(), *targets = route_.targets.writable<index_t>();
+    std::fill_n(first, total + 2, 0);
+    for_each_use([&](index_t piece, index_t) { ++first[piece + 2]; });
+    std::partial_sum(first, first + total + 2, first);
+    for_each_use([&](index_t piece, index_t at) { targets[first[piece + 1]++] = at; });
+  }
+
+  const Layout& layout_;
+  const Batch& batch_;
+  const std::vector<index_t> features_;
+  const index_t parts_;
+  const bool keeps_ids_;
+  const index_t count_;
+  const List<Unique> uniques_;  // These two are in the order of their first use.
+  const List<Entry> entries_;
+  const List<index_t> entry_of_;  // For each of the table's ids.
+  index_t unique_count_ = 0, entry_count_ = 0;
+  Route route_;
+};
+
+}  // namespace
+
+std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Pieces pieces,
+                              const PartitionLimits& limits) {
+  std::vector<std::vector<index_t>> features(layout.tables());
+  std::vector<index_t> counts(layout.tables());
+  for (index_t f = 0; f < std::ssize(batch.runs); ++f) {
+    features[batch.runs[f].table].push_back(f);
+    counts[batch.runs[f].table] += batch.runs[f].last - batch.runs[f].first;
+  }
+  std::vector<Route> routes(layout.tables());
+  const index_t grain = grain_for(64 * (batch.ids.size() / layout.tables() + 1));
+  parallel_for(layout.tables(), grain, [&](index_t t, index_t end) {
+    for (; t < end; ++t) {
+      routes[t] = Router(layout, batch, t, std::move(features[t]), counts[t]).run(pieces, limits);
+    }
+  });
+  return routes;
+}
+
+}  // namespace widend::sharded
