@@ -26,7 +26,8 @@ struct TableShape {
   index_t width;
 };
 
-// Where some rows and columns lie in a larger table. Row i is that table's first_row + i * row_step.
+// Where some rows and columns lie in a larger table. Row i is that table's first_row + i *
+// row_step.
 struct TableOrigin {
   index_t first_row = 0, row_step = 1, first_column = 0;
 };

@@ -11,7 +11,16 @@ from widend.base import MXNetError
 from widend.context import Context, cpu, current_context, gpu
 
 if _typing.TYPE_CHECKING:
-    from widend import dist, embedding, lr_scheduler, opperf, optimizer, profiler, runtime, test_utils
+    from widend import (
+        dist,
+        embedding,
+        lr_scheduler,
+        opperf,
+        optimizer,
+        profiler,
+        runtime,
+        test_utils,
+    )
 
 __version__ = "0.1.0"
 

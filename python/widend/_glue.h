@@ -51,12 +51,16 @@ inline std::shared_ptr<void> holding(PyObject* object) {
 // `call` returns false if `function` raised.
 inline void record_callback(Arrays inputs, Arrays outputs, PyObject* function,
                             bool (*call)(void* function, const Arrays*, ArrayList*),
- std::shared_ptr<Peers> peers) {
-  record_function(inputs, outputs, [held = holding(function), call](Arrays dys) {
-    ArrayList gradients;
-    if (!call(held.get(), &dys, &gradients)) fail(ErrorKind::host, "`backward` raised an error");
-    return gradients;
-  }, std::move(peers));
+                            std::shared_ptr<Peers> peers) {
+  record_function(
+      inputs, outputs,
+      [held = holding(function), call](Arrays dys) {
+        ArrayList gradients;
+        if (!call(held.get(), &dys, &gradients))
+          fail(ErrorKind::host, "`backward` raised an error");
+        return gradients;
+      },
+      std::move(peers));
 }
 
 }  // namespace widend::glue

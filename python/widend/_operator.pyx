@@ -25,7 +25,9 @@ cdef object MISSING = object()
 
 cdef inline bint stands_in(value) noexcept:
     """Whether it is an NDArray that holds no array, as a sharded one, and runs calls itself."""
-    return isinstance(value, Handle) and not (<Handle>value).array.exists() and hasattr(value, "_run")
+    if not isinstance(value, Handle) or (<Handle>value).array.exists():
+        return False
+    return hasattr(value, "_run")
 
 
 cdef list decoded(vector[string] texts):

@@ -15,8 +15,8 @@ class PythonPeers final : public Peers {
 
   index_t meet(const std::string& step, index_t value) override {
     const Gil gil;
-    PyObject* greatest =
-        checked(PyObject_CallMethod(transport_, "meet", "sL", step.c_str(), static_cast<long long>(value)));
+    PyObject* greatest = checked(
+        PyObject_CallMethod(transport_, "meet", "sL", step.c_str(), static_cast<long long>(value)));
     value = PyLong_AsLongLong(greatest);
     Py_DECREF(greatest);
     return value;
@@ -31,7 +31,8 @@ class PythonPeers final : public Peers {
 
   void add_up(const std::string& step, const Array& values) override {
     const Gil gil;
-    Py_DECREF(checked(PyObject_CallMethod(transport_, "add_up", "sN", step.c_str(), wrap_(values))));
+    Py_DECREF(
+        checked(PyObject_CallMethod(transport_, "add_up", "sN", step.c_str(), wrap_(values))));
   }
 
   void report() noexcept override { tell("report"); }
@@ -49,7 +50,8 @@ class PythonPeers final : public Peers {
   }
 
   static PyObject* bytes_of(const std::vector<index_t>& numbers) {
-    return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(numbers.data()), 8 * numbers.size());
+    return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(numbers.data()),
+                                     8 * numbers.size());
   }
 
   // Passes the exception in flight to a method, and leaves it as Python's current one.

@@ -212,7 +212,10 @@ class Walk {
     try {
       std::vector<Total> totals = std::move(visit.totals);
       pass_parts_through_view(step, totals[0]);
-      if (!std::ranges::all_of(totals, &Total::empty)) {
+      // A gradient may reach only some processes, as when the others' blocks are empty.
+      const bool is_reached = !std::ranges::all_of(totals, &Total::empty);
+      Peers* peers = step.operation->peers();
+      if (peers ? peers->meet("a step of a backward pass", is_reached) : is_reached) {
         ArrayList dys;
         for (std::size_t i = 0; i < totals.size(); ++i) {
           dys.push_back(totals[i].dense(step.outputs[i].spec, step.outputs[i].context));

@@ -44,8 +44,10 @@ class FunctionCall final : public Operation {
 
 }  // namespace
 
-void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient, std::shared_ptr<Peers> peers) {
-  auto step = begin_step(std::make_shared<FunctionCall>(std::move(gradient), std::move(peers)), inputs);
+void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient,
+                     std::shared_ptr<Peers> peers) {
+  auto step =
+      begin_step(std::make_shared<FunctionCall>(std::move(gradient), std::move(peers)), inputs);
   if (step) finish_step(std::move(step), outputs);
 }
 

@@ -77,7 +77,9 @@ class Locked final : public Bags::Contents {
 }  // namespace
 
 Model::Model(const BagsConfig& config, bool blank)
-    : config(checked(config)), columns(columns_of(config)), learning_rate(config.training.learning_rate) {
+    : config(checked(config)),
+      columns(columns_of(config)),
+      learning_rate(config.training.learning_rate) {
   for (index_t t = 0; t < std::ssize(config.tables); ++t) {
     try {
       tables.emplace_back(config, t, blank);
@@ -131,7 +133,7 @@ Array Bags::part(index_t table, TablePart part) const {
 
 Bags Bags::quantized(Quantization quantization) const {
   return Bags(bags::named("EmbeddingBags.quantize", model_->config.context, {},
-                              [&] { return model_->quantized(quantization); }));
+                          [&] { return model_->quantized(quantization); }));
 }
 
 double Bags::learning_rate() const { return model_->learning_rate; }

@@ -118,13 +118,13 @@ void refuse_id(const BagsConfig& config, const Batch& batch, index_t position) {
   const index_t bag = last_at_most(offsets.data(), std::ssize(offsets), position);
   const index_t feature = bag / batch.size, table = config.feature_tables[feature];
   fail(ErrorKind::index, "indices[", position, "], in feature ", feature, ", sample ",
-       bag % batch.size, ", is ", element(batch.ids, position), ", but table ",
-       table, " has ", config.tables[table].rows, " rows");
+       bag % batch.size, ", is ", element(batch.ids, position), ", but table ", table, " has ",
+       config.tables[table].rows, " rows");
 }
 
 void refuse_id(const BagsConfig& config, index_t table, const Array& ids, index_t position) {
-  fail(ErrorKind::index, "the id at position ", position, " is ", element(ids, position), ", but table ",
-       table, " has ", config.tables[table].rows, " rows");
+  fail(ErrorKind::index, "the id at position ", position, " is ", element(ids, position),
+       ", but table ", table, " has ", config.tables[table].rows, " rows");
 }
 
 }  // namespace widend::bags

@@ -14,6 +14,7 @@ Batch checked_batch(const BagsConfig& config, const Array& indices, const Array&
 
 // For an id of a batch that is outside its table, and for one of a plain list.
 [[noreturn]] void refuse_id(const BagsConfig& config, const Batch& batch, index_t position);
-[[noreturn]] void refuse_id(const BagsConfig& config, index_t table, const Array& ids, index_t position);
+[[noreturn]] void refuse_id(const BagsConfig& config, index_t table, const Array& ids,
+                            index_t position);
 
 }  // namespace widend::bags

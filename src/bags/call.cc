@@ -49,7 +49,8 @@ const OpInfo& call_info() {
   return info;
 }
 
-void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights, const Array& out) {
+void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights,
+            const Array& out) {
   // A growing table, and weights that were not given, are stood in for by a constant.
   const Array constant = Array::borrow(nullptr, {0}, DType::uint8);
   std::vector<Array> inputs{weights ? weights : constant};
@@ -110,7 +111,7 @@ Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) 
 }
 
 Gradient table_gradient(const Model& model, index_t number, std::span<const Taught> calls,
-                              const BagGradients& gradients) {
+                        const BagGradients& gradients) {
   const Table& table = model.tables[number];
   const Context context = model.config.context;
   if (!model.format().is_plain()) {

@@ -9,9 +9,11 @@ namespace widend::bags {
 const OpInfo& call_info();
 
 // Puts a call on the tape, if there is anything for a backward pass to do.
-void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights, const Array& out);
+void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights,
+            const Array& out);
 
-Gradient table_gradient(const Model& model, index_t table, std::span<const Taught> calls, const BagGradients& gradients);
+Gradient table_gradient(const Model& model, index_t table, std::span<const Taught> calls,
+                        const BagGradients& gradients);
 
 [[noreturn]] void refuse_stale_table(index_t table);
 

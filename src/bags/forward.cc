@@ -19,8 +19,16 @@ Feature prepare_feature(const Table& table, const Array& ids, const Array& slots
       return weights.data() + row * bytes;
     });
   }
-  return {table.data(TablePart::weights), table.rows(), table.width, 0, run.first, run.last,
-          run.first_bag, run.bags, table.growing, table.initial};
+  return {table.data(TablePart::weights),
+          table.rows(),
+          table.width,
+          0,
+          run.first,
+          run.last,
+          run.first_bag,
+          run.bags,
+          table.growing,
+          table.initial};
 }
 
 }  // namespace

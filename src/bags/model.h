@@ -17,11 +17,11 @@ struct Run {
 
 // One call's inputs, checked. A recorded call owns copies, so the caller may reuse its arrays.
 struct Batch {
-  index_t size = 0;  // In samples.
+  index_t size = 0;      // In samples.
   bool is_flat = false;  // Of its result: see PoolJob.
-  Array ids;                    // int32 or int64; always int64 if it is a copy.
-  Array offsets;                // int64.
-  Array weights;                // In the format's real() dtype, or no array.
+  Array ids;             // int32 or int64; always int64 if it is a copy.
+  Array offsets;         // int64.
+  Array weights;         // In the format's real() dtype, or no array.
   std::vector<Run> runs;
 
   // What the forward pass found: the rows of growing tables' ids, and each table's version.
@@ -57,7 +57,7 @@ class Model final : public Learner, public std::enable_shared_from_this<Model> {
   // quantize.cc
   std::shared_ptr<Model> quantized(Quantization quantization) const;
 
-  BagsConfig config;             // Only Bags::restart changes it.
+  BagsConfig config;  // Only Bags::restart changes it.
   const std::vector<index_t> columns;
   std::atomic<double> learning_rate;
 

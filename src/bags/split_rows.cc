@@ -51,7 +51,8 @@ Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
       firsts[numbers[i] + 1] = group_at(table.last_use) - table.first_group;
     }
   }
-  peers.add_up("counting split rows", Array::borrow(firsts.data(), {std::ssize(firsts)}, DType::int64));
+  peers.add_up("counting split rows",
+               Array::borrow(firsts.data(), {std::ssize(firsts)}, DType::int64));
   std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
   const index_t rows = firsts.back();
   if (rows == 0) return {};
@@ -60,7 +61,8 @@ Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
   model.device().zero(sums);
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     UpdatedTable& table = job.tables[i];
-    if (table.width < table.whole_width) table.sums = {sums.writable<double>() + firsts[numbers[i]], rows, 0};
+    if (table.width < table.whole_width)
+      table.sums = {sums.writable<double>() + firsts[numbers[i]], rows, 0};
   }
   job.is_rehearsal = true;
   for (index_t k = 0; k < each; ++k) {

@@ -24,7 +24,8 @@ float rounded_down(double x) {
   }
 }
 
-InitialRows initial_rows(const BagsConfig& config, std::uint64_t stream, index_t width, TableOrigin origin) {
+InitialRows initial_rows(const BagsConfig& config, std::uint64_t stream, index_t width,
+                         TableOrigin origin) {
   if (config.start_at_zero) return {stream, 0, 0, origin};
   const double bound = 1 / std::sqrt(static_cast<double>(width));
   return {stream, rounded_down<float>(bound),
@@ -98,7 +99,8 @@ Table::Table(const BagsConfig& config, index_t number, bool blank)
 
 void Table::restart(const BagsConfig& config, index_t number) {
   stream = substream(scramble(config.seed), number);
-  initial = initial_rows(config, stream, whole_width, config.slices.empty() ? TableOrigin() : config.slices[number].origin);
+  initial = initial_rows(config, stream, whole_width,
+                         config.slices.empty() ? TableOrigin() : config.slices[number].origin);
   for (ElasticBlock& block : blocks_) ElasticBlock().swap(block);
   keys_.clear();
   ++version_;

@@ -161,7 +161,8 @@ BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
     for (index_t f = 0; f < model.features(); ++f) {
       places.push_back(!pooled ? Place{next + batch.runs[f].first * stride, stride}
                        : ready ? Place{model.columns[f], stride}
-                               : Place{next + model.columns[f] * samples, model.tables[batch.runs[f].table].width});
+                               : Place{next + model.columns[f] * samples,
+                                       model.tables[batch.runs[f].table].width});
     }
     if (ready) return;
     const Array columns =
@@ -190,8 +191,8 @@ std::vector<Segment> segments_of(const Model& model, std::span<const Taught> cal
       const index_t own = batch.runs[run].table;
       if (batch.runs[run].first == batch.runs[run].last || (table >= 0 && own != table)) continue;
       const Array ids = cut(batch.ids, batch, run);
-      segments.push_back(
-          {call, run, own, 0, 0, ids, model.tables[own].growing ? cut(batch.slots, batch, run) : ids});
+      segments.push_back({call, run, own, 0, 0, ids,
+                          model.tables[own].growing ? cut(batch.slots, batch, run) : ids});
     }
   }
   std::ranges::stable_sort(segments, {}, &Segment::table);

@@ -153,7 +153,8 @@ class Pooler {
         continue;
       }
       while (next < end && is_short(next) && bounds[next + 1] - bounds[bag] <= block) ++next;
-      pool(feature, bounds + bag, next - bag, job_.pooling, out_at(bag, feature), stride_of(feature), flat_);
+      pool(feature, bounds + bag, next - bag, job_.pooling, out_at(bag, feature),
+           stride_of(feature), flat_);
     }
   }
 

@@ -96,8 +96,8 @@ struct Pool {
     double total[kCount] = {};
     WIDEND_DO_NOT_UNROLL
     for (index_t at = first; at < last; at += kPieceTerms) {
-      const Columns piece =
-          sum(feature, at, lesser(last, at + kPieceTerms), place - feature.column - before * feature.width);
+      const Columns piece = sum(feature, at, lesser(last, at + kPieceTerms),
+                                place - feature.column - before * feature.width);
       WIDEND_UNROLL
       for (int k = 0; k < kCount; ++k) total[k] += piece.item[k];
     }
@@ -106,7 +106,8 @@ struct Pool {
   }
 
   template <class To>
-  __device__ __forceinline__ void write(index_t i, const double (&total)[kCount], index_t length) const {
+  __device__ __forceinline__ void write(index_t i, const double (&total)[kCount],
+                                        index_t length) const {
     Pack<To, kCount> result;
     WIDEND_UNROLL
     for (int k = 0; k < kCount; ++k) {

@@ -124,7 +124,9 @@ struct UpdateRows : Terms<T> {
     for (index_t c = lane(); c < table.width; c += kWarpThreads) {
       const float x = values[c];
       row[c] = cast<Half>(
-          stochastic_rounding ? round_at_random<Half>(x, RowBits(table.noise, table.initial.origin, key, c)[0]) : x);
+          stochastic_rounding
+              ? round_at_random<Half>(x, RowBits(table.noise, table.initial.origin, key, c)[0])
+              : x);
     }
   }
 
@@ -157,9 +159,13 @@ struct UpdateRows : Terms<T> {
 
     using Updated = Row<Optimizer, T>;
     T* const squares = reinterpret_cast<T*>(table.squares);
-    Updated updated{half ? widened : reinterpret_cast<T*>(table.weights) + row * width, gradient,
+    Updated updated{half ? widened : reinterpret_cast<T*>(table.weights) + row * width,
+                    gradient,
                     Updated::kHasM ? reinterpret_cast<T*>(table.momentum) + row * width : nullptr,
-                    Updated::kHasV ? squares + row * width : nullptr, width, table.whole_width, table.sums_of(group)};
+                    Updated::kHasV ? squares + row * width : nullptr,
+                    width,
+                    table.whole_width,
+                    table.sums_of(group)};
     if (Optimizer::kSquares == Per::row) updated.v = sum_of_lanes(lane() == 0 ? squares[row] : 0);
     if (is_rehearsal) {
       updated.weights = copied(widened, updated.weights, width);
@@ -191,17 +197,18 @@ std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
                        partials.writable<double>()};
   launch<kWarpThreads>(gpu, ceil_div(job.tables.back().last_use, kPieceTerms), SumPieces<T>{terms});
 
-  const index_t widest = job.widest(), each = checked_mul(widest, (job.is_rehearsal ? 4 : 2) * sizeof(T));
+  const index_t widest = job.widest(),
+                each = checked_mul(widest, (job.is_rehearsal ? 4 : 2) * sizeof(T));
   const index_t resident = gpu.multiprocessors() * 64;
   const index_t teams =
       std::clamp<index_t>(kScratchBytes / each, 1, lesser(resident, job.uses.groups));
   const Array scratch = gpu.scratch({teams, each}, DType::uint8);
   return [&gpu, job, terms, teams, widest, scratch, alive = std::array{tables, partials}] {
     with_optimizer(job.optimizer, [&]<class Optimizer>() {
-      launch<kWarpThreads>(
-          gpu, teams,
-          UpdateRows<Optimizer, T>{terms, std::get<Rates<T>>(job.rates), job.dtype,
-                                   job.stochastic_rounding, job.is_rehearsal, teams, widest, scratch.writable<T>()});
+      launch<kWarpThreads>(gpu, teams,
+                           UpdateRows<Optimizer, T>{terms, std::get<Rates<T>>(job.rates), job.dtype,
+                                                    job.stochastic_rounding, job.is_rehearsal,
+                                                    teams, widest, scratch.writable<T>()});
     });
   };
 }

@@ -25,8 +25,7 @@ Array pooled(const Array& matrix, Array ids, const Array& weights, const Array& 
   const Feature feature{table.data(), table.shape()[0], shape[1], 0, 0, ids.size(), 0, shape[0]};
   const Array out = Array::uninitialized(shape, format.result(), table.context());
   device_of(out).pool(
-      out,
-      {{feature}, format, Pooling::sum, ids, {}, starts, astype(weights, format.real())});
+      out, {{feature}, format, Pooling::sum, ids, {}, starts, astype(weights, format.real())});
   return astype(out, table.dtype());
 }
 

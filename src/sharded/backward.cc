@@ -22,8 +22,12 @@ const OpInfo& call_info() {
 
 class Call final : public Operation {
  public:
-  Call(std::shared_ptr<Model> model, std::shared_ptr<const Input> input, std::vector<bags::Batch> served)
-      : Operation(call_info()), model_(std::move(model)), input_(std::move(input)), served_(std::move(served)) {}
+  Call(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
+       std::vector<bags::Batch> served)
+      : Operation(call_info()),
+        model_(std::move(model)),
+        input_(std::move(input)),
+        served_(std::move(served)) {}
 
   // Always, so that all processes record the call, whichever of them has something to train.
   Learner* learner() const override { return model_.get(); }
@@ -36,7 +40,8 @@ class Call final : public Operation {
     while (first < backward.inputs() && !backward.wants(first)) ++first;
     if (anyone("asking who tracks weights", backward.wants(0))) {
       const Array sums = weights_gradient(backward.dy);
-      if (backward.wants(0)) result[0] = copy_to(astype(sums, backward.spec(0).dtype), backward.context(0));
+      if (backward.wants(0))
+        result[0] = copy_to(astype(sums, backward.spec(0).dtype), backward.context(0));
     }
     if (!anyone("asking who tracks tables", first < backward.inputs())) return result;
     const std::vector<bags::Taught> calls = give_back(backward.dy);
@@ -53,8 +58,9 @@ class Call final : public Operation {
     const Array scaled = as_summed(dy);
     std::vector<bags::Taught> calls;
     for (const Errand& errand : routed.errands) {
-      calls.push_back({&served_[calls.size()],
-                       errand.give_back(*model_->local, *peers(), replies_gradient(routed, errand, scaled))});
+      calls.push_back(
+          {&served_[calls.size()],
+           errand.give_back(*model_->local, *peers(), replies_gradient(routed, errand, scaled))});
     }
     return calls;
   }
@@ -67,7 +73,8 @@ class Call final : public Operation {
   // The gradient of the bags' plain sums, on the CPU.
   Array as_summed(const Array& dy) const {
     const Layout& layout = model_->layout;
-    Array values = astype(dy.context().type == DeviceType::cpu ? dy : copy_to(dy, Context{}), layout.real);
+    Array values =
+        astype(dy.context().type == DeviceType::cpu ? dy : copy_to(dy, Context{}), layout.real);
     const double limit = layout.config.training.max_gradient;
     if (!std::isinf(limit)) {
       values = call("broadcast_minimum", {values, number_like(values, limit)});
@@ -85,12 +92,15 @@ class Call final : public Operation {
     const Layout& layout = model_->layout;
     const bags::Batch& batch = input_->routed.batch;
     const Routed routed(layout, *peers(), batch, Pieces::of_rows, model_->limits);
-    const Array scaled = as_summed(dy), sums = Array::zeros({batch.ids.shape(), DType::float64}, Context{});
+    const Array scaled = as_summed(dy),
+                sums = Array::zeros({batch.ids.shape(), DType::float64}, Context{});
     for (const Errand& errand : routed.errands) {
       bags::Batch now;
-      add_products(sums, layout, routed, errand, errand.fetch(*model_->local, *peers(), now), scaled);
+      add_products(sums, layout, routed, errand, errand.fetch(*model_->local, *peers(), now),
+                   scaled);
       for (const bags::Run& run : now.runs) {
-        if (now.versions[run.table] != served_[0].versions[run.table]) bags::refuse_stale_table(run.table);
+        if (now.versions[run.table] != served_[0].versions[run.table])
+          bags::refuse_stale_table(run.table);
       }
     }
     return sums;
@@ -105,7 +115,8 @@ class Call final : public Operation {
 
 void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
             std::vector<bags::Batch> served, const Array& out) {
-  bags::record(*model->local, std::make_shared<Call>(model, input, std::move(served)), input->weights, out);
+  bags::record(*model->local, std::make_shared<Call>(model, input, std::move(served)),
+               input->weights, out);
 }
 
 std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
@@ -114,9 +125,11 @@ std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
     peers->meet(cat("an update with the learning rate ", double{local->learning_rate}));
     std::vector<bags::Taught> calls;
     for (const auto& [call, dy] : lessons) {
-      for (const bags::Taught& own : static_cast<const Call&>(*call).give_back(dy)) calls.push_back(own);
+      for (const bags::Taught& own : static_cast<const Call&>(*call).give_back(dy))
+        calls.push_back(own);
     }
-    const bool splits_columns = std::ranges::count(layout.placements, Split::column, &Placement::split) > 0;
+    const bool splits_columns =
+        std::ranges::count(layout.placements, Split::column, &Placement::split) > 0;
     return local->plan(std::move(calls), splits_columns ? peers.get() : nullptr);
   } catch (const Error& error) {
     throw error.within("ShardedEmbeddingBags");

@@ -29,7 +29,8 @@ class Messages {
     }
     parcels.starts = {0};
     for (const auto& [entries, pieces] : totals_) {
-      parcels.starts.push_back(parcels.starts.back() + entries + pieces + ceil_div(entries * size_of(real), 8));
+      parcels.starts.push_back(parcels.starts.back() + entries + pieces +
+                               ceil_div(entries * size_of(real), 8));
       total.entries += entries;
       total.pieces += pieces;
     }
@@ -39,7 +40,8 @@ class Messages {
   Fields of(index_t rank) const {
     index_t* rows = parcels.values.writable<index_t>() + parcels.starts[rank];
     const Size size = totals_[rank];
-    return {rows, rows + size.entries, reinterpret_cast<std::byte*>(rows + size.entries + size.pieces), size};
+    return {rows, rows + size.entries,
+            reinterpret_cast<std::byte*>(rows + size.entries + size.pieces), size};
   }
 
   Parcels parcels;
@@ -51,7 +53,8 @@ class Messages {
 
 Parcels equal_parcels(std::vector<Size>& sizes, index_t ranks) {
   Parcels parcels{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
-  for (index_t rank = 0; rank <= ranks; ++rank) parcels.starts.push_back(parcels.values.size() / ranks * rank);
+  for (index_t rank = 0; rank <= ranks; ++rank)
+    parcels.starts.push_back(parcels.values.size() / ranks * rank);
   return parcels;
 }
 
@@ -59,8 +62,8 @@ void copy_shifted(index_t* to, const index_t* from, index_t count, index_t shift
   for (index_t i = 0; i < count; ++i) to[i] = from[i] + shift;
 }
 
-Messages packed(const Layout& layout, const std::vector<Route>& routes, const std::vector<Size>& sizes,
-                index_t minibatch) {
+Messages packed(const Layout& layout, const std::vector<Route>& routes,
+                const std::vector<Size>& sizes, index_t minibatch) {
   Messages messages(sizes, layout.ranks, layout.real);
   const index_t gain = size_of(layout.real);
   for (index_t rank = 0; rank < layout.ranks; ++rank) {
@@ -73,7 +76,8 @@ Messages packed(const Layout& layout, const std::vector<Route>& routes, const st
       const index_t cell = minibatch * layout.parts(t) + layout.part_for(t, rank);
       const index_t first = route.first_entry[cell];
       std::copy_n(route.rows.data<index_t>() + first, size.entries, to.rows + at.entries);
-      std::copy_n(route.gains.data() + first * gain, size.entries * gain, to.gains + at.entries * gain);
+      std::copy_n(route.gains.data() + first * gain, size.entries * gain,
+                  to.gains + at.entries * gain);
       copy_shifted(to.ends + at.pieces, route.ends.data<index_t>() + route.first_piece[cell],
                    size.pieces, at.entries - first);
       at = {at.entries + size.entries, at.pieces + size.pieces};
@@ -100,13 +104,15 @@ bags::Batch unpacked(const Layout& layout, const Messages& messages) {
     at = {at.entries + size.entries, at.pieces + size.pieces};
   }
   if (layout.config.context.type == DeviceType::cpu) return batch;
-  for (Array* list : {&batch.ids, &batch.offsets, &batch.weights}) *list = copy_to(*list, layout.config.context);
+  for (Array* list : {&batch.ids, &batch.offsets, &batch.weights})
+    *list = copy_to(*list, layout.config.context);
   return batch;
 }
 
 }  // namespace
 
-Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& routes, index_t minibatch)
+Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& routes,
+               index_t minibatch)
     : real_(layout.real) {
   const index_t tables = layout.tables();
   std::vector<Size> asked(layout.ranks * tables), wanted(asked.size());
@@ -124,7 +130,8 @@ Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& rou
     }
     reply_starts_.push_back(start);
   }
-  peers.exchange("announcing ids", equal_parcels(asked, layout.ranks), equal_parcels(wanted, layout.ranks));
+  peers.exchange("announcing ids", equal_parcels(asked, layout.ranks),
+                 equal_parcels(wanted, layout.ranks));
   const Messages received(wanted, layout.ranks, real_);
   peers.exchange("sending ids", packed(layout, routes, asked, minibatch).parcels, received.parcels);
 

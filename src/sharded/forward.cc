@@ -31,23 +31,28 @@ Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Peers> others
       limits(limits),
       peers(std::move(others)),
       local(std::make_shared<bags::Model>(layout.local_config(peers->rank), blank)) {
-  if (limits.ids < 1 || limits.unique_ids < 1) fail(ErrorKind::value, "a partition's limits must be at least 1");
+  if (limits.ids < 1 || limits.unique_ids < 1)
+    fail(ErrorKind::value, "a partition's limits must be at least 1");
 }
 
-std::shared_ptr<const Input> Model::route(const Array& indices, const Array& offsets, const Array& weights) {
+std::shared_ptr<const Input> Model::route(const Array& indices, const Array& offsets,
+                                          const Array& weights) {
   const Pause pause;
   // Routing is the host's work, so arrays are welcome from any device.
   BagsConfig config = layout.config;
   config.context = {};
-  bags::Batch batch = bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
+  bags::Batch batch =
+      bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
   if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(config, batch, *bad);
   const Pieces pieces = config.pooling == Pooling::none ? Pieces::of_rows : Pieces::of_bags;
-  const index_t number = batches_ = peers->meet(cat("preprocessing for bags ", config.seed), batches_) + 1;
+  const index_t number = batches_ =
+      peers->meet(cat("preprocessing for bags ", config.seed), batches_) + 1;
   Routed routed(layout, *peers, std::move(batch), pieces, limits);
   return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routed), weights});
 }
 
-Array Model::look_up(const Routed& routed, const Shape& shape, std::vector<bags::Batch>& served) const {
+Array Model::look_up(const Routed& routed, const Shape& shape,
+                     std::vector<bags::Batch>& served) const {
   const Array sums = cpu::scratch(shape, layout.real);
   const bool pooled = routed.pieces == Pieces::of_bags;
   if (pooled || limits.drops) device_of(sums).zero(sums);
@@ -56,16 +61,20 @@ Array Model::look_up(const Routed& routed, const Shape& shape, std::vector<bags:
   }
   if (pooled && layout.config.pooling != Pooling::sum) divide_bags(sums, layout, routed.batch);
   const Array result = astype(sums, layout.config.dtype);
-  return layout.config.context == result.context() ? result : copy_to(result, layout.config.context);
+  return layout.config.context == result.context() ? result
+                                                   : copy_to(result, layout.config.context);
 }
 
 Array Model::forward(const std::shared_ptr<const Input>& input) {
   const Pause pause;
-  if (!input || input->model.get() != this) fail(ErrorKind::value, "other bags preprocessed this batch");
-  peers->meet(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ", input->number));
+  if (!input || input->model.get() != this)
+    fail(ErrorKind::value, "other bags preprocessed this batch");
+  peers->meet(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ",
+                  input->number));
   const Routed& routed = input->routed;
-  const Shape shape = routed.pieces == Pieces::of_bags ? Shape{routed.batch.size, layout.columns.back()}
-                                                       : Shape{routed.batch.ids.size(), layout.config.tables[0].width};
+  const Shape shape = routed.pieces == Pieces::of_bags
+                          ? Shape{routed.batch.size, layout.columns.back()}
+                          : Shape{routed.batch.ids.size(), layout.config.tables[0].width};
   std::vector<bags::Batch> served;
   const Array out = look_up(routed, shape, served);
   if (pause.was_recording) record(shared_from_this(), input, std::move(served), out);
@@ -75,13 +84,15 @@ Array Model::forward(const std::shared_ptr<const Input>& input) {
 Array Model::rows(index_t table, const Array& ids) const {
   const Pause pause;
   const index_t width = layout.config.tables.at(table).width;
-  const Array list = copy_of(bags::checked_integers(on_host(ids), "ids", Context{}).flat(), DType::int64);
+  const Array list =
+      copy_of(bags::checked_integers(on_host(ids), "ids", Context{}).flat(), DType::int64);
   index_t bounds[] = {0, list.size()};
   bags::Batch batch{.size = 1,
                     .ids = list,
                     .offsets = Array::borrow(bounds, {2}, DType::int64),
                     .runs = {{table, 0, list.size(), 0, 1}}};
-  if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(layout.config, table, list, *bad);
+  if (const auto bad = find_bad_id(layout, batch))
+    bags::refuse_id(layout.config, table, list, *bad);
   const Routed routed(layout, *peers, std::move(batch), Pieces::of_rows, {});
   std::vector<bags::Batch> served;
   return look_up(routed, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});
@@ -93,7 +104,9 @@ index_t RoutedBatch::minibatches() const { return std::ssize(input_->routed.erra
 
 PartitionStats RoutedBatch::stats() const {
   const sharded::Layout& layout = input_->model->layout;
-  const auto zeros = [](const Shape& shape) { return Array::zeros({shape, DType::int64}, Context{}); };
+  const auto zeros = [](const Shape& shape) {
+    return Array::zeros({shape, DType::int64}, Context{});
+  };
   const Shape each{layout.tables(), layout.ranks};
   const PartitionStats stats{zeros(each), zeros(each), zeros({each[0]}), zeros({each[0]})};
   for (index_t t = 0; t < layout.tables(); ++t) {
@@ -113,14 +126,17 @@ PartitionStats RoutedBatch::stats() const {
 ShardedBags::ShardedBags(const BagsConfig& config, const std::vector<Placement>& placements,
                          PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank)
     : model_(bags::named("ShardedEmbeddingBags", config.context, {}, [&] {
-        return std::make_shared<sharded::Model>(sharded::Layout(config, placements, peers->count), limits, peers, blank);
+        return std::make_shared<sharded::Model>(sharded::Layout(config, placements, peers->count),
+                                                limits, peers, blank);
       })) {}
 
 Bags ShardedBags::local() const { return Bags(model_->local); }
 
-RoutedBatch ShardedBags::route(const Array& indices, const Array& offsets, const Array& weights) const {
+RoutedBatch ShardedBags::route(const Array& indices, const Array& offsets,
+                               const Array& weights) const {
   RoutedBatch batch;
-  batch.input_ = bags::named("ShardedEmbeddingBags.preprocess", Context{}, std::array{indices, offsets, weights},
+  batch.input_ = bags::named("ShardedEmbeddingBags.preprocess", Context{},
+                             std::array{indices, offsets, weights},
                              [&] { return model_->route(indices, offsets, weights); });
   return batch;
 }

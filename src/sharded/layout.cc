@@ -29,10 +29,12 @@ const BagsConfig& checked(const BagsConfig& config, const std::vector<Placement>
   if (config.quantization != Quantization::none) {
     fail(ErrorKind::value, "quantised tables cannot be sharded");
   }
-  if (placements.size() != config.tables.size()) fail(ErrorKind::value, "each table needs a placement");
+  if (placements.size() != config.tables.size())
+    fail(ErrorKind::value, "each table needs a placement");
   for (std::size_t t = 0; t < placements.size(); ++t) {
     const auto [split, first_rank] = placements[t];
-    if (first_rank < 0 || first_rank >= ranks) fail(ErrorKind::value, "there is no rank ", first_rank);
+    if (first_rank < 0 || first_rank >= ranks)
+      fail(ErrorKind::value, "there is no rank ", first_rank);
     // See RowBits.
     if (split == Split::column && config.tables[t].width > index_t{1} << 32) {
       fail(ErrorKind::value, "table ", t, " has over 2^32 columns, so shard it by row or by table");
@@ -52,7 +54,8 @@ Layout::Layout(const BagsConfig& whole, std::vector<Placement> given, index_t ra
 
 BagsConfig Layout::local_config(index_t rank) const {
   BagsConfig local = config;
-  for (index_t t = 0; t < tables(); ++t) local.tables[t] = local.slices.emplace_back(slice(t, rank)).shape;
+  for (index_t t = 0; t < tables(); ++t)
+    local.tables[t] = local.slices.emplace_back(slice(t, rank)).shape;
   local.feature_tables.resize(tables());
   std::iota(local.feature_tables.begin(), local.feature_tables.end(), 0);
   local.pooling = Pooling::sum;

@@ -19,7 +19,8 @@ class Model final : public Learner, public std::enable_shared_from_this<Model> {
  public:
   Model(Layout layout, PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank);
 
-  std::shared_ptr<const Input> route(const Array& indices, const Array& offsets, const Array& weights);
+  std::shared_ptr<const Input> route(const Array& indices, const Array& offsets,
+                                     const Array& weights);
   Array forward(const std::shared_ptr<const Input>& input);
   Array rows(index_t table, const Array& ids) const;
 

@@ -41,7 +41,8 @@ Routed::Routed(const Layout& layout, Peers& peers, bags::Batch given, Pieces pie
   for (index_t i = 0; i < count; ++i) errands.emplace_back(layout, peers, routes, i);
 }
 
-void place_replies(const Array& result, const Routed& routed, const Errand& errand, const Array& replies) {
+void place_replies(const Array& result, const Routed& routed, const Errand& errand,
+                   const Array& replies) {
   with_real(result.dtype(), [&]<class T>() {
     T* const out = result.writable<T>();
     for_each_piece(routed, errand, [&](const Leg& leg, index_t start, auto targets) {
@@ -97,7 +98,8 @@ void divide_bags(const Array& pooled, const Layout& layout, const bags::Batch& b
         T* const row = values + sample * columns.back();
         for (index_t f = 0; f < std::ssize(batch.runs); ++f) {
           const index_t* bounds = batch.offsets.data<index_t>() + f * batch.size + sample;
-          const T divisor = pool_divisor<T>(layout.config.pooling, greater(bounds[1] - bounds[0], 1));
+          const T divisor =
+              pool_divisor<T>(layout.config.pooling, greater(bounds[1] - bounds[0], 1));
           for (index_t c = columns[f], last = columns[f + 1]; c < last; ++c) row[c] /= divisor;
         }
       }
@@ -105,8 +107,8 @@ void divide_bags(const Array& pooled, const Layout& layout, const bags::Batch& b
   });
 }
 
-void add_products(const Array& sums, const Layout& layout, const Routed& routed, const Errand& errand,
-                  const Array& replies, const Array& dy) {
+void add_products(const Array& sums, const Layout& layout, const Routed& routed,
+                  const Errand& errand, const Array& replies, const Array& dy) {
   const bags::Batch& batch = routed.batch;
   const auto bag_start = [&](index_t position) {
     if (layout.config.pooling == Pooling::none) return position * dy.shape()[1];

@@ -8,7 +8,8 @@ namespace widend::sharded {
 // A batch whose ids have gone to their owners.
 struct Routed {
   // All processes make one together.
-  Routed(const Layout& layout, Peers& peers, bags::Batch batch, Pieces pieces, const PartitionLimits& limits);
+  Routed(const Layout& layout, Peers& peers, bags::Batch batch, Pieces pieces,
+         const PartitionLimits& limits);
 
   const bags::Batch batch;
   const Pieces pieces;
@@ -17,7 +18,8 @@ struct Routed {
 };
 
 // Adds each reply to its bag, or writes it, weighted, to the row of each id that names it.
-void place_replies(const Array& result, const Routed& routed, const Errand& errand, const Array& replies);
+void place_replies(const Array& result, const Routed& routed, const Errand& errand,
+                   const Array& replies);
 
 // The gradient of the replies, from that of the result.
 Array replies_gradient(const Routed& routed, const Errand& errand, const Array& dy);
@@ -26,7 +28,7 @@ Array replies_gradient(const Routed& routed, const Errand& errand, const Array& 
 void divide_bags(const Array& pooled, const Layout& layout, const bags::Batch& batch);
 
 // Adds to each id's sum the product of its row with its bag's gradient. The replies are rows.
-void add_products(const Array& sums, const Layout& layout, const Routed& routed, const Errand& errand,
-                  const Array& replies, const Array& dy);
+void add_products(const Array& sums, const Layout& layout, const Routed& routed,
+                  const Errand& errand, const Array& replies, const Array& dy);
 
 }  // namespace widend::sharded

@@ -34,7 +34,7 @@ std::vector<index_t> starts_of(const std::vector<index_t>& counts) {
 
 // A distinct id, and a distinct id of one bag.
 struct Unique {
-  index_t id, last_entry;
+  index_t row, part, last_entry;
 };
 struct Entry {
   index_t unique, target, cell;
@@ -50,7 +50,7 @@ class Router {
         batch_(batch),
         features_(std::move(features)),
         parts_(layout.parts(table)),
-        keeps_ids_(parts_ == 1 || layout.config.tables[table].rows == kGrowing),
+        keeps_ids_(layout.config.tables[table].rows == kGrowing),
         count_(count),
         uniques_(count),
         entries_(count),
@@ -58,6 +58,7 @@ class Router {
 
   Route run(Pieces pieces, const PartitionLimits& limits) {
     route_.ids = route_.unique_ids = std::vector<index_t>(parts_);
+    number_ids();
     layout_.real == DType::float64 ? merge<double>() : merge<float>();
     cut(limits);
     if (pieces == Pieces::of_rows) {
@@ -69,48 +70,83 @@ class Router {
   }
 
  private:
-  index_t part_of(index_t id) const { return IdRule{parts_}.wrapped(id); }
-  index_t row_of(index_t id) const { return keeps_ids_ ? id : id / parts_; }
   index_t cells() const { return route_.minibatches * parts_; }
+
+  // Calls visit(position) for each of the table's ids.
+  template <class Visit>
+  void for_each_position(const Visit& visit) const {
+    for (index_t f : features_) {
+      for (index_t at = batch_.runs[f].first, last = batch_.runs[f].last; at < last; ++at)
+        visit(at);
+    }
+  }
+
+  // Lists the distinct ids, and leaves each position's in `entry_of_`. With skewed ids, whether one
+  // is new cannot be predicted, so neither this nor `merge` branches on it.
+  void number_ids() {
+    const int bits = bits_for(2 * count_ + 2);
+    const index_t mask = (index_t{1} << bits) - 1;
+    // An empty slot names keys[-1], which is given each id in turn, and so ends every search.
+    const List<index_t> table(mask + 1);
+    index_t *const slots = table.data(), *const numbers = entry_of_.data();
+    std::fill_n(slots, mask + 1, -1);
+    const List<index_t> found(count_ + 2);
+    index_t* const keys = found.data() + 1;
+    const index_t* ids = batch_.ids.data<index_t>();
+    index_t seen = 0, uniques = 0;
+    for_each_position([&](index_t at) {
+      numbers[seen++] = static_cast<index_t>(scramble(ids[at]) >> (64 - bits));
+    });
+    const index_t last = count_ - 1;
+    seen = 0;
+    for_each_position([&](index_t at) {
+      if ((seen + 1) % kMiB == 0) allow_interrupt();
+      __builtin_prefetch(slots + numbers[lesser(seen + 16, last)]);
+      const index_t id = keys[-1] = keys[uniques] = ids[at];
+      index_t slot = numbers[seen];
+      while (keys[slots[slot]] != id) slot = (slot + 1) & mask;
+      const index_t known = slots[slot], is_new = known >> 63;  // All ones, or zero.
+      numbers[seen++] = slots[slot] = known + (is_new & (uniques + 1));
+      uniques -= is_new;
+    });
+    const index_t parts = parts_;
+    const bool keeps_ids = keeps_ids_;
+    const int shift = std::has_single_bit<std::uint64_t>(parts) ? bits_for(parts) : -1;
+    for (index_t u = 0; u < uniques; ++u) {
+      const index_t id = keys[u];
+      const index_t row = shift >= 0 ? id >> shift : id / parts - (id % parts < 0);
+      const index_t part = shift >= 0 ? id & (parts - 1) : id % parts + (id % parts < 0) * parts;
+      uniques_[u] = {keeps_ids ? id : row, part, kNoRow};
+      ++route_.unique_ids[part];
+    }
+    unique_count_ = uniques;
+  }
 
   template <class T>
   void merge() {
-    const int bits = bits_for(2 * count_ + 2);
-    const index_t mask = (index_t{1} << bits) - 1;
-    const List<index_t> slots(mask + 1);
-    std::fill_n(slots.data(), mask + 1, kNoRow);
-    const auto home = [=](index_t id) { return static_cast<index_t>(scramble(id) >> (64 - bits)); };
-    const index_t *ids = batch_.ids.data<index_t>(), *offsets = batch_.offsets.data<index_t>();
+    const index_t* offsets = batch_.offsets.data<index_t>();
     const T* weights = batch_.weights ? batch_.weights.data<T>() : nullptr;
-    index_t seen = 0, uniques = 0, entries = 0;
+    Unique* const uniques = uniques_.data();
+    Entry* const entries = entries_.data();
+    index_t *number = entry_of_.data(), *const ids = route_.ids.data(), count = 0;
     for (index_t f : features_) {
       const Run run = batch_.runs[f];
       for (index_t sample = 0, at = run.first; sample < run.bags; ++sample) {
-        const index_t first_entry = entries;
-        const index_t target = sample * layout_.columns.back() + layout_.columns[f];
+        if ((sample + 1) % (64 * kKiB) == 0) allow_interrupt();
+        const index_t first = count, target = sample * layout_.columns.back() + layout_.columns[f];
         for (const index_t end = offsets[run.first_bag + sample + 1]; at < end; ++at) {
-          if (++seen % kMiB == 0) allow_interrupt();
-          __builtin_prefetch(&slots[home(ids[lesser(at + 16, run.last - 1)])]);
-          const index_t id = ids[at];
-          index_t slot = home(id);
-          while (slots[slot] != kNoRow && uniques_[slots[slot]].id != id) slot = (slot + 1) & mask;
-          if (slots[slot] == kNoRow) uniques_[slots[slot] = uniques++] = {id, kNoRow};
-          index_t& last = uniques_[slots[slot]].last_entry;
-          const double gain = weights ? weights[at] : 1;
-          if (last >= first_entry) {
-            entries_[last].gain += gain;
-          } else {
-            const index_t part = part_of(id);
-            route_.unique_ids[part] += last == kNoRow;
-            ++route_.ids[part];
-            entries_[last = entries++] = {slots[slot], target, part, gain};
-          }
-          entry_of_[seen - 1] = last;
+          Unique& unique = uniques[*number];
+          const index_t is_new = unique.last_entry < first;
+          const index_t own = unique.last_entry + is_new * (count - unique.last_entry);
+          entries[count] = {*number, target, unique.part, 0};
+          entries[own].gain += weights ? weights[at] : 1;
+          *number++ = unique.last_entry = own;
+          ids[unique.part] += is_new;
+          count += is_new;
         }
       }
     }
-    unique_count_ = uniques;
-    entry_count_ = entries;
+    entry_count_ = count;
   }
 
   // Each partition is sorted by row and then sample, and cut wherever it reaches a limit.
@@ -126,13 +162,13 @@ class Router {
     for (index_t e = 0; e < entry_count_; ++e) ++places[entries_[e].unique];
     std::iota(order.data(), order.data() + unique_count_, 0);
     std::sort(order.data(), order.data() + unique_count_,
-              [&](index_t a, index_t b) { return uniques_[a].id < uniques_[b].id; });
+              [&](index_t a, index_t b) { return uniques_[a].row < uniques_[b].row; });
     struct Fill {
       index_t minibatch = 0, ids = 0, uniques = 0;
     };
     std::vector<Fill> fills(parts_);
     for (index_t i = 0; i < unique_count_; ++i) {
-      Fill& fill = fills[part_of(uniques_[order[i]].id)];
+      Fill& fill = fills[uniques_[order[i]].part];
       if (fill.ids == most || fill.uniques == limits.unique_ids) fill = {fill.minibatch + 1};
       const index_t total = fill.ids + places[order[i]], further = (total - 1) / most;
       places[order[i]] = checked_mul(fill.minibatch, most) + fill.ids;
@@ -175,8 +211,9 @@ class Router {
     last_target.assign(kept, -1);
     for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
       if (entry.cell >= kept) continue;
-      const index_t at = entries[entry.cell]++, piece = (pieces[entry.cell] += opens_piece(entry)) - 1;
-      rows[at] = row_of(uniques_[entry.unique].id);
+      const index_t at = entries[entry.cell]++,
+                    piece = (pieces[entry.cell] += opens_piece(entry)) - 1;
+      rows[at] = uniques_[entry.unique].row;
       gains[at] = static_cast<T>(entry.gain);
       ends[piece] = at + 1;
       targets[piece] = entry.target;
@@ -203,17 +240,15 @@ class Router {
     broadcast_into(route_.gains, scalar_array(1, layout_.real, Context{}));
     pieces = route_.first_piece;
     for_each_row([&](index_t unique, index_t cell) {
-      rows[piece_of[unique] = pieces[cell]++] = row_of(uniques_[unique].id);
+      rows[piece_of[unique] = pieces[cell]++] = uniques_[unique].row;
     });
 
     const auto for_each_use = [&](const auto& visit) {
       index_t seen = 0;
-      for (index_t f : features_) {
-        for (index_t at = batch_.runs[f].first; at < batch_.runs[f].last; ++at) {
-          const Entry& entry = entries_[entry_of_[seen++]];
-          if (entry.cell < kept) visit(piece_of[entry.unique], at);
-        }
-      }
+      for_each_position([&](index_t at) {
+        const Entry& entry = entries_[entry_of_[seen++]];
+        if (entry.cell < kept) visit(piece_of[entry.unique], at);
+      });
     };
     // Piece p is counted at p + 2, so that filling moves each start from p + 1 to its end.
     const Array firsts = cpu::scratch({total + 2}, DType::int64);

@@ -18,9 +18,9 @@ struct Route {
   index_t minibatches = 1;
   std::vector<index_t> first_entry, first_piece;
 
-  Array rows, gains;    // For each entry: the owner's row, and a weight of the real dtype.
-  Array ends;           // For each piece: where its entries end.
-  Array first_target;   // For each piece, and one more. No array if each has one target.
+  Array rows, gains;   // For each entry: the owner's row, and a weight of the real dtype.
+  Array ends;          // For each piece: where its entries end.
+  Array first_target;  // For each piece, and one more. No array if each has one target.
   Array targets;
 
   // For each part, before any cut.

@@ -9,7 +9,18 @@ from mpi4py import MPI
 
 import widend as mx
 from support.helpers import DTYPES, array, numpy_dtype, refused, same
-from support.meshes import GRIDS, LAST, RANK, RANKS, block_by_numpy, counted, mappings, mesh_of, sent_by, sharded
+from support.meshes import (
+    GRIDS,
+    LAST,
+    RANK,
+    RANKS,
+    block_by_numpy,
+    counted,
+    mappings,
+    mesh_of,
+    sent_by,
+    sharded,
+)
 from widend import autograd, dist, nd
 from widend.dist import _random, _transport
 
@@ -112,7 +123,11 @@ def test_replicas_of_a_sum_have_the_same_bits():
 def test_long_messages_go_in_pieces(monkeypatch):
     monkeypatch.setattr(_transport, "PIECE_BYTES", 40)
     values = counted(9, 11, 7)
-    for before, after in [([0, 1, -1], [-1, 0, 1]), ([1, -1, -1], [-1, -1, 0]), ([0, -1, -1], [-1] * 3)]:
+    for before, after in [
+        ([0, 1, -1], [-1, 0, 1]),
+        ([1, -1, -1], [-1, -1, 0]),
+        ([0, -1, -1], [-1] * 3),
+    ]:
         same(sharded(values, before).reshard(after).gather(), values)
 
 
@@ -168,7 +183,10 @@ def test_random_values_are_those_of_the_unsharded_array(dtype, span, monkeypatch
         if mapping is None:
             first = [nd.random.uniform(-1, 2, shape, dtype), nd.random.normal(1, 2, shape, dtype)]
         else:
-            first = [draw(shape, mesh_of(), mapping, a, 2, dtype) for draw, a in [(dist.uniform, -1), (dist.normal, 1)]]
+            first = [
+                draw(shape, mesh_of(), mapping, a, 2, dtype)
+                for draw, a in [(dist.uniform, -1), (dist.normal, 1)]
+            ]
         gamma = nd.random.gamma(2, 3, out=first[0].zeros_like())
         integers = nd.random.randint(0, 2**40, out=first[0].astype("int64"))
         return [x.asnumpy() for x in (*first, gamma, integers, nd.random.uniform(shape=3))]
@@ -190,8 +208,9 @@ def test_ranks_with_their_own_seeds_draw_from_the_first_ones_stream_and_keep_the
 
 
 KEYS = [
-    3, -1, np.s_[1:2], np.s_[::-2], np.s_[:], np.s_[:, 1], np.s_[..., 1:], np.s_[2, :, 0], (1, 2, 0),
-    [4, -1, 4], np.s_[[0, 2], [1, 1]], np.s_[None, 2], np.s_[3:3], np.arange(6) % 2 == 0,
+    3, -1, np.s_[1:2], np.s_[::-2], np.s_[:], np.s_[:, 1], np.s_[..., 1:], np.s_[2, :, 0],
+    (1, 2, 0), [4, -1, 4], np.s_[[0, 2], [1, 1]], np.s_[None, 2], np.s_[3:3],
+    np.arange(6) % 2 == 0,
 ]  # fmt: skip
 
 
@@ -216,7 +235,11 @@ def test_indexing_reads_writes_and_differentiates_as_on_the_whole(key):
 def test_what_needs_an_ordinary_array_says_so(tmp_path):
     x = sharded(counted(4), [0])
     assert "float64 (4,) as [0]" in repr(x)
-    for call in [lambda: nd.save(tmp_path / "x", x), lambda: memoryview(x), lambda: pickle.dumps(x)]:
+    for call in [
+        lambda: nd.save(tmp_path / "x", x),
+        lambda: memoryview(x),
+        lambda: pickle.dumps(x),
+    ]:
         with refused(TypeError, r"`local` or `gather\(\)`"):
             call()
     with refused(ValueError, "mesh dimension 2"):

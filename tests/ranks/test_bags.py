@@ -25,7 +25,13 @@ GIANT = np.array([0, 1, 2**31, 2**32 - 1, 2**32, 2**32 + 1, 2**33 + 5, 2**34 + 6
 @each_sharding
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_trains_as_the_unsharded_one(sharding, optimizer):
-    pair = Pair(TABLES, sharding, feature_table_map=[3, 0, 1, 2, 0], optimizer=optimizer, **OPTIMIZERS[optimizer])
+    pair = Pair(
+        TABLES,
+        sharding,
+        feature_table_map=[3, 0, 1, 2, 0],
+        optimizer=optimizer,
+        **OPTIMIZERS[optimizer],
+    )
     pair.check()
     for samples in (7, 1, 0, 9):
         pair.step(samples=samples)
@@ -37,8 +43,15 @@ def test_every_optimizer_trains_as_the_unsharded_one(sharding, optimizer):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
 def test_every_pooling_and_dtype(sharding, pooling, dtype):
     tables = [(rows, 8 if pooling == "none" else width) for rows, width in TABLES]
-    options = {"optimizer": "rowwise_adagrad", "max_norm": 0.6, "gradient_clipping": True, "max_gradient": 0.5}
-    pair = Pair(tables, sharding, feature_table_map=[0, 1, 2, 3, 1], pooling=pooling, dtype=dtype, **options)
+    options = {
+        "optimizer": "rowwise_adagrad",
+        "max_norm": 0.6,
+        "gradient_clipping": True,
+        "max_gradient": 0.5,
+    }
+    pair = Pair(
+        tables, sharding, feature_table_map=[0, 1, 2, 3, 1], pooling=pooling, dtype=dtype, **options
+    )
     tolerance = {"float32": 1e-5, "float64": 1e-13, "float16": 4e-3, "bfloat16": 3e-2}[dtype]
     for weighted in (False, True):
         pair.step(tolerance, weighted=weighted, dtype="int32")
@@ -55,10 +68,14 @@ def test_stochastic_rounding_makes_the_same_choices(sharding):
 
 
 @each_sharding
-@pytest.mark.parametrize("optimizer, init", [("adam", "zeros"), ("partial_rowwise_lamb", "uniform")])
+@pytest.mark.parametrize(
+    "optimizer, init", [("adam", "zeros"), ("partial_rowwise_lamb", "uniform")]
+)
 def test_growing_tables_and_ids_past_2_to_the_32(sharding, optimizer, init):
     rows = 2**34 + 7 if init == "zeros" else None
-    pair = Pair([(None, 6), (rows, 3)], sharding, [KEYS, GIANT], optimizer=optimizer, init=init, eps=0.01)
+    pair = Pair(
+        [(None, 6), (rows, 3)], sharding, [KEYS, GIANT], optimizer=optimizer, init=init, eps=0.01
+    )
     for _ in range(3):
         pair.step(samples=6, longest=3)
     held = MPI.COMM_WORLD.allgather(pair.sharded.keys(0).asnumpy())
@@ -69,13 +86,17 @@ def test_growing_tables_and_ids_past_2_to_the_32(sharding, optimizer, init):
 
 @each_sharding
 def test_long_bags_and_hot_rows(sharding):
-    Pair([(3000, 4), (3, 4)], sharding, pooling="mean", dtype="float64").step(1e-12, samples=3, longest=4000)
+    Pair([(3000, 4), (3, 4)], sharding, pooling="mean", dtype="float64").step(
+        1e-12, samples=3, longest=4000
+    )
     Pair([(3, 4)], sharding, optimizer="lars").step(samples=1500, longest=2)
 
 
 def test_a_rank_holds_its_rows_or_columns_and_no_more():
     whole = EmbeddingBags([(101, 7)], seed=1).weights[0].asnumpy()
-    by_row, by_column = (ShardedEmbeddingBags([(101, 7)], mesh_of(), s, seed=1) for s in ("row", "column"))
+    by_row, by_column = (
+        ShardedEmbeddingBags([(101, 7)], mesh_of(), s, seed=1) for s in ("row", "column")
+    )
     same(by_row.weights[0], whole[RANK::RANKS])
     same(by_column.weights[0], np.array_split(whole, RANKS, 1)[RANK])
     assert by_row.shardings == ["row"] and "sharding='row'" in repr(by_row)
@@ -85,7 +106,9 @@ def test_without_a_seed_all_ranks_take_the_first_ones():
     mx.random.seed(0)
     whole = EmbeddingBags([(9, 2)])
     mx.random.seed(RANK)
-    same(ShardedEmbeddingBags([(9, 2)], mesh_of()).rows(0, np.arange(9)), whole.weights[0].asnumpy())
+    same(
+        ShardedEmbeddingBags([(9, 2)], mesh_of()).rows(0, np.arange(9)), whole.weights[0].asnumpy()
+    )
 
 
 @pytest.mark.each_device
@@ -103,9 +126,14 @@ def test_calls_in_one_graph_make_one_update_and_weights_get_their_gradient(shard
         outs = [pair.whole(c[0].ids, c[0].offsets, w) for c, w in zip(calls, whole, strict=True)]
     autograd.backward(outs, [*map(array, dys)])
     with autograd.record():
-        batches = [pair.sharded.preprocess(c[1].ids, c[1].offsets, w) for c, w in zip(calls, own, strict=True)]
+        batches = [
+            pair.sharded.preprocess(c[1].ids, c[1].offsets, w)
+            for c, w in zip(calls, own, strict=True)
+        ]
         outs = [pair.sharded(batch) for batch in batches]
-    autograd.backward(outs, [array(dy[c[2]]) for dy, c in zip(dys, calls, strict=True)], retain_graph=True)
+    autograd.backward(
+        outs, [array(dy[c[2]]) for dy, c in zip(dys, calls, strict=True)], retain_graph=True
+    )
     pair.check(1e-5)
     for call, got, want in zip(calls, own, whole, strict=True):
         close(got.grad, want.grad.asnumpy()[own_part(call[0], 2)[1]], 1e-5)
@@ -152,7 +180,11 @@ def test_one_ranks_excess_decides_the_number_of_minibatches():
 @pytest.mark.parametrize("pooling", ["mean", "none"])
 @pytest.mark.parametrize("ids, unique", [(5, None), (None, 2), (4, 3), (None, None)])
 def test_stats_and_dropping(pooling, ids, unique):
-    limits = {"max_ids_per_partition": ids, "max_unique_ids_per_partition": unique, "allow_id_dropping": True}
+    limits = {
+        "max_ids_per_partition": ids,
+        "max_unique_ids_per_partition": unique,
+        "allow_id_dropping": True,
+    }
     pair = Pair([(19, 2)], "row", pooling=pooling, **limits)
     batch, own, rows = pair.draw(samples=16, longest=9)
     kept = set()
@@ -180,7 +212,9 @@ def test_stats_and_dropping(pooling, ids, unique):
 
 def test_the_number_of_exchanges_does_not_grow_with_the_tables():
     def exchanges(count, sharding):
-        bags = ShardedEmbeddingBags([(10 + t, 4 + t) for t in range(count)], mesh_of(), sharding, optimizer="lamb")
+        bags = ShardedEmbeddingBags(
+            [(10 + t, 4 + t) for t in range(count)], mesh_of(), sharding, optimizer="lamb"
+        )
 
         def step():
             with autograd.record():
@@ -204,7 +238,9 @@ def test_repeats_are_sent_once():
 @pytest.mark.parametrize("sharding", ["row", "column", "table"])
 def test_the_bytes_of_a_step_follow_the_documented_formula(sharding):
     tables, samples, length, width = 12, 512, 20, 24
-    bags = ShardedEmbeddingBags([(2**30, width)] * tables, mesh_of(), sharding, init="zeros", optimizer=None)
+    bags = ShardedEmbeddingBags(
+        [(2**30, width)] * tables, mesh_of(), sharding, init="zeros", optimizer=None
+    )
     bags.weights[0].attach_grad(stype="row_sparse")
     ids = np.random.default_rng(RANK).integers(0, 2**12, tables * samples * length) * 257
 
@@ -224,7 +260,11 @@ def test_the_bytes_of_a_step_follow_the_documented_formula(sharding):
 @pytest.mark.parametrize(
     "arguments, kind, message",
     [
-        (([9, 1], [0, 1, 2]), IndexError, r"indices\[0\], in feature 0, sample 0, is 9, but table 0 has 9 rows"),
+        (
+            ([9, 1], [0, 1, 2]),
+            IndexError,
+            r"indices\[0\], in feature 0, sample 0, is 9, but table 0 has 9 rows",
+        ),
         (([1, 1], [0, 2]), ValueError, "`offsets` has 2 entries"),
         (([1, 1], [0, 1, 2], [1.0]), ValueError, "`per_sample_weights` has shape"),
         (([0.5, 1], [0, 1, 2]), TypeError, "must hold integers"),

@@ -37,7 +37,9 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("before", SHARDINGS[:3])
-@pytest.mark.parametrize("init, optimizer", [("zeros", "partial_rowwise_adam"), ("uniform", "adam")])
+@pytest.mark.parametrize(
+    "init, optimizer", [("zeros", "partial_rowwise_adam"), ("uniform", "adam")]
+)
 def test_training_resumes_in_any_sharding_and_unsharded(folder, before, init, optimizer):
     pair = stepped(before, init, optimizer)
     pair.sharded.save(folder)
@@ -151,7 +153,10 @@ def test_damage_raises_on_all_ranks(folder, damage, kind, message):
 
 def test_the_sample_of_format_version_1_loads():
     sample = Path(__file__).parents[1] / "unittest" / "data" / "sharded-bags-v1"
-    tables, choices = [(None, 3), (40, 2), (1, 400), (3, 2)], [KEYS, np.arange(40), [0], np.arange(3)]
+    tables, choices = (
+        [(None, 3), (40, 2), (1, 400), (3, 2)],
+        [KEYS, np.arange(40), [0], np.arange(3)],
+    )
     want = trained(tables, 2, choices, optimizer="rowwise_adagrad")
     bags = ShardedEmbeddingBags.load(sample, mesh_of())
     whole = keep_training(EmbeddingBags.load(sample), choices, [2])

@@ -54,14 +54,18 @@ def test_each_operator_gives_the_unsharded_values_and_gradients(op):
     samples = [s for s in op.samples if s.inputs and s.params.get("stype") != "csr"]
     usual = "float64" if "float64" in op.dtypes else op.dtypes[0]
     tries = [(sample, usual) for sample in samples] * 3 if has_rule(op) else [(samples[0], usual)]
-    tries += [(samples[i % len(samples)], dtype) for i, dtype in enumerate(op.dtypes) if has_rule(op)]
+    tries += [
+        (samples[i % len(samples)], dtype) for i, dtype in enumerate(op.dtypes) if has_rule(op)
+    ]
     for sample, dtype in tries:
         inputs = op.draw(sample, numpy_dtype(dtype))
         differentiates = op.differentiable and dtype == "float64"
         want = outcome(op, sample, [array(x) for x in inputs], differentiates)
         arrays = spread(op, inputs, rng)
         print(sample, dtype, arrays)
-        tolerance = {"float64": 1e-11, "float32": 1e-5, "float16": 2e-2, "bfloat16": 1e-1}.get(dtype, 0)
+        tolerance = {"float64": 1e-11, "float32": 1e-5, "float16": 2e-2, "bfloat16": 1e-1}.get(
+            dtype, 0
+        )
         for got, own in zip(outcome(op, sample, arrays, differentiates), want, strict=True):
             same(got, own, max(tolerance, 1e-6 * (own.dtype == "f4")))
 
@@ -78,7 +82,21 @@ def test_what_is_refused_whole_is_refused_sharded(op):
 @pytest.mark.each_device
 def test_pythons_operators_and_methods():
     a, b = counted(5, 3), counted(3) + 1
-    names = "add sub mul truediv floordiv mod pow lt le gt ge eq ne".split()
+    names = [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "eq",
+        "ne",
+    ]
     for name, mapping in itertools.product(names, [(0, 1), (-1, 0)]):
         function = getattr(operator, name)
         for own, plain in [(sharded(b, [1]), array(b)), (array(b), array(b)), (2, 2)]:
@@ -92,7 +110,10 @@ def test_pythons_operators_and_methods():
     same(x, 4 * a - b)
     same(-abs(x).T @ x, -abs(4 * a - b).T @ (4 * a - b))
     assert float(x.max()) == (4 * a - b).max() and len(x) == 5
-    same(np.asarray(nd.concatenate([x, x]).reshape(10, 3, 1).astype("int32")), np.tile(4 * a - b, (2, 1))[..., None].astype("i4"))
+    same(
+        np.asarray(nd.concatenate([x, x]).reshape(10, 3, 1).astype("int32")),
+        np.tile(4 * a - b, (2, 1))[..., None].astype("i4"),
+    )
 
 
 def test_results_have_the_layouts_of_the_rules():
@@ -192,7 +213,10 @@ def test_a_giant_table_trains_where_it_lies(layouts, padding):
 @pytest.mark.parametrize("name", sorted(mx.optimizer.Optimizer.opt_registry))
 def test_a_model_trains_as_the_unsharded_one_does(name):
     rng = np.random.default_rng(0)
-    ids, start = rng.integers(0, 11, (7, 2)), [rng.normal(size=s) for s in [(11, 4), (5, 8), (5, 1)]]
+    ids, start = (
+        rng.integers(0, 11, (7, 2)),
+        [rng.normal(size=s) for s in [(11, 4), (5, 8), (5, 1)]],
+    )
 
     def trained(data, weights):
         update = mx.optimizer.get_updater(mx.optimizer.create(name))
@@ -201,7 +225,9 @@ def test_a_model_trains_as_the_unsharded_one_does(name):
         for _ in range(2):
             mx.random.seed(1)
             with autograd.record():
-                hidden = nd.Dropout(nd.Embedding(data, weights[0], 11, 4, sparse_grad=True).flatten(), 0.25)
+                hidden = nd.Dropout(
+                    nd.Embedding(data, weights[0], 11, 4, sparse_grad=True).flatten(), 0.25
+                )
                 scores = nd.FullyConnected(hidden, weights[1], weights[2].reshape(-1), num_hidden=5)
                 loss = -nd.pick(scores.log_softmax(), data[:, 0] % 5).mean()
             loss.backward()
@@ -210,7 +236,11 @@ def test_a_model_trains_as_the_unsharded_one_does(name):
         return [weight.asnumpy() for weight in weights]
 
     weights = [sharded(start[0], [0, -1]), sharded(start[1], [-1, 0]), array(start[2])]
-    for got, want in zip(trained(sharded(ids, [1, -1]), weights), trained(array(ids), [*map(array, start)]), strict=True):
+    for got, want in zip(
+        trained(sharded(ids, [1, -1]), weights),
+        trained(array(ids), [*map(array, start)]),
+        strict=True,
+    ):
         same(got, want, 1e-9)
 
 
@@ -218,7 +248,9 @@ def test_a_16_bit_table_trains_through_a_sharded_master():
     results = []
     for table in (sharded(counted(9, 2, dtype="f2"), [0, 1]), array(counted(9, 2), "f2")):
         table.attach_grad(stype="row_sparse")
-        update = mx.optimizer.get_updater(mx.optimizer.SGD(0.5, multi_precision=True, learning_rate=1))
+        update = mx.optimizer.get_updater(
+            mx.optimizer.SGD(0.5, multi_precision=True, learning_rate=1)
+        )
         for _ in range(2):
             with autograd.record():
                 out = nd.Embedding(array([8, 0, 8]), table, 9, 2)
@@ -251,7 +283,9 @@ def test_a_fault_on_one_rank_raises_on_all_and_the_next_call_works():
     with refused(MemoryError, "iB"):
         dist.zeros((2**40, RANKS), mesh, [-1, 0]).gather()
     if RANKS > 1:
-        with refused(ValueError, rf"rank 0 is at shard of float32 \(4,\).* rank {RANKS - 1} at .*\(5,\)"):
+        with refused(
+            ValueError, rf"rank 0 is at shard of float32 \(4,\).* rank {RANKS - 1} at .*\(5,\)"
+        ):
             dist.shard(nd.zeros(4 + LAST), mesh, [0])
         with refused(ValueError, "same calls"):
             table.exp() if LAST else table.sum()

@@ -18,7 +18,7 @@ from widend import autograd, nd
 
 
 def launched(ranks, arguments, timeout, **environment):
-    """Runs Python on that many ranks. A job that outlasts `timeout` is killed, and fails the test."""
+    """Runs Python on that many ranks. A job that outlasts `timeout` is killed, and fails."""
     folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     launcher = shutil.which("mpiexec", path=folders) or pytest.skip("needs mpiexec")
     pytest.importorskip("mpi4py")

@@ -28,7 +28,11 @@ def own_part(batch, features, rank=RANK):
     bags = (np.arange(features)[:, None] * samples + mine).ravel()
     places = np.array([i for bag in bags for i in range(*batch.offsets[bag : bag + 2])], "int64")
     offsets = np.append(0, np.diff(batch.offsets)[bags].cumsum())
-    return Batch(batch.ids[places], offsets, None if batch.weights is None else batch.weights[places]), places, mine
+    return (
+        Batch(batch.ids[places], offsets, None if batch.weights is None else batch.weights[places]),
+        places,
+        mine,
+    )
 
 
 class Pair:
@@ -37,7 +41,9 @@ class Pair:
         if arguments.get("optimizer", "sgd") is None:
             del arguments["learning_rate"]
         self.sharded = ShardedEmbeddingBags(tables, mesh_of(), sharding, **arguments)
-        self.whole = EmbeddingBags(tables, **{k: v for k, v in arguments.items() if k not in LIMITS})
+        self.whole = EmbeddingBags(
+            tables, **{k: v for k, v in arguments.items() if k not in LIMITS}
+        )
         self.choices = choices or [np.arange(rows) for rows, _ in tables]
         self.features = arguments.get("feature_table_map") or range(len(tables))
         self.pooled = arguments.get("pooling") != "none"
@@ -64,4 +70,8 @@ class Pair:
 
     def check(self, tolerance=0, sharded=None):
         for t, ids in enumerate(self.choices):
-            close((sharded or self.sharded).rows(t, ids), self.whole.rows(t, ids).asnumpy().astype("f8"), tolerance)
+            close(
+                (sharded or self.sharded).rows(t, ids),
+                self.whole.rows(t, ids).asnumpy().astype("f8"),
+                tolerance,
+            )

@@ -69,7 +69,9 @@ def test_they_run_without_mpi():
 
 
 def test_a_conflict_names_the_axes_and_the_mesh_dimension():
-    with refused(ValueError, "axis 1 of input 0 and axis 0 of input 1 .* dimension 0 .* dimension 1"):
+    with refused(
+        ValueError, "axis 1 of input 0 and axis 0 of input 1 .* dimension 0 .* dimension 1"
+    ):
         infer_forward("add", [Spec((4, 6), [-1, 0]), Spec((6,), [1])])
     with refused(ValueError, "axis 1 of input 0 and axis 0 of input 1 .* mesh dimension 1$"):
         infer_forward("embedding", [Spec((4, 6), [-1, 1]), Spec((8, 2), [1, -1])])
@@ -84,14 +86,21 @@ def test_outputs_have_their_shapes():
     assert shapes("matmul", (3,), (2, 3, 4)) == [(2, 4)]
     assert shapes("add", (2**40, 1), (), (3,)) == [(2**40, 3)]
     assert shapes("sum", (2, 3, 4), axis=[-1, 0], keepdim=True) == [(1, 3, 1)]
-    assert shapes("layer_norm", (2, 3, 4), (4,), (4,), begin_norm_axis=2) == [(2, 3, 4), (2, 3), (2, 3)]
+    assert shapes("layer_norm", (2, 3, 4), (4,), (4,), begin_norm_axis=2) == [
+        (2, 3, 4),
+        (2, 3),
+        (2, 3),
+    ]
 
 
 def test_a_partial_says_what_combines_it_and_only_transpose_passes_it_on():
     (out,) = infer_forward("max", [Spec((4, 6), [0, 1])], axis=[1])[1]
     assert out == Spec((4,), [0], [1], "max")
     terms = Spec((4, 6), [0, -1], [1], "min")
-    assert infer_forward("transpose", [terms], perm=[1, 0]) == ([terms], [Spec((6, 4), [-1, 0], [1], "min")])
+    assert infer_forward("transpose", [terms], perm=[1, 0]) == (
+        [terms],
+        [Spec((6, 4), [-1, 0], [1], "min")],
+    )
     assert infer_forward("log_softmax", [terms]) == ([Spec((4, 6), [0, -1])],) * 2
     ins, outs = infer_backward("transpose", [terms], [Spec((6, 4), [0, -1], [1])], perm=[1, 0])
     assert (ins, outs) == ([Spec((4, 6), [-1, 0])], [Spec((6, 4), [0, -1])])
@@ -99,10 +108,15 @@ def test_a_partial_says_what_combines_it_and_only_transpose_passes_it_on():
 
 def test_where_paddle_departs_from_the_rules():
     vector, matrix = Spec((6,), [-1]), Spec((6, 4), [-1, -1])
-    assert infer_backward("matmul", [vector, matrix], [Spec((4,), [1])])[0][1].dims_mapping == (-1, 1)
+    assert infer_backward("matmul", [vector, matrix], [Spec((4,), [1])])[0][1].dims_mapping == (
+        -1,
+        1,
+    )
     ins, outs = infer_forward("add", [Spec((1, 4), [0, -1]), Spec((1, 4), [1, 0])])
     assert [s.dims_mapping for s in ins + outs] == [(-1, 0)] * 3
-    assert infer_forward("matmul", [Spec((2, 5), [-1, 0]), Spec((5, 2), [-1, -1])])[1][0].partial == (0,)
+    assert infer_forward("matmul", [Spec((2, 5), [-1, 0]), Spec((5, 2), [-1, -1])])[1][
+        0
+    ].partial == (0,)
 
 
 def test_an_operator_without_a_rule_is_replicated():
@@ -121,7 +135,11 @@ def test_an_operator_without_a_rule_is_replicated():
         (lambda: Spec((4,), [0], [0]), ValueError, "`partial`"),
         (lambda: Spec((4,), [0], [1], "prod"), ValueError, "`reduction`"),
         (lambda: Spec((4,), [0.5]), TypeError, "integer"),
-        (lambda: infer_forward("add", [Spec(4, [0]), Spec(2, [0])]), ValueError, r"\(4,\) .* \(2,\)"),
+        (
+            lambda: infer_forward("add", [Spec(4, [0]), Spec(2, [0])]),
+            ValueError,
+            r"\(4,\) .* \(2,\)",
+        ),
         (lambda: infer_forward("sum", [Spec(4, [0])], axis=[1]), ValueError, "axis 1 is out"),
         (lambda: infer_forward("sum", [Spec(4, [0])], keepdims=True), TypeError, "keepdims"),
         (lambda: infer_forward("matmul", [Spec(4, [0])]), TypeError, "missing"),
@@ -141,13 +159,18 @@ def test_no_rank_holds_much_more_than_its_share(ranks, sharding):
     if sharding == "row":
         del tables[1]
     placed = placements(tables, ranks, sharding)
-    slices = [[p.slice(t, rank, ranks) for t, p in zip(tables, placed, strict=True)] for rank in range(ranks)]
+    slices = [
+        [p.slice(t, rank, ranks) for t, p in zip(tables, placed, strict=True)]
+        for rank in range(ranks)
+    ]
     loads = [sum(own.rows * len(own.columns) for own in held) for held in slices]
     assert sum(loads) == sum(rows * width for rows, width in tables)
     assert max(loads) <= 1.051 * sum(loads) / ranks
 
 
 def test_auto_keeps_tables_whole_where_that_balances():
-    assert [tuple(p) for p in placements([(100, 8)] * 4, 2, "auto")] == [("table", r) for r in (0, 1, 0, 1)]
+    assert [tuple(p) for p in placements([(100, 8)] * 4, 2, "auto")] == [
+        ("table", r) for r in (0, 1, 0, 1)
+    ]
     splits = [p.split for p in placements([(10**6, 8), (50, 8), (None, 8), (1, 10**7)], 2, "auto")]
     assert splits == ["row", "table", "row", "column"]

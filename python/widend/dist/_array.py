@@ -17,7 +17,7 @@ from widend.nd import NDArray
 
 
 class ShardedArray(NDArray):
-    """An array of which each rank of a mesh holds one block. `shard`, `from_local` and `zeros` make one.
+    """An array of which each rank of a mesh holds one block.
 
     `nd`'s functions, NDArray's methods and Python's operators take it, and all ranks must call them
     together. Reading an attribute needs no other rank.
@@ -128,12 +128,14 @@ class ShardedArray(NDArray):
     ) -> "ShardedArray":
         """The same values in another layout. In its own layout, it is the array itself."""
         with self._together("reshard"):
-            spec = layout_for("reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction)
+            spec = layout_for(
+                "reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction
+            )
             self._mesh._transport.meet(f"reshard to {spec}")
             return self._in(spec, copy=spec != self._spec)
 
     def gather(self) -> NDArray:
-        """The whole array, on every rank. For a gradient, all must compute the same loss from it."""
+        """The whole array, on every rank. All must compute the same loss from it."""
         with self._together("gather"):
             return self._in(replicated(self.shape), copy=True)._local
 
@@ -144,7 +146,9 @@ class ShardedArray(NDArray):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
         if copy is False:
-            raise BadValue("asarray: a sharded array has to be copied; only its `local` need not be")
+            raise BadValue(
+                "asarray: a sharded array has to be copied; only its `local` need not be"
+            )
         return np.asarray(self.asnumpy(), dtype)
 
     # ---- Autograd ----
@@ -175,7 +179,10 @@ class ShardedArray(NDArray):
         with self._together("backward"):
             if gradient is not None:
                 if gradient.shape != self.shape:
-                    raise BadValue(f"backward: the head has shape {self.shape}, but its gradient {gradient.shape}")
+                    raise BadValue(
+                        f"backward: the head has shape {self.shape}, but its gradient "
+                        f"{gradient.shape}"
+                    )
                 gradient = on_mesh(gradient.detach(), self._mesh, "backward")._in(spec)._local
             with _flow.recording(True):
                 head = self if self.reduction == "sum" else self._in(spec)
@@ -186,7 +193,9 @@ class ShardedArray(NDArray):
         triples = zip(shape, self.shape, self.dims_mapping, strict=True)
         spec = Spec(shape, [dim if extent == own else -1 for extent, own, dim in triples])
         with self._together("zeros"):
-            return self._of(nd.zeros(self._mesh._block_shape(spec), self.context, self.dtype), self._mesh, spec)
+            return self._of(
+                nd.zeros(self._mesh._block_shape(spec), self.context, self.dtype), self._mesh, spec
+            )
 
     # ---- Calls, whose modules import this one ----
 

@@ -44,7 +44,7 @@ class PartitionStats:
 
 
 class PreprocessedInput:
-    """One rank's samples, after their ids have gone to the owners. It can be looked up repeatedly."""
+    """One rank's samples, after their ids have gone to the owners. It may be reused."""
 
     __module__ = "widend.dist"
     _routed: _sharding.RoutedBatch
@@ -76,7 +76,11 @@ def _limits(ids: Any, unique_ids: Any, drops: Any) -> tuple[int, int, bool]:
 
     with blame(f"{_NAME}: `allow_id_dropping`"):
         dropping = _arguments.flag(drops)
-    return limit("max_ids_per_partition", ids), limit("max_unique_ids_per_partition", unique_ids), dropping
+    return (
+        limit("max_ids_per_partition", ids),
+        limit("max_unique_ids_per_partition", unique_ids),
+        dropping,
+    )
 
 
 class ShardedEmbeddingBags(Tables):
@@ -87,7 +91,7 @@ class ShardedEmbeddingBags(Tables):
     `EmbeddingBags`. It trains as that would on the ranks' samples together.
 
     A partition is what one rank asks of one owner for one table. If any has more ids, or more
-    distinct ones, than the limits allow, the batch is cut into minibatches, which changes no result.
+    distinct ones, than the limits allow, the batch is cut into minibatches, with the same result.
     With `allow_id_dropping`, its highest ids are dropped and counted instead.
 
     `weights` and `keys` give this rank's part, and need no other rank. All ranks call the rest.
@@ -116,15 +120,25 @@ class ShardedEmbeddingBags(Tables):
     ) -> None:
         with checked_mesh(mesh, _NAME)._transport.together(_NAME):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
-            config = Config(tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings).checked()
+            config = Config(
+                tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings
+            ).checked()
             context = context_for(ctx)
             if mesh._transport.meet(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
-                seed = mesh._transport.collect("drawing a seed", [drawn_seed(config, context)])[0][0]
+                seed = mesh._transport.collect("drawing a seed", [drawn_seed(config, context)])[0][
+                    0
+                ]
                 config = dataclasses.replace(config, seed=seed)
             self._create(config, mesh, sharding, limits, context, blank=False)
 
     def _create(
-        self, config: Config, mesh: Mesh, sharding: str, limits: tuple[int, int, bool], ctx: Context, blank: bool
+        self,
+        config: Config,
+        mesh: Mesh,
+        sharding: str,
+        limits: tuple[int, int, bool],
+        ctx: Context,
+        blank: bool,
     ) -> None:
         with blame(f"{_NAME}: `sharding`"):
             _arguments.choice(sharding, SHARDINGS)
@@ -132,12 +146,16 @@ class ShardedEmbeddingBags(Tables):
         self._mesh, self._sharding = mesh, sharding
         self._placements = placements(config.tables, mesh.size, sharding)
         codes = [placement.codes for placement in self._placements]
-        self._sharded = _sharding.ShardedBags(config.native(ctx), codes, limits, mesh._transport.peers, blank)
+        self._sharded = _sharding.ShardedBags(
+            config.native(ctx), codes, limits, mesh._transport.peers, blank
+        )
         self._adopt(config, self._sharded.local(), ctx)
 
     def _slices(self) -> list[Slice]:
         pairs = zip(self._config.tables, self._placements, strict=True)
-        return [placement.slice(table, self._mesh.rank, self._mesh.size) for table, placement in pairs]
+        return [
+            placement.slice(table, self._mesh.rank, self._mesh.size) for table, placement in pairs
+        ]
 
     def _description(self) -> str:
         return f"{super()._description()}, sharding={self._sharding!r} on {self._mesh!r}"
@@ -161,14 +179,18 @@ class ShardedEmbeddingBags(Tables):
         batch = object.__new__(PreprocessedInput)
         name = f"{_NAME}.preprocess"
         with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
-            batch._routed = self._sharded.route(*lent_batch(stack, name, cpu(), indices, offsets, per_sample_weights))
+            batch._routed = self._sharded.route(
+                *lent_batch(stack, name, cpu(), indices, offsets, per_sample_weights)
+            )
         return batch
 
     def __call__(self, batch: PreprocessedInput) -> NDArray:
         """This rank's samples, pooled. Backward sums all ranks' gradients, and all must run it."""
         with self._mesh._transport.together(_NAME):
             if not isinstance(batch, PreprocessedInput):
-                raise BadType(f"{_NAME}: `batch` must come from preprocess, not be {type(batch).__name__}")
+                raise BadType(
+                    f"{_NAME}: `batch` must come from preprocess, not be {type(batch).__name__}"
+                )
             return self._sharded.forward(batch._routed)
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
@@ -179,16 +201,20 @@ class ShardedEmbeddingBags(Tables):
             return self._sharded.rows(table, lent(stack, ids, f"{name}: `ids`", cpu(), ids=True))
 
     def save(self, path: Path) -> None:
-        """Writes a checkpoint into a folder that all ranks see. It replaces the last one atomically."""
+        """Writes a checkpoint into a folder that all ranks see, replacing the last atomically."""
         transport, name = self._mesh._transport, f"{_NAME}.save"
         with transport.together(name):
             folder = checked_path(path, f"{name}: `path`:")
             transport.meet(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
             token = f"{transport.collect(name, [secrets.randbits(64)])[0][0]:016x}"
-            manifest = _folder.Manifest.of(self._config, self._native, self._sharding, self._placements, transport.size, token)
+            manifest = _folder.Manifest.of(
+                self._config, self._native, self._sharding, self._placements, transport.size, token
+            )
             try:
                 with transport.together("writing the parts of a checkpoint"):
-                    _folder.write_part(name, folder, manifest, transport.rank, self._slices(), self._native)
+                    _folder.write_part(
+                        name, folder, manifest, transport.rank, self._slices(), self._native
+                    )
             except Exception:
                 _folder.remove_part(folder, manifest, transport.rank)
                 raise
@@ -207,14 +233,16 @@ class ShardedEmbeddingBags(Tables):
         *,
         ctx: Context | None = None,
     ) -> "ShardedEmbeddingBags":
-        """What this class or `EmbeddingBags` saved, on any mesh; by default sharded as it was, or by row."""
+        """What this class or `EmbeddingBags` saved, by default sharded as it was, or by row."""
         self, name = object.__new__(cls), f"{_NAME}.load"
         with checked_mesh(mesh, name)._transport.together(name):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
             saved = _folder.Saved(name, checked_path(path, f"{name}: `path`:"))
             manifest = saved.manifest
             if manifest.config.quantization:
-                raise BadValue(f"{name}: {saved.path!r} has quantised tables, which cannot be sharded")
+                raise BadValue(
+                    f"{name}: {saved.path!r} has quantised tables, which cannot be sharded"
+                )
             mesh._transport.meet(f"{name} of checkpoint {manifest.token}, at step {manifest.steps}")
             chosen = manifest.sharding if sharding is None else sharding
             self._create(manifest.config, mesh, chosen, limits, context_for(ctx), blank=True)

@@ -31,11 +31,15 @@ class Plan(NamedTuple):
 def _overlap(own: Ranges, other: Ranges) -> Ranges:
     """Counted from the start of `own`."""
     pairs = zip(own, other, strict=True)
-    return tuple(range(max(a.start, b.start) - a.start, min(a.stop, b.stop) - a.start) for a, b in pairs)
+    return tuple(
+        range(max(a.start, b.start) - a.start, min(a.stop, b.stop) - a.start) for a, b in pairs
+    )
 
 
 @functools.lru_cache(maxsize=256)
-def plan_for(grid: tuple[int, ...], rank: int, source: Spec, target: Spec, combined: tuple[int, ...]) -> Plan:
+def plan_for(
+    grid: tuple[int, ...], rank: int, source: Spec, target: Spec, combined: tuple[int, ...]
+) -> Plan:
     """Of a block's replicas, each rank uses the one that is level with it."""
     plan, here = Plan({}, {}, {}), place_of(rank, grid)
     old, new = block_of(source, grid, here), block_of(target, grid, here)
@@ -53,7 +57,9 @@ def step_name(block: NDArray, source: Spec, target: Spec) -> str:
     return f"moving {block.stype} {_dtypes.NAMES[block._dtype_code]} {source} to {target}"
 
 
-def _moved(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]) -> NDArray:
+def _moved(
+    mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]
+) -> NDArray:
     plan = plan_for(mesh.shape, mesh.rank, source, target, combined)
     shape = mesh._block_shape(target)
     terms = math.prod(mesh.shape[dim] for dim in combined)
@@ -67,7 +73,9 @@ def _moved(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tup
     return OPS[source.reduction](result, axis=0) if combined else result
 
 
-def _moved_rows(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]) -> NDArray:
+def _moved_rows(
+    mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]
+) -> NDArray:
     """For a row_sparse block. What arrives is padded with zeros, and repeated rows are summed."""
     plan = plan_for(mesh.shape, mesh.rank, source, target, combined)
     exchange = functools.partial(mesh._transport.exchange, step_name(block, source, target))
@@ -79,7 +87,10 @@ def _moved_rows(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined
     }
     counts = nd.array([len(sent.get(rank, ())) for rank in range(mesh.size)], cpu(), "int64")
     coming = nd.zeros(mesh.size, cpu(), "int64")
-    exchange(*({r: Box.run(a, r, r + 1) for r in ranks} for a, ranks in [(counts, sent), (coming, plan.receives)]))
+    exchange(
+        {rank: Box.run(counts, rank, rank + 1) for rank in sent},
+        {rank: Box.run(coming, rank, rank + 1) for rank in plan.receives},
+    )
     starts = [0, *itertools.accumulate(coming.asnumpy().tolist())]
     got = {rank: range(starts[rank], starts[rank + 1]) for rank in plan.receives}
 
@@ -93,7 +104,10 @@ def _moved_rows(mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined
     )
     exchange(
         {rank: Box.of(values).cut([own, *plan.sends[rank][1:]]) for rank, own in sent.items()},
-        {rank: Box.of(new_values).cut([own, *plan.receives[rank][1:]]) for rank, own in got.items()},
+        {
+            rank: Box.of(new_values).cut([own, *plan.receives[rank][1:]])
+            for rank, own in got.items()
+        },
     )
     return OPS["_row_sparse_array"](new_values, new_rows - mesh._block(target)[0].start, shape)
 
@@ -104,17 +118,25 @@ def _real_splits(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
 
 def resharded(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray:
     """It may be `block` itself."""
-    kept = set(source.partial) & set(target.partial) if source.reduction == target.reduction else set()
+    kept = (
+        set(source.partial) & set(target.partial) if source.reduction == target.reduction else set()
+    )
     combined = [dim for dim in source.partial if dim not in kept and mesh.shape[dim] > 1]
     # Where the result is replicated, sending every term to every rank would cost ranks^2.
     if block.stype == "default" and (everywhere := set(combined) - split_dims(target)):
         group = ranks_along(everywhere, mesh.rank, mesh.shape)
-        block = mesh._transport.all_reduce(step_name(block, source, target), group, block, source.reduction)
+        block = mesh._transport.all_reduce(
+            step_name(block, source, target), group, block, source.reduction
+        )
         combined = [dim for dim in combined if dim not in everywhere]
-    if combined or _real_splits(mesh, source.dims_mapping) != _real_splits(mesh, target.dims_mapping):
+    if combined or _real_splits(mesh, source.dims_mapping) != _real_splits(
+        mesh, target.dims_mapping
+    ):
         move = _moved if block.stype == "default" else _moved_rows
         block = move(mesh, block, source, target, tuple(combined))
     # Replicas are already the terms of a max or a min. Of a sum's, all but the first are zero.
-    if target.reduction == "sum" and any(mesh.coordinates[dim] for dim in set(target.partial) - kept):
+    if target.reduction == "sum" and any(
+        mesh.coordinates[dim] for dim in set(target.partial) - kept
+    ):
         return nd.zeros(block.shape, block.context, block.dtype, block.stype)
     return block

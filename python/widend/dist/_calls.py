@@ -28,7 +28,9 @@ class GatherWarning(UserWarning):
 
 @functools.cache
 def _defaults(op: Operator) -> dict[str, Any]:
-    return {name: ... if text is None else ast.literal_eval(text) for name, _, text, _ in op._params()}
+    return {
+        name: ... if text is None else ast.literal_eval(text) for name, _, text, _ in op._params()
+    }
 
 
 def listed(results: Any) -> list[Any]:
@@ -89,7 +91,12 @@ class Call:
 
 
 def _warn_of_gathering(call: Call, array: ShardedArray, why: str) -> None:
-    if array.stype == "default" and nbytes(array) >= _LARGE_BYTES and call.mesh.size > 1 and split_dims(array.spec):
+    if (
+        array.stype == "default"
+        and nbytes(array) >= _LARGE_BYTES
+        and call.mesh.size > 1
+        and split_dims(array.spec)
+    ):
         warn(
             f"{call.name} {why}, so every rank gathers an array of shape {array.shape} "
             f"({nbytes(array) / 2**20:,.0f} MiB). If that is meant, call gather() first",
@@ -133,16 +140,25 @@ def wrapped(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
     return ShardedArray._of(block, mesh, spec)
 
 
-def by_letters(call: Call, letters: Letters, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
+def by_letters(
+    call: Call, letters: Letters, function: Callable[..., Any] | None = None
+) -> list[ShardedArray]:
     """Results beyond the letters' outputs are like the last of those."""
-    inputs, outputs = letters.layouts([array.spec for array in call.arrays], assignment_for(call, letters))
+    inputs, outputs = letters.layouts(
+        [array.spec for array in call.arrays], assignment_for(call, letters)
+    )
     results = listed((function or call.locally)(*blocks_for(call, inputs)))
-    return [wrapped(call.mesh, block, outputs[min(i, len(outputs) - 1)]) for i, block in enumerate(results)]
+    return [
+        wrapped(call.mesh, block, outputs[min(i, len(outputs) - 1)])
+        for i, block in enumerate(results)
+    ]
 
 
 def check_out(call: Call, out: ShardedArray, shape: Sequence[int]) -> None:
     if out.shape != tuple(shape):
-        raise BadValue(f"{call.name}: the result has shape {tuple(shape)}, but `out` has shape {out.shape}")
+        raise BadValue(
+            f"{call.name}: the result has shape {tuple(shape)}, but `out` has shape {out.shape}"
+        )
 
 
 def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> None:
@@ -154,7 +170,8 @@ def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> Non
         check_out(call, target, values.shape)
         if target.dtype != values.dtype:
             raise BadType(
-                f"{call.name}: the result is {values.dtype.__name__}, but `out` is {target.dtype.__name__}"
+                f"{call.name}: the result is {values.dtype.__name__}, but `out` is "
+                f"{target.dtype.__name__}"
             )
     blocks = [values._in(target.spec).local for target, values in pairs]
     for target, _ in pairs:
@@ -178,6 +195,8 @@ def gathered(call: Call, function: Callable[..., Any] | None = None) -> list[Sha
             *(wholes[id(array)].local for array in call.arrays), **({"out": outs} if outs else {})
         )
     written = {id(array) for array in call.outs}
-    changed = [key for key, whole in wholes.items() if key in written or whole._version != versions[key]]
+    changed = [
+        key for key, whole in wholes.items() if key in written or whole._version != versions[key]
+    ]
     write(call, [(arrays[key], wholes[key]) for key in changed])
     return call.outs or [on_mesh(block, call.mesh, call.name) for block in listed(results)]

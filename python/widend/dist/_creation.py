@@ -23,7 +23,9 @@ def _as_ndarray(values: Any) -> NDArray:
     if isinstance(values, NDArray):
         return values
     dtype = getattr(values, "dtype", None)
-    return nd.array(values, dtype=None if dtype is None or _dtypes.code_of(dtype) is None else dtype)
+    return nd.array(
+        values, dtype=None if dtype is None or _dtypes.code_of(dtype) is None else dtype
+    )
 
 
 def shard(array: NDArray | Any, mesh: Mesh, dims_mapping: Sequence[int]) -> ShardedArray:
@@ -55,16 +57,20 @@ def from_local(
         spec = layout_for("from_local", mesh, own.stype, shape, dims_mapping, partial, reduction)
         if own.shape != mesh._block_shape(spec):
             raise BadValue(
-                f"from_local: `block` has shape {own.shape}, but rank {mesh.rank}'s block of {spec} "
-                f"has shape {mesh._block_shape(spec)}"
+                f"from_local: `block` has shape {own.shape}, but rank {mesh.rank}'s block of "
+                f"{spec} has shape {mesh._block_shape(spec)}"
             )
         return _agreed("from_local", own, mesh, spec)
 
 
 def zeros(
-    shape: int | Sequence[int], mesh: Mesh, dims_mapping: Sequence[int], dtype: Any = None, ctx: Context | None = None
+    shape: int | Sequence[int],
+    mesh: Mesh,
+    dims_mapping: Sequence[int],
+    dtype: Any = None,
+    ctx: Context | None = None,
 ) -> ShardedArray:
-    """Zeros, float32 by default. As with `nd.zeros`, a block takes memory only where it is written."""
+    """Zeros, float32 by default. A block takes memory only where it is written."""
     with checked_mesh(mesh, "zeros")._transport.together("zeros"):
         spec = layout_for("zeros", mesh, "default", shape, dims_mapping)
         return _agreed("zeros", nd.zeros(mesh._block_shape(spec), ctx, dtype), mesh, spec)

@@ -24,11 +24,15 @@ def recording(on: bool) -> Iterator[None]:
         _runtime.set_recording(before)
 
 
-def recorded(mesh: Mesh, source: NDArray, result: NDArray, gradient: Callable[[NDArray], NDArray]) -> NDArray:
+def recorded(
+    mesh: Mesh, source: NDArray, result: NDArray, gradient: Callable[[NDArray], NDArray]
+) -> NDArray:
     """A new handle on `result`, as a function of `source`."""
     result = result.detach()
     if _runtime.is_recording():
-        _runtime.record_function([source], [result], lambda dys: [gradient(dys[0])], mesh._transport.peers)
+        _runtime.record_function(
+            [source], [result], lambda dys: [gradient(dys[0])], mesh._transport.peers
+        )
     return result
 
 

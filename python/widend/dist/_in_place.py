@@ -32,7 +32,9 @@ def _is_ready(call: Call, spec: Spec) -> bool:
     return len(call.outs) == 1 and call.outs[0].spec == spec
 
 
-def elementwise(call: Call, letters: Letters, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
+def elementwise(
+    call: Call, letters: Letters, function: Callable[..., Any] | None = None
+) -> list[ShardedArray]:
     if call.outs:
         inputs, output = _layouts_as(call, letters, call.outs[0])
         if _is_ready(call, output):
@@ -50,7 +52,9 @@ def update(call: Call) -> list[ShardedArray]:
     letters = alike(call)
     if call.name == "group_adagrad_update":  # Its state has one number for each row.
         word = letters.outputs[0]
-        letters = Letters([word, word, word[:1] + "_" * (call.arrays[2].ndim - 1)], [word], word[1:])
+        letters = Letters(
+            [word, word, word[:1] + "_" * (call.arrays[2].ndim - 1)], [word], word[1:]
+        )
     inputs, output = _layouts_as(call, letters, call.arrays[0])
     arrays = in_layouts(call, inputs)
     direct = _is_ready(call, output)
@@ -64,7 +68,9 @@ def update(call: Call) -> list[ShardedArray]:
         elif array.stype == "default":
             array.local._prepare_write()
     call.mesh._transport.meet(f"applying {call.name}")
-    block = call.locally(*(array.local for array in arrays), out=call.outs[0].local if direct else None)
+    block = call.locally(
+        *(array.local for array in arrays), out=call.outs[0].local if direct else None
+    )
     write(call, list(zip(call.arrays[2:], arrays[2:], strict=True)))
     return call.outs if direct else [ShardedArray._of(block, call.mesh, output)]
 
@@ -92,7 +98,9 @@ def sampler(call: Call) -> list[ShardedArray]:
     if out is None or out.stype != "default":
         return gathered(call)
     with _flow.recording(False):
-        _random.fill(out.local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out)))
+        _random.fill(
+            out.local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out))
+        )
     return call.outs
 
 

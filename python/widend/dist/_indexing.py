@@ -26,7 +26,9 @@ def _basic(array: ShardedArray, key: Any) -> list[Any] | None:
     """An integer or a slice for each axis, if the key comes to that."""
     entries = list(key) if isinstance(key, tuple) else [key]
     dots = [i for i, entry in enumerate(entries) if entry is ...] or [len(entries)]
-    entries[dots[0] : dots[0] + 1] = [slice(None)] * (array.ndim - len(entries) + (dots[0] < len(entries)))
+    entries[dots[0] : dots[0] + 1] = [slice(None)] * (
+        array.ndim - len(entries) + (dots[0] < len(entries))
+    )
     plain = all(isinstance(entry, slice) or _is_integer(entry) for entry in entries)
     return entries if plain and len(entries) == array.ndim else None
 
@@ -37,7 +39,11 @@ def _rows(array: ShardedArray, key: Any) -> NDArray | None:
     if isinstance(key, slice):
         chosen = range(height)[key]
         few = 0 < len(chosen) * array.mesh.size <= height
-        return nd.arange(chosen.start, chosen.stop, chosen.step, ctx=array.context, dtype="int64") if few else None
+        return (
+            nd.arange(chosen.start, chosen.stop, chosen.step, ctx=array.context, dtype="int64")
+            if few
+            else None
+        )
     if _is_integer(key):
         if not -height <= key < height:
             raise BadIndex(f"index: {key} is out of range for axis 0 of extent {height}")
@@ -63,15 +69,24 @@ def _get(array: ShardedArray, key: Any) -> Any:
     call = Call(array.mesh, OPS["_getitem"], [array], {}, [])
     if array.stype != "default" or not array.ndim:
         return gathered(call, lambda whole: whole[_whole(key)])[0]
-    if array.dims_mapping[0] >= 0 and (entries is None or not _is_all(entries[0])):
+    if entries is None or (array.dims_mapping[0] >= 0 and not _is_all(entries[0])):
         rows = _rows(array, key if entries is None else entries[0])
         if rows is not None:
             picked: Any = OPS["take"](array, rows)
             rest = () if entries is None else (*[slice(None)] * rows.ndim, *entries[1:])
-            return picked if picked.ndim and all(map(_is_all, rest)) else picked[rest] if rest else picked.reshape(1)
+            return (
+                picked
+                if picked.ndim and all(map(_is_all, rest))
+                else picked[rest]
+                if rest
+                else picked.reshape(1)
+            )
     if entries is None:
         return gathered(call, lambda whole: whole[_whole(key)])[0]
-    mapping = [dim if _is_all(entry) else -1 for entry, dim in zip(entries, array.dims_mapping, strict=True)]
+    mapping = [
+        dim if _is_all(entry) else -1
+        for entry, dim in zip(entries, array.dims_mapping, strict=True)
+    ]
     block = blocks_for(call, [Spec(array.shape, mapping)])[0][tuple(entries)].copy()
     kept = [axis for axis, entry in enumerate(entries) if isinstance(entry, slice)]
     shape = [len(range(array.shape[axis])[entries[axis]]) for axis in kept]

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import signal
 import sys
 import time
 from typing import Any
@@ -18,11 +19,38 @@ _LAUNCHERS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_
 _open: list[Transport] = []
 
 
-def _abort(mpi: Any) -> None:
+def _flush() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     time.sleep(0.2)  # The launcher drops output that it has not read.
+
+
+def _abort(mpi: Any) -> None:
+    _flush()
     mpi.COMM_WORLD.Abort(1)
+
+
+def _launched() -> dict[str, int]:
+    texts = {name: os.environ.get(name, "") for name in _LAUNCHERS}
+    return {name: int(text) for name, text in texts.items() if text.isdecimal()}
+
+
+def _guard_start() -> None:
+    """A launcher leaves the others waiting for a rank that exits before MPI starts, unless a signal
+    ended it."""
+    show = sys.excepthook
+
+    def on_exception(*exception: Any) -> None:
+        show(*exception)
+        if "mpi4py.MPI" not in sys.modules:
+            _flush()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.excepthook = on_exception
+
+
+if max(_launched().values(), default=1) > 1:
+    _guard_start()
 
 
 def _guard_exits(mpi: Any) -> None:
@@ -57,13 +85,12 @@ def _started() -> tuple[Any, int]:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise MXNetError(
-            f'Mesh: MPI did not load ({error}). Install it with pip install "widend[dist]", or with '
-            '"widend[dist-system]" beside a cluster\'s own MPI'
+            f'Mesh: MPI did not load ({error}). Install it with pip install "widend[dist]", or '
+            'with "widend[dist-system]" beside a cluster\'s own MPI'
         ) from None
     size = MPI.COMM_WORLD.Get_size()
-    for name in _LAUNCHERS:
-        launched = os.environ.get(name, "")
-        if launched.isdecimal() and int(launched) > size:
+    for name, launched in _launched().items():
+        if launched > size:
             raise MXNetError(
                 f"Mesh: the launcher started {launched} ranks ({name}), but MPI sees {size}. It "
                 f"belongs to another MPI than {MPI.get_vendor()[0]}, which mpi4py loaded. Use that "

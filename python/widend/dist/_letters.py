@@ -1,4 +1,4 @@
-"""The merge behind every layout rule: axes have letters, as in einsum, and letters get mesh dims."""
+"""The merge behind every layout rule: axes have letters, as in einsum, which get mesh dims."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -85,7 +85,9 @@ class Letters:
         found: dict[str, tuple[int, int, int]] = {}
         for operand, (word, spec) in enumerate(zip(self.inputs, specs, strict=True)):
             if len(word) != len(spec.shape):
-                raise ValueError(f"input {operand} has shape {spec.shape}, but needs {len(word)} axes")
+                raise ValueError(
+                    f"input {operand} has shape {spec.shape}, but needs {len(word)} axes"
+                )
             for axis, (letter, extent) in enumerate(zip(word, spec.shape, strict=True)):
                 known, other, its_axis = found.setdefault(letter, (extent, operand, axis))
                 if letter != "_" and known != extent:
@@ -118,12 +120,18 @@ class Letters:
 
         def output(word: str) -> Spec:
             summed = [dim for letter, dim in dims.items() if letter not in word]
-            return Spec([extents[c] for c in word], mapping(word), *(passed or (summed, self.reduction)))
+            return Spec(
+                [extents[c] for c in word], mapping(word), *(passed or (summed, self.reduction))
+            )
 
         pairs = zip(self.inputs, specs, strict=True)
-        return [Spec(spec.shape, mapping(word), *passed) for word, spec in pairs], [*map(output, self.outputs)]
+        return [Spec(spec.shape, mapping(word), *passed) for word, spec in pairs], [
+            *map(output, self.outputs)
+        ]
 
-    def backward(self, specs: Sequence[Spec], wanted: Sequence[Spec]) -> tuple[list[Spec], list[Spec]]:
+    def backward(
+        self, specs: Sequence[Spec], wanted: Sequence[Spec]
+    ) -> tuple[list[Spec], list[Spec]]:
         shapes = [spec.shape for spec in self.layouts(specs, {})[1]]
         given = [spec.shape for spec in wanted]
         if not given or given != shapes[: len(given)]:

@@ -104,7 +104,7 @@ class Link:
             self._wait([request])
             failed, high, low, value = greatest.tolist()
             if not failed and high == -low:
-                return value
+                return int(value)
             self._wait([self._post_note(_STEP, step)])
         error = self._verdict(step, self._read_notes())
         self._known_to_all(error)
@@ -138,7 +138,10 @@ class Link:
             return
         with self.unbroken():
             request, self._sent = self._post_numbers([1, 0, 0, 0])
-            self._unsettled = [request, self._post_note(*((_EXIT, "") if error is None else _note_of(error)))]
+            self._unsettled = [
+                request,
+                self._post_note(*((_EXIT, "") if error is None else _note_of(error))),
+            ]
 
     def settle(self, error: BaseException | None) -> None:
         """Waits until they have heard."""

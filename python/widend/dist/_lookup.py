@@ -18,7 +18,9 @@ def _rows_in(table: NDArray, rows: NDArray) -> NDArray:
     return OPS["take"](table, rows)
 
 
-def _look_up(call: Call, ids: ShardedArray, table: ShardedArray, padding: int | None, wraps: bool) -> ShardedArray:
+def _look_up(
+    call: Call, ids: ShardedArray, table: ShardedArray, padding: int | None, wraps: bool
+) -> ShardedArray:
     """`call` has the ids and the table, in that order. The ids have been checked."""
     mesh, specs = call.mesh, [ids.spec, table.spec]
     letters = _rules.embedding(ids.shape, table.shape)
@@ -32,7 +34,9 @@ def _look_up(call: Call, ids: ShardedArray, table: ShardedArray, padding: int | 
         places = None
         if len(own) < height or padding is not None:
             held = (rows >= 0) * (rows < len(own))
-            places = OPS["_nonzero"](held if padding is None else held * (rows != padding - own.start))
+            places = OPS["_nonzero"](
+                held if padding is None else held * (rows != padding - own.start)
+            )
             rows = OPS["take"](rows, places)
         result = _rows_in(block, rows)
         if places is not None:
@@ -63,11 +67,16 @@ def embedding(call: Call) -> list[ShardedArray]:
     ids, table = _complete_ids(call.arrays[0]), call.arrays[1]
     dims = tuple(call.setting(name, _arguments.integer) for name in ("input_dim", "output_dim"))
     if table.shape != dims:
-        raise ValueError(f"`weight` has shape {table.shape}, but input_dim is {dims[0]} and output_dim is {dims[1]}")
+        raise ValueError(
+            f"`weight` has shape {table.shape}, but input_dim is {dims[0]} and output_dim is "
+            f"{dims[1]}"
+        )
     with _flow.recording(False):
         call.locally(ids.local, _without_columns(table), output_dim=0)
     padding = call.setting("padding_idx", _arguments.integer)
-    return [_look_up(call.on(call.op, [ids, table]), ids, table, padding and padding % dims[0], False)]
+    return [
+        _look_up(call.on(call.op, [ids, table]), ids, table, padding and padding % dims[0], False)
+    ]
 
 
 def take(call: Call) -> list[ShardedArray]:
@@ -76,7 +85,11 @@ def take(call: Call) -> list[ShardedArray]:
     if axis:
         word = _rules.word_for(table.shape + ids.shape)
         own, batch = word[: table.ndim], word[table.ndim :]
-        return by_letters(call, Letters([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis]))
+        return by_letters(
+            call, Letters([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis])
+        )
     with _flow.recording(False):
         call.locally(_without_columns(table), ids.local)
-    return [_look_up(call.on(call.op, [ids, table]), ids, table, None, call.setting("mode") != "clip")]
+    return [
+        _look_up(call.on(call.op, [ids, table]), ids, table, None, call.setting("mode") != "clip")
+    ]

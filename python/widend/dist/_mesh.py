@@ -40,7 +40,11 @@ class Mesh:
             given = _arguments.integers(shape)
             rest = math.prod(extent for extent in given if extent > 0)
             self._shape = tuple(self.size // rest if extent == -1 else extent for extent in given)
-            if min(self._shape, default=0) < 1 or math.prod(self._shape) != self.size or given.count(-1) > 1:
+            if (
+                min(self._shape, default=0) < 1
+                or math.prod(self._shape) != self.size
+                or given.count(-1) > 1
+            ):
                 raise ValueError(
                     f"is {tuple(given)}, which is no grid of the {self.size} ranks that are running"
                 )
@@ -85,7 +89,10 @@ class Mesh:
         """This rank's positions along each axis."""
         for dim in (*spec.dims_mapping, *spec.partial):
             if dim >= len(self._shape):
-                raise BadValue(f"the layout {spec} names mesh dimension {dim}, but the mesh has shape {self._shape}")
+                raise BadValue(
+                    f"the layout {spec} names mesh dimension {dim}, but the mesh has shape "
+                    f"{self._shape}"
+                )
         return block_of(spec, self._shape, self._place)
 
     def _block_shape(self, spec: Spec) -> tuple[int, ...]:

@@ -36,7 +36,9 @@ def _follows(*names: str) -> Callable[[Callable[[Call], Letters | None]], None]:
     """For a function that gives a call's letters, or None where it has to be gathered."""
 
     def register(rule: Callable[[Call], Letters | None]) -> None:
-        _handles(*names)(lambda call: by_letters(call, own) if (own := rule(call)) else gathered(call))
+        _handles(*names)(
+            lambda call: by_letters(call, own) if (own := rule(call)) else gathered(call)
+        )
 
     return register
 
@@ -46,7 +48,15 @@ def _axis(call: Call, name: str = "axis") -> int | None:
     return None if axis is None else axes_in(call.shapes[0], axis)[0]
 
 
-_SAMPLERS = "uniform normal exponential gamma poisson negative_binomial generalized_negative_binomial".split()
+_SAMPLERS = [
+    "uniform",
+    "normal",
+    "exponential",
+    "gamma",
+    "poisson",
+    "negative_binomial",
+    "generalized_negative_binomial",
+]
 _UPDATES = """
     sgd_update sgd_mom_update nag_mom_update signsgd_update signum_update adam_update ftml_update
     ftrl_update rmsprop_update rmspropalex_update sparse.adagrad_update _adamax_update
@@ -54,14 +64,17 @@ _UPDATES = """
     contrib.group_adagrad_update
 """
 
-_handles(*_rules.ELEMENTWISE, "_copyto")(lambda call: elementwise(call, alike(call)))
-_handles(*_rules.BROADCASTING, "_floor_divide")(lambda call: elementwise(call, _rules.elementwise(*call.shapes)))
+_handles(_rules.ELEMENTWISE, "_copyto")(lambda call: elementwise(call, alike(call)))
+_handles(_rules.BROADCASTING, "_floor_divide")(
+    lambda call: elementwise(call, _rules.elementwise(*call.shapes))
+)
 _handles("Embedding contrib.SparseEmbedding")(_lookup.embedding)
 _handles("take")(_lookup.take)
 _handles("sum nansum")(_reductions.total)
 _handles("mean")(_reductions.mean)
 _handles("max min")(_reductions.extreme)
-_handles("prod nanprod norm")(_reductions.in_two_stages)
+_handles("norm")(_reductions.norm)
+_handles("prod nanprod")(_reductions.product)
 _handles(_UPDATES)(_in_place.update)
 _handles("_zeros _full")(_in_place.constant)
 _handles("random_randint", *(f"random_{name}" for name in _SAMPLERS))(_in_place.sampler)
@@ -83,7 +96,11 @@ def _where(call: Call) -> Letters:
 
 @_follows("LeakyReLU")
 def _leaky_relu(call: Call) -> Letters | None:
-    return None if call.setting("act_type") in ("prelu", "rrelu") or len(call.arrays) > 1 else alike(call)
+    return (
+        None
+        if call.setting("act_type") in ("prelu", "rrelu") or len(call.arrays) > 1
+        else alike(call)
+    )
 
 
 @_handles("cast_storage")
@@ -106,7 +123,9 @@ def _dot(call: Call) -> Letters | None:
         return _rules.matmul(lhs, rhs, *flips)
     free = word_for(lhs[1:] + rhs[1:])
     left, right = free[: len(lhs) - 1], free[len(lhs) - 1 :]
-    return Letters([f"k{left}" if flips[0] else f"{left}k", f"{right}k" if flips[1] else f"k{right}"], [free])
+    return Letters(
+        [f"k{left}" if flips[0] else f"{left}k", f"{right}k" if flips[1] else f"k{right}"], [free]
+    )
 
 
 @_follows("batch_dot linalg.gemm2")
@@ -122,7 +141,12 @@ def _batch_dot(call: Call) -> Letters | None:
 def _fully_connected(call: Call) -> list[ShardedArray]:
     data, weight, *bias = call.arrays
     units = call.setting("num_hidden", _arguments.integer)
-    if data.ndim < 2 or weight.shape[:1] != (units,) or bool(bias) == call.flag("no_bias") or data.stype != "default":
+    if (
+        data.ndim < 2
+        or weight.shape[:1] != (units,)
+        or bool(bias) == call.flag("no_bias")
+        or data.stype != "default"
+    ):
         return gathered(call)
     if bias and bias[0].shape != (units,):
         return gathered(call)
@@ -134,12 +158,20 @@ def _fully_connected(call: Call) -> list[ShardedArray]:
     def product(x: NDArray, w: NDArray, b: NDArray | None = None) -> NDArray:
         if 0 in w.shape:  # The operator wants at least one unit.
             x = x if "k" in words[0] else x.flatten()
-            return OPS["dot"](x, w, transpose_b=True) if b is None else OPS["dot"](x, w, transpose_b=True) + b
+            return (
+                OPS["dot"](x, w, transpose_b=True)
+                if b is None
+                else OPS["dot"](x, w, transpose_b=True) + b
+            )
         return call.op(x, w, b, num_hidden=len(w), no_bias=b is None, flatten=call.flag("flatten"))
 
     plain, letters = call.on(call.op, [data, weight]), Letters(words, [f"{batch}n"])
     if not bias or "k" not in assignment_for(plain, letters):
-        return by_letters(call, dataclasses.replace(letters, inputs=words + ["n"] * len(bias), whole="k" * len(bias)), product)
+        return by_letters(
+            call,
+            dataclasses.replace(letters, inputs=words + ["n"] * len(bias), whole="k" * len(bias)),
+            product,
+        )
     # Each term of a partial sum must not get the bias.
     adding = call.on(OPS["broadcast_add"], [*by_letters(plain, letters, product), bias[0]])
     return by_letters(adding, _rules.elementwise(*adding.shapes))
@@ -157,7 +189,9 @@ def _softmax(call: Call) -> Letters | None:
 def _layer_norm(call: Call) -> Letters:
     """It normalises one axis, which need not be the last, and keeps it in the statistics."""
     letters = _rules.softmax(call.shapes[0], call.setting("axis"))
-    return dataclasses.replace(letters, inputs=[*letters.inputs, *("_" * len(s) for s in call.shapes[1:])])
+    return dataclasses.replace(
+        letters, inputs=[*letters.inputs, *("_" * len(s) for s in call.shapes[1:])]
+    )
 
 
 @_follows("cumsum sort argsort topk slice_axis repeat")
@@ -198,17 +232,26 @@ def _stack(call: Call) -> Letters:
 @_follows("transpose")
 def _transpose(call: Call) -> Letters:
     shape = call.shapes[0]
-    return _rules.transpose(shape, call.setting("axes", _arguments.integers) or range(len(shape))[::-1])
+    return _rules.transpose(
+        shape, call.setting("axes", _arguments.integers) or range(len(shape))[::-1]
+    )
 
 
 @_follows("swapaxes")
 def _swapaxes(call: Call) -> Letters:
-    order, a, b = list(range(len(call.shapes[0]))), _axis(call, "dim1") or 0, _axis(call, "dim2") or 0
+    order, a, b = (
+        list(range(len(call.shapes[0]))),
+        _axis(call, "dim1") or 0,
+        _axis(call, "dim2") or 0,
+    )
     order[a], order[b] = b, a
     return _rules.transpose(call.shapes[0], order)
 
 
-_VIEWS = {"reshape": "_reshape", **{name: f"_{name}_view" for name in ("flatten", "expand_dims", "squeeze")}}
+_VIEWS = {
+    "reshape": "_reshape",
+    **{name: f"_{name}_view" for name in ("flatten", "expand_dims", "squeeze")},
+}
 
 
 @_handles(*_VIEWS, *_VIEWS.values())
@@ -228,7 +271,11 @@ def _reshape(call: Call) -> list[ShardedArray]:
     (block,) = blocks_for(call, [Spec(array.shape, before)])
     spec = Spec(shape, after)
     block = block if call.op is viewing else block.tostype("default")
-    return [ShardedArray._of(OPS["_reshape"](block, call.mesh._block_shape(spec), literal=True), call.mesh, spec)]
+    return [
+        ShardedArray._of(
+            OPS["_reshape"](block, call.mesh._block_shape(spec), literal=True), call.mesh, spec
+        )
+    ]
 
 
 @_handles("shape_array size_array")
@@ -246,26 +293,37 @@ def _call(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], o
 
     def sharded(array: Any, name: str) -> ShardedArray:
         if not isinstance(array, NDArray):
-            raise BadType(f"{call.name}: `{name}` must be an NDArray, not {type(array).__name__}; convert it with nd.array")
+            raise BadType(
+                f"{call.name}: `{name}` must be an NDArray, not {type(array).__name__}; "
+                "convert it with nd.array"
+            )
         return known.setdefault(id(array), on_mesh(array, mesh, call.name))
 
     for i, array in enumerate(inputs):
         name = names[min(i, len(names) - 1)]
-        call.inputs.append(None if array is None and name in op._optional_inputs() else sharded(array, name))
+        call.inputs.append(
+            None if array is None and name in op._optional_inputs() else sharded(array, name)
+        )
     call.outs = [sharded(array, "out") for array in ([] if out is None else listed(out))]
     return call
 
 
 def _finish(call: Call, handler: Handler, out: Any) -> Any:
     # What is not sharded may be csr, whose blocks cannot be cut.
-    if any(array.stype == "csr" for array in (*call.arrays, *call.outs)) or (call.inputs == [] and call.op._inputs()):
+    if any(array.stype == "csr" for array in (*call.arrays, *call.outs)) or (
+        call.inputs == [] and call.op._inputs()
+    ):
         handler = gathered
-    call.mesh._transport.meet(f"{call.name} of {'; '.join(a._summary() for a in (*call.arrays, *call.outs))}")
+    call.mesh._transport.meet(
+        f"{call.name} of {'; '.join(a._summary() for a in (*call.arrays, *call.outs))}"
+    )
     with blame(f"{call.name}:"):
         results = handler(call)
     if call.outs:
         if len(results) != len(call.outs):
-            raise BadValue(f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)} arrays")
+            raise BadValue(
+                f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)}"
+            )
         write(call, list(zip(call.outs, results, strict=True)))
         return out
     return results[0] if len(results) == 1 else results

@@ -46,7 +46,11 @@ def fill(out: NDArray, mesh: Mesh, spec: Spec, draw: Callable[[int], NDArray]) -
         for ranges in pieces(own.shape, dense_strides(spec.shape), _SPAN):
             piece = own.cut(ranges)
             block, skipped = divmod(piece.offset, each)
-            span = 1 + sum((n - 1) * stride for n, stride in zip(piece.shape, piece.strides, strict=True))
+            span = 1 + sum(
+                (n - 1) * stride for n, stride in zip(piece.shape, piece.strides, strict=True)
+            )
             _runtime.seed_random(seed, (first + block) % 2**64)
-            _sharding.copy_box(Box.of(out).cut(ranges), piece._replace(array=draw(skipped + span), offset=skipped))
+            _sharding.copy_box(
+                Box.of(out).cut(ranges), piece._replace(array=draw(skipped + span), offset=skipped)
+            )
         _runtime.seed_random(seed, (first - (-math.prod(spec.shape) // each)) % 2**64)

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from widend import _arguments
+from widend import _arguments, autograd, nd
 from widend._registry import OPS
-from widend.dist import _rules
+from widend.dist import _flow, _rules
 from widend.dist._array import ShardedArray
 from widend.dist._calls import Call, by_letters, gathered
 from widend.dist._letters import Letters
@@ -54,7 +54,9 @@ def mean(call: Call) -> list[ShardedArray]:
     if np.dtype(array.dtype).kind not in "iub":
         return by_letters(call, letters, weighted)
     # An integer mean is rounded once, after the whole sum.
-    (sums,) = by_letters(call, letters, lambda block: OPS["sum"](block.astype("int64"), **call.params))
+    (sums,) = by_letters(
+        call, letters, lambda block: OPS["sum"](block.astype("int64"), **call.params)
+    )
     sums = sums._in(complete(sums.spec))
     return [ShardedArray._of((sums.local / terms).astype(array.dtype), call.mesh, sums.spec)]
 
@@ -77,15 +79,46 @@ def extreme(call: Call) -> list[ShardedArray]:
     return by_letters(call, _letters(call, axes, call.name), local)
 
 
-def in_two_stages(call: Call) -> list[ShardedArray]:
-    """For products and norms, which no partial describes: each rank's result is reduced again."""
+def norm(call: Call) -> list[ShardedArray]:
+    (array,), axes = call.arrays, _axes(call)
+    letters = _letters(call, axes, "sum")
+    if all(array.dims_mapping[axis] < 0 for axis in axes):
+        return by_letters(call, letters)
+    with _flow.recording(False):
+        dtype = call.locally(nd.zeros((1,) * array.ndim, array.context, array.dtype)).dtype
+    power = call.setting("ord", _arguments.integer)
+
+    def powers(block: NDArray) -> NDArray:
+        if power == 2 and autograd.is_recording():  # The norm of a block of zeros has no slope.
+            return OPS["sum"](block.astype("float64").square(), axes, call.flag("keepdims"))
+        result: NDArray = call.locally(block, out_dtype="float64")
+        return result.square() if power == 2 else result
+
+    (sums,) = by_letters(call, letters, powers)
+    sums = sums._in(complete(sums.spec))
+    roots = sums.local.sqrt() if power == 2 else sums.local
+    return [ShardedArray._of(roots.astype(dtype), call.mesh, sums.spec)]
+
+
+def product(call: Call) -> list[ShardedArray]:
+    """No partial describes a product, so the ranks' own are gathered and multiplied."""
     mesh, axes = call.mesh, _axes(call)
     array = call.arrays[0]._in(complete(call.arrays[0].spec))
-    if any(array.dims_mapping[axis] >= 0 for axis in axes):
-        sizes = [1 if dim < 0 else mesh.shape[dim] for dim in array.dims_mapping]
-        shape = [sizes[axis] if axis in axes else extent for axis, extent in enumerate(array.shape)]
-        array = ShardedArray._of(call.locally(array.local, keepdims=True), mesh, Spec(shape, array.dims_mapping))
-        call = call.on(OPS["prod"] if call.name == "nanprod" else call.op, [array], **call.params)
     letters = _letters(call, axes, "sum")
-    whole = "".join(letters.inputs[0][axis] for axis in axes)
-    return by_letters(call, Letters(letters.inputs, letters.outputs, whole))
+    letters = Letters(
+        letters.inputs, letters.outputs, "".join(letters.inputs[0][axis] for axis in axes)
+    )
+    if all(array.dims_mapping[axis] < 0 for axis in axes):
+        return by_letters(call, letters)
+    sizes = [1 if dim < 0 else mesh.shape[dim] for dim in array.dims_mapping]
+    shape = [sizes[axis] if axis in axes else extent for axis, extent in enumerate(array.shape)]
+    wide = (
+        array.local
+        if np.dtype(array.dtype).kind in "iub"
+        else array.local.astype("float64", copy=False)
+    )
+    factors = ShardedArray._of(
+        call.locally(wide, keepdims=True), mesh, Spec(shape, array.dims_mapping)
+    )
+    second = call.on(OPS["prod"], [factors], **call.params)
+    return by_letters(second, letters, lambda block: second.locally(block).astype(array.dtype))

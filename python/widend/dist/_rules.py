@@ -7,7 +7,15 @@ from typing import Any, TypeVar
 
 from widend import _arguments
 from widend._errors import BadType, blame
-from widend.dist._letters import ALPHABET, Assignment, Claim, Conflict, Letters, exclusive, first_come
+from widend.dist._letters import (
+    ALPHABET,
+    Assignment,
+    Claim,
+    Conflict,
+    Letters,
+    exclusive,
+    first_come,
+)
 from widend.dist._spec import Spec, replicated
 
 Shape = Sequence[int]
@@ -15,19 +23,19 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Letters])
 
 # The operators that take arrays of one shape, and those that broadcast them.
 ELEMENTWISE = """
-    abs arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh degrees erf erfinv exp expm1
-    fix floor gamma gammaln log log10 log1p log2 logical_not negative radians rcbrt reciprocal relu
-    rint round rsqrt sigmoid sign sin sinh softsign sqrt square tan tanh trunc hard_sigmoid smooth_l1
-    clip Activation cast amp_cast identity BlockGrad make_loss zeros_like ones_like contrib.isfinite
-    contrib.isinf contrib.isnan elemwise_add elemwise_sub elemwise_mul elemwise_div add_n
-""".split()
-BROADCASTING = [
-    f"broadcast_{name}"
-    for name in """
-        add sub mul div mod power maximum minimum hypot equal not_equal greater greater_equal lesser
-        lesser_equal logical_and logical_or logical_xor
-    """.split()
-]
+    abs arccos arccosh arcsin arcsinh arctan arctanh cbrt ceil cos cosh degrees erf erfinv exp
+    expm1 fix floor gamma gammaln log log10 log1p log2 logical_not negative radians rcbrt
+    reciprocal relu rint round rsqrt sigmoid sign sin sinh softsign sqrt square tan tanh trunc
+    hard_sigmoid smooth_l1 clip Activation cast amp_cast identity BlockGrad make_loss zeros_like
+    ones_like contrib.isfinite contrib.isinf contrib.isnan elemwise_add elemwise_sub elemwise_mul
+    elemwise_div add_n
+"""
+BROADCASTING = """
+    broadcast_add broadcast_sub broadcast_mul broadcast_div broadcast_mod broadcast_power
+    broadcast_maximum broadcast_minimum broadcast_hypot broadcast_equal broadcast_not_equal
+    broadcast_greater broadcast_greater_equal broadcast_lesser broadcast_lesser_equal
+    broadcast_logical_and broadcast_logical_or broadcast_logical_xor
+"""
 
 RULES: dict[str, Callable[..., Letters]] = {}
 
@@ -54,7 +62,7 @@ def word_for(shape: Shape) -> str:
 
 
 @_rule("elementwise", "subtract", "multiply", "divide", "modulo", "pow", "where")
-@_rule(*ELEMENTWISE, *BROADCASTING, *(name.removeprefix("broadcast_") for name in BROADCASTING))
+@_rule(*ELEMENTWISE.split(), *BROADCASTING.split(), *BROADCASTING.replace("broadcast_", "").split())
 def elementwise(*shapes: Shape) -> Letters:
     rank = max(map(len, shapes))
     words = [
@@ -65,7 +73,9 @@ def elementwise(*shapes: Shape) -> Letters:
 
 
 @_rule("embedding")
-def embedding(ids: Shape, table: Shape, /, padding_idx: int | None = -1, sparse: bool = False) -> Letters:
+def embedding(
+    ids: Shape, table: Shape, /, padding_idx: int | None = -1, sparse: bool = False
+) -> Letters:
     """Neither attribute limits the layouts."""
     batch, row = word_for(ids), ALPHABET[len(ids) :][: max(0, len(table) - 1)]
     return Letters([batch, f"j{row}"], [batch + row], merge=exclusive)
@@ -103,10 +113,18 @@ def reduction(kind: str, x: Shape, /, axis: Any = (), keepdim: bool = False) -> 
     word = word_for(x)
     reduced = axes_in(x, () if axis is None else axis) or range(len(x))
     left = "_" if _arguments.flag(keepdim) else ""
-    return Letters([word], ["".join(left if i in reduced else c for i, c in enumerate(word))], reduction=kind)
+    return Letters(
+        [word], ["".join(left if i in reduced else c for i, c in enumerate(word))], reduction=kind
+    )
 
 
-for _name, _kind in {"sum": "sum", "nansum": "sum", "mean": "sum", "max": "max", "min": "min"}.items():
+for _name, _kind in {
+    "sum": "sum",
+    "nansum": "sum",
+    "mean": "sum",
+    "max": "max",
+    "min": "min",
+}.items():
     RULES[_name] = functools.partial(reduction, _kind)
 
 
@@ -117,7 +135,9 @@ def softmax(x: Shape, /, axis: int = -1) -> Letters:
 
 
 @_rule("layer_norm")
-def layer_norm(x: Shape, /, *parameters: Shape, epsilon: float = 1e-5, begin_norm_axis: int = 1) -> Letters:
+def layer_norm(
+    x: Shape, /, *parameters: Shape, epsilon: float = 1e-5, begin_norm_axis: int = 1
+) -> Letters:
     word, first = word_for(x), axes_in(x, _arguments.integer(begin_norm_axis))[0]
     inputs = [word, *("_" * len(shape) for shape in parameters)]
     return Letters(inputs, [word, word[:first], word[:first]], whole=word[first:])
@@ -171,5 +191,5 @@ def infer_forward(op: str, specs: Sequence[Spec], **attrs: Any) -> tuple[list[Sp
 def infer_backward(
     op: str, specs: Sequence[Spec], output_specs: Sequence[Spec], **attrs: Any
 ) -> tuple[list[Spec], list[Spec]]:
-    """The layouts of inputs and outputs that come nearest to the wanted outputs, with no partial."""
+    """The layouts of inputs and outputs that are nearest to those wanted, with no partial."""
     return _infer("infer_backward", op, specs, output_specs, attrs)

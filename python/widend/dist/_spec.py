@@ -64,7 +64,10 @@ class Spec:
         with blame("Spec: `reduction`"):
             _arguments.choice(reduction, REDUCTIONS)
         self.__dict__.update(
-            shape=extents, dims_mapping=mapping, partial=terms, reduction=reduction if terms else "sum"
+            shape=extents,
+            dims_mapping=mapping,
+            partial=terms,
+            reduction=reduction if terms else "sum",
         )
 
     def __str__(self) -> str:

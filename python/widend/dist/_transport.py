@@ -108,7 +108,9 @@ class _Flow:
                     buffer.pack(piece)
             else:
                 break
-            self._flying.append((self._post(memory[: piece.size * self._item], rank), piece, buffer))
+            self._flying.append(
+                (self._post(memory[: piece.size * self._item], rank), piece, buffer)
+            )
             self._next, moved = next(self._queue, None), True
         return moved
 
@@ -145,13 +147,19 @@ class Transport(Link):
                 if not (flows[0].advance() | flows[1].advance()):
                     os.sched_yield()
 
-    def all_reduce(self, step: str, ranks: Sequence[int], array: NDArray, reduction: str) -> NDArray:
+    def all_reduce(
+        self, step: str, ranks: Sequence[int], array: NDArray, reduction: str
+    ) -> NDArray:
         """Combines the arrays of a group. Each rank combines a share, so all get the same bits."""
         count, size = len(ranks), array.size
         starts = [share(size, count, i).start for i in range(count)] + [size]
         own = len(share(size, count, ranks.index(self.rank)))
         terms = blank([count, own], array)
-        self.exchange(step, _runs(array, starts, ranks), _runs(terms, [own * i for i in range(count + 1)], ranks))
+        self.exchange(
+            step,
+            _runs(array, starts, ranks),
+            _runs(terms, [own * i for i in range(count + 1)], ranks),
+        )
         combined = Box.run(OPS[reduction](terms, axis=0), 0, own)
         del terms
         result = blank(array.shape, array)

@@ -68,7 +68,11 @@ def _tensors(
 
 
 def write(
-    op: str, path: str, contents: _bags.Contents, heights: Sequence[int | None], metadata: dict[str, str]
+    op: str,
+    path: str,
+    contents: _bags.Contents,
+    heights: Sequence[int | None],
+    metadata: dict[str, str],
 ) -> None:
     with autograd.pause():
         entries = {

@@ -4,16 +4,16 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any, overload
+from typing import Any
 
 from numpy.typing import ArrayLike
 
-from widend import _arguments, _bags, autograd, nd
-from widend._errors import BadIndex, BadType, BadValue, blame
+from widend import _arguments
+from widend._errors import blame
 from widend._formats.whole_files import Path, checked_path
-from widend.context import Context, cpu, current_context
+from widend.context import Context
 from widend.embedding import _checkpoint, _folder
-from widend.embedding._config import QUANTIZATIONS, Config, parse_setting
+from widend.embedding._config import QUANTIZATIONS, Config
 from widend.embedding._inputs import lent, lent_batch
 from widend.embedding._tables import Tables, context_for, drawn_seed, table_number
 from widend.nd import NDArray
@@ -99,7 +99,9 @@ class EmbeddingBags(Tables):
         one row for each index. Under `autograd.record()`, backward updates the rows that were used.
         """
         with contextlib.ExitStack() as stack:
-            batch = lent_batch(stack, "EmbeddingBags", self._ctx, indices, offsets, per_sample_weights)
+            batch = lent_batch(
+                stack, "EmbeddingBags", self._ctx, indices, offsets, per_sample_weights
+            )
             return self._native.forward(*batch)
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
@@ -128,7 +130,7 @@ class EmbeddingBags(Tables):
     def load(cls, path: Path, ctx: Context | None = None) -> "EmbeddingBags":
         """The bags that `save` wrote, on `ctx` or the current context. Training resumes exactly.
 
-        It also loads the folder that `mx.dist.ShardedEmbeddingBags` saved, and needs no MPI for that.
+        It also loads the folder that `mx.dist.ShardedEmbeddingBags` saved, without MPI.
         """
         context, source = context_for(ctx), checked_path(path, "EmbeddingBags.load: `path`:")
         load = _folder.load_whole if os.path.isdir(source) else _checkpoint.load

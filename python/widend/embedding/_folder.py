@@ -43,7 +43,12 @@ class Manifest:
         return os.path.join(folder, f"{self.token}-rank{rank}.safetensors")
 
     def part_metadata(self, rank: int) -> dict[str, str]:
-        return {"format": f"{FORMAT}.part", "version": str(VERSION), "token": self.token, "rank": str(rank)}
+        return {
+            "format": f"{FORMAT}.part",
+            "version": str(VERSION),
+            "token": self.token,
+            "rank": str(rank),
+        }
 
 
 def _sync(folder: str) -> None:
@@ -54,13 +59,21 @@ def _sync(folder: str) -> None:
         os.close(descriptor)
 
 
-def write_part(op: str, folder: str, manifest: Manifest, rank: int, slices: Sequence[Slice], native: _bags.Bags) -> None:
+def write_part(
+    op: str, folder: str, manifest: Manifest, rank: int, slices: Sequence[Slice], native: _bags.Bags
+) -> None:
     with file_errors(op, folder):
         with contextlib.suppress(FileExistsError):
             os.mkdir(folder)
         with _bags.Contents(native) as contents:
             heights = [own.rows for own in slices]
-            _checkpoint.write(op, manifest.part_path(folder, rank), contents, heights, manifest.part_metadata(rank))
+            _checkpoint.write(
+                op,
+                manifest.part_path(folder, rank),
+                contents,
+                heights,
+                manifest.part_metadata(rank),
+            )
         _sync(folder)
 
 
@@ -71,12 +84,17 @@ def remove_part(folder: str, manifest: Manifest, rank: int) -> None:
 
 def publish(op: str, folder: str, manifest: Manifest) -> None:
     """Makes the parts the folder's checkpoint, and then removes all others."""
-    text = json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(manifest)}).encode()
+    text = json.dumps(
+        {"format": FORMAT, "version": VERSION, **dataclasses.asdict(manifest)}
+    ).encode()
     with file_errors(op, folder):
         present = set(os.listdir(folder))
         for rank in range(manifest.ranks):
             if os.path.basename(manifest.part_path(folder, rank)) not in present:
-                raise BadValue(f"{op}: rank 0 does not see rank {rank}'s part in {folder!r}; all ranks must share that folder")
+                raise BadValue(
+                    f"{op}: rank 0 does not see rank {rank}'s part in {folder!r}; all "
+                    "ranks must share that folder"
+                )
         with whole_files.replacing(os.path.join(folder, _MANIFEST), len(text)) as file:
             file.write(text)
         _sync(folder)
@@ -96,10 +114,16 @@ def _read_manifest(op: str, folder: str) -> Manifest:
             raise ValueError("it is of another format")
         version = fields.pop("version")
         if version == VERSION:
-            return _checked(Manifest(**fields | {"config": Config(**fields["config"]).checked()}))
+            fields["config"] = Config(**fields["config"]).checked()
+            return _checked(Manifest(**fields))
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise BadValue(f"{op}: {path!r} is damaged or not the manifest of sharded bags: {error}") from None
-    raise BadValue(f"{op}: {path!r} has format version {version}, but this widend reads version {VERSION}; upgrade widend")
+        raise BadValue(
+            f"{op}: {path!r} is damaged or not the manifest of sharded bags: {error}"
+        ) from None
+    raise BadValue(
+        f"{op}: {path!r} has format version {version}, but this widend reads version "
+        f"{VERSION}; upgrade widend"
+    )
 
 
 def _checked(manifest: Manifest) -> Manifest:
@@ -128,7 +152,10 @@ class _Table:
         """Each as the file should have it, and whether it has one number for a whole row."""
         with _bags.Contents(self.native) as contents:
             parts = _checkpoint.parts_of(contents, self.number, count)
-        by_row = [part.name.endswith("squares") and "rowwise" in str(self.config.optimizer) for part in parts]
+        by_row = [
+            part.name.endswith("squares") and "rowwise" in str(self.config.optimizer)
+            for part in parts
+        ]
         return [
             (part if lone else dataclasses.replace(part, shape=(count, len(saved.columns))), lone)
             for part, lone in zip(parts, by_row, strict=True)
@@ -139,7 +166,9 @@ class _Table:
         if again and self.stored:
             with _bags.Contents(self.native) as contents:
                 if not np.array_equal(contents.keys(self.number).asnumpy(), keys):
-                    raise reader.damaged(f"its keys of table {self.number} are not those of the other parts")
+                    raise reader.damaged(
+                        f"its keys of table {self.number} are not those of the other parts"
+                    )
             return 0
         try:
             self.native.add_keys(self.number, nd.array(keys, dtype="int64"))
@@ -155,7 +184,9 @@ class _Table:
         first = 0
         if ids is not None and saved.rows is None:
             first = self._add_keys(reader, ids[own.holds(ids)], shared != own.columns)
-        for part, by_row in self._saved_parts(saved, (saved.rows or 0) if ids is None else len(ids)):
+        for part, by_row in self._saved_parts(
+            saved, (saved.rows or 0) if ids is None else len(ids)
+        ):
             reader.expect(part.name, part.dtype, part.shape)
             if own.rows and self.config.init != "zeros":
                 self.native.part(self.number, part.number)._prepare_write()  # For huge pages.
@@ -164,20 +195,31 @@ class _Table:
                 names = np.arange(block.start, block.stop) if ids is None else ids[block]
                 names = names if saved.rows is None else saved.ids_of(names)
                 places = np.flatnonzero(own.holds(names))
-                rows = np.arange(next_row, next_row + len(places)) if own.rows is None else names[places] // own.modulus
+                rows = (
+                    np.arange(next_row, next_row + len(places))
+                    if own.rows is None
+                    else names[places] // own.modulus
+                )
                 next_row += len(places)
                 if len(places):
                     values = reader.blocks[part.name].rows(block.start, block.stop).read()[places]
-                    self._write(part, nd.array(rows, dtype="int64"), values, None if by_row else saved)
+                    self._write(
+                        part, nd.array(rows, dtype="int64"), values, None if by_row else saved
+                    )
 
     def _write(self, part: Part, rows: nd.NDArray, values: nd.NDArray, saved: Slice | None) -> None:
         """`values` has the columns of `saved`, if that is given."""
         if saved and saved.columns != self.own.columns:
             shared = self.own.shares_with(saved)
-            to, source = (slice(shared.start - s.columns.start, shared.stop - s.columns.start) for s in (self.own, saved))
+            to, source = (
+                slice(shared.start - s.columns.start, shared.stop - s.columns.start)
+                for s in (self.own, saved)
+            )
             with _bags.Contents(self.native) as contents:
                 device = contents.read(self.number, part.number, None, 0, 0).context
-                known = contents.read(self.number, part.number, rows.as_in_context(device), 0, len(rows))
+                known = contents.read(
+                    self.number, part.number, rows.as_in_context(device), 0, len(rows)
+                )
             known[:, to] = values[:, source]
             values = known
         self.native.write(self.number, part.number, rows, 0, values)
@@ -193,16 +235,26 @@ class Saved:
             return
         with _formats.opened(op, path) as source:
             config, steps = _checkpoint.described(Reader(source))
-        self.manifest = Manifest(config, steps, "row", [Placement("table", 0)] * len(config.tables), 1, "")
+        self.manifest = Manifest(
+            config, steps, "row", [Placement("table", 0)] * len(config.tables), 1, ""
+        )
 
     @contextlib.contextmanager
     def _part(self, rank: int) -> Iterator[Reader]:
         manifest = self.manifest
-        with _formats.opened(self.op, manifest.part_path(self.path, rank) if self.is_folder else self.path) as source:
+        with _formats.opened(
+            self.op, manifest.part_path(self.path, rank) if self.is_folder else self.path
+        ) as source:
             reader = Reader(source)
-            if self.is_folder and not manifest.part_metadata(rank).items() <= reader.metadata.items():
+            if (
+                self.is_folder
+                and not manifest.part_metadata(rank).items() <= reader.metadata.items()
+            ):
                 raise reader.damaged(f"it is not rank {rank}'s part of this checkpoint")
-            if not self.is_folder and _checkpoint.described(reader) != (manifest.config, manifest.steps):
+            if not self.is_folder and _checkpoint.described(reader) != (
+                manifest.config,
+                manifest.steps,
+            ):
                 raise BadValue(f"{reader.source} was replaced while it was being loaded")
             yield reader
 

@@ -59,5 +59,7 @@ def lent_batch(
     return (
         lent(stack, indices, f"{op}: `indices`", ctx, ids=True),
         lent(stack, offsets, f"{op}: `offsets`", ctx, ids=True),
-        None if weights is None else lent(stack, weights, f"{op}: `per_sample_weights`", ctx, ids=False),
+        None
+        if weights is None
+        else lent(stack, weights, f"{op}: `per_sample_weights`", ctx, ids=False),
     )

@@ -24,11 +24,14 @@ class Slice(NamedTuple):
         apart = (self.residue - other.residue) % math.gcd(self.modulus, other.modulus)
         if apart or 0 in (self.rows, other.rows):
             return range(0)
-        return range(max(self.columns.start, other.columns.start), min(self.columns.stop, other.columns.stop))
+        return range(
+            max(self.columns.start, other.columns.start), min(self.columns.stop, other.columns.stop)
+        )
 
     def ids_of(self, rows: NumpyArray[Any]) -> NumpyArray[Any]:
         """The ids of a fixed table's rows."""
-        return rows * self.modulus + self.residue
+        ids: NumpyArray[Any] = rows * self.modulus + self.residue
+        return ids
 
     def holds(self, ids: NumpyArray[Any]) -> NumpyArray[Any]:
         held: NumpyArray[Any] = ids % self.modulus == self.residue
@@ -47,4 +50,6 @@ class Placement(NamedTuple):
 
     def slice(self, table: tuple[int | None, int], rank: int, ranks: int) -> Slice:
         rows, width, first = _sharding.slice_of(table, self.codes, rank, ranks)
-        return Slice(rows, range(first, first + width), *((rank, ranks) if self.split == "row" else ()))
+        return Slice(
+            rows, range(first, first + width), *((rank, ranks) if self.split == "row" else ())
+        )

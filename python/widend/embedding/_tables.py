@@ -103,4 +103,3 @@ class Tables:
         if self._config.optimizer is None:
             raise BadValue("EmbeddingBags: `learning_rate` has no effect without an optimizer")
         self._native.learning_rate = parse_setting("learning_rate", rate)
-

@@ -14,7 +14,9 @@ from widend.opperf._calls import SIZES, Call, Input, Sizes, normal
 from widend.opperf._default_inputs import convolution, default_calls, recurrent
 from widend.opperf._workers import KINDS
 
-_WORKLOADS = {kind: tuple(KINDS[kind].OPS) for kind in ("lookups", "bags", "disk", "recommender", "sharded")}
+_WORKLOADS = {
+    kind: tuple(KINDS[kind].OPS) for kind in ("lookups", "bags", "disk", "recommender", "sharded")
+}
 CATEGORIES = (*_default_inputs.CATEGORIES, "general", "networks", *_WORKLOADS)
 
 # With those in _general, the operators that the speed target is stated for.

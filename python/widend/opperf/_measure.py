@@ -123,7 +123,9 @@ class Bench:
                 # widend's side of a PyTorch model runs beside PyTorch.
                 beside = name == "widend" and message["kind"] == "recommender"
                 python = self.pythons.get("torch" if beside else name, sys.executable)
-                self.processes[name] = _Process(name, python, message.get("ranks") if name == "widend" else None)
+                self.processes[name] = _Process(
+                    name, python, message.get("ranks") if name == "widend" else None
+                )
             return self.processes[name].ask(message)
         except _Unavailable as reason:
             result.seconds.pop(name, None)

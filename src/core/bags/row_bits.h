@@ -25,7 +25,8 @@ class RowBits {
   // A run is no longer than this, and must not cross a multiple of 2^32 columns.
   static constexpr index_t kRun = 1024;
 
-  WIDEND_INLINE RowBits(std::uint64_t stream, const TableOrigin& origin, index_t key, index_t column) {
+  WIDEND_INLINE RowBits(std::uint64_t stream, const TableOrigin& origin, index_t key,
+                        index_t column) {
     const std::uint64_t row = substream(stream, origin.first_row + key * origin.row_step);
     const index_t first_column = origin.first_column + column;
     start_ = static_cast<std::uint32_t>(row) + static_cast<std::uint32_t>(first_column) * kStep;

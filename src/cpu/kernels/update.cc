@@ -180,7 +180,8 @@ template <class Half>
 
 template <class T>
 [[gnu::noinline]] T* copied(T* copy, const T* row, index_t width) {
-  return row && row != copy ? static_cast<T*>(__builtin_memcpy(copy, row, width * sizeof(T))) : copy;
+  return row && row != copy ? static_cast<T*>(__builtin_memcpy(copy, row, width * sizeof(T)))
+                            : copy;
 }
 
 template <class Optimizer, class T>
@@ -215,8 +216,13 @@ template <class Optimizer, class T>
     const index_t start = uses.starts[group], end = uses.starts[group + 1];
     const auto key = [&] { return uses.keys ? uses.keys[uses.positions[start]] : row; };
     std::byte* stored = table.weights + row * row_bytes;
-    Updated updated{half ? widened : reinterpret_cast<T*>(stored), gradient, nullptr, nullptr,
-                    width, table.whole_width, table.sums_of(group)};
+    Updated updated{half ? widened : reinterpret_cast<T*>(stored),
+                    gradient,
+                    nullptr,
+                    nullptr,
+                    width,
+                    table.whole_width,
+                    table.sums_of(group)};
     if (end - start == 1) {
       prefetch_row(terms.later_row(start), state_bytes, kAskedBytes);
       updated.gradient = terms.row(start);
@@ -250,10 +256,10 @@ template <class Optimizer, class T>
     if (Optimizer::kSquares == Per::row) squares[row] = updated.v;
     if constexpr (sizeof(T) == 4) {
       if (!half) continue;
-      (dtype == DType::float16
-           ? narrow<float16>
-           : narrow<bfloat16>)(stored, widened, width,
-                               job.stochastic_rounding ? run.table : nullptr, key());
+      (dtype == DType::float16 ? narrow<float16>
+                               : narrow<bfloat16>)(stored, widened, width,
+                                                   job.stochastic_rounding ? run.table : nullptr,
+                                                   key());
     }
   }
 }

@@ -190,7 +190,9 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
     return timed_step(library, case, ids, offsets, inputs)
 
 
-def timed_step(library: Any, case: dict[str, Any], ids: Any, offsets: Any, inputs: Any) -> dict[str, Any]:
+def timed_step(
+    library: Any, case: dict[str, Any], ids: Any, offsets: Any, inputs: Any
+) -> dict[str, Any]:
     table = case["tables"] - 1
     rows = compared_rows(ids[offsets[table * case["batch"]] :], case["dtype"])
     before = library.rows(table, rows)

@@ -16,7 +16,8 @@ class Sharded(bags.Widend):
         self.mx = mx = importlib.import_module("widend")
         self.version, self.ctx, mesh = mx.__version__, mx.Context(case["ctx"]), mx.dist.Mesh(-1)
         self.bags = mx.dist.ShardedEmbeddingBags(
-            [(case["rows"] if case["storage"] == "fixed" else None, case["width"])] * case["tables"],
+            [(case["rows"] if case["storage"] == "fixed" else None, case["width"])]
+            * case["tables"],
             mesh,
             case["sharding"],
             optimizer=bags.OPS[OPS[case["op"]]],
@@ -56,6 +57,8 @@ def start(name: str, case: dict[str, Any]) -> Any:
 def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any]:
     offsets = bags.draw_offsets(case, repetition)
     ids = draw_ids(case, int(offsets[-1]), repetition)
-    own = library.own(ids, offsets, case["batch"]) if isinstance(library, Sharded) else (ids, offsets)
+    own = (
+        library.own(ids, offsets, case["batch"]) if isinstance(library, Sharded) else (ids, offsets)
+    )
     # Ranks leave `rows` and the step together, so the first one's time is the job's.
     return bags.timed_step(library, case, ids, offsets, [*map(library.ids, own)])

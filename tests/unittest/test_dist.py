@@ -1,0 +1,152 @@
+"""Whole MPI jobs: the tests in tests/ranks, and how jobs start and end."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from support.helpers import ROOT, linux_only, run_python, same
+from support.launching import launched, run_on_ranks
+from widend.embedding import EmbeddingBags
+
+
+def run_suite(ranks, *options):
+    arguments = [
+        "-m",
+        "pytest",
+        ROOT / "tests" / "ranks",
+        "-xq",
+        "-p",
+        "no:cacheprovider",
+        *options,
+    ]
+    done = launched(ranks, arguments, timeout=900)
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count(" passed") == ranks and "skipped" not in done.stdout
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+def test_the_suite_on_each_number_of_ranks(ranks):
+    run_suite(ranks, "-m", "not gpu")
+
+
+@pytest.mark.gpu
+def test_the_suite_with_arrays_on_a_gpu():
+    run_suite(2, "-m", "gpu")
+
+
+def test_without_a_launcher_it_is_a_mesh_of_one():
+    pytest.importorskip("mpi4py")
+    assert run_python("print(mx.dist.Mesh(-1))") == "<Mesh (1,), rank 0>\n"
+
+
+@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_another_mpis_launcher_is_noticed(variable):
+    done = run_on_ranks(1, "mx.dist.Mesh(-1)", check=False, **{variable: "4"})
+    assert done.returncode and f"started 4 ranks ({variable}), but MPI sees 1" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "ending, message",
+    [
+        ("raise KeyError('lost')", "KeyError: 'lost'"),
+        ("sys.exit(0)", "rank 1 has exited"),
+        ("os.kill(os.getpid(), 9)", "Killed|KILLED|signal 9"),
+        ("os.kill(os.getpid(), 2); time.sleep(9)", "KeyboardInterrupt"),
+    ],
+)
+def test_a_rank_that_ends_in_the_middle_of_a_save_ends_the_job(tmp_path, ending, message):
+    code = f"""
+        import time
+        from widend.embedding import _folder
+        mesh = mx.dist.Mesh(3)
+        bags = mx.dist.ShardedEmbeddingBags([(6, 1)], mesh, init="zeros", learning_rate=1)
+        def train():
+            with autograd.record():
+                out = bags(bags.preprocess(np.arange(6), [0, 6]))
+            out.backward()
+        train()
+        bags.save({str(tmp_path)!r})
+        train()
+        def end(*arguments):
+            {ending}
+        if mesh.rank == 1:
+            if "exit" in {ending!r}:
+                end()
+            _folder.write_part = end
+        bags.save({str(tmp_path)!r})
+    """
+    done = run_on_ranks(3, code, timeout=60, check=False)
+    assert done.returncode and any(word in done.stdout for word in message.split("|")), done.stdout
+    same(EmbeddingBags.load(tmp_path).weights[0], np.full((6, 1), -3, "f4"))
+
+
+@pytest.mark.parametrize("before_mesh", [True, False])
+def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(before_mesh):
+    code = f"""
+        import time
+        dist = mx.dist
+        if not {before_mesh}:
+            dist.Mesh(2)
+        if os.environ["PMI_RANK"] == "1":
+            raise KeyError("lost")
+        dist.Mesh(2) if {before_mesh} else time.sleep(600)
+    """
+    done = run_on_ranks(2, code, timeout=60, check=False)
+    assert done.returncode and "KeyError: 'lost'" in done.stdout
+
+
+@linux_only
+def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
+    code = "mx.dist.Mesh(-1); assert mx._runtime.thread_count() == {}"
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    run_on_ranks(2, code.format("max(1, len(os.sched_getaffinity(0)) // 2)"))
+    run_on_ranks(2, code.format(3), OMP_NUM_THREADS="3")
+
+
+@linux_only
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_memory_for_each_rank_falls_with_their_number(ranks, tmp_path):
+    code = f"""
+        import json
+        mesh = mx.dist.Mesh(-1)
+        def peak_of(work):
+            read = lambda key: int(open("/proc/self/status").read().split(key)[1].split()[0]) / 1024
+            mx.cpu().empty_cache()
+            open("/proc/self/clear_refs", "w").write("5")
+            before = read("VmRSS:")
+            work()
+            return read("VmHWM:") - before
+        def step(sharding):
+            tables = [(2**17, 64)] * 8
+            bags = mx.dist.ShardedEmbeddingBags(tables, mesh, sharding, optimizer="adagrad")
+            with autograd.record():
+                out = bags(bags.preprocess(np.arange(800), np.arange(801)))
+            out.backward()
+        peaks = [peak_of(lambda: step(way)) for way in ("row", "column", "table", "auto")]
+        peaks += [peak_of(lambda: mx.dist.normal((2**21, 64), mesh, [0, -1]))]
+        json.dump(peaks, open({str(tmp_path)!r} + f"/{{mesh.rank}}", "w"))
+    """
+    run_on_ranks(ranks, code)
+    for rank in range(ranks):
+        peaks = json.loads((tmp_path / str(rank)).read_text())
+        assert peaks == pytest.approx([512 / ranks + 8] * 5, abs=16)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_manuals_examples_print_what_they_say(ranks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/distributed.md").read_text("utf-8")
+    for code in re.findall(r"```python\n(.*?)```", page, re.S):
+        said = re.findall(r"print.*# (.*)$", code, re.M)
+        assert run_on_ranks(ranks, code).stdout.splitlines() == said != []
+
+
+def test_opperf_times_a_sharded_step_beside_the_unsharded_one():
+    pytest.importorskip("mpi4py")
+    options = "--ops sharded_bags_sgd --size small --ids zipf --runs 2 --ranks 3"
+    options += " --output-format json"
+    code = f"from widend import _cli; _cli.main({['opperf', *options.split()]})"
+    (row,) = json.loads(run_python(code))["results"]
+    assert set(row["ms"]) == {"widend", "unsharded"} and "on 3 ranks" in row["inputs"]
