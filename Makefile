@@ -60,10 +60,10 @@ parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
 nightly: build .venv/.test .venv/.mxnet
 	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" "$(BIN)/pytest" $(NIGHTLY) $(ARGS)
 
-bench: build .venv/.mxnet .venv/.fbgemm
-	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm \
+bench: build .venv/.test .venv/.mxnet .venv/.fbgemm .venv/.jaxdecomp
+	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm,jaxdecomp \
 		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" \
-		--python fbgemm="$(VENV)/torch/bin/python" \
+		--python fbgemm="$(VENV)/torch/bin/python" --python jaxdecomp="$(VENV)/jax/bin/python" \
 		$(if $(filter --ops% --category%,$(ARGS)),,--category lookups$(COMMA)bags) $(ARGS)
 
 check-all: build .venv/.test $(NVCC_SETUP)
@@ -152,3 +152,7 @@ clean:
 # Like MXNet, it is skipped where it has no wheel.
 .venv/.fbgemm: requirements/fbgemm.txt .venv/.torch
 	-.venv/torch/bin/python -m pip install --quiet --only-binary :all: -r $< && touch $@
+
+.venv/.jaxdecomp: requirements/jaxdecomp.txt | .venv/.tools
+	$(PYTHON) -m venv .venv/jax
+	-.venv/jax/bin/python -m pip install --quiet -r $< && touch $@

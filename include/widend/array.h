@@ -89,6 +89,7 @@ class Array {
   Array reshaped(const Shape& shape) const { return view(0, shape); }
   Array flat() const { return view(0, {size()}); }
   Array rows(index_t first, index_t last) const;
+  Array reinterpreted(const Shape& shape, DType dtype) const;  // Of just as many bytes.
 
   template <class T = std::byte>
   const T* data() const {

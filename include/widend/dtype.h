@@ -9,7 +9,7 @@
 
 namespace widend {
 
-// The numbers are those of the .params format.
+// The numbers are those of the .params format, which has no complex ones.
 enum class DType {
   float32 = 0,
   float64 = 1,
@@ -20,6 +20,8 @@ enum class DType {
   int64 = 6,
   boolean = 7,
   bfloat16 = 12,
+  complex64 = 64,
+  complex128 = 65,
 };
 
 // A stored bool. Files and NumPy views may hold any byte there, which a C++ bool may not.
@@ -29,7 +31,9 @@ struct bool8 {
 
 std::string_view to_text(DType dtype);
 
-// Calls `body.operator()<T>()` with the C++ type that stores `dtype`.
+[[noreturn, gnu::cold]] void refuse_complex(DType dtype);
+
+// Calls `body.operator()<T>()` with the C++ type that stores a real `dtype`.
 template <class Body>
 [[gnu::always_inline]] constexpr decltype(auto) with_type(DType dtype, Body&& body) {
   switch (dtype) {
@@ -42,7 +46,12 @@ template <class Body>
     case DType::int32: return body.template operator()<std::int32_t>();
     case DType::int64: return body.template operator()<std::int64_t>();
     case DType::boolean: return body.template operator()<bool8>();
+    case DType::complex64:
+    case DType::complex128: break;
   }
+#ifndef __CUDA_ARCH__
+  refuse_complex(dtype);
+#endif
   __builtin_unreachable();
 }
 
@@ -66,14 +75,20 @@ WIDEND_INLINE constexpr bool is_half(DType t) {
 WIDEND_INLINE constexpr bool is_float(DType t) {
   return t == DType::float32 || t == DType::float64 || is_half(t);
 }
+WIDEND_INLINE constexpr bool is_complex(DType t) { return t >= DType::complex64; }
+// That of a complex dtype's real and imaginary parts; any other is its own.
+WIDEND_INLINE constexpr DType part_dtype(DType t) {
+  return t == DType::complex64 ? DType::float32 : is_complex(t) ? DType::float64 : t;
+}
 WIDEND_INLINE constexpr DType wide_dtype(DType t) {
-  return is_float(t) ? DType::float64 : DType::int64;
+  return is_complex(t) ? DType::complex128 : is_float(t) ? DType::float64 : DType::int64;
 }
 // The dtype in which a float dtype is computed.
 WIDEND_INLINE constexpr DType working_dtype(DType t) { return is_half(t) ? DType::float32 : t; }
 WIDEND_INLINE constexpr index_t size_of(DType t) {
   if (t == DType::float64 || t == DType::int64) return 8;
   if (t == DType::float32 || t == DType::int32) return 4;
+  if (is_complex(t)) return t == DType::complex64 ? 8 : 16;
   return is_half(t) ? 2 : 1;
 }
 

@@ -21,6 +21,9 @@ class Peers {
   Peers(index_t rank, index_t count) : rank(rank), count(count) {}
   virtual ~Peers() = default;
 
+  // How many meetings there have been. It is the same for all, so it can name what they just made.
+  virtual index_t meetings() = 0;
+
   // Returns the greatest `value`.
   virtual index_t meet(const std::string& step, index_t value = 0) = 0;
 

@@ -84,6 +84,7 @@ struct OpInfo {
   bool elementwise = false;      // The output may be the very elements of an input.
   bool mutates = false;          // It writes into its first input and returns that.
   bool crosses_devices = false;  // `out` may be on another device.
+  bool takes_complex = false;    // Otherwise complex arrays and dtypes are refused for it.
   bool keeps_output = false;     // The gradient reads the output's values.
   SecondOrder second_order = SecondOrder::none;
   std::shared_ptr<Operation> (*create)() = nullptr;

@@ -44,6 +44,10 @@ def is_number(value: Any) -> bool:
     )
 
 
+def is_complex_number(value: Any) -> bool:
+    return isinstance(value, (complex, np.complexfloating))
+
+
 def number(value: Any) -> int | float:
     """An int if the value is an integer that int64 holds, and else a float."""
     value = _parsed(value)

@@ -72,6 +72,7 @@ cdef const char* VERSIONED = b"dltensor_versioned"
 _TYPES = {
     "int8": (0, 8), "int32": (0, 32), "int64": (0, 64), "uint8": (1, 8), "float16": (2, 16),
     "float32": (2, 32), "float64": (2, 64), "bfloat16": (4, 16), "bool": (6, 8),
+    "complex64": (5, 64), "complex128": (5, 128),
 }
 
 

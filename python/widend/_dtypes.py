@@ -14,7 +14,10 @@ CODES = {
     "int64": 6,
     "bool": 7,
     "bfloat16": 12,
+    "complex64": 64,
+    "complex128": 65,
 }
+COMPLEX = ("complex64", "complex128")
 NAMES = {code: name for name, code in CODES.items()}
 _TYPES = {code: np.dtype(name).type for name, code in CODES.items() if name != "bfloat16"}
 _KNOWN: dict[Any, int] = {**CODES, **{cls: code for code, cls in _TYPES.items()}}
@@ -27,6 +30,13 @@ def scalar_type(code: int) -> Any:
 
         _TYPES[code] = ml_dtypes.bfloat16
     return _TYPES[code]
+
+
+def complex_for(code: int) -> str:
+    """The complex dtype that a dtype's values go into."""
+    return (
+        "complex128" if NAMES[code] in ("float64", "complex128", "int32", "int64") else "complex64"
+    )
 
 
 def item_size(code: int) -> int:

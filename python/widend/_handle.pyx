@@ -28,7 +28,7 @@ cdef tuple NO_ARGUMENTS = ()
 cdef dict FORMATS = {
     code: _dtypes.scalar_type(code)().dtype.char.encode()
     for name, code in _dtypes.CODES.items() if name != "bfloat16"
-}
+} | {_dtypes.CODES["complex64"]: b"Zf", _dtypes.CODES["complex128"]: b"Zd"}
 
 
 def set_array_classes(*classes):

@@ -13,13 +13,15 @@ class PythonPeers final : public Peers {
   PythonPeers(index_t rank, index_t count, PyObject* transport, Wrap wrap)
       : Peers(rank, count), held_(holding(transport)), transport_(transport), wrap_(wrap) {}
 
+  index_t meetings() override {
+    const Gil gil;
+    return number_in(PyObject_GetAttrString(transport_, "meetings"));
+  }
+
   index_t meet(const std::string& step, index_t value) override {
     const Gil gil;
-    PyObject* greatest = checked(
+    return number_in(
         PyObject_CallMethod(transport_, "meet", "sL", step.c_str(), static_cast<long long>(value)));
-    value = PyLong_AsLongLong(greatest);
-    Py_DECREF(greatest);
-    return value;
   }
 
   void exchange(const std::string& step, const Parcels& sent, const Parcels& received) override {
@@ -47,6 +49,12 @@ class PythonPeers final : public Peers {
   static PyObject* checked(PyObject* result) {
     if (!result) fail(ErrorKind::host, "the transport raised an error");
     return result;
+  }
+
+  static index_t number_in(PyObject* result) {
+    const index_t number = PyLong_AsLongLong(checked(result));
+    Py_DECREF(result);
+    return number;
   }
 
   static PyObject* bytes_of(const std::vector<index_t>& numbers) {

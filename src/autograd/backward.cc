@@ -101,7 +101,9 @@ class Walk {
       deliver(heads_[i].get(),
               head_gradient(heads[i], head_grads.empty() ? Array() : head_grads[i]));
     }
-    while (!ready_.empty()) {
+    // Steps with peers go last, and latest first: one order for all, whatever else a graph has.
+    while (!ready_.empty() || !shared_.empty()) {
+      if (ready_.empty()) ready_.push_back(shared_.extract(shared_.rbegin()->first).mapped());
       Visit& visit = *ready_.back();
       ready_.pop_back();
       differentiate(visit);
@@ -184,7 +186,8 @@ class Walk {
   void deliver(Node* node, Gradient gradient) {
     total_of(node).add(std::move(gradient));
     Visit* visit = places_.at(node).visit;
-    if (--visit->waiting == 0 && visit->step) ready_.push_back(visit);
+    if (--visit->waiting > 0 || !visit->step) return;
+    visit->step->turn ? void(shared_[visit->step->turn] = visit) : ready_.push_back(visit);
   }
 
   // A lookup in a view or copy of a table stays partial all the way to the table.
@@ -215,7 +218,8 @@ class Walk {
       // A gradient may reach only some processes, as when the others' blocks are empty.
       const bool is_reached = !std::ranges::all_of(totals, &Total::empty);
       Peers* peers = step.operation->peers();
-      if (peers ? peers->meet("a step of a backward pass", is_reached) : is_reached) {
+      if (peers ? peers->meet(cat("the gradient of call ", step.meeting), is_reached)
+                : is_reached) {
         ArrayList dys;
         for (std::size_t i = 0; i < totals.size(); ++i) {
           dys.push_back(totals[i].dense(step.outputs[i].spec, step.outputs[i].context));
@@ -259,6 +263,7 @@ class Walk {
   std::unordered_map<Node*, Place> places_;
   std::vector<Node*> variables_;
   std::vector<Visit*> ready_;
+  std::map<index_t, Visit*> shared_;  // Those with peers that are ready, by their turns.
 };
 
 Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].context(); }

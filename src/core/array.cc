@@ -92,6 +92,8 @@ Array Array::adopt(void* data, const Shape& shape, DType dtype, Context context,
 bool Array::is_read_only() const { return is_dense() && storage().is_read_only(); }
 
 Array Array::sparse(SType stype, const Shape& shape, SparseParts parts) {
+  if (is_complex(parts.values.dtype()))
+    fail(ErrorKind::type, "a ", stype, " array cannot be ", parts.values.dtype());
   Array array;
   array.state_ =
       std::make_shared<State>(Spec{shape, parts.values.dtype(), stype}, parts.values.context());
@@ -142,6 +144,14 @@ Array Array::view(index_t offset, const Shape& shape) const {
          size(), " elements");
   }
   array.state_->data = state_->data + offset * size_of(dtype());
+  return array;
+}
+
+Array Array::reinterpreted(const Shape& shape, DType dtype) const {
+  Array array(shape, dtype, context(), state_->storage);
+  if (array.bytes() != bytes())
+    fail(ErrorKind::value, "a view of another dtype must have as many bytes");
+  array.state_->data = state_->data;
   return array;
 }
 

@@ -36,6 +36,18 @@ Arrays checked_count(const OpInfo& info, Arrays inputs) {
   return inputs;
 }
 
+void check_real(const OpInfo& info, Arrays inputs, Arrays outs) {
+  const auto check = [](const Array& array, std::string_view name) {
+    if (!is_complex(array.dtype())) return;
+    fail(ErrorKind::type, "`", name, "` is ", array.dtype(),
+         ", but this operator works only with real numbers; see nd.real, nd.imag and nd.abs");
+  };
+  for (index_t i = 0; i < std::ssize(inputs); ++i) {
+    if (is_complex(inputs[i].dtype())) check(inputs[i], info.input(i).name);
+  }
+  for (const Array& out : outs) check(out, "out");
+}
+
 void check_recordable(const OpInfo& info, Arrays inputs, Arrays outs) {
   if (std::any_of(outs.begin(), outs.end(), node_of) || (info.mutates && node_of(inputs[0]))) {
     fail(ErrorKind::runtime,
@@ -80,6 +92,7 @@ class Invocation {
         activity_(name_),
         context_(context_of_call(*operation, checked_count(info_, inputs), outs)),
         span_(Phase::forward, name_, context_) {
+    if (!info_.takes_complex) check_real(info_, inputs, outs);
     if (span_) {
       for (const Array& input : inputs) span_.add_input(input.spec());
     }

@@ -38,6 +38,10 @@ ParamInfo& detail::add_param(OpInfo& info, const char* name, const char* doc,
 }
 
 void ParamInfo::set(Operation& operation, const Value& value) const {
+  const DType* dtype = std::get_if<DType>(&value);
+  if (dtype && is_complex(*dtype) && !operation.info.takes_complex) {
+    fail(ErrorKind::type, "is ", *dtype, ", but this operator works only with real numbers");
+  }
   store(operation.parameters() + offset, value);
 }
 

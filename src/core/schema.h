@@ -219,6 +219,7 @@ class Schema {
   Schema& elementwise() { return set(info.elementwise, true); }
   Schema& mutates() { return set(info.mutates, true); }
   Schema& crosses_devices() { return set(info.crosses_devices, true); }
+  Schema& takes_complex(bool on = true) { return set(info.takes_complex, on); }
   Schema& composite() { return set(info.composite, true); }
   Schema& composed_gradient() { return set(info.second_order, SecondOrder::composed); }
   Schema& linear() { return set(info.second_order, SecondOrder::linear); }

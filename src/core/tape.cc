@@ -4,6 +4,7 @@
 
 #include "core/threads.h"
 #include "core/transfer.h"
+#include "widend/peers.h"
 
 namespace widend {
 namespace {
@@ -124,6 +125,11 @@ void check_gradient(const Spec& spec, Context context, const Array& gradient,
 std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation, Arrays inputs) {
   auto step = std::make_shared<Step>();
   step->operation = operation;
+  if (Peers* peers = operation->peers()) {
+    static std::atomic<index_t> turns = 0;
+    step->turn = ++turns;
+    step->meeting = peers->meetings();
+  }
   bool wanted = operation->learner() != nullptr;
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
     Operand& input = step->inputs.emplace_back();

@@ -37,6 +37,8 @@ struct Step {
   std::shared_ptr<const Operation> operation;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
+  index_t turn = 0,
+          meeting = 0;  // If it has peers: its place among all such steps, and their name for it.
 
   ~Step();
 };

@@ -36,6 +36,8 @@ std::string_view to_text(DType dtype) {
     case DType::int32: return "int32";
     case DType::int64: return "int64";
     case DType::boolean: return "bool";
+    case DType::complex64: return "complex64";
+    case DType::complex128: return "complex128";
   }
   __builtin_unreachable();
 }

@@ -6,6 +6,7 @@
 namespace widend {
 
 Array scalar_array(const Scalar& value, DType dtype, Context context) {
+  if (is_complex(dtype)) return copy_of(scalar_array(value, part_dtype(dtype), context), dtype);
   if (!is_float(dtype) && dtype != DType::boolean && !value.fits_int64()) {
     fail(ErrorKind::value, "the number ", value, " cannot be converted to ", dtype);
   }

@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "core/complex.h"
 #include "core/host_memory.h"
 #include "cpu/prefetch.h"
 #include "cpu/streaming.h"
@@ -51,6 +52,7 @@ void CpuDevice::zero(const Array& out) {
 }
 
 void CpuDevice::convert(const Array& to, const Array& from) {
+  if (is_complex(to.dtype()) || is_complex(from.dtype())) return convert_complex(to, from);
   std::byte* target = to.writable();
   const index_t to_size = size_of(to.dtype());
   const index_t from_size = size_of(from.dtype());

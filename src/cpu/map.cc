@@ -53,7 +53,8 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
                        broadcast_strides(inputs[i].shape(), out.shape()), element);
     buffered = true;
   }
-  const index_t block = streams ? lesser(kBlock, kStreamedBlockBytes / element) : kBlock;
+  const index_t most = element > 8 ? kBlock / 2 : kBlock;
+  const index_t block = streams ? lesser(most, kStreamedBlockBytes / element) : most;
   parallel_for(out.size(), grain_for(element), [&](index_t first, index_t last) {
     Buffer buffers[kMaxMapInputs];
     std::optional<Stream> stream;

@@ -146,7 +146,8 @@ void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index
     case 1: return walk(static_cast<std::uint8_t*>(nullptr));
     case 2: return walk(static_cast<std::uint16_t*>(nullptr));
     case 4: return walk(static_cast<std::uint32_t*>(nullptr));
-    default: return walk(static_cast<std::uint64_t*>(nullptr));
+    case 8: return walk(static_cast<std::uint64_t*>(nullptr));
+    default: return walk(static_cast<std::array<std::uint64_t, 2>*>(nullptr));
   }
 }
 

@@ -1,6 +1,7 @@
 // Transfers, fills and copies.
 #include <cstring>
 
+#include "core/complex.h"
 #include "core/elements.h"
 #include "core/layout.h"
 #include "cuda/launch.h"
@@ -75,6 +76,7 @@ void Gpu::zero(const Array& out) {
 }
 
 void Gpu::convert(const Array& to, const Array& from) {
+  if (is_complex(to.dtype()) || is_complex(from.dtype())) return convert_complex(to, from);
   if (to.size() == 0) return;
   if (to.dtype() == from.dtype()) {
     return call("copy on the device", [&] {

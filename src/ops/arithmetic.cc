@@ -6,6 +6,7 @@ namespace widend {
 namespace {
 
 struct Add : Binary<Add> {
+  static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_add";
   static constexpr int kSparseRules = kWithNumber | kWithAlike;
   template <class Self>
@@ -22,6 +23,7 @@ struct Add : Binary<Add> {
 };
 
 struct Subtract : Binary<Subtract> {
+  static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_sub";
   static constexpr int kSparseRules = kWithNumber | kWithAlike;
   template <class Self>
@@ -38,6 +40,7 @@ struct Subtract : Binary<Subtract> {
 };
 
 struct Multiply : Binary<Multiply> {
+  static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_mul";
   static constexpr int kSparseRules = kWithNumber | kWithAlike | kWithDenseRight;
   template <class Self>
@@ -48,8 +51,8 @@ struct Multiply : Binary<Multiply> {
   WIDEND_INLINE T operator()(T a, T b) const {
     return multiply(a, b);
   }
-  static Array lhs_gradient(const Backward& b) { return b.dy * b.input(1); }
-  static Array rhs_gradient(const Backward& b) { return b.dy * b.input(0); }
+  static Array lhs_gradient(const Backward& b) { return b.dy * conjugate(b.input(1)); }
+  static Array rhs_gradient(const Backward& b) { return b.dy * conjugate(b.input(0)); }
 };
 
 // formula({dy, lhs, rhs}), without whole intermediate results unless an operand is broadcast.
@@ -60,6 +63,7 @@ Array of_operands(const Backward& b, FunctionRef<Array(Arrays)> formula) {
 }
 
 struct Divide : Binary<Divide> {
+  static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_div";
   static constexpr int kSparseRules = kWithNumber | kWithDenseRight | kOnlyCsrWithDense;
   template <class Self>
@@ -75,9 +79,13 @@ struct Divide : Binary<Divide> {
     }
     return static_cast<T>(a / b);
   }
-  static Array lhs_gradient(const Backward& b) { return b.dy / b.input(1); }
+  template <class T>
+  WIDEND_INLINE Complex<T> operator()(Complex<T> a, Complex<T> b) const {
+    return divide(a, b);
+  }
+  static Array lhs_gradient(const Backward& b) { return b.dy / conjugate(b.input(1)); }
   static Array rhs_gradient(const Backward& b) {
-    return of_operands(b, [](Arrays in) { return -(in[0] * (in[1] / in[2] / in[2])); });
+    return of_operands(b, [](Arrays in) { return -(in[0] * conjugate(in[1] / in[2] / in[2])); });
   }
 };
 
@@ -129,6 +137,7 @@ struct Modulo : Binary<Modulo> {
 };
 
 struct Power : Binary<Power> {
+  static constexpr bool kTakesComplex = true;
   static void declare(Schema<Power>& op) {
     describe(op.name("broadcast_power"), kKeepInputs,
              "lhs ** rhs. Integer powers are exact, and negative ones round towards zero.");
@@ -149,6 +158,10 @@ struct Power : Binary<Power> {
       return result;
     }
   }
+  template <class T>
+  WIDEND_INLINE Complex<T> operator()(Complex<T> base, Complex<T> exponent) const {
+    return power(base, exponent);
+  }
   struct BaseChain {
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
@@ -165,14 +178,19 @@ struct Power : Binary<Power> {
     }
   };
   // 1 in place of each 0.
-  static Array nonzero(const Array& x) { return x + call("logical_not", {x}); }
+  static Array nonzero(const Array& x) {
+    return x +
+           astype(call("logical_not", {is_complex(x.dtype()) ? call("abs", {x}) : x}), x.dtype());
+  }
   static Array lhs_gradient(const Backward& b) {
     const Array base = b.input(0), exponent = b.input(1);
-    if (!is_recording()) return mapped(BaseChain(), b.dy, base, exponent);
-    return b.dy * exponent * call(Power(), {base, nonzero(exponent) - 1});
+    if (!is_recording() && !is_complex(base.dtype()))
+      return mapped(BaseChain(), b.dy, base, exponent);
+    return b.dy * conjugate(exponent) * conjugate(call(Power(), {base, nonzero(exponent) - 1}));
   }
   static Array rhs_gradient(const Backward& b) {
     const Array base = b.input(0), exponent = b.input(1);
+    if (is_complex(base.dtype())) fail(ErrorKind::type, "a complex exponent has no gradient");
     if (!is_recording()) return mapped(ExponentChain(), b.dy, base, exponent);
     return b.dy * call(Power(), {base, exponent}) * call("log", {nonzero(base)});
   }

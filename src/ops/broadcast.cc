@@ -11,7 +11,10 @@ struct BroadcastTo {
   Shape shape;
 
   static void declare(Schema<BroadcastTo>& op) {
-    op.name("broadcast_to").method().doc("A copy in which axes of extent 1 are stretched.");
+    op.name("broadcast_to")
+        .takes_complex()
+        .method()
+        .doc("A copy in which axes of extent 1 are stretched.");
     op.input("data", "The array.");
     op.param("shape", &BroadcastTo::shape, "The result's shape; 0 keeps an extent.");
   }
@@ -75,7 +78,10 @@ struct BroadcastAxis : Stretching<BroadcastAxis> {
   Shape axis, size;
 
   static void declare(Schema<BroadcastAxis>& op) {
-    op.name("broadcast_axes", "broadcast_axis").method().input("data", "The array.");
+    op.name("broadcast_axes", "broadcast_axis")
+        .takes_complex()
+        .method()
+        .input("data", "The array.");
     op.doc("A copy in which the named axes of extent 1 are stretched.");
     op.param("axis", &BroadcastAxis::axis, "The axes.");
     op.param("size", &BroadcastAxis::size, "The new extent of each.");
@@ -87,7 +93,10 @@ struct BroadcastLike {
   std::optional<Shape> lhs_axes, rhs_axes;
 
   static void declare(Schema<BroadcastLike>& op) {
-    op.name("broadcast_like").method().doc("A copy stretched to another array's extents.");
+    op.name("broadcast_like")
+        .takes_complex()
+        .method()
+        .doc("A copy stretched to another array's extents.");
     op.input("lhs", "The array.").input("rhs", "The array whose extents are taken.");
     op.param("lhs_axes", &BroadcastLike::lhs_axes, "The axes to stretch; by default all.");
     op.param("rhs_axes", &BroadcastLike::rhs_axes, "The axis of `rhs` for each of those.");
@@ -117,7 +126,7 @@ struct Tile : Stretching<Tile> {
   Shape reps;
 
   static void declare(Schema<Tile>& op) {
-    op.name("tile").method().doc("The whole array, repeated along each axis.");
+    op.name("tile").takes_complex().method().doc("The whole array, repeated along each axis.");
     op.input("data", "The array.");
     op.param("reps", &Tile::reps, "How often, for each of the last axes.").required();
   }
@@ -142,7 +151,7 @@ struct Repeat : Stretching<Repeat> {
   std::optional<index_t> axis;
 
   static void declare(Schema<Repeat>& op) {
-    op.name("repeat").method().doc("Each element, repeated along an axis.");
+    op.name("repeat").takes_complex().method().doc("Each element, repeated along an axis.");
     op.input("data", "The array.").param("repeats", &Repeat::repeats, "How often.").required();
     op.param("axis", &Repeat::axis, "The axis; by default, the array is first made flat.");
   }

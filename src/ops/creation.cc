@@ -13,7 +13,7 @@ struct Zeros : Source {
   SType stype = SType::dense;
 
   static void declare(Schema<Zeros>& op) {
-    op.name("_zeros").doc("Zeros that take memory only where they are written.");
+    op.name("_zeros").takes_complex().doc("Zeros that take memory only where they are written.");
     declare_output(op);
     op.param("stype", &Zeros::stype, "The storage type.", {"default", "row_sparse", "csr"});
   }
@@ -25,7 +25,7 @@ struct Zeros : Source {
 
 struct Allocate : Source {
   static void declare(Schema<Allocate>& op) {
-    op.name("_array").doc("An array that the caller is about to fill.");
+    op.name("_array").takes_complex().doc("An array that the caller is about to fill.");
     declare_output(op);
   }
   Spec infer(const Array& out) const { return output(out); }
@@ -36,7 +36,7 @@ struct Full : Source {
   Scalar value;
 
   static void declare(Schema<Full>& op) {
-    op.name("_full").doc("One value in every element.");
+    op.name("_full").takes_complex().doc("One value in every element.");
     op.param("val", &Full::value, "The value.").required();
     declare_output(op);
   }
@@ -51,7 +51,7 @@ struct Full : Source {
 template <bool kOnes>
 struct FilledLike {
   static void declare(Schema<FilledLike>& op) {
-    op.name(kOnes ? "ones_like" : "zeros_like").method().also_in_sparse(!kOnes);
+    op.name(kOnes ? "ones_like" : "zeros_like").takes_complex().method().also_in_sparse(!kOnes);
     op.doc(kOnes ? "Dense ones with the shape and dtype of `data`."
                  : "Zeros with the shape, dtype and storage type of `data`.");
     op.input("data", "The array to imitate.").sparse();

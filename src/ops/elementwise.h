@@ -6,6 +6,7 @@
 
 #include "core/transfer.h"
 #include "ops/checks.h"
+#include "ops/complex_math.h"
 #include "ops/launch.h"
 #include "ops/ops.h"
 #include "ops/sparse_rules.h"
@@ -168,10 +169,11 @@ template <class Op, Types kTypes = Types::numbers>
 struct Binary {
   enum Keep { kKeepNothing, kKeepInputs };
   static constexpr int kSparseRules = 0;
+  static constexpr bool kTakesComplex = false;
 
   template <class Self>
   static void describe(Schema<Self>& op, Keep keep, const char* doc) {
-    op.doc(doc).elementwise().composed_gradient();
+    op.doc(doc).elementwise().composed_gradient().takes_complex(Op::kTakesComplex);
     op.input("lhs", "The left operand.").kept(keep == kKeepInputs);
     op.input("rhs", "The right operand, of the same dtype.").kept(keep == kKeepInputs);
   }
@@ -181,6 +183,9 @@ struct Binary {
     return {broadcast_shapes(lhs.shape(), rhs.shape()), lhs.dtype()};
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
+    if constexpr (Op::kTakesComplex) {
+      if (is_complex(out.dtype())) return map_complex(Op(), out, lhs, rhs);
+    }
     map<kTypes>(Op(), out, lhs, rhs);
   }
   Array sparse_form(Arrays in, int rules = Op::kSparseRules) const {

@@ -53,6 +53,8 @@ void check_range(const Array& values, index_t low, index_t high, std::string_vie
 }
 
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
+  if (is_complex(ids.dtype()))
+    fail(ErrorKind::type, "`", names.ids, "` is ", ids.dtype(), ", but ids are real numbers");
   Device& device = device_of(ids);
   const bool strict = mode == OutOfRange::raise || mode == OutOfRange::from_end;
   if (strict || extent == 0) {

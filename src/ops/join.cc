@@ -19,7 +19,7 @@ struct OfMany {
   std::optional<index_t> num_args;
 
   static void describe(Schema<Op>& op, const char* input, const char* doc) {
-    op.doc(doc).input(input, "The arrays, all of one dtype.").variadic();
+    op.doc(doc).takes_complex().input(input, "The arrays, all of one dtype.").variadic();
     op.param("num_args", &OfMany::num_args, "If given, how many they must be.").keyword_only();
   }
   // Throws unless the arrays are alike, but for their extents along `free_axis`.
@@ -105,7 +105,11 @@ struct Pad {
   Scalar constant_value = 0.0;
 
   static void declare(Schema<Pad>& op) {
-    op.name("pad", "Pad").method().doc("A copy with a border.").input("data", "The array.");
+    op.name("pad", "Pad")
+        .takes_complex()
+        .method()
+        .doc("A copy with a border.")
+        .input("data", "The array.");
     op.param("mode", &Pad::mode, "The border is a constant, the edge again, or a mirror image.",
              {"constant", "edge", "reflect"})
         .required();

@@ -3,6 +3,7 @@
 // not refer to host memory. It is no lambda, because nvcc calls those indirectly on the CPU.
 #pragma once
 
+#include "core/complex.h"
 #include "core/schema.h"
 #include "cpu/fold.h"
 #include "cpu/map.h"
@@ -76,6 +77,18 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
     WIDEND_IF_GPU(device_of(out),
                   cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
     cpu::map(cpu::map_loop<Compute<T>, kInputs>(function), out, operands);
+  });
+}
+
+// The same for a complex dtype.
+template <class Function, class... Inputs>
+void map_complex(const Function& function, const Array& out, const Inputs&... inputs) {
+  constexpr std::size_t kInputs = sizeof...(inputs);
+  const std::array<Array, kInputs> operands{inputs...};
+  with_complex(out.dtype(), [&]<class T>() {
+    WIDEND_IF_GPU(device_of(out),
+                  cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
+    cpu::map(cpu::map_loop<T, kInputs>(function), out, operands);
   });
 }
 

@@ -30,6 +30,10 @@ Array full(const Shape& shape, const Scalar& value, DType dtype, Context context
 // 0, 1, ... as int64.
 Array iota(index_t count, Context context);
 
+// It returns a real array itself.
+Array conjugate(const Array& array);
+void modulus_into(const Array& out, const Array& complex);
+
 Array astype(const Array& array, DType dtype);
 Array reshape(const Array& array, const Shape& shape);
 Array broadcast_to(const Array& array, const Shape& shape);

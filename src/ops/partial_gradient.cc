@@ -41,7 +41,8 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
     const Shape table = shape.around(axis);
     add_rows(dense.reshaped(table), lookup, dy.reshaped({table[0], lookup.ids.size(), table[2]}));
   };
-  if (axis == 0) gradient.as_row_sparse = [=] { return sum_rows(shape, lookup, dy); };
+  if (axis == 0 && !is_complex(dy.dtype()))
+    gradient.as_row_sparse = [=] { return sum_rows(shape, lookup, dy); };
   return gradient;
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 struct Sum : Reduction {
   static void declare(Schema<Sum>& op) {
-    op.name("sum", "sum_axis").also_in_sparse().composed_gradient();
+    op.name("sum", "sum_axis").takes_complex().also_in_sparse().composed_gradient();
     op.doc("Sums over axes. Floats add up in float64 and are rounded once; integers wrap.");
     declare_axes(op);
     op.sparse();
@@ -23,7 +23,7 @@ struct Sum : Reduction {
 
 struct Mean : Reduction {
   static void declare(Schema<Mean>& op) {
-    op.name("mean").also_in_sparse().composed_gradient();
+    op.name("mean").takes_complex().also_in_sparse().composed_gradient();
     op.doc("Averages over axes. An integer mean is rounded towards zero.");
     declare_axes(op);
     op.sparse();

@@ -72,6 +72,10 @@ void add_pieces(const Pass& pass) {
 
 void sum_into(const Array& out, const Array& data, const Shape& kept) {
   if (!data.is_dense()) return sum_sparse_into(out, data, kept);
+  if (is_complex(data.dtype())) {
+    return sum_into(as_reals(out), as_reals(data).reshaped(data.shape() + Shape{2}),
+                    kept + Shape{2});
+  }
   Device& device = device_of(out);
   if (data.size() == 0) return device.zero(out);
   if (data.size() == out.size()) return device.convert(out, data);

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/complex.h"
 #include "core/device.h"
 #include "core/transfer.h"
 #include "ops/ops.h"
@@ -101,6 +102,7 @@ Array row_sparse_of(const Shape& shape, const SparseParts& sums) {
 
 void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
   if (values.size() == 0 || table.size() == 0) return;
+  if (is_complex(table.dtype())) return add_rows(as_reals(table), lookup, as_reals(values));
   Device& device = device_of(table);
   if (lookup.ids.size() <= kChunkIds) {
     return device.add_groups(table, device.group(lookup, 0, lookup.rows()), values);

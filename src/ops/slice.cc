@@ -36,7 +36,9 @@ void declare_box(Schema<Op>& op) {
 
 struct GetBox : Box {
   static void declare(Schema<GetBox>& op) {
-    op.name("_getitem").doc("A box of an array: a view if it is contiguous, and else a copy.");
+    op.name("_getitem")
+        .takes_complex()
+        .doc("A box of an array: a view if it is contiguous, and else a copy.");
     op.input("data", "The array.");
     declare_box(op);
   }
@@ -49,7 +51,10 @@ struct GetBox : Box {
 
 struct SetBox : Box {
   static void declare(Schema<SetBox>& op) {
-    op.name("_setitem").mutates().doc("Writes values, broadcast, into a box of an array.");
+    op.name("_setitem")
+        .takes_complex()
+        .mutates()
+        .doc("Writes values, broadcast, into a box of an array.");
     op.input("data", "The array to change.");
     op.input("values", "The new values.");
     declare_box(op);
@@ -83,7 +88,7 @@ struct Slice : Cutting<Slice> {
   Limits begin, end, step;
 
   static void declare(Schema<Slice>& op) {
-    op.name("slice", "crop").also_in_sparse().method().input("data", "The array.");
+    op.name("slice", "crop").takes_complex().also_in_sparse().method().input("data", "The array.");
     op.doc("A copy of data[begin[0]:end[0]:step[0], ...]. Any entry may be None, as in Python.");
     op.param("begin", &Slice::begin, "Where each of the first axes starts.").required();
     op.param("end", &Slice::end, "Where each of them stops.").required();
@@ -137,7 +142,7 @@ struct SliceAxis : Cutting<SliceAxis> {
   std::optional<index_t> end;
 
   static void declare(Schema<SliceAxis>& op) {
-    op.name("slice_axis").method().doc("A copy of a range along one axis.");
+    op.name("slice_axis").takes_complex().method().doc("A copy of a range along one axis.");
     op.input("data", "The array.");
     op.param("axis", &SliceAxis::axis, "The axis.").required();
     op.param("begin", &SliceAxis::begin, "The start; if negative, from the end.").required();
@@ -159,7 +164,10 @@ struct SliceLike {
   Shape axes;
 
   static void declare(Schema<SliceLike>& op) {
-    op.name("slice_like").method().doc("A copy of the start of each axis, cut to another's shape.");
+    op.name("slice_like")
+        .takes_complex()
+        .method()
+        .doc("A copy of the start of each axis, cut to another's shape.");
     op.input("data", "The array.").input("shape_like", "The array whose extents are taken.");
     op.param("axes", &SliceLike::axes, "The axes to cut, counted in `data`; by default all.");
   }
@@ -189,7 +197,10 @@ struct Reverse : Cutting<Reverse> {
   Shape axis;
 
   static void declare(Schema<Reverse>& op) {
-    op.name("flip", "reverse").method().doc("A copy in the opposite order along some axes.");
+    op.name("flip", "reverse")
+        .takes_complex()
+        .method()
+        .doc("A copy in the opposite order along some axes.");
     op.input("data", "The array.").param("axis", &Reverse::axis, "The axes.").required();
   }
   Box box(const Shape& shape) const {

@@ -133,7 +133,9 @@ struct SparsePart {
 
 struct Snapshot {
   static void declare(Schema<Snapshot>& op) {
-    op.name("_snapshot").doc("A sparse array whose parts stay together if `data` gets new ones.");
+    op.name("_snapshot")
+        .takes_complex()
+        .doc("A sparse array whose parts stay together if `data` gets new ones.");
     op.input("data", "The array.").sparse();
   }
   Array compute(Device&, const Array& data) const {

@@ -13,7 +13,11 @@ struct Split {
   bool squeeze_axis = false;
 
   static void declare(Schema<Split>& op) {
-    op.name("split", "SliceChannel").method().composed_gradient().input("data", "The array.");
+    op.name("split", "SliceChannel")
+        .takes_complex()
+        .method()
+        .composed_gradient()
+        .input("data", "The array.");
     op.doc("A list of copies of equal parts along an axis. A single part comes without the list.");
     op.param("num_outputs", &Split::num_outputs, "How many parts, up to 2^20.").required();
     op.param("axis", &Split::axis, "The axis, whose extent that must divide.");

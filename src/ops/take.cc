@@ -13,7 +13,7 @@ struct Take {
   OutOfRange mode = OutOfRange::clip;
 
   static void declare(Schema<Take>& op) {
-    op.name("take").method().linear();
+    op.name("take").takes_complex().method().linear();
     op.doc("Picks slices along an axis, which the shape of `indices` replaces in the result.");
     op.input("a", "The array.");
     op.input("indices", "The positions, of any dtype; floats truncate.").kept();
@@ -98,7 +98,7 @@ struct BooleanMask {
 
 struct PutRows {
   static void declare(Schema<PutRows>& op) {
-    op.name("_setitem_rows").mutates().linear();
+    op.name("_setitem_rows").takes_complex().mutates().linear();
     op.doc("Writes rows of an array, seen as a matrix; the last of equal rows wins.");
     op.input("data", "The array to change.");
     op.input("rows", "The rows to write.").kept();

@@ -9,7 +9,10 @@ struct Transpose {
   Shape axes;
 
   static void declare(Schema<Transpose>& op) {
-    op.name("transpose").composed_gradient().doc("A copy with its axes in another order.");
+    op.name("transpose")
+        .takes_complex()
+        .composed_gradient()
+        .doc("A copy with its axes in another order.");
     op.input("data", "The array.");
     op.param("axes", &Transpose::axes, "The old axis behind each new one; by default, reversed.");
   }
@@ -44,7 +47,10 @@ struct SwapAxes {
   index_t dim1 = 0, dim2 = 0;
 
   static void declare(Schema<SwapAxes>& op) {
-    op.name("swapaxes", "SwapAxis").method().doc("A copy in which two axes have changed places.");
+    op.name("swapaxes", "SwapAxis")
+        .takes_complex()
+        .method()
+        .doc("A copy in which two axes have changed places.");
     op.input("data", "The array.");
     op.param("dim1", &SwapAxes::dim1, "One axis.").param("dim2", &SwapAxes::dim2, "The other.");
   }
@@ -69,7 +75,7 @@ struct Blocks {
   index_t block_size = 1;
 
   static void declare(Schema<Blocks>& op) {
-    op.name(kToSpace ? "depth_to_space" : "space_to_depth").method();
+    op.name(kToSpace ? "depth_to_space" : "space_to_depth").takes_complex().method();
     op.doc(kToSpace ? "Moves channels into square blocks: (N, b*b*C, H, W) to (N, C, H*b, W*b)."
                     : "Moves square blocks into channels: (N, C, H*b, W*b) to (N, b*b*C, H, W).");
     op.input("data", "An array with four axes.");

@@ -5,16 +5,23 @@ namespace widend {
 namespace {
 
 struct Negative : Unary<Negative> {
-  static void declare(Schema<Negative>& op) { describe(op, "negative", "-x.", kSparse); }
+  static void declare(Schema<Negative>& op) {
+    describe(op, "negative", "-x.", kSparse).takes_complex();
+  }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return negate(x);
+  }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    is_complex(data.dtype()) ? map_complex(*this, out, data) : Unary::forward(device, out, data);
   }
   Gradients gradient(const Backward& b) const { return {-b.dy}; }
 };
 
 struct Abs : Unary<Abs> {
-  static void declare(Schema<Abs>& op) { describe(op, "abs", "|x|.", kMethod | kSparse); }
+  static void declare(Schema<Abs>& op) {
+    describe(op, "abs", "|x|. That of a complex array is real.", kMethod | kSparse).takes_complex();
+  }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     if constexpr (std::is_floating_point_v<T>) return std::fabs(x);
@@ -23,6 +30,17 @@ struct Abs : Unary<Abs> {
   template <class T>
   WIDEND_INLINE static T slope(T x) {
     return subtract(T(x > 0), T(T(0) > x));
+  }
+  Spec infer(const Array& data) const {
+    return {Unary::infer(data).shape, part_dtype(data.dtype())};
+  }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    is_complex(data.dtype()) ? modulus_into(out, data) : Unary::forward(device, out, data);
+  }
+  Gradients gradient(const Backward& b) const {
+    if (!is_complex(b.spec(0).dtype)) return Unary::gradient(b);
+    const Array x = b.input(0), size = call(Abs(), {x});
+    return {astype(b.dy, x.dtype()) * (x / astype(size + call("logical_not", {size}), x.dtype()))};
   }
 };
 

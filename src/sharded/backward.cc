@@ -122,7 +122,8 @@ void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
 std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
   if (layout.config.optimizer < 0) return [] {};
   try {
-    peers->meet(cat("an update with the learning rate ", double{local->learning_rate}));
+    peers->meet(
+        cat("an update of bags ", name, " with the learning rate ", double{local->learning_rate}));
     std::vector<bags::Taught> calls;
     for (const auto& [call, dy] : lessons) {
       for (const bags::Taught& own : static_cast<const Call&>(*call).give_back(dy))

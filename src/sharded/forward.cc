@@ -30,6 +30,7 @@ Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Peers> others
     : layout(std::move(given)),
       limits(limits),
       peers(std::move(others)),
+      name(peers->meetings()),
       local(std::make_shared<bags::Model>(layout.local_config(peers->rank), blank)) {
   if (limits.ids < 1 || limits.unique_ids < 1)
     fail(ErrorKind::value, "a partition's limits must be at least 1");
@@ -45,8 +46,8 @@ std::shared_ptr<const Input> Model::route(const Array& indices, const Array& off
       bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
   if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(config, batch, *bad);
   const Pieces pieces = config.pooling == Pooling::none ? Pieces::of_rows : Pieces::of_bags;
-  const index_t number = batches_ =
-      peers->meet(cat("preprocessing for bags ", config.seed), batches_) + 1;
+  peers->meet(cat("preprocessing for bags ", name));
+  const index_t number = peers->meetings();
   Routed routed(layout, *peers, std::move(batch), pieces, limits);
   return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routed), weights});
 }
@@ -93,6 +94,7 @@ Array Model::rows(index_t table, const Array& ids) const {
                     .runs = {{table, 0, list.size(), 0, 1}}};
   if (const auto bad = find_bad_id(layout, batch))
     bags::refuse_id(layout.config, table, list, *bad);
+  peers->meet(cat("reading rows of bags ", name));
   const Routed routed(layout, *peers, std::move(batch), Pieces::of_rows, {});
   std::vector<bags::Batch> served;
   return look_up(routed, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});

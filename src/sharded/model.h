@@ -10,7 +10,7 @@ class Model;
 // What a RoutedBatch handle points to.
 struct Input {
   std::shared_ptr<const Model> model;
-  index_t number;  // Among the model's batches.
+  index_t number;  // The same in all processes, as the model's is.
   Routed routed;
   Array weights;  // The caller's handle, only for its place on the tape.
 };
@@ -29,13 +29,12 @@ class Model final : public Learner, public std::enable_shared_from_this<Model> {
   const Layout layout;
   const PartitionLimits limits;
   const std::shared_ptr<Peers> peers;
+  const index_t name;
   const std::shared_ptr<bags::Model> local;
 
  private:
   // `served` gets what this process answered in each minibatch.
   Array look_up(const Routed& routed, const Shape& shape, std::vector<bags::Batch>& served) const;
-
-  index_t batches_ = 0;
 };
 
 // Puts a lookup on the tape.

@@ -100,7 +100,7 @@ def test_every_layout_reshards_to_every_other_and_so_does_its_gradient(shape):
     mesh, values = mesh_of(), counted(*shape)
     for source, target in itertools.product(layouts(2), repeat=2):
         x = terms_of(values, mesh, *source)
-        x.attach_grad()
+        x.local.attach_grad()
         with autograd.record():
             y = x.reshard(*target)
             whole = y.gather()
@@ -111,7 +111,7 @@ def test_every_layout_reshards_to_every_other_and_so_does_its_gradient(shape):
         whole.backward(array(values + 10))
         own = block_by_numpy(values, mesh, x.dims_mapping)
         wins = x.local.asnumpy() == own if x.reduction != "sum" else 1
-        same(x.grad.local, (own + 10) * wins)
+        same(x.local.grad, (own + 10) * wins)
 
 
 def test_replicas_of_a_sum_have_the_same_bits():
@@ -169,6 +169,14 @@ def test_zeros_are_lazy():
     assert x.local.shape == (len(range(RANK, 2**34 + 1, RANKS)), 16)
     x.local[-1] = RANK + 1
     same(x[2**34], np.full(16, RANKS, "f2"))
+    assert [x[key].shape for key in (np.s_[[1, 2], :], np.array([1], "u4"), [], np.s_[5:5])] == [
+        (2, 16),
+        (1, 16),
+        (0, 16),
+        (0, 16),
+    ]
+    with refused(ValueError, "index:"):
+        x[0:5:0]
     same(x[[-1, 0]][:, 0], np.array([RANKS, 0], "f2"))
 
 

@@ -150,6 +150,21 @@ def test_without_an_optimizer_a_ranks_rows_get_the_gradient():
     assert pair.whole.weights[0].grad.asnumpy().any()
 
 
+def test_ranks_may_combine_their_results_in_different_orders():
+    models = [
+        ShardedEmbeddingBags([(2, 1)], mesh_of(), init="zeros", learning_rate=1) for _ in range(2)
+    ]
+    with autograd.record():
+        x, y, z = (
+            bags(bags.preprocess([row], [0, 1]))
+            for bags, row in zip(models * 2, [0, 0, 1], strict=False)
+        )
+        terms = [x, 10 * y, 100 * z]
+        loss = nd.add_n(*terms[::-1], 0 * y) if LAST else nd.add_n(*terms)
+    loss.backward()
+    same(nd.concat(*(bags.rows(0, [0, 1]) for bags in models)) / -RANKS, [[1, 10], [100, 0]])
+
+
 def partitions(own):
     """For one table and feature: each owner's (id, sample) entries, sorted."""
     samples = np.repeat(np.arange(len(own.offsets) - 1), np.diff(own.offsets))
@@ -324,8 +339,16 @@ def test_ranks_that_disagree_are_told_so():
         return
     with refused(ValueError, r"\(5, 2\)"):
         ShardedEmbeddingBags([(4 + LAST, 2)], mesh_of())
-    with refused(ValueError, "batch 1.*batch 2"):
+    with refused(ValueError, "lookup of batch .* lookup of batch"):
         bags(batches[LAST])
+    own = others if LAST else bags
+    for call in [
+        lambda: own.preprocess([1], [0, 1]),
+        lambda: own.rows(0, [1]),
+        lambda: own.save("unwritten"),
+    ]:
+        with refused(ValueError, "same calls"):
+            call()
     bags.learning_rate = 1 + LAST
     with autograd.record():
         out = bags(batches[0])

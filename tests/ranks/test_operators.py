@@ -305,3 +305,47 @@ def test_a_fault_on_one_rank_raises_on_all_and_the_next_call_works():
         loss.backward()
     same(table.grad, np.zeros((8, 2)))
     same(table + 1, counted(8, 2) + 1)
+
+
+def test_ranks_may_use_their_blocks_in_different_orders():
+    a, b = (sharded(counted(4, 4), [0, -1], mesh_of(RANKS)) for _ in range(2))
+    for x in (a, b):
+        x.attach_grad()
+    with autograd.record():
+        terms = [a.reshard([-1, 0]).local, 100 * b.reshard([-1, 0]).local]
+        loss = nd.add_n(*(terms[::-1] if LAST else terms))
+    loss.backward()
+    same(a.grad, np.ones((4, 4)))
+    same(b.grad, np.full((4, 4), 100.0))
+
+
+def test_ranks_that_give_different_settings_are_told_so():
+    x = sharded(counted(4, 4), [0, -1], mesh_of(RANKS))
+    calls = [
+        lambda: x[3 * LAST],
+        lambda: x[np.array([LAST + 0])],
+        lambda: x.sum(axis=int(LAST)),
+        lambda: x * (1 + LAST),
+        lambda: nd.sgd_update(x, x, lr=1 + LAST, out=x),
+        lambda: x.attach_grad("add" if LAST else "write"),
+    ]
+    for call in calls * (RANKS > 1):
+        with refused(ValueError, "same calls"):
+            call()
+    with refused(ValueError, "partial max"):
+        x.max(0).attach_grad()
+    same(x, counted(4, 4))
+
+
+def test_norms_and_means_keep_their_range():
+    for size in (1e200, 1e-200):
+        assert float(sharded(np.full(4, size), [0]).norm()) == pytest.approx(2 * size, 1e-15, 0)
+    same(sharded(np.full(4, 6e-8, "f2"), [0]).mean(), np.array([6e-8], "f2"))
+
+
+def test_a_row_is_stored_if_any_rank_has_a_value_in_it():
+    x = sharded(np.ones((2, 4)), [-1, 0], mesh_of(RANKS))
+    nd.sgd_update(
+        x, (x * array(np.eye(2, 4) * [[1], [0]])).tostype("row_sparse"), lr=1, wd=0.5, out=x
+    )
+    same(x, [[-0.5, 0.5, 0.5, 0.5], [1, 1, 1, 1]])

@@ -54,7 +54,8 @@ def same(got, want, rtol=0.0):
     if got.dtype.kind in "iub":
         np.testing.assert_array_equal(got, want)
     else:
-        np.testing.assert_allclose(got.astype("f8"), want.astype("f8"), rtol=rtol, atol=rtol)
+        wide = "c16" if "c" in (got.dtype.kind, want.dtype.kind) else "f8"
+        np.testing.assert_allclose(got.astype(wide), want.astype(wide), rtol=rtol, atol=rtol)
 
 
 @contextlib.contextmanager

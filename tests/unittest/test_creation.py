@@ -97,7 +97,7 @@ def test_arange(arguments):
         (lambda: nd.zeros((1,) * 33), ValueError, "at most 32 axes"),
         (lambda: nd.zeros(None), TypeError, "`shape` must be given"),
         (lambda: nd.zeros(2.5), TypeError, "integer"),
-        (lambda: nd.ones(2, dtype="complex64"), TypeError, "must be one of"),
+        (lambda: nd.ones(2, dtype="int16"), TypeError, "must be one of"),
         (lambda: nd.full(2, 2**70, dtype="int64"), ValueError, "cannot be converted to int64"),
         (lambda: nd.full(2, np.nan, dtype="int32"), ValueError, "cannot be converted to int32"),
         (lambda: nd.arange(0, 5, 0), ValueError, "steps of 0"),

@@ -31,6 +31,10 @@ def test_the_suite_on_each_number_of_ranks(ranks):
     run_suite(ranks, "-m", "not gpu")
 
 
+def test_fields_on_a_grid_of_two_by_three():
+    run_suite(6, "-m", "not gpu", "-k", "test_fields and grid_2_3")
+
+
 @pytest.mark.gpu
 def test_the_suite_with_arrays_on_a_gpu():
     run_suite(2, "-m", "gpu")
@@ -82,16 +86,15 @@ def test_a_rank_that_ends_in_the_middle_of_a_save_ends_the_job(tmp_path, ending,
     same(EmbeddingBags.load(tmp_path).weights[0], np.full((6, 1), -3, "f4"))
 
 
-@pytest.mark.parametrize("before_mesh", [True, False])
-def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(before_mesh):
+@pytest.mark.parametrize("start", ["", "from mpi4py import MPI", "mx.dist.Mesh(2)"])
+def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(start):
     code = f"""
         import time
-        dist = mx.dist
-        if not {before_mesh}:
-            dist.Mesh(2)
+        {start}
+        import widend.dist
         if os.environ["PMI_RANK"] == "1":
             raise KeyError("lost")
-        dist.Mesh(2) if {before_mesh} else time.sleep(600)
+        mx.dist.Mesh(2) if not {start!r} else time.sleep(600)
     """
     done = run_on_ranks(2, code, timeout=60, check=False)
     assert done.returncode and "KeyError: 'lost'" in done.stdout

@@ -142,7 +142,7 @@ def test_objects_and_dtypes_that_widend_lacks(tmp_path):
     for name in ("a.npy", "a.npz"):
         with refused(ValueError, "unpickles nothing"):
             nd.load(tmp_path / name)
-    for dtype in ("int16", "uint64", "complex64", "U3", "i4,f4", "datetime64[s]"):
+    for dtype in ("int16", "uint64", "U3", "i4,f4", "datetime64[s]"):
         np.save(tmp_path / "a.npy", np.zeros(2, dtype))
         with refused(ValueError, "no such dtype"):
             nd.load(tmp_path / "a.npy")

@@ -67,6 +67,11 @@ class Block(Part):
     fortran: bool = False
     unpack: Callable[[], contextlib.AbstractContextManager[BinaryIO]] | None = None
 
+    @property
+    def _swapped_as(self) -> str:
+        """NumPy's name for any dtype whose bytes are ordered as this one's are."""
+        return f"{'c' if self.dtype.startswith('complex') else 'u'}{self.item_size}"
+
     def _opened(self) -> contextlib.AbstractContextManager[BinaryIO]:
         if self.unpack:
             return self.unpack()
@@ -83,7 +88,7 @@ class Block(Part):
                     raise self.source.damaged("it ends in the middle of an array")
                 left = left[count:]
             if self.big_endian:
-                np.frombuffer(chunk, f"u{self.item_size}").byteswap(inplace=True)
+                np.frombuffer(chunk, self._swapped_as).byteswap(inplace=True)
             advance(len(chunk))
 
     def _next(
@@ -127,7 +132,7 @@ class Block(Part):
                 file, offset = stack.enter_context(tempfile.TemporaryFile()), 0
                 shutil.copyfileobj(stack.enter_context(self._opened()), file)
                 file.flush()
-            dtype = np.dtype(f"{'>' if self.big_endian else '<'}u{self.item_size}")
+            dtype = np.dtype(f"{'>' if self.big_endian else '<'}{self._swapped_as}")
             for key in _boxes(self.shape, CHUNK_BYTES // self.item_size):
                 # A new mapping each time, so that the pages of earlier chunks are not kept.
                 values = np.memmap(file, dtype, "r", offset, self.shape, "F")[key]

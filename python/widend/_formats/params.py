@@ -29,6 +29,8 @@ def _record(entry: Entry | None) -> Iterator[bytes | Part]:
         yield struct.pack("<Iii", _V2, 0, 0)
         return
     dense, (values, *indices) = entry.stype == "default", entry.parts
+    if values.dtype in _dtypes.COMPLEX:
+        raise ValueError(f"a {SUFFIX} file cannot hold {values.dtype}; use .npz or .npy")
     # In V2, rank 0 means "no array", so a 0-d array is always written as V3.
     version = _V3 if dense and (not entry.shape or is_np_shape()) else _V2
     yield struct.pack("<Ii", version, STYPES.index(entry.stype))
@@ -98,7 +100,7 @@ class _Reader:
 
     def dtype(self) -> int:
         (code,) = self.unpack("i")
-        if code not in _dtypes.NAMES:
+        if code not in _dtypes.NAMES or _dtypes.NAMES[code] in _dtypes.COMPLEX:
             raise self.damaged(f"an array claims the unknown dtype {code}")
         return code
 

@@ -37,6 +37,8 @@ def encode(catalog: Catalog) -> Writing:
     metadata = catalog.metadata | ({_LIST: _LIST_VERSION} if catalog.names is None else {})
     header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
     for name, part in parts.items():
+        if part.dtype not in _THEIR_NAMES:
+            raise ValueError(f"a {SUFFIX} file cannot hold {part.dtype}; use .npz or .npy")
         header[name] = {"dtype": _THEIR_NAMES[part.dtype], "shape": part.shape}
     # With the widest elements first, every tensor is aligned.
     ordered = sorted(parts, key=lambda name: -parts[name].item_size)

@@ -14,6 +14,7 @@ from widend.dist import _flow
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete, replicated
 from widend.nd import NDArray
+from widend.nd._host import with_complex_number
 
 
 class ShardedArray(NDArray):
@@ -159,7 +160,11 @@ class ShardedArray(NDArray):
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """As for an NDArray. The gradient is sharded as the array is."""
-        with self._together("attach_grad"):
+        with self._together(f"attach_grad({grad_req!r}, {stype!r})"):
+            if self.reduction != "sum":
+                raise BadValue(
+                    f"attach_grad: a partial {self.reduction} must first be resharded to be complete"
+                )
             if stype == "csr":
                 raise BadType("attach_grad: a sharded array's gradient cannot be csr")
             self._local.attach_grad(grad_req, stype)
@@ -207,6 +212,8 @@ class ShardedArray(NDArray):
     def _run_arithmetic(self, op: Operator, lhs: Any, rhs: Any, out: Any) -> Any:
         from widend.dist import _operators
 
+        if _arguments.is_complex_number(lhs) or _arguments.is_complex_number(rhs):
+            lhs, rhs = with_complex_number(lhs, rhs)
         if _arguments.is_number(lhs) or _arguments.is_number(rhs):
             return _operators.run_with_number(self._mesh, op, lhs, rhs, out)
         return _operators.run(self._mesh, op, [lhs, rhs], {}, out)

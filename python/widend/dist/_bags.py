@@ -98,7 +98,7 @@ class ShardedEmbeddingBags(Tables):
     """
 
     __module__ = "widend.dist"
-    __slots__ = ("_mesh", "_placements", "_sharded", "_sharding")
+    __slots__ = ("_mesh", "_name", "_placements", "_sharded", "_sharding")
 
     def __init__(
         self,
@@ -144,6 +144,7 @@ class ShardedEmbeddingBags(Tables):
             _arguments.choice(sharding, SHARDINGS)
         mesh._transport.meet(f"{_NAME}({sharding!r}, limits={limits}, {config})")
         self._mesh, self._sharding = mesh, sharding
+        self._name = f"bags {mesh._transport.meetings}"
         self._placements = placements(config.tables, mesh.size, sharding)
         codes = [placement.codes for placement in self._placements]
         self._sharded = _sharding.ShardedBags(
@@ -210,6 +211,7 @@ class ShardedEmbeddingBags(Tables):
             manifest = _folder.Manifest.of(
                 self._config, self._native, self._sharding, self._placements, transport.size, token
             )
+            transport.meet(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
             try:
                 with transport.together("writing the parts of a checkpoint"):
                     _folder.write_part(

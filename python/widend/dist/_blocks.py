@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     terms: dict[int, int]  # Which of the terms that are being combined a source has.
 
 
-def _overlap(own: Ranges, other: Ranges) -> Ranges:
+def overlap(own: Ranges, other: Ranges) -> Ranges:
     """Counted from the start of `own`."""
     pairs = zip(own, other, strict=True)
     return tuple(
@@ -45,9 +45,9 @@ def plan_for(
     old, new = block_of(source, grid, here), block_of(target, grid, here)
     for other in ranks_along(split_dims(source) | set(combined), rank, grid):
         there = place_of(other, grid)
-        if all(part := _overlap(old, block_of(target, grid, there))):
+        if all(part := overlap(old, block_of(target, grid, there))):
             plan.sends[other] = part
-        if all(part := _overlap(new, block_of(source, grid, there))):
+        if all(part := overlap(new, block_of(source, grid, there))):
             plan.receives[other] = part
             plan.terms[other] = functools.reduce(lambda n, d: n * grid[d] + there[d], combined, 0)
     return plan
@@ -112,7 +112,7 @@ def _moved_rows(
     return OPS["_row_sparse_array"](new_values, new_rows - mesh._block(target)[0].start, shape)
 
 
-def _real_splits(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
+def real_splits(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
     return [dim if dim >= 0 and mesh.shape[dim] > 1 else -1 for dim in mapping]
 
 
@@ -129,9 +129,7 @@ def resharded(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray
             step_name(block, source, target), group, block, source.reduction
         )
         combined = [dim for dim in combined if dim not in everywhere]
-    if combined or _real_splits(mesh, source.dims_mapping) != _real_splits(
-        mesh, target.dims_mapping
-    ):
+    if combined or real_splits(mesh, source.dims_mapping) != real_splits(mesh, target.dims_mapping):
         move = _moved if block.stype == "default" else _moved_rows
         block = move(mesh, block, source, target, tuple(combined))
     # Replicas are already the terms of a max or a min. Of a sum's, all but the first are zero.

@@ -3,8 +3,11 @@
 import ast
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from widend import _arguments, _dtypes
 from widend._errors import BadType, BadValue, warn
@@ -35,6 +38,15 @@ def _defaults(op: Operator) -> dict[str, Any]:
 
 def listed(results: Any) -> list[Any]:
     return list(results) if isinstance(results, (list, tuple)) else [results]
+
+
+def spelled(value: Any) -> str:
+    """Text that differs between ranks if a parameter or a key does. NDArrays are taken on trust."""
+    if isinstance(value, (tuple, list)):
+        return f"({', '.join(map(spelled, value))})"
+    if isinstance(value, np.ndarray):
+        return f"an array with checksum {zlib.crc32(value.tobytes())}"
+    return f"an array of shape {value.shape}" if isinstance(value, NDArray) else str(value)
 
 
 def nbytes(array: NDArray) -> int:
@@ -73,6 +85,15 @@ class Call:
             return None if value is None else parse(value)
         except (TypeError, ValueError) as error:
             raise type(error)(f"`{name}` {error}") from None
+
+    def __str__(self) -> str:
+        """What all ranks must agree on. Each may use its own device."""
+        arrays = "; ".join(array._summary() for array in (*self.arrays, *self.outs))
+        return f"{self.name} of {arrays}" + "".join(
+            f", {name}={spelled(value)}"
+            for name, value in sorted(self.params.items())
+            if name != "ctx"
+        )
 
     def has(self, name: str) -> bool:
         return name in _defaults(self.op)

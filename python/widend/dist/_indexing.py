@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, nd
-from widend._errors import BadIndex
+from widend._errors import BadIndex, blame
 from widend._registry import OPS
 from widend.dist._array import ShardedArray, on_mesh
-from widend.dist._calls import Call, blocks_for, gathered
+from widend.dist._calls import Call, blocks_for, gathered, spelled
 from widend.dist._spec import Spec
 from widend.nd import NDArray
 
@@ -38,7 +38,7 @@ def _rows(array: ShardedArray, key: Any) -> NDArray | None:
     height = array.shape[0]
     if isinstance(key, slice):
         chosen = range(height)[key]
-        few = 0 < len(chosen) * array.mesh.size <= height
+        few = len(chosen) * array.mesh.size <= height
         return (
             nd.arange(chosen.start, chosen.stop, chosen.step, ctx=array.context, dtype="int64")
             if few
@@ -48,7 +48,9 @@ def _rows(array: ShardedArray, key: Any) -> NDArray | None:
         if not -height <= key < height:
             raise BadIndex(f"index: {key} is out of range for axis 0 of extent {height}")
         return nd.array(operator.index(key) % height, array.context, "int64")
-    if isinstance(key, (list, np.ndarray)) and np.asarray(key).dtype.kind == "i":
+    if isinstance(key, (list, np.ndarray)) and (
+        np.asarray(key).dtype.kind in "iu" or not np.size(key)
+    ):
         key = nd.array(key, array.context, "int64")
     if not isinstance(key, NDArray) or key.dtype == np.bool_:
         return None
@@ -65,6 +67,18 @@ def _whole(key: Any) -> Any:
 
 
 def _get(array: ShardedArray, key: Any) -> Any:
+    while (
+        isinstance(key, tuple)
+        and len(key) <= array.ndim
+        and not any(e is ... or e is None for e in key)
+        and _is_all(key[-1] if key[1:] else 0)
+    ):
+        key = key[:-1]
+    key = (
+        key[0]
+        if isinstance(key, tuple) and len(key) == 1 and not isinstance(key[0], tuple)
+        else key
+    )
     entries = _basic(array, key)
     call = Call(array.mesh, OPS["_getitem"], [array], {}, [])
     if array.stype != "default" or not array.ndim:
@@ -96,12 +110,14 @@ def _get(array: ShardedArray, key: Any) -> Any:
 
 
 def get(array: ShardedArray, key: Any) -> Any:
-    with array._together("index"):
+    with array._together("index"), blame("index:"):
+        array.mesh._transport.meet(f"indexing by {spelled(key)}")
         return _get(array, key)
 
 
 def put(array: ShardedArray, key: Any, value: Any) -> None:
     with array._together("setitem"):
+        array.mesh._transport.meet(f"assigning {spelled(value)} to {spelled(key)}")
         entries = _basic(array, key)
         if entries is not None and all(map(_is_all, entries)):
             if _arguments.is_number(value):

@@ -42,9 +42,12 @@ def _guard_start() -> None:
 
     def on_exception(*exception: Any) -> None:
         show(*exception)
-        if "mpi4py.MPI" not in sys.modules:
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi is None or not mpi.Is_initialized():
             _flush()
             os.kill(os.getpid(), signal.SIGKILL)
+        elif not mpi.Is_finalized():
+            _abort(mpi)
 
     sys.excepthook = on_exception
 

@@ -46,6 +46,7 @@ class Link:
         self.size: int = comm.Get_size()
         self.closed = ""  # Why no more calls can be made, if so.
         self.broken = False  # Whether the others may be waiting for something that will not come.
+        self.meetings = 0
         self._unsettled: list[Any] = []
         self._notes = np.zeros((self.size, _NOTE_BYTES), "uint8")
 
@@ -69,6 +70,7 @@ class Link:
                 time.sleep(2e-4)
 
     def _post_numbers(self, numbers: Sequence[int]) -> tuple[Any, NumpyArray[Any]]:
+        self.meetings += 1
         values = np.array(numbers, "int64")
         return self.comm.Iallreduce(self.mpi.IN_PLACE, values, self.mpi.MAX), values
 

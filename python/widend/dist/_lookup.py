@@ -1,6 +1,6 @@
 """Looking ids up in a sharded table. The table never moves, and its gradient is row_sparse."""
 
-from widend import _arguments, nd
+from widend import _arguments, _dtypes, nd
 from widend._registry import OPS
 from widend.dist import _flow, _rules
 from widend.dist._array import ShardedArray
@@ -40,17 +40,25 @@ def _look_up(
             rows = OPS["take"](rows, places)
         result = _rows_in(block, rows)
         if places is not None:
-            result = view(OPS["_row_sparse_array"](result, places, shape).tostype("default"), shape)
+            found, result = result, nd.zeros(shape, block.context, block.dtype)
+            result[places] = found
+        result = view(result, mesh._block_shape(output))
     terms = Spec(table.shape, table.dims_mapping, sorted(split_dims(ids.spec)))
     block_shape = block.shape
 
+    def summed(values: NDArray) -> NDArray:
+        own = OPS["_row_sparse_array"](values, rows, block_shape)
+        return resharded(mesh, own, terms, wanted[1])
+
     def gradient(dy: NDArray) -> NDArray:
         values = view(dy, shape) if places is None else OPS["take"](view(dy, shape), places)
-        summed = OPS["_row_sparse_array"](values, rows, block_shape)
-        return resharded(mesh, summed, terms, wanted[1])
+        if values.dtype.__name__ in _dtypes.COMPLEX:  # No sparse array is.
+            return (
+                summed(values.real).tostype("default") * (1 + 0j)
+                + summed(values.imag).tostype("default") * 1j
+            )
+        return summed(values)
 
-    with _flow.recording(False):
-        result = view(result, mesh._block_shape(output))
     return ShardedArray._of(_flow.recorded(mesh, block, result, gradient), mesh, output)
 
 

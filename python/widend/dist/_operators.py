@@ -65,9 +65,6 @@ _UPDATES = """
 """
 
 _handles(_rules.ELEMENTWISE, "_copyto")(lambda call: elementwise(call, alike(call)))
-_handles(_rules.BROADCASTING, "_floor_divide")(
-    lambda call: elementwise(call, _rules.elementwise(*call.shapes))
-)
 _handles("Embedding contrib.SparseEmbedding")(_lookup.embedding)
 _handles("take")(_lookup.take)
 _handles("sum nansum")(_reductions.total)
@@ -85,6 +82,13 @@ _handles("Dropout")(_in_place.dropout)
 @_handles("_snapshot _sparse_part")
 def _refuse(call: Call) -> list[ShardedArray]:
     raise BadType("this call does not take a sharded array; pass its `local` or `gather()`")
+
+
+@_handles(_rules.BROADCASTING, "_floor_divide")
+def _broadcasting(call: Call) -> list[ShardedArray]:
+    """Between arrays of one shape, even an axis of extent 1 stays split."""
+    lhs, rhs = call.shapes
+    return elementwise(call, alike(call) if lhs == rhs else _rules.elementwise(lhs, rhs))
 
 
 @_follows("where")
@@ -107,7 +111,10 @@ def _leaky_relu(call: Call) -> Letters | None:
 def _cast_storage(call: Call) -> list[ShardedArray]:
     if call.setting("stype") == "csr":
         raise TypeError("a sharded array cannot be csr; gather() it first")
-    return by_letters(call, alike(call))
+    # Whether a row is stored depends on all of its columns.
+    letters = alike(call)
+    whole = letters.inputs[0][1:] * (call.setting("stype") != "default" == call.arrays[0].stype)
+    return by_letters(call, dataclasses.replace(letters, whole=whole))
 
 
 # ---- Products ----
@@ -314,9 +321,7 @@ def _finish(call: Call, handler: Handler, out: Any) -> Any:
         call.inputs == [] and call.op._inputs()
     ):
         handler = gathered
-    call.mesh._transport.meet(
-        f"{call.name} of {'; '.join(a._summary() for a in (*call.arrays, *call.outs))}"
-    )
+    call.mesh._transport.meet(str(call))
     with blame(f"{call.name}:"):
         results = handler(call)
     if call.outs:
@@ -341,5 +346,7 @@ def run_with_number(mesh: Mesh, op: Operator, lhs: Any, rhs: Any, out: Any) -> A
         return op._arithmetic(block, rhs, out) if first else op._arithmetic(lhs, block, out)
 
     with mesh._transport.together(op.__name__):
-        call = _call(mesh, op, [lhs if first else rhs], {}, out)
+        call = _call(
+            mesh, op, [lhs if first else rhs], {"rhs": rhs} if first else {"lhs": lhs}, out
+        )
         return _finish(call, lambda call: elementwise(call, alike(call), function), out)

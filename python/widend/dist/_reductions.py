@@ -1,6 +1,9 @@
 """Reductions of sharded arrays. Only reduced blocks travel."""
 
+import dataclasses
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -49,14 +52,15 @@ def mean(call: Call) -> list[ShardedArray]:
         if own == 0:
             return OPS["sum"](block, **call.params)
         result: NDArray = call.locally(block)
-        return (result.astype("float64") * (own / terms)).astype(block.dtype)
+        wide = "complex128" if np.dtype(block.dtype).kind == "c" else "float64"
+        return (result.astype(wide) * (own / terms)).astype(block.dtype)
 
-    if np.dtype(array.dtype).kind not in "iub":
+    whole = np.dtype(array.dtype).kind in "iub"
+    if not whole and np.dtype(array.dtype).itemsize > 2:
         return by_letters(call, letters, weighted)
-    # An integer mean is rounded once, after the whole sum.
-    (sums,) = by_letters(
-        call, letters, lambda block: OPS["sum"](block.astype("int64"), **call.params)
-    )
+    # An integer or 16-bit mean is rounded once, after the whole sum.
+    wide = "int64" if whole else "float64"
+    (sums,) = by_letters(call, letters, lambda block: OPS["sum"](block.astype(wide), **call.params))
     sums = sums._in(complete(sums.spec))
     return [ShardedArray._of((sums.local / terms).astype(array.dtype), call.mesh, sums.spec)]
 
@@ -79,46 +83,46 @@ def extreme(call: Call) -> list[ShardedArray]:
     return by_letters(call, _letters(call, axes, call.name), local)
 
 
-def norm(call: Call) -> list[ShardedArray]:
-    (array,), axes = call.arrays, _axes(call)
-    letters = _letters(call, axes, "sum")
-    if all(array.dims_mapping[axis] < 0 for axis in axes):
-        return by_letters(call, letters)
-    with _flow.recording(False):
-        dtype = call.locally(nd.zeros((1,) * array.ndim, array.context, array.dtype)).dtype
-    power = call.setting("ord", _arguments.integer)
+def _in_two_stages(
+    call: Call, first: Callable[[NDArray], NDArray], second: Callable[[NDArray], NDArray]
+) -> list[ShardedArray]:
+    """Where no partial will do, the ranks' own results are gathered and reduced again.
 
-    def powers(block: NDArray) -> NDArray:
-        if power == 2 and autograd.is_recording():  # The norm of a block of zeros has no slope.
-            return OPS["sum"](block.astype("float64").square(), axes, call.flag("keepdims"))
-        result: NDArray = call.locally(block, out_dtype="float64")
-        return result.square() if power == 2 else result
-
-    (sums,) = by_letters(call, letters, powers)
-    sums = sums._in(complete(sums.spec))
-    roots = sums.local.sqrt() if power == 2 else sums.local
-    return [ShardedArray._of(roots.astype(dtype), call.mesh, sums.spec)]
-
-
-def product(call: Call) -> list[ShardedArray]:
-    """No partial describes a product, so the ranks' own are gathered and multiplied."""
+    `first` keeps the reduced axes.
+    """
     mesh, axes = call.mesh, _axes(call)
     array = call.arrays[0]._in(complete(call.arrays[0].spec))
     letters = _letters(call, axes, "sum")
-    letters = Letters(
-        letters.inputs, letters.outputs, "".join(letters.inputs[0][axis] for axis in axes)
-    )
+    letters = dataclasses.replace(letters, whole="".join(letters.inputs[0][axis] for axis in axes))
     if all(array.dims_mapping[axis] < 0 for axis in axes):
-        return by_letters(call, letters)
+        return by_letters(call.on(call.op, [array], **call.params), letters)
     sizes = [1 if dim < 0 else mesh.shape[dim] for dim in array.dims_mapping]
     shape = [sizes[axis] if axis in axes else extent for axis, extent in enumerate(array.shape)]
-    wide = (
-        array.local
-        if np.dtype(array.dtype).kind in "iub"
-        else array.local.astype("float64", copy=False)
+    own = ShardedArray._of(first(array.local), mesh, Spec(shape, array.dims_mapping))
+    return by_letters(call.on(call.op, [own]), letters, second)
+
+
+def norm(call: Call) -> list[ShardedArray]:
+    (array,) = call.arrays
+    with _flow.recording(False):
+        dtype = call.locally(nd.zeros((1,) * array.ndim, array.context, array.dtype)).dtype
+
+    def first(block: NDArray) -> NDArray:
+        norms = functools.partial(call.locally, keepdims=True, out_dtype="float64")
+        if not autograd.is_recording():
+            return norms(block)
+        # A block of zeros has no slope, so ones take its place and their norm is left out.
+        is_zero = norms(block.detach()) == 0
+        return norms(block + is_zero.astype(block.dtype)) * (1 - is_zero)
+
+    return _in_two_stages(call, first, lambda norms: call.locally(norms, out_dtype=dtype))
+
+
+def product(call: Call) -> list[ShardedArray]:
+    dtype = call.arrays[0].dtype
+    wide = dtype if np.dtype(dtype).kind in "iubc" else "float64"
+    return _in_two_stages(
+        call,
+        lambda block: call.locally(block.astype(wide, copy=False), keepdims=True),
+        lambda factors: OPS["prod"](factors, **call.params).astype(dtype),
     )
-    factors = ShardedArray._of(
-        call.locally(wide, keepdims=True), mesh, Spec(shape, array.dims_mapping)
-    )
-    second = call.on(OPS["prod"], [factors], **call.params)
-    return by_letters(second, letters, lambda block: second.locally(block).astype(array.dtype))

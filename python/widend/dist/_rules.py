@@ -28,7 +28,7 @@ ELEMENTWISE = """
     reciprocal relu rint round rsqrt sigmoid sign sin sinh softsign sqrt square tan tanh trunc
     hard_sigmoid smooth_l1 clip Activation cast amp_cast identity BlockGrad make_loss zeros_like
     ones_like contrib.isfinite contrib.isinf contrib.isnan elemwise_add elemwise_sub elemwise_mul
-    elemwise_div add_n
+    elemwise_div add_n real imag conj
 """
 BROADCASTING = """
     broadcast_add broadcast_sub broadcast_mul broadcast_div broadcast_mod broadcast_power

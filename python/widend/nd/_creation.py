@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widend import _dtypes
+from widend import _arguments, _dtypes
 from widend._errors import BadType
 from widend._registry import OPS
 from widend.context import Context, current_context
@@ -36,8 +36,9 @@ def _from_scipy(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """A copy of an NDArray, a NumPy array, nested lists, or a sparse matrix of SciPy's as csr.
 
-    An NDArray or a sparse matrix keeps its dtype. Everything else becomes float32 unless `dtype` is
-    given, so pass dtype='int64' for ids: a PrecisionWarning says when the default rounded one.
+    An NDArray or a sparse matrix keeps its dtype. Everything else becomes float32, or complex64,
+    unless `dtype` is given. So pass dtype='int64' for ids: a PrecisionWarning says when the default
+    rounded one.
     """
     if is_scipy(source_array):
         return _from_scipy(source_array, ctx, dtype)
@@ -76,12 +77,17 @@ def ones(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwar
 
 def full(
     shape: ShapeLike,
-    val: float,
+    val: complex,
     ctx: Context | None = None,
     dtype: Any = np.float32,
     out: NDArray | None = None,
 ) -> NDArray:
     """An array of `val`, cast to `dtype`; or `out`, filled with it in its own dtype."""
+    if _arguments.is_complex_number(val):
+        value = array(val, ctx if out is None else out.context, dtype if out is None else out.dtype)
+        return OPS["broadcast_like"](
+            value, zeros(_given(shape, "full"), value.context, "uint8"), out=out
+        )
     return OPS["_full"](val, _given(shape, "full"), ctx, dtype if out is None else None, out)
 
 

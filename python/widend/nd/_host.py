@@ -36,8 +36,10 @@ def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:
         values = np.array(source)
         if values.dtype.kind == "O":  # Python integers beyond 64 bits.
             values = values.astype("float64")
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
-        raise TypeError(f"must hold real numbers, not {values.dtype}")
+    if values.dtype.kind not in "biufc" and values.dtype.name != "bfloat16":
+        raise TypeError(f"must hold numbers, not {values.dtype}")
+    if values.dtype.kind == "c" and dtype not in (None, *_dtypes.COMPLEX):
+        raise TypeError(f"holds complex numbers, which {dtype} cannot")
     if dtype and "int" in dtype and plain:
         return np.array(source, dtype="int64")
     return values
@@ -72,11 +74,13 @@ def _warn_if_rounded(integers: NumpyArray[Any]) -> None:
 
 
 def from_values(source: Any, ctx: Context | None, dtype: Any) -> "NDArray":
-    """A new array from anything that NumPy reads; float32 unless `dtype` is given."""
+    """A new array from anything that NumPy reads; float32 or complex64 unless `dtype` is given."""
     with blame("array: `dtype`"):
         name = None if dtype is None else _dtypes.NAMES[_arguments.dtype(dtype)]
     with blame("array: `source_array`"):
         values = _as_numpy(source, name)
+    if name is None and values.dtype.kind == "c":
+        name = "complex64"
     result = OPS["_array"](values.shape, ctx, name)
     if name is None and values.dtype.kind in "iu" and values.itemsize > 2:
         _warn_if_rounded(values)
@@ -86,6 +90,7 @@ def from_values(source: Any, ctx: Context | None, dtype: Any) -> "NDArray":
     if carrier not in _dtypes.CODES:
         to_integers = name is not None and "int" in name
         carrier = "int64" if values.dtype.kind in "iu" and to_integers else "float64"
+        carrier = "complex128" if values.dtype.kind == "c" else carrier
     code = _dtypes.CODES[carrier]
     ready = values.flags.c_contiguous and values.flags.aligned
     pieces = (
@@ -99,3 +104,13 @@ def from_values(source: Any, ctx: Context | None, dtype: Any) -> "NDArray":
             borrowed.copyto(OPS["_getitem"](result, start, piece.size, 1))
         start += piece.size
     return result
+
+
+def with_complex_number(lhs: Any, rhs: Any) -> list["NDArray"]:
+    """An array and a complex number, in either order, as arrays of one complex dtype."""
+    array = rhs if _arguments.is_complex_number(lhs) else lhs
+    dtype = _dtypes.complex_for(array._dtype_code)
+    return [
+        x.astype(dtype, copy=False) if x is array else from_values(x, array.context, dtype)
+        for x in (lhs, rhs)
+    ]

@@ -193,7 +193,7 @@ def _as_values(value: Any, array: "NDArray") -> "NDArray":
     if isinstance(value, Handle):
         values: NDArray = value.as_in_context(array.context)  # type: ignore[attr-defined]
         return values.astype(array.dtype, copy=False)
-    if not isinstance(value, (list, tuple, range, np.ndarray)):
+    if not isinstance(value, (list, tuple, range, np.ndarray, complex, np.complexfloating)):
         raise BadType(f"setitem: cannot assign a {type(value).__name__} to an array")
     return _host.from_values(value, array.context, array.dtype)
 

@@ -38,7 +38,7 @@ def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]
 def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
     """Things that are plainly not numeric, None for one, are simply unequal."""
     call = OPS[op_name]._arithmetic
-    numeric = (Handle, int, float, np.generic, np.ndarray, list, tuple)
+    numeric = (Handle, int, float, complex, np.generic, np.ndarray, list, tuple)
     return lambda self, other: call(self, other) if isinstance(other, numeric) else NotImplemented
 
 
@@ -103,11 +103,21 @@ class NDArray(_Base):
             raise BadValue(f"asscalar: an array of shape {self.shape} is not a single value")
         return self.asnumpy().flat[0]
 
+    def _real_scalar(self, op: str) -> Any:
+        if self.dtype.__name__ in _dtypes.COMPLEX:
+            raise BadType(
+                f"{op}: the array is {self.dtype.__name__}; use complex(), or take `real`"
+            )
+        return self.asscalar()
+
     def __float__(self) -> float:
-        return float(self.asscalar())
+        return float(self._real_scalar("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self.asscalar())
 
     def __int__(self) -> int:
-        return int(self.asscalar())
+        return int(self._real_scalar("int"))
 
     def __bool__(self) -> bool:
         if self.size > 1:
@@ -198,6 +208,16 @@ class NDArray(_Base):
     def T(self) -> "NDArray":
         """A copy with its axes reversed; below two axes, the array itself."""
         return self if self.ndim < 2 else self.transpose()
+
+    @property
+    def real(self) -> "NDArray":
+        """A copy of the real parts."""
+        return OPS["real"](self)
+
+    @property
+    def imag(self) -> "NDArray":
+        """A copy of the imaginary parts."""
+        return OPS["imag"](self)
 
     def __getitem__(self, key: Any) -> "NDArray":
         return _indexing.get(self, key)

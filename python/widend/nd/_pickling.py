@@ -1,10 +1,14 @@
-"""Pickles. One holds this module's `restore`, a version, the device and a .params file's bytes."""
+"""Pickles. One holds this module's `restore`, a version, the device and a file's bytes.
+
+The file is .params, or for a complex array .npy.
+"""
 
 import io
 from typing import Any
 
+from widend import _dtypes
 from widend._errors import BadValue
-from widend._formats import Catalog, Entry, params
+from widend._formats import Catalog, Entry, npy, params
 from widend.context import Context
 from widend.nd._files import load_frombuffer
 from widend.nd._ndarray import NDArray
@@ -13,7 +17,9 @@ _VERSION = 1
 
 
 def reduce(array: NDArray) -> tuple[Any, ...]:
-    _, write = params.encode(Catalog([Entry.of(array)], None))
+    _, write = (npy if array.dtype.__name__ in _dtypes.COMPLEX else params).encode(
+        Catalog([Entry.of(array)], None)
+    )
     write(file := io.BytesIO())
     contents = file.getvalue()
     return restore, (_VERSION, array.context.device_type, array.context.device_id, contents)

@@ -15,7 +15,8 @@ from widend.opperf._default_inputs import convolution, default_calls, recurrent
 from widend.opperf._workers import KINDS
 
 _WORKLOADS = {
-    kind: tuple(KINDS[kind].OPS) for kind in ("lookups", "bags", "disk", "recommender", "sharded")
+    kind: tuple(KINDS[kind].OPS)
+    for kind in ("lookups", "bags", "disk", "recommender", "sharded", "fields")
 }
 CATEGORIES = (*_default_inputs.CATEGORIES, "general", "networks", *_WORKLOADS)
 
@@ -137,9 +138,31 @@ def _table_cases(kind: str, name: str, options: argparse.Namespace) -> Iterator[
         yield Case(kind, name, f"{text}; {{dtype}}".format(**s), s)
 
 
+def _field_cases(name: str, options: argparse.Namespace) -> Iterator[Case]:
+    """A cube of 2^24 complex points, or of 2^12 or over 2^32 by `--size`, on each grid."""
+    sides = options.width or [{"small": 16, "default": 256, "large": 1632}[options.size]]
+    for side, dtype, ranks in itertools.product(sides, options.dtype, options.ranks):
+        dtype = "complex128" if dtype == "float64" else "complex64"
+        for rows in (rows for rows in range(ranks, 0, -1) if ranks % rows == 0):
+            s = {
+                "kind": "fields",
+                "op": name,
+                "ctx": options.ctx,
+                "phase": "forward",
+                "dtype": dtype,
+            }
+            s |= {"side": side, "ranks": ranks, "grid": [rows, ranks // rows]}
+            yield Case("fields", name, f"{side}^3 on a {rows} x {ranks // rows} grid; {dtype}", s)
+
+
 def cases(options: argparse.Namespace) -> list[Case]:
     entries = _selected(options)
     found = list(_call_cases([own for own in entries if own[0] not in _WORKLOADS], options))
     for kind, name in entries:
-        found += _table_cases(kind, name, options) if kind in _WORKLOADS else []
+        if kind in _WORKLOADS:
+            found += (
+                _field_cases(name, options)
+                if kind == "fields"
+                else _table_cases(kind, name, options)
+            )
     return found

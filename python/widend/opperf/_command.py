@@ -1,4 +1,4 @@
-"""Time operators and embedding workloads, alone or beside MXNet, PyTorch, NumPy and FBGEMM."""
+"""Time operators and embedding workloads, alone or beside MXNet, PyTorch, NumPy, FBGEMM and jaxDecomp."""
 
 import argparse
 import contextlib
@@ -21,7 +21,7 @@ from widend.opperf._calls import SIZES
 from widend.opperf._cases import CATEGORIES, Case, cases
 from widend.opperf._measure import CRASHED, DISAGREES, Bench, Result, copy_bandwidth
 
-_PEERS = ("mxnet", "torch", "numpy", "fbgemm")
+_PEERS = ("mxnet", "torch", "numpy", "fbgemm", "jaxdecomp")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
     "md": _report.markdown,
     "json": lambda report: json.dumps(report, indent=1),
@@ -76,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     option("--category", _among(*CATEGORIES), [], f"groups of those, of {', '.join(CATEGORIES)}")
     option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
-    dtypes = _among(*(name for name in _dtypes.CODES if name != "bool"))
+    dtypes = _among(*(name for name in _dtypes.CODES if name not in ("bool", *_dtypes.COMPLEX)))
     option("--dtype", dtypes, None, "dtypes (default: float32, or float16 for --size large)")
     option("--size", str, "default", "2^12 elements, 2^24, or over 2^32", choices=SIZES)
     option("--runs", _positive, None, "timed repetitions (default: 21, or 3 for --size large)")
@@ -87,7 +87,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--output-format", str, None, "(default: by the file's suffix, or md)", choices=_FORMATS)
     option("--output-file", str, None, "where the report goes (default: standard output)")
     option("--rows", _positive, None, "rows of a matrix or of each table, in place of --size's")
-    option("--width", _positives, None, "their widths (default for tables: 64)")
+    option("--width", _positives, None, "their widths (tables: 64), or a field's side")
     option("--batch", _positive, None, "ids in a lookup; samples for bags, images and RNN")
     option("--ids", _among("uniform", "zipf"), "uniform,zipf", "tables: distributions of ids")
     option("--id-dtype", _among("int64", "int32"), "int64", "tables: dtypes of ids")
@@ -96,7 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
     storages = _among("fixed", "growing", "grown")
     option("--storage", storages, "fixed", "bags: growing tables start empty, grown ones full")
-    option("--ranks", _positives, "2", "sharded: numbers of ranks, which share the threads")
+    option("--ranks", _positives, "2", "sharded, fields: numbers of ranks, which share the threads")
     option("--sharding", _among(*SHARDINGS), "row", "sharded: how tables are spread")
 
 

@@ -41,6 +41,18 @@ void transpose(T* to, index_t to_stride, const T* from, index_t from_stride, ind
   }
 }
 
+// An element of 16 bytes is a vector already.
+void transpose_wide(std::byte* to, index_t to_stride, const std::byte* from, index_t from_stride,
+                    index_t rows, index_t columns) {
+  for (index_t first = 0; first < rows; first += 4) {
+    for (index_t j = 0; j < columns; ++j) {
+      for (index_t i = first; i < lesser(rows, first + 4); ++i) {
+        __builtin_memcpy(to + 16 * (j * to_stride + i), from + 16 * (i * from_stride + j), 16);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void transpose(std::byte* to, index_t to_stride, const std::byte* from, index_t from_stride,
@@ -53,7 +65,8 @@ void transpose(std::byte* to, index_t to_stride, const std::byte* from, index_t 
     case 1: return run(std::uint8_t{});
     case 2: return run(std::uint16_t{});
     case 4: return run(std::uint32_t{});
-    default: return run(std::uint64_t{});
+    case 8: return run(std::uint64_t{});
+    default: return transpose_wide(to, to_stride, from, from_stride, rows, columns);
   }
 }
 

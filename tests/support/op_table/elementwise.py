@@ -221,6 +221,10 @@ OPS = [
         dtypes=ALL,
         large=[Long((WIDE,), blind=True)],
     ),
+    # test_complex.py has their complex forms.
+    unary("real", np.real, dtypes=ALL, mxnet_dtypes=()),
+    unary("imag", np.imag, dtypes=ALL, mxnet_dtypes=(), long={"blind": True}),
+    unary("conj", np.conj, dtypes=ALL, mxnet_dtypes=()),
     Op(
         "cast",
         lambda x, dtype: x,

@@ -10,11 +10,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import bags, calls, disk, job, lookups, recommender, sharded
+from . import bags, calls, disk, fields, job, lookups, recommender, sharded
 
 KINDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (bags, calls, disk, lookups, recommender, sharded)
+    for module in (bags, calls, disk, fields, lookups, recommender, sharded)
 }
 
 
