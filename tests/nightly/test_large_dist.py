@@ -1,4 +1,4 @@
-"""Messages between ranks with more elements than MPI's 32-bit counts hold."""
+"""Exchanges between ranks, of more elements than MPI's 32-bit counts hold."""
 
 from support.helpers import ROOT
 from support.large import needs
@@ -34,5 +34,25 @@ def test_a_strided_message_of_more_than_2_to_the_31_elements():
         x = on_the_first_rank((1, 2, 2 * half)).reshard([-1, -1, 0])
         assert x.local.shape == (1, 2, half)
         assert_periodic(x.local, PERIOD)
+    """
+    run_on_ranks(2, _PRELUDE + code, timeout=1800)
+
+
+@needs(10)
+def test_pencil_transposes_of_more_than_2_to_the_32_elements():
+    code = """
+        shape = n0, n1, n2 = 1601, 1657, 1621
+        assert n0 * n1 * n2 > 2**32
+        def plane(i, j, k):
+            return ((i * n1 + j) * n2 + k) % 251
+        columns = np.arange(n2)
+        x = mx.dist.zeros(shape, mx.dist.Mesh((2, 1)), [0, 1, -1], "uint8")
+        fill(x.local, np.roll(PERIOD, -plane(x.local_slices[0].start, 0, 0)))
+        for kind in ("x_y", "y_z"):
+            x = mx.dist.transpose_pencil(x, kind)
+        assert x.shape == (n1, n2, n0) and mesh._transport.bytes_sent > 2**30
+        first = plane(np.arange(n0), 0, columns[:, None]).astype("int16")
+        for j, got in zip(range(n1)[x.local_slices[0]], np.asarray(x.local), strict=True):
+            assert ((first + j * n2 % 251) % 251 == got).all(), j
     """
     run_on_ranks(2, _PRELUDE + code, timeout=1800)

@@ -19,9 +19,9 @@ TOLERANCE = {"complex64": 1e-5, "complex128": 1e-13}
 # These only move or add up elements, so they treat real and imaginary parts alike.
 LINEAR = """
     reshape Reshape reshape_like flatten expand_dims squeeze transpose swapaxes depth_to_space
-    space_to_depth concat concatenate stack split slice slice_axis slice_like flip tile repeat take pad
-    broadcast_to broadcast_axes broadcast_like identity stop_gradient make_loss negative sum mean add_n
-    broadcast_add broadcast_sub elemwise_add elemwise_sub zeros_like
+    space_to_depth concat concatenate stack split slice slice_axis slice_like flip tile repeat
+    take pad broadcast_to broadcast_axes broadcast_like identity stop_gradient make_loss
+    negative sum mean add_n broadcast_add broadcast_sub elemwise_add elemwise_sub zeros_like
 """
 OTHERS = """
     broadcast_mul broadcast_div broadcast_power elemwise_mul elemwise_div abs real imag conj cast

@@ -10,6 +10,17 @@ from support.helpers import ROOT, linux_only, run_python, same
 from support.launching import launched, run_on_ranks
 from widend.embedding import EmbeddingBags
 
+# In MiB.
+PEAK_OF = """
+        def peak_of(work):
+            read = lambda key: int(open("/proc/self/status").read().split(key)[1].split()[0]) / 1024
+            mx.cpu().empty_cache()
+            open("/proc/self/clear_refs", "w").write("5")
+            before = read("VmRSS:")
+            work()
+            return read("VmHWM:") - before
+"""
+
 
 def run_suite(ranks, *options):
     arguments = [
@@ -111,16 +122,9 @@ def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
 @linux_only
 @pytest.mark.parametrize("ranks", [1, 2, 4])
 def test_memory_for_each_rank_falls_with_their_number(ranks, tmp_path):
-    code = f"""
+    code = f"""{PEAK_OF}
         import json
         mesh = mx.dist.Mesh(-1)
-        def peak_of(work):
-            read = lambda key: int(open("/proc/self/status").read().split(key)[1].split()[0]) / 1024
-            mx.cpu().empty_cache()
-            open("/proc/self/clear_refs", "w").write("5")
-            before = read("VmRSS:")
-            work()
-            return read("VmHWM:") - before
         def step(sharding):
             tables = [(2**17, 64)] * 8
             bags = mx.dist.ShardedEmbeddingBags(tables, mesh, sharding, optimizer="adagrad")
@@ -153,3 +157,41 @@ def test_opperf_times_a_sharded_step_beside_the_unsharded_one():
     code = f"from widend import _cli; _cli.main({['opperf', *options.split()]})"
     (row,) = json.loads(run_python(code))["results"]
     assert set(row["ms"]) == {"widend", "unsharded"} and "on 3 ranks" in row["inputs"]
+
+
+@linux_only
+@pytest.mark.parametrize("grid", [(2, 1), (1, 2), (2, 2)], ids=str)
+def test_a_field_takes_its_output_and_a_bounded_buffer(grid):
+    code = f"""{PEAK_OF}
+        dist, mesh = mx.dist, mx.dist.Mesh({grid})
+        x = dist.zeros((256, 256, 512 * mesh.size // 2), mesh, [0, 1, -1], "complex64") + 1
+        reals = x.real
+        dist.pfft3d(x[:, :, :1])  # SciPy loads.
+        for work, buffer in [
+            (lambda: dist.transpose_pencil(x, "x_y"), 16),
+            (lambda: dist.halo_exchange(x, 2, True), 16),
+            (lambda: dist.pfft3d(x), 64),
+            (lambda: dist.pifft3d(x), 64),
+            (lambda: dist.pfft3d(reals), 64),
+            (lambda: dist.pirfft3d(x), 64),
+        ]:
+            peak = peak_of(work)
+            assert 120 < peak < 128 + buffer, peak
+    """
+    run_on_ranks(grid[0] * grid[1], code)
+
+
+def test_the_poisson_example_finds_the_analytic_solution():
+    done = launched(4, [ROOT / "examples" / "poisson.py", "--size", 31], timeout=120)
+    error, residual = map(float, re.findall(r": (\S+e\S+)$", done.stdout, re.M))
+    assert done.returncode == 0 and error < 1e-11 and 1e-3 < residual < 0.05
+
+
+@pytest.mark.parametrize("name", ["pfft3d", "pencil_transposes"])
+def test_opperf_times_fields_on_each_grid(name):
+    pytest.importorskip("mpi4py")
+    options = f"opperf --ops {name} --size small --runs 1 --output-format json".split()
+    rows = json.loads(run_python(f"from widend import _cli; _cli.main({options})"))["results"]
+    assert [(row["inputs"][:22], *row["ms"]) for row in rows] == [
+        (f"16^3 on a {grid} grid; ", "widend") for grid in ("2 x 1", "1 x 2")
+    ]

@@ -163,7 +163,7 @@ class ShardedArray(NDArray):
         with self._together(f"attach_grad({grad_req!r}, {stype!r})"):
             if self.reduction != "sum":
                 raise BadValue(
-                    f"attach_grad: a partial {self.reduction} must first be resharded to be complete"
+                    f"attach_grad: a partial {self.reduction} must first be made complete"
                 )
             if stype == "csr":
                 raise BadType("attach_grad: a sharded array's gradient cannot be csr")

@@ -64,9 +64,8 @@ def _transform(
         shape = _field_shape(op, route[0].field_shape(x.shape), real and inverse, n)
         dtype = _dtypes.NAMES[x._dtype_code]
         if "float" not in dtype and (dtype not in _dtypes.COMPLEX or (real and not inverse)):
-            raise BadType(
-                f"{op}: `x` must have a float {'' if real and not inverse else 'or complex '}dtype, not {dtype}"
-            )
+            kinds = "float" if real and not inverse else "float or complex"
+            raise BadType(f"{op}: `x` must have a {kinds} dtype, not {dtype}")
         if 0 in shape[len(shape) - len(route[0].order) :]:
             raise BadValue(f"{op}: a field of shape {x.shape} has no points to transform")
         x.mesh._transport.meet(
@@ -89,8 +88,8 @@ def _transform(
 def pfft3d(x: ShardedArray, norm: str | None = "backward") -> ShardedArray:
     """The Fourier transform of an X pencil's last three axes, as a Z pencil.
 
-    For a lone field it equals `numpy.fft.fftn(x, norm=norm).transpose(1, 2, 0)`. A matrix whose last
-    axis is whole gives its transposed 2-D transform. Real input gives a complex result.
+    For a lone field it equals `numpy.fft.fftn(x, norm=norm).transpose(1, 2, 0)`. A matrix whose
+    last axis is whole gives its transposed 2-D transform. Real input gives a complex result.
     """
     return _transform("pfft3d", x, norm, inverse=False, real=False)
 

@@ -1,4 +1,4 @@
-"""Pencils: layouts of a field in which the last stored axis is whole, and the moves between them."""
+"""Pencils: layouts of a field whose last stored axis is whole, and the moves between them."""
 
 import math
 from collections.abc import Sequence
@@ -115,7 +115,7 @@ def transpose_pencil(x: ShardedArray, kind: str) -> ShardedArray:
     """Moves a field to the next pencil: `kind` is 'x_y', 'y_z', 'z_y' or 'y_x'.
 
     On its last three axes, the first two kinds equal `transpose(2, 0, 1)` and the others
-    `transpose(1, 2, 0)`. There, X and Z pencils have dims_mapping [0, 1, -1], and Y ones [1, 0, -1].
+    `transpose(1, 2, 0)`. X and Z pencils have dims_mapping [0, 1, -1], and Y ones [1, 0, -1].
     A matrix whose last axis is whole is transposed, and keeps its dims_mapping.
     """
     with checked_field(x, "transpose_pencil")._together("transpose_pencil"):

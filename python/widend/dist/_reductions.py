@@ -108,7 +108,9 @@ def norm(call: Call) -> list[ShardedArray]:
         dtype = call.locally(nd.zeros((1,) * array.ndim, array.context, array.dtype)).dtype
 
     def first(block: NDArray) -> NDArray:
-        norms = functools.partial(call.locally, keepdims=True, out_dtype="float64")
+        norms: Callable[[NDArray], NDArray] = functools.partial(
+            call.locally, keepdims=True, out_dtype="float64"
+        )
         if not autograd.is_recording():
             return norms(block)
         # A block of zeros has no slope, so ones take its place and their norm is left out.

@@ -25,7 +25,7 @@ from widend.dist._transport import view
 from widend.nd import NDArray
 
 # A slab has about this much, or one plane. Thinner ones would fill the result in shorter runs.
-SLAB_BYTES = 2**23
+SLAB_BYTES = 2**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +116,17 @@ class Sweep:
         stored = [0, *(1 + axis for axis in route[0].order)]
         field = [stored.index(axis) for axis in range(len(stored))]
         here = slab.within(tuple(map(range, source.shape)))
-        values, axes, owned = _values(source.cut(here).transposed(stored)), [], False
+        values, axes, halved = (
+            _values(source.cut(here).transposed(stored)),
+            [],
+            self.real and not self.inverse,
+        )
+        if not halved:  # Our blocks are reused, but one that SciPy made would fault its pages in.
+            given, values = (
+                values,
+                np.asarray(OPS["_array"](values.shape, cpu(), result.array.dtype)),
+            )
+            values[...] = given
         for pencil, following in itertools.pairwise(route):
             axes.append(field[1 + pencil.order[-1]])
             to_result = following is route[-1]
@@ -124,8 +134,7 @@ class Sweep:
                 mesh, following.dims
             ):
                 continue
-            halved = self.real and not self.inverse and not owned
-            old = _box_on(self._along(values, axes, owned, halved)).transposed(field)
+            old = _box_on(self._along(values, axes, halved)).transposed(field)
             specs = self._spec(pencil), self._spec(following)
             if to_result:
                 new, last = result, 1 + following.order[-1]
@@ -141,12 +150,14 @@ class Sweep:
                 {rank: new.cut(part).transposed(order) for rank, part in receives.items()},
             )
             del old
-            values, axes, owned = _values(new.transposed(stored)), [], True
+            values, axes, halved = _values(new.transposed(stored)), [], False
 
-    def _along(self, values: Any, axes: list[int], owned: bool, halved: bool) -> Any:
+    def _along(self, values: Any, axes: list[int], halved: bool) -> Any:
+        """Complex values are overwritten."""
         import scipy.fft
 
-        options = {"norm": self.norm, "workers": _runtime.thread_count(), "overwrite_x": owned}
+        options = {"norm": self.norm, "workers": _runtime.thread_count()}
+        options["overwrite_x"] = values.dtype.kind == "c"
         if halved and self.inverse:
             return scipy.fft.irfft(values, self.shape[-1], **options)
         transform = (
@@ -160,9 +171,9 @@ class Sweep:
         rows = np.asarray(block).reshape(-1, block.shape[-1])
         length = self.shape[-1] if halved else rows.shape[1]
         flat = rows.reshape(-1).view(rows.real.dtype) if halved else rows.reshape(-1)
-        step = max(1, SLAB_BYTES // (rows.shape[1] * rows.itemsize))
+        step = max(1, SLAB_BYTES // 8 // (rows.shape[1] * rows.itemsize))
         for first in range(0, len(rows), step):
-            done = self._along(rows[first : first + step], [1], True, halved)
+            done = self._along(rows[first : first + step], [1], halved)
             if halved or not np.may_share_memory(done, rows):
                 flat[first * length :][: done.size] = done.reshape(-1)
         if not halved:

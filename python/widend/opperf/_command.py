@@ -1,4 +1,4 @@
-"""Time operators and embedding workloads, alone or beside MXNet, PyTorch, NumPy, FBGEMM and jaxDecomp."""
+"""Time operators and workloads, alone or beside MXNet, PyTorch, NumPy, FBGEMM and jaxDecomp."""
 
 import argparse
 import contextlib
