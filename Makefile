@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 PIP := "$(BIN)/python" -m pip install --quiet
 NATIVE := $(shell find include src python -name '*.h' -o -name '*.cc' -o -name '*.pyx' -o -name '*.pxd')
 CUDA_FILES := $(shell find src tests/cuda_host -name '*.cu' -o -name '*.cuh') $(wildcard tests/cuda_host/*.[hc]* tests/cuda_host/include/*.h tests/cuda_host/include/cub/*.h)
-CXX_FILES := $(filter %.h %.cc,$(NATIVE)) $(CUDA_FILES)
+CXX_FILES := $(filter %.h %.cc,$(NATIVE)) $(CUDA_FILES) $(wildcard examples/*.cc)
 
 # Without a CUDA toolkit, nvcc comes from NVIDIA's wheels.
 ifeq ($(CUDACXX)$(shell command -v nvcc),)

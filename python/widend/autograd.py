@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _runtime
-from widend._errors import BadValue, blame
+from widend import _arguments, _errors, _handle, _runtime
 from widend._function import Function
 from widend._function import listed as _listed
-from widend._handle import Handle
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
@@ -87,27 +85,29 @@ def predict_mode() -> AbstractContextManager[None]:
 
 
 def mark_variables(
-    variables: Handle | Sequence[Handle],
-    gradients: Handle | Sequence[Handle],
+    variables: _handle.Handle | Sequence[_handle.Handle],
+    gradients: _handle.Handle | Sequence[_handle.Handle],
     grad_reqs: str | Sequence[str] = "write",
 ) -> None:
     """Like `attach_grad`, with gradient buffers of the caller's."""
     arrays = _listed(variables, "mark_variables: `variables`")
     buffers = _listed(gradients, "mark_variables: `gradients`")
-    with blame("mark_variables: `grad_reqs`"):
+    with _errors.blame("mark_variables: `grad_reqs`"):
         names = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
         reqs = [_arguments.choice(name, _arguments.GRAD_REQS) for name in names]
     if not len(arrays) == len(buffers) == len(reqs):
-        raise BadValue(
+        raise _errors.BadValue(
             f"mark_variables: there are {len(arrays)} variables, {len(buffers)} gradients and "
             f"{len(reqs)} entries in `grad_reqs`"
         )
     for i, pair in enumerate(zip(arrays, buffers, strict=True)):
         own, given = (f"{x.dtype.__name__} of shape {x.shape} on {x.context}" for x in pair)
         if not pair[1].writable:
-            raise BadValue(f"mark_variables: gradient {i} is read-only")
+            raise _errors.BadValue(f"mark_variables: gradient {i} is read-only")
         if own != given:
-            raise BadValue(f"mark_variables: variable {i} is {own}, but its gradient is {given}")
+            raise _errors.BadValue(
+                f"mark_variables: variable {i} is {own}, but its gradient is {given}"
+            )
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
         _runtime.mark_variable(array, buffer, req)
 
@@ -117,7 +117,7 @@ def _blocks(heads: list[Any], gradients: list[Any]) -> tuple[list[Any], list[Any
     if not any(hasattr(head, "_as_head") for head in heads):
         return heads, gradients
     if gradients and len(gradients) != len(heads):
-        raise BadValue(f"there are {len(heads)} heads but {len(gradients)} head gradients")
+        raise _errors.BadValue(f"there are {len(heads)} heads but {len(gradients)} head gradients")
     pairs = [
         head._as_head(gradient) if hasattr(head, "_as_head") else (head, gradient)
         for head, gradient in zip(heads, gradients or [None] * len(heads), strict=True)
@@ -126,8 +126,8 @@ def _blocks(heads: list[Any], gradients: list[Any]) -> tuple[list[Any], list[Any
 
 
 def backward(
-    heads: Handle | Sequence[Handle],
-    head_grads: Handle | Sequence[Handle | None] | None = None,
+    heads: _handle.Handle | Sequence[_handle.Handle],
+    head_grads: _handle.Handle | Sequence[_handle.Handle | None] | None = None,
     retain_graph: bool = False,
     train_mode: bool = True,
 ) -> None:
@@ -142,9 +142,9 @@ def backward(
 
 
 def grad(
-    heads: Handle | Sequence[Handle],
-    variables: Handle | Sequence[Handle],
-    head_grads: Handle | Sequence[Handle | None] | None = None,
+    heads: _handle.Handle | Sequence[_handle.Handle],
+    variables: _handle.Handle | Sequence[_handle.Handle],
+    head_grads: _handle.Handle | Sequence[_handle.Handle | None] | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
     train_mode: bool = True,

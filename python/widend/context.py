@@ -3,8 +3,7 @@
 import threading
 from typing import Any
 
-from widend import _arguments, _runtime
-from widend._errors import BadValue, blame
+from widend import _arguments, _errors, _runtime
 
 __all__ = ["Context", "cpu", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 
@@ -18,12 +17,12 @@ class Context:
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
             device_id, device_type = device_type.device_id, device_type.device_type
-        with blame("Context: `device_type`"):
+        with _errors.blame("Context: `device_type`"):
             _arguments.choice(device_type, list(_arguments.DEVICE_TYPES))
-        with blame("Context: `device_id`"):
+        with _errors.blame("Context: `device_id`"):
             device_id = _arguments.integer(device_id)
         if device_id < 0:
-            raise BadValue(f"Context: `device_id` must be at least 0, not {device_id}")
+            raise _errors.BadValue(f"Context: `device_id` must be at least 0, not {device_id}")
         self._key: tuple[int, int] = (_arguments.DEVICE_TYPES[device_type], device_id)
 
     @classmethod

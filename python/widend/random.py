@@ -2,8 +2,7 @@
 
 import operator
 
-from widend import _arguments, _runtime
-from widend._errors import blame
+from widend import _arguments, _errors, _runtime
 from widend.context import Context
 from widend.nd.random import (
     exponential,
@@ -38,7 +37,7 @@ __all__ = [
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
     """Restarts the process's one stream, which serves every context, from a 64-bit seed."""
     if ctx != "all":
-        with blame("seed: `ctx`"):
+        with _errors.blame("seed: `ctx`"):
             _arguments.context(ctx)
-    with blame("seed: `seed_state`:"):
+    with _errors.blame("seed: `seed_state`:"):
         _runtime.seed_random(operator.index(seed_state) % 2**64)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import widend as mx
-from support.helpers import DTYPES, ROOT, refused, run_python, same
+from support.helpers import DTYPES, ROOT, refused, run_python, same, snippets
 from widend import _cli, nd
 
 torch = pytest.importorskip("torch", reason="needs PyTorch; `make parity` has it")
@@ -196,7 +196,7 @@ def test_a_partial_state():
 
 
 def test_the_example_in_the_manual():
-    code = (ROOT / "docs/exchange.md").read_text("utf-8").split("```python")[1].split("```")[0]
+    (code,) = snippets("docs/exchange.md")
     exec(code, names := {})
     assert names["bags"].bags.keys(1).asnumpy().tolist() == [2**40]
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,6 +93,11 @@ def shared_file(name):
     if not path.exists():
         pytest.skip(f"{name} is someone else's data, expected in ../shared/data")
     return path
+
+
+def snippets(page):
+    """The Python in a page of the docs."""
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
 
 
 def preloading(name, folder):

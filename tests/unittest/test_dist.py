@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from support.helpers import ROOT, linux_only, run_python, same
+from support.helpers import ROOT, linux_only, run_python, same, snippets
 from support.launching import launched, run_on_ranks
 from widend.embedding import EmbeddingBags
 
@@ -144,8 +144,7 @@ def test_memory_for_each_rank_falls_with_their_number(ranks, tmp_path):
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_the_manuals_examples_print_what_they_say(ranks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/distributed.md").read_text("utf-8")
-    for code in re.findall(r"```python\n(.*?)```", page, re.S):
+    for code in snippets("docs/distributed.md"):
         said = re.findall(r"print.*# (.*)$", code, re.M)
         assert run_on_ranks(ranks, code).stdout.splitlines() == said != []
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from support.helpers import ROOT, run_python, shared_file
+from support.helpers import ROOT, run_python, shared_file, snippets
 
 HEADER = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
 
@@ -99,12 +99,5 @@ def test_nearest_words_in_a_folder(tmp_path):
 
 def test_the_examples_of_profiling_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/profiling.md").read_text("utf-8")
-    first, second, third = map(run_python, re.findall(r"```python\n(.*?)```", page, re.S))
+    first, second, third = map(run_python, snippets("docs/profiling.md"))
     assert "_backward_dot" in first and "epoch" in second and third.strip().endswith(" ms")
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/embedding-bags.md", "docs/large-tensors.md"])
-def test_the_first_example_of_a_page_prints_what_it_says(page):
-    code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)[1]
-    assert run_python(code).splitlines() == re.findall(r"^print.*# (.*)$", code, re.M) != []

@@ -24,7 +24,8 @@ def to_numpy(array: "NDArray") -> NumpyArray[Any]:
     # The dense form of a sparse array is lazy, and NumPy cannot tell us what it will write.
     data = memoryview(HostBytes(copy, writable=True))
     values: NumpyArray[Any] = np.frombuffer(data, array.dtype)
-    return values.reshape(array.shape)
+    with blame("asnumpy: NumPy cannot hold this shape:"):
+        return values.reshape(array.shape)
 
 
 def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:

@@ -21,6 +21,8 @@ def summary(array: "NDArray") -> str:
 
 def values(array: "NDArray") -> str:
     options = np.get_printoptions()
+    if array.size == 0:
+        return "[]"
     if array.size <= options["threshold"]:
         return str(array.asnumpy())
     # Only both ends of each long axis are fetched. They have a spare element each, so that NumPy

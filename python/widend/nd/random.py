@@ -8,9 +8,7 @@ default that of `out`, or float32.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _registry
-from widend._errors import blame
-from widend._registry import OPS
+from widend import _arguments, _errors, _registry
 from widend.context import Context
 from widend.nd._ndarray import NDArray, ShapeLike
 
@@ -43,12 +41,14 @@ def _draw(
 ) -> NDArray:
     like = next((p for p in parameters if isinstance(p, NDArray)), None)
     if like is None:
-        return OPS[f"random_{name}"](*parameters, shape, ctx, dtype, out, **kwargs)
+        return _registry.OPS[f"random_{name}"](*parameters, shape, ctx, dtype, out, **kwargs)
     arrays = [
-        p if isinstance(p, NDArray) else OPS["_full"](p, like.shape, like.context, "float64")
+        p
+        if isinstance(p, NDArray)
+        else _registry.OPS["_full"](p, like.shape, like.context, "float64")
         for p in parameters
     ]
-    return OPS[f"sample_{name}"](*arrays, shape, dtype, out, **kwargs)
+    return _registry.OPS[f"sample_{name}"](*arrays, shape, dtype, out, **kwargs)
 
 
 def uniform(
@@ -89,7 +89,7 @@ def exponential(
     if isinstance(scale, NDArray):
         rate: float | NDArray = 1 / scale.astype("float64")
     else:
-        with blame("exponential: `scale`"):
+        with _errors.blame("exponential: `scale`"):
             mean = _arguments.number(scale)
             if not mean >= 0:
                 raise ValueError(f"must be at least 0, not {mean}")
@@ -163,7 +163,7 @@ def randint(
     **kwargs: Any,
 ) -> NDArray:
     """Draws integers evenly from [low, high), as int32 by default."""
-    return OPS["random_randint"](low, high, shape, ctx, dtype, out, **kwargs)
+    return _registry.OPS["random_randint"](low, high, shape, ctx, dtype, out, **kwargs)
 
 
 def multinomial(
@@ -175,12 +175,12 @@ def multinomial(
     **kwargs: Any,
 ) -> Any:
     """Draws positions on the last axis of `data`; see `nd.sample_multinomial`."""
-    return OPS["sample_multinomial"](data, shape, get_prob, dtype, out, **kwargs)
+    return _registry.OPS["sample_multinomial"](data, shape, get_prob, dtype, out, **kwargs)
 
 
 def shuffle(data: NDArray, **kwargs: Any) -> NDArray:
     """A copy with its first axis in a random order."""
-    return OPS["shuffle"](data, **kwargs)
+    return _registry.OPS["shuffle"](data, **kwargs)
 
 
 _registry.publish(globals(), "random")

@@ -3,9 +3,7 @@
 import builtins
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _handle, _registry
-from widend._errors import BadIndex, BadType, blame
-from widend._registry import OPS
+from widend import _arguments, _errors, _handle, _registry
 from widend.nd import _creation, _printing
 from widend.nd._arithmetic import add, divide, subtract
 from widend.nd._arithmetic import multiply as _multiply
@@ -37,7 +35,7 @@ class BaseSparseNDArray(NDArray):
     __slots__ = ()
 
     def _part(self, name: str) -> NDArray:
-        return OPS["_sparse_part"](self.detach(), name)
+        return _registry.OPS["_sparse_part"](self.detach(), name)
 
     @property
     def data(self) -> NDArray:
@@ -55,8 +53,10 @@ class BaseSparseNDArray(NDArray):
     def __repr__(self) -> str:
         return f"\n{_printing.summary(self)}"
 
-    def _refuse(self, op: str) -> BadType:
-        return BadType(f"{op}: a {self.stype} array does not allow this; use tostype('default')")
+    def _refuse(self, op: str) -> _errors.BadType:
+        return _errors.BadType(
+            f"{op}: a {self.stype} array does not allow this; use tostype('default')"
+        )
 
     def reshape(self, *shape: Any, **kwargs: Any) -> NDArray:
         """Raises: a sparse array has no views."""
@@ -92,7 +92,7 @@ class RowSparseNDArray(BaseSparseNDArray):
 
     def retain(self, indices: NDArray) -> NDArray:
         """A copy that stores just these rows."""
-        return OPS["sparse.retain"](self, indices)
+        return _registry.OPS["sparse.retain"](self, indices)
 
 
 class CSRNDArray(BaseSparseNDArray):
@@ -114,11 +114,12 @@ class CSRNDArray(BaseSparseNDArray):
         """A copy as a scipy.sparse.csr_matrix."""
         from scipy import sparse
 
-        whole = OPS["_snapshot"](self.detach())
+        whole = _registry.OPS["_snapshot"](self.detach())
         parts = (
-            OPS["_sparse_part"](whole, name).asnumpy() for name in ("data", "indices", "indptr")
+            _registry.OPS["_sparse_part"](whole, name).asnumpy()
+            for name in ("data", "indices", "indptr")
         )
-        with blame("asscipy:"):
+        with _errors.blame("asscipy:"):
             return sparse.csr_matrix(tuple(parts), shape=self.shape)
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -127,19 +128,21 @@ class CSRNDArray(BaseSparseNDArray):
             return self
         entries = key if isinstance(key, tuple) else (key,)
         if len(entries) > 2:
-            raise BadIndex(f"index: {len(entries)} axes are indexed, but the shape is {self.shape}")
+            raise _errors.BadIndex(
+                f"index: {len(entries)} axes are indexed, but the shape is {self.shape}"
+            )
         ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
-        return OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
+        return _registry.OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
 
     def _range(self, axis: int, entry: Any) -> range:
         if not isinstance(entry, builtins.slice) and not _arguments.is_number(entry):
             raise self._refuse("index")
         extent = self.shape[axis]
         try:
-            with blame("index:"):
+            with _errors.blame("index:"):
                 chosen: int | range = range(extent)[entry]
         except IndexError:
-            raise BadIndex(
+            raise _errors.BadIndex(
                 f"index: {entry} is out of range for axis {axis} of extent {extent}"
             ) from None
         if isinstance(chosen, int):
@@ -152,7 +155,7 @@ class CSRNDArray(BaseSparseNDArray):
 def multiply(lhs: Any, rhs: Any) -> Any:
     """`nd.multiply`; but with equal shapes the result is also sparse if only `rhs` is."""
     alike = isinstance(lhs, NDArray) and isinstance(rhs, NDArray) and lhs.shape == rhs.shape
-    return OPS["elemwise_mul"](lhs, rhs) if alike else _multiply(lhs, rhs)
+    return _registry.OPS["elemwise_mul"](lhs, rhs) if alike else _multiply(lhs, rhs)
 
 
 _handle.set_array_classes(NDArray, RowSparseNDArray, CSRNDArray)
