@@ -48,7 +48,7 @@ template <class Body, class Result, class... Args>
 // which adds to the build's time.
 template <class Body, bool kWide = false, class Result, class... Args>
 auto compiled(Result (*)(Args...)) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(WIDEND_BASELINE_LOOPS)
   if constexpr (kWide) {
     if (isa() >= Isa::avx512) return &run_avx512<Body, Result, Args...>;
   }

@@ -36,9 +36,16 @@ DeviceMemory::DeviceMemory(std::size_t capacity)
   if (key_ >= 0 && pkey_mprotect(base_, span_, PROT_READ | PROT_WRITE, key_) != 0) key_ = -1;
 }
 
+// Without a key, it opens only as far as blocks reach: the kernel would otherwise walk every page
+// table that a freed block has left.
 void DeviceMemory::set_open(bool open) {
-  const int status = key_ >= 0 ? pkey_set(key_, open ? 0 : PKEY_DISABLE_ACCESS)
-                               : mprotect(base_, span_, open ? PROT_READ | PROT_WRITE : PROT_NONE);
+  if (open) {
+    const char* end = blocks_.empty() ? base_ : blocks_.rbegin()->first + blocks_.rbegin()->second;
+    opened_ = std::min(span_, rounded(end - base_, 2 << 20));
+  }
+  const int status = key_ >= 0
+                         ? pkey_set(key_, open ? 0 : PKEY_DISABLE_ACCESS)
+                         : mprotect(base_, opened_, open ? PROT_READ | PROT_WRITE : PROT_NONE);
   if (status != 0) std::abort();
 }
 
@@ -55,8 +62,9 @@ void* DeviceMemory::allocate(std::size_t bytes) {
   if (gap + pages + kPage > base_ + span_) return nullptr;
   char* start = gap + pages - bytes;
   madvise(start + bytes, kPage, kInstallGuard);
-  std::memset(start, 0xa5, std::min<std::size_t>(bytes, 16 << 20));  // New memory is not zeros.
   blocks_[start] = bytes;
+  set_open(true);  // It was open already, but perhaps not this far.
+  std::memset(start, 0xa5, std::min<std::size_t>(bytes, 16 << 20));  // New memory is not zeros.
   used += bytes;
   return start;
 }
