@@ -66,8 +66,10 @@ bench: build .venv/.test .venv/.mxnet .venv/.fbgemm .venv/.jaxdecomp
 		--python fbgemm="$(VENV)/torch/bin/python" --python jaxdecomp="$(VENV)/jax/bin/python" \
 		$(if $(filter --ops% --category%,$(ARGS)),,--category lookups$(COMMA)bags) $(ARGS)
 
-check-all: build .venv/.test $(NVCC_SETUP)
+check-all: build .venv/.test .venv/.mxnet $(NVCC_SETUP)
 	$(WITH_NVCC) "$(BIN)/pytest" tests/packaging --verbose $(ARGS)
+	WIDEND_RANDOM_CALLS=128000 WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" \
+		"$(BIN)/pytest" tests/parity/test_random_calls.py
 
 # ---- CUDA without a GPU ----
 

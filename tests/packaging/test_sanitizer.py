@@ -1,4 +1,4 @@
-"""The file parsers, and the code that maps and shares memory, under AddressSanitizer."""
+"""The file parsers, odd calls, and the code that maps and shares memory, under AddressSanitizer."""
 
 import os
 import subprocess
@@ -48,6 +48,11 @@ def test_fuzzing(python):
     done = python("-m", "support.fuzzing", str(ROUNDS))
     assert done.returncode == 0, done.stderr[-5000:]
     assert ROUNDS / 2 < int(done.stdout) < ROUNDS
+
+
+def test_odd_calls(python):
+    *faults, accepted = python("-m", "support.odd_calls", "0", str(ROUNDS)).stdout.splitlines()
+    assert not faults and int(accepted.split()[0]) > ROUNDS / 5
 
 
 def test_files_and_sharing(python):

@@ -108,15 +108,21 @@ def preloading(name, folder):
     return {"LD_PRELOAD": f"{os.environ.get('LD_PRELOAD', '')} {mock}"}
 
 
-def peer_results(variable, package, script, path):
-    """Runs a module of this folder under a peer's interpreter, and loads the arrays it saves."""
+def peer_python(variable, package):
     python = os.environ.get(variable)
     if not python:
         pytest.skip(f"{variable} must name an interpreter with {package}; `make parity` does")
     probe = subprocess.run([python, "-c", f"import {package}"], capture_output=True, text=True)
     if probe.returncode:
         pytest.skip(f"{package} does not import here: {probe.stderr.strip()[-200:]}")
-    subprocess.run([python, "-m", script, path], cwd=ROOT / "tests", check=True)
+    return python
+
+
+def peer_results(variable, package, script, path):
+    """Runs a module of this folder under a peer's interpreter, and loads the arrays it saves."""
+    subprocess.run(
+        [peer_python(variable, package), "-m", script, path], cwd=ROOT / "tests", check=True
+    )
     with np.load(path) as saved:
         return dict(saved)
 

@@ -89,7 +89,7 @@ def test_constructors_sort_and_sum():
             ValueError,
             "do not describe",
         ),
-        (lambda c: c.__setitem__(slice(None), None), TypeError, "real numbers"),
+        (lambda c: c.__setitem__(slice(None), None), TypeError, "must hold numbers"),
         (lambda c: c[2], IndexError, "2 is out of range"),
         (lambda c: c[::2], TypeError, "with a step"),
         (lambda c: c[[0]], TypeError, "does not allow"),

@@ -1,0 +1,90 @@
+"""Valid calls drawn at random, on widend and on real MXNet 1.9.1.
+
+WIDEND_RANDOM_CALLS sets how many are drawn; `make check-all` has over 100,000 of them compared.
+"""
+
+import os
+import pickle
+import subprocess
+
+import numpy as np
+import pytest
+
+import widend as mx
+from support import random_calls
+from support.helpers import ROOT, peer_python
+from widend import _registry, nd
+
+COUNT = int(os.environ.get("WIDEND_RANDOM_CALLS", 4000))
+
+
+def _has_thin_grid(inputs, params):
+    warps = params["transform_type"] == "warp"
+    return 1 in (inputs[0].shape[2:] if warps else params["target_shape"])
+
+
+# The calls that docs/from-mxnet.md lists as differing.
+DIFFERENT = {
+    "histogram": lambda inputs, params: inputs[0].dtype.kind == "i",
+    "LeakyReLU": lambda inputs, params: params.get("act_type") == "rrelu",
+    "repeat": lambda inputs, params: params["repeats"] == 0,
+    "contrib.arange_like": lambda inputs, params: inputs[0].dtype.kind == "i",
+    "rmspropalex_update": lambda inputs, params: params.get("gamma1", 0) > 1,
+    "reshape": lambda inputs, params: params.get("keep_highest"),
+    "RNN": lambda inputs, params: params.keys() & {"lstm_state_clip_min", "lstm_state_clip_max"},
+    "Deconvolution": lambda inputs, params: (
+        inputs[0].dtype == "f8" and max(params.get("dilate") or [1]) > 1
+    ),
+    **dict.fromkeys(["GridGenerator", "SpatialTransformer"], _has_thin_grid),
+    **dict.fromkeys(
+        ["nag_mom_update", "mp_nag_mom_update"], lambda inputs, params: params.get("wd")
+    ),
+    **dict.fromkeys(
+        ["all_finite", "multi_all_finite"],
+        lambda inputs, params: not params.get("init_output", True),
+    ),
+}
+
+
+def agree(ours, theirs):
+    if [(x.shape, x.dtype) for x in ours] != [(y.shape, y.dtype) for y in theirs]:
+        return False
+    sizes = [
+        np.abs(np.nan_to_num(y.astype("f8"), posinf=0, neginf=0)).max(initial=1) for y in theirs
+    ]
+    return all(
+        np.allclose(x, y, 2e-4, 2e-4 * size, equal_nan=True)
+        if x.dtype.kind == "f"
+        else (x == y).all()
+        for x, y, size in zip(ours, theirs, sizes, strict=True)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_they_agree_or_are_listed_as_differing(tmp_path):
+    python, calls, ours = peer_python("WIDEND_MXNET_PYTHON", "mxnet"), [], []
+    for number in range(COUNT):
+        call = random_calls.drawn(number, _registry.OPS)
+        try:
+            ours.append(random_calls.results(nd, call))
+        except mx.MXNetError:
+            continue
+        calls.append(call)
+    (tmp_path / "calls").write_bytes(pickle.dumps(calls))
+    command = [python, "-m", "support.random_calls", tmp_path / "calls", tmp_path / "answers"]
+    subprocess.run(command, cwd=ROOT / "tests", check=True, capture_output=True)
+
+    compared, unlisted = 0, []
+    with open(tmp_path / "answers", "rb") as answers:
+        for (place, lists, params), own in zip(calls, ours, strict=True):
+            if (theirs := pickle.load(answers)) is None:
+                continue
+            name, inputs = random_calls.ROWS[place].name, random_calls.from_lists(lists)
+            compared += 1
+            if not (
+                agree(own, random_calls.from_lists(theirs))
+                or (name in DIFFERENT and DIFFERENT[name](inputs, params))
+            ):
+                unlisted.append((name, [(x.dtype.name, x.shape) for x in inputs], params))
+    assert not unlisted
+    assert compared > 0.79 * COUNT
