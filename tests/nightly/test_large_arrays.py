@@ -97,9 +97,10 @@ def test_products_and_systems_with_a_side_past_2_31():
     same(nd.linalg.trsm(nd.array([a]), b)[0][:, places], np.linalg.solve(a, values).tolist())
 
 
+@pytest.mark.cpu_only
 @needs(18)
 def test_complex_elements_past_2_to_the_32():
-    x = nd.zeros(N, mx.cpu(), "complex64")
+    x = nd.zeros(N, dtype="complex64")
     x[EDGES] = np.arange(1, 9) * (1 + 2j)
     same(x.sum(), np.array([36 + 72j], "complex64"))
     same(x.imag[EDGES], 2 * np.arange(1, 9, dtype="float32"))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 
 import numpy as np
 import pytest
@@ -23,16 +24,12 @@ PEAK_OF = """
 
 
 def run_suite(ranks, *options):
-    arguments = [
-        "-m",
-        "pytest",
-        ROOT / "tests" / "ranks",
-        "-xq",
-        "-p",
-        "no:cacheprovider",
-        *options,
-    ]
-    done = launched(ranks, arguments, timeout=900)
+    """Each rank gets a temporary folder of its own, or they would race to clean up pytest's."""
+    arguments = [str(ROOT / "tests" / "ranks"), "-xq", "-p", "no:cacheprovider", *options]
+    with tempfile.TemporaryDirectory() as folder:
+        own = f"['--basetemp', os.path.join({folder!r}, str(os.getpid()))]"
+        code = f"import os, sys, pytest; sys.exit(pytest.main({arguments} + {own}))"
+        done = launched(ranks, ["-c", code], timeout=900)
     assert done.returncode == 0, done.stdout
     assert done.stdout.count(" passed") == ranks and "skipped" not in done.stdout
 

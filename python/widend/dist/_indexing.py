@@ -66,36 +66,33 @@ def _whole(key: Any) -> Any:
     return key.detach().gather() if isinstance(key, ShardedArray) else key
 
 
-def _get(array: ShardedArray, key: Any) -> Any:
-    while (
-        isinstance(key, tuple)
-        and len(key) <= array.ndim
-        and not any(e is ... or e is None for e in key)
-        and _is_all(key[-1] if key[1:] else 0)
-    ):
+def _shortened(key: Any, rank: int) -> Any:
+    """Without the whole slices that end it, so that `[ids, :]` is seen to name rows."""
+    if not isinstance(key, tuple) or len(key) > rank or any(e is ... or e is None for e in key):
+        return key
+    while len(key) > 1 and _is_all(key[-1]):
         key = key[:-1]
-    key = (
-        key[0]
-        if isinstance(key, tuple) and len(key) == 1 and not isinstance(key[0], tuple)
-        else key
-    )
+    return key[0] if len(key) == 1 and not isinstance(key[0], tuple) else key
+
+
+def _from_rows(array: ShardedArray, rows: NDArray, rest: list[Any]) -> Any:
+    """A lookup, after which `rest` indexes the other axes."""
+    picked = OPS["take"](array, rows)
+    if not picked.ndim:
+        return picked.reshape(1)
+    return picked if all(map(_is_all, rest)) else picked[(*[slice(None)] * rows.ndim, *rest)]
+
+
+def _get(array: ShardedArray, key: Any) -> Any:
+    key = _shortened(key, array.ndim)
     entries = _basic(array, key)
     call = Call(array.mesh, OPS["_getitem"], [array], {}, [])
-    if array.stype != "default" or not array.ndim:
-        return gathered(call, lambda whole: whole[_whole(key)])[0]
-    if entries is None or (array.dims_mapping[0] >= 0 and not _is_all(entries[0])):
-        rows = _rows(array, key if entries is None else entries[0])
-        if rows is not None:
-            picked: Any = OPS["take"](array, rows)
-            rest = () if entries is None else (*[slice(None)] * rows.ndim, *entries[1:])
-            return (
-                picked
-                if picked.ndim and all(map(_is_all, rest))
-                else picked[rest]
-                if rest
-                else picked.reshape(1)
-            )
-    if entries is None:
+    is_plain = array.stype == "default" and array.ndim > 0
+    if is_plain and (entries is None or (array.dims_mapping[0] >= 0 and not _is_all(entries[0]))):
+        first, *rest = entries or [key]
+        if (rows := _rows(array, first)) is not None:
+            return _from_rows(array, rows, rest)
+    if entries is None or not is_plain:
         return gathered(call, lambda whole: whole[_whole(key)])[0]
     mapping = [
         dim if _is_all(entry) else -1
