@@ -115,7 +115,8 @@ def norm(call: Call) -> list[ShardedArray]:
             return norms(block)
         # A block of zeros has no slope, so ones take its place and their norm is left out.
         is_zero = norms(block.detach()) == 0
-        return norms(block + is_zero.astype(block.dtype)) * (1 - is_zero)
+        kept: NDArray = 1 - is_zero
+        return norms(block + is_zero.astype(block.dtype)) * kept
 
     return _in_two_stages(call, first, lambda norms: call.locally(norms, out_dtype=dtype))
 
