@@ -130,7 +130,7 @@ def in_layouts(call: Call, specs: Sequence[Spec]) -> list[ShardedArray]:
     moved: dict[tuple[int, Spec], ShardedArray] = {}
     for array, spec in zip(call.arrays, specs, strict=True):
         if (id(array), spec) not in moved:
-            if not split_dims(spec) and not any(map(split_dims, specs)):
+            if not split_dims(*specs):
                 _warn_of_gathering(call, array, "needs its axes whole")
             moved[id(array), spec] = array._in(spec)
     return [moved[id(array), spec] for array, spec in zip(call.arrays, specs, strict=True)]

@@ -35,17 +35,19 @@ def _launched() -> dict[str, int]:
     return {name: int(text) for name, text in texts.items() if text.isdecimal()}
 
 
-def _guard_start() -> None:
-    """A launcher leaves the others waiting for a rank that exits before MPI starts, unless a signal
-    ended it."""
-    show = sys.excepthook
+@functools.cache
+def _guard_exceptions() -> None:
+    """Makes an uncaught exception end the job. Before MPI starts, only a signal does that."""
+    show, process = sys.excepthook, os.getpid()
 
     def on_exception(*exception: Any) -> None:
         show(*exception)
         mpi = sys.modules.get("mpi4py.MPI")
+        if os.getpid() != process:
+            return
         if mpi is None or not mpi.Is_initialized():
             _flush()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(process, signal.SIGKILL)
         elif not mpi.Is_finalized():
             _abort(mpi)
 
@@ -53,22 +55,14 @@ def _guard_start() -> None:
 
 
 if max(_launched().values(), default=1) > 1:
-    _guard_start()
+    _guard_exceptions()
 
 
 def _guard_exits(mpi: Any) -> None:
-    show, process = sys.excepthook, os.getpid()
-
-    def is_running() -> bool:
-        return os.getpid() == process and not mpi.Is_finalized()
-
-    def on_exception(*exception: Any) -> None:
-        show(*exception)
-        if is_running():
-            _abort(mpi)
+    process = os.getpid()
 
     def on_exit() -> None:
-        if not is_running():
+        if os.getpid() != process or mpi.Is_finalized():
             return
         if any(transport.broken for transport in _open):
             _abort(mpi)
@@ -77,7 +71,6 @@ def _guard_exits(mpi: Any) -> None:
         for transport in _open:
             transport.settle(None)
 
-    sys.excepthook = on_exception
     atexit.register(on_exit)
 
 
@@ -100,6 +93,7 @@ def _started() -> tuple[Any, int]:
                 'one\'s mpiexec, or uninstall mpich and install "widend[dist-system]"'
             )
     if size > 1:
+        _guard_exceptions()
         _guard_exits(MPI)
     return MPI, MPI.Comm.Create_keyval(delete_fn=_close)
 

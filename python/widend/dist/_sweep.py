@@ -116,17 +116,13 @@ class Sweep:
         stored = [0, *(1 + axis for axis in route[0].order)]
         field = [stored.index(axis) for axis in range(len(stored))]
         here = slab.within(tuple(map(range, source.shape)))
-        values, axes, halved = (
-            _values(source.cut(here).transposed(stored)),
-            [],
-            self.real and not self.inverse,
-        )
+        values = _values(source.cut(here).transposed(stored))
+        axes, halved = [], self.real and not self.inverse
         if not halved:  # Our blocks are reused, but one that SciPy made would fault its pages in.
-            given, values = (
-                values,
-                np.asarray(OPS["_array"](values.shape, cpu(), result.array.dtype)),
-            )
-            values[...] = given
+            copy = np.asarray(OPS["_array"](values.shape, cpu(), result.array.dtype))
+            copy[...] = values
+            values = copy
+            del copy  # It must not outlive its first exchange.
         for pencil, following in itertools.pairwise(route):
             axes.append(field[1 + pencil.order[-1]])
             to_result = following is route[-1]

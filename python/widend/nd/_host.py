@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes
-from widend._errors import blame, warn_precision
+from widend._errors import BadValue, blame, warn_precision
 from widend._handle import Borrowed, HostBytes
 from widend._registry import OPS
 from widend.context import Context, cpu
@@ -24,8 +24,10 @@ def to_numpy(array: "NDArray") -> NumpyArray[Any]:
     # The dense form of a sparse array is lazy, and NumPy cannot tell us what it will write.
     data = memoryview(HostBytes(copy, writable=True))
     values: NumpyArray[Any] = np.frombuffer(data, array.dtype)
-    with blame("asnumpy: NumPy cannot hold this shape:"):
+    try:
         return values.reshape(array.shape)
+    except ValueError as error:
+        raise BadValue(f"asnumpy: NumPy cannot hold this shape: {error}") from None
 
 
 def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:
