@@ -20,7 +20,7 @@ void Total::add(Gradient gradient) {
 
 Array Total::dense(const Spec& spec, Context context) const {
   if (whole_ && parts_.empty()) return whole_;
-  const Array total = whole_ ? copy_of(whole_) : Array::zeros({spec.shape, spec.dtype}, context);
+  const Array total = whole_ ? copy_of(whole_) : zeroed(spec.shape, spec.dtype, context);
   for (const Gradient& part : parts_) part.add_to(total);
   return total;
 }

@@ -40,7 +40,7 @@ WIDEND_INLINE void store_real(DType dtype, void* data, index_t i, From value) {
   }
 }
 
-// The CPU calls these copies, in elements.cc. Inlining them in each kernel slows the build.
+// For the rarer dtypes the CPU calls these copies, in elements.cc, which keeps the build short.
 namespace compiled {
 template <class To>
 To load(DType dtype, const void* data, index_t i);
@@ -67,9 +67,16 @@ class Reader {
   // As double or index_t.
   template <class To = double>
   WIDEND_INLINE To get(index_t i) const {
+    if constexpr (std::is_same_v<To, double>) {
+      if (dtype_ == DType::float32) return static_cast<const float*>(data_)[i];
+      if (dtype_ == DType::float64) return static_cast<const double*>(data_)[i];
+    }
     return element_access::load<To>(dtype_, data_, i);
   }
-  WIDEND_INLINE index_t id(index_t i) const { return element_access::load_id(dtype_, data_, i); }
+  WIDEND_INLINE index_t id(index_t i) const {
+    if (dtype_ == DType::int64) return static_cast<const index_t*>(data_)[i];
+    return element_access::load_id(dtype_, data_, i);
+  }
 
  private:
   const void* data_ = nullptr;
@@ -78,6 +85,9 @@ class Reader {
 
 class Writer {
  public:
+  template <class T>
+  using Widest = std::conditional_t<kIsFloat<T>, double, index_t>;
+
   Writer() = default;
   // Throws if memory could not hold all of the array.
   explicit Writer(const Array& array) : data_(array.writable()), dtype_(array.dtype()) {}
@@ -86,9 +96,16 @@ class Writer {
 
   template <class From>
   WIDEND_INLINE void set(index_t i, From value) const {
-    using Widest = std::conditional_t<kIsFloat<From>, double, index_t>;
-    element_access::store(dtype_, data_, i, cast<Widest>(value));
+    using Usual = std::conditional_t<kIsFloat<From>, float, index_t>;
+    if (dtype_ == (kIsFloat<From> ? DType::float32 : DType::int64)) {
+      static_cast<Usual*>(data_)[i] = cast<Usual>(value);
+    } else {
+      element_access::store(dtype_, data_, i, cast<Widest<From>>(value));
+    }
   }
+  std::byte* at(index_t i) const { return static_cast<std::byte*>(data_) + i * size_of(dtype_); }
+  DType dtype() const { return dtype_; }
+
   WIDEND_INLINE double rounded(double value) const {
     return with_type(dtype_, [&]<class T>() { return cast<double>(cast<T>(value)); });
   }

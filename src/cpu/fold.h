@@ -4,6 +4,7 @@
 #include "core/folding.h"
 #include "cpu/map.h"
 #include "cpu/prefetch.h"
+#include "cpu/short_axes.h"
 
 namespace widend::cpu {
 
@@ -11,27 +12,21 @@ namespace widend::cpu {
 template <class T, class Folder>
 struct FoldTask : FoldArguments<T> {
   using Total = typename Folder::Total;
-  static constexpr index_t kTile = 1024, kLanes = 64;
+  static constexpr index_t kTile = kMostColumns, kLanes = 64;
 
   Folder folder;
-  index_t tiles;
+  index_t tiles, first_place = 0;
 
   WIDEND_INLINE void add(Total* __restrict totals, const T* __restrict row, index_t count) const {
     for (index_t c = 0; c < count; ++c) totals[c] = folder.add(totals[c], cast<Compute<T>>(row[c]));
   }
 
-  WIDEND_INLINE void operator()(index_t task) const {
+  [[gnu::always_inline]] void operator()(index_t task) const {
     const index_t inner = this->inner;
-    if (inner == 1 && this->pieces == 1 && this->length < kLanes) {
-      const T* line = this->in + task * this->length;
-      Total total = folder.start(task);
-      for (index_t i = 0; i < this->length; ++i)
-        total = folder.add(total, cast<Compute<T>>(line[i]));
-      return this->out.set(task, folder.result(total));
-    }
     const index_t out_row = task / tiles, column = task % tiles * kTile;
     const index_t outer = out_row / this->pieces, first = out_row % this->pieces * this->piece;
-    const index_t rows = lesser(this->piece, this->length - first), place = outer * inner + column;
+    const index_t rows = lesser(this->piece, this->length - first);
+    const index_t place = first_place + outer * inner + column;
     const T* in = this->in + (outer * this->length + first) * inner + column;
 
     // Narrow rows are taken several at a time, to fill the vectors.
@@ -39,7 +34,11 @@ struct FoldTask : FoldArguments<T> {
     index_t width = columns;
     while (2 * width <= kLanes && 2 * width <= rows * inner && tiles == 1) width *= 2;
     alignas(64) Total totals[kTile];
-    for (index_t c = 0; c < width; ++c) totals[c] = folder.start(place + c % columns);
+    for (index_t c = 0; c < columns; ++c) totals[c] = folder.start(place + c);
+    for (index_t done = columns; done < width; done *= 2) {
+      WIDEND_INDEPENDENT_ITERATIONS
+      for (index_t c = 0; c < done; ++c) totals[done + c] = totals[c];
+    }
     const index_t step = greater(width, inner), end = rows * inner;
     index_t at = 0;
     if (step == kLanes) {
@@ -54,15 +53,26 @@ struct FoldTask : FoldArguments<T> {
       WIDEND_INDEPENDENT_ITERATIONS
       for (index_t c = 0; c < width; ++c) totals[c] = folder.merge(totals[c], totals[width + c]);
     }
-    for (index_t c = 0; c < columns; ++c) {
-      this->out.set(out_row * inner + column + c, folder.result(totals[c]));
-    }
+    using Result = Writer::Widest<decltype(folder.result(totals[0]))>;
+    Result results[kTile];
+    for (index_t c = 0; c < columns; ++c) results[c] = cast<Result>(folder.result(totals[c]));
+    kernels().convert(this->out.dtype(), this->out.at(first_place + out_row * inner + column),
+                      kIsFloat<Result> ? DType::float64 : DType::int64, results, columns);
   }
 };
 
 template <class T, class Folder>
 void fold(const Folder& folder, const FoldArguments<T>& a) {
   using Task = FoldTask<T, Folder>;
+  if (a.pieces == 1 && has_short_axes(a.outer, a.length, a.inner)) {
+    return side_by_side(a.in, {a.outer, a.length, a.inner}, sizeof(T),
+                        [&](index_t first, index_t columns, const void* matrix) {
+                          Task task{a, folder, 1, first};
+                          task.in = static_cast<const T*>(matrix);
+                          task.inner = columns;
+                          for_each(1, task, 1);
+                        });
+  }
   const index_t tiles = ceil_div(a.inner, Task::kTile);
   const index_t bytes = a.piece * lesser(a.inner, Task::kTile) * index_t{sizeof(T)};
   for_each(a.outer * a.pieces * tiles, Task{a, folder, tiles}, greater(bytes, 64));

@@ -72,6 +72,31 @@ void for_each_line(const LineJob& job, FunctionRef<void(index_t)> body) {
   });
 }
 
+void for_padded_lines(const LineJob& job, FunctionRef<void(const LineJob&)> body) {
+  const index_t length = job.length, most = kBlock / length, element = size_of(job.working);
+  parallel_for(job.count, grain_for(4 * length + 128), [&](index_t first, index_t last) {
+    alignas(64) std::byte copies[kMaxLineInputs + 1][(kBlock + kShortLanes) * 8];
+    LineJob part = job;
+    part.out = copies[kMaxLineInputs];
+    for (; first < last; first += part.count) {
+      part.first = job.first + first;
+      part.count = lesser(most, last - first);
+      for (index_t k = 0; k < job.input_count; ++k) {
+        const LineJob::Input& input = job.inputs[k];
+        const index_t count = input.stride ? part.count * length : length;
+        kernels().convert(job.working, copies[k], input.dtype,
+                          input.data + first * input.stride * size_of(input.dtype), count);
+        std::memset(copies[k] + count * element, 0, kShortLanes * element);
+        part.inputs[k].data = copies[k];
+      }
+      body(part);
+      if (!job.out) continue;
+      kernels().convert(job.out_dtype, job.out + first * length * size_of(job.out_dtype),
+                        job.working, part.out, part.count * length);
+    }
+  });
+}
+
 double run_pass(const LinePass& pass, const LineJob& job, index_t line, index_t length) {
   if (length <= kPiece) return run_piece(pass, job, line, 0, length);
   std::vector<double> totals(ceil_div(length, kPiece));

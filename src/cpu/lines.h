@@ -2,8 +2,7 @@
 // from pass to pass. The threads share each pass along a long one.
 #pragma once
 
-#include "core/line_job.h"
-#include "cpu/map.h"
+#include "cpu/short_lines.h"
 
 namespace widend::cpu {
 
@@ -108,6 +107,11 @@ class Line {
 
 template <class T, class Function, std::size_t... kInput>
 void map_lines(const Function& function, const LineJob& job, std::index_sequence<kInput...>) {
+  if (job.length > 0 && job.length <= kLongestShortLine) {
+    using Body = ShortLinesBody<T, Function, kInput...>;
+    const auto run = compiled<Body>(&Body::run);
+    return for_padded_lines(job, [&](const LineJob& part) { run(&function, &part); });
+  }
   for_each_line(job, [&](index_t i) {
     Line<T, kInput...> line(job, i, job.length);
     function(line, job.first + i);

@@ -15,19 +15,18 @@ struct Buffer {
   alignas(64) std::byte bytes[kBlock * 8];
 };
 
-// Runs the loop on contiguous elements as they are stored; at most kBlock if they are 16-bit
-// floats.
+// Runs the loop on contiguous elements as they are stored; at most kBlock if they need converting.
 void run_stored(MapLoop loop, DType dtype, void* out, const void* const* in, index_t inputs,
                 index_t count) {
-  if (!is_half(dtype)) return loop.run(loop.function, out, in, count);
-  alignas(64) float values[kMaxMapInputs][kBlock], results[kBlock];
+  if (dtype == loop.working) return loop.run(loop.function, out, in, count);
+  Buffer values[kMaxMapInputs], results;
   const void* widened[kMaxMapInputs];
   for (index_t i = 0; i < inputs; ++i) {
-    kernels().convert(DType::float32, values[i], dtype, in[i], count);
-    widened[i] = values[i];
+    kernels().convert(loop.working, values[i].bytes, dtype, in[i], count);
+    widened[i] = values[i].bytes;
   }
-  loop.run(loop.function, results, widened, count);
-  kernels().convert(dtype, out, DType::float32, results, count);
+  loop.run(loop.function, results.bytes, widened, count);
+  kernels().convert(dtype, out, loop.working, results.bytes, count);
 }
 
 }  // namespace
@@ -45,7 +44,7 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   }
 
   std::optional<StridedCopy> stretch[kMaxMapInputs];
-  bool buffered = is_half(out.dtype()), streams = is_beyond_caches(out.bytes());
+  bool buffered = out.dtype() != loop.working, streams = is_beyond_caches(out.bytes());
   for (index_t i = 0; i < count; ++i) {
     streams &= inputs[i].data() != target;  // Those lines have been read anyway.
     if (is_whole(inputs[i])) continue;

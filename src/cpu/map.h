@@ -9,16 +9,23 @@
 // overlap at run time anyway.
 #ifdef __clang__
 #define WIDEND_INDEPENDENT_ITERATIONS
+#define WIDEND_KEEP_LOOP
 #else
 #define WIDEND_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#define WIDEND_KEEP_LOOP _Pragma("GCC unroll 1")
 #endif
 
 namespace widend::cpu {
 
-// out[i] = function(in[0][i], ...) over contiguous elements of the compute type.
+// A function that sets `kHeavy` is bound by arithmetic and not by memory.
+template <class Function>
+inline constexpr bool kIsHeavy = requires { requires Function::kHeavy; };
+
+// out[i] = function(in[0][i], ...) over contiguous elements of the working dtype.
 struct MapLoop {
   void (*run)(const void* function, void* out, const void* const* in, index_t count);
   const void* function;
+  DType working;
 };
 
 inline constexpr index_t kMaxMapInputs = 3;
@@ -74,10 +81,11 @@ struct MapBody<T, Function, std::index_sequence<kInput...>> {
 };
 
 template <class T, std::size_t kInputs, class Function>
-MapLoop map_loop(const Function& function) {
+MapLoop map_loop(const Function& function, DType working) {
   static_assert(kInputs <= kMaxMapInputs);
   using Body = MapBody<T, Function, std::make_index_sequence<kInputs>>;
-  return {compiled<Body>(&Body::run), &function};
+  constexpr bool kHeavy = kIsFloat<T> && kIsHeavy<Function>;
+  return {compiled<Body, kHeavy>(&Body::run), &function, working};
 }
 
 template <class Function>
@@ -91,7 +99,7 @@ struct ForEachBody {
 
 template <class Function>
 void for_each(index_t count, const Function& function, index_t item_bytes) {
-  const auto run = compiled<ForEachBody<Function>>(&ForEachBody<Function>::run);
+  const auto run = compiled<ForEachBody<Function>, kIsHeavy<Function>>(&ForEachBody<Function>::run);
   parallel_for(count, grain_for(item_bytes),
                [&](index_t first, index_t last) { run(&function, first, last); });
 }

@@ -1,5 +1,6 @@
 // Sums along an axis. A long axis is cut into pieces whose length depends on the shape alone.
 #include "cpu/cpu_device.h"
+#include "cpu/short_axes.h"
 
 namespace widend::cpu {
 
@@ -15,6 +16,17 @@ void CpuDevice::sum(const Array& out, const Array& in) {
   const index_t pieces = greater(1, ceil_div(length, piece));
   const std::byte* source = readable(in);
 
+  if (has_short_axes(outer, length, inner)) {
+    static_assert(kMostColumns <= kSumColumns);
+    std::byte* target = out.writable();
+    return side_by_side(
+        source, in.shape(), element, [&](index_t first, index_t columns, const void* matrix) {
+          alignas(64) std::byte row[kMostColumns * 8];
+          kernels().sum_rows(
+              row, {static_cast<const std::byte*>(matrix), in.dtype(), columns, columns}, length);
+          kernels().convert(out.dtype(), target + first * size_of(out.dtype()), wide, row, columns);
+        });
+  }
   const Array sums = pieces == 1 ? out : scratch({outer, pieces, inner}, wide);
   std::byte* target = sums.writable();
   const index_t task_bytes = greater(1, lesser(length, piece)) * tile * element;

@@ -115,39 +115,75 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
 
 }  // namespace
 
+StridedCopy::StridedCopy(const Shape& shape, const Shape& to_strides, const Shape& from_strides,
+                         index_t element_bytes)
+    : layout_(shape, {to_strides, from_strides}), element_bytes_(element_bytes) {
+  index_t rank = layout_.rank;
+  if (layout_.extents[rank - 1] > 12) return;
+  while (rank > 1 && layout_.extents[rank - 1] <= kLargestCell / cell_)
+    cell_ *= layout_.extents[--rank];
+  for (index_t k = 0; k < cell_; ++k) layout_.locate(k, offsets_[k]);
+  layout_.rank = rank;
+}
+
+template <class T>
+void StridedCopy::walk(T* to, const T* from, index_t first, index_t last, index_t to_skip,
+                       const Stream* stream) const {
+  const index_t inner = layout_.rank - 1;
+  const index_t *extents = layout_.extents, *to_strides = layout_.strides[0],
+                *from_strides = layout_.strides[1];
+  const index_t to_step = to_strides[inner], from_step = from_strides[inner];
+  index_t index[kMaxRank], start[2];
+  if (cell_ > 1) {
+    // The range may begin and end inside a cell.
+    const auto copy_one = [&](index_t position) {
+      layout_.locate(position / cell_, start);
+      const index_t* offset = offsets_[position % cell_];
+      to[start[0] + offset[0] - to_skip] = from[start[1] + offset[1]];
+    };
+    while (first < last && first % cell_) copy_one(first++);
+    while (first < last && last % cell_) copy_one(--last);
+    first /= cell_;
+    last /= cell_;
+  }
+  for (index_t axis = inner, rest = first; axis >= 0; rest /= extents[axis--]) {
+    index[axis] = rest % extents[axis];
+  }
+  layout_.locate(first, start);
+  index_t to_at = start[0] - to_skip, from_at = start[1];
+  for (index_t left = last - first; left > 0;) {
+    const index_t count =
+        lesser(lesser(left, extents[inner] - index[inner]), cell_ > 1 ? 64 : left);
+    if (cell_ == 1) copy_run(to + to_at, to_step, from + from_at, from_step, count, stream);
+    for (index_t k = 0; cell_ > 1 && k < cell_; ++k) {
+      T* target = to + (to_at + offsets_[k][0]);
+      const T* source = from + (from_at + offsets_[k][1]);
+#pragma GCC unroll 4
+      for (index_t i = 0; i < count; ++i) target[i * to_step] = source[i * from_step];
+    }
+    left -= count;
+    for (index_t axis = inner, step = count; axis >= 0; --axis, step = 1) {
+      const bool carries = index[axis] + step == extents[axis];
+      if (carries) step -= extents[axis];
+      index[axis] += step;
+      to_at += step * to_strides[axis];
+      from_at += step * from_strides[axis];
+      if (!carries) break;
+    }
+  }
+}
+
 void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index_t last,
                       index_t to_skip, const Stream* stream) const {
-  const auto walk = [&]<class T>(T*) {
-    const index_t inner = layout_.rank - 1;
-    const index_t *extents = layout_.extents, *to_strides = layout_.strides[0],
-                  *from_strides = layout_.strides[1];
-    index_t index[kMaxRank], start[2];
-    for (index_t axis = inner, rest = first; axis >= 0; rest /= extents[axis--]) {
-      index[axis] = rest % extents[axis];
-    }
-    layout_.locate(first, start);
-    index_t to_at = start[0] - to_skip, from_at = start[1];
-    for (index_t left = last - first; left > 0;) {
-      const index_t count = lesser(left, extents[inner] - index[inner]);
-      copy_run(reinterpret_cast<T*>(to) + to_at, to_strides[inner],
-               reinterpret_cast<const T*>(from) + from_at, from_strides[inner], count, stream);
-      left -= count;
-      for (index_t axis = inner, step = count; axis >= 0; --axis, step = 1) {
-        const bool carries = index[axis] + step == extents[axis];
-        if (carries) step -= extents[axis];
-        index[axis] += step;
-        to_at += step * to_strides[axis];
-        from_at += step * from_strides[axis];
-        if (!carries) break;
-      }
-    }
+  const auto as = [&]<class T>(T) {
+    walk(reinterpret_cast<T*>(to), reinterpret_cast<const T*>(from), first, last, to_skip, stream);
   };
   switch (element_bytes_) {
-    case 1: return walk(static_cast<std::uint8_t*>(nullptr));
-    case 2: return walk(static_cast<std::uint16_t*>(nullptr));
-    case 4: return walk(static_cast<std::uint32_t*>(nullptr));
-    case 8: return walk(static_cast<std::uint64_t*>(nullptr));
-    default: return walk(static_cast<std::array<std::uint64_t, 2>*>(nullptr));
+    case 1: return as(std::uint8_t{});
+    case 2: return as(std::uint16_t{});
+    case 4: return as(std::uint32_t{});
+    case 8: return as(std::uint64_t{});
+    default: return as(std::array<std::uint64_t, 2>{});
   }
 }
 

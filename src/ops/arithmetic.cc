@@ -1,5 +1,6 @@
 // Arithmetic between two arrays. A Python number arrives as an array of rank 0.
 #include "ops/elementwise.h"
+#include "ops/real_math.h"
 #include "ops/slabs.h"
 
 namespace widend {
@@ -93,7 +94,7 @@ struct Divide : Binary<Divide> {
 template <class T>
 WIDEND_INLINE T truncated_remainder(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
-    return std::fmod(a, b);
+    return math::fmod(a, b);
   } else {
     return std::is_signed_v<T> && b == T(-1) ? T(0) : static_cast<T>(a % b);
   }
@@ -102,7 +103,7 @@ WIDEND_INLINE T truncated_remainder(T a, T b) {
 // Whether truncating a quotient with this remainder rounded it up.
 template <class T>
 WIDEND_INLINE bool rounded_up(T remainder, T b) {
-  return remainder != 0 && (remainder > 0) != (b > 0);
+  return (remainder != 0) & ((remainder > 0) != (b > 0));
 }
 
 struct FloorDivide : Binary<FloorDivide> {
@@ -114,7 +115,7 @@ struct FloorDivide : Binary<FloorDivide> {
     if (b == 0) return Divide()(a, b);
     const T rest = truncated_remainder(a, b);
     T quotient = Divide()(subtract(a, rest), b);
-    if constexpr (std::is_floating_point_v<T>) quotient = std::round(quotient);
+    if constexpr (std::is_floating_point_v<T>) quotient = std::rint(quotient);
     return subtract(quotient, T(rounded_up(rest, b)));
   }
 };
@@ -128,7 +129,8 @@ struct Modulo : Binary<Modulo> {
   WIDEND_INLINE T operator()(T a, T b) const {
     if (b == 0) return 0;
     const T rest = truncated_remainder(a, b);
-    return rounded_up(rest, b) ? add(rest, b) : rest;
+    const T choices[] = {rest, add(rest, b)};  // A branch could not be predicted.
+    return choices[rounded_up(rest, b)];
   }
   static Array lhs_gradient(const Backward& b) { return b.dy; }
   static Array rhs_gradient(const Backward& b) {
@@ -137,7 +139,7 @@ struct Modulo : Binary<Modulo> {
 };
 
 struct Power : Binary<Power> {
-  static constexpr bool kTakesComplex = true;
+  static constexpr bool kTakesComplex = true, kHeavy = true;
   static void declare(Schema<Power>& op) {
     describe(op.name("broadcast_power"), kKeepInputs,
              "lhs ** rhs. Integer powers are exact, and negative ones round towards zero.");
@@ -145,7 +147,7 @@ struct Power : Binary<Power> {
   template <class T>
   WIDEND_INLINE T operator()(T base, T exponent) const {
     if constexpr (std::is_floating_point_v<T>) {
-      return exponent == 2 ? base * base : std::pow(base, exponent);
+      return exponent == 2 ? base * base : math::pow(base, exponent);
     } else {
       if constexpr (std::is_signed_v<T>) {
         if (exponent < 0 && base != 1 && base != -1) return 0;
@@ -162,7 +164,16 @@ struct Power : Binary<Power> {
   WIDEND_INLINE Complex<T> operator()(Complex<T> base, Complex<T> exponent) const {
     return power(base, exponent);
   }
+  static bool is_two(const Array& x) {
+    return x.size() == 1 && is_float(x.dtype()) && device_of(x).type == DeviceType::cpu &&
+           element(x, 0).as<double>() == 2;
+  }
+  void forward(Device& device, const Array& out, const Array& base, const Array& exponent) const {
+    is_two(exponent) ? Multiply().forward(device, out, base, base)
+                     : Binary::forward(device, out, base, exponent);
+  }
   struct BaseChain {
+    static constexpr bool kHeavy = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
       if (exponent == 0) return 0;
@@ -170,11 +181,18 @@ struct Power : Binary<Power> {
     }
   };
   struct ExponentChain {
+    static constexpr bool kHeavy = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
       if (base == 0 && exponent > 0) return 0;
       return cast<T>(cast<Real<T>>(multiply(dy, Power()(base, exponent))) *
-                     std::log(cast<Real<T>>(base)));
+                     math::log(cast<Real<T>>(base)));
+    }
+  };
+  struct SquareChain {
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T base) const {
+      return dy * (base + base);
     }
   };
   // 1 in place of each 0.
@@ -184,6 +202,8 @@ struct Power : Binary<Power> {
   }
   static Array lhs_gradient(const Backward& b) {
     const Array base = b.input(0), exponent = b.input(1);
+    if (!is_recording() && is_two(exponent))
+      return mapped<Types::floats>(SquareChain(), b.dy, base);
     if (!is_recording() && !is_complex(base.dtype()))
       return mapped(BaseChain(), b.dy, base, exponent);
     return b.dy * conjugate(exponent) * conjugate(call(Power(), {base, nonzero(exponent) - 1}));

@@ -1,9 +1,7 @@
 // Two independent standard normal numbers from two uniform words.
 #pragma once
 
-#include <cmath>
-
-#include "widend/half.h"
+#include "ops/circular_math.h"
 
 namespace widend {
 
@@ -39,10 +37,13 @@ WIDEND_INLINE NormalPair<float> box_muller(std::uint32_t radius_bits, std::uint3
 }
 
 WIDEND_INLINE NormalPair<double> box_muller(std::uint64_t radius_bits, std::uint64_t angle_bits) {
-  const double radius =
-      std::sqrt(-2 * std::log(static_cast<double>((radius_bits >> 11) + 1) * 0x1p-53));
-  const double angle = static_cast<double>(angle_bits >> 11) * 0x1p-53 * 6.283185307179586;
-  return {radius * std::cos(angle), radius * std::sin(angle)};
+  // Bits under the exponent of 1 make a number in [1, 2).
+  const auto unit = [](std::uint64_t bits) {
+    return bits_as<double>(bits >> 12 | 1023ull << 52) - 1;
+  };
+  const double radius = std::sqrt(-2 * math::log(1 - unit(radius_bits)));
+  const double half_turns = 2 * unit(angle_bits);
+  return {radius * math::sin_pi(half_turns + 0.5), radius * math::sin_pi(half_turns)};
 }
 
 }  // namespace widend

@@ -1,8 +1,8 @@
 // Random positions: classes drawn by weight, and rows in a random order.
 #include "ops/addresses.h"
 #include "ops/checks.h"
-#include "ops/distributions.h"
 #include "ops/ids.h"
+#include "ops/openings.h"
 
 namespace widend {
 namespace {
@@ -11,17 +11,18 @@ namespace {
 constexpr index_t kPiece = 64;
 
 struct DrawClass {
-  RandomStream stream;
+  const double* uniforms;
+  index_t first;
   Reader weights;
   const double* ends;
   Writer classes, logs;
   index_t count, pieces, each;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    const index_t row = i / each;
+  WIDEND_INLINE void operator()(index_t at) const {
+    const index_t i = first + at, row = i / each;
     const double* own = ends + row * pieces;
     // Rounding may reach the total itself, beyond which no piece lies.
-    const double total = own[pieces - 1], drawn = distributions::Draws(stream, i).uniform() * total;
+    const double total = own[pieces - 1], drawn = uniforms[2 * at] * total;
     const double target = drawn < total ? drawn : 0;
     index_t piece = 0;
     for (index_t left = pieces; left > 1; left -= left / 2) {
@@ -29,9 +30,11 @@ struct DrawClass {
     }
     double sum = piece > 0 ? own[piece - 1] : 0;
     index_t chosen = piece * kPiece;
-    for (index_t k = chosen, end = lesser(count, k + kPiece); k < end && sum <= target; ++k) {
+    // Where it stops could not be predicted, so it looks only at every eighth class.
+    for (index_t k = chosen, end = lesser(count, k + kPiece); k < end && (k % 8 || sum <= target);
+         ++k) {
       const double weight = weights.get(row * count + k);
-      if (weight > 0) chosen = k;
+      chosen += (k - chosen) & -index_t{(weight > 0) & (sum <= target)};
       sum += weight;
     }
     classes.set(i, chosen);
@@ -86,15 +89,20 @@ struct Multinomial {
     if (drawn.size() == 0) return results;
     const Array ends = piece_ends(data, data.size() / count, count);
     check_weights(data, ends);
-    const DrawClass draw{reserve_random(drawn.size()),
-                         Reader(data),
-                         ends.data<double>(),
-                         Writer(results[0]),
-                         get_prob ? Writer(results[1]) : Writer(),
-                         count,
-                         ends.shape()[1],
-                         shape.size()};
-    for_each_scalar(device, drawn.size(), draw, 256);
+    DrawClass draw{nullptr,
+                   0,
+                   Reader(data),
+                   ends.data<double>(),
+                   Writer(results[0]),
+                   get_prob ? Writer(results[1]) : Writer(),
+                   count,
+                   ends.shape()[1],
+                   shape.size()};
+    with_openings(data.context(), drawn.size(), true, false, [&](const Opened& batch) {
+      draw.uniforms = batch.uniforms;
+      draw.first = batch.first;
+      for_each_scalar(device, batch.count, draw, 256);
+    });
     return results;
   }
   Gradients gradient(const Backward& b) const {

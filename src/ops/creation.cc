@@ -160,7 +160,7 @@ struct Linspace {
   // Whole ends give exact integers, with fractions dropped.
   struct Between {
     Writer out;
-    double start, stop;
+    double start, stop, half_step;
     index_t whole_start, whole_stop, steps;
     bool whole;
 
@@ -169,8 +169,7 @@ struct Linspace {
         const __int128 sum = __int128{whole_start} * (steps - i) + __int128{whole_stop} * i;
         return out.set(i, static_cast<index_t>(sum / steps));
       }
-      const double half =
-          static_cast<double>(i) * ((stop / 2 - start / 2) / static_cast<double>(steps));
+      const double half = static_cast<double>(i) * half_step;
       out.set(i, i == steps                ? stop
                  : std::isfinite(2 * half) ? start + 2 * half
                                            : start + half + half);
@@ -198,9 +197,11 @@ struct Linspace {
   }
   void forward(Device& device, const Array& out) const {
     const bool whole = !is_float(dtype) && start.is_whole() && stop.is_whole();
+    const double from = start.as<double>(), to = stop.as<double>();
+    const index_t steps = greater(1, num - endpoint);
     for_each_scalar(device, num,
-                    Between{Writer(out), start.as<double>(), stop.as<double>(), start.as<index_t>(),
-                            stop.as<index_t>(), greater(1, num - endpoint), whole});
+                    Between{Writer(out), from, to, (to / 2 - from / 2) / static_cast<double>(steps),
+                            start.as<index_t>(), stop.as<index_t>(), steps, whole});
   }
 };
 
@@ -211,6 +212,13 @@ WIDEND_REGISTER(Zeros, Allocate, Full, FilledLike<false>, FilledLike<true>, Aran
 
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context) {
   return call(Full{{shape, context, dtype}, value}, {});
+}
+
+Array zeroed(const Shape& shape, DType dtype, Context context) {
+  if (shape.size() > 128 * kMiB / size_of(dtype)) return Array::zeros({shape, dtype}, context);
+  const Array out = Array::uninitialized(shape, dtype, context);
+  device_of(context).zero(out);
+  return out;
 }
 
 Array iota(index_t count, Context context) {

@@ -1,43 +1,192 @@
 // Probability densities, computed in float64. They are 0 outside a distribution's support.
-#include "ops/checks.h"
 #include "ops/distributions.h"
-#include "ops/launch.h"
-#include "ops/matrices.h"
+#include "ops/elementwise.h"
 
 namespace widend {
 namespace {
 
 using namespace distributions;
+using math::digamma, math::log;
 
 constexpr const char* kIsLogDoc = "Give the logarithm of the density.";
+constexpr double kNever = -math::kInfinity;
 
-// The density at each sample; or, with `dy`, the sums of runs of terms of one input's gradient.
-template <class Distribution>
-struct Evaluate {
-  Writer out;
-  Reader samples, a, b, dy;
-  index_t each, input, run;  // `each` samples share their parameters, and no run spans two sets.
-  bool is_log;
+// The formulas work on whole arrays: x is (sets, points) and the parameters are (sets, 1). What
+// depends only on those is thus worked out once for each set.
+template <class Function, class... Rest>
+Array combined(const Function& function, const Array& first, const Rest&... rest) {
+  Shape shape = first.shape();
+  ((shape = broadcast_shapes(shape, rest.shape())), ...);
+  const Array out = blank_like(first, shape);
+  map_as<double>(function, out, first, rest...);
+  return out;
+}
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    const index_t runs = run == 1 ? each : ceil_div(each, run), set = i / runs;
-    const double first = a.get(set), second = b.get(set);
-    if (!dy) {
-      const double log = Distribution::log_density(samples.get(i), first, second);
-      return out.set(i, is_log ? log : log == kNever ? 0 : std::exp(log));
-    }
-    const index_t start = set * each + (i - set * runs) * run;
-    double total = 0;
-    for (index_t at = start; at < lesser(start + run, (set + 1) * each); ++at) {
-      const double x = samples.get(at), log = Distribution::log_density(x, first, second);
-      if (log == kNever) continue;
-      const Slopes slopes = Distribution::slopes(x, first, second);
-      const double slope = input == 0 ? slopes.x : input == 1 ? slopes.a : slopes.b;
-      total += dy.get(at) * slope * (is_log ? 1 : std::exp(log));
-    }
-    out.set(i, total);
+struct LogGamma {
+  static constexpr bool kHeavy = true;
+  WIDEND_INLINE double operator()(double x) const {
+    const double value = math::wide::log_gamma(x);
+    return ((x == 1) | (x == 2)) ? 0 : value;
   }
 };
+struct Times {
+  WIDEND_INLINE double operator()(double factor, double x) const {
+    return factor == 0 ? 0 : factor * x;
+  }
+};
+struct Ratio {
+  WIDEND_INLINE double operator()(double above, double below) const {
+    return above == 0 ? 0 : above / below;
+  }
+};
+struct Unless {
+  double instead;
+  WIDEND_INLINE double operator()(double value, double x, double least) const {
+    return x < least ? instead : value;
+  }
+};
+struct WithSeries {
+  static constexpr bool kHeavy = true;
+  WIDEND_INLINE double operator()(double plain, double x, double mean) const {
+    const double series = log_poisson_series(x, mean);
+    return needs_series(x, mean) ? series : plain;
+  }
+};
+
+Array log_gamma(const Array& x) { return combined(LogGamma(), x); }
+Array times_log(const Array& factor, const Array& x) { return combined(Times(), factor, log(x)); }
+Array ratio(const Array& above, const Array& below) { return combined(Ratio(), above, below); }
+// A log density that is kNever where x is below `least`.
+Array from(const Array& least, const Array& x, const Array& value) {
+  return combined(Unless{kNever}, value, x, least);
+}
+Array from_zero(const Array& x, const Array& value) { return from(number_like(x, 0), x, value); }
+
+// `slope` is that of `log_density`, by input 0 (x), 1 (a) or 2 (b). No array stands for zero.
+template <class Distribution>
+struct Formulas;
+
+template <>
+struct Formulas<Uniform> {
+  static Array log_density(const Array& x, const Array& low, const Array& high) {
+    return from(low, x, from(x, high, x - x - log(high - low)));
+  }
+  static Array slope(index_t input, const Array&, const Array& low, const Array& high) {
+    return input == 0 ? Array() : (input == 1 ? 1 : -1) / (high - low);
+  }
+};
+
+template <>
+struct Formulas<Normal> {
+  static Array log_density(const Array& x, const Array& mu, const Array& sigma) {
+    const Array z = (x - mu) / sigma;
+    return z * z * -0.5 - (log(sigma) + 0.9189385332046728);
+  }
+  static Array slope(index_t input, const Array& x, const Array& mu, const Array& sigma) {
+    const Array z = (x - mu) / sigma;
+    return (input == 0 ? -z : input == 1 ? z : z * z - 1) / sigma;
+  }
+};
+
+template <>
+struct Formulas<Exponential> {
+  static Array log_density(const Array& x, const Array& rate, const Array&) {
+    return from_zero(x, log(rate) - rate * x);
+  }
+  static Array slope(index_t input, const Array& x, const Array& rate, const Array&) {
+    return input == 0 ? -rate : 1 / rate - x;
+  }
+};
+
+template <>
+struct Formulas<Gamma> {
+  static Array log_density(const Array& x, const Array& shape, const Array& rate) {
+    return from_zero(x, shape * log(rate) - log_gamma(shape) + times_log(shape - 1, x) - rate * x);
+  }
+  static Array slope(index_t input, const Array& x, const Array& shape, const Array& rate) {
+    if (input == 0) return ratio(shape - 1, x) - rate;
+    return input == 1 ? log(rate * x) - digamma(shape) : shape / rate - x;
+  }
+};
+
+template <>
+struct Formulas<Poisson> {
+  static Array log_density(const Array& x, const Array& mean, const Array&) {
+    const Array plain = times_log(x, mean) - mean - log_gamma(x + 1);
+    return from_zero(x, combined(WithSeries(), plain, x, mean));
+  }
+  static Array slope(index_t input, const Array& x, const Array& mean, const Array&) {
+    return input == 0 ? Array() : ratio(x, mean) - 1;
+  }
+};
+
+template <>
+struct Formulas<NegativeBinomial> {
+  static Array log_density(const Array& x, const Array& k, const Array& p) {
+    const Array ways = log_gamma(x + k) - log_gamma(x + 1) - log_gamma(k);
+    return from_zero(x, ways + k * log(p) + times_log(x, 1 - p));
+  }
+  static Array slope(index_t input, const Array& x, const Array& k, const Array& p) {
+    if (input == 0) return {};
+    return input == 1 ? digamma(x + k) - (digamma(k) - log(p)) : k / p - ratio(x, 1 - p);
+  }
+};
+
+template <>
+struct Formulas<GeneralizedNegativeBinomial> {
+  using Inner = Formulas<NegativeBinomial>;
+
+  struct Choose {
+    WIDEND_INLINE double operator()(double alpha, double usual, double limit) const {
+      return alpha == 0 ? limit : usual;
+    }
+  };
+  // Where alpha is 0, the distribution is Poisson's.
+  static Array or_limit(const Array& alpha, const Array& usual, FunctionRef<Array()> limit) {
+    if (value_range(alpha).first.as<double>() > 0) return usual;
+    return combined(Choose(), alpha, usual, limit());
+  }
+  static Array log_density(const Array& x, const Array& mu, const Array& alpha) {
+    return or_limit(alpha, Inner::log_density(x, 1 / alpha, 1 / (1 + mu * alpha)),
+                    [&] { return Formulas<Poisson>::log_density(x, mu, mu); });
+  }
+  static Array slope(index_t input, const Array& x, const Array& mu, const Array& alpha) {
+    if (input == 0) return {};
+    const Array k = 1 / alpha, p = 1 / (1 + mu * alpha), by_p = Inner::slope(2, x, k, p);
+    if (input == 1)
+      return or_limit(alpha, by_p * -(alpha * p * p), [&] { return ratio(x, mu) - 1; });
+    return or_limit(alpha, Inner::slope(1, x, k, p) * -(k * k) - by_p * (mu * p * p),
+                    [&] { return ((x - mu) * (x - mu) - x) / 2; });
+  }
+};
+
+// Some sets of an array of (sets, points), or some points of one set. It fits in the cache.
+struct Part {
+  index_t sets, first_set, last_set, first, last;
+
+  Array of(const Array& points) const {
+    return points.view(first_set * (points.size() / sets) + first,
+                       {last_set - first_set, last - first});
+  }
+  Array of_sets(const Array& parameter) const {
+    return parameter.view(first_set, {last_set - first_set, 1});
+  }
+};
+
+// Gives `body` each part, with its samples and both parameters in float64.
+void in_parts(Arrays in, FunctionRef<void(const Part&, Arrays)> body) {
+  if (in[0].size() == 0) return;
+  const index_t sets = in[1].size(), points = in[0].size() / sets;
+  const index_t weight = device_of(in[0]).type == DeviceType::gpu ? 1 : 32;
+  in_batches(sets, weight * points, [&](index_t first_set, index_t last_set) {
+    in_batches(points, weight, [&](index_t first, index_t last) {
+      const Part part{sets, first_set, last_set, first, last};
+      body(part, ArrayList{astype(part.of(in[0]), DType::float64),
+                           astype(part.of_sets(in[1]), DType::float64),
+                           astype(part.of_sets(in.back()), DType::float64)});
+    });
+  });
+}
 
 template <class Distribution>
 struct Density {
@@ -63,50 +212,43 @@ struct Density {
     }
     return in[0].spec();
   }
-  void evaluate(const Array& out, Arrays in, Reader dy, index_t input, index_t run) const {
-    if (out.size() == 0) return;
-    const index_t each = in[0].size() / in[1].size();
-    const Evaluate<Distribution> job{
-        Writer(out), Reader(in[0]), Reader(in[1]), Reader(in.back()), dy, each, input, run, is_log};
-    for_each_scalar(device_of(out), out.size(), job, 128 * run);
+  void forward(Device& device, const Array& out, Arrays in) const {
+    out.writable();
+    in_parts(in, [&](const Part& part, Arrays own) {
+      const Array logs = Formulas<Distribution>::log_density(own[0], own[1], own[2]);
+      device.convert(part.of(out), is_log ? logs : call("exp", {logs}, logs));
+    });
   }
-  void forward(Device&, const Array& out, Arrays in) const { evaluate(out, in, {}, 0, 1); }
   Gradients gradient(const Backward& b) const {
-    ArrayList in;
-    for (index_t i = 0; i < b.inputs(); ++i) in.push_back(b.input(i));
-    Gradients gradients(in.size());
+    ArrayList in, totals;
     for (index_t i = 0; i < b.inputs(); ++i) {
-      if (!b.wants(i) || b.dy.size() == 0) continue;
-      const index_t terms = b.dy.size() / in[i].size(), run = lesser(terms, 256);
-      const Array sums =
-          Array::uninitialized({in[i].size(), ceil_div(terms, run)},
-                               terms == run ? b.dy.dtype() : DType::float64, b.dy.context());
-      evaluate(sums, in, Reader(b.dy), i, run);
-      gradients[i] = astype(sum_to(sums, {in[i].size(), 1}), b.dy.dtype()).reshaped(in[i].shape());
+      in.push_back(b.input(i));
+      const DType dtype = i > 0 && in[i].size() < in[0].size() ? DType::float64 : b.dy.dtype();
+      totals.push_back(b.wants(i) ? zeroed(in[i].shape(), dtype, b.dy.context()) : Array());
     }
+    in_parts(in, [&](const Part& part, Arrays own) {
+      const Array logs = Formulas<Distribution>::log_density(own[0], own[1], own[2]);
+      const Array dy = astype(part.of(b.dy), DType::float64);
+      const Array weights = is_log ? dy : dy * math::exp(logs);
+      for (index_t i = 0; i < b.inputs(); ++i) {
+        const Array slope =
+            totals[i] ? Formulas<Distribution>::slope(i, own[0], own[1], own[2]) : Array();
+        if (!slope) continue;
+        const Array terms = combined(Unless{0}, weights * slope, logs,
+                                     number_like(logs, std::numeric_limits<double>::lowest()));
+        const Array total = i == 0 ? part.of(totals[i]) : part.of_sets(totals[i]);
+        const Array sums = sum_to(terms, total.shape());
+        device_of(total).convert(total, i > 0 && part.first > 0 ? total + sums : sums);
+      }
+    });
+    Gradients gradients;
+    for (const Array& total : totals)
+      gradients.push_back(total ? astype(total, b.dy.dtype()) : total);
     return gradients;
   }
 };
 
 struct Dirichlet {
-  struct Evaluate {
-    Writer out;
-    Reader samples, alphas;
-    index_t each, length;
-    bool is_log;
-
-    WIDEND_INLINE void operator()(index_t i) const {
-      double log = 0, total = 0;
-      for (index_t k = 0; k < length; ++k) {
-        const double alpha = alphas.get(i / each * length + k), x = samples.get(i * length + k);
-        log += x < 0 ? kNever : Draws::times_log(alpha - 1, x) - math::log_gamma(alpha);
-        total += alpha;
-      }
-      log += math::log_gamma(total);
-      out.set(i, is_log ? log : std::exp(log));
-    }
-  };
-
   bool is_log = false;
 
   static void declare(Schema<Dirichlet>& op) {
@@ -132,9 +274,21 @@ struct Dirichlet {
   void forward(Device& device, const Array& out, const Array& sample, const Array& alpha) const {
     if (out.size() == 0) return;
     const index_t length = sample.size() / out.size(), each = sample.size() / alpha.size();
-    for_each_scalar(device, out.size(),
-                    Evaluate{Writer(out), Reader(sample), Reader(alpha), each, length, is_log},
-                    128 * length);
+    const Array points = sample.reshaped({alpha.size() / length, each, length});
+    out.writable();
+    in_batches(points.shape()[0], 32 * each * length, [&](index_t first, index_t last) {
+      const Shape shape{last - first, 1, length}, one{last - first, 1, 1};
+      const Array own = astype(alpha.view(first * length, shape), DType::float64);
+      const Array scale = log_gamma(sum_to(own, one)) - sum_to(log_gamma(own), one);
+      in_batches(each, 32 * length, [&](index_t from, index_t to) {
+        const Shape results{last - first, to - from, 1};
+        const index_t start = first * each + from;
+        const Array x = astype(points.view(start * length, results.slice(0, 2) + Shape{length}),
+                               DType::float64);
+        const Array logs = sum_to(from_zero(x, times_log(own - 1, x)), results) + scale;
+        device.convert(out.view(start, results), is_log ? logs : math::exp(logs));
+      });
+    });
   }
   Gradients gradient(const Backward& b) const {
     if (b.dy.size() == 0) return {};

@@ -31,7 +31,7 @@ Box diagonal_box(const Shape& shape, index_t k) {
 
 index_t distance(index_t offset) { return offset < 0 ? checked_mul(offset, -1) : offset; }
 
-// Zeros stay lazy, so a large result costs only the pages of its diagonal.
+// A huge result costs only the pages of its diagonal.
 Array with_diagonal(const Shape& shape, index_t k, const Array& values) {
   const Array out = zeros_like(values, shape);
   const Box box = diagonal_box(shape, k);

@@ -55,7 +55,7 @@ inline constexpr int kFunction = 0, kMethod = 1, kSparse = 2;
 // derivatives.
 template <class Op, Types kTypes = Types::numbers>
 struct Unary {
-  static constexpr bool kSlopeOfOutput = false;
+  static constexpr bool kSlopeOfOutput = false, kHeavy = false, kOfReals = false;
 
   static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc, int traits = 0) {
     op.name(name).doc(doc).elementwise().composed_gradient();
@@ -80,6 +80,8 @@ struct Unary {
   }
 
   struct Chain {
+    static constexpr bool kHeavy = Op::kHeavy, kOfReals = Op::kOfReals;
+
     Op op;
 
     template <class T>
@@ -91,7 +93,8 @@ struct Unary {
     if constexpr (has_slope()) {
       const Op& op = static_cast<const Op&>(*this);
       const Array at = Op::kSlopeOfOutput ? b.output() : b.input(0);
-      if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
+      const bool rounds_slope = Op::kOfReals && !is_float(at.dtype());
+      if (!is_recording() && !rounds_slope) return {mapped<kTypes>(Chain{op}, b.dy, at)};
       if constexpr (requires { op.slope_array(at); }) {
         if (is_float(at.dtype())) return {b.dy * op.slope_array(at)};
       }
@@ -111,6 +114,8 @@ struct Unary {
 // gives an integer result, rounded towards zero.
 template <class Op>
 struct RealFunction : Unary<Op> {
+  static constexpr bool kHeavy = true, kOfReals = true;
+
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return cast<T>(static_cast<const Op&>(*this).value(cast<Real<T>>(x)));
@@ -143,24 +148,22 @@ struct RealFunction : Unary<Op> {
 
 inline constexpr bool kOfOutput = true, kOfInput = false;
 
-// The functions that slopes use, for numbers and for arrays alike.
-namespace slopes {
-using std::cos, std::cosh, std::fabs, std::hypot, std::sin, std::sinh, std::sqrt;
+// Slopes use these for numbers and for arrays alike.
+namespace math {
+using std::fabs, std::sqrt;
 inline Array cos(const Array& x) { return call("cos", {x}); }
 inline Array cosh(const Array& x) { return call("cosh", {x}); }
+inline Array digamma(const Array& x) { return call("_digamma", {x}); }
+inline Array exp(const Array& x) { return call("exp", {x}); }
 inline Array fabs(const Array& x) { return call("abs", {x}); }
+inline Array gamma(const Array& x) { return call("gamma", {x}); }
 inline Array hypot(const Array& x, double y) {
   return call("broadcast_hypot", {x, number_like(x, y)});
 }
+inline Array log(const Array& x) { return call("log", {x}); }
 inline Array sin(const Array& x) { return call("sin", {x}); }
 inline Array sinh(const Array& x) { return call("sinh", {x}); }
 inline Array sqrt(const Array& x) { return call("sqrt", {x}); }
-}  // namespace slopes
-
-namespace math {
-inline Array digamma(const Array& x) { return call("_digamma", {x}); }
-inline Array exp(const Array& x) { return call("exp", {x}); }
-inline Array gamma(const Array& x) { return call("gamma", {x}); }
 }  // namespace math
 
 // `Op::lhs_gradient` and `Op::rhs_gradient` have the output's shape; left out, they are zero. While

@@ -68,34 +68,36 @@ struct Extreme : Reduction {
   }
 };
 
-constexpr index_t kPiece = 1024;
-
 // Searches one piece of each line, for the first element that is the best of that piece.
 template <class T>
 struct FindInPiece {
   Writer positions;
   const T *in, *bests;
   const index_t* chosen;  // Null if there is only one piece.
-  index_t length, inner, pieces;
+  index_t length, inner, size, pieces;
 
   WIDEND_INLINE void operator()(index_t place) const {
     constexpr index_t kBlock = 32;
-    const index_t outer = place / inner, column = place % inner, piece = chosen ? chosen[place] : 0;
+    const index_t outer = inner == 1 ? place : place / inner, column = place - outer * inner;
+    const index_t piece = chosen ? chosen[place] : 0;
     const auto best = cast<Compute<T>>(bests[(outer * pieces + piece) * inner + column]);
     const auto is_best = [best](T stored) {
       const auto x = cast<Compute<T>>(stored);
       return (x == best) | (x != x);
     };
     const T* line = in + outer * length * inner + column;
-    const index_t last = lesser(length, (piece + 1) * kPiece) - 1;
-    index_t at = piece * kPiece;
+    const index_t last = lesser(length, (piece + 1) * size) - 1;
+    index_t at = piece * size;
     for (; inner == 1 && at + kBlock <= last; at += kBlock) {
       int found = 0;
       for (index_t i = 0; i < kBlock; ++i) found |= is_best(line[at + i]);
       if (found) break;
     }
-    while (at < last && !is_best(line[at * inner])) ++at;
-    positions.set(place, at);
+    // A count of the misses before the first hit has no branch to mispredict.
+    index_t missed = 1, first_hit = at;
+    for (const index_t end = inner == 1 ? lesser(last, at + kBlock) : last; at < end; ++at)
+      first_hit += missed &= !is_best(line[at * inner]);
+    positions.set(place, first_hit);
   }
 };
 
@@ -103,9 +105,10 @@ struct FindInPiece {
 template <bool kLargest>
 void find_best(const Array& positions, const Array& in) {
   const index_t outer = in.shape()[0], length = in.shape()[1], inner = in.shape()[2];
-  const index_t pieces = ceil_div(length, kPiece);
+  // Reading a column again takes a cache line for each element.
+  const index_t piece = inner == 1 ? 1024 : 128, pieces = ceil_div(length, piece);
   const Array bests = blank_like(in, {outer, pieces, inner});
-  best_of_pieces<kLargest>(bests, in, kPiece);
+  best_of_pieces<kLargest>(bests, in, piece);
   Array chosen;
   if (pieces > 1) {
     chosen = Array::uninitialized({outer, inner}, DType::int64, in.context());
@@ -118,8 +121,9 @@ void find_best(const Array& positions, const Array& in) {
                               chosen ? chosen.data<index_t>() : nullptr,
                               length,
                               inner,
+                              piece,
                               pieces};
-    for_each(device_of(in), outer * inner, find, 4 * lesser(length, kPiece) + 16);
+    for_each(device_of(in), outer * inner, find, 4 * lesser(length, piece) + 16);
   });
 }
 

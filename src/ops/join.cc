@@ -201,12 +201,14 @@ struct AddN : OfMany<AddN> {
     out.writable();
     for (index_t first = 0; first < out.size(); first += piece) {
       const Shape shape{lesser(piece, out.size() - first)};
+      const Array part = out.view(first, shape);
       Array sum;
       for (const Array& array : arrays) {
         const Array term = astype(array.view(first, shape), dtype);
-        sum = sum ? sum + term : term;
+        const bool ends = &array == &arrays.back() && dtype == out.dtype();
+        sum = sum ? call("broadcast_add", {sum, term}, ends ? part : Array()) : term;
       }
-      device.convert(out.view(first, shape), sum);
+      if (!sum.same_elements(part)) device.convert(part, sum);
     }
   }
   Gradients gradient(const Backward& b) const { return Gradients(b.inputs(), b.dy); }

@@ -68,7 +68,8 @@ void with_real(DType dtype, const Body& body) {
 #endif
 
 // out = function(inputs...), element by element. The inputs have out's dtype and broadcast to its
-// shape. The function takes and returns the compute type: float for the 16-bit floats.
+// shape. The function takes and returns the compute type: float for the 16-bit floats. One that
+// sets `kOfReals` computes integers as double, so on the CPU they share that loop.
 template <Types kTypes = Types::all, class Function, class... Inputs>
 void map(const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
@@ -76,20 +77,27 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
   with_type_among<kTypes>(out.dtype(), [&]<class T>() {
     WIDEND_IF_GPU(device_of(out),
                   cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
-    cpu::map(cpu::map_loop<Compute<T>, kInputs>(function), out, operands);
+    constexpr bool kWidens = !kIsFloat<T> && requires { requires Function::kOfReals; };
+    using Working = std::conditional_t<kWidens, double, Compute<T>>;
+    const DType working = kWidens ? DType::float64 : working_dtype(out.dtype());
+    cpu::map(cpu::map_loop<Working, kInputs>(function, working), out, operands);
   });
+}
+
+// The same for arrays whose elements are T.
+template <class T, class Function, class... Inputs>
+void map_as(const Function& function, const Array& out, const Inputs&... inputs) {
+  constexpr std::size_t kInputs = sizeof...(inputs);
+  const std::array<Array, kInputs> operands{inputs...};
+  WIDEND_IF_GPU(device_of(out),
+                cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
+  cpu::map(cpu::map_loop<T, kInputs>(function, out.dtype()), out, operands);
 }
 
 // The same for a complex dtype.
 template <class Function, class... Inputs>
 void map_complex(const Function& function, const Array& out, const Inputs&... inputs) {
-  constexpr std::size_t kInputs = sizeof...(inputs);
-  const std::array<Array, kInputs> operands{inputs...};
-  with_complex(out.dtype(), [&]<class T>() {
-    WIDEND_IF_GPU(device_of(out),
-                  cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
-    cpu::map(cpu::map_loop<T, kInputs>(function), out, operands);
-  });
+  with_complex(out.dtype(), [&]<class T>() { map_as<T>(function, out, inputs...); });
 }
 
 // Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.

@@ -68,8 +68,12 @@ std::pair<Scalar, Scalar> value_range(const Array& array);
 inline Array blank_like(const Array& array, const Shape& shape) {
   return Array::uninitialized(shape, array.dtype(), array.context());
 }
+
+// Zeros that the caller is about to write among. Unless they are huge they are not lazy, since
+// clearing a cached block costs much less than faulting pages in.
+Array zeroed(const Shape& shape, DType dtype, Context context);
 inline Array zeros_like(const Array& array, const Shape& shape) {
-  return Array::zeros({shape, array.dtype()}, array.context());
+  return zeroed(shape, array.dtype(), array.context());
 }
 
 }  // namespace widend

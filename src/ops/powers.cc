@@ -17,15 +17,15 @@ WIDEND_REAL_FUNCTION(Reciprocal, "reciprocal", "1 / x.", kMethod, 1 / x, kOfInpu
 WIDEND_REAL_FUNCTION(Exp, "exp", "e to the power x.", kMethod | kSparse, math::exp(x), kOfOutput,
                      x);
 WIDEND_REAL_FUNCTION(Expm1, "expm1", "exp(x) - 1, precise near 0.", kMethod | kSparse,
-                     std::expm1(x), kOfInput, math::exp(x));
+                     math::expm1(x), kOfInput, math::exp(x));
 WIDEND_REAL_FUNCTION(Log, "log", "The natural logarithm.", kMethod | kSparse, math::log(x),
                      kOfInput, 1 / x);
-WIDEND_REAL_FUNCTION(Log2, "log2", "The logarithm to base 2.", kMethod | kSparse, std::log2(x),
+WIDEND_REAL_FUNCTION(Log2, "log2", "The logarithm to base 2.", kMethod | kSparse, math::log2(x),
                      kOfInput, T(1.4426950408889634) / x);
-WIDEND_REAL_FUNCTION(Log10, "log10", "The logarithm to base 10.", kMethod | kSparse, std::log10(x),
+WIDEND_REAL_FUNCTION(Log10, "log10", "The logarithm to base 10.", kMethod | kSparse, math::log10(x),
                      kOfInput, T(0.4342944819032518) / x);
 WIDEND_REAL_FUNCTION(Log1p, "log1p", "log(1 + x), precise near 0.", kMethod | kSparse,
-                     std::log1p(x), kOfInput, 1 / (1 + x));
+                     math::log1p(x), kOfInput, 1 / (1 + x));
 
 }  // namespace
 

@@ -11,6 +11,8 @@ namespace {
 // `Sampler` turns one block into Sampler::kCount values.
 template <class T, class Sampler>
 struct DrawBlocks {
+  static constexpr bool kHeavy = sizeof(T) >= 4;
+
   Sampler sampler;
   RandomStream stream;
   T* values;
@@ -38,7 +40,8 @@ void fill_random(Device& device, const Array& out, Sampler sampler) {
   const index_t whole = out.size() / Sampler::kCount, rest = out.size() % Sampler::kCount;
   const DrawBlocks<T, Sampler> draw{sampler, reserve_random(whole + (rest > 0)), values};
   for_each(device, whole, draw);
-  if constexpr (Sampler::kCount > 1) for_each(device, rest, DrawRest<T, Sampler>{draw, whole});
+  if constexpr (Sampler::kCount > 1)
+    for_each_scalar(device, rest, DrawRest<T, Sampler>{draw, whole});
 }
 
 // The value of T next to `x`, upwards or downwards.
@@ -172,9 +175,17 @@ struct IntegerSampler {
   std::uint64_t low, range;
 
   WIDEND_INLINE void operator()(const RandomBlock& block, T* out) const {
-    using Double = unsigned __int128;
-    const Double scaled = Double{block.pair(1)} * range + (Double{block.pair(0)} * range >> 64);
-    *out = static_cast<T>(low + static_cast<std::uint64_t>(scaled >> 64));
+    // Long multiplication in 32-bit digits, which vectors have.
+    constexpr std::uint64_t kDigit = 0xffffffff;
+    const std::uint64_t lower = range & kDigit, upper = range >> 32;
+    std::uint64_t first_row = block.word[0] * lower, carry = 0, second_row = 0;
+    WIDEND_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      first_row = (first_row >> 32) + (i < 3 ? block.word[(i + 1) % 4] * lower : 0);
+      second_row = block.word[i] * upper + (first_row & kDigit) + carry;
+      carry = second_row >> 32;
+    }
+    *out = static_cast<T>(low + second_row);
   }
 };
 

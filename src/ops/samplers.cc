@@ -24,16 +24,17 @@ void check_value(const Parameter& parameter, double value) {
 
 template <class Distribution>
 struct DrawEach {
-  RandomStream stream;
+  Opened batch;
   Writer out;
   double numbers[2];
   Reader arrays[2];  // If given, element i takes their element i / each.
   index_t each;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    const double a = arrays[0] ? arrays[0].get(i / each) : numbers[0];
-    const double b = arrays[1] ? arrays[1].get(i / each) : numbers[1];
-    Draws draws(stream, i);
+  WIDEND_INLINE void operator()(index_t at) const {
+    const index_t i = batch.first + at, set = arrays[0] ? i / each : 0;
+    const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
+    const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
+    Draws draws(batch, at);
     double value = Distribution::draw(draws, a, b);
     if constexpr (std::is_same_v<Distribution, Uniform>) {
       // Rounding must not carry a draw outside [a, b), if the dtype has any value in there.
@@ -54,8 +55,11 @@ void draw(const Array& out, double a, double b, Arrays arrays = {}) {
     job.arrays[i] = Reader(arrays[i]);
     job.each = out.size() / arrays[i].size();
   }
-  job.stream = reserve_random(out.size());
-  for_each_scalar(device_of(out), out.size(), job, 128);
+  with_openings(out.context(), out.size(), Distribution::kDrawsUniforms,
+                Distribution::kDrawsNormals, [&](const Opened& batch) {
+                  job.batch = batch;
+                  for_each_scalar(device_of(out), batch.count, job, 128);
+                });
 }
 
 template <class Distribution>

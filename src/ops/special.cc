@@ -1,6 +1,6 @@
 // The error and gamma functions, and smooth curves for networks.
 #include "ops/elementwise.h"
-#include "ops/real_math.h"
+#include "ops/special_math.h"
 
 namespace widend {
 namespace {
@@ -18,9 +18,10 @@ WIDEND_REAL_FUNCTION(Sigmoid, "sigmoid", "1 / (1 + exp(-x)).", kMethod | kSparse
 WIDEND_REAL_FUNCTION(Softsign, "softsign", "x / (1 + |x|).", kFunction,
                      std::fabs(x) == math::kInfinity ? std::copysign(T(1), x)
                                                      : x / (1 + std::fabs(x)),
-                     kOfInput, 1 / ((1 + slopes::fabs(x)) * (1 + slopes::fabs(x))));
+                     kOfInput, 1 / ((1 + math::fabs(x)) * (1 + math::fabs(x))));
 
 struct Digamma : Unary<Digamma, Types::floats> {
+  static constexpr bool kHeavy = true;
   static void declare(Schema<Digamma>& op) { describe(op, "_digamma", "The slope of gammaln."); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {

@@ -1,55 +1,56 @@
 // Circular and hyperbolic functions. Angles are in radians.
+#include "ops/circular_math.h"
 #include "ops/elementwise.h"
-#include "ops/real_math.h"
 
 namespace widend {
 namespace {
 
-WIDEND_REAL_FUNCTION(Sin, "sin", "The sine.", kMethod | kSparse, std::sin(x), kOfInput,
-                     slopes::cos(x));
-WIDEND_REAL_FUNCTION(Cos, "cos", "The cosine.", kMethod | kSparse, std::cos(x), kOfInput,
-                     -slopes::sin(x));
-WIDEND_REAL_FUNCTION(Tan, "tan", "The tangent.", kMethod | kSparse, std::tan(x), kOfOutput,
+WIDEND_REAL_FUNCTION(Sin, "sin", "The sine.", kMethod | kSparse, math::sin(x), kOfInput,
+                     math::cos(x));
+WIDEND_REAL_FUNCTION(Cos, "cos", "The cosine.", kMethod | kSparse, math::cos(x), kOfInput,
+                     -math::sin(x));
+WIDEND_REAL_FUNCTION(Tan, "tan", "The tangent.", kMethod | kSparse, math::tan(x), kOfOutput,
                      1 + x * x);
-WIDEND_REAL_FUNCTION(Arcsin, "arcsin", "The inverse sine.", kMethod | kSparse, std::asin(x),
-                     kOfInput, 1 / slopes::sqrt((1 - x) * (1 + x)));
-WIDEND_REAL_FUNCTION(Arccos, "arccos", "The inverse cosine.", kMethod | kSparse, std::acos(x),
-                     kOfInput, -1 / slopes::sqrt((1 - x) * (1 + x)));
-WIDEND_REAL_FUNCTION(Arctan, "arctan", "The inverse tangent.", kMethod | kSparse, std::atan(x),
+WIDEND_REAL_FUNCTION(Arcsin, "arcsin", "The inverse sine.", kMethod | kSparse, math::asin(x),
+                     kOfInput, 1 / math::sqrt((1 - x) * (1 + x)));
+WIDEND_REAL_FUNCTION(Arccos, "arccos", "The inverse cosine.", kMethod | kSparse, math::acos(x),
+                     kOfInput, -1 / math::sqrt((1 - x) * (1 + x)));
+WIDEND_REAL_FUNCTION(Arctan, "arctan", "The inverse tangent.", kMethod | kSparse, math::atan(x),
                      kOfInput, 1 / (1 + x * x));
-WIDEND_REAL_FUNCTION(Sinh, "sinh", "The hyperbolic sine.", kMethod | kSparse, std::sinh(x),
-                     kOfInput, slopes::cosh(x));
-WIDEND_REAL_FUNCTION(Cosh, "cosh", "The hyperbolic cosine.", kMethod | kSparse, std::cosh(x),
-                     kOfInput, slopes::sinh(x));
+WIDEND_REAL_FUNCTION(Sinh, "sinh", "The hyperbolic sine.", kMethod | kSparse, math::sinh(x),
+                     kOfInput, math::cosh(x));
+WIDEND_REAL_FUNCTION(Cosh, "cosh", "The hyperbolic cosine.", kMethod | kSparse, math::cosh(x),
+                     kOfInput, math::sinh(x));
 WIDEND_REAL_FUNCTION(Tanh, "tanh", "The hyperbolic tangent.", kMethod | kSparse, math::tanh(x),
                      kOfOutput, (1 - x) * (1 + x));
 WIDEND_REAL_FUNCTION(Arcsinh, "arcsinh", "The inverse hyperbolic sine.", kMethod | kSparse,
-                     std::asinh(x), kOfInput, 1 / slopes::hypot(x, T(1)));
+                     math::asinh(x), kOfInput, 1 / math::hypot(x, T(1)));
 WIDEND_REAL_FUNCTION(Arccosh, "arccosh", "The inverse hyperbolic cosine.", kMethod | kSparse,
-                     std::acosh(x), kOfInput, 1 / (slopes::sqrt(x - 1) * slopes::sqrt(x + 1)));
+                     math::acosh(x), kOfInput, 1 / (math::sqrt(x - 1) * math::sqrt(x + 1)));
 WIDEND_REAL_FUNCTION(Arctanh, "arctanh", "The inverse hyperbolic tangent.", kMethod | kSparse,
-                     std::atanh(x), kOfInput, 1 / ((1 - x) * (1 + x)));
+                     math::atanh(x), kOfInput, 1 / ((1 - x) * (1 + x)));
 WIDEND_REAL_FUNCTION(Degrees, "degrees", "Radians as degrees.", kMethod | kSparse,
                      x* T(180 / math::kPi), kOfInput, T(180 / math::kPi));
 WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod | kSparse,
                      x* T(math::kPi / 180), kOfInput, T(math::kPi / 180));
 
 struct Hypot : Binary<Hypot> {
+  static constexpr bool kOfReals = true;
   static void declare(Schema<Hypot>& op) {
     describe(op.name("broadcast_hypot"), kKeepInputs,
              "sqrt(lhs^2 + rhs^2), without overflow on the way.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
-    return cast<T>(std::hypot(cast<Real<T>>(a), cast<Real<T>>(b)));
+    return cast<T>(math::hypot(cast<Real<T>>(a), cast<Real<T>>(b)));
   }
   struct Chain {
+    static constexpr bool kOfReals = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T own, T other) const {
       const Real<T> side = cast<Real<T>>(own);
-      return own == 0
-                 ? T(0)
-                 : cast<T>(cast<Real<T>>(dy) * (side / std::hypot(side, cast<Real<T>>(other))));
+      const Real<T> share = side / math::hypot(side, cast<Real<T>>(other));
+      return own == 0 ? T(0) : cast<T>(cast<Real<T>>(dy) * share);
     }
   };
   static Array chain(const Array& dy, const Array& own, const Array& other) {

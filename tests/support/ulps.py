@@ -1,10 +1,13 @@
-"""The error of widend's own float32 functions, in units in the last place."""
+"""The error of widend's own functions, in units in the last place."""
 
 import numpy as np
 from scipy import special
 
 from support.helpers import array
 from widend import nd
+
+ANGLES = ["sin", "cos", "tan", "sinh", "cosh"]
+INVERSES = ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
 
 # Each function's float64 form, and the bound that docs/from-mxnet.md gives.
 BOUNDS = {
@@ -13,18 +16,30 @@ BOUNDS = {
     "tanh": (np.tanh, 1.5),
     "erf": (special.erf, 1.5),
     "sigmoid": (special.expit, 3.0),
+    "erfinv": (lambda x: np.copysign(special.erfinv(x), x), 0.7),
+    "gamma": (lambda x: np.where((x < 0) & (x == np.floor(x)), np.nan, special.gamma(x)), 0.7),
+    "gammaln": (lambda x: special.gammaln(np.where(np.isinf(x), np.inf, x)), 0.7),
+    **{
+        name: (getattr(np, name), 0.7)
+        for name in ("expm1", "log1p", "log2", "log10", "cbrt", *ANGLES, *INVERSES)
+    },
 }
 
 
-def worst_error(name, bits):
-    """Over the floats with these bits. Signs, infinities and NaNs must be exact."""
-    x = bits.astype("uint32").view("float32")
-    got = getattr(nd, name)(array(x)).asnumpy()
+def error_of(got, want):
+    """The largest, in units of got's dtype. Signs, infinities and NaNs must be exact."""
     with np.errstate(all="ignore"):
-        want = BOUNDS[name][0](x.astype("float64"))
-        rounded = want.astype("float32")
+        rounded = want.astype(got.dtype)
         finite = np.isfinite(rounded)
         np.testing.assert_array_equal(got[~finite], rounded[~finite])
         assert (np.signbit(got) == np.signbit(want))[finite].all()
-        units = np.spacing(np.minimum(abs(rounded), np.float32(2**127)))
+        units = np.spacing(np.minimum(abs(rounded), np.finfo(got.dtype).max * 0.75))
         return (abs(got - want) / units)[finite].max(initial=0)
+
+
+def worst_error(name, bits):
+    """Over the floats with these bits."""
+    x = bits.astype("uint32").view("float32")
+    with np.errstate(all="ignore"):
+        want = BOUNDS[name][0](x.astype("float64"))
+    return error_of(getattr(nd, name)(array(x)).asnumpy(), want)

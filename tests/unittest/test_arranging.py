@@ -81,6 +81,13 @@ def test_transposes_in_tiles(dtype, shape):
     same(array(values).swapaxes(-1, -2), values.swapaxes(-1, -2))
 
 
+@pytest.mark.parametrize("last_axes", [(3,), (12,), (2, 3), (3, 2, 5), (5, 7)])
+def test_copies_with_short_last_axes(last_axes):
+    values = np.random.default_rng(0).integers(0, 251, (7, 2999, *last_axes), "int32")
+    same(array(values)[::-1, 1:, ..., 1:], values[::-1, 1:, ..., 1:])
+    same(array(values) * array(values[:, :, :1]), values * values[:, :, :1])
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])
 def test_outputs_that_are_written_past_the_caches(dtype):

@@ -100,6 +100,42 @@ def test_lines_of_several_pieces(shape, dtype, tolerance):
     )
 
 
+@pytest.mark.parametrize("length", [1, 3, 8, 19, 192, 193])
+def test_many_short_lines_keep_to_themselves(length):
+    x, gamma = normal(900, length), normal(length)
+    lengths = np.arange(900) % length + 1
+    x[1::7] = np.nan
+    same(array(x).log_softmax(), layers.log_softmax(x, 1), 1e-12)
+    same(nd.LayerNorm(*map(array, (x, gamma, gamma))), layers.layer_norm(x, gamma, gamma), 1e-12)
+    kept = np.arange(length) < lengths[:, None]
+    want = np.where(kept, np.exp(layers.log_softmax(np.where(kept, x, -np.inf), 1)), 0)
+    same(nd.softmax(array(x), array(lengths), use_length=True), want, 1e-12)
+
+
+WIDE_WINDOWS = {"kernel": (2, 3), "pad": (1, 1)}
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize(
+    "name, reference, params",
+    [
+        ("Pooling", images.pooling, {"pool_type": "max", **WIDE_WINDOWS}),
+        ("Pooling", images.pooling, {"pool_type": "avg", **WIDE_WINDOWS}),
+        ("im2col", images.im2col, WIDE_WINDOWS),
+        ("Correlation", images.correlation, {"kernel_size": 3, "pad_size": 2}),
+    ],
+)
+def test_rows_of_several_strips(name, reference, params, stride):
+    params = {**params, **({"stride": (1, stride)} if "kernel" in params else {"stride1": stride})}
+    inputs = [normal(1, 2, 3, 401, seed=k) for k in range(1 + (name == "Correlation"))]
+    want = reference(*inputs, **params)
+    dy, move = normal(*want.shape, seed=2), 1e-7 * normal(1, 2, 3, 401, seed=3)
+    y, dx, *_ = gradients(lambda *a: getattr(nd, name)(*a, **params), *inputs, dy=dy)
+    same(y, want, 1e-12)
+    change = reference(inputs[0] + move, *inputs[1:], **params) - want
+    same(1e7 * np.sum(dx.asnumpy() * move), 1e7 * np.sum(dy * change), 1e-5)
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("shape", [(1, 1500, 3000), (5, 1500, 700)])
 def test_lines_in_several_batches(shape):

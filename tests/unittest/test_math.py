@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 from support.helpers import FLOATS, INTS, array, same
-from support.ulps import BOUNDS, worst_error
+from support.ulps import BOUNDS, error_of, worst_error
 from widend import autograd, nd
 
 pytestmark = pytest.mark.each_device
@@ -29,9 +29,42 @@ def precisely(got, want, rtol):
 
 @pytest.mark.parametrize("name", BOUNDS)
 def test_float32_error_bounds(name):
-    edges = np.array([0, INF, NAN, 1, 0.625, 4, 88.72284, 87.33655, 103.972, 2**-126], "float32")
+    edges = [0, INF, NAN, 1, 2, 0.625, 4, 88.72284, 87.33655, 103.972, 2**-126, 35.0401, 89.41599]
+    edges = np.array([*edges, np.pi, np.pi / 2, 2.4570247, 2.0**52, 2.0**80, 2.0**108], "float32")
     near = (np.append(edges, -edges).view("uint32")[:, None] + np.arange(-20, 21)) % 2**32
     assert worst_error(name, np.append(np.arange(0, 2**32, 9973), near)) < BOUNDS[name][1]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs a float wider than float64")
+@pytest.mark.parametrize(
+    "name, bound", [("exp", 1), ("log", 1), ("log1p", 1.5), ("expm1", 2.5), ("tanh", 3)]
+)
+def test_float64_error_bounds(name, bound):
+    rng = np.random.default_rng(0)
+    x = [rng.integers(0, 2**63, 30_000).view("float64"), rng.exponential(1, 30_000)]
+    x = np.concatenate([*x, np.linspace(690, 750, 999), [0, 1, INF, NAN, 5e-324]])
+    x = np.append(x, -x)
+    with np.errstate(all="ignore"):
+        want = getattr(np, name)(x.astype(np.longdouble))
+    assert error_of(getattr(nd, name)(array(x)).asnumpy(), want) < bound
+
+
+@pytest.mark.parametrize(
+    "name, exact, bound",
+    [("power", np.power, 0.7), ("hypot", np.hypot, 0.51), ("mod", np.mod, 0.51)],
+)
+def test_float32_functions_of_two_values(name, exact, bound):
+    rng = np.random.default_rng(0)
+    values = [0, 0.5, 1, 1 + 2**-23, 2, 3, 2**23 + 1, 2**24, 2**28, 2**-149, INF, NAN]
+    values += [*rng.exponential(5, 150), *10 ** rng.uniform(-38, 38, 100)]
+    x = np.array([*values, *np.negative(values)], "float32")
+    y = x[x != 0] if name == "mod" else x
+    got = getattr(nd, f"broadcast_{name}")(array(x[:, None]), array(y[None])).asnumpy()
+    with np.errstate(all="ignore"):
+        want = exact(x[:, None].astype("float64"), y.astype("float64"))
+    if name == "mod":  # The sign of a zero is left open.
+        got, want = got + 0, want + 0
+    assert error_of(got, want) < bound
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

@@ -37,6 +37,20 @@ def test_long_axes(shape, axis):
         same(got, np.atleast_1d(want), 1e-11)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("length, inner", [(1, 1), (3, 1), (19, 1), (96, 1), (97, 1), (6, 15)])
+def test_many_short_axes(length, inner, dtype):
+    values = np.random.default_rng(2).integers(-1, 2, (1500, length, inner)).astype(dtype)
+    for name in ("sum", "nansum", "prod", "max", "min", "argmax", "argmin"):
+        same(getattr(nd, name)(array(values), 1).astype(dtype), reduced(name, values), 0)
+    same(nd.max(array(values[..., :0]), 1), values[:, 0, :0])
+    same(nd.sum(array(values[..., :0]), 1), values[:, 0, :0])
+
+
+def reduced(name, values):
+    return getattr(np, name)(values, 1).astype(values.dtype)
+
+
 @pytest.mark.parametrize("shape, axis", CASES)
 def test_running_sums_across_pieces(shape, axis):
     values = np.random.default_rng(1).integers(-(2**62), 2**62, shape)

@@ -163,3 +163,16 @@ def test_densities_are_zero_outside_their_support():
     same(nd.random_pdf_poisson(x, one * 0), [[0, 1, 0]])
     far = nd.random_pdf_poisson(array([[1e15]]), array([1e15]))
     same(far * (2 * np.pi * 1e15) ** 0.5, [[1]], 1e-12)
+
+
+@pytest.mark.parametrize("sets, points", [(1, 300_000), (3000, 101)])
+def test_densities_in_several_parts(sets, points):
+    rng = np.random.default_rng(0)
+    x, mu = rng.normal(size=(sets, points)), rng.normal(size=sets)
+    own = array(mu)
+    own.attach_grad()
+    with autograd.record():
+        logs = nd.random_pdf_normal(array(x), own, nd.ones_like(own), is_log=True)
+    logs.backward()
+    same(logs, stats.norm.logpdf(x, mu[:, None]), 1e-12)
+    same(own.grad, (x - mu[:, None]).sum(1), 1e-9)

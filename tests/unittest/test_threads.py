@@ -1,5 +1,6 @@
 """Threads, instruction sets, fork and Ctrl-C."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -34,6 +35,8 @@ DIGEST = """
             image, ones = flat[:2**18].reshape(2, 2, 256, 256), nd.ones(2, dtype=dtype)
             others += [flat.softmax(), nd.InstanceNorm(image, ones, ones)]
             others += [nd.Dropout(flat, mode="always"), nd.Pooling(image, (3, 3), "avg")]
+            others += [flat.sin(), flat.tanh(), nd.gammaln(flat), abs(flat) ** flat, out.softmax()]
+            others += [out.prod(1), nd.random.poisson_like(flat)]
             for x in others:
                 digest.update(x.asnumpy().tobytes())
     print(mx._runtime.current_isa(), mx._runtime.thread_count(), digest.hexdigest())
@@ -111,6 +114,18 @@ def test_parent_and_child_both_compute_after_fork():
         """,
         OMP_NUM_THREADS="2",
     )
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_arrays_go_to_and_from_a_pool_of_processes(method):
+    run_python(f"""
+        import multiprocessing, operator
+        arrays = [nd.full((2000, 300), k) for k in range(4)]
+        assert float((arrays[1] + 1).sum()) == 1_200_000  # The threads are running.
+        with multiprocessing.get_context({method!r}).Pool(2) as pool:
+            sums = pool.map(operator.methodcaller("sum"), arrays)
+        assert [float(x) for x in sums] == [0, 600_000, 1_200_000, 1_800_000]
+    """)
 
 
 @pytest.mark.each_device

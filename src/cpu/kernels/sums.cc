@@ -65,14 +65,6 @@ template <class T>
 void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t count) {
   constexpr index_t kStreams = 4, kLanes = 16;
   const T* data = reinterpret_cast<const T*>(source.data);
-  if (source.length < kLanes) {
-    for (index_t i = 0, at = first * source.length; i < count; ++i) {
-      Wide<T> sum = 0;
-      for (const index_t end = at + source.length; at < end; ++at) sum += cast<Wide<T>>(data[at]);
-      sums[i] = sum;
-    }
-    return;
-  }
   const index_t apart = ceil_div(count, kStreams);
   for (index_t i = 0; i < apart; ++i) {
     const T* terms[kStreams];

@@ -1,12 +1,13 @@
 // Activation functions that are chosen by name.
 #include "ops/elementwise.h"
-#include "ops/real_math.h"
+#include "ops/special_math.h"
 
 namespace widend {
 namespace {
 
 template <class Op>
 struct Curve : Unary<Op, Types::floats> {
+  static constexpr bool kHeavy = true;
   static void declare(Schema<Op>& op) { Curve::describe(op, "_activation", ""); }
 };
 

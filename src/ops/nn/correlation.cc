@@ -13,7 +13,9 @@ struct Settings {
   bool is_multiply = true;
 
   // The result has a channel for each of side * side moves of the second image's patch.
-  WIDEND_INLINE index_t side() const { return max_displacement / stride2 * 2 + 1; }
+  WIDEND_INLINE index_t side() const {
+    return (stride2 == 1 ? max_displacement : max_displacement / stride2) * 2 + 1;
+  }
   WIDEND_INLINE index_t move(index_t number) const { return (number - side() / 2) * stride2; }
   // Where the first image's patch begins, for a place of the result.
   WIDEND_INLINE index_t start(index_t place) const {
@@ -46,20 +48,41 @@ struct Compare {
   Images<T> in;
   T* out;
 
-  WIDEND_INLINE void operator()(const Place& at) const {
+  WIDEND_INLINE double term(double a, double b) const {
+    return in.is_multiply ? a * b : std::fabs(a - b);
+  }
+  WIDEND_INLINE void operator()(const Strip& at) const {
     const index_t down = in.move(at.c / in.side()), across = in.move(at.c % in.side());
-    const Range ys = in.reached(at.y, down, in.height), xs = in.reached(at.x, across, in.width);
-    double sum = 0;
-    for (index_t plane = at.n * in.channels; plane < (at.n + 1) * in.channels; ++plane) {
-      for (index_t y = ys.first; y < ys.last; ++y) {
-        allow_interrupt_after(xs.last - xs.first, y - ys.first);
-        for (index_t x = xs.first; x < xs.last; ++x) {
-          const double a = in.pixel(0, plane, y, x), b = in.pixel(1, plane, y + down, x + across);
-          sum += in.is_multiply ? a * b : std::fabs(a - b);
+    const index_t start = in.start(at.x), step = in.stride1;
+    const Range ys = in.reached(at.y, down, in.height);
+    const Range taps{greater(0, lesser(0, -across) - in.start(at.x + at.count - 1)),
+                     lesser(in.kernel_size, in.width - lesser(0, across) - start)};
+    const Range both{greater(0, -across), in.width - greater(0, across)};
+    double sums[Strip::kLongest];
+    for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
+    for (index_t y = ys.first; y < ys.last; ++y) {
+      allow_interrupt_after((taps.last - taps.first) * in.channels / 16, y - ys.first);
+      const bool has_rows = lesser(y, y + down) >= 0 && greater(y, y + down) < in.height;
+      for (index_t x = start + taps.first; x < start + taps.last; ++x) {
+        // At these places both images have a pixel.
+        Range ks = steps_within(x, step, at.count, both);
+        if (!has_rows || ks.first >= ks.last) ks = {0, 0};
+        for (index_t plane = at.n * in.channels; plane < (at.n + 1) * in.channels; ++plane) {
+          const index_t a = (plane * in.height + y) * in.width + x,
+                        b = a + down * in.width + across;
+          for (index_t k = ks.first; k < ks.last; ++k) {
+            sums[k] += term(cast<double>(in.images[0][a + k * step]),
+                            cast<double>(in.images[1][b + k * step]));
+          }
+          for (index_t k = ks.first > 0 ? 0 : ks.last; k < at.count;
+               k = k + 1 == ks.first ? ks.last : k + 1) {
+            sums[k] += term(in.pixel(0, plane, y, x + k * step),
+                            in.pixel(1, plane, y + down, x + k * step + across));
+          }
         }
       }
     }
-    out[at.flat] = cast<T>(sum / in.terms());
+    for (index_t k = 0; k < at.count; ++k) out[at.flat + k] = cast<T>(sums[k] / in.terms());
   }
 };
 
@@ -73,7 +96,8 @@ struct CompareSlope {
 
   // The first place whose patch reaches a pixel of the first image.
   WIDEND_INLINE index_t first_place(index_t pixel) const {
-    return ceil_div(greater(pixel - in.start(0) - in.kernel_size + 1, 0), in.stride1);
+    const index_t distance = greater(pixel - in.start(0) - in.kernel_size + 1, 0);
+    return in.stride1 == 1 ? distance : ceil_div(distance, in.stride1);
   }
   WIDEND_INLINE void operator()(const Place& at) const {
     const index_t plane = at.n * in.channels + at.c, side = in.side();
@@ -144,7 +168,7 @@ struct Correlation : Settings {
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
     with_type_among<Types::floats>(a.dtype(), [&]<class T>() {
-      for_each_place(device, out.shape(), kernel_size * kernel_size * a.shape()[1],
+      for_each_strip(device, out.shape(), kernel_size * kernel_size * a.shape()[1],
                      Compare<T>{images<T>(a, b), out.writable<T>()});
     });
   }

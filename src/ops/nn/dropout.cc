@@ -7,6 +7,8 @@ namespace {
 
 // A block of the stream decides four elements.
 struct DrawMask {
+  static constexpr bool kHeavy = true;
+
   RandomStream stream;
   std::uint32_t threshold;
   float* mask;

@@ -20,32 +20,42 @@ struct Respond : Settings {
   T* out;
   index_t channels, plane;
 
-  // Sums term(flat position, channel) over the channels near that of element i.
-  template <class Term>
-  WIDEND_INLINE double nearby(index_t i, index_t channel, const Term& term) const {
-    double sum = 0;
-    for (index_t c = greater(channel - nsize / 2, 0); c < lesser(channel + nsize / 2 + 1, channels);
-         ++c)
-      sum += term(i + (c - channel) * plane, c);
-    return sum * (alpha / static_cast<double>(nsize));
+  using Real = Compute<T>;
+
+  WIDEND_INLINE Range near(index_t channel) const {
+    return {greater(channel - nsize / 2, 0), lesser(channel + nsize / 2 + 1, channels)};
   }
-  WIDEND_INLINE double base(index_t i, index_t channel) const {
-    return knorm + nearby(i, channel, [&](index_t j, index_t) {
-             return cast<double>(x[j]) * cast<double>(x[j]);
-           });
+  // What is raised to the power, and the factor that this gives, in one channel of a strip.
+  WIDEND_INLINE void damp(const Strip& at, index_t channel, Real* bases, Real* factors) const {
+    for (index_t k = 0; k < at.count; ++k) bases[k] = 0;
+    for (index_t c = near(channel).first; c < near(channel).last; ++c) {
+      const T* own = x + at.flat + (c - at.c) * plane;
+      for (index_t k = 0; k < at.count; ++k) bases[k] += cast<Real>(own[k]) * cast<Real>(own[k]);
+    }
+    const auto weight = static_cast<Real>(alpha / static_cast<double>(nsize));
+    for (index_t k = 0; k < at.count; ++k) bases[k] = static_cast<Real>(knorm) + weight * bases[k];
+    if (beta == 0.75) {
+      for (index_t k = 0; k < at.count; ++k)
+        factors[k] = 1 / (std::sqrt(bases[k]) * std::sqrt(std::sqrt(bases[k])));
+    } else {
+      for (index_t k = 0; k < at.count; ++k)
+        factors[k] = std::pow(bases[k], static_cast<Real>(-beta));
+    }
   }
-  WIDEND_INLINE double damping(double base) const {
-    return beta == 0.75 ? 1 / std::sqrt(base * std::sqrt(base)) : std::pow(base, -beta);
-  }
-  WIDEND_INLINE void operator()(const Place& at) const {
-    const double value = cast<double>(x[at.flat]), own = damping(base(at.flat, at.c));
-    const auto pull = [&](index_t j, index_t c) {
-      const double other = base(j, c);
-      return cast<double>(dy[j]) * cast<double>(x[j]) * damping(other) / other;
-    };
-    out[at.flat] = cast<T>(dy ? cast<double>(dy[at.flat]) * own -
-                                    2 * beta * value * nearby(at.flat, at.c, pull)
-                              : value * own);
+  WIDEND_INLINE void operator()(const Strip& at) const {
+    Real bases[Strip::kLongest], factors[Strip::kLongest], results[Strip::kLongest];
+    damp(at, at.c, bases, factors);
+    const T* scaled = (dy ? dy : x) + at.flat;
+    for (index_t k = 0; k < at.count; ++k) results[k] = cast<Real>(scaled[k]) * factors[k];
+    const auto weight = static_cast<Real>(2 * beta * alpha / static_cast<double>(nsize));
+    for (index_t c = near(at.c).first; dy && c < near(at.c).last; ++c) {
+      damp(at, c, bases, factors);
+      for (index_t k = 0, j = at.flat + (c - at.c) * plane; k < at.count; ++k, ++j) {
+        const Real pull = cast<Real>(dy[j]) * (cast<Real>(x[j]) * factors[k] / bases[k]);
+        results[k] -= weight * cast<Real>(x[at.flat + k]) * pull;
+      }
+    }
+    for (index_t k = 0; k < at.count; ++k) out[at.flat + k] = cast<T>(results[k]);
   }
 };
 
@@ -72,8 +82,7 @@ struct LocalResponse : Settings {
     with_type_among<Types::floats>(x.dtype(), [&]<class T>() {
       const Respond<T> job{*this,    x.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(),
                            three[1], three[2]};
-      for_each_place(device_of(x), {three[0], three[1], 1, three[2]}, 4 * near * (dy ? near : 1),
-                     job);
+      for_each_strip(device_of(x), {three[0], three[1], 1, three[2]}, near * (dy ? near : 1), job);
     });
   }
   void forward(Device&, const Array& out, const Array& data) const { run(out, data, {}); }

@@ -305,17 +305,23 @@ struct SvmOutput::Hinge : SvmOutput {
   Reader scores, labels;
   index_t classes;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    const double side = labels.id(i / classes) == i % classes ? 1 : -1,
-                 lack = margin - side * scores.get(i);
-    dx.set(i, lack > 0 ? -side * regularization_coefficient * (use_linear ? 1 : 2 * lack) : 0);
+  WIDEND_INLINE void operator()(index_t row, index_t column) const {
+    const index_t i = row * classes + column;
+    const double side = labels.id(row) == column ? 1 : -1;
+    const double lack = margin - side * scores.get(i);
+    const double slopes[] = {0, -side * regularization_coefficient * (use_linear ? 1 : 2 * lack)};
+    dx.set(i, slopes[lack > 0]);  // A branch could not be predicted.
   }
 };
 
 Gradients SvmOutput::gradient(const Backward& b) const {
   const Array y = b.output(), labels = b.input(1), dx = blank_like(y, y.shape());
-  for_each_scalar(device_of(y), y.size(),
-                  Hinge{*this, Writer(dx), Reader(y), Reader(labels), y.shape().slice(1).size()});
+  const index_t classes = y.shape().slice(1).size();
+  const Array ids = astype(labels, DType::int64);
+  if (y.size() > 0) {
+    for_each_in_rows(device_of(y), y.shape()[0], classes,
+                     Hinge{*this, Writer(dx), Reader(y), Reader(ids), classes});
+  }
   return {dx};
 }
 

@@ -92,10 +92,11 @@ void move_columns(const Array& images, const Windows& windows, index_t first, co
 }
 
 // Each pixel adds up the columns' elements that came from it.
+template <class T>
 struct AddTaps {
   Windows windows;
-  Reader columns;
-  Writer images;
+  const T* columns;
+  T* images;
 
   // The place whose tap is at a position, or -1.
   WIDEND_INLINE static index_t place(const Sliding& axis, index_t position, index_t tap) {
@@ -104,20 +105,23 @@ struct AddTaps {
                ? moved / axis.step
                : -1;
   }
-  WIDEND_INLINE void operator()(const Place& at) const {
+  WIDEND_INLINE void operator()(const Strip& at) const {
     const auto& [deep, down, across] = windows.axes;
-    double sum = 0;
+    double sums[Strip::kLongest];
+    for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
     for (index_t i = 0; i < deep.taps; ++i) {
       for (index_t j = 0, z = place(deep, at.c, i); z >= 0 && j < down.taps; ++j) {
         for (index_t k = 0, y = place(down, at.y, j); y >= 0 && k < across.taps; ++k) {
-          const index_t row = ((at.n * deep.taps + i) * down.taps + j) * across.taps + k,
-                        x = place(across, at.x, k);
-          if (x >= 0)
-            sum += columns.get(((row * deep.places + z) * down.places + y) * across.places + x);
+          const index_t row = ((at.n * deep.taps + i) * down.taps + j) * across.taps + k;
+          const T* terms = columns + ((row * deep.places + z) * down.places + y) * across.places;
+          const index_t start = across.at(0, k) - at.x, step = across.step;
+          const Range xs = steps_within(start, step, across.places, {0, at.count});
+          for (index_t x = xs.first; x < xs.last; ++x)
+            sums[start + x * step] += cast<double>(terms[x]);
         }
       }
     }
-    images.set(at.flat, sum);
+    for (index_t k = 0; k < at.count; ++k) images[at.flat + k] = cast<T>(sums[k]);
   }
 };
 
@@ -142,7 +146,10 @@ struct ColumnsToImage : WindowParams {
   void forward(Device& device, const Array& out, const Array& data) const {
     const Windows windows = fitted(output_size);
     const Shape planes = Shape{out.shape()[0] * out.shape()[1]} + windows.all(&Sliding::size);
-    for_each_place(device, planes, 4 * windows.taps(), AddTaps{windows, Reader(data), Writer(out)});
+    with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
+      for_each_strip(device, planes, windows.taps(),
+                     AddTaps<T>{windows, data.data<T>(), out.writable<T>()});
+    });
   }
   Gradients gradient(const Backward& b) const;
 };

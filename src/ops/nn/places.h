@@ -22,7 +22,37 @@ struct Range {
   index_t first, last;
 };
 
+// Neighbouring places of one row, which the CPU takes in vectors. A GPU's thread takes one.
+struct Strip : Place {
+  index_t count;
+
+#ifdef __CUDA_ARCH__
+  static constexpr index_t kLongest = 1;
+#else
+  static constexpr index_t kLongest = 128;
+#endif
+};
+
+// The k below `count` for which start + k * step is within `bounds`. It may end before it begins.
+WIDEND_INLINE Range steps_within(index_t start, index_t step, index_t count, Range bounds) {
+  const auto reaching = [=](index_t bound) {
+    return bound <= start ? 0 : step == 1 ? bound - start : ceil_div(bound - start, step);
+  };
+  return {reaching(bounds.first), lesser(reaching(bounds.last), count)};
+}
+
 namespace detail {
+
+template <class Function>
+struct AtStrip {
+  Function function;
+  index_t channels, height, width, length;
+
+  WIDEND_INLINE void operator()(const Place& at) const {
+    const index_t x = at.x * length, row = (at.n * channels + at.c) * height + at.y;
+    function(Strip{{row * width + x, at.n, at.c, at.y, x}, lesser(length, width - x)});
+  }
+};
 
 template <class Function>
 struct RunOfPlaces {
@@ -56,6 +86,15 @@ void for_each_place(Device& device, const Shape& shape, index_t reads, const Fun
   const detail::RunOfPlaces<Function> job{function, shape.size(), shape[1],
                                           shape[2], shape[3],     run};
   for_each_scalar(device, ceil_div(job.count, run), job, 8 * run * each);
+}
+
+// The same for a function of strips. Where each place has much to read, they are one place long.
+template <class Function>
+void for_each_strip(Device& device, const Shape& shape, index_t reads, const Function& function) {
+  const index_t length = device.type == DeviceType::gpu || reads > 4096 ? 1 : Strip::kLongest;
+  for_each_place(device, shape.slice(0, 3) + Shape{ceil_div(shape[3], length)},
+                 reads * lesser(length, shape[3]),
+                 detail::AtStrip<Function>{function, shape[1], shape[2], shape[3], length});
 }
 
 }  // namespace widend

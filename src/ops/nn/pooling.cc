@@ -38,58 +38,85 @@ struct Pooler {
     return divisor(windows.axes[0], z) * divisor(windows.axes[1], y) * divisor(windows.axes[2], x);
   }
 
-  // Calls visit(flat position) for each pixel of a window.
-  template <class Visit>
-  WIDEND_INLINE void each_pixel(const Place& at, const Visit& visit) const {
+  WIDEND_INLINE bool holds_pixels(index_t z, index_t y, index_t x) const {
     const auto& [deep, down, across] = windows.axes;
-    const Range zs = pixels(deep, at.c), ys = pixels(down, at.y), xs = pixels(across, at.x);
+    const Range zs = pixels(deep, z), ys = pixels(down, y), xs = pixels(across, x);
+    return zs.first < zs.last && ys.first < ys.last && xs.first < xs.last;
+  }
+
+  // Calls visit(k, flat position) for each pixel in the window of each of a strip's places.
+  template <class Visit>
+  WIDEND_INLINE void each_pixel(const Strip& at, const Visit& visit) const {
+    const auto& [deep, down, across] = windows.axes;
+    const Range zs = pixels(deep, at.c), ys = pixels(down, at.y);
+    const index_t start = across.at(at.x, 0), step = across.step;
+    const Range taps{greater(0, -across.at(at.x + at.count - 1, 0)),
+                     lesser(across.taps, across.size - start)};
     for (index_t z = zs.first; z < zs.last; ++z) {
       for (index_t y = ys.first; y < ys.last; ++y) {
-        allow_interrupt_after(xs.last - xs.first, y - ys.first);
-        const index_t row = ((at.n * deep.size + z) * down.size + y) * across.size;
-        for (index_t x = xs.first; x < xs.last; ++x) visit(row + x);
+        allow_interrupt_after(taps.last - taps.first, y - ys.first);
+        const index_t row = ((at.n * deep.size + z) * down.size + y) * across.size + start;
+        if (at.count == 1) {
+          for (index_t tap = taps.first; tap < taps.last; ++tap) visit(0, row + tap);
+          continue;
+        }
+        for (index_t tap = taps.first; tap < taps.last; ++tap) {
+          const Range ks = steps_within(start + tap, step, at.count, {0, across.size});
+          if (step == 2) {  // The usual stride, which vectors can load once it is known.
+            for (index_t k = ks.first; k < ks.last; ++k) visit(k, row + tap + 2 * k);
+          } else {
+            for (index_t k = ks.first; k < ks.last; ++k) visit(k, row + tap + k * step);
+          }
+        }
       }
     }
   }
 };
 
 template <class T>
-struct PoolWindow : Pooler {
+struct PoolWindows : Pooler {
+  using Real = Compute<T>;
+
   const T* image;
   T* out;
   index_t* winners;  // If not null, it gets the position of each first maximum, in place of `out`.
 
-  WIDEND_INLINE void operator()(const Place& at) const {
-    using Real = Compute<T>;
-    Real best = -std::numeric_limits<Real>::infinity();
-    index_t winner = kNoRow;
+  WIDEND_INLINE void add_up(const Strip& at) const {
+    double sums[Strip::kLongest];
+    for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
+    each_pixel(at, [&](index_t k, index_t i) {
+      const auto x = cast<double>(image[i]);
+      sums[k] += power == 1 ? x : power == 2 ? x * x : x * x * x;
+    });
+    for (index_t k = 0; k < at.count; ++k) {
+      out[at.flat + k] = cast<T>(power == 1   ? sums[k] / divisor(at.c, at.y, at.x + k)
+                                 : power == 2 ? std::sqrt(sums[k])
+                                              : std::cbrt(sums[k]));
+    }
+  }
+  WIDEND_INLINE void operator()(const Strip& at) const {
+    if (kind != Pool::max) return add_up(at);
+    Real bests[Strip::kLongest];
+    for (index_t k = 0; k < at.count; ++k) bests[k] = -std::numeric_limits<Real>::infinity();
+    each_pixel(at, [&](index_t k, index_t i) {
+      const auto x = cast<Real>(image[i]);
+      bests[k] = ((x > bests[k]) | (x != x)) ? x : bests[k];
+    });
     if (winners) {
-      each_pixel(at, [&](index_t i) {
+      // As unsigned numbers, positions are all below kNoRow.
+      auto* const won = reinterpret_cast<std::uint64_t*>(winners) + at.flat;
+      for (index_t k = 0; k < at.count; ++k) won[k] = kNoRow;
+      each_pixel(at, [&](index_t k, index_t i) {
         const auto x = cast<Real>(image[i]);
-        const bool wins = (winner == kNoRow) | (x > best) | ((x != x) & (best == best));
-        best = wins ? x : best;
-        winner = wins ? i : winner;
+        const std::uint64_t own = i | -index_t{!(x >= bests[k]) & (x == x)};
+        won[k] = own < won[k] ? own : won[k];
       });
-      winners[at.flat] = winner;
-    } else if (kind == Pool::max) {
-      bool any_nan = false;
-      each_pixel(at, [&](index_t i) {
-        const auto x = cast<Real>(image[winner = i]);
-        best = x > best ? x : best;
-        any_nan |= x != x;
-      });
-      out[at.flat] = cast<T>(any_nan            ? std::numeric_limits<Real>::quiet_NaN()
-                             : winner == kNoRow ? std::numeric_limits<Real>::lowest()
-                                                : best);
-    } else {
-      double sum = 0;
-      each_pixel(at, [&](index_t i) {
-        const auto x = cast<double>(image[i]);
-        sum += power == 1 ? x : power == 2 ? x * x : x * x * x;
-      });
-      out[at.flat] = cast<T>(power == 1   ? sum / divisor(at.c, at.y, at.x)
-                             : power == 2 ? std::sqrt(sum)
-                                          : std::cbrt(sum));
+      return;
+    }
+    for (index_t k = 0; k < at.count; ++k) {
+      constexpr Real kLowest = std::numeric_limits<Real>::lowest();
+      const bool is_empty = bests[k] < kLowest && !holds_pixels(at.c, at.y, at.x + k);
+      out[at.flat + k] = cast<T>(is_empty ? kLowest : bests[k]);
     }
   }
 };
@@ -101,27 +128,32 @@ struct PoolSlope : Pooler {
   const index_t* winners;
   T* dx;
 
-  WIDEND_INLINE void operator()(const Place& at) const {
+  WIDEND_INLINE void operator()(const Strip& at) const {
     const auto& [deep, down, across] = windows.axes;
-    const Range zs = covering(deep, at.c), ys = covering(down, at.y), xs = covering(across, at.x);
-    double sum = 0;
+    const Range zs = covering(deep, at.c), ys = covering(down, at.y);
+    const Range xs{covering(across, at.x).first, covering(across, at.x + at.count - 1).last};
+    double sums[Strip::kLongest + 1];  // The last takes what goes to other strips.
+    for (index_t k = 0; k <= at.count; ++k) sums[k] = 0;
     for (index_t z = zs.first; z < zs.last; ++z) {
       for (index_t y = ys.first; y < ys.last; ++y) {
+        const index_t row = ((at.n * deep.places + z) * down.places + y) * across.places;
         for (index_t x = xs.first; x < xs.last; ++x) {
-          const index_t i = ((at.n * deep.places + z) * down.places + y) * across.places + x;
-          const auto term = cast<double>(dy[i]);
+          const auto term = cast<double>(dy[row + x]);
           if (winners) {
-            sum += winners[i] == at.flat ? term : 0;
-          } else if (power == 1) {
-            sum += term / divisor(z, y, x);
-          } else if (const auto norm = cast<double>(pooled[i]); norm != 0) {
-            const double ratio = cast<double>(image[at.flat]) / norm;
-            sum += term * (power == 2 ? ratio : ratio * ratio);
+            const std::uint64_t k = winners[row + x] - at.flat, other = at.count;
+            sums[k < other ? k : other] += term;
+            continue;
+          }
+          const double norm = power == 1 ? divisor(z, y, x) : cast<double>(pooled[row + x]);
+          const index_t start = across.at(x, 0) - at.x, end = lesser(start + across.taps, at.count);
+          for (index_t k = greater(start, 0); k < end && norm != 0; ++k) {
+            const double ratio = power == 1 ? 0 : cast<double>(image[at.flat + k]) / norm;
+            sums[k] += power == 1 ? term / norm : term * (power == 2 ? ratio : ratio * ratio);
           }
         }
       }
     }
-    dx[at.flat] = cast<T>(sum);
+    for (index_t k = 0; k < at.count; ++k) dx[at.flat + k] = cast<T>(sums[k]);
   }
 };
 
@@ -135,8 +167,8 @@ struct PoolImages : Pooler {
 
   template <class T>
   void run(Device& device, index_t planes, const T* image, T* out, index_t* winners) const {
-    for_each_place(device, Shape{planes} + windows.all(&Sliding::places), windows.taps(),
-                   PoolWindow<T>{*this, image, out, winners});
+    for_each_strip(device, Shape{planes} + windows.all(&Sliding::places), windows.taps(),
+                   PoolWindows<T>{*this, image, out, winners});
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const index_t planes = data.shape().slice(0, 2).size();
@@ -169,7 +201,7 @@ struct PoolImages : Pooler {
         const PoolSlope<T> slope{*this, b.dy.data<T>() + first * places,
                                  own,   pooled.data<T>() + first * places,
                                  won,   dx.writable<T>() + first * size};
-        for_each_place(device, Shape{last - first} + windows.all(&Sliding::size),
+        for_each_strip(device, Shape{last - first} + windows.all(&Sliding::size),
                        lesser(windows.taps(), places), slope);
       });
     });

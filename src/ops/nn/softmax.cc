@@ -19,8 +19,9 @@ struct SoftmaxLine {
   WIDEND_INLINE void operator()(Line& line, index_t number) const {
     using T = typename Line::Real;
     if (lengths) line.shorten(lengths.id(number));
+    constexpr double kLargest = std::numeric_limits<T>::max();
     const T turn = static_cast<T>(sign),
-            scale = static_cast<T>(std::fmin(sharpness, double{std::numeric_limits<T>::max()}));
+            scale = static_cast<T>(sharpness < kLargest ? sharpness : kLargest);
     const T top = line.max([=](T x) { return turn * x; });
     const auto weight = [=](T x) { return math::exp((turn * x - top) * scale); };
     if constexpr (kLog) {

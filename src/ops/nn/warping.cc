@@ -52,12 +52,17 @@ struct SamplePoint : Sampler {
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t n = i / points, point = i % points;
     const Corners around = corners(n, point);
+    index_t pixels[4];
+    double weights[4];
+    int count = 0;
+    for (int k = 0; k < 4; ++k) {
+      pixels[count] = around.pixel(k);
+      weights[count] = around.across(k) * around.down(k);
+      count += pixels[count] != kNoRow;
+    }
     for (index_t c = 0; c < channels; ++c) {
       double sum = 0;
-      for (int k = 0; k < 4; ++k) {
-        if (const index_t pixel = around.pixel(k); pixel != kNoRow)
-          sum += around.across(k) * around.down(k) * image.get(plane(n, c) + pixel);
-      }
+      for (int k = 0; k < count; ++k) sum += weights[k] * image.get(plane(n, c) + pixels[k]);
       out.set((n * channels + c) * points + point, sum);
     }
   }
@@ -97,11 +102,10 @@ struct ListCorners : Sampler {
     for (int k = 0; k < 4; ++k) {
       const index_t pixel = around.pixel(k);
       pixels[4 * i + k] = (n - origin) * height * width + greater(pixel, 0);
+      const double weight = around.across(k) * around.down(k);
       for (index_t c = 0; c < channels; ++c) {
         terms[(4 * i + k) * channels + c] =
-            pixel == kNoRow
-                ? 0
-                : around.across(k) * around.down(k) * dy.get((n * channels + c) * points + point);
+            pixel == kNoRow ? 0 : weight * dy.get((n * channels + c) * points + point);
       }
     }
   }
@@ -143,8 +147,7 @@ struct BilinearSampler {
     const Array dx = blank_like(dy, shape);
     const index_t size = s.height * s.width;
     in_batches(shape[0], size * s.channels, [&](index_t origin, index_t end) {
-      const Array sums =
-          Array::zeros({{end - origin, size, s.channels}, DType::float64}, dy.context());
+      const Array sums = zeroed({end - origin, size, s.channels}, DType::float64, dy.context());
       const index_t rows = (end - origin) * size;
       in_batches((end - origin) * s.points, 4 * s.channels + 16, [&](index_t first, index_t last) {
         const Array pixels = Array::uninitialized({4 * (last - first)}, DType::int64, dy.context());

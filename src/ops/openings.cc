@@ -1,0 +1,49 @@
+#include "ops/openings.h"
+
+#include "ops/box_muller.h"
+#include "ops/launch.h"
+
+namespace widend {
+namespace {
+
+template <bool kNormals>
+struct Open {
+  static constexpr bool kHeavy = true;
+
+  RandomStream stream;
+  double* numbers;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const RandomBlock block = stream.block(i, kNormals);
+    if constexpr (kNormals) {
+      numbers[i] = box_muller(block.pair(0), block.pair(1)).first;
+    } else {
+      numbers[2 * i] = open_unit(block.pair(0));
+      numbers[2 * i + 1] = open_unit(block.pair(1));
+    }
+  }
+};
+
+}  // namespace
+
+void with_openings(Context context, index_t count, bool uniforms, bool normals,
+                   FunctionRef<void(const Opened&)> body) {
+  Device& device = device_of(context);
+  const index_t most = lesser(count, device.type == DeviceType::gpu ? 1 << 22 : 1 << 17);
+  const Array scratch = Array::uninitialized({3, most}, DType::float64, context);
+  double* numbers = scratch.writable<double>();
+  const RandomStream whole = reserve_random(count);
+  for (index_t first = 0; first < count; first += most) {
+    const Opened batch{{whole.seed, whole.first + first},
+                       first,
+                       lesser(most, count - first),
+                       uniforms ? numbers + most : nullptr,
+                       normals ? numbers : nullptr};
+    if (uniforms) for_each(device, batch.count, Open<false>{batch.stream, numbers + most}, 64);
+    if (normals) for_each(device, batch.count, Open<true>{batch.stream, numbers}, 64);
+    body(batch);
+    allow_interrupt(static_cast<double>(first) / static_cast<double>(count));
+  }
+}
+
+}  // namespace widend

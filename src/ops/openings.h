@@ -1,0 +1,27 @@
+// For samplers that draw each element by itself: its first few numbers, which are mostly all that
+// it needs, are made ahead in vectors.
+#pragma once
+
+#include "core/function_ref.h"
+#include "core/random_stream.h"
+#include "widend/array.h"
+
+namespace widend {
+
+// Within (0, 1).
+WIDEND_INLINE double open_unit(std::uint64_t bits) {
+  return bits_as<double>(bits >> 12 | 1023ull << 52) - (1 - 0x1p-53);
+}
+
+// Element i of a batch is element first + i of the result, and has place i of `stream`.
+struct Opened {
+  RandomStream stream;
+  index_t first, count;
+  const double *uniforms, *normals;  // Two and one for each element, or null.
+};
+
+// Reserves `count` places of the stream, and opens them a batch at a time.
+void with_openings(Context context, index_t count, bool uniforms, bool normals,
+                   FunctionRef<void(const Opened&)> body);
+
+}  // namespace widend
