@@ -38,6 +38,7 @@ Gradients gradients_of(const std::shared_ptr<const Step>& step, Arrays dys) {
       is_recording() ? recorded_gradients(step, dys) : step->operation->gradient({step, dys});
   for (Gradient& gradient : gradients) {
     continue_in(gradient.add_to, span, Phase::backward, name, context);
+    continue_in(gradient.put_among, span, Phase::backward, name, context);
     continue_in(gradient.as_row_sparse, span, Phase::backward, name, context);
   }
   return gradients;

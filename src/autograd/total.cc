@@ -18,10 +18,17 @@ void Total::add(Gradient gradient) {
   if (gradient.add_to) parts_.push_back(std::move(gradient));
 }
 
+void Total::add_parts(const Array& total, bool is_zero) const {
+  for (const Gradient& part : parts_) {
+    (is_zero && part.put_among ? part.put_among : part.add_to)(total);
+    is_zero = false;
+  }
+}
+
 Array Total::dense(const Spec& spec, Context context) const {
   if (whole_ && parts_.empty()) return whole_;
   const Array total = whole_ ? copy_of(whole_) : zeroed(spec.shape, spec.dtype, context);
-  for (const Gradient& part : parts_) part.add_to(total);
+  add_parts(total, !whole_);
   return total;
 }
 
@@ -36,7 +43,7 @@ void Total::write_dense(const Array& buffer, GradReq req) const {
   } else {
     whole_ ? assign(buffer, whole_) : device_of(buffer).zero(buffer);
   }
-  for (const Gradient& part : parts_) part.add_to(buffer);
+  add_parts(buffer, req != GradReq::add && !whole_);
 }
 
 Array Total::sparse(const Array& buffer, GradReq req) const {

@@ -28,6 +28,8 @@ class Total {
   Array sparse(const Array& buffer, GradReq req) const;
 
  private:
+  void add_parts(const Array& total, bool is_zero) const;
+
   Array whole_;
   std::vector<Gradient> parts_;
 };

@@ -107,6 +107,7 @@ class Writer {
   DType dtype() const { return dtype_; }
 
   WIDEND_INLINE double rounded(double value) const {
+    if (dtype_ == DType::float32) return static_cast<float>(value);
     return with_type(dtype_, [&]<class T>() { return cast<double>(cast<T>(value)); });
   }
 

@@ -19,7 +19,9 @@ struct Gradient {
 
   Array whole;  // Of any storage type.
   std::function<void(const Array& dense)> add_to;
-  std::function<Array()> as_row_sparse;  // Optional, beside `add_to`.
+  // These two are optional, beside `add_to`.
+  std::function<void(const Array& zeros)> put_among;  // The same, without reading what is there.
+  std::function<Array()> as_row_sparse;
 };
 
 using Gradients = std::vector<Gradient>;

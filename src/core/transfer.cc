@@ -73,6 +73,14 @@ std::byte* writable_rows(const Array& table, const Array& rows) {
   return const_cast<std::byte*>(table.data());
 }
 
+Array last_positions(const Groups& groups) {
+  // One place further on, each stands where the next group starts.
+  const index_t count = groups.positions.size();
+  const Array later = Array::uninitialized({count + 1}, DType::int64, groups.rows.context());
+  device_of(later).convert(later.rows(1, count + 1), groups.positions);
+  return rows_of(later, {groups.starts.rows(1, groups.starts.size()), {.extent = count + 1}});
+}
+
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
   // Grouping takes up to 60 bytes an id, so many go in turns. A lazy array could refuse a later
   // turn.
@@ -84,21 +92,10 @@ void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
     }
     return;
   }
-  // Grouping the ids back to front puts each row's last write first in its group.
-  Device& device = device_of(matrix);
-  const index_t count = lookup.ids.size();
-  const auto reversed = [&](const Array& rows) {
-    const Array result = Array::uninitialized(rows.shape(), rows.dtype(), rows.context());
-    const index_t width = rows.shape()[1];
-    device.copy_strided(rows.shape(), {result, 0, {width, 1}},
-                        {rows, (count - 1) * width, {-width, 1}});
-    return result;
-  };
-  const Groups groups =
-      device.group({reversed(lookup.ids.reshaped({count, 1})), lookup.rule}, 0, lookup.rule.extent);
-  const Array firsts =
-      rows_of(groups.positions, {groups.starts.rows(0, groups.rows.size()), {.extent = count}});
-  device.scatter(matrix, groups.rows, rows_of(reversed(values), {firsts, {.extent = count}}));
+  const Groups groups = device_of(matrix).group(lookup, 0, lookup.rule.extent);
+  device_of(matrix).scatter(
+      matrix, groups.rows,
+      rows_of(values, {last_positions(groups), {.extent = lookup.ids.size()}}));
 }
 
 namespace {

@@ -18,7 +18,8 @@ struct Along {
   WIDEND_INLINE index_t operator()(index_t item) const {
     const index_t id = ids.id(item), step = rule.wrap ? rule.wrapped(id) : rule.clipped(id);
     if (count * inner == 1) return item * rule.extent + step;
-    return (item / (count * inner) * rule.extent + step) * inner + item % inner;
+    const index_t row = quotient(item, inner);
+    return (quotient(row, count) * rule.extent + step - row) * inner + item;
   }
 };
 

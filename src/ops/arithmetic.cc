@@ -85,7 +85,15 @@ struct Divide : Binary<Divide> {
     return divide(a, b);
   }
   static Array lhs_gradient(const Backward& b) { return b.dy / conjugate(b.input(1)); }
+  struct DivisorChain {
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T a, T b) const {
+      return -(dy * (a / b / b));
+    }
+  };
   static Array rhs_gradient(const Backward& b) {
+    if (!is_recording() && is_float(b.dy.dtype()))
+      return mapped<Types::floats>(DivisorChain(), b.dy, b.input(0), b.input(1));
     return of_operands(b, [](Arrays in) { return -(in[0] * conjugate(in[1] / in[2] / in[2])); });
   }
 };
@@ -117,6 +125,13 @@ struct FloorDivide : Binary<FloorDivide> {
     T quotient = Divide()(subtract(a, rest), b);
     if constexpr (std::is_floating_point_v<T>) quotient = std::rint(quotient);
     return subtract(quotient, T(rounded_up(rest, b)));
+  }
+  // A quotient below 2^28 is never rounded to a whole double, unless the divisor is infinite.
+  WIDEND_INLINE float operator()(float a, float b) const {
+    const double exact = double{a} / b;
+    const bool is_just_below = (exact == 0) & (a != 0) & ((a < 0) != (b < 0));
+    const float unless_infinite = b == 0 ? 1 : a - a + 1;
+    return static_cast<float>(is_just_below ? -1 : std::floor(exact)) * unless_infinite;
   }
 };
 

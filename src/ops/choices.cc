@@ -19,7 +19,7 @@ struct DrawClass {
   index_t count, pieces, each;
 
   WIDEND_INLINE void operator()(index_t at) const {
-    const index_t i = first + at, row = i / each;
+    const index_t i = first + at, row = quotient(i, each);
     const double* own = ends + row * pieces;
     // Rounding may reach the total itself, beyond which no piece lies.
     const double total = own[pieces - 1], drawn = uniforms[2 * at] * total;

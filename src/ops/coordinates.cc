@@ -182,9 +182,12 @@ struct Unravel : Raveling {
 
     WIDEND_INLINE void operator()(index_t i) const {
       index_t rest = positions.id(i);
-      for (index_t axis = extents.rank - 1; axis >= 0; rest /= extents.of[axis--]) {
-        out.set(axis * count + i, rest % extents.of[axis]);
+      for (index_t axis = extents.rank - 1; axis > 0; --axis) {
+        const index_t extent = extents.of[axis], above = quotient(rest, extent);
+        out.set(axis * count + i, rest - above * extent);
+        rest = above;
       }
+      out.set(i, rest);
     }
   };
 

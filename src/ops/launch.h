@@ -56,6 +56,11 @@ void with_real(DType dtype, const Body& body) {
   dtype == DType::float64 ? body.template operator()<double>() : body.template operator()<float>();
 }
 
+// a / b, for a >= 0 and b > 0. GPUs and older CPUs divide 32 bits several times faster than 64.
+WIDEND_INLINE index_t quotient(index_t a, index_t b) {
+  return (a | b) >> 32 ? a / b : static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+}
+
 // Ends the calling function with `call` on `gpu`, if `device` is one.
 #ifdef WIDEND_WITH_CUDA
 #define WIDEND_IF_GPU(device, ...)                               \
@@ -138,7 +143,7 @@ struct RunInRow {
   index_t columns, run, runs;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const index_t row = runs == 1 ? i : i / runs, first = (i - row * runs) * run;
+    const index_t row = runs == 1 ? i : quotient(i, runs), first = (i - row * runs) * run;
     const index_t last = lesser(columns, first + run);
     WIDEND_INDEPENDENT_ITERATIONS
     for (index_t column = first; column < last; ++column) function(row, column);

@@ -48,12 +48,12 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
 
 Array written_rows_gradient(const Lookup& lookup, const Array& dy) {
   const index_t count = lookup.ids.size();
-  const Array gradient = zeros_like(dy, {count, dy.shape()[1]});
-  if (gradient.size() == 0) return gradient;
+  const Shape shape{count, dy.shape()[1]};
+  if (shape.size() == 0) return blank_like(dy, shape);
   const Groups groups = device_of(dy).group(lookup, 0, lookup.rule.extent);
-  const Array ends = groups.starts.rows(1, groups.starts.size());
-  const Array lasts = rows_of(groups.positions, {ends - 1, {.extent = count}});
-  put_rows(gradient, {lasts, {.extent = count}},
+  if (groups.rows.size() == count) return rows_of(dy, lookup).reshaped(shape);
+  const Array gradient = zeros_like(dy, shape);
+  put_rows(gradient, {last_positions(groups), {.extent = count}},
            rows_of(dy, {groups.rows, {.extent = dy.shape()[0]}}));
   return gradient;
 }

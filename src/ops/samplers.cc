@@ -31,15 +31,15 @@ struct DrawEach {
   index_t each;
 
   WIDEND_INLINE void operator()(index_t at) const {
-    const index_t i = batch.first + at, set = arrays[0] ? i / each : 0;
+    const index_t i = batch.first + at, set = arrays[0] ? quotient(i, each) : 0;
     const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
     const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
     Draws draws(batch, at);
     double value = Distribution::draw(draws, a, b);
     if constexpr (std::is_same_v<Distribution, Uniform>) {
       // Rounding must not carry a draw outside [a, b), if the dtype has any value in there.
-      for (int turn = 0; turn < 64 && a < b && !(out.rounded(value) >= a && out.rounded(value) < b);
-           ++turn) {
+      for (int turn = 0; turn < 64 && a < b; ++turn) {
+        if (const double stored = out.rounded(value); stored >= a && stored < b) break;
         value = Distribution::draw(draws, a, b);
       }
     }

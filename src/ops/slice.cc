@@ -22,6 +22,7 @@ Gradient Box::gradient_for(const Shape& whole, const Array& dy) const {
     };
   }
   part.add_to = [box = *this, dy](const Array& dense) { box.write(dense, box.read(dense) + dy); };
+  part.put_among = [box = *this, dy](const Array& zeros) { box.write(zeros, dy); };
   return part;
 }
 

@@ -103,3 +103,14 @@ def test_outputs_that_are_written_past_the_caches(dtype):
     ]:
         assert got().asnumpy().tobytes() == want.tobytes()
     same(room[[0, -1]], [0, 0])
+
+
+@pytest.mark.parametrize("request_, before", [("write", 0), ("add", 5)])
+def test_overlapping_slices_add_their_gradients(request_, before):
+    x = nd.ones((2, 3))
+    x.attach_grad(request_)
+    x.grad[:] = 5
+    with autograd.record():
+        y = nd.slice_axis(x, 1, 0, 2) + 2 * nd.slice_axis(x, 1, 1, 3)
+    y.backward()
+    same(x.grad - before, [[1, 3, 2]] * 2)

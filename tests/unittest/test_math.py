@@ -139,3 +139,11 @@ def test_gradients_that_are_set_by_definition():
     same(slope(lambda x: x * nd.stop_gradient(x), [2, 3]), [2, 3])
     same(slope(lambda x: 5 * nd.make_loss(x * x), [2, 3]), [4, 6])
     same(slope(lambda x: nd.broadcast_hypot(x, x * 0), [0, -3]), [0, -1])
+
+
+def test_float32_quotients_are_floored_exactly():
+    values = [0, 0.1, 1, 3, 0.3, 2**24 - 1, 2**-149, 3e38, INF, NAN]
+    x = np.array([*values, *np.negative(values)], "float32")
+    with np.errstate(all="ignore"):
+        want = (x[:, None].astype("float64") // x).astype("float32")
+    same(array(x[:, None]) // array(x[None]), want)

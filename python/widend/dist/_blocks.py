@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,21 +36,36 @@ def overlap(own: Ranges, other: Ranges) -> Ranges:
     )
 
 
+def parts_exchanged(
+    rank: int, others: Iterable[int], held: Callable[[int], tuple[Ranges, Ranges]]
+) -> tuple[dict[int, Ranges], dict[int, Ranges]]:
+    """A plan's sends and receives. `held` gives a rank's old block and its new one."""
+    (old, new), sends, receives = held(rank), {}, {}
+    for other in others:
+        their_old, their_new = held(other)
+        if all(part := overlap(old, their_new)):
+            sends[other] = part
+        if all(part := overlap(new, their_old)):
+            receives[other] = part
+    return sends, receives
+
+
 @functools.lru_cache(maxsize=256)
 def plan_for(
     grid: tuple[int, ...], rank: int, source: Spec, target: Spec, combined: tuple[int, ...]
 ) -> Plan:
     """Of a block's replicas, each rank uses the one that is level with it."""
-    plan, here = Plan({}, {}, {}), place_of(rank, grid)
-    old, new = block_of(source, grid, here), block_of(target, grid, here)
-    for other in ranks_along(split_dims(source) | set(combined), rank, grid):
+
+    def held(other: int) -> tuple[Ranges, Ranges]:
         there = place_of(other, grid)
-        if all(part := overlap(old, block_of(target, grid, there))):
-            plan.sends[other] = part
-        if all(part := overlap(new, block_of(source, grid, there))):
-            plan.receives[other] = part
-            plan.terms[other] = functools.reduce(lambda n, d: n * grid[d] + there[d], combined, 0)
-    return plan
+        return block_of(source, grid, there), block_of(target, grid, there)
+
+    def term(other: int) -> int:
+        return functools.reduce(lambda n, d: n * grid[d] + place_of(other, grid)[d], combined, 0)
+
+    others = ranks_along(split_dims(source) | set(combined), rank, grid)
+    sends, receives = parts_exchanged(rank, others, held)
+    return Plan(sends, receives, {other: term(other) for other in receives})
 
 
 def step_name(block: NDArray, source: Spec, target: Spec) -> str:

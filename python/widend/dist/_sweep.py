@@ -16,7 +16,7 @@ import numpy as np
 from widend import _dtypes, _runtime, nd
 from widend._registry import OPS
 from widend.context import cpu
-from widend.dist._blocks import Ranges, overlap, real_splits
+from widend.dist._blocks import Ranges, parts_exchanged, real_splits
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh, place_of, ranks_along
 from widend.dist._pencils import Pencil
@@ -51,15 +51,9 @@ def _plan(
         old, new = (block_of(spec, grid, place_of(other, grid)) for spec in (source, target))
         return slab.within(old), new if to_result else slab.within(new)
 
-    (old, new), sends, receives = held(rank), {}, {}
     pairs = zip(source.dims_mapping, target.dims_mapping, strict=True)
-    for other in ranks_along({a for a, b in pairs if a != b} & split_dims(source), rank, grid):
-        theirs = held(other)
-        if all(part := overlap(old, theirs[1])):
-            sends[other] = part
-        if all(part := overlap(new, theirs[0])):
-            receives[other] = part
-    return sends, receives
+    others = ranks_along({a for a, b in pairs if a != b} & split_dims(source), rank, grid)
+    return parts_exchanged(rank, others, held)
 
 
 def _values(box: Box) -> Any:

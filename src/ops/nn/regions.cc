@@ -9,12 +9,11 @@
 namespace widend {
 namespace {
 
-// With `winners`, it writes where each maximum is, and into `out` the gradient that goes there.
-struct PoolBin {
-  Reader image, regions, dy;
-  Writer out;
-  index_t* winners;
-  index_t samples, channels, height, width, rows, columns;
+// Lists the pixels of each region's rows of bins, and then of its columns.
+struct ListBins {
+  Reader regions;
+  Range* ranges;
+  index_t height, width, rows, columns;
   double scale;
   bool doubles;
 
@@ -38,25 +37,50 @@ struct PoolBin {
     return doubles ? bin<double>(from, to, number, bins, extent)
                    : bin<float>(from, to, number, bins, extent);
   }
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t region = i / (rows + columns), number = i % (rows + columns);
+    ranges[i] = number < rows ? range(5 * region + 2, number, rows, height)
+                              : range(5 * region + 1, number - rows, columns, width);
+  }
+};
+
+// With `dy`, it writes where each maximum is, and into `out` the gradient that goes there.
+template <class T>
+struct PoolBin {
+  ListBins bins;
+  const T *image, *dy;
+  T* out;
+  index_t* winners;
+  index_t samples, channels;
+
   WIDEND_INLINE void operator()(const Place& at) const {
-    const index_t sample = regions.id(5 * at.n);
-    const Range xs = range(5 * at.n + 1, at.x, columns, width),
-                ys = range(5 * at.n + 2, at.y, rows, height);
-    double best = 0;
-    index_t winner = kNoRow;
-    for (index_t y = ys.first; sample >= 0 && sample < samples && y < ys.last; ++y) {
+    using Real = Compute<T>;
+    const index_t sample = bins.regions.id(5 * at.n);
+    const Range* own = bins.ranges + at.n * (bins.rows + bins.columns);
+    const Range ys = own[at.y], xs = own[bins.rows + at.x];
+    if (sample < 0 || sample >= samples || ys.first >= ys.last || xs.first >= xs.last) {
+      if (dy) winners[at.flat] = kNoRow;
+      out[at.flat] = cast<T>(0.f);
+      return;
+    }
+    const index_t first = (sample * channels + at.c) * bins.height * bins.width;
+    index_t winner = first + ys.first * bins.width + xs.first;
+    auto best = cast<Real>(image[winner]);
+    for (index_t y = ys.first; y < ys.last; ++y) {
       allow_interrupt_after(xs.last - xs.first, y - ys.first);
-      for (index_t x = xs.first; x < xs.last; ++x) {
-        const index_t i = ((sample * channels + at.c) * height + y) * width + x;
-        if (const double value = image.get(i);
-            winner == kNoRow || value > best || (value != value && best == best)) {
+      for (index_t i = first + y * bins.width + xs.first, end = i + xs.last - xs.first; i < end;
+           ++i) {
+        const auto value = cast<Real>(image[i]);
+        if (value != value && best == best) {
           best = value;
           winner = i;
         }
+        winner += (i - winner) & -index_t{value > best};  // A branch could not be predicted.
+        best = value > best ? value : best;
       }
     }
-    if (winners) winners[at.flat] = winner;
-    out.set(at.flat, winners && winner != kNoRow ? dy.get(at.flat) : best);
+    if (dy) winners[at.flat] = winner;
+    out[at.flat] = dy ? dy[at.flat] : image[winner];
   }
 };
 
@@ -90,15 +114,23 @@ struct RoiPooling {
     }
     return {Shape{rois.shape()[0], data.shape()[1]} + pooled_size, data.dtype()};
   }
-  void run(const Array& out, const Array& data, const Array& rois, Reader dy,
+  void run(const Array& out, const Array& data, const Array& rois, const Array& dy,
            index_t* winners) const {
+    if (out.size() == 0) return;
     const Shape& shape = data.shape();
+    const Array ranges = Array::uninitialized({rois.shape()[0], pooled_size[0] + pooled_size[1], 2},
+                                              DType::int64, data.context());
     const bool doubles = data.dtype() == DType::float64 || greater(shape[2], shape[3]) > 1 << 20;
-    const PoolBin job{Reader(data),   Reader(rois),  dy,       Writer(out), winners,
-                      shape[0],       shape[1],      shape[2], shape[3],    pooled_size[0],
-                      pooled_size[1], spatial_scale, doubles};
-    for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
-                   job);
+    const ListBins bins{Reader(rois),   ranges.writable<Range>(), shape[2],      shape[3],
+                        pooled_size[0], pooled_size[1],           spatial_scale, doubles};
+    for_each_scalar(device_of(out), ranges.size() / 2, bins);
+    with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
+      const PoolBin<T> job{
+          bins,     data.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(), winners,
+          shape[0], shape[1]};
+      for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
+                     job);
+    });
   }
   void forward(Device&, const Array& out, const Array& data, const Array& rois) const {
     run(out, data, rois, {}, nullptr);
@@ -107,7 +139,7 @@ struct RoiPooling {
     const Array data = b.input(0), terms = blank_like(b.dy, b.dy.shape());
     if (data.size() == 0 || terms.size() == 0) return {};
     const Array winners = Array::uninitialized({terms.size()}, DType::int64, data.context());
-    run(terms, data, b.input(1), Reader(b.dy), winners.writable<index_t>());
+    run(terms, data, b.input(1), b.dy, winners.writable<index_t>());
     // An empty bin's place clips to 0, where it adds a zero.
     const Shape flat{data.size(), 1};
     return {view_gradient(data.shape(), 0, flat,

@@ -50,7 +50,7 @@ struct SamplePoint : Sampler {
   Writer out;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const index_t n = i / points, point = i % points;
+    const index_t n = quotient(i, points), point = i - n * points;
     const Corners around = corners(n, point);
     index_t pixels[4];
     double weights[4];
