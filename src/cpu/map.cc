@@ -44,26 +44,40 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   }
 
   std::optional<StridedCopy> stretch[kMaxMapInputs];
+  index_t periods[kMaxMapInputs] = {};  // Of inputs that repeat whole, as a row does.
   bool buffered = out.dtype() != loop.working, streams = is_beyond_caches(out.bytes());
   for (index_t i = 0; i < count; ++i) {
     streams &= inputs[i].data() != target;  // Those lines have been read anyway.
     if (is_whole(inputs[i])) continue;
+    const Shape& own = inputs[i].shape();
+    const auto leading = std::ranges::find_if(own, [](index_t n) { return n > 1; }) - own.begin();
+    if (own.slice(leading) == out.shape().slice(out.shape().rank() - own.rank() + leading))
+      periods[i] = inputs[i].size();
     stretch[i].emplace(out.shape(), out.shape().strides(),
                        broadcast_strides(inputs[i].shape(), out.shape()), element);
     buffered = true;
   }
   const index_t most = element > 8 ? kBlock / 2 : kBlock;
-  const index_t block = streams ? lesser(most, kStreamedBlockBytes / element) : most;
+  // With no copies to set up, still shorter blocks overlap arithmetic and memory better.
+  const index_t block =
+      streams ? lesser(most, kStreamedBlockBytes / (buffered ? 1 : 2) / element) : most;
   parallel_for(out.size(), grain_for(element), [&](index_t first, index_t last) {
     Buffer buffers[kMaxMapInputs];
     std::optional<Stream> stream;
     if (streams) stream.emplace();
     const void* in[kMaxMapInputs];
+    index_t phases[kMaxMapInputs];
+    for (index_t i = 0; i < count; ++i) phases[i] = periods[i] ? first % periods[i] : 0;
     for (index_t at = first, length; at < last; at += length) {
       length = buffered || streams ? lesser(block, last - at) : last - at;
       for (index_t i = 0; i < count; ++i) {
         in[i] = stretch[i] ? buffers[i].bytes : inputs[i].data() + at * element;
-        if (stretch[i] && (at == first || inputs[i].size() > 1)) {
+        const index_t phase = phases[i];
+        if (periods[i] >= block)
+          phases[i] += length - (phase + length < periods[i] ? 0 : periods[i]);
+        if (periods[i] >= block && phase + length <= periods[i]) {
+          in[i] = inputs[i].data() + phase * element;
+        } else if (stretch[i] && (at == first || inputs[i].size() > 1)) {
           stretch[i]->run(buffers[i].bytes, inputs[i].data(), at, at + length, at);
         } else if (streams && !stretch[i]) {
           prefetch_ahead(in[i], length * element);

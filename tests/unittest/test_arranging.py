@@ -81,6 +81,13 @@ def test_transposes_in_tiles(dtype, shape):
     same(array(values).swapaxes(-1, -2), values.swapaxes(-1, -2))
 
 
+@pytest.mark.parametrize("shape", [(2048,), (1, 5001), (7, 5001), (3, 1, 5001)])
+def test_operands_that_repeat_with_a_long_period(shape):
+    rng = np.random.default_rng(0)
+    whole, part = (rng.integers(0, 2**40, own) for own in [(3, 7, shape[-1]), shape])
+    same(array(whole) - array(part), whole - part)
+
+
 @pytest.mark.parametrize("last_axes", [(3,), (12,), (2, 3), (3, 2, 5), (5, 7)])
 def test_copies_with_short_last_axes(last_axes):
     values = np.random.default_rng(0).integers(0, 251, (7, 2999, *last_axes), "int32")
