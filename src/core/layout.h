@@ -7,6 +7,11 @@
 
 namespace widend {
 
+// a / b, for a >= 0 and b > 0. GPUs and older CPUs divide 32 bits several times faster than 64.
+WIDEND_INLINE index_t quotient(index_t a, index_t b) {
+  return (a | b) >> 32 ? a / b : static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
+}
+
 // Plain data, so that a kernel can take it as an argument.
 template <std::size_t kSides>
 struct Layout {
@@ -36,7 +41,8 @@ struct Layout {
   WIDEND_INLINE void locate(index_t position, index_t (&offsets)[kSides]) const {
     for (std::size_t side = 0; side < kSides; ++side) offsets[side] = 0;
     for (index_t axis = rank - 1; axis > 0; --axis) {
-      const index_t rest = position / extents[axis], index = position - rest * extents[axis];
+      const index_t rest = quotient(position, extents[axis]),
+                    index = position - rest * extents[axis];
       for (std::size_t side = 0; side < kSides; ++side)
         offsets[side] += index * strides[side][axis];
       position = rest;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "core/complex.h"
+#include "core/layout.h"
 #include "core/schema.h"
 #include "cpu/fold.h"
 #include "cpu/map.h"
@@ -54,11 +55,6 @@ void with_bits(DType dtype, const Body& body) {
 template <class Body>
 void with_real(DType dtype, const Body& body) {
   dtype == DType::float64 ? body.template operator()<double>() : body.template operator()<float>();
-}
-
-// a / b, for a >= 0 and b > 0. GPUs and older CPUs divide 32 bits several times faster than 64.
-WIDEND_INLINE index_t quotient(index_t a, index_t b) {
-  return (a | b) >> 32 ? a / b : static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b);
 }
 
 // Ends the calling function with `call` on `gpu`, if `device` is one.

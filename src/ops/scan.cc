@@ -15,12 +15,13 @@ struct ScanPieces {
   index_t length, inner, piece, pieces, tiles;
 
   WIDEND_INLINE void operator()(index_t task) const {
-    const index_t row = task / tiles, column = task % tiles * kTile, first = row % pieces * piece;
+    const index_t row = tiles == 1 ? task : task / tiles, column = (task - row * tiles) * kTile;
+    const index_t outer = pieces == 1 ? row : row / pieces, first = (row - outer * pieces) * piece;
     const index_t columns = kTile == 1 ? 1 : lesser(kTile, inner - column);
     Wide<T> sums[kTile];
     for (index_t c = 0; c < columns; ++c)
       sums[c] = first ? ends[(row - 1) * inner + column + c] : 0;
-    index_t at = (row / pieces * length + first) * inner + column;
+    index_t at = (outer * length + first) * inner + column;
     for (index_t left = lesser(piece, length - first); left > 0; --left, at += inner) {
       for (index_t c = 0; c < columns; ++c) {
         out[at + c] = cast<T>(sums[c] += cast<Wide<T>>(in[at + c]));
