@@ -1,8 +1,9 @@
-"""The file parsers, odd calls, and the code that maps and shares memory, under AddressSanitizer."""
+"""The unit tests, the file parsers and odd calls, under ASan and UBSan."""
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,13 +11,14 @@ from support.helpers import ROOT, linux_only
 
 pytestmark = linux_only
 ROUNDS = 100_000
+SANITIZERS = "address,undefined,float-cast-overflow"
 
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
     site = tmp_path_factory.mktemp("sanitized")
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, ROOT]
-    build = {"CXX": "g++", "WIDEND_SANITIZE": "address", "WIDEND_BUILD_DIR": ""}
+    build = {"CXX": "g++", "WIDEND_SANITIZE": SANITIZERS, "WIDEND_BUILD_DIR": ""}
     subprocess.run(install, env={**os.environ, **build}, check=True)
     # Python was built without either, and the sanitizer must find C++'s library as it starts.
     first = [
@@ -28,6 +30,7 @@ def python(tmp_path_factory):
         "PYTHONMALLOC": "malloc",
         "LD_PRELOAD": " ".join(first),
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "UBSAN_OPTIONS": "halt_on_error=1",
     }
     return lambda *arguments: subprocess.run(
         [sys.executable, *arguments],
@@ -44,6 +47,16 @@ def test_the_sanitizer_sees_a_read_past_an_array(python):
     assert done.returncode and "heap-buffer-overflow" in done.stderr and "libwidend" in done.stderr
 
 
+def test_undefined_behaviour_is_checked_and_ends_the_process(python, tmp_path):
+    folder = Path(python("-c", "import widend; print(widend.__path__[0])").stdout.strip())
+    assert b"__ubsan_handle_add_overflow" in (folder / "libwidend.so").read_bytes()
+    build = ["g++", f"-fsanitize={SANITIZERS}", "-shared", "-fPIC", "-xc++", "-", "-o", "sum.so"]
+    source = b'extern "C" int sum(int a, int b) { return a + b; }'
+    subprocess.run(build, input=source, cwd=tmp_path, check=True)
+    done = python("-c", f"import ctypes; ctypes.CDLL('{tmp_path}/sum.so').sum(2**30, 2**30)")
+    assert done.returncode and "signed integer overflow" in done.stderr
+
+
 def test_fuzzing(python):
     done = python("-m", "support.fuzzing", str(ROUNDS))
     assert done.returncode == 0, done.stderr[-5000:]
@@ -55,8 +68,14 @@ def test_odd_calls(python):
     assert not faults and int(accepted.split()[0]) > ROUNDS / 5
 
 
-def test_files_and_sharing(python):
-    files = [f"unittest/test_{topic}.py" for topic in ("params", "files", "mapped", "sharing")]
-    # The sanitizer's own memory upsets the tests that measure or cap it.
-    done = python("-m", "pytest", "-qx", "-k", "not memory and not second_copy", *files)
+def test_the_unit_tests(python):
+    chosen = ["-m", "not measures_memory", "-k", "not other_instruction_sets and not test_dist.py"]
+    done = python("-m", "pytest", "-qx", *chosen, "unittest")
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
+
+
+def test_the_sharded_tests_on_two_ranks(python):
+    done = python(
+        "-m", "pytest", "unittest/test_dist.py::test_the_suite_on_each_number_of_ranks[2]"
+    )
+    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout[-5000:]

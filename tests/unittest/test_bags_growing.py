@@ -111,6 +111,7 @@ def test_a_million_keys_keep_their_rows_as_the_table_grows():
 @pytest.mark.parametrize(
     "width, optimizer, row_bytes", [(1, "sgd", 4), (16, "rowwise_adagrad", 68), (8, "adam", 96)]
 )
+@pytest.mark.measures_memory
 def test_memory_follows_the_keys_even_while_the_table_grows(width, optimizer, row_bytes):
     run_python(
         f"""

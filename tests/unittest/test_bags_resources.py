@@ -30,6 +30,7 @@ def test_lazy_tables_past_2_to_the_32_rows(optimizer):
 
 
 @linux_only
+@pytest.mark.measures_memory
 def test_a_lazy_table_and_its_state_cost_the_pages_touched():
     run_python(
         f"""{STEP}
@@ -42,6 +43,7 @@ def test_a_lazy_table_and_its_state_cost_the_pages_touched():
 
 
 @linux_only
+@pytest.mark.measures_memory
 def test_an_update_that_cannot_fit_is_refused_whole():
     # Each row of the second table would take 12 pages and their page tables.
     run_python(
@@ -62,6 +64,7 @@ def test_an_update_that_cannot_fit_is_refused_whole():
 
 
 @linux_only
+@pytest.mark.measures_memory
 def test_scratch_memory_follows_the_batch_and_is_given_back():
     run_python(
         f"""{STEP}

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from widend import _cli, _demo, _runtime, nd
 
 
@@ -19,6 +21,7 @@ def test_info():
     assert re.search(r"^memory +[\d.]+ GiB available", text, re.M) and "64-bit" in text
 
 
+@pytest.mark.measures_memory
 def test_demo_trains_a_giant_in_under_a_gibibyte():
     text = widend("demo")
     assert "5,000,000,000 x 16" in text and "Checked" in text

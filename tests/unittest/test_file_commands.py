@@ -74,6 +74,7 @@ def test_convert_keeps_what_it_can_and_says_what_it_cannot(tmp_path, capsys):
 
 
 @linux_only
+@pytest.mark.measures_memory
 def test_convert_in_bounded_memory(tmp_path):
     run_python(f"""
         import itertools, os

@@ -1,4 +1,4 @@
-"""A short run of odd calls. `make check-all` makes 100,000, under AddressSanitizer."""
+"""A short run of odd calls. `make check-all` makes 100,000, under sanitizers."""
 
 import pytest
 

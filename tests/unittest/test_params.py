@@ -226,6 +226,7 @@ def test_loading_a_missing_file(path):
 
 
 @linux_only
+@pytest.mark.measures_memory
 def test_files_stream_without_a_second_copy(path):
     run_python(f"""
         x = nd.ones(128 * MIB, dtype="int8")

@@ -143,6 +143,7 @@ def test_an_array_counts_until_all_of_it_is_given_back():
     assert nd.ones(96 * MIB, dtype="int8")[-1] == 1
 
 
+@pytest.mark.measures_memory
 def test_scratch_space_and_gradients_spill(tmp_path):
     run_python(
         """
