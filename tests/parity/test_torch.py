@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import widend as mx
+from support import public_api
 from support.helpers import DTYPES, ROOT, refused, run_python, same, snippets
 from widend import _cli, nd
 
@@ -18,6 +19,13 @@ close = torch.testing.assert_close
 
 IDS, OFFSETS = torch.tensor([1, 4, 1, 0, 2, 2]), torch.tensor([0, 3, 3, 4, 6])
 TABLES = [(5, 3), (3, 2)]
+
+
+def test_the_public_names_and_signatures():
+    assert mx.torch.__all__ == ["EmbeddingBags"]
+    ours = {"bags", "extra_repr", "forward", "learning_rate", "requires_grad_", "weights"}
+    assert set(public_api.members(Bags)) == ours
+    assert public_api.signature(Bags.forward) == "(self, indices, offsets, per_sample_weights=None)"
 
 
 def test_pytorch_stays_optional():
