@@ -1,10 +1,11 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from typing_extensions import Self
 
 def set_array_classes(*classes: type[Handle]) -> None: ...
 
 class Handle:
+    _is_sharded: ClassVar[bool]
     @property
     def shape(self) -> tuple[Any, ...]: ...  # As in NumPy, so that `*a.shape` passes as arguments.
     @property

@@ -46,7 +46,7 @@ cdef Handle wrap(const Array& array):
 
 cdef Array* unwrap(Handle handle) except NULL:
     if handle is None or not handle.array.exists():
-        if hasattr(handle, "_run"):
+        if handle is not None and handle._is_sharded:
             raise BadType("this call does not take a sharded array; pass its `local` or `gather()`")
         raise BadType("expected an NDArray made by nd.array or an operator")
     return &handle.array
@@ -73,6 +73,9 @@ cdef _cpp.Shape to_shape(extents) except *:
 
 
 cdef class Handle:
+    # A sharded array holds no C++ array, and runs the calls that are given it.
+    _is_sharded = False
+
     def __init__(self, *args, **kwargs):
         raise BadType(f"{type(self).__name__} cannot be called; make arrays with nd.array")
 

@@ -23,11 +23,9 @@ cdef enum:
 cdef object MISSING = object()
 
 
-cdef inline bint stands_in(value) noexcept:
-    """Whether it is an NDArray that holds no array, as a sharded one, and runs calls itself."""
-    if not isinstance(value, Handle) or (<Handle>value).array.exists():
-        return False
-    return hasattr(value, "_run")
+cdef inline bint is_sharded(value) noexcept:
+    """Costs an ordinary array no attribute lookup."""
+    return isinstance(value, Handle) and not (<Handle>value).array.exists() and value._is_sharded
 
 
 cdef list decoded(vector[string] texts):
@@ -169,10 +167,10 @@ cdef class Operator:
         out = None if values[out_slot] is MISSING else values[out_slot]
         if out is not None:
             for target in out if isinstance(out, (list, tuple)) else (out,):
-                if stands_in(target):
+                if is_sharded(target):
                     return self.hand_over(target, values, out)
         for i in range(given):
-            if stands_in(args[i] if variadic else values[i]):
+            if is_sharded(args[i] if variadic else values[i]):
                 return self.hand_over(args[i] if variadic else values[i], values, out)
             if variadic:
                 inputs[count] = self.array_argument(args[i], 0)
@@ -190,8 +188,8 @@ cdef class Operator:
 
     cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number cast to its dtype."""
-        if stands_in(lhs) or stands_in(rhs):
-            return (lhs if stands_in(lhs) else rhs)._run_arithmetic(self, lhs, rhs, out)
+        if is_sharded(lhs) or is_sharded(rhs):
+            return (lhs if is_sharded(lhs) else rhs)._run_arithmetic(self, lhs, rhs, out)
         cdef Array[2] inputs
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
         other = lhs if known else rhs

@@ -114,12 +114,12 @@ def mark_variables(
 
 def _blocks(heads: list[Any], gradients: list[Any]) -> tuple[list[Any], list[Any]]:
     """Puts this rank's blocks in place of sharded heads and their gradients."""
-    if not any(hasattr(head, "_as_head") for head in heads):
+    if not any(head._is_sharded for head in heads):
         return heads, gradients
     if gradients and len(gradients) != len(heads):
         raise _errors.BadValue(f"there are {len(heads)} heads but {len(gradients)} head gradients")
     pairs = [
-        head._as_head(gradient) if hasattr(head, "_as_head") else (head, gradient)
+        head._as_head(gradient) if head._is_sharded else (head, gradient)
         for head, gradient in zip(heads, gradients or [None] * len(heads), strict=True)
     ]
     return [head for head, _ in pairs], [gradient for _, gradient in pairs]
@@ -158,7 +158,7 @@ def grad(
     gradients = [] if head_grads is None else _listed(head_grads, "grad: `head_grads`", True)
     retains = create_graph if retain_graph is None else retain_graph
     with pause(train_mode):
-        blocks = [getattr(variable, "_local", variable) for variable in inputs]
+        blocks = [x._local if x._is_sharded else x for x in inputs]
         results = _runtime.grad(*_blocks(outputs, gradients), blocks, retains, create_graph)
-    triples = zip(inputs, blocks, results, strict=True)
-    return [own if x is block else x._as_gradient(own) for x, block, own in triples]
+    pairs = zip(inputs, results, strict=True)
+    return [x._as_gradient(own) if x._is_sharded else own for x, own in pairs]

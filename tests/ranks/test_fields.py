@@ -8,7 +8,7 @@ import pytest
 from support.helpers import DTYPES, array, numpy_dtype, refused, same
 from support.meshes import GRIDS, LAST, RANKS, block_by_numpy, counted, mesh_of, sharded
 from widend import autograd, dist, nd
-from widend.dist import _sweep, _transport
+from widend.dist import _blocks, _sweep, _transport
 
 pytestmark = pytest.mark.each_device
 
@@ -204,6 +204,20 @@ def test_a_complex_field_is_indexed_and_reduced():
     same(x.mean(axis=0) + x.sum(axis=0), 6 * values.mean(0), 1e-12)
     same(abs(x).max(), [abs(values).max()], 1e-12)
     check_adjoint(lambda v: v[[4, 0, 4]].conj() * 2j, x)
+
+
+def test_plans_are_made_once(monkeypatch):
+    x = pencil(drawn((9, 10, 13)), mesh_of(RANKS, 1))
+    made, plan = [], _blocks.parts_exchanged
+    for module, planner in [(_blocks, _blocks.plan_for), (_sweep, _sweep._plan)]:
+        planner.cache_clear()
+        monkeypatch.setattr(module, "parts_exchanged", lambda *a: made.append(a) or plan(*a))
+    for call in (lambda: dist.transpose_pencil(x, "x_y"), lambda: dist.pfft3d(x)):
+        call()
+        assert made or RANKS == 1
+        made.clear()
+        call()
+        assert not made
 
 
 def test_one_width_is_for_the_first_two_axes():

@@ -26,6 +26,7 @@ class ShardedArray(NDArray):
 
     __module__ = "widend.dist"
     __slots__ = ("_local", "_mesh", "_spec")
+    _is_sharded = True
     _local: NDArray
     _mesh: Mesh
     _spec: Spec

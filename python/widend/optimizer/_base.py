@@ -21,7 +21,7 @@ class _Scheduled(MXNetError, UserWarning):
 def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
     """A first state. Unlike a sparse one, a dense one never has to be rebuilt to gain a row."""
     stored: Any = weight
-    if hasattr(weight, "_zeros"):  # It is sharded.
+    if weight._is_sharded:
         sharded: NDArray = stored._zeros(shape or weight.shape)
         return sharded
     large = weight.stype == "row_sparse" and weight.size > 2**24
@@ -154,7 +154,7 @@ class Optimizer:
         if not getattr(self, "lazy_update", False) or grad.stype != "row_sparse":
             nd.cast(master, weight.dtype, out=weight)
             return
-        if hasattr(weight, "mesh"):  # The rest is each rank's own work.
+        if weight._is_sharded:  # The rest is each rank's own work.
             grad = grad.reshard(master.dims_mapping).local
             weight, master = cast(Any, weight).local, master.local
         ids = grad.indices
