@@ -50,8 +50,9 @@ format: .venv/.lint
 	"$(BIN)/ruff" format
 	"$(BIN)/clang-format" -i $(CXX_FILES)
 
-reference: build
+reference: build .venv/.test
 	"$(BIN)/python" tools/reference.py
+	"$(BIN)/python" tools/chart.py
 
 parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
 	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" WIDEND_FBGEMM_PYTHON="$(VENV)/torch/bin/python" \

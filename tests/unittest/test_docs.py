@@ -1,14 +1,17 @@
 """The snippets of the README and the manual run, and print what their comments say."""
 
 import re
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import widend as mx
-from support.helpers import ROOT, needs_on_gpu, run_python, snippets
+from support.helpers import ROOT, array, needs_on_gpu, run_python, same, snippets
+from support.op_table import rows, sizes
 
 # These need more than one process and this package, so the tests named run them.
 ELSEWHERE = {
@@ -40,9 +43,24 @@ def test_snippet(code, tmp_path, monkeypatch):
     assert printed == said if said else bool(printed) == ("print(" in code)
 
 
+def test_the_sample_row_describes_an_operator():
+    [code] = [code for code in snippets("docs/architecture.md") if code.startswith("Op(")]
+    op = eval(code.replace('"mirror"', '"flip"'), {**vars(rows), **vars(sizes), "np": np})
+    for sample in op.samples:
+        [x] = op.draw(sample, "float32")
+        same(op.function(mx.nd)(array(x), **sample.params), op.reference(x, **sample.params))
+
+
 @pytest.mark.parametrize("page, test", ELSEWHERE.items())
 def test_the_others_are_run_too(page, test):
     assert f'snippets("{page}")' in (ROOT / "tests" / test).read_text()
+
+
+def test_the_chart_shows_the_figures_of_the_manual():
+    pytest.importorskip("matplotlib")
+    ratios = runpy.run_path(ROOT / "tools" / "chart.py")["ratios"]()
+    drawn = re.findall(r">([\d.]+x)</text>", (ROOT / "docs" / "speed.svg").read_text("utf-8"))
+    assert drawn == list(ratios.values()), "run `make reference`"
 
 
 def test_links_lead_somewhere():
