@@ -154,8 +154,7 @@ struct Modulo : Binary<Modulo> {
 };
 
 struct Power : Binary<Power> {
-  static constexpr bool kTakesComplex = true;
-  [[maybe_unused]] static constexpr bool kHeavy = true;
+  static constexpr bool kTakesComplex = true, kHeavy = true;
   static void declare(Schema<Power>& op) {
     describe(op.name("broadcast_power"), kKeepInputs,
              "lhs ** rhs. Integer powers are exact, and negative ones round towards zero.");
@@ -189,7 +188,7 @@ struct Power : Binary<Power> {
                      : Binary::forward(device, out, base, exponent);
   }
   struct BaseChain {
-    [[maybe_unused]] static constexpr bool kHeavy = true;
+    static constexpr bool kHeavy = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
       if (exponent == 0) return 0;
@@ -197,7 +196,7 @@ struct Power : Binary<Power> {
     }
   };
   struct ExponentChain {
-    [[maybe_unused]] static constexpr bool kHeavy = true;
+    static constexpr bool kHeavy = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
       if (base == 0 && exponent > 0) return 0;

@@ -23,7 +23,7 @@ Array combined(const Function& function, const Array& first, const Rest&... rest
 }
 
 struct LogGamma {
-  [[maybe_unused]] static constexpr bool kHeavy = true;
+  static constexpr bool kHeavy = true;
   WIDEND_INLINE double operator()(double x) const {
     const double value = math::wide::log_gamma(x);
     return ((x == 1) | (x == 2)) ? 0 : value;
@@ -46,7 +46,7 @@ struct Unless {
   }
 };
 struct WithSeries {
-  [[maybe_unused]] static constexpr bool kHeavy = true;
+  static constexpr bool kHeavy = true;
   WIDEND_INLINE double operator()(double plain, double x, double mean) const {
     const double series = log_poisson_series(x, mean);
     return needs_series(x, mean) ? series : plain;

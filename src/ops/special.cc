@@ -21,7 +21,7 @@ WIDEND_REAL_FUNCTION(Softsign, "softsign", "x / (1 + |x|).", kFunction,
                      kOfInput, 1 / ((1 + math::fabs(x)) * (1 + math::fabs(x))));
 
 struct Digamma : Unary<Digamma, Types::floats> {
-  [[maybe_unused]] static constexpr bool kHeavy = true;
+  static constexpr bool kHeavy = true;
   static void declare(Schema<Digamma>& op) { describe(op, "_digamma", "The slope of gammaln."); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {

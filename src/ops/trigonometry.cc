@@ -35,7 +35,7 @@ WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod | kSpars
                      x* T(math::kPi / 180), kOfInput, T(math::kPi / 180));
 
 struct Hypot : Binary<Hypot> {
-  [[maybe_unused]] static constexpr bool kOfReals = true;
+  static constexpr bool kOfReals = true;
   static void declare(Schema<Hypot>& op) {
     describe(op.name("broadcast_hypot"), kKeepInputs,
              "sqrt(lhs^2 + rhs^2), without overflow on the way.");
@@ -45,7 +45,7 @@ struct Hypot : Binary<Hypot> {
     return cast<T>(math::hypot(cast<Real<T>>(a), cast<Real<T>>(b)));
   }
   struct Chain {
-    [[maybe_unused]] static constexpr bool kOfReals = true;
+    static constexpr bool kOfReals = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T own, T other) const {
       const Real<T> side = cast<Real<T>>(own);

@@ -7,7 +7,7 @@ namespace {
 
 // A block of the stream decides four elements.
 struct DrawMask {
-  [[maybe_unused]] static constexpr bool kHeavy = true;
+  static constexpr bool kHeavy = true;
 
   RandomStream stream;
   std::uint32_t threshold;

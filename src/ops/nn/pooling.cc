@@ -105,7 +105,7 @@ struct PoolWindows : Pooler {
     if (winners) {
       // As unsigned numbers, positions are all below kNoRow.
       auto* const won = reinterpret_cast<std::uint64_t*>(winners) + at.flat;
-      for (index_t k = 0; k < at.count; ++k) won[k] = kNoRow;
+      for (index_t k = 0; k < at.count; ++k) won[k] = static_cast<std::uint64_t>(kNoRow);
       each_pixel(at, [&](index_t k, index_t i) {
         const auto x = cast<Real>(image[i]);
         const std::uint64_t own = i | -index_t{!(x >= bests[k]) & (x == x)};
