@@ -70,7 +70,7 @@ def odd_shape(rng, shape):
         shape += [1] * (32 - len(shape))
     elif shape:
         shape[at - 1] = rng.choice([0, 0, 1, shape[at - 1] + 1, 17])
-    return tuple(shape)
+    return tuple(shape[: getattr(np, "MAXDIMS", None)])  # NumPy 1 stops at 32 axes.
 
 
 def odd_values(rng, values, dtype):
