@@ -9,11 +9,17 @@
 namespace widend::cpu {
 namespace {
 
+// Short runs are worth streaming only as whole lines, since a part of one has to be read anyway.
+bool is_whole_lines(const void* start, index_t bytes) {
+  return (reinterpret_cast<std::uintptr_t>(start) | bytes) % kLine == 0;
+}
+
 template <class T>
 void copy_run(T* to, index_t to_stride, const T* from, index_t from_stride, index_t count,
               const Stream* stream) {
   const index_t bytes = count * index_t{sizeof(T)};
-  if (stream && to_stride == 1 && from_stride == 1 && bytes >= 2 * kKiB) {
+  if (stream && to_stride == 1 && from_stride == 1 &&
+      (bytes >= 2 * kKiB || is_whole_lines(to, bytes))) {
     stream->copy(reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from), bytes);
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, *from);
@@ -87,11 +93,12 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
     strides[last] *= height;
     strides[other] *= width;
   }
+  const bool buffers =
+      streams && (height >= side || is_whole_lines(to, (height | to_stride) * element));
   parallel_for(tiles, grain_for(height * width * element), [&](index_t tile, index_t end) {
     // Writes that are far apart often compete for one set of the cache. Within the buffer they do
     // not.
     const index_t pitch = round_up(height * element, 2 * kLine) + kLine;
-    const bool buffers = streams && height >= side;
     const Array buffer = buffers ? scratch({width, pitch}, DType::uint8) : Array();
     for (; tile < end; ++tile) {
       index_t start[2];
@@ -195,7 +202,8 @@ void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Stride
     return source + offset_at(i, shape, from.strides) * element;
   });
   std::byte* target = writable_box(shape, to);
-  const bool streams = is_beyond_caches(shape.size() * element);
+  // A large array is often filled in pieces, as by `concat` or from other ranks.
+  const bool streams = is_beyond_caches(to.array.bytes()) && shape.size() * element >= kMiB;
   if (copy_transposed(target, source, {shape, {to.strides, from.strides}}, element, streams))
     return;
   const StridedCopy copy(shape, to.strides, from.strides, element);

@@ -112,6 +112,16 @@ def test_outputs_that_are_written_past_the_caches(dtype):
     same(room[[0, -1]], [0, 0])
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("first, last", [(16, 48), (16, 50), (3, 35)])
+def test_short_runs_in_a_large_array_leave_their_neighbours_alone(first, last):
+    values = np.arange(1, 2**16 * (last - first) + 1).reshape(2**16, -1)
+    want, out = np.zeros((2**16, 64), "int64"), nd.zeros((2**16, 64), dtype="int64")
+    want[:, first:last] = values
+    out[:, first:last] = array(values)
+    same(out, want)
+
+
 @pytest.mark.parametrize("request_, before", [("write", 0), ("add", 5)])
 def test_overlapping_slices_add_their_gradients(request_, before):
     x = nd.ones((2, 3))
