@@ -14,6 +14,24 @@ struct RandomBlock {
   }
 };
 
+// The words may have 64 bits, of which only the lower half counts. `times` gives all 64 bits of a
+// product.
+template <class Word, class Times>
+WIDEND_INLINE void philox_rounds(Word& a, Word& b, Word& c, Word& d, std::uint64_t seed,
+                                 const Times& times) {
+  auto key0 = static_cast<std::uint32_t>(seed), key1 = static_cast<std::uint32_t>(seed >> 32);
+  WIDEND_UNROLL
+  for (int round = 0; round < 10; ++round) {
+    const auto p = times(a, 0xD2511F53), q = times(c, 0xCD9E8D57);
+    a = Word(q >> 32) ^ b ^ key0;
+    b = Word(q);
+    c = Word(p >> 32) ^ d ^ key1;
+    d = Word(p);
+    key0 += 0x9E3779B9;
+    key1 += 0xBB67AE85;
+  }
+}
+
 struct RandomStream {
   std::uint64_t seed;
   std::uint64_t first;
@@ -25,17 +43,8 @@ struct RandomStream {
     const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
     const std::uint64_t counter = first + i;
     std::uint32_t a = low(counter), b = low(counter >> 32), c = further, d = 0;
-    std::uint32_t key0 = low(seed), key1 = low(seed >> 32);
-    WIDEND_UNROLL
-    for (int round = 0; round < 10; ++round) {
-      const std::uint64_t p = std::uint64_t{0xD2511F53} * a, q = std::uint64_t{0xCD9E8D57} * c;
-      a = low(q >> 32) ^ b ^ key0;
-      b = low(q);
-      c = low(p >> 32) ^ d ^ key1;
-      d = low(p);
-      key0 += 0x9E3779B9;
-      key1 += 0xBB67AE85;
-    }
+    philox_rounds(a, b, c, d, seed,
+                  [](std::uint32_t x, std::uint64_t factor) { return x * factor; });
     return {{a, b, c, d}};
   }
 };

@@ -5,6 +5,7 @@
 
 #include "core/bags/jobs.h"
 #include "core/lookup.h"
+#include "core/random_stream.h"
 #include "cpu/quicksort.h"
 
 namespace widend::cpu {
@@ -68,6 +69,13 @@ struct GroupRun {
   double* scratch;  // Room for two rows, or four in a rehearsal, each rounded up to a cache line.
 };
 
+// Word w of random block i is of[w][i].
+struct RandomWords {
+  static constexpr index_t kMost = 256;
+
+  alignas(64) std::uint32_t of[4][kMost];
+};
+
 struct Kernels {
   void (*convert)(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count);
 
@@ -114,6 +122,10 @@ struct Kernels {
   // to[j * to_stride + i] = from[i * from_stride + j], for elements of `bytes`.
   void (*transpose)(std::byte* to, index_t to_stride, const std::byte* from, index_t from_stride,
                     index_t rows, index_t columns, index_t bytes);
+
+  // stream.block(i, further) for each i below `count`.
+  void (*random_blocks)(RandomWords& out, RandomStream stream, std::uint32_t further,
+                        index_t count);
 };
 
 enum class Isa { baseline, avx2, avx512 };

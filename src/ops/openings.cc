@@ -1,7 +1,7 @@
 #include "ops/openings.h"
 
 #include "ops/box_muller.h"
-#include "ops/launch.h"
+#include "ops/random_blocks.h"
 
 namespace widend {
 namespace {
@@ -10,11 +10,9 @@ template <bool kNormals>
 struct Open {
   static constexpr bool kHeavy = true;
 
-  RandomStream stream;
   double* numbers;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    const RandomBlock block = stream.block(i, kNormals);
+  WIDEND_INLINE void operator()(index_t i, const RandomBlock& block) const {
     if constexpr (kNormals) {
       numbers[i] = box_muller(block.pair(0), block.pair(1)).first;
     } else {
@@ -39,8 +37,8 @@ void with_openings(Context context, index_t count, bool uniforms, bool normals,
                        lesser(most, count - first),
                        uniforms ? numbers + most : nullptr,
                        normals ? numbers : nullptr};
-    if (uniforms) for_each(device, batch.count, Open<false>{batch.stream, numbers + most}, 64);
-    if (normals) for_each(device, batch.count, Open<true>{batch.stream, numbers}, 64);
+    if (uniforms) for_each_block(device, batch.count, batch.stream, Open<false>{numbers + most});
+    if (normals) for_each_block(device, batch.count, batch.stream, Open<true>{numbers}, 1);
     body(batch);
     allow_interrupt(static_cast<double>(first) / static_cast<double>(count));
   }

@@ -1,8 +1,7 @@
 // Samplers. Element i of a result always comes from the same place in the stream.
-#include "core/random_stream.h"
 #include "ops/box_muller.h"
-#include "ops/launch.h"
 #include "ops/ops.h"
+#include "ops/random_blocks.h"
 #include "ops/source.h"
 
 namespace widend {
@@ -14,22 +13,22 @@ struct DrawBlocks {
   static constexpr bool kHeavy = sizeof(T) >= 4;
 
   Sampler sampler;
-  RandomStream stream;
   T* values;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    sampler(stream[i], values + i * Sampler::kCount);
+  WIDEND_INLINE void operator()(index_t i, const RandomBlock& block) const {
+    sampler(block, values + i * Sampler::kCount);
   }
 };
 
 // The first few values of one block.
 template <class T, class Sampler>
 struct DrawRest : DrawBlocks<T, Sampler> {
+  RandomStream stream;
   index_t block;
 
   WIDEND_INLINE void operator()(index_t i) const {
     T drawn[Sampler::kCount];
-    this->sampler(this->stream[block], drawn);
+    this->sampler(stream[block], drawn);
     this->values[block * Sampler::kCount + i] = drawn[i];
   }
 };
@@ -38,10 +37,11 @@ template <class T, class Sampler>
 void fill_random(Device& device, const Array& out, Sampler sampler) {
   T* values = out.writable<T>();
   const index_t whole = out.size() / Sampler::kCount, rest = out.size() % Sampler::kCount;
-  const DrawBlocks<T, Sampler> draw{sampler, reserve_random(whole + (rest > 0)), values};
-  for_each(device, whole, draw);
+  const RandomStream stream = reserve_random(whole + (rest > 0));
+  const DrawBlocks<T, Sampler> draw{sampler, values};
+  for_each_block(device, whole, stream, draw);
   if constexpr (Sampler::kCount > 1)
-    for_each_scalar(device, rest, DrawRest<T, Sampler>{draw, whole});
+    for_each_scalar(device, rest, DrawRest<T, Sampler>{draw, stream, whole});
 }
 
 // The value of T next to `x`, upwards or downwards.

@@ -28,29 +28,39 @@ struct DrawEach {
   Writer out;
   double numbers[2];
   Reader arrays[2];  // If given, element i takes their element i / each.
-  index_t each;
+  index_t each, run;
 
-  WIDEND_INLINE void operator()(index_t at) const {
-    const index_t i = batch.first + at, set = arrays[0] ? quotient(i, each) : 0;
-    const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
-    const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
+  WIDEND_INLINE void operator()(index_t item) const {
+    index_t at = item * run;
+    const index_t end = lesser(batch.count, at + run);
+    for (index_t set = quotient(batch.first + at, each); at < end; ++set) {
+      const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
+      const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
+      for (const index_t stop = lesser(end, (set + 1) * each - batch.first); at < stop; ++at)
+        draw(at, a, b);
+    }
+  }
+  WIDEND_INLINE void draw(index_t at, double a, double b) const {
     Draws draws(batch, at);
     double value = Distribution::draw(draws, a, b);
     if constexpr (std::is_same_v<Distribution, Uniform>) {
       // Rounding must not carry a draw outside [a, b), if the dtype has any value in there.
-      for (int turn = 0; turn < 64 && a < b; ++turn) {
-        if (const double stored = out.rounded(value); stored >= a && stored < b) break;
-        value = Distribution::draw(draws, a, b);
+      const auto strays = [&] {
+        return a < b && !(out.rounded(value) >= a && out.rounded(value) < b);
+      };
+      if (strays()) [[unlikely]] {
+        for (int turn = 0; turn < 64 && strays(); ++turn) value = Distribution::draw(draws, a, b);
       }
     }
-    out.set(i, value);
+    out.set(batch.first + at, value);
   }
 };
 
 template <class Distribution>
 void draw(const Array& out, double a, double b, Arrays arrays = {}) {
   if (out.size() == 0) return;
-  DrawEach<Distribution> job{{}, Writer(out), {a, b}, {}, 1};
+  DrawEach<Distribution> job{{}, Writer(out), {a, b},
+                             {}, out.size(),  lesser(run_length(device_of(out)), 256)};
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     job.arrays[i] = Reader(arrays[i]);
     job.each = out.size() / arrays[i].size();
@@ -58,7 +68,8 @@ void draw(const Array& out, double a, double b, Arrays arrays = {}) {
   with_openings(out.context(), out.size(), Distribution::kDrawsUniforms,
                 Distribution::kDrawsNormals, [&](const Opened& batch) {
                   job.batch = batch;
-                  for_each_scalar(device_of(out), batch.count, job, 128);
+                  for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
+                                  128 * job.run);
                 });
 }
 

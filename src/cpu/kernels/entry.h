@@ -26,5 +26,6 @@ std::remove_pointer_t<decltype(Kernels::sort64.partition)> partition64;
 std::remove_pointer_t<decltype(Kernels::sort32.sort)> sort32;
 std::remove_pointer_t<decltype(Kernels::sort64.sort)> sort64;
 std::remove_pointer_t<decltype(Kernels::transpose)> transpose;
+std::remove_pointer_t<decltype(Kernels::random_blocks)> random_blocks;
 
 }  // namespace widend::cpu::WIDEND_ISA

@@ -19,6 +19,7 @@ const Kernels table = {convert,
                        stream_copy,
                        {partition32, sort32},
                        {partition64, sort64},
-                       transpose};
+                       transpose,
+                       random_blocks};
 
 }  // namespace widend::cpu::WIDEND_ISA

@@ -1,20 +1,16 @@
 // Dropout. Its gradient draws the same mask again, so none is stored.
-#include "core/random_stream.h"
 #include "ops/elementwise.h"
+#include "ops/random_blocks.h"
 
 namespace widend {
 namespace {
 
 // A block of the stream decides four elements.
 struct DrawMask {
-  static constexpr bool kHeavy = true;
-
-  RandomStream stream;
   std::uint32_t threshold;
   float* mask;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    const RandomBlock block = stream[i];
+  WIDEND_INLINE void operator()(index_t i, const RandomBlock& block) const {
     WIDEND_UNROLL
     for (int k = 0; k < 4; ++k) mask[4 * i + k] = block.word[k] >= threshold ? 1.f : 0.f;
   }
@@ -44,8 +40,8 @@ struct Drop {
     const index_t blocks = ceil_div(shape.size(), 4);
     const Array bits = Array::uninitialized({4 * blocks}, DType::float32, like.context());
     const auto threshold = static_cast<std::uint32_t>(std::min(p * 0x1p32, 0x1p32 - 1));
-    for_each(device, blocks,
-             DrawMask{{stream.seed, stream.first + block}, threshold, bits.writable<float>()}, 64);
+    for_each_block(device, blocks, {stream.seed, stream.first + block},
+                   DrawMask{threshold, bits.writable<float>()});
     return astype(bits.view(0, shape), like.dtype());
   }
   void forward(Device& device, const Array& out, const Array& data) const {
