@@ -18,8 +18,11 @@
 namespace widend::cpu {
 
 // A function that sets `kHeavy` is bound by arithmetic and not by memory.
+template <class Function, class = void>
+inline constexpr bool kIsHeavy = false;
 template <class Function>
-inline constexpr bool kIsHeavy = requires { requires Function::kHeavy; };
+inline constexpr bool kIsHeavy<Function, std::void_t<decltype(Function::kHeavy)>> =
+    Function::kHeavy;
 
 // out[i] = function(in[0][i], ...) over contiguous elements of the working dtype.
 struct MapLoop {

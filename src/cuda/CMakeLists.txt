@@ -8,8 +8,6 @@ set(options
   -fmad=false
   # nvcc does not know GCC's loop pragmas, but passes them on.
   -diag-suppress=1675
-  # It takes a trait that only `requires` reads for unused. The other builds report unused names.
-  -diag-suppress=177
   # Templates compare every dtype with zero, unsigned ones too.
   -diag-suppress=186)
 if(WIDEND_WERROR)

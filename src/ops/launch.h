@@ -68,9 +68,15 @@ void with_real(DType dtype, const Body& body) {
 #define WIDEND_IF_GPU(device, ...)
 #endif
 
+// A function that sets `kOfReals` computes integers as double, so on the CPU they share that loop.
+template <class Function, class = void>
+inline constexpr bool kIsOfReals = false;
+template <class Function>
+inline constexpr bool kIsOfReals<Function, std::void_t<decltype(Function::kOfReals)>> =
+    Function::kOfReals;
+
 // out = function(inputs...), element by element. The inputs have out's dtype and broadcast to its
-// shape. The function takes and returns the compute type: float for the 16-bit floats. One that
-// sets `kOfReals` computes integers as double, so on the CPU they share that loop.
+// shape. The function takes and returns the compute type: float for the 16-bit floats.
 template <Types kTypes = Types::all, class Function, class... Inputs>
 void map(const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
@@ -78,7 +84,7 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
   with_type_among<kTypes>(out.dtype(), [&]<class T>() {
     WIDEND_IF_GPU(device_of(out),
                   cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
-    constexpr bool kWidens = !kIsFloat<T> && requires { requires Function::kOfReals; };
+    constexpr bool kWidens = !kIsFloat<T> && kIsOfReals<Function>;
     using Working = std::conditional_t<kWidens, double, Compute<T>>;
     const DType working = kWidens ? DType::float64 : working_dtype(out.dtype());
     cpu::map(cpu::map_loop<Working, kInputs>(function, working), out, operands);
@@ -120,6 +126,11 @@ inline void in_batches(index_t count, index_t elements_each,
     body(first, lesser(count, first + step));
     allow_interrupt();
   }
+}
+
+// A factor for `elements_each` that keeps a batch's intermediate results in a CPU's cache.
+inline index_t cache_weight(const Device& device) {
+  return device.type == DeviceType::gpu ? 1 : 32;
 }
 
 // Calls function(i) for each i in [0, count), in any order. Calls must not depend on each other.

@@ -34,13 +34,9 @@ WIDEND_REAL_FUNCTION(Degrees, "degrees", "Radians as degrees.", kMethod | kSpars
 WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod | kSparse,
                      x* T(math::kPi / 180), kOfInput, T(math::kPi / 180));
 
-// A template, because nvcc's `requires` cannot read the trait from an ordinary class.
-template <class Function>
-struct OfReals {
+struct Hypot : Binary<Hypot> {
   static constexpr bool kOfReals = true;
-};
 
-struct Hypot : Binary<Hypot>, OfReals<Hypot> {
   static void declare(Schema<Hypot>& op) {
     describe(op.name("broadcast_hypot"), kKeepInputs,
              "sqrt(lhs^2 + rhs^2), without overflow on the way.");
@@ -49,7 +45,9 @@ struct Hypot : Binary<Hypot>, OfReals<Hypot> {
   WIDEND_INLINE T operator()(T a, T b) const {
     return cast<T>(math::hypot(cast<Real<T>>(a), cast<Real<T>>(b)));
   }
-  struct Chain : OfReals<Chain> {
+  struct Chain {
+    static constexpr bool kOfReals = true;
+
     template <class T>
     WIDEND_INLINE T operator()(T dy, T own, T other) const {
       const Real<T> side = cast<Real<T>>(own);
