@@ -112,6 +112,33 @@ def test_many_short_lines_keep_to_themselves(length):
     same(nd.softmax(array(x), array(lengths), use_length=True), want, 1e-12)
 
 
+@pytest.mark.parametrize("length", [2, 3, 4])
+@pytest.mark.parametrize("name", ["softmax", "softmin", "log_softmax", "L2Normalization"])
+def test_lines_shorter_than_a_vector_agree_with_float64(name, length):
+    x, dy = (normal(1003, length, seed=seed).astype("float32") for seed in (0, 1))
+    x[1::7, 1], x[2::7, 0] = np.nan, -np.inf
+    wide = gradients(getattr(nd, name), x.astype("float64"), dy=dy.astype("float64"))
+    for got, want in zip(gradients(getattr(nd, name), x, dy=dy), wide, strict=True):
+        same(got, want.asnumpy().astype("float32"), 1e-5)
+
+
+def test_the_gradient_of_sampling_many_channels_is_its_adjoint():
+    x, move = normal(3, 37, 5, 6), normal(3, 37, 5, 6, seed=1)
+    grid, dy = normal(3, 2, 9, 8, seed=2), normal(3, 37, 9, 8, seed=3)
+    _, dx, _ = gradients(nd.BilinearSampler, x, grid, dy=dy)
+    moved = nd.BilinearSampler(array(move), array(grid)).asnumpy()
+    same(np.sum(dx.asnumpy() * move), np.sum(dy * moved), 1e-10)
+
+
+def test_an_empty_region_passes_nothing_back():
+    regions = array([[0, 0, 0, 1, 1], [7, 0, 0, 1, 1]], "float64")
+    dy = np.array([2, np.inf]).reshape(2, 1, 1, 1)
+    image = np.array([[[[1.0, 2], [4, 3]]]])
+    y, dx = gradients(lambda x: nd.ROIPooling(x, regions, (1, 1), 1), image, dy=dy)
+    same(y.reshape(-1), [4, 0])
+    same(dx, [[[[0, 0], [2, 0]]]])
+
+
 WIDE_WINDOWS = {"kernel": (2, 3), "pad": (1, 1)}
 
 
@@ -130,10 +157,11 @@ def test_rows_of_several_strips(name, reference, params, stride):
     inputs = [normal(1, 2, 3, 401, seed=k) for k in range(1 + (name == "Correlation"))]
     want = reference(*inputs, **params)
     dy, move = normal(*want.shape, seed=2), 1e-7 * normal(1, 2, 3, 401, seed=3)
-    y, dx, *_ = gradients(lambda *a: getattr(nd, name)(*a, **params), *inputs, dy=dy)
+    y, *slopes = gradients(lambda *a: getattr(nd, name)(*a, **params), *inputs, dy=dy)
     same(y, want, 1e-12)
-    change = reference(inputs[0] + move, *inputs[1:], **params) - want
-    same(1e7 * np.sum(dx.asnumpy() * move), 1e7 * np.sum(dy * change), 1e-5)
+    for i, dx in enumerate(slopes):
+        change = reference(*inputs[:i], inputs[i] + move, *inputs[i + 1 :], **params) - want
+        same(1e7 * np.sum(dx.asnumpy() * move), 1e7 * np.sum(dy * change), 1e-5)
 
 
 @pytest.mark.cpu_only

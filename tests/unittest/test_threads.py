@@ -36,7 +36,7 @@ DIGEST = """
             others += [flat.softmax(), nd.InstanceNorm(image, ones, ones)]
             others += [nd.Dropout(flat, mode="always"), nd.Pooling(image, (3, 3), "avg")]
             others += [flat.sin(), flat.tanh(), nd.gammaln(flat), abs(flat) ** flat, out.softmax()]
-            others += [out.prod(1), nd.random.poisson_like(flat)]
+            others += [out.prod(1), nd.random.poisson_like(flat), flat.reshape(-1, 4).log_softmax()]
             for x in others:
                 digest.update(x.asnumpy().tobytes())
     print(mx._runtime.current_isa(), mx._runtime.thread_count(), digest.hexdigest())

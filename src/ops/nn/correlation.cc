@@ -99,25 +99,47 @@ struct CompareSlope {
     const index_t distance = greater(pixel - in.start(0) - in.kernel_size + 1, 0);
     return in.stride1 == 1 ? distance : ceil_div(distance, in.stride1);
   }
-  WIDEND_INLINE void operator()(const Place& at) const {
-    const index_t plane = at.n * in.channels + at.c, side = in.side();
-    double sum = 0;
-    for (index_t i = 0; i < side; ++i) {
-      for (index_t j = 0; j < side; ++j) {
-        const index_t y = at.y - which * in.move(i), x = at.x - which * in.move(j);
-        const double a = in.pixel(0, plane, y, x),
-                     b = in.pixel(1, plane, y + in.move(i), x + in.move(j));
-        const double slope = in.is_multiply ? (which ? a : b) : (a >= b) == (which == 0) ? 1 : -1;
-        const T* map = dy + ((at.n * side + i) * side + j) * in.rows * in.columns;
-        for (index_t row = first_place(y); row < in.rows && in.start(row) <= y; ++row) {
-          for (index_t column = first_place(x); column < in.columns && in.start(column) <= x;
-               ++column) {
-            sum += slope * cast<double>(map[row * in.columns + column]);
-          }
+  // Of each comparison with the other image's pixels from (y, x) on.
+  WIDEND_INLINE void find_slopes(double* slopes, const Strip& at, index_t y, index_t x) const {
+    const index_t row = ((at.n * in.channels + at.c) * in.height + y) * in.width;
+    const Range ks = steps_within(x, 1, y >= 0 && y < in.height ? at.count : 0, {0, in.width});
+    const T *own = which ? in.images[1] : in.images[0],
+            *other = which ? in.images[0] : in.images[1];
+    for (index_t k = 0; k < at.count; ++k) slopes[k] = 0;
+    for (index_t k = ks.first; k < ks.last; ++k) slopes[k] = cast<double>(other[row + x + k]);
+    for (index_t k = 0; !in.is_multiply && k < at.count; ++k) {
+      const auto value = cast<double>(own[at.flat + k]);
+      slopes[k] = (which ? !(slopes[k] >= value) : value >= slopes[k]) ? 1 : -1;
+    }
+  }
+  // For the comparisons of one move, in which the first image's pixels are from (y, x) on.
+  WIDEND_INLINE void add(double* sums, const double* slopes, index_t count, const T* map, index_t y,
+                         index_t x) const {
+    const Range taps{greater(0, x - in.start(in.columns - 1)),
+                     lesser(in.kernel_size, x + count - in.start(0))};
+    for (index_t row = first_place(y); row < in.rows && in.start(row) <= y; ++row) {
+      for (index_t tap = taps.first; tap < taps.last; ++tap) {
+        const index_t start = in.start(0) + tap - x, step = in.stride1;
+        const Range columns = steps_within(start, step, in.columns, {0, count});
+        for (index_t c = columns.first; c < columns.last; ++c) {
+          sums[start + c * step] +=
+              slopes[start + c * step] * cast<double>(map[row * in.columns + c]);
         }
       }
     }
-    dx[at.flat] = cast<T>(sum / in.terms());
+  }
+  WIDEND_INLINE void operator()(const Strip& at) const {
+    const index_t side = in.side(), toward = which ? -1 : 1;
+    double sums[Strip::kLongest], slopes[Strip::kLongest];
+    for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
+    for (index_t i = 0; i < side; ++i) {
+      for (index_t j = 0; j < side; ++j) {
+        find_slopes(slopes, at, at.y + toward * in.move(i), at.x + toward * in.move(j));
+        add(sums, slopes, at.count, dy + ((at.n * side + i) * side + j) * in.rows * in.columns,
+            at.y - which * in.move(i), at.x - which * in.move(j));
+      }
+    }
+    for (index_t k = 0; k < at.count; ++k) dx[at.flat + k] = cast<T>(sums[k] / in.terms());
   }
 };
 
@@ -168,8 +190,8 @@ struct Correlation : Settings {
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
     with_type_among<Types::floats>(a.dtype(), [&]<class T>() {
-      for_each_strip(device, out.shape(), kernel_size * kernel_size * a.shape()[1],
-                     Compare<T>{images<T>(a, b), out.writable<T>()});
+      for_each_strip<T>(device, out.shape(), kernel_size * kernel_size * a.shape()[1],
+                        Compare<T>{images<T>(a, b), out.writable<T>()});
     });
   }
   Gradients gradient(const Backward& back) const {
@@ -179,7 +201,7 @@ struct Correlation : Settings {
       if (!back.wants(which)) continue;
       const Array dx = gradients[which].whole = blank_like(a, a.shape());
       with_type_among<Types::floats>(a.dtype(), [&]<class T>() {
-        for_each_place(
+        for_each_strip<T>(
             device_of(a), a.shape(), 4 * side() * side() * kernel_size,
             CompareSlope<T>{images<T>(a, b), which, back.dy.data<T>(), dx.writable<T>()});
       });

@@ -12,9 +12,12 @@ namespace {
 
 constexpr double kNever = -math::kInfinity;
 
-WIDEND_INLINE double log_add(double a, double b) {
+// It has no branch, so loops over states vectorise.
+WIDEND_INLINE double log_add(double a, double b, double c = kNever) {
   const double high = a > b ? a : b, low = a > b ? b : a;
-  return low == kNever ? high : high + std::log1p(std::exp(low - high));
+  const double top = c > high ? c : high, other = c > high ? high : c;
+  const double sum = top + math::log1p(math::exp(low - top) + math::exp(other - top));
+  return top == kNever ? a + b + c : sum;
 }
 
 // A path moves through states: the sample's labels, with a blank before, between and after them.
@@ -25,9 +28,12 @@ struct Sample {
   WIDEND_INLINE index_t symbol(index_t state) const {
     return state % 2 ? labels[state / 2] : blank;
   }
-  // Whether a path may come to a state from two before it.
-  WIDEND_INLINE bool jumps_to(index_t state) const {
-    return state % 2 && state > 1 && labels[state / 2] != labels[state / 2 - 1];
+  // 0 where a path may come to a state from two before it, and else kNever.
+  WIDEND_INLINE void list_jumps(double* jumps) const {
+    for (index_t state = 0; state < states; ++state) {
+      const bool may = state % 2 && state > 1 && labels[state / 2] != labels[state / 2 - 1];
+      jumps[state] = may ? 0 : kNever;
+    }
   }
 };
 
@@ -47,18 +53,24 @@ struct Batch {
     return scores.get(line * classes + symbol) - log_sums[2 * line] - log_sums[2 * line + 1];
   }
   // The log probability of all paths. Row t % rows of `alpha` gets that of each state at step t.
-  WIDEND_INLINE double forward(index_t n, const Sample& s, double* alpha, index_t rows) const {
+  WIDEND_INLINE double forward(index_t n, const Sample& s, double* jumps, double* alpha,
+                               index_t rows) const {
+    s.list_jumps(jumps);
     if (s.steps == 0) return s.states == 1 ? 0 : kNever;
     for (index_t t = 0; t < s.steps; ++t) {
       allow_interrupt_after(s.states, t);
       const double* before = alpha + (t + rows - 1) % rows * s.states;
       double* now = alpha + t % rows * s.states;
-      for (index_t state = 0; state < s.states; ++state) {
-        double sum = t > 0 ? before[state] : state < 2 ? 0 : kNever;
-        if (t > 0 && state > 0) sum = log_add(sum, before[state - 1]);
-        if (t > 0 && s.jumps_to(state)) sum = log_add(sum, before[state - 2]);
-        now[state] = sum + log_p(n, t, s.symbol(state));
+      if (t == 0) {
+        for (index_t state = 0; state < s.states; ++state) now[state] = state < 2 ? 0 : kNever;
+      } else {
+        now[0] = before[0];
+        if (s.states > 1) now[1] = log_add(before[1], before[0]);
+        WIDEND_INDEPENDENT_ITERATIONS
+        for (index_t state = 2; state < s.states; ++state)
+          now[state] = log_add(before[state], before[state - 1], before[state - 2] + jumps[state]);
       }
+      for (index_t state = 0; state < s.states; ++state) now[state] += log_p(n, t, s.symbol(state));
     }
     const double* last = alpha + (s.steps - 1) % rows * s.states;
     return log_add(last[s.states - 1], s.states > 1 ? last[s.states - 2] : kNever);
@@ -89,7 +101,9 @@ struct Loss : Work {
   Writer out;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const double total = forward(first + i, sample(first + i), scratch + i * room, 2);
+    const Sample s = sample(first + i);
+    double* jumps = scratch + i * room;
+    const double total = forward(first + i, s, jumps, jumps + s.states, 2);
     out.set(first + i, total == kNever ? 0 : -total);
   }
 };
@@ -102,28 +116,33 @@ struct Slope : Work {
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t n = first + i;
     const Sample s = sample(n);
-    double *shares = scratch + i * room, *beta = shares + classes, *alpha = beta + s.states;
-    const double total = forward(n, s, alpha, greater(s.steps, 2)), scale = dy.get(n);
+    double *slopes = scratch + i * room, *beta = slopes + classes, *jumps = beta + s.states,
+           *alpha = jumps + s.states;
+    const double total = forward(n, s, jumps, alpha, greater(s.steps, 2)), scale = dy.get(n);
     for (index_t state = 0; state < s.states; ++state)
       beta[state] = state + 2 >= s.states ? 0 : kNever;
     for (index_t t = steps - 1; t >= 0; --t) {
       allow_interrupt_after(s.states + classes, t);
       const bool counts = t < s.steps && total != kNever;
-      for (index_t c = 0; c < classes; ++c) shares[c] = 0;
-      for (index_t state = 0; counts && state < s.states; ++state) {
-        shares[s.symbol(state)] += std::exp(alpha[t * s.states + state] + beta[state] - total);
-        beta[state] += log_p(n, t, s.symbol(state));
-      }
-      for (index_t state = 0; counts && state + 1 < s.states; ++state) {
-        beta[state] = log_add(beta[state], beta[state + 1]);
-        if (state + 2 < s.states && s.jumps_to(state + 2))
-          beta[state] = log_add(beta[state], beta[state + 2]);
-      }
-      for (index_t c = 0; c < classes; ++c) {
-        dx.set((t * samples + n) * classes + c,
-               counts ? scale * (std::exp(log_p(n, t, c)) - shares[c]) : 0);
-      }
+      if (counts) step_back(n, t, s, total, slopes, beta, jumps, alpha + t * s.states);
+      for (index_t c = 0; c < classes; ++c)
+        dx.set((t * samples + n) * classes + c, counts ? scale * slopes[c] : 0);
     }
+  }
+  // `shares` starts as that step's row of alpha.
+  WIDEND_INLINE void step_back(index_t n, index_t t, const Sample& s, double total, double* slopes,
+                               double* beta, const double* jumps, double* shares) const {
+    for (index_t c = 0; c < classes; ++c) slopes[c] = log_p(n, t, c);
+    WIDEND_INDEPENDENT_ITERATIONS
+    for (index_t state = 0; state < s.states; ++state)
+      shares[state] = math::exp(shares[state] + beta[state] - total);
+    for (index_t state = 0; state < s.states; ++state) beta[state] += slopes[s.symbol(state)];
+    for (index_t c = 0; c < classes; ++c) slopes[c] = math::exp(slopes[c]);
+    for (index_t state = 0; state < s.states; ++state) slopes[s.symbol(state)] -= shares[state];
+    const index_t last = s.states - 1;
+    for (index_t state = 0; state + 1 < last; ++state)
+      beta[state] = log_add(beta[state], beta[state + 1], beta[state + 2] + jumps[state + 2]);
+    if (last > 0) beta[last - 1] = log_add(beta[last - 1], beta[last]);
   }
 };
 
@@ -199,12 +218,12 @@ struct CtcLoss {
     }
     const index_t states = 2 * batch.width + 1;
     const index_t room = backward
-                             ? checked_add(checked_mul(states, greater(shape[0], 2) + 1), shape[2])
-                             : 2 * states;
+                             ? checked_add(checked_mul(states, greater(shape[0], 2) + 2), shape[2])
+                             : 3 * states;
     in_batches(shape[1], room, [&](index_t from, index_t to) {
       const Array scratch = blank_like(log_sums, {to - from, room});
-      for_each_scalar(device, to - from, job(Work{batch, from, room, scratch.writable<double>()}),
-                      64 * (shape[0] * states + room));
+      for_each(device, to - from, job(Work{batch, from, room, scratch.writable<double>()}),
+               64 * (shape[0] * states + room));
     });
   }
   void forward(Device&, const Array& out, Arrays in) const {

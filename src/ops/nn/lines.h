@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/lines.h"
+#include "cpu/tiny_lines.h"
 #include "ops/launch.h"
 
 #ifdef WIDEND_WITH_CUDA
@@ -33,16 +34,39 @@ struct Lines {
 void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t own,
                    FunctionRef<void(const LineJob&)> body);
 
+namespace detail {
+
+template <class Function, std::size_t kInputs>
+void run_line_job([[maybe_unused]] Device& device, const Function& function, const LineJob& job) {
+  with_real(job.working, [&]<class T>() {
+    constexpr std::make_index_sequence<kInputs> kEach;
+    WIDEND_IF_GPU(device, cuda::map_lines<T>(gpu, function, job, kEach));
+    cpu::map_lines<T>(function, job, kEach);
+  });
+}
+
+}  // namespace detail
+
 // `out` may be no array.
 template <class Function, std::size_t kInputs>
 void map_lines(const Function& function, const Lines& lines, const Array& out,
                const Array (&inputs)[kInputs], index_t own = kInputs) {
   for_line_jobs(lines, out, inputs, own, [&](const LineJob& job) {
-    with_real(job.working, [&]<class T>() {
-      constexpr std::make_index_sequence<kInputs> kEach;
-      WIDEND_IF_GPU(device_of(inputs[0]), cuda::map_lines<T>(gpu, function, job, kEach));
-      cpu::map_lines<T>(function, job, kEach);
-    });
+    detail::run_line_job<Function, kInputs>(device_of(inputs[0]), function, job);
+  });
+}
+
+// The same for a function that does just what its `plain(line)` does: passes, with no branch or
+// call between them.
+template <class Function, std::size_t kInputs>
+void map_plain_lines(const Function& function, const Lines& lines, const Array& out,
+                     const Array (&inputs)[kInputs]) {
+  Device& device = device_of(inputs[0]);
+  for_line_jobs(lines, out, inputs, kInputs, [&](const LineJob& job) {
+    if (device.type == DeviceType::cpu &&
+        cpu::map_tiny_lines(function, job, std::make_index_sequence<kInputs>()))
+      return;
+    detail::run_line_job<Function, kInputs>(device, function, job);
   });
 }
 

@@ -82,7 +82,8 @@ struct LocalResponse : Settings {
     with_type_among<Types::floats>(x.dtype(), [&]<class T>() {
       const Respond<T> job{*this,    x.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(),
                            three[1], three[2]};
-      for_each_strip(device_of(x), {three[0], three[1], 1, three[2]}, near * (dy ? near : 1), job);
+      for_each_strip<T>(device_of(x), {three[0], three[1], 1, three[2]}, near * (dy ? near : 1),
+                        job);
     });
   }
   void forward(Device&, const Array& out, const Array& data) const { run(out, data, {}); }

@@ -147,8 +147,8 @@ struct ColumnsToImage : WindowParams {
     const Windows windows = fitted(output_size);
     const Shape planes = Shape{out.shape()[0] * out.shape()[1]} + windows.all(&Sliding::size);
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
-      for_each_strip(device, planes, windows.taps(),
-                     AddTaps<T>{windows, data.data<T>(), out.writable<T>()});
+      for_each_strip<T>(device, planes, windows.taps(),
+                        AddTaps<T>{windows, data.data<T>(), out.writable<T>()});
     });
   }
   Gradients gradient(const Backward& b) const;

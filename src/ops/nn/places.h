@@ -79,22 +79,28 @@ struct RunOfPlaces {
 }  // namespace detail
 
 // Each call reads about `reads` elements.
-template <class Function>
+template <bool kInVectors = false, class Function>
 void for_each_place(Device& device, const Shape& shape, index_t reads, const Function& function) {
   const index_t each = std::clamp<index_t>(reads, 1, 1 << 30),
                 run = ceil_div(run_length(device), each);
   const detail::RunOfPlaces<Function> job{function, shape.size(), shape[1],
                                           shape[2], shape[3],     run};
-  for_each_scalar(device, ceil_div(job.count, run), job, 8 * run * each);
+  if constexpr (kInVectors) {
+    for_each(device, ceil_div(job.count, run), job, 8 * run * each);
+  } else {
+    for_each_scalar(device, ceil_div(job.count, run), job, 8 * run * each);
+  }
 }
 
-// The same for a function of strips. Where each place has much to read, they are one place long.
-template <class Function>
+// The same for a function of strips of T. Where each place has much to read, they are one place
+// long. Only float32 gets a form for each instruction set, which adds to the build's time.
+template <class T, class Function>
 void for_each_strip(Device& device, const Shape& shape, index_t reads, const Function& function) {
   const index_t length = device.type == DeviceType::gpu || reads > 4096 ? 1 : Strip::kLongest;
-  for_each_place(device, shape.slice(0, 3) + Shape{ceil_div(shape[3], length)},
-                 reads * lesser(length, shape[3]),
-                 detail::AtStrip<Function>{function, shape[1], shape[2], shape[3], length});
+  for_each_place<std::is_same_v<T, float>>(
+      device, shape.slice(0, 3) + Shape{ceil_div(shape[3], length)},
+      reads * lesser(length, shape[3]),
+      detail::AtStrip<Function>{function, shape[1], shape[2], shape[3], length});
 }
 
 }  // namespace widend

@@ -167,8 +167,8 @@ struct PoolImages : Pooler {
 
   template <class T>
   void run(Device& device, index_t planes, const T* image, T* out, index_t* winners) const {
-    for_each_strip(device, Shape{planes} + windows.all(&Sliding::places), windows.taps(),
-                   PoolWindows<T>{*this, image, out, winners});
+    for_each_strip<T>(device, Shape{planes} + windows.all(&Sliding::places), windows.taps(),
+                      PoolWindows<T>{*this, image, out, winners});
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const index_t planes = data.shape().slice(0, 2).size();
@@ -201,8 +201,8 @@ struct PoolImages : Pooler {
         const PoolSlope<T> slope{*this, b.dy.data<T>() + first * places,
                                  own,   pooled.data<T>() + first * places,
                                  won,   dx.writable<T>() + first * size};
-        for_each_strip(device, Shape{last - first} + windows.all(&Sliding::size),
-                       lesser(windows.taps(), places), slope);
+        for_each_strip<T>(device, Shape{last - first} + windows.all(&Sliding::size),
+                          lesser(windows.taps(), places), slope);
       });
     });
     return {dx};

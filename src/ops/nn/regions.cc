@@ -44,13 +44,12 @@ struct ListBins {
   }
 };
 
-// With `dy`, it writes where each maximum is, and into `out` the gradient that goes there.
 template <class T>
 struct PoolBin {
   ListBins bins;
-  const T *image, *dy;
+  const T* image;
   T* out;
-  index_t* winners;
+  index_t* winners;  // If not null, it gets each maximum's position.
   index_t samples, channels;
 
   WIDEND_INLINE void operator()(const Place& at) const {
@@ -59,7 +58,7 @@ struct PoolBin {
     const Range* own = bins.ranges + at.n * (bins.rows + bins.columns);
     const Range ys = own[at.y], xs = own[bins.rows + at.x];
     if (sample < 0 || sample >= samples || ys.first >= ys.last || xs.first >= xs.last) {
-      if (dy) winners[at.flat] = kNoRow;
+      if (winners) winners[at.flat] = kNoRow;
       out[at.flat] = cast<T>(0.f);
       return;
     }
@@ -79,43 +78,27 @@ struct PoolBin {
         best = value > best ? value : best;
       }
     }
-    if (dy) winners[at.flat] = winner;
-    out[at.flat] = dy ? dy[at.flat] : image[winner];
+    if (winners) winners[at.flat] = winner;
+    out[at.flat] = image[winner];
   }
 };
 
-struct RoiPooling {
+struct Binning {
   Shape pooled_size;
   double spatial_scale = 1;
 
-  static void declare(Schema<RoiPooling>& op) {
-    op.name("ROIPooling")
-        .doc(
-            "Cuts each region of an image into bins, and gives the largest value of each. An empty "
-            "bin gives 0.");
-    op.input("data", "The images, as (samples, channels, height, width).").kept();
-    op.input("rois",
-             "A row for each region: its sample, left, top, right and bottom. One of no sample "
-             "gives zeros.")
-        .kept();
-    op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
-        .required();
-    op.param("spatial_scale", &RoiPooling::spatial_scale,
-             "What turns a region's coordinates into pixels.")
-        .required();
-  }
   Spec infer(const Array& data, const Array& rois) const {
-    require_dtype(Types::floats, data.dtype(), "data");
-    require_rank(data, "data", 4, 4);
-    require_rank(rois, "rois", 2, 2);
-    require_shape(rois, "rois", {rois.shape()[0], 5});
-    if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
-      fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
-    }
     return {Shape{rois.shape()[0], data.shape()[1]} + pooled_size, data.dtype()};
   }
-  void run(const Array& out, const Array& data, const Array& rois, const Array& dy,
-           index_t* winners) const {
+};
+
+struct PoolRegions : Binning {
+  Array winners;  // The forward pass fills them, if there may be a backward one.
+
+  static void declare(Schema<PoolRegions>& op) {
+    op.name("_ROIPooling").input("data", "").kept().input("rois", "").kept();
+  }
+  void forward(Device&, const Array& out, const Array& data, const Array& rois) const {
     if (out.size() == 0) return;
     const Shape& shape = data.shape();
     const Array ranges = Array::uninitialized({rois.shape()[0], pooled_size[0] + pooled_size[1], 2},
@@ -125,25 +108,57 @@ struct RoiPooling {
                         pooled_size[0], pooled_size[1],           spatial_scale, doubles};
     for_each_scalar(device_of(out), ranges.size() / 2, bins);
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
-      const PoolBin<T> job{
-          bins,     data.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(), winners,
-          shape[0], shape[1]};
+      const PoolBin<T> job{bins,
+                           data.data<T>(),
+                           out.writable<T>(),
+                           winners ? winners.writable<index_t>() : nullptr,
+                           shape[0],
+                           shape[1]};
       for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
                      job);
     });
   }
-  void forward(Device&, const Array& out, const Array& data, const Array& rois) const {
-    run(out, data, rois, {}, nullptr);
-  }
   Gradients gradient(const Backward& b) const {
-    const Array data = b.input(0), terms = blank_like(b.dy, b.dy.shape());
-    if (data.size() == 0 || terms.size() == 0) return {};
-    const Array winners = Array::uninitialized({terms.size()}, DType::int64, data.context());
-    run(terms, data, b.input(1), b.dy, winners.writable<index_t>());
+    const Shape& shape = b.spec(0).shape;
+    if (shape.size() == 0 || b.dy.size() == 0) return {};
     // An empty bin's place clips to 0, where it adds a zero.
-    const Shape flat{data.size(), 1};
-    return {view_gradient(data.shape(), 0, flat,
+    const Array terms = call("where", {winners - kNoRow, b.dy, zeros_like(b.dy, b.dy.shape())});
+    const Shape flat{shape.size(), 1};
+    return {view_gradient(shape, 0, flat,
                           lookup_gradient(flat, 0, {winners, {.extent = flat[0]}}, terms))};
+  }
+};
+
+struct RoiPooling : Binning {
+  static void declare(Schema<RoiPooling>& op) {
+    op.name("ROIPooling")
+        .composite()
+        .doc(
+            "Cuts each region of an image into bins, and gives the largest value of each. An empty "
+            "bin gives 0.");
+    op.input("data", "The images, as (samples, channels, height, width).");
+    op.input("rois",
+             "A row for each region: its sample, left, top, right and bottom. One of no sample "
+             "gives zeros.");
+    op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
+        .required();
+    op.param("spatial_scale", &RoiPooling::spatial_scale,
+             "What turns a region's coordinates into pixels.")
+        .required();
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    const Array &data = in[0], &rois = in[1];
+    require_dtype(Types::floats, data.dtype(), "data");
+    require_rank(data, "data", 4, 4);
+    require_rank(rois, "rois", 2, 2);
+    require_shape(rois, "rois", {rois.shape()[0], 5});
+    if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
+      fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
+    }
+    const Array winners =
+        is_recording() ? Array::uninitialized(infer(data, rois).shape, DType::int64, data.context())
+                       : Array();
+    return call(PoolRegions{*this, winners}, in, out);
   }
 };
 

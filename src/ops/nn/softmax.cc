@@ -17,15 +17,20 @@ struct SoftmaxLine {
   WIDEND_FOR_ANY_LINE
   template <class Line>
   WIDEND_INLINE void operator()(Line& line, index_t number) const {
-    using T = typename Line::Real;
     if (lengths) line.shorten(lengths.id(number));
+    plain(line);
+  }
+  WIDEND_FOR_ANY_LINE
+  template <class Line>
+  WIDEND_INLINE void plain(Line& line) const {
+    using T = typename Line::Real;
     constexpr double kLargest = std::numeric_limits<T>::max();
     const T turn = static_cast<T>(sign),
             scale = static_cast<T>(sharpness < kLargest ? sharpness : kLargest);
     const T top = line.max([=](T x) { return turn * x; });
     const auto weight = [=](T x) { return math::exp((turn * x - top) * scale); };
     if constexpr (kLog) {
-      const T log_sum = static_cast<T>(std::log(line.sum(weight)));
+      const T log_sum = static_cast<T>(math::log(line.sum(weight)));
       line.write([=](T x) { return (turn * x - top) * scale - log_sum; });
     } else {
       line.write_shares(weight);
@@ -41,6 +46,11 @@ struct SoftmaxSlope {
   WIDEND_FOR_ANY_LINE
   template <class Line>
   WIDEND_INLINE void operator()(Line& line, index_t) const {
+    plain(line);
+  }
+  WIDEND_FOR_ANY_LINE
+  template <class Line>
+  WIDEND_INLINE void plain(Line& line) const {
     using T = typename Line::Real;
     const T scale = static_cast<T>(factor);
     const T sum = static_cast<T>(line.sum([](T dy, T y) {
@@ -104,14 +114,16 @@ struct Softmax {
     if (out.size() == 0) return;
     const SoftmaxLine<kLog> function{std::copysign(1.0, factor()), std::fabs(factor()),
                                      use_length ? Reader(in[1]) : Reader()};
-    map_lines(function, Lines::along(out.shape(), axis), out, {in[0]});
+    const Lines lines = Lines::along(out.shape(), axis);
+    use_length ? map_lines(function, lines, out, {in[0]})
+               : map_plain_lines(function, lines, out, {in[0]});
   }
   Gradients gradient(const Backward& b) const {
     const Array y = b.output();
     if (y.size() == 0) return {};
     if (!is_recording()) {
       const Array dx = Array::uninitialized(y.shape(), b.spec(0).dtype, y.context());
-      map_lines(SoftmaxSlope<kLog>{factor()}, Lines::along(y.shape(), axis), dx, {b.dy, y});
+      map_plain_lines(SoftmaxSlope<kLog>{factor()}, Lines::along(y.shape(), axis), dx, {b.dy, y});
       return {dx};
     }
     Shape sums = y.shape();
@@ -159,7 +171,7 @@ struct LogSumExpLine {
 WIDEND_REGISTER(Softmax<kSoftmax>, Softmax<kSoftmin>, Softmax<kLogSoftmax>, SoftmaxActivation);
 
 void softmax_into(const Array& out, const Array& data, const Lines& lines) {
-  if (out.size() > 0) map_lines(SoftmaxLine<false>{1, 1}, lines, out, {data});
+  if (out.size() > 0) map_plain_lines(SoftmaxLine<false>{1, 1}, lines, out, {data});
 }
 
 Array log_sum_exp(const Array& data, const Lines& lines) {

@@ -16,6 +16,11 @@ struct UnitLine {
   WIDEND_FOR_ANY_LINE
   template <class Line>
   WIDEND_INLINE void operator()(Line& line, index_t) const {
+    plain(line);
+  }
+  WIDEND_FOR_ANY_LINE
+  template <class Line>
+  WIDEND_INLINE void plain(Line& line) const {
     using T = typename Line::Real;
     const double root = std::sqrt(line.sum([](T x, auto...) { return double{x} * x; }) + eps);
     const auto length = static_cast<T>(root);
@@ -50,11 +55,12 @@ struct L2Normalization {
     return data.spec();
   }
   void forward(Device&, const Array& out, const Array& data) const {
-    if (out.size() > 0) map_lines(UnitLine<false>{eps}, lines(data.shape()), out, {data});
+    if (out.size() > 0) map_plain_lines(UnitLine<false>{eps}, lines(data.shape()), out, {data});
   }
   Gradients gradient(const Backward& b) const {
     const Array dx = blank_like(b.dy, b.dy.shape());
-    if (dx.size() > 0) map_lines(UnitLine<true>{eps}, lines(dx.shape()), dx, {b.input(0), b.dy});
+    if (dx.size() > 0)
+      map_plain_lines(UnitLine<true>{eps}, lines(dx.shape()), dx, {b.input(0), b.dy});
     return {dx};
   }
 };

@@ -75,15 +75,19 @@ struct GridSlope : Sampler {
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t n = i / points, point = i % points;
     const Corners around = corners(n, point);
-    double by_x = 0, by_y = 0;
+    const index_t pixels[] = {around.pixel(0), around.pixel(1), around.pixel(2), around.pixel(3)};
+    double sums[4] = {}, by_x = 0, by_y = 0;
+    for (index_t c = 0; c < channels; ++c) {
+      const double term = dy.get((n * channels + c) * points + point);
+      WIDEND_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        if (pixels[k] != kNoRow) sums[k] += term * image.get(plane(n, c) + pixels[k]);
+      }
+    }
     for (int k = 0; k < 4; ++k) {
-      double sum = 0;
-      const index_t pixel = around.pixel(k);
-      if (pixel == kNoRow) continue;
-      for (index_t c = 0; c < channels; ++c)
-        sum += dy.get((n * channels + c) * points + point) * image.get(plane(n, c) + pixel);
-      by_x += (k % 2 ? sum : -sum) * around.down(k);
-      by_y += (k / 2 ? sum : -sum) * around.across(k);
+      if (pixels[k] == kNoRow) continue;
+      by_x += (k % 2 ? sums[k] : -sums[k]) * around.down(k);
+      by_y += (k / 2 ? sums[k] : -sums[k]) * around.across(k);
     }
     dgrid.set(2 * n * points + point, by_x * half(width));
     dgrid.set((2 * n + 1) * points + point, by_y * half(height));
@@ -106,6 +110,33 @@ struct ListCorners : Sampler {
       for (index_t c = 0; c < channels; ++c) {
         terms[(4 * i + k) * channels + c] =
             pixel == kNoRow ? 0 : weight * dy.get((n * channels + c) * points + point);
+      }
+    }
+  }
+};
+
+// A CPU needs no such list. An item is a few channels of one sample, which no other item adds to.
+struct AddToCorners : Sampler {
+  static constexpr index_t kChannels = 16;
+
+  Reader dy;
+  index_t origin;
+  double* sums;  // As (samples from `origin`, pixels, channels).
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const index_t blocks = ceil_div(channels, kChannels), n = origin + i / blocks;
+    const index_t first = i % blocks * kChannels, count = lesser(kChannels, channels - first);
+    for (index_t point = 0; point < points; ++point) {
+      allow_interrupt_after(1, point);
+      const Corners around = corners(n, point);
+      double terms[kChannels];
+      for (index_t c = 0; c < count; ++c)
+        terms[c] = dy.get((n * channels + first + c) * points + point);
+      for (int k = 0; k < 4; ++k) {
+        if (around.pixel(k) == kNoRow) continue;
+        double* own = sums + ((n - origin) * height * width + around.pixel(k)) * channels + first;
+        const double weight = around.across(k) * around.down(k);
+        for (index_t c = 0; c < count; ++c) own[c] += weight * terms[c];
       }
     }
   }
@@ -141,27 +172,35 @@ struct BilinearSampler {
                     64 * (data.shape()[1] + 1));
   }
 
+  static void add_to_corners(const Array& sums, const Sampler& s, const Array& dy, index_t origin) {
+    Device& device = device_of(dy);
+    const index_t samples = sums.shape()[0], rows = samples * sums.shape()[1];
+    if (device.type == DeviceType::cpu) {
+      return cpu::for_each(samples * ceil_div(s.channels, AddToCorners::kChannels),
+                           AddToCorners{s, Reader(dy), origin, sums.writable<double>()},
+                           256 * s.points);
+    }
+    in_batches(samples * s.points, 4 * s.channels + 16, [&](index_t first, index_t last) {
+      const Array pixels = Array::uninitialized({4 * (last - first)}, DType::int64, dy.context());
+      const Array terms = blank_like(sums, {1, pixels.size(), s.channels});
+      const ListCorners list{s,
+                             Reader(dy),
+                             origin * s.points + first,
+                             origin,
+                             pixels.writable<index_t>(),
+                             terms.writable<double>()};
+      for_each_scalar(device, last - first, list, 64 * s.channels);
+      add_rows(sums.reshaped({1, rows, s.channels}), {pixels, {.extent = rows}}, terms);
+    });
+  }
   // A few samples at a time are summed with their channels last, so that a corner is one row.
   static Array image_gradient(const Sampler& s, const Array& dy, const Shape& shape) {
-    Device& device = device_of(dy);
     const Array dx = blank_like(dy, shape);
     const index_t size = s.height * s.width;
-    in_batches(shape[0], size * s.channels, [&](index_t origin, index_t end) {
+    in_batches(shape[0], 4 * size * s.channels, [&](index_t origin, index_t end) {
       const Array sums = zeroed({end - origin, size, s.channels}, DType::float64, dy.context());
-      const index_t rows = (end - origin) * size;
-      in_batches((end - origin) * s.points, 4 * s.channels + 16, [&](index_t first, index_t last) {
-        const Array pixels = Array::uninitialized({4 * (last - first)}, DType::int64, dy.context());
-        const Array terms = blank_like(sums, {1, pixels.size(), s.channels});
-        const ListCorners list{s,
-                               Reader(dy),
-                               origin * s.points + first,
-                               origin,
-                               pixels.writable<index_t>(),
-                               terms.writable<double>()};
-        for_each_scalar(device, last - first, list, 64 * s.channels);
-        add_rows(sums.reshaped({1, rows, s.channels}), {pixels, {.extent = rows}}, terms);
-      });
-      device.convert(dx.rows(origin, end), move_axis(sums, 2, 1));
+      add_to_corners(sums, s, dy, origin);
+      device_of(dy).convert(dx.rows(origin, end), move_axis(astype(sums, dx.dtype()), 2, 1));
     });
     return dx;
   }
