@@ -75,6 +75,7 @@ class Reader {
   }
   WIDEND_INLINE index_t id(index_t i) const {
     if (dtype_ == DType::int64) return static_cast<const index_t*>(data_)[i];
+    if (dtype_ == DType::float32) return to_id(static_cast<const float*>(data_)[i]);
     return element_access::load_id(dtype_, data_, i);
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <numeric>
 
 #include "cpu/cpu_device.h"
@@ -28,7 +29,8 @@ class RadixSort {
 
   // Notes keys [first, last), whose values above the low bits are in [low, high), for sorting.
   void add(index_t first, index_t last, index_t low, index_t high) {
-    split({first, last - first, bits_for(high - low), 0, Key(low) << low_bits_});
+    const bool sorted = ascend(buffers_[0] + first, last - first);
+    split({first, last - first, sorted ? 0 : bits_for(high - low), 0, Key(low) << low_bits_});
   }
 
   // The result may be the array that was given, which is used up.
@@ -53,6 +55,15 @@ class RadixSort {
     int bits, buffer;
     Key base;
   };
+
+  // Keys in no order show that at once.
+  static bool ascend(const Key* keys, index_t count) {
+    std::atomic<bool> sorted = std::is_sorted(keys, keys + lesser(count, 64));
+    parallel_for(sorted ? count - 1 : 0, kCached, [&](index_t first, index_t last) {
+      if (sorted && !std::is_sorted(keys + first, keys + last + 1)) sorted = false;
+    });
+    return sorted;
+  }
 
   static auto digit_at(Key base, int shift, int bits) {
     return [=, mask = (index_t{1} << bits) - 1](Key key) {

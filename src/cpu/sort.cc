@@ -13,6 +13,7 @@ namespace {
 
 // Longer lines are sorted one after another, each by all threads.
 constexpr index_t kLongLine = 1 << 16;
+constexpr index_t kTinyLine = 8;
 
 template <class T>
 class Sorter {
@@ -46,13 +47,14 @@ class Sorter {
       const Array spare = scratch({needs_room ? length_ : 0, key_bytes()}, DType::uint8);
       Selection selection;
       for (index_t i = first; i < last; ++i) {
-        const index_t outer = i / stride_, column = i % stride_;
+        const index_t outer = stride_ == 1 ? i : i / stride_, column = i - outer * stride_;
         const Line line{in_ + outer * length_ * stride_ + column, outer * kept_ * stride_ + column};
         void* keys = room_ ? room_ + i * length_ * key_bytes() : spare.writable();
-        selects      ? select(line, selection)
-        : counts     ? count(line)
-        : positions_ ? sort_positions(line, static_cast<index_t*>(keys))
-                     : sort_values(line, static_cast<Key*>(keys));
+        length_ <= kTinyLine ? sort_tiny(line)
+        : selects            ? select(line, selection)
+        : counts             ? count(line)
+        : positions_         ? sort_positions(line, static_cast<index_t*>(keys))
+                             : sort_values(line, static_cast<Key*>(keys));
       }
     });
   }
@@ -85,6 +87,21 @@ class Sorter {
       const Body own = body;
       for (index_t i = first; i < last; ++i) own(i);
     });
+  }
+
+  // An element's place is the number of those that go before it.
+  void sort_tiny(const Line& line) const {
+    Key keys[kTinyLine];
+    index_t positions[kTinyLine];
+    for (index_t i = 0; i < length_; ++i)
+      keys[i] = positions_ ? rank(line, i) : Keys::encode(line.in[i * stride_]) ^ flip_;
+    for (index_t i = 0; i < length_; ++i) {
+      index_t place = 0;
+      for (index_t j = 0; j < lesser(length_, kTinyLine); ++j)
+        place += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
+      positions[place] = i;
+    }
+    for (index_t place = 0; place < kept_; ++place) write(line, place, positions[place]);
   }
 
   void sort_values(const Line& line, Key* keys) const {

@@ -147,11 +147,12 @@ struct Raveling {
 };
 
 struct Ravel : Raveling {
-  struct Write {
-    Raveled places;
-    Writer out;
+  struct Append {
+    std::uint64_t extent;
 
-    WIDEND_INLINE void operator()(index_t i) const { out.set(i, places(i)); }
+    WIDEND_INLINE index_t operator()(index_t position, index_t coordinate) const {
+      return position * extent + coordinate;
+    }
   };
 
   static void declare(Schema<Ravel>& op) {
@@ -168,7 +169,22 @@ struct Ravel : Raveling {
     points.check(data, OutOfRange::raise, "ravel_multi_index", "data");
     const DType dtype = position_dtype({}, data.dtype(), whole.size() - 1);
     const Array out = Array::uninitialized(points.selected, dtype, data.context());
-    for_each_scalar(device, out.size(), Write{points.places, Writer(out)});
+    out.writable();
+    in_batches(out.size(), cache_weight(device), [&](index_t first, index_t last) {
+      const Array part = out.view(first, {last - first});
+      const auto along = [&](index_t axis) {
+        return astype(data.view(axis * out.size() + first, part.shape()), DType::int64);
+      };
+      const Array room = dtype == DType::int64
+                             ? part
+                             : Array::uninitialized(part.shape(), DType::int64, part.context());
+      Array positions = along(0);
+      for (index_t axis = 1; axis < whole.rank(); ++axis, positions = room) {
+        map_as<index_t>(Append{static_cast<std::uint64_t>(whole[axis])}, room, positions,
+                        along(axis));
+      }
+      if (positions.data() != part.data()) device.convert(part, positions);
+    });
     return out;
   }
 };

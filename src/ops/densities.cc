@@ -45,6 +45,21 @@ struct Unless {
     return x < least ? instead : value;
   }
 };
+// A term of a gradient. Outside the support it is 0.
+struct Weighted {
+  bool is_log;
+  WIDEND_INLINE double operator()(double slope, double dy, double density) const {
+    const double term = (is_log ? dy : dy * density) * slope;
+    return density == (is_log ? kNever : 0) ? 0 : term;
+  }
+};
+struct NormalSlope {
+  index_t input;
+  WIDEND_INLINE double operator()(double x, double mu, double sigma) const {
+    const double z = (x - mu) / sigma;
+    return (input == 0 ? -z : input == 1 ? z : z * z - 1) / sigma;
+  }
+};
 struct WithSeries {
   static constexpr bool kHeavy = true;
   WIDEND_INLINE double operator()(double plain, double x, double mean) const {
@@ -83,8 +98,7 @@ struct Formulas<Normal> {
     return z * z * -0.5 - (log(sigma) + 0.9189385332046728);
   }
   static Array slope(index_t input, const Array& x, const Array& mu, const Array& sigma) {
-    const Array z = (x - mu) / sigma;
-    return (input == 0 ? -z : input == 1 ? z : z * z - 1) / sigma;
+    return combined(NormalSlope{input}, x, mu, sigma);
   }
 };
 
@@ -160,6 +174,20 @@ struct Formulas<GeneralizedNegativeBinomial> {
   }
 };
 
+// An even density has one value for each set, wherever it is not `outside`.
+template <class T>
+struct Level {
+  T* out;
+  const T *x, *low, *high, *levels;
+  index_t points;
+  T outside;
+
+  WIDEND_INLINE void operator()(index_t set, index_t point) const {
+    const T own = x[set * points + point], inside = own - own + levels[set];
+    out[set * points + point] = ((own < low[set]) | (high[set] < own)) ? outside : inside;
+  }
+};
+
 // Some sets of an array of (sets, points), or some points of one set. It fits in the cache.
 struct Part {
   index_t sets, first_set, last_set, first, last;
@@ -177,7 +205,7 @@ struct Part {
 void in_parts(Arrays in, FunctionRef<void(const Part&, Arrays)> body) {
   if (in[0].size() == 0) return;
   const index_t sets = in[1].size(), points = in[0].size() / sets;
-  const index_t weight = device_of(in[0]).type == DeviceType::gpu ? 1 : 32;
+  const index_t weight = cache_weight(device_of(in[0]));
   in_batches(sets, weight * points, [&](index_t first_set, index_t last_set) {
     in_batches(points, weight, [&](index_t first, index_t last) {
       const Part part{sets, first_set, last_set, first, last};
@@ -193,7 +221,7 @@ struct Density {
   bool is_log = false;
 
   static void declare(Schema<Density>& op) {
-    op.name(cat("random_pdf_", Distribution::kName).c_str());
+    op.name(cat("random_pdf_", Distribution::kName).c_str()).keeps_output();
     op.doc(cat("The density of the ", Distribution::kTitle, " distribution.").c_str());
     op.input("sample", "The points. Their shape begins with that of the parameters.").kept();
     for (const Parameter& p : Distribution::kParameters) op.input(p.name, p.doc).kept();
@@ -212,14 +240,28 @@ struct Density {
     }
     return in[0].spec();
   }
+  Array density(Arrays own) const {
+    const Array logs = Formulas<Distribution>::log_density(own[0], own[1], own[2]);
+    return is_log ? logs : call("exp", {logs}, logs);
+  }
   void forward(Device& device, const Array& out, Arrays in) const {
     out.writable();
-    in_parts(in, [&](const Part& part, Arrays own) {
-      const Array logs = Formulas<Distribution>::log_density(own[0], own[1], own[2]);
-      device.convert(part.of(out), is_log ? logs : call("exp", {logs}, logs));
-    });
+    if constexpr (std::is_same_v<Distribution, Uniform>) {
+      if (!is_half(out.dtype()) && out.size() > 64 * in[1].size()) {
+        const Array span = astype(in[2], DType::float64) - astype(in[1], DType::float64);
+        const Array levels = astype(is_log ? -log(span) : 1 / span, out.dtype());
+        return with_real(out.dtype(), [&]<class T>() {
+          for_each_in_rows(
+              device, levels.size(), out.size() / levels.size(),
+              Level<T>{out.writable<T>(), in[0].data<T>(), in[1].data<T>(), in[2].data<T>(),
+                       levels.data<T>(), out.size() / levels.size(), is_log ? T(kNever) : 0});
+        });
+      }
+    }
+    in_parts(in, [&](const Part& part, Arrays own) { device.convert(part.of(out), density(own)); });
   }
   Gradients gradient(const Backward& b) const {
+    const Array y = is_half(b.dy.dtype()) ? Array() : b.output();  // Those have too few bits.
     ArrayList in, totals;
     for (index_t i = 0; i < b.inputs(); ++i) {
       in.push_back(b.input(i));
@@ -227,15 +269,13 @@ struct Density {
       totals.push_back(b.wants(i) ? zeroed(in[i].shape(), dtype, b.dy.context()) : Array());
     }
     in_parts(in, [&](const Part& part, Arrays own) {
-      const Array logs = Formulas<Distribution>::log_density(own[0], own[1], own[2]);
       const Array dy = astype(part.of(b.dy), DType::float64);
-      const Array weights = is_log ? dy : dy * math::exp(logs);
+      const Array densities = y ? astype(part.of(y), DType::float64) : density(own);
       for (index_t i = 0; i < b.inputs(); ++i) {
         const Array slope =
             totals[i] ? Formulas<Distribution>::slope(i, own[0], own[1], own[2]) : Array();
         if (!slope) continue;
-        const Array terms = combined(Unless{0}, weights * slope, logs,
-                                     number_like(logs, std::numeric_limits<double>::lowest()));
+        const Array terms = combined(Weighted{is_log}, slope, dy, densities);
         const Array total = i == 0 ? part.of(totals[i]) : part.of_sets(totals[i]);
         const Array sums = sum_to(terms, total.shape());
         device_of(total).convert(total, i > 0 && part.first > 0 ? total + sums : sums);

@@ -10,6 +10,8 @@ namespace {
 // running sums of those counts.
 template <class T>
 struct ListPiece {
+  static constexpr index_t kSkip = 32;  // So many zeros are passed over at once.
+
   const T* data;
   index_t size, length;
   index_t *ends, *positions;
@@ -17,16 +19,23 @@ struct ListPiece {
   WIDEND_INLINE void operator()(index_t piece) const {
     const index_t first = piece * length, last = lesser(size, first + length);
     if (!positions) {
-      index_t count = 0;
-      for (index_t i = first; i < last; ++i) count += cast<Compute<T>>(data[i]) != 0;
-      ends[piece] = count;
+      ends[piece] = count(first, last);
       return;
     }
     // Each position is written, and kept only if it counts, which needs no branch.
-    for (index_t i = first, next = piece ? ends[piece - 1] : 0; next < ends[piece]; ++i) {
-      positions[next] = lesser(i, last - 1);
-      next += i >= last || cast<Compute<T>>(data[i]) != 0;
+    index_t next = piece ? ends[piece - 1] : 0;
+    for (index_t i = first, end = ends[piece]; next < end;) {
+      while (i + kSkip <= last && count(i, i + kSkip) == 0) i += kSkip;
+      for (const index_t stop = i + kSkip; i < stop && next < end; ++i) {
+        positions[next] = lesser(i, last - 1);
+        next += i >= last || cast<Compute<T>>(data[i]) != 0;
+      }
     }
+  }
+  WIDEND_INLINE int count(index_t first, index_t last) const {
+    int total = 0;
+    for (index_t i = first; i < last; ++i) total += cast<Compute<T>>(data[i]) != 0;
+    return total;
   }
 };
 

@@ -37,7 +37,6 @@ void modulus_into(const Array& out, const Array& complex);
 Array astype(const Array& array, DType dtype);
 Array reshape(const Array& array, const Shape& shape);
 Array broadcast_to(const Array& array, const Shape& shape);
-Array flip(const Array& array, index_t axis);
 Array take(const Array& array, const Array& ids, index_t axis);
 Array concat(Arrays arrays, index_t axis);
 

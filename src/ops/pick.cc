@@ -7,6 +7,9 @@ namespace widend {
 namespace {
 
 struct Pick {
+  // Up to this extent, a whole gradient costs less than sorting the places of a partial one.
+  static constexpr index_t kFewChoices = 8;
+
   index_t axis = -1;
   bool keepdims = false;
   OutOfRange mode = OutOfRange::clip;
@@ -41,7 +44,12 @@ struct Pick {
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
-    return {gathered_gradient(shape, b.dy, places(shape, b.input(1))), {}};
+    const Array index = b.input(1);
+    const Along along = places(shape, index);
+    if (along.rule.extent > kFewChoices) return {gathered_gradient(shape, b.dy, along), {}};
+    const Array dx = zeros_like(b.dy, shape);
+    put_distinct(dx, b.dy, along, b.dy.size());
+    return {dx, Array()};
   }
 };
 

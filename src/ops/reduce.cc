@@ -97,20 +97,41 @@ struct ProductOfOthers {
   Reader xs, dy, products, zeros;  // The products leave out the zeros, which are counted.
   Layout<1> results;
   bool skips_nan;
+  index_t width, run, runs;
 
-  WIDEND_INLINE void operator()(index_t i) const {
-    index_t result[1];
+  // An item is a run along the layout's last axis.
+  WIDEND_INLINE void operator()(index_t item) const {
+    const index_t row = runs == 1 ? item : quotient(item, runs), column = (item - row * runs) * run;
+    index_t i = row * width + column, result[1];
     results.locate(i, result);
-    const double x = xs.get(i);
-    const bool counts = zeros.get(result[0]) == (x == 0) && !(skips_nan && x != x);
-    dx.set(i, counts ? dy.get(result[0]) * (products.get(result[0]) / (x == 0 ? 1 : x)) : 0);
+    for (const index_t end = i + lesser(run, width - column); i < end; ++i) {
+      const double x = xs.get(i);
+      const bool counts = zeros.get(result[0]) == (x == 0) && !(skips_nan && x != x);
+      dx.set(i, counts ? dy.get(result[0]) * (products.get(result[0]) / (x == 0 ? 1 : x)) : 0);
+      result[0] += results.strides[0][results.rank - 1];
+    }
   }
 };
+
+// The same, where no product has lost anything: none is 0, subnormal, infinite or NaN.
+struct WithoutFactor {
+  template <class T>
+  WIDEND_INLINE T operator()(T dy, T product, T x) const {
+    const auto slope = static_cast<T>(dy * (double{product} / x));
+    return x != x ? 0 : slope;
+  }
+};
+
+bool are_normal(const Array& products) {
+  const auto [least, greatest] = value_range(call("abs", {products}));
+  return least.as<double>() >= std::numeric_limits<float>::min() &&
+         std::isfinite(greatest.as<double>());
+}
 
 template <bool kSkipsNan>
 struct Prod : Reduction {
   static void declare(Schema<Prod>& op) {
-    declare_axes(op.name(kSkipsNan ? "nanprod" : "prod"));
+    declare_axes(op.name(kSkipsNan ? "nanprod" : "prod").keeps_output());
     op.kept().doc(kSkipsNan ? "Like `prod`, with NaN counted as 1."
                             : "Multiplies over axes. Floats do so in float64; integers wrap.");
   }
@@ -120,17 +141,26 @@ struct Prod : Reduction {
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0);
     const Shape kept = kept_shape(x.shape());
+    if (!is_half(x.dtype()) && is_float(x.dtype()) && x.size() > 0 && are_normal(b.output())) {
+      const Array dx = blank_like(x, x.shape());
+      with_real(x.dtype(), [&]<class T>() {
+        map_as<T>(WithoutFactor(), dx, b.dy.reshaped(kept), b.output().reshaped(kept), x);
+      });
+      return {dx};
+    }
     const Array products = Array::uninitialized(kept, wide_dtype(x.dtype()), x.context());
     const Array zeros = blank_like(products, kept);
     // The result has room for the marks of the zeros, and then for the factors without them.
     const Array dx = call("logical_not", {x});
     sum_into(zeros, dx, kept);
     multiply_into(products, call("broadcast_add", {dx, x}, dx), kept, kSkipsNan);
-    const ProductOfOthers slope{Writer(dx),    Reader(x),
-                                Reader(b.dy),  Reader(products),
-                                Reader(zeros), {x.shape(), {broadcast_strides(kept, x.shape())}},
-                                kSkipsNan};
-    for_each_scalar(device_of(x), x.size(), slope);
+    const Layout<1> results(x.shape(), {broadcast_strides(kept, x.shape())});
+    const index_t width = greater(results.extents[results.rank - 1], 1);
+    const index_t run = lesser(width, run_length(device_of(x))), runs = ceil_div(width, run);
+    const ProductOfOthers slope{Writer(dx),    Reader(x), Reader(b.dy), Reader(products),
+                                Reader(zeros), results,   kSkipsNan,    width,
+                                run,           runs};
+    for_each_scalar(device_of(x), x.size() / width * runs, slope, 32 * run);
     return {dx};
   }
 };

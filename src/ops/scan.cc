@@ -13,16 +13,19 @@ struct ScanPieces {
   const T* in;
   const Wide<T>* ends;  // The running sum at the end of each piece.
   index_t length, inner, piece, pieces, tiles;
+  bool reversed;  // Sums then run from the end.
 
   WIDEND_INLINE void operator()(index_t task) const {
     const index_t row = tiles == 1 ? task : task / tiles, column = (task - row * tiles) * kTile;
     const index_t outer = pieces == 1 ? row : row / pieces, first = (row - outer * pieces) * piece;
     const index_t columns = kTile == 1 ? 1 : lesser(kTile, inner - column);
+    const index_t count = lesser(piece, length - first), way = reversed ? -1 : 1;
+    const bool continues = reversed ? first + count < length : first > 0;
     Wide<T> sums[kTile];
     for (index_t c = 0; c < columns; ++c)
-      sums[c] = first ? ends[(row - 1) * inner + column + c] : 0;
-    index_t at = (outer * length + first) * inner + column;
-    for (index_t left = lesser(piece, length - first); left > 0; --left, at += inner) {
+      sums[c] = continues ? ends[(row - way) * inner + column + c] : 0;
+    index_t at = (outer * length + first + (reversed ? count - 1 : 0)) * inner + column;
+    for (index_t left = count; left > 0; --left, at += way * inner) {
       for (index_t c = 0; c < columns; ++c) {
         out[at + c] = cast<T>(sums[c] += cast<Wide<T>>(in[at + c]));
       }
@@ -30,7 +33,7 @@ struct ScanPieces {
   }
 };
 
-void scan(const Array& out, const Array& in) {
+void scan(const Array& out, const Array& in, bool reversed) {
   if (in.size() == 0) return;
   Device& device = device_of(in);
   const bool gpu = device.type == DeviceType::gpu;
@@ -40,11 +43,11 @@ void scan(const Array& out, const Array& in) {
                                           wide_dtype(in.dtype()), in.context());
   with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
     fold<T>(Adding<T>(), ends, in, piece);
-    scan(ends, ends);
+    scan(ends, ends, reversed);
     const auto task = [&]<index_t kTile>() {
       return ScanPieces<T, kTile>{
-          out.writable<T>(),     in.data<T>(), ends.data<Wide<T>>(), length, inner, piece, pieces,
-          ceil_div(inner, kTile)};
+          out.writable<T>(),      in.data<T>(), ends.data<Wide<T>>(), length, inner, piece, pieces,
+          ceil_div(inner, kTile), reversed};
     };
     if (gpu || inner == 1) {
       return for_each(device, outer * pieces * inner, task.template operator()<1>(), 16 * piece);
@@ -58,6 +61,7 @@ void scan(const Array& out, const Array& in) {
 struct Cumsum {
   std::optional<index_t> axis;
   std::optional<DType> dtype = {};
+  bool reversed = false;  // For the gradient.
 
   static void declare(Schema<Cumsum>& op) {
     op.name("cumsum").composed_gradient().input("a", "The array.");
@@ -73,11 +77,10 @@ struct Cumsum {
   void forward(Device& device, const Array& out, const Array& a) const {
     const Shape three = around_or_flat(a.shape(), axis);
     if (out.dtype() != a.dtype()) device.convert(out, a);
-    scan(out.reshaped(three), (out.dtype() == a.dtype() ? a : out).reshaped(three));
+    scan(out.reshaped(three), (out.dtype() == a.dtype() ? a : out).reshaped(three), reversed);
   }
   Gradients gradient(const Backward& b) const {
-    const index_t along = axis.value_or(0);
-    const Array sums = flip(cumsum(flip(b.dy, along), along), along);
+    const Array sums = call(Cumsum{axis, {}, !reversed}, {b.dy});
     return {reshape(astype(sums, b.spec(0).dtype), b.spec(0).shape)};
   }
 };

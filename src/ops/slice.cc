@@ -220,6 +220,4 @@ Array part_of(const Array& array, index_t offset, const Shape& shape) {
   return call(GetBox{{offset, shape, shape.strides()}}, {array});
 }
 
-Array flip(const Array& array, index_t axis) { return call(Reverse{{}, {axis}}, {array}); }
-
 }  // namespace widend

@@ -42,7 +42,10 @@ NARROWINGS = {
     ),
     "for_each": Narrowing("cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")),
     "for_each_scalar": Narrowing(
-        "ops/launch.h", "i = «first»; i < «last»; ++i) own", row("ravel_multi_index-long")
+        "ops/launch.h", "i = «first»; i < «last»; ++i) own", row("unravel_index-long")
+    ),
+    "for_each_block": Narrowing(
+        "ops/random_blocks.h", "job{function, &words, «first»}", row("random_randint-long")
     ),
     "map_lines": Narrowing(
         "cpu/lines.cc", "«(line * input.stride + first)» * size_of", row("softmax-long")

@@ -146,6 +146,21 @@ def test_small_ids_times_the_width_pass_2_32(id_dtype, sparse):
     same(gradient[[*ids, 0, 3], -1], [1] * 5 + [0, 0])
 
 
+@pytest.mark.parametrize("stray", [None, 1, 64, 2**16, 2**17, 199_999])
+def test_ids_that_are_sorted_or_nearly_so(stray):
+    ids = np.arange(200_000) // 2 + 1
+    if stray:
+        ids[stray] = 0
+    table = nd.zeros((100_001, 1))
+    table.attach_grad(stype="row_sparse")
+    with autograd.record():
+        out = nd.Embedding(array(ids), table, 100_001, 1, sparse_grad=True)
+    out.backward()
+    rows, counts = np.unique(ids, return_counts=True)
+    same(table.grad.indices, rows)
+    same(table.grad.data[:, 0], counts.tolist())
+
+
 def test_the_largest_int32_id():
     needs_on_gpu(7)
     table = nd.zeros((2**31 + 1, 3), dtype="int8")

@@ -118,6 +118,19 @@ def test_a_mask_over_many_pieces():
     same(x, np.where(mask, -values, values))
 
 
+def test_a_mask_with_few_marks():
+    places = [0, 31, 32, 100, 4095, 4096, 9000, 10_006]
+    same(array(np.arange(10_007))[np.isin(np.arange(10_007), places)], places)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+@pytest.mark.parametrize("shape", [(90,), (70, 80, 90)])
+def test_raveling_many_points(shape, dtype):
+    points = np.random.default_rng(0).integers(0, shape, (300_001, len(shape))).T
+    want = np.ravel_multi_index(points, shape).astype(dtype)
+    same(nd.ravel_multi_index(array(points, dtype), shape), want)
+
+
 def test_assigned_values_are_cast_and_the_last_repeat_wins():
     x = nd.zeros(4, dtype="int64")
     x[0] = 2**60 + 1

@@ -63,6 +63,7 @@ def test_each_primitive_has_an_index_to_narrow():
     primitives = set(re.findall(r"virtual \S+ (\w+)\((?:const|void\*) ", device))
     for text in sources.values():
         primitives |= set(re.findall(r"WIDEND_IF_GPU\([^;]*?cuda::(?!launch)(\w+)", text))
-    assert primitives - {"copy_from_peer"} | {"for_each", "for_each_scalar"} == set(NARROWINGS)
+    loops = {"for_each", "for_each_scalar", "for_each_block"}
+    assert primitives - {"copy_from_peer"} | loops == set(NARROWINGS)
     for narrowing in NARROWINGS.values():
         assert (ROOT / "src" / narrowing.file).read_text().count(narrowing.before) == 1, narrowing

@@ -55,6 +55,17 @@ def reduced(name, values):
 def test_running_sums_across_pieces(shape, axis):
     values = np.random.default_rng(1).integers(-(2**62), 2**62, shape)
     same(nd.cumsum(array(values), axis), values.cumsum(axis))
+    dy = (values % 100).astype("float64")
+    got = gradient(lambda x: nd.cumsum(x, axis) * array(dy), dy)
+    same(got, np.flip(np.flip(dy, axis).cumsum(axis), axis))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("shape, axis", [*CASES, ((3, 300_001), 1), ((1001, 70), 0)])
+def test_sums_of_bytes_are_wide(shape, axis, dtype):
+    values = np.random.default_rng(1).integers(128, 256, shape).astype(dtype)
+    want = np.trunc(values.mean(axis)).astype(dtype)
+    same(nd.mean(array(values), axis), np.atleast_1d(want))
 
 
 def test_running_sums_keep_counting_in_narrow_floats():
@@ -96,6 +107,11 @@ def test_gradients_do_not_suffer_from_a_rounded_result():
     def variance(x):
         return nd.moments(x.astype("float32"))[1]
 
+    def product(x):
+        return x.astype("float32").prod()
+
+    same(gradient(product, [2.0**-100, 2.0**-100]) * 2.0**100, [1, 1])
+    same(gradient(product, [2.0**100, 2.0**100]), [2.0**100] * 2)
     same(gradient(wide_norm, [40_000] * 4), [0.5] * 4)
     same(gradient(variance, [1e6, 1e6 + 1 / 16, 1e6 + 1 / 16]), [-1 / 36, 1 / 72, 1 / 72], 1e-7)
 

@@ -165,6 +165,23 @@ def test_densities_are_zero_outside_their_support():
     same(far * (2 * np.pi * 1e15) ** 0.5, [[1]], 1e-12)
 
 
+@pytest.mark.parametrize("is_log", [False, True])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_an_even_density_is_the_same_at_few_points_and_at_many(dtype, is_log):
+    x = array([[-np.inf, -1, 0, 1, 2, 3, np.inf, np.nan]] * 4, dtype)
+    bounds = array([0, -np.inf, 1, 3], dtype), array([2, 0, 1, 0], dtype)
+    few = nd.random_pdf_uniform(x, *bounds, is_log=is_log)
+    many = nd.random_pdf_uniform(x.tile((1, 20)), *bounds, is_log=is_log)
+    same(many, few.tile((1, 20)).asnumpy(), 1e-15)
+
+
+@pytest.mark.parametrize("each", [1, 3, 255, 50_000])
+def test_each_draw_has_its_own_sets_parameters(each):
+    low = nd.arange(200_000 // each)
+    drawn = nd.sample_uniform(low, low + 1, shape=each)
+    same(drawn.floor(), low.reshape(-1, 1).tile((1, each)).asnumpy())
+
+
 @pytest.mark.parametrize("sets, points", [(1, 300_000), (3000, 101)])
 def test_densities_in_several_parts(sets, points):
     rng = np.random.default_rng(0)

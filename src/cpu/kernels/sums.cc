@@ -23,8 +23,13 @@ template <class T>
 WIDEND_INLINE void add_four_rows(Wide<T>* __restrict sums, const T* __restrict rows, index_t stride,
                                  index_t count) {
   for (index_t i = 0; i < count; ++i) {
-    const auto term = [&](index_t row) { return cast<Wide<T>>(rows[row * stride + i]); };
-    sums[i] = sums[i] + term(0) + term(1) + term(2) + term(3);
+    using Term = std::conditional_t<sizeof(T) == 1, std::int16_t, Wide<T>>;
+    const auto term = [&](index_t row) { return cast<Term>(rows[row * stride + i]); };
+    if constexpr (sizeof(T) == 1) {
+      sums[i] += static_cast<Term>(term(0) + term(1) + term(2) + term(3));
+    } else {
+      sums[i] = sums[i] + term(0) + term(1) + term(2) + term(3);
+    }
   }
 }
 
@@ -60,8 +65,29 @@ void sum_rows(Wide<T>* sums, const RowSource& source, index_t count) {
   for (; row < count; ++row) add_row(sums, rows + row * source.stride, columns);
 }
 
+// Bytes are added in 32 bits, a block at a time, since widening each to 64 is most of the work.
+template <class T>
+  requires(sizeof(T) == 1)
+void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t count) {
+  constexpr index_t kBlock = 512;
+  for (index_t i = 0; i < count; ++i) {
+    const index_t line = source.pieces == 1 ? first + i : (first + i) / source.pieces;
+    const index_t start = (first + i - line * source.pieces) * source.piece;
+    const T* terms = reinterpret_cast<const T*>(source.data) + line * source.length;
+    sums[i] = 0;
+    for (index_t at = start, end = lesser(start + source.piece, source.length); at < end;) {
+      const index_t stop = lesser(end, at + kBlock);
+      prefetch_ahead(terms + at, stop - at);
+      std::int32_t sum = 0;
+      for (; at < stop; ++at) sum += cast<std::int32_t>(terms[at]);
+      sums[i] += sum;
+    }
+  }
+}
+
 // Reading at four distant places at once keeps more of memory busy than one stream does.
 template <class T>
+  requires(sizeof(T) > 1)
 void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t count) {
   constexpr index_t kStreams = 4, kLanes = 16;
   const T* data = reinterpret_cast<const T*>(source.data);
