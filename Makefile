@@ -28,7 +28,7 @@ USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build demo test lint format reference parity nightly bench check-all clean
-.PHONY: test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
+.PHONY: emulated-build test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
 
 build: .venv/.built
 
@@ -74,8 +74,10 @@ check-all: build .venv/.test .venv/.mxnet $(NVCC_SETUP)
 
 # ---- CUDA without a GPU ----
 
-test-emulated: build .venv/.test
+emulated-build: build .venv/.test
 	$(call install_variant,"$(BIN)/python",host,build/emulated)
+
+test-emulated: emulated-build
 	build/emulated/cmake/tests/cuda_host/launch_test
 	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/python" $(REQUIRE_GPU)
 	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/pytest" -m gpu $(ARGS)
