@@ -123,7 +123,7 @@ clean:
 	@touch $@
 
 .venv/.built: .venv/.tools $(NATIVE) CMakeLists.txt setup.py pyproject.toml
-	@echo "Building widend (the first time takes about four minutes on two cores)"
+	@echo "Building widend (the first time takes about five minutes on two cores)"
 	WIDEND_BUILD_DIR=build/dev $(PIP) --no-build-isolation --editable .
 	@touch $@
 
