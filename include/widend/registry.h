@@ -86,6 +86,7 @@ struct OpInfo {
   bool crosses_devices = false;  // `out` may be on another device.
   bool takes_complex = false;    // Otherwise complex arrays and dtypes are refused for it.
   bool keeps_output = false;     // The gradient reads the output's values.
+  bool redoes_halves = false;    // But it works a 16-bit output out again, so that is not kept.
   SecondOrder second_order = SecondOrder::none;
   std::shared_ptr<Operation> (*create)() = nullptr;
 

@@ -143,11 +143,12 @@ std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operati
 }
 
 void finish_step(std::shared_ptr<Step> step, Arrays outputs) {
+  const OpInfo& info = step->operation->info;
   for (const Array& array : outputs) {
     Operand& output = step->outputs.emplace_back();
     output.spec = array.spec();
     output.context = array.context();
-    if (step->operation->info.keeps_output) keep(output, array);
+    if (info.keeps_output && !(info.redoes_halves && is_half(array.dtype()))) keep(output, array);
   }
   for (index_t i = 0; i < std::ssize(outputs); ++i) set_node(outputs[i], result_node(step, i));
 }

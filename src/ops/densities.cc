@@ -221,7 +221,7 @@ struct Density {
   bool is_log = false;
 
   static void declare(Schema<Density>& op) {
-    op.name(cat("random_pdf_", Distribution::kName).c_str()).keeps_output();
+    op.name(cat("random_pdf_", Distribution::kName).c_str()).keeps_output_unless_half();
     op.doc(cat("The density of the ", Distribution::kTitle, " distribution.").c_str());
     op.input("sample", "The points. Their shape begins with that of the parameters.").kept();
     for (const Parameter& p : Distribution::kParameters) op.input(p.name, p.doc).kept();

@@ -175,6 +175,18 @@ def test_an_even_density_is_the_same_at_few_points_and_at_many(dtype, is_log):
     same(many, few.tile((1, 20)).asnumpy(), 1e-15)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_densitys_gradient_does_not_hold_a_half_precision_output(dtype):
+    points = np.array([[-1, 0.5, 2]])
+    x = array(points, dtype)
+    x.attach_grad()
+    with autograd.record():
+        y = nd.random_pdf_normal(x, array([0], dtype), array([1], dtype))
+    y[:] = 0  # Backward would refuse this, had it kept the values.
+    y.backward()
+    same(x.grad.astype("float64"), -points * stats.norm.pdf(points), 1e-2)
+
+
 @pytest.mark.parametrize("each", [1, 3, 255, 50_000])
 def test_each_draw_has_its_own_sets_parameters(each):
     low = nd.arange(200_000 // each)
