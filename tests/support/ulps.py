@@ -16,7 +16,8 @@ BOUNDS = {
     "tanh": (np.tanh, 1.5),
     "erf": (special.erf, 1.5),
     "sigmoid": (special.expit, 3.0),
-    "erfinv": (lambda x: np.copysign(special.erfinv(x), x), 0.7),
+    # SciPy takes hours to give NaN for every float outside the domain.
+    "erfinv": (lambda x: np.copysign(special.erfinv(np.where(abs(x) > 1, np.nan, x)), x), 0.7),
     "gamma": (lambda x: np.where((x < 0) & (x == np.floor(x)), np.nan, special.gamma(x)), 0.7),
     "gammaln": (lambda x: special.gammaln(np.where(np.isinf(x), np.inf, x)), 0.7),
     **{
