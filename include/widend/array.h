@@ -14,6 +14,7 @@ namespace widend {
 class Storage;
 struct Node;
 struct SparseParts;
+struct ViewRecord;
 
 // The numbers are those of the .params format.
 enum class SType { dense = 0, row_sparse = 1, csr = 2 };
@@ -72,8 +73,10 @@ class Array {
 
   bool is_read_only() const;
 
-  // Autograd's record of this array. Use it only under the tape's lock.
+  // Autograd's records of this array, and of its place among views. Use them only under the tape's
+  // lock.
   std::shared_ptr<Node>& node() const { return state_->node; }
+  std::shared_ptr<ViewRecord>& view_record() const { return state_->view_record; }
 
   // ---- Dense arrays ----
 
@@ -119,6 +122,7 @@ class Array {
     std::shared_ptr<Storage> storage;
     std::shared_ptr<SparseCell> sparse;
     std::shared_ptr<Node> node;
+    std::shared_ptr<ViewRecord> view_record;
 
     State(const Spec& spec, Context context) : spec(spec), context(context) {}
   };
@@ -138,7 +142,20 @@ struct SparseParts {
 using Arrays = std::span<const Array>;
 using ArrayList = std::vector<Array>;
 
-// An array of rank 0. Throws if `dtype` is an integer type and the value is beyond int64.
+// An array of rank 0. Throws if `dtype` cannot hold the value.
 Array scalar_array(const Scalar& value, DType dtype, Context context);
+
+// Whether an array holds the answers of a comparison or a logical operator, or is bool. As an index
+// it then selects, and does not name positions. Writing anything else to it ends that.
+bool is_mask(const Array& array);
+void mark_as_mask(const Array& array);
+
+// The same after a write to `part`. If that lies in a mask that was whole at `version`, all of that
+// one still is.
+void mark_as_mask(const Array& part, index_t version);
+
+// The same elements, for another library to read and write for as long as the result exists.
+// Autograd notices those writes.
+Array lend(const Array& array);
 
 }  // namespace widend

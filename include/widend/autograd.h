@@ -23,6 +23,9 @@ void attach_grad(const Array& array, GradReq req, SType stype);
 // The same with a buffer of the caller's, which has the array's shape, dtype and device.
 void mark_variable(const Array& array, const Array& buffer, GradReq req);
 
+// Whether gradients would reach a variable through the array.
+bool is_tracked(const Array& array);
+
 // A variable's gradient buffer, or no array.
 Array grad_of(const Array& array);
 

@@ -1,4 +1,4 @@
-// The two 16-bit float types. They only store: arithmetic happens in float.
+// The 16-bit and 8-bit float types. They only store: arithmetic happens in float.
 #pragma once
 
 #include "widend/base.h"
@@ -46,6 +46,47 @@ struct bfloat16 {
 
   WIDEND_INLINE float value() const { return bits_as<float>(std::uint32_t{bits} << 16); }
 };
+
+// An 8-bit float with kFraction bits of fraction. Without kHasInfinity, the largest exponent holds
+// numbers too, but for one NaN, which is also what a value beyond the range becomes.
+template <int kFraction, bool kHasInfinity>
+struct Float8 {
+  static constexpr int kDropped = 23 - kFraction, kBias = (64 >> kFraction) - 1;
+  static constexpr std::uint32_t kOverflow = kHasInfinity ? 0x80 - (1 << kFraction) : 0x7f;
+  static constexpr std::uint32_t kNan = kHasInfinity ? kOverflow | 1 << (kFraction - 1) : 0x7f;
+
+  std::uint8_t bits;
+
+  WIDEND_INLINE static Float8 from(float value) {
+    const auto all = bits_as<std::uint32_t>(value);
+    const std::uint32_t size = all & 0x7fffffff;
+    const std::uint32_t normal =
+        (size - ((127u - kBias) << 23) + (1u << (kDropped - 1)) - 1 + (size >> kDropped & 1)) >>
+        kDropped;
+    // Floats near `base` are as far apart as the subnormals, so the addition does the rounding.
+    constexpr std::uint32_t base = (128u - kBias + kDropped) << 23;
+    const std::uint32_t tiny =
+        bits_as<std::uint32_t>(bits_as<float>(size) + bits_as<float>(base)) - base;
+    const std::uint32_t finite = size < (128u - kBias) << 23 ? tiny : normal;
+    const std::uint32_t rounded = size > 0x7f800000    ? kNan
+                                  : finite < kOverflow ? finite
+                                                       : kOverflow;
+    return {static_cast<std::uint8_t>((all >> 24 & 0x80) | rounded)};
+  }
+
+  WIDEND_INLINE float value() const {
+    const std::uint32_t size = bits & 0x7fu;
+    constexpr float kStep = 1.f / (1 << (kBias - 1 + kFraction));
+    const auto tiny = bits_as<std::uint32_t>(static_cast<float>(bits & 0x7f) * kStep);
+    const std::uint32_t normal = (size << kDropped) + ((127u - kBias) << 23);
+    const std::uint32_t special = kHasInfinity && size == kOverflow ? 0x7f800000 : 0x7fc00000;
+    const std::uint32_t rest = size >= kOverflow ? special : normal;
+    return bits_as<float>((bits & 0x80u) << 24 | (size < 1 << kFraction ? tiny : rest));
+  }
+};
+
+using float8_e4m3fn = Float8<3, false>;
+using float8_e5m2 = Float8<2, true>;
 
 // Narrows towards zero and sets the last bit if anything was lost. Rounding that float to 16 bits
 // gives what rounding the double would; two roundings to nearest would not.

@@ -55,6 +55,25 @@ struct ParamInfo {
   void set(Operation& operation, const Value& value) const;
 };
 
+// How the dtype of a result follows from those of the operands.
+enum class Promotion {
+  none,
+  common,      // The narrowest that holds them all.
+  comparison,  // The same, but a number has no say: the result is only 0 or 1.
+  real,        // The same, or a float in place of an integer.
+  sum,         // The same, or int64 in place of an integer.
+};
+
+// A number as an operand beside `other`, in a dtype that does not change its value. Throws if the
+// result would be of an integer dtype that cannot hold it.
+Array number_operand(Promotion rule, const Scalar& value, const Array& other);
+
+// What an operator does with int16, uint16, uint32, uint64 and the 8-bit floats.
+enum class StorageDTypes { refused, taken, widened };
+
+// When a result is a mask: see is_mask.
+enum class GivesMask { never, always, if_first_is, if_all_are, doubtful_if_all_are };
+
 struct InputInfo {
   std::string name;
   std::string doc;
@@ -87,7 +106,11 @@ struct OpInfo {
   bool takes_complex = false;    // Otherwise complex arrays and dtypes are refused for it.
   bool keeps_output = false;     // The gradient reads the output's values.
   bool redoes_halves = false;    // But it works a 16-bit output out again, so that is not kept.
+  bool gives_view = false;       // The result may share the first input's elements.
   SecondOrder second_order = SecondOrder::none;
+  Promotion promotion = Promotion::none;
+  StorageDTypes storage_dtypes = StorageDTypes::refused;
+  GivesMask gives_mask = GivesMask::never;
   std::shared_ptr<Operation> (*create)() = nullptr;
 
   const InputInfo& input(index_t i) const { return inputs[lesser(i, std::ssize(inputs) - 1)]; }

@@ -22,8 +22,7 @@ struct Hooks {
   // Told as often how far a long call is: from 0 to 1 in its current pass, or negative if unknown.
   bool (*show_progress)(const char* name, double fraction) = nullptr;
   void (*end_progress)() = nullptr;  // Once such a call ends, even by an error.
-  bool (*warn_precision)(const char* message) = nullptr;
-  // A routine of BLAS or LAPACK with Fortran's arguments and 32-bit integers, such as "sgemm".
+  // A routine of BLAS or LAPACK with Fortran's arguments, such as "sgemm".
   bool (*find_routine)(const char* name, void** routine) = nullptr;
   bool (*fft)(const FftJob* job) = nullptr;
   // Sets `path` if the host has a copy of the shared library with this file name.

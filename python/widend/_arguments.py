@@ -40,7 +40,7 @@ def is_number(value: Any) -> bool:
     if isinstance(value, (int, float)):
         return True
     return isinstance(value, np.generic) and (
-        value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+        value.dtype.kind in "biuf" or value.dtype.name in _dtypes.EXTENDED
     )
 
 
@@ -48,12 +48,17 @@ def is_complex_number(value: Any) -> bool:
     return isinstance(value, (complex, np.complexfloating))
 
 
-def number(value: Any) -> int | float:
-    """An int if the value is an integer that int64 holds, and else a float."""
+def exact_number(value: Any) -> int | float:
     value = _parsed(value)
     if not is_number(value):
         raise TypeError(f"must be a number, not {_show(value)}")
-    if isinstance(value, (int, np.integer, np.bool_)) and int(value) in _INT64:
+    return int(value) if isinstance(value, (int, np.integer, np.bool_)) else float(value)
+
+
+def number(value: Any) -> int | float:
+    """An int if the value is an integer that int64 holds, and else a float."""
+    value = exact_number(value)
+    if type(value) is int and value in _INT64:
         return int(value)
     try:
         return float(value)

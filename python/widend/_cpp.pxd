@@ -29,7 +29,11 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
     cdef cppclass Scalar:
         Scalar()
         Scalar(index_t value)
+        Scalar(uint64_t value)
         Scalar(double value)
+
+        @staticmethod
+        Scalar huge_integer(double nearest)
 
     cdef cppclass Shape:
         index_t rank()
@@ -48,6 +52,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
 
         Array()
         Array(const Array& other)
+        cbool overlaps(const Array& other)
         cbool is_read_only()
         index_t version()
         cbool exists "operator bool"()
@@ -68,7 +73,9 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         size_t size() const
         const Array* data() const
 
-    Array scalar_array(const Scalar& value, DType dtype, Context context) except +raise_error
+    cbool is_mask(const Array& array) except +raise_error
+    void mark_as_mask(const Array& array, index_t version) except +raise_error
+    Array lend(const Array& array) except +raise_error
     Context current_context()
     void set_current_context(Context context)
 
@@ -83,6 +90,9 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
         cbool nullable, required, keyword_only
         vector[string] choices
 
+    cdef enum class Promotion:
+        pass
+
     cdef cppclass InputInfo:
         string name, doc
         cbool optional
@@ -96,10 +106,13 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
         vector[InputInfo] inputs
         vector[ParamInfo] params
         cbool is_method, elementwise, variadic, many
+        Promotion promotion
         shared_ptr[Operation] create() except +raise_error
 
     ctypedef const OpInfo* OpInfoPointer "const widend::OpInfo*"
     const vector[OpInfoPointer]& all_operators()
+    Array number_operand(Promotion rule, const Scalar& value,
+                         const Array& other) except +raise_error
     Array invoke(shared_ptr[Operation] operation, Arrays inputs, Array out) except +raise_error
     vector[Array] invoke_many(shared_ptr[Operation] operation, Arrays inputs,
                               Arrays outs) except +raise_error
@@ -137,6 +150,7 @@ cdef extern from "widend/autograd.h" namespace "widend" nogil:
     cbool is_training()
     cbool set_training(cbool on)
     void attach_grad(const Array& array, GradReq req, SType stype) except +raise_error
+    cbool is_tracked(const Array& array) except +raise_error
     Array grad_of(const Array& array) except +raise_error
     void backward(Arrays heads, Arrays head_grads, cbool retain_graph) except +raise_error
     void mark_variable(const Array& array, const Array& buffer, GradReq req) except +raise_error
@@ -154,7 +168,6 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
         cbool (*keep_going)() except 0 nogil
         cbool (*show_progress)(const char* name, double fraction) except 0 nogil
         void (*end_progress)() noexcept nogil
-        cbool (*warn_precision)(const char* message) except 0 nogil
         cbool (*find_routine)(const char* name, void** routine) except 0 nogil
         cbool (*fft)(const FftJob* job) except 0 nogil
         cbool (*find_library)(const char* name, string* path) except 0 nogil

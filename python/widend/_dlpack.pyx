@@ -72,7 +72,8 @@ cdef const char* VERSIONED = b"dltensor_versioned"
 _TYPES = {
     "int8": (0, 8), "int32": (0, 32), "int64": (0, 64), "uint8": (1, 8), "float16": (2, 16),
     "float32": (2, 32), "float64": (2, 64), "bfloat16": (4, 16), "bool": (6, 8),
-    "complex64": (5, 64), "complex128": (5, 128),
+    "complex64": (5, 64), "complex128": (5, 128), "int16": (0, 16), "uint16": (1, 16),
+    "uint32": (1, 32), "uint64": (1, 64), "float8_e4m3fn": (10, 8), "float8_e5m2": (12, 8),
 }
 
 
@@ -100,7 +101,7 @@ cdef void drop_capsule(object capsule) noexcept:
 
 def to_capsule(Handle handle, bint versioned=False, bint is_copy=False):
     """The capsule keeps the elements of a dense array alive."""
-    cdef Array array = unwrap(handle).detached()
+    cdef Array array = _cpp.lend(unwrap(handle)[0])
     cdef _cpp.Shape strides = array.shape().strides()
     kind, bits = _TYPES[_dtypes.NAMES[<int>array.dtype()]]
     cdef Export* export = <Export*>calloc(1, sizeof(Export))

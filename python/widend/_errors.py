@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NoReturn
 
-from widend.base import MXNetError, PrecisionWarning
+from widend.base import MXNetError
 
 
 class BadValue(MXNetError, ValueError):
@@ -98,7 +98,3 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
-
-
-def warn_precision(message: str) -> None:
-    warn(message, PrecisionWarning)

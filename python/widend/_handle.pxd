@@ -7,6 +7,8 @@ from widend._cpp cimport Array, Peers, Shape
 cdef class Handle:
     cdef Array array
     cdef object __weakref__
+    cdef public object _loan  # To users of __cuda_array_interface__.
+    cdef public object _copied_at  # See _temporaries.py.
 
 
 cdef class PeersHandle:

@@ -1,5 +1,6 @@
 """The Python object that holds a C++ array, and the bridge between its bytes and Python's."""
 
+cimport cython
 from cpython.buffer cimport (
     PyBUF_F_CONTIGUOUS,
     PyBUF_FORMAT,
@@ -11,7 +12,6 @@ from cpython.buffer cimport (
     PyBuffer_Release,
     PyObject_GetBuffer,
 )
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject, PyTypeObject
 from libcpp.vector cimport vector
 
@@ -27,8 +27,15 @@ cdef tuple NO_ARGUMENTS = ()
 # The struct module's letter for each dtype that it knows.
 cdef dict FORMATS = {
     code: _dtypes.scalar_type(code)().dtype.char.encode()
-    for name, code in _dtypes.CODES.items() if name != "bfloat16"
+    for name, code in _dtypes.CODES.items() if name not in _dtypes.EXTENDED
 } | {_dtypes.CODES["complex64"]: b"Zf", _dtypes.CODES["complex128"]: b"Zd"}
+
+
+# What a buffer points to, and keeps alive.
+cdef cppclass Export:
+    Array loan
+    Py_ssize_t shape[32]
+    Py_ssize_t strides[32]
 
 
 def set_array_classes(*classes):
@@ -72,6 +79,7 @@ cdef _cpp.Shape to_shape(extents) except *:
     return shape
 
 
+@cython.no_gc  # Its members lead to no cycle.
 cdef class Handle:
     # A sharded array holds no C++ array, and runs the calls that are given it.
     _is_sharded = False
@@ -113,13 +121,41 @@ cdef class Handle:
     def _address(self):
         return <size_t>unwrap(self).data()
 
+    @property
+    def _is_mask(self):
+        return _cpp.is_mask(unwrap(self)[0])
+
+    def _mark_as_mask(self, version=None):
+        """If it lay in a larger mask at `version`, that stays one."""
+        _cpp.mark_as_mask(unwrap(self)[0], self._version if version is None else version)
+
+    @property
+    def _is_tracked(self):
+        return _cpp.is_tracked(unwrap(self)[0])
+
+    def _overlaps(self, Handle other):
+        return unwrap(self).overlaps(unwrap(other)[0])
+
+    def _rebind(self, Handle other):
+        """Becomes another name of `other`."""
+        self.array = unwrap(other)[0]
+
+    def _lent(self):
+        """The same elements, for another library to read and write while the result exists."""
+        return wrap(_cpp.lend(unwrap(self)[0]))
+
     def _prepare_write(self):
-        """For a dense array that something outside the library is about to write."""
+        """Makes sure of a dense array's memory. It counts as a write, but a mask stays one."""
+        version, was_mask = self._version, self._is_mask
         unwrap(self).writable()
+        if was_mask:
+            self._mark_as_mask(version)
 
     def detach(self):
         """The same elements, cut off from autograd."""
-        return wrap(unwrap(self).detached())
+        cdef Handle detached = wrap(unwrap(self).detached())
+        detached._copied_at = self._copied_at
+        return detached
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         cdef Array* array = unwrap(self)
@@ -127,7 +163,12 @@ cdef class Handle:
             raise CannotShare("only a dense array on the CPU is a buffer; copy it with asnumpy")
         letter = FORMATS.get(<int>array.dtype())
         if letter is None:
-            raise CannotShare("buffers have no bfloat16; share it with np.asarray or DLPack")
+            raise CannotShare(
+                f"buffers have no {self.dtype.__name__}; share it with np.asarray or DLPack")
+        if not flags & PyBUF_FORMAT:  # torch.asarray and np.frombuffer would guess a dtype.
+            raise CannotShare(
+                "this would take the array's bytes without its dtype; use torch.from_dlpack or "
+                "np.asarray for its values, or memoryview for its bytes")
         if (flags & PyBUF_F_CONTIGUOUS == PyBUF_F_CONTIGUOUS and array.size()
                 and array.size() not in (*self.shape, 1)):
             raise CannotShare("the array is row-major, and not in Fortran's order")
@@ -138,22 +179,25 @@ cdef class Handle:
         cdef _cpp.Shape strides = array.shape().strides()
         cdef index_t axis, rank = strides.rank()
         view.itemsize = _dtypes.item_size(<int>array.dtype())
-        cdef Py_ssize_t* sizes = <Py_ssize_t*>PyMem_Malloc((2 * rank + 1) * sizeof(Py_ssize_t))
-        if sizes == NULL:
-            raise MemoryError()
+        cdef Array loan = _cpp.lend(array[0])
+        cdef Export* export = new Export()
+        export.loan = loan
         for axis in range(rank):
-            sizes[axis], sizes[rank + axis] = array.shape()[axis], strides[axis] * view.itemsize
+            export.shape[axis] = array.shape()[axis]
+            export.strides[axis] = strides[axis] * view.itemsize
         cdef bint has_shape = flags & PyBUF_ND
         view.buf, view.len, view.obj = <void*>array.data(), array.bytes(), self
         view.readonly, view.ndim = array.is_read_only(), <int>rank if has_shape else 1
-        view.format = <char*>(<bytes>letter) if flags & PyBUF_FORMAT else NULL
-        view.shape = sizes if has_shape and rank else NULL
-        view.strides = sizes + rank if flags & PyBUF_STRIDES == PyBUF_STRIDES and rank else NULL
+        view.format = <char*>(<bytes>letter)
+        view.shape = &export.shape[0] if has_shape and rank else NULL
+        has_strides = flags & PyBUF_STRIDES == PyBUF_STRIDES
+        view.strides = &export.strides[0] if has_strides and rank else NULL
         view.suboffsets = NULL
-        view.internal = sizes
+        view.internal = export
 
     def __releasebuffer__(self, Py_buffer* view):
-        PyMem_Free(view.internal)
+        cdef Export* export = <Export*>view.internal
+        del export
 
 
 cdef class PeersHandle:

@@ -1,6 +1,8 @@
 """The one entry point of every operator: Python arguments in, typed C++ values on."""
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cython.operator cimport dereference
+from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
 from libcpp.string cimport string
@@ -12,7 +14,9 @@ from widend._handle cimport Handle, unwrap, wrap, wrap_all
 
 from types import MethodType
 
-from widend import _arguments
+import numpy as np
+
+from widend import _arguments, _temporaries
 from widend._errors import BadType, reworded
 
 cdef enum:
@@ -21,6 +25,10 @@ cdef enum:
     TINY = 512
 
 cdef object MISSING = object()
+
+# Those after the numbers are refused: their own methods would repeat, format or leave autograd.
+cdef tuple OPERANDS = (
+    Handle, float, int, complex, np.generic, np.ndarray, list, tuple, str, bytes, type(None))
 
 
 cdef inline bint is_sharded(value) noexcept:
@@ -33,10 +41,20 @@ cdef list decoded(vector[string] texts):
 
 
 cdef _cpp.Scalar to_scalar(value) except *:
+    cdef int overflow
+    cdef index_t whole
+    if type(value) is int:
+        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow:
+            return _cpp.Scalar(whole)
     if type(value) is not float:
-        value = _arguments.number(value)
+        value = _arguments.exact_number(value)
         if type(value) is int:
-            return _cpp.Scalar(<index_t>value)
+            if -2**63 <= value < 2**63:
+                return _cpp.Scalar(<index_t>value)
+            if 0 < value < 2**64:
+                return _cpp.Scalar(<uint64_t>value)
+            return _cpp.Scalar.huge_integer(_arguments.number(value))
     return _cpp.Scalar(<double>value)
 
 
@@ -58,6 +76,8 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
         _cpp.set_param[index_t](operation[0], at, _arguments.integer(value))
     elif kind == ParamKind.real:
         if isinstance(value, Handle):
+            if _cpp.is_recording() and value._is_tracked:
+                raise TypeError("is taken as a number, which has no gradient; detach() it")
             value = value.asscalar()
         _cpp.set_param[double](operation[0], at, _arguments.number(value))
     elif kind == ParamKind.reals:
@@ -167,6 +187,8 @@ cdef class Operator:
         out = None if values[out_slot] is MISSING else values[out_slot]
         if out is not None:
             for target in out if isinstance(out, (list, tuple)) else (out,):
+                if isinstance(target, Handle) and (<Handle>target)._copied_at is not None:
+                    _temporaries.check_target(target, self.label)
                 if is_sharded(target):
                     return self.hand_over(target, values, out)
         for i in range(given):
@@ -187,7 +209,7 @@ cdef class Operator:
         return self.run(self.bind(values), inputs, count, out)
 
     cpdef _arithmetic(self, lhs, rhs, out=None):
-        """Calls a binary operator on two arrays, or on one and a number cast to its dtype."""
+        """Calls a binary operator on two arrays, or on one and a number."""
         if is_sharded(lhs) or is_sharded(rhs):
             return (lhs if is_sharded(lhs) else rhs)._run_arithmetic(self, lhs, rhs, out)
         cdef Array[2] inputs
@@ -202,11 +224,17 @@ cdef class Operator:
             inputs[1 - known] = self.array_argument(other, 1 - known)
             return self.run(self.plain, inputs, 2, out)
         try:
-            inputs[1 - known] = _cpp.scalar_array(
-                to_scalar(other), inputs[known].dtype(), inputs[known].context())
+            inputs[1 - known] = _cpp.number_operand(
+                self.info.promotion, to_scalar(other), inputs[known])
         except ValueError as error:
             raise reworded(error, f"{self.label}: {error}") from None
         return self.run(self.plain, inputs, 2, out)
+
+    cpdef _operator(self, lhs, rhs, out=None):
+        """The same for Python's operators, which give an unknown operand its own turn."""
+        if not isinstance(lhs, OPERANDS) or not isinstance(rhs, OPERANDS):
+            return NotImplemented
+        return self._arithmetic(lhs, rhs, out)
 
     cdef object hand_over(self, runner, list values, out):
         cdef index_t count = self.info.inputs.size()
@@ -226,7 +254,7 @@ cdef class Operator:
         for name, value in kwargs.items():
             slot = self.slot_of.get(name)
             if slot is None:
-                if self.info.params.empty():  # MXNet lets these ignore any keyword.
+                if name == "dtype" and value is None:  # As np.mean passes it.
                     continue
                 raise BadType(f"{self.label}: has no argument `{name}`; it takes "
                               + ", ".join(self.slots))
@@ -306,37 +334,37 @@ cdef class Arithmetic(Handle):
     """The commonest operators, which a frame of Python would make twice as slow on tiny arrays."""
 
     def __add__(self, other):
-        return add._arithmetic(self, other)
+        return add._operator(self, other)
 
     def __radd__(self, other):
-        return add._arithmetic(other, self)
+        return add._operator(other, self)
 
     def __iadd__(self, other):
-        return add._arithmetic(self, other, self)
+        return add._operator(self, other, self)
 
     def __sub__(self, other):
-        return subtract._arithmetic(self, other)
+        return subtract._operator(self, other)
 
     def __rsub__(self, other):
-        return subtract._arithmetic(other, self)
+        return subtract._operator(other, self)
 
     def __isub__(self, other):
-        return subtract._arithmetic(self, other, self)
+        return subtract._operator(self, other, self)
 
     def __mul__(self, other):
-        return multiply._arithmetic(self, other)
+        return multiply._operator(self, other)
 
     def __rmul__(self, other):
-        return multiply._arithmetic(other, self)
+        return multiply._operator(other, self)
 
     def __imul__(self, other):
-        return multiply._arithmetic(self, other, self)
+        return multiply._operator(self, other, self)
 
     def __truediv__(self, other):
-        return divide._arithmetic(self, other)
+        return divide._operator(self, other)
 
     def __rtruediv__(self, other):
-        return divide._arithmetic(other, self)
+        return divide._operator(other, self)
 
     def __itruediv__(self, other):
-        return divide._arithmetic(self, other, self)
+        return divide._operator(self, other, self)

@@ -1,6 +1,6 @@
-"""The error and the warning that widend raises."""
+"""The error that widend raises."""
 
-__all__ = ["MXNetError", "PrecisionWarning"]
+__all__ = ["MXNetError"]
 
 
 class MXNetError(RuntimeError):
@@ -9,7 +9,3 @@ class MXNetError(RuntimeError):
     Where one would expect a ValueError, TypeError, IndexError, MemoryError or OSError, the error is
     that as well.
     """
-
-
-class PrecisionWarning(UserWarning):
-    """Integers were, or may have been, rounded by passing through a float dtype."""

@@ -4,11 +4,16 @@
 
 #include "autograd/second_order.h"
 #include "autograd/total.h"
+#include "core/critical_section.h"
+#include "core/memory_budget.h"
 #include "core/schema.h"
 #include "core/span.h"
+#include "core/sparse_storage.h"
 #include "core/threads.h"
 #include "core/transfer.h"
+#include "core/update_mode.h"
 #include "ops/ops.h"
+#include "ops/optim/accumulate.h"
 #include "ops/partial_gradient.h"
 #include "widend/peers.h"
 
@@ -26,6 +31,23 @@ void continue_in(std::function<Result(Args...)>& work, const Span& span, Phase p
   };
 }
 
+// A gradient has its result's dtype, which promotion may have made another than the input's.
+Array in_dtype_of(const Operand& input, Array gradient) {
+  const DType dtype = input.spec.dtype;
+  if (is_complex(gradient.dtype()) && !is_complex(dtype)) gradient = call("real", {gradient});
+  if (!is_integer_or_bool(dtype) || is_integer_or_bool(gradient.dtype()))
+    return astype(gradient, dtype);
+  // Integers that were made from floats are steps of those, with no slope.
+  if (!input.node->of_integers) return {};
+  const Array whole = astype(gradient, dtype);
+  if (whole.shape().size() > 0 &&
+      element(call("min", {call("broadcast_equal", {whole, gradient})}), 0).as<index_t>() == 0) {
+    fail(ErrorKind::type, "the gradient has values that ", dtype,
+         " cannot hold; call attach_grad on an array of floats");
+  }
+  return whole;
+}
+
 Gradients gradients_of(const std::shared_ptr<const Step>& step, Arrays dys) {
   const char* name = step->operation->info.label().data();
   const Context context = dys[0].context();
@@ -36,7 +58,12 @@ Gradients gradients_of(const std::shared_ptr<const Step>& step, Arrays dys) {
   }
   Gradients gradients =
       is_recording() ? recorded_gradients(step, dys) : step->operation->gradient({step, dys});
-  for (Gradient& gradient : gradients) {
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    Gradient& gradient = gradients[i];
+    const Operand& input = step->inputs[i];
+    if (gradient.whole && input.node && gradient.whole.dtype() != input.spec.dtype) {
+      gradient.whole = in_dtype_of(input, gradient.whole);
+    }
     continue_in(gradient.add_to, span, Phase::backward, name, context);
     continue_in(gradient.put_among, span, Phase::backward, name, context);
     continue_in(gradient.as_row_sparse, span, Phase::backward, name, context);
@@ -80,6 +107,12 @@ class Walk {
              "the array was not computed under autograd.record() from an array with attach_grad "
              "or bags with an optimizer, or an earlier backward freed its graph (pass "
              "retain_graph=True to keep it)");
+      }
+      const std::optional<index_t> recorded = heads_.back()->version;
+      if (recorded && *recorded != head.version()) {
+        fail(ErrorKind::runtime,
+             "the array was changed in place after it was recorded, and its gradient would not "
+             "show that; compute the new one under autograd.record(), as in loss = loss / n");
       }
     }
     const auto guard = lock(Guarded::tape);
@@ -133,7 +166,7 @@ class Walk {
     const Array& buffer = variable->grad;
     const Total& total = total_of(variable);
     if (is_recording()) return call("identity", {total.dense(buffer.spec(), buffer.context())});
-    if (!buffer.is_dense()) return total.sparse(buffer, GradReq::write);
+    if (!buffer.is_dense()) return total.sparse(buffer);
     return total.separate(buffer.spec(), buffer.context());
   }
 
@@ -241,20 +274,32 @@ class Walk {
 
   // No buffer changes until every other step has succeeded.
   void write_buffers() {
+    const CriticalSection section;  // A forked child finds the buffers whole, and unlocked.
     // Other threads may be adding to the same buffers. One order for all avoids deadlock.
     std::sort(variables_.begin(), variables_.end(), std::less());
     std::vector<std::unique_lock<std::recursive_mutex>> turns;
     for (Node* node : variables_) turns.emplace_back(node->writing);
 
-    std::vector<std::pair<Array, SparseParts>> replacements;
+    std::vector<std::pair<Node*, Array>> sparse;
+    std::vector<DenseWrite> dense;
     for (Node* node : variables_) {
-      if (node->grad.is_dense()) continue;
-      replacements.emplace_back(node->grad, total_of(node).sparse(node->grad, node->req).parts());
+      if (node->grad.is_dense()) {
+        dense.push_back({&total_of(node), node->grad, node->req});
+      } else {
+        sparse.emplace_back(node, total_of(node).sparse(node->grad));
+      }
     }
-    for (Node* node : variables_) {
-      if (node->grad.is_dense()) total_of(node).write_dense(node->grad, node->req);
+    const SparseWriteLock writing(!sparse.empty());
+    std::vector<std::function<void()>> changes;
+    for (const auto& [node, total] : sparse) {
+      changes.push_back(node->req == GradReq::add
+                            ? plan_accumulate(node->grad, total)
+                            : [to = node->grad, from = total] { to.set_parts(from.parts()); });
     }
-    for (const auto& [buffer, parts] : replacements) buffer.set_parts(parts);
+    make_room_for(dense);
+    const Overdraft overdraft;
+    for (const auto& [total, buffer, req] : dense) total->write_dense(buffer, req);
+    for (const auto& change : changes) change();
   }
 
   std::vector<std::shared_ptr<Node>> heads_;
@@ -273,6 +318,7 @@ Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].c
 
 void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
   Activity activity("backward");
+  const UpdateMode mode(true);
   const Span span(Phase::walk, "backward", context_of(heads));
   const Pause pause;
   Walk walk;
@@ -287,6 +333,7 @@ void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
 ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_graph,
                bool create_graph) {
   Activity activity("grad");
+  const UpdateMode mode(false);
   const Span span(Phase::walk, "grad", context_of(heads));
   const Pause pause;
   set_recording(create_graph);

@@ -2,7 +2,7 @@
 
 #include "core/device.h"
 #include "core/span.h"
-#include "core/threads.h"
+#include "core/sparse_storage.h"
 
 namespace widend {
 namespace {
@@ -34,7 +34,9 @@ SparseParts no_stored_elements(const Spec& spec, Context context) {
 class AdoptedStorage final : public Storage {
  public:
   AdoptedStorage(void* data, std::shared_ptr<void> owner, bool read_only)
-      : Storage(static_cast<std::byte*>(data)), owner_(std::move(owner)), read_only_(read_only) {}
+      : Storage(static_cast<std::byte*>(data)), owner_(std::move(owner)), read_only_(read_only) {
+    loans = !read_only;
+  }
 
   bool is_read_only() const override { return read_only_; }
   bool is_shared() const override { return true; }
@@ -51,9 +53,8 @@ class AdoptedStorage final : public Storage {
 }  // namespace
 
 // Shared by detached handles, so that they see the parts being replaced.
-struct Array::SparseCell {
-  SparseParts parts;
-  index_t replaced_version = 0;  // Keeps version() rising when the values are replaced.
+struct Array::SparseCell : SparseStorage {
+  using SparseStorage::SparseStorage;
 };
 
 Array::Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage)
@@ -92,13 +93,13 @@ Array Array::adopt(void* data, const Shape& shape, DType dtype, Context context,
 bool Array::is_read_only() const { return is_dense() && storage().is_read_only(); }
 
 Array Array::sparse(SType stype, const Shape& shape, SparseParts parts) {
-  if (is_complex(parts.values.dtype()))
+  if (is_complex(parts.values.dtype()) || is_storage_dtype(parts.values.dtype()))
     fail(ErrorKind::type, "a ", stype, " array cannot be ", parts.values.dtype());
   Array array;
   array.state_ =
       std::make_shared<State>(Spec{shape, parts.values.dtype(), stype}, parts.values.context());
-  array.state_->sparse = std::make_shared<SparseCell>();
-  array.state_->sparse->parts = std::move(parts);
+  array.state_->storage = array.state_->sparse =
+      std::make_shared<SparseCell>(std::move(parts), shape.rank() ? shape[0] : 0);
   return array;
 }
 
@@ -106,7 +107,7 @@ Array Array::detached() const {
   if (is_dense()) return reshaped(shape());
   Array array;
   array.state_ = std::make_shared<State>(spec(), context());
-  array.state_->sparse = state_->sparse;
+  array.state_->storage = array.state_->sparse = state_->sparse;
   return array;
 }
 
@@ -127,11 +128,7 @@ bool Array::overlaps(const Array& other) const {
          std::less()(other.data(), data() + bytes());
 }
 
-index_t Array::version() const {
-  if (is_dense()) return storage().version();
-  const auto guard = lock(Guarded::sparse_parts);
-  return state_->sparse->replaced_version + state_->sparse->parts.values.version();
-}
+index_t Array::version() const { return storage().version(); }
 
 bool Array::is_sole_owner() const {
   return state_.use_count() == 1 && state_->storage.use_count() == 1 && !storage().is_shared();
@@ -165,15 +162,8 @@ void Array::prepare_write() const {
   storage().count_write();
 }
 
-SparseParts Array::parts() const {
-  const auto guard = lock(Guarded::sparse_parts);
-  return state_->sparse->parts;
-}
+SparseParts Array::parts() const { return state_->sparse->parts(); }
 
-void Array::set_parts(SparseParts parts) const {
-  const auto guard = lock(Guarded::sparse_parts);
-  state_->sparse->replaced_version += state_->sparse->parts.values.version() + 1;
-  std::swap(state_->sparse->parts, parts);
-}
+void Array::set_parts(SparseParts parts) const { state_->sparse->replace(std::move(parts)); }
 
 }  // namespace widend

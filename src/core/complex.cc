@@ -5,10 +5,6 @@
 
 namespace widend {
 
-void refuse_complex(DType dtype) {
-  fail(ErrorKind::type, "this has no form for ", dtype, " arrays");
-}
-
 Array as_reals(const Array& array) {
   const index_t last = greater(array.shape().rank() - 1, 0);
   const Shape doubled{checked_mul(array.shape().slice(last).size(), 2)};

@@ -13,7 +13,7 @@ WIDEND_INLINE To load(DType dtype, const void* data, index_t i) {
   return with_type(dtype, [&]<class T>() { return cast<To>(static_cast<const T*>(data)[i]); });
 }
 WIDEND_INLINE index_t load_id(DType dtype, const void* data, index_t i) {
-  return with_type(dtype, [&]<class T>() { return to_id(static_cast<const T*>(data)[i]); });
+  return with_stored_type(dtype, [&]<class T>() { return to_id(static_cast<const T*>(data)[i]); });
 }
 template <class From>
 WIDEND_INLINE void store(DType dtype, void* data, index_t i, From value) {

@@ -15,6 +15,7 @@ inline constexpr index_t kNoRow = -1;
 template <class T>
 WIDEND_INLINE index_t to_id(T stored) {
   const auto value = cast<Compute<T>>(stored);
+  if constexpr (std::is_same_v<T, std::uint64_t>) return value >> 63 ? INT64_MAX : value;
   return value != value ? INT64_MIN : cast<index_t>(value);
 }
 

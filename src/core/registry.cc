@@ -5,13 +5,14 @@
 namespace widend {
 namespace {
 
+// These two are never destroyed: other threads may call operators while the process exits.
 std::vector<const OpInfo*>& operators() {
-  static std::vector<const OpInfo*> list;
+  static auto& list = *new std::vector<const OpInfo*>;
   return list;
 }
 
 auto& operations_by_name() {
-  static std::unordered_map<std::string_view, const OpInfo*> map;
+  static auto& map = *new std::unordered_map<std::string_view, const OpInfo*>;
   return map;
 }
 
@@ -41,6 +42,10 @@ void ParamInfo::set(Operation& operation, const Value& value) const {
   const DType* dtype = std::get_if<DType>(&value);
   if (dtype && is_complex(*dtype) && !operation.info.takes_complex) {
     fail(ErrorKind::type, "is ", *dtype, ", but this operator works only with real numbers");
+  }
+  if (dtype && is_storage_dtype(*dtype) && operation.info.storage_dtypes != StorageDTypes::taken) {
+    fail(ErrorKind::type, "is ", *dtype,
+         ", in which this operator cannot compute; convert its result with astype");
   }
   store(operation.parameters() + offset, value);
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/device.h"
+#include "core/promotion.h"
 #include "core/tape.h"
 #include "widend/registry.h"
 
@@ -220,6 +221,14 @@ class Schema {
   Schema& mutates() { return set(info.mutates, true); }
   Schema& crosses_devices() { return set(info.crosses_devices, true); }
   Schema& takes_complex(bool on = true) { return set(info.takes_complex, on); }
+  Schema& storage_dtypes(StorageDTypes what) { return set(info.storage_dtypes, what); }
+  Schema& gives_mask(GivesMask when) { return set(info.gives_mask, when); }
+  Schema& gives_view() { return set(info.gives_view, true); }
+  Schema& promotes(Promotion rule) { return set(info.promotion, rule); }
+  // It only moves the elements of its first input, or of all, and does not look at their values.
+  Schema& rearranges(GivesMask when = GivesMask::if_first_is) {
+    return storage_dtypes(StorageDTypes::taken).gives_mask(when);
+  }
   Schema& composite() { return set(info.composite, true); }
   Schema& composed_gradient() { return set(info.second_order, SecondOrder::composed); }
   Schema& linear() { return set(info.second_order, SecondOrder::linear); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -9,6 +10,9 @@
 #include "widend/base.h"
 
 namespace widend {
+
+class Array;
+struct Checksum;
 
 struct ByteRange {
   const std::byte* start;
@@ -66,9 +70,28 @@ class Storage {
   };
   std::optional<FilePlace> in_file;
 
+  // It holds a number that the caller wrote, which has the least say in a result's dtype.
+  bool is_number = false;
+
+  // If it holds a copy of one element of an array: that element, which its writes must reach.
+  const Array* original = nullptr;
+
+  // While the storage has `version`, these bytes hold a mask. At `sum_version`, a sum of masks.
+  struct {
+    std::atomic<index_t> version = -1, first = 0, last = 0, sum_version = -1;
+  } mask;
+
+  // For core/loans.h: how many other libraries can write here, the last version that autograd kept
+  // a value of, and what that value summed to when it was first lent.
+  std::atomic<index_t> loans = 0, kept_version = -1;
+  std::shared_ptr<Checksum> checksum;
+
  private:
   std::atomic<index_t> version_ = 0;
 };
+
+// For a smaller range, writing zeros costs less than faulting its pages in again.
+constexpr index_t kDiscardedFrom = 32 * kMiB;
 
 enum class Contents { uninitialized, zeros };
 

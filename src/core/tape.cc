@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "core/loans.h"
 #include "core/threads.h"
 #include "core/transfer.h"
+#include "core/views.h"
 #include "widend/peers.h"
 
 namespace widend {
@@ -12,13 +14,8 @@ namespace {
 thread_local bool recording = false;
 thread_local bool training = false;
 
-void keep(Operand& operand, const Array& array) {
-  operand.kept = array.detached();
-  operand.version = array.version();
-}
-
 const Array& unchanged(const Operand& operand, std::string_view name) {
-  if (operand.kept.version() != operand.version) {
+  if (!is_unchanged(operand)) {
     fail(ErrorKind::runtime, "the gradient needs `", name,
          "`, but it, or an array that shares its ",
          "memory, was overwritten after it was recorded; write to a copy instead");
@@ -33,6 +30,9 @@ void set_node(const Array& array, std::shared_ptr<Node> node) {
 
 std::shared_ptr<Node> result_node(std::shared_ptr<const Step> step, index_t output) {
   auto node = std::make_shared<Node>();
+  const auto of_integers = [](const Operand& in) { return in.node && in.node->of_integers; };
+  node->of_integers = is_integer_or_bool(step->outputs[output].spec.dtype) &&
+                      std::ranges::any_of(step->inputs, of_integers);
   node->step = std::move(step);
   node->output = output;
   return node;
@@ -86,12 +86,13 @@ Array Backward::output(index_t output) const {
 
 std::shared_ptr<Node> node_of(const Array& array) {
   const auto guard = lock(Guarded::tape);
-  const std::shared_ptr<Node>& node = array.node();
-  return node && (node->step || node->grad) ? node : nullptr;
+  return is_live(array.node()) ? array.node() : node_for_writes(array);
 }
 
+bool is_tracked(const Array& array) { return node_of(array) != nullptr; }
+
 void attach_grad(const Array& array, GradReq req, SType stype) {
-  if (req == GradReq::null) return set_node(array, nullptr);
+  if (req == GradReq::null) return mark_variable(array, {}, req);
   try {
     mark_variable(array, Array::zeros({array.shape(), array.dtype(), stype}, array.context()), req);
   } catch (const Error& error) {
@@ -100,8 +101,11 @@ void attach_grad(const Array& array, GradReq req, SType stype) {
 }
 
 void mark_variable(const Array& array, const Array& buffer, GradReq req) {
+  if (is_storage_dtype(array.dtype()) && req != GradReq::null) refuse_dtype(array.dtype());
+  forget_writes(array);
   if (req == GradReq::null) return set_node(array, nullptr);
   auto node = std::make_shared<Node>();
+  node->of_integers = is_integer_or_bool(array.dtype());
   node->grad = buffer.detached();
   node->req = req;
   set_node(array, std::move(node));
@@ -150,7 +154,11 @@ void finish_step(std::shared_ptr<Step> step, Arrays outputs) {
     output.context = array.context();
     if (info.keeps_output && !(info.redoes_halves && is_half(array.dtype()))) keep(output, array);
   }
-  for (index_t i = 0; i < std::ssize(outputs); ++i) set_node(outputs[i], result_node(step, i));
+  for (index_t i = 0; i < std::ssize(outputs); ++i) {
+    std::shared_ptr<Node> node = result_node(step, i);
+    node->version = outputs[i].version();
+    set_node(outputs[i], std::move(node));
+  }
 }
 
 }  // namespace widend

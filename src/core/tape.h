@@ -22,6 +22,8 @@ struct Gradient {
   // These two are optional, beside `add_to`.
   std::function<void(const Array& zeros)> put_among;  // The same, without reading what is there.
   std::function<Array()> as_row_sparse;
+  // Beside `add_to`, bounds on what it takes: scratch memory, and runs of elements that it writes.
+  index_t scratch_bytes = 0, runs = 1, run_bytes = 0;
 };
 
 using Gradients = std::vector<Gradient>;
@@ -32,6 +34,7 @@ struct Operand {
   std::shared_ptr<Node> node;  // Null if no gradient is wanted.
   Array kept;                  // Only if the operator declared that its gradient reads it.
   index_t version = 0;
+  std::optional<index_t> checksum;  // Of `kept`, if another library could write to it.
 };
 
 // One recorded call.
@@ -49,11 +52,17 @@ struct Step {
 // it.
 struct Node {
   std::shared_ptr<const Step> step;
-  index_t output = 0;  // Which of the step's results this is.
+  index_t output = 0;              // Which of the step's results this is.
+  std::optional<index_t> version;  // That result's, when it was computed.
   Array grad;
   GradReq req = GradReq::null;
+  bool of_integers = false;      // It is an integer variable, or was computed from one in integers.
   std::recursive_mutex writing;  // Held while a backward pass changes `grad`.
 };
+
+inline bool is_live(const std::shared_ptr<Node>& node) {
+  return node && (node->step || node->grad);
+}
 
 class Backward {
  public:

@@ -35,6 +35,12 @@ std::string_view to_text(DType dtype) {
     case DType::int8: return "int8";
     case DType::int32: return "int32";
     case DType::int64: return "int64";
+    case DType::int16: return "int16";
+    case DType::uint16: return "uint16";
+    case DType::uint32: return "uint32";
+    case DType::uint64: return "uint64";
+    case DType::float8_e4m3fn: return "float8_e4m3fn";
+    case DType::float8_e5m2: return "float8_e5m2";
     case DType::boolean: return "bool";
     case DType::complex64: return "complex64";
     case DType::complex128: return "complex128";
@@ -47,7 +53,9 @@ std::string_view to_text(SType stype) {
 }
 
 std::string to_text(const Scalar& value) {
-  return value.is_integer() ? to_text(value.as<index_t>()) : to_text(value.as<double>());
+  if (value.dtype() == DType::float64) return to_text(value.as<double>());
+  return value.dtype() == DType::int64 ? to_text(value.as<index_t>())
+                                       : to_text(value.as<std::uint64_t>());
 }
 
 std::string to_text(const Shape& shape) {

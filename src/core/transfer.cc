@@ -1,17 +1,16 @@
 #include "core/transfer.h"
 
 #include "core/memory_budget.h"
+#include "core/promotion.h"
 #include "core/schema.h"
 
 namespace widend {
 
 Array scalar_array(const Scalar& value, DType dtype, Context context) {
   if (is_complex(dtype)) return copy_of(scalar_array(value, part_dtype(dtype), context), dtype);
-  if (!is_float(dtype) && dtype != DType::boolean && !value.fits_int64()) {
-    fail(ErrorKind::value, "the number ", value, " cannot be converted to ", dtype);
-  }
+  if (dtype != DType::boolean) require_held(dtype, value);
   const Array array = Array::uninitialized({}, dtype, context);
-  with_type(dtype, [&]<class T>() {
+  with_stored_type(dtype, [&]<class T>() {
     const T stored = value.as<T>();
     device_of(context).upload(array, &stored);
   });
@@ -19,10 +18,10 @@ Array scalar_array(const Scalar& value, DType dtype, Context context) {
 }
 
 Scalar element(const Array& array, index_t position) {
-  return with_type(array.dtype(), [&]<class T>() -> Scalar {
+  return with_stored_type(array.dtype(), [&]<class T>() -> Scalar {
     T stored;
     device_of(array).download(&stored, array.view(position, {}));
-    return cast<std::conditional_t<kIsFloat<T>, double, index_t>>(stored);
+    return cast<std::conditional_t<kIsFloat<T>, double, Compute<T>>>(stored);
   });
 }
 

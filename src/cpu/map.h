@@ -1,4 +1,4 @@
-// Running an operator's own function on the CPU. Broadcasting, 16-bit floats and threads are
+// Running an operator's own function on the CPU. Broadcasting, conversions and threads are
 // compiled once, in map.cc; a function adds only its inner loop, once for each instruction set.
 #pragma once
 

@@ -2,7 +2,6 @@
 #include <cstring>
 
 #include "core/complex.h"
-#include "core/elements.h"
 #include "core/layout.h"
 #include "cuda/launch.h"
 
@@ -23,7 +22,9 @@ struct Convert {
   void* to;
   const From* from;
 
-  __device__ void operator()(index_t i) const { elements::store(dtype, to, i, from[i]); }
+  __device__ void operator()(index_t i) const {
+    with_stored_type(dtype, [&]<class To>() { static_cast<To*>(to)[i] = cast<To>(from[i]); });
+  }
 };
 
 template <class Unit>
@@ -83,7 +84,7 @@ void Gpu::convert(const Array& to, const Array& from) {
       return cudaMemcpyAsync(to.writable(), from.data(), to.bytes(), cudaMemcpyDeviceToDevice);
     });
   }
-  with_type(from.dtype(), [&]<class From>() {
+  with_stored_type(from.dtype(), [&]<class From>() {
     launch(*this, to.size(), Convert<From>{to.dtype(), to.writable(), from.data<From>()});
   });
 }

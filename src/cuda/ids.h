@@ -10,7 +10,8 @@ struct Ids {
 
   __device__ __forceinline__ index_t operator[](index_t i) const {
     if (dtype == DType::int64) return static_cast<const index_t*>(data)[i];
-    return with_type(dtype, [&]<class T>() { return to_id(static_cast<const T*>(data)[i]); });
+    return with_stored_type(dtype,
+                            [&]<class T>() { return to_id(static_cast<const T*>(data)[i]); });
   }
 
   const void* data;

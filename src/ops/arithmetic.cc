@@ -1,12 +1,14 @@
 // Arithmetic between two arrays. A Python number arrives as an array of rank 0.
 #include "ops/elementwise.h"
 #include "ops/real_math.h"
+#include "ops/reduction.h"
 #include "ops/slabs.h"
 
 namespace widend {
 namespace {
 
 struct Add : Binary<Add> {
+  static constexpr GivesMask kGivesMask = GivesMask::doubtful_if_all_are;
   static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_add";
   static constexpr int kSparseRules = kWithNumber | kWithAlike;
@@ -24,6 +26,7 @@ struct Add : Binary<Add> {
 };
 
 struct Subtract : Binary<Subtract> {
+  static constexpr GivesMask kGivesMask = GivesMask::doubtful_if_all_are;
   static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_sub";
   static constexpr int kSparseRules = kWithNumber | kWithAlike;
@@ -42,6 +45,7 @@ struct Subtract : Binary<Subtract> {
 
 struct Multiply : Binary<Multiply> {
   static constexpr bool kTakesComplex = true;
+  static constexpr GivesMask kGivesMask = GivesMask::if_all_are;
   static constexpr const char* kSameShapeName = "elemwise_mul";
   static constexpr int kSparseRules = kWithNumber | kWithAlike | kWithDenseRight;
   template <class Self>
@@ -63,14 +67,43 @@ Array of_operands(const Backward& b, FunctionRef<Array(Arrays)> formula) {
   return in_slabs(shape, alike ? shape.rank() : 0, {b.dy, b.input(0), b.input(1)}, formula);
 }
 
-struct Divide : Binary<Divide> {
+template <class T>
+struct CountingZeros : Adding<index_t> {
+  WIDEND_INLINE static Total add(Total total, Compute<T> x) { return total + (x == 0); }
+};
+
+bool has_zero(const Array& integers) {
+  if (integers.size() == 1) return element(integers, 0).as<double>() == 0;
+  const Array values = widened(integers);
+  const Array count = Array::uninitialized({1}, DType::int64, values.context());
+  const auto first = [](const Pass& pass) {
+    with_type(pass.in.dtype(), [&]<class T>() {
+      if constexpr (!kIsFloat<T>) fold<T>(CountingZeros<T>(), pass.out, pass.in, pass.piece);
+    });
+  };
+  reduce_in_passes(count, values.flat(), {1}, DType::int64, true, first, &add_pieces);
+  return element(count, 0).as<index_t>() > 0;
+}
+
+// No integer stands for a quotient by 0.
+template <class Op>
+struct Quotient : Binary<Op> {
+  void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
+    if (is_integer_or_bool(out.dtype()) && out.size() > 0 && has_zero(rhs)) {
+      fail(ErrorKind::value, "integers cannot be divided by 0; floats give an infinity or NaN");
+    }
+    Binary<Op>::forward(device, out, lhs, rhs);
+  }
+};
+
+struct Divide : Quotient<Divide> {
   static constexpr bool kTakesComplex = true;
   static constexpr const char* kSameShapeName = "elemwise_div";
   static constexpr int kSparseRules = kWithNumber | kWithDenseRight | kOnlyCsrWithDense;
   template <class Self>
   static void declare(Schema<Self>& op) {
     describe(op.name("broadcast_div").also_in_sparse(), kKeepInputs,
-             "lhs / rhs. Integers divide towards zero, and give 0 where rhs is 0.");
+             "lhs / rhs. Integers divide towards zero, and not by 0.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -114,7 +147,7 @@ WIDEND_INLINE bool rounded_up(T remainder, T b) {
   return (remainder != 0) & ((remainder > 0) != (b > 0));
 }
 
-struct FloorDivide : Binary<FloorDivide> {
+struct FloorDivide : Quotient<FloorDivide> {
   static void declare(Schema<FloorDivide>& op) {
     describe(op.name("_floor_divide"), kKeepNothing, "lhs // rhs, as in Python.");
   }
@@ -149,7 +182,12 @@ struct Modulo : Binary<Modulo> {
   }
   static Array lhs_gradient(const Backward& b) { return b.dy; }
   static Array rhs_gradient(const Backward& b) {
-    return of_operands(b, [](Arrays in) { return -(in[0] * call(FloorDivide(), {in[1], in[2]})); });
+    return of_operands(b, [](Arrays in) {
+      // Where the divisor is 0 the remainder is too, whatever is divided.
+      const Array zero = call("logical_not", {in[2]});
+      const Array quotient = call(FloorDivide(), {in[1], call("where", {zero, zero, in[2]})});
+      return -(in[0] * quotient * call("logical_not", {zero}));
+    });
   }
 };
 
@@ -157,16 +195,13 @@ struct Power : Binary<Power> {
   static constexpr bool kTakesComplex = true, kHeavy = true;
   static void declare(Schema<Power>& op) {
     describe(op.name("broadcast_power"), kKeepInputs,
-             "lhs ** rhs. Integer powers are exact, and negative ones round towards zero.");
+             "lhs ** rhs. Integer powers are exact, and may not be negative.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T base, T exponent) const {
     if constexpr (std::is_floating_point_v<T>) {
       return exponent == 2 ? base * base : math::pow(base, exponent);
     } else {
-      if constexpr (std::is_signed_v<T>) {
-        if (exponent < 0 && base != 1 && base != -1) return 0;
-      }
       T result = 1;
       for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits; bits >>= 1) {
         if (bits & 1) result = multiply(result, base);
@@ -184,6 +219,12 @@ struct Power : Binary<Power> {
            element(x, 0).as<double>() == 2;
   }
   void forward(Device& device, const Array& out, const Array& base, const Array& exponent) const {
+    if (is_integer_or_bool(out.dtype()) && out.size() > 0) {
+      if (const auto at = device.find_outside(exponent, 0, INT64_MAX)) {
+        fail(ErrorKind::value, "an integer to the power ", element(exponent, *at),
+             " is a fraction; make the base or the exponent a float");
+      }
+    }
     is_two(exponent) ? Multiply().forward(device, out, base, base)
                      : Binary::forward(device, out, base, exponent);
   }
@@ -216,18 +257,20 @@ struct Power : Binary<Power> {
            astype(call("logical_not", {is_complex(x.dtype()) ? call("abs", {x}) : x}), x.dtype());
   }
   static Array lhs_gradient(const Backward& b) {
-    const Array base = b.input(0), exponent = b.input(1);
-    if (!is_recording() && is_two(exponent))
-      return mapped<Types::floats>(SquareChain(), b.dy, base);
-    if (!is_recording() && !is_complex(base.dtype()))
-      return mapped(BaseChain(), b.dy, base, exponent);
+    if (!is_recording() && !is_complex(b.dy.dtype())) {
+      return is_two(b.input(1)) ? mapped<Types::floats>(SquareChain(), b.dy, b.input(0))
+                                : mapped(BaseChain(), b.dy, b.input(0), b.input(1));
+    }
+    const Array base = b.input(0), exponent = astype(b.input(1), b.dy.dtype());
     return b.dy * conjugate(exponent) * conjugate(call(Power(), {base, nonzero(exponent) - 1}));
   }
   static Array rhs_gradient(const Backward& b) {
     const Array base = b.input(0), exponent = b.input(1);
-    if (is_complex(base.dtype())) fail(ErrorKind::type, "a complex exponent has no gradient");
+    if (is_complex(b.dy.dtype()))
+      fail(ErrorKind::type, "a complex power has no gradient for its exponent");
     if (!is_recording()) return mapped(ExponentChain(), b.dy, base, exponent);
-    return b.dy * call(Power(), {base, exponent}) * call("log", {nonzero(base)});
+    return b.dy * call(Power(), {base, exponent}) *
+           call("log", {nonzero(astype(base, b.dy.dtype()))});
   }
 };
 

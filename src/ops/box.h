@@ -59,11 +59,15 @@ struct Box {
   }
 
   void write(const Array& array, const Array& values) const {
+    if (values.dtype() != array.dtype()) return write_converted(array, values);
     Strided box = within(array);
     if (is_contiguous()) box.strides = shape.strides();
     device_of(array).copy_strided(shape, box,
                                   {values, 0, broadcast_strides(values.shape(), shape)});
   }
+
+  // A slab at a time, so that the values are not copied whole.
+  void write_converted(const Array& array, const Array& values) const;
 
   // For an array of shape `whole`, of which only this box was read. It costs only the box.
   Gradient gradient_for(const Shape& whole, const Array& dy) const;

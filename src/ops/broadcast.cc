@@ -13,6 +13,7 @@ struct BroadcastTo {
   static void declare(Schema<BroadcastTo>& op) {
     op.name("broadcast_to")
         .takes_complex()
+        .rearranges()
         .method()
         .doc("A copy in which axes of extent 1 are stretched.");
     op.input("data", "The array.");
@@ -80,6 +81,7 @@ struct BroadcastAxis : Stretching<BroadcastAxis> {
   static void declare(Schema<BroadcastAxis>& op) {
     op.name("broadcast_axes", "broadcast_axis")
         .takes_complex()
+        .rearranges()
         .method()
         .input("data", "The array.");
     op.doc("A copy in which the named axes of extent 1 are stretched.");
@@ -95,6 +97,7 @@ struct BroadcastLike {
   static void declare(Schema<BroadcastLike>& op) {
     op.name("broadcast_like")
         .takes_complex()
+        .rearranges()
         .method()
         .doc("A copy stretched to another array's extents.");
     op.input("lhs", "The array.").input("rhs", "The array whose extents are taken.");
@@ -126,7 +129,8 @@ struct Tile : Stretching<Tile> {
   Shape reps;
 
   static void declare(Schema<Tile>& op) {
-    op.name("tile").takes_complex().method().doc("The whole array, repeated along each axis.");
+    op.name("tile").takes_complex().rearranges().method().doc(
+        "The whole array, repeated along each axis.");
     op.input("data", "The array.");
     op.param("reps", &Tile::reps, "How often, for each of the last axes.").required();
   }
@@ -151,7 +155,8 @@ struct Repeat : Stretching<Repeat> {
   std::optional<index_t> axis;
 
   static void declare(Schema<Repeat>& op) {
-    op.name("repeat").takes_complex().method().doc("Each element, repeated along an axis.");
+    op.name("repeat").takes_complex().rearranges().method().doc(
+        "Each element, repeated along an axis.");
     op.input("data", "The array.").param("repeats", &Repeat::repeats, "How often.").required();
     op.param("axis", &Repeat::axis, "The axis; by default, the array is first made flat.");
   }

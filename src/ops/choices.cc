@@ -151,7 +151,7 @@ struct Permutation {
 
 struct Shuffle {
   static void declare(Schema<Shuffle>& op) {
-    op.name("shuffle").doc("A copy with its first axis in a random order.");
+    op.name("shuffle").rearranges().doc("A copy with its first axis in a random order.");
     op.input("data", "The array.");
   }
   Spec infer(const Array& data) const {

@@ -52,10 +52,10 @@ struct Points {
     }
     return indices[0];
   }
-  void check(const Array& indices, OutOfRange mode, const char* op, const char* name) const {
+  void check(const Array& indices, OutOfRange mode, const char* name) const {
     for (index_t axis = 0; axis < axes; ++axis) {
       check_ids(indices.rows(axis, axis + 1).reshaped(shape), places.extents.of[axis], mode,
-                {op, cat(name, "[", axis, "]"), cat("axis ", axis)});
+                {cat(name, "[", axis, "]"), cat("axis ", axis)});
     }
   }
 };
@@ -65,12 +65,12 @@ constexpr const char* kPointsDoc =
 
 struct GatherNd {
   static void declare(Schema<GatherNd>& op) {
-    op.name("gather_nd").linear().doc("data[indices[0], indices[1], ...].");
+    op.name("gather_nd").rearranges().linear().doc("data[indices[0], indices[1], ...].");
     op.input("data", "The array.").input("indices", kPointsDoc).kept();
   }
   Spec infer(const Array& data, const Array& indices) const {
     const Points points(indices, data.shape());
-    points.check(indices, OutOfRange::from_end, "gather_nd", "indices");
+    points.check(indices, OutOfRange::from_end, "indices");
     return {points.selected, data.dtype()};
   }
   void forward(Device&, const Array& out, const Array& data, const Array& indices) const {
@@ -88,7 +88,7 @@ struct ScatterNd {
   Shape shape;
 
   static void declare(Schema<ScatterNd>& op) {
-    op.name("scatter_nd").linear();
+    op.name("scatter_nd").rearranges().linear();
     op.doc("Zeros, with `data` at [indices[0], indices[1], ...]. The last of equal points wins.");
     op.input("data", "The values.").input("indices", kPointsDoc).kept();
     op.param("shape", &ScatterNd::shape, "The result's shape.").required();
@@ -104,7 +104,7 @@ struct ScatterNd {
       fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but these points need ",
            points.selected);
     }
-    points.check(indices, OutOfRange::from_end, "scatter_nd", "indices");
+    points.check(indices, OutOfRange::from_end, "indices");
     const Array out = zeros_like(data, shape);
     const index_t count = data.size() > 0 ? points.shape.size() : 0;
     for (index_t first = 0; first < count; first += kPlacesAtOnce) {
@@ -156,7 +156,9 @@ struct Ravel : Raveling {
   };
 
   static void declare(Schema<Ravel>& op) {
-    op.name("ravel_multi_index").input("data", "Row i holds the coordinates along axis i.");
+    op.name("ravel_multi_index")
+        .storage_dtypes(StorageDTypes::widened)
+        .input("data", "Row i holds the coordinates along axis i.");
     op.doc("Flat positions of points: in the input's dtype if that holds them all, else in int64.");
     declare_shape(op);
   }
@@ -166,7 +168,7 @@ struct Ravel : Raveling {
     }
     const Shape whole = extents(data, [&](index_t) { return past_largest(data.rows(0, 1)); });
     const Points points(data, whole);
-    points.check(data, OutOfRange::raise, "ravel_multi_index", "data");
+    points.check(data, OutOfRange::raise, "data");
     const DType dtype = position_dtype({}, data.dtype(), whole.size() - 1);
     const Array out = Array::uninitialized(points.selected, dtype, data.context());
     out.writable();
@@ -208,14 +210,16 @@ struct Unravel : Raveling {
   };
 
   static void declare(Schema<Unravel>& op) {
-    op.name("unravel_index").input("data", "Flat positions.");
+    op.name("unravel_index")
+        .storage_dtypes(StorageDTypes::widened)
+        .input("data", "Flat positions.");
     op.doc("Coordinates, a row for each axis: in the input's dtype if it holds them, else int64.");
     declare_shape(op);
   }
   Array compute(Device& device, const Array& data) const {
     const Shape whole =
         extents(data, [&](index_t rest) { return ceil_div(past_largest(data), rest); });
-    check_ids(data, whole.size(), OutOfRange::raise, {"unravel_index", "data", "the flat array"});
+    check_ids(data, whole.size(), OutOfRange::raise, {"data", "the flat array"});
     const DType dtype = position_dtype({}, data.dtype(), std::ranges::max(whole) - 1);
     const Array out =
         Array::uninitialized(Shape{whole.rank()} + data.shape(), dtype, data.context());
@@ -229,7 +233,9 @@ struct IndexArray {
   std::optional<Shape> axes;
 
   static void declare(Schema<IndexArray>& op) {
-    op.name("contrib.index_array").doc("Each element's coordinates, as int64 on a new last axis.");
+    op.name("contrib.index_array")
+        .storage_dtypes(StorageDTypes::taken)
+        .doc("Each element's coordinates, as int64 on a new last axis.");
     op.input("data", "The array whose shape is taken.").sparse();
     op.param("axes", &IndexArray::axes, "The axes to give coordinates on; by default all.");
   }

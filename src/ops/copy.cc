@@ -10,7 +10,7 @@ struct Cast {
   DType dtype = DType::float32;
 
   static void declare(Schema<Cast>& op) {
-    op.name("cast", "Cast").takes_complex().elementwise().composed_gradient();
+    op.name("cast", "Cast").takes_complex().rearranges().elementwise().composed_gradient();
     op.doc("A copy in another dtype. Floats become integers by dropping their fraction.");
     op.input("data", "The array, which keeps its storage type.").sparse();
     op.param("dtype", &Cast::dtype, "The result's dtype.").required();
@@ -21,10 +21,7 @@ struct Cast {
     data.is_dense() ? device.convert(out, data) : out.set_parts(copy_of(data, dtype).parts());
   }
   index_t view_offset() const { return 0; }
-  Gradients gradient(const Backward& b) const {
-    const bool was_real = is_complex(dtype) && !is_complex(b.spec(0).dtype);
-    return {astype(was_real ? call("real", {b.dy}) : b.dy, b.spec(0).dtype)};
-  }
+  Gradients gradient(const Backward& b) const { return {b.dy}; }
 };
 
 template <class Op>
@@ -32,6 +29,7 @@ struct PlainCopy {
   static void describe(Schema<Op>& op, const char* doc) {
     op.doc(doc)
         .takes_complex()
+        .rearranges()
         .elementwise()
         .input("data", "The array, which keeps its storage type.")
         .sparse();
@@ -71,7 +69,7 @@ struct CopyTo {
   std::optional<Context> ctx;
 
   static void declare(Schema<CopyTo>& op) {
-    op.name("_copyto").takes_complex().crosses_devices().composed_gradient();
+    op.name("_copyto").takes_complex().rearranges().crosses_devices().composed_gradient();
     op.doc("A copy on the device `ctx`, or else into `out`.");
     op.input("data", "The array.").sparse();
     op.param("ctx", &CopyTo::ctx, "Where to put the copy.");

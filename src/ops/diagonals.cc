@@ -53,7 +53,9 @@ struct Eye {
   std::optional<DType> dtype;
 
   static void declare(Schema<Eye>& op) {
-    op.name("eye").doc("A matrix with ones on a diagonal, and zeros elsewhere.");
+    op.name("eye")
+        .storage_dtypes(StorageDTypes::taken)
+        .doc("A matrix with ones on a diagonal, and zeros elsewhere.");
     op.param("N", &Eye::rows, "The number of rows.").required();
     op.param("M", &Eye::columns, "The number of columns; 0 means N.");
     op.param("k", &Eye::k, kOffsetDoc);
@@ -103,7 +105,7 @@ struct Diag {
   index_t k = 0, axis1 = 0, axis2 = 1;
 
   static void declare(Schema<Diag>& op) {
-    op.name("diag").method().input("data", "The array.");
+    op.name("diag").rearranges().method().input("data", "The array.");
     op.doc("A diagonal of two axes, as the last axis; or, from a vector, a matrix with it as one.");
     op.param("k", &Diag::k, kOffsetDoc);
     op.param("axis1", &Diag::axis1, "The axis of the rows.");

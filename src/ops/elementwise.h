@@ -55,18 +55,22 @@ inline constexpr int kFunction = 0, kMethod = 1, kSparse = 2;
 // derivatives.
 template <class Op, Types kTypes = Types::numbers>
 struct Unary {
-  static constexpr bool kSlopeOfOutput = false, kHeavy = false, kOfReals = false;
+  static constexpr bool kSlopeOfOutput = false, kHeavy = false;
+  static constexpr Promotion kPromotion = Promotion::common;
 
   static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc, int traits = 0) {
     op.name(name).doc(doc).elementwise().composed_gradient();
+    op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken);
     if (traits & kMethod) op.method();
     if (traits & kSparse) op.also_in_sparse().info.keeps_sparsity = true;
     op.input("data", "The array.").kept(has_slope() && !Op::kSlopeOfOutput);
     return Op::kSlopeOfOutput ? op.keeps_output() : op;
   }
   Spec infer(const Array& data) const {
-    require_dtype(kTypes, data.dtype(), "data");
-    return {data.shape(), data.dtype()};
+    const DType dtype =
+        Op::kPromotion == Promotion::common ? data.dtype() : result_dtype(Op::kPromotion, data);
+    require_dtype(kTypes, dtype, "data");
+    return {data.shape(), dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     map<kTypes>(static_cast<const Op&>(*this), out, data);
@@ -80,7 +84,7 @@ struct Unary {
   }
 
   struct Chain {
-    static constexpr bool kHeavy = Op::kHeavy, kOfReals = Op::kOfReals;
+    static constexpr bool kHeavy = Op::kHeavy;
 
     Op op;
 
@@ -93,12 +97,11 @@ struct Unary {
     if constexpr (has_slope()) {
       const Op& op = static_cast<const Op&>(*this);
       const Array at = Op::kSlopeOfOutput ? b.output() : b.input(0);
-      const bool rounds_slope = Op::kOfReals && !is_float(at.dtype());
-      if (!is_recording() && !rounds_slope) return {mapped<kTypes>(Chain{op}, b.dy, at)};
+      if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
       if constexpr (requires { op.slope_array(at); }) {
-        if (is_float(at.dtype())) return {b.dy * op.slope_array(at)};
+        if (is_float(b.dy.dtype())) return {b.dy * op.slope_array(astype(at, b.dy.dtype()))};
       }
-      return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {at.detached()}), at)};
+      return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {b.dy.detached()}), at)};
     } else {
       return {Array()};
     }
@@ -110,19 +113,20 @@ struct Unary {
   }
 };
 
-// An operator whose `Op::value` and `Op::real_slope` are defined on real numbers. An integer array
-// gives an integer result, rounded towards zero.
+// An operator whose `Op::value` and `Op::real_slope` are defined on real numbers. Integers give
+// floats.
 template <class Op>
-struct RealFunction : Unary<Op> {
-  static constexpr bool kHeavy = true, kOfReals = true;
+struct RealFunction : Unary<Op, Types::floats> {
+  static constexpr bool kHeavy = true;
+  static constexpr Promotion kPromotion = Promotion::real;
 
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
-    return cast<T>(static_cast<const Op&>(*this).value(cast<Real<T>>(x)));
+    return cast<T>(static_cast<const Op&>(*this).value(x));
   }
   template <class T>
   WIDEND_INLINE T slope(T at) const {
-    return cast<T>(static_cast<const Op&>(*this).real_slope(cast<Real<T>>(at)));
+    return cast<T>(static_cast<const Op&>(*this).real_slope(at));
   }
 };
 
@@ -173,22 +177,27 @@ struct Binary {
   enum Keep { kKeepNothing, kKeepInputs };
   static constexpr int kSparseRules = 0;
   static constexpr bool kTakesComplex = false;
+  static constexpr Promotion kPromotion = Promotion::common;
+  static constexpr GivesMask kGivesMask = GivesMask::never;  // One that can also takes bool.
 
   template <class Self>
   static void describe(Schema<Self>& op, Keep keep, const char* doc) {
     op.doc(doc).elementwise().composed_gradient().takes_complex(Op::kTakesComplex);
+    op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken).gives_mask(Op::kGivesMask);
     op.input("lhs", "The left operand.").kept(keep == kKeepInputs);
-    op.input("rhs", "The right operand, of the same dtype.").kept(keep == kKeepInputs);
+    op.input("rhs", "The right operand.").kept(keep == kKeepInputs);
   }
   Spec infer(const Array& lhs, const Array& rhs) const {
-    require_same_dtype(lhs, "lhs", rhs, "rhs");
-    require_dtype(kTypes, lhs.dtype(), "lhs");
-    return {broadcast_shapes(lhs.shape(), rhs.shape()), lhs.dtype()};
+    const DType dtype = result_dtype(Op::kPromotion, lhs, rhs);
+    const bool takes_bool = Op::kGivesMask == GivesMask::if_all_are;
+    if (!takes_bool) require_dtype(kTypes, dtype, "lhs");
+    return {broadcast_shapes(lhs.shape(), rhs.shape()), dtype};
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
     if constexpr (Op::kTakesComplex) {
       if (is_complex(out.dtype())) return map_complex(Op(), out, lhs, rhs);
     }
+    if (out.dtype() == DType::boolean) return map_in<kTypes>(DType::uint8, Op(), out, lhs, rhs);
     map<kTypes>(Op(), out, lhs, rhs);
   }
   Array sparse_form(Arrays in, int rules = Op::kSparseRules) const {

@@ -3,6 +3,7 @@
 #include "core/transfer.h"
 #include "ops/ids.h"
 #include "ops/partial_gradient.h"
+#include "ops/stored_rows.h"
 
 namespace widend {
 namespace {
@@ -13,19 +14,21 @@ struct Embedding {
   DType dtype = DType::float32;
   bool sparse_grad = false;
   std::optional<index_t> padding_idx;
+  enum class Mode { raise, clip } mode = Mode::raise;
 
   static void declare(Schema<Embedding>& op) {
     op.name("Embedding", "sparse.Embedding");
     op.doc(
         "Looks up rows of a table: the result has shape data.shape + (output_dim,).\n\n"
-        "An id out of range reads the nearest row. With sparse_grad=True or a row_sparse weight it "
-        "is an error instead. Rows that a row_sparse weight does not store read as zeros.");
+        "An id out of range is an error. Rows that a row_sparse weight does not store read as "
+        "zeros.");
     declare_arguments(op);
   }
 
   template <class Op>
   static void declare_arguments(Schema<Op>& op) {
     op.linear()
+        .storage_dtypes(StorageDTypes::taken)
         .input("data", "The ids, of any dtype. Use int64 beyond 2^24 rows; floats truncate.")
         .kept();
     op.input("weight", "The table, dense or row_sparse.").sparse();
@@ -33,9 +36,12 @@ struct Embedding {
     op.param("output_dim", &Embedding::output_dim, "The table's width.").required();
     op.param("dtype", &Embedding::dtype, "Has no effect: the result has the weight's dtype.");
     op.param("sparse_grad", &Embedding::sparse_grad,
-             "Refuse ids out of range, for training with attach_grad(stype='row_sparse').");
+             "Has no effect: attach_grad(stype='row_sparse') makes the gradient sparse.");
     op.param("padding_idx", &Embedding::padding_idx,
              "A row that reads as zeros and gets no gradient; negative counts from the end.")
+        .keyword_only();
+    op.param("mode", &Embedding::mode,
+             "For an id outside [0, input_dim): raise, or read the nearest row.", {"raise", "clip"})
         .keyword_only();
   }
 
@@ -51,11 +57,8 @@ struct Embedding {
       fail(ErrorKind::value, "`padding_idx` is ", *padding_idx, ", but `weight` has ", input_dim,
            " rows");
     }
-    const bool strict = sparse_grad || !weight.is_dense();
-    check_ids(
-        data, input_dim, strict ? OutOfRange::raise : OutOfRange::clip,
-        {"Embedding", "data", "`weight`",
-         " With sparse_grad=True or a row_sparse weight, every id must be in [0, input_dim)."});
+    check_ids(data, input_dim, mode == Mode::raise ? OutOfRange::raise : OutOfRange::clip,
+              {"data", "`weight`", " Pass mode='clip' to read the nearest row instead."});
     return {data.shape() + Shape{output_dim}, weight.dtype()};
   }
 
@@ -64,10 +67,8 @@ struct Embedding {
     return rule_for(input_dim, OutOfRange::clip, padding);
   }
 
-  void forward(Device& device, const Array& out, const Array& data, const Array& weight) const {
-    if (weight.is_dense()) return device.gather(out, as_table(weight), {data, rule()});
-    const SparseParts stored = weight.parts();
-    device.gather(out, as_table(stored.values), {data, rule(), stored.indices});
+  void forward(Device&, const Array& out, const Array& data, const Array& weight) const {
+    gather_rows(out, weight, {data, rule()});
   }
 
   Gradients gradient(const Backward& b) const {

@@ -44,13 +44,13 @@ template <bool kLargest>
 struct Extreme : Reduction {
   static void declare(Schema<Extreme>& op) {
     declare_axes(kLargest ? op.name("max", "max_axis") : op.name("min", "min_axis"));
-    op.kept().keeps_output().composed_gradient();
-    op.doc(kLargest ? "The largest value over axes, or NaN. Every tie gets the whole gradient."
-                    : "The smallest value over axes, or NaN. Every tie gets the whole gradient.");
+    op.kept().keeps_output().composed_gradient().gives_mask(GivesMask::if_first_is);
+    op.doc(kLargest ? "The largest value over axes, or NaN. Ties share the gradient equally."
+                    : "The smallest value over axes, or NaN. Ties share the gradient equally.");
   }
   Spec infer(const Array& data) const {
     require_elements(data.shape(), terms(data.shape()));
-    return Reduction::infer(data);
+    return result(Promotion::common, data);
   }
   void forward(Device&, const Array& out, const Array& data) const {
     const auto pass = [](const Pass& p) { best_of_pieces<kLargest>(p.out, p.in, p.piece); };
@@ -64,7 +64,14 @@ struct Extreme : Reduction {
   };
   Gradients gradient(const Backward& b) const {
     const Array won = mapped(Won(), b.input(0), aligned(b.output(), b));
-    return {call("broadcast_mul", {aligned(b.dy, b), won}, is_recording() ? Array() : won)};
+    const Shape kept = kept_shape(won.shape());
+    const Array ties = Array::uninitialized(
+        kept, won.dtype() == DType::float64 ? won.dtype() : DType::float32, won.context());
+    sum_into(ties, won, kept);
+    const Array shares =
+        call("broadcast_div", {aligned(b.dy, b), ties}, is_recording() ? Array() : ties);
+    return {call("broadcast_mul", {won, shares},
+                 is_recording() || !is_float(won.dtype()) ? Array() : won)};
   }
 };
 
@@ -133,10 +140,11 @@ struct ArgExtreme {
   bool keepdims = false;
 
   static void declare(Schema<ArgExtreme>& op) {
-    op.name(kLargest ? "argmax" : "argmin").method().input("data", "The array.");
-    op.doc(cat("The position of the first ", kLargest ? "largest" : "smallest",
-               " value or NaN: in the input's dtype if that holds every position, else in int64.")
-               .c_str());
+    op.name(kLargest ? "argmax" : "argmin").method().storage_dtypes(StorageDTypes::widened);
+    op.input("data", "The array.")
+        .doc(cat("The position of the first ", kLargest ? "largest" : "smallest",
+                 " value or NaN: in the input's dtype if that holds every position, else in int64.")
+                 .c_str());
     op.param("axis", &ArgExtreme::axis, "The axis to search; by default, the array is made flat.");
     op.param("keepdims", &ArgExtreme::keepdims, "Keep each searched axis, with extent 1.");
   }

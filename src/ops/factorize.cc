@@ -116,8 +116,6 @@ struct Potri {
 };
 
 struct Inverse {
-  bool zeros_if_singular = false;
-
   static void declare(Schema<Inverse>& op) {
     op.name("linalg.inverse", "linalg_inverse").keeps_output().composed_gradient();
     op.doc("The inverse of each matrix. A singular one is an error.")
@@ -127,11 +125,9 @@ struct Inverse {
     factorable(a);
     return changed(a, [&](const Array& work, index_t first) {
       const Array pivots = pivots_for(work), inverse = identities_like(work);
-      const Array singular =
-          run({Routine::lu, work, pivots}, first, zeros_if_singular ? nullptr : "is singular");
+      run({Routine::lu, work, pivots}, first, "is singular");
       run({Routine::invert, work, pivots, inverse});
-      if (!zeros_if_singular) return device.convert(work, inverse);
-      call("where", {singular, zeros_like(work, work.shape()), inverse}, work);
+      device.convert(work, inverse);
     });
   }
   Gradients gradient(const Backward& b) const {
@@ -174,7 +170,7 @@ struct Determinant {
   static void declare(Schema<Determinant>& op) {
     kLogarithm ? op.name("linalg.slogdet", "linalg_slogdet") : op.name("linalg.det", "linalg_det");
     op.doc(kLogarithm ? "The sign of each determinant, and the logarithm of its size."
-                      : "The determinant of each matrix. A singular one's gradient is zero.");
+                      : "The determinant of each matrix.");
     op.input("A", "Square matrices.").kept().keeps_output().composed_gradient();
   }
   ArrayList compute(Device& device, const Array& a) const {
@@ -196,11 +192,28 @@ struct Determinant {
     });
     return results;
   }
+  // The cofactors are det(A) inverse(A)^T, and a polynomial in A. So for a singular matrix they are
+  // the mean of those a small step to either side of it.
+  static Array cofactors_if_singular(const Array& a, const Shape& each) {
+    const Array wide = astype(a, DType::float64);
+    const Array size = sum_to(call("abs", {wide.detached()}), each) / (a.size() / each.size());
+    const Array step = identities_like(as_stack(wide)).reshaped(a.shape()) *
+                       ((size + call("logical_not", {size}) * 1e-9) * 7.3e-7);
+    const auto cofactors = [&](const Array& near) {
+      return reshape(call_many(Determinant(), {near})[0], each) *
+             transposed(call(Inverse(), {near}));
+    };
+    return astype((cofactors(wide + step) + cofactors(wide - step)) / 2, a.dtype());
+  }
   Gradients gradient(const Backward& b) const {
-    const Array factor = kLogarithm ? b.dys[1] : b.dy * b.output();
     const Shape each = Stack(b.spec(0).shape, "A").batch + Shape{1, 1};
+    if (!kLogarithm && b.spec(0).shape.size() > 0 &&
+        element(call("max", {call("logical_not", {b.output().detached()})}), 0).as<double>() != 0) {
+      return {reshape(b.dy, each) * cofactors_if_singular(b.input(0), each)};
+    }
+    const Array factor = kLogarithm ? b.dys[1] : b.dy * b.output();
     return by_matrices(b, {reshape(factor, each), b.input(0)},
-                       [](Arrays in) { return in[0] * transposed(call(Inverse{true}, {in[1]})); });
+                       [](Arrays in) { return in[0] * transposed(call(Inverse(), {in[1]})); });
   }
 };
 

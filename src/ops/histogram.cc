@@ -38,7 +38,9 @@ std::vector<index_t> count_in_bins(const Array& data, const Array& edges) {
 
 struct Histogram {
   static void declare(Schema<Histogram>& op) {
-    op.name("_histogram").doc("How many values lie in each bin, as int64.");
+    op.name("_histogram")
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("How many values lie in each bin, as int64.");
     op.input("a", "The values.").input("bins", "The edges. The last bin includes its upper one.");
   }
   Spec infer(const Array&, const Array& bins) const {

@@ -1,8 +1,8 @@
 #include "ops/ids.h"
 
 #include "core/device.h"
+#include "core/promotion.h"
 #include "core/transfer.h"
-#include "widend/runtime.h"
 
 namespace widend {
 namespace {
@@ -17,26 +17,33 @@ std::string describe_id(const Array& ids, index_t position, std::string_view nam
   return cat(name, index, " is ", element(ids, position));
 }
 
-// Every whole number up to 2 to this power is exact in a float dtype.
-int exact_bits(DType dtype) {
-  return dtype == DType::float64   ? 53
-         : dtype == DType::float32 ? 24
-         : dtype == DType::float16 ? 11
-                                   : 8;
-}
-
-// Every whole number from 0 up to this is exact.
-index_t largest_exact(DType dtype) {
-  return with_type(dtype, [&]<class T>() -> index_t {
-    if constexpr (std::is_integral_v<T>) {
-      return std::numeric_limits<T>::max();
-    } else {
-      return kIsFloat<T> ? index_t{1} << exact_bits(dtype) : 1;
-    }
-  });
+// Float ids past `largest_exact` may have been rounded, so they are refused where that matters.
+void check_exact(const Array& ids, index_t low, index_t high, std::string_view name) {
+  if (is_integer_or_bool(ids.dtype())) return;
+  const index_t exact = largest_exact(ids.dtype());
+  if (high <= exact) return;
+  if (const auto large = device_of(ids).find_outside(ids, low < 0 ? -exact : INT64_MIN, exact)) {
+    fail(ErrorKind::value, describe_id(ids, *large, name), ", but ", ids.dtype(),
+         " holds every whole number only up to ", exact, ", so it may have been rounded; create `",
+         name, "` with dtype='int64'");
+  }
 }
 
 }  // namespace
+
+index_t largest_exact(DType dtype) {
+  return with_stored_type(dtype, [&]<class T>() -> index_t {
+    if constexpr (std::is_integral_v<T>) {
+      return to_id(std::numeric_limits<T>::max());
+    } else if constexpr (kIsFloat<T>) {
+      index_t largest = 1;
+      while (cast<index_t>(cast<T>(largest + 1)) == largest + 1) largest *= 2;
+      return largest;
+    } else {
+      return 1;
+    }
+  });
+}
 
 DType position_dtype(std::optional<DType> asked, DType usual, index_t largest) {
   if (largest <= largest_exact(asked.value_or(usual))) return asked.value_or(usual);
@@ -47,15 +54,19 @@ DType position_dtype(std::optional<DType> asked, DType usual, index_t largest) {
 
 void check_range(const Array& values, index_t low, index_t high, std::string_view name) {
   if (const auto bad = device_of(values).find_outside(values, low, high)) {
-    fail(ErrorKind::index, describe_id(values, *bad, name), ", but must be from ", low, " to ",
-         high);
+    const std::string id = describe_id(values, *bad, name);
+    if (low == -INT64_MAX) fail(ErrorKind::index, id, ", but must be at most ", high);
+    if (high == INT64_MAX) fail(ErrorKind::index, id, ", but must be at least ", low);
+    fail(ErrorKind::index, id, ", but must be from ", low, " to ", high);
   }
+  if (high < INT64_MAX) check_exact(values, low, high, name);
 }
 
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
   if (is_complex(ids.dtype()))
     fail(ErrorKind::type, "`", names.ids, "` is ", ids.dtype(), ", but ids are real numbers");
   Device& device = device_of(ids);
+  if (ids.dtype() == DType::uint64 && mode == OutOfRange::wrap) widened(ids);
   const bool strict = mode == OutOfRange::raise || mode == OutOfRange::from_end;
   if (strict || extent == 0) {
     const index_t lowest = mode == OutOfRange::from_end ? -extent : 0;
@@ -64,17 +75,7 @@ void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames&
            extent, " rows.", strict ? names.advice : "");
     }
   }
-  const index_t exact = index_t{1} << exact_bits(ids.dtype());
-  if (!is_float(ids.dtype()) || extent - 1 <= exact || !hooks().warn_precision) return;
-  const index_t lowest = rule_for(extent, mode).wrap ? -exact : INT64_MIN;
-  if (const auto large = device.find_outside(ids, lowest, exact)) {
-    const std::string message =
-        cat(names.op, ": ", describe_id(ids, *large, names.ids), ", but ", ids.dtype(),
-            " holds every whole number only up to 2^", exact_bits(ids.dtype()),
-            ", so it cannot name all ", extent, " rows of ", names.table,
-            ". Create the ids with dtype='int64'.");
-    if (!hooks().warn_precision(message.c_str())) fail(ErrorKind::host, message);
-  }
+  check_exact(ids, rule_for(extent, mode).wrap ? -extent : 0, extent - 1, names.ids);
 }
 
 }  // namespace widend

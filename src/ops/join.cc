@@ -14,12 +14,22 @@ bool all_have(Arrays arrays, SType stype) {
   return std::ranges::all_of(arrays, [=](const Array& array) { return array.stype() == stype; });
 }
 
+ArrayList in_dtype(Arrays arrays, DType dtype) {
+  ArrayList converted;
+  for (const Array& array : arrays) converted.push_back(astype(array, dtype));
+  return converted;
+}
+
 template <class Op>
 struct OfMany {
   std::optional<index_t> num_args;
 
   static void describe(Schema<Op>& op, const char* input, const char* doc) {
-    op.doc(doc).takes_complex().input(input, "The arrays, all of one dtype.").variadic();
+    op.doc(doc)
+        .takes_complex()
+        .storage_dtypes(StorageDTypes::taken)
+        .input(input, "The arrays.")
+        .variadic();
     op.param("num_args", &OfMany::num_args, "If given, how many they must be.").keyword_only();
   }
   // Throws unless the arrays are alike, but for their extents along `free_axis`.
@@ -36,10 +46,6 @@ struct OfMany {
         fail(ErrorKind::value, "array ", i, " has shape ", arrays[i].shape(),
              ", which does not fit ", "the first one's ", first.shape());
       }
-      if (arrays[i].dtype() != first.dtype()) {
-        fail(ErrorKind::type, "array ", i, " is ", arrays[i].dtype(), " but the first is ",
-             first.dtype(), "; convert one of them with astype");
-      }
     }
   }
 };
@@ -54,7 +60,8 @@ struct Join : OfMany<Join<kStacks>> {
     Join::describe(op, "data",
                    kStacks ? "Joins arrays of one shape along a new axis."
                            : "Joins arrays along one of their axes.");
-    op.param(kStacks ? "axis" : "dim", &Join::axis, "That axis of the result.");
+    op.gives_mask(GivesMask::if_all_are)
+        .param(kStacks ? "axis" : "dim", &Join::axis, "That axis of the result.");
   }
   Spec infer(Arrays arrays) const {
     Shape shape = arrays[0].shape();
@@ -67,12 +74,12 @@ struct Join : OfMany<Join<kStacks>> {
         shape[at] = checked_add(shape[at], array.shape()[at]);
       }
     }
-    return {shape, arrays[0].dtype()};
+    return {shape, result_dtype(Promotion::common, arrays)};
   }
   Array sparse_form(Arrays arrays) const {
-    infer(arrays);
+    const DType dtype = infer(arrays).dtype;
     const bool stays = !kStacks && all_have(arrays, SType::csr) && (axis == 0 || axis == -2);
-    return stays ? csr_stack(arrays) : Array();
+    return stays ? csr_stack(in_dtype(arrays, dtype)) : Array();
   }
   // The box of the result that an array has, which starts at `next` along the axis.
   Box place(const Shape& result, const Shape& shape, index_t& next) const {
@@ -107,6 +114,7 @@ struct Pad {
   static void declare(Schema<Pad>& op) {
     op.name("pad", "Pad")
         .takes_complex()
+        .storage_dtypes(StorageDTypes::taken)
         .method()
         .doc("A copy with a border.")
         .input("data", "The array.");
@@ -183,20 +191,21 @@ struct AddN : OfMany<AddN> {
   }
   Spec infer(Arrays arrays) const {
     check(arrays);
-    if (arrays[0].dtype() == DType::boolean) {
+    const DType dtype = result_dtype(Promotion::common, arrays);
+    if (dtype == DType::boolean) {
       fail(ErrorKind::type,
            "the arrays are bool, which has no arithmetic; convert them with astype");
     }
-    return {arrays[0].shape(), arrays[0].dtype()};
+    return {arrays[0].shape(), dtype};
   }
   Array sparse_form(Arrays arrays) const {
-    infer(arrays);
+    const DType dtype = infer(arrays).dtype;
     if (!all_have(arrays, SType::row_sparse)) return {};
-    return arrays.size() == 1 ? copy_of(arrays[0]) : add_row_sparse(arrays);
+    return arrays.size() == 1 ? copy_of(arrays[0]) : add_row_sparse(in_dtype(arrays, dtype));
   }
   // It goes a piece at a time, so that the sum stays in the cache and 16-bit floats round once.
   void forward(Device& device, const Array& out, Arrays arrays) const {
-    const DType dtype = is_half(out.dtype()) ? DType::float32 : out.dtype();
+    const DType dtype = working_dtype(is_float8(out.dtype()) ? DType::float32 : out.dtype());
     const index_t piece = (device.type == DeviceType::gpu ? 16 : 1) * kMiB;
     out.writable();
     for (index_t first = 0; first < out.size(); first += piece) {

@@ -8,6 +8,7 @@
 #include "core/schema.h"
 #include "cpu/fold.h"
 #include "cpu/map.h"
+#include "ops/slabs.h"
 
 #ifdef WIDEND_WITH_CUDA
 #include "cuda/fold.h"
@@ -68,27 +69,28 @@ void with_real(DType dtype, const Body& body) {
 #define WIDEND_IF_GPU(device, ...)
 #endif
 
-// A function that sets `kOfReals` computes integers as double, so on the CPU they share that loop.
-template <class Function, class = void>
-inline constexpr bool kIsOfReals = false;
-template <class Function>
-inline constexpr bool kIsOfReals<Function, std::void_t<decltype(Function::kOfReals)>> =
-    Function::kOfReals;
-
-// out = function(inputs...), element by element. The inputs have out's dtype and broadcast to its
-// shape. The function takes and returns the compute type: float for the 16-bit floats.
+// out = function(inputs...), element by element, computed in `dtype`. The inputs broadcast to out's
+// shape, and they and the result are converted a block at a time. The function takes and returns
+// the compute type: float for the 16-bit floats.
 template <Types kTypes = Types::all, class Function, class... Inputs>
-void map(const Function& function, const Array& out, const Inputs&... inputs) {
+void map_in(DType dtype, const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
   const std::array<Array, kInputs> operands{inputs...};
-  with_type_among<kTypes>(out.dtype(), [&]<class T>() {
+  with_type_among<kTypes>(dtype, [&]<class T>() {
     WIDEND_IF_GPU(device_of(out),
-                  cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
-    constexpr bool kWidens = !kIsFloat<T> && kIsOfReals<Function>;
-    using Working = std::conditional_t<kWidens, double, Compute<T>>;
-    const DType working = kWidens ? DType::float64 : working_dtype(out.dtype());
-    cpu::map(cpu::map_loop<Working, kInputs>(function, working), out, operands);
+                  in_one_dtype(dtype, out, operands, [&](const Array& part, Arrays parts) {
+                    cuda::map<T>(gpu, function, part, parts, std::make_index_sequence<kInputs>());
+                  }));
+    cpu::map(cpu::map_loop<Compute<T>, kInputs>(function, working_dtype(dtype)), out, operands);
   });
+}
+
+// The same in out's dtype, or in a wider one if that would round an input.
+template <Types kTypes = Types::all, class Function, class... Inputs>
+void map(const Function& function, const Array& out, const Inputs&... inputs) {
+  const bool alike = ((inputs.dtype() == out.dtype()) && ...) && !is_storage_dtype(out.dtype());
+  map_in<kTypes>(alike ? out.dtype() : computing_dtype(out.dtype(), {inputs.dtype()...}), function,
+                 out, inputs...);
 }
 
 // The same for arrays whose elements are T.
@@ -104,7 +106,12 @@ void map_as(const Function& function, const Array& out, const Inputs&... inputs)
 // The same for a complex dtype.
 template <class Function, class... Inputs>
 void map_complex(const Function& function, const Array& out, const Inputs&... inputs) {
-  with_complex(out.dtype(), [&]<class T>() { map_as<T>(function, out, inputs...); });
+  const std::array<Array, sizeof...(inputs)> operands{inputs...};
+  in_one_dtype(out.dtype(), out, operands, [&](const Array& part, Arrays parts) {
+    detail::spread<sizeof...(inputs)>(parts, [&](const auto&... in) {
+      with_complex(part.dtype(), [&]<class T>() { map_as<T>(function, part, in...); });
+    });
+  });
 }
 
 // Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.

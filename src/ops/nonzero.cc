@@ -39,34 +39,51 @@ struct ListPiece {
   }
 };
 
+// The number of elements that are not zero in each piece.
+struct Pieces {
+  Array data, counts;
+  index_t length;
+
+  explicit Pieces(const Array& data)
+      : data(data), length(data.context().type == DeviceType::gpu ? 128 : 4096) {
+    counts = Array::uninitialized({ceil_div(data.size(), length)}, DType::int64, data.context());
+    data.storage().will_read({data.data(), data.bytes()});
+    pass(counts, nullptr);
+  }
+  void pass(const Array& ends, index_t* positions) const {
+    with_type(data.dtype(), [&]<class T>() {
+      const ListPiece<T> list{data.data<T>(), data.size(), length, ends.writable<index_t>(),
+                              positions};
+      for_each_scalar(device_of(data), ends.size(), list, 4 * length);
+    });
+  }
+};
+
 struct Nonzero {
   static void declare(Schema<Nonzero>& op) {
     op.name("_nonzero").doc("The flat positions of the elements that are not zero, as int64.");
-    op.input("data", "The array.");
+    op.storage_dtypes(StorageDTypes::widened).input("data", "The array.");
   }
-  Array compute(Device& device, const Array& data) const {
-    const index_t length = device.type == DeviceType::gpu ? 128 : 4096;
-    const Array counts =
-        Array::uninitialized({ceil_div(data.size(), length)}, DType::int64, data.context());
-    if (data.size() == 0) return counts;
-    data.storage().will_read({data.data(), data.bytes()});
-    const auto pass = [&](const Array& ends, index_t* positions) {
-      with_type(data.dtype(), [&]<class T>() {
-        const ListPiece<T> list{data.data<T>(), data.size(), length, ends.writable<index_t>(),
-                                positions};
-        for_each_scalar(device, ends.size(), list, 4 * length);
-      });
-    };
-    pass(counts, nullptr);
-    const Array ends = cumsum(counts, 0);
+  Array compute(Device&, const Array& data) const {
+    const Pieces pieces(data);
+    if (data.size() == 0) return pieces.counts;
+    const Array ends = cumsum(pieces.counts, 0);
     const Array positions = blank_like(ends, {element(ends, ends.size() - 1).as<index_t>()});
-    if (positions.size() > 0) pass(ends, positions.writable<index_t>());
+    if (positions.size() > 0) pieces.pass(ends, positions.writable<index_t>());
     return positions;
   }
 };
 
+struct CountNonzero {
+  static void declare(Schema<CountNonzero>& op) {
+    op.name("_count_nonzero").doc("How many elements are not zero, as int64 of shape (1,).");
+    op.storage_dtypes(StorageDTypes::widened).input("data", "The array.");
+  }
+  Array compute(Device&, const Array& data) const { return call("sum", {Pieces(data).counts}); }
+};
+
 }  // namespace
 
-WIDEND_REGISTER(Nonzero);
+WIDEND_REGISTER(Nonzero, CountNonzero);
 
 }  // namespace widend

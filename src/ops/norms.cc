@@ -7,10 +7,9 @@ namespace widend {
 namespace {
 
 template <class T>
-struct AddingSizes : Adding<T> {
-  WIDEND_INLINE static Wide<T> add(Wide<T> total, Compute<T> x) {
-    const auto wide = cast<Wide<T>>(x);
-    return total + (x > 0 ? wide : -wide);
+struct AddingSizes : Adding<double> {
+  WIDEND_INLINE static double add(double total, Compute<T> x) {
+    return total + std::fabs(cast<double>(x));
   }
 };
 
@@ -59,7 +58,7 @@ void add_sizes_into(const Array& out, const Array& data, const Shape& kept) {
       fold<T>(AddingSizes<T>(), pass.out, pass.in, pass.piece);
     });
   };
-  reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), true, first, &add_pieces);
+  reduce_in_passes(out, data, kept, DType::float64, true, first, &add_pieces);
 }
 
 // A power of two that brings a size near 1.
@@ -93,17 +92,21 @@ struct Norm : Reduction {
 
   static void declare(Schema<Norm>& op) {
     op.name("norm").also_in_sparse().method().keeps_output().composed_gradient();
-    op.doc("The norm of the elements along axes, taken as one vector and computed in float64.");
+    op.storage_dtypes(StorageDTypes::widened);
+    op.doc(
+        "The norm of the elements along axes, taken as one vector and computed in float64. Its "
+        "gradient at zero is 0.");
     op.input("data", "The array.").kept().sparse();
     op.param("ord", &Norm::ord, "1 sums the absolute values; 2 is the root of the sum of squares.");
     op.param("axis", &Norm::axis, "The axes to reduce; by default all of them.");
-    op.param("out_dtype", &Norm::out_dtype, "The result's dtype; by default the input's.");
+    op.param("out_dtype", &Norm::out_dtype,
+             "The result's dtype; by default the input's, or a float for integers.");
     op.param("keepdims", &Norm::keepdims, "Keep each reduced axis, with extent 1.");
   }
   Spec infer(const Array& data) const {
     if (ord != 1 && ord != 2) fail(ErrorKind::value, "`ord` must be 1 or 2, not ", ord);
     require_dtype(Types::numbers, data.dtype(), "data");
-    return {result_shape(data.shape()), out_dtype.value_or(data.dtype())};
+    return {result_shape(data.shape()), out_dtype.value_or(result_dtype(Promotion::real, data))};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const Shape kept = kept_shape(data.shape());
@@ -123,19 +126,23 @@ struct Norm : Reduction {
     device_of(out).convert(out, ord == 1 ? sums : call("sqrt", {sums}));
   }
   Gradients gradient(const Backward& b) const {
-    const Array x = b.input(0), dy = astype(aligned(b.dy, b), x.dtype());
+    const Array x = b.input(0), dy = astype(aligned(b.dy, b), result_dtype(Promotion::real, x));
     if (ord == 1) return {dy * call("sign", {x})};
-    if (b.dy.dtype() == x.dtype()) return {dy * (x / aligned(b.output(), b))};
+    const auto nonzero = [&](const Array& norms) {
+      return aligned(norms + call("logical_not", {norms}), b);
+    };
+    if (b.dy.dtype() == x.dtype()) return {dy * (x / nonzero(b.output()))};
     // Neither dtype is sure to hold the norm.
     const Array wide = astype(x, DType::float64);
     const Array norms = call(Norm{{axis, keepdims}}, {wide});
-    return {dy * astype(wide / aligned(norms, b), x.dtype())};
+    return {dy * astype(wide / nonzero(norms), dy.dtype())};
   }
 };
 
 struct Moments : Reduction {
   static void declare(Schema<Moments>& op) {
     op.name("moments").doc("The mean and the variance over axes, computed in float64.");
+    op.storage_dtypes(StorageDTypes::widened);
     op.input("data", "The array.").kept().keeps_output().composed_gradient();
     op.param("axes", &Moments::axis, "The axes to reduce; by default all of them.");
     op.param("keepdims", &Moments::keepdims, "Keep each reduced axis, with extent 1.");
@@ -144,24 +151,22 @@ struct Moments : Reduction {
     require_dtype(Types::numbers, data.dtype(), "data");
     const Shape kept = kept_shape(data.shape());
     const index_t count = terms(data.shape());
-    const Array sums = Array::uninitialized(kept, wide_dtype(data.dtype()), data.context());
-    sum_into(sums, data, kept);
     const auto averaged = [count](const Array& total) {
       return call("broadcast_div", {total, number_like(total, count)}, total);
     };
-    const Array mean = averaged(astype(sums, DType::float64));
+    const Array mean = averaged(real_sums(data, kept));
     const Array squares = wide_sums(data, kept, [&](const Pass& pass) {
       with_type_among<Types::numbers>(data.dtype(),
                                       [&]<class T>() { add_deviations<T, false>(pass, mean); });
     });
-    const Shape shape = result_shape(data.shape());
-    return {astype(mean, data.dtype()).reshaped(shape),
-            astype(averaged(squares), data.dtype()).reshaped(shape)};
+    const Spec spec = result(Promotion::real, data);
+    return {astype(mean, spec.dtype).reshaped(spec.shape),
+            astype(averaged(squares), spec.dtype).reshaped(spec.shape)};
   }
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0);
     const auto share = [&](const Array& dy) {
-      return astype(astype(aligned(dy, b), DType::float64) / terms(x.shape()), x.dtype());
+      return astype(astype(aligned(dy, b), DType::float64) / terms(x.shape()), dy.dtype());
     };
     // The mean was rounded, which leaves the deviations a small mean of their own.
     const Array rough = x - aligned(b.output(0), b);

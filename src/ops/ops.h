@@ -2,7 +2,7 @@
 // records itself if the thread is recording. Those without parameters are also reached by `call`.
 #pragma once
 
-#include "widend/array.h"
+#include "widend/registry.h"
 
 namespace widend {
 
@@ -12,18 +12,23 @@ Array operator*(const Array& a, const Array& b);
 Array operator/(const Array& a, const Array& b);
 Array operator-(const Array& a);
 
-// A number is first cast to the array's dtype.
+// A number in the array's own dtype, which must hold it.
 inline Array number_like(const Array& array, const Scalar& value) {
   return scalar_array(value, array.dtype(), array.context());
 }
-inline Array operator+(const Array& a, const Scalar& b) { return a + number_like(a, b); }
-inline Array operator-(const Array& a, const Scalar& b) { return a - number_like(a, b); }
-inline Array operator*(const Array& a, const Scalar& b) { return a * number_like(a, b); }
-inline Array operator/(const Array& a, const Scalar& b) { return a / number_like(a, b); }
-inline Array operator+(const Scalar& a, const Array& b) { return number_like(b, a) + b; }
-inline Array operator-(const Scalar& a, const Array& b) { return number_like(b, a) - b; }
-inline Array operator*(const Scalar& a, const Array& b) { return number_like(b, a) * b; }
-inline Array operator/(const Scalar& a, const Array& b) { return number_like(b, a) / b; }
+
+// A number as an operand beside the array, as a Python number is.
+inline Array beside(const Array& array, const Scalar& value, Promotion rule = Promotion::common) {
+  return number_operand(rule, value, array);
+}
+inline Array operator+(const Array& a, const Scalar& b) { return a + beside(a, b); }
+inline Array operator-(const Array& a, const Scalar& b) { return a - beside(a, b); }
+inline Array operator*(const Array& a, const Scalar& b) { return a * beside(a, b); }
+inline Array operator/(const Array& a, const Scalar& b) { return a / beside(a, b); }
+inline Array operator+(const Scalar& a, const Array& b) { return beside(b, a) + b; }
+inline Array operator-(const Scalar& a, const Array& b) { return beside(b, a) - b; }
+inline Array operator*(const Scalar& a, const Array& b) { return beside(b, a) * b; }
+inline Array operator/(const Scalar& a, const Array& b) { return beside(b, a) / b; }
 
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context);
 

@@ -48,7 +48,10 @@ constexpr const char* kPositionsDoc =
 
 struct Sort : Ordering {
   static void declare(Schema<Sort>& op) {
-    op.name("sort").method().doc("A copy in order along an axis. NaN is the largest value.");
+    op.name("sort")
+        .method()
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("A copy in order along an axis. NaN is the largest value.");
     declare_axis(op.input("data", "The array.").kept());
     op.param("is_ascend", &Sort::is_ascend, "Put the smallest first.");
   }
@@ -67,7 +70,10 @@ struct Argsort : Ordering {
   std::optional<DType> dtype;
 
   static void declare(Schema<Argsort>& op) {
-    op.name("argsort").method().doc("The positions that sort an axis. Ties keep their order.");
+    op.name("argsort")
+        .method()
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("The positions that sort an axis. Ties keep their order.");
     declare_axis(op.input("data", "The array."));
     op.param("is_ascend", &Argsort::is_ascend, "Put the smallest first.");
     op.param("dtype", &Argsort::dtype, kPositionsDoc);
@@ -92,7 +98,10 @@ struct TopK : Ordering {
   TopK() { is_ascend = false; }
 
   static void declare(Schema<TopK>& op) {
-    op.name("topk").method().doc("The first k of a stable sort, by default the largest.");
+    op.name("topk")
+        .method()
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("The first k of a stable sort, by default the largest.");
     declare_axis(op.input("data", "The array.").kept());
     op.param("k", &TopK::k, "How many; 0 or less takes all.");
     op.param("ret_typ", &TopK::ret_typ,
@@ -111,7 +120,11 @@ struct TopK : Ordering {
   }
   ArrayList compute(Device&, const Array& data) const {
     const index_t kept = count(data.shape());
-    if (ret_typ == Returns::mask) return {unsorted(number_like(data, 1), data, kept)};
+    if (ret_typ == Returns::mask) {
+      const Array mask = unsorted(number_like(data, 1), data, kept);
+      mark_as_mask(mask);
+      return {mask};
+    }
     const Shape shape = leading(data.shape(), kept);
     Array values, positions;
     if (ret_typ != Returns::value) {

@@ -41,6 +41,12 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
     const Shape table = shape.around(axis);
     add_rows(dense.reshaped(table), lookup, dy.reshaped({table[0], lookup.ids.size(), table[2]}));
   };
+  // Ids are sorted 2^23 at a time. More need wide sums of a band, and long groups wide pieces.
+  const index_t ids = lookup.ids.size(), width = shape.slice(axis + 1).size();
+  gradient.scratch_bytes =
+      64 * lesser(ids, 1 << 23) + (ids >> 23 ? 256 * kMiB : 0) + dy.size() / 64;
+  gradient.runs = dy.size() / greater(width, 1);
+  gradient.run_bytes = width * size_of(dy.dtype());
   if (axis == 0 && !is_complex(dy.dtype()))
     gradient.as_row_sparse = [=] { return sum_rows(shape, lookup, dy); };
   return gradient;
@@ -75,6 +81,9 @@ Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gr
   }
   Gradient gradient;
   gradient.add_to = AddThroughView{offset, view, inner};
+  gradient.scratch_bytes = inner.scratch_bytes;
+  gradient.runs = inner.runs;
+  gradient.run_bytes = inner.run_bytes;
   if (!inner.as_row_sparse || shape.rank() == 0) return gradient;
   const index_t width = shape.slice(1).size(), piece = view.slice(1).size();
   if (width > 0 && piece > 0 && width % piece == 0 && offset % piece == 0) {

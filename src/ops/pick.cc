@@ -15,7 +15,7 @@ struct Pick {
   OutOfRange mode = OutOfRange::clip;
 
   static void declare(Schema<Pick>& op) {
-    op.name("pick", "choose_element_0index").method().linear();
+    op.name("pick", "choose_element_0index").rearranges().method().linear();
     op.doc("Picks one element along an axis, for each position on the other axes.");
     op.input("data", "The array.");
     op.input("index", "The ids, in the shape of the result. Floats truncate.").kept();
@@ -32,7 +32,7 @@ struct Pick {
       fail(ErrorKind::value, "`index` has shape ", index.shape(), ", but picking along axis ", axis,
            " of shape ", data.shape(), " needs ", dropped);
     }
-    check_ids(index, data.shape()[at], mode, {"pick", "index", "that axis of `data`"});
+    check_ids(index, data.shape()[at], mode, {"index", "that axis of `data`"});
     return {keepdims ? kept : at_least_one_axis(dropped), data.dtype()};
   }
   Along places(const Shape& shape, const Array& index) const {
@@ -55,7 +55,7 @@ struct Pick {
 
 struct BatchTake {
   static void declare(Schema<BatchTake>& op) {
-    op.name("batch_take").composite().doc("a[i, indices[i]] for each i. Ids out of range clip.");
+    op.name("batch_take").rearranges().composite().doc("a[i, indices[i]] for each i.");
     op.input("a", "The array, whose last axis is picked from.");
     op.input("indices", "An id for each of its rows.");
   }
@@ -65,6 +65,7 @@ struct BatchTake {
       fail(ErrorKind::value, "`indices` has shape ", indices.shape(), ", but `a` has ", rows,
            " rows");
     }
+    check_ids(indices, a.shape()[last], OutOfRange::raise, {"indices", "the last axis of `a`"});
     const Array picked =
         call(Pick(), {reshape(a, {rows, a.shape()[last]}), reshape(indices, {rows})});
     return reshape(picked, indices.shape());
@@ -73,26 +74,25 @@ struct BatchTake {
 
 struct FillElement {
   static void declare(Schema<FillElement>& op) {
-    op.name("fill_element_0index").composed_gradient();
+    op.name("fill_element_0index").storage_dtypes(StorageDTypes::taken).composed_gradient();
     op.doc("A copy of a matrix in which element [i, rhs[i]] is mhs[i].");
     op.input("lhs", "The matrix.").input("mhs", "A value for each row.");
     op.input("rhs", "A column for each row.").kept();
   }
   Spec infer(const Array& lhs, const Array& mhs, const Array& rhs) const {
-    require_same_dtype(lhs, "lhs", mhs, "mhs");
     if (lhs.shape().rank() != 2 || mhs.shape() != Shape{lhs.shape()[0]} ||
         rhs.shape() != mhs.shape()) {
       fail(ErrorKind::value, "shapes ", lhs.shape(), ", ", mhs.shape(), " and ", rhs.shape(),
            " are not a matrix, and a value and a column for each of its rows");
     }
-    check_ids(rhs, lhs.shape()[1], OutOfRange::raise,
-              {"fill_element_0index", "rhs", "axis 1 of `lhs`"});
-    return lhs.spec();
+    check_ids(rhs, lhs.shape()[1], OutOfRange::raise, {"rhs", "axis 1 of `lhs`"});
+    return {lhs.shape(), result_dtype(Promotion::common, lhs, mhs)};
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& mhs,
                const Array& rhs) const {
     device.convert(out, lhs);
-    put_distinct(out, mhs, Along{Reader(rhs), {.extent = lhs.shape()[1]}, 1, 1}, rhs.size());
+    put_distinct(out, astype(mhs, out.dtype()),
+                 Along{Reader(rhs), {.extent = lhs.shape()[1]}, 1, 1}, rhs.size());
   }
   Gradients gradient(const Backward& b) const {
     const Array columns = b.input(2).detached();
@@ -117,7 +117,10 @@ struct OneHot {
   DType dtype = DType::float32;
 
   static void declare(Schema<OneHot>& op) {
-    op.name("one_hot").method().doc("A row for each id, marked at that id if it is in range.");
+    op.name("one_hot")
+        .storage_dtypes(StorageDTypes::taken)
+        .method()
+        .doc("A row for each id, marked at that id if it is in range.");
     op.input("indices", "The ids, of any dtype; floats truncate.");
     op.param("depth", &OneHot::depth, "The length of a row.").required();
     op.param("on_value", &OneHot::on_value, "The mark.");
@@ -126,7 +129,7 @@ struct OneHot {
   }
   Spec infer(const Array& indices) const {
     if (depth < 0) fail(ErrorKind::value, "`depth` must be at least 0, not ", depth);
-    if (depth > 0) check_ids(indices, depth, OutOfRange::clip, {"one_hot", "indices", "`depth`"});
+    if (depth > 0) check_ids(indices, depth, OutOfRange::clip, {"indices", "`depth`"});
     return {indices.shape() + Shape{depth}, dtype};
   }
   void forward(Device&, const Array& out, const Array& indices) const {

@@ -91,15 +91,14 @@ struct AllClose {
   bool equal_nan = true;
 
   static void declare(Schema<AllClose>& op) {
-    op.name("contrib.allclose");
+    op.name("contrib.allclose").storage_dtypes(StorageDTypes::widened);
     op.doc("1 if |a - b| <= atol + rtol * |b| everywhere, and else 0, as uint8 of shape ().");
-    op.input("a", "One array.").input("b", "The other, of the same shape and dtype.");
+    op.input("a", "One array.").input("b", "The other, of the same shape.");
     op.param("rtol", &AllClose::rtol, "The relative tolerance.");
     op.param("atol", &AllClose::atol, "The absolute tolerance.");
     op.param("equal_nan", &AllClose::equal_nan, "Count NaN as close to NaN.");
   }
   Spec infer(const Array& a, const Array& b) const {
-    require_same_dtype(a, "a", b, "b");
     require_same_shape(a, "a", b, "b");
     return {{}, DType::uint8};
   }
@@ -118,7 +117,9 @@ struct AllClose {
     bool close = true;
     for (index_t first = 0; close && first < a.size(); first += kPiece) {
       const Shape piece{lesser(kPiece, a.size() - first)};
-      const Array each = mapped<Types::all>(*this, a.view(first, piece), b.view(first, piece));
+      const Array each = Array::uninitialized(piece, DType::uint8, out.context());
+      map_in(comparing_dtype(a, b).value_or(DType::float64), *this, each, a.view(first, piece),
+             b.view(first, piece));
       close = element(call("min", {each}), 0).as<index_t>() != 0;
     }
     broadcast_into(out, number_like(out, index_t{close}));

@@ -58,6 +58,19 @@ struct BatchDot : Transposes {
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
     if (out.size() == 0) return;
+    if (alpha != 1 && is_half(out.dtype())) {
+      // The product may overflow where the result does not.
+      const Array all = as_stack(out), a = as_stack(lhs), b = as_stack(rhs);
+      const index_t count = all.shape()[0];
+      out.writable();
+      return in_batches(count, (out.size() + a.size() + b.size()) / count,
+                        [&](index_t first, index_t last) {
+                          const auto wide = [&](const Array& x) {
+                            return copy_of(x.rows(first, last), DType::float32);
+                          };
+                          device.convert(all.rows(first, last), call(*this, {wide(a), wide(b)}));
+                        });
+    }
     device.gemm(as_stack(out), {as_stack(lhs), transpose_a}, {as_stack(rhs), transpose_b});
     if (alpha != 1) map<Types::floats>(Scaled{alpha}, out, out);
   }

@@ -106,9 +106,8 @@ struct Uniform : Source {
   Spec infer(const Array& out) const {
     const Spec spec = output(out);
     require_dtype(Types::floats, spec.dtype, "dtype");
-    const double limit = spec.dtype == DType::float64 ? std::numeric_limits<double>::max()
-                                                      : std::numeric_limits<float>::max();
-    if (!(-limit <= low && low <= high && high <= limit)) {
+    const bool finite = std::isfinite(low) && std::isfinite(high);
+    if (!(finite && low <= high && can_hold(spec.dtype, low) && can_hold(spec.dtype, high))) {
       fail(ErrorKind::value, "`low` (", low, ") and `high` (", high, ") must be finite in ",
            spec.dtype, ", with low <= high");
     }

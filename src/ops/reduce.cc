@@ -9,7 +9,9 @@ namespace {
 struct Sum : Reduction {
   static void declare(Schema<Sum>& op) {
     op.name("sum", "sum_axis").takes_complex().also_in_sparse().composed_gradient();
-    op.doc("Sums over axes. Floats add up in float64 and are rounded once; integers wrap.");
+    op.doc(
+        "Sums over axes. Floats add up in float64 and are rounded once; integers and bool give "
+        "int64.");
     declare_axes(op);
     op.sparse();
   }
@@ -24,14 +26,14 @@ struct Sum : Reduction {
 struct Mean : Reduction {
   static void declare(Schema<Mean>& op) {
     op.name("mean").takes_complex().also_in_sparse().composed_gradient();
-    op.doc("Averages over axes. An integer mean is rounded towards zero.");
+    op.doc("Averages over axes. Integers give a float.");
     declare_axes(op);
     op.sparse();
   }
+  Spec infer(const Array& data) const { return result(Promotion::real, data); }
   // It divides in the wide dtype, which can hold the number of terms.
   void forward(Device& device, const Array& out, const Array& data) const {
-    const Array sums = Array::uninitialized(out.shape(), wide_dtype(data.dtype()), out.context());
-    sum_into(sums, data, kept_shape(data.shape()));
+    const Array sums = real_sums(data, kept_shape(data.shape()));
     device.convert(out,
                    call("broadcast_div", {sums, number_like(sums, terms(data.shape()))}, sums));
   }
@@ -131,15 +133,17 @@ bool are_normal(const Array& products) {
 template <bool kSkipsNan>
 struct Prod : Reduction {
   static void declare(Schema<Prod>& op) {
-    declare_axes(op.name(kSkipsNan ? "nanprod" : "prod").keeps_output());
-    op.kept().doc(kSkipsNan ? "Like `prod`, with NaN counted as 1."
-                            : "Multiplies over axes. Floats do so in float64; integers wrap.");
+    declare_axes(
+        op.name(kSkipsNan ? "nanprod" : "prod").keeps_output().gives_mask(GivesMask::if_first_is));
+    op.kept().doc(kSkipsNan
+                      ? "Like `prod`, with NaN counted as 1."
+                      : "Multiplies over axes. Floats do so in float64, and integers in int64.");
   }
   void forward(Device&, const Array& out, const Array& data) const {
     multiply_into(out, data, kept_shape(data.shape()), kSkipsNan);
   }
   Gradients gradient(const Backward& b) const {
-    const Array x = b.input(0);
+    const Array x = astype(b.input(0), b.dy.dtype());
     const Shape kept = kept_shape(x.shape());
     if (!is_half(x.dtype()) && is_float(x.dtype()) && x.size() > 0 && are_normal(b.output())) {
       const Array dx = blank_like(x, x.shape());

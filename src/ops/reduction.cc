@@ -20,6 +20,11 @@ std::pair<index_t, index_t> longest_run(const Shape& shape, const Shape& kept) {
   return best;
 }
 
+template <class T>
+struct AddingAsReals : Adding<double> {
+  WIDEND_INLINE static double add(double total, T x) { return total + cast<double>(x); }
+};
+
 void sum_sparse_into(const Array& out, const Array& data, const Shape& kept) {
   const SparseParts parts = data.parts();
   if (out.size() == 1) {
@@ -81,6 +86,24 @@ void sum_into(const Array& out, const Array& data, const Shape& kept) {
   if (data.size() == out.size()) return device.convert(out, data);
   const auto sum = [&](const Pass& pass) { device.sum(pass.out, pass.in); };
   reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), false, sum, sum);
+}
+
+Array real_sums(const Array& data, const Shape& kept) {
+  const DType dtype = is_complex(data.dtype()) ? DType::complex128 : DType::float64;
+  const Array sums = Array::uninitialized(kept, dtype, data.context());
+  const bool could_wrap = data.dtype() == DType::int64 ||
+                          (data.dtype() == DType::int32 && data.is_dense() && data.size() >> 32);
+  if (!could_wrap || !data.is_dense()) {
+    sum_into(sums, could_wrap ? copy_of(data, dtype) : data, kept);
+    return sums;
+  }
+  const auto first = [](const Pass& pass) {
+    pass.in.dtype() == DType::int64
+        ? fold<index_t>(AddingAsReals<index_t>(), pass.out, pass.in, pass.piece)
+        : fold<std::int32_t>(AddingAsReals<std::int32_t>(), pass.out, pass.in, pass.piece);
+  };
+  reduce_in_passes(sums, data, kept, dtype, true, first, &add_pieces);
+  return sums;
 }
 
 Shape Reduction::reduced_axes(const Shape& shape) const {

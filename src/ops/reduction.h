@@ -27,6 +27,9 @@ void add_pieces(const Pass& pass);
 // Sums an array of any storage type, rounding once.
 void sum_into(const Array& out, const Array& data, const Shape& kept);
 
+// The sums as float64 or complex128, which no integers overflow.
+Array real_sums(const Array& data, const Shape& kept);
+
 // The operators `mean` and `max` along one axis.
 void mean_into(const Array& out, const Array& data, index_t axis);
 void max_into(const Array& out, const Array& data, index_t axis);
@@ -38,7 +41,7 @@ struct Reduction {
 
   template <class Op>
   static void declare_axes(Schema<Op>& op) {
-    op.method().input("data", "The array.");
+    op.method().storage_dtypes(StorageDTypes::widened).input("data", "The array.");
     op.param("axis", &Reduction::axis, "The axes to reduce; None or () reduces all of them.");
     op.param("keepdims", &Reduction::keepdims, "Keep each reduced axis, with extent 1.");
     op.param("exclude", &Reduction::exclude, "Reduce the axes that `axis` does not name.");
@@ -52,7 +55,10 @@ struct Reduction {
   // How many elements go into each result.
   index_t terms(const Shape& shape) const;
 
-  Spec infer(const Array& data) const { return {result_shape(data.shape()), data.dtype()}; }
+  Spec result(Promotion rule, const Array& data) const {
+    return {result_shape(data.shape()), result_dtype(rule, data)};
+  }
+  Spec infer(const Array& data) const { return result(Promotion::sum, data); }
 
   // A result, or its gradient, in a shape that broadcasts against the input's.
   Array aligned(const Array& result, const Backward& b) const {

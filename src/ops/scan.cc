@@ -64,15 +64,21 @@ struct Cumsum {
   bool reversed = false;  // For the gradient.
 
   static void declare(Schema<Cumsum>& op) {
-    op.name("cumsum").composed_gradient().input("a", "The array.");
-    op.doc("Running sums. Floats add up in float64, and each sum is rounded once; integers wrap.");
+    op.name("cumsum")
+        .storage_dtypes(StorageDTypes::widened)
+        .composed_gradient()
+        .input("a", "The array.");
+    op.doc(
+        "Running sums. Floats add up in float64, and each sum is rounded once; integers and bool "
+        "give int64.");
     op.param("axis", &Cumsum::axis, "The axis; by default, the array is first made flat.");
     op.param("dtype", &Cumsum::dtype, "The dtype that the elements are first cast to.");
   }
   Spec infer(const Array& a) const {
-    require_dtype(Types::numbers, dtype.value_or(a.dtype()), dtype ? "dtype" : "a");
+    const DType sums = dtype.value_or(result_dtype(Promotion::sum, a));
+    require_dtype(Types::numbers, sums, "dtype");
     around_or_flat(a.shape(), axis);
-    return {axis ? a.shape() : Shape{a.size()}, dtype.value_or(a.dtype())};
+    return {axis ? a.shape() : Shape{a.size()}, sums};
   }
   void forward(Device& device, const Array& out, const Array& a) const {
     const Shape three = around_or_flat(a.shape(), axis);
@@ -81,7 +87,7 @@ struct Cumsum {
   }
   Gradients gradient(const Backward& b) const {
     const Array sums = call(Cumsum{axis, {}, !reversed}, {b.dy});
-    return {reshape(astype(sums, b.spec(0).dtype), b.spec(0).shape)};
+    return {reshape(sums, b.spec(0).shape)};
   }
 };
 

@@ -71,7 +71,7 @@ struct Reshape : ReshapeBase {
   bool keep_highest = false;
 
   static void declare(Schema<Reshape>& op) {
-    op.name("reshape", "Reshape").takes_complex().elementwise();
+    op.name("reshape", "Reshape").takes_complex().rearranges().elementwise();
     op.doc("A copy with another shape. The method of the same name makes a view.");
     declare_shape(op);
     op.param("target_shape", &Reshape::target_shape, "An older form of `shape`: 0 is inferred.");
@@ -92,7 +92,12 @@ struct ReshapeView : ReshapeBase {
   bool literal = false;
 
   static void declare(Schema<ReshapeView>& op) {
-    op.name("_reshape").takes_complex().composed_gradient().doc("A view with another shape.");
+    op.name("_reshape")
+        .gives_view()
+        .takes_complex()
+        .rearranges()
+        .composed_gradient()
+        .doc("A view with another shape.");
     declare_shape(op);
     op.param("literal", &ReshapeView::literal, "The shape has no codes: 0 is an empty axis.");
   }
@@ -107,7 +112,7 @@ template <class Op>
 struct Reshaping {
   template <class Self>
   static void describe(Schema<Self>& op, const char* doc) {
-    op.doc(doc).method().takes_complex().elementwise().input("data", "The array.");
+    op.doc(doc).method().takes_complex().rearranges().elementwise().input("data", "The array.");
   }
   Spec infer(const Array& data) const {
     return {static_cast<const Op&>(*this).shape_for(data.shape()), data.dtype()};
@@ -165,7 +170,7 @@ template <class Op>
 struct AsView : Op {
   static void declare(Schema<AsView>& op) {
     Op::declare(op);
-    op.name(cat("_", op.info.names[0], "_view").c_str()).info.is_method = false;
+    op.name(cat("_", op.info.names[0], "_view").c_str()).gives_view().info.is_method = false;
   }
   Array compute(Device&, const Array& data) const {
     return data.reshaped(this->shape_for(data.shape()));
@@ -178,6 +183,7 @@ struct ReshapeLike {
   static void declare(Schema<ReshapeLike>& op) {
     op.name("reshape_like")
         .takes_complex()
+        .rearranges()
         .method()
         .doc("A copy in which a range of axes takes another array's.");
     op.input("lhs", "The array.").input("rhs", "The array whose extents are taken.");
@@ -214,7 +220,10 @@ struct ReshapeLike {
 template <bool kSize>
 struct Measure {
   static void declare(Schema<Measure>& op) {
-    op.name(kSize ? "size_array" : "shape_array").takes_complex().method();
+    op.name(kSize ? "size_array" : "shape_array")
+        .takes_complex()
+        .storage_dtypes(StorageDTypes::taken)
+        .method();
     op.doc(kSize ? "The number of elements, as int64." : "The shape, as int64.");
     op.input("data", "The array.").sparse();
   }

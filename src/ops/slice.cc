@@ -2,11 +2,13 @@
 #include <numeric>
 
 #include "core/schema.h"
+#include "core/transfer.h"
 #include "ops/box.h"
 #include "ops/checks.h"
 #include "ops/csr.h"
 #include "ops/ops.h"
 #include "ops/partial_gradient.h"
+#include "ops/slabs.h"
 
 namespace widend {
 
@@ -21,9 +23,27 @@ Gradient Box::gradient_for(const Shape& whole, const Array& dy) const {
       return view_gradient(whole, offset, rows, lookup_gradient(rows, 0, all, dy)).as_row_sparse();
     };
   }
+  const index_t run = shape.rank() > 0 && is_contiguous()                  ? shape.size()
+                      : shape.rank() > 0 && strides[shape.rank() - 1] == 1 ? shape[shape.rank() - 1]
+                                                                           : 1;
+  part.scratch_bytes = 2 * dy.bytes();
+  part.runs = dy.size() / greater(run, 1);
+  part.run_bytes = run * size_of(dy.dtype());
   part.add_to = [box = *this, dy](const Array& dense) { box.write(dense, box.read(dense) + dy); };
   part.put_among = [box = *this, dy](const Array& zeros) { box.write(zeros, dy); };
   return part;
+}
+
+void Box::write_converted(const Array& array, const Array& values) const {
+  const Shape dense = shape.strides();
+  const auto write_slab = [&](index_t first, const Shape& slab, Arrays parts) {
+    Box box{offset, slab, strides.slice(shape.rank() - slab.rank())};
+    for (index_t axis = 0; first > 0 && axis < shape.rank(); ++axis) {
+      box.offset += first / dense[axis] % shape[axis] * strides[axis];
+    }
+    box.write(array, copy_of(parts[0], array.dtype()));
+  };
+  for_each_slab(shape, {&values, 1}, slab_size(array.context()), write_slab);
 }
 
 namespace {
@@ -38,7 +58,9 @@ void declare_box(Schema<Op>& op) {
 struct GetBox : Box {
   static void declare(Schema<GetBox>& op) {
     op.name("_getitem")
+        .gives_view()
         .takes_complex()
+        .rearranges()
         .doc("A box of an array: a view if it is contiguous, and else a copy.");
     op.input("data", "The array.");
     declare_box(op);
@@ -54,6 +76,7 @@ struct SetBox : Box {
   static void declare(Schema<SetBox>& op) {
     op.name("_setitem")
         .takes_complex()
+        .rearranges(GivesMask::if_all_are)
         .mutates()
         .doc("Writes values, broadcast, into a box of an array.");
     op.input("data", "The array to change.");
@@ -89,7 +112,12 @@ struct Slice : Cutting<Slice> {
   Limits begin, end, step;
 
   static void declare(Schema<Slice>& op) {
-    op.name("slice", "crop").takes_complex().also_in_sparse().method().input("data", "The array.");
+    op.name("slice", "crop")
+        .takes_complex()
+        .rearranges()
+        .also_in_sparse()
+        .method()
+        .input("data", "The array.");
     op.doc("A copy of data[begin[0]:end[0]:step[0], ...]. Any entry may be None, as in Python.");
     op.param("begin", &Slice::begin, "Where each of the first axes starts.").required();
     op.param("end", &Slice::end, "Where each of them stops.").required();
@@ -143,7 +171,11 @@ struct SliceAxis : Cutting<SliceAxis> {
   std::optional<index_t> end;
 
   static void declare(Schema<SliceAxis>& op) {
-    op.name("slice_axis").takes_complex().method().doc("A copy of a range along one axis.");
+    op.name("slice_axis")
+        .takes_complex()
+        .rearranges()
+        .method()
+        .doc("A copy of a range along one axis.");
     op.input("data", "The array.");
     op.param("axis", &SliceAxis::axis, "The axis.").required();
     op.param("begin", &SliceAxis::begin, "The start; if negative, from the end.").required();
@@ -167,6 +199,7 @@ struct SliceLike {
   static void declare(Schema<SliceLike>& op) {
     op.name("slice_like")
         .takes_complex()
+        .rearranges()
         .method()
         .doc("A copy of the start of each axis, cut to another's shape.");
     op.input("data", "The array.").input("shape_like", "The array whose extents are taken.");
@@ -200,6 +233,7 @@ struct Reverse : Cutting<Reverse> {
   static void declare(Schema<Reverse>& op) {
     op.name("flip", "reverse")
         .takes_complex()
+        .rearranges()
         .method()
         .doc("A copy in the opposite order along some axes.");
     op.input("data", "The array.").param("axis", &Reverse::axis, "The axes.").required();

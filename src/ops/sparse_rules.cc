@@ -28,7 +28,7 @@ Array with_dense(int rules, bool allowed, const Array& sparse, const Array& dens
   const SparseParts parts = sparse.parts();
   if (dense.shape().rank() == 0) {
     if (!(rules & kWithNumber)) return {};
-    if (element(apply(number_like(dense, 0), dense), 0).as<double>() != 0) return {};
+    if (element(apply(number_like(sparse, 0).reshaped({1}), dense), 0).as<double>() != 0) return {};
     return with_values(sparse, parts, apply(parts.values, dense));
   }
   if (!allowed) return {};

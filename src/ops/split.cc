@@ -15,6 +15,7 @@ struct Split {
   static void declare(Schema<Split>& op) {
     op.name("split", "SliceChannel")
         .takes_complex()
+        .rearranges()
         .method()
         .composed_gradient()
         .input("data", "The array.");

@@ -4,6 +4,7 @@
 #include "ops/elementwise.h"
 #include "ops/ids.h"
 #include "ops/partial_gradient.h"
+#include "ops/stored_rows.h"
 
 namespace widend {
 namespace {
@@ -13,7 +14,7 @@ struct Take {
   OutOfRange mode = OutOfRange::clip;
 
   static void declare(Schema<Take>& op) {
-    op.name("take").takes_complex().method().linear();
+    op.name("take").takes_complex().rearranges().method().linear();
     op.doc("Picks slices along an axis, which the shape of `indices` replaces in the result.");
     op.input("a", "The array.");
     op.input("indices", "The positions, of any dtype; floats truncate.").kept();
@@ -26,7 +27,7 @@ struct Take {
   Spec infer(const Array& a, const Array& indices) const {
     const Shape& shape = a.shape();
     const index_t along = shape.normalize_axis(axis);
-    check_ids(indices, shape[along], mode, {"take", "indices", "that axis of `a`"});
+    check_ids(indices, shape[along], mode, {"indices", "that axis of `a`"});
     return {shape.slice(0, along) + indices.shape() + shape.slice(along + 1), a.dtype()};
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& indices) const {
@@ -41,9 +42,7 @@ struct Take {
       const Array rows = csr_rows(a, {indices, rule_for(a.shape()[0], mode)});
       return shape.rank() == 2 ? rows : dense_stand_in(rows, "the result").reshaped(shape);
     }
-    const SparseParts stored = a.parts();
-    return rows_of(stored.values, {indices, rule_for(a.shape()[0], mode), stored.indices})
-        .reshaped(shape);
+    return gather_rows(a, {indices, rule_for(a.shape()[0], mode)}).reshaped(shape);
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
@@ -52,38 +51,14 @@ struct Take {
   }
 };
 
-struct FromEnd {
-  index_t extent;
-
-  template <class T>
-  WIDEND_INLINE T operator()(T id) const {
-    return T(0) > id ? add(id, static_cast<T>(extent)) : id;
-  }
-};
-
-struct Positions {
-  index_t axis = 0;
-  index_t extent = 0;
-
-  static void declare(Schema<Positions>& op) {
-    op.name("_index").doc(
-        "An index array as int64 positions in [0, extent), checked as in Python.");
-    op.input("index", "The index array.");
-    op.param("axis", &Positions::axis, "The axis that it indexes.").required();
-    op.param("extent", &Positions::extent, "That axis's extent.").required();
-  }
-  Array compute(Device&, const Array& index) const {
-    if (extent < 0) fail(ErrorKind::value, "`extent` must be at least 0, not ", extent);
-    check_ids(index, extent, OutOfRange::from_end, {"index", "index", cat("axis ", axis)});
-    return mapped(FromEnd{extent}, astype(index, DType::int64));
-  }
-};
-
 struct BooleanMask {
   index_t axis = 0;
 
   static void declare(Schema<BooleanMask>& op) {
-    op.name("contrib.boolean_mask").composite().doc("The slices whose entry in a mask is not 0.");
+    op.name("contrib.boolean_mask")
+        .rearranges()
+        .composite()
+        .doc("The slices whose entry in a mask is not 0.");
     op.input("data", "The array.").input("index", "The mask, with an entry for each slice.");
     op.param("axis", &BooleanMask::axis, "The axis to select along.");
   }
@@ -96,53 +71,31 @@ struct BooleanMask {
   }
 };
 
-struct PutRows {
-  static void declare(Schema<PutRows>& op) {
-    op.name("_setitem_rows").takes_complex().mutates().linear();
-    op.doc("Writes rows of an array, seen as a matrix; the last of equal rows wins.");
-    op.input("data", "The array to change.");
-    op.input("rows", "The rows to write.").kept();
-    op.input("values", "A matrix with one row for each.");
-  }
-  Array compute(Device&, const Array& data, const Array& rows, const Array& values) const {
-    require_same_dtype(data, "data", values, "values");
-    const Shape& given = values.shape();
-    if (given.rank() != 2 || given[0] != rows.size() || given[1] == 0 || data.size() % given[1]) {
-      fail(ErrorKind::value, "values of shape ", given, " are not ", rows.size(),
-           " rows of an array of shape ", data.shape());
-    }
-    const Array matrix = in_rows_of(data, given[1]);
-    check_ids(rows, matrix.shape()[0], OutOfRange::raise, {"setitem", "rows", "the array"});
-    put_rows(matrix, {rows, {.extent = matrix.shape()[0]}}, values);
-    return data;
-  }
-  Gradients gradient(const Backward& b) const {
-    const Array dy = in_rows_of(b.dy, b.spec(2).shape[1]);
-    return {Array(), Array(), written_rows_gradient({b.input(1), {.extent = dy.shape()[0]}}, dy)};
-  }
-};
-
 struct IndexCopy {
   static void declare(Schema<IndexCopy>& op) {
-    op.name("contrib.index_copy").linear();
+    op.name("contrib.index_copy").storage_dtypes(StorageDTypes::taken).linear();
     op.doc("A copy with some rows replaced. The last of equal ids wins.");
     op.input("old_tensor", "The array.").input("index_vector", "The rows to replace.").kept();
     op.input("new_tensor", "A row for each of those.");
   }
   Spec infer(const Array& old, const Array& ids, const Array& rows) const {
-    require_same_dtype(old, "old_tensor", rows, "new_tensor");
     const index_t extent = old.shape()[old.shape().normalize_axis(0)];
     if (ids.shape().rank() != 1 || rows.shape() != ids.shape() + old.shape().slice(1)) {
       fail(ErrorKind::value, "ids of shape ", ids.shape(), " and values of shape ", rows.shape(),
            " are not rows of shape ", old.shape());
     }
-    check_ids(ids, extent, OutOfRange::raise, {"index_copy", "index_vector", "`old_tensor`"});
-    return old.spec();
+    check_ids(ids, extent, OutOfRange::raise, {"index_vector", "`old_tensor`"});
+    return {old.shape(), result_dtype(Promotion::common, old, rows)};
   }
   void forward(Device& device, const Array& out, const Array& old, const Array& ids,
                const Array& rows) const {
     device.convert(out, old);
-    put_rows(as_matrix(out), {ids, {.extent = out.shape()[0]}}, as_matrix(rows));
+    const Lookup lookup{ids, {.extent = out.shape()[0]}};
+    if (rows.dtype() == out.dtype()) return put_rows(as_matrix(out), lookup, as_matrix(rows));
+    in_batches(ids.size(), as_matrix(rows).shape()[1], [&](index_t first, index_t last) {
+      put_rows(as_matrix(out), lookup.part(first, last),
+               copy_of(as_matrix(rows).rows(first, last), out.dtype()));
+    });
   }
   Gradients gradient(const Backward& b) const {
     const Array ids = b.input(1);
@@ -156,7 +109,7 @@ struct IndexCopy {
 
 }  // namespace
 
-WIDEND_REGISTER(Take, Positions, BooleanMask, PutRows, IndexCopy);
+WIDEND_REGISTER(Take, BooleanMask, IndexCopy);
 
 Array take(const Array& array, const Array& ids, index_t axis) {
   return call(Take{axis}, {array, ids});

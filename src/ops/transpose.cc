@@ -11,6 +11,7 @@ struct Transpose {
   static void declare(Schema<Transpose>& op) {
     op.name("transpose")
         .takes_complex()
+        .rearranges()
         .composed_gradient()
         .doc("A copy with its axes in another order.");
     op.input("data", "The array.");
@@ -49,6 +50,7 @@ struct SwapAxes {
   static void declare(Schema<SwapAxes>& op) {
     op.name("swapaxes", "SwapAxis")
         .takes_complex()
+        .rearranges()
         .method()
         .doc("A copy in which two axes have changed places.");
     op.input("data", "The array.");
@@ -75,7 +77,7 @@ struct Blocks {
   index_t block_size = 1;
 
   static void declare(Schema<Blocks>& op) {
-    op.name(kToSpace ? "depth_to_space" : "space_to_depth").takes_complex().method();
+    op.name(kToSpace ? "depth_to_space" : "space_to_depth").takes_complex().rearranges().method();
     op.doc(kToSpace ? "Moves channels into square blocks: (N, b*b*C, H, W) to (N, C, H*b, W*b)."
                     : "Moves square blocks into channels: (N, C, H*b, W*b) to (N, b*b*C, H, W).");
     op.input("data", "An array with four axes.");

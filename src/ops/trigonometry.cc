@@ -34,8 +34,8 @@ WIDEND_REAL_FUNCTION(Degrees, "degrees", "Radians as degrees.", kMethod | kSpars
 WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod | kSparse,
                      x* T(math::kPi / 180), kOfInput, T(math::kPi / 180));
 
-struct Hypot : Binary<Hypot> {
-  static constexpr bool kOfReals = true;
+struct Hypot : Binary<Hypot, Types::floats> {
+  static constexpr Promotion kPromotion = Promotion::real;
 
   static void declare(Schema<Hypot>& op) {
     describe(op.name("broadcast_hypot"), kKeepInputs,
@@ -43,20 +43,16 @@ struct Hypot : Binary<Hypot> {
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
-    return cast<T>(math::hypot(cast<Real<T>>(a), cast<Real<T>>(b)));
+    return cast<T>(math::hypot(a, b));
   }
   struct Chain {
-    static constexpr bool kOfReals = true;
-
     template <class T>
     WIDEND_INLINE T operator()(T dy, T own, T other) const {
-      const Real<T> side = cast<Real<T>>(own);
-      const Real<T> share = side / math::hypot(side, cast<Real<T>>(other));
-      return own == 0 ? T(0) : cast<T>(cast<Real<T>>(dy) * share);
+      return own == 0 ? T(0) : cast<T>(dy * (own / math::hypot(own, other)));
     }
   };
   static Array chain(const Array& dy, const Array& own, const Array& other) {
-    if (!is_recording()) return mapped(Chain(), dy, own, other);
+    if (!is_recording()) return mapped<Types::floats>(Chain(), dy, own, other);
     const Array length = call(Hypot(), {own, other});
     return dy * (own / (length + call("logical_not", {length})));
   }

@@ -111,7 +111,11 @@ struct Clip : Unary<Clip> {
   Scalar a_min, a_max;
 
   static void declare(Schema<Clip>& op) {
-    describe(op, "clip", "x, kept within two bounds. NaN stays NaN.", kMethod | kSparse).kept();
+    describe(
+        op, "clip",
+        "x, kept within two bounds. NaN stays NaN. A bound with a fraction makes integers floats.",
+        kMethod | kSparse)
+        .kept();
     op.param("a_min", &Clip::a_min, "The lower bound.").required();
     op.param("a_max", &Clip::a_max, "The upper bound.").required();
   }
@@ -121,13 +125,27 @@ struct Clip : Unary<Clip> {
     return {low, high, low == low ? a_min.as<index_t>() : INT64_MIN,
             high == high ? a_max.as<index_t>() : INT64_MAX};
   }
+  Spec infer(const Array& data) const {
+    Spec spec = Unary::infer(data);
+    if (!is_integer_or_bool(spec.dtype)) return spec;
+    const auto has_fraction = [](double bound) {
+      return std::isfinite(bound) && bound != std::trunc(bound);
+    };
+    const double low = a_min.as<double>(), high = a_max.as<double>();
+    if (has_fraction(low) || has_fraction(high))
+      return {spec.shape, result_dtype(Promotion::real, data)};
+    // A bound beyond the dtype's far end would be every result.
+    if (low > 0) require_held(spec.dtype, a_min, "`a_min`, which is");
+    if (high < 0) require_held(spec.dtype, a_max, "`a_max`, which is");
+    return spec;
+  }
   void forward(Device&, const Array& out, const Array& data) const {
     map<Types::numbers>(bounds(), out, data);
   }
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0);
     if (!is_recording()) return {mapped(bounds(), b.dy, x)};
-    return {b.dy * mapped(bounds(), call("ones_like", {x.detached()}), x)};
+    return {b.dy * mapped(bounds(), call("ones_like", {b.dy.detached()}), x)};
   }
 };
 

@@ -25,6 +25,9 @@ def _has_thin_grid(inputs, params):
 
 # The calls that docs/from-mxnet.md lists as differing.
 DIFFERENT = {
+    "clip": lambda inputs, params: (
+        inputs[0].dtype.kind == "i" and (params["a_min"] % 1 or params["a_max"] % 1)
+    ),
     "histogram": lambda inputs, params: inputs[0].dtype.kind == "i",
     "LeakyReLU": lambda inputs, params: params.get("act_type") == "rrelu",
     "repeat": lambda inputs, params: params["repeats"] == 0,

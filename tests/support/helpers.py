@@ -24,6 +24,7 @@ MIB, GIB = 2**20, 2**30
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 INTS = ["int8", "uint8", "int32", "int64"]
 DTYPES = [*FLOATS, *INTS, "bool"]
+STORAGE_DTYPES = ["int16", "uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"]
 
 EMULATED = "stand-in" in _runtime.gpu_build()
 
@@ -36,7 +37,7 @@ def registered(name):
 
 
 def numpy_dtype(name):
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name, name) if isinstance(name, str) else name)
 
 
 def array(values, dtype=None):

@@ -36,7 +36,7 @@ BAGS = written("bags", "every_optimizer_past_2_to_the_32_rows", "cpu-sgd")
 BANDS = written("embedding", "many_ids_in_the_last_rows_of_a_lazy_table")
 
 NARROWINGS = {
-    "map": Narrowing("cpu/map.cc", "inputs[i].data() + «at» * element", row("logical_not-long")),
+    "map": Narrowing("cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")),
     "fold": Narrowing(
         "cpu/fold.h", "«(outer * this->length + first)» * inner + column", row("max-long")
     ),

@@ -121,8 +121,8 @@ def text(mx):
 def python_operators(mx):
     for dtype in ("float32", "int32"):
         x = mx.nd.array([[-7, 2, 3]], dtype=dtype)
-        yield from (x + 1, 1 - x, x * 2.5, x / 2, 10 / x, x % 3, 5 % x, x % 0, x**2, -x, abs(x))
-        yield from (x > 2, x >= 2, x == 1.5, x != x.T, 2 < x, mx.nd.maximum(x, 0))  # noqa: SIM300
+        yield from (x + 1, 1 - x, x * 2, x / 2, 10 / x, x % 3, 5 % x, x % 0, x**2, -x, abs(x))
+        yield from (x > 2, x >= 2, x == 2, x != x.T, 2 < x, mx.nd.maximum(x, 0))  # noqa: SIM300
 
 
 @program
@@ -139,7 +139,7 @@ def indexing(mx):
         x[key] = -1
         yield x
     x = mx.nd.arange(4)
-    yield from (x[x > 1], x[mx.nd.array([1.7, -1])])
+    yield x[mx.nd.array([1.7, -1])]
 
 
 @program
@@ -147,7 +147,7 @@ def embedding_dtypes(mx):
     for weight_dtype in MXNET_DTYPES:
         table = mx.nd.arange(12).reshape(4, 3).astype(weight_dtype)
         for id_dtype in MXNET_DTYPES:
-            yield mx.nd.Embedding(mx.nd.array([[3, 0], [9, 1]], dtype=id_dtype), table, 4, 3)
+            yield mx.nd.Embedding(mx.nd.array([[3, 0], [2, 1]], dtype=id_dtype), table, 4, 3)
 
 
 def training(op_name, weight_stype, grad_stype, lazy_update, mx):

@@ -18,4 +18,5 @@ def check_values(op, sample, dtype, inputs, results):
             continue
         want = np.asarray(want)
         exact = want.astype("int64") if "int" in own else want
-        same(got, exact.astype(numpy_dtype(own)), op.slack * TOLERANCE.get(dtype, 0))
+        tolerance = TOLERANCE.get(dtype, TOLERANCE.get(own, 0) if op.promotion else 0)
+        same(got, exact.astype(numpy_dtype(own)), op.slack * tolerance)

@@ -235,3 +235,25 @@ def test_a_very_deep_graph_neither_recurses_nor_overflows():
             y.backward()
         del y
     same(x.grad, [100_001])
+
+
+@pytest.mark.parametrize("dtype, uses", [("bfloat16", 608), ("float16", 2400)])
+@pytest.mark.parametrize("use", [lambda x: x * 1, lambda x: x[[0, 1]]])
+def test_the_gradients_of_many_uses_add_up_wide(use, dtype, uses):
+    x = nd.ones(2, dtype=dtype)
+    x.attach_grad()
+    with autograd.record():
+        y = nd.add_n(*(use(x) for _ in range(uses)))
+    same(autograd.grad(y, x, retain_graph=True)[0], x.asnumpy() * x.dtype(uses))
+    y.backward()
+    same(x.grad, [uses] * 2)
+
+
+def test_a_loss_that_was_changed_after_it_was_recorded_is_refused():
+    x = nd.ones(2)
+    x.attach_grad()
+    with autograd.record():
+        loss = x.sum()
+    loss /= 4
+    with refused(RuntimeError, "changed in place after it was recorded"):
+        loss.backward()

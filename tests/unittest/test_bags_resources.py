@@ -37,7 +37,7 @@ def test_a_lazy_table_and_its_state_cost_the_pages_touched():
         start = resident()
         bags = mx.embedding.EmbeddingBags([(2**36, 16)], optimizer="adam", init="zeros")
         step(bags, np.arange(2000) * 2**25, np.arange(2001))
-        assert resident() - start < 2000 * 3 * 4096 + 8 * MIB
+        assert resident() - start < 2000 * 3 * (4096 + 1536) + 8 * MIB  # A page, and its record.
         """
     )
 

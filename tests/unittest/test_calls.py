@@ -1,5 +1,7 @@
 """How arguments reach operators, and what the package offers."""
 
+import math
+import operator
 import pickle
 import random
 
@@ -46,8 +48,37 @@ def test_wrong_arguments(call, kind, message):
         call(nd.ones((2, 3)))
 
 
-def test_an_operator_without_parameters_ignores_keywords_as_in_mxnet():
-    same(nd.exp(nd.zeros(1), dtype="float64"), np.ones(1, "float32"))
+def test_no_keyword_is_ignored():
+    x = nd.array([1.234])
+    for function in (nd.exp, nd.round, nd.sum, nd.NDArray.sqrt):
+        with refused(TypeError, "has no argument `base`"):
+            function(x, base=2)
+    same(np.round(x, 2), [1.23], 1e-6)
+    for like, value in ((nd.zeros_like, 0), (nd.ones_like, 1)):
+        made = like(x, ctx=mx.cpu(1), dtype="int8")
+        same(made, np.array([value], "int8"))
+        assert made.context == mx.cpu(1)
+
+
+def test_numpys_and_pythons_functions_give_their_usual_values():
+    x = nd.array([[1, 2], [4, 3]])
+    same(np.take(x, nd.array([1, 2])), [2, 4])
+    same(np.mean(x), [2.5])
+    assert math.floor(nd.array([2**60 + 1])) == math.ceil(nd.array([2**60 + 1])) == 2**60 + 1
+
+
+def test_an_operand_of_an_unknown_type_gets_its_turn():
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+        other = type("Other", (), {f"__r{name}__": lambda self, left: "reflected"})()
+        for function in (getattr(operator, name), getattr(operator, f"i{name}")):
+            assert function(nd.ones((2, 2)), other) == "reflected"
+    assert (nd.ones(2) < type("Other", (), {"__gt__": lambda self, left: "greater"})()) == "greater"
+
+
+def test_one_element_takes_a_numbers_format():
+    assert f"{nd.array([1, 2, 4]).mean():.2f} {nd.array([2**60 + 1]):d}" == f"2.33 {2**60 + 1}"
+    with refused(TypeError, r"shape is \(2,\)"):
+        format(nd.ones(2), ".2f")
 
 
 def test_out_may_be_a_list_of_one():
@@ -61,7 +92,6 @@ def test_operators_pickle_by_name():
 
 
 @pytest.mark.each_device
-@pytest.mark.filterwarnings("ignore::widend.base.PrecisionWarning")
 def test_odd_calls_give_a_result_or_our_error():
     rng = random.Random(3)
     shapes = [(), (0,), (1,), (3,), (0, 2), (2, 0), (3, 2), (2, 3), (2, 1, 3)]

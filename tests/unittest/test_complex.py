@@ -150,7 +150,6 @@ def test_creation_and_conversion(dtype):
         (lambda: nd.array([1j], dtype="float32"), "holds complex numbers"),
         (lambda: nd.ones(2).__setitem__(0, 1j), "holds complex numbers"),
         (lambda: float(x[0, 0]), r"use complex\(\)"),
-        (lambda: x * x.real, "astype"),
         (lambda: nd.take(x, x), "ids are real"),
         (lambda: x.attach_grad(stype="row_sparse"), "row_sparse array cannot be complex"),
         (lambda: nd.ones((2, 2)).tostype("csr").astype(dtype), "csr array cannot be complex"),

@@ -2,12 +2,10 @@
 
 import copy
 import itertools
-import warnings
 
 import numpy as np
 import pytest
 
-import widend as mx
 from support.helpers import DTYPES, array, numpy_dtype, refused, same
 from widend import nd
 
@@ -67,14 +65,33 @@ def test_integers_keep_every_bit():
     assert int(array([big])) == big
 
 
-def test_rounding_integers_into_the_default_dtype_warns():
-    with pytest.warns(mx.base.PrecisionWarning, match="16777217.*dtype='int64'") as caught:
-        nd.array([1, 2**24 + 1])
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        nd.array([2**24, 2**40])
-        nd.array([2**24 + 1], dtype="float32")
+@pytest.mark.parametrize(
+    "value, dtype",
+    [
+        (2**24, "float32"),
+        (2**24 + 1, "float64"),
+        (-(2**53), "float64"),
+        (2**53 + 1, "int64"),
+        (2**63 + 1, "uint64"),
+    ],
+)
+def test_the_default_dtype_rounds_no_integer(value, dtype):
+    for source in ([1, value], [[np.int8(1)], [value]], np.array([1, value], object)):
+        same(nd.array(source).reshape(2), np.array([1, value], dtype))
+    assert int(nd.full(1, value)) == value
+    if value < 2**63:
+        same(nd.array(np.array([1, value])), np.array([1, value], dtype))
+        same(nd.arange(value - 2, value + 1).astype("int64"), [value - 2, value - 1, value])
+
+
+def test_the_default_dtype_makes_no_float_infinite_and_no_neighbours_equal():
+    same(nd.array([1e300, np.inf]), np.array([1e300, np.inf]))
+    same(nd.array([0.1, np.inf]), np.array([0.1, np.inf], "float32"))
+    same(nd.array([2**24 + 1, 0.5, np.nan]), np.array([2**24 + 1, 0.5, np.nan]))
+    same(nd.array([2.0**24 + 1, 1]), np.array([2**24, 1], "float32"))
+    same(nd.arange(2**63 - 2, 2**63), [2**63 - 2, 2**63 - 1])
+    same(nd.arange(1e7, 1e7 + 1, 0.25), np.arange(1e7, 1e7 + 1, 0.25))
+    same(nd.contrib.arange_like(nd.zeros(300, dtype="uint8"))[-1], [299])
 
 
 @pytest.mark.parametrize(
@@ -97,9 +114,15 @@ def test_arange(arguments):
         (lambda: nd.zeros((1,) * 33), ValueError, "at most 32 axes"),
         (lambda: nd.zeros(None), TypeError, "`shape` must be given"),
         (lambda: nd.zeros(2.5), TypeError, "integer"),
-        (lambda: nd.ones(2, dtype="int16"), TypeError, "must be one of"),
-        (lambda: nd.full(2, 2**70, dtype="int64"), ValueError, "cannot be converted to int64"),
-        (lambda: nd.full(2, np.nan, dtype="int32"), ValueError, "cannot be converted to int32"),
+        (lambda: nd.ones(2, dtype="int4"), TypeError, "must be one of"),
+        (lambda: nd.full(2, 2**70, dtype="int64"), ValueError, "int64 cannot hold"),
+        (lambda: nd.full(2, np.nan, dtype="int32"), ValueError, "int32 cannot hold"),
+        (lambda: nd.arange(300, dtype="uint8"), ValueError, "uint8 cannot hold the value 299"),
+        (lambda: nd.linspace(0, 200, 3, dtype="int8"), ValueError, "int8 cannot hold"),
+        (lambda: nd.array([-1, 2**63]), ValueError, "no dtype holds"),
+        (lambda: nd.array([np.nan], dtype="int32"), ValueError, "int32 cannot hold"),
+        (lambda: nd.arange(2**63, 2**63 + 2), ValueError, "passes the range of int64"),
+        (lambda: nd.array(np.ma.array([1, 2], mask=[0, 1])), ValueError, "masked values"),
         (lambda: nd.arange(0, 5, 0), ValueError, "steps of 0"),
         (lambda: nd.arange(0, np.inf), ValueError, "cannot count"),
         (lambda: nd.array(["a"]), TypeError, "must hold numbers"),
@@ -153,7 +176,9 @@ def test_which_results_share_memory():
 
 def test_copyto_casts_into_the_target():
     target = nd.zeros(2, dtype="int32")
-    assert array([1.5, 2.5]).copyto(target) is target
+    assert array([1.0, 2.0]).copyto(target) is target
+    with pytest.raises(ValueError, match="int32 cannot hold a fraction"):
+        array([1.5, 3.0]).copyto(target)
     same(target, [1, 2])
 
 

@@ -18,7 +18,11 @@ ELSEWHERE = {
     "docs/distributed.md": "unittest/test_dist.py",
     "docs/exchange.md": "parity/test_torch.py",
 }
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+PAGES = [
+    "README.md",
+    "CHANGELOG.md",
+    *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")),
+]
 SNIPPETS = [
     pytest.param(code, id=f"{page}-{number}", marks=[pytest.mark.gpu] * ("mx.gpu(" in code))
     for page in PAGES

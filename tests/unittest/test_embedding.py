@@ -1,11 +1,8 @@
 """Embedding, forward and backward, in all its forms."""
 
-import warnings
-
 import numpy as np
 import pytest
 
-import widend as mx
 from support.helpers import (
     DTYPES,
     FLOATS,
@@ -168,18 +165,22 @@ def test_the_largest_int32_id():
     same(lookup(array([2**31 - 1], "int32"), table), [[9, 9, 9]])
 
 
-def test_ids_out_of_range_clip_and_their_gradient_follows():
+def test_ids_out_of_range_clip_on_request_and_their_gradient_follows():
     table = nd.arange(6).reshape(6, 1)
-    same(trained([-1, 6, 3, 2**31 + 2, 2**32 + 1, -(2**40)], table)[:, 0], [0, 5, 3, 5, 5, 0])
+    ids = [-1, 6, 3, 2**31 + 2, 2**32 + 1, -(2**40)]
+    same(trained(ids, table, mode="clip")[:, 0], [0, 5, 3, 5, 5, 0])
     same(table.grad[:, 0], [2, 0, 0, 1, 0, 3])
-    same(lookup(nd.array([np.nan, np.inf, -np.inf, 1e30, 2.9]), table)[:, 0], [0, 5, 0, 5, 2])
+    same(
+        lookup(nd.array([np.nan, np.inf, -np.inf, 1e30, 2.9]), table, mode="clip")[:, 0],
+        [0, 5, 0, 5, 2],
+    )
 
 
 def test_sparse_embedding_clips_on_a_dense_weight_backward_too():
     table = nd.ones((4, 1))
     table.attach_grad(stype="row_sparse")
     with autograd.record():
-        out = nd.contrib.SparseEmbedding(array([-3, 9, 9]), table, 4, 1, deterministic=True)
+        out = nd.contrib.SparseEmbedding(array([-3, 9, 9]), table, 4, 1, mode="clip")
     out.backward()
     same(table.grad.indices, [0, 3])
     same(table.grad.data, [[1], [2]])
@@ -268,20 +269,25 @@ def test_ids_have_no_gradient():
         trained(ids, nd.ones((2, 2)))
 
 
-def test_float_ids_warn_only_where_they_may_have_been_rounded():
+def test_float_ids_are_refused_only_where_they_may_have_been_rounded():
     needs_on_gpu(17)
-    giant = nd.zeros((2**32, 1))
-    with pytest.warns(mx.base.PrecisionWarning, match=r"data\[1\].*2\^24.*dtype='int64'"):
-        lookup(nd.array([5.0, 2.0**25]), giant)
-    with pytest.warns(mx.base.PrecisionWarning, match=r"float16.*2\^11"):
-        giant.take(array([4096], "float16"))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        lookup(nd.array([5.0, 2.0**24]), giant)
-        lookup(array([2.0**31], "float64"), giant)
-        lookup(nd.array([2.0**25]), nd.zeros((10, 1)))
-        with pytest.raises(mx.base.PrecisionWarning):
-            giant[nd.array([2.0**25])] = 1
+    giant, ids = nd.zeros((2**32, 1)), nd.array([5.0, 2.0**25])
+    for call in (
+        lambda: lookup(ids, giant),
+        lambda: giant.take(ids),
+        lambda: giant[ids],
+        lambda: giant.__setitem__(ids, 1),
+        lambda: nd.gather_nd(giant, ids.reshape(1, 2)),
+        lambda: nd.pick(giant, ids[1:], axis=0),
+        lambda: nd.sparse.retain(nd.sparse.zeros("row_sparse", giant.shape), ids),
+        lambda: nd.sparse.row_sparse_array(([[1], [1]], ids), shape=giant.shape),
+        lambda: giant.take(array([4096], "float16")),
+    ):
+        with refused(ValueError, "may have been rounded.*dtype='int64'"):
+            call()
+    same(lookup(nd.array([5.0, 2.0**24]), giant), [[0], [0]])
+    same(lookup(array([2.0**31], "float64"), giant), [[0]])
+    same(nd.arange(10).take(ids), [5, 9])
     same(giant[2**25], [0])
 
 

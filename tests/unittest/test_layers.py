@@ -131,7 +131,7 @@ def test_the_gradient_of_sampling_many_channels_is_its_adjoint():
 
 
 def test_an_empty_region_passes_nothing_back():
-    regions = array([[0, 0, 0, 1, 1], [7, 0, 0, 1, 1]], "float64")
+    regions = array([[0, 0, 0, 1, 1], [-1, 0, 0, 1, 1]], "float64")
     dy = np.array([2, np.inf]).reshape(2, 1, 1, 1)
     image = np.array([[[[1.0, 2], [4, 3]]]])
     y, dx = gradients(lambda x: nd.ROIPooling(x, regions, (1, 1), 1), image, dy=dy)
@@ -307,3 +307,49 @@ def test_convolution_needs_little_beyond_its_result():
             assert peak_during(lambda: layer(x, w, **sizes)) < 64 * MIB
         """
     )
+
+
+@pytest.mark.parametrize(
+    "layer, shape, axes, power",
+    [
+        (lambda x, ones, **rest: nd.LayerNorm(x, ones, ones, axis=1, **rest), (2, 4, 3), 1, 0.5),
+        (
+            lambda x, ones, **rest: nd.GroupNorm(x, ones[:2], ones[:2], 2, **rest),
+            (2, 2, 6),
+            2,
+            0.5,
+        ),
+        (
+            lambda x, ones, **rest: nd.BatchNorm(x, ones, ones, ones + 0, ones + 0, **rest),
+            (2, 4, 3),
+            (0, 2),
+            -0.5,
+        ),
+    ],
+)
+def test_a_loss_can_use_a_normalizations_statistics(layer, shape, axes, power):
+    values = np.random.default_rng(0).normal(size=shape)
+    x = array(values.reshape(2, 4, 3))
+    x.attach_grad()
+    with autograd.record():
+        _, mean, scale = layer(x, nd.ones(4, dtype="float64"), eps=0, output_mean_var=True)
+        loss = mean.sum() + scale.sum()
+    loss.backward()
+    variance = values.var(axes, keepdims=True)
+    slope = 1 + 2 * power * variance ** (power - 1) * (values - values.mean(axes, keepdims=True))
+    same(x.grad, (slope * variance.size / values.size).reshape(2, 4, 3), 1e-12)
+
+
+def test_labels_that_need_more_steps_than_there_are_have_an_infinite_loss():
+    x = nd.zeros((2, 2, 3))
+    x.attach_grad()
+    with autograd.record():
+        losses = nd.CTCLoss(x, nd.array([[1, 1], [1, 2]]))
+    losses.backward()
+    same(losses, [np.inf, np.log(9)], 1e-6)
+    same(x.grad[:, 0], np.zeros((2, 3), "float32"))
+
+
+def test_a_region_of_an_image_that_is_not_there_is_refused():
+    with refused(IndexError, r"rois\[:, 0\]\[0\] is 1"):
+        nd.ROIPooling(nd.ones((1, 1, 4, 4)), nd.array([[1, 0, 0, 2, 2]]), (1, 1), 1)

@@ -76,7 +76,32 @@ def test_determinants_of_extreme_singular_and_empty_matrices():
     with autograd.record():
         y = nd.linalg_det(a)
     y.backward()
-    same(a.grad, [[[0, 0], [0, 0]], [[4, -3], [-2, 1]]], 1e-6)
+    same(a.grad, [[[4, -2], [-2, 1]], [[4, -3], [-2, 1]]], 1e-6)
+
+
+@pytest.mark.parametrize("side, rank", [(1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (6, 5)])
+def test_the_gradient_of_a_singular_determinant_is_its_cofactors(side, rank):
+    values = np.random.default_rng(0).integers(-3, 4, (side, side)).astype("float64")
+    values[rank:] = 0
+    a = array(values)
+    a.attach_grad()
+    with autograd.record():
+        y, (_, log) = nd.linalg.det(a), nd.linalg.slogdet(a)
+    y.backward()
+    minors = [np.delete(np.delete(values, i, 0), j, 1) for i, j in np.ndindex(side, side)]
+    signs = (-1) ** np.add.outer(range(side), range(side))
+    same(a.grad, signs * np.linalg.det(minors).reshape(side, side), 1e-8)
+    with refused(ValueError, "is singular"):
+        log.backward()
+
+
+def test_a_16_bit_product_may_overflow_before_it_is_scaled():
+    a = nd.full((3, 1, 64), 40, dtype="float16")
+    for got in (
+        nd.linalg.gemm2(a, a, transpose_b=True, alpha=0.125),
+        nd.linalg.syrk(a, alpha=0.125),
+    ):
+        same(got, np.full((3, 1, 1), 12800, "float16"))
 
 
 def test_a_failed_factorisation_leaves_out_alone():

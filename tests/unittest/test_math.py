@@ -92,11 +92,11 @@ def test_clip_has_exact_bounds():
         same(array([0, 100], dtype).clip(NAN, 7), [0, 7])
 
 
-def test_whole_results_of_integers_are_exact():
+def test_functions_of_int64_have_float64s_precision():
     roots = np.arange(1, 3000)
-    same(array(roots**3).cbrt(), roots)
-    same(array(10 ** np.arange(16)).log10(), np.arange(16))
-    same(array(2 ** np.arange(63)).log2(), np.arange(63))
+    same(array(roots**3).cbrt(), roots.astype("float64"), 5e-16)
+    same(array(10 ** np.arange(16)).log10(), np.arange(16.0))
+    same(array(2 ** np.arange(63)).log2(), np.arange(63.0))
     same(nd.gamma(array(np.arange(1, 22))), [math.factorial(n) for n in range(21)])
     same(nd.broadcast_hypot(array([3, 20]), array([4, 21])), [5, 29])
 

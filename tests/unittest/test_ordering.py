@@ -134,7 +134,7 @@ def test_sorts_and_searches_need_little_beyond_their_results():
         for work, result in [
             (x.sort, 128), (small.sort, 128), (x.argsort, 256), (x.argmax, 0),
             (lambda: x.topk(k=100), 0), (x.norm, 0), (small.prod, 0), (lambda: nd.moments(x), 0),
-            (lambda: nd.cumsum(small), 128), (lambda: nd.shuffle(small), 128 + 40),
+            (lambda: nd.cumsum(small, dtype="uint8"), 128), (lambda: nd.shuffle(small), 128 + 40),
         ]:
             mx.cpu().empty_cache()
             assert peak_during(work) < (result + 8) * MIB, work

@@ -348,3 +348,13 @@ def test_a_pause_outlasts_a_change_of_settings():
         print("exp" in mx.profiler.dumps())
     """
     assert run_python(code).strip() == "False"
+
+
+def test_the_default_file_replaces_only_a_trace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        run_python("mx.profiler.dump()")
+    (tmp_path / "profile.json").write_text('{"user": 1}')
+    with pytest.raises(AssertionError, match="is no trace"):
+        run_python("mx.profiler.dump()")
+    assert (tmp_path / "profile.json").read_text() == '{"user": 1}'

@@ -44,7 +44,7 @@ def test_many_short_axes(length, inner, dtype):
     for name in ("sum", "nansum", "prod", "max", "min", "argmax", "argmin"):
         same(getattr(nd, name)(array(values), 1).astype(dtype), reduced(name, values), 0)
     same(nd.max(array(values[..., :0]), 1), values[:, 0, :0])
-    same(nd.sum(array(values[..., :0]), 1), values[:, 0, :0])
+    same(nd.sum(array(values[..., :0]), 1), values[..., :0].sum(1))
 
 
 def reduced(name, values):
@@ -64,7 +64,7 @@ def test_running_sums_across_pieces(shape, axis):
 @pytest.mark.parametrize("shape, axis", [*CASES, ((3, 300_001), 1), ((1001, 70), 0)])
 def test_sums_of_bytes_are_wide(shape, axis, dtype):
     values = np.random.default_rng(1).integers(128, 256, shape).astype(dtype)
-    want = np.trunc(values.mean(axis)).astype(dtype)
+    want = values.mean(axis).astype("float32")
     same(nd.mean(array(values), axis), np.atleast_1d(want))
 
 
@@ -94,9 +94,11 @@ def test_gradients_at_zeros_ties_and_nan():
     )
     same(gradient(nd.nanprod, [2, np.nan, 3]), [3, 0, 2])
     same(gradient(nd.nansum, [2, np.nan]), [1, 0])
-    same(gradient(nd.max, [3, 1, 3]), [1, 0, 1])
+    same(gradient(nd.max, [3, 1, 3]), [0.5, 0, 0.5])
+    same(gradient(lambda x: x.min(1), [[2, 2, 2, 2], [1, 0, 0, 1]]), [[0.25] * 4, [0, 0.5, 0.5, 0]])
     same(gradient(nd.min, [3, np.nan]), [0, 1])
-    same(gradient(nd.norm, [0, 0]), [np.nan, np.nan])
+    same(gradient(nd.norm, [0, 0]), [0, 0])
+    same(gradient(lambda x: x.norm(axis=1), [[0, 0], [3, 4]]), [[0, 0], [0.6, 0.8]], 1e-15)
     same(gradient(lambda x: x.sort() * nd.arange(3, dtype="float64"), [5, 1, 1]), [2, 0, 1])
 
 

@@ -24,7 +24,14 @@ OTHER_DEFAULTS = {
     # A dtype that is left out can widen, to keep positions exact.
     **{
         name: {"dtype": None}
-        for name in ("argsort", "topk", "sample_multinomial", "random.multinomial")
+        for name in (
+            "arange",
+            "full",
+            "argsort",
+            "topk",
+            "sample_multinomial",
+            "random.multinomial",
+        )
     },
     "from_numpy": {"array_cls": None},
 }

@@ -182,8 +182,9 @@ def test_a_densitys_gradient_does_not_hold_a_half_precision_output(dtype):
     x.attach_grad()
     with autograd.record():
         y = nd.random_pdf_normal(x, array([0], dtype), array([1], dtype))
+        total = y.sum()
     y[:] = 0  # Backward would refuse this, had it kept the values.
-    y.backward()
+    total.backward()
     same(x.grad.astype("float64"), -points * stats.norm.pdf(points), 1e-2)
 
 

@@ -4,6 +4,7 @@ import gc
 import io
 import pickle
 import weakref
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -32,8 +33,8 @@ def test_a_stored_pickle_loads_and_a_newer_one_says_so():
     assert (dense.context, csr.stype) == (mx.cpu(1), "csr")
     same(csr, np.eye(2, dtype="float32"))
     restore, (_, *fields) = dense.__reduce__()
-    with refused(ValueError, "version 2"):
-        restore(2, *fields)
+    with refused(ValueError, "version 3"):
+        restore(3, *fields)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -74,8 +75,8 @@ def test_from_numpy_copies_only_if_asked():
         nd.from_numpy(source)
     same(nd.from_numpy(source, zero_copy=False), source)
     assert source.flags.writeable
-    with refused(TypeError, "int16"):
-        nd.from_numpy(np.ones(1, "int16"))
+    with refused(TypeError, "must be one of"):
+        nd.from_numpy(np.ones(1, "datetime64[s]"))
 
 
 @pytest.mark.each_device
@@ -166,10 +167,11 @@ def test_buffers():
     x = nd.zeros((2, 3), dtype="int32")
     view = memoryview(x)
     assert (view.format, view.shape, view.strides, view.readonly) == ("i", (2, 3), (12, 4), False)
-    version = x._version
-    io.BytesIO(np.arange(6, dtype="int32").tobytes()).readinto(x)
+    io.BytesIO(np.arange(6, dtype="int32").tobytes()).readinto(view)
     same(x, [[0, 1, 2], [3, 4, 5]])
-    assert x._version > version and bytes(x[0, :1]) == bytes(4)
+    assert bytes(x[0, :1]) == bytes(4)
+    with refused(BufferError, "without its dtype"):
+        zlib.crc32(x)
     for other in (x.tostype("csr"), x.astype("bfloat16")):
         with refused(BufferError, "buffer"):
             memoryview(other)

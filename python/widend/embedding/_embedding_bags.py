@@ -15,7 +15,7 @@ from widend.context import Context
 from widend.embedding import _checkpoint, _folder
 from widend.embedding._config import QUANTIZATIONS, Config
 from widend.embedding._inputs import lent, lent_batch
-from widend.embedding._tables import Tables, context_for, drawn_seed, table_number
+from widend.embedding._tables import Tables, context_for, drawn_seed
 from widend.nd import NDArray
 
 
@@ -106,7 +106,7 @@ class EmbeddingBags(Tables):
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
         """A copy of some rows of any table, with shape `ids.shape + (dim,)`. It stores nothing."""
-        table = table_number(t, len(self._weights), "rows")
+        table = self._untracked_table(t)
         with contextlib.ExitStack() as stack:
             name = "EmbeddingBags.rows: `ids`"
             return self._native.rows(table, lent(stack, ids, name, self._ctx, ids=True))

@@ -33,7 +33,7 @@ def _integers(source: Any) -> Any:
 
 def _reals(source: Any) -> Any:
     values = np.asarray(source)
-    if values.dtype.kind not in "biuf" and values.dtype.name != "bfloat16":
+    if values.dtype.kind not in "biuf" and values.dtype.name not in _dtypes.EXTENDED:
         raise TypeError(f"must hold real numbers, not {values.dtype}")
     return values if values.dtype == np.float32 else values.astype("float64", copy=False)
 

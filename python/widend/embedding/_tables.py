@@ -74,6 +74,17 @@ class Tables:
             f"pooling={config.pooling!r}, optimizer={config.optimizer!r}"
         )
 
+    def _untracked_table(self, t: Any) -> int:
+        """The number of a table from which `rows` may copy without cutting off a gradient."""
+        table = table_number(t, len(self._weights), "rows")
+        weights = self._weights._made.get(table)
+        if weights is not None and weights._is_tracked and autograd.is_recording():
+            raise BadValue(
+                f"EmbeddingBags.rows: the copy has no gradient, but weights[{table}] expects one; "
+                f"use weights[{table}][ids], or call `rows` under autograd.pause()"
+            )
+        return table
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._description()} @{self._ctx}>"
 

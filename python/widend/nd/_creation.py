@@ -3,10 +3,8 @@
 import sys
 from typing import Any
 
-import numpy as np
-
 from widend import _arguments, _dtypes
-from widend._errors import BadType
+from widend._errors import BadType, blame
 from widend._registry import OPS
 from widend.context import Context, current_context
 from widend.nd import _host
@@ -27,7 +25,7 @@ def is_scipy(source: Any) -> bool:
 
 def _from_scipy(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
     matrix = source.tocsr()
-    if dtype is None and _dtypes.code_of(matrix.dtype) is not None:
+    if dtype is None and matrix.dtype.name in _dtypes.CODES.keys() - _dtypes.STORAGE:
         dtype = matrix.dtype
     ids = (_host.from_values(part, ctx, "int64") for part in (matrix.indices, matrix.indptr))
     return OPS["_csr_matrix"](_host.from_values(matrix.data, ctx, dtype), *ids, matrix.shape)
@@ -37,15 +35,20 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     """A copy of an NDArray, a NumPy array, nested lists, or a sparse matrix of SciPy's as csr.
 
     An NDArray or a sparse matrix keeps its dtype. Everything else becomes float32, or complex64,
-    unless `dtype` is given. So pass dtype='int64' for ids: a PrecisionWarning says when the default
-    rounded one.
+    unless `dtype` is given. But integers beyond 2^24 and floats beyond float32's range give
+    float64, and integers beyond 2^53 give int64. An integer `dtype` drops fractions, and refuses
+    a value outside its range.
     """
     if is_scipy(source_array):
         return _from_scipy(source_array, ctx, dtype)
     if not isinstance(source_array, NDArray):
         return _host.from_values(source_array, ctx, dtype)
-    converted = source_array if dtype is None else source_array.astype(dtype, copy=False)
-    return OPS["_copyto"](converted, ctx or current_context())
+    if dtype is not None:
+        with blame("array: `dtype`"):
+            dtype = _dtypes.scalar_type(_arguments.dtype(dtype))
+        _host.check_values(source_array, dtype, "array")
+        source_array = source_array.astype(dtype, copy=False)
+    return OPS["_copyto"](source_array, ctx or current_context())
 
 
 def zeros(
@@ -79,10 +82,13 @@ def full(
     shape: ShapeLike,
     val: complex,
     ctx: Context | None = None,
-    dtype: Any = np.float32,
+    dtype: Any = None,
     out: NDArray | None = None,
 ) -> NDArray:
-    """An array of `val`, cast to `dtype`; or `out`, filled with it in its own dtype."""
+    """An array of `val`, by default float32 if that holds it; or `out`, filled in its own dtype.
+
+    A value that the dtype cannot hold is refused.
+    """
     if _arguments.is_complex_number(val):
         value = array(val, ctx if out is None else out.context, dtype if out is None else out.dtype)
         return OPS["broadcast_like"](
@@ -98,11 +104,12 @@ def arange(
     repeat: int = 1,
     infer_range: None = None,
     ctx: Context | None = None,
-    dtype: Any = np.float32,
+    dtype: Any = None,
 ) -> NDArray:
     """Values from `start` up to `stop`, each written `repeat` times; `arange(n)` starts at 0.
 
-    Whole numbers are computed exactly, in 64 bits, before they are cast to `dtype`.
+    Whole numbers are computed exactly, in 64 bits. The dtype is by default float32, or float64 or
+    int64 if that would round them, or make neighbours equal.
     """
     if stop is None:
         start, stop = 0, start

@@ -1,14 +1,13 @@
 """`array[key]`, read and assigned. A key comes down to a strided box, and perhaps index arrays."""
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from widend import _arguments
+from widend import _arguments, _dtypes, _runtime, _temporaries
 from widend._errors import BadIndex, BadType, BadValue, blame
 from widend._handle import Handle
 from widend._np_shape import is_np_shape
@@ -17,6 +16,10 @@ from widend.nd import _host
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
+
+
+# The positions that a larger mask selects could take far more memory than their values.
+_LISTED_MASK = 2**16
 
 
 def dense_strides(shape: Sequence[int]) -> list[int]:
@@ -33,15 +36,13 @@ def _entry(item: Any, array: "NDArray") -> Any:
         return item
     if isinstance(item, Handle):
         return item.detach().as_in_context(array.context)  # type: ignore[attr-defined]
-    if isinstance(item, (list, tuple, range, np.ndarray, bool, np.bool_)):
+    is_array = hasattr(item, "__array__") and not isinstance(item, np.number)
+    if is_array or isinstance(item, (list, tuple, range, bool)):
         with blame("index:"):
             values = np.asarray(item)
-        if values.dtype == np.uint64 and values.size and values.max() >= 2**63:
-            raise BadIndex(f"index: {values.max()} is beyond any axis")
-        dtype = {"b": "bool", "f": "float64"}.get(values.dtype.kind, "int64")
-        exact = values.dtype.name if values.dtype.name in ("float32", "float16") else dtype
         if values.dtype.kind in "biuf":
-            return _host.from_values(values, array.context, exact)
+            known = values.dtype.name in _dtypes.CODES
+            return _host.from_values(values, array.context, values.dtype if known else "float64")
     try:
         return operator.index(item)
     except TypeError:
@@ -52,7 +53,17 @@ def _entry(item: Any, array: "NDArray") -> Any:
 
 
 def _is_mask(entry: Any) -> bool:
-    return isinstance(entry, Handle) and entry.dtype is np.bool_  # type: ignore[attr-defined]
+    return isinstance(entry, Handle) and entry._is_mask
+
+
+class _Pick(NamedTuple):
+    """An index array: ids below `extent`, or a mask of that many elements."""
+
+    key: "NDArray"
+    extent: int
+    stride: int
+    shape: tuple[int, ...]  # Of the ids, or of those that the mask stands for.
+    is_mask: bool = False
 
 
 class _Selection:
@@ -63,7 +74,7 @@ class _Selection:
         self.offset = 0
         self.extents: list[int] = []
         self.strides: list[int] = []
-        self.picks: list[tuple[NDArray, int]] = []  # Positions, and the stride that they count in.
+        self.picks: list[_Pick] = []
         self.place = 0
         self._read_key([_entry(item, array) for item in (key if isinstance(key, tuple) else [key])])
 
@@ -99,11 +110,38 @@ class _Selection:
             else:
                 self._add_axis(entry, axis, shape[axis], strides[axis])
             axis += width
+        if not self._reads_mask_in_slabs():
+            self.picks = [
+                pick._replace(key=OPS["_nonzero"](pick.key), is_mask=False)
+                if pick.is_mask
+                else pick
+                for pick in self.picks
+            ]
+
+    def _reads_mask_in_slabs(self) -> bool:
+        """Whether the key is just one mask over the first axes."""
+        if len(self.picks) != 1 or self.place or self.offset:
+            return False
+        pick = self.picks[0]
+        is_first = pick.extent * pick.stride == self.array.size
+        keeps_the_rest = math.prod(self.extents) == pick.stride
+        return (
+            pick.is_mask
+            and is_first
+            and keeps_the_rest
+            and self.strides == dense_strides(self.extents)
+        )
 
     def _add_mask(self, mask: "NDArray", extents: tuple[int, ...], stride: int) -> None:
         if mask.shape != extents:
             raise BadIndex(f"index: a mask of shape {mask.shape} does not fit axes {extents}")
-        self.picks.append((OPS["_nonzero"](mask), stride))
+        # A recorded call keeps its key, so it gets one that the caller cannot overwrite.
+        if mask.size <= _LISTED_MASK or _runtime.is_recording():
+            positions = OPS["_nonzero"](mask)
+            self.picks.append(_Pick(positions, mask.size, stride, positions.shape))
+        else:
+            count = int(OPS["_count_nonzero"](mask))
+            self.picks.append(_Pick(mask, mask.size, stride, (count,), is_mask=True))
 
     def _add_axis(self, entry: Any, axis: int, extent: int, stride: int) -> None:
         if isinstance(entry, slice):
@@ -117,12 +155,13 @@ class _Selection:
                 raise BadIndex(f"index: {entry} is out of range for axis {axis} of extent {extent}")
             self.offset += entry % extent * stride
         else:
-            self.picks.append((OPS["_index"](entry, axis, extent), stride))
+            ids = OPS["_index"](entry, axis, extent, _runtime.is_recording())
+            self.picks.append(_Pick(ids, extent, stride, ids.shape))
 
     def shape(self) -> tuple[int, ...]:
         if not self.picks:
             return tuple(self.extents)
-        shapes = [positions.shape for positions, _ in self.picks]
+        shapes = [pick.shape for pick in self.picks]
         try:
             picked = np.broadcast_shapes(*shapes)
         except ValueError:
@@ -133,58 +172,105 @@ class _Selection:
 
     def is_whole(self) -> bool:
         """Whether the box is the whole array, in order."""
-        return tuple(self.extents) == self.array.shape and self.is_contiguous()
+        return tuple(self.extents) == self.array.shape and self.is_view()
 
-    def is_contiguous(self) -> bool:
-        return not self.picks and self.strides == dense_strides(self.extents)
+    def is_view(self) -> bool:
+        """Whether the selection is a contiguous box."""
+        triples = zip(self.extents, self.strides, dense_strides(self.extents), strict=True)
+        return not self.picks and all(n == 1 or own == dense for n, own, dense in triples)
 
     def plain_axis(self) -> int | None:
         """The axis, if the key is one index array that picks along it and keeps all else."""
         shape, place = self.array.shape, self.place
         if len(self.picks) != 1 or self.offset or len(self.extents) != len(shape) - 1:
             return None
+        if self.picks[0].is_mask:
+            return None
         strides = dense_strides(shape)
-        picks_that_axis = strides.pop(place) == self.picks[0][1]
+        picks_that_axis = strides.pop(place) == self.picks[0].stride
         keeps_the_rest = self.extents == [*shape[:place], *shape[place + 1 :]]
         return place if picks_that_axis and keeps_the_rest and self.strides == strides else None
 
-    def as_rows(self) -> tuple["NDArray", "NDArray"]:
-        """The array as a matrix with the widest rows possible, and the selected rows in order."""
-        box = [(n, stride) for n, stride in zip(self.extents, self.strides, strict=True)]
+    def as_rows(self) -> "_Rows":
+        """The selection as the widest rows possible of the array, seen as a matrix."""
+        box = list(zip(self.extents, self.strides, strict=True))
         run = 1
         while len(box) > self.place and (box[-1][0] == 1 or box[-1][1] == run):
             run *= box.pop()[0]
-        steps = [stride for n, stride in box if n > 1] + [stride for _, stride in self.picks]
+        steps = [stride for n, stride in box if n > 1] + [pick.stride for pick in self.picks]
         width = math.gcd(run, self.offset, self.array.size, *steps)
+        picked = np.broadcast_shapes(*(pick.shape for pick in self.picks))
+        before, after = box[: self.place], [*box[self.place :], (run // width, width)]
+        axes = [*(n for n, _ in before), *picked, *(n for n, _ in after)]
+        rows = _Rows(axes, width, self.offset // width)
+        for pick in self.picks:
+            rows.add(pick, len(before) + len(picked))
+        for axis, (n, stride) in [*enumerate(before), *enumerate(after, len(axes) - len(after))]:
+            if n > 1:
+                ids = OPS["_arange"](0, n, 1, 1, self.array.context, "int64")
+                rows.add(_Pick(ids, n, stride, (n,)), axis + 1)
+        return rows
 
-        def counted(count: int, step: int, first: int = 0) -> "NDArray":
-            step = step or 1
-            return OPS["_arange"](first, first + count * step, step, 1, self.array.context, "int64")
 
-        # Each term that is left out here saves a copy of all the rows' numbers.
-        scaled = [p if stride == width else p * (stride // width) for p, stride in self.picks]
-        terms = [counted(n, stride // width) for n, stride in box]
-        terms.insert(self.place, functools.reduce(operator.add, scaled))
-        if run > width or self.offset:
-            terms.append(counted(run // width, 1, self.offset // width))
-        rows = terms.pop()
-        for term in reversed(terms):
-            rows = term.reshape(-1, 1) + rows.reshape(1, -1)
-        return self.array.reshape(-1, width), rows
+class _Rows:
+    """The arguments of `_getitem_rows` and `_setitem_rows`. Axes of extent 1 are left out."""
+
+    def __init__(self, axes: list[int], width: int, offset: int) -> None:
+        self.axes, self.width = axes, width
+        self.keys: list[NDArray] = []
+        shape = self.squeezed([*axes, width])
+        self.params: dict[str, Any] = {
+            "shape": shape,
+            "offset": offset,
+            "extents": [],
+            "strides": [],
+        }
+
+    def squeezed(self, shape: Sequence[int]) -> list[int]:
+        kept = [n for n, whole in zip(shape, self.axes, strict=False) if whole != 1]
+        return [*(kept or [1]), shape[-1]]
+
+    def add(self, pick: _Pick, end: int) -> None:
+        """The key's last axis is the one before `end`."""
+        shape = [1] * (end - len(pick.shape)) + [*pick.shape] + [1] * (len(self.axes) - end + 1)
+        key = pick.key if pick.key.stype == "default" else pick.key.tostype("default")
+        self.keys.append(key if pick.is_mask else _reshaped(key, self.squeezed(shape)))
+        self.params["extents"].append(pick.extent)
+        self.params["strides"].append(pick.stride // self.width)
+        self.params["masked"] = pick.is_mask
+
+    def fitted(self, values: "NDArray", shape: tuple[int, ...]) -> "NDArray":
+        """Values of the rank of the selection's `shape`, in a shape that broadcasts to the rows."""
+        lead = len(self.axes) - 1
+        own, run = values.shape[:lead], [self.axes[-1], self.width]
+        if values.size == math.prod(own):
+            run = [1, 1]
+        elif values.shape[lead:] != shape[lead:]:
+            values = values.broadcast_to(own + shape[lead:])
+        return _reshaped(values, self.squeezed([*own, *run]))
 
 
 def get(array: "NDArray", key: Any) -> "NDArray":
     selection = _Selection(array, key)
     shape = selection.shape()
     if not selection.picks:
-        result = OPS["_getitem"](array, selection.offset, shape, selection.strides)
-    elif 0 in shape:
+        is_element = not shape and array.ndim > 0
+        box = ((1,), (1,)) if is_element and not is_np_shape() else (shape, selection.strides)
+        result = OPS["_getitem"](array, selection.offset, *box)
+        if not selection.is_view():
+            return _temporaries.noted(result)
+        result = OPS["_element"](result) if is_element else result
+        result._copied_at = array._copied_at
+        return result
+    if 0 in shape:
         result = OPS["_getitem"](array, 0, shape, [0] * len(shape))
     elif (axis := selection.plain_axis()) is not None:
-        result = OPS["take"](array, selection.picks[0][0], axis)
+        result = OPS["take"](array, selection.picks[0].key, axis, "wrap")
     else:
-        result = _reshaped(OPS["take"](*selection.as_rows()), shape)
-    return result if shape or not array.ndim or is_np_shape() else result.reshape(1)
+        rows = selection.as_rows()
+        result = _reshaped(OPS["_getitem_rows"](array, *rows.keys, **rows.params), shape)
+    result = result if shape or not array.ndim or is_np_shape() else result.reshape(1)
+    return _temporaries.noted(result)
 
 
 def _as_values(value: Any, array: "NDArray") -> "NDArray":
@@ -192,20 +278,45 @@ def _as_values(value: Any, array: "NDArray") -> "NDArray":
         return OPS["_full"](value, (), array.context, array.dtype)
     if isinstance(value, Handle):
         values: NDArray = value.as_in_context(array.context)  # type: ignore[attr-defined]
+        _host.check_values(values, array.dtype, "setitem", whole=True)
         return values.astype(array.dtype, copy=False)
     if not isinstance(value, (list, tuple, range, np.ndarray, complex, np.complexfloating)):
         raise BadType(f"setitem: cannot assign a {type(value).__name__} to an array")
-    return _host.from_values(value, array.context, array.dtype)
+    values = _host.from_values(value, array.context, array.dtype, "setitem")
+    if "int" in array.dtype.__name__ and not isinstance(value, range):
+        _host.check_whole(np.asarray(value), array.dtype, "setitem")
+    return values
+
+
+def _is_truth(value: Any) -> bool:
+    """Whether it has only zeros and ones."""
+    if isinstance(value, Handle):
+        values: Any = value
+        return value._is_mask or not int(OPS["_count_nonzero"](values * (values != 1)))
+    return bool(np.isin(value, (0, 1)).all())
 
 
 def put(array: "NDArray", key: Any, value: Any) -> None:
-    selection = _Selection(array, key)
+    if array._copied_at is not None:
+        _temporaries.check_target(array, "setitem")
+    version = array._version if array._is_mask else None
+    _put(array, _Selection(array, key), value)
+    if version is not None and _is_truth(value):
+        array._mark_as_mask(version)
+
+
+def _put(array: "NDArray", selection: _Selection, value: Any) -> None:
     shape = selection.shape()
-    if _arguments.is_number(value) and selection.is_contiguous():
-        OPS["_full"](value, out=OPS["_getitem"](array, selection.offset, shape, selection.strides))
-        return
-    if isinstance(value, Handle) and value.shape == shape and selection.is_whole():
-        value.copyto(array)  # type: ignore[attr-defined]
+    if selection.is_view():
+        # Autograd follows a write to a view, and so lets an array be filled part by part.
+        if not selection.is_whole():
+            array = OPS["_getitem"](array, selection.offset, shape, selection.strides)
+        if _arguments.is_number(value):
+            OPS["_full"](value, out=array)
+        elif isinstance(value, Handle) and value.shape == shape:
+            value.copyto(array)  # type: ignore[attr-defined]
+        else:
+            OPS["_setitem"](array, _as_values(value, array), 0, shape, dense_strides(shape))
         return
     values = _as_values(value, array)
     if not selection.picks:
@@ -218,7 +329,6 @@ def put(array: "NDArray", key: Any, value: Any) -> None:
         raise BadValue(f"setitem: shape {values.shape} cannot be broadcast to {shape}")
     if 0 in shape:
         return
-    if values.size != math.prod(shape):
-        values = _reshaped(values, fitted).broadcast_to(shape)
-    matrix, rows = selection.as_rows()
-    OPS["_setitem_rows"](array, rows, _reshaped(values, (rows.size, matrix.shape[1])))
+    rows = selection.as_rows()
+    values = rows.fitted(_reshaped(values, (1,) * (len(shape) - len(fitted)) + fitted), shape)
+    OPS["_setitem_rows"](array, values, *rows.keys, **rows.params)

@@ -1,13 +1,15 @@
 """The NDArray class."""
 
 import math
+import numbers
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _runtime, autograd
+from widend import _arguments, _dtypes, _runtime, _swaps, _temporaries, autograd
 from widend._errors import BadType, BadValue, NotOffered, blame
 from widend._handle import Handle
 from widend._registry import OPS
@@ -27,7 +29,7 @@ STYPES = ("default", "row_sparse", "csr")
 
 def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
     """The plain, reflected and in-place methods of one Python operator."""
-    call = OPS[op_name]._arithmetic
+    call = OPS[op_name]._operator
     return (
         lambda self, other: call(self, other),
         lambda self, other: call(other, self),
@@ -36,10 +38,36 @@ def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]
 
 
 def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
-    """Things that are plainly not numeric, None for one, are simply unequal."""
+    """Only what has no numbers is simply unequal: a plain False would pass for a mask."""
     call = OPS[op_name]._arithmetic
-    numeric = (Handle, int, float, complex, np.generic, np.ndarray, list, tuple)
-    return lambda self, other: call(self, other) if isinstance(other, numeric) else NotImplemented
+
+    def compare(self: "NDArray", other: Any) -> Any:
+        numeric = isinstance(other, (Handle, numbers.Number, list, tuple, range))
+        return call(self, other) if numeric or hasattr(other, "__array__") else NotImplemented
+
+    return compare
+
+
+def _connective(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod]:
+    """The plain and in-place methods of a Python operator on masks."""
+
+    def combine(self: "NDArray", other: Any, out: "NDArray | None" = None) -> Any:
+        if not isinstance(other, (NDArray, bool, np.bool_)):
+            return NotImplemented
+        _require_masks(symbol, *(x for x in (self, other) if isinstance(x, NDArray)))
+        return OPS[op_name]._arithmetic(self, other, out)
+
+    return combine, lambda self, other: combine(self, other, self)
+
+
+def _require_masks(symbol: str, *arrays: "NDArray") -> None:
+    if not all(array._is_mask for array in arrays):
+        raise BadType(f"{symbol} takes only masks, such as the results of comparisons")
+
+
+def _like_a_view(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
+    """The result of a method that in NumPy gives a view."""
+    return copy if "out" in kwargs else _temporaries.noted(copy)
 
 
 class NDArray(_Base):
@@ -80,6 +108,19 @@ class NDArray(_Base):
 
     def __repr__(self) -> str:
         return f"\n{_printing.values(self)}\n{_printing.summary(self)}"
+
+    def __floor__(self) -> int:
+        return math.floor(self.asscalar().item())  # type: ignore[no-any-return]
+
+    def __ceil__(self) -> int:
+        return math.ceil(self.asscalar().item())  # type: ignore[no-any-return]
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        if self.size != 1:
+            raise BadType(f"format: {spec!r} is for one number, but the shape is {self.shape}")
+        return format(self.asscalar().item(), spec)
 
     def __hash__(self) -> int:
         return id(self) // 16
@@ -137,7 +178,10 @@ class NDArray(_Base):
         return self.astype(_dtypes.NAMES[self._dtype_code])
 
     def __copy__(self) -> "NDArray":
-        return self.detach().copy()
+        if _runtime.is_recording() and self._is_tracked:
+            return self.copy()
+        lazy = None if self._is_sharded or self._is_mask else _runtime.lazy_copy(self)
+        return self.detach().copy() if lazy is None else lazy
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "NDArray":
         return self.__copy__()
@@ -153,6 +197,7 @@ class NDArray(_Base):
             return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
             raise BadType(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
+        _host.check_values(self, other.dtype, "copyto", whole=True)
         if other.dtype != self.dtype and other.context == self.context:
             return OPS["cast"](self, other.dtype, out=other)
         return OPS["_copyto"](self.astype(other.dtype, copy=False), out=other)
@@ -167,14 +212,16 @@ class NDArray(_Base):
 
     def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
         """A view with another shape, given whole or extent by extent; codes as in `nd.reshape`."""
-        if shape:
-            return OPS["_reshape"](self, shape[0] if len(shape) == 1 else shape, **kwargs)
-        return OPS["_reshape"](self, **kwargs)
+        view = OPS["_reshape"](self, *([shape] if len(shape) > 1 else shape), **kwargs)
+        view._copied_at = self._copied_at
+        return view
 
     def _in_shape_of(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
         if not inplace:
-            return OPS[op](self, *args, **kwargs)
-        return OPS[f"_{op}_view"](self, *args, **kwargs)
+            return _like_a_view(OPS[op](self, *args, **kwargs), kwargs)
+        view = OPS[f"_{op}_view"](self, *args, **kwargs)
+        view._copied_at = self._copied_at
+        return view
 
     def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "NDArray":
         """A copy with a new axis of extent 1; with `inplace`, a view."""
@@ -202,7 +249,8 @@ class NDArray(_Base):
 
     def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
         """A copy with its axes in another order, given whole or one by one; by default reversed."""
-        return OPS["transpose"](self, *([axes] if len(axes) > 1 else axes), **kwargs)
+        given = [axes] if len(axes) > 1 else axes
+        return _like_a_view(OPS["transpose"](self, *given, **kwargs), kwargs)
 
     @property
     def T(self) -> "NDArray":
@@ -212,18 +260,33 @@ class NDArray(_Base):
     @property
     def real(self) -> "NDArray":
         """A copy of the real parts."""
-        return OPS["real"](self)
+        return _temporaries.noted(OPS["real"](self))
 
     @property
     def imag(self) -> "NDArray":
         """A copy of the imaginary parts."""
-        return OPS["imag"](self)
+        return _temporaries.noted(OPS["imag"](self))
+
+    def take(self, indices: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> "NDArray":
+        """`nd.take`; with axis=None, as `np.take` passes it, from the flat elements."""
+        source = self.reshape(-1) if axis is None else self
+        return OPS["take"](source, indices, 0 if axis is None else axis, *args, **kwargs)
 
     def __getitem__(self, key: Any) -> "NDArray":
-        return _indexing.get(self, key)
+        part = _indexing.get(self, key)
+        _swaps.note(part, sys._getframe(1))
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        _swaps.protect(self, value, sys._getframe(1))
         _indexing.put(self, key, value)
+
+    def _unshare(self, other: "NDArray") -> bool:
+        """If it has elements in common with `other`, takes a copy of its own and says so."""
+        shares = not other._is_sharded and self._overlaps(other)
+        if shares:
+            self._rebind(self.copy())
+        return shares
 
     def slice_assign(
         self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
@@ -318,13 +381,36 @@ class NDArray(_Base):
     __eq__, __ne__ = _equality("broadcast_equal"), _equality("broadcast_not_equal")
     __neg__, __abs__ = OPS["negative"], OPS["abs"]
 
+    __and__, __iand__ = _connective("broadcast_logical_and", "&")
+    __or__, __ior__ = _connective("broadcast_logical_or", "|")
+    __xor__, __ixor__ = _connective("broadcast_logical_xor", "^")
+
+    def __invert__(self) -> "NDArray":
+        _require_masks("~", self)
+        return OPS["logical_not"](self)
+
+    def __ipow__(self, other: Any) -> "NDArray":
+        # Layers square their inputs in this way, which in MXNet rebinds the name.
+        rebinds = _runtime.is_recording() and self._is_tracked
+        return OPS["broadcast_power"]._operator(self, other, None if rebinds else self)
+
     def __pos__(self) -> "NDArray":
         return self
 
-    def __matmul__(self, other: "NDArray") -> "NDArray":
+    def __matmul__(self, other: "NDArray") -> Any:
+        return self._matmul(other, None)
+
+    def __imatmul__(self, other: "NDArray") -> Any:
+        keeps_shape = isinstance(other, NDArray) and other.shape == self.shape[-1:] * 2
+        rebinds = not keeps_shape or (_runtime.is_recording() and self._is_tracked)
+        return self._matmul(other, None if rebinds else self)
+
+    def _matmul(self, other: Any, out: "NDArray | None") -> Any:
+        if not isinstance(other, (NDArray, np.ndarray)) and hasattr(other, "__rmatmul__"):
+            return NotImplemented
         if self.ndim > 2 or (isinstance(other, NDArray) and other.ndim > 2):
             raise BadValue("matmul: `@` takes vectors and matrices; nd.dot takes more axes")
-        return OPS["dot"](self, other)
+        return OPS["dot"](self, other, out=out)
 
 
 for _op in OPS.values():

@@ -24,7 +24,7 @@ def as_numpy(array: "NDArray", dtype: Any, copy: bool | None) -> NumpyArray[Any]
     if array.stype != "default" or array._device[0] != _CPU:
         values, shared = array.asnumpy() if copy is not False else None, False
     else:
-        data = memoryview(HostBytes(array, array.writable, prepared=False))
+        data = memoryview(HostBytes(array._lent(), array.writable, prepared=False))
         values, shared = np.frombuffer(data, array.dtype).reshape(array.shape), True
     if values is None or (copy is False and not same_dtype):
         raise BadValue("asarray: only a dense CPU array, in its own dtype, needs no copy")
@@ -66,6 +66,8 @@ def cuda_interface(array: "NDArray") -> dict[str, Any]:
     if array.stype != "default" or array._device[0] != _CUDA:
         raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
     array.wait_to_read()
+    # The other library holds on to `array` itself, and does not say when it has finished.
+    array._loan = array._loan if array._loan is not None else array._lent()
     return {
         "version": 3,
         "shape": array.shape,

@@ -19,6 +19,7 @@ def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArra
         if count < 1:
             raise ValueError(f"must be at least 1, not {count}")
     dtype = _dtypes.NAMES[a._dtype_code]
+    dtype = "float64" if dtype in _dtypes.STORAGE else dtype
     if limits is None:
         limits = (a.min().asscalar(), a.max().asscalar()) if math.prod(a.shape) else (0, 1)
         dtype = dtype if "float" in dtype else "float64"
@@ -28,9 +29,12 @@ def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArra
             raise ValueError(f"must be finite and ascending, not ({low}, {high})")
     if low == high:
         low, high = low - 0.5, high + 0.5
+    if dtype in _dtypes.COMPLEX:
+        raise BadType(f"histogram: `a` is {dtype}, but this operator works only with real numbers")
     if "float" not in dtype:
-        ends = OPS["linspace"](low, high, 2, True, a.context, dtype).asnumpy().tolist()
-        dtype = dtype if ends == [low, high] and (high - low) % count == 0 else "float64"
+        held = range(2) if dtype == "bool" else range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+        whole = low % 1 == 0 and (high - low) % count == 0
+        dtype = dtype if whole and int(low) in held and int(high) in held else "float64"
     elif "16" in dtype:
         dtype = "float32"
     return OPS["linspace"](low, high, count + 1, True, a.context, dtype)

@@ -3,8 +3,8 @@
 namespace widend::cpu::WIDEND_ISA {
 
 void convert(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count) {
-  with_type(to_dtype, [&]<class To>() {
-    with_type(from_dtype, [&]<class From>() {
+  with_stored_type(to_dtype, [&]<class To>() {
+    with_stored_type(from_dtype, [&]<class From>() {
       if constexpr (std::is_same_v<To, From>) {
         std::memcpy(to, from, count * sizeof(To));
       } else {

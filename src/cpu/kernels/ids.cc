@@ -21,7 +21,8 @@ void widen(index_t* __restrict out, const T* __restrict ids, index_t count) {
 }
 
 void widen(index_t* out, DType dtype, const void* ids, index_t first, index_t count) {
-  with_type(dtype, [&]<class T>() { widen(out, static_cast<const T*>(ids) + first, count); });
+  with_stored_type(dtype,
+                   [&]<class T>() { widen(out, static_cast<const T*>(ids) + first, count); });
 }
 
 }  // namespace

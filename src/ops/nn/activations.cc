@@ -135,7 +135,6 @@ struct LeakyRelu {
     op.param("upper_bound", &LeakyRelu::upper_bound, "Its greatest.");
   }
   static Array aligned(const Array& gamma, const Array& data) {
-    require_same_dtype(data, "data", gamma, "gamma");
     const index_t rank = data.shape().rank();
     const bool by_channel = gamma.shape().rank() == 1 && rank > 2;
     const Array slopes =

@@ -104,7 +104,7 @@ struct Loss : Work {
     const Sample s = sample(first + i);
     double* jumps = scratch + i * room;
     const double total = forward(first + i, s, jumps, jumps + s.states, 2);
-    out.set(first + i, total == kNever ? 0 : -total);
+    out.set(first + i, -total);
   }
 };
 
@@ -154,7 +154,7 @@ struct CtcLoss {
     op.name("CTCLoss", "ctc_loss", "contrib.CTCLoss", "contrib.ctc_loss");
     op.doc(
         "Each sample's connectionist temporal classification loss. A sample with too few steps for "
-        "its labels gives 0, and no gradient.");
+        "its labels gives infinity, and a gradient of 0.");
     op.input("data", "Scores before softmax, as (steps, samples, classes).").kept();
     op.input("label", "A row of classes for each sample. Without `label_lengths`, padding ends it.")
         .kept();

@@ -195,8 +195,12 @@ struct SoftmaxOutput : Output {
     const Lines own = lines(p.shape());
     if (label.size() != own.count()) check_labels(p, label, own.count());
     const Array classes = astype(label, DType::int64);
-    const Array valid = astype(
-        call("broadcast_not_equal", {classes, number_like(classes, ignore_label)}), p.dtype());
+    const Array valid =
+        astype(call("broadcast_not_equal",
+                    {classes, beside(classes, ignore_label, Promotion::comparison)}),
+               p.dtype());
+    check_range(use_ignore ? call("where", {valid, label, call("zeros_like", {label})}) : label, 0,
+                own.steps - 1, "label");
     const double scale = grad_scale / divisor(own.outer, [&] { return valid; }) /
                          static_cast<double>(normalization == Per::valid ? 1 : own.inner);
     return cross_entropy_gradient(p, label, own, use_ignore ? valid : call("ones_like", {valid}),
@@ -261,7 +265,8 @@ struct MakeLoss : Output {
   }
   Gradients gradient(const Backward& b) const {
     const auto valid = [&] {
-      return call("broadcast_greater", {b.input(0), number_like(b.dy, valid_thresh)});
+      return call("broadcast_greater",
+                  {b.input(0), beside(b.dy, valid_thresh, Promotion::comparison)});
     };
     const Shape& shape = b.dy.shape();
     return {full(shape, grad_scale / divisor(at_least_one_axis(shape)[0], valid), b.dy.dtype(),
@@ -319,6 +324,7 @@ Gradients SvmOutput::gradient(const Backward& b) const {
   const index_t classes = y.shape().slice(1).size();
   const Array ids = astype(labels, DType::int64);
   if (y.size() > 0) {
+    check_range(labels, 0, classes - 1, "label");
     for_each_in_rows(device_of(y), y.shape()[0], classes,
                      Hinge{*this, Writer(dx), Reader(y), Reader(ids), classes});
   }

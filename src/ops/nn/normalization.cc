@@ -174,6 +174,17 @@ Array column(const Array& statistics, index_t which) {
   return take(statistics, full({}, which, DType::int64, statistics.context()), 1);
 }
 
+// The statistics that a call found along the axes where `kept` is 1. If autograd tracks the data,
+// they are worked out again by operators, so that a loss can use them.
+Array differentiable(const Array& found, const Array& data, const Shape& shape, const Shape& kept) {
+  if (!is_recording() || !is_tracked(data) || data.size() == 0) return found;
+  const Array x = reshape(astype(data, DType::float64), shape);
+  const index_t terms = shape.size() / kept.size();
+  const Array mean = sum_to(x, kept) / terms;
+  const Array variance = sum_to(call("square", {x - mean}), kept) / terms;
+  return concat(ArrayList{reshape(mean, {kept.size(), 1}), reshape(variance, {kept.size(), 1})}, 1);
+}
+
 struct Normalization {
   double eps = 1e-5;
   bool output_mean_var = false;
@@ -191,7 +202,7 @@ struct Normalization {
   template <class Op>
   static void declare_statistics(Schema<Op>& op) {
     op.param("output_mean_var", &Normalization::output_mean_var,
-             "Also give the mean and sqrt(variance + eps), which have no gradient.");
+             "Also give the mean and sqrt(variance + eps).");
   }
 
   static void check(Arrays in, index_t channels) {
@@ -213,10 +224,12 @@ struct Normalization {
                     const Shape& shape) const {
     if (!output_mean_var)
       return {call(Standardize{lines, eps, along}, in, outs.size() == 1 ? outs[0] : Array())};
-    const Array found = room_for(lines, in[0].context());
+    Array found = room_for(lines, in[0].context());
     const Array y = call(Standardize{lines, eps, along, {}, found}, in);
-    return {y, astype(column(found, 0), y.dtype()).reshaped(shape),
-            astype(deviations(found), y.dtype()).reshaped(shape)};
+    found = differentiable(found, in[0], {lines.outer, lines.steps, lines.inner},
+                           {lines.outer, 1, lines.inner});
+    return {y, reshape(astype(column(found, 0), y.dtype()), shape),
+            reshape(astype(deviations(found), y.dtype()), shape)};
   }
 };
 
@@ -299,7 +312,7 @@ struct BatchNorm : Normalization {
     op.param("use_global_stats", &BatchNorm::use_global_stats,
              "Use the running values in training mode too.");
     op.param("output_mean_var", &BatchNorm::output_mean_var,
-             "Also give the mean and 1 / sqrt(variance + eps), which have no gradient.");
+             "Also give the mean and 1 / sqrt(variance + eps).");
     op.param("axis", &BatchNorm::axis, "The axis of the channels.");
     op.param("cudnn_off", &BatchNorm::cudnn_off, "Has no effect.");
     op.param("min_calib_range", &BatchNorm::min_calib_range, "Has no effect.");
@@ -343,6 +356,7 @@ struct BatchNorm : Normalization {
       assign(moving[i], astype(moved, moving[i].dtype()));
     }
     if (!output_mean_var) return {y};
+    if (trains) statistics = differentiable(statistics, in[0], three, {1, three[1], 1});
     return {y, astype(column(statistics, 0), in[3].dtype()),
             astype(1 / deviations(statistics), in[3].dtype())};
   }

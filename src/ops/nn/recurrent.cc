@@ -282,7 +282,8 @@ struct Rnn {
       if (projection) next[0] = dot(next[0], projection, false, true);
       results[t] = next[0];
       if (lengths) {
-        const Array goes_on = call("broadcast_greater", {lengths, number_like(lengths, t)});
+        const Array goes_on =
+            call("broadcast_greater", {lengths, beside(lengths, t, Promotion::comparison)});
         results[t] = call("where", {goes_on, next[0], zeros_like(next[0], next[0].shape())});
         for (std::size_t k = 0; k < next.size(); ++k)
           next[k] = call("where", {goes_on, next[k], states[k]});

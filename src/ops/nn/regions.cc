@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/checks.h"
+#include "ops/ids.h"
 #include "ops/nn/places.h"
 #include "ops/ops.h"
 #include "ops/partial_gradient.h"
@@ -138,8 +139,8 @@ struct RoiPooling : Binning {
             "bin gives 0.");
     op.input("data", "The images, as (samples, channels, height, width).");
     op.input("rois",
-             "A row for each region: its sample, left, top, right and bottom. One of no sample "
-             "gives zeros.");
+             "A row for each region: its sample, left, top, right and bottom. A negative sample "
+             "marks padding, and gives zeros.");
     op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
         .required();
     op.param("spatial_scale", &RoiPooling::spatial_scale,
@@ -155,6 +156,8 @@ struct RoiPooling : Binning {
     if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
       fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
     }
+    const Array samples = take(rois.detached(), full({}, 0, DType::int64, rois.context()), 1);
+    check_range(samples, -INT64_MAX, data.shape()[0] - 1, "rois[:, 0]");
     const Array winners =
         is_recording() ? Array::uninitialized(infer(data, rois).shape, DType::int64, data.context())
                        : Array();

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from support.op_table.rows import ALL, FLOATS, Op, Sample, ids
+from support.op_table.rows import ALL, FLOATS, NUMBERS, Op, Sample
 from support.op_table.sizes import (
     MARKS,
     NARROW,
@@ -132,8 +132,9 @@ def large_concat(nd, n, same):
 
 
 def large_arange_like(nd, n, same):
-    got = nd.contrib.arange_like(nd.zeros(n, dtype="uint8"), repeat=3)
-    same(got[edges(n)], [i // 3 % 256 for i in edges(n)])
+    repeat = n // 251 + 1
+    got = nd.contrib.arange_like(nd.zeros(n, dtype="uint8"), repeat=repeat)
+    same(got[edges(n)], [i // repeat for i in edges(n)])
 
 
 def large_eye(nd, n, same):
@@ -351,7 +352,6 @@ OPS = [
             (Sample((2, 3), (3, 3)), r"array 1 has shape \(3, 3\)"),
             (Sample((2, 3), (2,)), r"array 1 has shape \(2,\)"),
             (Sample((2, 3), num_args=2), "`num_args` is 2"),
-            (Sample((2,), ids(1), dim=0), TypeError, "array 1 is int64"),
             (Sample(), TypeError, "1 or more arrays, not 0"),
         ],
         large=[Rows((2, 251), (2, 99)), Program(large_concat, 12, 16)],
@@ -428,6 +428,7 @@ OPS = [
         ],
         [(Sample((2,), repeat=0), "`repeat`")],
         differentiable=False,
+        dtypes=NUMBERS,
         large=[Program(large_arange_like, 4, 8)],
     ),
     arranging(

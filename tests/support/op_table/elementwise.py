@@ -30,9 +30,13 @@ def unary(name, reference, *settings, long=None, **options):
         Sample((), mxnet=False, **first),
     ]
     errors = [(Sample(ids(1, dtype="bool"), **first), TypeError, "is bool")]
-    errors = [] if options.get("dtypes") == ALL else errors
+    errors = [] if options.get("dtypes") == ALL or options.get("promotion") else errors
     large = [Long((WIDE,), **first, **long or {})]
     return Op(name, reference, samples, errors, large=large, **options)
+
+
+def real(*arguments, **options):
+    return unary(*arguments, promotion="real", **options)
 
 
 def each(function):
@@ -55,7 +59,7 @@ def where(condition, x, y):
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
-def binary(name, reference, drawn_as=None, **options):
+def binary(name, reference, drawn_as=None, errors=(), **options):
     samples = [
         Sample((2, 3), (2, 3)),
         Sample((1100,), (1100,)),
@@ -69,10 +73,7 @@ def binary(name, reference, drawn_as=None, **options):
             Sample((2, 3), (), mxnet=False),
             Sample((0, 3), (1, 3), mxnet=False),
         ]
-    errors = [
-        (Sample((2, 3), (3, 2)), ValueError, r"\(2, 3\).*\(3, 2\)"),
-        (Sample((2,), ids(1, 2)), TypeError, "`lhs` is float32 but `rhs` is int64"),
-    ]
+    errors = [(Sample((2, 3), (3, 2)), ValueError, r"\(2, 3\).*\(3, 2\)"), *errors]
     large = [Long((WIDE,), (WIDE,), drawn_as=drawn_as)]
     if name in ("broadcast_add", "broadcast_mul"):
         large.append(Rows((2, 251), (1, 251), fixed=[1], drawn_as=drawn_as))
@@ -84,7 +85,12 @@ def comparison(name, reference):
 
 
 def divide(a, b):
-    return a / b if a.dtype.kind == "f" else np.where(b == 0, 0, np.trunc(a / np.where(b, b, 1)))
+    return a / b if a.dtype.kind == "f" else np.trunc(a / b)
+
+
+def quotient(name):
+    errors = [(Sample(ids(1, 2), ids(1, 0)), ValueError, "cannot be divided by 0")]
+    return binary(name, divide, errors=errors, prepare=[np.copy, lambda b: np.where(b, b, 3)])
 
 
 NOT_ALL_FINITE = {
@@ -109,10 +115,10 @@ OPS = [
     unary("abs", np.abs),
     unary("square", np.square),
     unary("relu", lambda x: np.maximum(x, 0)),
-    unary("sqrt", np.sqrt, positive=True),
-    unary("exp", np.exp),
-    unary("log", np.log, positive=True),
-    unary("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    real("sqrt", np.sqrt, positive=True),
+    real("exp", np.exp),
+    real("log", np.log, positive=True),
+    real("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
     unary("sign", np.sign),
     unary("floor", np.floor),
     unary("ceil", np.ceil),
@@ -121,37 +127,35 @@ OPS = [
     unary("round", lambda x: np.sign(x) * np.floor(abs(x) + 0.5)),
     unary("rint", lambda x: np.ceil(x - 0.5)),
     unary("clip", np.clip, {"a_min": -1, "a_max": 2}, {"a_min": 1, "a_max": 1000}),
-    unary("rsqrt", lambda x: x**-0.5, positive=True),
-    unary("cbrt", np.cbrt),
-    unary("rcbrt", lambda x: 1 / np.cbrt(x), positive=True),
-    unary("reciprocal", lambda x: 1 / x, positive=True),
-    unary("expm1", np.expm1),
-    unary("log2", np.log2, positive=True),
-    unary("log10", np.log10, positive=True),
-    unary("log1p", np.log1p, positive=True),
-    unary("sin", np.sin),
-    unary("cos", np.cos),
-    unary("tan", np.tan, within=(0, 1.5)),
-    unary("arcsin", np.arcsin, within=(-0.99, 0.99)),
-    unary("arccos", np.arccos, within=(-0.99, 0.99)),
-    unary("arctan", np.arctan),
-    unary("sinh", np.sinh),
-    unary("cosh", np.cosh),
-    unary("tanh", np.tanh),
-    unary("arcsinh", np.arcsinh),
-    unary("arccosh", np.arccosh, within=(1.1, 9)),
-    unary("arctanh", np.arctanh, within=(-0.99, 0.99)),
-    unary("degrees", np.degrees, mxnet_dtypes=["float32", "int32"]),
-    unary("radians", np.radians, mxnet_dtypes=["float32", "int32"]),
-    unary("erf", each(math.erf)),
-    unary("erfinv", each(erfinv), within=(-0.99, 0.99)),
-    unary("gamma", each(math.gamma), positive=True, twice=False),
-    unary("gammaln", each(math.lgamma), positive=True, twice=False),
-    unary("softsign", lambda x: x / (1 + abs(x))),
-    unary(
-        "hard_sigmoid", hard_sigmoid, {}, {"alpha": 0.25, "beta": 0.125}, mxnet_dtypes=FLOATS[:2]
-    ),
-    unary("smooth_l1", smooth_l1, {"scalar": 1.0}, {"scalar": 0.75}, mxnet_dtypes=FLOATS[:2]),
+    real("rsqrt", lambda x: x**-0.5, positive=True),
+    real("cbrt", np.cbrt),
+    real("rcbrt", lambda x: 1 / np.cbrt(x), positive=True),
+    real("reciprocal", lambda x: 1 / x, positive=True),
+    real("expm1", np.expm1),
+    real("log2", np.log2, positive=True),
+    real("log10", np.log10, positive=True),
+    real("log1p", np.log1p, positive=True),
+    real("sin", np.sin),
+    real("cos", np.cos),
+    real("tan", np.tan, within=(0, 1.5)),
+    real("arcsin", np.arcsin, within=(-0.99, 0.99)),
+    real("arccos", np.arccos, within=(-0.99, 0.99)),
+    real("arctan", np.arctan),
+    real("sinh", np.sinh),
+    real("cosh", np.cosh),
+    real("tanh", np.tanh),
+    real("arcsinh", np.arcsinh),
+    real("arccosh", np.arccosh, within=(1.1, 9)),
+    real("arctanh", np.arctanh, within=(-0.99, 0.99)),
+    real("degrees", np.degrees, mxnet_dtypes=["float32"]),
+    real("radians", np.radians, mxnet_dtypes=["float32"]),
+    real("erf", each(math.erf)),
+    real("erfinv", each(erfinv), within=(-0.99, 0.99)),
+    real("gamma", each(math.gamma), positive=True, twice=False),
+    real("gammaln", each(math.lgamma), positive=True, twice=False),
+    real("softsign", lambda x: x / (1 + abs(x))),
+    real("hard_sigmoid", hard_sigmoid, {}, {"alpha": 0.25, "beta": 0.125}),
+    real("smooth_l1", smooth_l1, {"scalar": 1.0}, {"scalar": 0.75}),
     unary("logical_not", np.logical_not, dtypes=ALL),
     unary("contrib.isnan", np.isnan, dtypes=ALL, long=NOT_ALL_FINITE),
     unary("contrib.isinf", np.isinf, dtypes=ALL, long=NOT_ALL_FINITE),
@@ -165,7 +169,7 @@ OPS = [
         differentiable=False,
         long={"gradient": lambda x, y, dy: np.ones_like(x)},
     ),
-    binary("broadcast_hypot", np.hypot),
+    binary("broadcast_hypot", np.hypot, promotion="real"),
     comparison("logical_and", np.logical_and),
     comparison("logical_or", np.logical_or),
     comparison("logical_xor", np.logical_xor),
@@ -192,7 +196,7 @@ OPS = [
     binary("broadcast_add", operator.add, "uint8"),
     binary("broadcast_sub", operator.sub, "uint8"),
     binary("broadcast_mul", operator.mul, "uint8"),
-    binary("broadcast_div", divide),
+    quotient("broadcast_div"),
     binary("broadcast_mod", lambda a, b: np.where(b == 0, 0, a % np.where(b, b, 1))),
     binary("broadcast_power", operator.pow, positive=True),
     binary("broadcast_maximum", np.maximum, "uint8"),
@@ -200,7 +204,7 @@ OPS = [
     binary("elemwise_add", operator.add, "uint8"),
     binary("elemwise_sub", operator.sub, "uint8"),
     binary("elemwise_mul", operator.mul, "uint8"),
-    binary("elemwise_div", divide),
+    quotient("elemwise_div"),
     comparison("equal", operator.eq),
     comparison("not_equal", operator.ne),
     comparison("greater", operator.gt),
@@ -229,7 +233,7 @@ OPS = [
         "cast",
         lambda x, dtype: x,
         [Sample((2, 19), dtype="float64")],
-        [(Sample((2,), dtype="int16"), TypeError, "`dtype` must be one of")],
+        [(Sample((2,), dtype="int4"), TypeError, "`dtype` must be one of")],
         dtypes=ALL,
         large=[Long((WIDE,), dtype="float16")],
     ),

@@ -22,9 +22,9 @@ def embedding_row(name, **options):
     samples = [
         Sample(ids([4, 0], [4, 2]), (5, 3), **sizes),
         Sample(ids(1.9, 0.2, 4, dtype="float32"), (5, 3), **sizes),
-        Sample(ids(-1, 5, 2**32 + 1), (5, 3), **sizes, mxnet=False),
+        Sample(ids(-1, 5, 2**32 + 1), (5, 3), **sizes, mode="clip", mxnet=False),
         Sample(ids(1, 3, 3), (5, 3), **sizes, padding_idx=3, mxnet=False),
-        Sample(ids(1, 4, 9), (5, 3), **sizes, padding_idx=-1, mxnet=False),
+        Sample(ids(1, 4, 9), (5, 3), **sizes, padding_idx=-1, mode="clip", mxnet=False),
         Sample(ids(), (5, 3), **sizes, mxnet=False),
         Sample(np.array(2), (5, 3), **sizes, mxnet=False),
     ]
@@ -35,7 +35,7 @@ def embedding_row(name, **options):
         (Sample(ids(0), (5, 3), **sizes, padding_idx=5), ValueError, "`padding_idx` is 5"),
         (Sample(ids(0), (0, 3), input_dim=0, output_dim=3), IndexError, "has 0 rows"),
         (
-            Sample(ids([0, 1], [7, 2]), (5, 3), **sizes, sparse_grad=True),
+            Sample(ids([0, 1], [7, 2]), (5, 3), **sizes),
             IndexError,
             r"data\[1, 0\] is 7, but `weight` has 5 rows",
         ),

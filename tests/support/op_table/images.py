@@ -435,7 +435,7 @@ OPS = [
                 ids([1, 0, 0, 10, 6], [0, 4, 2, 20, 16], [1, 2, 2, 6, 4], dtype="f4"),
                 **REGIONS,
             ),
-            Sample((2, 2, 6, 8), ids([-1, 0, 0, 4, 4], [2, 0, 0, 4, 4]), **REGIONS, mxnet=False),
+            Sample((2, 2, 6, 8), ids([-1, 0, 0, 4, 4], [1, 0, 0, 4, 4]), **REGIONS, mxnet=False),
             Sample((2, 2, 6, 8), np.zeros((0, 5)), **REGIONS, mxnet=False),
         ],
         [(Sample((2, 1, 4, 4), ids([0, 0, 1, 1]), **REGIONS), r"must have shape \(1, 5\)")],

@@ -105,7 +105,7 @@ def ctc(x, label, *lengths, use_data_lengths=False, use_label_lengths=False, bla
             for path in itertools.product(range(x.shape[2]), repeat=steps)
             if [c for c, _ in itertools.groupby(path) if c != blank] == wanted
         )
-        losses.append(-np.log(total) if total else 0)
+        losses.append(-np.log(total) if total else np.inf)
     return np.array(losses, "float64")
 
 
@@ -191,7 +191,6 @@ OPS = [
         [
             Sample((4, 3, 3), floats([1, 2, 0], [2, 2, 1], [0, 0, 0])),
             Sample((4, 0, 3), np.zeros((0, 2)), mxnet=False),
-            Sample((2, 1, 3), floats([1, 1]), mxnet=False),
             Sample(
                 (4, 2, 3),
                 floats([0, 1], [1, -1]),

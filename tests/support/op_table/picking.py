@@ -118,7 +118,10 @@ OPS = [
             Sample((3, 4), ids(0, 3, 1, dtype="int32")),
             Sample((0, 4), ids(), mxnet=False),
         ],
-        [(Sample((3, 4), ids(0)), r"shape \(1,\)")],
+        [
+            (Sample((3, 4), ids(0)), r"shape \(1,\)"),
+            (Sample((2, 4), ids(0, 4)), IndexError, r"indices\[1\] is 4"),
+        ],
         dtypes=ALL,
         mxnet_gradient=False,
         large=[Rows((3, 251), ids(250, 1, 7)), Long((6, NARROW), Ids((6,)), gib=0)],

@@ -23,7 +23,13 @@ def falling_at_the_end(x):
     return np.concatenate([values[:-NARROW], values[-NARROW:][::-1]])
 
 
-def reduction(name, function, *more, errors=(), long=None, gib=None, **options):
+def peaked(x):
+    """One value in each row is the greatest: an integer gradient could not be shared among ties."""
+    rows = np.arange(len(x))
+    return np.where(np.arange(x.shape[1]) == rows[:, None] * 37 % 251, 5 + rows[:, None], x)
+
+
+def reduction(name, function, *more, errors=(), long=None, rows=None, gib=None, **options):
     def reference(x, axis=None, keepdims=False, exclude=False):
         axes = (
             {a % x.ndim for a in np.atleast_1d(axis).tolist()} if axis not in (None, ()) else None
@@ -55,7 +61,7 @@ def reduction(name, function, *more, errors=(), long=None, gib=None, **options):
     ]
     long = {"gib": gib, **(long or {})}
     large = [
-        Rows((2, 251), axis=1, drawn_as=long.get("drawn_as"), gib=gib),
+        Rows((2, 251), axis=1, drawn_as=long.get("drawn_as"), gib=gib, shaped=rows),
         Long((NARROW,), **long),
     ]
     return Op(name, reference, samples, errors, large=large, **options)
@@ -199,11 +205,11 @@ FACTORS = {"background": 1, "shaped": lambda x: x * np.resize([1.25, 0.875], x.s
 WILD = ids(1, np.inf, dtype="float32")
 
 OPS = [
-    reduction("sum", np.sum, NO_TERMS),
-    reduction("mean", np.mean, long=MEAN),
-    reduction("nansum", np.nansum, NO_TERMS, gib=16.2),
+    reduction("sum", np.sum, NO_TERMS, promotion="sum"),
+    reduction("mean", np.mean, long=MEAN, promotion="real"),
+    reduction("nansum", np.nansum, NO_TERMS, gib=16.2, promotion="sum"),
     reduction(
-        "prod", np.prod, NO_TERMS, prepare=[near_one], twice=False, long=FACTORS, **ONLY_FLOATS
+        "prod", np.prod, NO_TERMS, prepare=[near_one], twice=False, long=FACTORS, promotion="sum"
     ),
     reduction(
         "nanprod",
@@ -212,10 +218,10 @@ OPS = [
         prepare=[near_one],
         twice=False,
         long=FACTORS,
-        **ONLY_FLOATS,
+        promotion="sum",
     ),
-    reduction("max", np.max, errors=EMPTY, dtypes=ALL, long=GREATEST_LAST),
-    reduction("min", np.min, errors=EMPTY, dtypes=ALL, long=LEAST_LAST),
+    reduction("max", np.max, errors=EMPTY, dtypes=ALL, long=GREATEST_LAST, rows=peaked),
+    reduction("min", np.min, errors=EMPTY, dtypes=ALL, long=LEAST_LAST, rows=lambda x: -peaked(x)),
     Op(
         "norm",
         norm,
@@ -229,7 +235,7 @@ OPS = [
         ],
         [(Sample((2,), ord=3), "`ord` must be 1 or 2")],
         large=[Rows((2, 251), axis=1, gib=16.2), Long((NARROW,), gib=16)],
-        **ONLY_FLOATS,
+        promotion="real",
     ),
     Op(
         "moments",
@@ -241,7 +247,7 @@ OPS = [
             Sample((2, 3, 70), axes=(0, 2), keepdims=True),
         ],
         [(Sample((2,), axes=(1,)), "axis 1")],
-        dtypes=FLOATS,
+        promotion="real",
         mxnet_gradient=False,
         large=[
             Rows((2, 251), axes=(1,)),
@@ -260,9 +266,10 @@ OPS = [
             Sample((2, 3, 4), axis=1),
         ],
         [(Sample((2,), axis=1), "axis 1"), (Sample((2,), dtype="bool"), TypeError, "is bool")],
+        promotion="sum",
         large=[
-            Rows((2, 251), axis=1, drawn_as="uint8", gib=12),
-            Long((WIDE,), drawn_as="uint8", gib=12),
+            Rows((2, 251), axis=1, dtype="uint8", drawn_as="uint8", gib=12),
+            Long((WIDE,), dtype="uint8", drawn_as="uint8", gib=12),
         ],
     ),
     position_row("argmax", np.argmax, GREATEST_LAST),

@@ -52,6 +52,7 @@ class Op:
     differentiable: bool = True
     twice: bool = True  # Whether the gradient is differentiable too.
     result_dtype: str | Callable | None = None  # If not the inputs'; or (dtype, params) -> a list.
+    promotion: str | None = None  # What integers give: "real" for a float, or "sum" for int64.
     slack: float = 1  # Multiplies the tolerance.
     takes_out: bool = True
     sized_by_out: bool = False  # Whether it takes its dtype from `out`.
@@ -65,6 +66,10 @@ class Op:
     loss: Callable | None = None  # If given, the gradient is this function's, whatever the head's.
     mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
     mxnet_gradient: bool = True
+
+    def __post_init__(self):
+        if self.promotion:  # MXNet keeps the integer dtype.
+            self.mxnet_dtypes = [dtype for dtype in self.mxnet_dtypes if dtype in FLOATS]
 
     def plain(self, nd):
         return functools.reduce(getattr, self.name.split("."), nd)
@@ -110,6 +115,9 @@ class Op:
     def result_dtypes(self, sample, dtype, count):
         if callable(self.result_dtype):
             return self.result_dtype(dtype, sample.params)
+        if self.promotion and dtype not in FLOATS:
+            real = "float64" if dtype in ("int32", "int64") else "float32"
+            dtype = real if self.promotion == "real" else "int64"
         return [sample.params.get("dtype", self.result_dtype or dtype)] * count
 
     def __str__(self):

@@ -1,0 +1,50 @@
+"""Refusing a write into a copy that nothing will read, such as `y[:, 1][0] = 5` or `out=y.T`.
+
+In NumPy those are views, so the write is meant for `y`. A copy that has been given a name is an
+array like any other. The two differ only in the caller's code: a temporary is written by the very
+statement that made it.
+"""
+
+import dis
+import functools
+import os
+import sys
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+from widend._errors import BadValue
+
+_Array = TypeVar("_Array")
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# After one of these, a value may have been kept, or another statement may have begun.
+_ENDS = ("STORE_", "POP_TOP", "FOR_", "RETURN_", "YIELD_")
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame
+
+
+def noted(copy: _Array) -> _Array:
+    """Notes where the caller's code is as it makes a copy that could be taken for a view."""
+    frame = _caller()
+    copy._copied_at = frame.f_code, frame.f_lasti  # type: ignore[attr-defined]
+    return copy
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_one_statement(code: CodeType, start: int, end: int) -> bool:
+    steps = [step.opname for step in dis.get_instructions(code) if start < step.offset <= end]
+    return bool(steps) and not any(name.startswith(_ENDS) for name in steps[:-1])
+
+
+def check_target(array: Any, op: str) -> None:
+    code, start = array._copied_at
+    frame = _caller()
+    if frame.f_code is code and _is_one_statement(code, start, frame.f_lasti):
+        raise BadValue(
+            f"{op}: this writes into a temporary copy, which is then lost: only contiguous parts "
+            "of a dense array are views. Assign to the array itself, as in y[:, 1] = values"
+        )
