@@ -1,4 +1,7 @@
-"""Learning rates that depend on the number of steps taken. Call a scheduler with that number."""
+"""Learning rates that depend on the number of steps taken. Call a scheduler with that number.
+
+A call changes nothing, so the steps may be asked for in any order.
+"""
 
 import itertools as _itertools
 import math as _math
@@ -50,15 +53,14 @@ class LRScheduler:
         risen = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
         return self.warmup_begin_lr + risen * (self.warmup_final_lr - self.warmup_begin_lr)
 
-    def _advance(self, num_update: int) -> None:
-        """Brings `base_lr` up to date."""
+    def _rate(self, num_update: int) -> float:
+        """The rate at a step after the warm-up."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__`")
 
     def __call__(self, num_update: int) -> float:
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
-        self._advance(num_update)
-        return self.base_lr
+        return self._rate(num_update)
 
 
 class FactorScheduler(LRScheduler):
@@ -78,13 +80,13 @@ class FactorScheduler(LRScheduler):
         self._require(step >= 1, f"`step` must be at least 1, not {step}")
         self._require(factor <= 1, f"`factor` must be at most 1, not {factor}")
         self.step, self.factor, self.stop_factor_lr = step, factor, stop_factor_lr
-        self.count = 0
+        self.count = 0  # The steps that `base_lr` allows for; a pickle of version 1 has some.
 
-    def _advance(self, num_update: int) -> None:
+    def _rate(self, num_update: int) -> float:
         due = -((self.count - num_update) // self.step) - 1
-        if due > 0:
-            self.count += due * self.step
-            self.base_lr = max(self.base_lr * self.factor**due, self.stop_factor_lr)
+        return (
+            max(self.base_lr * self.factor**due, self.stop_factor_lr) if due > 0 else self.base_lr
+        )
 
 
 class MultiFactorScheduler(LRScheduler):
@@ -104,12 +106,11 @@ class MultiFactorScheduler(LRScheduler):
         self._require(rises, f"`step` must be a rising list of positive numbers, not {step}")
         self._require(factor <= 1, f"`factor` must be at most 1, not {factor}")
         self.step, self.factor = list(step), factor
-        self.cur_step_ind = 0
+        self.cur_step_ind = 0  # As FactorScheduler's `count`.
 
-    def _advance(self, num_update: int) -> None:
+    def _rate(self, num_update: int) -> float:
         passed = sum(num_update > step for step in self.step[self.cur_step_ind :])
-        self.cur_step_ind += passed
-        self.base_lr *= self.factor**passed
+        return self.base_lr * self.factor**passed
 
 
 class _Descending(LRScheduler):
@@ -124,13 +125,13 @@ class _Descending(LRScheduler):
     def _remaining(self, done: float) -> float:
         raise NotImplementedError
 
-    def _advance(self, num_update: int) -> None:
+    def _rate(self, num_update: int) -> float:
         done = (
             1
             if num_update >= self.max_update
             else (num_update - self.warmup_steps) / self.max_steps
         )
-        self.base_lr = self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(done)
+        return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(done)
 
 
 class PolyScheduler(_Descending):

@@ -1,6 +1,8 @@
 #include "ops/csr.h"
 
 #include "ops/addresses.h"
+#include "ops/csr_product.h"
+#include "ops/lazy_rows.h"
 
 namespace widend {
 namespace {
@@ -99,6 +101,22 @@ RowOfEntry row_finder(const SparseParts& csr) {
   return {csr.indptr.data<index_t>(), csr.indptr.size() - 1};
 }
 
+// The flat positions of a dense array's elements that are not 0.
+Array nonzero_places(const Array& dense) {
+  const Array written = nonzero_lazy_rows(dense.flat());
+  if (!written) return call("_nonzero", {dense});
+  return at(written, call("_nonzero", {at(dense.flat(), written)}));
+}
+
+Array row_sparse_of_dense(const Array& dense) {
+  const Array written = nonzero_lazy_rows(dense);
+  if (!written) return to_row_sparse(dense);
+  const SparseParts kept =
+      to_row_sparse(rows_of(dense, {written, {.extent = dense.shape()[0]}})).parts();
+  return Array::sparse(SType::row_sparse, dense.shape(),
+                       {kept.values, at(written, kept.indices), {}});
+}
+
 }  // namespace
 
 Array rows_of_entries(const SparseParts& csr) {
@@ -143,12 +161,13 @@ Array to_csr(const Array& array) {
   if (array.stype() == SType::csr) return array;
   const Shape& shape = array.shape();
   const Array empty = Array::zeros({shape, array.dtype(), SType::csr}, array.context());
-  const Array dense = array.is_dense() ? array : array.parts().values;
+  const SparseParts stored = array.is_dense() ? SparseParts{array} : array.parts();
+  const Array& dense = stored.values;
   if (dense.size() == 0) return empty;
-  const Array places = call("_nonzero", {dense}), values = at(dense.flat(), places);
+  const Array places = nonzero_places(dense), values = at(dense.flat(), places);
   const Array starts = array.is_dense()
                            ? starts_for(places, shape[0], shape[1])
-                           : starts_for(at(array.parts().indices, places / shape[1]), shape[0], 1);
+                           : starts_for(at(stored.indices, places / shape[1]), shape[0], 1);
   call("broadcast_mod", {places, number_like(places, shape[1])}, places);
   return Array::sparse(SType::csr, shape, {values, places, starts});
 }
@@ -156,14 +175,10 @@ Array to_csr(const Array& array) {
 Array in_storage(const Array& array, SType stype) {
   if (stype == SType::dense) return to_dense(array);
   if (stype == SType::csr) return to_csr(array);
-  if (array.stype() != SType::csr) return to_row_sparse(array);
+  if (array.stype() != SType::csr) return array.is_dense() ? row_sparse_of_dense(array) : array;
   // Only the rows that store something are made dense.
-  const SparseParts parts = array.parts();
-  const index_t rows = array.shape()[0];
-  const Groups used = device_of(array).group({rows_of_entries(parts), {.extent = rows}}, 0, rows);
-  const Array packed = Array::sparse(SType::csr, {used.rows.size(), array.shape()[1]},
-                                     {parts.values, parts.indices, used.starts});
-  const Array stored = dense_stand_in(packed, "the stored rows");
+  const PackedCsr used = packed_csr(array, false);
+  const Array stored = dense_stand_in(used.csr, "the stored rows");
   return Array::sparse(SType::row_sparse, array.shape(), {stored, used.rows, {}});
 }
 
@@ -197,6 +212,12 @@ Array csr_rows(const Array& csr, const Lookup& lookup) {
   call("broadcast_add", {places, shifts}, places);
   return Array::sparse(SType::csr, {count, csr.shape()[1]},
                        {at(whole.values, places), at(whole.indices, places), starts});
+}
+
+Array csr_with_rows(const Array& csr, const Array& rows, index_t extent) {
+  SparseParts parts = csr.parts();
+  parts.indptr = at(parts.indptr, starts_for(rows, extent, 1));
+  return Array::sparse(SType::csr, {extent, csr.shape()[1]}, parts);
 }
 
 Array csr_stack(Arrays matrices) {

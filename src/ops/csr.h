@@ -27,6 +27,9 @@ Array csr_block(const Array& csr, const Shape& start, const Shape& size);
 // The rows that a list of ids names.
 Array csr_rows(const Array& csr, const Lookup& lookup);
 
+// A matrix of `extent` rows, of which the ascending `rows` are those of `csr`, and the rest empty.
+Array csr_with_rows(const Array& csr, const Array& rows, index_t extent);
+
 // One above another.
 Array csr_stack(Arrays matrices);
 

@@ -6,18 +6,31 @@
 namespace widend {
 namespace {
 
+// A factor as a matrix of `shape`, in its own storage type.
+Array as_factor(const Array& array, const Shape& shape) {
+  if (array.is_dense()) return array.reshaped(shape);
+  if (array.shape() == shape) return array;
+  const SparseParts parts = array.parts();
+  // Each stored row becomes one or more of the matrix's.
+  const index_t stored = parts.indices.size(), pieces = stored ? shape[0] / array.shape()[0] : 0;
+  const Array rows = parts.indices.reshaped({stored, 1}) * pieces + iota(pieces, array.context());
+  return Array::sparse(SType::row_sparse, shape,
+                       {parts.values.reshaped({rows.size(), shape[1]}), rows.flat(), {}});
+}
+
 struct Dot {
   bool transpose_a = false;
   bool transpose_b = false;
   std::optional<SType> forward_stype = {};
+  bool keeps_rows = false;  // For gradients: a result with only some rows is row_sparse.
 
   static void declare(Schema<Dot>& op) {
     op.name("dot").also_in_sparse().composed_gradient();
     op.doc(
         "Sums products over the last axis of `lhs` and the first axis of `rhs`. "
         "Two vectors give shape (1,).\n\n"
-        "The first csr factor is not made dense. csr times a matrix is dense, or row_sparse "
-        "with `transpose_a`; a dense matrix times csr is csr.");
+        "No sparse factor is made dense. csr times a dense or row_sparse matrix is row_sparse "
+        "with `transpose_a`, and a dense matrix times csr is csr. Other results are dense.");
     op.input("lhs", "The left factor, of a float dtype.").kept();
     op.input("rhs", "The right factor, of the same dtype.").kept();
     op.param("transpose_a", &Dot::transpose_a, "Sum over the first axis of `lhs` instead.");
@@ -32,8 +45,11 @@ struct Dot {
     Shape rest;
     bool summed_first;
 
-    Split(const Shape& shape, bool first) : summed_first(first) {
+    Split(const Spec& spec, bool first) : summed_first(first) {
+      const Shape& shape = spec.shape;
       if (shape.rank() == 0) fail(ErrorKind::value, "a factor needs at least one axis");
+      // A row_sparse vector can only be a column.
+      summed_first |= spec.stype == SType::row_sparse && shape.rank() == 1;
       summed = shape[first ? 0 : shape.rank() - 1];
       rest = first ? shape.slice(1) : shape.slice(0, shape.rank() - 1);
     }
@@ -45,7 +61,7 @@ struct Dot {
   Spec infer(const Array& lhs, const Array& rhs) const {
     require_same_dtype(lhs, "lhs", rhs, "rhs");
     require_dtype(Types::floats, lhs.dtype(), "lhs");
-    const Split a(lhs.shape(), transpose_a), b(rhs.shape(), !transpose_b);
+    const Split a(lhs.spec(), transpose_a), b(rhs.spec(), !transpose_b);
     if (a.summed != b.summed) {
       fail(ErrorKind::value, "shapes ", lhs.shape(), " and ", rhs.shape(),
            " do not fit: the summed axes have ", a.summed, " and ", b.summed, " elements");
@@ -57,71 +73,67 @@ struct Dot {
       const Array dense = call(Dot{transpose_a, transpose_b}, {lhs, rhs});
       return out.set_parts(in_storage(dense, out.stype()).parts());
     }
-    const Split a(lhs.shape(), transpose_a), b(rhs.shape(), !transpose_b);
+    const Split a(lhs.spec(), transpose_a), b(rhs.spec(), !transpose_b);
     device.gemm(out.reshaped({1, a.rest.size(), b.rest.size()}),
                 {lhs.reshaped(Shape{1} + a.matrix()), transpose_a},
                 {rhs.reshaped(Shape{1} + b.matrix()), transpose_b});
   }
 
-  // `other` is summed over its first axis, or with `last` over its last.
-  static Array csr_product(const Array& csr, bool transposed, Array other, bool last) {
-    if (last || other.stype() == SType::csr) other = dense_stand_in(other, "the other factor");
-    if (last) other = move_axis(other, -1, 0);
-    if (other.shape().rank() != 2) other = as_matrix(dense_stand_in(other, "the other factor"));
-    return transposed ? csr_transposed_times(csr, other) : csr_times(csr, other);
-  }
-  // The transpose of a dense or row_sparse matrix. That of a row_sparse one is csr.
-  static Array turned(const Array& matrix) {
-    if (matrix.is_dense()) return move_axis(matrix, 1, 0);
-    const SparseParts parts = matrix.parts();
-    const index_t rows = matrix.shape()[1], stored = parts.indices.size();
-    return Array::sparse(
-        SType::csr, reversed(matrix.shape()),
-        {move_axis(parts.values, 1, 0).flat(), broadcast_to(parts.indices, {rows, stored}).flat(),
-         iota(rows + 1, matrix.context()) * stored});
+  // As in MXNet.
+  SType usual_stype(SType lhs, SType rhs) const {
+    if (lhs == SType::csr && rhs != SType::csr && transpose_a && !transpose_b) {
+      return SType::row_sparse;
+    }
+    return lhs == SType::dense && rhs == SType::csr && !transpose_a ? SType::csr : SType::dense;
   }
   Array sparse_form(Arrays in) const {
     const Array &lhs = in[0], &rhs = in[1];
     const Shape shape = infer(lhs, rhs).shape;
-    Array result;
-    bool sparse = shape.rank() == 2;
-    if (lhs.stype() == SType::csr) {
-      result = csr_product(lhs, transpose_a, rhs, transpose_b);
-      sparse &= transpose_a && !transpose_b && rhs.stype() != SType::csr;
-    } else if (rhs.stype() == SType::csr) {
-      result = turned(csr_product(rhs, !transpose_b, lhs, !transpose_a));
-      sparse &= !transpose_a && lhs.is_dense();
-    } else {
-      return {};
+    const Split a(lhs.spec(), transpose_a), b(rhs.spec(), !transpose_b);
+    const Product product = matrix_product({as_factor(lhs, a.matrix()), a.summed_first},
+                                           {as_factor(rhs, b.matrix()), !b.summed_first});
+    if (shape != product.shape) {
+      return in_storage(product.stored_as(SType::dense).reshaped(shape),
+                        forward_stype.value_or(SType::dense));
     }
-    const SType usual = !sparse ? SType::dense : transpose_a ? SType::row_sparse : SType::csr;
-    if (shape.rank() != 2) result = dense_stand_in(result, "the product").reshaped(shape);
-    return in_storage(result, forward_stype.value_or(usual));
+    const bool by_rows = keeps_rows && product.rows && !product.columns;
+    return product.stored_as(forward_stype.value_or(
+        by_rows ? SType::row_sparse : usual_stype(lhs.stype(), rhs.stype())));
   }
 
   // A factor as a matrix. One that is sparse stays so, and its partner's gradient may then be too.
   static Array factor(const Backward& back, index_t i, const Split& split) {
-    return back.spec(i).stype == SType::csr ? back.stored(i)
-                                            : reshape(back.input(i), split.matrix());
+    const Array stored = back.stored(i);
+    if (stored.shape() == split.matrix()) return stored;
+    return is_recording() ? reshape(stored, split.matrix()) : as_factor(stored, split.matrix());
   }
   static Array in_shape(const Array& gradient, const Shape& shape) {
-    return gradient.shape() == shape ? gradient : reshape(gradient, shape);
+    if (gradient.shape() == shape) return gradient;
+    if (gradient.stype() != SType::row_sparse || gradient.shape()[0] != shape[0] ||
+        is_recording()) {
+      return reshape(gradient, shape);
+    }
+    SparseParts parts = gradient.parts();
+    parts.values = parts.values.reshaped(parts.indices.shape() + shape.slice(1));
+    return Array::sparse(SType::row_sparse, shape, parts);
   }
   Gradients gradient(const Backward& back) const {
-    const Split left(back.spec(0).shape, transpose_a), right(back.spec(1).shape, !transpose_b);
+    const Split left(back.spec(0), transpose_a), right(back.spec(1), !transpose_b);
+    const bool turns_a = left.summed_first, turns_b = !right.summed_first;
     const Array dy = reshape(back.dy, {left.rest.size(), right.rest.size()});
+    const auto times = [](const Array& x, bool turns_x, const Array& y, bool turns_y) {
+      return call(Dot{turns_x, turns_y, {}, true}, {x, y});
+    };
     Gradients result(2);
     if (back.wants(0)) {
       const Array b = factor(back, 1, right);
-      const Array da = transpose_a ? call(Dot{transpose_b, true}, {b, dy})
-                                   : call(Dot{false, !transpose_b}, {dy, b});
-      result[0] = in_shape(da, back.spec(0).shape);
+      result[0] = in_shape(turns_a ? times(b, turns_b, dy, true) : times(dy, false, b, !turns_b),
+                           back.spec(0).shape);
     }
     if (back.wants(1)) {
       const Array a = factor(back, 0, left);
-      const Array db = transpose_b ? call(Dot{true, transpose_a}, {dy, a})
-                                   : call(Dot{!transpose_a, false}, {a, dy});
-      result[1] = in_shape(db, back.spec(1).shape);
+      result[1] = in_shape(turns_b ? times(dy, true, a, turns_a) : times(a, !turns_a, dy, false),
+                           back.spec(1).shape);
     }
     return result;
   }
@@ -133,6 +145,10 @@ WIDEND_REGISTER(Dot);
 
 Array dot(const Array& a, const Array& b, bool transpose_a, bool transpose_b) {
   return call(Dot{transpose_a, transpose_b}, {a, b});
+}
+
+Array dense_dot(const Array& a, const Array& b, bool transpose_a, bool transpose_b) {
+  return call(Dot{transpose_a, transpose_b, SType::dense}, {a, b});
 }
 
 }  // namespace widend

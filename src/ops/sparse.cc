@@ -5,6 +5,7 @@
 #include "ops/ids.h"
 #include "ops/partial_gradient.h"
 #include "ops/row_sums.h"
+#include "ops/stored_rows.h"
 
 namespace widend {
 namespace {
@@ -20,14 +21,21 @@ bool ascends(const Array& values, index_t gap) {
   return true;
 }
 
+// The elements of a dense matrix at these rows and columns.
+Array elements_at(const Array& matrix, const Array& rows, const Array& columns) {
+  const Array places =
+      astype(rows, DType::int64) * matrix.shape()[1] + astype(columns, DType::int64);
+  return take(reshape(matrix, {matrix.size()}), places, 0);
+}
+
 // The two makers keep the arrays that they are given, so a loaded file is not held twice.
 struct MakeRowSparse {
   Shape shape;
 
   static void declare(Schema<MakeRowSparse>& op) {
     op.name("_row_sparse_array").doc("A row_sparse array; rows are sorted, and repeats summed.");
-    op.input("data", "The stored rows.");
-    op.input("indices", "Each one's row.");
+    op.composed_gradient().input("data", "The stored rows.");
+    op.input("indices", "Each one's row.").kept();
     op.param("shape", &MakeRowSparse::shape, "The whole array's shape.").required();
   }
   Array compute(Device&, const Array& data, const Array& indices) const {
@@ -36,11 +44,12 @@ struct MakeRowSparse {
       fail(ErrorKind::value, "`data` has shape ", data.shape(), " and `indices` has shape ",
            indices.shape(), ", which do not make rows of an array of shape ", shape);
     }
-    check_ids(indices, shape[0], OutOfRange::raise, {"row_sparse_array", "indices", "the array"});
+    check_ids(indices, shape[0], OutOfRange::raise, {"indices", "the array"});
     const Array rows = astype(indices, DType::int64);
     if (ascends(rows, 1)) return Array::sparse(SType::row_sparse, shape, {data, rows, {}});
     return sum_rows(shape, {indices, {.extent = shape[0]}}, data);
   }
+  Gradients gradient(const Backward& b) const { return {take(b.dy, b.input(1), 0)}; }
 };
 
 struct MakeCsr {
@@ -48,9 +57,9 @@ struct MakeCsr {
 
   static void declare(Schema<MakeCsr>& op) {
     op.name("_csr_matrix").doc("A csr matrix; each row's columns are sorted, and repeats summed.");
-    op.input("data", "The stored values.");
-    op.input("indices", "Each one's column.");
-    op.input("indptr", "Where each row starts, and where the last one ends.");
+    op.composed_gradient().input("data", "The stored values.");
+    op.input("indices", "Each one's column.").kept();
+    op.input("indptr", "Where each row starts, and where the last one ends.").kept();
     op.param("shape", &MakeCsr::shape, "The matrix's shape.").required();
   }
   Array compute(Device& device, const Array& data, const Array& indices,
@@ -68,7 +77,15 @@ struct MakeCsr {
       fail(ErrorKind::value, "`indices` and `indptr` do not describe ", data.size(),
            " elements of a matrix of shape ", shape);
     }
+    // Float positions may have been rounded.
+    check_ids(indices, shape[1], OutOfRange::clip, {"indices", "axis 1"});
+    check_ids(indptr, data.size() + 1, OutOfRange::clip, {"indptr", "`data`"});
     return ordered_csr(shape, parts);
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array columns = b.input(1);
+    const Array rows = rows_of_entries({columns, {}, astype(b.input(2), DType::int64)});
+    return {elements_at(b.dy, rows, columns)};
   }
 };
 
@@ -77,17 +94,21 @@ struct CsrOfEntries {
 
   static void declare(Schema<CsrOfEntries>& op) {
     op.name("_coo_matrix").doc("A csr matrix from values and their places; repeats are summed.");
-    op.input("data", "The values.").input("row", "Each one's row.").input("col", "And column.");
+    op.composed_gradient().input("data", "The values.");
+    op.input("row", "Each one's row.").kept().input("col", "Each one's column.").kept();
     op.param("shape", &CsrOfEntries::shape, "The matrix's shape.").required();
   }
   Array compute(Device&, const Array& data, const Array& row, const Array& col) const {
     Array::zeros({shape, data.dtype(), SType::csr}, data.context());  // Checks the shape.
     require_same_shape(data, "data", row, "row");
     require_same_shape(data, "data", col, "col");
-    check_ids(row, shape[0], OutOfRange::raise, {"csr_matrix", "row", "axis 0"});
-    check_ids(col, shape[1], OutOfRange::raise, {"csr_matrix", "col", "axis 1"});
+    check_ids(row, shape[0], OutOfRange::raise, {"row", "axis 0"});
+    check_ids(col, shape[1], OutOfRange::raise, {"col", "axis 1"});
     return csr_of_entries(shape, astype(row, DType::int64).flat(), astype(col, DType::int64).flat(),
                           data.flat());
+  }
+  Gradients gradient(const Backward& b) const {
+    return {elements_at(b.dy, b.input(1), b.input(2))};
   }
 };
 
@@ -118,7 +139,7 @@ struct SparsePart {
 
   static void declare(Schema<SparsePart>& op) {
     op.name("_sparse_part").doc("A view of one of a sparse array's parts, only to be read.");
-    op.input("data", "The sparse array.").sparse();
+    op.composed_gradient().input("data", "The sparse array.").sparse().kept();
     op.param("part", &SparsePart::part, "Which part.", {"data", "indices", "indptr"}).required();
   }
   Array compute(Device&, const Array& data) const {
@@ -129,11 +150,20 @@ struct SparsePart {
     if (!chosen) fail(ErrorKind::type, "a ", data.stype(), " array has no such part");
     return chosen.detached();
   }
+  Gradients gradient(const Backward& b) const {
+    if (part != Part::data) return {};
+    const Array sparse = b.stored(0);
+    const SparseParts parts = sparse.parts();
+    return {sparse.stype() == SType::csr
+                ? call(MakeCsr{sparse.shape()}, {b.dy, parts.indices, parts.indptr})
+                : call(MakeRowSparse{sparse.shape()}, {b.dy, parts.indices})};
+  }
 };
 
 struct Snapshot {
   static void declare(Schema<Snapshot>& op) {
     op.name("_snapshot")
+        .rearranges()
         .takes_complex()
         .doc("A sparse array whose parts stay together if `data` gets new ones.");
     op.input("data", "The array.").sparse();
@@ -148,7 +178,7 @@ struct CastStorage {
   SType stype = SType::dense;
 
   static void declare(Schema<CastStorage>& op) {
-    op.name("cast_storage", "sparse.cast_storage");
+    op.name("cast_storage", "sparse.cast_storage").rearranges();
     op.composed_gradient().doc(
         "A copy in another storage type. Zeros are left out where they can be.");
     op.input("data", "The array.").sparse();
@@ -169,7 +199,7 @@ struct CastTo : CastStorage {
   CastTo() { stype = kStype; }
 
   static void declare(Schema<CastTo>& op) {
-    op.name(kStype == SType::csr ? "_to_csr" : "_to_dense").composed_gradient();
+    op.name(kStype == SType::csr ? "_to_csr" : "_to_dense").rearranges().composed_gradient();
     op.doc("`cast_storage` to one storage type.").input("data", "The array.").sparse();
   }
 };
@@ -188,10 +218,9 @@ struct Retain {
       fail(ErrorKind::type, "`data` must be row_sparse, not ", data.stype());
     }
     const index_t extent = data.shape()[0];
-    check_ids(indices, extent, OutOfRange::raise, {"retain", "indices", "`data`"});
+    check_ids(indices, extent, OutOfRange::raise, {"indices", "`data`"});
     const Array rows = kept_rows(indices, extent);
-    const SparseParts stored = data.parts();
-    const Array values = rows_of(stored.values, {rows, {.extent = extent}, stored.indices});
+    const Array values = gather_rows(data, {rows, {.extent = extent}});
     return Array::sparse(SType::row_sparse, data.shape(), {values, rows, {}});
   }
   Gradients gradient(const Backward& b) const {

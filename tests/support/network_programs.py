@@ -167,6 +167,8 @@ if FACE_DETECTOR.exists():
 for name, settings in OPTIMIZERS:
     forms = [] if name == "GroupAdaGrad" else [("default", "default")]
     forms += [("default", "row_sparse"), ("row_sparse", "row_sparse")] if name in SPARSE else []
+    if name == "Ftrl":  # MXNet zeroes the rows of a dense weight that have had no gradient.
+        forms.remove(("default", "row_sparse"))
     for stypes in forms:
         PROGRAMS[f"{name}-{settings}-{stypes}"] = functools.partial(
             optimized, name, settings, stypes

@@ -1,7 +1,7 @@
 """Sparse and lazy updates, master weights, mx.optimizer and its saved states."""
 
-import pickle
-from pathlib import Path
+import signal
+import time
 
 import numpy as np
 import pytest
@@ -83,59 +83,74 @@ def test_adamw_skips_a_step_whose_scale_overflowed():
     same(nd.stack(w, m, v), [[1, 1]] * 3)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("stype", ["default", "row_sparse"])
-@pytest.mark.parametrize("name", ["sgd", "adam", "lamb"])
-def test_master_weights_keep_steps_that_16_bits_would_lose(name, stype, dtype):
-    def trained(dtype, **settings):
-        weight = nd.ones((2, 1), dtype=dtype).tostype(stype)
-        update = mx.optimizer.get_updater(mx.optimizer.create(name, learning_rate=1e-4, **settings))
-        for _ in range(30):
-            update(0, nd.array([[1], [0]], dtype=dtype).tostype("row_sparse"), weight)
+def updater(name, **settings):
+    return mx.optimizer.get_updater(mx.optimizer.create(name, **settings))
+
+
+NAMES = sorted(mx.optimizer.Optimizer.opt_registry)
+HALVES = ["float16", "bfloat16"]
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("stypes", ["dd", "ds", "ss", "sd"])
+@pytest.mark.parametrize("name, settings", OPTIMIZERS, ids=str)
+def test_a_16_bit_weight_is_a_float32_one_rounded(name, settings, stypes, dtype):
+    stored = ["row_sparse" if letter == "s" else "default" for letter in stypes]
+    start = nd.array([[1, -0.5], [0.25, 3], [0, 0], [2, 2]], dtype=dtype).tostype(stored[0])
+    grad = nd.array([[1e-4, 2e4], [0, 0], [1, -1], [0, 1e-2]], dtype=dtype).tostype(stored[1])
+
+    def trained(dtype, **more):
+        weight, update = start.astype(dtype), updater(name, **settings, **more)
+        for _ in range(6):
+            update(0, grad.astype(dtype), weight)
+        assert weight.stype == stored[0]
         return weight.asnumpy()
 
-    same(trained(dtype), [[1], [1]])
-    same(trained(dtype, multi_precision=True), trained("float32").astype(numpy_dtype(dtype)))
-    assert trained(dtype, multi_precision=True)[0, 0] < 1
+    want = trained("float32").astype(numpy_dtype(dtype))
+    same(trained(dtype), want)
+    same(trained(dtype, multi_precision=True), want)
 
 
-def steps(update, weight, first, last):
-    for step in range(first, last):
-        update("w", nd.sin(nd.arange(6).reshape(3, 2) + step), weight)
-    return weight
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_small_steps_add_up_and_writes_between_steps_stay(stype, dtype):
+    weight, update = nd.ones((2, 1), dtype=dtype), updater("sgd", learning_rate=2**-13)
+    grad = nd.ones((2, 1), dtype=dtype).tostype(stype)
+    for step in range(64):
+        if step == 32:
+            weight[1] = 0.5
+        update(0, grad, weight)
+    same(weight, [[1 - 2**-7], [0.5 - 2**-8]])
 
 
-@pytest.mark.parametrize("name, settings", OPTIMIZERS, ids=str)
-def test_training_goes_on_from_saved_states(name, settings):
-    def updater():
-        return mx.optimizer.get_updater(mx.optimizer.create(name, **settings))
-
-    first, second = updater(), mx.optimizer.get_updater(mx.optimizer.SGD())
-    weight = steps(first, nd.ones((3, 2)), 0, 2)
-    second.set_states(first.get_states(dump_optimizer=True))
-    same(steps(second, weight, 2, 4), steps(updater(), nd.ones((3, 2)), 0, 4).asnumpy())
+def test_states_made_by_hand_for_a_16_bit_weight_are_float32():
+    optimizer, weight = mx.optimizer.Adam(2**-6), nd.ones(2, dtype="float16")
+    grad, state = nd.array([1e-4, 2e4], dtype="float16"), optimizer.create_state(0, weight)
+    for step in (optimizer.update, optimizer.update_multi_precision) * 2:
+        step(0, weight, grad, state)
+    same(weight, [1 - 2**-4] * 2)
 
 
-def test_states_of_format_1_load():
-    update = mx.optimizer.get_updater(mx.optimizer.SGD())
-    update.set_states((Path(__file__).parent / "data" / "optimizer-v1.states").read_bytes())
-    scheduler = mx.lr_scheduler.FactorScheduler(1, 0.5, base_lr=0.001)
-    fresh = mx.optimizer.get_updater(mx.optimizer.Adam(lr_scheduler=scheduler))
-    weight = steps(fresh, nd.ones((3, 2)), 0, 2)
-    same(steps(update, weight.copy(), 2, 4), steps(fresh, weight, 2, 4).asnumpy(), 1e-6)
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_rows_without_a_gradient_and_steps_at_rate_0_change_nothing(name, stype):
+    table, update = nd.ones((3, 2)), updater(name)
+    grad = nd.array([[0, 0], [1, 2], [0, 0]]).tostype(stype)
+    for _ in range(3):
+        update(0, grad, table)
+    same(table[::2], [[1, 1]] * 2, 1e-6)
+    before = table.asnumpy()
+    assert (before[1] < 1).all()
+    if name != "adadelta":
+        update.optimizer.set_learning_rate(0)
+        update(0, grad, table)
+        same(table, before)
 
 
-@pytest.mark.parametrize(
-    "saved, message",
-    [
-        (b"", "no saved states"),
-        (pickle.dumps({0: None}), "no saved states"),
-        (pickle.dumps({"format": "widend.optimizer", "version": 2}), "later widend"),
-    ],
-)
-def test_other_bytes_are_refused_as_states(saved, message):
-    with refused(ValueError, message):
-        mx.optimizer.get_updater(mx.optimizer.SGD()).set_states(saved)
+def test_signum_decays_without_a_momentum_too():
+    weight = nd.array([4])
+    updater("signum", learning_rate=0.5, momentum=0, wd_lh=0.25)(0, nd.ones(1), weight)
+    same(weight, [3])
 
 
 def test_an_optimizer_of_ones_own(monkeypatch):
@@ -166,7 +181,7 @@ def test_a_refused_step_changes_nothing(name):
     with refused(ValueError, "`grad` has shape"):
         update([0, 1], [nd.ones(2), nd.ones(3)], [weight, nd.ones(2)])
     with refused(TypeError, "`grad` is int32"):
-        update(0, nd.ones(2, dtype="int32"), weight)
+        update([0, 1], [nd.ones(2), nd.ones(2, dtype="int32")], [weight, nd.ones(2)])
     with mx.autograd.record(), refused(RuntimeError, "autograd is recording"):
         update(0, nd.ones(2), weight)
     same(nd.stack(weight, *update.states[0]), before)
@@ -187,12 +202,91 @@ def test_schedulers():
     module = mx.lr_scheduler
     factor = module.FactorScheduler(2, 0.5, 0.2, base_lr=1)
     assert [factor(step) for step in (2, 3, 5, 2**40)] == [1, 0.5, 0.25, 0.2]
+    assert (factor(1), factor.base_lr) == (1, 1)
     cosine = module.CosineScheduler(6, 1, warmup_steps=2)
     assert [cosine(step) for step in (1, 2, 4, 9)] == pytest.approx([0.5, 1, 0.5, 0])
     with refused(ValueError, "rising list"):
         module.MultiFactorScheduler([3, 3])
     with refused(UserWarning, "lr_scheduler sets the rate"):
         mx.optimizer.SGD(lr_scheduler=cosine).set_learning_rate(1)
+
+
+SCHEDULES = [
+    lambda **rates: mx.lr_scheduler.FactorScheduler(3, 0.5, **rates),
+    lambda **rates: mx.lr_scheduler.MultiFactorScheduler([3, 5], 0.5, **rates),
+    lambda **rates: mx.lr_scheduler.PolyScheduler(9, **rates),
+    lambda **rates: mx.lr_scheduler.CosineScheduler(9, **rates),
+]
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_only_a_rate_that_is_given_replaces_a_schedulers(schedule):
+    class Mine(mx.optimizer.Optimizer):
+        def __init__(self, learning_rate=0.25, **kwargs):
+            super().__init__(learning_rate=learning_rate, **kwargs)
+
+    def rates(scheduler):
+        return [scheduler(step) for step in range(10)]
+
+    for kind in (*mx.optimizer.Optimizer.opt_registry.values(), Mine):
+        kept = kind(lr_scheduler=schedule(base_lr=2, warmup_steps=2))
+        assert rates(kept.lr_scheduler) == rates(schedule(base_lr=2, warmup_steps=2))
+        with pytest.warns(UserWarning, match="replaces"):
+            given = kind(learning_rate=0.25, lr_scheduler=schedule(base_lr=2, warmup_steps=2))
+        assert rates(given.lr_scheduler) == rates(schedule(base_lr=0.25, warmup_steps=2))
+
+
+@pytest.fixture
+def alarm():
+    """A signal that raises as Ctrl-C does."""
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    yield signal.SIGVTALRM
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    assert signal.signal(signal.SIGVTALRM, before) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("name", ["adam", "lamb"])
+def test_ctrl_c_waits_for_all_of_a_call(name, alarm):
+    def schedule(step):
+        signal.raise_signal(alarm)
+        return 0.5
+
+    weights = [nd.ones(2, dtype="float16") for _ in range(2)]
+    update = updater(name, lr_scheduler=schedule)
+    with pytest.raises(KeyboardInterrupt):
+        update([0, 1], [nd.ones(2, dtype="float16")] * 2, weights)
+    same(nd.stack(*weights), [[0.5, 0.5]] * 2)
+    assert update.states.keys() == {0, 1} and update.optimizer.num_update == 1
+
+
+def test_the_third_ctrl_c_stops_an_update_that_hangs():
+    presses = []
+
+    class Hanging(mx.optimizer.Optimizer):
+        def update(self, index, weight, grad, state):
+            for press in range(9):
+                presses.append(press)
+                signal.raise_signal(signal.SIGINT)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        mx.optimizer.get_updater(Hanging())(0, nd.ones(1), nd.ones(1))
+    signal.signal(signal.SIGINT, before)
+    assert len(presses) == 3
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["sgd_mom_update", "multi_sgd_mom_update"])
+def test_ctrl_c_waits_for_an_operator_that_changes_states(name, alarm):
+    weight, grad, mom = nd.ones(2**24), nd.ones(2**24), nd.ones(2**24)
+    rates = {"lrs": [2], "wds": [0]} if "multi" in name else {"lr": 2}
+    time.sleep(0.1)  # The library looks for signals at most ten times a second.
+    with pytest.raises(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+        while True:
+            getattr(nd, name)(weight, grad, mom, **rates, out=weight)
+    assert weight.min() == weight.max() and mom.min() == mom.max()
+    assert (weight[0] == 1) == (mom[0] == 1)
 
 
 @pytest.mark.cpu_only

@@ -5,7 +5,7 @@ import pytest
 
 from support.helpers import FLOATS, array, numpy_dtype, refused, same
 from widend import autograd, nd
-from widend.nd.sparse import RowSparseNDArray, row_sparse_array
+from widend.nd.sparse import RowSparseNDArray, csr_matrix, row_sparse_array
 
 pytestmark = pytest.mark.each_device
 
@@ -57,7 +57,8 @@ def test_refusals(call, kind, message):
 def test_copies_stay_sparse_and_apart():
     x = row_sparse_array(([[1.5]], [2**40]), (2**41, 1))
     copy, integers = x.copy(), x.astype("int32")
-    x.data[:] = 9
+    data = x.data
+    data[:] = 9
     same(x.data, [[1.5]])
     nd.sgd_update(x, x, lr=1, out=x)
     same(copy.data, [[1.5]])
@@ -110,3 +111,69 @@ def test_a_row_sparse_weight_gains_the_rows_that_are_trained():
     nd.sgd_update(table, step, lr=0.5, out=table)
     same(table.indices, [5, 2**40, 2**50])
     same(table.data, [[1], [-5], [-8]])
+
+
+WEIGHTS = np.array([[1, 2, 3], [4, 5, 6]], "float32")
+
+
+@pytest.mark.parametrize(
+    "make, want",
+    [
+        (lambda x: csr_matrix((x, [2, 0, 2], [0, 1, 3]), (2, 3)), [3, 4, 6]),
+        (lambda x: csr_matrix((x, [1, 1, 0], [0, 3, 3]), (2, 3)), [2, 2, 1]),
+        (lambda x: csr_matrix((x, ([1, 0, 1], [2, 1, 2])), (2, 3)), [6, 2, 6]),
+        (lambda x: csr_matrix(nd.stack(x, 2 * x), dtype="float64").astype("float32"), [9, 12, 15]),
+        (lambda x: row_sparse_array((x.reshape(1, 3), [1]), (2, 3)), [4, 5, 6]),
+        (lambda x: row_sparse_array((nd.stack(x, x), [0, 0]), (2, 3)), [2, 4, 6]),
+        (lambda x: row_sparse_array(nd.stack(x, x)), [5, 7, 9]),
+        (lambda x: nd.sparse.array(nd.stack(x, x).tostype("csr")), [5, 7, 9]),
+        (lambda x: nd.stack(0 * x, x).tostype("row_sparse").data, [5, 7, 9]),
+        (lambda x: csr_matrix((x, [2, 1, 0], [0, 3]), (1, 3)).data, [9, 7, 5]),
+    ],
+)
+def test_constructors_and_data_pass_the_gradient_on(make, want):
+    x = nd.array([1, 2, 3])
+    x.attach_grad()
+    with autograd.record():
+        loss = (make(x).tostype("default") * array(WEIGHTS)).sum()
+    loss.backward()
+    same(x.grad, want)
+
+
+def test_the_gradient_of_a_giants_data_stays_sparse():
+    x = row_sparse_array(([[1], [2]], [3, 2**59]), (2**60, 1))
+    x.attach_grad()
+    with autograd.record():
+        loss = x.data.square().sum()
+    loss.backward()
+    same(x.grad.indices, [3, 2**59])
+    same(x.grad.data, [[2], [4]])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: row_sparse_array(([[200], [100]], [1, 1]), dtype="uint8"),
+        lambda: csr_matrix(([-100, -100], [0, 0], [0, 2]), dtype="int8"),
+        lambda: csr_matrix(([2**62, 2**62], ([0, 0], [1, 1])), dtype="int64"),
+        lambda: row_sparse_array((nd.array([[300]]), [0]), dtype="uint8"),
+        lambda: nd.sparse.array(csr_matrix([[0, -1]]), dtype="uint8"),
+    ],
+)
+def test_constructors_do_not_wrap(make):
+    with refused(ValueError, "int"):
+        make()
+
+
+def test_integers_that_fit_are_kept():
+    same(csr_matrix(([2**62, 2**62 - 1], ([0, 0], [0, 0])), dtype="int64"), [[2**63 - 1]])
+    same(nd.sparse.array(csr_matrix([[0, 255.5]]), dtype="uint8"), [[0, 255]])
+
+
+@pytest.mark.cpu_only
+def test_a_lazy_giant_becomes_sparse_without_being_read():
+    table = nd.zeros((2**20, 2**18))
+    table[5, 7], table[2**20 - 1, 2**18 - 1], table[9, 9], table[11, 0] = 1, 2, 0, -0.0
+    same(table.tostype("row_sparse").indices, [5, 2**20 - 1])
+    same(table.tostype("csr").indices, [7, 2**18 - 1])
+    same(table.tostype("csr").data, [1, 2])

@@ -37,17 +37,38 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     return _creation.array(source_array, ctx, dtype)
 
 
+def _assemble(op: str, maker: str, data: NDArray, *places: Any) -> NDArray:
+    """Sums of repeated integers must fit their dtype too."""
+    result: NDArray = OPS[maker](data, *places)
+    sums = OPS["_sparse_part"](result.detach(), "data")
+    if "int" in data.dtype.__name__ and 0 < sums.size < data.size:
+        wide = OPS[maker](data.detach().astype("float64"), *places)
+        exact = OPS["_sparse_part"](wide, "data").asnumpy()
+        # Wrapping is off by the whole range, and so is told apart from float64's rounding.
+        wrapped = exact[np.abs(sums.asnumpy() - exact) > 255 + np.abs(exact) * 2.0**-40]
+        if wrapped.size:
+            raise BadValue(
+                f"{op}: repeated entries add up to {wrapped[0]:.17g}, which "
+                f"{data.dtype.__name__} cannot hold"
+            )
+    return result
+
+
 def _values(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
     """A copy. Unlike in `nd.array`, a NumPy array keeps its dtype and an NDArray its device."""
     if ctx is None and isinstance(source, NDArray):
         ctx = source.context
-    if dtype is None and isinstance(source, (np.ndarray, NDArray)):
-        dtype = source.dtype if _dtypes.code_of(source.dtype) is not None else None
-    return _creation.array(source.detach() if isinstance(source, NDArray) else source, ctx, dtype)
+    if dtype is None and isinstance(source, np.ndarray):
+        dtype = (
+            source.dtype if source.dtype.name in _dtypes.CODES.keys() - _dtypes.STORAGE else None
+        )
+    return _creation.array(source, ctx, dtype)
 
 
 def _ids(source: Any, data: NDArray) -> NDArray:
-    return _values(source, data.context, None if isinstance(source, NDArray) else "int64")
+    if isinstance(source, NDArray):
+        return _creation.array(source.detach(), data.context)
+    return _values(source, data.context, "int64")
 
 
 def _extent(op: str, ids: NDArray) -> int:
@@ -90,7 +111,7 @@ def row_sparse_array(
     indices = _ids(arg1[1], data)
     if shape is None:
         shape = (_extent("row_sparse_array", indices), *data.shape[1:])
-    return OPS["_row_sparse_array"](data, indices, shape)
+    return _assemble("row_sparse_array", "_row_sparse_array", data, indices, shape)
 
 
 def csr_matrix(
@@ -107,7 +128,7 @@ def csr_matrix(
         indices, indptr = _ids(arg1[1], data), _ids(arg1[2], data)
         if shape is None:
             shape = (indptr.size - 1, _extent("csr_matrix", indices))
-        return OPS["_csr_matrix"](data, indices, indptr, shape)
+        return _assemble("csr_matrix", "_csr_matrix", data, indices, indptr, shape)
     if not _has_parts(arg1, 2):
         return _from_shape_or_array("csr_matrix", "csr", arg1, shape, ctx, dtype)
     data = _values(arg1[0], ctx, dtype)
@@ -115,4 +136,4 @@ def csr_matrix(
         row, col = (_ids(ids, data) for ids in arg1[1])
     if shape is None:
         shape = (_extent("csr_matrix", row), _extent("csr_matrix", col))
-    return OPS["_coo_matrix"](data, row, col, shape)
+    return _assemble("csr_matrix", "_coo_matrix", data, row, col, shape)

@@ -6,7 +6,8 @@ from typing import Any
 from widend import nd
 from widend._registry import OPS
 from widend.nd import NDArray
-from widend.optimizer._base import BuiltIn, register, zeros_for
+from widend.optimizer._base import BuiltIn, register
+from widend.optimizer._states import zeros_for
 
 _BETAS = ("beta1", "beta2", "epsilon")
 
@@ -105,6 +106,8 @@ class LAMB(BuiltIn):
     def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
         weight, lr = options.pop("out"), options.pop("lr")
         options.update(t=t, **self._settings(*_BETAS, "bias_correction"))
+        if weight.stype == "default" and not weight._is_sharded:
+            weight._prepare_write()  # Phase 2 must not be refused once the states have changed.
         direction = OPS["lamb_update_phase1"](*arrays, **options)
         r1, r2 = (nd.norm(x, out_dtype="float64") for x in (weight, direction))
         bounds = self.lower_bound or -1, self.upper_bound or -1
@@ -186,7 +189,7 @@ class Ftrl(BuiltIn):
         learning_rate: float = 0.1,
         beta: float = 1,
         *,
-        lazy_update: bool = False,
+        lazy_update: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)

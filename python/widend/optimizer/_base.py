@@ -1,15 +1,17 @@
 """What every optimizer shares: rates, decays, step counts, master weights and the registry."""
 
-import contextlib
+import inspect
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar, cast
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar, TypeVar
 
-from widend import autograd, nd
+from widend import autograd
 from widend._errors import BadType, BadValue, NotOffered, blame
 from widend.base import MXNetError
 from widend.lr_scheduler import LRScheduler
 from widend.nd import NDArray
+from widend.optimizer import _states
+from widend.optimizer._atomic import run_steps
 
 _Class = TypeVar("_Class", bound="type[Optimizer]")
 
@@ -18,45 +20,23 @@ class _Scheduled(MXNetError, UserWarning):
     """MXNet raises a UserWarning here."""
 
 
-def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
-    """A first state. Unlike a sparse one, a dense one never has to be rebuilt to gain a row."""
-    stored: Any = weight
-    if weight._is_sharded:
-        sharded: NDArray = stored._zeros(shape or weight.shape)
-        return sharded
-    large = weight.stype == "row_sparse" and weight.size > 2**24
-    sparse = large and 64 * stored.indices.size < len(weight)
-    return nd.zeros(
-        shape or weight.shape, weight.context, weight.dtype, "row_sparse" if sparse else "default"
-    )
+class _DefaultRate(float):
+    """A learning rate that the caller did not give, and which so yields to a scheduler's."""
 
 
-def check_step(weight: Any, grad: Any) -> None:
-    """What an operator would refuse, for a step that has several and must change all or nothing."""
-    if not (isinstance(weight, NDArray) and isinstance(grad, NDArray)):
-        raise BadType("update: `weight` and `grad` must be NDArrays")
-    if grad.shape != weight.shape:
-        raise BadValue(
-            f"update: `weight` has shape {weight.shape} but `grad` has shape {grad.shape}"
-        )
-    if not weight.writable:
-        raise BadValue("update: `weight` is read-only")
-    if autograd.is_recording() and weight.grad is not None:
-        raise MXNetError("update: autograd is recording and tracks `weight`; update it afterwards")
+def _mark_default_rate(init: Any) -> None:
+    if not inspect.isfunction(init := inspect.unwrap(init)):
+        return
 
+    def marked(name: str, value: Any) -> Any:
+        is_rate = name == "learning_rate" and type(value) in (int, float)
+        return _DefaultRate(value) if is_rate else value
 
-def each_step(index: Any, weight: Any, grad: Any, *more: Any) -> list[Any]:
-    """The checked arguments of one step, or of several that are given as lists."""
-    with blame("update: the lists do not match:"):
-        several = isinstance(index, (list, tuple))
-        steps = (
-            list(zip(index, weight, grad, *more, strict=True))
-            if several
-            else [(index, weight, grad, *more)]
-        )
-    for step in steps:
-        check_step(*step[1:3])
-    return steps
+    if defaults := init.__defaults__:
+        names = init.__code__.co_varnames[: init.__code__.co_argcount]
+        init.__defaults__ = tuple(map(marked, names[-len(defaults) :], defaults))
+    if keywords := init.__kwdefaults__:
+        init.__kwdefaults__ = {name: marked(name, value) for name, value in keywords.items()}
 
 
 class Optimizer:
@@ -64,13 +44,17 @@ class Optimizer:
 
     A weight is known by an `index` of your choice. `param_idx2name` maps those to names, by which
     `set_lr_mult` and `set_wd_mult` may go. As in MXNet, a named weight is then decayed only if its
-    name ends in "_weight" or "_gamma". With `multi_precision`, a 16-bit weight is trained through a
-    float32 copy.
+    name ends in "_weight" or "_gamma". The built-in optimizers train a 16-bit weight through a
+    float32 copy. With `multi_precision`, an `update` of your own is given such a copy too.
     """
 
     opt_registry: ClassVar[dict[str, type["Optimizer"]]] = {}
     aggregate_num = 0  # Weights are updated one by one.
     _master_comes_first = True  # In the pair that is a 16-bit weight's state.
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _mark_default_rate(vars(cls).get("__init__"))
 
     def __init__(
         self,
@@ -89,12 +73,17 @@ class Optimizer:
             raise NotOffered("Optimizer: `sym` needs Symbol, which is not offered")
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
         self.lr = 0.01 if learning_rate is None else learning_rate
+        if isinstance(self.lr, _DefaultRate):
+            self.lr, learning_rate = float(self.lr), None
         self.lr_scheduler = lr_scheduler
         if lr_scheduler is not None and learning_rate is not None:
-            if lr_scheduler.base_lr != learning_rate:
+            if getattr(lr_scheduler, "base_lr", learning_rate) != learning_rate:
                 message = f"learning_rate={learning_rate} replaces the scheduler's base_lr"
                 warnings.warn(message, stacklevel=3)
             lr_scheduler.base_lr = learning_rate
+            for name in ("warmup_final_lr", "base_lr_orig"):  # A scheduler's copies of that rate.
+                if hasattr(lr_scheduler, name):
+                    setattr(lr_scheduler, name, learning_rate)
         self.begin_num_update = self.num_update = begin_num_update
         self.multi_precision = multi_precision
         self.idx2name, self.param_dict = dict(param_idx2name or {}), param_dict or {}
@@ -132,39 +121,75 @@ class Optimizer:
         """Takes one step, which changes `weight` and `state` in place."""
         raise NotImplementedError(f"{type(self).__name__} must define `update`")
 
+    def _check_step(self, weight: Any, grad: Any) -> None:
+        """What an operator would refuse, for a step that has several and must be all or nothing."""
+        if not (isinstance(weight, NDArray) and isinstance(grad, NDArray)):
+            raise BadType("update: `weight` and `grad` must be NDArrays")
+        if grad.shape != weight.shape:
+            raise BadValue(
+                f"update: `weight` has shape {weight.shape} but `grad` has shape {grad.shape}"
+            )
+        if not weight.writable:
+            raise BadValue("update: `weight` is read-only")
+        if autograd.is_recording() and weight.grad is not None:
+            raise MXNetError(
+                "update: autograd is recording and tracks `weight`; update it afterwards"
+            )
+
+    def _each_step(self, index: Any, weight: Any, grad: Any, *more: Any) -> list[Any]:
+        """The checked arguments of one step, or of several that are given as lists."""
+        steps = [(index, weight, grad, *more)]
+        if isinstance(index, (list, tuple)):
+            with blame("update: the lists do not match:"):
+                steps = list(zip(index, weight, grad, *more, strict=True))
+        for step in steps:
+            self._check_step(step[1], step[2])
+        return steps
+
+    # ---- Master weights ----
+
     def _has_master(self, weight: NDArray) -> bool:
-        return self.multi_precision and weight.dtype.__name__ in ("float16", "bfloat16")
+        return self.multi_precision and _states.is_half(weight)
+
+    def _holds_master(self, weight: NDArray, state: Any) -> bool:
+        return self._has_master(weight)
+
+    def _pair(self, master: NDArray, state: Any) -> tuple[Any, Any]:
+        return (master, state) if self._master_comes_first else (state, master)
+
+    def _with_master(self, weight: NDArray, state: Any) -> Any:
+        """A state that may have been saved without the master copy that it is to have."""
+        if not self._has_master(weight) or self._holds_master(weight, state):
+            return state
+        return self._pair(_states.blank_master(weight), _states.map_arrays(_states.widened, state))
 
     def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
         """`create_state`, paired with a float32 copy of the weight if it is to have one."""
         if not self._has_master(weight):
             return self.create_state(index, weight)
-        master = weight.detach().astype("float32")
-        state = self.create_state(index, master)
-        return (master, state) if self._master_comes_first else (state, master)
+        master = (_states.widened if self.multi_precision else _states.blank_master)(weight)
+        return self._pair(master, self.create_state(index, master))
 
     def update_multi_precision(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
         """`update`, for a state from `create_state_multi_precision`."""
-        for step in each_step(index, weight, grad, state):
-            (self._update_master if self._has_master(step[1]) else self.update)(*step)
+        run_steps(self._update_through_master, self._each_step(index, weight, grad, state))
 
-    def _update_master(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
-        master, own = state if self._master_comes_first else state[::-1]
-        self.update(index, master, grad.astype("float32"), own)
-        if not getattr(self, "lazy_update", False) or grad.stype != "row_sparse":
-            nd.cast(master, weight.dtype, out=weight)
+    def _update_through_master(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
+        if not self._holds_master(weight, state):
+            self.update(index, weight, grad, state)
             return
-        if weight._is_sharded:  # The rest is each rank's own work.
-            grad = grad.reshard(master.dims_mapping).local
-            weight, master = cast(Any, weight).local, master.local
-        ids = grad.indices
-        rows = (
-            nd.sparse.row_sparse_array((master[ids], ids), master.shape, master.context)
-            if master.stype == "default"
-            else nd.sparse.retain(master, ids)
-        )
-        # These settings replace the rows that the gradient stores.
-        nd.sgd_update(weight, rows.astype(weight.dtype), lr=-1, wd=-1, out=weight)
+        master, own = state if self._master_comes_first else state[::-1]
+        lazy = self._is_lazy() and grad.stype == "row_sparse"
+        # This also takes the memory that the weight needs, so the last call cannot be refused.
+        _states.sync_master(weight, grad, master, lazy, to_weight=False)
+        self.update(index, master, self._gradient_for_master(grad), own)
+        _states.sync_master(weight, grad, master, lazy, to_weight=True)
+
+    def _is_lazy(self) -> bool:
+        return bool(getattr(self, "lazy_update", False))
+
+    def _gradient_for_master(self, grad: NDArray) -> NDArray:
+        return grad.astype("float32", copy=False)
 
     # ---- Rates and decays ----
 
@@ -234,7 +259,7 @@ class BuiltIn(Optimizer):
     lazy_update = False
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        states = tuple(zeros_for(weight) for _ in range(self._state_count))
+        states = tuple(_states.zeros_for(weight) for _ in range(self._state_count))
         return states[0] if len(states) == 1 else states or None
 
     def _step(self, arrays: list[NDArray], t: int, options: dict[str, Any]) -> None:
@@ -242,9 +267,18 @@ class BuiltIn(Optimizer):
         raise NotImplementedError
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        for step in each_step(index, weight, grad, state):
-            with self._undone_if_refused(step[0]):
-                self._count_and_step(*step)
+        run_steps(self._step_or_undo, self._each_step(index, weight, grad, state))
+
+    def _step_or_undo(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
+        counts = self._next_step(index) - 1, self.num_update
+        schedule = getattr(self.lr_scheduler, "__dict__", {})
+        before = dict(schedule)
+        try:
+            self._count_and_step(index, weight, grad, state)
+        except MXNetError:
+            self._index_update_count[index], self.num_update = counts
+            schedule.update(before)
+            raise
 
     def _count_and_step(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
         states = state if isinstance(state, (list, tuple)) else [] if state is None else [state]
@@ -259,17 +293,48 @@ class BuiltIn(Optimizer):
         }
         self._step([weight, grad, *states], self._index_update_count[index], options)
 
-    @contextlib.contextmanager
-    def _undone_if_refused(self, index: Any) -> Iterator[None]:
-        counts = self._next_step(index) - 1, self.num_update
-        schedule = getattr(self.lr_scheduler, "__dict__", {})
-        before = dict(schedule)
-        try:
-            yield
-        except MXNetError:
-            self._index_update_count[index], self.num_update = counts
-            schedule.update(before)
-            raise
+    def _is_unchanged(self) -> bool:
+        """Whether no subclass has code of its own that gets the weight and the state."""
+        kind = type(self)
+        return (
+            kind.update is BuiltIn.update
+            and kind.update_multi_precision is Optimizer.update_multi_precision
+        )
+
+    def _check_step(self, weight: Any, grad: Any) -> None:
+        super()._check_step(weight, grad)
+        if weight.dtype is grad.dtype or not self._is_unchanged():
+            return
+        names = weight.dtype.__name__, grad.dtype.__name__
+        if "float32" not in names or not (_states.is_half(weight) or _states.is_half(grad)):
+            raise BadType(
+                f"update: `weight` is {names[0]} but `grad` is {names[1]}; convert one of them "
+                "with astype"
+            )
+
+    def _has_master(self, weight: NDArray) -> bool:
+        return _states.is_half(weight) and (self.multi_precision or self._is_unchanged())
+
+    def _holds_master(self, weight: NDArray, state: Any) -> bool:
+        if not self._has_master(weight):
+            return False
+        if not self._is_unchanged():
+            return True
+        return self._is_pair(state)
+
+    def _is_pair(self, state: Any) -> bool:
+        """Whether it is a master copy and a state, as opposed to a state of two arrays."""
+        is_pair = isinstance(state, (list, tuple)) and len(state) == 2
+        return is_pair and not (self._state_count == 2 and isinstance(state[1], NDArray))
+
+    def _with_master(self, weight: NDArray, state: Any) -> Any:
+        if not _states.is_half(weight) and self._is_unchanged() and self._is_pair(state):
+            return state[self._master_comes_first]  # The weight has been cast to float32.
+        return super()._with_master(weight, state)
+
+    def _gradient_for_master(self, grad: NDArray) -> NDArray:
+        """The operators read a 16-bit gradient as it is."""
+        return grad if self._is_unchanged() else super()._gradient_for_master(grad)
 
     def _settings(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

@@ -4,7 +4,8 @@ from typing import Any
 
 from widend._registry import OPS
 from widend.nd import NDArray
-from widend.optimizer._base import BuiltIn, register, zeros_for
+from widend.optimizer._base import BuiltIn, register
+from widend.optimizer._states import zeros_for
 
 
 class _WithMomentum(BuiltIn):
@@ -41,6 +42,9 @@ class NAG(_WithMomentum):
         super().__init__(**kwargs)
         self.momentum, self.lazy_update = momentum, lazy_update
 
+    def _is_lazy(self) -> bool:
+        return self.lazy_update or not self.momentum
+
     def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
         if len(arrays) == 2:
             OPS["sgd_update"](*arrays, **{**options, "lazy_update": True})
@@ -66,6 +70,7 @@ class Signum(_WithMomentum):
 
     def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
         if len(arrays) == 2:
+            options["wd"] += self.wd_lh  # Without a momentum, the two decays act alike.
             OPS["signsgd_update"](*arrays, **options)
         else:
             OPS["signum_update"](*arrays, **options, **self._settings("momentum", "wd_lh"))

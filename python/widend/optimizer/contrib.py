@@ -5,7 +5,7 @@ import typing as _typing
 from widend import _registry
 from widend import nd as _nd
 from widend._errors import BadValue as _BadValue
-from widend.optimizer import _base
+from widend.optimizer import _base, _states
 
 __all__ = ["GroupAdaGrad"]
 
@@ -21,7 +21,7 @@ class GroupAdaGrad(_base.BuiltIn):
         self.float_stable_eps = eps
 
     def create_state(self, index: _typing.Any, weight: _nd.NDArray) -> _nd.NDArray:
-        return _base.zeros_for(weight, (len(weight), 1))
+        return _states.zeros_for(weight, (len(weight), 1))
 
     def _step(self, arrays: list[_typing.Any], t: int, options: dict[str, _typing.Any]) -> None:
         if wd := options.pop("wd"):

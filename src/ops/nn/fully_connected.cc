@@ -1,5 +1,6 @@
 // The dense layer.
 #include "ops/elementwise.h"
+#include "ops/sparse_products.h"
 
 namespace widend {
 namespace {
@@ -49,9 +50,11 @@ struct FullyConnected {
     add_bias(out, in);
   }
   Array sparse_form(Arrays in) const {
-    infer(in);
-    if (in[0].stype() != SType::csr) return {};
-    const Array out = dot(in[0], in[1], false, true);
+    const Shape shape = infer(in).shape;
+    const Array data = in[0].shape().rank() == 2
+                           ? in[0]
+                           : dense_stand_in(in[0], "data").reshaped(matrix(in[0].shape()));
+    const Array out = dense_dot(data, in[1], false, true).reshaped(shape);
     add_bias(out, in);
     return out;
   }
@@ -59,10 +62,10 @@ struct FullyConnected {
     const Shape rows = matrix(b.spec(0).shape);
     const Array dy = reshape(b.dy, {rows[0], num_hidden});
     Gradients result(b.inputs());
-    if (b.wants(0)) result[0] = reshape(dot(dy, b.input(1)), b.spec(0).shape);
+    if (b.wants(0)) result[0] = reshape(dense_dot(dy, b.stored(1), false, false), b.spec(0).shape);
     if (b.wants(1))
       result[1] =
-          dot(dy, b.spec(0).stype == SType::csr ? b.stored(0) : reshape(b.input(0), rows), true);
+          dot(dy, b.spec(0).shape.rank() == 2 ? b.stored(0) : reshape(b.input(0), rows), true);
     if (!no_bias && b.wants(2)) result[2] = reshape(sum_to(dy, {num_hidden}), b.spec(2).shape);
     return result;
   }

@@ -100,13 +100,15 @@ struct Ftrl : RuleBase {
 
   double lamda1 = 0.01, beta = 1;
 
+  Ftrl() { lazy_update = true; }
+
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_update(
         op.name("ftrl_update").also_in_sparse().info,
         "z += g - (sqrt(n + g^2) - sqrt(n)) * w / lr; n += g^2; w = (sign(z) * lamda1 - z) / "
-        "((beta + sqrt(n)) / lr + wd), or 0 where |z| <= lamda1. It is always lazy on a row_sparse "
-        "weight.",
+        "((beta + sqrt(n)) / lr + wd), or 0 where |z| <= lamda1. An element that has had no "
+        "gradient yet keeps its value. It is always lazy on a row_sparse weight.",
         {{"z", "The sum of adjusted gradients."}, {"n", "The sum of squared gradients."}});
     declare_rate(op).param("lamda1", &Ftrl::lamda1, "The strength of the L1 penalty.");
     declare_scaling(declare_decay(op.param("beta", &Ftrl::beta, "What is added to the root.")));
@@ -115,12 +117,14 @@ struct Ftrl : RuleBase {
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* states) const {
+    if (lr == 0) return w;  // The rule divides by it.
     T &z = states[0], &n = states[1];
     const T g = scaled(grad), root = std::sqrt(n + g * g);
     z += g - (root - std::sqrt(n)) * w / T(lr);
     n += g * g;
     const T shrunk = (std::copysign(T(lamda1), z) - z) / ((T(beta) + root) / T(lr) + T(wd));
-    return std::fabs(z) <= T(lamda1) ? 0 : shrunk;
+    const T trained = std::fabs(z) <= T(lamda1) ? 0 : shrunk;
+    return std::fabs(z) + n == 0 ? w : trained;
   }
 };
 

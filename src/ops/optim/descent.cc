@@ -6,6 +6,7 @@ namespace {
 
 struct Sgd : RuleBase {
   static constexpr index_t kStates = 0;
+  static constexpr bool kLazyByPosition = true;
 
   Sgd() { lazy_update = true; }
 
@@ -42,6 +43,8 @@ struct WithMomentum : RuleBase {
 };
 
 struct SgdMomentum : WithMomentum {
+  static constexpr bool kLazyByPosition = true;
+
   SgdMomentum() { lazy_update = true; }
 
   template <class Op>
@@ -178,6 +181,8 @@ struct UpdateMany : Rule {
                                       outs.empty() ? Array() : outs[i], this->lazy_update,
                                       info_of<UpdateOne<Rule, kMaster>>().inputs});
     }
+    std::optional<CriticalSection> whole;
+    if (kGroup > 2 || !outs.empty()) whole.emplace();
     ArrayList results;
     for (Rule rule = *this; const Update& update : updates) {
       rule.lr = rates[results.size()];

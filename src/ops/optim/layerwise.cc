@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "ops/ops.h"
+#include "ops/optim/accumulate.h"
 #include "ops/optim/update.h"
+#include "ops/stored_rows.h"
 
 namespace widend {
 namespace {
@@ -76,8 +78,8 @@ struct GroupAdagrad : Descend {
     require_dtype(Types::floats, weight.dtype(), "weight");
     require_rank(weight, "weight", 2, 2);
     require_same_shape(weight, "weight", in[1], "grad");
-    require_same_dtype(weight, "weight", in[1], "grad");
-    require_same_dtype(weight, "weight", history, "history");
+    require_dtype_for(weight, in[1], "grad");
+    require_dtype_for(weight, history, "history");
     const index_t extent = weight.shape()[0], columns = weight.shape()[1];
     if (history.shape() != Shape{extent}) require_shape(history, "history", {extent, 1});
     if (history.overlaps(weight) || (out && history.overlaps(out))) {
@@ -85,25 +87,25 @@ struct GroupAdagrad : Descend {
            "`history` changes in place, so it must not share memory with `weight` or `out`");
     }
 
+    const SparseWriteLock writing(!history.is_dense());
     const SparseParts grad = to_row_sparse(in[1]).parts();
     const index_t count = grad.indices.size();
     const Array g = copy_of(grad.values, working_dtype(weight.dtype()));
     map<Types::floats>(Scale{*this}, g, g);
     const Array means = sum_to(g * g, {count, 1}) / greater(columns, 1);
-    const SparseParts stored =
-        history.is_dense() ? SparseParts{history} : to_row_sparse(history).parts();
-    const Array before = rows_of(stored.values, {grad.indices, {.extent = extent}, stored.indices});
+    const Array before = gather_rows(history.is_dense() ? history : to_row_sparse(history),
+                                     {grad.indices, {.extent = extent}});
     const Array steps =
         g / call("sqrt", {astype(before, g.dtype()).reshaped({count, 1}) + means + epsilon});
 
     const auto plan = [&](const Array& array, const Array& values, const Array& into) {
-      const Array rows =
-          astype(values, weight.dtype()).reshaped(Shape{count} + array.shape().slice(1));
+      const Array rows = values.reshaped(Shape{count} + array.shape().slice(1));
       const Array change =
           Array::sparse(SType::row_sparse, array.shape(), {rows, grad.indices, {}});
       return Update({array, change, {}, {}, into, true, info_of<GroupAdagrad>().inputs});
     };
     const Update of_weight = plan(weight, steps, out), of_history = plan(history, means, history);
+    const CriticalSection whole;
     of_history.run(Descend{{.lr = -1}});
     return of_weight.run<Descend>(*this);
   }
@@ -154,6 +156,7 @@ struct ResetArrays : OfArrays {
              "autograd is tracking one of the arrays; reset it under autograd.pause()");
       }
     }
+    const CriticalSection whole;
     for (const Array& array : arrays) {
       array.is_dense() ? device.zero(array)
                        : array.set_parts(Array::zeros(array.spec(), array.context()).parts());
@@ -207,5 +210,14 @@ void Lars::forward(Device& device, const Array& out, Arrays in) const {
 }  // namespace
 
 WIDEND_REGISTER(LambStep<false>, LambStep<true>, GroupAdagrad, SumsOfSquares, ResetArrays, Lars);
+
+std::function<void()> plan_accumulate(const Array& sparse, const Array& term) {
+  if (sparse.stype() != SType::row_sparse || !is_float(sparse.dtype())) {
+    return [sparse, sum = sparse + term] { sparse.set_parts(sum.parts()); };
+  }
+  const auto update = std::make_shared<Update>(
+      UpdateCall{sparse, term, {}, {}, sparse, true, info_of<LambStep<false>>().inputs});
+  return [update] { update->run(Descend{{.lr = -1}}); };
+}
 
 }  // namespace widend

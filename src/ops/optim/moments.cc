@@ -49,6 +49,8 @@ struct TwoMoments : RuleBase {
 };
 
 struct Adam : TwoMoments {
+  static constexpr bool kLazyByPosition = true;
+
   Adam() { lazy_update = true; }
 
   template <class Op>
@@ -128,6 +130,7 @@ struct Ftml : TwoMoments {
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* states) const {
+    if (lr == 0) return w;  // The rule divides by it.
     T &d = states[0], &v = states[1], &z = states[2];
     const T g = decayed(grad, w), before = d;
     v = T(beta2) * v + T(1 - beta2) * (g * g);

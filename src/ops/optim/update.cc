@@ -1,7 +1,9 @@
 #include "ops/optim/update.h"
 
+#include "ops/csr.h"
 #include "ops/ops.h"
 #include "ops/row_sums.h"
+#include "ops/stored_rows.h"
 
 namespace widend {
 namespace {
@@ -31,7 +33,7 @@ void check(const UpdateCall& call) {
     if (array.stype() == SType::csr)
       fail(ErrorKind::type, "`", name(i), "` must be dense or row_sparse, not csr");
     if (!call.master || (i < 2 && array.dtype() != DType::float32)) {
-      require_same_dtype(call.weight, "weight", array, name(i));
+      require_dtype_for(call.weight, array, name(i));
     } else if (array.dtype() != DType::float32) {
       fail(ErrorKind::type, "`", name(i), "` must be float32, not ", array.dtype());
     }
@@ -51,11 +53,19 @@ RewriteJob::Operand whole(const Array& array, bool written) {
 
 }  // namespace
 
-Update::Update(const UpdateCall& given) {
+void require_dtype_for(const Array& weight, const Array& array, std::string_view name) {
+  const DType a = weight.dtype(), b = array.dtype();
+  if (a == working_dtype(b) || b == working_dtype(a)) return;
+  require_same_dtype(weight, "weight", array, name);
+}
+
+Update::Update(const UpdateCall& given) : out_(given.out) {
   check(given);
   UpdateCall call = given;
   const ArrayList changed = changed_by(call);
   const bool dense = call.weight.is_dense() && std::ranges::all_of(changed, &Array::is_dense);
+  in_place_ = out_ || !changed.empty();
+  if (!dense && in_place_) writing_ = std::make_unique<SparseWriteLock>();
   if (!call.weight.is_dense()) call.grad = to_row_sparse(call.grad);
   call.lazy &= !call.grad.is_dense();
   job_.states = std::ssize(call.states);
@@ -65,7 +75,7 @@ Update::Update(const UpdateCall& given) {
 }
 
 void Update::plan_dense(const UpdateCall& call) {
-  const Array& grad = held_.emplace_back(to_dense(call.grad));
+  const Array& grad = held_.emplace_back(call.reads_weight ? call.weight : to_dense(call.grad));
   const Array& out = call.out;
   const auto is_safe = [&](const Array& input) {
     return !input.overlaps(out) || input.same_elements(out);
@@ -86,9 +96,10 @@ void Update::plan_dense(const UpdateCall& call) {
 void Update::plan_rows(const UpdateCall& call) {
   const Shape& shape = call.weight.shape();
   const IdRule rule{.extent = shape[0]};
-  Array grad = call.grad.is_dense() ? call.grad : call.grad.parts().values;
+  const SparseParts given = call.grad.is_dense() ? SparseParts{call.grad} : call.grad.parts();
+  Array grad = given.values;
   if (call.lazy) {
-    rows_ = call.grad.parts().indices;
+    rows_ = given.indices;
   } else {
     // A row that nothing stores is zeros throughout, and stays so.
     ArrayList arrays = changed_by(call), lists;
@@ -98,54 +109,47 @@ void Update::plan_rows(const UpdateCall& call) {
     }
     rows_ =
         lists.size() < arrays.size() ? iota(shape[0], grad.context()) : merge_rows(lists, shape[0]);
-    if (!call.grad.is_dense()) grad = rows_of(grad, {rows_, rule, call.grad.parts().indices});
+    if (!call.grad.is_dense() && !call.reads_weight) grad = gather_rows(call.grad, {rows_, rule});
   }
   const bool in_place = call.out && call.out.same_elements(call.weight);
   if (grad.overlaps(call.weight) || call.grad.overlaps(call.weight)) grad = copy_of(grad);
   job_.count = rows_.size();
   job_.columns = shape.slice(1).size();
   job_.inputs[1] = whole(held_.emplace_back(grad), false);
-  for (index_t k = 0; k < job_.states; ++k) job_.inputs[2 + k] = rows_in(call.states[k], true);
+  for (index_t k = 0; k < job_.states; ++k) job_.inputs[2 + k] = rows_in(call.states[k]);
   if (call.gives_step) {
     const Array step = Array::uninitialized(grad.shape(), result_spec(call).dtype, grad.context());
     result_ = Array::sparse(SType::row_sparse, shape, {step, rows_, {}});
-    job_.inputs[0] = rows_in(call.master ? call.master : call.weight, false);
+    const Array weights = gather_rows(call.master ? call.master : call.weight, {rows_, rule});
+    job_.inputs[0] = whole(held_.emplace_back(weights), false);
     job_.results[0] = whole(step, true);
     return;
   }
   result_ = in_place ? call.weight : copy_of(call.weight);
-  job_.inputs[0] = job_.results[0] = rows_in(result_, true);
-  if (call.master) job_.inputs[0] = job_.results[1] = rows_in(call.master, true);
+  job_.inputs[0] = job_.results[0] = rows_in(result_);
+  if (call.reads_weight) job_.inputs[1] = job_.results[0];
+  if (call.master) job_.inputs[0] = job_.results[1] = rows_in(call.master);
 }
 
 // A row_sparse array's stored rows are a dense table of their own, which first gains any that it
 // lacks.
-RewriteJob::Operand Update::rows_in(const Array& array, bool written) {
+RewriteJob::Operand Update::rows_in(const Array& array) {
   Array table = array, slots = rows_;
   if (!array.is_dense()) {
-    const IdRule rule{.extent = array.shape()[0]};
-    SparseParts parts = array.parts();
-    const auto slots_in = [&](const Array& stored) {
-      return device_of(array).group({rows_, rule, stored}, 0, stored.size()).rows;
-    };
-    if (parts.indices.size() < rule.extent) slots = slots_in(parts.indices);
-    if (slots.size() < rows_.size()) {
-      const Array rows = merge_rows({parts.indices, rows_}, rule.extent);
-      parts = {rows_of(parts.values, {rows, rule, parts.indices}), rows, {}};
-      slots = slots_in(rows);
-    }
-    if (written) replacements_.emplace_back(array, parts);
-    table = parts.values;
+    RowTable& stored = replacements_.emplace_back(array, sparse_storage(array).rows()).second;
+    slots = find_or_add_slots(stored, rows_, array.shape()[0]);
+    table = stored.values;
   }
   held_.insert(held_.end(), {table, slots});
-  std::byte* data =
-      written ? writable_rows(as_table(table), slots) : const_cast<std::byte*>(table.data());
-  return {data, table.dtype(), slots.data<index_t>()};
+  return {writable_rows(as_table(table), slots), table.dtype(), slots.data<index_t>()};
 }
 
+// `out` is filled here, since the states have changed and Ctrl-C must not come in between.
 Array Update::finish() const {
-  for (const auto& [array, parts] : replacements_) array.set_parts(parts);
-  return result_;
+  for (const auto& [array, table] : replacements_) sparse_storage(array).replace(table);
+  if (!out_) return result_;
+  assign(out_, out_.stype() == SType::csr ? to_csr(result_) : result_);
+  return out_;
 }
 
 std::vector<double> numbers_in(const Array& array, std::string_view name) {

@@ -2,6 +2,7 @@
 // A rule (core/rewrite_job.h) adds its arithmetic, its names and its parameters.
 #pragma once
 
+#include "core/sparse_storage.h"
 #include "core/transfer.h"
 #include "cpu/rewrite.h"
 #include "ops/checks.h"
@@ -20,16 +21,23 @@ struct UpdateCall {
   Array out;
   bool lazy;
   std::span<const InputInfo> names;  // Of the weight, the gradient and the states.
-  bool gives_step = false;  // The result is no weight, but a step for the rows that were visited.
+  bool gives_step = false;    // The result is no weight, but a step for the rows that were visited.
+  bool reads_weight = false;  // The rule gets the weight for `grad`, which only names the rows.
 };
 
-// One weight's update. Making it does all that can be refused, and changes no value.
+// Throws unless a gradient or a state has the weight's dtype, or one is float32 and one of 16 bits.
+void require_dtype_for(const Array& weight, const Array& array, std::string_view name);
+
+// One weight's update. Making it does all that can be refused, and changes no value. If it writes a
+// sparse array, other writers wait until it is destroyed.
 class Update {
  public:
   explicit Update(const UpdateCall& call);
 
   template <class Rule>
   Array run(const Rule& rule) const {
+    std::optional<CriticalSection> whole;
+    if (in_place_) whole.emplace();
     with_real(job_.working, [&]<class T>() {
       if (job_.count == 0 || job_.columns == 0) return;
       WIDEND_IF_GPU(device_of(result_), cuda::rewrite<T>(gpu, rule, job_));
@@ -41,13 +49,15 @@ class Update {
  private:
   void plan_dense(const UpdateCall& call);
   void plan_rows(const UpdateCall& call);
-  RewriteJob::Operand rows_in(const Array& array, bool written);
+  RewriteJob::Operand rows_in(const Array& array);
   Array finish() const;
 
+  std::unique_ptr<SparseWriteLock> writing_;
+  bool in_place_;  // Whether it changes any of the caller's arrays.
   RewriteJob job_;
-  Array result_, rows_;
+  Array result_, out_, rows_;
   ArrayList held_;
-  std::vector<std::pair<Array, SparseParts>> replacements_;
+  std::vector<std::pair<Array, RowTable>> replacements_;
 };
 
 // An array's elements, read back to the host.
@@ -62,6 +72,7 @@ WIDEND_INLINE T clipped(T x, double limit) {
 
 struct RuleBase {
   static constexpr bool kGivesStep = false;
+  static constexpr bool kLazyByPosition = false;  // Whether MXNet's operator has `lazy_update`.
 
   double lr = 0, wd = 0, rescale_grad = 1, clip_gradient = -1;
   bool lazy_update = false;
@@ -117,8 +128,7 @@ struct UpdateOne : Rule {
   static void declare(Schema<UpdateOne>& op) {
     Rule::describe(op);
     if (kMaster) describe_master(op.info);
-    // MXNet has this parameter only where it is on by default.
-    Rule::declare_lazy(op).info.params.back().keyword_only = !Rule().lazy_update;
+    Rule::declare_lazy(op).info.params.back().keyword_only = !Rule::kLazyByPosition;
   }
   Array compute(Device&, Arrays in, const Array& out) const {
     Rule rule = *this;

@@ -52,17 +52,49 @@ def full(nd, n, same):
 
 
 def arange(nd, n, same):
-    same(nd.arange(n // 3 + 1, repeat=3, dtype="uint8")[edges(n)], [i // 3 % 256 for i in edges(n)])
+    repeat = n // 251 + 1
+    same(nd.arange(251, repeat=repeat, dtype="uint8")[edges(n)], [i // repeat for i in edges(n)])
 
 
 def nonzero(nd, n, same):
     same(numbered(nd, n)[marked(nd, n, edges(n), 1, "bool")], MARKS)
 
 
-def lazy_step(name, **settings):
+def coordinates_as_keys(nd, n, same):
+    rows, columns = (ids(*part) for part in zip(*(divmod(i, 2) for i in edges(n)), strict=True))
+    y, dx = with_gradient(nd, lambda x: x.reshape(-1, 2)[rows, columns], numbered(nd, n))
+    same(y, MARKS)
+    same(dx[edges(n)], MARKS)
+    same(numbered(nd, n)[None][[0], edges(n)], MARKS)
+    same(numbered(nd, n)[numbered(nd, n) > 0], MARKS)
+
+
+def element(nd, n, same):
+    x, (first, *_, last) = numbered(nd, n), edges(n)
+    x[first], x[last] = x[last], x[first]
+    x[last][:] += 1
+    same(x[edges(n)], [MARKS[-1], *MARKS[1:-1], MARKS[0] + 1])
+    _, dx = with_gradient(nd, lambda x: x[last], numbered(nd, n))
+    same(dx[edges(n)], [0] * 5 + MARKS[-1:])
+
+
+def count_nonzero(nd, n, same):
+    same(Private("_count_nonzero").plain(nd)(numbered(nd, n)), [len(MARKS)])
+
+
+def checksum(nd, n, same):
+    function, x = Private("_checksum").plain(nd), numbered(nd, n)
+    sums = [int(function(x))]
+    for place in edges(n):
+        x[place] = 9
+        sums.append(int(function(x)))
+    assert len(set(sums)) == len(sums)
+
+
+def lazy_step(name, dtype="float32", **settings):
     def check(nd, n, same):
         def trained(rows, count):
-            weight = marked(nd, (count, 1), rows, MARKS, "float32")
+            weight = marked(nd, (count, 1), rows, MARKS, dtype)
             grad = nd.sparse.row_sparse_array((weight[rows], ids(*rows)), shape=weight.shape)
             optimizer.get_updater(optimizer.create(name, **settings))(0, grad, weight)
             return weight[rows].asnumpy()
@@ -159,8 +191,13 @@ OPS = [
     Private("_full", Program(full, 4)),
     Private("_arange", Program(arange, 4)),
     Private("_nonzero", Program(nonzero, 0, 8)),
+    Private("_count_nonzero", Program(count_nonzero, 0, 8)),
+    Private("_checksum", Program(checksum, 0, 8)),
+    Private("_element", Program(element, 0, 12), differentiable=True),
+    Private("_getitem_rows", Program(coordinates_as_keys, 4, 16), differentiable=True),
     Private("_adadelta_update", lazy_step("adadelta", lazy_update=True)),
     Private("_adamax_update", lazy_step("adamax", lazy_update=True)),
+    Private("_sync_master", lazy_step("sgd", "float16", learning_rate=0.5)),
     *(
         Private(name, view(function), differentiable=True)
         for name, function in [
