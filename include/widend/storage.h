@@ -31,7 +31,26 @@ enum class FileAccess { read_only, read_write, copy_on_write };
 // may then be closed. With read_write, the caller should have reserved its disk space.
 Array map_file(int file, index_t offset, const Shape& shape, DType dtype, FileAccess access);
 
+// An array on some of the bytes of one from `map_file`. It shares that one's mapping, of which a
+// process may have only so many, but autograd sees it as an array of its own.
+Array map_within(const Array& mapped, index_t offset, const Shape& shape, DType dtype);
+
+// Whether an array of this process is mapped read_write on the file with these numbers from `stat`.
+bool is_mapped_for_writing(std::uint64_t device, std::uint64_t inode);
+
 // Waits until what was written to an array that is mapped read_write is on the disk.
 void flush(const Array& array);
+
+// ---- Lazy arrays, at the cost of what was written to them ----
+
+// An int64 matrix of ascending (first, last) offsets, outside of which every byte is zero. There is
+// none unless the array is large and lazy, or maps a file that is mostly holes.
+Array nonzero_runs(const Array& array);
+
+// Writes bytes into a part of a dense CPU array that has zeros, and leaves out pages that stay so.
+void write_nonzero(const Array& zeros, index_t offset, const void* from, index_t bytes);
+
+// A copy that is as lazy, or no array where `nonzero_runs` gives none.
+Array lazy_copy(const Array& array);
 
 }  // namespace widend

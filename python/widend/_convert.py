@@ -11,6 +11,7 @@ from widend._formats import npy, safetensors
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="FROM", help="a .params, .safetensors, .npy or .npz file")
     parser.add_argument("target", metavar="TO", help="the new file, whose suffix gives its format")
+    parser.add_argument("-f", "--force", action="store_true", help="replace TO if it exists")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -23,6 +24,7 @@ def run(arguments: argparse.Namespace) -> None:
         if kind == npy.SUFFIX and catalog.names and len(catalog.names) == 1:
             dropped.append(f"the name {catalog.names[0]!r}")
             catalog = dataclasses.replace(catalog, names=None)
-        _formats.write("convert", arguments.target, catalog)
+        advice = None if arguments.force else "pass --force to replace it"
+        _formats.write("convert", arguments.target, catalog, if_exists=advice)
     if dropped:
         print(f"widend: a {kind} file has no place for {' or '.join(dropped)}", file=sys.stderr)

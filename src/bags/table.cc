@@ -1,9 +1,9 @@
 #include "bags/table.h"
 
 #include <cmath>
-#include <cstring>
 
 #include "core/memory_budget.h"
+#include "core/nonzero_runs.h"
 #include "core/pages.h"
 #include "core/transfer.h"
 #include "ops/launch.h"
@@ -58,10 +58,6 @@ void write_initial(const Array& table, const InitialRows& initial) {
 }
 
 index_t at(TablePart part) { return static_cast<index_t>(part); }
-
-bool is_zero(const std::byte* bytes, index_t count) {
-  return count == 0 || (bytes[0] == std::byte{0} && !std::memcmp(bytes, bytes + 1, count - 1));
-}
 
 }  // namespace
 
@@ -127,36 +123,18 @@ Array Table::written_rows() const {
   if (!lazy) return {};
   index_t all_bytes = 0;
   for (TablePart part : kParts) all_bytes += row_bytes(part);
-  const auto most = static_cast<std::size_t>(rows() * all_bytes / (all_bytes + 8));
+  const index_t most = rows() * all_bytes / (all_bytes + 8);
 
   // Each part is read only where it was touched itself, so no further page is mapped.
   std::vector<index_t> found;
   for (TablePart part : kParts) {
-    const index_t bytes = row_bytes(part), size = rows() * bytes;
-    if (size == 0) continue;
-    const std::byte* table = data(part);
-    std::vector<index_t> own;
-    for_each_touched({table, size}, [&](ByteRange run) {
-      const index_t end = lesser(size, run.start + run.bytes - table);
-      for (index_t next = greater(0, run.start - table); next < end && own.size() <= most;) {
-        allow_interrupt();
-        const index_t page_end = lesser(end, next + page_size());
-        if (is_zero(table + next, page_end - next)) next = page_end;
-        while (next < page_end) {
-          const index_t row = next / bytes, row_end = lesser(page_end, (row + 1) * bytes);
-          if ((own.empty() || own.back() != row) && !is_zero(table + next, row_end - next)) {
-            if (own.size() == own.capacity()) commit_host(16 * std::ssize(own));
-            own.push_back(row);
-          }
-          next = row_end;
-        }
-      }
-    });
+    if (rows() * row_bytes(part) == 0) continue;
+    const std::vector<index_t> own = nonzero_rows(arrays_[at(part)], most);
     commit_host(8 * (std::ssize(found) + std::ssize(own)));
     std::vector<index_t> both;
     both.reserve(found.size() + own.size());
     std::set_union(found.begin(), found.end(), own.begin(), own.end(), std::back_inserter(both));
-    if (both.size() > most) return {};
+    if (std::ssize(both) > most) return {};
     found = std::move(both);
   }
   return copy_of(Array::borrow(found.data(), {std::ssize(found)}, DType::int64));

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <optional>
 
+#include "core/control_groups.h"
 #include "widend/runtime.h"
 
 namespace widend {
@@ -19,36 +20,27 @@ std::optional<index_t> read_number(const std::string& path, const std::string& k
   return file >> number ? std::optional(number) : std::nullopt;
 }
 
-struct CgroupFiles {
-  const char* mount;
-  const char* limit;
-  const char* usage;
-  const char* stat_prefix;
-};
+constexpr index_t kUnlimited = index_t{1} << 62;
 
-constexpr CgroupFiles kVersion1{"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
-                                "/memory.usage_in_bytes", "total_"};
-constexpr CgroupFiles kVersion2{"/sys/fs/cgroup", "/memory.max", "/memory.current", ""};
+index_t limit_of(const ControlGroup& group) {
+  const auto read = [&](const char* file, const char* key = "") {
+    return read_number(group.folder + file, key).value_or(kUnlimited);
+  };
+  // Past memory.high the kernel throttles a group, which without swap all but stops it.
+  if (group.version == 2) return lesser(read("/memory.max"), read("/memory.high"));
+  // The second covers the ancestors that a container cannot see.
+  return lesser(read("/memory.limit_in_bytes"), read("/memory.stat", "hierarchical_memory_limit"));
+}
 
-// Lowers `room` to what the group at `path` and each of its ancestors have left.
-index_t limit_to_cgroup(index_t room, const std::string& root, const CgroupFiles& files,
-                        std::string path) {
-  constexpr index_t kUnlimited = index_t{1} << 62;
-  while (true) {
-    const std::string folder = root + files.mount + path;
-    const index_t limit = read_number(folder + files.limit).value_or(kUnlimited);
-    if (limit < kUnlimited) {
-      index_t left = limit - read_number(folder + files.usage).value_or(0);
-      for (const char* cache : {"inactive_file", "active_file"}) {  // The kernel can drop these.
-        left += read_number(folder + "/memory.stat", files.stat_prefix + std::string(cache))
-                    .value_or(0);
-      }
-      room = lesser(room, greater(left, 0));
-    }
-    const std::size_t slash = path.rfind('/');
-    if (slash == std::string::npos) return room;
-    path.erase(slash);
+// Without the cached files, which the kernel can drop.
+index_t usage_of(const ControlGroup& group) {
+  const std::string prefix = group.version == 1 ? "total_" : "";
+  const char* file = group.version == 1 ? "/memory.usage_in_bytes" : "/memory.current";
+  index_t usage = read_number(group.folder + file).value_or(0);
+  for (const char* cache : {"inactive_file", "active_file"}) {
+    usage -= read_number(group.folder + "/memory.stat", prefix + cache).value_or(0);
   }
+  return greater(usage, 0);
 }
 
 }  // namespace
@@ -56,15 +48,9 @@ index_t limit_to_cgroup(index_t room, const std::string& root, const CgroupFiles
 index_t available_memory(const std::string& root) {
   const std::optional<index_t> kib = read_number(root + "/proc/meminfo", "MemAvailable:");
   index_t room = kib ? *kib * kKiB : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
-                                          std::getline(groups, controllers, ':') &&
-                                          std::getline(groups, path);) {
-    if (controllers.empty()) {
-      room = limit_to_cgroup(room, root, kVersion2, path);
-    } else if (controllers.find("memory") != std::string::npos) {
-      room = limit_to_cgroup(room, root, kVersion1, path);
-    }
+  for (const ControlGroup& group : control_groups("memory", root)) {
+    const index_t limit = limit_of(group);
+    if (limit < kUnlimited) room = lesser(room, greater(0, limit - usage_of(group)));
   }
   return room;
 }

@@ -13,19 +13,32 @@ namespace {
 // From this size on, the unused part of the last huge page is at most a quarter of the block.
 constexpr index_t kHugeFrom = 4 * kHugePage;
 
+index_t held_for(index_t bytes) { return bytes < kMappedFrom ? 0 : bytes; }
+
 }  // namespace
 
-ElasticBlock::~ElasticBlock() { unmap_pages({data_ + dropped_, capacity_ - dropped_}); }
+ElasticBlock::~ElasticBlock() {
+  unmap_pages({data_ + dropped_, capacity_ - dropped_});
+  release_held(held_for(size_));
+}
 
 void ElasticBlock::grow(index_t bytes) {
   if (bytes <= size_) return;
   commit_host(bytes - size_);
+  const index_t growth = held_for(bytes) - held_for(size_);
+  if (!try_hold_growth(growth)) refuse_growth(growth);
   const bool moves = bytes > capacity_;
   if (moves) {
     // Mappings then start and end only at multiples of a huge page, as move_pages needs.
     const index_t wanted = greater(bytes, 2 * capacity_);
     const index_t capacity = round_up(wanted, wanted >= kHugePage ? kHugePage : page_size());
-    std::byte* data = map_host(capacity);
+    std::byte* data;
+    try {
+      data = map_host(capacity);
+    } catch (...) {
+      release_held(growth);
+      throw;
+    }
     const index_t moved = size_ >= kHugePage ? round_up(size_, kHugePage) : 0;
     moved ? move_pages({data_, moved}, data) : void(std::copy_n(data_, size_, data));
     unmap_pages({data_ + moved, capacity_ - moved});

@@ -33,8 +33,9 @@ class SmallStorage final : public Storage {
   static std::byte* obtain(index_t bytes) {
     commit_host(bytes);
     void* block = std::malloc(bytes + kAlignment);  // Several times faster than aligned_alloc.
-    if (!block) throw std::bad_alloc();
-    return static_cast<std::byte*>(block);
+    if (block) return static_cast<std::byte*>(block);
+    refuse_if_out_of_mappings();
+    throw std::bad_alloc();
   }
 
   std::byte* block_;
@@ -83,6 +84,7 @@ std::byte* map_host(index_t bytes) {
     start = map_pages(bytes);
   }
   if (!start) {
+    refuse_if_out_of_mappings();
     fail(ErrorKind::memory, "out of memory: the system refused ", size_text(bytes),
          " of address space (a process has about 128 TiB, or what `ulimit -v` and ",
          "vm.overcommit_memory allow)");

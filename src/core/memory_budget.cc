@@ -1,8 +1,10 @@
 #include "core/memory_budget.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "core/host_memory.h"
+#include "core/paged_storage.h"
 #include "core/pages.h"
 #include "core/spill_file.h"
 #include "core/threads.h"
@@ -25,10 +27,11 @@ std::atomic<index_t> credit = 0;
 // The default is as of the last time that the system was asked.
 std::atomic<index_t> held = 0, chosen_limit = -1, default_limit = 0;
 
-index_t limit() {
-  const index_t chosen = chosen_limit;
-  return chosen < 0 ? default_limit.load() : chosen;
-}
+thread_local index_t overdrafts = 0;
+
+bool may_pass_limit() { return overdrafts > 0 && !can_spill(); }
+
+index_t headroom() { return lesser(memory_limit() / 16, 256 * kMiB); }
 
 // After a fork no page is exclusive, so blocks that were written long ago would look unwritten.
 std::vector<ByteRange>& promised_blocks() {
@@ -52,12 +55,17 @@ index_t most_added(std::span<const ScatteredWrite> writes, index_t more) {
 
 }  // namespace
 
+index_t memory_limit() {
+  const index_t chosen = chosen_limit;
+  return chosen < 0 ? default_limit.load() : chosen;
+}
+
 index_t spare_memory() {
   index_t room = available_memory();
   const auto guard = lock(Guarded::memory);
   std::erase_if(promised_blocks(), [&](ByteRange block) {
     CommitCounter unwritten;
-    if (unwritten.is_informed()) unwritten.add(block, block.bytes);
+    if (has_pagemap()) unwritten.add(block, block.bytes);
     room -= unwritten.total();
     return unwritten.total() == 0;
   });
@@ -99,14 +107,38 @@ bool try_commit_writes(std::span<const ScatteredWrite> writes, index_t more) {
 }
 
 void commit_writes(std::span<const ScatteredWrite> writes, index_t more) {
-  if (!try_commit_writes(writes, more)) refuse_memory("up to ", most_added(writes, more));
+  while (true) {
+    const bool available = try_commit_writes(writes, more);
+    // Counting a write that the system cannot hold pays only if a block could spill for it.
+    if (!available && !can_spill()) break;
+    std::vector<std::pair<PagedStorage*, WrittenPages::Growth>> growths;
+    index_t bytes = 0;
+    bool counted = true;
+    for (const ScatteredWrite& write : writes) {
+      PagedStorage* storage = PagedStorage::behind(*write.storage);
+      if (!storage) continue;
+      WrittenPages::Growth growth = storage->announce(write);
+      bytes += growth.bytes;
+      counted &= growth.is_complete;
+      if (!growth.pages.empty() || growth.bytes) growths.emplace_back(storage, std::move(growth));
+    }
+    if (available && counted && try_hold_growth(bytes)) {
+      for (const auto& [storage, growth] : growths) storage->add(growth);
+      return;
+    }
+    const auto size = [](const auto& pair) { return pair.second.bytes; };
+    const auto largest = std::ranges::max_element(growths, {}, size);
+    if (can_spill() && largest != growths.end() && largest->first->try_spill()) continue;
+    if (!available) break;
+    refuse_growth(bytes);
+  }
+  refuse_memory("up to ", most_added(writes, more));
 }
 
 void refuse_memory(const char* need, index_t bytes) {
   fail(ErrorKind::memory, "out of memory: this needs ", need, size_text(bytes), ", but only ",
-       size_text(spare_memory()), " is available. Only large arrays that are written whole can go ",
-       "to a `spill_dir` (WIDEND_SPILL_DIR); nd.memmap makes a table that is on disk from the "
-       "start");
+       size_text(spare_memory()), " is available. Large arrays can go to a `spill_dir` ",
+       "(WIDEND_SPILL_DIR); nd.memmap makes a table that is on disk from the start");
 }
 
 void promise(ByteRange block) { promised_blocks().push_back(block); }
@@ -117,16 +149,20 @@ void forget_promise(ByteRange block) {
 
 bool try_hold(index_t bytes, FunctionRef<bool()> commit) {
   const auto take = [&] {
-    for (index_t before = held; bytes <= limit() - before;) {
+    for (index_t before = held; bytes <= memory_limit() - before;) {
       if (held.compare_exchange_weak(before, before + bytes)) return true;
     }
     return false;
   };
-  if (chosen_limit < 0 && (bytes > credit || bytes > limit() - held)) spare_memory();
+  if (chosen_limit < 0 && (bytes > credit || bytes > memory_limit() - held)) spare_memory();
   if (!take()) {
-    if (bytes > limit()) return false;
+    if (bytes > memory_limit() && !may_pass_limit()) return false;
     empty_host_cache();
-    if (!take()) return false;
+    if (may_pass_limit()) {
+      held += bytes;
+    } else if (!take()) {
+      return false;
+    }
   }
   try {
     if (commit()) return true;
@@ -140,15 +176,41 @@ bool try_hold(index_t bytes, FunctionRef<bool()> commit) {
 
 void release_held(index_t bytes) { held -= bytes; }
 
+bool try_hold_growth(index_t bytes) {
+  if (bytes == 0) return true;
+  const auto leaves_room = [] { return held <= memory_limit() - headroom() || may_pass_limit(); };
+  if (try_hold(bytes, leaves_room)) return true;
+  empty_host_cache();
+  if (chosen_limit < 0) spare_memory();
+  return try_hold(bytes, leaves_room);
+}
+
+void refuse_growth(index_t bytes) {
+  fail(ErrorKind::memory, "out of memory: this needs ", size_text(bytes),
+       " for new rows, but only ", size_text(greater(0, memory_limit() - headroom() - held)),
+       " is available within the `memory_limit` of ", size_text(memory_limit()),
+       ". Raise that with WIDEND_MEMORY_LIMIT or mx.storage.configure. A table of fixed size that ",
+       "only one thread writes can go to a `spill_dir`, and nd.memmap makes one that is on disk");
+}
+
+bool has_room(index_t bytes) {
+  if (!try_commit(bytes) || !try_hold_growth(bytes)) return false;
+  release_held(bytes);
+  return true;
+}
+
+Overdraft::Overdraft() { ++overdrafts; }
+Overdraft::~Overdraft() { --overdrafts; }
+
 bool can_spill() { return !spill_dir().empty(); }
 
 std::string spill_folder_for(index_t bytes) {
   if (std::string folder = spill_dir(); !folder.empty()) return folder;
   empty_host_cache();
-  const index_t spare = spare_memory(), allowed = greater(0, limit() - held);
+  const index_t spare = spare_memory(), allowed = greater(0, memory_limit() - held);
   fail(ErrorKind::memory, "out of memory: this needs ", size_text(bytes), ", but only ",
        size_text(lesser(spare, allowed)), " is available",
-       allowed < spare ? cat(" within the `memory_limit` of ", size_text(limit())) : "",
+       allowed < spare ? cat(" within the `memory_limit` of ", size_text(memory_limit())) : "",
        ". To keep such arrays on disk, set WIDEND_SPILL_DIR or mx.storage.configure(spill_dir=...)",
        "; nd.zeros makes a table that takes memory only where it is written");
 }
@@ -163,7 +225,7 @@ void configure_storage(const StorageSettings& settings) {
 
 StorageUse storage_use() {
   spare_memory();
-  return {limit(), held, SpillFile::total_bytes(), spill_dir()};
+  return {memory_limit(), held, SpillFile::total_bytes(), spill_dir()};
 }
 
 }  // namespace widend

@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+
+#include "widend/error.h"
 
 namespace widend {
 namespace {
@@ -14,6 +17,18 @@ index_t address_of(const std::byte* pointer) { return reinterpret_cast<std::intp
 
 [[maybe_unused]] bool advise(ByteRange range, int advice) {
   return madvise(const_cast<std::byte*>(range.start), range.bytes, advice) == 0;
+}
+
+// It allocates nothing, since the process may be unable to.
+void read_pieces(const char* path, FunctionRef<void(const char*, index_t)> visit) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  char text[4096];
+  for (index_t count; (count = read(file, text, sizeof text - 1)) > 0;) {
+    text[count] = 0;
+    visit(text, count);
+  }
+  close(file);
 }
 
 }  // namespace
@@ -70,6 +85,26 @@ void move_pages(ByteRange from, std::byte* to) {
     std::memcpy(to + at, piece.start, piece.bytes);
     unmap_pages(piece);
   }
+}
+
+void refuse_if_out_of_mappings() {
+  index_t allowed = 0, used = 0;
+  read_pieces("/proc/sys/vm/max_map_count", [&](const char* text, index_t) {
+    if (allowed == 0) allowed = std::atoll(text);
+  });
+  read_pieces("/proc/self/maps", [&](const char* text, index_t count) {
+    used += std::count(text, text + count, '\n');
+  });
+  // One call may need a few, as when it splits a mapping.
+  if (allowed == 0 || used + 4 < allowed) return;
+  fail(ErrorKind::memory, "out of memory mappings: the process has used up the ", allowed,
+       " that vm.max_map_count allows. Raise that with sysctl, or keep fewer large arrays and ",
+       "mapped files");
+}
+
+bool is_zero(ByteRange range) {
+  return range.bytes == 0 || (range.start[0] == std::byte{0} &&
+                              !std::memcmp(range.start, range.start + 1, range.bytes - 1));
 }
 
 ByteRange aligned_inside(ByteRange range, index_t block) {

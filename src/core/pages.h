@@ -27,9 +27,17 @@ bool discard_pages(ByteRange range);
 // more than a little of them twice. `from` is whole huge pages, each of which lies in one mapping.
 void move_pages(ByteRange from, std::byte* to);
 
+// Whether /proc/self/pagemap tells the truth. Sandboxes such as gVisor lack it, or leave it blank.
+bool has_pagemap();
+
 // Calls visit(run) for ascending runs that cover every page of `range` that has been touched,
-// whether it is in memory or in swap. Where the system does not tell, that is all of `range`.
-void for_each_touched(ByteRange range, FunctionRef<void(ByteRange)> visit);
+// whether it is in memory or in swap. Returns false if the system did not tell of them all.
+bool for_each_touched(ByteRange range, FunctionRef<void(ByteRange)> visit);
+
+// Throws, naming the setting, if a mapping was refused because the process has too many.
+void refuse_if_out_of_mappings();
+
+bool is_zero(ByteRange range);
 
 // The part of `range` made of whole, aligned blocks.
 ByteRange aligned_inside(ByteRange range, index_t block);
@@ -44,7 +52,6 @@ class CommitCounter {
 
   // Stops early once the total passes `limit`.
   void add(ByteRange range, index_t limit);
-  bool is_informed() const { return pagemap_ >= 0; }
   index_t total() const { return total_; }
 
  private:

@@ -90,13 +90,17 @@ class Pagemap {
 
 }  // namespace
 
-void for_each_touched(ByteRange range, FunctionRef<void(ByteRange)> visit) {
+bool has_pagemap() {
+  const auto ignore = [](ByteRange) {};
+  return Pagemap(ignore).is_truthful();
+}
+
+bool for_each_touched(ByteRange range, FunctionRef<void(ByteRange)> visit) {
   const auto address = reinterpret_cast<std::intptr_t>(range.start);
   const std::uint64_t end = round_up(address + range.bytes, page_size());
-  std::uint64_t start = address - address % page_size();
+  const std::uint64_t start = address - address % page_size();
   const Pagemap pagemap(visit);
-  if (pagemap.is_truthful()) start = pagemap.read(pagemap.scan(start, end), end);
-  pagemap.report(start, end);
+  return pagemap.is_truthful() && pagemap.read(pagemap.scan(start, end), end) >= end;
 }
 
 }  // namespace widend

@@ -52,7 +52,7 @@ def test_convert_gives_what_save_would(source, target, tmp_path):
     for data in (arrays, list(arrays.values())):
         nd.save(tmp_path / f"from{source}", data)
         nd.save(tmp_path / f"want{target}", data)
-        assert widend("convert", tmp_path / f"from{source}", tmp_path / f"to{target}") == 0
+        assert widend("convert", "-f", tmp_path / f"from{source}", tmp_path / f"to{target}") == 0
         assert (tmp_path / f"to{target}").read_bytes() == (tmp_path / f"want{target}").read_bytes()
 
 
@@ -60,13 +60,14 @@ def test_convert_keeps_what_it_can_and_says_what_it_cannot(tmp_path, capsys):
     path = Path(shutil.copy(DATA / "all-kinds.params", tmp_path))
     nd.save(path, nd.load(path))
     saved = path.read_bytes()
-    assert widend("convert", DATA / path.name, path) == widend("convert", path, path) == 0
+    for source in (DATA / path.name, path):
+        assert widend("convert", "--force", source, path) == 0
     assert path.read_bytes() == saved
     assert widend("convert", path, tmp_path / "a.npz") == 1
     assert "only dense arrays" in capsys.readouterr().err and os.listdir(tmp_path) == [path.name]
     assert widend("convert", DATA / "bags-v1.safetensors", tmp_path / "a.safetensors") == 0
     assert len(mx.embedding.EmbeddingBags.load(tmp_path / "a.safetensors").weights)
-    assert widend("convert", DATA / "bags-v1.safetensors", path) == 0
+    assert widend("convert", "--force", DATA / "bags-v1.safetensors", path) == 0
     assert "no place for the metadata" in capsys.readouterr().err
     nd.save(path, {"w": nd.ones(2)})
     assert widend("convert", path, tmp_path / "a.npy") == 0 and "'w'" in capsys.readouterr().err

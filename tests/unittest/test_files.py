@@ -83,7 +83,7 @@ def test_either_order_of_axes_and_of_bytes(order, dtype, shape, tmp_path, monkey
         same(nd.load(tmp_path / "a.npy", mode)[0], want)
         same(nd.load(tmp_path / "a.npz", mode)["a"], want)
     for name in ("a.npy", "a.npz"):
-        assert _cli.main(["convert", str(tmp_path / name), str(tmp_path / "b.npy")]) == 0
+        assert _cli.main(["convert", "-f", str(tmp_path / name), str(tmp_path / "b.npy")]) == 0
         same(np.load(tmp_path / "b.npy"), want)
 
 
@@ -142,7 +142,7 @@ def test_objects_and_dtypes_that_widend_lacks(tmp_path):
     for name in ("a.npy", "a.npz"):
         with refused(ValueError, "unpickles nothing"):
             nd.load(tmp_path / name)
-    for dtype in ("int16", "uint64", "U3", "i4,f4", "datetime64[s]"):
+    for dtype in ("S2", "U3", "i4,f4", "datetime64[s]"):
         np.save(tmp_path / "a.npy", np.zeros(2, dtype))
         with refused(ValueError, "no such dtype"):
             nd.load(tmp_path / "a.npy")
@@ -164,11 +164,35 @@ def test_a_changed_value_fails_an_archives_checksum():
         nd.load_frombuffer(file.getvalue().replace(b"MMM", b"MMN", 1))
 
 
-def absurd_files():
-    def safetensors_file(header):
-        text = header if isinstance(header, bytes) else json.dumps(header).encode()
-        return struct.pack("<Q", len(text)) + text
+def safetensors_file(header, data=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
 
+
+@pytest.mark.parametrize("space", [b" ", b"\n", b"\t\r  "])
+def test_whitespace_before_a_safetensors_header(space):
+    header = json.dumps({"x": {"dtype": "I8", "shape": [2], "data_offsets": [0, 2]}}).encode()
+    data = safetensors_file(space + header, b"\1\xff")
+    same_dicts(nd.load_frombuffer(data), safetensors.numpy.load(data))
+    with refused(ValueError, "damaged"):
+        nd.load_frombuffer(safetensors_file(space + b"[]"))
+
+
+@pytest.mark.parametrize(
+    "dtype, size, name", [("F4", 2, "'F4'"), ("F6_E2M3", 3, "'F6_E2M3'"), ("F8_E8M0", 4, "e8m0")]
+)
+def test_a_safetensors_dtype_that_widend_lacks_is_named(dtype, size, name, tmp_path, capsys):
+    header = {
+        "x": {"dtype": dtype, "shape": [4], "data_offsets": [0, size]},
+        "y": {"dtype": "I8", "shape": [1], "data_offsets": [size, size + 1]},
+    }
+    (path := tmp_path / "a").write_bytes(safetensors_file(header, bytes(size + 1)))
+    with refused(ValueError, f"holds array 'x' as .*{name}.*, but widend has no such dtype"):
+        nd.load(path)
+    assert _cli.main(["inspect", str(path)]) == 0 and name in capsys.readouterr().out
+
+
+def absurd_files():
     def npy_file(shape):
         fields = {"descr": "<f4", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file := io.BytesIO(), fields)
@@ -222,7 +246,7 @@ def test_a_kill_or_a_full_disk_leaves_the_old_file_whole(suffix, tmp_path):
         signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[2]))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
-        nd.save(sys.argv[1], nd.zeros(2**20))
+        nd.save(sys.argv[1], nd.ones(2**20))
     """
     for action, status, text in (("SIG_DFL", -signal.SIGXFSZ, b""), ("SIG_IGN", 1, b"save: File")):
         done = subprocess.run([sys.executable, "-c", code, path, action], capture_output=True)

@@ -1,6 +1,7 @@
 """Arrays that stay in the user's files."""
 
 import gc
+import itertools
 import os
 
 import numpy as np
@@ -30,6 +31,7 @@ def test_memmap(tmp_path):
     same(np.load(path)[998:, 0], np.array([0, 2**60 + 1]))
     assert path.stat().st_blocks * 512 >= 24_000
     for shape in [(), (0, 3), 5]:
+        path.unlink()
         assert nd.memmap(path, shape, "bool").shape == np.load(path).shape
     for kind, message, shape, dtype in [
         (ValueError, "negative", (-1, 2), "int8"),
@@ -39,7 +41,7 @@ def test_memmap(tmp_path):
         (ValueError, "64 bits", (0, 2**40, 2**40), "int8"),
     ]:
         with refused(kind, message):
-            nd.memmap(path, shape, dtype)
+            nd.memmap(tmp_path / "b.npy", shape, dtype)
     assert np.load(path).shape == (5,) and os.listdir(tmp_path) == ["a.npy"]
 
 
@@ -143,6 +145,62 @@ def test_arrays_that_cannot_be_mapped_are_copied_or_refused(tmp_path, monkeypatc
     monkeypatch.setattr(loading, "_WARN_FROM_BYTES", 1000)
     with pytest.warns(RuntimeWarning, match="Fortran's order, and so is read whole"):
         nd.load(tmp_path / "a.npy", "r")
+
+
+@linux_only
+@pytest.mark.parametrize(
+    "suffix, mode",
+    [*itertools.product(SUFFIXES[:2], ["r", "r+", "c"]), (".npz", "r"), (".npz", "c")],
+)
+def test_small_arrays_share_a_mapping(suffix, mode, tmp_path):
+    path = tmp_path / f"a{suffix}"
+    nd.save(path, [*nd.array(GRID[:500]), nd.zeros(17 * MIB, dtype="int8"), nd.array(GRID[500])])
+    arrays = nd.load(path, mode)
+    with open("/proc/self/maps") as mappings:
+        assert sum(str(path) in line for line in mappings) <= 3
+    del arrays[500]
+    same(nd.stack(*arrays), GRID[:501])
+    if mode == "r":
+        with refused(ValueError, "read-only"):
+            arrays[7][0] = 1
+        return
+    # A write to one array is none to its neighbour, which autograd would refuse.
+    arrays[8].attach_grad()
+    with autograd.record():
+        squares = arrays[8] * arrays[8]
+    arrays[7][:] = -1
+    squares.backward()
+    same(arrays[8].grad, 2 * GRID[8])
+    arrays[7].flush()
+    same(nd.stack(*arrays[6:9])[:, 0], [24, -1, 32])
+    assert nd.load(path)[7][0] == (-1 if mode == "r+" else 28)
+
+
+@linux_only
+@pytest.mark.measures_memory
+def test_running_out_of_mappings_is_named(tmp_path):
+    nd.save(path := tmp_path / "a", nd.ones(3))
+    with open("/proc/sys/vm/max_map_count") as setting:
+        if (allowed := int(setting.read())) > 2**20:
+            pytest.skip("this system allows too many mappings to use up")
+    printed = run_python(f"""
+        import ctypes, mmap
+        nd.load({str(path)!r}, "r")
+        spare = [bytearray(400) for _ in range(20_000)][::100]  # Python keeps their memory.
+        region, protect = mmap.mmap(-1, 2 * {allowed} * mmap.PAGESIZE), ctypes.CDLL(None).mprotect
+        at = ctypes.addressof(ctypes.c_char.from_buffer(region))
+        while protect(ctypes.c_void_p(at), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0:
+            at += 2 * mmap.PAGESIZE
+        errors = []
+        for make in (lambda: nd.load({str(path)!r}, "r"), lambda: [nd.zeros(MIB), nd.ones(MIB)]):
+            try:
+                [make() for _ in range(9)]
+            except MemoryError as error:
+                errors.append(error)
+        region.close()
+        print(errors)
+    """)
+    assert printed.count("vm.max_map_count") == 2
 
 
 def test_holes_are_filled_before_they_can_be_written(tmp_path):

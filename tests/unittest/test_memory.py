@@ -162,8 +162,46 @@ def test_an_address_space_limit_is_an_error_that_can_be_survived():
             },
             GIB,
         ),
+        (
+            {
+                "proc/self/cgroup": "0::/a/b\n",
+                "sys/fs/cgroup/a/b/memory.max": str(4 * GIB),
+                "sys/fs/cgroup/a/b/memory.high": "max\n",
+                "sys/fs/cgroup/a/memory.max": "max\n",
+                "sys/fs/cgroup/a/memory.high": str(3 * GIB),
+                "sys/fs/cgroup/a/memory.current": str(GIB),
+            },
+            2 * GIB,
+        ),
+        (
+            {
+                "proc/self/cgroup": "4:memory:/pod/abc\n",
+                "sys/fs/cgroup/memory/memory.limit_in_bytes": str(2**63 - 4096),
+                "sys/fs/cgroup/memory/memory.usage_in_bytes": str(GIB),
+                "sys/fs/cgroup/memory/memory.stat": f"rss 1\nhierarchical_memory_limit {4 * GIB}\n",
+            },
+            3 * GIB,
+        ),
+        (
+            {
+                "proc/self/cgroup": "4:blkio,memory:/pod/abc/job\n",
+                "proc/self/mountinfo": "9 1 0:5 /pod/abc /my\\040groups rw shared:2 - cgroup none "
+                "rw,blkio,memory\n8 1 0:5 /other /elsewhere rw - cgroup none rw,blkio,memory\n",
+                "my groups/job/memory.limit_in_bytes": str(5 * GIB),
+                "elsewhere/memory.limit_in_bytes": str(GIB),
+            },
+            5 * GIB,
+        ),
     ],
-    ids=["no group", "unlimited", "v2 ancestor", "v1 container"],
+    ids=[
+        "no group",
+        "unlimited",
+        "v2 ancestor",
+        "v1 container",
+        "v2 high",
+        "v1 unseen ancestor",
+        "mounted elsewhere",
+    ],
 )
 def test_available_memory_honours_control_groups(files, want, tmp_path):
     meminfo = f"MemTotal: {16 * MIB} kB\nMemFree: 1 kB\nMemAvailable: {8 * MIB} kB\n"

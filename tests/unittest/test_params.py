@@ -150,7 +150,7 @@ def test_a_file_cut_at_any_length_is_refused():
         (file_of(V2 + DENSE + shape(0, 2**40, 2**40) + header()), "claims the shape"),
         (file_of(V2 + DENSE + shape(-2, -3) + header() + SIX), "claims the shape"),
         (file_of(V2 + DENSE + struct.pack("<i", 2**30)), "axes"),
-        (file_of(V2 + DENSE + shape(6) + header(dtype=9) + SIX), "unknown dtype 9"),
+        (file_of(V2 + DENSE + shape(6) + header(dtype=19) + SIX), "unknown dtype 19"),
         (file_of(V2 + INT64 + shape(6) + header() + SIX), "unknown storage type"),
         (file_of(row_sparse([1, 2, 9])), "is 9"),
         (file_of(csr([0, 7, 6], [0] * 6)), "do not describe"),
@@ -173,8 +173,9 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
         nd.save(path, {"w": nd.zeros(3), "note": "text"})
     with refused(TypeError, "names must be strings"):
         nd.save(path, {1: nd.zeros(3)})
-    with refused(OSError, "the disk has"):
-        nd.save(path, nd.zeros(2**44))
+    with monkeypatch.context() as patch, refused(OSError, "the disk has"):
+        patch.setattr(os, "statvfs", lambda _: os.statvfs_result([1] * 10))
+        nd.save(path, nd.ones(100))
     with refused(OSError, "not a regular file"):
         nd.save(path.parent, nd.zeros(3))
 

@@ -6,12 +6,14 @@ import pty
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import widend as mx
+from support.bags import train
 from support.helpers import MIB, linux_only, refused, run_python, same
 from widend import _runtime, nd
 
@@ -101,7 +103,8 @@ def test_without_a_folder_the_error_names_it():
     assert lazy.min() == 1
 
 
-def test_zeros_spill_only_when_written_whole_and_keep_their_rows_and_views(spilling):
+def test_zeros_spill_once_they_pass_the_limit_and_keep_their_rows_and_views(spilling):
+    limit_to(8 * MIB, spilling)
     table = nd.zeros((2**20, 16))
     view, foreign = table[70_000:70_002], np.asarray(table)
     table[[3, 70_000]] = 5
@@ -114,6 +117,94 @@ def test_zeros_spill_only_when_written_whole_and_keep_their_rows_and_views(spill
     assert foreign[70_001, 15] == 9
     table[:] = 0
     assert mapped_in(spilling) == 0 and not table.max()
+
+
+def rows_step(table, ids):
+    table[nd.array(ids, dtype="int64")] = 1
+
+
+def slice_step(table, ids):
+    table[ids[0] : ids[-1] + 1, :9] = 1
+
+
+def optimizer_step(update):
+    def step(table, ids):
+        values = nd.full((len(ids), table.shape[1]), -1)
+        update(0, nd.sparse.row_sparse_array((values, ids), shape=table.shape), table)
+
+    return step
+
+
+@pytest.mark.parametrize("way, copies", [("rows", 1), ("slice", 1), ("adam", 3)])
+def test_rows_written_to_lazy_zeros_count_until_they_are_given_back(way, copies):
+    adam = optimizer_step(mx.optimizer.get_updater(mx.optimizer.Adam()))
+    step = {"rows": rows_step, "slice": slice_step, "adam": adam}[way]
+    table, done = nd.zeros((2**30, 256)), 0
+    limit_to(16 * MIB)
+    for _ in range(200):  # Rows count once, however often they are written.
+        step(table, np.arange(100))
+    with refused(MemoryError, "for new rows.*`memory_limit`"):
+        while done < 20_000:
+            step(table, np.arange(done, done + 100))
+            done += 100
+    assert 10 * MIB < done * 1024 * copies < 16 * MIB
+    assert table[:done, 0].min() > 0 and not table[done : done + 100].max()
+    step(table, np.arange(100))
+    table[:] = 0
+    assert nd.ones(4 * MIB, dtype="int8")[-1] == 1
+
+
+def test_a_scattered_row_counts_with_its_page_table():
+    table = nd.zeros((2**34, 1))
+    limit_to(64 * MIB)
+    before = _runtime.storage_use()[1]
+    rows_step(table, np.arange(1000) * 2**24)
+    assert _runtime.storage_use()[1] - before == 2000 * os.sysconf("SC_PAGESIZE")
+    with refused(MemoryError, "`memory_limit`"):
+        table[:: 2**18] = 2
+    same(table[[0, 2**18], 0], [1, 0])
+    del table
+    gc.collect()
+    mx.cpu().empty_cache()
+    assert _runtime.storage_use()[1] == before
+
+
+@pytest.mark.parametrize("rows", [None, 2**30])
+def test_bags_are_refused_the_step_that_would_pass_the_limit(rows, tmp_path):
+    bags = mx.embedding.EmbeddingBags([(rows, 64)] * 2, optimizer="adagrad", init="zeros")
+    done = 0
+    limit_to(48 * MIB)
+    with refused(MemoryError, "EmbeddingBags.*for new rows.*`memory_limit`"):
+        while done < 60_000:
+            train(bags, (np.tile(np.arange(done, done + 500), 2), [0, 500, 1000]))
+            done += 500
+    assert 30 * MIB < done * 1024 < 48 * MIB
+    for table in range(2):
+        same(bags.rows(table, [done - 1, done, done + 499])[:, 0] != 0, [1, 0, 0])
+    assert rows or len(bags.keys(0)) == len(bags.keys(1)) == done
+    bags.save(tmp_path / "bags")
+    del bags
+    gc.collect()
+    assert nd.ones(40 * MIB, dtype="int8")[-1] == 1
+
+
+def test_a_table_that_is_filled_bit_by_bit_spills_unless_others_may_be_writing(tmp_path):
+    limit_to(4 * MIB, tmp_path)
+    alone, lent, threaded = (nd.zeros((64, MIB // 16)) for _ in range(3))
+    for row in range(63):
+        alone[row] = row
+    assert mapped_in(tmp_path) == 16 * MIB
+    same(alone[:, -1], [*range(63), 0])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(threaded.__setitem__, 0, 1).result()
+    view = np.asarray(lent)
+    for table in (lent, threaded):
+        with refused(MemoryError, "only one thread"):
+            table[:32] = 2
+    del view
+    gc.collect()
+    lent[:32] = 2
+    assert lent.sum() == 4 * MIB
 
 
 def test_results_that_are_filled_in_batches_spill(spilling):
@@ -225,6 +316,35 @@ def test_a_forked_child_cannot_change_its_parents_arrays(tmp_path):
             os._exit(sums != [2**21, 2**20 + 32, 2**20 + 16, 0])
         assert os.waitpid(child, 0)[1] == 0
         assert all(x.min() == 1 == x.max() for x in (whole, rows, foreign, zeroed))
+        """,
+        WIDEND_MEMORY_LIMIT="0",
+        WIDEND_SPILL_DIR=str(tmp_path),
+    )
+
+
+def test_a_parent_cannot_change_its_forked_childs_arrays(tmp_path):
+    run_python(
+        f"""
+        import os
+        np.save(path := {str(tmp_path / "a.npy")!r}, np.zeros((2**16, 16), "float32"))
+        arrays = [nd.ones((2**16, 16)) for _ in range(5)] + [nd.load(path, "c")[0].__iadd__(1)]
+        whole, rows, half, foreign, zeroed, mapped = arrays
+        outside = np.asarray(foreign)
+        for turn in range(2):
+            before, (reader, writer) = [int(x.sum()) for x in arrays], os.pipe()
+            if (child := os.fork()) == 0:
+                os.read(reader, 1)
+                os._exit([int(x.sum()) for x in arrays] != before)
+            whole += 1
+            rows[[5, 9]] += 1
+            half[: 2**15] += 1
+            outside[0] += 1
+            zeroed[:] = turn
+            mapped += 1
+            os.write(writer, b".")
+            assert os.waitpid(child, 0)[1] == 0
+        assert [int(x.sum()) - 2**20 for x in arrays] == [2**21, 64, 2**20, 32, 0, 2**21]
+        assert mx._runtime.storage_use()[2] < 25 * MIB
         """,
         WIDEND_MEMORY_LIMIT="0",
         WIDEND_SPILL_DIR=str(tmp_path),

@@ -29,7 +29,7 @@ def source_of(file: BinaryIO, size: int, label: str) -> Source:
     start = file.read(9)
     if start.startswith(npy.MAGIC):
         kind = npy.SUFFIX
-    elif start[8:] == b"{":
+    elif safetensors.could_start_with(start):
         kind = safetensors.SUFFIX
     else:
         kind = npz.SUFFIX if start.startswith(npz.MAGICS) else params.SUFFIX
@@ -57,8 +57,10 @@ def scan(source: Source) -> Catalog:
 def require_dtypes(source: Source, catalog: Catalog) -> None:
     for key, entry in catalog.keyed():
         if entry and (values := entry.parts[0]).dtype not in _dtypes.CODES:
-            why = "widend has no such dtype" if values.item_size else "widend unpickles nothing"
-            raise BadValue(f"{source.label} holds array {key!r} as {values.dtype}, but {why}")
+            why = "unpickles nothing" if values.dtype == "object" else "has no such dtype"
+            raise BadValue(
+                f"{source.label} holds array {key!r} as {values.dtype}, but widend {why}"
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +69,25 @@ class _Counted(Part):
     bar: Bar
 
     def chunks(self) -> Iterator[memoryview]:
-        for chunk in self.part.chunks():
-            yield chunk
-            self.bar.advance(len(chunk))
+        return self.part.chunks()
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.part.stored_bytes
+
+    def runs(self) -> Iterator[tuple[int, memoryview]]:
+        end = 0
+        for offset, data in self.part.runs():
+            yield offset, data
+            self.bar.advance(offset + len(data) - end)
+            end = offset + len(data)
+        self.bar.advance(self.nbytes - end)
 
 
-def write(op: str, path: str, catalog: Catalog, kind: str | None = None) -> None:
-    """Replaces the file atomically. By default its name gives the format."""
+def write(
+    op: str, path: str, catalog: Catalog, kind: str | None = None, if_exists: str | None = None
+) -> None:
+    """Writes the file as `whole_files.replacing` does. By default its name gives the format."""
     with Bar(f"{op} {os.path.basename(path)}", catalog.nbytes) as bar:
 
         def counted(entry: Entry) -> Entry:
@@ -83,5 +97,5 @@ def write(op: str, path: str, catalog: Catalog, kind: str | None = None) -> None
         watched = dataclasses.replace(catalog, entries=[e and counted(e) for e in catalog.entries])
         with blame(f"{op}:"):
             size, fill = _BY_SUFFIX[kind or kind_for_name(path)].encode(watched)
-        with file_errors(op, path), whole_files.replacing(path, size) as file:
+        with file_errors(op, path), whole_files.replacing(path, size, if_exists) as file:
             fill(file)

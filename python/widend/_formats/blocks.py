@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import math
 import shutil
@@ -11,17 +12,15 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from widend import _dtypes, _runtime
+from widend import _runtime
 from widend._arguments import MAX_RANK
 from widend._errors import BadValue
-from widend._formats.catalog import CHUNK_BYTES, Part
+from widend._formats import holes
+from widend._formats.catalog import CHUNK_BYTES, Part, in_chunks
 from widend._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
 from widend.nd._ndarray import NDArray
-
-# In the order of widend::FileAccess.
-MMAP_MODES = ("r", "r+", "c")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,13 +58,17 @@ def _boxes(shape: tuple[int, ...], limit: int) -> Iterator[tuple[slice, ...]]:
 
 @dataclasses.dataclass(frozen=True)
 class Block(Part):
-    """`offset` is None if the elements are compressed. `unpack`, if given, opens them to read."""
+    """`offset` is None if the elements are compressed. `unpack`, if given, opens them to read.
+
+    `crcs` are an archive's checksums of what precedes the elements, and of that and them.
+    """
 
     source: Source
     offset: int | None
     big_endian: bool = False
     fortran: bool = False
     unpack: Callable[[], contextlib.AbstractContextManager[BinaryIO]] | None = None
+    crcs: tuple[int, int] | None = None
 
     @property
     def _swapped_as(self) -> str:
@@ -98,8 +101,47 @@ class Block(Part):
         self._fill(file, memoryview(HostBytes(array, writable=True)), advance)
         return array
 
+    @functools.cached_property
+    def _data_ranges(self) -> list[tuple[int, int]] | None:
+        """What lies between the file's holes, if the elements are to be read around those."""
+        if self.offset is None or self.big_endian or self.fortran:
+            return None
+        return holes.find_data(self.source.file, self.offset, self.nbytes)
+
+    @property
+    def stored_bytes(self) -> int:
+        ranges = self._data_ranges
+        return self.nbytes if ranges is None else sum(last - first for first, last in ranges)
+
+    def _around_holes(self, ranges: list[tuple[int, int]]) -> Iterator[tuple[int, memoryview]]:
+        assert self.offset is not None
+        buffer = memoryview(bytearray(min(self.stored_bytes, CHUNK_BYTES)))
+        for first, last in in_chunks(ranges):
+            self.source.file.seek(self.offset + first)
+            self._fill(self.source.file, buffer[: last - first], lambda count: None)
+            yield first, buffer[: last - first]
+
+    def runs(self) -> Iterator[tuple[int, memoryview]]:
+        if self._data_ranges is None:
+            yield from super().runs()
+        elif self.crcs is None:
+            yield from self._around_holes(self._data_ranges)
+        else:
+            crc = holes.Crc(self.crcs[0])
+            yield from crc.adding(self._around_holes(self._data_ranges), self.nbytes)
+            if crc.value != self.crcs[1]:
+                raise self.source.damaged("an array does not have the CRC-32 that it should")
+
     def read(self, advance: Callable[[int], None] = lambda count: None) -> NDArray:
-        """A copy on the CPU. `advance` is told of the bytes that are read."""
+        """A copy on the CPU, lazy if the file has holes. `advance` is told of the bytes done."""
+        if self._data_ranges is not None:
+            lazy, end = OPS["_zeros"](self.shape, cpu(), self.dtype), 0
+            for offset, data in self.runs():
+                _runtime.write_nonzero(lazy, offset, data)
+                advance(offset - end)
+                end = offset
+            advance(self.nbytes - end)
+            return lazy
         with self._opened() as file:
             if not self.fortran:
                 return self._next(file, self.shape, advance)
@@ -147,11 +189,3 @@ class Block(Part):
         if self.big_endian or self.fortran:
             return "big-endian" if self.big_endian else "in Fortran's order"
         return "not aligned in the file" if self.nbytes and self.offset % self.item_size else None
-
-    def map(self, mode: str) -> NDArray:
-        assert self.offset is not None
-        file, code = self.source.file.fileno(), _dtypes.CODES[self.dtype]
-        array: NDArray = _runtime.map_file(
-            file, self.offset, self.shape, code, MMAP_MODES.index(mode)
-        )
-        return array

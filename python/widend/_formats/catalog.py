@@ -3,10 +3,14 @@
 import abc
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
-from widend import _dtypes
+import numpy as np
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _dtypes, _runtime
+from widend._formats import holes
 from widend._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
@@ -16,7 +20,7 @@ from widend.nd._ndarray import NDArray
 CHUNK_BYTES = 2**24
 INDEX_PARTS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
 
-# A file's size, and what writes it.
+# The disk space that a file needs, and what writes it.
 Writing = tuple[int, Callable[[BinaryIO], None]]
 
 
@@ -35,6 +39,27 @@ class Part(abc.ABC):
     @abc.abstractmethod
     def chunks(self) -> Iterator[memoryview]:
         """The bytes, row-major and little-endian. Each chunk is valid until the next is taken."""
+
+    @property
+    def stored_bytes(self) -> int:
+        """Without the zeros that `runs` leaves out."""
+        return self.nbytes
+
+    def runs(self) -> Iterator[tuple[int, memoryview]]:
+        """The same with their offsets, and without zeros that are known to be there."""
+        offset = 0
+        for chunk in self.chunks():
+            yield offset, chunk
+            offset += len(chunk)
+
+    def write(self, file: BinaryIO) -> None:
+        holes.write(file, self.runs(), self.nbytes)
+
+
+def in_chunks(ranges: Iterable[Sequence[int]]) -> Iterator[tuple[int, int]]:
+    for first, last in ranges:
+        for start in range(first, last, CHUNK_BYTES):
+            yield start, min(last, start + CHUNK_BYTES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +83,32 @@ class Produced(Part):
 
 
 @dataclasses.dataclass(frozen=True)
+class Lazy(Produced):
+    """An array that is zero outside `ranges`, a matrix of first and last bytes."""
+
+    ranges: NumpyArray[np.int64]
+
+    @property
+    def stored_bytes(self) -> int:
+        return int((self.ranges[:, 1] - self.ranges[:, 0]).sum())
+
+    def runs(self) -> Iterator[tuple[int, memoryview]]:
+        (array,) = self.pieces()
+        data = memoryview(HostBytes(array, writable=False))
+        for first, last in in_chunks(pair.tolist() for pair in self.ranges):
+            yield first, data[first:last]
+
+
+def part_of(array: NDArray) -> Part:
+    """The elements of a dense array."""
+    part, found = Produced.of(array), _runtime.nonzero_runs(array)
+    if found is None:
+        return part
+    ranges = np.frombuffer(memoryview(HostBytes(found, writable=False)), "int64").reshape(-1, 2)
+    return Lazy(part.dtype, part.item_size, part.shape, part.pieces, ranges)
+
+
+@dataclasses.dataclass(frozen=True)
 class Entry:
     """An array: its values, and then a sparse one's INDEX_PARTS."""
 
@@ -77,7 +128,7 @@ class Entry:
         dense = array.stype == "default"
         parts = [snapshot] if dense else [OPS["_sparse_part"](snapshot, name) for name in names]
         number = array.context.device_id if array.context.device_type == "cpu" else 0
-        return cls(array.shape, [Produced.of(part) for part in parts], array.stype, number)
+        return cls(array.shape, [part_of(part) for part in parts], array.stype, number)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from widend import _dlpack, _formats
 from widend._errors import BadValue
-from widend._formats import whole_files
+from widend._formats import mappings
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Entry
 from widend._handle import HostBytes
@@ -33,11 +33,8 @@ def _sparse(source: Source, entry: Entry, values: NDArray, *indices: NDArray) ->
         raise source.damaged(str(error)) from None
 
 
-def _array(source: Source, entry: Entry, mode: str | None, bar: Bar) -> NDArray:
-    blocks = cast(list[Block], entry.parts)
-    if mode and not _why_not_mapped(entry, mode):
-        return blocks[0].map(mode)
-    parts = [block.read(bar.advance) for block in blocks]
+def _copy(source: Source, entry: Entry, mode: str | None, bar: Bar) -> NDArray:
+    parts = [block.read(bar.advance) for block in cast(list[Block], entry.parts)]
     if entry.stype != "default":
         return _sparse(source, entry, *parts)
     if mode == "r":
@@ -60,8 +57,19 @@ def arrays_of(source: Source, mode: str | None = None) -> Any:
         if entry.parts[0].nbytes >= _WARN_FROM_BYTES:
             message = f"{source.label}: array {key!r} is {why}, and so is read whole and not mapped"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-    if mode == "r+":
-        whole_files.reserve(source.file, source.size)
+    mapped = {}
+    if mode:
+        blocks = {
+            number: cast(Block, entry.parts[0])
+            for number, entry in enumerate(catalog.entries)
+            if entry and not _why_not_mapped(entry, mode)
+        }
+        mapped = dict(
+            zip(blocks, mappings.map_blocks(source, [*blocks.values()], mode), strict=True)
+        )
     with Bar("load", catalog.nbytes) as bar:
-        arrays = [entry and _array(source, entry, mode, bar) for entry in catalog.entries]
+        arrays = [
+            mapped[number] if number in mapped else entry and _copy(source, entry, mode, bar)
+            for number, entry in enumerate(catalog.entries)
+        ]
     return arrays if catalog.names is None else dict(zip(catalog.names, arrays, strict=True))

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import Catalog, Entry, Part, Writing
+from widend._formats.catalog import Catalog, Entry, Writing
 
 SUFFIX = ".npy"
 MAGIC = b"\x93NUMPY"
@@ -16,29 +16,26 @@ _LARGEST_HEADER = 10_000  # NumPy's limit, which keeps its parser safe.
 
 def header(dtype: str, shape: tuple[int, ...]) -> bytes:
     """Its length is a multiple of 64."""
-    if dtype == "bfloat16":
-        raise ValueError("NumPy's files cannot hold bfloat16; use .safetensors or .params")
+    if dtype == "bfloat16" or dtype.startswith("float8"):
+        raise ValueError(f"NumPy's files cannot hold {dtype}; use .safetensors or .params")
     text = io.BytesIO()
     fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(text, fields)
     return text.getvalue()
 
 
-def encode_part(part: Part) -> Writing:
-    start = header(part.dtype, part.shape)
-
-    def write(file: BinaryIO) -> None:
-        file.write(start)
-        file.writelines(part.chunks())
-
-    return len(start) + part.nbytes, write
-
-
 def encode(catalog: Catalog) -> Writing:
     if len(catalog.entries) != 1 or catalog.names is not None:
         lost = f"{len(catalog.entries)} arrays" if len(catalog.entries) != 1 else "its name"
         raise ValueError(f"a {SUFFIX} file holds one array alone, and not {lost}; use .npz")
-    return encode_part(*catalog.dense_parts(SUFFIX).values())
+    (part,) = catalog.dense_parts(SUFFIX).values()
+    start = header(part.dtype, part.shape)
+
+    def write(file: BinaryIO) -> None:
+        file.write(start)
+        part.write(file)
+
+    return len(start) + part.stored_bytes, write
 
 
 def scan_block(source: Source, file: BinaryIO, size: int) -> Block:
@@ -62,7 +59,8 @@ def scan_block(source: Source, file: BinaryIO, size: int) -> Block:
     item_size = 0 if dtype.hasobject else dtype.itemsize
     shape = source.check_shape(shape, item_size)
     transposed = fortran and 0 not in shape and sum(extent > 1 for extent in shape) > 1
-    block = Block(dtype.name, item_size, shape, source, offset, dtype.byteorder == ">", transposed)
+    name = "object" if dtype.hasobject else dtype.name
+    block = Block(name, item_size, shape, source, offset, dtype.byteorder == ">", transposed)
     if block.nbytes > size - offset:
         raise source.damaged(f"it has {size - offset} bytes for an array of {block.nbytes}")
     return block

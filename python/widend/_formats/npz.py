@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from widend._errors import BadValue
-from widend._formats import npy
+from widend._formats import holes, npy
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Part, Writing
 
@@ -23,26 +23,41 @@ _EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, ValueError)
 
 
+def _write_member(file: BinaryIO, name: str, header: bytes, part: Part) -> zipfile.ZipInfo:
+    """`ZipFile.open` would need every zero of a lazy array, for the checksum."""
+    info = zipfile.ZipInfo(name)
+    info.header_offset, info.external_attr, info.CRC = file.tell(), 0o600 << 16, 0
+    info.file_size = info.compress_size = len(header) + part.nbytes
+    # Padding aligns the elements, so that they can be mapped.
+    gap = -(info.header_offset + _LOCAL_HEADER + len(name.encode()) + 4 + _ZIP64_FIELD) % 64
+    info.extra = struct.pack("<HH", _PADDING_ID, gap) + bytes(gap)
+    file.write(info.FileHeader(zip64=True) + header)
+    crc = holes.Crc(zlib.crc32(header))
+    holes.write(file, crc.adding(part.runs(), part.nbytes), part.nbytes)
+    info.CRC, end = crc.value, file.tell()
+    file.seek(info.header_offset)
+    file.write(info.FileHeader(zip64=True))
+    file.seek(end)
+    return info
+
+
 def encode(catalog: Catalog) -> Writing:
-    members = {}
+    members = []
     for name, part in catalog.dense_parts(SUFFIX).items():
         if "\0" in name or len(name.encode()) > 65_000:
             raise ValueError(f"a {SUFFIX} file cannot hold the name {name!r:.100}")
-        members[name + npy.SUFFIX] = npy.encode_part(part)
+        members.append((name + npy.SUFFIX, npy.header(part.dtype, part.shape), part))
 
     def write(file: BinaryIO) -> None:
-        with zipfile.ZipFile(file, "w") as archive:
+        written = [_write_member(file, *member) for member in members]
+        with zipfile.ZipFile(file, "w") as archive:  # Closing it writes the directory.
             archive.comment = _LIST if catalog.names is None else b""
-            for name, (_, write_member) in members.items():
-                # Padding aligns the elements, so that they can be mapped.
-                gap = -(file.tell() + _LOCAL_HEADER + len(name.encode()) + 4 + _ZIP64_FIELD) % 64
-                info = zipfile.ZipInfo(name)
-                info.extra = struct.pack("<HH", _PADDING_ID, gap) + bytes(gap)
-                member: Any = archive.open(info, "w", force_zip64=True)
-                with member:
-                    write_member(member)
+            archive.filelist.extend(written)
 
-    return sum(size + 2 * len(name) + 256 for name, (size, _) in members.items()), write
+    sizes = (
+        2 * len(name) + 256 + len(header) + part.stored_bytes for name, header, part in members
+    )
+    return sum(sizes), write
 
 
 @contextlib.contextmanager
@@ -81,8 +96,11 @@ def _block(source: Source, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> B
     start = info.header_offset + _LOCAL_HEADER + sum(struct.unpack("<HH", source.file.read(4)))
     if start + info.compress_size > source.size:
         raise source.damaged(f"it ends in the middle of {info.filename!r}")
-    stored = info.compress_type == zipfile.ZIP_STORED
-    return dataclasses.replace(block, offset=start + skip if stored else None, unpack=unpack)
+    if info.compress_type != zipfile.ZIP_STORED:
+        return dataclasses.replace(block, offset=None, unpack=unpack)
+    source.file.seek(start)
+    crcs = zlib.crc32(source.file.read(skip)), info.CRC
+    return dataclasses.replace(block, offset=start + skip, unpack=unpack, crcs=crcs)
 
 
 def scan(source: Source) -> Catalog:

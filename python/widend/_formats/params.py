@@ -58,9 +58,12 @@ def encode(catalog: Catalog) -> Writing:
 
     def write(file: BinaryIO) -> None:
         for piece in pieces:
-            file.writelines([piece] if isinstance(piece, bytes) else piece.chunks())
+            if isinstance(piece, bytes):
+                file.write(piece)
+            else:
+                piece.write(file)
 
-    return sum(len(p) if isinstance(p, bytes) else p.nbytes for p in pieces), write
+    return sum(len(p) if isinstance(p, bytes) else p.stored_bytes for p in pieces), write
 
 
 class _Reader:

@@ -14,12 +14,14 @@ from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Part, Writing
 
 SUFFIX = ".safetensors"
-# Each dtype's name here, and its size. Those that widend lacks can still be listed.
+# Each dtype's name here, and its size. Others, such as F4, are listed under their own names.
 _DTYPES = {
     **{f"F{8 * size}": (f"float{8 * size}", size) for size in (2, 4, 8)},
     **{f"I{8 * size}": (f"int{8 * size}", size) for size in (1, 2, 4, 8)},
     **{f"U{8 * size}": (f"uint{8 * size}", size) for size in (1, 2, 4, 8)},
-    **{f"F8_{form}": (f"float8_{form.lower()}", 1) for form in ("E4M3", "E5M2", "E8M0")},
+    **{f"F8_{form}": (f"float8_{form.lower()}", 1) for form in ("E5M2", "E4M3FNUZ", "E5M2FNUZ")},
+    "F8_E4M3": ("float8_e4m3fn", 1),
+    "F8_E8M0": ("float8_e8m0fnu", 1),
     "BF16": ("bfloat16", 2),
     "BOOL": ("bool", 1),
     "C64": ("complex64", 8),
@@ -28,6 +30,12 @@ _THEIR_NAMES = {ours: theirs for theirs, (ours, _) in _DTYPES.items()}
 _LARGEST_HEADER = 100_000_000  # The library's limit.
 _METADATA = "__metadata__"
 _LIST, _LIST_VERSION = "widend.list", "1"
+
+
+def could_start_with(start: bytes) -> bool:
+    """Whether nine bytes are a header's length, and the start of a JSON object."""
+    # Text and archives may have whitespace there too, but no length that is short enough.
+    return start[8:] == b"{" or (start[8:] in (b" ", b"\t", b"\n", b"\r") and not any(start[4:8]))
 
 
 def encode(catalog: Catalog) -> Writing:
@@ -53,9 +61,9 @@ def encode(catalog: Catalog) -> Writing:
     def write(file: BinaryIO) -> None:
         file.write(struct.pack("<Q", len(text)) + text)
         for name in ordered:
-            file.writelines(parts[name].chunks())
+            parts[name].write(file)
 
-    return 8 + len(text) + end, write
+    return 8 + len(text) + sum(part.stored_bytes for part in parts.values()), write
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -69,9 +77,12 @@ def _block(source: Source, base: int, fields: Any) -> Block:
     (start, end), shape = fields["data_offsets"], fields["shape"]
     if not (type(start) is type(end) is int and type(shape) is list):
         raise ValueError("a shape or an offset is impossible")
-    if fields["dtype"] not in _DTYPES:
-        raise ValueError(f"widend has no dtype {fields['dtype']!r:.50}")
-    dtype, size = _DTYPES[fields["dtype"]]
+    name = fields["dtype"]
+    if type(name) is not str or end < start:
+        raise ValueError("a dtype or an offset is impossible")
+    if name not in _DTYPES:  # Its size is unknown, and may be less than a byte.
+        return Block(f"{name!a:.50}", 0, source.check_shape(shape, 1), source, base + start)
+    dtype, size = _DTYPES[name]
     block = Block(dtype, size, source.check_shape(shape, size), source, base + start)
     if end - start != block.nbytes:
         raise ValueError(f"{end - start} bytes do not make the shape {block.shape}")
@@ -94,10 +105,10 @@ def scan(source: Source) -> Catalog:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise source.damaged(f"its header is unreadable: {error}") from None
-    for offset, size in sorted((block.offset, block.nbytes) for block in blocks.values()):
-        if offset != end:
+    for first, last in sorted(fields["data_offsets"] for fields in header.values()):
+        if 8 + length + first != end:
             raise source.damaged("its tensors overlap or leave a gap")
-        end += size
+        end += last - first
     if end != source.size:
         raise source.damaged(f"it has {source.size} bytes, but its header describes {end}")
     parts: dict[str, Part] = dict(blocks)

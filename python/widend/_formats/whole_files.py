@@ -2,15 +2,22 @@
 
 import contextlib
 import errno
+import fcntl
+import gc
 import os
 import stat
+import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from widend import _arguments
+from widend import _arguments, _runtime
 from widend._errors import blame
+from widend._formats import permissions
 
 Path = str | os.PathLike[str]
+
+# Linux's `struct flock`, and the byte whose lock marks a mapped file: far past any file's end.
+_LOCK, _MARK = struct.Struct("hhqqi4x"), 2**62
 
 
 def checked_path(fname: Path, blamed: str) -> str:
@@ -36,17 +43,59 @@ def reserve(file: BinaryIO, size: int) -> None:
         file.truncate(size)
 
 
-def _check_target(path: str, size: int) -> int | None:
-    """Refuses what would fail or do harm. Returns the permissions of the file to be replaced."""
-    _require_room(os.statvfs(os.path.dirname(path)), size)
-    if not os.path.exists(path):
+def _lock(file: int, command: int, kind: int) -> tuple[int, ...]:
+    return _LOCK.unpack(fcntl.fcntl(file, command, _LOCK.pack(kind, os.SEEK_SET, _MARK, 1, 0)))
+
+
+def mark_as_mapped(file: BinaryIO) -> None:
+    """Tells other processes, where the system has locks, for as long as the mappings last."""
+    with contextlib.suppress(AttributeError, OSError):
+        _lock(file.fileno(), fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
+
+
+def _is_mapped(path: str, facts: os.stat_result) -> bool:
+    if _runtime.is_mapped_for_writing(facts.st_dev, facts.st_ino):
+        return True
+    with contextlib.suppress(AttributeError, OSError), open(path, "rb", buffering=0) as file:
+        kind, _, start, *_ = _lock(file.fileno(), fcntl.F_OFD_GETLK, fcntl.F_WRLCK)
+        return kind != fcntl.F_UNLCK and start == _MARK
+    return False
+
+
+def _check_target(path: str) -> os.stat_result | None:
+    """Refuses what would fail or do harm. Returns the facts of the file to be replaced."""
+    try:
+        facts = os.stat(path)
+    except FileNotFoundError:
         return None
-    mode = os.stat(path).st_mode
-    if not stat.S_ISREG(mode):
+    if not stat.S_ISREG(facts.st_mode):
         raise OSError(errno.EINVAL, "this is not a regular file")
     if not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    return stat.S_IMODE(mode)
+    if _is_mapped(path, facts):
+        gc.collect()  # Arrays that only a cycle keeps can write nothing more.
+        if _is_mapped(path, facts):
+            raise OSError(
+                errno.EBUSY,
+                "an array of this process or another is mapped on the file, and its writes would "
+                "no longer reach it; use its flush(), or first delete it and its views",
+            )
+    return facts
+
+
+def sync_folder(folder: str) -> None:
+    """Waits until its names are on the disk, if it can be read and its file system can tell."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _open_unnamed(folder: int) -> int | None:
@@ -57,29 +106,47 @@ def _open_unnamed(folder: int) -> int | None:
     return None
 
 
+def _take_new_name(temporary: str, folder: int, path: str) -> None:
+    """Unlike a rename, it fails if another process has made the file in the meantime."""
+    try:
+        os.link(temporary, path, src_dir_fd=folder)
+    except OSError:  # Or the file system has no hard links.
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666))
+        os.replace(temporary, path, src_dir_fd=folder)
+
+
 @contextlib.contextmanager
-def replacing(path: str, size: int) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` only if the block ends without an error."""
+def replacing(path: str, size: int, if_exists: str | None = None) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only if the block ends without an error.
+
+    With `if_exists`, a file that is there already is kept, and the error gives that advice.
+    """
     path = os.path.realpath(path)
-    mode = _check_target(path, size)
+    if if_exists and os.path.lexists(path):
+        raise FileExistsError(errno.EEXIST, f"the file exists already; {if_exists}")
+    _require_room(os.statvfs(os.path.dirname(path)), size)
+    old = _check_target(path)
     temporary = f".widend-{os.urandom(8).hex()}.tmp"
     folder = os.open(os.path.dirname(path), getattr(os, "O_PATH", os.O_RDONLY))
     try:
         unnamed = _open_unnamed(folder)
-        flags = os.O_CREAT | os.O_EXCL | os.O_RDWR
-        descriptor = os.open(temporary, flags, 0o666, dir_fd=folder) if unnamed is None else unnamed
+        flags, mode = os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600 if old else 0o666
+        descriptor = os.open(temporary, flags, mode, dir_fd=folder) if unnamed is None else unnamed
         with open(descriptor, "r+b") as file:
-            if mode is not None:
-                os.fchmod(descriptor, mode)
+            if old:
+                permissions.copy(path, old, descriptor)
             yield file
             file.flush()
             os.fsync(descriptor)
             if unnamed is not None:
                 os.link(f"/proc/self/fd/{unnamed}", temporary, dst_dir_fd=folder)
-        os.replace(temporary, path, src_dir_fd=folder)
-    except BaseException:
+        if if_exists:
+            _take_new_name(temporary, folder, path)
+        else:
+            _check_target(path)  # It may have been mapped in the meantime.
+            os.replace(temporary, path, src_dir_fd=folder)
+    finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary, dir_fd=folder)
-        raise
-    finally:
         os.close(folder)
+    sync_folder(os.path.dirname(path))

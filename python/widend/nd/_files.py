@@ -17,7 +17,8 @@ def save(fname: _Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]
     """Saves an array, a list of them or a dict of them.
 
     The suffix chooses the format: .safetensors, .npy, .npz, or else MXNet's .params. The file is
-    replaced atomically: if the save fails, the old one is still whole.
+    replaced atomically: if the save fails, the old one is still whole. Lazy zeros become holes,
+    which take no disk space and load as lazy zeros.
     """
     from widend import _formats
 
@@ -45,13 +46,13 @@ def load(fname: _Path, mmap_mode: str | None = None) -> Any:
     stay in the file and are read as they are used: 'r' is read-only, 'r+' writes to the file, and
     'c' keeps changes in memory. docs/files.md says which arrays cannot be mapped.
     """
-    from widend._formats import blocks, loading, opened
+    from widend._formats import loading, mappings, opened
 
     with blame("load: `fname`:"):
         path = _arguments.path(fname)
     if mmap_mode is not None:
         with blame("load: `mmap_mode`"):
-            _arguments.choice(mmap_mode, blocks.MMAP_MODES)
+            _arguments.choice(mmap_mode, mappings.MODES)
     with opened("load", path, writes=mmap_mode == "r+") as source:
         return loading.arrays_of(source, mmap_mode)
 
@@ -69,10 +70,10 @@ def load_frombuffer(buf: bytes) -> Any:
 def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
     """Zeros in a new .npy file, to which writes go; `flush` waits for them.
 
-    The disk space is reserved now. A file that is there already is replaced, as by `save`; to open
-    one, use `load` with `mmap_mode`.
+    The disk space is reserved now. A file that is there already is kept, and the call refused; to
+    open one, use `load` with `mmap_mode`.
     """
-    from widend._formats import blocks, npy, whole_files
+    from widend._formats import mappings, npy, whole_files
 
     with blame("memmap: `path`:"):
         name = _arguments.path(path)
@@ -85,11 +86,13 @@ def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
     if min(extents, default=0) < 0:
         raise BadValue(f"memmap: the shape {extents} has a negative extent")
     size = len(header) + math.prod(extents) * _dtypes.item_size(code)
-    with file_errors("memmap", name), whole_files.replacing(name, size) as file:
+    advice = "open it with nd.load(path, mmap_mode='r+'), or remove it first"
+    with file_errors("memmap", name), whole_files.replacing(name, size, advice) as file:
         whole_files.reserve(file, size)
+        whole_files.mark_as_mapped(file)
         file.write(header)
         file.flush()
         array: NDArray = _runtime.map_file(
-            file.fileno(), len(header), extents, code, blocks.MMAP_MODES.index("r+")
+            file.fileno(), len(header), extents, code, mappings.MODES.index("r+")
         )
     return array

@@ -1,34 +1,76 @@
-"""Pickles. One holds this module's `restore`, a version, the device and a file's bytes.
+"""Pickles. One holds this module's `restore`, a version, the device and the contents.
 
-The file is .params, or for a complex array .npy.
+In version 1 those are a file's bytes: .params, or for a complex array .npy. Version 2 is for lazy
+arrays, and has only what is not zero. docs/params-format.md gives the layouts.
 """
 
 import io
+import operator
+import struct
 from typing import Any
 
-from widend import _dtypes
+from widend import _dtypes, _runtime
 from widend._errors import BadValue
 from widend._formats import Catalog, Entry, npy, params
+from widend._formats.catalog import Lazy
+from widend._registry import OPS
 from widend.context import Context
 from widend.nd._files import load_frombuffer
 from widend.nd._ndarray import NDArray
 
-_VERSION = 1
+_WHOLE, _LAZY = 1, 2
+
+
+class _Values:
+    """Pickles as an array's values alone."""
+
+    def __init__(self, array: NDArray) -> None:
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reduce_values(self.array)
 
 
 def reduce(array: NDArray) -> tuple[Any, ...]:
-    _, write = (npy if array.dtype.__name__ in _dtypes.COMPLEX else params).encode(
-        Catalog([Entry.of(array)], None)
-    )
-    write(file := io.BytesIO())
-    contents = file.getvalue()
-    return restore, (_VERSION, array.context.device_type, array.context.device_id, contents)
+    if array._is_mask and array.dtype.__name__ != "bool":  # It must come back as a mask.
+        return operator.ne, (_Values(array), 0)
+    return _reduce_values(array)
+
+
+def _reduce_values(array: NDArray) -> tuple[Any, ...]:
+    entry, file = Entry.of(array), io.BytesIO()
+    device, values = (array.context.device_type, array.context.device_id), entry.parts[0]
+    if entry.stype == "default" and isinstance(values, Lazy):
+        file.writelines(data for _, data in values.runs())
+        ranges = values.ranges.astype("<i8").tobytes()
+        return restore, (_LAZY, *device, values.dtype, values.shape, ranges, file.getvalue())
+    _, write = (npy if values.dtype in _dtypes.COMPLEX else params).encode(Catalog([entry], None))
+    write(file)
+    return restore, (_WHOLE, *device, file.getvalue())
+
+
+def _lazy(
+    context: Context, dtype: str, shape: tuple[int, ...], ranges: bytes, data: bytes
+) -> NDArray:
+    pairs = list(struct.iter_unpack("<qq", ranges)) if len(ranges) % 16 == 0 else [(0, -1)]
+    lengths = [last - first for first, last in pairs]
+    if sum(lengths) != len(data) or min(lengths, default=0) < 0:
+        raise BadValue("pickle: this array is damaged: its ranges do not fit its values")
+    array = OPS["_zeros"](shape, context, dtype)
+    left = memoryview(data)
+    for first, last in pairs:
+        _runtime.write_nonzero(array, first, left[: last - first])
+        left = left[last - first :]
+    return array
 
 
 def restore(version: int, *fields: Any) -> NDArray:
     """Stored pickles name this function, so it stays here under this name."""
-    if version != _VERSION:
+    if version not in (_WHOLE, _LAZY):
         raise BadValue(f"pickle: this array has version {version}; a newer widend wrote it")
-    device_type, device_id, contents = fields
-    array: NDArray = load_frombuffer(contents)[0]
-    return array.as_in_context(Context(device_type, device_id))
+    device_type, device_id, *contents = fields
+    context = Context(device_type, device_id)
+    if version == _LAZY:
+        return _lazy(context, *contents)
+    array: NDArray = load_frombuffer(*contents)[0]
+    return array.as_in_context(context)
