@@ -105,7 +105,8 @@ class Bags {
   // Waits for other threads' updates, and holds further ones off while the result lives.
   std::unique_ptr<Contents> contents() const;
 
-  // These restore saved bags, while nothing else uses them. The first empties growing tables.
+  // These restore saved bags, which a lookup meanwhile sees in part. The first empties growing
+  // tables.
   void restart(std::uint64_t seed) const;
   void set_steps(index_t steps) const;
   void add_keys(index_t table, const Array& keys) const;

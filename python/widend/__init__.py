@@ -4,7 +4,8 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from widend import _runtime, autograd, base, context, nd, random, storage
+from widend import _launcher, _runtime, _threadpool, autograd, base, context, nd, random, storage
+from widend import _scipy as _scipy  # It lends its routines to the library.
 from widend._errors import NotOffered as _NotOffered
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
@@ -54,9 +55,12 @@ _sys.modules["widend.ndarray"] = nd
 for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
     _sys.modules[f"widend.ndarray.{_part}"] = getattr(nd, _part)
 
+_launcher.guard_if_a_rank()
+
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 
 storage.configure()
+_threadpool.register()
 
 # These would slow every import.
 _ON_FIRST_USE = (

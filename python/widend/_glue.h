@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include "widend/autograd.h"
+#include "widend/host.h"
 #include "widend/registry.h"
 
 namespace widend::glue {
@@ -37,15 +38,35 @@ inline void set_none(Operation& operation, index_t position) {
   set_param(operation, position, std::monostate());
 }
 
+// Holds the GIL, in any thread.
+class Gil {
+ public:
+  Gil() = default;
+  Gil(const Gil&) = delete;
+
+ private:
+  struct Held {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    ~Held() {
+      if (!is_abandoned()) PyGILState_Release(state);
+    }
+  };
+
+  const HostCall call_;
+  const Held held_;
+};
+
+// It is not inlined into a destructor, where unwinding would end the process before reaching `gil`.
+[[gnu::noinline]] inline void release(PyObject* object) {
+  if (!Py_IsInitialized()) return;
+  const Gil gil;
+  Py_DECREF(object);
+}
+
 // A reference that any thread may drop, provided that it holds none of the library's locks.
 inline std::shared_ptr<void> holding(PyObject* object) {
   Py_INCREF(object);
-  return {object, [](PyObject* held) {
-            if (!Py_IsInitialized()) return;
-            const PyGILState_STATE state = PyGILState_Ensure();
-            Py_DECREF(held);
-            PyGILState_Release(state);
-          }};
+  return {object, release};
 }
 
 // `call` returns false if `function` raised.
@@ -56,7 +77,7 @@ inline void record_callback(Arrays inputs, Arrays outputs, PyObject* function,
       inputs, outputs,
       [held = holding(function), call](Arrays dys) {
         ArrayList gradients;
-        if (!call(held.get(), &dys, &gradients))
+        if (const HostCall guard; !call(held.get(), &dys, &gradients))
           fail(ErrorKind::host, "`backward` raised an error");
         return gradients;
       },

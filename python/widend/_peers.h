@@ -41,11 +41,6 @@ class PythonPeers final : public Peers {
   void settle() noexcept override { tell("settle"); }
 
  private:
-  struct Gil {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    ~Gil() { PyGILState_Release(state); }
-  };
-
   static PyObject* checked(PyObject* result) {
     if (!result) fail(ErrorKind::host, "the transport raised an error");
     return result;
@@ -63,7 +58,7 @@ class PythonPeers final : public Peers {
   }
 
   // Passes the exception in flight to a method, and leaves it as Python's current one.
-  void tell(const char* method) const {
+  [[gnu::noinline]] void tell(const char* method) const {
     const Gil gil;
     raise_error();
     PyObject *kind, *error, *traceback;

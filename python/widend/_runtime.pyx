@@ -1,10 +1,8 @@
 """Autograd, settings and facts of the C++ library, and the services that Python lends to it."""
 
-from cpython.buffer cimport PyBUF_WRITE
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
-from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject
-from cpython.pycapsule cimport PyCapsule_GetName, PyCapsule_GetPointer
 from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
@@ -12,7 +10,7 @@ from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from widend cimport _cpp
-from widend._cpp cimport Array
+from widend._cpp cimport Array, index_t, raise_error
 from widend._handle cimport Handle, PeersHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
 
 import os
@@ -20,7 +18,6 @@ import sys
 import threading
 
 from widend import _progress
-from widend._errors import warn_precision
 
 
 cdef extern from "Python.h":
@@ -70,32 +67,6 @@ cdef void end_progress() noexcept nogil:
             PyErr_Restore(kind, error, traceback)
 
 
-cdef cbool warn(const char* message) except 0 with gil:
-    warn_precision(message.decode())
-    return True
-
-
-cdef cbool find_routine(const char* name, void** routine) except 0 with gil:
-    from scipy.linalg import cython_blas, cython_lapack
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name.decode()]
-    routine[0] = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
-    return True
-
-
-cdef cbool fft(const _cpp.FftJob* job) except 0 with gil:
-    import numpy as np
-    import scipy.fft
-    dtype = np.dtype("complex128" if job.is_double else "complex64")
-    size = job.rows * job.length * dtype.itemsize
-    rows = np.frombuffer(PyMemoryView_FromMemory(<char*>job.data, size, PyBUF_WRITE), dtype)
-    rows = rows.reshape(job.rows, job.length)
-    transform, norm = (scipy.fft.ifft, "forward") if job.inverse else (scipy.fft.fft, "backward")
-    result = transform(rows, norm=norm, overwrite_x=True, workers=_cpp.thread_count())
-    if not np.may_share_memory(result, rows):
-        rows[...] = result
-    return True
-
-
 cdef cbool find_library(const char* name, string* path) except 0 with gil:
     for folder in sys.path:  # NVIDIA's wheels for CUDA 13 share one folder.
         file = os.path.join(folder, "nvidia", "cu13", "lib", name.decode())
@@ -115,9 +86,6 @@ cdef _cpp.Hooks* hooks = &_cpp.hooks()
 hooks.keep_going = keep_going
 hooks.show_progress = show_progress
 hooks.end_progress = end_progress
-hooks.warn_precision = warn
-hooks.find_routine = find_routine
-hooks.fft = fft
 hooks.find_library = find_library
 
 # ---- Autograd ----
@@ -275,7 +243,21 @@ def compiler_version():
 def available_memory(root=""):
     return _cpp.available_memory(os.fsencode(root))
 
+
 # ---- Storage ----
+
+cdef extern from "widend/storage.h" namespace "widend" nogil:
+    Array c_map_within "widend::map_within"(
+        const Array& mapped, index_t offset, const _cpp.Shape& shape, _cpp.DType dtype
+    ) except +raise_error
+    cbool c_is_mapped_for_writing "widend::is_mapped_for_writing"(
+        uint64_t device, uint64_t inode
+    ) except +raise_error
+    Array c_nonzero_runs "widend::nonzero_runs"(const Array& array) except +raise_error
+    void c_write_nonzero "widend::write_nonzero"(
+        const Array& zeros, index_t offset, const void* source, index_t size
+    ) except +raise_error
+    Array c_lazy_copy "widend::lazy_copy"(const Array& array) except +raise_error
 
 
 def configure_storage(_cpp.index_t memory_limit, spill_dir):
@@ -300,3 +282,36 @@ def flush(Handle handle):
     cdef Array array = unwrap(handle)[0]
     with nogil:
         _cpp.flush(array)
+
+
+def map_within(Handle mapped, index_t offset, tuple extents, int dtype):
+    return wrap(c_map_within(unwrap(mapped)[0], offset, to_shape(extents), <_cpp.DType>dtype))
+
+
+def is_mapped_for_writing(uint64_t device, uint64_t inode):
+    return c_is_mapped_for_writing(device, inode)
+
+
+def nonzero_runs(Handle handle):
+    cdef Array array = unwrap(handle)[0]
+    with nogil:
+        array = c_nonzero_runs(array)
+    return wrap(array) if array.exists() else None
+
+
+def write_nonzero(Handle zeros, index_t offset, source):
+    cdef Array array = unwrap(zeros)[0]
+    cdef Py_buffer view
+    PyObject_GetBuffer(source, &view, PyBUF_SIMPLE)
+    try:
+        with nogil:
+            c_write_nonzero(array, offset, view.buf, view.len)
+    finally:
+        PyBuffer_Release(&view)
+
+
+def lazy_copy(Handle handle):
+    cdef Array array = unwrap(handle)[0]
+    with nogil:
+        array = c_lazy_copy(array)
+    return wrap(array) if array.exists() else None

@@ -35,7 +35,11 @@ __all__ = [
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
-    """Restarts the process's one stream, which serves every context, from a 64-bit seed."""
+    """Restarts the process's one stream, which serves every context, from a 64-bit seed.
+
+    A forked child gets a stream of its own, which follows from the seed, from what its parent had
+    drawn, and from how many children the parent had forked since.
+    """
     if ctx != "all":
         with _errors.blame("seed: `ctx`"):
             _arguments.context(ctx)

@@ -1,6 +1,8 @@
 // Making bags, and the public handle on them.
 #include "bags/model.h"
 #include "bags/named.h"
+#include "core/critical_section.h"
+#include "core/memory_budget.h"
 #include "core/transfer.h"
 
 namespace widend {
@@ -54,6 +56,14 @@ const BagsConfig& checked(const BagsConfig& config) {
   return config;
 }
 
+// Holds off lookups and forks.
+struct Changing {
+  explicit Changing(const Model& model) : guard(model.mutex) {}
+
+  const std::unique_lock<FairMutex> guard;
+  const CriticalSection section;
+};
+
 class Locked final : public Bags::Contents {
  public:
   explicit Locked(std::shared_ptr<const Model> model) : model_(model), guard_(model->mutex) {}
@@ -63,6 +73,9 @@ class Locked final : public Bags::Contents {
              index_t last) const override {
     const Array all = model_->tables.at(t).part(part);
     if (!all) return {};
+    // Bags that have reached the memory limit can still be saved, a few rows at a time.
+    std::optional<Overdraft> overdraft;
+    if ((last - first) * model_->tables[t].row_bytes(part) <= 2 * kMiB) overdraft.emplace();
     return ids ? rows_of(all, {ids.rows(first, last), {.extent = all.shape()[0]}})
                : copy_of(all.rows(first, last));
   }
@@ -144,7 +157,7 @@ std::unique_ptr<Bags::Contents> Bags::contents() const {
 }
 
 void Bags::restart(std::uint64_t seed) const {
-  const std::unique_lock guard(model_->mutex);
+  const bags::Changing changing(*model_);
   model_->config.seed = seed;
   for (index_t t = 0; t < std::ssize(model_->tables); ++t) {
     model_->tables[t].restart(model_->config, t);
@@ -155,6 +168,7 @@ void Bags::set_steps(index_t steps) const { model_->steps = steps; }
 
 void Bags::write(index_t table, TablePart part, const Array& ids, index_t first,
                  const Array& values) const {
+  const bags::Changing changing(*model_);
   const Array all = model_->tables.at(table).part(part);
   const index_t last = first + values.shape()[0];
   if (ids) {
@@ -167,9 +181,10 @@ void Bags::write(index_t table, TablePart part, const Array& ids, index_t first,
 
 void Bags::add_keys(index_t number, const Array& keys) const {
   bags::Table& table = model_->tables.at(number);
-  table.reserve(keys.size());
   for (index_t first = 0; first < keys.size(); first += kMiB) {
     allow_interrupt();
+    const bags::Changing changing(*model_);
+    table.reserve(keys.size() - first);
     if (!table.add_keys(keys.rows(first, lesser(keys.size(), first + kMiB)))) {
       fail(ErrorKind::value, "table ", number, " has a key twice");
     }

@@ -2,6 +2,7 @@
 #include "bags/call.h"
 
 #include "core/transfer.h"
+#include "core/update_mode.h"
 #include "ops/launch.h"
 #include "ops/ops.h"
 #include "ops/partial_gradient.h"
@@ -11,6 +12,10 @@ namespace {
 
 // The most elements of rows that are copied out at once.
 constexpr index_t kChunk = index_t{1} << 20;
+
+// Made on loading, since a fork during its first use would leave a child waiting for it.
+const OpInfo& kCallInfo = *new OpInfo{
+    .names = {"EmbeddingBags"}, .inputs = {{"per_sample_weights"}, {"weights"}}, .variadic = true};
 
 template <class Stored>
 struct Dots {
@@ -42,11 +47,10 @@ struct Dots {
 
 }  // namespace
 
-const OpInfo& call_info() {
-  static const OpInfo& info = *new OpInfo{.names = {"EmbeddingBags"},
-                                          .inputs = {{"per_sample_weights"}, {"weights"}},
-                                          .variadic = true};
-  return info;
+const OpInfo& call_info() { return kCallInfo; }
+
+bool passes_table_gradients(const Model& model) {
+  return model.config.optimizer < 0 || !UpdateMode::updates();
 }
 
 void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights,
@@ -74,7 +78,7 @@ Gradients Call::gradient(const Backward& backward) const {
   const Taught call{&batch, backward.dy};
   std::optional<BagGradients> gradients;
   for (index_t i = 0; i < std::ssize(result); ++i) {
-    if (!backward.wants(i)) continue;
+    if (!backward.wants(i) || (i > 0 && !passes_table_gradients(*model_))) continue;
     if (!gradients) gradients.emplace(*model_, std::span(&call, 1));
     result[i] = i == 0 ? astype(weights_gradient(call, *gradients), backward.spec(0).dtype)
                        : table_gradient(*model_, i - 1, {&call, 1}, *gradients);

@@ -12,6 +12,10 @@ const OpInfo& call_info();
 void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights,
             const Array& out);
 
+// False if this backward pass will apply the lookups' gradient itself. A table's buffer then gets
+// only what other layers give it, which an outside optimizer can apply without counting twice.
+bool passes_table_gradients(const Model& model);
+
 Gradient table_gradient(const Model& model, index_t table, std::span<const Taught> calls,
                         const BagGradients& gradients);
 

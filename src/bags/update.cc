@@ -3,8 +3,10 @@
 
 #include "bags/call.h"
 #include "bags/split_rows.h"
+#include "bags/step_bounds.h"
+#include "core/critical_section.h"
 #include "core/memory_budget.h"
-#include "core/threads.h"
+#include "core/transfer.h"
 
 namespace widend::bags {
 namespace {
@@ -47,10 +49,11 @@ class Update {
     std::vector<index_t> numbers;
     for (const Used& used : used_) numbers.push_back(used.number);
     if (peers) row_sums_ = share_row_sums(model, *peers, planned, numbers, groups_);
-    if (!segments_.empty()) change_ = model.device().plan_update(planned);
+    if (!segments_.empty()) plan_finite(planned);
   }
 
   void apply() {
+    const CriticalSection section;
     if (change_) change_();
     if (uses_.keys) {
       parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
@@ -67,6 +70,38 @@ class Update {
     index_t number, first_row, first_use, last_use;
     Array new_keys;
   };
+
+  // Refuses a step that would leave a weight or state that is not finite.
+  void plan_finite(UpdateJob& job) {
+    const Context context = model_.config.context;
+    const double gradient = largest_magnitude(gradients_.values);
+    const double scale = uses_.scales ? largest_magnitude(uses_.scales) : 1;
+    Array found;
+    if (bound_steps(job, gradient * scale, context)) {
+      found = copy_to(Array::borrow(&job.uses.groups, {1}, DType::int64), context);
+      job.overflowing_group = found.writable<index_t>();
+    }
+    change_ = model_.device().plan_update(job);
+    const index_t group = found ? element(found, 0).as<index_t>() : job.uses.groups;
+    if (group == job.uses.groups) return;
+    if (!std::isfinite(scale)) refuse_row(group, cat("`per_sample_weights` holds ", scale));
+    if (!std::isfinite(gradient)) refuse_row(group, "the result's gradient holds NaN or inf");
+    refuse_row(group,
+               cat("the tables are ", model_.config.dtype, ", the learning rate is ",
+                   double{model_.learning_rate}, " and the gradient reaches ", gradient * scale));
+  }
+
+  [[noreturn]] void refuse_row(index_t group, const std::string& reason) const {
+    const auto at = [](const Array& array, index_t i) { return element(array, i).as<index_t>(); };
+    const index_t use = at(groups_.starts, group);
+    const Used& used = used_[last_at_most(used_.data(), std::ssize(used_), use, &Used::first_use)];
+    const index_t own = uses_.keys ? at(uses_.keys, at(groups_.positions, use))
+                                   : at(groups_.rows, group) - used.first_row;
+    const TableOrigin& origin = used.table->initial.origin;
+    fail(ErrorKind::value, "row ", origin.first_row + own * origin.row_step, " of table ",
+         used.number, " or its optimizer's state would not be finite after this step, so no table ",
+         "was changed: ", reason);
+  }
 
   UpdateJob sort_uses() {
     const index_t height = stack_tables();
@@ -104,6 +139,7 @@ class Update {
   // Keys that a table lacks are given the rows after its last, and room is made for those.
   void number_new_keys() {
     index_t* rows = uses_.rows.writable<index_t>();
+    const CriticalSection section;  // Making room moves rows.
     parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
       Used& used = used_[i];
       if (!used.table->growing) return;

@@ -20,6 +20,7 @@ struct CopyGradient {
   const index_t* offsets;  // Null if there is nothing to divide by.
   Pooling pooling;
   T limit;
+  bool keeps_infinity;  // Through clipping, so that the update refuses it.
 
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t sample = runs == 1 ? i : i / runs, stride = columns[features];
@@ -36,15 +37,18 @@ struct CopyGradient {
 
   WIDEND_INLINE void copy(T* __restrict out, const Stored* __restrict in, index_t count,
                           index_t length) const {
+    const T unclipped = keeps_infinity ? static_cast<T>(INFINITY) : static_cast<T>(NAN);
     const auto clipped = [=, most = limit](index_t c) {
       const T x = cast<T>(in[c]), raised = x < -most ? -most : x;
-      return raised > most ? most : raised;
+      return (x == unclipped) | (x == -unclipped) ? x : raised > most ? most : raised;
     };
     if (length == 1) {
       for (index_t c = 0; c < count; ++c) out[c] = clipped(c);
     } else if (length > 1) {
       const T divisor = pool_divisor<T>(pooling, length);
       for (index_t c = 0; c < count; ++c) out[c] = clipped(c) / divisor;
+    } else {
+      for (index_t c = 0; c < count; ++c) out[c] = 0;
     }
   }
 };
@@ -173,10 +177,10 @@ BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
     with_float(dy.dtype(), [&]<class Stored>() {
       using T = Compute<Stored>;
       for_each(model.device(), samples * runs,
-               CopyGradient<Stored>{values.writable<T>() + next, dy.data<Stored>(),
-                                    columns.data<index_t>(), columns.shape()[0] - 1, samples, run,
-                                    runs, offsets, pooling,
-                                    static_cast<T>(model.config.training.max_gradient)},
+               CopyGradient<Stored>{
+                   values.writable<T>() + next, dy.data<Stored>(), columns.data<index_t>(),
+                   columns.shape()[0] - 1, samples, run, runs, offsets, pooling,
+                   static_cast<T>(model.config.training.max_gradient), model.config.optimizer >= 0},
                2 * lesser(run, stride) * sizeof(T));
     });
     next += dy.size();

@@ -1,7 +1,10 @@
 #include "core/random_stream.h"
 
+#include <pthread.h>
+
 #include <optional>
 #include <random>
+#include <utility>
 
 #include "core/threads.h"
 #include "widend/runtime.h"
@@ -10,6 +13,17 @@ namespace widend {
 namespace {
 
 std::optional<RandomStream> stream;
+index_t forks_at_start = 0;  // The fork_count() when the stream was at its first block.
+
+// A child's seed follows from its parent's place in the stream and the number of its older
+// siblings. No draw takes the further block that is used here.
+void branch_in_child() {
+  if (!stream) return;
+  const RandomStream siblings{stream->block(0, ~std::uint32_t{0}).pair(0), 0};
+  stream = {siblings[fork_count() - std::exchange(forks_at_start, fork_count())].pair(0), 0};
+}
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, branch_in_child);
 
 }  // namespace
 
@@ -21,6 +35,7 @@ RandomPlace random_place() {
 void seed_random(std::uint64_t seed, std::uint64_t block) {
   const auto guard = lock(Guarded::random_stream);
   stream = {seed, block};
+  if (block == 0) forks_at_start = fork_count();
 }
 
 RandomStream reserve_random(index_t blocks) {

@@ -5,9 +5,13 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <exception>
+#include <optional>
 #include <vector>
 
+#include "core/critical_section.h"
+#include "core/thread_count.h"
 #include "widend/error.h"
 #include "widend/runtime.h"
 
@@ -20,8 +24,6 @@ namespace {
 
 std::mutex locks[static_cast<int>(Guarded::count)];
 
-// Set in a forked child whose OpenMP runtime still believes in the parent's threads.
-bool threads_lost = false;
 bool threads_released = true;
 index_t forks = 0;
 
@@ -42,23 +44,22 @@ bool release_threads() {
 }
 
 void before_fork() {
-  const bool released = threads_lost || release_threads();
+  close_critical_sections();
+  const bool released = is_team_lost() || release_threads();
   for (std::mutex& mutex : locks) mutex.lock();
   threads_released = released;
   ++forks;
 }
 
-void after_fork() {
+void after_fork(bool in_child) {
+  forget_team(/*lost=*/in_child && !threads_released);
   for (std::mutex& mutex : locks) mutex.unlock();
-}
-
-void after_fork_in_child() {
-  threads_lost |= !threads_released;
-  after_fork();
+  reopen_critical_sections(in_child);
 }
 
 [[maybe_unused]] const int fork_handlers =
-    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+    pthread_atfork(before_fork, [] { after_fork(false); }, [] { after_fork(true); });
+[[maybe_unused]] const int exit_handler = std::atexit(close_critical_sections);
 
 // A run of tasks that one thread starts on. Threads that finish theirs help with the others'.
 // Starting far apart keeps two threads from faulting in the same huge page.
@@ -85,28 +86,6 @@ Hooks& hooks() {
   return instance;
 }
 
-bool has_openmp() {
-#ifdef _OPENMP
-  return true;
-#else
-  return false;
-#endif
-}
-
-void set_thread_count([[maybe_unused]] index_t count) {
-#ifdef _OPENMP
-  omp_set_num_threads(static_cast<int>(count));
-#endif
-}
-
-index_t thread_count() {
-#ifdef _OPENMP
-  return threads_lost || omp_in_parallel() ? 1 : omp_get_max_threads();
-#else
-  return 1;
-#endif
-}
-
 index_t thread_number() {
 #ifdef _OPENMP
   return omp_get_thread_num();
@@ -121,11 +100,15 @@ Uninterrupted::~Uninterrupted() { --uninterrupted; }
 Activity::Activity(const char* name) : name_(activity ? nullptr : name) {
   if (!name_) return;
   activity = this;
+  hold_thread_count(true);
   last_fraction = -1;
 }
 
 Activity::~Activity() {
-  if (name_) activity = nullptr;
+  if (!name_) return;
+  activity = nullptr;
+  hold_thread_count(false);
+  stop_if_abandoned();
   if (ticks_ > kQuietTicks && hooks().end_progress) hooks().end_progress();
 }
 
@@ -148,7 +131,7 @@ void allow_interrupt(double fraction) {
 }
 
 void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {
-  const index_t threads = thread_count();
+  const index_t threads = startable_team(thread_count());
   const index_t tasks = ceil_div(count, grain);
   std::vector<Share> shares(threads);
   for (index_t t = 0; t < threads; ++t) {
@@ -164,10 +147,12 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
     for (const Share& share : shares) left += greater(0, share.end - share.next);
     return 1 - static_cast<double>(left) / static_cast<double>(tasks);
   };
-  const bool is_long = tasks >= 1024;
+  const bool is_long = tasks >= 1024, is_critical = CriticalSection::is_open_here();
   const auto work = [&](index_t own) {
     const bool helps = !pthread_equal(pthread_self(), caller);
     if (helps) loop_failed = &failed;
+    std::optional<CriticalSection> section;
+    if (helps && is_critical) section.emplace(/*joins=*/true);
     try {
       for (index_t turn = 0; turn < threads; ++turn) {
         Share& share = shares[(own + turn) % threads];
@@ -184,7 +169,7 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
   if (threads == 1) {
     work(0);
   } else {
-#pragma omp parallel
+#pragma omp parallel num_threads(static_cast<int>(threads))
     work(thread_number());
   }
   if (failure) std::rethrow_exception(failure);

@@ -1,5 +1,6 @@
 // The host program's Fourier transform.
 #include "cpu/cpu_device.h"
+#include "widend/host.h"
 
 namespace widend::cpu {
 
@@ -8,7 +9,7 @@ void CpuDevice::fft(const Array& rows, bool inverse) {
   if (!hooks().fft) fail(ErrorKind::runtime, "no FFT was given in hooks().fft");
   const FftJob job{rows.writable(), rows.shape()[0], rows.shape()[1],
                    rows.dtype() == DType::float64, inverse};
-  if (!hooks().fft(&job)) fail(ErrorKind::host, "the FFT failed");
+  if (const HostCall call; !hooks().fft(&job)) fail(ErrorKind::host, "the FFT failed");
 }
 
 }  // namespace widend::cpu

@@ -41,7 +41,7 @@ class TiledProduct {
         out_(out.writable()),
         dtype_(out.dtype()),
         blas_dtype_(is_half(dtype_) ? DType::float32 : dtype_),
-        gemm_(blas_dtype_, "gemm"),
+        gemm_(blas_, blas_dtype_, "gemm"),
         count_(out.shape()[0]),
         m_(out.shape()[1]),
         n_(out.shape()[2]),
@@ -49,7 +49,7 @@ class TiledProduct {
 
   void run() const {
     index_t down = ceil_div(m_, kMaxSide), across = ceil_div(n_, kMaxSide);
-    const index_t threads = blas_.single_threaded() ? thread_count() : 1;
+    const index_t threads = blas_.allows_parallel_calls() ? thread_count() : 1;
     // Split further while threads would idle and a tile is worth more than waking one.
     while (count_ * down * across < 4 * threads && count_ * down * across % threads != 0 &&
            m_ / down * (n_ / across) > greater(64, (1 << 20) / k_)) {
@@ -60,14 +60,15 @@ class TiledProduct {
     across = ceil_div(n_, width);
     const index_t tiles = down * across, tasks = count_ * tiles;
     const index_t grain = ceil_div(1 << 20, greater(height * width * lesser(k_, 1 << 20), 1024));
-    parallel_for(tasks, blas_.single_threaded() ? grain : tasks, [&](index_t task, index_t end) {
-      Rooms rooms;
-      for (; task < end; ++task) {
-        const index_t row = task % tiles / across * height, column = task % across * width;
-        multiply(task / tiles, {row, lesser(height, m_ - row)},
-                 {column, lesser(width, n_ - column)}, rooms);
-      }
-    });
+    parallel_for(
+        tasks, blas_.allows_parallel_calls() ? grain : tasks, [&](index_t task, index_t end) {
+          Rooms rooms;
+          for (; task < end; ++task) {
+            const index_t row = task % tiles / across * height, column = task % across * width;
+            multiply(task / tiles, {row, lesser(height, m_ - row)},
+                     {column, lesser(width, n_ - column)}, rooms);
+          }
+        });
   }
 
  private:

@@ -19,9 +19,9 @@ constexpr index_t kThreadedRows = 256;
 
 class Factorer {
  public:
-  explicit Factorer(const Factoring& job)
+  Factorer(const BlasSession& blas, const Factoring& job)
       : job_(job),
-        routine_(job.a.dtype(), kNames[static_cast<int>(job.routine)]),
+        routine_(blas, job.a.dtype(), kNames[static_cast<int>(job.routine)]),
         rows_(job.a.shape()[1]),
         columns_(job.a.shape()[2]),
         a_(job.a.writable()),
@@ -36,20 +36,29 @@ class Factorer {
     const index_t reals = eigen ? 1 + 6 * n + 2 * n * n + lesser(64 * n, 4096) : 64 * n;
     const index_t integers = 3 + 5 * n;
     const Array real_room = scratch({reals}, job_.a.dtype());
-    const Array integer_room = scratch({integers}, DType::int32);
-    std::byte* work = real_room.writable();
+    const Array integer_room = scratch({integers}, routine_.integers());
+    std::byte *work = real_room.writable(), *own_integers = integer_room.writable();
+    // Pivots and statuses are int32, whatever LAPACK takes.
+    const DType theirs = routine_.integers();
     for (index_t i = first; i < last; ++i) {
       std::byte *a = a_ + i * matrix_bytes, *list = list_ + i * list_bytes;
-      int* info = status + i;
+      alignas(index_t) std::byte info[sizeof(index_t)] = {};
       switch (job_.routine) {
         case Kind::cholesky: routine_("U", n, a, n, info); break;
-        case Kind::lu: routine_(n, n, a, n, list, info); break;
-        case Kind::invert: routine_("N", n, n, a, n, list, b_ + i * matrix_bytes, n, info); break;
+        case Kind::lu:
+          routine_(n, n, a, n, own_integers, info);
+          kernels().convert(DType::int32, list, theirs, own_integers, n);
+          break;
+        case Kind::invert:
+          kernels().convert(theirs, own_integers, DType::int32, list, n);
+          routine_("N", n, n, a, n, own_integers, b_ + i * matrix_bytes, n, info);
+          break;
         case Kind::lq: routine_(columns_, n, a, columns_, list, work, reals, info); break;
         case Kind::form_q: routine_(columns_, n, n, a, columns_, list, work, reals, info); break;
         case Kind::eigen:
-          routine_("V", "U", n, a, n, list, work, reals, integer_room.writable(), integers, info);
+          routine_("V", "U", n, a, n, list, work, reals, own_integers, integers, info);
       }
+      kernels().convert(DType::int32, status + i, theirs, info, 1);
     }
   }
 
@@ -65,13 +74,12 @@ class Factorer {
 void CpuDevice::factor(const Array& status, const Factoring& job) {
   if (job.a.size() == 0) return zero(status);
   if (factor_small(status, job)) return;
-  const Factorer factorer(job);
   int* infos = status.writable<int>();
   const index_t count = status.size(), rows = job.a.shape()[1];
-  if (rows >= kThreadedRows && count < thread_count()) return factorer.run(infos, 0, count);
-  const BlasSession blas;
+  const BlasSession blas(/*own_threads=*/rows >= kThreadedRows && count < thread_count());
+  const Factorer factorer(blas, job);
   const index_t grain =
-      blas.single_threaded() ? grain_for(job.a.size() / count * rows + 1024) : count;
+      blas.allows_parallel_calls() ? grain_for(job.a.size() / count * rows + 1024) : count;
   parallel_for(count, grain,
                [&](index_t first, index_t last) { factorer.run(infos, first, last); });
 }
@@ -81,8 +89,8 @@ void CpuDevice::factor(const Array& status, const Factoring& job) {
 void CpuDevice::solve(const Array& b, const Triangle& a) {
   if (b.size() == 0 || solve_small(b, a)) return;
   const DType dtype = b.dtype();
-  const Routine trsm(dtype, "trsm");
   const BlasSession blas;
+  const Routine trsm(blas, dtype, "trsm");
   const index_t count = b.shape()[0], stride = b.shape()[2], element = size_of(dtype);
   const index_t side = a.matrix.shape()[1], systems = b.shape()[a.right ? 1 : 2];
   const index_t panel = lesser(systems, greater(256, (1 << 16) / side));
@@ -107,7 +115,8 @@ void CpuDevice::solve(const Array& b, const Triangle& a) {
     for (index_t r = 0; r < rows; ++r)
       std::copy_n(packed + r * bytes, bytes, start + r * stride * element);
   };
-  const index_t grain = blas.single_threaded() ? grain_for(side * side * panel + 1024) : tasks;
+  const index_t grain =
+      blas.allows_parallel_calls() ? grain_for(side * side * panel + 1024) : tasks;
   parallel_for(tasks, grain, [&](index_t task, index_t end) {
     for (; task < end; ++task) {
       const index_t first = task % panels * panel;

@@ -55,28 +55,38 @@ Array sum_pieces(const UpdateJob& job) {
   return partials;
 }
 
+// `rooms` has a row of scratch memory for each thread.
+void update_rows(const UpdateJob& job, const Array& rooms, const Array& partials) {
+  const index_t threads = rooms.shape()[0], each = rooms.shape()[1];
+  double* room = rooms.writable<double>();
+  const index_t* starts = job.uses.starts;
+  const auto group_from = [&](index_t use) {
+    return std::lower_bound(starts, starts + job.uses.groups, use) - starts;
+  };
+  for_each_span(job, uses_per_task, [&](const UpdatedTable& table, index_t first, index_t last) {
+    if (job.is_rehearsal && !job.overflowing_group && !table.sums.next) return;
+    const GroupRun run{&job,
+                       &table,
+                       group_from(first),
+                       group_from(last),
+                       partials.data<double>(),
+                       room + thread_number() % threads * each};
+    if (run.first < run.last) kernels().update(run);
+  });
+}
+
 }  // namespace
 
 std::function<void()> CpuDevice::plan_update(const UpdateJob& job) {
-  const index_t threads = thread_count();
-  const index_t each = round_up(checked_mul(job.widest(), job.is_rehearsal ? 4 : 2) + 32, 16);
-  const Array rooms = scratch({threads, each}, DType::float64);
-  return [job, threads, each, rooms, partials = sum_pieces(job)] {
-    double* room = rooms.writable<double>();
-    const index_t* starts = job.uses.starts;
-    const auto group_from = [&](index_t use) {
-      return std::lower_bound(starts, starts + job.uses.groups, use) - starts;
-    };
-    for_each_span(job, uses_per_task, [&](const UpdatedTable& table, index_t first, index_t last) {
-      const GroupRun run{&job,
-                         &table,
-                         group_from(first),
-                         group_from(last),
-                         partials.data<double>(),
-                         room + thread_number() % threads * each};
-      if (run.first < run.last && (table.sums.next || !job.is_rehearsal)) kernels().update(run);
-    });
-  };
+  const bool rehearses = job.is_rehearsal || job.overflowing_group;
+  const index_t each = round_up(checked_mul(job.widest(), rehearses ? 4 : 2) + 32, 16);
+  const Array rooms = scratch({thread_count(), each}, DType::float64), partials = sum_pieces(job);
+  if (job.overflowing_group) {
+    UpdateJob check = job;
+    check.is_rehearsal = true;
+    update_rows(check, rooms, partials);
+  }
+  return [job, rooms, partials] { update_rows(job, rooms, partials); };
 }
 
 }  // namespace widend::cpu

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "core/threads.h"
+#include "widend/host.h"
 
 namespace widend::cuda {
 namespace {
@@ -11,7 +12,8 @@ namespace {
 void* load(const char* name, const std::string& file) {
   if (void* loaded = dlopen(file.c_str(), RTLD_NOW | RTLD_NOLOAD)) return loaded;
   std::string from_host, reason;
-  if (hooks().find_library && !hooks().find_library(file.c_str(), &from_host)) {
+  if (const HostCall call;
+      hooks().find_library && !hooks().find_library(file.c_str(), &from_host)) {
     fail(ErrorKind::host, name, " could not be found");
   }
   for (const std::string& path : {from_host, file, WIDEND_CUDA_LIBRARIES "/" + file}) {

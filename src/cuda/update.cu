@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/bags/jobs.h"
+#include "core/bags/overflow.h"
 #include "core/transfer.h"
 #include "cuda/launch.h"
 
@@ -32,7 +33,7 @@ struct Row {
   T *momentum, *squares;
   index_t width, whole_width;
   RowSums shared;
-  T v;
+  T v, residue;
 
   __device__ __forceinline__ static T sqrt(T x) { return std::sqrt(x); }
   __device__ __forceinline__ T count() const { return static_cast<T>(whole_width); }
@@ -55,10 +56,17 @@ struct Row {
 
   template <class Function>
   __device__ __forceinline__ T sum(const Function& function) {
+    const T total = shared.total(own_sum(function));
+    residue += total - total;
+    return total;
+  }
+
+  template <class Function>
+  __device__ __forceinline__ T own_sum(const Function& function) const {
     double total = 0;
     WIDEND_DO_NOT_UNROLL
     for (index_t at = lane(); at < width; at += kWarpThreads) total += function(cell(at));
-    return shared.total(static_cast<T>(sum_of_lanes(total)));
+    return static_cast<T>(sum_of_lanes(total));
   }
 };
 
@@ -116,6 +124,7 @@ struct UpdateRows : Terms<T> {
   bool stochastic_rounding, is_rehearsal;
   index_t teams, widest;
   T* scratch;  // Two rows for each team, or four in a rehearsal.
+  index_t* overflowing_group;
 
   template <class Half>
   __device__ __forceinline__ void narrow(Half* row, const T* values, const UpdatedTable& table,
@@ -139,7 +148,8 @@ struct UpdateRows : Terms<T> {
   __device__ __forceinline__ void update(index_t group, T* gradient, T* widened) const {
     const index_t start = this->uses.starts[group], end = this->uses.starts[group + 1];
     const UpdatedTable& table = this->table_of(start);
-    if (is_rehearsal && !table.sums.next) return;
+    if (is_rehearsal && (overflowing_group ? end - start <= table.safe_uses : !table.sums.next))
+      return;
     const index_t row = this->uses.rows[group] - table.first_row, width = table.width;
     const bool half = sizeof(T) == 4 && is_half(dtype);
     auto* const as_float16 = reinterpret_cast<float16*>(table.weights) + row * width;
@@ -173,7 +183,13 @@ struct UpdateRows : Terms<T> {
       updated.squares = copied(widened + 2 * widest, updated.squares, width);
     }
     Optimizer::update(updated, rates);
-    if (is_rehearsal) return;
+    if (is_rehearsal) {
+      if (overflowing_group && has_overflowed(updated, rates, dtype) && lane() == 0) {
+        atomicMin(reinterpret_cast<unsigned long long*>(overflowing_group),
+                  static_cast<unsigned long long>(group));
+      }
+      return;
+    }
     if (Optimizer::kSquares == Per::row && lane() == 0) squares[row] = updated.v;
     if constexpr (sizeof(T) == 4) {
       if (dtype == DType::float16) narrow(as_float16, widened, table, row);
@@ -197,20 +213,24 @@ std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
                        partials.writable<double>()};
   launch<kWarpThreads>(gpu, ceil_div(job.tables.back().last_use, kPieceTerms), SumPieces<T>{terms});
 
-  const index_t widest = job.widest(),
-                each = checked_mul(widest, (job.is_rehearsal ? 4 : 2) * sizeof(T));
+  const bool rehearses = job.is_rehearsal || job.overflowing_group;
+  const index_t widest = job.widest(), each = checked_mul(widest, (rehearses ? 4 : 2) * sizeof(T));
   const index_t resident = gpu.multiprocessors() * 64;
   const index_t teams =
       std::clamp<index_t>(kScratchBytes / each, 1, lesser(resident, job.uses.groups));
   const Array scratch = gpu.scratch({teams, each}, DType::uint8);
-  return [&gpu, job, terms, teams, widest, scratch, alive = std::array{tables, partials}] {
+  const auto run = [&gpu, job, terms, teams, widest, scratch,
+                    alive = std::array{tables, partials}](bool is_rehearsal) {
     with_optimizer(job.optimizer, [&]<class Optimizer>() {
-      launch<kWarpThreads>(gpu, teams,
-                           UpdateRows<Optimizer, T>{terms, std::get<Rates<T>>(job.rates), job.dtype,
-                                                    job.stochastic_rounding, job.is_rehearsal,
-                                                    teams, widest, scratch.writable<T>()});
+      launch<kWarpThreads>(
+          gpu, teams,
+          UpdateRows<Optimizer, T>{terms, std::get<Rates<T>>(job.rates), job.dtype,
+                                   job.stochastic_rounding, is_rehearsal, teams, widest,
+                                   scratch.writable<T>(), job.overflowing_group});
     });
   };
+  if (job.overflowing_group) run(true);
+  return [run, is_rehearsal = job.is_rehearsal] { run(is_rehearsal); };
 }
 
 }  // namespace

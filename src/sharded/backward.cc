@@ -43,6 +43,7 @@ class Call final : public Operation {
       if (backward.wants(0))
         result[0] = copy_to(astype(sums, backward.spec(0).dtype), backward.context(0));
     }
+    if (!bags::passes_table_gradients(local)) return result;
     if (!anyone("asking who tracks tables", first < backward.inputs())) return result;
     const std::vector<bags::Taught> calls = give_back(backward.dy);
     const bags::BagGradients gradients(local, calls);
@@ -77,8 +78,13 @@ class Call final : public Operation {
         astype(dy.context().type == DeviceType::cpu ? dy : copy_to(dy, Context{}), layout.real);
     const double limit = layout.config.training.max_gradient;
     if (!std::isinf(limit)) {
+      const Array given = values;
       values = call("broadcast_minimum", {values, number_like(values, limit)});
       call("broadcast_maximum", {values, number_like(values, -limit)}, values);
+      if (layout.config.optimizer >= 0) {
+        // What was not finite becomes NaN, which the update refuses.
+        call("broadcast_sub", {values, call("broadcast_sub", {given, given})}, values);
+      }
     }
     if (layout.config.pooling == Pooling::mean || layout.config.pooling == Pooling::sqrtn) {
       if (values.overlaps(dy)) values = copy_of(values);

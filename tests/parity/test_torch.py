@@ -2,6 +2,7 @@
 
 import gc
 import io
+import itertools
 import json
 import weakref
 
@@ -10,7 +11,16 @@ import pytest
 
 import widend as mx
 from support import public_api
-from support.helpers import DTYPES, ROOT, refused, run_python, same, snippets
+from support.helpers import (
+    DTYPES,
+    ROOT,
+    STORAGE_DTYPES,
+    numpy_dtype,
+    refused,
+    run_python,
+    same,
+    snippets,
+)
 from widend import _cli, nd
 
 torch = pytest.importorskip("torch", reason="needs PyTorch; `make parity` has it")
@@ -52,11 +62,34 @@ def test_memory_is_shared_both_ways_and_lives_as_long_as_either_side(dtype):
     assert alive() is None
 
 
+@pytest.mark.parametrize("name", STORAGE_DTYPES)
+def test_storage_dtypes_pass_both_ways(name):
+    tensor = torch.tensor([0, 1, 96]).to(getattr(torch, name))
+    x = nd.from_dlpack(tensor)
+    same(x, np.array([0, 1, 96]).astype(numpy_dtype(name)))
+    back = torch.from_dlpack(x)
+    assert (back.dtype, back.data_ptr()) == (tensor.dtype, tensor.data_ptr())
+
+
+def test_arrays_are_promoted_as_tensors_are():
+    names = [*DTYPES, "int16", "complex64", "complex128"]
+    for a, b, shape in itertools.product(names, names, [(2,), ()]):
+        x, y = torch.ones(2, dtype=getattr(torch, a)), torch.ones(shape, dtype=getattr(torch, b))
+        wanted = str(torch.result_type(x, y)).removeprefix("torch.")
+        got = nd.from_dlpack(x) * nd.from_dlpack(y)
+        assert got.dtype.__name__ == wanted.replace("complex32", "complex64"), (a, b, shape)
+
+
+def test_asarray_does_not_take_the_bytes_for_float32():
+    with pytest.raises(RuntimeError):
+        torch.asarray(nd.ones((2, 3), dtype="int64"))
+
+
 def test_tensors_that_cannot_be_shared():
     with refused(ValueError, "not contiguous"):
         nd.from_dlpack(torch.ones(2, 3).T)
     with refused(TypeError, "no dtype"):
-        nd.from_dlpack(torch.ones(2, dtype=torch.int16))
+        nd.from_dlpack(torch.ones(2, dtype=torch.float8_e5m2fnuz))
     with refused(ValueError, "require gradient"):
         nd.from_dlpack(torch.ones(2, requires_grad=True))
     same(nd.from_dlpack(torch.utils.dlpack.to_dlpack(torch.ones(0, 2))), np.ones((0, 2), "float32"))
@@ -133,6 +166,42 @@ def test_frozen_tables(optimizer):
     assert torch.equal(bags.weights[0], before) and bags.weights[0].grad is None
     bags.requires_grad_()(IDS, OFFSETS).sum().backward()
     assert bags.weights[0].grad is not None or not torch.equal(bags.weights[0], before)
+
+
+def test_a_step_that_is_refused_changes_no_module():
+    first, second = Bags(TABLES), Bags([(None, 3), (3, 2)], optimizer="adam")
+    both = torch.nn.ModuleList([first, second])
+    before = {name: x.clone() for name, x in both.state_dict().items()}
+    for good, bad in [(first, second), (second, first)]:
+        with refused(ValueError, "would not be finite"):
+            (bad(IDS, OFFSETS).sum() * torch.nan + good(IDS, OFFSETS).sum()).backward()
+    failing = torch.ones(1, requires_grad=True)
+    failing.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        (failing.sin() + first(IDS, OFFSETS).sum()).backward()
+    close(both.state_dict(), before, rtol=0, atol=0)
+    first(IDS, OFFSETS).sum().backward()
+    close(before["0.weight_0"][4] - first.weights[0][4], torch.full([3], 0.01))
+
+
+def test_a_table_tied_to_another_layer():
+    bags = Bags([(2, 2)], learning_rate=1)
+    bags.weights[0].copy_(torch.tensor([[1, 2], [3, 5]]))
+    tied, x = torch.nn.Parameter(bags.weights[0]), torch.ones(2, requires_grad=True)
+    earlier, other_graph = (tied @ x).sum(), (tied @ x).sum()
+    (earlier + bags(torch.tensor([1]), torch.tensor([0, 1])).sum()).backward()
+    assert x.grad.tolist() == [4, 7] and tied.grad.tolist() == [[1, 1], [1, 1]]
+    assert tied.tolist() == [[1, 2], [2, 4]]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        other_graph.backward()
+
+
+def test_the_gradient_of_per_sample_weights_is_refused_after_pytorch_wrote_a_table():
+    bags = Bags(TABLES)
+    loss = bags(IDS, OFFSETS, torch.ones(6, requires_grad=True)).sum()
+    bags.weights[0].zero_()
+    with refused(RuntimeError, "as the call read them"):
+        loss.backward()
 
 
 def test_no_table_is_copied():

@@ -18,8 +18,8 @@ from support.bags import (
     wide,
 )
 from support.helpers import FLOATS, array, refused, same
-from widend import _bags, autograd, nd
-from widend.embedding import EmbeddingBags
+from widend import MXNetError, _bags, autograd, nd
+from widend.embedding import EmbeddingBags, _state
 
 pytestmark = pytest.mark.each_device
 TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-2, "bfloat16": 8e-2}
@@ -218,7 +218,129 @@ def test_the_output_gradient_may_be_part_of_the_table():
     same(bags.weights[0], [[-9], [9]])
 
 
+# ---- Steps that would not stay finite ----
+
+
+def contents(bags):
+    state = _state.fixed_parts(bags) | _state.the_rest(bags)
+    return {name: x.asnumpy().tobytes() for name, x in state.items()}
+
+
+def refuses_whole(bags, match, *step):
+    before = contents(bags)
+    with refused(ValueError, match):
+        train(bags, *step)
+    assert contents(bags) == before
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_gradient_that_is_not_finite_changes_nothing(optimizer, dtype, ctx):
+    tables = [(9, 21), (None if ctx.device_type == "cpu" else 99, 3)]
+    for options in ({}, {"gradient_clipping": True, "pooling": "mean"}):
+        bags = trained(tables, 1, [9, 9], optimizer=optimizer, dtype=dtype, **options)
+        batch = [1, 7, 50, 51], [0, 1, 2, 3, 4]
+        for bad, column, row in [(np.nan, 20, "7 of table 0"), (-np.inf, 23, "51 of table 1")]:
+            dy = np.ones((2, 24))
+            dy[1, column] = bad
+            refuses_whole(bags, f"row {row} .* gradient holds NaN or inf", batch, dy)
+        refuses_whole(bags, "`per_sample_weights` holds inf", (*batch, [1, 1, np.inf, 1]))
+
+
+@pytest.mark.parametrize("pooling", ["sum", "mean"])
+def test_the_gradient_of_an_empty_bag_does_not_matter(pooling):
+    bags = EmbeddingBags([(2, 1)], pooling=pooling, init="zeros", learning_rate=1)
+    train(bags, ([1], [0, 0, 1]), [[np.nan], [3]])
+    same(bags.weights[0], [[0], [-3]])
+
+
+@pytest.mark.parametrize(
+    "arguments, start, gradient, uses",
+    [
+        ({}, 0, 3e38, 2),
+        ({}, -3e38, 1e38, 1),
+        ({"dtype": "float64"}, 0, 1e308, 2),
+        ({"dtype": "bfloat16"}, -(2.0**127) * 255 / 128, 2.0**119, 1),
+        ({"dtype": "float16"}, -65504, 16, 1),
+        ({"dtype": "float16"}, -65000, 1, 600),
+        ({"dtype": "float16", "optimizer": "adam", "learning_rate": 20}, -65504, 1, 1),
+        ({"dtype": "float16", "optimizer": "lamb"}, -40000, 1, 1),
+        ({"optimizer": "adagrad"}, 0, 2e19, 1),
+        ({"optimizer": "adam", "weight_decay": 4}, 1e38, 1, 1),
+        # In these, an infinite norm or mean square would make a finite step of the wrong size.
+        ({"optimizer": "adam"}, 0, 1e20, 1),
+        ({"optimizer": "lars"}, 1, 1e20, 1),
+        ({"optimizer": "rowwise_adagrad", "max_norm": 1}, 1e20, 1, 1),
+    ],
+)
+def test_a_finite_gradient_that_would_overflow_changes_nothing(arguments, start, gradient, uses):
+    bags = EmbeddingBags([(3, 2)], **{"learning_rate": 1, **arguments})
+    bags.weights[0][2] = start
+    batch = [0, *[2] * uses], [0, 1, 1 + uses]
+    refuses_whole(bags, "row 2 of table 0 .* the gradient reaches", batch, [[1, 1], [gradient] * 2])
+
+
+def test_large_steps_that_fit_are_made():
+    bags = EmbeddingBags([(2, 1)], dtype="float16", learning_rate=1, stochastic_rounding=False)
+    bags.weights[0] = [[65504], [-65504]]
+    train(bags, ([0, 0, 1], [0, 2, 3]), [[65504], [15.9]])
+    same(bags.weights[0], [[-65504], [-65504]])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_no_scale_of_gradients_weights_and_settings_gets_past_the_check(optimizer, dtype):
+    rng = np.random.default_rng(13)
+    top = {"float16": 4.8, "float64": 308}.get(dtype, 38.5)
+    outcomes = set()
+    for _ in range(12):
+        settings = {"learning_rate": 10 ** rng.uniform(-3, 7)}
+        for name in OPTIMIZERS[optimizer].keys() - {"weight_decay_mode"}:
+            settings[name] = rng.random() if "beta" in name else 10 ** rng.uniform(-9, 1)
+        if optimizer == "rowwise_adagrad":
+            settings["weight_decay_mode"] = rng.choice(["l2", "decouple"])
+        bags = EmbeddingBags([(2, 5)], optimizer=optimizer, dtype=dtype, **settings)
+
+        def draw(shape):
+            return rng.uniform(-1, 1, shape) * 10 ** (top * rng.choice([-1, 0, 0.3, 0.5, 1]))
+
+        bags.weights[0] = array(draw((2, 5)), dtype)
+        for _ in range(4):
+            try:
+                train(bags, ([0, 1, 1, 1], [0, 2, 4]), draw((2, 5)))
+                outcomes.add("made")
+            except MXNetError:
+                outcomes.add("refused")
+            assert all(np.isfinite(wide(x)).all() for x in _state.fixed_parts(bags).values())
+    assert outcomes == {"made", "refused"}
+
+
+def test_a_refusal_by_some_bags_stops_all_in_the_graph():
+    good, bad = EmbeddingBags([(1, 1)]), EmbeddingBags([(1, 1)])
+    before = contents(good)
+    with autograd.record():
+        loss = good([0], [0, 1]) + bad([0], [0, 1]) * np.inf
+    with refused(ValueError, "would not be finite"):
+        loss.backward()
+    assert contents(good) == before
+
+
 # ---- Gradients that are passed on ----
+
+
+@pytest.mark.parametrize("stype", ["default", "row_sparse"])
+def test_a_tied_table_keeps_in_its_buffer_just_what_the_bags_did_not_apply(stype):
+    bags = EmbeddingBags([(2, 2)], learning_rate=1)
+    table = bags.weights[0]
+    table[:] = [[1, 2], [3, 5]]
+    table.attach_grad(stype=stype)
+    with autograd.record():
+        loss = (bags([0], [0, 1]) * nd.Embedding(nd.array([1]), table, 2, 2)).sum()
+    (whole,) = autograd.grad(loss, [table], retain_graph=True)
+    same(whole, [[3, 5], [1, 2]])
+    loss.backward()
+    same(table, [[-2, -3], [3, 5]])
+    same(table.grad, [[0, 0], [1, 2]])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -345,3 +467,11 @@ def test_elementwise_optimizers_give_the_same_bits_on_each_device(ctx, optimizer
     arguments = {"optimizer": optimizer, "dtype": dtype, "pooling": "sqrtn"}
     here, on_cpu = (trained([(9, 21)], ctx=c, **arguments) for c in (ctx, type(ctx)("cpu")))
     same(here.weights[0], on_cpu.weights[0].asnumpy())
+
+
+def test_rows_of_a_tracked_table_are_refused_while_recording():
+    bags = EmbeddingBags([(4, 1)], optimizer=None, init="zeros")
+    bags.weights[0].attach_grad()
+    with autograd.record(), refused(RuntimeError, "has no gradient"):
+        bags.rows(0, [1])
+    same(bags.rows(0, [1]), [[0]])

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from support.helpers import array, run_python, same
-from widend import _runtime, autograd, nd
+from support.helpers import array, linux_only, preloading, run_python, same
+from widend import _hooks, _runtime, autograd, nd
 
 DIGEST = """
     import hashlib
@@ -94,6 +94,76 @@ def test_threadpoolctl_sets_our_threads_and_dot_restores_those_of_blas():
     before = threadpoolctl.threadpool_info()
     same(nd.dot(x, x).mean(), [300])
     assert threadpoolctl.threadpool_info() == before
+
+
+@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
+def test_a_thread_count_reaches_every_python_thread():
+    run_python(
+        """
+        import ctypes, threadpoolctl
+        from concurrent.futures import ThreadPoolExecutor
+        count, old = mx._runtime.thread_count, ThreadPoolExecutor(1)
+        def counts():
+            return old.submit(count).result(), ThreadPoolExecutor(1).submit(count).result(), count()
+        assert counts() == (2, 2, 2)
+        with threadpoolctl.threadpool_limits(3):
+            assert counts() == (3, 3, 3)
+        assert counts() == (2, 2, 2)
+        limits = old.submit(threadpoolctl.threadpool_limits, 1, "openmp").result()
+        assert counts() == (1, 1, 1)
+        old.submit(limits.restore_original_limits).result()
+        assert counts() == (2, 2, 2)
+
+        # As torch.set_num_threads does.
+        set_openmp = ctypes.CDLL(mx._runtime.__file__).omp_set_num_threads
+        old.submit(set_openmp, 1).result()
+        assert counts() == (1, 2, 2)
+        set_openmp(4)
+        assert count() == 4 and counts() == (1, 4, 4)
+        old.submit(mx._runtime.set_thread_count, 5).result()
+        assert counts() == (5, 5, 5)
+        """,
+        OMP_NUM_THREADS="2",
+    )
+
+
+def control_group(root, membership, files):
+    for name, text in {"proc/self/cgroup": membership, **files}.items():
+        path = root / (name if name.startswith("proc") else f"sys/fs/cgroup/{name}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{text}\n")
+    return root
+
+
+@pytest.mark.parametrize(
+    "membership, files, cpus",
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 0),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", {"a/b/cpu.max": "800000 100000", "a/cpu.max": "5000 50000"}, 1),
+        ("0::/a/b", {"a/b/cpu.max": "200000 100000", "a/cpu.max": "max 100000"}, 2),
+        ("4:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": -1, "cpu/a/cpu.cfs_period_us": 1000}, 0),
+        ("4:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": 4000, "cpu/cpu.cfs_period_us": 1000}, 4),
+    ],
+)
+def test_the_cpu_quota_of_control_groups(membership, files, cpus, tmp_path):
+    assert _hooks.cpu_quota(control_group(tmp_path, membership, files)) == cpus
+
+
+@linux_only
+@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
+def test_the_quota_limits_the_default_thread_count_but_not_a_chosen_one(tmp_path):
+    control_group(tmp_path, "0::/", {"cpu.max": "50000 100000"})
+    mock = {**preloading("cgroup_root_mock", tmp_path), "MOCK_ROOT": str(tmp_path)}
+    code = """
+        import threadpoolctl
+        print(mx._runtime.thread_count())
+        with threadpoolctl.threadpool_limits(3):
+            print(mx._runtime.thread_count())
+        print(mx._runtime.thread_count())
+        """
+    assert run_python(code, **mock, OMP_NUM_THREADS="").split() == ["1", "3", "1"]
+    assert run_python(code, **mock, OMP_NUM_THREADS="2").split() == ["2", "3", "2"]
 
 
 def test_parent_and_child_both_compute_after_fork():

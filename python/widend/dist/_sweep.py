@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from widend import _dtypes, _runtime, nd
+from widend import _dtypes, _scipy, nd
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist._blocks import Ranges, parts_exchanged, real_splits
@@ -144,16 +144,13 @@ class Sweep:
 
     def _along(self, values: Any, axes: list[int], halved: bool) -> Any:
         """Complex values are overwritten."""
-        import scipy.fft
-
-        options = {"norm": self.norm, "workers": _runtime.thread_count()}
-        options["overwrite_x"] = values.dtype.kind == "c"
-        if halved and self.inverse:
-            return scipy.fft.irfft(values, self.shape[-1], **options)
-        transform = (
-            scipy.fft.rfftn if halved else scipy.fft.ifftn if self.inverse else scipy.fft.fftn
-        )
-        return transform(values, axes=sorted(axes), **options)
+        with _scipy.using("fft") as fft:
+            options = {"norm": self.norm, "workers": _scipy.fft_workers()}
+            options["overwrite_x"] = values.dtype.kind == "c"
+            if halved and self.inverse:
+                return fft.irfft(values, self.shape[-1], **options)
+            transform = fft.rfftn if halved else fft.ifftn if self.inverse else fft.fftn
+            return transform(values, axes=sorted(axes), **options)
 
     def _finish(self, block: NDArray) -> NDArray:
         """Transforms the last stored axis in place. Real rows are shorter, and close up."""

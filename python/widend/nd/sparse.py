@@ -3,7 +3,7 @@
 import builtins
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _errors, _handle, _registry
+from widend import _arguments, _errors, _handle, _registry, _scipy, _temporaries, autograd
 from widend.nd import _creation, _printing
 from widend.nd._arithmetic import add, divide, subtract
 from widend.nd._arithmetic import multiply as _multiply
@@ -35,17 +35,18 @@ class BaseSparseNDArray(NDArray):
     __slots__ = ()
 
     def _part(self, name: str) -> NDArray:
-        return _registry.OPS["_sparse_part"](self.detach(), name)
+        part = _registry.OPS["_sparse_part"](self if name == "data" else self.detach(), name)
+        return _temporaries.noted(part.copy())
 
     @property
     def data(self) -> NDArray:
-        """A copy of the stored values."""
-        return self._part("data").copy()
+        """A copy of the stored values. Gradients pass through it."""
+        return self._part("data")
 
     @property
     def indices(self) -> NDArray:
         """A copy of the stored rows' numbers, ascending; for csr, of each value's column."""
-        return self._part("indices").copy()
+        return self._part("indices")
 
     def check_format(self, full_check: bool = True) -> None:
         """Does nothing: every way of making a sparse array has already checked it."""
@@ -68,6 +69,8 @@ class BaseSparseNDArray(NDArray):
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self._copied_at is not None:
+            _temporaries.check_target(self, "setitem")
         target = BaseSparseNDArray.__getitem__(self, key)
         if _arguments.is_number(value):
             value = (
@@ -94,6 +97,24 @@ class RowSparseNDArray(BaseSparseNDArray):
         """A copy that stores just these rows."""
         return _registry.OPS["sparse.retain"](self, indices)
 
+    def _add_rows(self, other: Any, sign: int) -> bool:
+        """Adds in time for the rows that `other` stores, and tells whether it could."""
+        can = (
+            isinstance(other, RowSparseNDArray)
+            and (other.shape, other.dtype, other.context) == (self.shape, self.dtype, self.context)
+            and self.dtype.__name__ in ("float16", "bfloat16", "float32", "float64")
+            and not autograd.is_recording()
+        )
+        if can:
+            _registry.OPS["sgd_update"](self, other, lr=-sign, out=self)
+        return can
+
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self if self._add_rows(other, 1) else super().__iadd__(other)
+
+    def __isub__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self if self._add_rows(other, -1) else super().__isub__(other)
+
 
 class CSRNDArray(BaseSparseNDArray):
     """A matrix in compressed sparse row form."""
@@ -108,11 +129,12 @@ class CSRNDArray(BaseSparseNDArray):
     @property
     def indptr(self) -> NDArray:
         """A copy of where each row starts in `data`, and where the last one ends."""
-        return self._part("indptr").copy()
+        return self._part("indptr")
 
     def asscipy(self) -> Any:
         """A copy as a scipy.sparse.csr_matrix."""
-        from scipy import sparse
+        with _scipy.using("sparse") as sparse:
+            csr_matrix = sparse.csr_matrix
 
         whole = _registry.OPS["_snapshot"](self.detach())
         parts = (
@@ -120,7 +142,7 @@ class CSRNDArray(BaseSparseNDArray):
             for name in ("data", "indices", "indptr")
         )
         with _errors.blame("asscipy:"):
-            return sparse.csr_matrix(tuple(parts), shape=self.shape)
+            return csr_matrix(tuple(parts), shape=self.shape)
 
     def __getitem__(self, key: Any) -> NDArray:
         """A block of rows, or of rows and columns. An integer keeps its axis."""
@@ -132,7 +154,8 @@ class CSRNDArray(BaseSparseNDArray):
                 f"index: {len(entries)} axes are indexed, but the shape is {self.shape}"
             )
         ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
-        return _registry.OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
+        block = _registry.OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
+        return _temporaries.noted(block)
 
     def _range(self, axis: int, entry: Any) -> range:
         if not isinstance(entry, builtins.slice) and not _arguments.is_number(entry):

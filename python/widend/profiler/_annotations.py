@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from widend import _arguments, _profiling
 from widend._errors import BadType, BadValue, blame
-from widend.profiler._profile import note
+from widend.profiler._profile import locked, note
 
 _Self = TypeVar("_Self", bound="_Span")
 _SCOPES = ("global", "process", "thread", "task", "marker")
@@ -95,7 +95,6 @@ class Counter(_InDomain):
     def __init__(self, domain: Domain, name: str, value: float | None = None) -> None:
         super().__init__(domain, name)
         self._value: float = 0
-        self._lock = threading.Lock()
         if value is not None:
             self.set_value(value)
 
@@ -104,7 +103,7 @@ class Counter(_InDomain):
             amount = _arguments.number(amount)
             if not math.isfinite(amount):
                 raise ValueError(f"must be finite, not {amount}")
-        with self._lock:
+        with locked():
             self._value = kept * self._value + sign * amount
             note("counter", self.domain.name, self.name, _profiling.clock(), self._value)
 

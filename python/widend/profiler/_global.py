@@ -1,6 +1,7 @@
 """MXNet's calls, which control one profile for the whole process."""
 
 import atexit
+import contextlib
 import os
 import threading
 import warnings
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from widend import _arguments
-from widend._errors import BadType, blame
+from widend._errors import BadType, BadValue, blame
 from widend.profiler._profile import Profile, set_paused
 
 
@@ -37,6 +38,15 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], Any]] = {
 }
 
 
+def _default_name() -> str:
+    """Nobody has asked to replace that file, so it must be an earlier trace."""
+    name = "profile.json"
+    with contextlib.suppress(FileNotFoundError), open(name, "rb") as file:
+        if b'"traceEvents"' not in file.read(4096):
+            raise BadValue(f"dump: {name!r} is there already, and is no trace; set a `filename`")
+    return name
+
+
 class _Process:
     def __init__(self) -> None:
         self.profile, self.owner = Profile(), os.getpid()
@@ -44,6 +54,10 @@ class _Process:
         self.running = self.finished = False
         self.dumped = (0, 0, 0)
         self.stop_dumping = threading.Event()
+        self.dumping = threading.RLock()  # An older trace must not replace a newer one.
+
+    def after_fork(self) -> None:
+        self.stop_dumping, self.dumping = threading.Event(), threading.RLock()
 
     def run(self, running: bool) -> None:
         if running and self.finished:
@@ -60,9 +74,10 @@ class _Process:
             threading.Thread(target=self.keep_dumping, args=[stop], daemon=True).start()
 
     def dump(self) -> None:
-        counts = self.profile._so_far().counts()
-        self.profile.dump(self.settings["filename"] or "profile.json")
-        self.dumped = counts
+        with self.dumping:
+            counts = self.profile._so_far().counts()
+            self.profile.dump(self.settings["filename"] or _default_name())
+            self.dumped = counts
 
     def dump_news(self) -> None:
         if os.getpid() == self.owner and self.profile._so_far().counts() != self.dumped:
@@ -80,6 +95,7 @@ class _Process:
 
 _process = _Process()
 atexit.register(_process.at_exit)
+os.register_at_fork(after_in_child=_process.after_fork)
 
 
 def _check_process(call: str, process: str) -> None:

@@ -23,6 +23,11 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
+def locked() -> "threading.RLock":
+    """The lock of everything in this package, which a forked child finds free."""
+    return _lock
+
+
 def _collect() -> None:
     calls, levels = _profiling.take()
     names = {thread.ident or 0: thread.name for thread in threading.enumerate()}

@@ -1,12 +1,12 @@
 """A call of the bags as a node in PyTorch's graph."""
 
-import dataclasses
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from widend import autograd, nd
+from widend.base import MXNetError
 from widend.nd import NDArray
 
 
@@ -24,36 +24,66 @@ def as_tensor(array: NDArray) -> torch.Tensor:
     )
 
 
-@dataclasses.dataclass
-class _Call:
-    result: NDArray
-    gradient: NDArray | None = None
+class _PendingUpdate:
+    """The update of all modules at the end of one backward pass, as widend's autograd makes it.
+
+    By then every layer that shares a table has read it, and no gradient can fail any more.
+    """
+
+    # PyTorch owns each as a callback, and so drops that of a pass which raised.
+    _of_pass: ClassVar["weakref.WeakValueDictionary[int, _PendingUpdate]"] = (
+        weakref.WeakValueDictionary()
+    )
+
+    def __init__(self) -> None:
+        self.calls: dict[Updater, list[tuple[NDArray, NDArray]]] = {}
+        self.due: list[Updater] = []
+
+    @classmethod
+    def current(cls) -> "_PendingUpdate":
+        new = cls()
+        update = cls._of_pass.setdefault(torch._C._current_graph_task_id(), new)
+        if update is new:
+            torch.autograd.Variable._execution_engine.queue_callback(update)
+        return update
+
+    def __call__(self) -> None:
+        calls = [call for updater in self.due for call in self.calls.get(updater, [])[::-1]]
+        self.calls = {}
+        if not calls:
+            return
+        results, gradients = zip(*calls, strict=True)
+        autograd.backward(list(results), list(gradients), retain_graph=True)
+        for updater in self.due:
+            for table in updater.tables:  # Another graph may have saved it.
+                torch.autograd.graph.increment_version(table)
 
 
 class Updater:
-    """Makes one update from all the calls in a backward pass, as widend's own autograd does.
+    """Stands in PyTorch's graph for tables that train themselves.
 
-    Each call takes `anchor` as an input and gives it a gradient of 1. PyTorch runs its hook
-    after the last of them, with their number. `torch.autograd.grad` never reaches it.
+    Each call takes `anchor` as an input. `backward` then runs its hook, which makes the update
+    due; `torch.autograd.grad` never reaches it.
     """
 
-    def __init__(self) -> None:
-        waiting: list[weakref.ref[_Call]] = []  # The graph owns the calls.
-
-        def update(count: torch.Tensor) -> None:
-            calls = [waiting.pop()() for _ in range(int(count))][::-1]
-            results = [call.result for call in calls if call]
-            autograd.backward(results, [call.gradient for call in calls if call], retain_graph=True)
-            for call in filter(None, calls):
-                call.gradient = None
-
-        self._waiting = waiting
+    def __init__(self, tables: list[torch.Tensor]) -> None:
+        self.tables = tables
         self.anchor = torch.zeros((), dtype=torch.float64, device="cpu", requires_grad=True)
-        self.anchor.register_hook(update)
+        own = weakref.ref(self)  # A cycle would keep the tables until the next collection.
 
-    def add(self, call: _Call) -> torch.Tensor:
-        self._waiting[:] = [*(known for known in self._waiting if known()), weakref.ref(call)]
-        return torch.ones_like(self.anchor)
+        def make_due(_: torch.Tensor) -> None:
+            if updater := own():
+                _PendingUpdate.current().due.append(updater)
+
+        self.anchor.register_hook(make_due)
+
+    def add(self, result: NDArray, gradient: NDArray) -> torch.Tensor:
+        _PendingUpdate.current().calls.setdefault(self, []).append((result, gradient))
+        return torch.zeros_like(self.anchor)
+
+    def versions(self) -> list[int]:
+        """They count PyTorch's writes to the tables, which widend does not see."""
+        return [table._version for table in self.tables]
 
 
 class Lookup(torch.autograd.Function):  # type: ignore[misc]
@@ -75,22 +105,28 @@ class Lookup(torch.autograd.Function):  # type: ignore[misc]
         # That gradient reads the tables, so PyTorch must notice if they are written meanwhile.
         ctx.save_for_backward(*(trained if ctx.needs_input_grad[4] else [torch.empty(0)]))
         with autograd.record():
-            ctx.call = _Call(bags(*ids, own_scales))
+            ctx.result = bags(*ids, own_scales)
         ctx.updater, ctx.variables = updater, [own_scales, *tables]
-        return as_tensor(ctx.call.result)
+        ctx.versions = updater.versions() if updater and ctx.needs_input_grad[4] else None
+        return as_tensor(ctx.result)
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         _ = ctx.saved_tensors  # Raises on a second pass without retain_graph.
+        if ctx.versions and ctx.versions != ctx.updater.versions():
+            raise MXNetError(
+                "EmbeddingBags: the gradient of `per_sample_weights` needs the tables as the call "
+                "read them, but they have been updated or overwritten since; run backward once, "
+                "on all such calls together"
+            )
         dy = shared(gradient)
         results: list[torch.Tensor | None] = [None] * len(ctx.needs_input_grad)
         wanted = {4 + i: x for i, x in enumerate(ctx.variables) if ctx.needs_input_grad[4 + i]}
         if wanted:
-            found = autograd.grad(ctx.call.result, list(wanted.values()), dy, retain_graph=True)
+            found = autograd.grad(ctx.result, list(wanted.values()), dy, retain_graph=True)
             for position, array in zip(wanted, found, strict=True):
                 results[position] = as_tensor(array)
         if ctx.updater and ctx.needs_input_grad[5]:
-            ctx.call.gradient = dy
-            results[5] = ctx.updater.add(ctx.call)
+            results[5] = ctx.updater.add(ctx.result, dy)
         return tuple(results)

@@ -24,17 +24,19 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
         self._bags = bags = embedding.EmbeddingBags(*args, **kwargs)
-        self._updater = None if bags._config.optimizer is None else Updater()
+        fused = bags._config.optimizer is not None
         self._parameter_tables = []
         self._addresses = {}
         for name, array in _state.fixed_parts(bags).items():
             self._addresses[name] = array._address
-            if self._updater:
+            if fused:
                 self.register_buffer(name, as_tensor(array))
             else:
                 self.register_parameter(name, torch.nn.Parameter(as_tensor(array)))
                 array.attach_grad(stype="row_sparse")
                 self._parameter_tables.append(array)
+        fixed = [table for table in self.weights if table is not None]
+        self._updater = Updater(fixed) if fused else None
 
     @property
     def bags(self) -> embedding.EmbeddingBags:
@@ -42,9 +44,9 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         return self._bags
 
     @property
-    def weights(self) -> list[torch.Tensor | None]:
+    def weights(self) -> tuple[torch.Tensor | None, ...]:
         """Each fixed table itself, and None for a growing one."""
-        return [getattr(self, f"weight_{t}", None) for t in range(len(self._bags.weights))]
+        return tuple(getattr(self, f"weight_{t}", None) for t in range(len(self._bags.weights)))
 
     @property
     def learning_rate(self) -> float:

@@ -85,6 +85,7 @@ struct UpdatedTable {
   index_t whole_width;  // Of the table that this is a slice of.
   RowSums sums;         // Those of group `first_group`, which the next groups' follow.
   index_t first_group;
+  index_t safe_uses;  // A row with no more uses than this cannot overflow, and is not checked.
 
   WIDEND_INLINE RowSums sums_of(index_t group) const {
     return {sums.next ? sums.next + (group - first_group) : nullptr, sums.stride, sums.known};
@@ -115,7 +116,11 @@ struct UpdateJob {
   index_t optimizer;
   std::tuple<Rates<float>, Rates<double>> rates;
   bool stochastic_rounding;
-  bool is_rehearsal;  // It works on copies of rows, and skips tables without `sums`.
+  // A rehearsal works on copies of rows. It takes the tables with `sums`, unless it is the check.
+  bool is_rehearsal;
+  // If not null, planning includes the check: a rehearsal of the rows with more than `safe_uses`.
+  // It lowers this number, on the device, to the first group that would not stay finite.
+  index_t* overflowing_group;
 
   index_t partial_count() const {
     return tables.back().first_partial + tables.back().pieces() * tables.back().width;

@@ -1,4 +1,5 @@
 // The fused update: sum a row's gradient, then run its optimizer while both are in the cache.
+#include "core/bags/overflow.h"
 #include "cpu/kernels/lanes.h"
 
 namespace widend::cpu::WIDEND_ISA {
@@ -19,7 +20,7 @@ struct Row {
   T *momentum, *squares;
   index_t width, whole_width;
   RowSums shared;
-  T v;
+  T v, residue;
 
   template <class V>
   WIDEND_INLINE static V sqrt(V x) {
@@ -81,7 +82,9 @@ struct Row {
 
   template <class Function>
   WIDEND_INLINE T sum(const Function& function) {
-    return shared.total(own_sum(function));
+    const T total = shared.total(own_sum(function));
+    residue += total - total;
+    return total;
   }
 
   template <class Function>
@@ -184,6 +187,13 @@ template <class T>
                             : copy;
 }
 
+[[gnu::noinline]] void lower(index_t* number, index_t to) {
+  for (index_t known = __atomic_load_n(number, __ATOMIC_RELAXED); to < known;) {
+    if (__atomic_compare_exchange_n(number, &known, to, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+      return;
+  }
+}
+
 template <class Optimizer, class T>
 [[gnu::flatten]] void update(const GroupRun& run) {
   using Updated = Row<Optimizer, T>;
@@ -194,6 +204,7 @@ template <class Optimizer, class T>
   const Terms<T> terms(uses, table);
   const DType dtype = job.dtype;
   const bool is_rehearsal = job.is_rehearsal;
+  const index_t skipped_uses = is_rehearsal && job.overflowing_group ? table.safe_uses : 0;
   const bool half = sizeof(T) == 4 && is_half(dtype);
   const index_t width = table.width, last = run.last;
   const index_t row_bytes = width * size_of(dtype), state_bytes = width * sizeof(T);
@@ -211,9 +222,10 @@ template <class Optimizer, class T>
   for (index_t i = 0; i < ahead; ++i) ask_for(run.first + i);
 
   for (index_t group = run.first; group < last; ++group) {
+    const index_t start = uses.starts[group], end = uses.starts[group + 1];
+    if (end - start <= skipped_uses) continue;
     ask_for(group + ahead);
     const index_t row = uses.rows[group] - table.first_row;
-    const index_t start = uses.starts[group], end = uses.starts[group + 1];
     const auto key = [&] { return uses.keys ? uses.keys[uses.positions[start]] : row; };
     std::byte* stored = table.weights + row * row_bytes;
     Updated updated{half ? widened : reinterpret_cast<T*>(stored),
@@ -252,7 +264,12 @@ template <class Optimizer, class T>
 
     Optimizer::update(updated, rates);
 
-    if (is_rehearsal) continue;
+    if (is_rehearsal) [[unlikely]] {
+      if (job.overflowing_group && has_overflowed(updated, rates, dtype)) {
+        return lower(job.overflowing_group, group);
+      }
+      continue;
+    }
     if (Optimizer::kSquares == Per::row) squares[row] = updated.v;
     if constexpr (sizeof(T) == 4) {
       if (!half) continue;

@@ -1,0 +1,115 @@
+#include "core/critical_section.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <thread>
+#include <utility>
+
+#include "widend/host.h"
+
+namespace widend {
+namespace {
+
+// Threads count themselves in different cache lines: each call of BLAS is a section.
+struct alignas(64) Counter {
+  std::atomic<index_t> threads = 0;
+};
+constexpr index_t kCounters = 64;
+Counter counters[kCounters];
+std::atomic<index_t> threads_seen = 0;
+
+std::atomic<bool> closed = false;
+std::mutex gate;  // Held by the thread that has closed the sections.
+
+std::atomic<bool (*)()> abandonment_test = nullptr;
+
+struct ThreadState {
+  Counter* counter = nullptr;
+  index_t sections = 0, closings = 0;
+};
+thread_local ThreadState here;
+
+void enter(bool joins) {
+  ThreadState& own = here;
+  if (!own.counter) own.counter = &counters[threads_seen++ % kCounters];
+  while (++own.counter->threads, closed && !joins && own.closings == 0) {
+    --own.counter->threads;
+    const std::lock_guard wait(gate);
+  }
+}
+
+index_t threads_inside() {
+  index_t total = 0;
+  for (const Counter& counter : counters) total += counter.threads;
+  return total;
+}
+
+// Leaves all of this thread's sections, and returns how many they were.
+index_t leave() {
+  if (here.sections > 0) --here.counter->threads;
+  return std::exchange(here.sections, 0);
+}
+
+}  // namespace
+
+CriticalSection::CriticalSection(bool joins) {
+  if (here.sections++ == 0) enter(joins);
+}
+
+CriticalSection::~CriticalSection() {
+  if (--here.sections == 0) --here.counter->threads;
+}
+
+bool CriticalSection::is_open_here() { return here.sections > 0; }
+
+void close_critical_sections() {
+  if (here.closings++ > 0) return;
+  gate.lock();
+  closed = true;
+  while (threads_inside() > (here.sections > 0)) {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
+}
+
+void reopen_critical_sections(bool in_child) {
+  if (--here.closings > 0) return;
+  if (in_child) {
+    // A thread that was about to find them closed has counted itself, and is gone.
+    for (Counter& counter : counters) counter.threads = &counter == here.counter && here.sections;
+  }
+  closed = false;
+  gate.unlock();
+}
+
+void precede_handlers_of_libraries() {
+  pthread_atfork(
+      close_critical_sections, [] { reopen_critical_sections(false); },
+      [] { reopen_critical_sections(true); });
+  std::atexit(close_critical_sections);
+}
+
+void set_abandonment_test(bool (*test)()) { abandonment_test = test; }
+
+bool is_abandoned() {
+  const auto test = abandonment_test.load(std::memory_order_relaxed);
+  return test && test();
+}
+
+void stop_if_abandoned() {
+  if (!is_abandoned()) return;
+  leave();
+  while (true) pause();
+}
+
+HostCall::HostCall() : sections_(leave()) { stop_if_abandoned(); }
+
+HostCall::~HostCall() {
+  stop_if_abandoned();
+  if (sections_ > 0) enter(false);
+  here.sections = sections_;
+}
+
+}  // namespace widend
