@@ -1,4 +1,4 @@
-"""The C++ side of `mx.dist`: sharded bags, and copies between boxes of arrays."""
+"""The C++ side of `mx.dist`: sharded bags, and work on the blocks of sharded arrays."""
 
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
@@ -23,6 +23,11 @@ cdef extern from "_peers.h" namespace "widend::glue":
     shared_ptr[Peers] python_peers(
         index_t rank, index_t count, object transport, object (*wrap)(const Array&)
     ) except +raise_error
+
+
+cdef extern from "widend/blocks.h" nogil:
+    Array cpp_wide_sum "widend::wide_sum"(const Array&, const _cpp.Shape&) except +raise_error
+    Array cpp_read_only_alias "widend::read_only_alias"(const Array&) except +raise_error
 
 
 cdef extern from "widend/sharded_bags.h" namespace "widend" nogil:
@@ -92,6 +97,18 @@ def prepare_rows(Handle array, Handle rows):
     cdef Array table = unwrap(array)[0], wanted = unwrap(rows)[0]
     with nogil:
         _cpp.prepare_rows(table, wanted)
+
+
+def wide_sum(Handle array, kept):
+    cdef Array data = unwrap(array)[0], sums
+    cdef _cpp.Shape shape = to_shape(kept)
+    with nogil:
+        sums = cpp_wide_sum(data, shape)
+    return wrap(sums)
+
+
+def read_only_alias(Handle array):
+    return wrap(cpp_read_only_alias(unwrap(array)[0]))
 
 
 cdef Placement to_placement(pair) except *:

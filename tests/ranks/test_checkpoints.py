@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from support.meshes import LAST, RANK, RANKS, mesh_of
 from support.sharded_bags import SHARDINGS, Pair, shared_folder
 from widend import dist
 from widend.dist import ShardedEmbeddingBags
-from widend.embedding import EmbeddingBags, _checkpoint
+from widend.embedding import EmbeddingBags, _checkpoint, _checksums
 
 WORLD = MPI.COMM_WORLD
 KEYS = np.array([-(2**63), -7, -1, 0, 1, 2, 3, 2**32 + 1, 2**63 - 1])
@@ -120,12 +121,79 @@ def test_ranks_that_do_not_share_the_folder_are_told(tmp_path):
     assert (tmp_path / "file").read_text() == "kept"
 
 
-def edited(**fields):
+def in_folder(folder, work):
+    """Rank 0 does it, between the others' calls."""
+    WORLD.barrier()
+    if RANK == 0:
+        folder.mkdir(exist_ok=True)
+        work()
+    WORLD.barrier()
+
+
+@pytest.mark.parametrize("text", ['{"version": 2}', "[1", "\xff", None])
+def test_another_programs_manifest_is_not_replaced(folder, text):
+    bags, path = ShardedEmbeddingBags([(4, 2)], mesh_of()), folder / "manifest.json"
+    if text is None:
+        bags.save(folder.with_name("other"))
+        in_folder(folder, lambda: path.symlink_to("../other/manifest.json"))
+    else:
+        in_folder(folder, lambda: path.write_bytes(text.encode("latin-1")))
+    before = path.read_bytes()
+    with refused(OSError, "not the manifest of sharded bags"):
+        bags.save(folder)
+    assert os.listdir(folder) == [path.name] and path.read_bytes() == before
+
+
+def test_a_save_removes_only_parts_and_keeps_their_permissions(folder):
+    bags = ShardedEmbeddingBags([(4, 2)], mesh_of())
+    bags.save(folder)
+    owner = (1234, 4321) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    foreign = {f"{digit * 16}-rank0.safetensors" for digit in "01"} | {"notes"}
+
+    def prepare():
+        for path in folder.iterdir():
+            os.chown(path, *owner)
+            path.chmod(0o640)
+        shutil.copy(min(folder.glob("*.safetensors")), folder / f"{'2' * 16}-rank7.safetensors")
+        for name in foreign:
+            (folder / name).write_text("kept")
+        EmbeddingBags([(1, 1)]).save(folder / min(foreign))
+
+    in_folder(folder, prepare)
+    bags.save(folder)
+    names = set(os.listdir(folder))
+    assert names > foreign and len(names - foreign) == RANKS + 1
+    for facts in ((folder / name).stat() for name in names - foreign):
+        assert (facts.st_uid, facts.st_gid, facts.st_mode & 0o777) == (*owner, 0o640)
+
+
+def edited(checksum=True, **changes):
     def edit(folder, part):
         path = folder / "manifest.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+        fields = json.loads(path.read_text()) | changes
+        old = fields.pop("checksum")
+        fields["checksum"] = _checksums.of_json(fields) if checksum else old
+        path.write_text(json.dumps(fields))
 
     return edit
+
+
+def flipped(name):
+    def flip(folder, part):
+        data = bytearray(part.read_bytes())
+        start = 8 + int.from_bytes(data[:8], "little")
+        data[start + json.loads(data[8:start])[name]["data_offsets"][0]] ^= 0x40
+        part.write_bytes(data)
+
+    return flip
+
+
+def transplanted(folder, part):
+    """The part's header, before the tensors and checksums of another save of the same bags."""
+    old = part.read_bytes()
+    start = 8 + int.from_bytes(old[:8], "little")
+    other = next(folder.with_name("other").glob(f"*{part.name[16:]}")).read_bytes()
+    part.write_bytes(old[:start] + other[start:])
 
 
 @pytest.mark.parametrize(
@@ -136,23 +204,46 @@ def edited(**fields):
         (lambda folder, part: EmbeddingBags([(4, 2)]).save(part), ValueError, "not rank"),
         (lambda folder, part: (folder / "manifest.json").unlink(), FileNotFoundError, "manifest"),
         (lambda folder, part: (folder / "manifest.json").write_text("[1"), ValueError, "damaged"),
-        (edited(version=2), ValueError, "upgrade widend"),
+        (edited(version=3), ValueError, "upgrade widend"),
         (edited(token="../x"), ValueError, "damaged"),
         (edited(placements=[["row", 0]]), ValueError, "damaged"),
         (edited(ranks=0), ValueError, "damaged"),
+        (edited(False, steps=3), ValueError, "does not match its checksum"),
+        (edited(False, version=1), ValueError, "does not match its checksum"),
+        (flipped("table.0.ids"), ValueError, "table.0.ids does not match"),
+        (flipped("table.1.weights"), ValueError, "table.1.weights does not match"),
+        (flipped("table.1.squares"), ValueError, "table.1.squares does not match"),
+        (transplanted, ValueError, "does not match its checksum"),
     ],
 )
 def test_damage_raises_on_all_ranks(folder, damage, kind, message):
-    stepped("row").sharded.save(folder)
-    if RANK == 0:
-        damage(folder, max(folder.glob("*.safetensors")))
-    WORLD.barrier()
+    bags = stepped("row").sharded
+    for path in (folder, folder.with_name("other")):
+        bags.save(path)
+    in_folder(folder, lambda: damage(folder, min(folder.glob("*.safetensors"))))
     with refused(kind, message):
         ShardedEmbeddingBags.load(folder, mesh_of())
+    with refused(kind, message):
+        EmbeddingBags.load(folder)
 
 
-def test_the_sample_of_format_version_1_loads():
-    sample = Path(__file__).parents[1] / "unittest" / "data" / "sharded-bags-v1"
+def test_ranks_that_load_different_files_are_told(tmp_path):
+    bags = EmbeddingBags([(4, 2)], seed=1)
+    bags.weights[0][0] = RANK
+    bags.save(tmp_path / "own")
+    if RANKS > 1:
+        with refused(ValueError, "same calls"):
+            ShardedEmbeddingBags.load(tmp_path / "own", mesh_of())
+
+
+def test_ranks_may_read_rows_of_different_tables():
+    pair = Pair([(4, 2), (4, 3)], "row")
+    same(pair.sharded.rows(RANK % 2, [1, 2]), pair.whole.rows(RANK % 2, [1, 2]).asnumpy())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_each_format_version_loads(version):
+    sample = Path(__file__).parents[1] / "unittest" / "data" / f"sharded-bags-v{version}"
     tables, choices = (
         [(None, 3), (40, 2), (1, 400), (3, 2)],
         [KEYS, np.arange(40), [0], np.arange(3)],

@@ -299,7 +299,7 @@ def test_a_fault_on_one_rank_raises_on_all_and_the_next_call_works():
 
     table.attach_grad()
     with autograd.record():
-        rows = nd.Embedding(ids, table, 8, 2)
+        rows = nd.Embedding(ids, table, 8, 2, mode="clip")
         loss = dist.from_local(Failing()(rows.local), mesh, [0, -1], rows.shape).sum()
     with pytest.raises(ZeroDivisionError if LAST else mx.MXNetError, match="by zero"):
         loss.backward()

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -97,18 +98,19 @@ def test_the_safetensors_library_reads_and_rewrites_it(path):
     same(tensors["table.0.momentum"], np.array([[0, 0], [0.1, 0.1], [0, 0]], "float32"))
     same(tensors["table.1.squares"], np.array([[0.001]], "float32"))
     same(tensors["table.1.ids"], np.array([-8]))
-    assert (described["version"], described["steps"]) == ("1", "1")
+    assert (described["version"], described["steps"]) == ("2", "1")
     save_file(tensors, path, described)
     assert saved(EmbeddingBags.load(path), path) == original
 
 
-def test_the_samples_of_version_1_open_whole(path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_samples_of_each_version_open_whole(version, path):
     """The files must never be regenerated."""
     layout = {"feature_table_map": [0, 1, 2, 0], "pooling": "mean", "choices": [3, KEYS, FAR, 3]}
     tables = [(3, 4), (None, 3), (2**34, 2)]
     bags = trained(tables, **layout, optimizer="adam", init="zeros", **OPTIMIZERS["adam"])
     seeded = trained([(None, 5)], choices=[KEYS[:2]], dtype="bfloat16").quantize("int4")
-    for name, want in [("bags-v1", bags), ("bags-v1-int4", seeded)]:
+    for name, want in [(f"bags-v{version}", bags), (f"bags-v{version}-int4", seeded)]:
         loaded = EmbeddingBags.load(DATA / f"{name}.safetensors")
         assert saved(loaded, path) == saved(want, path)
     unseen = loaded.rows(0, [12345]).asnumpy()
@@ -139,7 +141,7 @@ def test_a_full_lazy_table_is_stored_plainly(path):
     bags = EmbeddingBags([(300_000, 2)], init="zeros")
     bags.weights[0][1:] = 4
     bags.save(path)
-    assert list(load_file(path)) == ["table.0.weights"]
+    assert list(load_file(path)) == ["table.0.weights", "checksums"]
     same(EmbeddingBags.load(path).weights[0], bags.weights[0].asnumpy())
 
 
@@ -199,7 +201,7 @@ def with_tensor(name, values):
 @pytest.mark.parametrize(
     "damage, message",
     [
-        (lambda _, described: described.update(version="2"), "version 2.*upgrade widend"),
+        (lambda _, described: described.update(version="3"), "version 3.*upgrade widend"),
         (lambda _, described: described.pop("format"), "not saved EmbeddingBags"),
         (lambda _, described: described.update(steps="-1"), "step count is -1"),
         (lambda _, described: described.update(config="[1"), "settings are unusable"),
@@ -221,10 +223,32 @@ def test_wrong_contents_are_named(damage, message, path):
     train(bags, ([0, 1, 4, 5, 8, 9], [0, 2, 4, 6]))
     bags.save(path)
     tensors, described = load_file(path), metadata(path)
+    del tensors["checksums"], described["checksum"]
+    described["version"] = "1"
     damage(tensors, described)
     save_file(tensors, path, described)
     with refused(ValueError, f"^EmbeddingBags.load: .*bags.safetensors.*{message}"):
         EmbeddingBags.load(path)
+
+
+def test_no_byte_can_change_unnoticed(path):
+    whole = (DATA / "bags-v2.safetensors").read_bytes()
+    version = whole.index(b'"version":"2"') + 11
+    for at, bits in [(version, 3), *((at, 1 << at % 8) for at in range(len(whole)))]:
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ bits]) + whole[at + 1 :])
+        with refused(ValueError, "^EmbeddingBags.load"):
+            EmbeddingBags.load(path)
+
+
+def test_checksums_are_those_of_the_manual(path):
+    EmbeddingBags([(300_000, 2)] * 2, optimizer="rowwise_adagrad").save(path)
+    tensors, described = load_file(path), metadata(path)
+    header = described.pop("checksum")
+    shapes = {name: [x.dtype.name, x.shape] for name, x in tensors.items()}
+    text = json.dumps([described, shapes], sort_keys=True, separators=(",", ":"))
+    assert int(header, 16) == zlib.crc32(text.encode())
+    sums = tensors.pop("checksums").view("<u4").ravel().tolist()
+    assert sums == [zlib.crc32(tensors[name], int(header, 16)) for name in sorted(tensors)]
 
 
 def test_cut_and_garbled_files_are_refused_or_load(path):

@@ -1,6 +1,7 @@
 """Whole MPI jobs: the tests in tests/ranks, and how jobs start and end."""
 
 import json
+import os
 import re
 import tempfile
 
@@ -9,6 +10,7 @@ import pytest
 
 from support.helpers import ROOT, linux_only, run_python, same, snippets
 from support.launching import launched, run_on_ranks
+from widend import _launcher
 from widend.embedding import EmbeddingBags
 
 # In MiB.
@@ -53,10 +55,80 @@ def test_without_a_launcher_it_is_a_mesh_of_one():
     assert run_python("print(mx.dist.Mesh(-1))") == "<Mesh (1,), rank 0>\n"
 
 
-@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
-def test_another_mpis_launcher_is_noticed(variable):
-    done = run_on_ranks(1, "mx.dist.Mesh(-1)", check=False, **{variable: "4"})
-    assert done.returncode and f"started 4 ranks ({variable}), but MPI sees 1" in done.stdout
+STEP = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "0", "SLURM_STEP_ID": "0"}
+TORCHRUN = {"WORLD_SIZE": "4", "RANK": "0"}
+# What Open MPI's mpirun sets, less the addresses of its server.
+OPEN_MPI = {"OMPI_COMM_WORLD_SIZE": "4", "PMIX_NAMESPACE": "job", "PMIX_RANK": "0"}
+
+
+@pytest.mark.parametrize(
+    "variables, ranks",
+    [
+        (STEP, 4),
+        (STEP | {"SLURM_PTY_PORT": "0"}, 1),
+        (STEP | {"SLURM_PTY_PORT": "0", "SLURM_PROCID": "1"}, 4),
+        (STEP | {"SLURM_STEP_ID": str(0xFFFFFFFA)}, 1),
+        (STEP | {"PMI_SIZE": "2"}, 2),
+        (STEP | TORCHRUN | {"WORLD_SIZE": "1"}, 1),
+        (TORCHRUN, 4),
+        (TORCHRUN | {"OMPI_COMM_WORLD_SIZE": "1"}, 1),
+        ({"SLURM_NTASKS": "4", "WORLD_SIZE": "4"}, 1),
+    ],
+)
+def test_the_innermost_launcher_says_how_many_ranks_there_are(variables, ranks, monkeypatch):
+    monkeypatch.setattr(os, "environ", variables)
+    assert _launcher.launched()[0] == ranks
+
+
+@pytest.mark.parametrize(
+    "variables, advice", [(OPEN_MPI, "another MPI than MPICH"), (TORCHRUN, "use mpiexec")]
+)
+def test_ranks_that_mpi_does_not_see_may_only_work_alone(variables, advice):
+    pytest.importorskip("mpi4py")
+    code = """
+        try:
+            mx.dist.Mesh(-1)
+        except mx.MXNetError as error:
+            print(error)
+        from mpi4py import MPI
+        print(mx.dist.Mesh((1, 1)).size, mx.dist.Mesh(-1, MPI.COMM_SELF).size)
+    """
+    error, sizes = run_python(code, **variables).splitlines()
+    assert "started 4 ranks" in error and advice in error and sizes == "1 1"
+
+
+def test_a_job_runs_inside_an_allocation_and_its_ranks_children_are_no_ranks():
+    code = """
+        import subprocess
+        child = [sys.executable, "-c", "import sys, widend; sys.exit(3)"]
+        assert subprocess.run(child, close_fds=False).returncode == 3
+        try:
+            sys.exit(4)
+        except SystemExit as caught:
+            assert caught.code == 4
+        assert mx.dist.Mesh(-1).size == 2
+        sys.exit(0)
+    """
+    run_on_ranks(2, code, **STEP, PMIX_NAMESPACE="job", PMIX_RANK="0")
+
+
+@pytest.mark.parametrize(
+    "start, ending, wait, status, message",
+    [
+        ("", "sys.exit(3)", "time.sleep(600)", 3, ""),
+        ("from mpi4py import MPI", "sys.exit('no data')", "mx.dist.Mesh(2)", 1, "no data"),
+        ("mx.dist.Mesh(2); mx.dist._job._GRACE = 0", "sys.exit(3)", "time.sleep(600)", 3, ""),
+        pytest.param("", "os._exit(0)", "mx.dist.Mesh(2)", 1, "only 1 of", marks=linux_only),
+    ],
+)
+def test_a_rank_that_exits_leaves_no_other_waiting(start, ending, wait, status, message):
+    code = f"""
+        import time
+        {start}
+        {ending} if os.environ["PMI_RANK"] == "1" else {wait}
+    """
+    done = run_on_ranks(2, code, timeout=60, check=False)
+    assert done.returncode == status and message in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
@@ -71,7 +143,7 @@ def test_another_mpis_launcher_is_noticed(variable):
 def test_a_rank_that_ends_in_the_middle_of_a_save_ends_the_job(tmp_path, ending, message):
     code = f"""
         import time
-        from widend.embedding import _folder
+        from widend.embedding import _publishing
         mesh = mx.dist.Mesh(3)
         bags = mx.dist.ShardedEmbeddingBags([(6, 1)], mesh, init="zeros", learning_rate=1)
         def train():
@@ -86,7 +158,7 @@ def test_a_rank_that_ends_in_the_middle_of_a_save_ends_the_job(tmp_path, ending,
         if mesh.rank == 1:
             if "exit" in {ending!r}:
                 end()
-            _folder.write_part = end
+            _publishing.write_part = end
         bags.save({str(tmp_path)!r})
     """
     done = run_on_ranks(3, code, timeout=60, check=False)
@@ -99,7 +171,6 @@ def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(start):
     code = f"""
         import time
         {start}
-        import widend.dist
         if os.environ["PMI_RANK"] == "1":
             raise KeyError("lost")
         mx.dist.Mesh(2) if not {start!r} else time.sleep(600)

@@ -1,20 +1,24 @@
 """The ShardedArray class."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import Any
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, nd
+from widend import _arguments, _dtypes, _sharding, _swaps, nd
 from widend._errors import BadType, BadValue
 from widend._operator import Operator
-from widend.dist import _flow
+from widend.dist import _flow, _replicas
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete, replicated
 from widend.nd import NDArray
 from widend.nd._host import with_complex_number
+
+if TYPE_CHECKING:
+    from widend.dist._views import View
 
 
 class ShardedArray(NDArray):
@@ -25,24 +29,41 @@ class ShardedArray(NDArray):
     """
 
     __module__ = "widend.dist"
-    __slots__ = ("_local", "_mesh", "_spec")
+    __slots__ = ("_local", "_mesh", "_origin", "_spec", "_view")
     _is_sharded = True
     _local: NDArray
     _mesh: Mesh
     _spec: Spec
+    # 'ordinary' or 'gradient' if its replicas may differ.
+    _origin: str
+    _view: "View | None"
 
     @classmethod
-    def _of(cls, block: NDArray, mesh: Mesh, spec: Spec) -> "ShardedArray":
+    def _of(cls, block: NDArray, mesh: Mesh, spec: Spec, origin: str = "") -> "ShardedArray":
         self = cls.__new__(cls)
         self._local, self._mesh, self._spec = block, mesh, spec
+        self._origin, self._view = origin, None
         return self
+
+    def _unlinked(self) -> "ShardedArray":
+        """The same blocks, as an array that is no view."""
+        return self._of(self._local, self._mesh, self._spec)
 
     # ---- What it is ----
 
     @property
     def local(self) -> NDArray:
-        """This rank's block itself."""
-        return self._local
+        """This rank's block itself. That of a view which spans the ranks anew is read-only."""
+        if self._view is None:
+            return self._local
+        if self._view.is_behind():
+            raise BadValue(
+                "local: this view's base has been written since, and its block needs the other "
+                "ranks to catch up; use the `local` of its copy()"
+            )
+        if self._view.recorded or self._local.grad is not None:
+            return self._local
+        return _sharding.read_only_alias(self._local)
 
     @property
     def local_slices(self) -> tuple[slice, ...]:
@@ -106,6 +127,14 @@ class ShardedArray(NDArray):
     def _version(self) -> int:
         return self._local._version
 
+    @property
+    def _is_mask(self) -> bool:
+        return self._local._is_mask
+
+    @property
+    def _is_tracked(self) -> bool:
+        return self._local._is_tracked
+
     def __repr__(self) -> str:
         return f"<ShardedArray {self._summary()}, on {self._mesh!r} @{self.context}>"
 
@@ -121,6 +150,26 @@ class ShardedArray(NDArray):
     def _together(self, op: str) -> contextlib.AbstractContextManager[None]:
         return self._mesh._transport.together(f"{op} of {self._summary()}")
 
+    @contextlib.contextmanager
+    def _reading(self, op: str) -> Iterator[None]:
+        """`_together`, for a call that uses its values."""
+        with self._together(op):
+            self._make_ready(f"{op}: the array")
+            yield
+
+    def _make_ready(self, what: str) -> None:
+        from widend.dist import _views
+
+        _views.refresh(self)
+        self._compare(what)
+
+    def _compare(self, what: str, block: NDArray | None = None) -> None:
+        """Raises if replicas differ, in `block` if only that much of them matters."""
+        advice = {"ordinary": _replicas.OWN_VALUES, "gradient": _replicas.OWN_LOSSES}
+        if self._origin in advice:
+            own = self._local if block is None else block
+            _replicas.compare(self._mesh, own, self._spec, what, advice[self._origin])
+
     def _in(self, spec: Spec, copy: bool = False) -> "ShardedArray":
         block = _flow.reshard(self._mesh, self._local, self._spec, spec, copy)
         return self if block is self._local else self._of(block, self._mesh, spec)
@@ -129,7 +178,7 @@ class ShardedArray(NDArray):
         self, dims_mapping: Sequence[int], partial: Sequence[int] = (), reduction: str = "sum"
     ) -> "ShardedArray":
         """The same values in another layout. In its own layout, it is the array itself."""
-        with self._together("reshard"):
+        with self._reading("reshard"):
             spec = layout_for(
                 "reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction
             )
@@ -138,13 +187,13 @@ class ShardedArray(NDArray):
 
     def gather(self) -> NDArray:
         """The whole array, on every rank. All must compute the same loss from it."""
-        with self._together("gather"):
+        with self._reading("gather"):
             return self._in(replicated(self.shape), copy=True)._local
 
     def asnumpy(self) -> NumpyArray[Any]:
         """The whole array, on every rank, as a dense NumPy array."""
-        with self._together("asnumpy"):
-            return self.detach()._in(replicated(self.shape))._local.asnumpy()
+        with self._reading("asnumpy"), _flow.recording(False):
+            return self._in(replicated(self.shape))._local.asnumpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
         if copy is False:
@@ -157,7 +206,15 @@ class ShardedArray(NDArray):
 
     def detach(self) -> "ShardedArray":
         """The same elements, cut off from autograd."""
-        return self._of(self._local.detach(), self._mesh, self._spec)
+        from widend.dist import _views
+
+        if self._view is None:
+            return self._of(self._local.detach(), self._mesh, self._spec, self._origin)
+        with _flow.recording(False):
+            result = _views.link(self._of(self._local.copy(), self._mesh, self._spec), self)
+        if result._view:
+            result._view.detached = True
+        return result
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """As for an NDArray. The gradient is sharded as the array is."""
@@ -169,6 +226,8 @@ class ShardedArray(NDArray):
             if stype == "csr":
                 raise BadType("attach_grad: a sharded array's gradient cannot be csr")
             self._local.attach_grad(grad_req, stype)
+            if self._view:
+                self._view.detached = True
 
     @property
     def grad(self) -> "ShardedArray | Any":
@@ -177,7 +236,7 @@ class ShardedArray(NDArray):
         return None if block is None else self._as_gradient(block)
 
     def _as_gradient(self, block: NDArray) -> "ShardedArray":
-        return self._of(block, self._mesh, complete(self._spec))
+        return self._of(block, self._mesh, complete(self._spec), "gradient")
 
     def _as_head(self, gradient: NDArray | None) -> tuple[NDArray, NDArray | None]:
         """The blocks from which this rank's backward pass starts."""
@@ -189,7 +248,9 @@ class ShardedArray(NDArray):
                         f"backward: the head has shape {self.shape}, but its gradient "
                         f"{gradient.shape}"
                     )
-                gradient = on_mesh(gradient.detach(), self._mesh, "backward")._in(spec)._local
+                given = on_mesh(gradient.detach(), self._mesh, "backward")
+                given._make_ready("backward: the head's gradient")
+                gradient = given._in(spec)._local
             with _flow.recording(True):
                 head = self if self.reduction == "sum" else self._in(spec)
                 return _flow.recorded(self._mesh, head._local, head._local, lambda dy: dy), gradient
@@ -222,12 +283,22 @@ class ShardedArray(NDArray):
     def __getitem__(self, key: Any) -> Any:
         from widend.dist import _indexing
 
-        return _indexing.get(self, key)
+        part = _indexing.get(self, key)
+        part._copied_at = part._copied_at or self._copied_at
+        _swaps.note(part, sys._getframe(1))
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
         from widend.dist import _indexing
 
+        _swaps.protect(self, value, sys._getframe(1))
         _indexing.put(self, key, value)
+
+    def _unshare(self, other: NDArray) -> bool:
+        """All ranks must decide alike, so any sharded array counts as one that it overlaps."""
+        if other._is_sharded:
+            self._local, self._view = self._local.copy(), None
+        return other._is_sharded
 
 
 def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
@@ -244,9 +315,9 @@ def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
 
 
 def on_mesh(array: NDArray, mesh: Mesh, op: str) -> ShardedArray:
-    """An ordinary array counts as replicated."""
+    """An ordinary array counts as replicated, once `_compare` has found that it is."""
     if not isinstance(array, ShardedArray):
-        return ShardedArray._of(array, mesh, replicated(array.shape))
+        return ShardedArray._of(array, mesh, replicated(array.shape), "ordinary")
     if array.mesh != mesh:
         raise BadValue(f"{op}: the arrays are on different meshes, {mesh!r} and {array.mesh!r}")
     return array

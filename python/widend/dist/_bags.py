@@ -17,11 +17,12 @@ from widend._formats.whole_files import Path, checked_path
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements
-from widend.embedding import _folder
+from widend.embedding import _folder, _publishing
 from widend.embedding._config import Config
 from widend.embedding._inputs import lent, lent_batch
+from widend.embedding._manifest import Manifest
 from widend.embedding._slices import Slice
-from widend.embedding._tables import Tables, context_for, drawn_seed, table_number
+from widend.embedding._tables import Tables, context_for, drawn_seed
 from widend.nd import NDArray
 
 _NAME = "ShardedEmbeddingBags"
@@ -198,7 +199,7 @@ class ShardedEmbeddingBags(Tables):
         """A copy of some whole rows of any table. Each rank may ask for different ones, or none."""
         name = f"{_NAME}.rows"
         with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
-            table = table_number(t, len(self._weights), "rows")
+            table = self._untracked_table(t)
             return self._sharded.rows(table, lent(stack, ids, f"{name}: `ids`", cpu(), ids=True))
 
     def save(self, path: Path) -> None:
@@ -208,20 +209,22 @@ class ShardedEmbeddingBags(Tables):
             folder = checked_path(path, f"{name}: `path`:")
             transport.meet(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
             token = f"{transport.collect(name, [secrets.randbits(64)])[0][0]:016x}"
-            manifest = _folder.Manifest.of(
+            manifest = Manifest.of(
                 self._config, self._native, self._sharding, self._placements, transport.size, token
             )
+            if transport.rank == 0:
+                _publishing.current_token(name, folder)
             transport.meet(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
             try:
                 with transport.together("writing the parts of a checkpoint"):
-                    _folder.write_part(
+                    _publishing.write_part(
                         name, folder, manifest, transport.rank, self._slices(), self._native
                     )
             except Exception:
-                _folder.remove_part(folder, manifest, transport.rank)
+                _publishing.remove_part(folder, manifest, transport.rank)
                 raise
             if transport.rank == 0:
-                _folder.publish(name, folder, manifest)
+                _publishing.publish(name, folder, manifest)
 
     @classmethod
     def load(
@@ -248,5 +251,5 @@ class ShardedEmbeddingBags(Tables):
             mesh._transport.meet(f"{name} of checkpoint {manifest.token}, at step {manifest.steps}")
             chosen = manifest.sharding if sharding is None else sharding
             self._create(manifest.config, mesh, chosen, limits, context_for(ctx), blank=True)
-            saved.restore(self._native, self._slices())
+            saved.restore(self._native, self._slices(), range(mesh.rank, manifest.ranks, mesh.size))
         return self

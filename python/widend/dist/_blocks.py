@@ -14,10 +14,13 @@ from widend.context import cpu
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh, place_of, ranks_along
 from widend.dist._spec import Spec, block_of, split_dims
-from widend.dist._transport import blank
+from widend.dist._transport import blank, combine
 from widend.nd import NDArray
 
 Ranges = tuple[range, ...]
+
+# The dtypes whose sums accumulate in a wider one.
+_NARROW = ("float16", "bfloat16", "float32", "complex64")
 
 
 class Plan(NamedTuple):
@@ -85,7 +88,7 @@ def _moved(
     }
     sends = {rank: Box.of(block).cut(part) for rank, part in plan.sends.items()}
     mesh._transport.exchange(step_name(block, source, target), sends, receives)
-    return OPS[source.reduction](result, axis=0) if combined else result
+    return combine(result, source.reduction) if combined else result
 
 
 def _moved_rows(
@@ -137,8 +140,13 @@ def resharded(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray
         set(source.partial) & set(target.partial) if source.reduction == target.reduction else set()
     )
     combined = [dim for dim in source.partial if dim not in kept and mesh.shape[dim] > 1]
+    # Terms that are added in two stages would be rounded in between.
+    at_once = source.reduction == "sum" and _dtypes.NAMES[block._dtype_code] in _NARROW
+    if at_once and combined:
+        kept, combined = set(), [dim for dim in source.partial if mesh.shape[dim] > 1]
     # Where the result is replicated, sending every term to every rank would cost ranks^2.
     if block.stype == "default" and (everywhere := set(combined) - split_dims(target)):
+        everywhere = set(combined) if at_once else everywhere
         group = ranks_along(everywhere, mesh.rank, mesh.shape)
         block = mesh._transport.all_reduce(
             step_name(block, source, target), group, block, source.reduction

@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _dtypes
+from widend import _arguments, _dtypes, _runtime, nd
 from widend._errors import BadType, BadValue, warn
 from widend._operator import Operator
-from widend.dist import _flow
-from widend.dist._array import ShardedArray, on_mesh
+from widend.dist import _flow, _replicas
+from widend.dist._array import ShardedArray
 from widend.dist._letters import Assignment, Letters
 from widend.dist._mesh import Mesh
 from widend.dist._random import shared_stream
 from widend.dist._spec import Spec, replicated, split_dims
+from widend.dist._terms import has_terms, is_half, narrowed, widened
 from widend.nd import NDArray
 
 _LARGE_BYTES = 2**26
+_WITHOUT_GRADIENT = ("equal", "greater", "lesser", "logical")
 
 
 class GatherWarning(UserWarning):
@@ -41,12 +43,21 @@ def listed(results: Any) -> list[Any]:
 
 
 def spelled(value: Any) -> str:
-    """Text that differs between ranks if a parameter or a key does. NDArrays are taken on trust."""
+    """Text that differs between ranks if a parameter or a key does."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype == object):
+        value = value.tolist()
     if isinstance(value, (tuple, list)):
         return f"({', '.join(map(spelled, value))})"
-    if isinstance(value, np.ndarray):
-        return f"an array with checksum {zlib.crc32(value.tobytes())}"
-    return f"an array of shape {value.shape}" if isinstance(value, NDArray) else str(value)
+    if isinstance(value, slice):
+        return f"slice{spelled((value.start, value.stop, value.step))}"
+    if isinstance(value, ShardedArray):
+        return value._summary()
+    if isinstance(value, (np.ndarray, NDArray)):
+        own = (
+            _replicas.checksum(value) if isinstance(value, NDArray) else zlib.crc32(value.tobytes())
+        )
+        return f"{np.dtype(value.dtype)} of shape {value.shape} with checksum {own:08x}"
+    return str(value)
 
 
 def nbytes(array: NDArray) -> int:
@@ -69,6 +80,14 @@ class Call:
     def arrays(self) -> list[ShardedArray]:
         return [array for array in self.inputs if array is not None]
 
+    def compare(self, *skipped: ShardedArray) -> None:
+        """Raises if an input that counts as replicated is not."""
+        names, seen = [name for name, _ in self.op._inputs()], {id(array) for array in skipped}
+        for i, array in enumerate(self.inputs):
+            if array is not None and id(array) not in seen:
+                seen.add(id(array))
+                array._compare(f"{self.name}: `{names[min(i, len(names) - 1)]}`")
+
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [array.shape for array in self.arrays]
@@ -89,7 +108,8 @@ class Call:
     def __str__(self) -> str:
         """What all ranks must agree on. Each may use its own device."""
         arrays = "; ".join(array._summary() for array in (*self.arrays, *self.outs))
-        return f"{self.name} of {arrays}" + "".join(
+        mode = " in training mode" * _runtime.is_training()
+        return f"{self.name}{mode} of {arrays}" + "".join(
             f", {name}={spelled(value)}"
             for name, value in sorted(self.params.items())
             if name != "ctx"
@@ -136,11 +156,16 @@ def in_layouts(call: Call, specs: Sequence[Spec]) -> list[ShardedArray]:
     return [moved[id(array), spec] for array, spec in zip(call.arrays, specs, strict=True)]
 
 
-def blocks_for(call: Call, specs: Sequence[Spec]) -> list[NDArray]:
+def blocks_for(call: Call, specs: Sequence[Spec], widens: bool = False) -> list[NDArray]:
     """The inputs' blocks in those layouts, ready for a local operator."""
     varying = split_dims(*specs)
     return [
-        _flow.shared_along(call.mesh, array.local, array.spec, varying - split_dims(array.spec))
+        _flow.shared_along(
+            call.mesh,
+            widened(array._local) if widens else array._local,
+            array.spec,
+            varying - split_dims(array.spec),
+        )
         for array in in_layouts(call, specs)
     ]
 
@@ -161,6 +186,33 @@ def wrapped(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
     return ShardedArray._of(block, mesh, spec)
 
 
+def as_replicated(mesh: Mesh, block: NDArray) -> ShardedArray:
+    """For what all ranks have computed alike."""
+    return ShardedArray._of(block, mesh, replicated(block.shape))
+
+
+def result_dtypes(call: Call, function: Callable[..., Any] | None = None) -> list[Any]:
+    """Those that the ordinary operator gives."""
+    samples = [nd.zeros((1,) * array.ndim, array.context, array.dtype) for array in call.arrays]
+    with _flow.recording(False):
+        return [result.dtype for result in listed((function or call.locally)(*samples))]
+
+
+def sums_halves(call: Call, inputs: Sequence[Spec], output: Spec) -> bool:
+    """Whether ranks would add up 16-bit terms, of the result or of an input's gradient."""
+    halves = [
+        spec
+        for array, spec in zip(call.arrays, inputs, strict=True)
+        if is_half(array) and not array._is_mask
+    ]
+    if len(inputs) < 2 or any(word in call.name for word in _WITHOUT_GRADIENT):
+        return False
+    if has_terms(call.mesh, output):
+        return any(map(is_half, call.arrays))
+    varying = {dim for dim in split_dims(*inputs) if call.mesh.shape[dim] > 1}
+    return _runtime.is_recording() and any(varying - split_dims(spec) for spec in halves)
+
+
 def by_letters(
     call: Call, letters: Letters, function: Callable[..., Any] | None = None
 ) -> list[ShardedArray]:
@@ -168,11 +220,13 @@ def by_letters(
     inputs, outputs = letters.layouts(
         [array.spec for array in call.arrays], assignment_for(call, letters)
     )
-    results = listed((function or call.locally)(*blocks_for(call, inputs)))
-    return [
+    dtypes = result_dtypes(call, function) if sums_halves(call, inputs, outputs[0]) else []
+    blocks = listed((function or call.locally)(*blocks_for(call, inputs, widens=bool(dtypes))))
+    results = [
         wrapped(call.mesh, block, outputs[min(i, len(outputs) - 1)])
-        for i, block in enumerate(results)
+        for i, block in enumerate(blocks)
     ]
+    return [*map(narrowed, results, dtypes)] or results
 
 
 def check_out(call: Call, out: ShardedArray, shape: Sequence[int]) -> None:
@@ -184,7 +238,7 @@ def check_out(call: Call, out: ShardedArray, shape: Sequence[int]) -> None:
 
 def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> None:
     """Copies each second array into the first, once every rank knows that it can."""
-    pairs = [(target, values) for target, values in pairs if target.local is not values.local]
+    pairs = [(target, values) for target, values in pairs if target._local is not values._local]
     if not pairs:
         return
     for target, values in pairs:
@@ -194,13 +248,13 @@ def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> Non
                 f"{call.name}: the result is {values.dtype.__name__}, but `out` is "
                 f"{target.dtype.__name__}"
             )
-    blocks = [values._in(target.spec).local for target, values in pairs]
+    blocks = [values._in(target.spec)._local for target, values in pairs]
     for target, _ in pairs:
         if target.stype == "default":
-            target.local._prepare_write()
+            target._local._prepare_write()
     call.mesh._transport.meet(f"writing the results of {call.name}")
     for (target, _), block in zip(pairs, blocks, strict=True):
-        block.copyto(target.local)
+        block.copyto(target._local)
 
 
 def gathered(call: Call, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
@@ -210,14 +264,14 @@ def gathered(call: Call, function: Callable[..., Any] | None = None) -> list[Sha
         _warn_of_gathering(call, array, "has no layout rule")
     wholes = {key: array._in(replicated(array.shape)) for key, array in arrays.items()}
     versions = {key: whole._version for key, whole in wholes.items()}
-    outs = [wholes[id(array)].local for array in call.outs]
+    outs = [wholes[id(array)]._local for array in call.outs]
     with shared_stream(call.mesh):
         results = (function or call.locally)(
-            *(wholes[id(array)].local for array in call.arrays), **({"out": outs} if outs else {})
+            *(wholes[id(array)]._local for array in call.arrays), **({"out": outs} if outs else {})
         )
     written = {id(array) for array in call.outs}
     changed = [
         key for key, whole in wholes.items() if key in written or whole._version != versions[key]
     ]
     write(call, [(arrays[key], wholes[key]) for key in changed])
-    return call.outs or [on_mesh(block, call.mesh, call.name) for block in listed(results)]
+    return call.outs or [as_replicated(call.mesh, block) for block in listed(results)]

@@ -6,6 +6,7 @@ from typing import Any
 from widend import _dtypes, nd
 from widend._errors import BadType, BadValue
 from widend.context import Context
+from widend.dist import _replicas
 from widend.dist._array import ShardedArray, layout_for, on_mesh
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._spec import Spec
@@ -38,6 +39,7 @@ def shard(array: NDArray | Any, mesh: Mesh, dims_mapping: Sequence[int]) -> Shar
         whole = on_mesh(_as_ndarray(array), mesh, "shard")
         spec = layout_for("shard", mesh, whole.stype, whole.shape, dims_mapping)
         mesh._transport.meet(f"shard of {whole._summary()} to {list(spec.dims_mapping)}")
+        whole._make_ready("shard: `array`")
         return whole._in(spec, copy=True)
 
 
@@ -60,7 +62,10 @@ def from_local(
                 f"from_local: `block` has shape {own.shape}, but rank {mesh.rank}'s block of "
                 f"{spec} has shape {mesh._block_shape(spec)}"
             )
-        return _agreed("from_local", own, mesh, spec)
+        array = _agreed("from_local", own, mesh, spec)
+        advice = "Name a mesh dimension along which blocks differ in `dims_mapping` or `partial`"
+        _replicas.compare(mesh, own, spec, f"from_local: `block` of {spec}", advice)
+        return array
 
 
 def zeros(

@@ -1,17 +1,19 @@
 """Communication that autograd flows through.
 
 The gradient of a sharded array has its `dims_mapping`, and no partial: every replica, and every
-term of a sum, holds the whole gradient of its block.
+term of a sum, holds the whole gradient of its block. A term of a max or a min holds its share.
 """
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 
-from widend import _runtime
+from widend import _runtime, nd
+from widend.dist import _replicas
 from widend.dist._blocks import resharded
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete
 from widend.nd import NDArray
+from widend.nd._host import check_values
 
 
 @contextlib.contextmanager
@@ -36,22 +38,59 @@ def recorded(
     return result
 
 
+def compare_gradients(mesh: Mesh, dy: NDArray, spec: Spec) -> None:
+    """Before a step that takes any replica of a gradient for all of them."""
+    what = f"backward: the gradient of {spec}"
+    _replicas.compare(mesh, dy, spec, what, _replicas.OWN_LOSSES)
+
+
+def shares_of(mesh: Mesh, dy: NDArray, ties: NDArray, counts: NDArray, terms: Spec) -> NDArray:
+    """The gradient of an extreme, split evenly among the elements where `ties` is not zero.
+
+    `counts` is how many this rank has, in the layout `terms`. It broadcasts against `ties`.
+    """
+    sums = Spec(terms.shape, terms.dims_mapping, terms.partial)
+    totals = resharded(mesh, counts.reshape_like(dy), sums, complete(terms))
+    each = dy.astype("float64") / nd.maximum(totals, 1)
+    check_values(each, dy.dtype, "backward", whole=True)
+    each = each.astype(dy.dtype)
+    return nd.where(ties, each.reshape_like(counts).broadcast_like(ties), ties.zeros_like())
+
+
+def ties_with(block: NDArray, extremes: NDArray) -> NDArray:
+    """A NaN is the extreme of any values that include it."""
+    ties: NDArray = nd.logical_or(block == extremes, block != block)
+    return ties
+
+
+def masked_like(copy: NDArray, source: NDArray) -> NDArray:
+    """Elements of a comparison's result must still select, and not name positions."""
+    if source._is_mask:
+        copy._mark_as_mask()
+    return copy
+
+
 def reshard(mesh: Mesh, block: NDArray, source: Spec, target: Spec, copy: bool = False) -> NDArray:
     if source == target and not copy:
         return block
-    is_recorded = _runtime.is_recording()
+    shares = source.reduction != "sum" and _runtime.is_recording()
+    if shares and target != complete(source):
+        whole = reshard(mesh, block, source, complete(source))
+        return reshard(mesh, whole, complete(source), target)
     with recording(False):
         result = resharded(mesh, block, source, target)
         # Whether it is shared must not depend on the rank, as it would for the terms of a sum.
         if result is block and (copy or target.partial):
             result = block.copy()
-        winners = None
-        if source.reduction != "sum" and is_recorded:
-            winners = block == resharded(mesh, block, source, complete(source))
+        result = masked_like(result, block)
+        ties = ties_with(block, result) if shares else None
 
     def gradient(dy: NDArray) -> NDArray:
-        own = resharded(mesh, dy, complete(target), complete(source))
-        return own if winners is None else own * winners
+        compare_gradients(mesh, dy, target)
+        if ties is not None:
+            return shares_of(mesh, dy, ties, ties.astype("float64"), source)
+        held = () if target.reduction == "sum" else target.partial
+        return resharded(mesh, dy, Spec(target.shape, target.dims_mapping, held), complete(source))
 
     return recorded(mesh, block, result, gradient)
 

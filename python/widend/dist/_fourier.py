@@ -57,7 +57,7 @@ def _adjoint(sweep: Sweep, dy: NDArray) -> NDArray:
 def _transform(
     op: str, x: Any, norm: str | None, inverse: bool, real: bool, n: int | None = None
 ) -> ShardedArray:
-    with checked_field(x, op)._together(op):
+    with checked_field(x, op)._reading(op):
         with blame(f"{op}: `norm`"):
             norm = _NORMS[_arguments.choice("backward" if norm is None else norm, _NORMS)]
         route = route_for(x, "zyx" if inverse else "xyz", op)
@@ -72,7 +72,7 @@ def _transform(
             f"{op} of {x._summary()} with norm={norm!r}, as a field of shape {shape}"
         )
         sweep = Sweep(x.mesh, route, shape, inverse, real, norm)
-        source = x.local.astype("float32") if dtype in ("float16", "bfloat16") else x.local
+        source = x._local.astype("float32") if dtype in ("float16", "bfloat16") else x._local
         with _flow.recording(False):
             block = sweep.run(source)
 
@@ -131,6 +131,7 @@ def pfftfreq3d(
                 raise ValueError(
                     f"must be one finite spacing other than 0, or {rank} of them, not {d}"
                 )
+        x.mesh._transport.meet(f"{op} of a field of shape {shape}, with d={spacings}")
         dtype = "float64" if _dtypes.complex_for(x._dtype_code) == "complex128" else "float32"
         results = []
         for axis, spacing in enumerate(spacings * (rank // len(spacings))):

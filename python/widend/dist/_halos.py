@@ -13,6 +13,7 @@ from widend.dist._box import Box
 from widend.dist._mesh import Mesh, ranks_along
 from widend.dist._pencils import checked_field
 from widend.dist._spec import Spec, share
+from widend.dist._terms import is_half
 from widend.dist._transport import blank, view
 from widend.nd import NDArray
 
@@ -119,7 +120,7 @@ def _filled(mesh: Mesh, spec: Spec, source: NDArray, halos: list[tuple[int, bool
 
 
 def _adjoint(mesh: Mesh, spec: Spec, dy: NDArray, halos: list[tuple[int, bool]]) -> NDArray:
-    block = dy.copy()
+    block = dy.astype("float32") if is_half(dy) else dy.copy()
     for axis, (width, periodic) in reversed(list(enumerate(halos))):
         for copies in _copies(mesh, spec, axis, width, periodic):
             shapes = {
@@ -137,7 +138,7 @@ def _adjoint(mesh: Mesh, spec: Spec, dy: NDArray, halos: list[tuple[int, bool]])
             for rank, box in receives.items():
                 block[_along(axis, copies.interiors[rank])] += view(buffer, box.shape, box.offset)
         _clear(block, axis, width)
-    return block
+    return block.astype(dy.dtype, copy=False)
 
 
 def halo_exchange(
@@ -149,7 +150,7 @@ def halo_exchange(
     lone number is for axes 0 and 1. Beyond the ends of an axis that is not `periodic` are zeros.
     """
     op = "halo_exchange"
-    with checked_field(x, op)._together(op):
+    with checked_field(x, op)._reading(op):
         mesh, spec, sizes = x.mesh, x.spec, _checked_widths(op, x, widths, padded=True)
         with blame(f"{op}: `periodic`"):
             wraps = [_arguments.flag(own) for own in _for_each_axis(periodic, len(sizes))]
@@ -158,29 +159,29 @@ def halo_exchange(
         halos = list(zip(sizes, wraps, strict=True))
         mesh._transport.meet(f"{op} of {x._summary()}, with {halos}")
         with _flow.recording(False):
-            block = _filled(mesh, spec, x.local, halos)
-        block = _flow.recorded(mesh, x.local, block, lambda dy: _adjoint(mesh, spec, dy, halos))
+            block = _filled(mesh, spec, x._local, halos)
+        block = _flow.recorded(mesh, x._local, block, lambda dy: _adjoint(mesh, spec, dy, halos))
         return ShardedArray._of(block, mesh, spec)
 
 
 def halo_pad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
     """A copy in which each block has halos of zeros, on both sides of each of the first axes."""
-    with checked_field(x, "halo_pad")._together(f"halo_pad by {widths}"):
+    with checked_field(x, "halo_pad")._reading(f"halo_pad by {widths}"):
         sizes = _checked_widths("halo_pad", x, widths, padded=False)
         spec = _resized(x, sizes, 1)
         inside = _interior(x.mesh._block_shape(spec), sizes)
         with _flow.recording(False):
             block = nd.zeros(x.mesh._block_shape(spec), x.context, x.dtype)
-            block[inside] = x.local
+            block[inside] = x._local
         return ShardedArray._of(
-            _flow.recorded(x.mesh, x.local, block, lambda dy: dy[inside]), x.mesh, spec
+            _flow.recorded(x.mesh, x._local, block, lambda dy: dy[inside]), x.mesh, spec
         )
 
 
 def halo_unpad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
     """A copy without each block's halos."""
-    with checked_field(x, "halo_unpad")._together(f"halo_unpad by {widths}"):
+    with checked_field(x, "halo_unpad")._reading(f"halo_unpad by {widths}"):
         sizes = _checked_widths("halo_unpad", x, widths, padded=True)
-        inside = _interior(x.local.shape, sizes)
-        block = nd.slice(x.local, [own.start for own in inside], [own.stop for own in inside])
+        inside = _interior(x._local.shape, sizes)
+        block = nd.slice(x._local, [own.start for own in inside], [own.stop for own in inside])
         return ShardedArray._of(block, x.mesh, _resized(x, sizes, -1))

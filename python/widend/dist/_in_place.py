@@ -7,11 +7,22 @@ from widend import _arguments, _sharding, nd
 from widend._registry import OPS
 from widend.dist import _flow, _random, _rules
 from widend.dist._array import ShardedArray
-from widend.dist._calls import Call, blocks_for, by_letters, check_out, gathered, in_layouts, write
+from widend.dist._calls import (
+    Call,
+    blocks_for,
+    by_letters,
+    check_out,
+    gathered,
+    in_layouts,
+    sums_halves,
+    write,
+)
 from widend.dist._letters import Letters
 from widend.dist._spec import Spec, complete
 from widend.dist._transport import blank
 from widend.nd import NDArray
+
+_CHECK_VALUES = ("div", "divide", "power")
 
 
 def alike(call: Call) -> Letters:
@@ -37,8 +48,10 @@ def elementwise(
 ) -> list[ShardedArray]:
     if call.outs:
         inputs, output = _layouts_as(call, letters, call.outs[0])
-        if _is_ready(call, output):
-            blocks, out = blocks_for(call, inputs), call.outs[0].local
+        # A zero divisor or a negative exponent would stop only the ranks that hold it.
+        may_refuse = "int" in call.outs[0].dtype.__name__ and call.name.endswith(_CHECK_VALUES)
+        if _is_ready(call, output) and not (may_refuse or sums_halves(call, inputs, output)):
+            blocks, out = blocks_for(call, inputs), call.outs[0]._local
             if out.stype == "default":
                 out._prepare_write()
             call.mesh._transport.meet(f"writing the result of {call.name}")
@@ -49,6 +62,10 @@ def elementwise(
 
 def update(call: Call) -> list[ShardedArray]:
     """An optimizer's step, in its weight's layout. No rank starts it unless all have the memory."""
+    # With only its gradient sharded, each rank updates a weight and a state of its own.
+    written = [call.arrays[0], *call.arrays[2:], *call.outs]
+    is_own = bool(call.outs) and all(array._origin == "ordinary" for array in written)
+    call.compare(*written * is_own)
     letters = alike(call)
     if call.name == "group_adagrad_update":  # Its state has one number for each row.
         word = letters.outputs[0]
@@ -58,18 +75,18 @@ def update(call: Call) -> list[ShardedArray]:
     inputs, output = _layouts_as(call, letters, call.arrays[0])
     arrays = in_layouts(call, inputs)
     direct = _is_ready(call, output)
-    gradient = arrays[1].local
+    gradient = arrays[1]._local
     lazy = gradient.stype == "row_sparse" and (
         call.flag("lazy_update") if call.has("lazy_update") else True
     )
     for array in arrays[2:] + call.outs * direct:
         if array.stype == "default" and lazy:
-            _sharding.prepare_rows(array.local, OPS["_sparse_part"](gradient.detach(), "indices"))
+            _sharding.prepare_rows(array._local, OPS["_sparse_part"](gradient.detach(), "indices"))
         elif array.stype == "default":
-            array.local._prepare_write()
+            array._local._prepare_write()
     call.mesh._transport.meet(f"applying {call.name}")
     block = call.locally(
-        *(array.local for array in arrays), out=call.outs[0].local if direct else None
+        *(array._local for array in arrays), out=call.outs[0]._local if direct else None
     )
     write(call, list(zip(call.arrays[2:], arrays[2:], strict=True)))
     return call.outs if direct else [ShardedArray._of(block, call.mesh, output)]
@@ -87,9 +104,9 @@ def constant(call: Call) -> list[ShardedArray]:
     if out is None:
         return gathered(call)
     if out.stype == "default":
-        out.local._prepare_write()
+        out._local._prepare_write()
     call.mesh._transport.meet(f"filling by {call.name}")
-    call.locally(shape=None, out=out.local)
+    call.locally(shape=None, out=out._local)
     return call.outs
 
 
@@ -99,7 +116,7 @@ def sampler(call: Call) -> list[ShardedArray]:
         return gathered(call)
     with _flow.recording(False):
         _random.fill(
-            out.local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out))
+            out._local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out))
         )
     return call.outs
 
@@ -107,7 +124,7 @@ def sampler(call: Call) -> list[ShardedArray]:
 def _drawn_like(call: Call, draw: Callable[[NDArray], NDArray]) -> ShardedArray:
     """`draw` gets ones."""
     array = call.arrays[0]
-    block, spec = blank(array.local.shape, array), complete(array.spec)
+    block, spec = blank(array._local.shape, array), complete(array.spec)
     with _flow.recording(False):
         _random.fill(block, call.mesh, spec, lambda n: draw(nd.ones(n, array.context, array.dtype)))
     return ShardedArray._of(block, call.mesh, spec)

@@ -1,17 +1,23 @@
 """`array[key]` on a sharded array, read and assigned."""
 
+import bisect
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
-from widend import _arguments, nd
+from widend import _arguments, _runtime, _temporaries, nd
 from widend._errors import BadIndex, blame
 from widend._registry import OPS
+from widend.dist import _flow, _views
 from widend.dist._array import ShardedArray, on_mesh
-from widend.dist._calls import Call, blocks_for, gathered, spelled
-from widend.dist._spec import Spec
+from widend.dist._blocks import real_splits
+from widend.dist._calls import Call, as_replicated, blocks_for, gathered, spelled
+from widend.dist._spec import Spec, replicated
+from widend.dist._terms import has_terms
 from widend.nd import NDArray
+from widend.nd._indexing import dense_strides
 
 
 def _is_all(entry: Any) -> bool:
@@ -31,6 +37,25 @@ def _basic(array: ShardedArray, key: Any) -> list[Any] | None:
     )
     plain = all(isinstance(entry, slice) or _is_integer(entry) for entry in entries)
     return entries if plain and len(entries) == array.ndim else None
+
+
+def _ranges(shape: tuple[int, ...], entries: list[Any]) -> list[range]:
+    """The positions along each axis."""
+    for axis, (extent, entry) in enumerate(zip(shape, entries, strict=True)):
+        if _is_integer(entry) and not -extent <= entry < extent:
+            raise BadIndex(f"index: {entry} is out of range for axis {axis} of extent {extent}")
+    return [
+        range(n)[entry] if isinstance(entry, slice) else range(n)[int(entry) :][:1]
+        for n, entry in zip(shape, entries, strict=True)
+    ]
+
+
+def _offset(shape: tuple[int, ...], box: list[range]) -> int | None:
+    """Where a box starts, if its elements are consecutive. Only then has an array a view of it."""
+    strides, dense = dense_strides(shape), dense_strides([len(own) for own in box])
+    if any(len(r) > 1 and r.step * a != b for r, a, b in zip(box, strides, dense, strict=True)):
+        return None
+    return sum(own.start * stride for own, stride in zip(box, strides, strict=True))
 
 
 def _rows(array: ShardedArray, key: Any) -> NDArray | None:
@@ -55,15 +80,17 @@ def _rows(array: ShardedArray, key: Any) -> NDArray | None:
     if not isinstance(key, NDArray) or key.dtype == np.bool_:
         return None
     if isinstance(key, ShardedArray):
-        key = key.detach()._in(Spec(key.shape, key.dims_mapping))
-        return ShardedArray._of(OPS["_index"](key.local, 0, height), key.mesh, key.spec)
+        key = key._in(Spec(key.shape, key.dims_mapping))
+        return ShardedArray._of(OPS["_index"](key._local, 0, height), key.mesh, key.spec)
+    if key._is_mask:
+        return None
     return OPS["_index"](key.detach().as_in_context(array.context), 0, height)
 
 
 def _whole(key: Any) -> Any:
     if isinstance(key, tuple):
         return tuple(map(_whole, key))
-    return key.detach().gather() if isinstance(key, ShardedArray) else key
+    return key.gather() if isinstance(key, ShardedArray) else key
 
 
 def _shortened(key: Any, rank: int) -> Any:
@@ -84,6 +111,7 @@ def _from_rows(array: ShardedArray, rows: NDArray, rest: list[Any]) -> Any:
 
 
 def _get(array: ShardedArray, key: Any) -> Any:
+    """Always a copy."""
     key = _shortened(key, array.ndim)
     entries = _basic(array, key)
     call = Call(array.mesh, OPS["_getitem"], [array], {}, [])
@@ -93,7 +121,7 @@ def _get(array: ShardedArray, key: Any) -> Any:
         if (rows := _rows(array, first)) is not None:
             return _from_rows(array, rows, rest)
     if entries is None or not is_plain:
-        return gathered(call, lambda whole: whole[_whole(key)])[0]
+        return gathered(call, lambda whole: whole[_whole(key)].copy())[0]
     mapping = [
         dim if _is_all(entry) else -1
         for entry, dim in zip(entries, array.dims_mapping, strict=True)
@@ -102,31 +130,119 @@ def _get(array: ShardedArray, key: Any) -> Any:
     kept = [axis for axis, entry in enumerate(entries) if isinstance(entry, slice)]
     shape = [len(range(array.shape[axis])[entries[axis]]) for axis in kept]
     if not kept:
-        return on_mesh(block, array.mesh, "index")
+        return as_replicated(array.mesh, block)
     return ShardedArray._of(block, array.mesh, Spec(shape, [mapping[axis] for axis in kept]))
 
 
+def _ready(key: Any) -> Any:
+    """With its sharded arrays up to date, and those that are masks as bool."""
+    if isinstance(key, tuple):
+        return tuple(map(_ready, key))
+    if not isinstance(key, ShardedArray):
+        return key
+    key._make_ready("index: the key")
+    is_mask = not key.mesh._transport.meet("looking for a mask", not key._is_mask)
+    key = key._unlinked().detach()
+    return key.astype("bool") if is_mask else key
+
+
+def _without_new_axes(key: Any) -> Any:
+    return tuple(entry for entry in (key if isinstance(key, tuple) else [key]) if entry is not None)
+
+
+def _shared(array: ShardedArray, entries: list[Any]) -> ShardedArray | None:
+    """A view of the blocks themselves, if the key takes all of each split axis."""
+    mesh, splits = array.mesh, real_splits(array.mesh, array.dims_mapping)
+    if array._view or has_terms(mesh, array.spec):
+        return None
+    if not all(dim < 0 or _is_all(entry) for entry, dim in zip(entries, splits, strict=True)):
+        return None
+    block = array._local[tuple(entries)]
+    kept = [axis for axis, entry in enumerate(entries) if isinstance(entry, slice)]
+    if not kept:
+        return as_replicated(mesh, block)
+    shape = [len(range(array.shape[axis])[entries[axis]]) for axis in kept]
+    return ShardedArray._of(block, mesh, Spec(shape, [array.dims_mapping[axis] for axis in kept]))
+
+
 def get(array: ShardedArray, key: Any) -> Any:
-    with array._together("index"), blame("index:"):
+    with array._reading("index"), blame("index:"):
         array.mesh._transport.meet(f"indexing by {spelled(key)}")
-        return _get(array, key)
+        if array.stype != "default" and _is_all(key):
+            return array
+        key = _ready(key)
+        entries = _basic(array, _without_new_axes(key)) if array.stype == "default" else None
+        offset = None if entries is None else _offset(array.shape, _ranges(array.shape, entries))
+        if entries is None or offset is None:
+            return _temporaries.noted(_get(array._unlinked(), key)._unlinked())
+        if _basic(array, key) is not None and (shared := _shared(array, entries)) is not None:
+            return shared
+        is_element = array.ndim > 0 and all(map(_is_integer, _basic(array, key) or [None]))
+        copy = _get(array._unlinked(), key)
+        copy = ShardedArray._of(_flow.masked_like(copy._local, array._local), copy.mesh, copy.spec)
+        return _views.link(copy, array, offset, follows=not is_element)
+
+
+def _within(chosen: range, own: range) -> tuple[slice, slice]:
+    """Which of the chosen positions a block has, and where they are in it."""
+    ascending = chosen if chosen.step > 0 else chosen[::-1]
+    first, last = (bisect.bisect_left(ascending, at) for at in (own.start, own.stop))
+    if chosen.step < 0:
+        first, last = len(chosen) - last, len(chosen) - first
+    held = chosen[first:last]
+    stop = held.stop - own.start
+    place = slice(held.start - own.start, stop if stop >= 0 else None, held.step)
+    return slice(first, last), place if held else slice(0, 0)
+
+
+def _put_box(array: ShardedArray, entries: list[Any], value: Any) -> None:
+    """Each rank writes its own part, so the array does not move."""
+    box, block = _ranges(array.shape, entries), array._local
+    pairs = [*map(_within, box, array.mesh._block(array.spec))]
+    parts, place = (tuple(pair[side] for pair in pairs) for side in (0, 1))
+    if not _arguments.is_number(value):
+        shape = [len(r) for r, entry in zip(box, entries, strict=True) if isinstance(entry, slice)]
+        values = nd.zeros(shape or [1], array.context, array.dtype)
+        is_sharded = isinstance(value, ShardedArray)
+        values[:] = value._in(replicated(value.shape))._local if is_sharded else value
+        value = OPS["_reshape"](values, [len(r) for r in box], literal=True)[parts]
+    own = _ranges(block.shape, list(place))
+    if math.prod(map(len, own)):
+        rows = slice(min(own[0][0], own[0][-1]), max(own[0][0], own[0][-1]) + 1)
+        block[rows if _offset(block.shape, own) is None else place]._prepare_write()
+    array.mesh._transport.meet("writing to part of an array")
+    block[place] = value
+
+
+def _put(array: ShardedArray, key: Any, value: Any) -> None:
+    entries = _basic(array, key)
+    if entries is not None and all(map(_is_all, entries)):
+        if _arguments.is_number(value):
+            OPS["_full"](value, out=array)
+            return
+        if isinstance(value, NDArray) and value.shape == array.shape:
+            value.copyto(array)
+            return
+    if entries and array.stype == "default" and not (array.partial or _runtime.is_recording()):
+        _put_box(array, entries, value)
+        return
+    given = [on_mesh(value, array.mesh, "setitem")] if isinstance(value, NDArray) else []
+
+    def assign(whole: NDArray, values: Any = value) -> NDArray:
+        whole[_whole(key)] = values
+        return whole
+
+    gathered(Call(array.mesh, OPS["_setitem"], [array, *given], {}, []), assign)
 
 
 def put(array: ShardedArray, key: Any, value: Any) -> None:
     with array._together("setitem"):
+        if array._copied_at is not None:
+            _temporaries.check_target(array, "setitem")
+        value = on_mesh(value, array.mesh, "setitem") if isinstance(value, NDArray) else value
         array.mesh._transport.meet(f"assigning {spelled(value)} to {spelled(key)}")
-        entries = _basic(array, key)
-        if entries is not None and all(map(_is_all, entries)):
-            if _arguments.is_number(value):
-                OPS["_full"](value, out=array)
-                return
-            if isinstance(value, NDArray) and value.shape == array.shape:
-                value.copyto(array)
-                return
-        given = [on_mesh(value, array.mesh, "setitem")] if isinstance(value, NDArray) else []
-
-        def assign(whole: NDArray, values: Any = value) -> NDArray:
-            whole[_whole(key)] = values
-            return whole
-
-        gathered(Call(array.mesh, OPS["_setitem"], [array, *given], {}, []), assign)
+        if isinstance(value, ShardedArray):
+            value._make_ready("setitem: the value")
+            value = value._unlinked()
+        with _views.in_step([array]), blame("index:"):
+            _put(array._unlinked(), _ready(key), value)

@@ -1,61 +1,23 @@
 """Joining an MPI job, and leaving it without hanging the other ranks."""
 
 import atexit
+import contextlib
 import functools
 import os
-import signal
 import sys
-import time
+from collections.abc import Iterator
 from typing import Any
 
-from widend import _runtime
+from widend import _launcher, _runtime
 from widend._errors import BadType
 from widend.base import MXNetError
+from widend.dist import _watchdog
 from widend.dist._transport import Transport
 
-# Where launchers put the number of ranks: MPICH's and Intel's, Open MPI's, MVAPICH's and srun.
-_LAUNCHERS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# How many seconds a rank that fails waits for the others to reach a call, and so hear of it.
+_GRACE = 3
 
 _open: list[Transport] = []
-
-
-def _flush() -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    time.sleep(0.2)  # The launcher drops output that it has not read.
-
-
-def _abort(mpi: Any) -> None:
-    _flush()
-    mpi.COMM_WORLD.Abort(1)
-
-
-def _launched() -> dict[str, int]:
-    texts = {name: os.environ.get(name, "") for name in _LAUNCHERS}
-    return {name: int(text) for name, text in texts.items() if text.isdecimal()}
-
-
-@functools.cache
-def _guard_exceptions() -> None:
-    """Makes an uncaught exception end the job. Before MPI starts, only a signal does that."""
-    show, process = sys.excepthook, os.getpid()
-
-    def on_exception(*exception: Any) -> None:
-        show(*exception)
-        mpi = sys.modules.get("mpi4py.MPI")
-        if os.getpid() != process:
-            return
-        if mpi is None or not mpi.Is_initialized():
-            _flush()
-            os.kill(process, signal.SIGKILL)
-        elif not mpi.Is_finalized():
-            _abort(mpi)
-
-    sys.excepthook = on_exception
-
-
-if max(_launched().values(), default=1) > 1:
-    _guard_exceptions()
 
 
 def _guard_exits(mpi: Any) -> None:
@@ -64,38 +26,92 @@ def _guard_exits(mpi: Any) -> None:
     def on_exit() -> None:
         if os.getpid() != process or mpi.Is_finalized():
             return
-        if any(transport.broken for transport in _open):
-            _abort(mpi)
-        for transport in _open:
-            transport.report(None)
-        for transport in _open:
-            transport.settle(None)
+        status = _launcher.exit_status
+        if not any(transport.broken for transport in _open):
+            for transport in _open:
+                transport.report(None)
+            if all(transport.heard(_GRACE if status else None) for transport in _open):
+                if any(transport.size == mpi.COMM_WORLD.Get_size() for transport in _open):
+                    _launcher.exit_status = 0  # Every rank knows, and ends in its own way.
+                return
+        _launcher.flush()
+        mpi.COMM_WORLD.Abort(status or 1)
 
     atexit.register(on_exit)
 
 
-@functools.cache
-def _started() -> tuple[Any, int]:
-    """mpi4py's module, and the key under which a communicator keeps its transport."""
+def _loaded() -> Any:
+    """mpi4py's module, before it has started MPI unless the program did that."""
     try:
+        import mpi4py
+
+        if "mpi4py.MPI" not in sys.modules and mpi4py.rc.initialize:
+            mpi4py.rc.initialize = False
+            mpi4py.rc.finalize = mpi4py.rc.finalize is not False
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise MXNetError(
             f'Mesh: MPI did not load ({error}). Install it with pip install "widend[dist]", or '
             'with "widend[dist-system]" beside a cluster\'s own MPI'
         ) from None
-    size = MPI.COMM_WORLD.Get_size()
-    for name, launched in _launched().items():
-        if launched > size:
-            raise MXNetError(
-                f"Mesh: the launcher started {launched} ranks ({name}), but MPI sees {size}. It "
-                f"belongs to another MPI than {MPI.get_vendor()[0]}, which mpi4py loaded. Use that "
-                'one\'s mpiexec, or uninstall mpich and install "widend[dist-system]"'
-            )
-    if size > 1:
-        _guard_exceptions()
-        _guard_exits(MPI)
-    return MPI, MPI.Comm.Create_keyval(delete_fn=_close)
+    return MPI
+
+
+@contextlib.contextmanager
+def _hiding_pmix(mpi: Any) -> Iterator[None]:
+    """An MPICH that was built without PMIx aborts if it sees the variables of such a launcher.
+
+    Without them it starts as one rank, or under its own mpiexec, and its size can be checked.
+    """
+    library = mpi.Get_library_version().lower()
+    lacks_pmix = "mpich configure:" in library and "pmix" not in library
+    names = [name for name in os.environ if lacks_pmix and name.startswith("PMIX_")]
+    hidden = {name: os.environ.pop(name) for name in names}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _start(mpi: Any) -> None:
+    if "PMI_FD" in os.environ and not _launcher.pmi_socket():
+        raise MXNetError(
+            "Mesh: a rank of an MPI job started this process, which has that rank's variables "
+            "(PMI_FD) but not its connection. Have mpiexec run Python itself"
+        )
+    settings = sys.modules["mpi4py"].rc
+    level = settings.thread_level if settings.threads else "single"
+    with _hiding_pmix(mpi), _watchdog.watching():
+        mpi.Init_thread(getattr(mpi, f"THREAD_{level.upper()}"))
+
+
+@functools.cache
+def _started() -> tuple[Any, int]:
+    """mpi4py's module, and the key under which a communicator keeps its transport."""
+    mpi = _loaded()
+    if not mpi.Is_initialized():
+        _start(mpi)
+    if mpi.COMM_WORLD.Get_size() > 1:
+        _launcher.guard()
+        _guard_exits(mpi)
+    return mpi, mpi.Comm.Create_keyval(delete_fn=_close)
+
+
+def _check_launcher(mpi: Any) -> None:
+    """Otherwise each process would train alone, and take itself for the whole job."""
+    (launched, name), size = _launcher.launched(), mpi.COMM_WORLD.Get_size()
+    if launched <= size:
+        return
+    advice = (
+        "torchrun and its like start no MPI job; use mpiexec"
+        if name == "WORLD_SIZE"
+        else f"It belongs to another MPI than {mpi.get_vendor()[0]}, which mpi4py loaded. Use that "
+        'one\'s mpiexec, or uninstall mpich and install "widend[dist-system]"'
+    )
+    raise MXNetError(
+        f"Mesh: the launcher started {launched} ranks ({name}), but MPI sees {size}. {advice}. "
+        "For a process that is to work alone, use Mesh(1)"
+    )
 
 
 def _close(comm: Any, key: int, transport: Transport) -> None:
@@ -115,12 +131,17 @@ def _share_cores(transport: Transport) -> None:
         _runtime.set_thread_count(min(_runtime.thread_count(), max(1, len(cores) // rivals)))
 
 
-def transport_for(comm: Any) -> Transport:
-    """It has a duplicate of the communicator, which is freed along with that."""
+def transport_for(comm: Any, alone: bool) -> Transport:
+    """It has a duplicate of the communicator, which is freed along with that.
+
+    `alone` says that the caller has asked for one rank, whatever the launcher started.
+    """
     mpi, key = _started()
     comm = mpi.COMM_WORLD if comm is None else comm
     if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
         raise BadType(f"Mesh: `comm` must be an intracommunicator of mpi4py, not {comm!r}")
+    if not alone and comm != mpi.COMM_SELF:
+        _check_launcher(mpi)
     transport: Transport | None = comm.Get_attr(key)
     if transport is None:
         transport = Transport(mpi, comm.Dup())

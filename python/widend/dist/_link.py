@@ -60,14 +60,18 @@ class Link:
             self._interruption = error  # Its frames keep the buffers that MPI may still use.
             raise
 
-    def _wait(self, requests: list[Any]) -> None:
+    def _wait(self, requests: list[Any], seconds: float | None = None) -> bool:
         """Polls, so that Ctrl-C is seen and a rank that shares this core gets to run."""
         begun = time.monotonic()
         while not self.mpi.Request.Testall(requests):
-            if time.monotonic() - begun < 0.1:
+            waited = time.monotonic() - begun
+            if seconds is not None and waited > seconds:
+                return False
+            if waited < 0.1:
                 os.sched_yield()
             else:
                 time.sleep(2e-4)
+        return True
 
     def _post_numbers(self, numbers: Sequence[int]) -> tuple[Any, NumpyArray[Any]]:
         self.meetings += 1
@@ -147,11 +151,17 @@ class Link:
 
     def settle(self, error: BaseException | None) -> None:
         """Waits until they have heard."""
+        self.heard(None)
+
+    def heard(self, seconds: float | None) -> bool:
+        """`settle` with a time limit, after which the job must be aborted."""
         requests, self._unsettled = self._unsettled, []
         if requests:
             with self.unbroken():
-                self._wait(requests)
+                if not self._wait(requests, seconds):
+                    return False
             self._read_notes()
+        return True
 
     @contextlib.contextmanager
     def together(self, step: str) -> Iterator[None]:

@@ -7,7 +7,8 @@ from widend.dist._array import ShardedArray
 from widend.dist._blocks import resharded
 from widend.dist._calls import Call, by_letters, in_layouts
 from widend.dist._letters import Letters
-from widend.dist._spec import Spec, split_dims
+from widend.dist._spec import Spec, replicated, split_dims
+from widend.dist._terms import widened
 from widend.dist._transport import view
 from widend.nd import NDArray
 
@@ -25,12 +26,24 @@ def _look_up(
     mesh, specs = call.mesh, [ids.spec, table.spec]
     letters = _rules.embedding(ids.shape, table.shape)
     wanted, (output,) = letters.layouts(specs, letters.assign(specs, priority=[1, 0]))
-    ids, table = in_layouts(call, wanted)
-    block, own, height = table.local, mesh._block(table.spec)[0], table.shape[0]
-    shape = (ids.local.size, *block.shape[1:])
+    height = table.shape[0]
+
+    def rows_for(block: NDArray) -> NDArray:
+        rows = view(block.astype("int64"), [block.size])
+        return rows % max(height, 1) if wraps else rows.clip(0, max(height - 1, 0))
+
     with _flow.recording(False):
-        rows = view(ids.local.astype("int64"), shape[:1])
-        rows = (rows % max(height, 1) if wraps else rows.clip(0, max(height - 1, 0))) - own.start
+        # The cost of comparing a table must follow the batch.
+        if table._origin == "ordinary" and mesh.size > 1 and ids.size < height:
+            used = _rows_in(table._local, rows_for(ids._in(replicated(ids.shape))._local))
+            table._compare(f"{call.name}: the table", used)
+        else:
+            table._compare(f"{call.name}: the table")
+    ids, table = in_layouts(call, wanted)
+    block, own = table._local, mesh._block(table.spec)[0]
+    shape = (ids._local.size, *block.shape[1:])
+    with _flow.recording(False):
+        rows = rows_for(ids._local) - own.start
         places = None
         if len(own) < height or padding is not None:
             held = (rows >= 0) * (rows < len(own))
@@ -47,8 +60,9 @@ def _look_up(
     block_shape = block.shape
 
     def summed(values: NDArray) -> NDArray:
-        own = OPS["_row_sparse_array"](values, rows, block_shape)
-        return resharded(mesh, own, terms, wanted[1])
+        wide = widened(values) if terms.partial else values
+        own = OPS["_row_sparse_array"](wide, rows, block_shape)
+        return resharded(mesh, own, terms, wanted[1]).astype(values.dtype, copy=False)
 
     def gradient(dy: NDArray) -> NDArray:
         values = view(dy, shape) if places is None else OPS["take"](view(dy, shape), places)
@@ -68,10 +82,11 @@ def _without_columns(table: ShardedArray) -> NDArray:
 
 
 def _complete_ids(ids: ShardedArray) -> ShardedArray:
-    return ids.detach()._in(Spec(ids.shape, ids.dims_mapping))
+    return ids._unlinked().detach()._in(Spec(ids.shape, ids.dims_mapping))
 
 
 def embedding(call: Call) -> list[ShardedArray]:
+    call.compare(*call.arrays[1:] * (call.arrays[0] is not call.arrays[1]))
     ids, table = _complete_ids(call.arrays[0]), call.arrays[1]
     dims = tuple(call.setting(name, _arguments.integer) for name in ("input_dim", "output_dim"))
     if table.shape != dims:
@@ -80,7 +95,7 @@ def embedding(call: Call) -> list[ShardedArray]:
             f"{dims[1]}"
         )
     with _flow.recording(False):
-        call.locally(ids.local, _without_columns(table), output_dim=0)
+        call.locally(ids._local, _without_columns(table), output_dim=0)
     padding = call.setting("padding_idx", _arguments.integer)
     return [
         _look_up(call.on(call.op, [ids, table]), ids, table, padding and padding % dims[0], False)
@@ -90,6 +105,7 @@ def embedding(call: Call) -> list[ShardedArray]:
 def take(call: Call) -> list[ShardedArray]:
     table, ids = call.arrays[0], _complete_ids(call.arrays[1])
     (axis,) = _rules.axes_in(table.shape, call.setting("axis", _arguments.integer))
+    call.compare(*[table] * (axis == 0 and table is not call.arrays[1]))
     if axis:
         word = _rules.word_for(table.shape + ids.shape)
         own, batch = word[: table.ndim], word[table.ndim :]
@@ -97,7 +113,7 @@ def take(call: Call) -> list[ShardedArray]:
             call, Letters([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis])
         )
     with _flow.recording(False):
-        call.locally(_without_columns(table), ids.local)
+        call.locally(_without_columns(table), ids._local)
     return [
         _look_up(call.on(call.op, [ids, table]), ids, table, None, call.setting("mode") != "clip")
     ]

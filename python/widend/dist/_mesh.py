@@ -24,6 +24,13 @@ def ranks_along(dims: Collection[int], rank: int, shape: Sequence[int]) -> list[
     return [sum(terms) for terms in itertools.product(*steps)]
 
 
+def _is_one_rank(shape: Any) -> bool:
+    try:
+        return set(_arguments.integers(shape)) == {1}
+    except (TypeError, ValueError):
+        return False  # It is refused once all ranks can be told.
+
+
 class Mesh:
     """The ranks of an MPI communicator, by default the whole job, as a grid in row-major order.
 
@@ -35,7 +42,7 @@ class Mesh:
     __slots__ = ("_place", "_shape", "_transport")
 
     def __init__(self, shape: int | Sequence[int], comm: Any = None) -> None:
-        self._transport = _job.transport_for(comm)
+        self._transport = _job.transport_for(comm, _is_one_rank(shape))
         with self._transport.together("Mesh"), blame("Mesh: `shape`"):
             given = _arguments.integers(shape)
             rest = math.prod(extent for extent in given if extent > 0)

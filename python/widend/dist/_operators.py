@@ -10,14 +10,26 @@ from widend._errors import BadType, BadValue, blame
 from widend._operator import Operator
 from widend._registry import OPS
 from widend.context import cpu
-from widend.dist import _in_place, _lookup, _reductions, _rules
+from widend.dist import _in_place, _lookup, _reductions, _rules, _views
 from widend.dist._array import ShardedArray, on_mesh
-from widend.dist._calls import Call, assignment_for, blocks_for, by_letters, gathered, listed, write
+from widend.dist._blocks import real_splits
+from widend.dist._calls import (
+    Call,
+    as_replicated,
+    assignment_for,
+    blocks_for,
+    by_letters,
+    gathered,
+    listed,
+    result_dtypes,
+    write,
+)
 from widend.dist._in_place import alike, elementwise
 from widend.dist._letters import Letters
 from widend.dist._mesh import Mesh
 from widend.dist._rules import axes_in, word_for
 from widend.dist._spec import Spec
+from widend.dist._terms import has_terms, is_half, widened
 from widend.nd import NDArray
 
 Handler = Callable[[Call], list[ShardedArray]]
@@ -77,6 +89,9 @@ _handles("_zeros _full")(_in_place.constant)
 _handles("random_randint", *(f"random_{name}" for name in _SAMPLERS))(_in_place.sampler)
 _handles(*(f"random.{name}_like" for name in _SAMPLERS))(_in_place.sampler_like)
 _handles("Dropout")(_in_place.dropout)
+
+# These may touch only a few rows of an ordinary array, which may be huge.
+_COMPARE_THEIR_OWN = (_lookup.embedding, _lookup.take, _in_place.update)
 
 
 @_handles("_snapshot _sparse_part")
@@ -179,6 +194,11 @@ def _fully_connected(call: Call) -> list[ShardedArray]:
             dataclasses.replace(letters, inputs=words + ["n"] * len(bias), whole="k" * len(bias)),
             product,
         )
+    if any(map(is_half, call.arrays)):  # The sum is rounded once, with its bias.
+        (dtype,) = result_dtypes(call, product)
+        wide = [ShardedArray._of(widened(x._local), x.mesh, x.spec) for x in call.arrays]
+        (result,) = _fully_connected(call.on(call.op, wide, **call.params))
+        return [ShardedArray._of(result._local.astype(dtype), call.mesh, result.spec)]
     # Each term of a partial sum must not get the bias.
     adding = call.on(OPS["broadcast_add"], [*by_letters(plain, letters, product), bias[0]])
     return by_letters(adding, _rules.elementwise(*adding.shapes))
@@ -275,20 +295,22 @@ def _reshape(call: Call) -> list[ShardedArray]:
         place = places.get((math.prod(array.shape[:axis]), array.shape[axis]))
         if place is not None and after[place] < 0 and array.size:
             before[axis] = after[place] = dim
-    (block,) = blocks_for(call, [Spec(array.shape, before)])
-    spec = Spec(shape, after)
-    block = block if call.op is viewing else block.tostype("default")
-    return [
-        ShardedArray._of(
-            OPS["_reshape"](block, call.mesh._block_shape(spec), literal=True), call.mesh, spec
-        )
-    ]
+    mesh, spec = call.mesh, Spec(shape, after)
+    stays = real_splits(mesh, before) == real_splits(mesh, array.dims_mapping)
+    stays = stays and not has_terms(mesh, array.spec)
+    (block,) = [array._local] if stays else blocks_for(call, [Spec(array.shape, before)])
+    shares = call.op is viewing and stays and array._view is None
+    block = block.tostype("default") if call.op is not viewing or (stays and not shares) else block
+    result = ShardedArray._of(
+        OPS["_reshape"](block, mesh._block_shape(spec), literal=True), mesh, spec
+    )
+    return [_views.link(result, array) if call.op is viewing and not shares else result]
 
 
 @_handles("shape_array size_array")
 def _shape_array(call: Call) -> list[ShardedArray]:
     result = call.locally(nd.zeros(call.shapes[0], cpu(), "uint8"))
-    return [on_mesh(result.copyto(call.arrays[0].context), call.mesh, call.name)]
+    return [as_replicated(call.mesh, result.copyto(call.arrays[0].context))]
 
 
 # ---- Entry points ----
@@ -322,16 +344,19 @@ def _finish(call: Call, handler: Handler, out: Any) -> Any:
     ):
         handler = gathered
     call.mesh._transport.meet(str(call))
-    with blame(f"{call.name}:"):
-        results = handler(call)
-    if call.outs:
-        if len(results) != len(call.outs):
-            raise BadValue(
-                f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)}"
-            )
-        write(call, list(zip(call.outs, results, strict=True)))
-        return out
-    return results[0] if len(results) == 1 else results
+    with _views.in_step([*call.arrays, *call.outs]):
+        if handler not in _COMPARE_THEIR_OWN:
+            # A rank that assigns into an array of its own gets its own answer.
+            call.compare(*call.arrays[:1] * call.name.startswith("setitem"))
+        with blame(f"{call.name}:"):
+            results = handler(call)
+        if call.outs:
+            if len(results) != len(call.outs):
+                raise BadValue(
+                    f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)}"
+                )
+            write(call, list(zip(call.outs, results, strict=True)))
+    return out if call.outs else results[0] if len(results) == 1 else results
 
 
 def run(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Any:

@@ -118,14 +118,15 @@ def transpose_pencil(x: ShardedArray, kind: str) -> ShardedArray:
     `transpose(1, 2, 0)`. X and Z pencils have dims_mapping [0, 1, -1], and Y ones [1, 0, -1].
     A matrix whose last axis is whole is transposed, and keeps its dims_mapping.
     """
-    with checked_field(x, "transpose_pencil")._together("transpose_pencil"):
+    with checked_field(x, "transpose_pencil")._reading("transpose_pencil"):
         with blame("transpose_pencil: `kind`"):
             _arguments.choice(kind, _KINDS)
         source, target = route_for(x, kind[::2], "transpose_pencil")
+        x.mesh._transport.meet(f"transpose_pencil {kind} of {x._summary()}")
         mesh, shape = x.mesh, source.field_shape(x.shape)
         with _flow.recording(False):
-            block = _transposed(mesh, x.local, shape, source, target)
+            block = _transposed(mesh, x._local, shape, source, target)
         block = _flow.recorded(
-            mesh, x.local, block, lambda dy: _transposed(mesh, dy, shape, target, source)
+            mesh, x._local, block, lambda dy: _transposed(mesh, dy, shape, target, source)
         )
         return ShardedArray._of(block, mesh, target.spec(shape))

@@ -7,13 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widend import _arguments, autograd, nd
+from widend import _arguments, _runtime, _sharding, autograd
+from widend._np_shape import is_np_shape
 from widend._registry import OPS
 from widend.dist import _flow, _rules
 from widend.dist._array import ShardedArray
-from widend.dist._calls import Call, by_letters, gathered
+from widend.dist._calls import Call, by_letters, gathered, result_dtypes
 from widend.dist._letters import Letters
 from widend.dist._spec import Spec, complete
+from widend.dist._terms import narrowed
+from widend.dist._transport import view
 from widend.nd import NDArray
 
 
@@ -37,32 +40,65 @@ def _terms(shape: tuple[int, ...], axes: list[int]) -> int:
     return math.prod(shape[axis] for axis in axes)
 
 
+def _kept(shape: tuple[int, ...], axes: list[int]) -> list[int]:
+    return [1 if axis in axes else extent for axis, extent in enumerate(shape)]
+
+
+def _spans_ranks(call: Call, axes: list[int]) -> bool:
+    dims = (call.arrays[0].dims_mapping[axis] for axis in axes)
+    return any(dim >= 0 and call.mesh.shape[dim] > 1 for dim in dims)
+
+
+def _is_integral(array: NDArray) -> bool:
+    return np.dtype(array.dtype).kind in "iub"
+
+
+def _wide_dtype(array: NDArray) -> str:
+    return "complex128" if np.dtype(array.dtype).kind == "c" else "float64"
+
+
+def _wide_sums(call: Call, axes: list[int]) -> ShardedArray:
+    """Each rank's term in float64 or complex128, with no wide copy of its floats."""
+
+    def local(block: NDArray) -> NDArray:
+        if call.name == "nansum" or _is_integral(block) or not block.size:
+            op = call.op if call.name == "nansum" else OPS["sum"]
+            return op(block.astype(_wide_dtype(block), copy=False), **call.params)
+        shape, dtype, kept = block.shape, block.dtype, _kept(block.shape, axes)
+        rest = [extent for axis, extent in enumerate(shape) if axis not in axes]
+        sums = _sharding.wide_sum(block, kept)
+
+        def gradient(dys: list[NDArray]) -> list[NDArray | None]:
+            return [dys[0].astype(dtype).broadcast_to(shape)]
+
+        if _runtime.is_recording():
+            _runtime.record_function([block], [sums], gradient)
+        return sums if call.flag("keepdims") else view(sums, rest or ([] if is_np_shape() else [1]))
+
+    return by_letters(call, _letters(call, axes, "sum"), local)[0]
+
+
 def total(call: Call) -> list[ShardedArray]:
-    return by_letters(call, _letters(call, _axes(call), "sum"))
+    (array,), axes = call.arrays, _axes(call)
+    is_wide = _is_integral(array) or np.dtype(array.dtype).name == _wide_dtype(array)
+    if is_wide or not _spans_ranks(call, axes):
+        return by_letters(call, _letters(call, axes, "sum"))
+    (dtype,) = result_dtypes(call)
+    return [narrowed(_wide_sums(call, axes), dtype)]
 
 
 def mean(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
-    letters, terms = _letters(call, axes, "sum"), _terms(array.shape, axes)
+    terms = _terms(array.shape, axes)
     if terms == 0:
         return gathered(call)
-
-    def weighted(block: NDArray) -> NDArray:
-        own = _terms(block.shape, axes)
-        if own == 0:
-            return OPS["sum"](block, **call.params)
-        result: NDArray = call.locally(block)
-        wide = "complex128" if np.dtype(block.dtype).kind == "c" else "float64"
-        return (result.astype(wide) * (own / terms)).astype(block.dtype)
-
-    whole = np.dtype(array.dtype).kind in "iub"
-    if not whole and np.dtype(array.dtype).itemsize > 2:
-        return by_letters(call, letters, weighted)
-    # An integer or 16-bit mean is rounded once, after the whole sum.
-    wide = "int64" if whole else "float64"
-    (sums,) = by_letters(call, letters, lambda block: OPS["sum"](block.astype(wide), **call.params))
-    sums = sums._in(complete(sums.spec))
-    return [ShardedArray._of((sums.local / terms).astype(array.dtype), call.mesh, sums.spec)]
+    if not _spans_ranks(call, axes):
+        return by_letters(call, _letters(call, axes, "sum"))
+    (dtype,), sums = result_dtypes(call), _wide_sums(call, axes)
+    # Unless the terms are kept as they are, the whole sum is divided and rounded once.
+    own = sums if sums.dtype == array.dtype else sums._in(complete(sums.spec))
+    means = (own._local / terms).astype(dtype, copy=False)
+    return [ShardedArray._of(means, call.mesh, own.spec)._in(sums.spec)]
 
 
 def extreme(call: Call) -> list[ShardedArray]:
@@ -78,9 +114,26 @@ def extreme(call: Call) -> list[ShardedArray]:
             result: NDArray = call.locally(block)
             return result
         zeros = OPS["sum"](block.astype("int64" if kind in "iub" else "float64"), **call.params)
-        return (zeros + limits[call.name == "min"]).astype(block.dtype)
+        return (zeros + limits[call.name == "min"]).astype(*result_dtypes(call))
 
-    return by_letters(call, _letters(call, axes, call.name), local)
+    letters = _letters(call, axes, call.name)
+    if not (_runtime.is_recording() and _spans_ranks(call, axes)) or kind in "iubc":
+        return by_letters(call, letters, local)
+    # Ties share the gradient whichever ranks they are on, so the extremes are needed now.
+    mesh, array = call.mesh, array._in(complete(array.spec))
+    kept = _kept(array._local.shape, axes)
+    with _flow.recording(False):
+        (terms,) = by_letters(call.on(call.op, [array], **call.params), letters, local)
+        whole = terms._in(complete(terms.spec))
+        ties = _flow.ties_with(array._local, view(whole._local, kept))
+    spec = terms.spec
+
+    def gradient(dy: NDArray) -> NDArray:
+        _flow.compare_gradients(mesh, dy, complete(spec))
+        return _flow.shares_of(mesh, dy, ties, _sharding.wide_sum(ties, kept), spec)
+
+    block = _flow.recorded(mesh, array._local, whole._local, gradient)
+    return [ShardedArray._of(block, mesh, whole.spec)]
 
 
 def _in_two_stages(
@@ -98,14 +151,12 @@ def _in_two_stages(
         return by_letters(call.on(call.op, [array], **call.params), letters)
     sizes = [1 if dim < 0 else mesh.shape[dim] for dim in array.dims_mapping]
     shape = [sizes[axis] if axis in axes else extent for axis, extent in enumerate(array.shape)]
-    own = ShardedArray._of(first(array.local), mesh, Spec(shape, array.dims_mapping))
+    own = ShardedArray._of(first(array._local), mesh, Spec(shape, array.dims_mapping))
     return by_letters(call.on(call.op, [own]), letters, second)
 
 
 def norm(call: Call) -> list[ShardedArray]:
-    (array,) = call.arrays
-    with _flow.recording(False):
-        dtype = call.locally(nd.zeros((1,) * array.ndim, array.context, array.dtype)).dtype
+    (dtype,) = result_dtypes(call)
 
     def first(block: NDArray) -> NDArray:
         norms: Callable[[NDArray], NDArray] = functools.partial(
@@ -122,8 +173,8 @@ def norm(call: Call) -> list[ShardedArray]:
 
 
 def product(call: Call) -> list[ShardedArray]:
-    dtype = call.arrays[0].dtype
-    wide = dtype if np.dtype(dtype).kind in "iubc" else "float64"
+    (dtype,) = result_dtypes(call)
+    wide = dtype if _is_integral(call.arrays[0]) else _wide_dtype(call.arrays[0])
     return _in_two_stages(
         call,
         lambda block: call.locally(block.astype(wide, copy=False), keepdims=True),

@@ -27,6 +27,11 @@ def view(array: NDArray, shape: Sequence[int], offset: int = 0) -> NDArray:
     return OPS["_getitem"](array, offset, shape, dense_strides(shape))
 
 
+def combine(terms: NDArray, reduction: str) -> NDArray:
+    """Along the first axis, and in their own dtype."""
+    return OPS[reduction](terms, axis=0).astype(terms.dtype, copy=False)
+
+
 class _Buffer:
     """Room for a piece that is not contiguous, or not in the host's memory."""
 
@@ -160,7 +165,7 @@ class Transport(Link):
             _runs(array, starts, ranks),
             _runs(terms, [own * i for i in range(count + 1)], ranks),
         )
-        combined = Box.run(OPS[reduction](terms, axis=0), 0, own)
+        combined = Box.run(combine(terms, reduction), 0, own)
         del terms
         result = blank(array.shape, array)
         self.exchange(step, dict.fromkeys(ranks, combined), _runs(result, starts, ranks))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 from widend import _bags, _dtypes, _formats, autograd
@@ -10,12 +11,15 @@ from widend._errors import BadValue
 from widend._formats import safetensors, whole_files
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Entry, Produced
+from widend._handle import HostBytes
 from widend.base import MXNetError
 from widend.context import Context, cpu
+from widend.embedding import _checksums
 from widend.embedding._config import Config
 from widend.nd import NDArray
 
-FORMAT, VERSION = "widend.EmbeddingBags", 1
+FORMAT, VERSION = "widend.EmbeddingBags", 2
+READABLE = (1, VERSION)  # Version 1 has no checksums.
 # In the order of widend::TablePart.
 PARTS = ("weights", "momentum", "squares")
 
@@ -75,12 +79,13 @@ def write(
     metadata: dict[str, str],
 ) -> None:
     with autograd.pause():
-        entries = {
-            name: Entry.dense(part)
+        tensors = {
+            name: part
             for table, rows in enumerate(heights)
             for name, part in _tensors(contents, table, rows)
         }
-        catalog = Catalog(list(entries.values()), list(entries), metadata)
+        metadata, parts = _checksums.added(metadata, tensors)
+        catalog = Catalog([*map(Entry.dense, parts.values())], list(parts), metadata)
         _formats.write(op, path, catalog, safetensors.SUFFIX)
 
 
@@ -110,6 +115,35 @@ class Reader:
         self.blocks = {
             str(key): cast(Block, entry.parts[0]) for key, entry in catalog.keyed() if entry
         }
+        self._checksums: dict[str, int] = {}
+
+    def check_header(self) -> None:
+        """Once it is known to be ours, in a version that can be read."""
+        has_checksums = _checksums.FIELD in self.metadata or _checksums.TENSOR in self.blocks
+        if self.metadata["version"] == "1" and not has_checksums:
+            return
+        if self.metadata.get(_checksums.FIELD) != _checksums.of_header(self.metadata, self.blocks):
+            raise self.damaged("its header does not match its checksum")
+        self.expect(_checksums.TENSOR, _dtypes.CODES["uint8"], (len(self.blocks) - 1, 4))
+        sums = self.blocks.pop(_checksums.TENSOR).read().asnumpy().view("<u4")
+        self._checksums = dict(zip(sorted(self.blocks), sums[:, 0].tolist(), strict=True))
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells files apart by their contents, if they have checksums."""
+        return _checksums.of_json(self._checksums)
+
+    def read(self, name: str, blocks: Iterable[slice]) -> Iterator[tuple[slice, NDArray]]:
+        """Ranges of rows that cover a tensor in order. It is checked when the last is taken."""
+        wanted = self._checksums.get(name)
+        total = 0 if wanted is None else int(self.metadata[_checksums.FIELD], 16)
+        for block in blocks:
+            values = self.blocks[name].rows(block.start, block.stop).read()
+            if wanted is not None:
+                total = zlib.crc32(memoryview(HostBytes(values, writable=False)), total)
+            yield block, values
+        if wanted not in (None, total):
+            raise self.damaged(f"{name} does not match its checksum")
 
     def expect(self, name: str, dtype: int, shape: tuple[int | None, ...]) -> None:
         """Raises unless there is such a tensor. None stands for any extent."""
@@ -129,11 +163,12 @@ def described(reader: Reader) -> tuple[Config, int]:
     metadata = reader.metadata
     if metadata.get("format") != FORMAT:
         raise BadValue(f"{reader.source} is a .safetensors file, but not saved EmbeddingBags")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in [str(version) for version in READABLE]:
         raise BadValue(
             f"{reader.source} has format version {metadata.get('version')}, but this widend reads "
-            f"version {VERSION}; upgrade widend"
+            f"versions up to {VERSION}; upgrade widend"
         )
+    reader.check_header()
     try:
         config, steps = Config(**json.loads(metadata["config"])).checked(), int(metadata["steps"])
         if not 0 <= steps < 2**63 - 1:
@@ -148,7 +183,7 @@ def read_ids(reader: Reader, table: int, rows: int | None) -> NDArray | None:
     if name not in reader.blocks and rows is not None:
         return None
     reader.expect(name, _dtypes.CODES["int64"], (None,))
-    ids = reader.blocks[name].read()
+    ((_, ids),) = reader.read(name, [slice(0, reader.blocks[name].shape[0])])
     if rows is not None and len(ids):
         ascending = not (ids[1:] <= ids[:-1]).sum()
         if not ascending or int(ids[0]) < 0 or int(ids[-1]) >= rows:
@@ -172,8 +207,7 @@ def _restore(reader: Reader, config: Config, native: _bags.Bags) -> None:
                 raise reader.damaged(str(error)) from None
             ids = None
         for part in parts:
-            for block in part.blocks():
-                values = reader.blocks[part.name].rows(block.start, block.stop).read()
+            for block, values in reader.read(part.name, part.blocks()):
                 native.write(table, part.number, ids, block.start, values)
     for name in reader.blocks.keys() - known:
         raise reader.damaged(f"its settings have no place for {name}")

@@ -1,0 +1,57 @@
+"""The checksums of a file of bags. docs/embedding-bags.md gives the format."""
+
+import dataclasses
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from widend._formats.catalog import Part
+
+# The header's own is in its metadata. The tensors' are not known until those have been streamed,
+# so they follow as one more tensor, whose small elements put it at the end of the file.
+FIELD, TENSOR = "checksum", "checksums"
+
+
+def of_json(value: Any) -> str:
+    """It does not depend on how the text was laid out."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def of_header(metadata: Mapping[str, str], tensors: Mapping[str, Part]) -> str:
+    described = {name: [part.dtype, part.shape] for name, part in tensors.items()}
+    return of_json([{key: text for key, text in metadata.items() if key != FIELD}, described])
+
+
+@dataclasses.dataclass(frozen=True)
+class _Streamed(Part):
+    produce: Callable[[], Iterable[memoryview]]
+
+    def chunks(self) -> Iterator[memoryview]:
+        return iter(self.produce())
+
+
+def added(
+    metadata: Mapping[str, str], tensors: Mapping[str, Part]
+) -> tuple[dict[str, str], dict[str, Part]]:
+    """Both with their checksums. The tensors' start from the header's, which ties them to it."""
+    sums: dict[str, int] = {}
+
+    def summing(name: str, part: Part) -> Part:
+        def chunks() -> Iterator[memoryview]:
+            total = int(header, 16)
+            for chunk in part.chunks():
+                total = zlib.crc32(chunk, total)
+                yield chunk
+            sums[name] = total
+
+        return _Streamed(part.dtype, part.item_size, part.shape, chunks)
+
+    def listed() -> Iterator[memoryview]:
+        yield memoryview(b"".join(sums[name].to_bytes(4, "little") for name in sorted(tensors)))
+
+    parts = {name: summing(name, part) for name, part in tensors.items()}
+    parts[TENSOR] = _Streamed("uint8", 1, (len(tensors), 4), listed)
+    header = of_header(metadata, parts)
+    return {**metadata, FIELD: header}, parts
