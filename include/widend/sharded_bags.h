@@ -3,7 +3,7 @@
 #pragma once
 
 #include "widend/bags.h"
-#include "widend/peers.h"
+#include "widend/communicator.h"
 
 namespace widend {
 

@@ -118,7 +118,7 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
                               Arrays outs) except +raise_error
 
 
-cdef extern from "widend/peers.h" namespace "widend" nogil:
+cdef extern from "widend/communicator.h" namespace "widend" nogil:
     cdef cppclass Peers:
         pass
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "_glue.h"
-#include "widend/peers.h"
+#include "widend/communicator.h"
 
 namespace widend::glue {
 

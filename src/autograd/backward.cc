@@ -2,20 +2,20 @@
 #include <map>
 #include <unordered_map>
 
+#include "autograd/accumulator.h"
 #include "autograd/second_order.h"
-#include "autograd/total.h"
+#include "autograd/update_mode.h"
 #include "core/critical_section.h"
-#include "core/memory_budget.h"
-#include "core/schema.h"
-#include "core/span.h"
-#include "core/sparse_storage.h"
 #include "core/threads.h"
-#include "core/transfer.h"
-#include "core/update_mode.h"
-#include "ops/ops.h"
+#include "device/profiler_scope.h"
+#include "device/sparse_storage.h"
+#include "device/transfer.h"
+#include "dispatch/schema.h"
+#include "memory/memory_budget.h"
+#include "ops/common/ops.h"
+#include "ops/common/partial_gradient.h"
 #include "ops/optim/accumulate.h"
-#include "ops/partial_gradient.h"
-#include "widend/peers.h"
+#include "widend/communicator.h"
 
 namespace widend {
 namespace {

@@ -1,5 +1,5 @@
 // A step whose gradient the host program computes.
-#include "core/tape.h"
+#include "autograd/tape.h"
 
 namespace widend {
 namespace {

@@ -1,7 +1,7 @@
 #include "autograd/second_order.h"
 
-#include "autograd/total.h"
-#include "ops/ops.h"
+#include "autograd/accumulator.h"
+#include "ops/common/ops.h"
 
 namespace widend {
 namespace {

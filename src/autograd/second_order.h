@@ -1,7 +1,7 @@
 // Recording a gradient, so that it can be differentiated in turn.
 #pragma once
 
-#include "core/tape.h"
+#include "autograd/tape.h"
 
 namespace widend {
 

@@ -1,11 +1,11 @@
-#include "core/views.h"
+#include "autograd/views.h"
 
 #include <map>
 
-#include "core/schema.h"
 #include "core/threads.h"
-#include "ops/box.h"
-#include "ops/ops.h"
+#include "dispatch/schema.h"
+#include "ops/common/box.h"
+#include "ops/common/ops.h"
 
 namespace widend {
 

@@ -1,8 +1,8 @@
 #include "widend/array.h"
 
-#include "core/device.h"
-#include "core/span.h"
-#include "core/sparse_storage.h"
+#include "device/device.h"
+#include "device/profiler_scope.h"
+#include "device/sparse_storage.h"
 
 namespace widend {
 namespace {

@@ -81,8 +81,8 @@ class Storage {
     std::atomic<index_t> version = -1, first = 0, last = 0, sum_version = -1;
   } mask;
 
-  // For core/loans.h: how many other libraries can write here, the last version that autograd kept
-  // a value of, and what that value summed to when it was first lent.
+  // For autograd/external_writes.h: how many other libraries can write here, the last version that
+  // autograd kept a value of, and what that value summed to when it was first lent.
   std::atomic<index_t> loans = 0, kept_version = -1;
   std::shared_ptr<Checksum> checksum;
 

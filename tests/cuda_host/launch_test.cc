@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "cuda/launch.h"
+#include "device/cuda/launch.h"
 
 using namespace widend;
 using namespace widend::cuda;

@@ -36,68 +36,68 @@ BAGS = written("bags", "every_optimizer_past_2_to_the_32_rows", "cpu-sgd")
 BANDS = written("embedding", "many_ids_in_the_last_rows_of_a_lazy_table")
 
 NARROWINGS = {
-    "map": Narrowing("cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")),
+    "map": Narrowing("device/cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")),
     "fold": Narrowing(
-        "cpu/fold.h", "«(outer * this->length + first)» * inner + column", row("max-long")
+        "device/cpu/reduce_axis.h", "«(outer * this->length + first)» * inner + column", row("max-long")
     ),
-    "for_each": Narrowing("cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")),
+    "for_each": Narrowing("device/cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")),
     "for_each_scalar": Narrowing(
-        "ops/launch.h", "i = «first»; i < «last»; ++i) own", row("unravel_index-long")
+        "ops/common/launch.h", "i = «first»; i < «last»; ++i) own", row("unravel_index-long")
     ),
     "for_each_block": Narrowing(
-        "ops/random_blocks.h", "job{function, &words, «first»}", row("random_randint-long")
+        "ops/random/random_blocks.h", "job{function, &words, «first»}", row("random_randint-long")
     ),
     "map_lines": Narrowing(
-        "cpu/lines.cc", "«(line * input.stride + first)» * size_of", row("softmax-long")
+        "device/cpu/lines.cc", "«(line * input.stride + first)» * size_of", row("softmax-long")
     ),
-    "rewrite": Narrowing("cpu/rewrite.cc", "«block.column») * size_of", row("sgd_update-long")),
-    "zero": Narrowing("cpu/cpu_device.cc", "memset(target + «first», 0", row("_zeros-long")),
+    "rewrite": Narrowing("device/cpu/apply_optimizer.cc", "«block.column») * size_of", row("sgd_update-long")),
+    "zero": Narrowing("device/cpu/cpu_device.cc", "memset(target + «first», 0", row("_zeros-long")),
     "convert": Narrowing(
-        "cpu/cpu_device.cc", "source = from.data() + «first» * from_size", row("_copyto-long")
+        "device/cpu/cpu_device.cc", "source = from.data() + «first» * from_size", row("_copyto-long")
     ),
-    "copy_strided": Narrowing("cpu/strided.cc", "from_at = «start[1]»;", row("_setitem-long")),
-    "sum": Narrowing("cpu/reduce.cc", "{source, in.dtype(), «length», piece", row("sum-long")),
-    "sort": Narrowing("cpu/sort.cc", "line.in + «first» * stride_, count", row("topk-long")),
-    "gemm": Narrowing("cpu/gemm.cc", "«(row * stride + columns.first)» * size", row("dot-long")),
+    "copy_strided": Narrowing("device/cpu/strided.cc", "from_at = «start[1]»;", row("_setitem-long")),
+    "sum": Narrowing("device/cpu/sum.cc", "{source, in.dtype(), «length», piece", row("sum-long")),
+    "sort": Narrowing("device/cpu/sort.cc", "line.in + «first» * stride_, count", row("topk-long")),
+    "gemm": Narrowing("device/cpu/gemm.cc", "«(row * stride + columns.first)» * size", row("dot-long")),
     "find_outside": Narrowing(
-        "cpu/gather.cc",
+        "device/cpu/gather.cc",
         "data + «first» * element",
         written("embedding", "a_bad_id_past_2_32_is_named"),
     ),
-    "gather": Narrowing("cpu/kernels/rows.cc", "«rows[i]» * row_bytes);", row("take-long")),
+    "gather": Narrowing("device/cpu/kernels/rows.cc", "«rows[i]» * row_bytes);", row("take-long")),
     "scatter": Narrowing(
-        "cpu/kernels/rows.cc",
+        "device/cpu/kernels/rows.cc",
         "const_cast<std::byte*>(row), in",
         row("_setitem_rows-long"),
         becomes="table + «row - table», in",
     ),
     "csr_positions": Narrowing(
-        "cpu/gather.cc", "columns + «csr.indices.data<index_t>()[i]»", row("_to_dense-long")
+        "device/cpu/gather.cc", "columns + «csr.indices.data<index_t>()[i]»", row("_to_dense-long")
     ),
-    "count_bands": Narrowing("cpu/group.cc", "own = «rows[i]» >> shift", BANDS),
-    "group": Narrowing("cpu/group.cc", "row = «row_at(i)»;", row("take-long")),
+    "count_bands": Narrowing("device/cpu/segments.cc", "own = «rows[i]» >> shift", BANDS),
+    "group": Narrowing("device/cpu/segments.cc", "row = «row_at(i)»;", row("take-long")),
     "sum_groups": Narrowing(
-        "cpu/group_sums.cc",
+        "device/cpu/segment_sum.cc",
         "+ «tile * kSumColumns») * size_of",
         written("embedding", "output_dim", "cpu-a repeated id"),
     ),
-    "add_groups": Narrowing("cpu/group_sums.cc", "rows_ ? «rows_[group]» :", row("take-long")),
-    "pool": Narrowing("cpu/kernels/pool.cc", "«(id & (bad - 1))» * row_bytes", BAGS),
-    "plan_update": Narrowing("cpu/kernels/update.cc", "table.weights + «row» * row_bytes;", BAGS),
+    "add_groups": Narrowing("device/cpu/segment_sum.cc", "rows_ ? «rows_[group]» :", row("take-long")),
+    "pool": Narrowing("bags/cpu/kernels/pool.cc", "«(id & (bad - 1))» * row_bytes", BAGS),
+    "plan_update": Narrowing("bags/cpu/kernels/update.cc", "table.weights + «row» * row_bytes;", BAGS),
     "solve": Narrowing(
-        "cpu/lapack.cc", "+ «first» * (a.right ? side : 1))", row("linalg.trsm-long")
+        "device/cpu/lapack.cc", "+ «first» * (a.right ? side : 1))", row("linalg.trsm-long")
     ),
     # These two get a few million elements at a time, so the wide index is that of the batch.
     "factor": Narrowing(
-        "ops/factorize.cc",
+        "ops/linalg/factorize.cc",
         "as_stack(out).rows(first, last)",
         row("linalg.potrf-long"),
         becomes="as_stack(out).rows(«first», «first» + last - first)",
     ),
-    "fft": Narrowing("ops/fourier.cc", "pairs.view(«2 * first * length»,", row("contrib.fft-rows")),
+    "fft": Narrowing("ops/linalg/fourier.cc", "pairs.view(«2 * first * length»,", row("contrib.fft-rows")),
     # On the CPU these two move only a few numbers, so they are narrowed in the emulated GPU.
-    "upload": Narrowing("cuda/copy.cu", "from, «to.bytes()», cuda", row("_array-long", "gpu")),
-    "download": Narrowing("cuda/copy.cu", "«from.bytes()», cuda", row("_array-long", "gpu")),
+    "upload": Narrowing("device/cuda/copy.cu", "from, «to.bytes()», cuda", row("_array-long", "gpu")),
+    "download": Narrowing("device/cuda/copy.cu", "«from.bytes()», cuda", row("_array-long", "gpu")),
 }
 
 QUICK_CASES = {narrowing.case.replace("[gpu-", "[cpu-") for narrowing in NARROWINGS.values()}

@@ -61,7 +61,7 @@ def test_the_cases_pass_on_spilled_arrays(op, spilling):
 
 def test_each_primitive_has_an_index_to_narrow():
     sources = {path: path.read_text() for path in (ROOT / "src").rglob("*.h")}
-    device = sources[ROOT / "src/core/device.h"].partition("class Device {")[2]
+    device = sources[ROOT / "src/device/device.h"].partition("class Device {")[2]
     primitives = set(re.findall(r"virtual \S+ (\w+)\((?:const|void\*) ", device))
     for text in sources.values():
         primitives |= set(re.findall(r"WIDEND_IF_GPU\([^;]*?cuda::(?!launch)(\w+)", text))

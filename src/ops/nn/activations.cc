@@ -1,6 +1,6 @@
 // Activation functions that are chosen by name.
-#include "ops/elementwise.h"
-#include "ops/special_math.h"
+#include "ops/common/elementwise.h"
+#include "ops/math/special_math.h"
 
 namespace widend {
 namespace {

@@ -1,10 +1,10 @@
 // Convolution and its transpose, as matrix products on tiles of unfolded windows.
 #include <numeric>
 
-#include "ops/box.h"
+#include "ops/common/box.h"
+#include "ops/common/ops.h"
 #include "ops/nn/depthwise.h"
 #include "ops/nn/patches.h"
-#include "ops/ops.h"
 
 namespace widend {
 namespace {

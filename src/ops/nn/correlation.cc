@@ -1,9 +1,9 @@
 // Comparing the patches of two images, as in FlowNet (Dosovitskiy et al., 2015).
 #include <cmath>
 
-#include "ops/checks.h"
-#include "ops/nn/places.h"
-#include "ops/ops.h"
+#include "ops/common/checks.h"
+#include "ops/common/ops.h"
+#include "ops/nn/for_each_position.h"
 
 namespace widend {
 namespace {

@@ -1,11 +1,11 @@
 // Connectionist temporal classification (Graves et al., 2006), with logarithms in float64.
-#include "core/transfer.h"
-#include "ops/checks.h"
-#include "ops/ids.h"
+#include "device/transfer.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+#include "ops/common/ops.h"
+#include "ops/math/real_math.h"
+#include "ops/nn/for_each_position.h"
 #include "ops/nn/lines.h"
-#include "ops/nn/places.h"
-#include "ops/ops.h"
-#include "ops/real_math.h"
 
 namespace widend {
 namespace {

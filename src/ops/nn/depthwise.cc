@@ -1,7 +1,7 @@
 #include "ops/nn/depthwise.h"
 
-#include "core/elements.h"
-#include "ops/ops.h"
+#include "device/elements.h"
+#include "ops/common/ops.h"
 
 namespace widend {
 namespace {

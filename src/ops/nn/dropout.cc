@@ -1,6 +1,6 @@
 // Dropout. Its gradient draws the same mask again, so none is stored.
-#include "ops/elementwise.h"
-#include "ops/random_blocks.h"
+#include "ops/common/elementwise.h"
+#include "ops/random/random_blocks.h"
 
 namespace widend {
 namespace {

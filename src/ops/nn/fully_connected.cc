@@ -1,6 +1,6 @@
 // The dense layer.
-#include "ops/elementwise.h"
-#include "ops/sparse_products.h"
+#include "ops/common/elementwise.h"
+#include "ops/sparse/sparse_products.h"
 
 namespace widend {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/nn/lines.h"
 
-#include "ops/box.h"
-#include "ops/ops.h"
+#include "ops/common/box.h"
+#include "ops/common/ops.h"
 
 namespace widend {
 

@@ -1,12 +1,13 @@
-// `map_lines`, the primitive for softmax and normalisation. core/line_job.h describes its function.
+// `map_lines`, the primitive for softmax and normalisation. device/line_job.h describes its
+// function.
 #pragma once
 
-#include "cpu/lines.h"
-#include "cpu/tiny_lines.h"
-#include "ops/launch.h"
+#include "device/cpu/lines.h"
+#include "device/cpu/tiny_lines.h"
+#include "ops/common/launch.h"
 
 #ifdef WIDEND_WITH_CUDA
-#include "cuda/lines.h"
+#include "device/cuda/lines.h"
 #endif
 
 namespace widend {

@@ -1,9 +1,9 @@
 // Local response normalisation (Krizhevsky et al., 2012).
 #include <cmath>
 
-#include "ops/checks.h"
-#include "ops/nn/places.h"
-#include "ops/ops.h"
+#include "ops/common/checks.h"
+#include "ops/common/ops.h"
+#include "ops/nn/for_each_position.h"
 
 namespace widend {
 namespace {

@@ -1,6 +1,6 @@
 // Losses, and output layers: those give a prediction, but pass back the gradient of its loss.
-#include "ops/elementwise.h"
-#include "ops/ids.h"
+#include "ops/common/elementwise.h"
+#include "ops/common/ids.h"
 #include "ops/nn/lines.h"
 
 namespace widend {

@@ -1,9 +1,9 @@
 // Layers that scale groups of elements to unit variance.
 #include <cmath>
 
-#include "core/transfer.h"
+#include "device/transfer.h"
+#include "ops/common/reduction.h"
 #include "ops/nn/lines.h"
-#include "ops/reduction.h"
 
 namespace widend {
 namespace {

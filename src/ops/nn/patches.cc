@@ -1,7 +1,7 @@
 #include "ops/nn/patches.h"
 
-#include "ops/nn/places.h"
-#include "ops/ops.h"
+#include "ops/common/ops.h"
+#include "ops/nn/for_each_position.h"
 
 namespace widend {
 namespace {

@@ -1,9 +1,9 @@
 // Pooling: the largest value, the mean or a norm of each window.
 #include <cmath>
 
-#include "ops/nn/places.h"
+#include "ops/common/reduction.h"
+#include "ops/nn/for_each_position.h"
 #include "ops/nn/windows.h"
-#include "ops/reduction.h"
 
 namespace widend {
 namespace {

@@ -1,9 +1,9 @@
 // Recurrent layers. Each step is a matrix product and one pass over the gates, both on the tape.
-#include "ops/checks.h"
-#include "ops/ids.h"
-#include "ops/launch.h"
-#include "ops/ops.h"
-#include "ops/real_math.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+#include "ops/common/launch.h"
+#include "ops/common/ops.h"
+#include "ops/math/real_math.h"
 
 namespace widend {
 namespace {

@@ -1,11 +1,11 @@
 // Max pooling of regions of interest.
 #include <cmath>
 
-#include "ops/checks.h"
-#include "ops/ids.h"
-#include "ops/nn/places.h"
-#include "ops/ops.h"
-#include "ops/partial_gradient.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+#include "ops/common/ops.h"
+#include "ops/common/partial_gradient.h"
+#include "ops/nn/for_each_position.h"
 
 namespace widend {
 namespace {

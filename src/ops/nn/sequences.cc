@@ -1,7 +1,7 @@
 // Batches of sequences that have lengths of their own.
-#include "ops/addresses.h"
-#include "ops/checks.h"
-#include "ops/ids.h"
+#include "ops/common/addresses.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
 
 namespace widend {
 namespace {

@@ -1,9 +1,9 @@
 // Softmax and its relatives.
-#include "ops/checks.h"
-#include "ops/ids.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+#include "ops/common/ops.h"
+#include "ops/math/real_math.h"
 #include "ops/nn/lines.h"
-#include "ops/ops.h"
-#include "ops/real_math.h"
 
 namespace widend {
 namespace {

@@ -2,11 +2,11 @@
 // image.
 #include <cmath>
 
-#include "core/transfer.h"
-#include "ops/checks.h"
-#include "ops/nn/places.h"
-#include "ops/ops.h"
-#include "ops/row_sums.h"
+#include "device/transfer.h"
+#include "ops/common/checks.h"
+#include "ops/common/ops.h"
+#include "ops/common/row_sums.h"
+#include "ops/nn/for_each_position.h"
 
 namespace widend {
 namespace {

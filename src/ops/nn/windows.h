@@ -1,8 +1,8 @@
 // Windows that slide over an image of one to three axes.
 #pragma once
 
-#include "ops/checks.h"
-#include "ops/launch.h"
+#include "ops/common/checks.h"
+#include "ops/common/launch.h"
 
 namespace widend {
 

@@ -1,10 +1,10 @@
 // Steps whose size is set for a whole row or a whole weight, and the sums that they need.
 #include <cmath>
 
-#include "ops/ops.h"
+#include "ops/common/ops.h"
 #include "ops/optim/accumulate.h"
 #include "ops/optim/update.h"
-#include "ops/stored_rows.h"
+#include "ops/sparse/stored_rows.h"
 
 namespace widend {
 namespace {

@@ -1,9 +1,9 @@
 #include "ops/optim/update.h"
 
-#include "ops/csr.h"
-#include "ops/ops.h"
-#include "ops/row_sums.h"
-#include "ops/stored_rows.h"
+#include "ops/common/ops.h"
+#include "ops/common/row_sums.h"
+#include "ops/sparse/csr.h"
+#include "ops/sparse/stored_rows.h"
 
 namespace widend {
 namespace {

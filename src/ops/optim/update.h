@@ -1,15 +1,15 @@
 // What the optimizer operators share: their checks, sparse and lazy forms, and master weights.
-// A rule (core/rewrite_job.h) adds its arithmetic, its names and its parameters.
+// A rule (device/optimizer_job.h) adds its arithmetic, its names and its parameters.
 #pragma once
 
-#include "core/sparse_storage.h"
-#include "core/transfer.h"
-#include "cpu/rewrite.h"
-#include "ops/checks.h"
-#include "ops/launch.h"
+#include "device/cpu/apply_optimizer.h"
+#include "device/sparse_storage.h"
+#include "device/transfer.h"
+#include "ops/common/checks.h"
+#include "ops/common/launch.h"
 
 #ifdef WIDEND_WITH_CUDA
-#include "cuda/rewrite.h"
+#include "device/cuda/apply_optimizer.h"
 #endif
 
 namespace widend {

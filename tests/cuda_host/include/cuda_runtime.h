@@ -1,5 +1,5 @@
-// A stand-in for the parts of CUDA's runtime and language that src/cuda uses, for tests on machines
-// without a GPU. docs/gpu.md says what it checks and what it cannot.
+// A stand-in for the parts of CUDA's runtime and language that src/device/cuda uses, for tests on
+// machines without a GPU. docs/gpu.md says what it checks and what it cannot.
 #pragma once
 
 #include <cstddef>

@@ -1,0 +1,130 @@
+#include "autograd/accumulator.h"
+
+#include "device/transfer.h"
+#include "dispatch/schema.h"
+#include "memory/memory_budget.h"
+#include "memory/pages.h"
+#include "ops/common/ops.h"
+#include "ops/common/partial_gradient.h"
+#include "ops/common/row_sums.h"
+
+namespace widend {
+namespace {
+
+bool are_by_rows(const std::vector<Gradient>& parts) {
+  return std::ranges::all_of(parts, [](const Gradient& part) { return bool(part.as_row_sparse); });
+}
+
+}  // namespace
+
+void Total::add(Gradient gradient) {
+  Array whole = gradient.whole;
+  if (whole && whole.stype() == SType::row_sparse && !is_recording()) {
+    return add(stored_rows_gradient(whole));
+  }
+  if (whole && !whole.is_dense()) whole = call("_to_dense", {whole});
+  if (whole) {
+    // Two terms are rounded once anyway.
+    if (++terms_ == 3 && is_half(whole.dtype())) whole_ = astype(whole_, DType::float32);
+    whole_ = whole_ ? whole_ + whole : whole;
+  }
+  if (gradient.add_to) parts_.push_back(std::move(gradient));
+}
+
+void Total::add_parts(const Array& total, bool is_zero) const {
+  if (is_half(total.dtype()) && parts_.size() > 2 && are_by_rows(parts_)) {
+    ArrayList terms;
+    for (const Gradient& part : parts_) terms.push_back(part.as_row_sparse());
+    return stored_rows_gradient(add_row_sparse(terms)).add_to(total);
+  }
+  for (const Gradient& part : parts_) {
+    (is_zero && part.put_among ? part.put_among : part.add_to)(total);
+    is_zero = false;
+  }
+}
+
+Array Total::dense(const Spec& spec, Context context) const {
+  if (whole_ && parts_.empty()) return astype(whole_, spec.dtype);
+  const Array total =
+      whole_ ? copy_of(whole_, spec.dtype) : zeroed(spec.shape, spec.dtype, context);
+  add_parts(total, !whole_);
+  return total;
+}
+
+Array Total::separate(const Spec& spec, Context context) const {
+  const bool is_shared = whole_ && parts_.empty() && !whole_.is_sole_owner();
+  return is_shared ? copy_of(whole_, spec.dtype) : dense(spec, context).detached();
+}
+
+Total::Need Total::prepare_dense(const Array& buffer, GradReq req, bool exactly) const {
+  if (buffer.size() == 0) return {};
+  if (whole_ || buffer.is_read_only() || (req != GradReq::add && buffer.bytes() < kDiscardedFrom)) {
+    buffer.writable();
+  }
+  Need need;
+  const index_t lazy = buffer.storage().lazy_bytes();
+  for (const Gradient& part : parts_) {
+    if (exactly && part.as_row_sparse) {
+      writable_rows(as_table(buffer), part.as_row_sparse().parts().indices);
+      continue;
+    }
+    // A run may also take a partly used page at both ends, and a page table.
+    const index_t each = part.run_bytes + 3 * page_size();
+    need.pages = lesser(lazy, need.pages + (part.runs > lazy / each ? lazy : part.runs * each));
+    need.scratch = greater(need.scratch, part.scratch_bytes);
+  }
+  return need;
+}
+
+void make_room_for(std::span<const DenseWrite> writes) {
+  index_t host = 0;
+  for (const bool exactly : {false, true}) {
+    index_t scratch = host = 0;
+    for (const auto& [total, buffer, req] : writes) {
+      const Total::Need need = total->prepare_dense(buffer, req, exactly);
+      host += need.pages;
+      if (buffer.context().type == DeviceType::cpu) {
+        scratch = greater(scratch, need.scratch);
+      } else {
+        // A GPU's allocator keeps the block for the write.
+        Array::uninitialized({need.scratch}, DType::uint8, buffer.context());
+      }
+    }
+    host += scratch;
+    if (host < kMiB || has_room(host)) return;
+  }
+  if (can_spill()) return;
+  fail(ErrorKind::memory, "out of memory: writing the gradients needs up to ", size_text(host),
+       ", which is more than is available within the `memory_limit` of ",
+       size_text(memory_limit()));
+}
+
+void Total::write_dense(const Array& buffer, GradReq req) const {
+  if (req == GradReq::add) {
+    if (whole_) call("broadcast_add", {buffer, whole_}, buffer);
+  } else {
+    Device& device = device_of(buffer);
+    if (!whole_) {
+      device.zero(buffer);
+    } else {
+      whole_.dtype() == buffer.dtype() ? assign(buffer, whole_) : device.convert(buffer, whole_);
+    }
+  }
+  add_parts(buffer, req != GradReq::add && !whole_);
+}
+
+Array Total::sparse(const Array& buffer) const {
+  const Context context = buffer.context();
+  if (buffer.stype() == SType::csr) return call("_to_csr", {dense(buffer.spec(), context)});
+  ArrayList terms;
+  if (whole_ || !are_by_rows(parts_)) {
+    const SparseParts every_row{
+        copy_of(dense(buffer.spec(), context)), iota(buffer.shape()[0], context), {}};
+    terms.push_back(Array::sparse(SType::row_sparse, buffer.shape(), every_row));
+  } else {
+    for (const Gradient& part : parts_) terms.push_back(part.as_row_sparse());
+  }
+  return terms.empty() ? Array::zeros(buffer.spec(), context) : add_row_sparse(terms);
+}
+
+}  // namespace widend

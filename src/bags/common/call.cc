@@ -1,0 +1,143 @@
+// The gradients that a call passes on: to its per-sample weights, and to tables with attach_grad.
+#include "bags/common/call.h"
+
+#include "autograd/update_mode.h"
+#include "device/transfer.h"
+#include "ops/common/launch.h"
+#include "ops/common/ops.h"
+#include "ops/common/partial_gradient.h"
+
+namespace widend::bags {
+namespace {
+
+// The most elements of rows that are copied out at once.
+constexpr index_t kChunk = index_t{1} << 20;
+
+// Made on loading, since a fork during its first use would leave a child waiting for it.
+const OpInfo& kCallInfo = *new OpInfo{
+    .names = {"EmbeddingBags"}, .inputs = {{"per_sample_weights"}, {"weights"}}, .variadic = true};
+
+template <class Stored>
+struct Dots {
+  using T = Compute<Stored>;
+
+  T* out;
+  const Stored* rows;
+  const T* gradients;
+  const index_t* sources;
+  index_t width;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    constexpr int kLanes = 8;
+    const Stored* row = rows + i * width;
+    const T* gradient = gradients + sources[i];
+    const auto term = [&](index_t c) { return cast<double>(row[c]) * gradient[c]; };
+    double lanes[kLanes] = {}, total = 0;
+    index_t c = 0;
+    for (; c + kLanes <= width; c += kLanes) {
+      WIDEND_UNROLL
+      for (int k = 0; k < kLanes; ++k) lanes[k] += term(c + k);
+    }
+    for (; c < width; ++c) total += term(c);
+    WIDEND_UNROLL
+    for (int k = 0; k < kLanes; ++k) total += lanes[k];
+    out[i] = static_cast<T>(total);
+  }
+};
+
+}  // namespace
+
+const OpInfo& call_info() { return kCallInfo; }
+
+bool passes_table_gradients(const Model& model) {
+  return model.config.optimizer < 0 || !UpdateMode::updates();
+}
+
+void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights,
+            const Array& out) {
+  // A growing table, and weights that were not given, are stood in for by a constant.
+  const Array constant = Array::borrow(nullptr, {0}, DType::uint8);
+  std::vector<Array> inputs{weights ? weights : constant};
+  for (const Table& table : model.tables) {
+    inputs.push_back(table.growing ? constant : table.part(TablePart::weights));
+  }
+  if (auto step = begin_step(call, inputs)) finish_step(std::move(step), {&out, 1});
+}
+
+void refuse_stale_table(index_t table) {
+  fail(ErrorKind::runtime, "the gradient of `per_sample_weights` needs table ", table,
+       " as the call read it, but it has been updated or overwritten since; run backward once, ",
+       "on all such calls together");
+}
+
+Call::Call(std::shared_ptr<Model> model, Batch batch)
+    : Operation(call_info()), batch(std::move(batch)), model_(std::move(model)) {}
+
+Gradients Call::gradient(const Backward& backward) const {
+  Gradients result(model_->tables.size() + 1);
+  const Taught call{&batch, backward.dy};
+  std::optional<BagGradients> gradients;
+  for (index_t i = 0; i < std::ssize(result); ++i) {
+    if (!backward.wants(i) || (i > 0 && !passes_table_gradients(*model_))) continue;
+    if (!gradients) gradients.emplace(*model_, std::span(&call, 1));
+    result[i] = i == 0 ? astype(weights_gradient(call, *gradients), backward.spec(0).dtype)
+                       : table_gradient(*model_, i - 1, {&call, 1}, *gradients);
+  }
+  return result;
+}
+
+Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) const {
+  const Model& model = *model_;
+  const std::vector<Segment> segments = segments_of(model, {&call, 1}, -1);
+  const Uses uses(model, {&call, 1}, gradients, segments);
+  const Array result =
+      Array::uninitialized(batch.ids.shape(), model.format().real(), model.config.context);
+  const std::shared_lock guard(model.mutex);
+  for (const Segment& segment : segments) {
+    const Table& table = model.tables[segment.table];
+    if (table.version() != batch.versions[segment.table]) refuse_stale_table(segment.table);
+    const Array ids = segment.ids, out = cut(result, batch, segment.run);
+    const index_t step = ceil_div(kChunk, table.width);
+    for (index_t first = 0; first < ids.size(); first += step) {
+      const Array rows =
+          model.rows_while_locked(segment.table, ids.rows(first, lesser(ids.size(), first + step)));
+      with_float(rows.dtype(), [&]<class Stored>() {
+        using T = Compute<Stored>;
+        for_each(
+            model.device(), rows.shape()[0],
+            Dots<Stored>{out.writable<T>() + first, rows.data<Stored>(), gradients.values.data<T>(),
+                         uses.sources.data<index_t>() + segment.first + first, table.width},
+            8 * table.width);
+      });
+    }
+  }
+  return result;
+}
+
+Gradient table_gradient(const Model& model, index_t number, std::span<const Taught> calls,
+                        const BagGradients& gradients) {
+  const Table& table = model.tables[number];
+  const Context context = model.config.context;
+  if (!model.format().is_plain()) {
+    fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
+  }
+  const std::vector<Segment> segments = segments_of(model, calls, number);
+  if (segments.empty()) return {};
+  Uses uses(model, calls, gradients, segments);
+  const IdRule rule{.extent = table.rows()};
+  const Groups groups = model.device().group({uses.rows, rule}, 0, table.rows());
+
+  // The update of a table with one row for each group, by the rule that stores the gradient.
+  const index_t count = groups.rows.size();
+  const Array sums = Array::uninitialized({count, table.width}, model.config.dtype, context);
+  const Groups compact{iota(count, context), groups.starts, groups.positions};
+  const UpdatedTable target{.weights = sums.writable(),
+                            .width = table.width,
+                            .last_use = segments.back().last,
+                            .first_new_row = count};
+  model.device().plan_update(
+      {{target}, uses.sort(compact, gradients), model.config.dtype, kStoreGradient})();
+  return lookup_gradient({table.rows(), table.width}, 0, {groups.rows, rule}, sums);
+}
+
+}  // namespace widend::bags

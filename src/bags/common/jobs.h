@@ -1,0 +1,131 @@
+// The arguments of the two device primitives behind embedding bags.
+#pragma once
+
+#include <vector>
+
+#include "bags/common/optimizers.h"
+#include "bags/common/row_bits.h"
+#include "bags/common/row_format.h"
+#include "device/lookup.h"
+
+namespace widend {
+
+// Long sums are cut into pieces of this many terms, counted from their start, and the pieces' sums
+// are added in double. That keeps them accurate and lets threads share one, in a fixed order.
+inline constexpr index_t kPieceTerms = 256;
+
+// ---- Forward ----
+
+// Plain data. A feature's ids are at positions [first, last), in `bags` bags from `first_bag` on.
+struct Feature {
+  const std::byte* table;
+  index_t rows;
+  index_t width;
+  index_t column;  // Where it starts in a row of pooled output, or in a flat one.
+  index_t first, last;
+  index_t first_bag, bags;
+  bool growing;
+  InitialRows initial;
+};
+
+// The output is a matrix of format.result(), with the features side by side. Or it is flat, of
+// format.real(), and has each feature's bags one after another.
+struct PoolJob {
+  std::vector<Feature> features;
+  RowFormat format;
+  Pooling pooling;
+  Array ids;      // int32 or int64.
+  Array slots;    // At a growing feature's positions: the id's row, or kNoRow if it has none yet.
+  Array offsets;  // int64 and valid; unused without pooling.
+  Array weights;  // Of format.real(), or no array.
+};
+
+// What the sum of a bag of `length` > 0 ids is divided by.
+template <class T>
+WIDEND_INLINE T pool_divisor(Pooling pooling, index_t length) {
+  const auto count = static_cast<double>(length);
+  return static_cast<T>(pooling == Pooling::mean    ? count
+                        : pooling == Pooling::sqrtn ? __builtin_sqrt(count)
+                                                    : 1.0);
+}
+
+// ---- Backward ----
+// A "use" is one occurrence of an id. The rows of all tables are numbered as one stack, so sorting
+// the uses by row also sorts them by table.
+
+// Plain data. The sums that an optimizer takes along a row whose columns lie in several processes.
+// The first few are known. The update is rehearsed to find this process's share of the next.
+struct RowSums {
+  double* next;  // Null for a whole row. The row's following sum is `stride` further on.
+  index_t stride, known;
+
+  template <class T>
+  WIDEND_INLINE T total(T own) {
+    if (!next) [[likely]] {
+      return own;
+    }
+    double* sum = next;
+    next += stride;
+    if (known-- > 0) return static_cast<T>(*sum);
+    *sum = own;
+    return own;
+  }
+};
+
+// Plain data.
+struct UpdatedTable {
+  std::byte *weights, *momentum, *squares;
+  index_t width;
+  index_t first_row;            // In the stack.
+  index_t first_use, last_use;  // Among the sorted uses.
+  index_t first_partial;        // Where its pieces' sums start.
+  index_t first_new_row;        // Rows from this one on hold nothing yet, and start from `initial`.
+  InitialRows initial;
+  std::uint64_t noise;  // The stream for stochastic rounding.
+  index_t whole_width;  // Of the table that this is a slice of.
+  RowSums sums;         // Those of group `first_group`, which the next groups' follow.
+  index_t first_group;
+  index_t safe_uses;  // A row with no more uses than this cannot overflow, and is not checked.
+
+  WIDEND_INLINE RowSums sums_of(index_t group) const {
+    return {sums.next ? sums.next + (group - first_group) : nullptr, sums.stride, sums.known};
+  }
+
+  // The sum of the whole piece that starts at a sorted use. It covers exactly one multiple of
+  // kPieceTerms, which gives it a place of its own.
+  WIDEND_INLINE index_t partial(index_t start) const {
+    return first_partial + ceil_div(start - first_use, kPieceTerms) * width;
+  }
+  WIDEND_INLINE index_t pieces() const { return ceil_div(last_use - first_use, kPieceTerms); }
+};
+
+// Plain data. Sorted use i adds scales[i] * gradients[sources[i]:][:width] to its row's gradient.
+struct SortedUses {
+  const index_t *rows, *starts, *positions;  // As in Groups.
+  index_t groups;
+  const index_t* sources;
+  const void* scales;   // Null for all ones.
+  const index_t* keys;  // By position: each use's id. Null if that is its row in its table.
+  const void* gradients;
+};
+
+struct UpdateJob {
+  std::vector<UpdatedTable> tables;  // Each has uses.
+  SortedUses uses;
+  DType dtype;
+  index_t optimizer;
+  std::tuple<Rates<float>, Rates<double>> rates;
+  bool stochastic_rounding;
+  // A rehearsal works on copies of rows. It takes the tables with `sums`, unless it is the check.
+  bool is_rehearsal;
+  // If not null, planning includes the check: a rehearsal of the rows with more than `safe_uses`.
+  // It lowers this number, on the device, to the first group that would not stay finite.
+  index_t* overflowing_group;
+
+  index_t partial_count() const {
+    return tables.back().first_partial + tables.back().pieces() * tables.back().width;
+  }
+  index_t widest() const { return std::ranges::max(tables, {}, &UpdatedTable::width).width; }
+};
+
+}  // namespace widend

@@ -1,0 +1,77 @@
+#include "bags/common/split_rows.h"
+
+#include <numeric>
+
+#include "device/transfer.h"
+#include "widend/communicator.h"
+
+namespace widend::bags {
+namespace {
+
+// A row without columns, which counts the sums that an optimizer asks for.
+struct CountingRow {
+  double v = 0;
+  index_t sums = 0;
+
+  WIDEND_INLINE static double sqrt(double x) { return x; }
+  WIDEND_INLINE double count() const { return 1; }
+  template <class Function>
+  WIDEND_INLINE void each(const Function&) const {}
+  template <class Function>
+  WIDEND_INLINE double sum(const Function&) {
+    return static_cast<double>(++sums);
+  }
+};
+
+index_t sums_per_row(const BagsConfig& config) {
+  CountingRow row;
+  const Rates<double> rates{.max_norm = config.training.max_norm};
+  with_optimizer(config.optimizer, [&]<class Optimizer>() { Optimizer::update(row, rates); });
+  return row.sums;
+}
+
+}  // namespace
+
+Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
+                     const std::vector<index_t>& numbers, const Groups& groups) {
+  const index_t each = sums_per_row(model.config);
+  if (each == 0) return {};
+
+  // All who hold columns of a table got the same ids, so they have the same groups in one order.
+  // The holder of the first column tells their number, which those who hold none need too.
+  const Array starts = numbers.empty() ? Array() : copy_to(groups.starts, Context{});
+  const auto group_at = [&](index_t use) {
+    return last_at_most(starts.data<index_t>(), starts.size(), use);
+  };
+  std::vector<index_t> firsts(model.tables.size() + 1);
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    UpdatedTable& table = job.tables[i];
+    table.first_group = group_at(table.first_use);
+    if (table.width < table.whole_width && table.initial.origin.first_column == 0) {
+      firsts[numbers[i] + 1] = group_at(table.last_use) - table.first_group;
+    }
+  }
+  peers.add_up("counting split rows",
+               Array::borrow(firsts.data(), {std::ssize(firsts)}, DType::int64));
+  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+  const index_t rows = firsts.back();
+  if (rows == 0) return {};
+
+  const Array sums = Array::uninitialized({each, rows}, DType::float64, model.config.context);
+  model.device().zero(sums);
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    UpdatedTable& table = job.tables[i];
+    if (table.width < table.whole_width)
+      table.sums = {sums.writable<double>() + firsts[numbers[i]], rows, 0};
+  }
+  job.is_rehearsal = true;
+  for (index_t k = 0; k < each; ++k) {
+    if (!numbers.empty()) model.device().plan_update(job)();
+    peers.add_up("summing along split rows", sums.rows(k, k + 1));
+    for (UpdatedTable& table : job.tables) ++table.sums.known;
+  }
+  job.is_rehearsal = false;
+  return sums;
+}
+
+}  // namespace widend::bags

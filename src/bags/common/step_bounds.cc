@@ -1,0 +1,196 @@
+// Adding less than half the spacing of a type's largest values makes no finite value infinite. So
+// most optimizers can be cleared by the size of the gradient alone, whatever the tables hold.
+#include "bags/common/step_bounds.h"
+
+#include <cmath>
+
+#include "device/transfer.h"
+#include "ops/common/launch.h"
+
+namespace widend::bags {
+namespace {
+
+// Without its sign a float's bits order it, with NaN above infinity; and integer maxima vectorise.
+template <class T>
+struct LargestMagnitude {
+  using Total = std::conditional_t<sizeof(T) == 8, std::int64_t,
+                                   std::conditional_t<sizeof(T) == 4, std::int32_t, std::int16_t>>;
+  static constexpr Total kUnsigned = std::numeric_limits<Total>::max();
+
+  WIDEND_INLINE static Total start(index_t) { return 0; }
+  WIDEND_INLINE static Total merge(Total a, Total b) { return a < b ? b : a; }
+  WIDEND_INLINE static Total add(Total total, T x) {
+    return merge(total, static_cast<Total>(bits_as<Total>(x) & kUnsigned));
+  }
+  WIDEND_INLINE static Compute<T> result(Total total) {
+    return cast<Compute<T>>(bits_as<T>(total));
+  }
+};
+
+// Item i is a group, and gets the largest magnitude among its row's weights and momentum.
+template <class Stored>
+struct LargestInRow {
+  using T = Compute<Stored>;
+
+  T* out;
+  const UpdatedTable* tables;
+  index_t table_count;
+  SortedUses uses;
+  bool with_momentum;
+
+  template <class Element>
+  WIDEND_INLINE static T largest(const std::byte* part, index_t row, index_t later, index_t width) {
+    using Folder = LargestMagnitude<Element>;
+    const index_t bytes = width * index_t{sizeof(Element)};
+    cpu::prefetch_row(part + later * bytes, bytes);
+    const Element* values = reinterpret_cast<const Element*>(part + row * bytes);
+    typename Folder::Total total = 0;
+    for (index_t c = 0; c < width; ++c) total = Folder::add(total, values[c]);
+    return Folder::result(total);
+  }
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const UpdatedTable& table =
+        tables[last_at_most(tables, table_count, uses.starts[i], &UpdatedTable::first_use)];
+    const index_t row = uses.rows[i] - table.first_row;
+    if (row >= table.first_new_row) {
+      out[i] = table.initial.bound;
+      return;
+    }
+    const index_t later = lesser(uses.rows[lesser(i + 16, uses.groups - 1)] - table.first_row,
+                                 table.first_new_row - 1);
+    out[i] = largest<Stored>(table.weights, row, later, table.width) +
+             (with_momentum ? largest<T>(table.momentum, row, later, table.width) : 0);
+  }
+};
+
+double largest_in_rows(const UpdateJob& job, bool with_momentum, Context context) {
+  const Array tables = uploaded(job.tables, context);
+  const RowFormat format{job.dtype, Quantization::none};
+  const Array each = Array::uninitialized({job.uses.groups}, format.real(), context);
+  with_float(job.dtype, [&]<class Stored>() {
+    for_each(device_of(context), job.uses.groups,
+             LargestInRow<Stored>{each.writable<Compute<Stored>>(), tables.data<UpdatedTable>(),
+                                  std::ssize(job.tables), job.uses, with_momentum},
+             job.widest() * index_t{sizeof(Stored)});
+  });
+  return largest_magnitude(each);
+}
+
+// Upper bounds for one row. Each test below is false if one of them is NaN.
+struct Bounds {
+  Rates<double> r;
+  double addend;    // What may be added to any finite value in the type of the arithmetic.
+  double step;      // What may be added to any finite weight.
+  double smallest;  // The least norm that is not 0.
+  double width = 0, gradient = 0;
+  FunctionRef<double(bool with_momentum)> held;  // What the rows hold. This has to read them.
+
+  bool squares_fit(double x) const { return width * x * x < addend; }
+};
+
+// An optimizer without a bound of its own is always rehearsed.
+template <class Optimizer>
+bool stays_finite(const Optimizer&, const Bounds&) {
+  return false;
+}
+
+bool stays_finite(const optimizers::Sgd&, const Bounds& b) {
+  return b.gradient < b.addend && b.r.lr * b.gradient < b.step;
+}
+
+bool stays_finite(const optimizers::Adagrad&, const Bounds& b) {
+  return b.squares_fit(b.gradient) && b.r.lr * b.gradient < b.addend && b.r.lr < b.step;
+}
+
+bool stays_finite(const optimizers::RowwiseAdagrad&, const Bounds& b) {
+  const double w = b.r.l2 == 0 && b.r.max_norm == 0 ? 0 : b.held(false);
+  const double step = b.r.lr * std::sqrt(b.width);
+  return b.squares_fit(b.gradient + b.r.l2 * w) && b.r.lr / b.r.eps < b.addend && step < b.step &&
+         std::abs(b.r.kept) <= 1 && (b.r.max_norm == 0 || b.squares_fit(w + step));
+}
+
+// By the Cauchy-Schwarz inequality, the moments that Adam itself made have |m| <= ratio * sqrt(v).
+template <Per kSquares, bool kLayerwise>
+bool adam_stays_finite(const optimizers::AdamFamily<kSquares, kLayerwise>&, const Bounds& b) {
+  const Rates<double>& r = b.r;
+  const double decline = r.beta1 == 0 ? 0 : r.beta1 * r.beta1 / r.beta2;
+  const double ratio = 2 * r.rest1 * r.unbias1 *
+                       std::sqrt((kSquares == Per::row ? b.width : 1) / (r.rest2 * (1 - decline)));
+  const double direction = ratio / std::sqrt(r.unbias2);
+  if (!(b.squares_fit(b.gradient) && b.squares_fit(ratio) && r.unbias1 / r.eps < b.addend)) {
+    return false;
+  }
+  if (!kLayerwise) return r.decay <= 1 && r.lr * r.decay <= 0.5 && r.lr * direction < b.step;
+  const double w = b.held(false), norm = std::sqrt(b.width) * w, u = direction + r.decay * w;
+  return b.squares_fit(w) && b.squares_fit(u) && (1 + r.lr) * norm / b.smallest < b.addend &&
+         r.lr * std::max(2 * norm, u) < b.step;
+}
+
+template <class Optimizer>
+  requires requires(Bounds b) { adam_stays_finite(Optimizer(), b); }
+bool stays_finite(const Optimizer& optimizer, const Bounds& b) {
+  return adam_stays_finite(optimizer, b);
+}
+
+bool stays_finite(const optimizers::Lars&, const Bounds& b) {
+  const Rates<double>& r = b.r;
+  const double w = b.held(true), norm = std::sqrt(b.width) * w, g = b.gradient + r.decay * w;
+  return b.squares_fit(w) && b.squares_fit(g) &&
+         (1 + r.lr) * r.eta * norm / b.smallest < b.addend &&
+         r.momentum * w + r.lr * std::max(g, 2 * r.eta * norm) < b.step;
+}
+
+}  // namespace
+
+double largest_magnitude(const Array& values) {
+  constexpr index_t kPiece = 1 << 14;
+  if (values.size() == 0) return 0;
+  Array rest = values;
+  do {
+    const Array next =
+        Array::uninitialized({1, ceil_div(rest.size(), kPiece), 1}, rest.dtype(), rest.context());
+    with_real(rest.dtype(), [&]<class T>() {
+      fold<T>(LargestMagnitude<T>(), next, rest.reshaped({1, rest.size(), 1}), kPiece);
+    });
+    rest = next;
+  } while (rest.size() > 1);
+  return element(rest, 0).as<double>();
+}
+
+bool bound_steps(UpdateJob& job, double term, Context context) {
+  std::optional<double> largest;
+  const auto held = [&](bool with_momentum) {
+    if (!largest) largest = largest_in_rows(job, with_momentum, context);
+    return *largest;
+  };
+  // These leave room for rounding, below 2^970, 2^103 and 16.
+  const bool wide = job.dtype == DType::float64;
+  const double addend = wide ? 0x1p960 : 0x1p100;
+  Bounds bounds{.r = std::get<Rates<double>>(job.rates),
+                .addend = addend,
+                .step = job.dtype == DType::float16 ? 15 : addend,
+                .smallest = wide ? 0x1p-537 : 0x1p-75,
+                .held = held};
+  if (!wide) bounds.r.eps = std::get<Rates<float>>(job.rates).eps;
+
+  bool any = false;
+  for (UpdatedTable& table : job.tables) {
+    bounds.width = static_cast<double>(table.whole_width);
+    const auto is_safe = [&](index_t uses) {
+      bounds.gradient = term * static_cast<double>(uses);
+      bool safe = false;
+      with_optimizer(job.optimizer,
+                     [&]<class Optimizer>() { safe = stays_finite(Optimizer(), bounds); });
+      return safe;
+    };
+    // The sums along a split row have terms that only other processes know.
+    const index_t uses = table.last_use - table.first_use;
+    table.safe_uses = table.sums.next ? 0 : uses;
+    while (table.safe_uses > 0 && !is_safe(table.safe_uses)) table.safe_uses /= 2;
+    any |= table.safe_uses < uses;
+  }
+  return any;
+}
+
+}  // namespace widend::bags

@@ -1,0 +1,229 @@
+// The fused update: from the calls in a recorded graph to one change of each row that they used.
+#include <cmath>
+
+#include "bags/common/call.h"
+#include "bags/common/split_rows.h"
+#include "bags/common/step_bounds.h"
+#include "core/critical_section.h"
+#include "device/transfer.h"
+#include "memory/memory_budget.h"
+
+namespace widend::bags {
+namespace {
+
+template <class T>
+Rates<T> rates_for(const Training& training, double lr, index_t step) {
+  const auto real = [](double x) { return static_cast<T>(x); };
+  const auto unbias = [&](double beta) {
+    return 1 / (1 - std::pow(beta, static_cast<double>(step)));
+  };
+  const double decay = training.weight_decay;
+  const WeightDecayMode mode = training.weight_decay_mode;
+  return {.lr = real(lr),
+          // Below this, a gradient whose square is 0 would get a huge step, or 0 / 0.
+          .eps = std::max(real(training.eps), std::sqrt(std::numeric_limits<T>::min())),
+          .decay = real(decay),
+          .l2 = real(mode == WeightDecayMode::l2 ? decay : 0),
+          .kept = real(mode == WeightDecayMode::decouple ? 1 - lr * decay : 1),
+          .beta1 = real(training.beta1),
+          .rest1 = real(1 - training.beta1),
+          .beta2 = real(training.beta2),
+          .rest2 = real(1 - training.beta2),
+          .unbias1 = real(unbias(training.beta1)),
+          .unbias2 = real(unbias(training.beta2)),
+          .momentum = real(training.momentum),
+          .eta = real(training.eta),
+          .max_norm = real(training.max_norm)};
+}
+
+// The constructor does all that can be refused, and changes nothing that a lookup could see.
+class Update {
+ public:
+  Update(Model& model, std::vector<Taught> calls, Peers* peers)
+      : model_(model),
+        calls_(std::move(calls)),
+        gradients_(model, calls_),
+        segments_(segments_of(model, calls_, -1)),
+        guard_(model.mutex) {
+    UpdateJob planned = segments_.empty() ? UpdateJob() : sort_uses();
+    std::vector<index_t> numbers;
+    for (const Used& used : used_) numbers.push_back(used.number);
+    if (peers) row_sums_ = share_row_sums(model, *peers, planned, numbers, groups_);
+    if (!segments_.empty()) plan_finite(planned);
+  }
+
+  void apply() {
+    const CriticalSection section;
+    if (change_) change_();
+    if (uses_.keys) {
+      parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
+        if (used_[i].new_keys) used_[i].table->add_keys(used_[i].new_keys);
+      });
+    }
+    for (const Used& used : used_) used.table->count_write();
+    ++model_.steps;
+  }
+
+ private:
+  struct Used {
+    Table* table;
+    index_t number, first_row, first_use, last_use;
+    Array new_keys;
+  };
+
+  // Refuses a step that would leave a weight or state that is not finite.
+  void plan_finite(UpdateJob& job) {
+    const Context context = model_.config.context;
+    const double gradient = largest_magnitude(gradients_.values);
+    const double scale = uses_.scales ? largest_magnitude(uses_.scales) : 1;
+    Array found;
+    if (bound_steps(job, gradient * scale, context)) {
+      found = copy_to(Array::borrow(&job.uses.groups, {1}, DType::int64), context);
+      job.overflowing_group = found.writable<index_t>();
+    }
+    change_ = model_.device().plan_update(job);
+    const index_t group = found ? element(found, 0).as<index_t>() : job.uses.groups;
+    if (group == job.uses.groups) return;
+    if (!std::isfinite(scale)) refuse_row(group, cat("`per_sample_weights` holds ", scale));
+    if (!std::isfinite(gradient)) refuse_row(group, "the result's gradient holds NaN or inf");
+    refuse_row(group,
+               cat("the tables are ", model_.config.dtype, ", the learning rate is ",
+                   double{model_.learning_rate}, " and the gradient reaches ", gradient * scale));
+  }
+
+  [[noreturn]] void refuse_row(index_t group, const std::string& reason) const {
+    const auto at = [](const Array& array, index_t i) { return element(array, i).as<index_t>(); };
+    const index_t use = at(groups_.starts, group);
+    const Used& used = used_[last_at_most(used_.data(), std::ssize(used_), use, &Used::first_use)];
+    const index_t own = uses_.keys ? at(uses_.keys, at(groups_.positions, use))
+                                   : at(groups_.rows, group) - used.first_row;
+    const TableOrigin& origin = used.table->initial.origin;
+    fail(ErrorKind::value, "row ", origin.first_row + own * origin.row_step, " of table ",
+         used.number, " or its optimizer's state would not be finite after this step, so no table ",
+         "was changed: ", reason);
+  }
+
+  UpdateJob sort_uses() {
+    const index_t height = stack_tables();
+    uses_ = Uses(model_, calls_, gradients_, segments_);
+    if (uses_.keys) number_new_keys();
+    std::vector<Cut> cuts;
+    for (const Used& used : used_) cuts.push_back({used.first_use, used.first_row});
+    groups_ = model_.device().group({uses_.rows, {.extent = height}, {}, cuts}, 0, height);
+    const SortedUses sorted = uses_.sort(groups_, gradients_);
+    if (model_.config.context.type == DeviceType::cpu) check_memory();
+    return job(sorted);
+  }
+
+  // Returns the height of the stack, in which a growing table has room for a new key at each use.
+  index_t stack_tables() {
+    index_t height = 0;
+    for (Segment& segment : segments_) {
+      Table& table = model_.tables[segment.table];
+      if (used_.empty() || used_.back().table != &table) {
+        used_.push_back({&table, segment.table, height, segment.first});
+        height = checked_add(height, table.rows());
+      }
+      used_.back().last_use = segment.last;
+      segment.first_row = used_.back().first_row;
+      if (!table.growing) continue;
+      height = checked_add(height, segment.ids.size());
+      if (table.version() != calls_[segment.call].batch->versions[segment.table]) {
+        segment.rows = Array::uninitialized(segment.ids.shape(), DType::int64, Context{});
+        find_slots(table, segment.rows, segment.ids, 0, segment.ids.size());
+      }
+    }
+    return height;
+  }
+
+  // Keys that a table lacks are given the rows after its last, and room is made for those.
+  void number_new_keys() {
+    index_t* rows = uses_.rows.writable<index_t>();
+    const CriticalSection section;  // Making room moves rows.
+    parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
+      Used& used = used_[i];
+      if (!used.table->growing) return;
+      const index_t first = used.first_use;
+      used.new_keys =
+          cpu::number_new_keys(rows + first, uses_.keys.data<index_t>() + first,
+                               used.last_use - first, used.first_row + used.table->rows());
+      used.table->reserve(used.new_keys.size());
+    });
+  }
+
+  // All tables are checked together: none has been written, so the system knows of no other's need.
+  void check_memory() const {
+    const index_t* starts = groups_.starts.data<index_t>();
+    const auto group_at = [&](index_t use) {
+      return std::lower_bound(starts, starts + groups_.rows.size(), use) - starts;
+    };
+    std::vector<ScatteredWrite> writes;
+    index_t growth = 0;
+    for (const Used& used : used_) {
+      const index_t first = group_at(used.first_use), count = group_at(used.last_use) - first;
+      const index_t* rows = groups_.rows.data<index_t>() + first;
+      for (TablePart part : kParts) {
+        const index_t bytes = used.table->row_bytes(part), top = used.first_row;
+        if (used.table->growing) {
+          growth += used.new_keys.size() * bytes;
+        } else if (const Array array = used.table->part(part)) {
+          writes.push_back({&array.storage(), count, bytes,
+                            [=](index_t i) { return array.data() + (rows[i] - top) * bytes; }});
+        }
+      }
+    }
+    commit_writes(writes, growth);
+  }
+
+  UpdateJob job(const SortedUses& uses) const {
+    const BagsConfig& config = model_.config;
+    const double lr = model_.learning_rate;
+    const index_t step = model_.steps + 1;
+    UpdateJob job{
+        {},
+        uses,
+        config.dtype,
+        config.optimizer,
+        {rates_for<float>(config.training, lr, step), rates_for<double>(config.training, lr, step)},
+        config.training.stochastic_rounding};
+    for (const Used& used : used_) {
+      const Table& table = *used.table;
+      job.tables.push_back({table.data(TablePart::weights), table.data(TablePart::momentum),
+                            table.data(TablePart::squares), table.width, used.first_row,
+                            used.first_use, used.last_use,
+                            job.tables.empty() ? 0 : job.partial_count(), table.rows(),
+                            table.initial, substream(~table.stream, step), table.whole_width});
+    }
+    return job;
+  }
+
+  Model& model_;
+  const std::vector<Taught> calls_;
+  const BagGradients gradients_;
+  std::vector<Segment> segments_;
+  const std::unique_lock<FairMutex> guard_;
+  std::vector<Used> used_;
+  Uses uses_;
+  Groups groups_;
+  Array row_sums_;
+  std::function<void()> change_;
+};
+
+}  // namespace
+
+std::function<void()> Model::plan(std::vector<Taught> calls, Peers* peers) {
+  return [update = std::make_shared<Update>(*this, std::move(calls), peers)] { update->apply(); };
+}
+
+std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
+  std::vector<Taught> calls;
+  for (const auto& [call, dy] : lessons)
+    calls.push_back({&static_cast<const Call&>(*call).batch, dy});
+  try {
+    return plan(std::move(calls), nullptr);
+  } catch (const Error& error) {
+    throw error.within("EmbeddingBags");
+  }
+}
+
+}  // namespace widend::bags

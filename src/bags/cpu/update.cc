@@ -1,0 +1,92 @@
+// The fused update of embedding bags. Threads split the sorted rows, so no row needs an atomic and
+// one big table is shared out as well as many small ones are.
+#include "device/cpu/cpu_device.h"
+
+namespace widend::cpu {
+namespace {
+
+// Cuts each table's uses into spans of span_of(table), and calls visit(table, first, last) on each.
+template <class Span, class Visit>
+void for_each_span(const UpdateJob& job, const Span& span_of, const Visit& visit) {
+  std::vector<index_t> first_task{0};
+  for (const UpdatedTable& table : job.tables) {
+    first_task.push_back(first_task.back() +
+                         ceil_div(table.last_use - table.first_use, span_of(table)));
+  }
+  const bool tiny = job.tables.back().last_use <= span_of(job.tables[0]) / 4;
+  parallel_for(first_task.back(), tiny ? first_task.back() : 1, [&](index_t task, index_t end) {
+    for (; task < end; ++task) {
+      const index_t t = last_at_most(first_task.data(), std::ssize(job.tables), task);
+      const UpdatedTable& table = job.tables[t];
+      const index_t first = table.first_use + (task - first_task[t]) * span_of(table);
+      visit(table, first, lesser(table.last_use, first + span_of(table)));
+    }
+  });
+}
+
+index_t uses_per_task(const UpdatedTable& table) {
+  return 2 * grain_for(greater(4 * table.width, 64));
+}
+
+Array sum_pieces(const UpdateJob& job) {
+  const Array partials = scratch({job.partial_count()}, DType::float64);
+  if (job.tables.back().last_use - job.uses.groups + 1 < kPieceTerms) return partials;
+  double* sums = partials.writable<double>();
+  const index_t* starts = job.uses.starts;
+  const auto span = [](const UpdatedTable& table) {
+    return 4 * uses_per_task(table) + kPieceTerms;
+  };
+  for_each_span(job, span, [&](const UpdatedTable& table, index_t first, index_t last) {
+    // Takes the whole pieces that start in this span.
+    const index_t end = last_at_most(starts, job.uses.groups, last - 1) + 1;
+    for (index_t group = last_at_most(starts, end, first); group < end; ++group) {
+      const index_t next = lesser(end, group + 64);
+      if (starts[next] - starts[group] < kPieceTerms) {
+        group = next - 1;
+        continue;
+      }
+      const index_t skipped = round_up(greater(first - starts[group], 0), kPieceTerms);
+      for (index_t start = starts[group] + skipped;
+           start < last && start + kPieceTerms <= starts[group + 1]; start += kPieceTerms) {
+        kernels().sum_piece(sums + table.partial(start), job, table, start);
+      }
+    }
+  });
+  return partials;
+}
+
+// `rooms` has a row of scratch memory for each thread.
+void update_rows(const UpdateJob& job, const Array& rooms, const Array& partials) {
+  const index_t threads = rooms.shape()[0], each = rooms.shape()[1];
+  double* room = rooms.writable<double>();
+  const index_t* starts = job.uses.starts;
+  const auto group_from = [&](index_t use) {
+    return std::lower_bound(starts, starts + job.uses.groups, use) - starts;
+  };
+  for_each_span(job, uses_per_task, [&](const UpdatedTable& table, index_t first, index_t last) {
+    if (job.is_rehearsal && !job.overflowing_group && !table.sums.next) return;
+    const GroupRun run{&job,
+                       &table,
+                       group_from(first),
+                       group_from(last),
+                       partials.data<double>(),
+                       room + thread_number() % threads * each};
+    if (run.first < run.last) kernels().update(run);
+  });
+}
+
+}  // namespace
+
+std::function<void()> CpuDevice::plan_update(const UpdateJob& job) {
+  const bool rehearses = job.is_rehearsal || job.overflowing_group;
+  const index_t each = round_up(checked_mul(job.widest(), rehearses ? 4 : 2) + 32, 16);
+  const Array rooms = scratch({thread_count(), each}, DType::float64), partials = sum_pieces(job);
+  if (job.overflowing_group) {
+    UpdateJob check = job;
+    check.is_rehearsal = true;
+    update_rows(check, rooms, partials);
+  }
+  return [job, rooms, partials] { update_rows(job, rooms, partials); };
+}
+
+}  // namespace widend::cpu

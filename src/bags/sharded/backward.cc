@@ -1,0 +1,146 @@
+// The backward pass of sharded bags. Owners keep the gradients of all minibatches and calls, and
+// update each row once, after every process has planned its own update.
+#include <cmath>
+
+#include "bags/common/call.h"
+#include "bags/sharded/model.h"
+#include "device/transfer.h"
+#include "dispatch/schema.h"
+#include "ops/common/ops.h"
+
+namespace widend::sharded {
+namespace {
+
+const OpInfo& call_info() {
+  static const OpInfo& info = *[] {
+    auto* own = new OpInfo(bags::call_info());
+    own->names = {"ShardedEmbeddingBags"};
+    return own;
+  }();
+  return info;
+}
+
+class Call final : public Operation {
+ public:
+  Call(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
+       std::vector<bags::Batch> served)
+      : Operation(call_info()),
+        model_(std::move(model)),
+        input_(std::move(input)),
+        served_(std::move(served)) {}
+
+  // Always, so that all processes record the call, whichever of them has something to train.
+  Learner* learner() const override { return model_.get(); }
+  Peers* peers() const override { return model_->peers.get(); }
+
+  Gradients gradient(const Backward& backward) const override {
+    const bags::Model& local = *model_->local;
+    Gradients result(backward.inputs());
+    index_t first = 1;
+    while (first < backward.inputs() && !backward.wants(first)) ++first;
+    if (anyone("asking who tracks weights", backward.wants(0))) {
+      const Array sums = weights_gradient(backward.dy);
+      if (backward.wants(0))
+        result[0] = copy_to(astype(sums, backward.spec(0).dtype), backward.context(0));
+    }
+    if (!bags::passes_table_gradients(local)) return result;
+    if (!anyone("asking who tracks tables", first < backward.inputs())) return result;
+    const std::vector<bags::Taught> calls = give_back(backward.dy);
+    const bags::BagGradients gradients(local, calls);
+    for (index_t i = first; i < backward.inputs(); ++i) {
+      if (backward.wants(i)) result[i] = bags::table_gradient(local, i - 1, calls, gradients);
+    }
+    return result;
+  }
+
+  // Returns what this process answered in each minibatch, with its gradient.
+  std::vector<bags::Taught> give_back(const Array& dy) const {
+    const Routed& routed = input_->routed;
+    const Array scaled = as_summed(dy);
+    std::vector<bags::Taught> calls;
+    for (const Errand& errand : routed.errands) {
+      calls.push_back(
+          {&served_[calls.size()],
+           errand.give_back(*model_->local, *peers(), replies_gradient(routed, errand, scaled))});
+    }
+    return calls;
+  }
+
+ private:
+  bool anyone(const char* step, bool own) const {
+    return peers()->meet(cat(step, " of batch ", input_->number), own);
+  }
+
+  // The gradient of the bags' plain sums, on the CPU.
+  Array as_summed(const Array& dy) const {
+    const Layout& layout = model_->layout;
+    Array values =
+        astype(dy.context().type == DeviceType::cpu ? dy : copy_to(dy, Context{}), layout.real);
+    const double limit = layout.config.training.max_gradient;
+    if (!std::isinf(limit)) {
+      const Array given = values;
+      values = call("broadcast_minimum", {values, number_like(values, limit)});
+      call("broadcast_maximum", {values, number_like(values, -limit)}, values);
+      if (layout.config.optimizer >= 0) {
+        // What was not finite becomes NaN, which the update refuses.
+        call("broadcast_sub", {values, call("broadcast_sub", {given, given})}, values);
+      }
+    }
+    if (layout.config.pooling == Pooling::mean || layout.config.pooling == Pooling::sqrtn) {
+      if (values.overlaps(dy)) values = copy_of(values);
+      divide_bags(values, layout, input_->routed.batch);
+    }
+    return values;
+  }
+
+  // It fetches the rows themselves, since the lookup got only their sums.
+  Array weights_gradient(const Array& dy) const {
+    const Layout& layout = model_->layout;
+    const bags::Batch& batch = input_->routed.batch;
+    const Routed routed(layout, *peers(), batch, Pieces::of_rows, model_->limits);
+    const Array scaled = as_summed(dy),
+                sums = Array::zeros({batch.ids.shape(), DType::float64}, Context{});
+    for (const Errand& errand : routed.errands) {
+      bags::Batch now;
+      add_products(sums, layout, routed, errand, errand.fetch(*model_->local, *peers(), now),
+                   scaled);
+      for (const bags::Run& run : now.runs) {
+        if (now.versions[run.table] != served_[0].versions[run.table])
+          bags::refuse_stale_table(run.table);
+      }
+    }
+    return sums;
+  }
+
+  const std::shared_ptr<Model> model_;
+  const std::shared_ptr<const Input> input_;
+  const std::vector<bags::Batch> served_;
+};
+
+}  // namespace
+
+void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
+            std::vector<bags::Batch> served, const Array& out) {
+  bags::record(*model->local, std::make_shared<Call>(model, input, std::move(served)),
+               input->weights, out);
+}
+
+std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
+  if (layout.config.optimizer < 0) return [] {};
+  try {
+    peers->meet(
+        cat("an update of bags ", name, " with the learning rate ", double{local->learning_rate}));
+    std::vector<bags::Taught> calls;
+    for (const auto& [call, dy] : lessons) {
+      for (const bags::Taught& own : static_cast<const Call&>(*call).give_back(dy))
+        calls.push_back(own);
+    }
+    const bool splits_columns =
+        std::ranges::count(layout.placements, Split::column, &Placement::split) > 0;
+    return local->plan(std::move(calls), splits_columns ? peers.get() : nullptr);
+  } catch (const Error& error) {
+    throw error.within("ShardedEmbeddingBags");
+  }
+}
+
+}  // namespace widend::sharded

@@ -1,0 +1,171 @@
+#include "bags/sharded/exchange.h"
+
+#include "device/cpu/cpu_device.h"
+#include "device/transfer.h"
+
+namespace widend::sharded {
+namespace {
+
+struct Size {
+  index_t entries = 0, pieces = 0;
+};
+
+// The requests to or from each process. One has all tables' rows, then their pieces' ends, then
+// their gains.
+class Messages {
+ public:
+  struct Fields {
+    index_t *rows, *ends;
+    std::byte* gains;
+    Size size;
+  };
+
+  // `sizes` has an entry for each process and table.
+  Messages(const std::vector<Size>& sizes, index_t ranks, DType real) : totals_(ranks) {
+    const index_t tables = std::ssize(sizes) / ranks;
+    for (index_t i = 0; i < std::ssize(sizes); ++i) {
+      totals_[i / tables].entries += sizes[i].entries;
+      totals_[i / tables].pieces += sizes[i].pieces;
+    }
+    parcels.starts = {0};
+    for (const auto& [entries, pieces] : totals_) {
+      parcels.starts.push_back(parcels.starts.back() + entries + pieces +
+                               ceil_div(entries * size_of(real), 8));
+      total.entries += entries;
+      total.pieces += pieces;
+    }
+    parcels.values = cpu::scratch({parcels.starts.back()}, DType::int64);
+  }
+
+  Fields of(index_t rank) const {
+    index_t* rows = parcels.values.writable<index_t>() + parcels.starts[rank];
+    const Size size = totals_[rank];
+    return {rows, rows + size.entries,
+            reinterpret_cast<std::byte*>(rows + size.entries + size.pieces), size};
+  }
+
+  Parcels parcels;
+  Size total;
+
+ private:
+  std::vector<Size> totals_;
+};
+
+Parcels equal_parcels(std::vector<Size>& sizes, index_t ranks) {
+  Parcels parcels{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
+  for (index_t rank = 0; rank <= ranks; ++rank)
+    parcels.starts.push_back(parcels.values.size() / ranks * rank);
+  return parcels;
+}
+
+void copy_shifted(index_t* to, const index_t* from, index_t count, index_t shift) {
+  for (index_t i = 0; i < count; ++i) to[i] = from[i] + shift;
+}
+
+Messages packed(const Layout& layout, const std::vector<Route>& routes,
+                const std::vector<Size>& sizes, index_t minibatch) {
+  Messages messages(sizes, layout.ranks, layout.real);
+  const index_t gain = size_of(layout.real);
+  for (index_t rank = 0; rank < layout.ranks; ++rank) {
+    const Messages::Fields to = messages.of(rank);
+    Size at;
+    for (index_t t = 0; t < layout.tables(); ++t) {
+      const Size size = sizes[rank * layout.tables() + t];
+      if (size.pieces == 0) continue;
+      const Route& route = routes[t];
+      const index_t cell = minibatch * layout.parts(t) + layout.part_for(t, rank);
+      const index_t first = route.first_entry[cell];
+      std::copy_n(route.rows.data<index_t>() + first, size.entries, to.rows + at.entries);
+      std::copy_n(route.gains.data() + first * gain, size.entries * gain,
+                  to.gains + at.entries * gain);
+      copy_shifted(to.ends + at.pieces, route.ends.data<index_t>() + route.first_piece[cell],
+                   size.pieces, at.entries - first);
+      at = {at.entries + size.entries, at.pieces + size.pieces};
+    }
+  }
+  return messages;
+}
+
+// The requests of all processes as one batch, without its runs.
+bags::Batch unpacked(const Layout& layout, const Messages& messages) {
+  bags::Batch batch{.is_flat = true,
+                    .ids = cpu::scratch({messages.total.entries}, DType::int64),
+                    .offsets = cpu::scratch({messages.total.pieces + 1}, DType::int64),
+                    .weights = cpu::scratch({messages.total.entries}, layout.real)};
+  const index_t gain = size_of(layout.real);
+  index_t* offsets = batch.offsets.writable<index_t>();
+  offsets[0] = 0;
+  Size at;
+  for (index_t rank = 0; rank < layout.ranks; ++rank) {
+    const auto [rows, ends, gains, size] = messages.of(rank);
+    std::copy_n(rows, size.entries, batch.ids.writable<index_t>() + at.entries);
+    std::copy_n(gains, size.entries * gain, batch.weights.writable() + at.entries * gain);
+    copy_shifted(offsets + 1 + at.pieces, ends, size.pieces, at.entries);
+    at = {at.entries + size.entries, at.pieces + size.pieces};
+  }
+  if (layout.config.context.type == DeviceType::cpu) return batch;
+  for (Array* list : {&batch.ids, &batch.offsets, &batch.weights})
+    *list = copy_to(*list, layout.config.context);
+  return batch;
+}
+
+}  // namespace
+
+Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& routes,
+               index_t minibatch)
+    : real_(layout.real) {
+  const index_t tables = layout.tables();
+  std::vector<Size> asked(layout.ranks * tables), wanted(asked.size());
+  for (index_t rank = 0, start = 0; rank < layout.ranks; ++rank) {
+    for (index_t t = 0; t < tables; ++t) {
+      const Route& route = routes[t];
+      const TableSlice slice = layout.slice(t, rank);
+      if (minibatch >= route.minibatches || slice.shape.rows == 0) continue;
+      const index_t cell = minibatch * layout.parts(t) + layout.part_for(t, rank);
+      const index_t first = route.first_piece[cell], pieces = route.first_piece[cell + 1] - first;
+      if (pieces == 0) continue;
+      asked[rank * tables + t] = {route.first_entry[cell + 1] - route.first_entry[cell], pieces};
+      legs.push_back({t, first, pieces, start, slice.shape.width, slice.origin.first_column});
+      start = checked_add(start, checked_mul(pieces, slice.shape.width));
+    }
+    reply_starts_.push_back(start);
+  }
+  peers.exchange("announcing ids", equal_parcels(asked, layout.ranks),
+                 equal_parcels(wanted, layout.ranks));
+  const Messages received(wanted, layout.ranks, real_);
+  peers.exchange("sending ids", packed(layout, routes, asked, minibatch).parcels, received.parcels);
+
+  requests_ = unpacked(layout, received);
+  Size at;
+  for (index_t rank = 0, start = 0; rank < layout.ranks; ++rank) {
+    for (index_t t = 0; t < tables; ++t) {
+      const auto [entries, pieces] = wanted[rank * tables + t];
+      if (pieces == 0) continue;
+      requests_.runs.push_back({t, at.entries, at.entries + entries, at.pieces, pieces});
+      at = {at.entries + entries, at.pieces + pieces};
+      start = checked_add(start, checked_mul(pieces, layout.slice(t, peers.rank).shape.width));
+    }
+    answer_starts_.push_back(start);
+  }
+}
+
+Array Errand::blank() const { return cpu::scratch({reply_starts_.back()}, real_); }
+
+Array Errand::blank_answers(const bags::Model& local) const {
+  return Array::uninitialized({answer_starts_.back()}, real_, local.config.context);
+}
+
+Array Errand::fetch(const bags::Model& local, Peers& peers, bags::Batch& served) const {
+  const Array answers = blank_answers(local), replies = blank();
+  local.pool(answers, served = requests_);
+  peers.exchange("sending rows", {answers, answer_starts_}, {replies, reply_starts_});
+  return replies;
+}
+
+Array Errand::give_back(const bags::Model& local, Peers& peers, const Array& gradient) const {
+  const Array answers = blank_answers(local);
+  peers.exchange("sending gradients", {gradient, reply_starts_}, {answers, answer_starts_});
+  return answers;
+}
+
+}  // namespace widend::sharded

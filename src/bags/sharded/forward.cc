@@ -1,0 +1,156 @@
+// Making sharded bags and looking ids up in them, and the public handles.
+#include "bags/common/batch.h"
+#include "bags/common/call_scope.h"
+#include "bags/sharded/model.h"
+#include "device/cpu/cpu_device.h"
+#include "device/transfer.h"
+#include "ops/common/ops.h"
+
+namespace widend {
+namespace sharded {
+namespace {
+
+Array on_host(const Array& array) {
+  return array && array.context().type != DeviceType::cpu ? copy_to(array, Context{}) : array;
+}
+
+std::optional<index_t> find_bad_id(const Layout& layout, const bags::Batch& batch) {
+  for (const bags::Run& run : batch.runs) {
+    const index_t rows = layout.config.tables[run.table].rows;
+    if (rows == kGrowing) continue;
+    const Array ids = batch.ids.rows(run.first, run.last);
+    if (const auto bad = device_of(ids).find_outside(ids, 0, rows - 1)) return run.first + *bad;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Peers> others, bool blank)
+    : layout(std::move(given)),
+      limits(limits),
+      peers(std::move(others)),
+      name(peers->meetings()),
+      local(std::make_shared<bags::Model>(layout.local_config(peers->rank), blank)) {
+  if (limits.ids < 1 || limits.unique_ids < 1)
+    fail(ErrorKind::value, "a partition's limits must be at least 1");
+}
+
+std::shared_ptr<const Input> Model::route(const Array& indices, const Array& offsets,
+                                          const Array& weights) {
+  const Pause pause;
+  // Routing is the host's work, so arrays are welcome from any device.
+  BagsConfig config = layout.config;
+  config.context = {};
+  bags::Batch batch =
+      bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
+  if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(config, batch, *bad);
+  const Pieces pieces = config.pooling == Pooling::none ? Pieces::of_rows : Pieces::of_bags;
+  peers->meet(cat("preprocessing for bags ", name));
+  const index_t number = peers->meetings();
+  Routed routed(layout, *peers, std::move(batch), pieces, limits);
+  return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routed), weights});
+}
+
+Array Model::look_up(const Routed& routed, const Shape& shape,
+                     std::vector<bags::Batch>& served) const {
+  const Array sums = cpu::scratch(shape, layout.real);
+  const bool pooled = routed.pieces == Pieces::of_bags;
+  if (pooled || limits.drops) device_of(sums).zero(sums);
+  for (const Errand& errand : routed.errands) {
+    place_replies(sums, routed, errand, errand.fetch(*local, *peers, served.emplace_back()));
+  }
+  if (pooled && layout.config.pooling != Pooling::sum) divide_bags(sums, layout, routed.batch);
+  const Array result = astype(sums, layout.config.dtype);
+  return layout.config.context == result.context() ? result
+                                                   : copy_to(result, layout.config.context);
+}
+
+Array Model::forward(const std::shared_ptr<const Input>& input) {
+  const Pause pause;
+  if (!input || input->model.get() != this)
+    fail(ErrorKind::value, "other bags preprocessed this batch");
+  peers->meet(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ",
+                  input->number));
+  const Routed& routed = input->routed;
+  const Shape shape = routed.pieces == Pieces::of_bags
+                          ? Shape{routed.batch.size, layout.columns.back()}
+                          : Shape{routed.batch.ids.size(), layout.config.tables[0].width};
+  std::vector<bags::Batch> served;
+  const Array out = look_up(routed, shape, served);
+  if (pause.was_recording) record(shared_from_this(), input, std::move(served), out);
+  return out;
+}
+
+Array Model::rows(index_t table, const Array& ids) const {
+  const Pause pause;
+  const index_t width = layout.config.tables.at(table).width;
+  const Array list =
+      copy_of(bags::checked_integers(on_host(ids), "ids", Context{}).flat(), DType::int64);
+  index_t bounds[] = {0, list.size()};
+  bags::Batch batch{.size = 1,
+                    .ids = list,
+                    .offsets = Array::borrow(bounds, {2}, DType::int64),
+                    .runs = {{table, 0, list.size(), 0, 1}}};
+  if (const auto bad = find_bad_id(layout, batch))
+    bags::refuse_id(layout.config, table, list, *bad);
+  peers->meet(cat("reading rows of bags ", name));
+  const Routed routed(layout, *peers, std::move(batch), Pieces::of_rows, {});
+  std::vector<bags::Batch> served;
+  return look_up(routed, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});
+}
+
+}  // namespace sharded
+
+index_t RoutedBatch::minibatches() const { return std::ssize(input_->routed.errands); }
+
+PartitionStats RoutedBatch::stats() const {
+  const sharded::Layout& layout = input_->model->layout;
+  const auto zeros = [](const Shape& shape) {
+    return Array::zeros({shape, DType::int64}, Context{});
+  };
+  const Shape each{layout.tables(), layout.ranks};
+  const PartitionStats stats{zeros(each), zeros(each), zeros({each[0]}), zeros({each[0]})};
+  for (index_t t = 0; t < layout.tables(); ++t) {
+    const sharded::Route& route = input_->routed.routes[t];
+    stats.dropped.writable<index_t>()[t] = route.dropped;
+    for (index_t rank = 0; rank < layout.ranks; ++rank) {
+      if (layout.slice(t, rank).shape.rows == 0) continue;
+      const index_t part = layout.part_for(t, rank), at = t * layout.ranks + rank;
+      stats.ids.writable<index_t>()[at] = route.ids[part];
+      stats.unique_ids.writable<index_t>()[at] = route.unique_ids[part];
+      stats.total_ids.writable<index_t>()[t] += route.ids[part];
+    }
+  }
+  return stats;
+}
+
+ShardedBags::ShardedBags(const BagsConfig& config, const std::vector<Placement>& placements,
+                         PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank)
+    : model_(bags::named("ShardedEmbeddingBags", config.context, {}, [&] {
+        return std::make_shared<sharded::Model>(sharded::Layout(config, placements, peers->count),
+                                                limits, peers, blank);
+      })) {}
+
+Bags ShardedBags::local() const { return Bags(model_->local); }
+
+RoutedBatch ShardedBags::route(const Array& indices, const Array& offsets,
+                               const Array& weights) const {
+  RoutedBatch batch;
+  batch.input_ = bags::named("ShardedEmbeddingBags.preprocess", Context{},
+                             std::array{indices, offsets, weights},
+                             [&] { return model_->route(indices, offsets, weights); });
+  return batch;
+}
+
+Array ShardedBags::forward(const RoutedBatch& batch) const {
+  return bags::named("ShardedEmbeddingBags", model_->layout.config.context, {},
+                     [&] { return model_->forward(batch.input_); });
+}
+
+Array ShardedBags::rows(index_t table, const Array& ids) const {
+  return bags::named("ShardedEmbeddingBags.rows", model_->layout.config.context, {&ids, 1},
+                     [&] { return model_->rows(table, ids); });
+}
+
+}  // namespace widend

@@ -1,0 +1,44 @@
+// What a ShardedBags handle points to.
+#pragma once
+
+#include "bags/sharded/pieces.h"
+
+namespace widend::sharded {
+
+class Model;
+
+// What a RoutedBatch handle points to.
+struct Input {
+  std::shared_ptr<const Model> model;
+  index_t number;  // The same in all processes, as the model's is.
+  Routed routed;
+  Array weights;  // The caller's handle, only for its place on the tape.
+};
+
+class Model final : public Learner, public std::enable_shared_from_this<Model> {
+ public:
+  Model(Layout layout, PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank);
+
+  std::shared_ptr<const Input> route(const Array& indices, const Array& offsets,
+                                     const Array& weights);
+  Array forward(const std::shared_ptr<const Input>& input);
+  Array rows(index_t table, const Array& ids) const;
+
+  std::function<void()> plan(const std::vector<Lesson>& lessons) override;
+
+  const Layout layout;
+  const PartitionLimits limits;
+  const std::shared_ptr<Peers> peers;
+  const index_t name;
+  const std::shared_ptr<bags::Model> local;
+
+ private:
+  // `served` gets what this process answered in each minibatch.
+  Array look_up(const Routed& routed, const Shape& shape, std::vector<bags::Batch>& served) const;
+};
+
+// Puts a lookup on the tape.
+void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
+            std::vector<bags::Batch> served, const Array& out);
+
+}  // namespace widend::sharded

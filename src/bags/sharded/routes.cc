@@ -1,0 +1,297 @@
+#include "bags/sharded/routes.h"
+
+#include <numeric>
+
+#include "device/cpu/cpu_device.h"
+#include "device/transfer.h"
+
+namespace widend::sharded {
+namespace {
+
+using bags::Batch;
+using bags::Run;
+
+// Uninitialised scratch that counts as the library's memory.
+template <class T>
+class List {
+ public:
+  explicit List(index_t size)
+      : array_(cpu::scratch({size, sizeof(T)}, DType::uint8)), items_(array_.writable<T>()) {}
+
+  T* data() const { return items_; }
+  T& operator[](index_t i) const { return items_[i]; }
+
+ private:
+  Array array_;
+  T* items_;
+};
+
+std::vector<index_t> starts_of(const std::vector<index_t>& counts) {
+  std::vector<index_t> starts(counts.size() + 1);
+  std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
+  return starts;
+}
+
+// A distinct id, and a distinct id of one bag.
+struct Unique {
+  index_t row, part, last_entry;
+};
+struct Entry {
+  index_t unique, target, cell;
+  double gain;
+};
+
+// One table's ids. A hash table finds the repeats, so only a partition beyond its limits is sorted.
+class Router {
+ public:
+  Router(const Layout& layout, const Batch& batch, index_t table, std::vector<index_t> features,
+         index_t count)
+      : layout_(layout),
+        batch_(batch),
+        features_(std::move(features)),
+        parts_(layout.parts(table)),
+        keeps_ids_(layout.config.tables[table].rows == kGrowing),
+        count_(count),
+        uniques_(count),
+        entries_(count),
+        entry_of_(count) {}
+
+  Route run(Pieces pieces, const PartitionLimits& limits) {
+    route_.ids = route_.unique_ids = std::vector<index_t>(parts_);
+    number_ids();
+    layout_.real == DType::float64 ? merge<double>() : merge<float>();
+    cut(limits);
+    if (pieces == Pieces::of_rows) {
+      list_rows();
+    } else {
+      layout_.real == DType::float64 ? list_bags<double>() : list_bags<float>();
+    }
+    return std::move(route_);
+  }
+
+ private:
+  index_t cells() const { return route_.minibatches * parts_; }
+
+  // Calls visit(position) for each of the table's ids.
+  template <class Visit>
+  void for_each_position(const Visit& visit) const {
+    for (index_t f : features_) {
+      for (index_t at = batch_.runs[f].first, last = batch_.runs[f].last; at < last; ++at)
+        visit(at);
+    }
+  }
+
+  // Lists the distinct ids, and leaves each position's in `entry_of_`. With skewed ids, whether one
+  // is new cannot be predicted, so neither this nor `merge` branches on it.
+  void number_ids() {
+    const int bits = bits_for(2 * count_ + 2);
+    const index_t mask = (index_t{1} << bits) - 1;
+    // An empty slot names keys[-1], which is given each id in turn, and so ends every search.
+    const List<index_t> table(mask + 1);
+    index_t *const slots = table.data(), *const numbers = entry_of_.data();
+    std::fill_n(slots, mask + 1, -1);
+    const List<index_t> found(count_ + 2);
+    index_t* const keys = found.data() + 1;
+    const index_t* ids = batch_.ids.data<index_t>();
+    index_t seen = 0, uniques = 0;
+    for_each_position([&](index_t at) {
+      numbers[seen++] = static_cast<index_t>(scramble(ids[at]) >> (64 - bits));
+    });
+    const index_t last = count_ - 1;
+    seen = 0;
+    for_each_position([&](index_t at) {
+      if ((seen + 1) % kMiB == 0) allow_interrupt();
+      __builtin_prefetch(slots + numbers[lesser(seen + 16, last)]);
+      const index_t id = keys[-1] = keys[uniques] = ids[at];
+      index_t slot = numbers[seen];
+      while (keys[slots[slot]] != id) slot = (slot + 1) & mask;
+      const index_t known = slots[slot], is_new = known >> 63;  // All ones, or zero.
+      numbers[seen++] = slots[slot] = known + (is_new & (uniques + 1));
+      uniques -= is_new;
+    });
+    const index_t parts = parts_;
+    const bool keeps_ids = keeps_ids_;
+    const int shift = std::has_single_bit<std::uint64_t>(parts) ? bits_for(parts) : -1;
+    for (index_t u = 0; u < uniques; ++u) {
+      const index_t id = keys[u];
+      const index_t row = shift >= 0 ? id >> shift : id / parts - (id % parts < 0);
+      const index_t part = shift >= 0 ? id & (parts - 1) : id % parts + (id % parts < 0) * parts;
+      uniques_[u] = {keeps_ids ? id : row, part, kNoRow};
+      ++route_.unique_ids[part];
+    }
+    unique_count_ = uniques;
+  }
+
+  template <class T>
+  void merge() {
+    const index_t* offsets = batch_.offsets.data<index_t>();
+    const T* weights = batch_.weights ? batch_.weights.data<T>() : nullptr;
+    Unique* const uniques = uniques_.data();
+    Entry* const entries = entries_.data();
+    index_t *number = entry_of_.data(), *const ids = route_.ids.data(), count = 0;
+    for (index_t f : features_) {
+      const Run run = batch_.runs[f];
+      for (index_t sample = 0, at = run.first; sample < run.bags; ++sample) {
+        if ((sample + 1) % (64 * kKiB) == 0) allow_interrupt();
+        const index_t first = count, target = sample * layout_.columns.back() + layout_.columns[f];
+        for (const index_t end = offsets[run.first_bag + sample + 1]; at < end; ++at) {
+          Unique& unique = uniques[*number];
+          const index_t is_new = unique.last_entry < first;
+          const index_t own = unique.last_entry + is_new * (count - unique.last_entry);
+          entries[count] = {*number, target, unique.part, 0};
+          entries[own].gain += weights ? weights[at] : 1;
+          *number++ = unique.last_entry = own;
+          ids[unique.part] += is_new;
+          count += is_new;
+        }
+      }
+    }
+    entry_count_ = count;
+  }
+
+  // Each partition is sorted by row and then sample, and cut wherever it reaches a limit.
+  void cut(const PartitionLimits& limits) {
+    const index_t most = lesser(limits.ids, std::ranges::max(route_.ids));
+    if (most == std::ranges::max(route_.ids) &&
+        std::ranges::max(route_.unique_ids) <= limits.unique_ids) {
+      return;
+    }
+    // First each id's number of entries, and then the place of its next one.
+    const List<index_t> places(unique_count_), order(unique_count_);
+    std::fill_n(places.data(), unique_count_, 0);
+    for (index_t e = 0; e < entry_count_; ++e) ++places[entries_[e].unique];
+    std::iota(order.data(), order.data() + unique_count_, 0);
+    std::sort(order.data(), order.data() + unique_count_,
+              [&](index_t a, index_t b) { return uniques_[a].row < uniques_[b].row; });
+    struct Fill {
+      index_t minibatch = 0, ids = 0, uniques = 0;
+    };
+    std::vector<Fill> fills(parts_);
+    for (index_t i = 0; i < unique_count_; ++i) {
+      Fill& fill = fills[uniques_[order[i]].part];
+      if (fill.ids == most || fill.uniques == limits.unique_ids) fill = {fill.minibatch + 1};
+      const index_t total = fill.ids + places[order[i]], further = (total - 1) / most;
+      places[order[i]] = checked_mul(fill.minibatch, most) + fill.ids;
+      fill = {fill.minibatch + further, total - further * most, further ? 1 : fill.uniques + 1};
+      if (!limits.drops) route_.minibatches = greater(route_.minibatches, fill.minibatch + 1);
+    }
+    for (index_t e = 0; e < entry_count_; ++e) {
+      entries_[e].cell += places[entries_[e].unique]++ / most * parts_;
+    }
+    for (index_t i = 0; i < count_; ++i) route_.dropped += entries_[entry_of_[i]].cell >= cells();
+  }
+
+  void make_lists(const std::vector<index_t>& entries, const std::vector<index_t>& pieces) {
+    route_.first_entry = starts_of(entries);
+    route_.first_piece = starts_of(pieces);
+    route_.rows = cpu::scratch({route_.first_entry.back()}, DType::int64);
+    route_.gains = cpu::scratch(route_.rows.shape(), layout_.real);
+    route_.ends = cpu::scratch({route_.first_piece.back()}, DType::int64);
+  }
+
+  template <class T>
+  void list_bags() {
+    const index_t kept = cells();
+    std::vector<index_t> entries(kept), pieces(kept), last_target(kept, -1);
+    const auto opens_piece = [&](const Entry& entry) {
+      return std::exchange(last_target[entry.cell], entry.target) != entry.target;
+    };
+    for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
+      if (entry.cell >= kept) continue;
+      ++entries[entry.cell];
+      pieces[entry.cell] += opens_piece(entry);
+    }
+    make_lists(entries, pieces);
+    route_.targets = cpu::scratch(route_.ends.shape(), DType::int64);
+    index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>(),
+            *targets = route_.targets.writable<index_t>();
+    T* gains = route_.gains.writable<T>();
+    entries = route_.first_entry;
+    pieces = route_.first_piece;
+    last_target.assign(kept, -1);
+    for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
+      if (entry.cell >= kept) continue;
+      const index_t at = entries[entry.cell]++,
+                    piece = (pieces[entry.cell] += opens_piece(entry)) - 1;
+      rows[at] = uniques_[entry.unique].row;
+      gains[at] = static_cast<T>(entry.gain);
+      ends[piece] = at + 1;
+      targets[piece] = entry.target;
+    }
+  }
+
+  // A row goes in the minibatch of its first entry.
+  void list_rows() {
+    const index_t kept = cells();
+    const List<index_t> piece_of(unique_count_);
+    std::vector<index_t> pieces(kept);
+    const auto for_each_row = [&](const auto& visit) {
+      for (index_t e = 0, next = 0; e < entry_count_; ++e) {
+        if (entries_[e].unique != next) continue;
+        if (entries_[e].cell < kept) visit(next, entries_[e].cell);
+        ++next;
+      }
+    };
+    for_each_row([&](index_t, index_t cell) { ++pieces[cell]; });
+    make_lists(pieces, pieces);
+    index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>();
+    const index_t total = route_.rows.size();
+    std::iota(ends, ends + total, 1);
+    broadcast_into(route_.gains, scalar_array(1, layout_.real, Context{}));
+    pieces = route_.first_piece;
+    for_each_row([&](index_t unique, index_t cell) {
+      rows[piece_of[unique] = pieces[cell]++] = uniques_[unique].row;
+    });
+
+    const auto for_each_use = [&](const auto& visit) {
+      index_t seen = 0;
+      for_each_position([&](index_t at) {
+        const Entry& entry = entries_[entry_of_[seen++]];
+        if (entry.cell < kept) visit(piece_of[entry.unique], at);
+      });
+    };
+    // Piece p is counted at p + 2, so that filling moves each start from p + 1 to its end.
+    const Array firsts = cpu::scratch({total + 2}, DType::int64);
+    route_.first_target = firsts.rows(0, total + 1);
+    route_.targets = cpu::scratch({count_ - route_.dropped}, DType::int64);
+    index_t *first = firsts.writable<index_t>(), *targets = route_.targets.writable<index_t>();
+    std::fill_n(first, total + 2, 0);
+    for_each_use([&](index_t piece, index_t) { ++first[piece + 2]; });
+    std::partial_sum(first, first + total + 2, first);
+    for_each_use([&](index_t piece, index_t at) { targets[first[piece + 1]++] = at; });
+  }
+
+  const Layout& layout_;
+  const Batch& batch_;
+  const std::vector<index_t> features_;
+  const index_t parts_;
+  const bool keeps_ids_;
+  const index_t count_;
+  const List<Unique> uniques_;  // These two are in the order of their first use.
+  const List<Entry> entries_;
+  const List<index_t> entry_of_;  // For each of the table's ids.
+  index_t unique_count_ = 0, entry_count_ = 0;
+  Route route_;
+};
+
+}  // namespace
+
+std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Pieces pieces,
+                              const PartitionLimits& limits) {
+  std::vector<std::vector<index_t>> features(layout.tables());
+  std::vector<index_t> counts(layout.tables());
+  for (index_t f = 0; f < std::ssize(batch.runs); ++f) {
+    features[batch.runs[f].table].push_back(f);
+    counts[batch.runs[f].table] += batch.runs[f].last - batch.runs[f].first;
+  }
+  std::vector<Route> routes(layout.tables());
+  const index_t grain = grain_for(64 * (batch.ids.size() / layout.tables() + 1));
+  parallel_for(layout.tables(), grain, [&](index_t t, index_t end) {
+    for (; t < end; ++t) {
+      routes[t] = Router(layout, batch, t, std::move(features[t]), counts[t]).run(pieces, limits);
+    }
+  });
+  return routes;
+}
+
+}  // namespace widend::sharded

@@ -1,0 +1,35 @@
+// Sorting a batch's ids by owner and minibatch. It runs on the host, and talks to no other process.
+#pragma once
+
+#include "bags/common/model.h"
+#include "bags/sharded/layout.h"
+
+namespace widend::sharded {
+
+// An owner is asked for pieces, each a weighted sum of its rows.
+enum class Pieces {
+  of_bags,  // Its share of a bag. The target is where that bag starts in the pooled result.
+  of_rows,  // One distinct row. The targets are the positions of the ids that name it.
+};
+
+// What one process asks for from one table. Cell (minibatch * parts + part) has a range of the
+// entries, and a range of the pieces.
+struct Route {
+  index_t minibatches = 1;
+  std::vector<index_t> first_entry, first_piece;
+
+  Array rows, gains;   // For each entry: the owner's row, and a weight of the real dtype.
+  Array ends;          // For each piece: where its entries end.
+  Array first_target;  // For each piece, and one more. No array if each has one target.
+  Array targets;
+
+  // For each part, before any cut.
+  std::vector<index_t> ids, unique_ids;
+  index_t dropped = 0;
+};
+
+// The batch is on the CPU, with int64 ids that are within their tables.
+std::vector<Route> routes_for(const Layout& layout, const bags::Batch& batch, Pieces pieces,
+                              const PartitionLimits& limits);
+
+}  // namespace widend::sharded

@@ -1,0 +1,61 @@
+// The CPU's primitives. They split work into tasks; the loops inside are in kernels/.
+#pragma once
+
+#include "core/threads.h"
+#include "device/cpu/kernels.h"
+#include "device/device.h"
+
+namespace widend::cpu {
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice() : Device(DeviceType::cpu) {}
+
+  std::string name() override { return "CPU"; }
+  MemoryInfo memory_info() override;
+  void empty_cache() override;
+  void synchronize() override {}
+  std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) override;
+  void upload(const Array& to, const void* from) override;
+  void download(void* to, const Array& from) override;
+  void zero(const Array& out) override;
+  void convert(const Array& to, const Array& from) override;
+  void copy_strided(const Shape& shape, const Strided& to, const Strided& from) override;
+  void sum(const Array& out, const Array& in) override;
+  void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
+  void gemm(const Array& out, const Factor& a, const Factor& b) override;
+  void factor(const Array& status, const Factoring& job) override;
+  void solve(const Array& b, const Triangle& a) override;
+  void fft(const Array& rows, bool inverse) override;
+  std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) override;
+  void gather(const Array& out, const Array& table, const Lookup& lookup) override;
+  void scatter(const Array& table, const Array& rows, const Array& values) override;
+  void csr_positions(const Array& out, const SparseParts& csr, index_t columns) override;
+  std::vector<index_t> count_bands(const Lookup& lookup, index_t band) override;
+  Groups group(const Lookup& lookup, index_t first, index_t last) override;
+  void sum_groups(const Array& out, const Groups& groups, const Array& values) override;
+  void add_groups(const Array& table, const Groups& groups, const Array& values) override;
+  std::optional<index_t> pool(const Array& out, const PoolJob& job) override;
+  std::function<void()> plan_update(const UpdateJob& job) override;
+};
+
+// How many ids are turned into rows at a time.
+inline constexpr index_t kIdBlock = 2048;
+
+// Writes the rows of ids [first, first + count).
+void resolve(index_t* rows, const Lookup& lookup, index_t first, index_t count);
+
+// The pointer through which to read all of an array that may be a lazy giant.
+inline const std::byte* readable(const Array& array) {
+  array.storage().will_read({array.data(), array.bytes()});
+  return array.data();
+}
+
+// Whether to write an output past the caches, because it would not stay in them anyway.
+inline bool worth_streaming(index_t bytes) { return bytes >= 8 * kMiB; }
+
+inline Array scratch(const Shape& shape, DType dtype) {
+  return Array::uninitialized(shape, dtype, Context{});
+}
+
+}  // namespace widend::cpu

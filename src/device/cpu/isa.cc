@@ -1,0 +1,87 @@
+// Chooses the instruction set at run time.
+#include <cstdlib>
+
+#include "device/cpu/kernels.h"
+#include "widend/runtime.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace widend {
+namespace cpu {
+namespace baseline {
+extern const Kernels table;
+}
+namespace avx2 {
+extern const Kernels table;
+}
+namespace avx512 {
+extern const Kernels table;
+}
+
+namespace {
+
+struct Choice {
+  const char* name;
+  Isa isa;
+  const Kernels* kernels;
+};
+
+std::vector<Choice> supported() {
+  std::vector<Choice> list{{"baseline", Isa::baseline, &baseline::table}};
+#ifdef __x86_64__
+  unsigned eax, ebx, ecx = 0, edx;
+  __get_cpuid(1, &eax, &ebx, &ecx, &edx);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C)) {
+    list.push_back({"avx2", Isa::avx2, &avx2::table});
+    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq")) {
+      list.push_back({"avx512", Isa::avx512, &avx512::table});
+    }
+  }
+#endif
+  return list;
+}
+
+Choice choose() {
+  const std::vector<Choice> choices = supported();
+  const char* wanted = std::getenv("WIDEND_ISA");
+  if (!wanted || !*wanted) return choices.back();
+  std::string names;
+  for (const Choice& choice : choices) {
+    if (std::string_view(choice.name) == wanted) return choice;
+    names += cat(names.empty() ? "" : ", ", choice.name);
+  }
+  fail(ErrorKind::value, "WIDEND_ISA is '", wanted, "', but this CPU and build offer: ", names);
+}
+
+const Choice& chosen() {
+  static const Choice choice = choose();
+  return choice;
+}
+
+}  // namespace
+
+Isa isa() { return chosen().isa; }
+const Kernels& kernels() { return *chosen().kernels; }
+
+}  // namespace cpu
+
+std::vector<std::string> supported_isas() {
+  std::vector<std::string> names;
+  for (const cpu::Choice& choice : cpu::supported()) names.push_back(choice.name);
+  return names;
+}
+
+std::string current_isa() { return cpu::chosen().name; }
+
+std::string compiler_version() {
+#ifdef __clang__
+  return cat("Clang ", __clang_major__, ".", __clang_minor__);
+#else
+  return cat("GCC ", __GNUC__, ".", __GNUC_MINOR__);
+#endif
+}
+
+}  // namespace widend

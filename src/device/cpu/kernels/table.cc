@@ -1,0 +1,25 @@
+#include "device/cpu/kernels/entry.h"
+
+namespace widend::cpu::WIDEND_ISA {
+
+extern const Kernels table;
+const Kernels table = {convert,
+                       resolve,
+                       find_outside,
+                       gather,
+                       scatter,
+                       sum_rows,
+                       sum_lines,
+                       sum_groups,
+                       locate,
+                       pool,
+                       initial_row,
+                       sum_piece,
+                       update,
+                       stream_copy,
+                       {partition32, sort32},
+                       {partition64, sort64},
+                       transpose,
+                       random_blocks};
+
+}  // namespace widend::cpu::WIDEND_ISA

@@ -1,0 +1,185 @@
+// Summing each group's rows. Threads split the groups, never a target row, so there are no atomics.
+// A popular id's group is cut into pieces of a fixed length, so it is shared between threads in a
+// way that does not depend on how many there are.
+#include "device/cpu/cpu_device.h"
+#include "device/transfer.h"
+
+namespace widend::cpu {
+namespace {
+
+constexpr index_t kPiece = 2048;
+constexpr index_t kGroupBlock = 1024;
+
+// A list of groups for the kernel, picked from all of them.
+struct Picked {
+  index_t starts[kGroupBlock], ends[kGroupBlock], rows[kGroupBlock];
+  index_t count = 0;
+
+  // Written without a branch: on skewed ids `wanted` cannot be predicted.
+  void add_if(bool wanted, index_t start, index_t end, index_t row) {
+    starts[count] = start;
+    ends[count] = end;
+    rows[count] = row;
+    count += wanted;
+  }
+};
+
+class GroupSummer {
+ public:
+  // `target` and `values` are (outer, rows, columns). Without `rows`, group g replaces row g.
+  GroupSummer(const Array& target, std::byte* target_data, const index_t* rows,
+              const Groups& groups, const Array& values)
+      : target_(target),
+        target_data_(target_data),
+        values_(values),
+        rows_(rows),
+        starts_(groups.starts.data<index_t>()),
+        positions_(groups.positions.data<index_t>()),
+        groups_(groups.rows.size()),
+        columns_(values.shape()[2]),
+        tiles_(ceil_div(columns_, kSumColumns)) {}
+
+  void run() const {
+    sum_short_groups();
+    sum_long_groups();
+  }
+
+ private:
+  // The job for one outer step and one tile of columns, with no groups yet.
+  GroupSums job_for(index_t outer, index_t tile) const {
+    const auto offset = [&](const Array& array) {
+      return (outer * array.shape()[1] * columns_ + tile * kSumColumns) * size_of(array.dtype());
+    };
+    GroupSums job{};
+    job.source = {values_.data() + offset(values_), values_.dtype(), columns_,
+                  lesser(kSumColumns, columns_ - tile * kSumColumns)};
+    job.positions = positions_;
+    job.target = target_data_ + offset(target_);
+    job.target_dtype = target_.dtype();
+    job.target_stride = columns_;
+    job.replace = !rows_;
+    return job;
+  }
+
+  index_t length(index_t group) const { return starts_[group + 1] - starts_[group]; }
+  index_t row(index_t group) const { return rows_ ? rows_[group] : group; }
+
+  // The first group that starts at or after `position`.
+  index_t group_from(index_t position) const {
+    return std::lower_bound(starts_, starts_ + groups_, position) - starts_;
+  }
+
+  // A task takes the groups that start within a range of sorted positions.
+  void sum_short_groups() const {
+    const index_t tile_bytes = lesser(columns_, kSumColumns) * size_of(values_.dtype());
+    const index_t span = lesser(starts_[groups_], 2 * grain_for(greater(tile_bytes, 64)));
+    const index_t spans = ceil_div(starts_[groups_], span);
+    const index_t tasks = values_.shape()[0] * spans * tiles_;
+    parallel_for(tasks, grain_for(span * tile_bytes * 8), [&](index_t task, index_t end) {
+      for (; task < end; ++task) {
+        const GroupSums job = job_for(task / tiles_ / spans, task % tiles_);
+        const index_t first = task / tiles_ % spans * span;
+        const index_t last_group = group_from(first + span);
+        for (index_t group = group_from(first); group < last_group; group += kGroupBlock) {
+          sum_block(job, group, lesser(last_group, group + kGroupBlock));
+        }
+      }
+    });
+  }
+
+  void sum_block(GroupSums job, index_t first, index_t last) const {
+    // Most groups of a batch hold one id, and for those a compact result is a plain gather.
+    const bool gather_singles = job.replace && tiles_ == 1;
+    if (gather_singles) {
+      index_t sources[kGroupBlock];
+      for (index_t g = first; g < last; ++g) sources[g - first] = positions_[starts_[g]];
+      const index_t row_bytes = columns_ * size_of(values_.dtype());
+      kernels().gather(job.target + first * row_bytes, job.source.data, sources, last - first,
+                       row_bytes, worth_streaming(target_.bytes()));
+    }
+    Picked picked;
+    for (index_t g = first; g < last; ++g) {
+      picked.add_if((length(g) > gather_singles) & (length(g) <= kPiece), starts_[g],
+                    starts_[g + 1], row(g));
+    }
+    job.starts = picked.starts;
+    job.ends = picked.ends;
+    job.rows = picked.rows;
+    job.count = picked.count;
+    kernels().sum_groups(job);
+  }
+
+  void sum_long_groups() const {
+    // A long group covers a multiple of kPiece, so looking at those finds them all.
+    std::vector<index_t> groups, first_piece{0}, piece_starts, piece_ends;
+    for (index_t position = 0; position < starts_[groups_]; position += kPiece) {
+      const index_t group = group_from(position + 1) - 1;
+      if (length(group) <= kPiece || (!groups.empty() && groups.back() == group)) continue;
+      for (index_t start = starts_[group]; start < starts_[group + 1]; start += kPiece) {
+        piece_starts.push_back(start);
+        piece_ends.push_back(lesser(start + kPiece, starts_[group + 1]));
+      }
+      groups.push_back(group);
+      first_piece.push_back(std::ssize(piece_starts));
+    }
+    if (groups.empty()) return;
+
+    const DType wide = wide_dtype(values_.dtype());
+    const index_t stride = lesser(columns_, kSumColumns);
+    const Array partials = scratch({std::ssize(piece_starts), stride}, wide);
+    std::byte* partial = partials.writable();
+    for (index_t step = 0; step < values_.shape()[0] * tiles_; ++step) {
+      const GroupSums whole = job_for(step / tiles_, step % tiles_);
+      parallel_for(std::ssize(piece_starts), 1, [&](index_t piece, index_t) {
+        kernels().sum_groups({whole.source, positions_, &piece_starts[piece], &piece_ends[piece],
+                              &piece, 1, partial, wide, stride, /*replace=*/true});
+      });
+      parallel_for(std::ssize(groups), 64, [&](index_t first, index_t last) {
+        for (index_t i = first; i < last; ++i) {
+          finish_group(whole, row(groups[i]), partial + first_piece[i] * stride * 8, stride,
+                       first_piece[i + 1] - first_piece[i]);
+        }
+      });
+    }
+  }
+
+  // Adds up one group's wide partial sums, with the target's old row unless that is replaced.
+  static void finish_group(const GroupSums& job, index_t row, const std::byte* partials,
+                           index_t stride, index_t count) {
+    const DType wide = wide_dtype(job.source.dtype);
+    const index_t columns = job.source.columns;
+    std::byte* target = job.target + row * job.target_stride * size_of(job.target_dtype);
+    alignas(64) std::byte both[2][kSumColumns * 8], total[kSumColumns * 8];
+    kernels().sum_rows(both[0], {partials, wide, stride, columns}, count);
+    if (!job.replace) kernels().convert(wide, both[1], job.target_dtype, target, columns);
+    kernels().sum_rows(total, {both[0], wide, kSumColumns, columns}, job.replace ? 1 : 2);
+    kernels().convert(job.target_dtype, target, wide, total, columns);
+  }
+
+  const Array& target_;
+  std::byte* const target_data_;
+  const Array& values_;
+  const index_t* const rows_;
+  const index_t* const starts_;
+  const index_t* const positions_;
+  const index_t groups_;
+  const index_t columns_;
+  const index_t tiles_;
+};
+
+}  // namespace
+
+void CpuDevice::sum_groups(const Array& out, const Groups& groups, const Array& values) {
+  if (out.size() == 0) return;
+  GroupSummer(out.reshaped(Shape{1} + out.shape()), out.writable(), nullptr, groups,
+              values.reshaped(Shape{1} + values.shape()))
+      .run();
+}
+
+void CpuDevice::add_groups(const Array& table, const Groups& groups, const Array& values) {
+  if (values.size() == 0 || groups.rows.size() == 0) return;
+  GroupSummer(table, writable_rows(table, groups.rows), groups.rows.data<index_t>(), groups, values)
+      .run();
+}
+
+}  // namespace widend::cpu

@@ -1,0 +1,86 @@
+// Matrix products and triangular systems. cuBLAS is column-major, so it sees each matrix
+// transposed.
+#include "device/blas_scalars.h"
+#include "device/cuda/launch.h"
+#include "device/cuda/library.h"
+
+namespace widend::cuda {
+namespace {
+
+// These values, and the types of the arguments below, are from cublas_api.h.
+constexpr int kAllocationFailed = 3, kComputeFloat32 = 68, kComputeFloat64 = 70;
+constexpr int kDefaultAlgorithm = -1, kNoReducedPrecisionReduction = 16, kNonUnitDiagonal = 0;
+
+// cuBLAS adds in float32; across steps of this depth we add in float64.
+constexpr index_t kMaxDepth = 1 << 20;
+
+Library& cublas = *new Library("cuBLAS", WIDEND_CUBLAS_NAME, kAllocationFailed);
+
+void* handle_of(Gpu& gpu) {
+  return cublas.handle(gpu, [&](void** handle) {
+    cublas.call(gpu, "cublasCreate_v2", handle);
+    cublas.call(gpu, "cublasSetMathMode", *handle, kNoReducedPrecisionReduction);
+  });
+}
+
+cudaDataType type_of(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
+  return dtype == DType::float32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+// The products over `depth` steps of the summed axis, from `first`. `out` has the factors' dtype,
+// or float32 for 16-bit factors.
+void multiply(Gpu& gpu, const Array& out, const Factor& a, const Factor& b, index_t first,
+              index_t depth) {
+  const DType dtype = a.matrix.dtype();
+  const index_t m = out.shape()[1], n = out.shape()[2];
+  const index_t a_stride = a.matrix.shape()[2], b_stride = b.matrix.shape()[2];
+  const std::byte* left = a.matrix.data() + first * (a.transposed ? a_stride : 1) * size_of(dtype);
+  const std::byte* right = b.matrix.data() + first * (b.transposed ? 1 : b_stride) * size_of(dtype);
+  const auto guard = cublas.open();
+  cublas.call(gpu, "cublasGemmStridedBatchedEx_64", handle_of(gpu), int{b.transposed},
+              int{a.transposed}, n, m, depth, blas_number(dtype, 1), right, type_of(dtype),
+              b_stride, b.matrix.shape()[1] * b_stride, left, type_of(dtype), a_stride,
+              a.matrix.shape()[1] * a_stride, blas_number(dtype, 0), out.writable(),
+              type_of(out.dtype()), n, m * n, out.shape()[0],
+              dtype == DType::float64 ? kComputeFloat64 : kComputeFloat32, kDefaultAlgorithm);
+}
+
+struct Accumulate {
+  double* total;
+  const float* part;
+
+  __device__ void operator()(index_t i) const { total[i] += part[i]; }
+};
+
+}  // namespace
+
+void Gpu::gemm(const Array& out, const Factor& a, const Factor& b) {
+  if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
+  const index_t k = a.matrix.shape()[a.transposed ? 1 : 2];
+  if (k <= kMaxDepth || out.dtype() == DType::float64) return multiply(*this, out, a, b, 0, k);
+
+  const Array part = scratch(out.shape(), DType::float32);
+  const Array total = Array::zeros({out.shape(), DType::float64}, out.context());
+  for (index_t first = 0; first < k; first += kMaxDepth) {
+    multiply(*this, part, a, b, first, lesser(kMaxDepth, k - first));
+    launch(*this, out.size(), Accumulate{total.writable<double>(), part.data<float>()});
+  }
+  convert(out, total);
+}
+
+void Gpu::solve(const Array& b, const Triangle& a) {
+  if (b.size() == 0) return;
+  const index_t rows = b.shape()[1], columns = b.shape()[2];
+  const std::string trsm = cat("cublas", precision_letter(b.dtype()), "trsm_v2_64");
+  const auto guard = cublas.open();
+  for (index_t i = 0; i < b.shape()[0]; ++i) {
+    // The side is 1 for the right, and the triangle 1 for the upper one.
+    cublas.call(*this, trsm, handle_of(*this), int{!a.right}, int{a.lower}, int{a.transposed},
+                kNonUnitDiagonal, columns, rows, blas_number(b.dtype(), 1),
+                a.matrix.rows(i, i + 1).data(), a.matrix.shape()[2], b.rows(i, i + 1).writable(),
+                columns);
+  }
+}
+
+}  // namespace widend::cuda

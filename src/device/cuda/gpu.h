@@ -1,0 +1,71 @@
+// One GPU. All work goes to its default stream, so kernels, copies and the reuse of freed memory
+// happen in the order of the calls, from whichever thread.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "device/device.h"
+#include "memory/block_cache.h"
+
+namespace widend::cuda {
+
+// Throws unless `status` is success. `what` completes "CUDA failed to ...".
+void check(cudaError_t status, std::string_view what);
+
+class Gpu final : public Device {
+ public:
+  explicit Gpu(int id);
+
+  // Runs CUDA calls on this GPU and checks the status that they return. The thread's current
+  // device is restored, since other libraries in the process rely on it.
+  void call(std::string_view what, FunctionRef<cudaError_t()> calls) const;
+
+  Array scratch(const Shape& shape, DType dtype) const {
+    return Array::uninitialized(shape, dtype, {DeviceType::gpu, id_});
+  }
+  index_t multiprocessors() const { return multiprocessors_; }
+
+  std::string name() override;
+  MemoryInfo memory_info() override;
+  void empty_cache() override;
+  void synchronize() override;
+  std::unique_ptr<Moment> moment() override;
+  std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) override;
+  void upload(const Array& to, const void* from) override;
+  void download(void* to, const Array& from) override;
+  void copy_from_peer(const Array& to, const Array& from) override;
+  void zero(const Array& out) override;
+  void convert(const Array& to, const Array& from) override;
+  void copy_strided(const Shape& shape, const Strided& to, const Strided& from) override;
+  void sum(const Array& out, const Array& in) override;
+  void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
+  void gemm(const Array& out, const Factor& a, const Factor& b) override;
+  void factor(const Array& status, const Factoring& job) override;
+  void solve(const Array& b, const Triangle& a) override;
+  void fft(const Array& rows, bool inverse) override;
+  std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) override;
+  void gather(const Array& out, const Array& table, const Lookup& lookup) override;
+  void scatter(const Array& table, const Array& rows, const Array& values) override;
+  void csr_positions(const Array& out, const SparseParts& csr, index_t columns) override;
+  std::vector<index_t> count_bands(const Lookup& lookup, index_t band) override;
+  Groups group(const Lookup& lookup, index_t first, index_t last) override;
+  void sum_groups(const Array& out, const Groups& groups, const Array& values) override;
+  void add_groups(const Array& table, const Groups& groups, const Array& values) override;
+  std::optional<index_t> pool(const Array& out, const PoolJob& job) override;
+  std::function<void()> plan_update(const UpdateJob& job) override;
+
+ private:
+  class Block;
+
+  ByteRange obtain(index_t bytes);
+  void release(ByteRange block) noexcept;
+  void throw_postponed();
+
+  const int id_;
+  index_t multiprocessors_ = 0;
+  // Guarded by Guarded::memory. A destructor cannot throw, so its error waits for the next call.
+  std::optional<BlockCache> cache_;
+  std::optional<Error> postponed_;
+};
+
+}  // namespace widend::cuda

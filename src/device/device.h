@@ -1,0 +1,170 @@
+// The device primitives. Operators are written on these and on those in ops/common/launch.h, so a
+// new device implements them and gets every operator.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/storage.h"
+#include "device/lookup.h"
+#include "widend/array.h"
+#include "widend/runtime.h"
+
+namespace widend {
+
+struct PoolJob;
+struct UpdateJob;
+
+// Elements of `array` at offset + sum(index[axis] * strides[axis]).
+struct Strided {
+  Array array;
+  index_t offset;
+  Shape strides;
+};
+
+// A stack of matrices, as (count, rows, columns), and whether to read them transposed.
+struct Factor {
+  Array matrix;
+  bool transposed;
+};
+
+// LAPACK's work on each of a stack of row-major matrices `a`, in place, in float32 or float64.
+struct Factoring {
+  enum class Routine {
+    cholesky,  // The lower triangle becomes L, with a = L L^T.
+    lu,        // The diagonal becomes U's, and `list` gets int32 pivots, counted from 1.
+    invert,    // After `lu`: `b`, which holds identities, becomes the inverses.
+    lq,        // The lower triangle becomes L, with a = L Q. `list` gets a number for each row.
+    form_q,    // After `lq`: `a` becomes Q.
+    eigen,     // From the lower triangle: eigenvectors as rows, and ascending values in `list`.
+  };
+
+  Routine routine;
+  Array a;
+  Array list = {};
+  Array b = {};
+};
+
+// One triangle of each of a stack of square matrices, as a factor on the left or on the right.
+struct Triangle : Factor {
+  bool lower, right;
+};
+
+// A point in the work of a device that runs behind the host.
+class Moment {
+ public:
+  virtual ~Moment() = default;
+
+  // Nanoseconds from another moment of that device. It waits for both.
+  virtual index_t since(const Moment& earlier) const = 0;
+};
+
+// Arguments are dense, on this device, checked by the caller and free of overlap. The written array
+// comes first. Results must not depend on the number of threads.
+class Device {
+ public:
+  explicit Device(DeviceType type) : type(type) {}
+  virtual ~Device() = default;
+
+  const DeviceType type;
+
+  virtual std::string name() = 0;
+  virtual MemoryInfo memory_info() = 0;
+
+  // Gives freed blocks back to the system.
+  virtual void empty_cache() = 0;
+
+  // Waits until all work so far is done. Only `download` has to wait without being asked.
+  virtual void synchronize() = 0;
+
+  // The end of all work so far. The CPU has none, since the host's clock times it.
+  virtual std::unique_ptr<Moment> moment() { return nullptr; }
+
+  virtual std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) = 0;
+
+  // Copies from and to host memory.
+  virtual void upload(const Array& to, const void* from) = 0;
+  virtual void download(void* to, const Array& from) = 0;
+
+  // Copies from another device of the same type.
+  virtual void copy_from_peer(const Array& to, const Array& from) { convert(to, from); }
+
+  virtual void zero(const Array& out) = 0;
+
+  // Copies between arrays of the same size and any dtypes.
+  virtual void convert(const Array& to, const Array& from) = 0;
+
+  // Copies a box of `shape` between arrays of one dtype.
+  virtual void copy_strided(const Shape& shape, const Strided& to, const Strided& from) = 0;
+
+  // Sums (outer, n, inner) over n, in the wide dtype, rounding once into `out` of any dtype.
+  virtual void sum(const Array& out, const Array& in) = 0;
+
+  // Sorts (outer, n, inner) stably along n, with NaN as the largest value. The first k elements go
+  // to `values`, and where they stood to `positions` of any dtype. Either may be no array.
+  virtual void sort(const Array& values, const Array& positions, const Array& in,
+                    bool descending) = 0;
+
+  // out = a b, for stacks of matrices of one float dtype.
+  virtual void gemm(const Array& out, const Factor& a, const Factor& b) = 0;
+
+  // Each matrix has under 2^31 elements. `status` gets LAPACK's int32 for each: 0 is success.
+  virtual void factor(const Array& status, const Factoring& job) = 0;
+
+  // Multiplies a stack of float32 or float64 matrices, in place, by the triangles' inverses.
+  virtual void solve(const Array& b, const Triangle& a) = 0;
+
+  // Transforms (rows, n, 2) complex float32 or float64 numbers along n, in place, without scaling.
+  virtual void fft(const Array& rows, bool inverse) = 0;
+
+  // The first position whose id is outside [low, high].
+  virtual std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) = 0;
+
+  // out[o, i, :] = table[o, row of id i, :], for a table of shape (outer, rows, inner).
+  virtual void gather(const Array& out, const Array& table, const Lookup& lookup) = 0;
+
+  // table[rows[i], :] = values[i, :], for matrices and strictly ascending int64 rows.
+  virtual void scatter(const Array& table, const Array& rows, const Array& values) = 0;
+
+  // Each stored element's position in the dense form of a csr matrix with `columns` columns.
+  virtual void csr_positions(const Array& out, const SparseParts& csr, index_t columns) = 0;
+
+  // How many ids resolve into each consecutive band of `band` rows, a power of two.
+  virtual std::vector<index_t> count_bands(const Lookup& lookup, index_t band) = 0;
+
+  // Groups the ids whose row is in [first, last), with rows counted from `first`. Its memory
+  // follows the number of those ids.
+  virtual Groups group(const Lookup& lookup, index_t first, index_t last) = 0;
+
+  // The next two sum each group's rows of `values` in the wide dtype, and round once.
+  // out[g, :] = the sum for group g, for matrices of one dtype.
+  virtual void sum_groups(const Array& out, const Groups& groups, const Array& values) = 0;
+
+  // table[o, groups.rows[g], :] += the sum for group g of values[o]. The table has the values'
+  // dtype or the wide one.
+  virtual void add_groups(const Array& table, const Groups& groups, const Array& values) = 0;
+
+  // Pools bags into a matrix. Returns the first position whose id is outside its table, if any is.
+  virtual std::optional<index_t> pool(const Array& out, const PoolJob& job) = 0;
+
+  // Does all of a fused update that can be refused, and returns the part that changes the tables.
+  // What the job points to must live until that has run.
+  virtual std::function<void()> plan_update(const UpdateJob& job) = 0;
+};
+
+// Throws, saying why, if that device cannot be used.
+Device& device_of(Context context);
+inline Device& device_of(const Array& array) { return device_of(array.context()); }
+
+struct Backend {
+  const char* build;
+  Device& (*find)(index_t id);
+  index_t (*count)();
+  std::vector<Device*> (*used)();
+};
+
+// Each back end calls this once, as the library loads.
+bool register_backend(DeviceType type, const Backend& backend);
+
+}  // namespace widend

@@ -1,0 +1,222 @@
+#include "dispatch/promotion.h"
+
+#include <cmath>
+
+#include "device/transfer.h"
+#include "dispatch/schema.h"
+
+namespace widend {
+namespace {
+
+enum class Category { boolean, integer, real, complex };
+
+Category category_of(DType dtype) {
+  if (dtype == DType::boolean) return Category::boolean;
+  if (is_integer_or_bool(dtype)) return Category::integer;
+  return is_complex(dtype) ? Category::complex : Category::real;
+}
+
+// Of an integer dtype, or of bool.
+struct Range {
+  index_t lowest;
+  std::uint64_t highest;
+
+  bool contains(const Range& other) const {
+    return lowest <= other.lowest && highest >= other.highest;
+  }
+};
+
+Range range_of(DType dtype) {
+  return with_stored_type(dtype, [&]<class T>() -> Range {
+    if constexpr (std::is_integral_v<T>) {
+      return {std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
+    } else {
+      return {0, 1};
+    }
+  });
+}
+
+// The float in which integers are computed when no float array sets the precision.
+DType float_for(DType integers) { return size_of(integers) > 2 ? DType::float64 : DType::float32; }
+
+double rounded_to(DType dtype, double value) {
+  return with_stored_type(dtype, [&]<class T>() { return cast<double>(cast<T>(value)); });
+}
+
+bool is_exact_in(DType dtype, const Scalar& value) {
+  const double rounded = rounded_to(dtype, value.as<double>());
+  if (value.dtype() == DType::float64)
+    return rounded == value.as<double>() || std::isnan(value.as<double>());
+  return std::fabs(rounded) < 0x1p64 &&
+         static_cast<__int128>(rounded) == (value.dtype() == DType::int64
+                                                ? __int128{value.as<index_t>()}
+                                                : __int128{value.as<std::uint64_t>()});
+}
+
+// Whether rounding neither overflows, nor comes so near to 0 that it loses its leading bits.
+bool keeps_precision(DType dtype, double value) {
+  const double error = dtype == DType::float32 ? 0x1p-24 : size_of(dtype) == 2 ? 0x1p-4 : 0x1p-3;
+  return std::fabs(rounded_to(dtype, value) - value) <= std::fabs(value) * error;
+}
+
+// The dtype in which a number meets an array of `dtype`. The array's own is the fastest.
+DType number_dtype(Promotion rule, const Scalar& value, DType dtype) {
+  if (is_complex(dtype)) return dtype;
+  const bool compares = rule == Promotion::comparison;
+  if (is_integer_or_bool(dtype)) {
+    const bool stays = compares || (value.is_integer() && dtype != DType::boolean);
+    if (stays && can_hold(dtype, value)) return dtype;
+    if (compares || rule == Promotion::real || !value.is_integer()) return value.dtype();
+    require_held(dtype == DType::boolean ? DType::int64 : dtype, value);
+    return DType::int64;
+  }
+  if (!is_float8(dtype) && is_exact_in(dtype, value)) return dtype;
+  if (value.is_integer())
+    return is_exact_in(DType::float32, value) ? DType::float32 : value.dtype();
+  // What was stored from a number is equal to that number.
+  if (compares && keeps_precision(dtype, value.as<double>())) return dtype;
+  const bool narrow =
+      dtype != DType::float64 && keeps_precision(DType::float32, value.as<double>());
+  return narrow ? DType::float32 : DType::float64;
+}
+
+bool is_number(const Array& array) { return array.is_dense() && array.storage().is_number; }
+
+DType promoted(std::optional<DType> a, DType b) {
+  const std::optional<DType> both = a ? promote_types(*a, b) : b;
+  if (both) return *both;
+  fail(ErrorKind::type, "no dtype holds both ", *a, " and ", b, "; convert one with astype");
+}
+
+DType common_dtype(Promotion rule, Arrays operands) {
+  std::optional<DType> with_axes, without, numbers;
+  for (const Array& operand : operands) {
+    auto& group = is_number(operand) ? numbers : operand.shape().rank() ? with_axes : without;
+    // A comparison's 0 and 1 fit anything.
+    const bool clash =
+        rule == Promotion::comparison && group && !promote_types(*group, operand.dtype());
+    group = clash ? DType::int64 : promoted(group, operand.dtype());
+  }
+  DType dtype = with_axes ? *with_axes : without ? *without : *numbers;
+  if (without && category_of(*without) > category_of(dtype)) {
+    dtype = promoted(dtype, is_complex(*without) && is_float(dtype) ? DType::complex64 : *without);
+  }
+  if (numbers && rule != Promotion::comparison && category_of(*numbers) > category_of(dtype)) {
+    dtype = category_of(*numbers) == Category::real ? float_for(dtype) : *numbers;
+  }
+  return dtype;
+}
+
+}  // namespace
+
+void refuse_dtype(DType dtype) {
+  fail(ErrorKind::type, "this has no form for ", dtype, " arrays",
+       is_complex(dtype) ? "" : "; convert them with astype");
+}
+
+std::optional<DType> promote_types(DType a, DType b) {
+  if (a == b) return a;
+  if (category_of(a) < category_of(b)) std::swap(a, b);
+  if (is_complex(a)) return b == DType::float64 || is_complex(b) ? DType::complex128 : a;
+  if (category_of(a) != category_of(b)) return a;
+  if (category_of(a) == Category::real) {
+    if (size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
+    return is_float8(a) ? DType::float16 : DType::float32;
+  }
+  for (DType wider : {a, b, DType::int16, DType::int32, DType::int64}) {
+    if (range_of(wider).contains(range_of(a)) && range_of(wider).contains(range_of(b)))
+      return wider;
+  }
+  return std::nullopt;
+}
+
+DType result_dtype(Promotion rule, Arrays operands) {
+  const auto is_like_first = [&](const Array& x) { return x.dtype() == operands[0].dtype(); };
+  const bool alike = std::ranges::all_of(operands, is_like_first);
+  const DType dtype = alike ? operands[0].dtype() : common_dtype(rule, operands);
+  if (!is_integer_or_bool(dtype)) {
+    // Eight bits are too few for anything but a value that was there before.
+    return is_float8(dtype) && (rule == Promotion::real || rule == Promotion::sum) ? DType::float32
+                                                                                   : dtype;
+  }
+  if (rule == Promotion::comparison) return dtype;
+  if (rule == Promotion::real) return float_for(dtype);
+  if (rule == Promotion::sum) return DType::int64;
+  for (const Array& operand : operands) {
+    if (alike || range_of(dtype).contains(range_of(operand.dtype()))) continue;
+    require_held(dtype, element(operand, 0), "the operand of shape () and value");
+  }
+  return dtype;
+}
+
+DType carrier_dtype(DType dtype) {
+  if (!is_storage_dtype(dtype)) return dtype;
+  return is_float8(dtype) ? DType::float32 : size_of(dtype) == 2 ? DType::int32 : DType::int64;
+}
+
+DType computing_dtype(DType dtype, std::initializer_list<DType> operands) {
+  if (dtype == DType::uint64) refuse_dtype(dtype);
+  DType computing = carrier_dtype(dtype);
+  if (!is_float(computing)) return computing;
+  for (DType own : operands) {
+    if (own == dtype) continue;
+    const bool wide = own == DType::float64 || (is_integer_or_bool(own) && size_of(own) > 2);
+    computing = wide ? DType::float64 : working_dtype(computing);
+  }
+  return computing;
+}
+
+std::optional<DType> comparing_dtype(const Array& a, const Array& b) {
+  if (a.dtype() == b.dtype() && !is_storage_dtype(a.dtype())) return a.dtype();
+  if (is_integer_or_bool(a.dtype()) && !is_integer_or_bool(b.dtype())) return comparing_dtype(b, a);
+  if (is_integer_or_bool(a.dtype()) == is_integer_or_bool(b.dtype())) {
+    const std::optional<DType> both = promote_types(a.dtype(), b.dtype());
+    return both && *both != DType::uint64 ? std::optional(carrier_dtype(*both)) : std::nullopt;
+  }
+  if (size_of(b.dtype()) < 8) return promote_types(a.dtype(), float_for(b.dtype()));
+  // float64 rounds only integers beyond 2^53, which stay on their side of any smaller number.
+  for (const Array* side : {&a, &b}) {
+    if (is_number(*side) && std::fabs(element(*side, 0).as<double>()) < 0x1p53)
+      return DType::float64;
+  }
+  return std::nullopt;
+}
+
+bool can_hold(DType dtype, const Scalar& value) {
+  const double real = value.as<double>();
+  if (!is_integer_or_bool(dtype)) {
+    const double rounded = rounded_to(part_dtype(dtype), real);
+    return std::isfinite(rounded) || rounded == real || std::isnan(real);
+  }
+  const Range range = range_of(dtype);
+  if (value.is_whole()) {
+    const auto whole = value.as<index_t>();
+    return whole < 0 ? whole >= range.lowest : static_cast<std::uint64_t>(whole) <= range.highest;
+  }
+  return dtype == DType::uint64 && (value.dtype() == dtype || (real >= 0x1p63 && real < 0x1p64));
+}
+
+void require_held(DType dtype, const Scalar& value, std::string_view what) {
+  if (can_hold(dtype, value)) return;
+  fail(ErrorKind::value, dtype, " cannot hold ", what, " ", value,
+       "; use a dtype that can, converting the array with astype if need be");
+}
+
+Array widened(const Array& array) {
+  if (!is_storage_dtype(array.dtype())) return array;
+  if (array.dtype() != DType::uint64) return copy_of(array, carrier_dtype(array.dtype()));
+  const Array signed_bits = array.reinterpreted(array.shape(), DType::int64);
+  if (const auto position = device_of(array).find_outside(signed_bits, 0, INT64_MAX)) {
+    fail(ErrorKind::value, "uint64 is computed as int64, which cannot hold ",
+         element(array, *position));
+  }
+  return signed_bits;
+}
+
+Array number_operand(Promotion rule, const Scalar& value, const Array& other) {
+  Array number = scalar_array(value, number_dtype(rule, value, other.dtype()), other.context());
+  number.storage().is_number = true;
+  return number;
+}
+
+}  // namespace widend

@@ -1,0 +1,129 @@
+#include "memory/written_pages.h"
+
+#include <bit>
+
+#include "core/threads.h"
+#include "memory/host_memory.h"
+#include "memory/pages.h"
+
+namespace widend {
+namespace {
+
+constexpr index_t kRangesPerTask = 1 << 14;
+
+// Counts the numbers that a set lacks. Those that the interval before had too count once.
+struct NewMembers {
+  const PageSet& set;
+  index_t count = 0;
+  Interval before{};
+
+  void add(Interval numbers) {
+    const Interval whole = numbers;
+    if (before.first <= numbers.first) numbers.first = greater(numbers.first, before.last);
+    set.for_each_run(numbers, false, [&](Interval run) { count += run.last - run.first; });
+    before = whole;
+  }
+};
+
+}  // namespace
+
+WrittenPages::WrittenPages(ByteRange block)
+    : block_(block),
+      shift_(std::countr_zero(static_cast<std::uint64_t>(page_size()))),
+      pages_(pages_of(block).last),
+      tables_(tables_of(pages_of(block)).last) {}
+
+Interval WrittenPages::pages_of(ByteRange range) const {
+  if (range.bytes == 0) return {};
+  const index_t offset = range.start - block_.start;
+  return {offset >> shift_, ((offset + range.bytes - 1) >> shift_) + 1};
+}
+
+Interval WrittenPages::tables_of(Interval pages) const {
+  const index_t entries = page_table_span() >> shift_;
+  return {pages.first / entries, ceil_div(pages.last, entries)};
+}
+
+// As for arrays that are not lazy, little is free, and all costs no more than its size.
+index_t WrittenPages::cost(index_t bytes) const {
+  return bytes < kMappedFrom ? 0 : lesser(bytes, block_.bytes);
+}
+
+index_t WrittenPages::used_bytes() const { return (pages_.size() + tables_.size()) << shift_; }
+
+WrittenPages::Growth WrittenPages::growth(const ScatteredWrite& write) const {
+  if (pages_.size() == block_.bytes >> shift_) return {};
+  if (write.count == 1) {
+    const Interval pages = pages_of({write.start(0), write.bytes});
+    if (pages_.find(pages, false) == pages.last) return {};
+  }
+
+  // Each run has a new page, but for a task's first. The list must not itself fill the memory.
+  const index_t tasks = ceil_div(write.count, kRangesPerTask);
+  const index_t most = (greater(memory_limit(), kMappedFrom) >> shift_) + tasks;
+  std::atomic<index_t> listed = 0;
+  std::vector<std::vector<Interval>> found(tasks);
+  parallel_for(write.count, kRangesPerTask, [&](index_t first, index_t last) {
+    if (listed > most) return;
+    std::vector<Interval>& runs = found[first / kRangesPerTask];
+    for (index_t i = first; i < last; ++i) {
+      pages_.for_each_run(pages_of({write.start(i), write.bytes}), false, [&](Interval run) {
+        if (runs.empty() || run.first < runs.back().first || run.first > runs.back().last) {
+          runs.push_back(run);
+        }
+        runs.back().last = greater(runs.back().last, run.last);
+      });
+    }
+    listed += std::ssize(runs);
+  });
+  if (listed > most) return {{}, listed << shift_, false};
+
+  Growth growth;
+  NewMembers pages{pages_}, tables{tables_};
+  for (const std::vector<Interval>& runs : found) {
+    for (Interval run : runs) {
+      pages.add(run);
+      tables.add(tables_of(run));
+      growth.pages.push_back(run);
+    }
+  }
+  growth.bytes = greater(0, cost(used_bytes() + ((pages.count + tables.count) << shift_)) - held_);
+  return growth;
+}
+
+void WrittenPages::add(const Growth& growth) {
+  held_ += growth.bytes;
+  for (Interval run : growth.pages) {
+    pages_.assign(run, true);
+    tables_.assign(tables_of(run), true);
+  }
+  settle();
+}
+
+void WrittenPages::remove(ByteRange pages) {
+  const Interval numbers = pages_of(pages);
+  pages_.assign(numbers, false);
+  tables_.for_each_run(tables_of(numbers), true, [&](Interval run) {
+    const index_t entries = page_table_span() >> shift_, all = block_.bytes >> shift_;
+    for (index_t table = run.first; table < run.last; ++table) {
+      const Interval own{table * entries, lesser(all, (table + 1) * entries)};
+      if (pages_.find(own, true) == own.last) tables_.assign({table, table + 1}, false);
+    }
+  });
+  settle();
+}
+
+// Another thread may have added some of the same pages since they were counted.
+void WrittenPages::settle() {
+  const index_t now = cost(used_bytes());
+  release_held(held_.exchange(now) - now);
+}
+
+void WrittenPages::for_each_run(ByteRange range, bool written,
+                                FunctionRef<void(ByteRange)> visit) const {
+  pages_.for_each_run(pages_of(range), written, [&](Interval run) {
+    visit({block_.start + (run.first << shift_), (run.last - run.first) << shift_});
+  });
+}
+
+}  // namespace widend

@@ -1,0 +1,220 @@
+// What elementwise operators share. An operator derives from Unary or Binary and adds its names,
+// its `operator()` on single values, and its slopes.
+#pragma once
+
+#include <cmath>
+
+#include "device/transfer.h"
+#include "ops/common/checks.h"
+#include "ops/common/launch.h"
+#include "ops/common/ops.h"
+#include "ops/math/complex_math.h"
+#include "ops/sparse/sparse_rules.h"
+
+namespace widend {
+
+// The type in which + - * of T wrap around, which signed integers may not.
+template <class T>
+using Wrapping = std::conditional_t<std::is_floating_point_v<T>, T,
+                                    std::conditional_t<sizeof(T) == 8, std::uint64_t, unsigned>>;
+
+// The type in which functions such as exp are evaluated for T.
+template <class T>
+using Real = std::conditional_t<std::is_floating_point_v<T>, T, double>;
+
+template <class T>
+WIDEND_INLINE T add(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
+}
+template <class T>
+WIDEND_INLINE T subtract(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) - static_cast<Wrapping<T>>(b));
+}
+template <class T>
+WIDEND_INLINE T multiply(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+}
+template <class T>
+WIDEND_INLINE T negate(T a) {
+  return static_cast<T>(-static_cast<Wrapping<T>>(a));
+}
+
+// A new array of function(first, rest...), with the first's shape.
+template <Types kTypes = Types::numbers, class Function, class... Rest>
+Array mapped(const Function& function, const Array& first, const Rest&... rest) {
+  const Array out = Array::uninitialized(first.shape(), first.dtype(), first.context());
+  map<kTypes>(function, out, first, rest...);
+  return out;
+}
+
+// With kSparse, an operator is also in `nd.sparse`, and keeps an array sparse if it keeps 0 at 0.
+inline constexpr int kFunction = 0, kMethod = 1, kSparse = 2;
+
+// `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`. Left out, it is zero. Unless
+// it is piecewise constant, `Op::slope_array` must give the same with operators, for second
+// derivatives.
+template <class Op, Types kTypes = Types::numbers>
+struct Unary {
+  static constexpr bool kSlopeOfOutput = false, kHeavy = false;
+  static constexpr Promotion kPromotion = Promotion::common;
+
+  static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc, int traits = 0) {
+    op.name(name).doc(doc).elementwise().composed_gradient();
+    op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken);
+    if (traits & kMethod) op.method();
+    if (traits & kSparse) op.also_in_sparse().info.keeps_sparsity = true;
+    op.input("data", "The array.").kept(has_slope() && !Op::kSlopeOfOutput);
+    return Op::kSlopeOfOutput ? op.keeps_output() : op;
+  }
+  Spec infer(const Array& data) const {
+    const DType dtype =
+        Op::kPromotion == Promotion::common ? data.dtype() : result_dtype(Op::kPromotion, data);
+    require_dtype(kTypes, dtype, "data");
+    return {data.shape(), dtype};
+  }
+  void forward(Device&, const Array& out, const Array& data) const {
+    map<kTypes>(static_cast<const Op&>(*this), out, data);
+  }
+  Array sparse_form(Arrays inputs) const {
+    const Op& op = static_cast<const Op&>(*this);
+    if (!info_of<Op>().keeps_sparsity) return {};
+    if (element(call(op, {number_like(inputs[0], 0)}), 0).template as<double>() != 0) return {};
+    const SparseParts parts = inputs[0].parts();
+    return with_values(inputs[0], parts, call(op, {parts.values}));
+  }
+
+  struct Chain {
+    static constexpr bool kHeavy = Op::kHeavy;
+
+    Op op;
+
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T at) const {
+      return multiply(dy, op.slope(at));
+    }
+  };
+  Gradients gradient([[maybe_unused]] const Backward& b) const {
+    if constexpr (has_slope()) {
+      const Op& op = static_cast<const Op&>(*this);
+      const Array at = Op::kSlopeOfOutput ? b.output() : b.input(0);
+      if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
+      if constexpr (requires { op.slope_array(at); }) {
+        if (is_float(b.dy.dtype())) return {b.dy * op.slope_array(astype(at, b.dy.dtype()))};
+      }
+      return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {b.dy.detached()}), at)};
+    } else {
+      return {Array()};
+    }
+  }
+
+ private:
+  static constexpr bool has_slope() {
+    return requires(Op op) { op.slope(0.f); };
+  }
+};
+
+// An operator whose `Op::value` and `Op::real_slope` are defined on real numbers. Integers give
+// floats.
+template <class Op>
+struct RealFunction : Unary<Op, Types::floats> {
+  static constexpr bool kHeavy = true;
+  static constexpr Promotion kPromotion = Promotion::real;
+
+  template <class T>
+  WIDEND_INLINE T operator()(T x) const {
+    return cast<T>(static_cast<const Op&>(*this).value(x));
+  }
+  template <class T>
+  WIDEND_INLINE T slope(T at) const {
+    return cast<T>(static_cast<const Op&>(*this).real_slope(at));
+  }
+};
+
+// A RealFunction without parameters. `value_` and `slope_` are expressions in x, and in its type T;
+// with `of_output`, the slope's x is the function's result. The slope is also evaluated on arrays.
+#define WIDEND_REAL_FUNCTION(Name, text, doc, traits, value_, of_output, slope_) \
+  struct Name : RealFunction<Name> {                                             \
+    static constexpr bool kSlopeOfOutput = of_output;                            \
+    static void declare(Schema<Name>& op) { describe(op, text, doc, traits); }   \
+    template <class T>                                                           \
+    WIDEND_INLINE static auto value(T x) {                                       \
+      return value_;                                                             \
+    }                                                                            \
+    template <class T>                                                           \
+    WIDEND_INLINE static auto real_slope([[maybe_unused]] T x) {                 \
+      return slope_;                                                             \
+    }                                                                            \
+    static auto slope_array([[maybe_unused]] const Array& x) {                   \
+      using T [[maybe_unused]] = double;                                         \
+      return slope_;                                                             \
+    }                                                                            \
+  }
+
+inline constexpr bool kOfOutput = true, kOfInput = false;
+
+// Slopes use these for numbers and for arrays alike.
+namespace math {
+using std::fabs, std::sqrt;
+inline Array cos(const Array& x) { return call("cos", {x}); }
+inline Array cosh(const Array& x) { return call("cosh", {x}); }
+inline Array digamma(const Array& x) { return call("_digamma", {x}); }
+inline Array exp(const Array& x) { return call("exp", {x}); }
+inline Array fabs(const Array& x) { return call("abs", {x}); }
+inline Array gamma(const Array& x) { return call("gamma", {x}); }
+inline Array hypot(const Array& x, double y) {
+  return call("broadcast_hypot", {x, number_like(x, y)});
+}
+inline Array log(const Array& x) { return call("log", {x}); }
+inline Array sin(const Array& x) { return call("sin", {x}); }
+inline Array sinh(const Array& x) { return call("sinh", {x}); }
+inline Array sqrt(const Array& x) { return call("sqrt", {x}); }
+}  // namespace math
+
+// `Op::lhs_gradient` and `Op::rhs_gradient` have the output's shape; left out, they are zero. While
+// the thread records, they must only call operators.
+template <class Op, Types kTypes = Types::numbers>
+struct Binary {
+  enum Keep { kKeepNothing, kKeepInputs };
+  static constexpr int kSparseRules = 0;
+  static constexpr bool kTakesComplex = false;
+  static constexpr Promotion kPromotion = Promotion::common;
+  static constexpr GivesMask kGivesMask = GivesMask::never;  // One that can also takes bool.
+
+  template <class Self>
+  static void describe(Schema<Self>& op, Keep keep, const char* doc) {
+    op.doc(doc).elementwise().composed_gradient().takes_complex(Op::kTakesComplex);
+    op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken).gives_mask(Op::kGivesMask);
+    op.input("lhs", "The left operand.").kept(keep == kKeepInputs);
+    op.input("rhs", "The right operand.").kept(keep == kKeepInputs);
+  }
+  Spec infer(const Array& lhs, const Array& rhs) const {
+    const DType dtype = result_dtype(Op::kPromotion, lhs, rhs);
+    const bool takes_bool = Op::kGivesMask == GivesMask::if_all_are;
+    if (!takes_bool) require_dtype(kTypes, dtype, "lhs");
+    return {broadcast_shapes(lhs.shape(), rhs.shape()), dtype};
+  }
+  void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
+    if constexpr (Op::kTakesComplex) {
+      if (is_complex(out.dtype())) return map_complex(Op(), out, lhs, rhs);
+    }
+    if (out.dtype() == DType::boolean) return map_in<kTypes>(DType::uint8, Op(), out, lhs, rhs);
+    map<kTypes>(Op(), out, lhs, rhs);
+  }
+  Array sparse_form(Arrays in, int rules = Op::kSparseRules) const {
+    infer(in[0], in[1]);
+    return sparse_binary(rules, in[0], in[1],
+                         [](const Array& a, const Array& b) { return call(Op(), {a, b}); });
+  }
+
+  static Array lhs_gradient(const Backward&) { return {}; }
+  static Array rhs_gradient(const Backward&) { return {}; }
+  Gradients gradient(const Backward& b) const {
+    const auto reduced = [&](index_t i, Array (*whole)(const Backward&)) {
+      const Array gradient = b.wants(i) ? whole(b) : Array();
+      return gradient ? sum_to(gradient, b.spec(i).shape) : gradient;
+    };
+    return {reduced(0, Op::lhs_gradient), reduced(1, Op::rhs_gradient)};
+  }
+};
+
+}  // namespace widend

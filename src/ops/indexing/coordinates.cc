@@ -1,0 +1,270 @@
+// Operators on lists of coordinates, which have one row for each axis.
+#include "ops/common/addresses.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+
+namespace widend {
+namespace {
+
+// A list of extents, as plain data.
+struct Extents {
+  index_t rank = 0;
+  index_t of[kMaxRank] = {};
+
+  explicit Extents(const Shape& shape) : rank(shape.rank()) { std::ranges::copy(shape, of); }
+};
+
+// The row-major position of each of `count` points. Negative coordinates count from the end.
+struct Raveled {
+  Reader coordinates;
+  Extents extents;
+  index_t count;
+
+  WIDEND_INLINE index_t operator()(index_t i) const {
+    index_t position = 0;
+    for (index_t axis = 0; axis < extents.rank; ++axis) {
+      const IdRule rule{.extent = extents.of[axis]};
+      position = position * rule.extent + rule.wrapped(coordinates.id(axis * count + i));
+    }
+    return position;
+  }
+};
+
+// The points of `indices`, in an array of `shape`.
+struct Points {
+  index_t axes;
+  Shape shape;    // Of the list of points.
+  index_t width;  // The elements that each selects.
+  Shape selected;
+  Raveled places;
+
+  Points(const Array& indices, const Shape& whole)
+      : axes(checked_axes(indices.shape(), whole)),
+        shape(indices.shape().slice(1)),
+        width(whole.slice(axes).size()),
+        selected(at_least_one_axis(shape + whole.slice(axes))),
+        places{Reader(indices), Extents(whole.slice(0, axes)), shape.size()} {}
+
+  static index_t checked_axes(const Shape& indices, const Shape& whole) {
+    if (indices.rank() == 0 || indices[0] < 1 || indices[0] > whole.rank()) {
+      fail(ErrorKind::value, "coordinates of shape ", indices,
+           " need a row for each of the first axes of shape ", whole);
+    }
+    return indices[0];
+  }
+  void check(const Array& indices, OutOfRange mode, const char* name) const {
+    for (index_t axis = 0; axis < axes; ++axis) {
+      check_ids(indices.rows(axis, axis + 1).reshaped(shape), places.extents.of[axis], mode,
+                {cat(name, "[", axis, "]"), cat("axis ", axis)});
+    }
+  }
+};
+
+constexpr const char* kPointsDoc =
+    "Row i holds the coordinates along axis i. Negative ones count from the end.";
+
+struct GatherNd {
+  static void declare(Schema<GatherNd>& op) {
+    op.name("gather_nd").rearranges().linear().doc("data[indices[0], indices[1], ...].");
+    op.input("data", "The array.").input("indices", kPointsDoc).kept();
+  }
+  Spec infer(const Array& data, const Array& indices) const {
+    const Points points(indices, data.shape());
+    points.check(indices, OutOfRange::from_end, "indices");
+    return {points.selected, data.dtype()};
+  }
+  void forward(Device&, const Array& out, const Array& data, const Array& indices) const {
+    const Points points(indices, data.shape());
+    gather_at(out, data, points.places, points.width);
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array indices = b.input(1);
+    const Points points(indices, b.spec(0).shape);
+    return {gathered_gradient(b.spec(0).shape, b.dy, points.places, points.width), {}};
+  }
+};
+
+struct ScatterNd {
+  Shape shape;
+
+  static void declare(Schema<ScatterNd>& op) {
+    op.name("scatter_nd").rearranges().linear();
+    op.doc("Zeros, with `data` at [indices[0], indices[1], ...]. The last of equal points wins.");
+    op.input("data", "The values.").input("indices", kPointsDoc).kept();
+    op.param("shape", &ScatterNd::shape, "The result's shape.").required();
+  }
+  Lookup lookup(const Points& points, index_t first, index_t last, Context context) const {
+    return {places_of(points.places, first, last, context),
+            {.extent = shape.size() / points.width}};
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
+    shape.size();
+    const Points points(indices, shape);
+    if (data.shape() != points.selected) {
+      fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but these points need ",
+           points.selected);
+    }
+    points.check(indices, OutOfRange::from_end, "indices");
+    const Array out = zeros_like(data, shape);
+    const index_t count = data.size() > 0 ? points.shape.size() : 0;
+    for (index_t first = 0; first < count; first += kPlacesAtOnce) {
+      const index_t last = lesser(count, first + kPlacesAtOnce);
+      put_rows(in_rows_of(out, points.width), lookup(points, first, last, out.context()),
+               in_rows_of(data, points.width).rows(first, last));
+    }
+    return out;
+  }
+  Gradients gradient(const Backward& b) const {
+    if (b.spec(0).shape.size() == 0) return {};
+    const Array indices = b.input(1);
+    const Points points(indices, shape);
+    const Lookup rows = lookup(points, 0, points.shape.size(), indices.context());
+    return {written_rows_gradient(rows, in_rows_of(b.dy, points.width)).reshaped(points.selected)};
+  }
+};
+
+// `shape` may begin with -1, for an axis that is as long as it has to be.
+struct Raveling {
+  std::optional<Shape> shape;
+
+  template <class Op>
+  static void declare_shape(Schema<Op>& op) {
+    op.param("shape", &Raveling::shape, "The indexed array's shape. Its first extent may be -1.");
+  }
+  // `first_extent` gives an open first extent, from the size of the rest.
+  Shape extents(const Array& data, FunctionRef<index_t(index_t)> first_extent) const {
+    if (!shape || shape->rank() == 0) fail(ErrorKind::value, "`shape` must have at least one axis");
+    Shape extents = *shape;
+    const index_t rest = greater(1, extents.slice(1).size());
+    if (extents[0] == -1) extents[0] = data.size() ? greater(first_extent(rest), 1) : 1;
+    extents.size();
+    return extents;
+  }
+  static index_t past_largest(const Array& ids) {
+    return checked_add(value_range(ids).second.as<index_t>(), 1);
+  }
+  Gradients gradient(const Backward&) const { return {Array()}; }
+};
+
+struct Ravel : Raveling {
+  struct Append {
+    std::uint64_t extent;
+
+    WIDEND_INLINE index_t operator()(index_t position, index_t coordinate) const {
+      return position * extent + coordinate;
+    }
+  };
+
+  static void declare(Schema<Ravel>& op) {
+    op.name("ravel_multi_index")
+        .storage_dtypes(StorageDTypes::widened)
+        .input("data", "Row i holds the coordinates along axis i.");
+    op.doc("Flat positions of points: in the input's dtype if that holds them all, else in int64.");
+    declare_shape(op);
+  }
+  Array compute(Device& device, const Array& data) const {
+    if (data.shape().rank() < 1 || (shape && data.shape()[0] != shape->rank())) {
+      fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but needs a row for each axis");
+    }
+    const Shape whole = extents(data, [&](index_t) { return past_largest(data.rows(0, 1)); });
+    const Points points(data, whole);
+    points.check(data, OutOfRange::raise, "data");
+    const DType dtype = position_dtype({}, data.dtype(), whole.size() - 1);
+    const Array out = Array::uninitialized(points.selected, dtype, data.context());
+    out.writable();
+    in_batches(out.size(), cache_weight(device), [&](index_t first, index_t last) {
+      const Array part = out.view(first, {last - first});
+      const auto along = [&](index_t axis) {
+        return astype(data.view(axis * out.size() + first, part.shape()), DType::int64);
+      };
+      const Array room = dtype == DType::int64
+                             ? part
+                             : Array::uninitialized(part.shape(), DType::int64, part.context());
+      Array positions = along(0);
+      for (index_t axis = 1; axis < whole.rank(); ++axis, positions = room) {
+        map_as<index_t>(Append{static_cast<std::uint64_t>(whole[axis])}, room, positions,
+                        along(axis));
+      }
+      if (positions.data() != part.data()) device.convert(part, positions);
+    });
+    return out;
+  }
+};
+
+struct Unravel : Raveling {
+  struct Write {
+    Reader positions;
+    Writer out;
+    Extents extents;
+    index_t count;
+
+    WIDEND_INLINE void operator()(index_t i) const {
+      index_t rest = positions.id(i);
+      for (index_t axis = extents.rank - 1; axis > 0; --axis) {
+        const index_t extent = extents.of[axis], above = quotient(rest, extent);
+        out.set(axis * count + i, rest - above * extent);
+        rest = above;
+      }
+      out.set(i, rest);
+    }
+  };
+
+  static void declare(Schema<Unravel>& op) {
+    op.name("unravel_index")
+        .storage_dtypes(StorageDTypes::widened)
+        .input("data", "Flat positions.");
+    op.doc("Coordinates, a row for each axis: in the input's dtype if it holds them, else int64.");
+    declare_shape(op);
+  }
+  Array compute(Device& device, const Array& data) const {
+    const Shape whole =
+        extents(data, [&](index_t rest) { return ceil_div(past_largest(data), rest); });
+    check_ids(data, whole.size(), OutOfRange::raise, {"data", "the flat array"});
+    const DType dtype = position_dtype({}, data.dtype(), std::ranges::max(whole) - 1);
+    const Array out =
+        Array::uninitialized(Shape{whole.rank()} + data.shape(), dtype, data.context());
+    for_each_scalar(device, data.size(),
+                    Write{Reader(data), Writer(out), Extents(whole), data.size()}, 64);
+    return out;
+  }
+};
+
+struct IndexArray {
+  std::optional<Shape> axes;
+
+  static void declare(Schema<IndexArray>& op) {
+    op.name("contrib.index_array")
+        .storage_dtypes(StorageDTypes::taken)
+        .doc("Each element's coordinates, as int64 on a new last axis.");
+    op.input("data", "The array whose shape is taken.").sparse();
+    op.param("axes", &IndexArray::axes, "The axes to give coordinates on; by default all.");
+  }
+  Shape chosen(const Shape& shape) const {
+    Shape list;
+    for (index_t i = 0; i < axes.value_or(shape).rank(); ++i) {
+      list.push_back(axes ? shape.normalize_axis((*axes)[i]) : i);
+    }
+    return list;
+  }
+  Spec infer(const Array& data) const {
+    return {data.shape() + Shape{chosen(data.shape()).rank()}, DType::int64};
+  }
+  void forward(Device& device, const Array& out, const Array& data) const {
+    if (out.size() == 0) return;
+    out.writable();
+    const Shape list = chosen(data.shape());
+    for (index_t i = 0; i < list.rank(); ++i) {
+      const Shape three = data.shape().around(list[i]);
+      Shape strides = three.strides();
+      for (index_t axis = 0; axis < 3; ++axis) strides[axis] *= list.rank();
+      device.copy_strided(three, {out, i, strides}, {iota(three[1], out.context()), 0, {0, 1, 0}});
+    }
+  }
+  Gradients gradient(const Backward&) const { return {Array()}; }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(GatherNd, ScatterNd, Ravel, Unravel, IndexArray);
+
+}  // namespace widend

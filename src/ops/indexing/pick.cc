@@ -1,0 +1,147 @@
+// One element of each line, chosen by an id.
+#include "ops/common/addresses.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+
+namespace widend {
+namespace {
+
+struct Pick {
+  // Up to this extent, a whole gradient costs less than sorting the places of a partial one.
+  static constexpr index_t kFewChoices = 8;
+
+  index_t axis = -1;
+  bool keepdims = false;
+  OutOfRange mode = OutOfRange::clip;
+
+  static void declare(Schema<Pick>& op) {
+    op.name("pick", "choose_element_0index").rearranges().method().linear();
+    op.doc("Picks one element along an axis, for each position on the other axes.");
+    op.input("data", "The array.");
+    op.input("index", "The ids, in the shape of the result. Floats truncate.").kept();
+    op.param("axis", &Pick::axis, "The axis to pick along.");
+    op.param("keepdims", &Pick::keepdims, "Keep that axis, with extent 1.");
+    op.param("mode", &Pick::mode, "For an id outside the axis: use the nearest, or go round.",
+             {"clip", "wrap"});
+  }
+  Spec infer(const Array& data, const Array& index) const {
+    const index_t at = data.shape().normalize_axis(axis);
+    const Shape before = data.shape().slice(0, at), after = data.shape().slice(at + 1);
+    const Shape kept = before + Shape{1} + after, dropped = before + after;
+    if (index.shape() != kept && index.shape() != dropped) {
+      fail(ErrorKind::value, "`index` has shape ", index.shape(), ", but picking along axis ", axis,
+           " of shape ", data.shape(), " needs ", dropped);
+    }
+    check_ids(index, data.shape()[at], mode, {"index", "that axis of `data`"});
+    return {keepdims ? kept : at_least_one_axis(dropped), data.dtype()};
+  }
+  Along places(const Shape& shape, const Array& index) const {
+    const Shape three = around_or_flat(shape, axis);
+    return {Reader(index), rule_for(three[1], mode), 1, three[2]};
+  }
+  void forward(Device&, const Array& out, const Array& data, const Array& index) const {
+    gather_at(out, data, places(data.shape(), index));
+  }
+  Gradients gradient(const Backward& b) const {
+    const Shape& shape = b.spec(0).shape;
+    const Array index = b.input(1);
+    const Along along = places(shape, index);
+    if (along.rule.extent > kFewChoices) return {gathered_gradient(shape, b.dy, along), {}};
+    const Array dx = zeros_like(b.dy, shape);
+    put_distinct(dx, b.dy, along, b.dy.size());
+    return {dx, Array()};
+  }
+};
+
+struct BatchTake {
+  static void declare(Schema<BatchTake>& op) {
+    op.name("batch_take").rearranges().composite().doc("a[i, indices[i]] for each i.");
+    op.input("a", "The array, whose last axis is picked from.");
+    op.input("indices", "An id for each of its rows.");
+  }
+  Array compute(Device&, const Array& a, const Array& indices) const {
+    const index_t last = a.shape().normalize_axis(-1), rows = a.shape().slice(0, last).size();
+    if (indices.shape().size() != rows) {
+      fail(ErrorKind::value, "`indices` has shape ", indices.shape(), ", but `a` has ", rows,
+           " rows");
+    }
+    check_ids(indices, a.shape()[last], OutOfRange::raise, {"indices", "the last axis of `a`"});
+    const Array picked =
+        call(Pick(), {reshape(a, {rows, a.shape()[last]}), reshape(indices, {rows})});
+    return reshape(picked, indices.shape());
+  }
+};
+
+struct FillElement {
+  static void declare(Schema<FillElement>& op) {
+    op.name("fill_element_0index").storage_dtypes(StorageDTypes::taken).composed_gradient();
+    op.doc("A copy of a matrix in which element [i, rhs[i]] is mhs[i].");
+    op.input("lhs", "The matrix.").input("mhs", "A value for each row.");
+    op.input("rhs", "A column for each row.").kept();
+  }
+  Spec infer(const Array& lhs, const Array& mhs, const Array& rhs) const {
+    if (lhs.shape().rank() != 2 || mhs.shape() != Shape{lhs.shape()[0]} ||
+        rhs.shape() != mhs.shape()) {
+      fail(ErrorKind::value, "shapes ", lhs.shape(), ", ", mhs.shape(), " and ", rhs.shape(),
+           " are not a matrix, and a value and a column for each of its rows");
+    }
+    check_ids(rhs, lhs.shape()[1], OutOfRange::raise, {"rhs", "axis 1 of `lhs`"});
+    return {lhs.shape(), result_dtype(Promotion::common, lhs, mhs)};
+  }
+  void forward(Device& device, const Array& out, const Array& lhs, const Array& mhs,
+               const Array& rhs) const {
+    device.convert(out, lhs);
+    put_distinct(out, astype(mhs, out.dtype()),
+                 Along{Reader(rhs), {.extent = lhs.shape()[1]}, 1, 1}, rhs.size());
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array columns = b.input(2).detached();
+    return {call(*this, {b.dy, zeros_like(b.dy, columns.shape()), columns}),
+            call(Pick(), {b.dy, columns}), Array()};
+  }
+};
+
+struct OneHot {
+  struct Hot {
+    Reader ids;
+    index_t depth;
+
+    WIDEND_INLINE index_t operator()(index_t i) const {
+      const index_t id = ids.id(i);
+      return id >= 0 && id < depth ? i * depth + id : kNoRow;
+    }
+  };
+
+  index_t depth = 0;
+  Scalar on_value = 1.0, off_value = 0.0;
+  DType dtype = DType::float32;
+
+  static void declare(Schema<OneHot>& op) {
+    op.name("one_hot")
+        .storage_dtypes(StorageDTypes::taken)
+        .method()
+        .doc("A row for each id, marked at that id if it is in range.");
+    op.input("indices", "The ids, of any dtype; floats truncate.");
+    op.param("depth", &OneHot::depth, "The length of a row.").required();
+    op.param("on_value", &OneHot::on_value, "The mark.");
+    op.param("off_value", &OneHot::off_value, "The value everywhere else.");
+    op.param("dtype", &OneHot::dtype, "The result's dtype.");
+  }
+  Spec infer(const Array& indices) const {
+    if (depth < 0) fail(ErrorKind::value, "`depth` must be at least 0, not ", depth);
+    if (depth > 0) check_ids(indices, depth, OutOfRange::clip, {"indices", "`depth`"});
+    return {indices.shape() + Shape{depth}, dtype};
+  }
+  void forward(Device&, const Array& out, const Array& indices) const {
+    const Array on = number_like(out, on_value);
+    broadcast_into(out, number_like(out, off_value));
+    put_distinct(out, on, Hot{Reader(indices), depth}, indices.size());
+  }
+  Gradients gradient(const Backward&) const { return {Array()}; }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Pick, BatchTake, FillElement, OneHot);
+
+}  // namespace widend

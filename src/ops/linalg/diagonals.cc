@@ -1,0 +1,264 @@
+// Diagonals and triangles of matrices.
+#include <cmath>
+
+#include "ops/common/addresses.h"
+#include "ops/common/box.h"
+#include "ops/common/matrices.h"
+
+namespace widend {
+namespace {
+
+// Diagonal `k` of two axes, as the box's last axis. It lies above the main one if k > 0.
+Box diagonal_box(const Shape& shape, index_t down, index_t across, index_t k) {
+  const Shape strides = shape.strides();
+  const index_t row = k < 0 ? lesser(-(k + 1), shape[down]) + 1 : 0, column = greater(k, 0);
+  const index_t count = greater(0, lesser(shape[down] - row, shape[across] - column));
+  Box box;
+  for (index_t axis = 0; axis < shape.rank(); ++axis) {
+    if (axis == down || axis == across) continue;
+    box.shape.push_back(shape[axis]);
+    box.strides.push_back(strides[axis]);
+  }
+  box.offset = count > 0 ? row * strides[down] + column * strides[across] : 0;
+  box.shape.push_back(count);
+  box.strides.push_back(strides[down] + strides[across]);
+  return box;
+}
+
+Box diagonal_box(const Shape& shape, index_t k) {
+  return diagonal_box(shape, shape.rank() - 2, shape.rank() - 1, k);
+}
+
+index_t distance(index_t offset) { return offset < 0 ? checked_mul(offset, -1) : offset; }
+
+// A huge result costs only the pages of its diagonal.
+Array with_diagonal(const Shape& shape, index_t k, const Array& values) {
+  const Array out = zeros_like(values, shape);
+  const Box box = diagonal_box(shape, k);
+  if (box.shape.size() > 0) box.write(out, values);
+  return out;
+}
+
+Array copied(const Box& box, const Array& array) {
+  const Array out = blank_like(array, box.shape);
+  box.copy_out(out, array);
+  return out;
+}
+
+constexpr const char* kOffsetDoc = "Which diagonal: above the main one if positive, else below.";
+
+struct Eye {
+  index_t rows = 0, columns = 0, k = 0;
+  std::optional<Context> ctx;
+  std::optional<DType> dtype;
+
+  static void declare(Schema<Eye>& op) {
+    op.name("eye")
+        .storage_dtypes(StorageDTypes::taken)
+        .doc("A matrix with ones on a diagonal, and zeros elsewhere.");
+    op.param("N", &Eye::rows, "The number of rows.").required();
+    op.param("M", &Eye::columns, "The number of columns; 0 means N.");
+    op.param("k", &Eye::k, kOffsetDoc);
+    op.param("ctx", &Eye::ctx, "Where to put the result; by default the current context.");
+    op.param("dtype", &Eye::dtype, "The result's dtype; by default float32.");
+  }
+  Array compute(Device&, Arrays, const Array& out) const {
+    const Array one = scalar_array(1, dtype.value_or(out ? out.dtype() : DType::float32),
+                                   ctx.value_or(out ? out.context() : current_context()));
+    return with_diagonal({rows, columns ? columns : rows}, k, one);
+  }
+};
+
+struct ExtractDiag {
+  index_t offset = 0;
+
+  static void declare(Schema<ExtractDiag>& op) {
+    op.name("linalg.extractdiag", "linalg_extractdiag").doc("A diagonal of each matrix.");
+    op.input("A", "Square matrices.").param("offset", &ExtractDiag::offset, kOffsetDoc);
+  }
+  Array compute(Device&, const Array& a) const {
+    Stack::square(a.shape(), "A");
+    return copied(diagonal_box(a.shape(), offset), a);
+  }
+  Gradients gradient(const Backward& b) const {
+    return {with_diagonal(b.spec(0).shape, offset, b.dy)};
+  }
+};
+
+struct MakeDiag {
+  index_t offset = 0;
+
+  static void declare(Schema<MakeDiag>& op) {
+    op.name("linalg.makediag", "linalg_makediag").doc("Square matrices with given diagonals.");
+    op.input("A", "The diagonals, on the last axis.")
+        .param("offset", &MakeDiag::offset, kOffsetDoc);
+  }
+  Array compute(Device&, const Array& a) const {
+    const index_t last = a.shape().normalize_axis(-1);
+    const index_t side = checked_add(a.shape()[last], distance(offset));
+    return with_diagonal(a.shape().slice(0, last) + Shape{side, side}, offset, a);
+  }
+  Gradients gradient(const Backward& b) const { return {call(ExtractDiag{offset}, {b.dy})}; }
+};
+
+struct Diag {
+  index_t k = 0, axis1 = 0, axis2 = 1;
+
+  static void declare(Schema<Diag>& op) {
+    op.name("diag").rearranges().method().input("data", "The array.");
+    op.doc("A diagonal of two axes, as the last axis; or, from a vector, a matrix with it as one.");
+    op.param("k", &Diag::k, kOffsetDoc);
+    op.param("axis1", &Diag::axis1, "The axis of the rows.");
+    op.param("axis2", &Diag::axis2, "The axis of the columns.");
+  }
+  Box box(const Shape& shape) const {
+    const Shape axes = distinct_axes({axis1, axis2}, shape);
+    return diagonal_box(shape, axes[0], axes[1], k);
+  }
+  Array compute(Device& device, const Array& data) const {
+    if (data.shape().rank() == 1) return MakeDiag{k}.compute(device, data);
+    return copied(box(data.shape()), data);
+  }
+  Gradients gradient(const Backward& b) const {
+    const Shape& shape = b.spec(0).shape;
+    if (shape.rank() == 1) return MakeDiag{k}.gradient(b);
+    return {box(shape).gradient_for(shape, b.dy)};
+  }
+};
+
+// The place of each element of a packed triangle. A lower one is packed by rows, an upper one by
+// columns.
+struct Packed {
+  index_t side, skipped, count;  // `skipped` diagonals are left out, from the main one on.
+  bool lower;
+
+  WIDEND_INLINE static index_t before(index_t row) { return row * (row + 1) / 2; }
+
+  // The row in which element `k` of a packed triangle lies.
+  WIDEND_INLINE static index_t row_of(index_t k) {
+    const auto guess = static_cast<index_t>(std::sqrt(2 * static_cast<double>(k) + 0.25) - 0.5);
+    return guess - (before(guess) > k) + (before(guess + 1) <= k);
+  }
+  WIDEND_INLINE index_t operator()(index_t i) const {
+    const index_t k = i % count, row = row_of(k), far = row + skipped, near = k - before(row);
+    return (i / count * side + (lower ? far : near)) * side + (lower ? near : far);
+  }
+};
+
+template <bool kPacks>
+struct Packing {
+  index_t offset = 0;
+  bool lower = true;
+
+  static void declare(Schema<Packing>& op) {
+    kPacks ? op.name("linalg.extracttrian", "linalg_extracttrian").input("A", "Square matrices.")
+           : op.name("linalg.maketrian", "linalg_maketrian").input("A", "The packed triangles.");
+    op.doc(kPacks ? "Packs a triangle of each matrix: a lower one by rows, an upper one by columns."
+                  : "Square matrices from triangles that `extracttrian` packed.");
+    op.param("offset", &Packing::offset, "If not 0, the triangle lies beyond that diagonal.");
+    op.param("lower", &Packing::lower, "With offset 0: the lower triangle, and not the upper one.");
+  }
+  Packed places(index_t side) const {
+    const index_t skipped = distance(offset), rows = greater(0, side - skipped);
+    return {side, skipped, checked_mul(rows, rows + 1) / 2, offset == 0 ? lower : offset < 0};
+  }
+  Array pack(const Array& a) const {
+    const Stack stack = Stack::square(a.shape(), "A");
+    const Packed packed = places(stack.rows);
+    const Array out = blank_like(a, stack.batch + Shape{packed.count});
+    gather_at(out, a, packed);
+    return out;
+  }
+  Array unpack(const Array& a, index_t side) const {
+    const Array out = zeros_like(a, a.shape().slice(0, a.shape().rank() - 1) + Shape{side, side});
+    put_distinct(out, a, places(side), a.size());
+    return out;
+  }
+  Array compute(Device&, const Array& a) const {
+    if constexpr (kPacks) {
+      return pack(a);
+    } else {
+      const index_t count = a.shape()[a.shape().normalize_axis(-1)];
+      const index_t rows = Packed::row_of(lesser(count, index_t{1} << 60));
+      if (Packed::before(rows) != count) {
+        fail(ErrorKind::value, "no triangle has ", count, " elements, as `A` has on its last axis");
+      }
+      return unpack(a, checked_add(rows, distance(offset)));
+    }
+  }
+  Gradients gradient(const Backward& b) const {
+    return {kPacks ? unpack(b.dy, Stack(b.spec(0).shape, "A").rows) : pack(b.dy)};
+  }
+};
+
+template <class Bits>
+struct ClearBeyondDiagonal {
+  static constexpr index_t kRun = 64;
+
+  Bits* matrices;
+  index_t side, runs;
+  bool lower;
+
+  WIDEND_INLINE void operator()(index_t task) const {
+    const index_t row = task / runs, diagonal = row % side, start = task % runs * kRun;
+    const index_t last = lesser(start + kRun, lower ? side : diagonal);
+    for (index_t c = greater(start, lower ? diagonal + 1 : 0); c < last; ++c) {
+      matrices[row * side + c] = 0;
+    }
+  }
+};
+
+struct KeepTriangle {
+  bool lower = true;
+
+  static void declare(Schema<KeepTriangle>& op) {
+    op.name("_triangle").composed_gradient().doc("One triangle of each matrix, and zeros.");
+    op.input("A", "Square matrices.").param("lower", &KeepTriangle::lower, "Which triangle.");
+  }
+  Array compute(Device&, const Array& a) const {
+    Stack::square(a.shape(), "A");
+    const Array out = copy_of(a);
+    keep_triangle(out, lower);
+    return out;
+  }
+  Gradients gradient(const Backward& b) const { return {call(*this, {b.dy})}; }
+};
+
+struct SumLogDiag {
+  static void declare(Schema<SumLogDiag>& op) {
+    op.name("linalg.sumlogdiag", "linalg_sumlogdiag").composite();
+    op.doc("The sum of the logarithms of each matrix's diagonal.").input("A", "Square matrices.");
+  }
+  Array compute(Device&, const Array& a) const {
+    require_dtype(Types::floats, a.dtype(), "A");
+    const Shape batch = Stack::square(a.shape(), "A").batch;
+    const Array logs = call("log", {astype(diagonals(a), working_dtype(a.dtype()))});
+    return reshape(astype(sum_to(logs, batch + Shape{1}), a.dtype()), at_least_one_axis(batch));
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Eye, ExtractDiag, MakeDiag, Diag, Packing<true>, Packing<false>, KeepTriangle,
+                SumLogDiag);
+
+void keep_triangle(const Array& matrices, bool lower) {
+  if (matrices.size() == 0) return;
+  const index_t side = Stack(matrices.shape(), "A").rows;
+  with_bits(matrices.dtype(), [&]<class Bits>() {
+    using Clear = ClearBeyondDiagonal<Bits>;
+    const index_t runs = ceil_div(side, Clear::kRun);
+    for_each(device_of(matrices), matrices.size() / side * runs,
+             Clear{matrices.writable<Bits>(), side, runs, lower}, 128);
+  });
+}
+
+Array identities_like(const Array& matrices) {
+  return with_diagonal(matrices.shape(), 0, number_like(matrices, 1));
+}
+
+Array triangle(const Array& matrices, bool lower) { return call(KeepTriangle{lower}, {matrices}); }
+Array diagonals(const Array& matrices) { return call(ExtractDiag(), {matrices}); }
+Array diagonal_matrices(const Array& diagonals) { return call(MakeDiag(), {diagonals}); }
+
+}  // namespace widend

@@ -1,0 +1,254 @@
+// Products of stacks of matrices, and systems with a triangular one.
+#include "ops/common/elementwise.h"
+#include "ops/common/matrices.h"
+
+namespace widend {
+namespace {
+
+// alpha * x, or x + alpha * y, without first rounding alpha to 16 bits.
+struct Scaled {
+  double alpha;
+
+  template <class T>
+  WIDEND_INLINE T operator()(T x) const {
+    return static_cast<T>(alpha) * x;
+  }
+  template <class T>
+  WIDEND_INLINE T operator()(T x, T y) const {
+    return alpha == 0 ? x : x + static_cast<T>(alpha) * y;
+  }
+};
+
+void require_floats_alike(const Array& a, const char* a_name, const Array& b, const char* b_name) {
+  require_dtype(Types::floats, a.dtype(), a_name);
+  require_same_dtype(a, a_name, b, b_name);
+}
+
+struct Transposes {
+  bool transpose_a = false, transpose_b = false;
+
+  template <class Op>
+  static void declare_transposes(Schema<Op>& op) {
+    op.param("transpose_a", &Transposes::transpose_a, "Transpose each matrix on the left.");
+    op.param("transpose_b", &Transposes::transpose_b, "Transpose each matrix on the right.");
+  }
+};
+
+struct BatchDot : Transposes {
+  double alpha = 1;
+  std::optional<SType> forward_stype = {};
+
+  static void declare(Schema<BatchDot>& op) {
+    op.name("batch_dot").composed_gradient();
+    op.doc("Multiplies the matrices on the last two axes. The other axes must be equal.");
+    op.input("lhs", "The left factors, of a float dtype.").kept();
+    declare_transposes(op.input("rhs", "The right factors, of the same dtype.").kept());
+    op.param("forward_stype", &BatchDot::forward_stype, "The result's storage type.", {"default"});
+  }
+  Spec infer(const Array& lhs, const Array& rhs) const {
+    require_floats_alike(lhs, "lhs", rhs, "rhs");
+    Stack a(lhs.shape(), "lhs"), b(rhs.shape(), "rhs");
+    if (transpose_a) std::swap(a.rows, a.columns);
+    if (transpose_b) std::swap(b.rows, b.columns);
+    if (a.batch != b.batch || a.columns != b.rows) {
+      fail(ErrorKind::value, "shapes ", lhs.shape(), transpose_a ? " transposed" : "", " and ",
+           rhs.shape(), transpose_b ? " transposed" : "", " cannot be multiplied");
+    }
+    return {a.batch + Shape{a.rows, b.columns}, lhs.dtype()};
+  }
+  void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
+    if (out.size() == 0) return;
+    if (alpha != 1 && is_half(out.dtype())) {
+      // The product may overflow where the result does not.
+      const Array all = as_stack(out), a = as_stack(lhs), b = as_stack(rhs);
+      const index_t count = all.shape()[0];
+      out.writable();
+      return in_batches(count, (out.size() + a.size() + b.size()) / count,
+                        [&](index_t first, index_t last) {
+                          const auto wide = [&](const Array& x) {
+                            return copy_of(x.rows(first, last), DType::float32);
+                          };
+                          device.convert(all.rows(first, last), call(*this, {wide(a), wide(b)}));
+                        });
+    }
+    device.gemm(as_stack(out), {as_stack(lhs), transpose_a}, {as_stack(rhs), transpose_b});
+    if (alpha != 1) map<Types::floats>(Scaled{alpha}, out, out);
+  }
+  Gradients gradient(const Backward& b) const {
+    Gradients result(2);
+    if (b.wants(0)) {
+      result[0] = transpose_a ? product(b.input(1), b.dy, transpose_b, true, alpha)
+                              : product(b.dy, b.input(1), false, !transpose_b, alpha);
+    }
+    if (b.wants(1)) {
+      result[1] = transpose_b ? product(b.dy, b.input(0), true, transpose_a, alpha)
+                              : product(b.input(0), b.dy, !transpose_a, false, alpha);
+    }
+    return result;
+  }
+};
+
+constexpr const char* kAlphaDoc = "The factor of the product.";
+
+template <bool kAdds>
+struct Gemm : Transposes {
+  double alpha = 1, beta = 1;
+  index_t axis = -2;
+
+  static void declare(Schema<Gemm>& op) {
+    kAdds ? op.name("linalg.gemm", "linalg_gemm").doc("alpha * A B + beta * C, for each matrix.")
+          : op.name("linalg.gemm2", "linalg_gemm2").doc("alpha * A B, for each pair of matrices.");
+    op.composite().input("A", "The left factors.").input("B", "The right factors.");
+    if (kAdds) op.input("C", "The matrices to add, in the result's shape.");
+    declare_transposes(op);
+    op.param("alpha", &Gemm::alpha, kAlphaDoc);
+    if (kAdds) op.param("beta", &Gemm::beta, "The factor of C.");
+    op.param("axis", &Gemm::axis, "The axis of the matrices' rows; their columns are the last.");
+  }
+  Array compute(Device&, Arrays in) const {
+    require_floats_alike(in[0], "A", in[1], "B");
+    const auto rows_in_place = [&](const Array& array, const char* name) {
+      const index_t last = Stack(array.shape(), name).batch.rank() + 1;
+      if (array.shape().normalize_axis(axis) == last) {
+        fail(ErrorKind::value, "`axis` is ", axis, ", but the last axis is that of the columns");
+      }
+      return move_axis(array, axis, -2);
+    };
+    const Array out = move_axis(product(rows_in_place(in[0], "A"), rows_in_place(in[1], "B"),
+                                        transpose_a, transpose_b, alpha),
+                                -2, axis);
+    if constexpr (kAdds) {
+      require_same_dtype(in[0], "A", in[2], "C");
+      if (in[2].shape() != out.shape()) {
+        fail(ErrorKind::value, "`C` has shape ", in[2].shape(), ", but the product ", out.shape());
+      }
+      if (is_recording()) return out + (beta == 0 ? call("zeros_like", {in[2]}) : in[2] * beta);
+      map<Types::floats>(Scaled{beta}, out, out, dense_stand_in(in[2], "C"));
+    }
+    return out;
+  }
+};
+
+struct Syrk {
+  bool transpose = false;
+  double alpha = 1;
+
+  static void declare(Schema<Syrk>& op) {
+    op.name("linalg.syrk", "linalg_syrk").composite().doc("alpha * A A^T, for each matrix.");
+    op.input("A", "The matrices.").param("transpose", &Syrk::transpose, "Give A^T A instead.");
+    op.param("alpha", &Syrk::alpha, kAlphaDoc);
+  }
+  Array compute(Device&, const Array& a) const {
+    require_dtype(Types::floats, a.dtype(), "A");
+    Stack(a.shape(), "A");
+    return product(a, a, transpose, !transpose, alpha);
+  }
+};
+
+struct Triangular {
+  bool transpose = false, rightside = false, lower = true;
+  double alpha = 1;
+
+  template <class Op>
+  static void declare_triangle(Schema<Op>& op) {
+    op.input("A", "Square matrices, of which only one triangle is read.").kept();
+    op.input("B", "The other matrices.");
+    op.param("transpose", &Triangular::transpose, "Transpose the triangle.");
+    op.param("rightside", &Triangular::rightside, "Put it on the right of B.");
+    op.param("lower", &Triangular::lower, "Read the lower triangle, and not the upper one.");
+    op.param("alpha", &Triangular::alpha, kAlphaDoc);
+  }
+  void check(const Array& a, const Array& b) const {
+    require_floats_alike(a, "A", b, "B");
+    const Stack square = Stack::square(a.shape(), "A"), other(b.shape(), "B");
+    if (square.batch != other.batch || square.rows != (rightside ? other.columns : other.rows)) {
+      fail(ErrorKind::value, "`A` of shape ", a.shape(), " does not fit on the ",
+           rightside ? "right" : "left", " of `B` of shape ", b.shape());
+    }
+  }
+};
+
+struct Trmm : Triangular {
+  static void declare(Schema<Trmm>& op) {
+    op.name("linalg.trmm", "linalg_trmm").composite().doc("alpha * A B, for a triangular A.");
+    declare_triangle(op);
+  }
+  Array compute(Device&, const Array& a, const Array& b) const {
+    check(a, b);
+    return rightside ? product(b, triangle(a, lower), false, transpose, alpha)
+                     : product(triangle(a, lower), b, transpose, false, alpha);
+  }
+};
+
+struct Trsm : Triangular {
+  static void declare(Schema<Trsm>& op) {
+    op.name("linalg.trsm", "linalg_trsm").keeps_output().composed_gradient();
+    declare_triangle(op.doc("alpha * inverse(A) B, for a triangular A."));
+  }
+  Spec infer(const Array& a, const Array& b) const {
+    check(a, b);
+    return b.spec();
+  }
+  void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
+    if (out.size() == 0) return;
+    device.convert(out, b);
+    const Array triangles = as_stack(a), systems = as_stack(out);
+    const index_t count = systems.shape()[0];
+    in_batches(count, (a.size() + b.size()) / count, [&](index_t first, index_t last) {
+      in_working_dtype(systems.rows(first, last), [&](const Array& work) {
+        const Array these = astype(triangles.rows(first, last), work.dtype());
+        device.solve(work, {{these, transpose}, lower, rightside});
+        if (alpha != 1) map<Types::floats>(Scaled{alpha}, work, work);
+      });
+    });
+  }
+  Gradients gradient(const Backward& b) const {
+    const Array back = call(Trsm{{!transpose, rightside, lower}}, {b.input(0), b.dy});
+    Gradients result{Array(), alpha == 1 ? back : back * alpha};
+    if (b.wants(0)) {
+      const bool back_first = transpose == rightside;
+      result[0] = triangle(product(back_first ? back : b.output(), back_first ? b.output() : back,
+                                   rightside, !rightside, -1),
+                           lower);
+    }
+    return result;
+  }
+};
+
+struct KhatriRao {
+  static void declare(Schema<KhatriRao>& op) {
+    op.name("khatri_rao").composite().doc("The Kronecker product of each column of some matrices.");
+    op.input("args", "The matrices, with equally many columns.").variadic();
+  }
+  Array compute(Device&, Arrays matrices) const {
+    Array result;
+    for (const Array& matrix : matrices) {
+      const Shape& shape = matrix.shape();
+      if (shape.rank() != 2 || shape[1] != matrices[0].shape()[1]) {
+        fail(ErrorKind::value, "shape ", shape, " is not a matrix with the first one's columns");
+      }
+      if (result) {
+        const index_t rows = result.shape()[0];
+        result = reshape(reshape(result, {rows, 1, shape[1]}) * matrix,
+                         {checked_mul(rows, shape[0]), shape[1]});
+      } else {
+        result = matrices.size() == 1 ? call("identity", {matrix}) : matrix;
+      }
+    }
+    return result;
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(BatchDot, Gemm<true>, Gemm<false>, Syrk, Trmm, Trsm, KhatriRao);
+
+Array product(const Array& a, const Array& b, bool transpose_a, bool transpose_b, double alpha) {
+  return call(BatchDot{{transpose_a, transpose_b}, alpha}, {a, b});
+}
+
+Array solved(const Array& a, const Array& b, bool transpose, bool right) {
+  return call(Trsm{{transpose, right}}, {a, b});
+}
+
+}  // namespace widend

@@ -1,0 +1,199 @@
+// The distributions with one or two parameters: their names, and how to draw from each.
+#pragma once
+
+#include <array>
+
+#include "ops/math/special_math.h"
+#include "ops/random/box_muller.h"
+#include "ops/random/first_draws.h"
+
+namespace widend::distributions {
+
+// The logarithm of Poisson's density. From a count of 100, Stirling's series lets the large terms
+// cancel before they are rounded.
+WIDEND_INLINE bool needs_series(double count, double mean) { return (count >= 100) & (mean != 0); }
+WIDEND_INLINE double log_poisson_series(double count, double mean) {
+  const double excess = count - mean, z = 1 / (count * count);
+  return excess - count * math::log1p(excess / mean) - math::log(2 * math::kPi * count) / 2 -
+         math::polynomial(z, 1. / 12, -1. / 360, 1. / 1260) / count;
+}
+
+// As many numbers as one element's draw needs. No other element gets any of them.
+class Draws {
+ public:
+  WIDEND_INLINE Draws(const Opened& batch, index_t i)
+      : stream_(batch.stream),
+        element_(i),
+        normals_(batch.normals),
+        ready_(batch.uniforms ? 2 : 0) {
+    if (batch.uniforms) uniforms_ = {batch.uniforms[2 * i], batch.uniforms[2 * i + 1]};
+  }
+
+  WIDEND_INLINE double uniform() {
+    if (ready_ == 0) {
+      const RandomBlock block = next();
+      uniforms_ = {open_unit(block.pair(0)), open_unit(block.pair(1))};
+      ready_ = 2;
+    }
+    return --ready_ ? uniforms_.first : uniforms_.second;
+  }
+  WIDEND_INLINE double normal() {
+    if (const double* opening = normals_) {
+      normals_ = nullptr;
+      return opening[element_];
+    }
+    const RandomBlock block = next();
+    return box_muller(block.pair(0), block.pair(1)).first;
+  }
+
+  // With scale 1, by the method of Marsaglia and Tsang (2000).
+  WIDEND_INLINE double gamma(double shape) {
+    if (!(shape < math::kInfinity)) return shape;
+    const double boost = shape < 1 ? std::pow(uniform(), 1 / shape) : 1;
+    const double d = (shape < 1 ? shape + 1 : shape) - 1.0 / 3, c = 1 / (3 * std::sqrt(d));
+    while (true) {
+      const double x = normal(), step = c * x, root = 1 + step, v = root * root * root;
+      if (root <= 0) continue;
+      const double u = uniform(), square = x * x;
+      // d * (1 - v + log(v)), in a form that keeps its precision when d is large.
+      if (u < 1 - 0.0331 * square * square ||
+          std::log(u) <
+              square / 2 + d * (3 * (std::log1p(step) - step) - step * step * (3 + step))) {
+        return boost * d * v;
+      }
+    }
+  }
+
+  // By inversion for a small mean, and else by Hoermann's transformed rejection (1993).
+  WIDEND_INLINE double poisson(double mean) {
+    if (!(mean < 0x1p200)) return mean;
+    if (mean < 10) {
+      double count = 0, mass = std::exp(-mean);
+      double rest = uniform();
+      // The first steps are all taken, since a branch could not be predicted.
+      WIDEND_UNROLL
+      for (int step = 1; step <= 6; ++step) {
+        count += rest > mass;
+        rest -= mass;
+        mass *= mean * (1.0 / step);
+      }
+      for (; rest > mass && mass > 0x1p-70; mass *= mean / ++count) rest -= mass;
+      return count;
+    }
+    const double b = 0.931 + 2.53 * std::sqrt(mean), a = -0.059 + 0.02483 * b;
+    while (true) {
+      const double u = uniform() - 0.5, v = uniform(), margin = 0.5 - std::fabs(u);
+      const double count = std::floor((2 * a / margin + b) * u + mean + 0.43);
+      if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return count;
+      if (count < 0 || (margin < 0.013 && v > margin)) continue;
+      const double hat = (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
+      const double log_density = needs_series(count, mean)
+                                     ? log_poisson_series(count, mean)
+                                     : count * std::log(mean) - mean - math::log_gamma(count + 1);
+      if (std::log(v * hat) <= log_density) return count;
+    }
+  }
+
+ private:
+  WIDEND_INLINE RandomBlock next() { return stream_.block(element_, used_++); }
+
+  RandomStream stream_;
+  index_t element_;
+  const double* normals_;
+  NormalPair<double> uniforms_{};
+  int ready_;
+  std::uint32_t used_ = 2;  // The openings have the blocks before.
+};
+
+enum class Domain { any, at_least_0, above_0, probability, rate };
+
+struct Parameter {
+  const char* name;
+  const char* doc;
+  Domain domain;
+};
+
+struct Uniform {
+  static constexpr bool kDrawsUniforms = true, kDrawsNormals = false;
+  static constexpr const char *kName = "uniform", *kTitle = "even";
+  static constexpr std::array kParameters{Parameter{"low", "The lowest value.", Domain::any},
+                                          Parameter{"high", "The end of the range.", Domain::any}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double low, double high) {
+    const double half = draws.uniform() * (high / 2 - low / 2);
+    return low + half + half;
+  }
+};
+
+struct Normal {
+  static constexpr bool kDrawsUniforms = false, kDrawsNormals = true;
+  static constexpr const char *kName = "normal", *kTitle = "normal";
+  static constexpr std::array kParameters{
+      Parameter{"mu", "The mean.", Domain::any},
+      Parameter{"sigma", "The standard deviation.", Domain::at_least_0}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double mu, double sigma) {
+    return mu + sigma * draws.normal();
+  }
+};
+
+struct Exponential {
+  static constexpr bool kDrawsUniforms = true, kDrawsNormals = false;
+  static constexpr const char *kName = "exponential", *kTitle = "exponential";
+  static constexpr std::array kParameters{Parameter{"lam", "The rate.", Domain::rate}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double rate, double) {
+    return -std::log(draws.uniform()) / rate;
+  }
+};
+
+struct Gamma {
+  static constexpr bool kDrawsUniforms = true, kDrawsNormals = true;
+  static constexpr const char *kName = "gamma", *kTitle = "gamma";
+  static constexpr std::array kParameters{
+      Parameter{"alpha", "The shape.", Domain::above_0},
+      Parameter{"beta", "As in MXNet: the scale of a draw, but the rate of a density.",
+                Domain::above_0}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double shape, double scale) {
+    return draws.gamma(shape) * scale;
+  }
+};
+
+struct Poisson {
+  static constexpr bool kDrawsUniforms = true, kDrawsNormals = false;
+  static constexpr const char *kName = "poisson", *kTitle = "Poisson";
+  static constexpr std::array kParameters{Parameter{"lam", "The mean.", Domain::at_least_0}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double mean, double) {
+    return draws.poisson(mean);
+  }
+};
+
+struct NegativeBinomial {
+  static constexpr bool kDrawsUniforms = true, kDrawsNormals = true;
+  static constexpr const char *kName = "negative_binomial", *kTitle = "negative binomial";
+  static constexpr std::array kParameters{
+      Parameter{"k", "The successes to wait for; a draw counts the failures.", Domain::at_least_0},
+      Parameter{"p", "The chance of a success.", Domain::probability}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double k, double p) {
+    return draws.poisson(draws.gamma(k) * ((1 - p) / p));
+  }
+};
+
+// The negative binomial with k = 1 / alpha and p = 1 / (1 + mu * alpha); with alpha 0, Poisson's.
+struct GeneralizedNegativeBinomial {
+  static constexpr bool kDrawsUniforms = true, kDrawsNormals = true;
+  static constexpr const char *kName = "generalized_negative_binomial",
+                              *kTitle = "generalised negative binomial";
+  static constexpr std::array kParameters{
+      Parameter{"mu", "The mean.", Domain::at_least_0},
+      Parameter{"alpha", "The variance is mu + alpha * mu^2.", Domain::at_least_0}};
+
+  WIDEND_INLINE static double draw(Draws& draws, double mu, double alpha) {
+    return draws.poisson(alpha < 0x1p-200 ? mu : draws.gamma(1 / alpha) * alpha * mu);
+  }
+};
+
+}  // namespace widend::distributions

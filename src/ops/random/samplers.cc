@@ -1,0 +1,163 @@
+// Samplers that draw each element by itself, with numbers or arrays as their parameters.
+#include "ops/common/checks.h"
+#include "ops/common/creation_params.h"
+#include "ops/common/launch.h"
+#include "ops/common/ops.h"
+#include "ops/random/distributions.h"
+
+namespace widend {
+namespace {
+
+using namespace distributions;
+
+void check_value(const Parameter& parameter, double value) {
+  const Domain domain = parameter.domain;
+  const bool inside =
+      domain == Domain::any || value > 0 || (value == 0 && domain == Domain::at_least_0);
+  if (domain == Domain::rate && value > 0) return;
+  if (std::isfinite(value) && inside && (domain != Domain::probability || value <= 1)) return;
+  constexpr const char* kWanted[] = {"finite", "finite and at least 0", "finite and above 0",
+                                     "finite and in (0, 1]", "above 0"};
+  fail(ErrorKind::value, "`", parameter.name, "` must be ", kWanted[static_cast<int>(domain)],
+       ", not ", value);
+}
+
+template <class Distribution>
+struct DrawEach {
+  Opened batch;
+  Writer out;
+  double numbers[2];
+  Reader arrays[2];  // If given, element i takes their element i / each.
+  index_t each, run;
+
+  WIDEND_INLINE void operator()(index_t item) const {
+    index_t at = item * run;
+    const index_t end = lesser(batch.count, at + run);
+    for (index_t set = quotient(batch.first + at, each); at < end; ++set) {
+      const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
+      const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
+      for (const index_t stop = lesser(end, (set + 1) * each - batch.first); at < stop; ++at)
+        draw(at, a, b);
+    }
+  }
+  WIDEND_INLINE void draw(index_t at, double a, double b) const {
+    Draws draws(batch, at);
+    double value = Distribution::draw(draws, a, b);
+    if constexpr (std::is_same_v<Distribution, Uniform>) {
+      // Rounding must not carry a draw outside [a, b), if the dtype has any value in there.
+      const auto strays = [&] {
+        return a < b && !(out.rounded(value) >= a && out.rounded(value) < b);
+      };
+      if (strays()) [[unlikely]] {
+        for (int turn = 0; turn < 64 && strays(); ++turn) value = Distribution::draw(draws, a, b);
+      }
+    }
+    out.set(batch.first + at, value);
+  }
+};
+
+template <class Distribution>
+void draw(const Array& out, double a, double b, Arrays arrays = {}) {
+  if (out.size() == 0) return;
+  DrawEach<Distribution> job{{}, Writer(out), {a, b},
+                             {}, out.size(),  lesser(run_length(device_of(out)), 256)};
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    job.arrays[i] = Reader(arrays[i]);
+    job.each = out.size() / arrays[i].size();
+  }
+  with_openings(out.context(), out.size(), Distribution::kDrawsUniforms,
+                Distribution::kDrawsNormals, [&](const Opened& batch) {
+                  job.batch = batch;
+                  for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
+                                  128 * job.run);
+                });
+}
+
+template <class Distribution>
+struct WithNumbers : Source {
+  static constexpr auto& kParameters = Distribution::kParameters;
+
+  double a = 1, b = 1;
+
+  static std::string name() { return Distribution::kName; }
+  template <class Op>
+  static void declare_parameters(Schema<Op>& op) {
+    op.param(kParameters[0].name, &WithNumbers::a, kParameters[0].doc);
+    if constexpr (kParameters.size() > 1)
+      op.param(kParameters[1].name, &WithNumbers::b, kParameters[1].doc);
+  }
+  static void declare(Schema<WithNumbers>& op) {
+    op.name(cat("random_", name()).c_str());
+    op.doc(
+        cat("Draws from the ", Distribution::kTitle, " distribution, float32 by default.").c_str());
+    declare_parameters(op);
+    declare_output(op);
+  }
+  Spec infer(const Array& out) const {
+    for (std::size_t i = 0; i < kParameters.size(); ++i) check_value(kParameters[i], i ? b : a);
+    require_dtype(Types::floats, output(out).dtype, "dtype");
+    return output(out);
+  }
+  void forward(Device&, const Array& out) const { draw<Distribution>(out, a, b); }
+};
+
+template <class Distribution>
+struct WithArrays {
+  static constexpr auto& kParameters = Distribution::kParameters;
+
+  Shape shape;
+  std::optional<DType> dtype;
+
+  static void declare(Schema<WithArrays>& op) {
+    op.name(cat("sample_", Distribution::kName).c_str());
+    op.doc(cat("Draws from the ", Distribution::kTitle,
+               " distribution, for each element of the parameters.")
+               .c_str());
+    for (const Parameter& parameter : kParameters) op.input(parameter.name, parameter.doc);
+    op.param("shape", &WithArrays::shape, "The shape drawn for each, which follows theirs.");
+    op.param("dtype", &WithArrays::dtype,
+             "The result's dtype; by default that of `out`, or float32.");
+  }
+  Array compute(Device&, Arrays arrays, const Array& out) const {
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      require_same_shape(arrays[0], kParameters[0].name, arrays[i], kParameters[i].name);
+      if (arrays[i].size() == 0) continue;
+      const auto [least, greatest] = value_range(arrays[i]);
+      check_value(kParameters[i], least.template as<double>());
+      check_value(kParameters[i], greatest.template as<double>());
+    }
+    if (std::is_same_v<Distribution, Uniform> && arrays[0].size() > 0) {
+      const bool alike = arrays[0].dtype() == arrays[1].dtype();
+      const DType common = alike ? arrays[0].dtype() : DType::float64;
+      const Array reversed =
+          call("broadcast_greater", {astype(arrays[0], common), astype(arrays[1], common)});
+      if (value_range(reversed).second.as<double>() != 0) {
+        fail(ErrorKind::value, "every range must have low <= high");
+      }
+    }
+    const Spec spec{arrays[0].shape() + shape, dtype.value_or(out ? out.dtype() : DType::float32)};
+    require_dtype(Types::floats, spec.dtype, "dtype");
+    const Array result = output_for(info_of<WithArrays>(), spec, arrays[0].context(), arrays, out);
+    draw<Distribution>(result, 0, 0, arrays);
+    return result;
+  }
+  Gradients gradient(const Backward&) const { return {}; }
+};
+
+template <class... Distributions>
+bool register_all_forms() {
+  return register_operators<WithNumbers<Distributions>...,
+                            ShapedLike<WithNumbers<Distributions>>...,
+                            WithArrays<Distributions>...>();
+}
+
+// Even and normal draws with numbers as parameters have faster forms, in random.cc.
+[[maybe_unused]] const bool registered_forms =
+    register_all_forms<Exponential, Gamma, Poisson, NegativeBinomial,
+                       GeneralizedNegativeBinomial>();
+
+}  // namespace
+
+WIDEND_REGISTER(WithArrays<Uniform>, WithArrays<Normal>);
+
+}  // namespace widend

@@ -1,0 +1,43 @@
+// A checksum of an array's bytes, on any device.
+#include "ops/common/reduction.h"
+
+namespace widend {
+namespace {
+
+// Each step is a bijection, so a change to one element always shows, and order matters.
+template <class T>
+struct Hashing : PlainFolder {
+  using Total = std::uint64_t;
+
+  WIDEND_INLINE static Total start(index_t) { return 0; }
+  WIDEND_INLINE static Total add(Total total, T x) {
+    return mixed(total + static_cast<std::make_unsigned_t<T>>(x));
+  }
+  WIDEND_INLINE static Total merge(Total a, Total b) { return mixed(mixed(a) + b); }
+  WIDEND_INLINE static Total mixed(Total x) { return (x ^ x >> 32) * 0x9e3779b97f4a7c15; }
+};
+
+struct HashBytes {
+  static void declare(Schema<HashBytes>& op) {
+    op.name("_checksum").doc("An int64 that changes if any of the array's bytes does.");
+    op.input("data", "The array.");
+  }
+  Spec infer(const Array&) const { return {{1}, DType::int64}; }
+  void forward(Device&, const Array& out, const Array& data) const {
+    const auto hash = [](const Pass& pass) {
+      pass.in.dtype() == DType::int64
+          ? fold<index_t>(Hashing<index_t>(), pass.out, pass.in, pass.piece)
+          : fold<std::uint8_t>(Hashing<std::uint8_t>(), pass.out, pass.in, pass.piece);
+    };
+    const bool in_words = (reinterpret_cast<std::uintptr_t>(data.data()) | data.bytes()) % 8 == 0;
+    const Array units = in_words ? data.reinterpreted({data.bytes() / 8}, DType::int64)
+                                 : data.reinterpreted({data.bytes()}, DType::uint8);
+    reduce_in_passes(out, units, {1}, DType::int64, true, hash, hash);
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(HashBytes);
+
+}  // namespace widend

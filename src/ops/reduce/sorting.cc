@@ -1,0 +1,148 @@
+// Sorting. It is stable, and NaN is the largest value.
+#include "ops/common/addresses.h"
+#include "ops/common/checks.h"
+#include "ops/common/ids.h"
+
+namespace widend {
+namespace {
+
+struct Ordering {
+  std::optional<index_t> axis = -1;
+  bool is_ascend = true;
+
+  template <class Op>
+  static void declare_axis(Schema<Op>& op) {
+    op.param("axis", &Ordering::axis, "The axis to sort along; None makes the array flat first.");
+  }
+  Shape lines(const Shape& shape) const { return around_or_flat(shape, axis); }
+
+  // The shape of the first `count` of each line.
+  Shape leading(Shape shape, index_t count) const {
+    if (!axis) return {count};
+    shape[shape.normalize_axis(*axis)] = count;
+    return shape;
+  }
+
+  void sort(const Array& values, const Array& positions, const Array& data, index_t count) const {
+    const Shape three = lines(data.shape()), kept{three[0], count, three[2]};
+    device_of(data).sort(values ? values.reshaped(kept) : values,
+                         positions ? positions.reshaped(kept) : positions, data.reshaped(three),
+                         !is_ascend);
+  }
+
+  // Zeros, with `values` where the first `count` of each line came from.
+  Array unsorted(const Array& values, const Array& data, index_t count) const {
+    const Shape three = lines(data.shape());
+    const Array positions =
+        Array::uninitialized({three[0], count, three[2]}, DType::int64, data.context());
+    sort({}, positions, data, count);
+    const Array out = zeros_like(data, data.shape());
+    put_distinct(out, values, Along{Reader(positions), {.extent = three[1]}, count, three[2]},
+                 positions.size());
+    return out;
+  }
+};
+
+constexpr const char* kPositionsDoc =
+    "The positions' dtype; by default float32 if that holds them all, and else int64.";
+
+struct Sort : Ordering {
+  static void declare(Schema<Sort>& op) {
+    op.name("sort")
+        .method()
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("A copy in order along an axis. NaN is the largest value.");
+    declare_axis(op.input("data", "The array.").kept());
+    op.param("is_ascend", &Sort::is_ascend, "Put the smallest first.");
+  }
+  Spec infer(const Array& data) const {
+    return {leading(data.shape(), lines(data.shape())[1]), data.dtype()};
+  }
+  void forward(Device&, const Array& out, const Array& data) const {
+    sort(out, {}, data, lines(data.shape())[1]);
+  }
+  Gradients gradient(const Backward& b) const {
+    return {unsorted(b.dy, b.input(0), lines(b.spec(0).shape)[1])};
+  }
+};
+
+struct Argsort : Ordering {
+  std::optional<DType> dtype;
+
+  static void declare(Schema<Argsort>& op) {
+    op.name("argsort")
+        .method()
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("The positions that sort an axis. Ties keep their order.");
+    declare_axis(op.input("data", "The array."));
+    op.param("is_ascend", &Argsort::is_ascend, "Put the smallest first.");
+    op.param("dtype", &Argsort::dtype, kPositionsDoc);
+  }
+  Spec infer(const Array& data) const {
+    const index_t length = lines(data.shape())[1];
+    return {leading(data.shape(), length), position_dtype(dtype, DType::float32, length - 1)};
+  }
+  void forward(Device&, const Array& out, const Array& data) const {
+    sort({}, out, data, lines(data.shape())[1]);
+  }
+  Gradients gradient(const Backward&) const { return {Array()}; }
+};
+
+struct TopK : Ordering {
+  enum class Returns { value, indices, mask, both };
+
+  index_t k = 1;
+  Returns ret_typ = Returns::indices;
+  std::optional<DType> dtype;
+
+  TopK() { is_ascend = false; }
+
+  static void declare(Schema<TopK>& op) {
+    op.name("topk")
+        .method()
+        .storage_dtypes(StorageDTypes::widened)
+        .doc("The first k of a stable sort, by default the largest.");
+    declare_axis(op.input("data", "The array.").kept());
+    op.param("k", &TopK::k, "How many; 0 or less takes all.");
+    op.param("ret_typ", &TopK::ret_typ,
+             "The values, their positions, an array like `data` with 1 at those positions, or the "
+             "list [values, positions].",
+             {"value", "indices", "mask", "both"});
+    op.param("is_ascend", &TopK::is_ascend, "Take the smallest instead.");
+    op.param("dtype", &TopK::dtype, kPositionsDoc);
+  }
+  bool gives_values() const { return ret_typ == Returns::value || ret_typ == Returns::both; }
+  index_t count(const Shape& shape) const {
+    const index_t length = lines(shape)[1];
+    if (k > length)
+      fail(ErrorKind::value, "`k` is ", k, ", but the axis has ", length, " elements");
+    return k > 0 ? k : length;
+  }
+  ArrayList compute(Device&, const Array& data) const {
+    const index_t kept = count(data.shape());
+    if (ret_typ == Returns::mask) {
+      const Array mask = unsorted(number_like(data, 1), data, kept);
+      mark_as_mask(mask);
+      return {mask};
+    }
+    const Shape shape = leading(data.shape(), kept);
+    Array values, positions;
+    if (ret_typ != Returns::value) {
+      const DType type = position_dtype(dtype, DType::float32, lines(data.shape())[1] - 1);
+      positions = Array::uninitialized(shape, type, data.context());
+    }
+    if (gives_values()) values = blank_like(data, shape);
+    sort(values, positions, data, kept);
+    if (values && positions) return {values, positions};
+    return {values ? values : positions};
+  }
+  Gradients gradient(const Backward& b) const {
+    return {gives_values() ? unsorted(b.dy, b.input(0), count(b.spec(0).shape)) : Array()};
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Sort, Argsort, TopK);
+
+}  // namespace widend

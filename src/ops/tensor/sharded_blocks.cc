@@ -1,0 +1,20 @@
+#include "widend/blocks.h"
+
+#include "autograd/tape.h"
+#include "ops/common/reduction.h"
+
+namespace widend {
+
+Array wide_sum(const Array& data, const Shape& kept) {
+  const Pause pause;
+  const Array sums = Array::uninitialized(kept, wide_dtype(data.dtype()), data.context());
+  sum_into(sums, data, kept);
+  return sums;
+}
+
+Array read_only_alias(const Array& array) {
+  return Array::adopt(const_cast<std::byte*>(array.data()), array.shape(), array.dtype(),
+                      array.context(), std::make_shared<Array>(array), /*read_only=*/true);
+}
+
+}  // namespace widend

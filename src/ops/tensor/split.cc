@@ -1,0 +1,62 @@
+// Cutting an array into equal parts.
+#include "dispatch/schema.h"
+#include "ops/common/box.h"
+#include "ops/common/ops.h"
+
+namespace widend {
+namespace {
+
+struct Split {
+  static constexpr index_t kMostParts = 1 << 20;
+
+  index_t num_outputs = 1, axis = 1;
+  bool squeeze_axis = false;
+
+  static void declare(Schema<Split>& op) {
+    op.name("split", "SliceChannel")
+        .takes_complex()
+        .rearranges()
+        .method()
+        .composed_gradient()
+        .input("data", "The array.");
+    op.doc("A list of copies of equal parts along an axis. A single part comes without the list.");
+    op.param("num_outputs", &Split::num_outputs, "How many parts, up to 2^20.").required();
+    op.param("axis", &Split::axis, "The axis, whose extent that must divide.");
+    op.param("squeeze_axis", &Split::squeeze_axis, "Drop the axis, if parts have extent 1 on it.");
+  }
+  Shape part_shape(Shape shape) const {
+    index_t& extent = shape[shape.normalize_axis(axis)];
+    if (num_outputs < 1 || num_outputs > kMostParts || extent % num_outputs != 0 ||
+        (squeeze_axis && extent != num_outputs)) {
+      fail(ErrorKind::value, "axis ", axis, " of shape ", shape, " cannot be cut into ",
+           num_outputs, squeeze_axis ? " parts of extent 1" : " equal parts");
+    }
+    extent /= num_outputs;
+    return shape;
+  }
+  ArrayList compute(Device&, const Array& data) const {
+    const Shape shape = part_shape(data.shape());
+    const index_t at = shape.normalize_axis(axis);
+    ArrayList parts;
+    for (index_t i = 0; i < num_outputs; ++i) {
+      parts.push_back(
+          blank_like(data, squeeze_axis ? shape.slice(0, at) + shape.slice(at + 1) : shape));
+    }
+    for (index_t i = 0; i < num_outputs; ++i) {
+      Box::all_of(data.shape()).along(at, i * shape[at], shape[at]).copy_out(parts[i], data);
+    }
+    return parts;
+  }
+  Gradients gradient(const Backward& b) const {
+    const Shape shape = part_shape(b.spec(0).shape);
+    ArrayList parts;
+    for (const Array& dy : b.dys) parts.push_back(reshape(dy, shape));
+    return {concat(parts, axis)};
+  }
+};
+
+}  // namespace
+
+WIDEND_REGISTER(Split);
+
+}  // namespace widend
