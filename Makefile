@@ -115,7 +115,7 @@ gpu-bench:
 		--ops bags_forward,bags_sgd,bags_rowwise_adagrad $(ARGS)
 
 clean:
-	rm -rf .venv build dist python/*.egg-info python/widend/*.so python/widend/*.dylib
+	rm -rf .venv build dist python/*.egg-info python/widend/*.so python/widend/*.dylib python/widend/_native/*.so
 
 .venv/.tools: requirements/build.txt
 	$(PYTHON) -m venv .venv

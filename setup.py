@@ -26,7 +26,7 @@ class BuildWithCMake(build_ext):
             self.build_in(os.environ.get("WIDEND_BUILD_DIR") or temporary)
 
     def build_in(self, folder: str) -> None:
-        package = Path(self.get_ext_fullpath(self.extensions[0].name)).parent.resolve()
+        package = Path(self.get_ext_fullpath(self.extensions[0].name)).resolve().parents[1]
         options = [
             f"-DPython_EXECUTABLE={sys.executable}",
             *(f"-D{name}={os.environ.get(name) or usual}" for name, usual in OPTIONS.items()),
@@ -43,8 +43,8 @@ class BuildWithCMake(build_ext):
 
 setup(
     ext_modules=[
-        Extension(f"widend.{source.stem}", sources=[])
-        for source in sorted(ROOT.glob("python/widend/*.pyx"))
+        Extension(f"widend._native.{source.stem}", sources=[])
+        for source in sorted(ROOT.glob("python/widend/_native/*.pyx"))
     ],
     cmdclass={"build_ext": BuildWithCMake},
 )

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from widend import _registry, nd
-from widend._operator import Operator
+from widend._native._operator import Operator
 
 ROOT = Path(__file__).resolve().parents[1]
 MODULES: dict[str, ModuleType] = {
@@ -25,7 +25,7 @@ _PRELUDE = f"""# {NOTICE}
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from widend._operator import Arithmetic
+from widend._native._operator import Arithmetic
 from widend.context import Context
 from widend.nd._ndarray import NDArray
 

@@ -4,9 +4,10 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
-from widend import _launcher, _runtime, _threadpool, autograd, base, context, nd, random, storage
+from widend import _launcher, _threadpool, autograd, base, context, nd, random, storage
 from widend import _scipy as _scipy  # It lends its routines to the library.
 from widend._errors import NotOffered as _NotOffered
+from widend._native import _runtime
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
 from widend.context import Context, cpu, current_context, gpu

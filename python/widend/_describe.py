@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import inspect
 
-    from widend._operator import Operator
+    from widend._native._operator import Operator
 
 _COMMON = [
     ("out", "An array of the result's shape and dtype, to receive it."),

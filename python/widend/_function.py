@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from widend import _runtime
 from widend._errors import BadType
-from widend._handle import Handle
+from widend._native import _runtime
+from widend._native._handle import Handle
 from widend.base import MXNetError
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import os
 import threading
 from collections.abc import Iterator
 
-from widend import _hooks
+from widend._native import _hooks
 
 
 class _Gate:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from widend import _describe, _operator
-from widend._operator import Operator
+from widend import _describe
+from widend._native import _operator
+from widend._native._operator import Operator
 
 OPS: dict[str, Operator] = {}
 

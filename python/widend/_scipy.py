@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from widend import _hooks, _runtime
 from widend._errors import OutOfMemory
+from widend._native import _hooks, _runtime
 from widend._outside_calls import undisturbed
 from widend.base import MXNetError
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _errors, _handle, _runtime
+from widend import _arguments, _errors
 from widend._function import Function
 from widend._function import listed as _listed
+from widend._native import _handle, _runtime
 
 if TYPE_CHECKING:
     from widend.nd import NDArray

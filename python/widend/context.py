@@ -3,7 +3,8 @@
 import threading
 from typing import Any
 
-from widend import _arguments, _errors, _runtime
+from widend import _arguments, _errors
+from widend._native import _runtime
 
 __all__ = ["Context", "cpu", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 

@@ -2,7 +2,8 @@
 
 import operator
 
-from widend import _arguments, _errors, _runtime
+from widend import _arguments, _errors
+from widend._native import _runtime
 from widend.context import Context
 from widend.nd.random import (
     exponential,

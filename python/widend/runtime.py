@@ -3,8 +3,8 @@
 import dataclasses as _dataclasses
 import platform as _platform
 
-from widend import _runtime
 from widend._errors import BadValue as _BadValue
+from widend._native import _runtime
 
 __all__ = ["Feature", "Features", "feature_list"]
 

@@ -4,8 +4,9 @@ import fractions as _fractions
 import os as _os
 import re as _re
 
-from widend import _arguments, _runtime
+from widend import _arguments
 from widend._errors import blame as _blame
+from widend._native import _runtime
 
 __all__ = ["configure"]
 

@@ -42,7 +42,7 @@ def python(tmp_path_factory):
 
 
 def test_the_sanitizer_sees_a_read_past_an_array(python):
-    lie = "from widend import _dlpack; _dlpack.from_buffer(bytes(99), (99,), 0).sum()"
+    lie = "from widend._native import _dlpack; _dlpack.from_buffer(bytes(99), (99,), 0).sum()"
     done = python("-c", f"from widend import nd; {lie}")
     assert done.returncode and "heap-buffer-overflow" in done.stderr and "libwidend" in done.stderr
 

@@ -16,7 +16,8 @@ import numpy as np
 import pytest
 
 import widend as mx
-from widend import _registry, _runtime, nd
+from widend import _registry, nd
+from widend._native import _runtime
 
 ROOT = Path(__file__).resolve().parents[2]
 MIB, GIB = 2**20, 2**30

@@ -36,11 +36,17 @@ BAGS = written("bags", "every_optimizer_past_2_to_the_32_rows", "cpu-sgd")
 BANDS = written("embedding", "many_ids_in_the_last_rows_of_a_lazy_table")
 
 NARROWINGS = {
-    "map": Narrowing("device/cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")),
-    "fold": Narrowing(
-        "device/cpu/reduce_axis.h", "«(outer * this->length + first)» * inner + column", row("max-long")
+    "map": Narrowing(
+        "device/cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")
     ),
-    "for_each": Narrowing("device/cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")),
+    "fold": Narrowing(
+        "device/cpu/reduce_axis.h",
+        "«(outer * this->length + first)» * inner + column",
+        row("max-long"),
+    ),
+    "for_each": Narrowing(
+        "device/cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")
+    ),
     "for_each_scalar": Narrowing(
         "ops/common/launch.h", "i = «first»; i < «last»; ++i) own", row("unravel_index-long")
     ),
@@ -50,15 +56,23 @@ NARROWINGS = {
     "map_lines": Narrowing(
         "device/cpu/lines.cc", "«(line * input.stride + first)» * size_of", row("softmax-long")
     ),
-    "rewrite": Narrowing("device/cpu/apply_optimizer.cc", "«block.column») * size_of", row("sgd_update-long")),
+    "rewrite": Narrowing(
+        "device/cpu/apply_optimizer.cc", "«block.column») * size_of", row("sgd_update-long")
+    ),
     "zero": Narrowing("device/cpu/cpu_device.cc", "memset(target + «first», 0", row("_zeros-long")),
     "convert": Narrowing(
-        "device/cpu/cpu_device.cc", "source = from.data() + «first» * from_size", row("_copyto-long")
+        "device/cpu/cpu_device.cc",
+        "source = from.data() + «first» * from_size",
+        row("_copyto-long"),
     ),
-    "copy_strided": Narrowing("device/cpu/strided.cc", "from_at = «start[1]»;", row("_setitem-long")),
+    "copy_strided": Narrowing(
+        "device/cpu/strided.cc", "from_at = «start[1]»;", row("_setitem-long")
+    ),
     "sum": Narrowing("device/cpu/sum.cc", "{source, in.dtype(), «length», piece", row("sum-long")),
     "sort": Narrowing("device/cpu/sort.cc", "line.in + «first» * stride_, count", row("topk-long")),
-    "gemm": Narrowing("device/cpu/gemm.cc", "«(row * stride + columns.first)» * size", row("dot-long")),
+    "gemm": Narrowing(
+        "device/cpu/gemm.cc", "«(row * stride + columns.first)» * size", row("dot-long")
+    ),
     "find_outside": Narrowing(
         "device/cpu/gather.cc",
         "data + «first» * element",
@@ -81,9 +95,13 @@ NARROWINGS = {
         "+ «tile * kSumColumns») * size_of",
         written("embedding", "output_dim", "cpu-a repeated id"),
     ),
-    "add_groups": Narrowing("device/cpu/segment_sum.cc", "rows_ ? «rows_[group]» :", row("take-long")),
+    "add_groups": Narrowing(
+        "device/cpu/segment_sum.cc", "rows_ ? «rows_[group]» :", row("take-long")
+    ),
     "pool": Narrowing("bags/cpu/kernels/pool.cc", "«(id & (bad - 1))» * row_bytes", BAGS),
-    "plan_update": Narrowing("bags/cpu/kernels/update.cc", "table.weights + «row» * row_bytes;", BAGS),
+    "plan_update": Narrowing(
+        "bags/cpu/kernels/update.cc", "table.weights + «row» * row_bytes;", BAGS
+    ),
     "solve": Narrowing(
         "device/cpu/lapack.cc", "+ «first» * (a.right ? side : 1))", row("linalg.trsm-long")
     ),
@@ -94,9 +112,13 @@ NARROWINGS = {
         row("linalg.potrf-long"),
         becomes="as_stack(out).rows(«first», «first» + last - first)",
     ),
-    "fft": Narrowing("ops/linalg/fourier.cc", "pairs.view(«2 * first * length»,", row("contrib.fft-rows")),
+    "fft": Narrowing(
+        "ops/linalg/fourier.cc", "pairs.view(«2 * first * length»,", row("contrib.fft-rows")
+    ),
     # On the CPU these two move only a few numbers, so they are narrowed in the emulated GPU.
-    "upload": Narrowing("device/cuda/copy.cu", "from, «to.bytes()», cuda", row("_array-long", "gpu")),
+    "upload": Narrowing(
+        "device/cuda/copy.cu", "from, «to.bytes()», cuda", row("_array-long", "gpu")
+    ),
     "download": Narrowing("device/cuda/copy.cu", "«from.bytes()», cuda", row("_array-long", "gpu")),
 }
 

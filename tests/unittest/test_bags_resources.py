@@ -8,7 +8,7 @@ import pytest
 
 from support.bags import OPTIMIZERS, Twins, draw_batch, train
 from support.helpers import FLOATS, linux_only, run_python, same
-from widend import _runtime
+from widend._native import _runtime
 from widend.embedding import EmbeddingBags
 
 STEP = """
@@ -50,7 +50,7 @@ def test_an_update_that_cannot_fit_is_refused_whole():
         f"""{STEP}
         tables = [(None, 1), (2**31, 4096)]
         bags = mx.embedding.EmbeddingBags(tables, optimizer="adam", init="zeros")
-        count = mx._runtime.available_memory() // 40_000
+        count = mx._native._runtime.available_memory() // 40_000
         ids = np.append(7, np.arange(count) * (2**31 // count))
         try:
             step(bags, ids, [0, 1, len(ids)])

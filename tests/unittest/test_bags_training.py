@@ -18,7 +18,8 @@ from support.bags import (
     wide,
 )
 from support.helpers import FLOATS, array, refused, same
-from widend import MXNetError, _bags, autograd, nd
+from widend import MXNetError, autograd, nd
+from widend._native import _bags
 from widend.embedding import EmbeddingBags, _state
 
 pytestmark = pytest.mark.each_device

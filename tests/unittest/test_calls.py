@@ -10,7 +10,8 @@ import pytest
 
 import widend as mx
 from support.helpers import DTYPES, array, refused, run_python, same
-from widend import _registry, _runtime, nd
+from widend import _registry, nd
+from widend._native import _runtime
 
 
 def test_parameters_by_position_keyword_list_and_numpy_integer():

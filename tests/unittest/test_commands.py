@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from widend import _cli, _demo, _runtime, nd
+from widend import _cli, nd
+from widend._cli import _demo
+from widend._native import _runtime
 
 
 def widend(*arguments):

@@ -181,7 +181,7 @@ def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(start):
 
 @linux_only
 def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
-    code = "mx.dist.Mesh(-1); assert mx._runtime.thread_count() == {}"
+    code = "mx.dist.Mesh(-1); assert mx._native._runtime.thread_count() == {}"
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     run_on_ranks(2, code.format("max(1, len(os.sched_getaffinity(0)) // 2)"))
     run_on_ranks(2, code.format(3), OMP_NUM_THREADS="3")

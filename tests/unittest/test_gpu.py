@@ -21,7 +21,9 @@ from support.helpers import (
     run_python,
     same,
 )
-from widend import _info, _runtime, autograd, nd
+from widend import autograd, nd
+from widend._cli import _info
+from widend._native import _runtime
 
 pytestmark = pytest.mark.gpu
 emulated_only = pytest.mark.skipif(not EMULATED, reason="needs the stand-in's control of CUDA")

@@ -12,8 +12,9 @@ import safetensors.numpy
 
 import widend as mx
 from support.helpers import MIB, linux_only, preloading, refused, run_python, same
-from widend import _cli, _runtime, nd
+from widend import _cli, nd
 from widend._formats import holes
+from widend._native import _runtime
 
 pytestmark = linux_only
 

@@ -93,7 +93,7 @@ def test_a_copy_that_is_written_whole_spills(spilling):
     x = nd.load(spilling / "a.params", mmap_mode="c")[1]
     x[5] = 0
     x += 1
-    assert mx._runtime.storage_use()[2] >= 4 * MIB
+    assert mx._native._runtime.storage_use()[2] >= 4 * MIB
     same(x[[0, 4, 5, MIB - 1]], [1, 5, 1, MIB])
     assert nd.load(spilling / "a.params")[1][5] == 5
 

@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from support.helpers import GIB, MIB, linux_only, refused, run_python, same
-from widend import _runtime, nd
-from widend._handle import HostBytes
+from widend import nd
+from widend._native import _runtime
+from widend._native._handle import HostBytes
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,8 @@ import pytest
 
 import widend as mx
 from support.helpers import ROOT, same
-from widend import _operator, nd
+from widend import nd
+from widend._native import _operator
 
 LEFT_OUT = {
     "BatchNorm_v1",

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from support.helpers import ROOT, linux_only, run_python
-from widend import _runtime
+from widend._native import _runtime
 
 CAPSULES = """
         import ctypes
@@ -18,7 +18,7 @@ CAPSULES = """
             return (cython_blas if name in cython_blas.__pyx_capi__ else cython_lapack).__pyx_capi__
         def original(name):
             capsule = capsules_with(name)[name]
-            signature = mx._hooks.signature_of(capsule)
+            signature = mx._native._hooks.signature_of(capsule)
             return api.PyCapsule_GetPointer(py_object(capsule), signature.encode()), signature
         def replace(name, function, signature):
             kept.extend([function, text := signature.encode()])
@@ -125,7 +125,7 @@ def test_openblas_built_with_openmp(tmp_path):
         large, small = nd.ones((600, 600)), nd.ones((40, 40))
         assert float(nd.dot(large, large).min()) == 3 and float(nd.dot(small, small).max()) == 1
         assert mock.mock_most_threads() == 1
-        assert mx._runtime.thread_count() == mock.omp_get_max_threads() == 3
+        assert mx._native._runtime.thread_count() == mock.omp_get_max_threads() == 3
         """,
         OMP_NUM_THREADS="3",
     )

@@ -15,7 +15,8 @@ import pytest
 import widend as mx
 from support.bags import train
 from support.helpers import MIB, linux_only, refused, run_python, same
-from widend import _runtime, nd
+from widend import nd
+from widend._native import _runtime
 
 pytestmark = linux_only
 
@@ -344,7 +345,7 @@ def test_a_parent_cannot_change_its_forked_childs_arrays(tmp_path):
             os.write(writer, b".")
             assert os.waitpid(child, 0)[1] == 0
         assert [int(x.sum()) - 2**20 for x in arrays] == [2**21, 64, 2**20, 32, 0, 2**21]
-        assert mx._runtime.storage_use()[2] < 25 * MIB
+        assert mx._native._runtime.storage_use()[2] < 25 * MIB
         """,
         WIDEND_MEMORY_LIMIT="0",
         WIDEND_SPILL_DIR=str(tmp_path),

@@ -79,7 +79,7 @@ def test_the_numeric_gradient_check_finds_a_wrong_gradient():
 def test_features():
     features = mx.runtime.Features()
     assert features.is_enabled("int64_tensor_size") and features["INT64_TENSOR_SIZE"].enabled
-    assert features.is_enabled("CUDA") == bool(mx._runtime.gpu_build())
+    assert features.is_enabled("CUDA") == bool(mx._native._runtime.gpu_build())
     assert "✔ INT64_TENSOR_SIZE" in repr(features) and "✖ MKLDNN" in repr(features)
     with refused(ValueError, "no feature 'WINGS'"):
         features.is_enabled("WINGS")

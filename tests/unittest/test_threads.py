@@ -12,7 +12,8 @@ import pytest
 import threadpoolctl
 
 from support.helpers import array, linux_only, preloading, run_python, same
-from widend import _hooks, _runtime, autograd, nd
+from widend import autograd, nd
+from widend._native import _hooks, _runtime
 
 DIGEST = """
     import hashlib
@@ -39,7 +40,7 @@ DIGEST = """
             others += [out.prod(1), nd.random.poisson_like(flat), flat.reshape(-1, 4).log_softmax()]
             for x in others:
                 digest.update(x.asnumpy().tobytes())
-    print(mx._runtime.current_isa(), mx._runtime.thread_count(), digest.hexdigest())
+    print(mx._native._runtime.current_isa(), mx._native._runtime.thread_count(), digest.hexdigest())
 """
 
 
@@ -102,7 +103,7 @@ def test_a_thread_count_reaches_every_python_thread():
         """
         import ctypes, threadpoolctl
         from concurrent.futures import ThreadPoolExecutor
-        count, old = mx._runtime.thread_count, ThreadPoolExecutor(1)
+        count, old = mx._native._runtime.thread_count, ThreadPoolExecutor(1)
         def counts():
             return old.submit(count).result(), ThreadPoolExecutor(1).submit(count).result(), count()
         assert counts() == (2, 2, 2)
@@ -115,12 +116,12 @@ def test_a_thread_count_reaches_every_python_thread():
         assert counts() == (2, 2, 2)
 
         # As torch.set_num_threads does.
-        set_openmp = ctypes.CDLL(mx._runtime.__file__).omp_set_num_threads
+        set_openmp = ctypes.CDLL(mx._native._runtime.__file__).omp_set_num_threads
         old.submit(set_openmp, 1).result()
         assert counts() == (1, 2, 2)
         set_openmp(4)
         assert count() == 4 and counts() == (1, 4, 4)
-        old.submit(mx._runtime.set_thread_count, 5).result()
+        old.submit(mx._native._runtime.set_thread_count, 5).result()
         assert counts() == (5, 5, 5)
         """,
         OMP_NUM_THREADS="2",
@@ -157,10 +158,10 @@ def test_the_quota_limits_the_default_thread_count_but_not_a_chosen_one(tmp_path
     mock = {**preloading("cgroup_root_mock", tmp_path), "MOCK_ROOT": str(tmp_path)}
     code = """
         import threadpoolctl
-        print(mx._runtime.thread_count())
+        print(mx._native._runtime.thread_count())
         with threadpoolctl.threadpool_limits(3):
-            print(mx._runtime.thread_count())
-        print(mx._runtime.thread_count())
+            print(mx._native._runtime.thread_count())
+        print(mx._native._runtime.thread_count())
         """
     assert run_python(code, **mock, OMP_NUM_THREADS="").split() == ["1", "3", "1"]
     assert run_python(code, **mock, OMP_NUM_THREADS="2").split() == ["2", "3", "2"]

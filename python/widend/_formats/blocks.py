@@ -12,12 +12,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from widend import _runtime
 from widend._arguments import MAX_RANK
 from widend._errors import BadValue
 from widend._formats import holes
 from widend._formats.catalog import CHUNK_BYTES, Part, in_chunks
-from widend._handle import HostBytes
+from widend._native import _runtime
+from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
 from widend.nd._ndarray import NDArray

@@ -9,9 +9,10 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _dtypes, _runtime
+from widend import _dtypes
 from widend._formats import holes
-from widend._handle import HostBytes
+from widend._native import _runtime
+from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
 from widend.nd._ndarray import NDArray

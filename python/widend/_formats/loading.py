@@ -3,12 +3,13 @@
 import warnings
 from typing import Any, cast
 
-from widend import _dlpack, _formats
+from widend import _formats
 from widend._errors import BadValue
 from widend._formats import mappings
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Entry
-from widend._handle import HostBytes
+from widend._native import _dlpack
+from widend._native._handle import HostBytes
 from widend._progress import Bar
 from widend._registry import OPS
 from widend.context import cpu

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from widend import _dtypes, _runtime
+from widend import _dtypes
 from widend._formats import whole_files
 from widend._formats.blocks import Block, Source
+from widend._native import _runtime
 from widend.nd._ndarray import NDArray
 
 # In the order of widend::FileAccess.

@@ -10,9 +10,10 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from widend import _arguments, _runtime
+from widend import _arguments
 from widend._errors import blame
 from widend._formats import permissions
+from widend._native import _runtime
 
 Path = str | os.PathLike[str]
 

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _sharding, _swaps, nd
+from widend import _arguments, _dtypes, _swaps, nd
 from widend._errors import BadType, BadValue
-from widend._operator import Operator
-from widend.dist import _flow, _replicas
+from widend._native import _sharding
+from widend._native._operator import Operator
+from widend.dist import _collectives, _replicas
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete, replicated
 from widend.nd import NDArray
@@ -171,7 +172,7 @@ class ShardedArray(NDArray):
             _replicas.compare(self._mesh, own, self._spec, what, advice[self._origin])
 
     def _in(self, spec: Spec, copy: bool = False) -> "ShardedArray":
-        block = _flow.reshard(self._mesh, self._local, self._spec, spec, copy)
+        block = _collectives.reshard(self._mesh, self._local, self._spec, spec, copy)
         return self if block is self._local else self._of(block, self._mesh, spec)
 
     def reshard(
@@ -192,7 +193,7 @@ class ShardedArray(NDArray):
 
     def asnumpy(self) -> NumpyArray[Any]:
         """The whole array, on every rank, as a dense NumPy array."""
-        with self._reading("asnumpy"), _flow.recording(False):
+        with self._reading("asnumpy"), _collectives.recording(False):
             return self._in(replicated(self.shape))._local.asnumpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
@@ -210,7 +211,7 @@ class ShardedArray(NDArray):
 
         if self._view is None:
             return self._of(self._local.detach(), self._mesh, self._spec, self._origin)
-        with _flow.recording(False):
+        with _collectives.recording(False):
             result = _views.link(self._of(self._local.copy(), self._mesh, self._spec), self)
         if result._view:
             result._view.detached = True
@@ -251,9 +252,11 @@ class ShardedArray(NDArray):
                 given = on_mesh(gradient.detach(), self._mesh, "backward")
                 given._make_ready("backward: the head's gradient")
                 gradient = given._in(spec)._local
-            with _flow.recording(True):
+            with _collectives.recording(True):
                 head = self if self.reduction == "sum" else self._in(spec)
-                return _flow.recorded(self._mesh, head._local, head._local, lambda dy: dy), gradient
+                return _collectives.recorded(
+                    self._mesh, head._local, head._local, lambda dy: dy
+                ), gradient
 
     def _zeros(self, shape: Sequence[int]) -> "ShardedArray":
         """Dense, and split as this array is along each axis that has its extent."""

@@ -11,9 +11,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _sharding
+from widend import _arguments
 from widend._errors import BadType, BadValue, blame
 from widend._formats.whole_files import Path, checked_path
+from widend._native import _sharding
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _dtypes, _runtime, nd
+from widend import _arguments, _dtypes, nd
 from widend._errors import BadType, BadValue, warn
-from widend._operator import Operator
-from widend.dist import _flow, _replicas
+from widend._native import _runtime
+from widend._native._operator import Operator
+from widend.dist import _collectives, _replicas
 from widend.dist._array import ShardedArray
-from widend.dist._letters import Assignment, Letters
+from widend.dist._einsum_axes import Assignment, Letters
 from widend.dist._mesh import Mesh
+from widend.dist._partial_sums import has_terms, is_half, narrowed, widened
 from widend.dist._random import shared_stream
 from widend.dist._spec import Spec, replicated, split_dims
-from widend.dist._terms import has_terms, is_half, narrowed, widened
 from widend.nd import NDArray
 
 _LARGE_BYTES = 2**26
@@ -160,7 +161,7 @@ def blocks_for(call: Call, specs: Sequence[Spec], widens: bool = False) -> list[
     """The inputs' blocks in those layouts, ready for a local operator."""
     varying = split_dims(*specs)
     return [
-        _flow.shared_along(
+        _collectives.shared_along(
             call.mesh,
             widened(array._local) if widens else array._local,
             array.spec,
@@ -194,7 +195,7 @@ def as_replicated(mesh: Mesh, block: NDArray) -> ShardedArray:
 def result_dtypes(call: Call, function: Callable[..., Any] | None = None) -> list[Any]:
     """Those that the ordinary operator gives."""
     samples = [nd.zeros((1,) * array.ndim, array.context, array.dtype) for array in call.arrays]
-    with _flow.recording(False):
+    with _collectives.recording(False):
         return [result.dtype for result in listed((function or call.locally)(*samples))]
 
 

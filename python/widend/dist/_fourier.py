@@ -8,11 +8,11 @@ import numpy as np
 
 from widend import _arguments, _dtypes, nd
 from widend._errors import BadType, BadValue, blame
-from widend.dist import _flow
+from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._pencils import checked_field, route_for
+from widend.dist._slab_fft import Sweep
 from widend.dist._spec import Spec
-from widend.dist._sweep import Sweep
 from widend.nd import NDArray
 
 # In this order, each is the opposite of its mirror image.
@@ -73,7 +73,7 @@ def _transform(
         )
         sweep = Sweep(x.mesh, route, shape, inverse, real, norm)
         source = x._local.astype("float32") if dtype in ("float16", "bfloat16") else x._local
-        with _flow.recording(False):
+        with _collectives.recording(False):
             block = sweep.run(source)
 
         def gradient(dy: NDArray) -> NDArray:
@@ -81,7 +81,7 @@ def _transform(
             return own if dtype in _dtypes.COMPLEX or (real and not inverse) else own.real
 
         return ShardedArray._of(
-            _flow.recorded(x.mesh, source, block, gradient), x.mesh, sweep.result_spec
+            _collectives.recorded(x.mesh, source, block, gradient), x.mesh, sweep.result_spec
         )
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from widend import _arguments, nd
 from widend._errors import BadType, BadValue, blame
-from widend.dist import _flow
+from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh, ranks_along
+from widend.dist._partial_sums import is_half
 from widend.dist._pencils import checked_field
 from widend.dist._spec import Spec, share
-from widend.dist._terms import is_half
 from widend.dist._transport import blank, view
 from widend.nd import NDArray
 
@@ -158,9 +158,11 @@ def halo_exchange(
                 raise ValueError(f"has {len(wraps)} entries, but there are {len(sizes)} widths")
         halos = list(zip(sizes, wraps, strict=True))
         mesh._transport.meet(f"{op} of {x._summary()}, with {halos}")
-        with _flow.recording(False):
+        with _collectives.recording(False):
             block = _filled(mesh, spec, x._local, halos)
-        block = _flow.recorded(mesh, x._local, block, lambda dy: _adjoint(mesh, spec, dy, halos))
+        block = _collectives.recorded(
+            mesh, x._local, block, lambda dy: _adjoint(mesh, spec, dy, halos)
+        )
         return ShardedArray._of(block, mesh, spec)
 
 
@@ -170,11 +172,11 @@ def halo_pad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
         sizes = _checked_widths("halo_pad", x, widths, padded=False)
         spec = _resized(x, sizes, 1)
         inside = _interior(x.mesh._block_shape(spec), sizes)
-        with _flow.recording(False):
+        with _collectives.recording(False):
             block = nd.zeros(x.mesh._block_shape(spec), x.context, x.dtype)
             block[inside] = x._local
         return ShardedArray._of(
-            _flow.recorded(x.mesh, x._local, block, lambda dy: dy[inside]), x.mesh, spec
+            _collectives.recorded(x.mesh, x._local, block, lambda dy: dy[inside]), x.mesh, spec
         )
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from widend import _arguments, _sharding, nd
+from widend import _arguments, nd
+from widend._native import _sharding
 from widend._registry import OPS
-from widend.dist import _flow, _random, _rules
+from widend.dist import _collectives, _random, _rules
 from widend.dist._array import ShardedArray
 from widend.dist._calls import (
     Call,
@@ -17,7 +18,7 @@ from widend.dist._calls import (
     sums_halves,
     write,
 )
-from widend.dist._letters import Letters
+from widend.dist._einsum_axes import Letters
 from widend.dist._spec import Spec, complete
 from widend.dist._transport import blank
 from widend.nd import NDArray
@@ -114,7 +115,7 @@ def sampler(call: Call) -> list[ShardedArray]:
     out = _checked_target(call)
     if out is None or out.stype != "default":
         return gathered(call)
-    with _flow.recording(False):
+    with _collectives.recording(False):
         _random.fill(
             out._local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out))
         )
@@ -125,7 +126,7 @@ def _drawn_like(call: Call, draw: Callable[[NDArray], NDArray]) -> ShardedArray:
     """`draw` gets ones."""
     array = call.arrays[0]
     block, spec = blank(array._local.shape, array), complete(array.spec)
-    with _flow.recording(False):
+    with _collectives.recording(False):
         _random.fill(block, call.mesh, spec, lambda n: draw(nd.ones(n, array.context, array.dtype)))
     return ShardedArray._of(block, call.mesh, spec)
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _runtime, _temporaries, nd
+from widend import _arguments, _temporaries, nd
 from widend._errors import BadIndex, blame
+from widend._native import _runtime
 from widend._registry import OPS
-from widend.dist import _flow, _views
+from widend.dist import _collectives, _views
 from widend.dist._array import ShardedArray, on_mesh
 from widend.dist._blocks import real_splits
 from widend.dist._calls import Call, as_replicated, blocks_for, gathered, spelled
+from widend.dist._partial_sums import has_terms
 from widend.dist._spec import Spec, replicated
-from widend.dist._terms import has_terms
 from widend.nd import NDArray
 from widend.nd._indexing import dense_strides
 
@@ -179,7 +180,9 @@ def get(array: ShardedArray, key: Any) -> Any:
             return shared
         is_element = array.ndim > 0 and all(map(_is_integer, _basic(array, key) or [None]))
         copy = _get(array._unlinked(), key)
-        copy = ShardedArray._of(_flow.masked_like(copy._local, array._local), copy.mesh, copy.spec)
+        copy = ShardedArray._of(
+            _collectives.masked_like(copy._local, array._local), copy.mesh, copy.spec
+        )
         return _views.link(copy, array, offset, follows=not is_element)
 
 

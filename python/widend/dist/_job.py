@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from widend import _launcher, _runtime
+from widend import _launcher
 from widend._errors import BadType
+from widend._native import _runtime
 from widend.base import MXNetError
 from widend.dist import _watchdog
 from widend.dist._transport import Transport

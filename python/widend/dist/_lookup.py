@@ -2,13 +2,13 @@
 
 from widend import _arguments, _dtypes, nd
 from widend._registry import OPS
-from widend.dist import _flow, _rules
+from widend.dist import _collectives, _rules
 from widend.dist._array import ShardedArray
 from widend.dist._blocks import resharded
 from widend.dist._calls import Call, by_letters, in_layouts
-from widend.dist._letters import Letters
+from widend.dist._einsum_axes import Letters
+from widend.dist._partial_sums import widened
 from widend.dist._spec import Spec, replicated, split_dims
-from widend.dist._terms import widened
 from widend.dist._transport import view
 from widend.nd import NDArray
 
@@ -32,7 +32,7 @@ def _look_up(
         rows = view(block.astype("int64"), [block.size])
         return rows % max(height, 1) if wraps else rows.clip(0, max(height - 1, 0))
 
-    with _flow.recording(False):
+    with _collectives.recording(False):
         # The cost of comparing a table must follow the batch.
         if table._origin == "ordinary" and mesh.size > 1 and ids.size < height:
             used = _rows_in(table._local, rows_for(ids._in(replicated(ids.shape))._local))
@@ -42,7 +42,7 @@ def _look_up(
     ids, table = in_layouts(call, wanted)
     block, own = table._local, mesh._block(table.spec)[0]
     shape = (ids._local.size, *block.shape[1:])
-    with _flow.recording(False):
+    with _collectives.recording(False):
         rows = rows_for(ids._local) - own.start
         places = None
         if len(own) < height or padding is not None:
@@ -73,7 +73,7 @@ def _look_up(
             )
         return summed(values)
 
-    return ShardedArray._of(_flow.recorded(mesh, block, result, gradient), mesh, output)
+    return ShardedArray._of(_collectives.recorded(mesh, block, result, gradient), mesh, output)
 
 
 def _without_columns(table: ShardedArray) -> NDArray:
@@ -94,7 +94,7 @@ def embedding(call: Call) -> list[ShardedArray]:
             f"`weight` has shape {table.shape}, but input_dim is {dims[0]} and output_dim is "
             f"{dims[1]}"
         )
-    with _flow.recording(False):
+    with _collectives.recording(False):
         call.locally(ids._local, _without_columns(table), output_dim=0)
     padding = call.setting("padding_idx", _arguments.integer)
     return [
@@ -112,7 +112,7 @@ def take(call: Call) -> list[ShardedArray]:
         return by_letters(
             call, Letters([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis])
         )
-    with _flow.recording(False):
+    with _collectives.recording(False):
         call.locally(_without_columns(table), ids._local)
     return [
         _look_up(call.on(call.op, [ids, table]), ids, table, None, call.setting("mode") != "clip")

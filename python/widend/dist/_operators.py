@@ -7,7 +7,7 @@ from typing import Any
 
 from widend import _arguments, nd
 from widend._errors import BadType, BadValue, blame
-from widend._operator import Operator
+from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist import _in_place, _lookup, _reductions, _rules, _views
@@ -24,12 +24,12 @@ from widend.dist._calls import (
     result_dtypes,
     write,
 )
+from widend.dist._einsum_axes import Letters
 from widend.dist._in_place import alike, elementwise
-from widend.dist._letters import Letters
 from widend.dist._mesh import Mesh
+from widend.dist._partial_sums import has_terms, is_half, widened
 from widend.dist._rules import axes_in, word_for
 from widend.dist._spec import Spec
-from widend.dist._terms import has_terms, is_half, widened
 from widend.nd import NDArray
 
 Handler = Callable[[Call], list[ShardedArray]]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from widend import _arguments
 from widend._errors import BadType, BadValue, blame
-from widend.dist import _flow
+from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._blocks import plan_for, real_splits, step_name
 from widend.dist._box import Box
@@ -124,9 +124,9 @@ def transpose_pencil(x: ShardedArray, kind: str) -> ShardedArray:
         source, target = route_for(x, kind[::2], "transpose_pencil")
         x.mesh._transport.meet(f"transpose_pencil {kind} of {x._summary()}")
         mesh, shape = x.mesh, source.field_shape(x.shape)
-        with _flow.recording(False):
+        with _collectives.recording(False):
             block = _transposed(mesh, x._local, shape, source, target)
-        block = _flow.recorded(
+        block = _collectives.recorded(
             mesh, x._local, block, lambda dy: _transposed(mesh, dy, shape, target, source)
         )
         return ShardedArray._of(block, mesh, target.spec(shape))

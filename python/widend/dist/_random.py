@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 
-from widend import _runtime, _sharding
+from widend._native import _runtime, _sharding
 from widend.dist._box import Box, pieces
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec

@@ -7,15 +7,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widend import _arguments, _runtime, _sharding, autograd
+from widend import _arguments, autograd
+from widend._native import _runtime, _sharding
 from widend._np_shape import is_np_shape
 from widend._registry import OPS
-from widend.dist import _flow, _rules
+from widend.dist import _collectives, _rules
 from widend.dist._array import ShardedArray
 from widend.dist._calls import Call, by_letters, gathered, result_dtypes
-from widend.dist._letters import Letters
+from widend.dist._einsum_axes import Letters
+from widend.dist._partial_sums import narrowed
 from widend.dist._spec import Spec, complete
-from widend.dist._terms import narrowed
 from widend.dist._transport import view
 from widend.nd import NDArray
 
@@ -30,13 +31,13 @@ def _axes(call: Call) -> list[int]:
     return named or list(range(len(shape)))
 
 
-def _letters(call: Call, axes: list[int], kind: str) -> Letters:
+def _einsum_axes(call: Call, axes: list[int], kind: str) -> Letters:
     if not axes:
         return Letters([_rules.word_for(call.shapes[0])], [_rules.word_for(call.shapes[0])])
     return _rules.reduction(kind, call.shapes[0], axes, call.flag("keepdims"))
 
 
-def _terms(shape: tuple[int, ...], axes: list[int]) -> int:
+def _term_count(shape: tuple[int, ...], axes: list[int]) -> int:
     return math.prod(shape[axis] for axis in axes)
 
 
@@ -75,25 +76,25 @@ def _wide_sums(call: Call, axes: list[int]) -> ShardedArray:
             _runtime.record_function([block], [sums], gradient)
         return sums if call.flag("keepdims") else view(sums, rest or ([] if is_np_shape() else [1]))
 
-    return by_letters(call, _letters(call, axes, "sum"), local)[0]
+    return by_letters(call, _einsum_axes(call, axes, "sum"), local)[0]
 
 
 def total(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
     is_wide = _is_integral(array) or np.dtype(array.dtype).name == _wide_dtype(array)
     if is_wide or not _spans_ranks(call, axes):
-        return by_letters(call, _letters(call, axes, "sum"))
+        return by_letters(call, _einsum_axes(call, axes, "sum"))
     (dtype,) = result_dtypes(call)
     return [narrowed(_wide_sums(call, axes), dtype)]
 
 
 def mean(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
-    terms = _terms(array.shape, axes)
+    terms = _term_count(array.shape, axes)
     if terms == 0:
         return gathered(call)
     if not _spans_ranks(call, axes):
-        return by_letters(call, _letters(call, axes, "sum"))
+        return by_letters(call, _einsum_axes(call, axes, "sum"))
     (dtype,), sums = result_dtypes(call), _wide_sums(call, axes)
     # Unless the terms are kept as they are, the whole sum is divided and rounded once.
     own = sums if sums.dtype == array.dtype else sums._in(complete(sums.spec))
@@ -103,36 +104,36 @@ def mean(call: Call) -> list[ShardedArray]:
 
 def extreme(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
-    if _terms(array.shape, axes) == 0:
+    if _term_count(array.shape, axes) == 0:
         return gathered(call)
     kind = np.dtype(array.dtype).kind
     info = np.iinfo(array.dtype) if kind in "iu" else None
     limits = (info.min, info.max) if info else (0, 1) if kind == "b" else (-math.inf, math.inf)
 
     def local(block: NDArray) -> NDArray:
-        if _terms(block.shape, axes):
+        if _term_count(block.shape, axes):
             result: NDArray = call.locally(block)
             return result
         zeros = OPS["sum"](block.astype("int64" if kind in "iub" else "float64"), **call.params)
         return (zeros + limits[call.name == "min"]).astype(*result_dtypes(call))
 
-    letters = _letters(call, axes, call.name)
+    letters = _einsum_axes(call, axes, call.name)
     if not (_runtime.is_recording() and _spans_ranks(call, axes)) or kind in "iubc":
         return by_letters(call, letters, local)
     # Ties share the gradient whichever ranks they are on, so the extremes are needed now.
     mesh, array = call.mesh, array._in(complete(array.spec))
     kept = _kept(array._local.shape, axes)
-    with _flow.recording(False):
+    with _collectives.recording(False):
         (terms,) = by_letters(call.on(call.op, [array], **call.params), letters, local)
         whole = terms._in(complete(terms.spec))
-        ties = _flow.ties_with(array._local, view(whole._local, kept))
+        ties = _collectives.ties_with(array._local, view(whole._local, kept))
     spec = terms.spec
 
     def gradient(dy: NDArray) -> NDArray:
-        _flow.compare_gradients(mesh, dy, complete(spec))
-        return _flow.shares_of(mesh, dy, ties, _sharding.wide_sum(ties, kept), spec)
+        _collectives.compare_gradients(mesh, dy, complete(spec))
+        return _collectives.shares_of(mesh, dy, ties, _sharding.wide_sum(ties, kept), spec)
 
-    block = _flow.recorded(mesh, array._local, whole._local, gradient)
+    block = _collectives.recorded(mesh, array._local, whole._local, gradient)
     return [ShardedArray._of(block, mesh, whole.spec)]
 
 
@@ -145,7 +146,7 @@ def _in_two_stages(
     """
     mesh, axes = call.mesh, _axes(call)
     array = call.arrays[0]._in(complete(call.arrays[0].spec))
-    letters = _letters(call, axes, "sum")
+    letters = _einsum_axes(call, axes, "sum")
     letters = dataclasses.replace(letters, whole="".join(letters.inputs[0][axis] for axis in axes))
     if all(array.dims_mapping[axis] < 0 for axis in axes):
         return by_letters(call.on(call.op, [array], **call.params), letters)

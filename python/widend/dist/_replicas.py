@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from widend._errors import BadValue
 from widend._formats.catalog import INDEX_PARTS, Lazy, Produced, part_of
-from widend._handle import HostBytes
+from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.dist._mesh import Mesh, place_of
 from widend.dist._spec import Spec, split_dims

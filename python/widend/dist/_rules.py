@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from widend import _arguments
 from widend._errors import BadType, blame
-from widend.dist._letters import (
+from widend.dist._einsum_axes import (
     ALPHABET,
     Assignment,
     Claim,

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from widend import _dtypes, _sharding
-from widend._handle import HostBytes
+from widend import _dtypes
+from widend._native import _sharding
+from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist._box import Box, pieces
-from widend.dist._link import Link
+from widend.dist._lockstep import Link
 from widend.dist._spec import share
 from widend.nd import NDArray
 from widend.nd._indexing import dense_strides

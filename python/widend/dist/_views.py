@@ -9,9 +9,9 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from widend import _runtime
+from widend._native import _runtime
 from widend._registry import OPS
-from widend.dist import _flow
+from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._spec import replicated
 from widend.dist._transport import view as flat_view
@@ -86,7 +86,7 @@ def _reshaped(array: ShardedArray, shape: Sequence[int]) -> ShardedArray:
 
 def _read(array: ShardedArray, view: View) -> None:
     recorded = _runtime.is_recording() and not view.detached
-    with _flow.recording(recorded):
+    with _collectives.recording(recorded):
         pieces = (
             [view.base[key] for key, _ in _keys(array, view)] if view.base.ndim else [view.base]
         )
@@ -105,7 +105,7 @@ def _write(array: ShardedArray, view: View) -> None:
     base, values = view.base, array._unlinked()
     was_behind, view.base_version = view.is_behind(), None  # A refusal undoes the write.
     view.own_version = array._version
-    with _flow.recording(_runtime.is_recording() and not view.detached):
+    with _collectives.recording(_runtime.is_recording() and not view.detached):
         view.recorded |= _runtime.is_recording()
         if array.size == base.size:
             _reshaped(values, base.shape).copyto(base)

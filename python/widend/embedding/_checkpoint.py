@@ -6,12 +6,13 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
-from widend import _bags, _dtypes, _formats, autograd
+from widend import _dtypes, _formats, autograd
 from widend._errors import BadValue
 from widend._formats import safetensors, whole_files
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Entry, Produced
-from widend._handle import HostBytes
+from widend._native import _bags
+from widend._native._handle import HostBytes
 from widend.base import MXNetError
 from widend.context import Context, cpu
 from widend.embedding import _checksums

@@ -6,8 +6,9 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from widend import _arguments, _bags, _dtypes
+from widend import _arguments, _dtypes
 from widend._errors import BadType, BadValue, blame
+from widend._native import _bags
 from widend.context import Context
 
 OPTIMIZERS = _bags.optimizers()

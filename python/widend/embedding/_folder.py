@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _bags, _formats, autograd, nd
+from widend import _formats, autograd, nd
 from widend._errors import BadValue
+from widend._native import _bags
 from widend.context import Context, cpu
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._checkpoint import Part, Reader

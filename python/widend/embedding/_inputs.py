@@ -7,7 +7,7 @@ import numpy as np
 
 from widend import _dtypes, nd
 from widend._errors import blame
-from widend._handle import Borrowed
+from widend._native._handle import Borrowed
 from widend.context import Context
 
 

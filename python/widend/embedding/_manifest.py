@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from widend import _bags
 from widend._errors import BadValue, file_errors
+from widend._native import _bags
 from widend.embedding import _checkpoint, _checksums
 from widend.embedding._checkpoint import READABLE, VERSION
 from widend.embedding._config import Config

@@ -8,9 +8,10 @@ import shutil
 import stat
 from collections.abc import Sequence
 
-from widend import _bags, _formats
+from widend import _formats
 from widend._errors import BadValue, file_errors
 from widend._formats import whole_files
+from widend._native import _bags
 from widend.base import MXNetError
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._manifest import Manifest

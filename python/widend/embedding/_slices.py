@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _sharding
+from widend._native import _sharding
 
 # In the order of widend::Split.
 SPLITS = ("row", "column", "table")

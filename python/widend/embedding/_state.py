@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Mapping
 
-from widend import _bags, nd
+from widend import nd
 from widend._errors import BadValue
+from widend._native import _bags
 from widend.context import cpu
 from widend.embedding._config import parse_setting
 from widend.embedding._embedding_bags import EmbeddingBags

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
-from widend import _arguments, _bags, autograd, nd
+from widend import _arguments, autograd, nd
 from widend._errors import BadIndex, BadType, BadValue, blame
+from widend._native import _bags
 from widend.context import Context, cpu, current_context
 from widend.embedding._config import Config, parse_setting
 from widend.nd import NDArray

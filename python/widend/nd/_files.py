@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from widend import _arguments, _dtypes, _runtime
+from widend import _arguments, _dtypes
 from widend._errors import BadType, BadValue, blame, file_errors
+from widend._native import _runtime
 from widend.nd._ndarray import NDArray, ShapeLike
 
 _Path = str | os.PathLike[str]

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _runtime
+from widend import _arguments, _dtypes
 from widend._errors import BadValue, blame
-from widend._handle import Borrowed, Handle, HostBytes
+from widend._native import _runtime
+from widend._native._handle import Borrowed, Handle, HostBytes
 from widend._registry import OPS
 from widend.context import Context, cpu
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from widend import _arguments, _dtypes, _runtime, _temporaries
+from widend import _arguments, _dtypes, _temporaries
 from widend._errors import BadIndex, BadType, BadValue, blame
-from widend._handle import Handle
+from widend._native import _runtime
+from widend._native._handle import Handle
 from widend._np_shape import is_np_shape
 from widend._registry import OPS
 from widend.nd import _host

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _runtime, _swaps, _temporaries, autograd
+from widend import _arguments, _dtypes, _swaps, _temporaries, autograd
 from widend._errors import BadType, BadValue, NotOffered, blame
-from widend._handle import Handle
+from widend._native import _runtime
+from widend._native._handle import Handle
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd import _host, _indexing, _printing, _sharing
@@ -19,7 +20,7 @@ from widend.nd import _host, _indexing, _printing, _sharing
 if TYPE_CHECKING:
     from widend.nd._stubs.methods import Methods as _Base
 else:
-    from widend._operator import Arithmetic as _Base
+    from widend._native._operator import Arithmetic as _Base
 
 ShapeLike = int | Sequence[int]
 _BinaryMethod = Callable[["NDArray", Any], "NDArray"]

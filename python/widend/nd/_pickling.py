@@ -9,10 +9,11 @@ import operator
 import struct
 from typing import Any
 
-from widend import _dtypes, _runtime
+from widend import _dtypes
 from widend._errors import BadValue
 from widend._formats import Catalog, Entry, npy, params
 from widend._formats.catalog import Lazy
+from widend._native import _runtime
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd._files import load_frombuffer

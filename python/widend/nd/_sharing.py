@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dlpack
+from widend import _arguments
 from widend._errors import BadType, BadValue, CannotShare, blame
-from widend._handle import Handle, HostBytes
+from widend._native import _dlpack
+from widend._native._handle import Handle, HostBytes
 from widend.context import Context, cpu
 from widend.nd import _host
 

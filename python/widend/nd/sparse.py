@@ -3,7 +3,8 @@
 import builtins
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _errors, _handle, _registry, _scipy, _temporaries, autograd
+from widend import _arguments, _errors, _registry, _scipy, _temporaries, autograd
+from widend._native import _handle
 from widend.nd import _creation, _printing
 from widend.nd._arithmetic import add, divide, subtract
 from widend.nd._arithmetic import multiply as _multiply

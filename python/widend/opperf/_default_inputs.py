@@ -8,7 +8,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from widend._operator import Operator
+from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.opperf._calls import Call, Input, Sizes, even, ids, normal
 

@@ -9,7 +9,7 @@ from typing import Any
 import widend
 from widend import _arguments, _dtypes, nd
 from widend._errors import BadType, BadValue, blame
-from widend._operator import Operator
+from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.context import Context, current_context
 from widend.opperf import _workers

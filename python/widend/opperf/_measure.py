@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import psutil
 
-from widend import _runtime, nd
+from widend import nd
+from widend._native import _runtime
 from widend.context import Context
 from widend.opperf._cases import Case
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from widend import _info, _markdown
+from widend import _markdown
+from widend._cli import _info
 from widend.opperf._measure import Result
 
 VERSION = 1

@@ -4,8 +4,9 @@ import math
 import threading
 from typing import TypeVar
 
-from widend import _arguments, _profiling
+from widend import _arguments
 from widend._errors import BadType, BadValue, blame
+from widend._native import _profiling
 from widend.profiler._profile import locked, note
 
 _Self = TypeVar("_Self", bound="_Span")

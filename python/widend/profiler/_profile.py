@@ -3,9 +3,10 @@
 import os
 import threading
 
-from widend import _arguments, _profiling
+from widend import _arguments
 from widend._errors import BadValue, blame
 from widend._formats.whole_files import Path, checked_path
+from widend._native import _profiling
 from widend.profiler import _summary
 from widend.profiler._records import Call, Level, Note, Records
 from widend.profiler._trace import write_trace

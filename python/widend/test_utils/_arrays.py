@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from widend import _runtime, nd
+from widend import nd
 from widend._errors import BadValue
+from widend._native import _runtime
 from widend.context import Context, current_context
 from widend.nd import NDArray
 

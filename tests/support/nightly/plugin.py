@@ -15,7 +15,7 @@ from support.helpers import GIB, ROOT, needs_on_gpu, registered
 from support.nightly.isolation import FOLDER, Needs, restored, run_isolated, serialized
 from support.nightly.journal import Journal
 from support.nightly.table import markdown
-from widend import _runtime
+from widend._native import _runtime
 
 
 def operator_name(name):

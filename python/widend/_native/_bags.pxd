@@ -4,8 +4,8 @@ from libcpp.memory cimport unique_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Array, Context, DType, index_t, raise_error
-from widend._handle cimport Handle
+from widend._native._cpp cimport Array, Context, DType, index_t, raise_error
+from widend._native._handle cimport Handle
 
 
 cdef extern from "widend/bags.h" namespace "widend" nogil:

@@ -7,8 +7,8 @@ from libc.stdint cimport int64_t
 from libcpp cimport bool as cbool
 from libcpp.string cimport string
 
-from widend cimport _cpp
-from widend._cpp cimport index_t, raise_error
+from widend._native cimport _cpp
+from widend._native._cpp cimport index_t, raise_error
 
 import os
 

@@ -15,8 +15,8 @@ from cpython.buffer cimport (
 from cpython.object cimport PyObject, PyTypeObject
 from libcpp.vector cimport vector
 
-from widend cimport _cpp
-from widend._cpp cimport Array, index_t
+from widend._native cimport _cpp
+from widend._native._cpp cimport Array, index_t
 
 from widend import _dtypes
 from widend._errors import BadType, CannotShare

@@ -7,7 +7,8 @@ term of a sum, holds the whole gradient of its block. A term of a max or a min h
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 
-from widend import _runtime, nd
+from widend import nd
+from widend._native import _runtime
 from widend.dist import _replicas
 from widend.dist._blocks import resharded
 from widend.dist._mesh import Mesh

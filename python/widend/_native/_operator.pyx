@@ -8,9 +8,9 @@ from libcpp.memory cimport shared_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from widend cimport _cpp
-from widend._cpp cimport Array, Operation, ParamKind, index_t
-from widend._handle cimport Handle, unwrap, wrap, wrap_all
+from widend._native cimport _cpp
+from widend._native._cpp cimport Array, Operation, ParamKind, index_t
+from widend._native._handle cimport Handle, unwrap, wrap, wrap_all
 
 from types import MethodType
 

@@ -4,8 +4,8 @@ from libc.stdint cimport uint64_t
 from libcpp.memory cimport unique_ptr
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Array, DeviceType, DType, index_t
-from widend._handle cimport Handle, unwrap, wrap
+from widend._native._cpp cimport Array, DeviceType, DType, index_t
+from widend._native._handle cimport Handle, unwrap, wrap
 
 
 def optimizers():

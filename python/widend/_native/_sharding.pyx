@@ -4,8 +4,8 @@ from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
-from widend cimport _cpp
-from widend._bags cimport (
+from widend._native cimport _cpp
+from widend._native._bags cimport (
     Bags,
     BagsConfig,
     CppBags,
@@ -15,11 +15,11 @@ from widend._bags cimport (
     to_table_shape,
     unwrap_or_none,
 )
-from widend._cpp cimport Array, Peers, index_t, raise_error
-from widend._handle cimport Handle, PeersHandle, to_shape, unwrap, wrap
+from widend._native._cpp cimport Array, Peers, index_t, raise_error
+from widend._native._handle cimport Handle, PeersHandle, to_shape, unwrap, wrap
 
 
-cdef extern from "_peers.h" namespace "widend::glue":
+cdef extern from "_communicator.h" namespace "widend::glue":
     shared_ptr[Peers] python_peers(
         index_t rank, index_t count, object transport, object (*wrap)(const Array&)
     ) except +raise_error

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import widend
-from widend import _convert, _demo, _info, _inspect, _run
+from widend._cli import _convert, _demo, _info, _inspect, _run
 from widend.opperf import _command as _opperf
 
 _COMMANDS = {

@@ -2,7 +2,7 @@ from typing import Any
 
 from typing_extensions import Self
 
-from widend._handle import Handle
+from widend._native._handle import Handle
 from widend.nd import NDArray
 
 class Operator:

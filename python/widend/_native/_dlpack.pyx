@@ -10,9 +10,9 @@ from cpython.pycapsule cimport (
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 
-from widend cimport _cpp
-from widend._cpp cimport Array, index_t
-from widend._handle cimport Handle, to_shape, unwrap, wrap
+from widend._native cimport _cpp
+from widend._native._cpp cimport Array, index_t
+from widend._native._handle cimport Handle, to_shape, unwrap, wrap
 
 from widend import _dtypes
 from widend._errors import BadType, BadValue

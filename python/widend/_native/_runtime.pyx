@@ -9,9 +9,9 @@ from libcpp.memory cimport shared_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from widend cimport _cpp
-from widend._cpp cimport Array, index_t, raise_error
-from widend._handle cimport Handle, PeersHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
+from widend._native cimport _cpp
+from widend._native._cpp cimport Array, index_t, raise_error
+from widend._native._handle cimport Handle, PeersHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
 
 import os
 import sys

@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from widend._bags import Bags, Settings
-from widend._handle import PeersHandle
+from widend._native._bags import Bags, Settings
+from widend._native._handle import PeersHandle
 from widend.nd import NDArray
 
 def peers(rank: int, count: int, transport: Any) -> PeersHandle: ...

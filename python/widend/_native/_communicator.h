@@ -1,4 +1,4 @@
-// widend::Peers on a Python object: see dist/_link.py.
+// widend::Peers on a Python object: see dist/_lockstep.py.
 #pragma once
 
 #include "_glue.h"

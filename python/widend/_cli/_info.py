@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 import widend
-from widend import _runtime
+from widend._native import _runtime
 
 
 def _gpus() -> str:

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-from widend._handle import Handle, PeersHandle
+from widend._native._handle import Handle, PeersHandle
 from widend.nd import NDArray
 
 def is_recording() -> bool: ...

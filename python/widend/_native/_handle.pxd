@@ -1,7 +1,7 @@
 from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Array, Peers, Shape
+from widend._native._cpp cimport Array, Peers, Shape
 
 
 cdef class Handle:

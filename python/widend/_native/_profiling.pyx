@@ -5,7 +5,7 @@ from libcpp cimport bool as cbool
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from widend._cpp cimport Context, DeviceType, index_t, raise_error
+from widend._native._cpp cimport Context, DeviceType, index_t, raise_error
 
 import sys
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from widend import _dtypes, nd
-from widend.dist import _flow
+from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete
@@ -32,7 +32,7 @@ def narrowed(array: ShardedArray, dtype: Any) -> ShardedArray:
     mesh, spec, block = array.mesh, array.spec, array._local
     terms = block.astype(dtype, copy=False)
     if terms is not block and has_terms(mesh, spec):
-        with _flow.recording(False):
+        with _collectives.recording(False):
             changes = bool(nd.abs(terms.astype(block.dtype) - block).sum())
         if mesh._transport.meet("rounding the terms of a sum", changes):
             return narrowed(array._in(complete(spec)), dtype)._in(spec)

@@ -1,0 +1,1 @@
+"""The Cython bindings of the C++ library."""
