@@ -76,6 +76,6 @@ def test_the_unit_tests(python):
 
 def test_the_sharded_tests_on_two_ranks(python):
     done = python(
-        "-m", "pytest", "unittest/test_dist.py::test_the_suite_on_each_number_of_ranks[2]"
+        "-m", "pytest", "unittest/dist/test_dist.py::test_the_suite_on_each_number_of_ranks[2]"
     )
     assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout[-5000:]

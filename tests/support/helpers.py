@@ -20,6 +20,7 @@ from widend import _registry, nd
 from widend._native import _runtime
 
 ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests" / "unittest" / "data"
 MIB, GIB = 2**20, 2**30
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]

@@ -5,13 +5,12 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import threadpoolctl
 
-from support.helpers import array, linux_only, preloading, run_python, same
+from support.helpers import DATA, array, linux_only, preloading, run_python, same
 from widend import autograd, nd
 from widend._native import _hooks, _runtime
 
@@ -59,7 +58,7 @@ def test_kernels_on_the_other_instruction_sets(isa):
     topics = ("op_table", "embedding", "creation", "arithmetic", "sparse", "random")
     topics += ("bags_forward", "bags_training", "bags_quantized", "math")
     topics += ("ordering", "reductions", "arranging")
-    files = [Path(__file__).with_name(f"test_{topic}.py") for topic in topics]
+    files = [next(DATA.parent.glob(f"*/test_{topic}.py")) for topic in topics]
     done = subprocess.run(
         [
             sys.executable,

@@ -2,18 +2,15 @@
 
 import copy
 import pickle
-from pathlib import Path
 
 import pytest
 
 import widend as mx
-from support.helpers import array, refused, same
+from support.helpers import DATA, array, refused, same
 from support.network_programs import OPTIMIZERS
 from widend import nd
 
 pytestmark = pytest.mark.each_device
-
-DATA = Path(__file__).parent / "data"
 
 
 def updater(name, **settings):

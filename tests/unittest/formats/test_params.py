@@ -6,17 +6,15 @@ import os
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import widend as mx
-from support.helpers import DTYPES, array, linux_only, refused, run_python, same, shared_file
+from support.helpers import DATA, DTYPES, array, linux_only, refused, run_python, same, shared_file
 from widend import nd
 
 # Written by MXNet 1.9.1, with what it reads back from them.
-DATA = Path(__file__).with_name("data")
 OURS = ["all-kinds.params", "list.params"]
 
 

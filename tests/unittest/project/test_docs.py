@@ -15,7 +15,7 @@ from support.op_table import rows, sizes
 
 # These need more than one process and this package, so the tests named run them.
 ELSEWHERE = {
-    "docs/distributed.md": "unittest/test_dist.py",
+    "docs/distributed.md": "unittest/dist/test_dist.py",
     "docs/exchange.md": "parity/test_torch.py",
 }
 PAGES = [

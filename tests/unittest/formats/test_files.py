@@ -8,18 +8,16 @@ import struct
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from support import fuzzing
-from support.helpers import DTYPES, array, linux_only, numpy_dtype, refused, run_python, same
+from support.helpers import DATA, DTYPES, array, linux_only, numpy_dtype, refused, run_python, same
 from widend import _cli, nd
 from widend._formats import blocks
 
-DATA = Path(__file__).with_name("data")
 SUFFIXES = [".params", ".safetensors", ".npy", ".npz"]
 NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != "bfloat16"]
 

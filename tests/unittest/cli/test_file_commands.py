@@ -12,10 +12,8 @@ import numpy as np
 import pytest
 
 import widend as mx
-from support.helpers import linux_only, run_python, same
+from support.helpers import DATA, linux_only, run_python, same
 from widend import _cli, nd
-
-DATA = Path(__file__).with_name("data")
 
 
 def widend(*arguments):

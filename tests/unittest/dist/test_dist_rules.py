@@ -4,15 +4,14 @@ data/spmd-cases.jsonl holds the answers of Paddle 3.3.1.
 """
 
 import json
-from pathlib import Path
 
 import pytest
 
-from support.helpers import refused, run_python
+from support.helpers import DATA, refused, run_python
 from widend.dist import Spec, infer_backward, infer_forward
 from widend.dist._placement import placements
 
-LINES = (Path(__file__).parent / "data" / "spmd-cases.jsonl").read_text().splitlines()
+LINES = (DATA / "spmd-cases.jsonl").read_text().splitlines()
 CASES = [json.loads(line) for line in LINES]
 
 

@@ -1,12 +1,11 @@
 """Programs may rely on every line of data/public-api.txt, so a release only ever adds to it."""
 
-from pathlib import Path
-
 from support import public_api
+from support.helpers import DATA
 
 
 def test_the_public_names_and_signatures_are_those_listed():
-    listed = (Path(__file__).parent / "data" / "public-api.txt").read_text().splitlines()
+    listed = (DATA / "public-api.txt").read_text().splitlines()
     assert set(public_api.lines()) ^ set(listed) == set()
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import widend as mx
 from support.helpers import (
+    DATA,
     DTYPES,
     EMULATED,
     GIB,
@@ -73,7 +74,7 @@ def test_transfers(shape, dtype):
 
 
 def test_sparse_arrays_and_files_travel(tmp_path):
-    loaded = nd.load(Path(__file__).with_name("data") / "all-kinds.params")
+    loaded = nd.load(DATA / "all-kinds.params")
     moved = {name: x.as_in_context(gpu) for name, x in loaded.items()}
     for name, x in moved.items():
         assert (x.context, x.stype) == (gpu, loaded[name].stype)

@@ -5,13 +5,12 @@ import io
 import pickle
 import weakref
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import widend as mx
-from support.helpers import DTYPES, array, numpy_dtype, refused, same
+from support.helpers import DATA, DTYPES, array, numpy_dtype, refused, same
 from widend import nd
 
 
@@ -27,7 +26,7 @@ def test_pickles_keep_values_storage_type_and_device(dtype):
 
 
 def test_a_stored_pickle_loads_and_a_newer_one_says_so():
-    stored = Path(__file__).with_name("data") / "arrays-v1.pickle"
+    stored = DATA / "arrays-v1.pickle"
     dense, csr = pickle.loads(stored.read_bytes())
     same(dense, np.array([[2**60 + 1, -2]]))
     assert (dense.context, csr.stype) == (mx.cpu(1), "csr")

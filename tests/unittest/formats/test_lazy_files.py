@@ -4,21 +4,19 @@ import copy
 import pickle
 import zipfile
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
 import widend as mx
-from support.helpers import MIB, linux_only, preloading, refused, run_python, same
+from support.helpers import DATA, MIB, linux_only, preloading, refused, run_python, same
 from widend import _cli, nd
 from widend._formats import holes
 from widend._native import _runtime
 
 pytestmark = linux_only
 
-DATA = Path(__file__).with_name("data")
 SUFFIXES = [".params", ".safetensors", ".npy", ".npz"]
 ROWS = 2**33
 IDS = [0, 341, 342, 2**31, 2**32 + 5, ROWS - 1]

@@ -4,7 +4,6 @@ import json
 import os
 import struct
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +12,9 @@ from safetensors.numpy import load_file, save_file
 
 import widend as mx
 from support.bags import OPTIMIZERS, keep_training, train, trained
-from support.helpers import FLOATS, linux_only, preloading, refused, run_python, same
+from support.helpers import DATA, FLOATS, linux_only, preloading, refused, run_python, same
 from widend.embedding import EmbeddingBags
 
-DATA = Path(__file__).parent / "data"
 KEYS = [-(2**63), -1, 5, 2**32 + 5, 2**63 - 1]
 FAR = [0, 2**31, 2**32 + 1, 2**34 - 1]
 
