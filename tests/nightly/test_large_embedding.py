@@ -11,6 +11,7 @@ from support.large import (
     N,
     adds_less_than,
     assert_periodic,
+    backward_from,
     covers,
     fill,
     needs,
@@ -103,7 +104,7 @@ def test_output_dim(rows, ids, stype):
     for row in out.detach():
         assert_periodic(row, period)
     with adds_less_than(N + GIB):
-        out.backward(out.detach())
+        backward_from(out, out.detach())
     del out, row
     gradient = table.grad[ids[0]] if stype == "default" else table.grad.data
     assert_periodic(gradient, period * len(ids) % 256)
@@ -126,7 +127,7 @@ def test_number_of_ids(stype):
         dy[position] += 100 * mark
         want[position % 251] += 100 * mark
     with adds_less_than(GIB):
-        out.backward(dy)
+        backward_from(out, dy)
     same(table.grad.asnumpy()[:, 0], want.astype("float16"))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import widend as mx
 from support.helpers import array
-from widend import nd
+from widend import autograd, nd
 
 N = 2**32 + 1000
 EDGES = [0, 2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, 2**32, 2**32 + 1, N - 1]
@@ -68,3 +68,18 @@ def adds_less_than(limit):
         done.set()
         watcher.join()
     assert max(*seen, in_use()) - seen[0] < limit
+
+
+def backward_from(out, dy):
+    """`out.backward(dy)`, for a `dy` that was written over `out` to save its memory."""
+
+    class Head(autograd.Function):
+        def forward(self, _):
+            return nd.zeros(1, dy.context)
+
+        def backward(self, _):
+            return dy
+
+    with autograd.record():
+        head = Head()(out)
+    head.backward()
