@@ -3,6 +3,7 @@ project(widend LANGUAGES CXX)
 
 option(WIDEND_PYTHON "Build the Python bindings" ON)
 option(WIDEND_WERROR "Treat warnings as errors" OFF)
+option(WIDEND_LOCAL_ISA "Build only for the best instruction set of this CPU" OFF)
 set(WIDEND_CUDA "0" CACHE STRING "1 for the CUDA back end, or host for its test-only emulation")
 set(WIDEND_CUDA_ARCH "" CACHE STRING "GPU architectures, such as 80,90")
 set(WIDEND_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -58,14 +59,40 @@ add_library(widend_options INTERFACE)
 target_include_directories(widend_options INTERFACE include src)
 target_compile_options(widend_options INTERFACE ${host_options})
 
-file(GLOB sources CONFIGURE_DEPENDS
-  src/core/*.cc src/memory/*.cc src/device/*.cc src/device/cpu/*.cc src/dispatch/*.cc
-  src/autograd/*.cc src/bags/cpu/*.cc src/bags/sharded/*.cc)
-file(GLOB op_sources CONFIGURE_DEPENDS src/ops/*/*.cc src/bags/common/*.cc)
+# Gives `variable` the C++ files of some folders of src. A few neighbours at a time are compiled as
+# one, since a file alone takes longer to read its headers than to compile its own code. So names
+# in anonymous namespaces must differ within a folder.
+function(sources_in variable)
+  set(files_at_once 8)
+  set(all "")
+  foreach(folder IN LISTS ARGN)
+    file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cc)
+    list(LENGTH files count)
+    math(EXPR batches "(${count} + ${files_at_once} - 1) / ${files_at_once}")
+    string(REPLACE "/" "_" name ${folder})
+    foreach(file IN LISTS files)
+      list(FIND files ${file} position)
+      math(EXPR batch "${position} % ${batches}")
+      set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${name}_${batch})
+    endforeach()
+    list(APPEND all ${files})
+  endforeach()
+  set(${variable} ${all} PARENT_SCOPE)
+endfunction()
+
+file(GLOB op_folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/ops/*)
+sources_in(host_sources core memory device device/cpu dispatch autograd bags/cpu bags/sharded)
+sources_in(op_sources ${op_folders} bags/common)  # A CUDA build compiles these for both devices.
+sources_in(kernel_sources device/cpu/kernels bags/cpu/kernels)
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/device/cuda/*.cu src/bags/cuda/*.cu)
-add_library(widend SHARED ${sources})
+
+add_library(widend SHARED ${host_sources})
+set_target_properties(widend PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_include_directories(widend PUBLIC include)
 target_link_libraries(widend PRIVATE widend_options Threads::Threads ${CMAKE_DL_LIBS})
+if(LINUX)
+  target_link_options(widend PRIVATE LINKER:-Bsymbolic-functions)  # Its own calls skip the PLT.
+endif()
 if(OpenMP_CXX_FOUND)
   target_link_libraries(widend PRIVATE OpenMP::OpenMP_CXX)
 else()
@@ -73,33 +100,17 @@ else()
   target_compile_options(widend PRIVATE -Wno-unknown-pragmas)
 endif()
 
-# Compiles the hot loops into the namespace `isa`, with the remaining arguments as flags.
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/device/cpu/kernels/*.cc src/bags/cpu/kernels/*.cc)
-function(add_instruction_set isa)
-  add_library(kernels_${isa} OBJECT ${kernel_sources})
-  target_compile_definitions(kernels_${isa} PRIVATE WIDEND_ISA=${isa})
-  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
-  target_link_libraries(kernels_${isa} PRIVATE widend_options)
-  target_precompile_headers(kernels_${isa} PRIVATE src/device/cpu/kernels/simd.h)
-  target_sources(widend PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
-endfunction()
-
-add_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
-  add_instruction_set(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512vl -mavx512bw -mavx512dq)
-endif()
+include(src/device/cpu/instruction_sets.cmake)
 
 if(WIDEND_CUDA STREQUAL "1")
   include(src/device/cuda/enable.cmake)
   add_subdirectory(src/device/cuda)
 else()
   target_sources(widend PRIVATE ${op_sources})
-endif()
-if(NOT WIDEND_CUDA STREQUAL "1")
-  # Most files take longer to read these headers than to compile their own code.
+  # None of our own, so that changing one of those rebuilds only what includes it.
   target_precompile_headers(widend PRIVATE
-    <cmath> <map> <numeric> <unordered_map> src/dispatch/schema.h src/device/transfer.h)
+    <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
+    <stdexcept> <string> <unordered_map> <variant> <vector>)
 endif()
 if(WIDEND_CUDA STREQUAL "host")
   add_subdirectory(tests/cuda_host)

@@ -12,6 +12,7 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).parent.resolve()
 OPTIONS = {
     "WIDEND_WERROR": "OFF",
+    "WIDEND_LOCAL_ISA": "OFF",
     "WIDEND_CUDA": "0",
     "WIDEND_CUDA_ARCH": "",
     "WIDEND_SANITIZE": "",

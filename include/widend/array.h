@@ -34,6 +34,13 @@ class Array {
   // No array; converts to false.
   Array() = default;
 
+  // Inlined, counting references made up much of each operator's code, and of the build's time.
+  Array(const Array& other);
+  Array(Array&& other) noexcept = default;
+  Array& operator=(const Array& other);
+  Array& operator=(Array&& other) noexcept;
+  ~Array();
+
   // A dense array at the start of a storage that is large enough.
   Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage);
 

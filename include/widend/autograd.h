@@ -7,7 +7,7 @@
 
 namespace widend {
 
-class Peers;
+class Communicator;
 
 enum class GradReq { null, write, add };
 
@@ -40,8 +40,8 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
 
 // Records `outputs`, which the caller has computed from `inputs`. `gradient` turns the gradients of
 // the outputs into those of the inputs, where no array stands for zeros. A backward pass through it
-// fails for all `peers` if it fails for one.
+// fails for all `communicator` if it fails for one.
 void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient,
-                     std::shared_ptr<Peers> peers = nullptr);
+                     std::shared_ptr<Communicator> communicator = nullptr);
 
 }  // namespace widend

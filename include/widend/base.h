@@ -29,7 +29,7 @@ inline constexpr index_t kGiB = 1024 * kMiB;
 
 WIDEND_INLINE constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b > 0); }
 WIDEND_INLINE constexpr index_t round_up(index_t a, index_t b) { return ceil_div(a, b) * b; }
-WIDEND_INLINE constexpr index_t lesser(index_t a, index_t b) { return a < b ? a : b; }
-WIDEND_INLINE constexpr index_t greater(index_t a, index_t b) { return a < b ? b : a; }
+WIDEND_INLINE constexpr index_t min(index_t a, index_t b) { return a < b ? a : b; }
+WIDEND_INLINE constexpr index_t max(index_t a, index_t b) { return a < b ? b : a; }
 
 }  // namespace widend

@@ -13,4 +13,7 @@ Array wide_sum(const Array& data, const Shape& kept);
 // The same elements of a dense array, which cannot be written through this handle.
 Array read_only_alias(const Array& array);
 
+// Throws if a write to these ascending int64 rows of a dense array would be refused.
+void prepare_rows(const Array& array, const Array& rows);
+
 }  // namespace widend

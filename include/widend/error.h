@@ -40,16 +40,39 @@ std::string to_text(std::integral auto value) { return std::to_string(value); }
 // A size as people read it, such as "16.0 GiB".
 std::string size_text(index_t bytes);
 
+namespace detail {
+
+// A borrowed value that has a `to_text`. Its code is compiled once for each type, and not for each
+// message.
+struct TextPart {
+  TextPart(const char* text) : value(text) {}
+
+  template <class T>
+    requires(!std::is_convertible_v<T, const char*>)
+  TextPart(const T& part) : value(&part), append(append_as<T>) {}
+
+  template <class T>
+  static void append_as(std::string& text, const void* part) {
+    text += to_text(*static_cast<const T*>(part));
+  }
+
+  const void* value;
+  void (*append)(std::string&, const void*) = nullptr;  // None for a C string.
+};
+
+std::string join(std::initializer_list<TextPart> parts);
+[[noreturn, gnu::cold]] void fail(ErrorKind kind, std::initializer_list<TextPart> parts);
+
+}  // namespace detail
+
 template <class... Parts>
-std::string cat(const Parts&... parts) {
-  std::string text;
-  ((text += to_text(parts)), ...);
-  return text;
+[[gnu::always_inline]] inline std::string cat(const Parts&... parts) {
+  return detail::join({parts...});
 }
 
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) {
-  throw Error(kind, cat(parts...));
+[[noreturn, gnu::always_inline]] inline void fail(ErrorKind kind, const Parts&... parts) {
+  detail::fail(kind, {parts...});
 }
 
 inline index_t checked_mul(index_t a, index_t b) {

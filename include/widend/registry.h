@@ -13,9 +13,9 @@ namespace widend {
 
 class Backward;
 class Device;
-class Learner;
+class FusedOptimizer;
 class Operation;
-class Peers;
+class Communicator;
 struct Gradient;
 
 enum class ParamKind {
@@ -113,7 +113,7 @@ struct OpInfo {
   GivesMask gives_mask = GivesMask::never;
   std::shared_ptr<Operation> (*create)() = nullptr;
 
-  const InputInfo& input(index_t i) const { return inputs[lesser(i, std::ssize(inputs) - 1)]; }
+  const InputInfo& input(index_t i) const { return inputs[min(i, std::ssize(inputs) - 1)]; }
 
   // The name that errors use.
   std::string_view label() const;
@@ -146,15 +146,18 @@ class Operation {
   virtual std::optional<index_t> view_offset() const { return std::nullopt; }
 
   // What a backward pass through this call trains directly, if anything.
-  virtual Learner* learner() const { return nullptr; }
+  virtual FusedOptimizer* fused_optimizer() const { return nullptr; }
 
   // The processes that make a backward pass through this call together, if there are several.
-  virtual Peers* peers() const { return nullptr; }
+  virtual Communicator* communicator() const { return nullptr; }
 
   const OpInfo& info;
 };
 
 const std::vector<const OpInfo*>& all_operators();
+
+// By its first name. Throws if there is none.
+const OpInfo& find_operator(std::string_view name);
 
 // Checks and runs an operation, and puts it on the tape if this thread is recording.
 // The result goes into `out` if that is an array.

@@ -13,16 +13,10 @@ inline constexpr index_t kMaxRank = 32;
 class Shape {
  public:
   Shape() {}
-  Shape(std::initializer_list<index_t> extents) {
-    for (index_t extent : extents) push_back(extent);
-  }
+  Shape(std::initializer_list<index_t> extents);
   // Only the used extents are copied: tiny calls copy several shapes each.
   Shape(const Shape& other) { *this = other; }
-  Shape& operator=(const Shape& other) {
-    rank_ = other.rank_;
-    for (index_t axis = 0; axis < rank_; ++axis) extents_[axis] = other.extents_[axis];
-    return *this;
-  }
+  Shape& operator=(const Shape& other);
   static Shape filled(index_t rank, index_t extent);
 
   index_t rank() const { return rank_; }
@@ -30,14 +24,9 @@ class Shape {
   index_t& operator[](index_t axis) { return extents_[axis]; }
   const index_t* begin() const { return extents_; }
   const index_t* end() const { return extents_ + rank_; }
-  bool operator==(const Shape& other) const {
-    return std::equal(begin(), end(), other.begin(), other.end());
-  }
+  bool operator==(const Shape& other) const;
 
-  void push_back(index_t extent) {
-    if (rank_ == kMaxRank) fail(ErrorKind::value, "an array has at most ", kMaxRank, " axes");
-    extents_[rank_++] = extent;
-  }
+  void push_back(index_t extent);
 
   // The number of elements. Throws if an extent is negative or the product passes 2^63.
   index_t size() const;

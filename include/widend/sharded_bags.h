@@ -1,5 +1,5 @@
 // Embedding bags whose tables are spread over several processes. docs/distributed.md describes the
-// exchanges. A call that throws in one process must be followed there by Peers::report.
+// exchanges. A call that throws in one process must be followed there by Communicator::report.
 #pragma once
 
 #include "widend/bags.h"
@@ -53,7 +53,7 @@ class ShardedBags {
 
   // `config` describes the whole tables. `blank` is as for Bags.
   ShardedBags(const BagsConfig& config, const std::vector<Placement>& placements,
-              PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank);
+              PartitionLimits limits, std::shared_ptr<Communicator> communicator, bool blank);
 
   // This process's slices, as tables of their own.
   Bags local() const;

@@ -6,7 +6,7 @@ import typing as _typing
 
 from widend import _launcher, _threadpool, autograd, base, context, nd, random, storage
 from widend import _scipy as _scipy  # It lends its routines to the library.
-from widend._errors import NotOffered as _NotOffered
+from widend._errors import UnsupportedError as _UnsupportedError
 from widend._native import _runtime
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
@@ -92,5 +92,5 @@ def __getattr__(name: str) -> object:
     if name in _ON_FIRST_USE:
         return _importlib.import_module(f"widend.{name}")
     if name in _NOT_OFFERED:
-        raise _NotOffered(_why_not_offered(name))
+        raise _UnsupportedError(_why_not_offered(name))
     raise AttributeError(f"module 'widend' has no attribute {name!r}")

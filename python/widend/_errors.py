@@ -11,27 +11,27 @@ from typing import NoReturn
 from widend.base import MXNetError
 
 
-class BadValue(MXNetError, ValueError):
+class MXValueError(MXNetError, ValueError):
     pass
 
 
-class BadType(MXNetError, TypeError):
+class MXTypeError(MXNetError, TypeError):
     pass
 
 
-class BadIndex(MXNetError, IndexError):
+class MXIndexError(MXNetError, IndexError):
     pass
 
 
-class OutOfMemory(MXNetError, MemoryError):
+class OutOfMemoryError(MXNetError, MemoryError):
     pass
 
 
-class NotOffered(MXNetError, AttributeError):
+class UnsupportedError(MXNetError, AttributeError):
     pass
 
 
-class CannotShare(MXNetError, BufferError):
+class MXBufferError(MXNetError, BufferError):
     pass
 
 
@@ -39,34 +39,43 @@ class FileError(OSError, MXNetError):
     pass
 
 
-class MissingFile(FileNotFoundError, FileError):
+class MissingFileError(FileNotFoundError, FileError):
     pass
 
 
-class ForbiddenFile(PermissionError, FileError):
+class FilePermissionError(PermissionError, FileError):
     pass
 
 
-class DiskFull(FileError, MemoryError):
+class DiskFullError(FileError, MemoryError):
     """Neither memory nor the spill folder has room."""
 
 
 # In the order of widend::ErrorKind.
-_NATIVE = (MXNetError, BadValue, BadType, BadIndex, OutOfMemory, FileError, DiskFull, MXNetError)
-_FILE_ERRORS = {FileNotFoundError: MissingFile, PermissionError: ForbiddenFile}
+_NATIVE = (
+    MXNetError,
+    MXValueError,
+    MXTypeError,
+    MXIndexError,
+    OutOfMemoryError,
+    FileError,
+    DiskFullError,
+    MXNetError,
+)
+_FILE_ERRORS = {FileNotFoundError: MissingFileError, PermissionError: FilePermissionError}
 
 
 def raise_native(kind: int, text: bytes) -> NoReturn:
     error, message = _NATIVE[kind], os.fsdecode(text)  # It may hold a path.
-    raise error(errno.ENOSPC, message) if error is DiskFull else error(message)
+    raise error(errno.ENOSPC, message) if error is DiskFullError else error(message)
 
 
 def reworded(error: Exception, message: str) -> MXNetError:
     """An error of ours with `message`, and of the same built-in kind as `error`."""
-    for ours in (BadType, BadIndex, OutOfMemory):
+    for ours in (MXTypeError, MXIndexError, OutOfMemoryError):
         if isinstance(error, ours.__bases__[1]):
             return ours(message)
-    return BadValue(message)
+    return MXValueError(message)
 
 
 @contextlib.contextmanager

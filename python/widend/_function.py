@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from widend._errors import BadType
+from widend._errors import MXTypeError
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend.base import MXNetError
@@ -17,7 +17,7 @@ def listed(arrays: Any, what: str, allow_none: bool = False) -> list[Any]:
     result = list(arrays) if isinstance(arrays, (list, tuple)) else [arrays]
     for array in result:
         if not isinstance(array, Handle) and not (allow_none and array is None):
-            raise BadType(f"{what} must hold NDArrays, not {type(array).__name__}")
+            raise MXTypeError(f"{what} must hold NDArrays, not {type(array).__name__}")
     return result
 
 

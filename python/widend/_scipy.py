@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from widend._errors import OutOfMemory
+from widend._errors import OutOfMemoryError
 from widend._native import _hooks, _runtime
 from widend._outside_calls import undisturbed
 from widend.base import MXNetError
@@ -52,7 +52,7 @@ def _check_room_for_openblas() -> None:
         stack = max(stack, resource.getrlimit(resource.RLIMIT_STACK)[0])
     needed = 128 * _MIB + threads * ((33 if is_wheel else 129) * _MIB + stack)
     if not _hooks.has_address_space(needed) or _hooks.startable_threads(threads - 1) < threads - 1:
-        raise OutOfMemory(
+        raise OutOfMemoryError(
             f"out of memory: loading SciPy's BLAS takes {threads} threads and about "
             f"{needed // _MIB} MiB of address space, and the process has less left; lower "
             "OPENBLAS_NUM_THREADS, or raise `ulimit -v` and `ulimit -u`"
@@ -70,13 +70,13 @@ def using(name: str) -> Iterator[Any]:
             try:
                 module = importlib.import_module(f"scipy.{name}")
             except (ImportError, OSError, SystemError) as error:
-                kind = MXNetError if _hooks.has_address_space(64 * _MIB) else OutOfMemory
+                kind = MXNetError if _hooks.has_address_space(64 * _MIB) else OutOfMemoryError
                 raise kind(f"scipy.{name} could not be loaded: {error}") from error
             yield module
         except MXNetError:
             raise
         except MemoryError as error:
-            raise OutOfMemory(f"out of memory in scipy.{name}") from error
+            raise OutOfMemoryError(f"out of memory in scipy.{name}") from error
 
 
 def _is_ilp64(c_type: str) -> bool | None:

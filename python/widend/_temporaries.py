@@ -12,7 +12,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 
 _Array = TypeVar("_Array")
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -44,7 +44,7 @@ def check_target(array: Any, op: str) -> None:
     code, start = array._copied_at
     frame = _caller()
     if frame.f_code is code and _is_one_statement(code, start, frame.f_lasti):
-        raise BadValue(
+        raise MXValueError(
             f"{op}: this writes into a temporary copy, which is then lost: only contiguous parts "
             "of a dense array are views. Assign to the array itself, as in y[:, 1] = values"
         )

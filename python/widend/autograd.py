@@ -97,16 +97,16 @@ def mark_variables(
         names = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
         reqs = [_arguments.choice(name, _arguments.GRAD_REQS) for name in names]
     if not len(arrays) == len(buffers) == len(reqs):
-        raise _errors.BadValue(
+        raise _errors.MXValueError(
             f"mark_variables: there are {len(arrays)} variables, {len(buffers)} gradients and "
             f"{len(reqs)} entries in `grad_reqs`"
         )
     for i, pair in enumerate(zip(arrays, buffers, strict=True)):
         own, given = (f"{x.dtype.__name__} of shape {x.shape} on {x.context}" for x in pair)
         if not pair[1].writable:
-            raise _errors.BadValue(f"mark_variables: gradient {i} is read-only")
+            raise _errors.MXValueError(f"mark_variables: gradient {i} is read-only")
         if own != given:
-            raise _errors.BadValue(
+            raise _errors.MXValueError(
                 f"mark_variables: variable {i} is {own}, but its gradient is {given}"
             )
     for array, buffer, req in zip(arrays, buffers, reqs, strict=True):
@@ -118,7 +118,9 @@ def _blocks(heads: list[Any], gradients: list[Any]) -> tuple[list[Any], list[Any
     if not any(head._is_sharded for head in heads):
         return heads, gradients
     if gradients and len(gradients) != len(heads):
-        raise _errors.BadValue(f"there are {len(heads)} heads but {len(gradients)} head gradients")
+        raise _errors.MXValueError(
+            f"there are {len(heads)} heads but {len(gradients)} head gradients"
+        )
     pairs = [
         head._as_head(gradient) if head._is_sharded else (head, gradient)
         for head, gradient in zip(heads, gradients or [None] * len(heads), strict=True)

@@ -23,7 +23,7 @@ class Context:
         with _errors.blame("Context: `device_id`"):
             device_id = _arguments.integer(device_id)
         if device_id < 0:
-            raise _errors.BadValue(f"Context: `device_id` must be at least 0, not {device_id}")
+            raise _errors.MXValueError(f"Context: `device_id` must be at least 0, not {device_id}")
         self._key: tuple[int, int] = (_arguments.DEVICE_TYPES[device_type], device_id)
 
     @classmethod

@@ -6,7 +6,7 @@ A call changes nothing, so the steps may be asked for in any order.
 import itertools as _itertools
 import math as _math
 
-from widend._errors import BadValue as _BadValue
+from widend._errors import MXValueError as _BadValue
 
 __all__ = [
     "CosineScheduler",

@@ -3,7 +3,7 @@
 import dataclasses as _dataclasses
 import platform as _platform
 
-from widend._errors import BadValue as _BadValue
+from widend._errors import MXValueError as _BadValue
 from widend._native import _runtime
 
 __all__ = ["Feature", "Features", "feature_list"]

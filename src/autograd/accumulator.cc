@@ -1,12 +1,10 @@
 #include "autograd/accumulator.h"
 
+#include "device/device.h"
 #include "device/transfer.h"
-#include "dispatch/schema.h"
+#include "dispatch/builtins.h"
 #include "memory/memory_budget.h"
 #include "memory/pages.h"
-#include "ops/common/ops.h"
-#include "ops/common/partial_gradient.h"
-#include "ops/common/row_sums.h"
 
 namespace widend {
 namespace {
@@ -17,25 +15,25 @@ bool are_by_rows(const std::vector<Gradient>& parts) {
 
 }  // namespace
 
-void Total::add(Gradient gradient) {
+void GradientAccumulator::add(Gradient gradient) {
   Array whole = gradient.whole;
   if (whole && whole.stype() == SType::row_sparse && !is_recording()) {
-    return add(stored_rows_gradient(whole));
+    return add(builtins.stored_rows_gradient(whole));
   }
-  if (whole && !whole.is_dense()) whole = call("_to_dense", {whole});
+  if (whole && !whole.is_dense()) whole = builtins.to_dense(whole);
   if (whole) {
     // Two terms are rounded once anyway.
-    if (++terms_ == 3 && is_half(whole.dtype())) whole_ = astype(whole_, DType::float32);
-    whole_ = whole_ ? whole_ + whole : whole;
+    if (++terms_ == 3 && is_half(whole.dtype())) whole_ = builtins.astype(whole_, DType::float32);
+    whole_ = whole_ ? builtins.add(whole_, whole, {}) : whole;
   }
   if (gradient.add_to) parts_.push_back(std::move(gradient));
 }
 
-void Total::add_parts(const Array& total, bool is_zero) const {
+void GradientAccumulator::add_parts(const Array& total, bool is_zero) const {
   if (is_half(total.dtype()) && parts_.size() > 2 && are_by_rows(parts_)) {
     ArrayList terms;
     for (const Gradient& part : parts_) terms.push_back(part.as_row_sparse());
-    return stored_rows_gradient(add_row_sparse(terms)).add_to(total);
+    return builtins.stored_rows_gradient(builtins.add_row_sparse(terms)).add_to(total);
   }
   for (const Gradient& part : parts_) {
     (is_zero && part.put_among ? part.put_among : part.add_to)(total);
@@ -43,20 +41,21 @@ void Total::add_parts(const Array& total, bool is_zero) const {
   }
 }
 
-Array Total::dense(const Spec& spec, Context context) const {
-  if (whole_ && parts_.empty()) return astype(whole_, spec.dtype);
+Array GradientAccumulator::dense(const Spec& spec, Context context) const {
+  if (whole_ && parts_.empty()) return builtins.astype(whole_, spec.dtype);
   const Array total =
-      whole_ ? copy_of(whole_, spec.dtype) : zeroed(spec.shape, spec.dtype, context);
+      whole_ ? copy_of(whole_, spec.dtype) : builtins.zeros(spec.shape, spec.dtype, context);
   add_parts(total, !whole_);
   return total;
 }
 
-Array Total::separate(const Spec& spec, Context context) const {
+Array GradientAccumulator::separate(const Spec& spec, Context context) const {
   const bool is_shared = whole_ && parts_.empty() && !whole_.is_sole_owner();
   return is_shared ? copy_of(whole_, spec.dtype) : dense(spec, context).detached();
 }
 
-Total::Need Total::prepare_dense(const Array& buffer, GradReq req, bool exactly) const {
+GradientAccumulator::Need GradientAccumulator::prepare_dense(const Array& buffer, GradReq req,
+                                                             bool exactly) const {
   if (buffer.size() == 0) return {};
   if (whole_ || buffer.is_read_only() || (req != GradReq::add && buffer.bytes() < kDiscardedFrom)) {
     buffer.writable();
@@ -70,8 +69,8 @@ Total::Need Total::prepare_dense(const Array& buffer, GradReq req, bool exactly)
     }
     // A run may also take a partly used page at both ends, and a page table.
     const index_t each = part.run_bytes + 3 * page_size();
-    need.pages = lesser(lazy, need.pages + (part.runs > lazy / each ? lazy : part.runs * each));
-    need.scratch = greater(need.scratch, part.scratch_bytes);
+    need.pages = min(lazy, need.pages + (part.runs > lazy / each ? lazy : part.runs * each));
+    need.scratch = max(need.scratch, part.scratch_bytes);
   }
   return need;
 }
@@ -81,10 +80,10 @@ void make_room_for(std::span<const DenseWrite> writes) {
   for (const bool exactly : {false, true}) {
     index_t scratch = host = 0;
     for (const auto& [total, buffer, req] : writes) {
-      const Total::Need need = total->prepare_dense(buffer, req, exactly);
+      const GradientAccumulator::Need need = total->prepare_dense(buffer, req, exactly);
       host += need.pages;
       if (buffer.context().type == DeviceType::cpu) {
-        scratch = greater(scratch, need.scratch);
+        scratch = max(scratch, need.scratch);
       } else {
         // A GPU's allocator keeps the block for the write.
         Array::uninitialized({need.scratch}, DType::uint8, buffer.context());
@@ -99,9 +98,9 @@ void make_room_for(std::span<const DenseWrite> writes) {
        size_text(memory_limit()));
 }
 
-void Total::write_dense(const Array& buffer, GradReq req) const {
+void GradientAccumulator::write_dense(const Array& buffer, GradReq req) const {
   if (req == GradReq::add) {
-    if (whole_) call("broadcast_add", {buffer, whole_}, buffer);
+    if (whole_) builtins.add(buffer, whole_, buffer);
   } else {
     Device& device = device_of(buffer);
     if (!whole_) {
@@ -113,18 +112,19 @@ void Total::write_dense(const Array& buffer, GradReq req) const {
   add_parts(buffer, req != GradReq::add && !whole_);
 }
 
-Array Total::sparse(const Array& buffer) const {
+Array GradientAccumulator::sparse(const Array& buffer) const {
   const Context context = buffer.context();
-  if (buffer.stype() == SType::csr) return call("_to_csr", {dense(buffer.spec(), context)});
+  if (buffer.stype() == SType::csr)
+    return builtins.in_storage(dense(buffer.spec(), context), SType::csr);
   ArrayList terms;
   if (whole_ || !are_by_rows(parts_)) {
     const SparseParts every_row{
-        copy_of(dense(buffer.spec(), context)), iota(buffer.shape()[0], context), {}};
+        copy_of(dense(buffer.spec(), context)), builtins.iota(buffer.shape()[0], context), {}};
     terms.push_back(Array::sparse(SType::row_sparse, buffer.shape(), every_row));
   } else {
     for (const Gradient& part : parts_) terms.push_back(part.as_row_sparse());
   }
-  return terms.empty() ? Array::zeros(buffer.spec(), context) : add_row_sparse(terms);
+  return terms.empty() ? Array::zeros(buffer.spec(), context) : builtins.add_row_sparse(terms);
 }
 
 }  // namespace widend

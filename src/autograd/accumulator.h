@@ -7,7 +7,7 @@
 
 namespace widend {
 
-class Total {
+class GradientAccumulator {
  public:
   void add(Gradient gradient);
 
@@ -43,7 +43,7 @@ class Total {
 };
 
 struct DenseWrite {
-  const Total* total;
+  const GradientAccumulator* total;
   Array buffer;
   GradReq req;
 };

@@ -10,11 +10,8 @@
 #include "device/profiler_scope.h"
 #include "device/sparse_storage.h"
 #include "device/transfer.h"
-#include "dispatch/schema.h"
+#include "dispatch/builtins.h"
 #include "memory/memory_budget.h"
-#include "ops/common/ops.h"
-#include "ops/common/partial_gradient.h"
-#include "ops/optim/accumulate.h"
 #include "widend/communicator.h"
 
 namespace widend {
@@ -22,11 +19,11 @@ namespace {
 
 // Work that the profiler is to count as more of `span`'s call, whenever it is done.
 template <class Result, class... Args>
-void continue_in(std::function<Result(Args...)>& work, const Span& span, Phase phase,
+void continue_in(std::function<Result(Args...)>& work, const ProfilerScope& span, Phase phase,
                  const char* name, Context context) {
   if (!span || !work) return;
   work = [=, work = std::move(work), call = span.number()](Args... args) {
-    const Span rest(phase, name, context, call);
+    const ProfilerScope rest(phase, name, context, call);
     return work(args...);
   };
 }
@@ -34,24 +31,23 @@ void continue_in(std::function<Result(Args...)>& work, const Span& span, Phase p
 // A gradient has its result's dtype, which promotion may have made another than the input's.
 Array in_dtype_of(const Operand& input, Array gradient) {
   const DType dtype = input.spec.dtype;
-  if (is_complex(gradient.dtype()) && !is_complex(dtype)) gradient = call("real", {gradient});
+  if (is_complex(gradient.dtype()) && !is_complex(dtype)) gradient = builtins.real(gradient);
   if (!is_integer_or_bool(dtype) || is_integer_or_bool(gradient.dtype()))
-    return astype(gradient, dtype);
+    return builtins.astype(gradient, dtype);
   // Integers that were made from floats are steps of those, with no slope.
   if (!input.node->of_integers) return {};
-  const Array whole = astype(gradient, dtype);
-  if (whole.shape().size() > 0 &&
-      element(call("min", {call("broadcast_equal", {whole, gradient})}), 0).as<index_t>() == 0) {
+  const Array whole = builtins.astype(gradient, dtype);
+  if (!builtins.all_equal(whole, gradient)) {
     fail(ErrorKind::type, "the gradient has values that ", dtype,
          " cannot hold; call attach_grad on an array of floats");
   }
   return whole;
 }
 
-Gradients gradients_of(const std::shared_ptr<const Step>& step, Arrays dys) {
+Gradients gradients_of(const std::shared_ptr<const TapeEntry>& step, Arrays dys) {
   const char* name = step->operation->info.label().data();
   const Context context = dys[0].context();
-  const Span span(Phase::backward, name, context);
+  const ProfilerScope span(Phase::backward, name, context);
   if (span) {
     for (const Operand& input : step->inputs) span.add_input(input.spec);
     for (const Operand& output : step->outputs) span.add_output(output.spec);
@@ -71,16 +67,17 @@ Gradients gradients_of(const std::shared_ptr<const Step>& step, Arrays dys) {
   return gradients;
 }
 
-std::function<void()> planned(Learner& learner, const std::vector<Lesson>& lessons) {
-  const char* name = lessons[0].call->info.label().data();
-  const Context context = lessons[0].dy.context();
-  const Span span(Phase::update, name, context);
-  std::function<void()> change = learner.plan(lessons);
+std::function<void()> planned(FusedOptimizer& fused_optimizer,
+                              const std::vector<PendingUpdate>& updates) {
+  const char* name = updates[0].call->info.label().data();
+  const Context context = updates[0].dy.context();
+  const ProfilerScope span(Phase::update, name, context);
+  std::function<void()> change = fused_optimizer.plan(updates);
   continue_in(change, span, Phase::update, name, context);
   return change;
 }
 
-class Walk {
+class BackwardPass {
  public:
   // Runs `work`. An error gains `name`, and is told to the other processes of the graph.
   template <class Work>
@@ -92,8 +89,8 @@ class Walk {
         throw error.within(name);
       }
     } catch (...) {
-      for (Peers* peers : peers_) peers->report();
-      for (Peers* peers : peers_) peers->settle();
+      for (Communicator* communicator : communicators_) communicator->report();
+      for (Communicator* communicator : communicators_) communicator->settle();
       throw;
     }
   }
@@ -145,18 +142,19 @@ class Walk {
   }
 
   // Learners are taken in one order, which avoids deadlock here too.
-  void write_buffers_and_learn() {
+  void write_buffers_and_update() {
     std::optional<Uninterrupted> whole;
-    if (!lessons_.empty()) whole.emplace();
+    if (!pending_.empty()) whole.emplace();
     std::vector<std::function<void()>> changes;
-    for (const auto& [key, lessons] : lessons_) changes.push_back(planned(*key.second, lessons));
+    for (const auto& [key, updates] : pending_) changes.push_back(planned(*key.second, updates));
     write_buffers();
-    meet_peers();
+    final_barrier();
     for (const auto& change : changes) change();
   }
 
-  void meet_peers() const {
-    for (Peers* peers : peers_) peers->meet("the end of a backward pass");
+  void final_barrier() const {
+    for (Communicator* communicator : communicators_)
+      communicator->agree("the end of a backward pass");
   }
 
   bool reaches(Node* node) const { return places_.contains(node); }
@@ -164,8 +162,8 @@ class Walk {
   // A new array with the storage type of the variable's buffer, or dense if it is to be recorded.
   Array gradient_of(Node* variable) {
     const Array& buffer = variable->grad;
-    const Total& total = total_of(variable);
-    if (is_recording()) return call("identity", {total.dense(buffer.spec(), buffer.context())});
+    const GradientAccumulator& total = total_of(variable);
+    if (is_recording()) return builtins.identity(total.dense(buffer.spec(), buffer.context()), {});
     if (!buffer.is_dense()) return total.sparse(buffer);
     return total.separate(buffer.spec(), buffer.context());
   }
@@ -178,9 +176,9 @@ class Walk {
  private:
   // A step, or a variable.
   struct Visit {
-    std::shared_ptr<const Step> step;
-    index_t waiting = 0;        // Uses of its results whose gradient has yet to arrive.
-    std::vector<Total> totals;  // One for each result.
+    std::shared_ptr<const TapeEntry> step;
+    index_t waiting = 0;  // Uses of its results whose gradient has yet to arrive.
+    std::vector<GradientAccumulator> totals;  // One for each result.
   };
 
   struct Place {
@@ -192,7 +190,7 @@ class Walk {
   Visit& visit_for(const std::shared_ptr<Node>& node, std::vector<std::shared_ptr<Node>>& queue) {
     if (node->grad) {
       variables_.push_back(node.get());
-      return visits_[node.get()] = {nullptr, 0, std::vector<Total>(1)};
+      return visits_[node.get()] = {nullptr, 0, std::vector<GradientAccumulator>(1)};
     }
     if (!node->step) {
       fail(ErrorKind::runtime,
@@ -200,21 +198,22 @@ class Walk {
     }
     Visit& visit = visits_[node->step.get()];
     if (visit.step) return visit;
-    Peers* peers = node->step->operation->peers();
-    if (peers && std::ranges::count(peers_, peers) == 0) peers_.push_back(peers);
+    Communicator* communicator = node->step->operation->communicator();
+    if (communicator && std::ranges::count(communicators_, communicator) == 0)
+      communicators_.push_back(communicator);
     for (const Operand& input : node->step->inputs) {
       if (input.node) queue.push_back(input.node);
     }
-    return visit = {node->step, 0, std::vector<Total>(node->step->outputs.size())};
+    return visit = {node->step, 0, std::vector<GradientAccumulator>(node->step->outputs.size())};
   }
 
-  Total& total_of(Node* node) { return places_.at(node).visit->totals[node->output]; }
+  GradientAccumulator& total_of(Node* node) { return places_.at(node).visit->totals[node->output]; }
 
   Array head_gradient(const Array& head, const Array& given) const {
-    if (!given) return full(head.shape(), 1, head.dtype(), head.context());
+    if (!given) return builtins.full(head.shape(), 1, head.dtype(), head.context());
     check_gradient(head.spec(), head.context(), given, "the head");
     const auto overwritten = [&](const Node* variable) { return variable->grad.overlaps(given); };
-    return std::ranges::any_of(variables_, overwritten) ? call("identity", {given}) : given;
+    return std::ranges::any_of(variables_, overwritten) ? builtins.identity(given, {}) : given;
   }
 
   void deliver(Node* node, Gradient gradient) {
@@ -225,7 +224,7 @@ class Walk {
   }
 
   // A lookup in a view or copy of a table stays partial all the way to the table.
-  void pass_parts_through_view(const Step& step, Total& total) {
+  void pass_parts_through_view(const TapeEntry& step, GradientAccumulator& total) {
     const std::optional<index_t> offset = step.operation->view_offset();
     if (!offset) return;
     const Operand &input = step.inputs[0], &output = step.outputs[0];
@@ -237,30 +236,31 @@ class Walk {
         continue;
       }
       total_of(input.node.get())
-          .add(moved
-                   ? moved_gradient(input.context, std::move(part))
-                   : view_gradient(input.spec.shape, *offset, output.spec.shape, std::move(part)));
+          .add(moved ? builtins.stored_rows_gradient(copy_to(part.as_row_sparse(), input.context))
+                     : builtins.view_gradient(input.spec.shape, *offset, output.spec.shape,
+                                              std::move(part)));
     }
   }
 
   void differentiate(Visit& visit) {
-    const Step& step = *visit.step;
+    const TapeEntry& step = *visit.step;
     Gradients gradients;
     try {
-      std::vector<Total> totals = std::move(visit.totals);
+      std::vector<GradientAccumulator> totals = std::move(visit.totals);
       pass_parts_through_view(step, totals[0]);
       // A gradient may reach only some processes, as when the others' blocks are empty.
-      const bool is_reached = !std::ranges::all_of(totals, &Total::empty);
-      Peers* peers = step.operation->peers();
-      if (peers ? peers->meet(cat("the gradient of call ", step.meeting), is_reached)
-                : is_reached) {
+      const bool is_reached = !std::ranges::all_of(totals, &GradientAccumulator::empty);
+      Communicator* communicator = step.operation->communicator();
+      if (communicator
+              ? communicator->agree(cat("the gradient of call ", step.sequence_number), is_reached)
+              : is_reached) {
         ArrayList dys;
         for (std::size_t i = 0; i < totals.size(); ++i) {
           dys.push_back(totals[i].dense(step.outputs[i].spec, step.outputs[i].context));
         }
         gradients = gradients_of(visit.step, dys);
-        if (Learner* learner = step.operation->learner()) {
-          lessons_[{learner->number, learner}].push_back({step.operation, dys[0]});
+        if (FusedOptimizer* fused_optimizer = step.operation->fused_optimizer()) {
+          pending_[{fused_optimizer->number, fused_optimizer}].push_back({step.operation, dys[0]});
         }
       }
     } catch (const Error& error) {
@@ -293,7 +293,7 @@ class Walk {
     std::vector<std::function<void()>> changes;
     for (const auto& [node, total] : sparse) {
       changes.push_back(node->req == GradReq::add
-                            ? plan_accumulate(node->grad, total)
+                            ? builtins.plan_accumulate(node->grad, total)
                             : [to = node->grad, from = total] { to.set_parts(from.parts()); });
     }
     make_room_for(dense);
@@ -303,8 +303,8 @@ class Walk {
   }
 
   std::vector<std::shared_ptr<Node>> heads_;
-  std::vector<Peers*> peers_;
-  std::map<std::pair<index_t, Learner*>, std::vector<Lesson>> lessons_;
+  std::vector<Communicator*> communicators_;
+  std::map<std::pair<index_t, FusedOptimizer*>, std::vector<PendingUpdate>> pending_;
   std::unordered_map<const void*, Visit> visits_;  // By step, or by a variable's node.
   std::unordered_map<Node*, Place> places_;
   std::vector<Node*> variables_;
@@ -319,13 +319,13 @@ Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].c
 void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
   Activity activity("backward");
   const UpdateMode mode(true);
-  const Span span(Phase::walk, "backward", context_of(heads));
-  const Pause pause;
-  Walk walk;
+  const ProfilerScope span(Phase::walk, "backward", context_of(heads));
+  const PauseRecording pause;
+  BackwardPass walk;
   walk.blamed_on("backward", [&] {
     walk.explore(heads);
     walk.run(heads, head_grads);
-    walk.write_buffers_and_learn();
+    walk.write_buffers_and_update();
     if (!retain_graph) walk.free_graph();
   });
 }
@@ -334,10 +334,10 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
                bool create_graph) {
   Activity activity("grad");
   const UpdateMode mode(false);
-  const Span span(Phase::walk, "grad", context_of(heads));
-  const Pause pause;
+  const ProfilerScope span(Phase::walk, "grad", context_of(heads));
+  const PauseRecording pause;
   set_recording(create_graph);
-  Walk walk;
+  BackwardPass walk;
   return walk.blamed_on("grad", [&] {
     walk.explore(heads);
     std::vector<std::shared_ptr<Node>> nodes;
@@ -356,7 +356,7 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
     for (const auto& node : nodes) gradients.push_back(walk.gradient_of(node.get()));
     // Even a gradient that is constant depends on the variables, with a slope of zero.
     if (create_graph) gradients = tied_to(gradients, variables);
-    walk.meet_peers();
+    walk.final_barrier();
     if (!retain_graph) walk.free_graph();
     return gradients;
   });

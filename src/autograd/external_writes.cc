@@ -3,7 +3,7 @@
 #include "autograd/views.h"
 #include "core/threads.h"
 #include "device/transfer.h"
-#include "dispatch/schema.h"
+#include "dispatch/builtins.h"
 #include "memory/paged_storage.h"
 
 namespace widend {
@@ -17,10 +17,10 @@ struct Checksum {
 namespace {
 
 index_t checksum_of(ByteRange range, Context context) {
-  const Pause pause;
+  const PauseRecording pause;
   const Array bytes = Array::adopt(const_cast<std::byte*>(range.start), {range.bytes}, DType::uint8,
                                    context, nullptr, true);
-  return element(call("_checksum", {bytes}), 0).as<index_t>();
+  return builtins.checksum(bytes);
 }
 
 index_t checksum_of(const Array& array) {

@@ -6,10 +6,13 @@ namespace {
 
 class FunctionCall final : public Operation {
  public:
-  FunctionCall(std::function<ArrayList(Arrays)> gradient, std::shared_ptr<Peers> peers)
-      : Operation(description()), gradient_(std::move(gradient)), peers_(std::move(peers)) {}
+  FunctionCall(std::function<ArrayList(Arrays)> gradient,
+               std::shared_ptr<Communicator> communicator)
+      : Operation(description()),
+        gradient_(std::move(gradient)),
+        communicators_(std::move(communicator)) {}
 
-  Peers* peers() const override { return peers_.get(); }
+  Communicator* communicator() const override { return communicators_.get(); }
 
   Gradients gradient(const Backward& backward) const override {
     // Other steps may share these gradients, so the host's function must not change them.
@@ -39,16 +42,16 @@ class FunctionCall final : public Operation {
   }
 
   const std::function<ArrayList(Arrays)> gradient_;
-  const std::shared_ptr<Peers> peers_;
+  const std::shared_ptr<Communicator> communicators_;
 };
 
 }  // namespace
 
 void record_function(Arrays inputs, Arrays outputs, std::function<ArrayList(Arrays)> gradient,
-                     std::shared_ptr<Peers> peers) {
-  auto step =
-      begin_step(std::make_shared<FunctionCall>(std::move(gradient), std::move(peers)), inputs);
-  if (step) finish_step(std::move(step), outputs);
+                     std::shared_ptr<Communicator> communicator) {
+  auto step = begin_recording(
+      std::make_shared<FunctionCall>(std::move(gradient), std::move(communicator)), inputs);
+  if (step) finish_recording(std::move(step), outputs);
 }
 
 }  // namespace widend

@@ -1,7 +1,7 @@
 #include "autograd/second_order.h"
 
 #include "autograd/accumulator.h"
-#include "ops/common/ops.h"
+#include "dispatch/builtins.h"
 
 namespace widend {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 // The gradient of `step`, as an operation from its outputs' gradients to those of `sources`.
 class GradientCall final : public Operation {
  public:
-  GradientCall(std::shared_ptr<const Step> step, std::vector<index_t> sources)
+  GradientCall(std::shared_ptr<const TapeEntry> step, std::vector<index_t> sources)
       : Operation(description()), step_(std::move(step)), sources_(std::move(sources)) {}
 
   Gradients gradient(const Backward& backward) const override {
@@ -32,7 +32,8 @@ class GradientCall final : public Operation {
     const ArrayList from = invoke_many(step_->operation, origin);
     const ArrayList to = invoke_many(step_->operation, moved);
     Gradients gradients;
-    for (std::size_t i = 0; i < to.size(); ++i) gradients.push_back(to[i] - from[i]);
+    for (std::size_t i = 0; i < to.size(); ++i)
+      gradients.push_back(builtins.subtract(to[i], from[i]));
     return gradients;
   }
 
@@ -42,7 +43,7 @@ class GradientCall final : public Operation {
     return info;
   }
 
-  const std::shared_ptr<const Step> step_;
+  const std::shared_ptr<const TapeEntry> step_;
   const std::vector<index_t> sources_;
 };
 
@@ -69,22 +70,22 @@ ArrayList tied_to(Arrays arrays, Arrays variables) {
     ArrayList inputs{array};
     inputs.insert(inputs.end(), variables.begin(), variables.end());
     results.push_back(array.detached());
-    finish_step(begin_step(std::make_shared<Tie>(), inputs), {&results.back(), 1});
+    finish_recording(begin_recording(std::make_shared<Tie>(), inputs), {&results.back(), 1});
   }
   return results;
 }
 
-Gradients recorded_gradients(const std::shared_ptr<const Step>& step, Arrays dys) {
+Gradients recorded_gradients(const std::shared_ptr<const TapeEntry>& step, Arrays dys) {
   const SecondOrder order = step->operation->info.second_order;
   if (order == SecondOrder::composed) return step->operation->gradient({step, dys});
 
-  const Pause pause;
+  const PauseRecording pause;
   Gradients gradients = step->operation->gradient({step, dys});
   ArrayList results;
   std::vector<index_t> sources;
   for (index_t i = 0; i < std::ssize(gradients); ++i) {
     const Operand& input = step->inputs[i];
-    Total total;
+    GradientAccumulator total;
     total.add(std::exchange(gradients[i], {}));
     if (!input.node || total.empty()) continue;
     results.push_back(total.dense(input.spec, input.context).detached());
@@ -92,13 +93,13 @@ Gradients recorded_gradients(const std::shared_ptr<const Step>& step, Arrays dys
     gradients[i] = results.back();
   }
 
-  auto record = std::make_shared<Step>();
+  auto record = std::make_shared<TapeEntry>();
   record->operation = std::make_shared<GradientCall>(step, std::move(sources));
   for (const Array& dy : dys) record->inputs.push_back({dy.spec(), dy.context(), node_of(dy)});
   if (order == SecondOrder::none) {
     for (const Operand& input : step->inputs) record->inputs.push_back(input);
   }
-  finish_step(std::move(record), results);
+  finish_recording(std::move(record), results);
   return gradients;
 }
 

@@ -7,7 +7,7 @@ namespace widend {
 
 // The step's gradients, each whole and tracked. If the operator has no second derivative, the error
 // comes only from a backward pass that needs one.
-Gradients recorded_gradients(const std::shared_ptr<const Step>& step, Arrays dys);
+Gradients recorded_gradients(const std::shared_ptr<const TapeEntry>& step, Arrays dys);
 
 // The same arrays, recorded as depending on `variables` too, with a slope of zero.
 ArrayList tied_to(Arrays arrays, Arrays variables);

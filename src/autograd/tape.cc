@@ -28,7 +28,7 @@ void set_node(const Array& array, std::shared_ptr<Node> node) {
   array.node().swap(node);
 }
 
-std::shared_ptr<Node> result_node(std::shared_ptr<const Step> step, index_t output) {
+std::shared_ptr<Node> result_node(std::shared_ptr<const TapeEntry> step, index_t output) {
   auto node = std::make_shared<Node>();
   const auto of_integers = [](const Operand& in) { return in.node && in.node->of_integers; };
   node->of_integers = is_integer_or_bool(step->outputs[output].spec.dtype) &&
@@ -52,7 +52,7 @@ bool is_training() { return training; }
 bool set_training(bool on) { return std::exchange(training, on); }
 
 // The outermost destructor releases the whole chain in a loop: recursion would overflow the stack.
-Step::~Step() {
+TapeEntry::~TapeEntry() {
   thread_local std::vector<std::shared_ptr<Node>>* outer_queue = nullptr;
   std::vector<std::shared_ptr<Node>> queue;
   for (Operand& input : inputs)
@@ -75,12 +75,12 @@ Array Backward::stored(index_t input) const {
 Array Backward::input(index_t input) const {
   const Array kept = stored(input);
   if (kept.is_dense()) return kept;
-  const Array dense = dense_stand_in(kept, step_->operation->info.input(input).name);
+  const Array dense = densified(kept, step_->operation->info.input(input).name);
   return recording ? tracked(dense, step_->inputs[input].node) : dense;
 }
 
 Array Backward::output(index_t output) const {
-  const Array kept = dense_stand_in(unchanged(step_->outputs[output], "out"), "out");
+  const Array kept = densified(unchanged(step_->outputs[output], "out"), "out");
   return recording ? tracked(kept, result_node(step_, output)) : kept;
 }
 
@@ -126,15 +126,16 @@ void check_gradient(const Spec& spec, Context context, const Array& gradient,
   }
 }
 
-std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation, Arrays inputs) {
-  auto step = std::make_shared<Step>();
+std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation>& operation,
+                                           Arrays inputs) {
+  auto step = std::make_shared<TapeEntry>();
   step->operation = operation;
-  if (Peers* peers = operation->peers()) {
+  if (Communicator* communicator = operation->communicator()) {
     static std::atomic<index_t> turns = 0;
     step->turn = ++turns;
-    step->meeting = peers->meetings();
+    step->sequence_number = communicator->sequence_number();
   }
-  bool wanted = operation->learner() != nullptr;
+  bool wanted = operation->fused_optimizer() != nullptr;
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
     Operand& input = step->inputs.emplace_back();
     input.spec = inputs[i].spec();
@@ -146,7 +147,7 @@ std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operati
   return wanted ? step : nullptr;
 }
 
-void finish_step(std::shared_ptr<Step> step, Arrays outputs) {
+void finish_recording(std::shared_ptr<TapeEntry> step, Arrays outputs) {
   const OpInfo& info = step->operation->info;
   for (const Array& array : outputs) {
     Operand& output = step->outputs.emplace_back();

@@ -38,20 +38,21 @@ struct Operand {
 };
 
 // One recorded call.
-struct Step {
+struct TapeEntry {
   std::shared_ptr<const Operation> operation;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   index_t turn = 0,
-          meeting = 0;  // If it has peers: its place among all such steps, and their name for it.
+          sequence_number =
+              0;  // If it has peers: its place among all such steps, and their name for it.
 
-  ~Step();
+  ~TapeEntry();
 };
 
 // A variable, or the result of a step. `step` is dropped by a backward pass that does not retain
 // it.
 struct Node {
-  std::shared_ptr<const Step> step;
+  std::shared_ptr<const TapeEntry> step;
   index_t output = 0;              // Which of the step's results this is.
   std::optional<index_t> version;  // That result's, when it was computed.
   Array grad;
@@ -66,7 +67,7 @@ inline bool is_live(const std::shared_ptr<Node>& node) {
 
 class Backward {
  public:
-  Backward(const std::shared_ptr<const Step>& step, Arrays dys)
+  Backward(const std::shared_ptr<const TapeEntry>& step, Arrays dys)
       : dys(dys), dy(dys[0]), step_(step) {}
 
   index_t inputs() const { return std::ssize(step_->inputs); }
@@ -84,23 +85,23 @@ class Backward {
   const Array& dy;   // The first of them.
 
  private:
-  const std::shared_ptr<const Step>& step_;
+  const std::shared_ptr<const TapeEntry>& step_;
 };
 
 // A recorded call, and the gradient of its result.
-struct Lesson {
+struct PendingUpdate {
   std::shared_ptr<const Operation> call;
   Array dy;
 };
 
 // Something that is trained by the backward pass itself, once, from all of its calls in the graph.
-class Learner {
+class FusedOptimizer {
  public:
-  virtual ~Learner() = default;
+  virtual ~FusedOptimizer() = default;
 
   // Does all that can be refused, and returns the part that makes the change. Other threads wait
   // from now until that is destroyed.
-  virtual std::function<void()> plan(const std::vector<Lesson>& lessons) = 0;
+  virtual std::function<void()> plan(const std::vector<PendingUpdate>& updates) = 0;
 
   // It counts the learners made so far, so processes that make theirs together order them alike.
   const index_t number = made_++;
@@ -110,11 +111,11 @@ class Learner {
 };
 
 // Stops this thread's recording while it exists.
-class Pause {
+class PauseRecording {
  public:
-  Pause() : was_recording(set_recording(false)) {}
-  Pause(const Pause&) = delete;
-  ~Pause() { set_recording(was_recording); }
+  PauseRecording() : was_recording(set_recording(false)) {}
+  PauseRecording(const PauseRecording&) = delete;
+  ~PauseRecording() { set_recording(was_recording); }
 
   const bool was_recording;
 };
@@ -127,7 +128,8 @@ void check_gradient(const Spec& spec, Context context, const Array& gradient,
                     std::string_view name);
 
 // Notes the inputs before the call; null if there is no variable or learner to train.
-std::shared_ptr<Step> begin_step(const std::shared_ptr<const Operation>& operation, Arrays inputs);
-void finish_step(std::shared_ptr<Step> step, Arrays outputs);
+std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation>& operation,
+                                           Arrays inputs);
+void finish_recording(std::shared_ptr<TapeEntry> step, Arrays outputs);
 
 }  // namespace widend

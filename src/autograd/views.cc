@@ -3,9 +3,7 @@
 #include <map>
 
 #include "core/threads.h"
-#include "dispatch/schema.h"
-#include "ops/common/box.h"
-#include "ops/common/ops.h"
+#include "dispatch/builtins.h"
 
 namespace widend {
 
@@ -35,17 +33,18 @@ class ReadWrites final : public Operation {
     Gradients gradients;
     for (index_t i = 0; i < b.inputs(); ++i) {
       const Shape& shape = b.spec(i).shape;
-      const index_t first = greater(offsets[i], 0);
-      const index_t last = lesser(offsets[i] + shape.size(), b.dy.size());
-      const Array part = part_of(b.dy, first, {last - first});
+      const index_t first = max(offsets[i], 0);
+      const index_t last = min(offsets[i] + shape.size(), b.dy.size());
+      const Array part = builtins.flat_view(b.dy, first, {last - first});
       const index_t before = first - offsets[i], after = shape.size() - before - part.size();
       if (before + after == 0) {
-        gradients.push_back(reshape(part, shape));
+        gradients.push_back(builtins.reshape(part, shape));
       } else if (is_recording()) {
-        const Array pieces[] = {zeros_like(part, {before}), part, zeros_like(part, {after})};
-        gradients.push_back(reshape(concat(pieces, 0), shape));
+        const Array pieces[] = {builtins.zeros({before}, part.dtype(), part.context()), part,
+                                builtins.zeros({after}, part.dtype(), part.context())};
+        gradients.push_back(builtins.reshape(builtins.concat(Arrays(pieces), 0), shape));
       } else {
-        gradients.push_back(Box{before, part.shape(), {1}}.gradient_for(shape, part));
+        gradients.push_back(builtins.strided_gradient(shape, {before, part.shape(), {1}}, part));
       }
     }
     return gradients;
@@ -156,7 +155,7 @@ std::shared_ptr<Node> node_for_writes(const Array& array) {
   const ViewRecord* record = base_unlocked(array).view_record().get();
   if (!record || record->writes.empty()) return nullptr;
   const auto operation = std::make_shared<ReadWrites>();
-  const auto step = std::make_shared<Step>();
+  const auto step = std::make_shared<TapeEntry>();
   for (const auto& [offset, write] : writes_in(array)) {
     if (write.number < array.view_record()->writes_cut || !is_live(write.node)) continue;
     operation->offsets.push_back(offset - offset_in_base(array));

@@ -26,14 +26,14 @@ std::mutex gate;  // Held by the thread that has closed the sections.
 
 std::atomic<bool (*)()> abandonment_test = nullptr;
 
-struct ThreadState {
+struct SectionState {
   Counter* counter = nullptr;
   index_t sections = 0, closings = 0;
 };
-thread_local ThreadState here;
+thread_local SectionState own_sections;
 
 void enter(bool joins) {
-  ThreadState& own = here;
+  SectionState& own = own_sections;
   if (!own.counter) own.counter = &counters[threads_seen++ % kCounters];
   while (++own.counter->threads, closed && !joins && own.closings == 0) {
     --own.counter->threads;
@@ -49,36 +49,37 @@ index_t threads_inside() {
 
 // Leaves all of this thread's sections, and returns how many they were.
 index_t leave() {
-  if (here.sections > 0) --here.counter->threads;
-  return std::exchange(here.sections, 0);
+  if (own_sections.sections > 0) --own_sections.counter->threads;
+  return std::exchange(own_sections.sections, 0);
 }
 
 }  // namespace
 
 CriticalSection::CriticalSection(bool joins) {
-  if (here.sections++ == 0) enter(joins);
+  if (own_sections.sections++ == 0) enter(joins);
 }
 
 CriticalSection::~CriticalSection() {
-  if (--here.sections == 0) --here.counter->threads;
+  if (--own_sections.sections == 0) --own_sections.counter->threads;
 }
 
-bool CriticalSection::is_open_here() { return here.sections > 0; }
+bool CriticalSection::is_open_here() { return own_sections.sections > 0; }
 
 void close_critical_sections() {
-  if (here.closings++ > 0) return;
+  if (own_sections.closings++ > 0) return;
   gate.lock();
   closed = true;
-  while (threads_inside() > (here.sections > 0)) {
+  while (threads_inside() > (own_sections.sections > 0)) {
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
 }
 
 void reopen_critical_sections(bool in_child) {
-  if (--here.closings > 0) return;
+  if (--own_sections.closings > 0) return;
   if (in_child) {
     // A thread that was about to find them closed has counted itself, and is gone.
-    for (Counter& counter : counters) counter.threads = &counter == here.counter && here.sections;
+    for (Counter& counter : counters)
+      counter.threads = &counter == own_sections.counter && own_sections.sections;
   }
   closed = false;
   gate.unlock();
@@ -109,7 +110,7 @@ HostCall::HostCall() : sections_(leave()) { stop_if_abandoned(); }
 HostCall::~HostCall() {
   stop_if_abandoned();
   if (sections_ > 0) enter(false);
-  here.sections = sections_;
+  own_sections.sections = sections_;
 }
 
 }  // namespace widend

@@ -1,6 +1,33 @@
 #include "widend/shape.h"
 
+#include <cstring>
+
 namespace widend {
+
+Shape::Shape(std::initializer_list<index_t> extents) {
+  for (index_t extent : extents) push_back(extent);
+}
+
+Shape& Shape::operator=(const Shape& other) {
+  // Most shapes are short, and a copy of a fixed size takes neither a loop nor a call.
+  constexpr index_t kShort = 4;
+  if (this == &other) return *this;
+  rank_ = other.rank_;
+  std::memcpy(extents_, other.extents_, kShort * sizeof(index_t));
+  for (index_t axis = kShort; axis < rank_; ++axis) extents_[axis] = other.extents_[axis];
+  return *this;
+}
+
+bool Shape::operator==(const Shape& other) const {
+  bool equal = rank_ == other.rank_;
+  for (index_t axis = 0; equal && axis < rank_; ++axis) equal = extents_[axis] == other[axis];
+  return equal;
+}
+
+void Shape::push_back(index_t extent) {
+  if (rank_ == kMaxRank) fail(ErrorKind::value, "an array has at most ", kMaxRank, " axes");
+  extents_[rank_++] = extent;
+}
 
 Shape Shape::filled(index_t rank, index_t extent) {
   Shape shape;
@@ -15,7 +42,7 @@ index_t Shape::size() const {
   for (index_t extent : *this) {
     if (extent < 0) fail(ErrorKind::value, "the shape ", *this, " has a negative extent");
     empty |= extent == 0;
-    if (__builtin_mul_overflow(product, greater(extent, 1), &product)) {
+    if (__builtin_mul_overflow(product, max(extent, 1), &product)) {
       fail(ErrorKind::value, "the size of shape ", *this, " does not fit in 64 bits");
     }
   }

@@ -6,6 +6,19 @@
 
 namespace widend {
 
+std::string detail::join(std::initializer_list<TextPart> parts) {
+  std::string text;
+  for (const TextPart& part : parts) {
+    part.append ? part.append(text, part.value)
+                : void(text += static_cast<const char*>(part.value));
+  }
+  return text;
+}
+
+void detail::fail(ErrorKind kind, std::initializer_list<TextPart> parts) {
+  throw Error(kind, join(parts));
+}
+
 Error Error::within(std::string_view op) const {
   return names_operator ? *this : Error(kind, cat(op, ": ", what()), true);
 }

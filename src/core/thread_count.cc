@@ -82,8 +82,8 @@ index_t current_count() {
   }
   // PyTorch sets OpenMP's count to the number of cores unasked, so that does not lift the quota.
   const index_t choice = chosen, openmp = state.own ? state.own : main_threads_own.load();
-  if (openmp) return lesser(openmp, greater(ceiling, choice));
-  return choice ? choice : lesser(openmp_default, ceiling);
+  if (openmp) return min(openmp, max(ceiling, choice));
+  return choice ? choice : min(openmp_default.load(), ceiling.load());
 }
 
 // OMP_STACKSIZE is a number of kilobytes, or has one of the units B, K, M and G.
@@ -94,7 +94,7 @@ index_t openmp_stack_bytes() {
   const index_t number = std::strtoll(text, &unit, 10);
   while (*unit == ' ') ++unit;
   const auto power = std::string_view("BKMG").find(static_cast<char>(std::toupper(*unit)));
-  return lesser(greater(number, 0), INT_MAX) << 10 * (power < 4 ? power : 1);
+  return min(max(number, 0), INT_MAX) << 10 * (power < 4 ? power : 1);
 }
 
 }  // namespace
@@ -102,14 +102,14 @@ index_t openmp_stack_bytes() {
 bool has_openmp() { return true; }
 
 void widend_set_num_threads(index_t count) {
-  chosen = lesser(greater(count, 1), INT_MAX);
+  chosen = min(max(count, 1), INT_MAX);
   main_threads_own = 0;
   ++choices;
   here.openmp = omp_get_max_threads();
 }
 
 void set_thread_count(index_t count) {
-  omp_set_num_threads(static_cast<int>(lesser(count, INT_MAX)));
+  omp_set_num_threads(static_cast<int>(min(count, INT_MAX)));
   widend_set_num_threads(count);
 }
 
@@ -124,7 +124,7 @@ void hold_thread_count(bool held) { here.holds = held, here.held = 0; }
 // GNU OpenMP keeps just the threads of the last team that had several.
 index_t startable_team(index_t wanted) {
   if (wanted == 1) return 1;
-  const index_t running = lesser(here.team, wanted);
+  const index_t running = min(here.team, wanted);
   if (running == wanted) return here.team = wanted;
   return here.team = running + startable_threads(wanted - running, openmp_stack_bytes());
 }

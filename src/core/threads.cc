@@ -135,8 +135,8 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
   const index_t tasks = ceil_div(count, grain);
   std::vector<Share> shares(threads);
   for (index_t t = 0; t < threads; ++t) {
-    shares[t].next = lesser(tasks, t * ceil_div(tasks, threads));
-    shares[t].end = lesser(tasks, (t + 1) * ceil_div(tasks, threads));
+    shares[t].next = min(tasks, t * ceil_div(tasks, threads));
+    shares[t].end = min(tasks, (t + 1) * ceil_div(tasks, threads));
   }
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -144,7 +144,7 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
   // A loop of few tasks is likely to be one of many, and so says nothing about the whole.
   const auto fraction = [&] {
     index_t left = 0;
-    for (const Share& share : shares) left += greater(0, share.end - share.next);
+    for (const Share& share : shares) left += max(0, share.end - share.next);
     return 1 - static_cast<double>(left) / static_cast<double>(tasks);
   };
   const bool is_long = tasks >= 1024, is_critical = CriticalSection::is_open_here();
@@ -157,7 +157,7 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
       for (index_t turn = 0; turn < threads; ++turn) {
         Share& share = shares[(own + turn) % threads];
         for (index_t task; !failed && (task = share.next++) < share.end;) {
-          body(task * grain, lesser(count, (task + 1) * grain));
+          body(task * grain, min(count, (task + 1) * grain));
           if (!helps) allow_interrupt(is_long ? fraction() : -1);
         }
       }

@@ -12,9 +12,7 @@ namespace widend {
 inline constexpr index_t kTaskBytes = 256 * kKiB;
 
 // How many items make a task, if each moves `item_bytes`.
-inline index_t grain_for(index_t item_bytes) {
-  return ceil_div(kTaskBytes, greater(item_bytes, 1));
-}
+inline index_t grain_for(index_t item_bytes) { return ceil_div(kTaskBytes, max(item_bytes, 1)); }
 
 // Throws if the host wants the call stopped. Long serial loops call it, holding no lock.
 // `fraction` is how much of that loop is done, if the loop is long and knows.

@@ -6,7 +6,7 @@
 namespace widend {
 
 Array as_reals(const Array& array) {
-  const index_t last = greater(array.shape().rank() - 1, 0);
+  const index_t last = max(array.shape().rank() - 1, 0);
   const Shape doubled{checked_mul(array.shape().slice(last).size(), 2)};
   return array.reinterpreted(array.shape().slice(0, last) + doubled, part_dtype(array.dtype()));
 }
@@ -21,11 +21,11 @@ void convert_complex(const Array& to, const Array& from) {
   to.writable();
   const DType part = part_dtype(to.dtype());
   for (index_t first = 0; first < to.size(); first += 4 * kMiB) {
-    const Shape count{lesser(4 * kMiB, to.size() - first)};
+    const Shape count{min(4 * kMiB, to.size() - first)};
     const Array pairs = as_reals(to.view(first, count)), values = from.view(first, count);
     device.zero(pairs);
-    device.copy_strided(count, {pairs, 0, {2}},
-                        {values.dtype() == part ? values : copy_of(values, part), 0, {1}});
+    device.copy_strided(pairs, {0, count, {2}},
+                        values.dtype() == part ? values : copy_of(values, part), {0, count, {1}});
   }
 }
 

@@ -10,27 +10,21 @@
 #include "device/lookup.h"
 #include "widend/array.h"
 #include "widend/runtime.h"
+#include "widend/strided_view.h"
 
 namespace widend {
 
 struct PoolJob;
 struct UpdateJob;
 
-// Elements of `array` at offset + sum(index[axis] * strides[axis]).
-struct Strided {
-  Array array;
-  index_t offset;
-  Shape strides;
-};
-
 // A stack of matrices, as (count, rows, columns), and whether to read them transposed.
-struct Factor {
+struct MatrixOperand {
   Array matrix;
   bool transposed;
 };
 
 // LAPACK's work on each of a stack of row-major matrices `a`, in place, in float32 or float64.
-struct Factoring {
+struct FactorizationJob {
   enum class Routine {
     cholesky,  // The lower triangle becomes L, with a = L L^T.
     lu,        // The diagonal becomes U's, and `list` gets int32 pivots, counted from 1.
@@ -47,17 +41,17 @@ struct Factoring {
 };
 
 // One triangle of each of a stack of square matrices, as a factor on the left or on the right.
-struct Triangle : Factor {
+struct TriangularOperand : MatrixOperand {
   bool lower, right;
 };
 
 // A point in the work of a device that runs behind the host.
-class Moment {
+class Event {
  public:
-  virtual ~Moment() = default;
+  virtual ~Event() = default;
 
-  // Nanoseconds from another moment of that device. It waits for both.
-  virtual index_t since(const Moment& earlier) const = 0;
+  // Nanoseconds from another event of that device. It waits for both.
+  virtual index_t since(const Event& earlier) const = 0;
 };
 
 // Arguments are dense, on this device, checked by the caller and free of overlap. The written array
@@ -79,7 +73,7 @@ class Device {
   virtual void synchronize() = 0;
 
   // The end of all work so far. The CPU has none, since the host's clock times it.
-  virtual std::unique_ptr<Moment> moment() { return nullptr; }
+  virtual std::unique_ptr<Event> record_event() { return nullptr; }
 
   virtual std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) = 0;
 
@@ -95,8 +89,9 @@ class Device {
   // Copies between arrays of the same size and any dtypes.
   virtual void convert(const Array& to, const Array& from) = 0;
 
-  // Copies a box of `shape` between arrays of one dtype.
-  virtual void copy_strided(const Shape& shape, const Strided& to, const Strided& from) = 0;
+  // Copies between views of one shape, in arrays of one dtype.
+  virtual void copy_strided(const Array& to, const StridedView& to_view, const Array& from,
+                            const StridedView& from_view) = 0;
 
   // Sums (outer, n, inner) over n, in the wide dtype, rounding once into `out` of any dtype.
   virtual void sum(const Array& out, const Array& in) = 0;
@@ -107,13 +102,13 @@ class Device {
                     bool descending) = 0;
 
   // out = a b, for stacks of matrices of one float dtype.
-  virtual void gemm(const Array& out, const Factor& a, const Factor& b) = 0;
+  virtual void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) = 0;
 
   // Each matrix has under 2^31 elements. `status` gets LAPACK's int32 for each: 0 is success.
-  virtual void factor(const Array& status, const Factoring& job) = 0;
+  virtual void factor(const Array& status, const FactorizationJob& job) = 0;
 
   // Multiplies a stack of float32 or float64 matrices, in place, by the triangles' inverses.
-  virtual void solve(const Array& b, const Triangle& a) = 0;
+  virtual void solve(const Array& b, const TriangularOperand& a) = 0;
 
   // Transforms (rows, n, 2) complex float32 or float64 numbers along n, in place, without scaling.
   virtual void fft(const Array& rows, bool inverse) = 0;
@@ -135,15 +130,15 @@ class Device {
 
   // Groups the ids whose row is in [first, last), with rows counted from `first`. Its memory
   // follows the number of those ids.
-  virtual Groups group(const Lookup& lookup, index_t first, index_t last) = 0;
+  virtual Segments group(const Lookup& lookup, index_t first, index_t last) = 0;
 
   // The next two sum each group's rows of `values` in the wide dtype, and round once.
   // out[g, :] = the sum for group g, for matrices of one dtype.
-  virtual void sum_groups(const Array& out, const Groups& groups, const Array& values) = 0;
+  virtual void segment_sum(const Array& out, const Segments& groups, const Array& values) = 0;
 
   // table[o, groups.rows[g], :] += the sum for group g of values[o]. The table has the values'
   // dtype or the wide one.
-  virtual void add_groups(const Array& table, const Groups& groups, const Array& values) = 0;
+  virtual void segment_add(const Array& table, const Segments& groups, const Array& values) = 0;
 
   // Pools bags into a matrix. Returns the first position whose id is outside its table, if any is.
   virtual std::optional<index_t> pool(const Array& out, const PoolJob& job) = 0;

@@ -26,7 +26,7 @@ struct IdRule {
   bool wrap = false;   // Modulo the extent; otherwise clip.
   index_t padding = kNoRow;
 
-  WIDEND_INLINE index_t clipped(index_t id) const { return lesser(greater(id, 0), extent - 1); }
+  WIDEND_INLINE index_t clipped(index_t id) const { return min(max(id, 0), extent - 1); }
   WIDEND_INLINE index_t wrapped(index_t id) const {
     const index_t rest = id >= -extent && id < extent ? id : id % extent;
     return rest < 0 ? rest + extent : rest;
@@ -63,7 +63,7 @@ WIDEND_INLINE index_t find_slot(const index_t* stored, index_t count, index_t ro
 
 // How many bits it takes to number `count` things.
 inline int bits_for(index_t count) {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(greater(count, 1) - 1)));
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(max(count, 1) - 1)));
 }
 
 // The ids from `position` on have rows from `row` on, and those before it have lower rows.
@@ -93,7 +93,7 @@ struct Lookup {
 
 // Ids sorted by row. Group g has row rows[g], and its ids stand at
 // positions[starts[g]:starts[g + 1]], in ascending order. All three arrays are int64.
-struct Groups {
+struct Segments {
   Array rows;
   Array starts;
   Array positions;

@@ -1,4 +1,5 @@
-// The arguments of `rewrite`, which runs an optimizer's rule on some rows of several arrays.
+// The arguments of `apply_optimizer`, which runs an optimizer's rule on some rows of several
+// arrays.
 #pragma once
 
 #include "widend/dtype.h"
@@ -9,7 +10,7 @@ inline constexpr index_t kMaxStates = 3;
 
 // Plain data. A Rule has `kStates`, and `T operator()(T weight, T gradient, T* states)`, which
 // changes the states and returns the result.
-struct RewriteJob {
+struct OptimizerJob {
   // A matrix of any float dtype. Row i of the job is its row rows[i], or without `rows` its row i.
   struct Operand {
     std::byte* data = nullptr;

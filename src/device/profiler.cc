@@ -11,21 +11,21 @@
 
 namespace widend {
 
-struct Span::Open {
+struct ProfilerScope::Open {
   CallRecord record;
   Open* outer = nullptr;
   int exceptions = std::uncaught_exceptions();
   index_t held = 0;
   // On a device that works behind the host.
   Device* device = nullptr;
-  std::unique_ptr<Moment> first, last;
+  std::unique_ptr<Event> first, last;
 };
 
 namespace {
 
-// A moment of a device, and the host's time for it.
+// An event of a device, and the host's time for it.
 struct Anchor {
-  std::unique_ptr<Moment> moment;
+  std::unique_ptr<Event> event;
   index_t time = 0;
 };
 
@@ -36,14 +36,14 @@ constexpr index_t kResidentEvery = 1'000'000;
 // Guarded by Guarded::profile, and never destroyed: arrays may outlive static objects.
 struct Log {
   ProfileRecords records;
-  std::vector<std::unique_ptr<Span::Open>> pending;
+  std::vector<std::unique_ptr<ProfilerScope::Open>> pending;
   std::map<Device*, Anchor> anchors;
   std::map<std::tuple<Gauge, DeviceType, index_t>, index_t> levels;
   index_t next_resident = 0;
 }& log = *new Log;
 
 std::atomic<index_t> calls = 0;
-thread_local Span::Open* innermost = nullptr;
+thread_local ProfilerScope::Open* innermost = nullptr;
 
 bool stands_alone(Phase phase) {
   if (phase == Phase::forward || phase == Phase::walk) return !innermost;
@@ -55,14 +55,14 @@ void append(std::string& list, const Spec& spec) {
   if (spec.stype != SType::dense) list += cat(" ", spec.stype);
 }
 
-// An idle device reaches a moment at once, which ties its clock to the host's.
+// An idle device reaches an event at once, which ties its clock to the host's.
 void anchor(Device& device) {
   const auto guard = lock(Guarded::profile);
   if (log.anchors.contains(&device)) return;
-  const std::unique_ptr<Moment> idle = device.moment();
+  const std::unique_ptr<Event> idle = device.record_event();
   idle->since(*idle);
-  std::unique_ptr<Moment> moment = device.moment();
-  log.anchors[&device] = {std::move(moment), profile_clock()};
+  std::unique_ptr<Event> event = device.record_event();
+  log.anchors[&device] = {std::move(event), profile_clock()};
 }
 
 // The anchor moves along, because a device measures long gaps less exactly.
@@ -70,7 +70,7 @@ void read_pending() {
   for (const auto& open : std::exchange(log.pending, {})) {
     CallRecord& record = open->record;
     Anchor& anchor = log.anchors.at(open->device);
-    record.device = {anchor.time + open->first->since(*anchor.moment),
+    record.device = {anchor.time + open->first->since(*anchor.event),
                      open->last->since(*open->first)};
     anchor = {std::move(open->first), record.device.start};
     log.records.calls.push_back(std::move(record));
@@ -87,9 +87,9 @@ void note_resident(index_t now) {
 }
 
 void change_level(Gauge gauge, Context context, index_t bytes) {
-  for (Span::Open* open = innermost; open && gauge == Gauge::arrays; open = open->outer) {
-    open->record.allocated += greater(bytes, 0);
-    open->record.peak = greater(open->record.peak, open->held += bytes);
+  for (ProfilerScope::Open* open = innermost; open && gauge == Gauge::arrays; open = open->outer) {
+    open->record.allocated += max(bytes, 0);
+    open->record.peak = max(open->record.peak, open->held += bytes);
   }
   const auto guard = lock(Guarded::profile);
   const index_t level = log.levels[{gauge, context.type, context.id}] += bytes;
@@ -139,7 +139,7 @@ std::shared_ptr<Storage> counted(std::shared_ptr<Storage> storage, Context conte
   return {owner, owner->storage.get()};
 }
 
-void Span::begin(Phase phase, const char* name, Context context, index_t continued) {
+void ProfilerScope::begin(Phase phase, const char* name, Context context, index_t continued) {
   if (!stands_alone(phase)) return;
   auto open = std::make_unique<Open>();
   open->record = {continued ? continued : ++calls, phase, name, context,
@@ -151,14 +151,14 @@ void Span::begin(Phase phase, const char* name, Context context, index_t continu
       const auto guard = lock(Guarded::profile);
       if (std::ssize(log.pending) >= kMostPending) read_pending();
     }
-    open->first = open->device->moment();
+    open->first = open->device->record_event();
   }
   open->record.host.start = profile_clock();
   open->outer = std::exchange(innermost, open.get());
   open_ = open.release();
 }
 
-void Span::end() noexcept {
+void ProfilerScope::end() noexcept {
   std::unique_ptr<Open> open(open_);
   innermost = open->outer;
   CallRecord& record = open->record;
@@ -167,7 +167,7 @@ void Span::end() noexcept {
   record.device = record.host;
   record.failed = std::uncaught_exceptions() > open->exceptions;
   try {
-    if (open->device) open->last = open->device->moment();
+    if (open->device) open->last = open->device->record_event();
   } catch (const Error&) {
     record.failed = true;  // A device that has failed says so again at its next call.
   }
@@ -180,8 +180,8 @@ void Span::end() noexcept {
   }
 }
 
-void Span::add_input(const Spec& spec) const { append(open_->record.inputs, spec); }
-void Span::add_output(const Spec& spec) const { append(open_->record.outputs, spec); }
-index_t Span::number() const { return open_->record.call; }
+void ProfilerScope::add_input(const Spec& spec) const { append(open_->record.inputs, spec); }
+void ProfilerScope::add_output(const Spec& spec) const { append(open_->record.outputs, spec); }
+index_t ProfilerScope::number() const { return open_->record.call; }
 
 }  // namespace widend

@@ -12,16 +12,16 @@ namespace widend {
 inline std::atomic<bool> profiling_calls = false, profiling_memory = false;
 
 // Records the time from its construction to its destruction, unless that is part of another call.
-class Span {
+class ProfilerScope {
  public:
   // `name` must outlive the profiler. `continued` is the number of the call that this is more of.
-  Span(Phase phase, const char* name, Context context, index_t continued = 0) {
+  ProfilerScope(Phase phase, const char* name, Context context, index_t continued = 0) {
     if (profiling_calls.load(std::memory_order_relaxed)) [[unlikely]] {
       begin(phase, name, context, continued);
     }
   }
-  Span(const Span&) = delete;
-  ~Span() {
+  ProfilerScope(const ProfilerScope&) = delete;
+  ~ProfilerScope() {
     if (open_) end();
   }
 

@@ -5,44 +5,46 @@
 
 namespace widend {
 
-// A Folder has these members. The order of its steps is up to the device, but depends on the shape
+// A Reducer has these members. The order of its steps is up to the device, but depends on the shape
 // alone.
-//   Total start(index_t place)     An empty total, for element `place` of (outer, inner).
-//   Total add(Total, Compute<T>)
-//   Total merge(Total, Total)
-//   result(Total)                  A number, which is cast to the output's dtype.
+//   Accumulator start(index_t place)     An empty total, for element `place` of (outer, inner).
+//   Accumulator add(Accumulator, Compute<T>)
+//   Accumulator merge(Accumulator, Accumulator)
+//   result(Accumulator)                  A number, which is cast to the output's dtype.
 // This base is for a total that is its own result.
-struct PlainFolder {
-  template <class Total>
-  WIDEND_INLINE static Total result(Total total) {
+struct PlainReducer {
+  template <class Accumulator>
+  WIDEND_INLINE static Accumulator result(Accumulator total) {
     return total;
   }
 };
 
 template <class T>
-struct Adding : PlainFolder {
-  using Total = Wide<T>;
+struct Adding : PlainReducer {
+  using Accumulator = Wide<T>;
 
-  WIDEND_INLINE static Total start(index_t) { return 0; }
-  WIDEND_INLINE static Total add(Total total, Compute<T> x) { return total + cast<Total>(x); }
-  WIDEND_INLINE static Total merge(Total a, Total b) { return a + b; }
+  WIDEND_INLINE static Accumulator start(index_t) { return 0; }
+  WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) {
+    return total + cast<Accumulator>(x);
+  }
+  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return a + b; }
 };
 
 // Folds (outer, length, inner) into (outer, pieces, inner). An empty axis has one piece.
 template <class T>
-struct FoldArguments {
+struct ReduceJob {
   Writer out;
   const T* in;
   index_t outer, length, inner, piece, pieces;
 
-  FoldArguments(const Array& to, const Array& from, index_t piece)
+  ReduceJob(const Array& to, const Array& from, index_t piece)
       : out(to),
         in(from.data<T>()),
         outer(from.shape()[0]),
         length(from.shape()[1]),
         inner(from.shape()[2]),
-        piece(lesser(piece, greater(length, 1))),
-        pieces(greater(1, ceil_div(length, piece))) {}
+        piece(min(piece, max(length, 1))),
+        pieces(max(1, ceil_div(length, piece))) {}
 };
 
 }  // namespace widend

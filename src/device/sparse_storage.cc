@@ -23,7 +23,7 @@ Array with_room(const Array& array, index_t count, index_t capacity) {
 // One run for all the slots from `first` on.
 RowTable::Run run_from(const RowTable& table, index_t first, index_t extent) {
   const Lookup rows{table.rows.rows(first, table.count), {.extent = extent}};
-  const Groups groups = device_of(table.rows).group(rows, 0, extent);
+  const Segments groups = device_of(table.rows).group(rows, 0, extent);
   return {first, groups.rows, groups.positions};
 }
 
@@ -37,7 +37,7 @@ SparseParts sorted(const RowTable& table, index_t extent) {
 void RowTable::append(const Array& added, index_t extent) {
   const index_t total = count + added.size();
   if (total > rows.size()) {
-    const index_t capacity = greater(total, lesser(extent, count + count / 4));
+    const index_t capacity = max(total, min(extent, count + count / 4));
     values = with_room(values, count, capacity);
     rows = with_room(rows, count, capacity);
   }

@@ -1,7 +1,7 @@
 #include "device/transfer.h"
 
-#include "dispatch/promotion.h"
-#include "dispatch/schema.h"
+#include "core/dtype_traits.h"
+#include "device/device.h"
 #include "memory/memory_budget.h"
 
 namespace widend {
@@ -50,8 +50,21 @@ Array copy_to(const Array& array, Context context) {
 }
 
 void broadcast_into(const Array& out, const Array& from) {
-  device_of(out).copy_strided(out.shape(), {out, 0, out.shape().strides()},
-                              {from, 0, broadcast_strides(from.shape(), out.shape())});
+  device_of(out).copy_strided(out, StridedView::all_of(out.shape()), from,
+                              {0, out.shape(), broadcast_strides(from.shape(), out.shape())});
+}
+
+void copy_strided(const Array& to, const StridedView& to_view, const Array& from,
+                  const StridedView& from_view) {
+  if (!to.is_dense() || !from.is_dense() || to.dtype() != from.dtype() ||
+      !to.context().shares_memory_with(from.context()) || to_view.shape != from_view.shape) {
+    fail(ErrorKind::type,
+         "a strided copy needs dense arrays of one dtype and device, and views of one shape");
+  }
+  if (to_view.shape.size() == 0) return;
+  to_view.check_within(to.shape());
+  from_view.check_within(from.shape());
+  device_of(to).copy_strided(to, to_view, from, from_view);
 }
 
 Array rows_of(const Array& dense, const Lookup& lookup) {
@@ -72,7 +85,7 @@ std::byte* writable_rows(const Array& table, const Array& rows) {
   return const_cast<std::byte*>(table.data());
 }
 
-Array last_positions(const Groups& groups) {
+Array last_positions(const Segments& groups) {
   // One place further on, each stands where the next group starts.
   const index_t count = groups.positions.size();
   const Array later = Array::uninitialized({count + 1}, DType::int64, groups.rows.context());
@@ -86,12 +99,12 @@ void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
   constexpr index_t kIdsAtOnce = 1 << 20;
   if (lookup.ids.size() > kIdsAtOnce && matrix.storage().lazy_bytes() == 0) {
     for (index_t first = 0; first < lookup.ids.size(); first += kIdsAtOnce) {
-      const index_t last = lesser(lookup.ids.size(), first + kIdsAtOnce);
+      const index_t last = min(lookup.ids.size(), first + kIdsAtOnce);
       put_rows(matrix, lookup.part(first, last), values.rows(first, last));
     }
     return;
   }
-  const Groups groups = device_of(matrix).group(lookup, 0, lookup.rule.extent);
+  const Segments groups = device_of(matrix).group(lookup, 0, lookup.rule.extent);
   device_of(matrix).scatter(
       matrix, groups.rows,
       rows_of(values, {last_positions(groups), {.extent = lookup.ids.size()}}));
@@ -131,7 +144,7 @@ Array to_dense(const Array& array) {
   return dense;
 }
 
-Array dense_stand_in(const Array& array, std::string_view name) {
+Array densified(const Array& array, std::string_view name) {
   if (array.is_dense()) return array;
   double bytes = static_cast<double>(size_of(array.dtype()));
   for (index_t extent : array.shape()) bytes *= static_cast<double>(extent);
@@ -148,19 +161,6 @@ Array dense_stand_in(const Array& array, std::string_view name) {
   return to_dense(array);
 }
 
-Array to_row_sparse(const Array& array) {
-  if (array.stype() == SType::row_sparse) return array;
-  const Array dense = to_dense(array);
-  const Array result =
-      Array::zeros({dense.shape(), dense.dtype(), SType::row_sparse}, dense.context());
-  const Shape matrix = as_matrix(dense).shape();
-  const Array used = Array::uninitialized({matrix[0]}, DType::boolean, dense.context());
-  device_of(dense).sum(used, copy_of(dense, DType::boolean).reshaped(matrix + Shape{1}));
-  const Array rows = call("_nonzero", {used});
-  result.set_parts({rows_of(dense, {rows, {.extent = matrix[0]}}), rows, {}});
-  return result;
-}
-
 void assign(const Array& out, const Array& from) {
   if (out.same_elements(from)) return;
   if (!out.context().shares_memory_with(from.context())) {
@@ -174,10 +174,8 @@ void assign(const Array& out, const Array& from) {
     spread_into(out, from);
   } else if (out.stype() == from.stype()) {
     out.set_parts(copy_of(from).parts());
-  } else if (out.stype() == SType::row_sparse) {
-    out.set_parts(to_row_sparse(from).parts());
   } else {
-    fail(ErrorKind::type, "a csr array can only receive another csr array");
+    fail(ErrorKind::type, "a ", out.stype(), " array cannot receive a ", from.stype(), " one");
   }
 }
 

@@ -36,21 +36,19 @@ Array rows_of(const Array& dense, const Lookup& lookup);
 std::byte* writable_rows(const Array& table, const Array& rows);
 
 // The position of each group's last id.
-Array last_positions(const Groups& groups);
+Array last_positions(const Segments& groups);
 
 // Writes values[i] to the row of a dense matrix that id i names. The last of equal ids wins.
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values);
 
-// Each returns `array` itself if it has that storage type already. A dense result is lazy where
-// nothing was stored; a row_sparse one leaves out rows of zeros.
+// It returns a dense array itself. The result is lazy where nothing was stored.
 Array to_dense(const Array& array);
-Array to_row_sparse(const Array& array);
 
 // A dense copy that an operator makes of its input `name`. Throws if that is too large to be meant.
-Array dense_stand_in(const Array& array, std::string_view name);
+Array densified(const Array& array, std::string_view name);
 
-// Gives `out` the values of an array of the same shape and dtype, whatever their storage types
-// and devices; but a csr array receives only another one.
+// Gives `out` the values of an array of the same shape and dtype, on any device. A sparse `out`
+// receives only its own storage type.
 void assign(const Array& out, const Array& from);
 
 // A dense array as a matrix with one row for each step of its first axis.

@@ -5,6 +5,7 @@
 #include "device/profiler_scope.h"
 #include "device/sparse_storage.h"
 #include "device/transfer.h"
+#include "dispatch/builtins.h"
 #include "dispatch/masks.h"
 #include "dispatch/schema.h"
 
@@ -95,10 +96,10 @@ bool has_unwanted_sparse(const OpInfo& info, Arrays inputs) {
 }
 
 // The inputs, with dense, wider or separate copies where the operator needs them.
-ArrayList stand_ins(const OpInfo& info, Arrays inputs) {
+ArrayList converted_inputs(const OpInfo& info, Arrays inputs) {
   ArrayList used(inputs.begin(), inputs.end());
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
-    if (!info.input(i).sparse) used[i] = dense_stand_in(used[i], info.input(i).name);
+    if (!info.input(i).sparse) used[i] = densified(used[i], info.input(i).name);
     if (info.storage_dtypes == StorageDTypes::widened) used[i] = widened(used[i]);
     if (info.mutates && i > 0 && used[i].overlaps(used[0])) used[i] = copy_of(used[i]);
   }
@@ -107,9 +108,9 @@ ArrayList stand_ins(const OpInfo& info, Arrays inputs) {
 
 void deliver(const OpInfo& info, const Array& out, const Array& result, bool recording) {
   if (info.composite && recording) {
-    if (!out.same_elements(result)) call("identity", {result}, out);
-  } else if (out.stype() == SType::csr && result.stype() != SType::csr) {
-    assign(out, call("_to_csr", {result.detached()}));
+    if (!out.same_elements(result)) builtins.identity(result, out);
+  } else if (!out.is_dense() && result.stype() != out.stype()) {
+    assign(out, builtins.in_storage(result.detached(), out.stype()));
   } else {
     assign(out, result);
   }
@@ -145,7 +146,7 @@ class Invocation {
       if (info_.composite) {
         set_recording(true);
       } else if (!info_.gives_view) {
-        step_ = begin_step(operation, inputs);
+        step_ = begin_recording(operation, inputs);
       }
     }
     if (!outermost_) outermost_ = this;
@@ -176,7 +177,7 @@ class Invocation {
                          &finals[0].storage() == &inputs_[0].storage();
     // A view finds the writes to its base when it is used, so that more of them may follow.
     if (info_.gives_view && pause_.was_recording && (!is_view || has_own_node(inputs_[0]))) {
-      step_ = begin_step(operation_, inputs_);
+      step_ = begin_recording(operation_, inputs_);
     }
     if (is_view) {
       note_view(finals[0], inputs_[0], pause_.was_recording);
@@ -191,7 +192,7 @@ class Invocation {
     } else if (sums_masks_) {
       mark_as_sum_of_masks(finals[0]);
     }
-    if (step_) finish_step(std::move(step_), finals);
+    if (step_) finish_recording(std::move(step_), finals);
     if (pause_.was_recording && !info_.composite) {
       for (const Array& target : targets_) note_write(target);
     }
@@ -223,7 +224,7 @@ class Invocation {
       const Array& original = *original_of(copy);
       const Array target = original.reshaped(copy.shape());
       note_view(target, original, true);
-      call("identity", {copy}, target);
+      builtins.identity(copy, target);
     }
   }
 
@@ -233,14 +234,14 @@ class Invocation {
   const OpInfo& info_;
   const char* const name_;
   Activity activity_;
-  const Pause pause_;  // Operators that this one calls are not steps of their own.
+  const PauseRecording pause_;  // Operators that this one calls are not steps of their own.
   const Context context_;
-  const Span span_;
+  const ProfilerScope span_;
   const Arrays inputs_, outs_, targets_;
   const bool gives_mask_, sums_masks_;
   const index_t old_version_;
   std::vector<std::pair<Array, index_t>> element_copies_;  // With their versions before the call.
-  std::shared_ptr<Step> step_;
+  std::shared_ptr<TapeEntry> step_;
   std::optional<CriticalSection> writing_;
 };
 
@@ -250,9 +251,10 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
   const bool sparse = !info.composite && has_unwanted_sparse(info, inputs);
   Array result = sparse ? operation->run_sparse(inputs) : Array();
   if (!result) {
-    result = sparse || info.mutates || needs_widening(info, inputs)
-                 ? operation->run(call.device(), call.context(), stand_ins(info, inputs), out)
-                 : operation->run(call.device(), call.context(), inputs, out);
+    result =
+        sparse || info.mutates || needs_widening(info, inputs)
+            ? operation->run(call.device(), call.context(), converted_inputs(info, inputs), out)
+            : operation->run(call.device(), call.context(), inputs, out);
   }
   call.finish({&result, 1});
   if (out) result = out;
@@ -262,9 +264,9 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
 ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs) {
   const OpInfo& info = operation->info;
   Invocation call(operation, inputs, outs);
-  const ArrayList results = info.composite
-                                ? operation->run_many(call.device(), inputs, outs)
-                                : operation->run_many(call.device(), stand_ins(info, inputs), outs);
+  const ArrayList results =
+      info.composite ? operation->run_many(call.device(), inputs, outs)
+                     : operation->run_many(call.device(), converted_inputs(info, inputs), outs);
   call.finish(results);
   return outs.empty() ? results : ArrayList(outs.begin(), outs.end());
 }

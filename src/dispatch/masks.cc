@@ -8,7 +8,7 @@ namespace {
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
 // The bytes of an array within its storage. A sparse array counts as empty.
-std::pair<index_t, index_t> range_of(const Array& array) {
+std::pair<index_t, index_t> byte_range(const Array& array) {
   if (!array.is_dense()) return {};
   const index_t first = array.data() - array.storage().data;
   return {first, first + array.bytes()};
@@ -17,7 +17,7 @@ std::pair<index_t, index_t> range_of(const Array& array) {
 bool lies_in_mask(const Array& array, index_t version) {
   const auto& mask = array.storage().mask;
   if (mask.version != version) return false;
-  const auto [first, last] = range_of(array);
+  const auto [first, last] = byte_range(array);
   return first >= mask.first && last <= mask.last;
 }
 
@@ -30,7 +30,7 @@ bool is_mask(const Array& array) {
 void mark_as_mask(const Array& part, index_t version) {
   auto& mask = part.storage().mask;
   if (!lies_in_mask(part, version)) {
-    const auto [first, last] = range_of(part);
+    const auto [first, last] = byte_range(part);
     mask.first.store(first, kRelaxed);
     mask.last.store(last, kRelaxed);
   }

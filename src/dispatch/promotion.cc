@@ -2,46 +2,14 @@
 
 #include <cmath>
 
+#include "device/device.h"
 #include "device/transfer.h"
-#include "dispatch/schema.h"
 
 namespace widend {
 namespace {
 
-enum class Category { boolean, integer, real, complex };
-
-Category category_of(DType dtype) {
-  if (dtype == DType::boolean) return Category::boolean;
-  if (is_integer_or_bool(dtype)) return Category::integer;
-  return is_complex(dtype) ? Category::complex : Category::real;
-}
-
-// Of an integer dtype, or of bool.
-struct Range {
-  index_t lowest;
-  std::uint64_t highest;
-
-  bool contains(const Range& other) const {
-    return lowest <= other.lowest && highest >= other.highest;
-  }
-};
-
-Range range_of(DType dtype) {
-  return with_stored_type(dtype, [&]<class T>() -> Range {
-    if constexpr (std::is_integral_v<T>) {
-      return {std::numeric_limits<T>::min(), std::numeric_limits<T>::max()};
-    } else {
-      return {0, 1};
-    }
-  });
-}
-
 // The float in which integers are computed when no float array sets the precision.
 DType float_for(DType integers) { return size_of(integers) > 2 ? DType::float64 : DType::float32; }
-
-double rounded_to(DType dtype, double value) {
-  return with_stored_type(dtype, [&]<class T>() { return cast<double>(cast<T>(value)); });
-}
 
 bool is_exact_in(DType dtype, const Scalar& value) {
   const double rounded = rounded_to(dtype, value.as<double>());
@@ -102,33 +70,12 @@ DType common_dtype(Promotion rule, Arrays operands) {
     dtype = promoted(dtype, is_complex(*without) && is_float(dtype) ? DType::complex64 : *without);
   }
   if (numbers && rule != Promotion::comparison && category_of(*numbers) > category_of(dtype)) {
-    dtype = category_of(*numbers) == Category::real ? float_for(dtype) : *numbers;
+    dtype = category_of(*numbers) == DTypeCategory::real ? float_for(dtype) : *numbers;
   }
   return dtype;
 }
 
 }  // namespace
-
-void refuse_dtype(DType dtype) {
-  fail(ErrorKind::type, "this has no form for ", dtype, " arrays",
-       is_complex(dtype) ? "" : "; convert them with astype");
-}
-
-std::optional<DType> promote_types(DType a, DType b) {
-  if (a == b) return a;
-  if (category_of(a) < category_of(b)) std::swap(a, b);
-  if (is_complex(a)) return b == DType::float64 || is_complex(b) ? DType::complex128 : a;
-  if (category_of(a) != category_of(b)) return a;
-  if (category_of(a) == Category::real) {
-    if (size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
-    return is_float8(a) ? DType::float16 : DType::float32;
-  }
-  for (DType wider : {a, b, DType::int16, DType::int32, DType::int64}) {
-    if (range_of(wider).contains(range_of(a)) && range_of(wider).contains(range_of(b)))
-      return wider;
-  }
-  return std::nullopt;
-}
 
 DType result_dtype(Promotion rule, Arrays operands) {
   const auto is_like_first = [&](const Array& x) { return x.dtype() == operands[0].dtype(); };
@@ -149,23 +96,6 @@ DType result_dtype(Promotion rule, Arrays operands) {
   return dtype;
 }
 
-DType carrier_dtype(DType dtype) {
-  if (!is_storage_dtype(dtype)) return dtype;
-  return is_float8(dtype) ? DType::float32 : size_of(dtype) == 2 ? DType::int32 : DType::int64;
-}
-
-DType computing_dtype(DType dtype, std::initializer_list<DType> operands) {
-  if (dtype == DType::uint64) refuse_dtype(dtype);
-  DType computing = carrier_dtype(dtype);
-  if (!is_float(computing)) return computing;
-  for (DType own : operands) {
-    if (own == dtype) continue;
-    const bool wide = own == DType::float64 || (is_integer_or_bool(own) && size_of(own) > 2);
-    computing = wide ? DType::float64 : working_dtype(computing);
-  }
-  return computing;
-}
-
 std::optional<DType> comparing_dtype(const Array& a, const Array& b) {
   if (a.dtype() == b.dtype() && !is_storage_dtype(a.dtype())) return a.dtype();
   if (is_integer_or_bool(a.dtype()) && !is_integer_or_bool(b.dtype())) return comparing_dtype(b, a);
@@ -180,26 +110,6 @@ std::optional<DType> comparing_dtype(const Array& a, const Array& b) {
       return DType::float64;
   }
   return std::nullopt;
-}
-
-bool can_hold(DType dtype, const Scalar& value) {
-  const double real = value.as<double>();
-  if (!is_integer_or_bool(dtype)) {
-    const double rounded = rounded_to(part_dtype(dtype), real);
-    return std::isfinite(rounded) || rounded == real || std::isnan(real);
-  }
-  const Range range = range_of(dtype);
-  if (value.is_whole()) {
-    const auto whole = value.as<index_t>();
-    return whole < 0 ? whole >= range.lowest : static_cast<std::uint64_t>(whole) <= range.highest;
-  }
-  return dtype == DType::uint64 && (value.dtype() == dtype || (real >= 0x1p63 && real < 0x1p64));
-}
-
-void require_held(DType dtype, const Scalar& value, std::string_view what) {
-  if (can_hold(dtype, value)) return;
-  fail(ErrorKind::value, dtype, " cannot hold ", what, " ", value,
-       "; use a dtype that can, converting the array with astype if need be");
 }
 
 Array widened(const Array& array) {

@@ -66,8 +66,10 @@ void add_operator(const OpInfo& info) {
   operations_by_name()[info.names[0]] = &info;
 }
 
-Array call(const char* name, std::initializer_list<Array> inputs, const Array& out) {
-  return invoke(operations_by_name().at(name)->create(), {inputs.begin(), inputs.size()}, out);
+const OpInfo& find_operator(std::string_view name) {
+  const auto found = operations_by_name().find(name);
+  if (found == operations_by_name().end()) fail(ErrorKind::value, "there is no operator ", name);
+  return *found->second;
 }
 
 const std::vector<const OpInfo*>& all_operators() { return operators(); }

@@ -300,9 +300,6 @@ ArrayList call_many(Op op, std::initializer_list<Array> inputs) {
                      {inputs.begin(), inputs.size()});
 }
 
-// Calls another file's operator, with its default parameters.
-Array call(const char* name, std::initializer_list<Array> inputs, const Array& out = {});
-
 template <class... Ops>
 bool register_operators() {
   (add_operator(info_of<Ops>()), ...);
@@ -311,6 +308,10 @@ bool register_operators() {
 
 }  // namespace widend
 
+#define WIDEND_JOIN(a, b) a##b
+#define WIDEND_NUMBERED(name, number) WIDEND_JOIN(name, number)
+
 // Once in a file, with all of its operators.
-#define WIDEND_REGISTER(...) \
-  [[maybe_unused]] static const bool registered = ::widend::register_operators<__VA_ARGS__>()
+#define WIDEND_REGISTER(...)                                                    \
+  [[maybe_unused]] static const bool WIDEND_NUMBERED(registered, __COUNTER__) = \
+      ::widend::register_operators<__VA_ARGS__>()

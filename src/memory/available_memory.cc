@@ -27,9 +27,9 @@ index_t limit_of(const ControlGroup& group) {
     return read_number(group.folder + file, key).value_or(kUnlimited);
   };
   // Past memory.high the kernel throttles a group, which without swap all but stops it.
-  if (group.version == 2) return lesser(read("/memory.max"), read("/memory.high"));
+  if (group.version == 2) return min(read("/memory.max"), read("/memory.high"));
   // The second covers the ancestors that a container cannot see.
-  return lesser(read("/memory.limit_in_bytes"), read("/memory.stat", "hierarchical_memory_limit"));
+  return min(read("/memory.limit_in_bytes"), read("/memory.stat", "hierarchical_memory_limit"));
 }
 
 // Without the cached files, which the kernel can drop.
@@ -40,7 +40,7 @@ index_t usage_of(const ControlGroup& group) {
   for (const char* cache : {"inactive_file", "active_file"}) {
     usage -= read_number(group.folder + "/memory.stat", prefix + cache).value_or(0);
   }
-  return greater(usage, 0);
+  return max(usage, 0);
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ index_t available_memory(const std::string& root) {
   index_t room = kib ? *kib * kKiB : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   for (const ControlGroup& group : control_groups("memory", root)) {
     const index_t limit = limit_of(group);
-    if (limit < kUnlimited) room = lesser(room, greater(0, limit - usage_of(group)));
+    if (limit < kUnlimited) room = min(room, max(0, limit - usage_of(group)));
   }
   return room;
 }

@@ -15,8 +15,8 @@ void PagedStorage::begin_loan(ByteRange range) {
   const auto guard = lock(Guarded::memory);
   auto next = lent_.upper_bound(last);
   while (next != lent_.begin() && std::prev(next)->second >= first) {
-    first = lesser(first, std::prev(next)->first);
-    last = greater(last, std::prev(next)->second);
+    first = min(first, std::prev(next)->first);
+    last = max(last, std::prev(next)->second);
     lent_.erase(std::prev(next));
   }
   lent_[first] = last;
@@ -24,7 +24,7 @@ void PagedStorage::begin_loan(ByteRange range) {
 }
 
 void PagedStorage::for_each_filled(ByteRange range, FunctionRef<void(ByteRange)> visit) {
-  std::vector<Interval> runs;
+  std::vector<PageRange> runs;
   const auto note = [&](ByteRange run) {
     if (runs.size() == runs.capacity()) commit_host(32 * std::ssize(runs));
     runs.push_back({run.start - pages_.start, run.start + run.bytes - pages_.start});
@@ -41,14 +41,14 @@ void PagedStorage::for_each_filled(ByteRange range, FunctionRef<void(ByteRange)>
   } else {
     note(range);
   }
-  std::ranges::sort(runs, {}, &Interval::first);
+  std::ranges::sort(runs, {}, &PageRange::first);
   index_t next = range.start - pages_.start;
   const index_t end = next + range.bytes;
-  for (const Interval run : runs) {
-    const index_t last = lesser(end, run.last);
-    for (next = greater(next, run.first); next < last;) {
+  for (const PageRange run : runs) {
+    const index_t last = min(end, run.last);
+    for (next = max(next, run.first); next < last;) {
       allow_interrupt();
-      const ByteRange piece{pages_.start + next, lesser(last - next, kHugePage - next % kHugePage)};
+      const ByteRange piece{pages_.start + next, min(last - next, kHugePage - next % kHugePage)};
       if (guesses) commit_host(piece.bytes);
       visit(piece);
       if (guesses) give_back_zeros(piece);

@@ -17,12 +17,12 @@ index_t held_for(index_t bytes) { return bytes < kMappedFrom ? 0 : bytes; }
 
 }  // namespace
 
-ElasticBlock::~ElasticBlock() {
+GrowableBlock::~GrowableBlock() {
   unmap_pages({data_ + dropped_, capacity_ - dropped_});
   release_held(held_for(size_));
 }
 
-void ElasticBlock::grow(index_t bytes) {
+void GrowableBlock::grow(index_t bytes) {
   if (bytes <= size_) return;
   commit_host(bytes - size_);
   const index_t growth = held_for(bytes) - held_for(size_);
@@ -30,7 +30,7 @@ void ElasticBlock::grow(index_t bytes) {
   const bool moves = bytes > capacity_;
   if (moves) {
     // Mappings then start and end only at multiples of a huge page, as move_pages needs.
-    const index_t wanted = greater(bytes, 2 * capacity_);
+    const index_t wanted = max(bytes, 2 * capacity_);
     const index_t capacity = round_up(wanted, wanted >= kHugePage ? kHugePage : page_size());
     std::byte* data;
     try {
@@ -51,19 +51,19 @@ void ElasticBlock::grow(index_t bytes) {
   size_ = bytes;
 }
 
-void ElasticBlock::touch(index_t first, index_t end) {
+void GrowableBlock::touch(index_t first, index_t end) {
   for (index_t at = round_up(first, page_size()); at < end; at += page_size()) {
     __atomic_fetch_or(reinterpret_cast<volatile char*>(data_ + at), 0, __ATOMIC_RELAXED);
   }
 }
 
-void ElasticBlock::drop_before(index_t end) {
+void GrowableBlock::drop_before(index_t end) {
   const index_t whole = end / kHugePage * kHugePage;
   unmap_pages({data_ + dropped_, whole - dropped_});
-  dropped_ = greater(dropped_, whole);
+  dropped_ = max(dropped_, whole);
 }
 
-void ElasticBlock::swap(ElasticBlock& other) noexcept {
+void GrowableBlock::swap(GrowableBlock& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(dropped_, other.dropped_);
   std::swap(size_, other.size_);

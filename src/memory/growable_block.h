@@ -6,11 +6,11 @@
 namespace widend {
 
 // Zeros until written. Only pages that are written take memory, so spare capacity costs none.
-class ElasticBlock {
+class GrowableBlock {
  public:
-  ElasticBlock() = default;
-  ElasticBlock(ElasticBlock&& other) noexcept { swap(other); }
-  ~ElasticBlock();
+  GrowableBlock() = default;
+  GrowableBlock(GrowableBlock&& other) noexcept { swap(other); }
+  ~GrowableBlock();
 
   std::byte* data() const { return data_; }
 
@@ -25,7 +25,7 @@ class ElasticBlock {
   // Gives back the pages before `end`, which must not be used again.
   void drop_before(index_t end);
 
-  void swap(ElasticBlock& other) noexcept;
+  void swap(GrowableBlock& other) noexcept;
 
  private:
   std::byte* data_ = nullptr;

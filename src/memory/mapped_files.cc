@@ -64,8 +64,8 @@ class MappedFile final : public PagedStorage {
       const index_t found = lseek(holes_, next, SEEK_DATA);
       if (found >= end || (found < 0 && errno == ENXIO)) return;
       const index_t hole = found < 0 ? -1 : lseek(holes_, found, SEEK_HOLE);
-      const index_t start = greater(found, next);
-      next = hole <= start ? end : lesser(hole, end);
+      const index_t start = max(found, next);
+      next = hole <= start ? end : min(hole, end);
       visit({pages_.start + (start - first_), next - start});
     }
   }

@@ -31,7 +31,7 @@ thread_local index_t overdrafts = 0;
 
 bool may_pass_limit() { return overdrafts > 0 && !can_spill(); }
 
-index_t headroom() { return lesser(memory_limit() / 16, 256 * kMiB); }
+index_t headroom() { return min(memory_limit() / 16, 256 * kMiB); }
 
 // After a fork no page is exclusive, so blocks that were written long ago would look unwritten.
 std::vector<ByteRange>& promised_blocks() {
@@ -69,8 +69,8 @@ index_t spare_memory() {
     room -= unwritten.total();
     return unwritten.total() == 0;
   });
-  default_limit = greater(0, room + held) / 5 * 4;
-  return greater(0, room - room / 256 - lesser(room / 4, 64 * kMiB));
+  default_limit = max(0, room + held) / 5 * 4;
+  return max(0, room - room / 256 - min(room / 4, 64 * kMiB));
 }
 
 bool try_commit(index_t bytes) {
@@ -84,7 +84,7 @@ bool try_commit(index_t bytes) {
     spare = spare_memory();
   }
   if (bytes > spare) return false;
-  credit = lesser((spare - bytes) / 4, 256 * kMiB);
+  credit = min((spare - bytes) / 4, 256 * kMiB);
   return true;
 }
 
@@ -187,7 +187,7 @@ bool try_hold_growth(index_t bytes) {
 
 void refuse_growth(index_t bytes) {
   fail(ErrorKind::memory, "out of memory: this needs ", size_text(bytes),
-       " for new rows, but only ", size_text(greater(0, memory_limit() - headroom() - held)),
+       " for new rows, but only ", size_text(max(0, memory_limit() - headroom() - held)),
        " is available within the `memory_limit` of ", size_text(memory_limit()),
        ". Raise that with WIDEND_MEMORY_LIMIT or mx.storage.configure. A table of fixed size that ",
        "only one thread writes can go to a `spill_dir`, and nd.memmap makes one that is on disk");
@@ -207,9 +207,9 @@ bool can_spill() { return !spill_dir().empty(); }
 std::string spill_folder_for(index_t bytes) {
   if (std::string folder = spill_dir(); !folder.empty()) return folder;
   empty_host_cache();
-  const index_t spare = spare_memory(), allowed = greater(0, memory_limit() - held);
+  const index_t spare = spare_memory(), allowed = max(0, memory_limit() - held);
   fail(ErrorKind::memory, "out of memory: this needs ", size_text(bytes), ", but only ",
-       size_text(lesser(spare, allowed)), " is available",
+       size_text(min(spare, allowed)), " is available",
        allowed < spare ? cat(" within the `memory_limit` of ", size_text(memory_limit())) : "",
        ". To keep such arrays on disk, set WIDEND_SPILL_DIR or mx.storage.configure(spill_dir=...)",
        "; nd.zeros makes a table that takes memory only where it is written");

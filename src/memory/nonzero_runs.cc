@@ -22,12 +22,12 @@ void split_at_zeros(ByteRange range, FunctionRef<void(ByteRange)> visit) {
   const auto zeros = [&](index_t first, index_t last) {
     return is_zero({range.start + first, last - first});
   };
-  Interval run{};
+  PageRange run{};
   const auto finish = [&] {
     if (run.last > run.first) visit({range.start + run.first, run.last - run.first});
   };
   for (index_t page = -phase; page < range.bytes; page += page_size()) {
-    index_t first = greater(page, 0), last = lesser(range.bytes, page + page_size());
+    index_t first = max(page, 0), last = min(range.bytes, page + page_size());
     if (zeros(first, last)) continue;
     while (last - first > kStep && zeros(first, first + kStep)) first += kStep;
     while (last - first > kStep && zeros(last - kStep, last)) last -= kStep;
@@ -58,7 +58,7 @@ void for_each_nonzero_run(const Array& array, FunctionRef<void(ByteRange)> visit
   }
   for (index_t at = 0; at < array.bytes(); at += kHugePage) {
     allow_interrupt();
-    split({array.data() + at, lesser(kHugePage, array.bytes() - at)});
+    split({array.data() + at, min(kHugePage, array.bytes() - at)});
   }
 }
 
@@ -68,7 +68,7 @@ std::vector<index_t> nonzero_rows(const Array& array, index_t most) {
     const index_t bytes = array.bytes() / array.shape()[0];
     const index_t end = run.start + run.bytes - array.data();
     for (index_t next = run.start - array.data(); next < end && std::ssize(rows) <= most;) {
-      const index_t row = next / bytes, row_end = lesser(end, (row + 1) * bytes);
+      const index_t row = next / bytes, row_end = min(end, (row + 1) * bytes);
       if ((rows.empty() || rows.back() != row) && !is_zero({array.data() + next, row_end - next})) {
         if (rows.size() == rows.capacity()) commit_host(16 * std::ssize(rows));
         rows.push_back(row);
@@ -81,14 +81,14 @@ std::vector<index_t> nonzero_rows(const Array& array, index_t most) {
 
 Array nonzero_runs(const Array& array) {
   if (!is_worth_searching(array)) return {};
-  std::vector<Interval> runs;
+  std::vector<PageRange> runs;
   for_each_nonzero_run(array, [&](ByteRange run) {
     const index_t first = run.start - array.data();
     if (runs.empty() || runs.back().last != first) runs.push_back({first, first});
     runs.back().last = first + run.bytes;
   });
   // Outside the memory limit, so that an array that has reached it can be saved.
-  const auto owner = std::make_shared<std::vector<Interval>>(std::move(runs));
+  const auto owner = std::make_shared<std::vector<PageRange>>(std::move(runs));
   const index_t count = std::ssize(*owner);
   if (count == 0) return Array::zeros({{0, 2}, DType::int64}, Context{});
   return Array::adopt(owner->data(), {count, 2}, DType::int64, Context{}, owner, true);

@@ -18,10 +18,10 @@ std::atomic<std::uint64_t>& PageSet::word_of(index_t page) {
   return (*leaf.load())[page % kLeafPages / kWordPages];
 }
 
-void PageSet::assign(Interval pages, bool member) {
-  for_each_run(pages, !member, [&](Interval run) {
+void PageSet::assign(PageRange pages, bool member) {
+  for_each_run(pages, !member, [&](PageRange run) {
     for (index_t page = run.first, count; page < run.last; page += count) {
-      count = lesser(run.last - page, kWordPages - page % kWordPages);
+      count = min(run.last - page, kWordPages - page % kWordPages);
       word_of(page) ^= ~std::uint64_t{0} >> (kWordPages - count) << page % kWordPages;
       size_ += member ? count : -count;
     }

@@ -10,7 +10,7 @@
 namespace widend {
 
 // From `first` up to, but without, `last`.
-struct Interval {
+struct PageRange {
   index_t first, last;
 };
 
@@ -22,7 +22,7 @@ class PageSet {
   ~PageSet();
 
   // The first of `pages` that is a member, or that is not; else `pages.last`.
-  index_t find(Interval pages, bool member) const {
+  index_t find(PageRange pages, bool member) const {
     for (index_t page = pages.first; page < pages.last;) {
       const Branch* branch = branches_[page / kBranchPages];
       const Leaf* leaf = branch ? (*branch)[page % kBranchPages / kLeafPages].load() : nullptr;
@@ -30,7 +30,7 @@ class PageSet {
       if (leaf) {
         const std::uint64_t word = (*leaf)[page % kLeafPages / kWordPages];
         const std::uint64_t hits = (member ? word : ~word) >> page % kWordPages;
-        if (hits) return lesser(pages.last, page + __builtin_ctzll(hits));
+        if (hits) return min(pages.last, page + __builtin_ctzll(hits));
         step = kWordPages;
       } else if (!member) {
         return page;
@@ -42,15 +42,15 @@ class PageSet {
 
   // Visits the runs of members among `pages`, or of the others.
   template <class Visit>
-  void for_each_run(Interval pages, bool member, const Visit& visit) const {
+  void for_each_run(PageRange pages, bool member, const Visit& visit) const {
     while ((pages.first = find(pages, member)) < pages.last) {
       const index_t end = find(pages, !member);
-      visit(Interval{pages.first, end});
+      visit(PageRange{pages.first, end});
       pages.first = end;
     }
   }
 
-  void assign(Interval pages, bool member);
+  void assign(PageRange pages, bool member);
   index_t size() const { return size_; }
 
  private:

@@ -13,7 +13,7 @@
 namespace widend {
 namespace {
 
-index_t pages_for(index_t bytes) { return round_up(greater(bytes, 1), page_size()); }
+index_t pages_for(index_t bytes) { return round_up(max(bytes, 1), page_size()); }
 
 }  // namespace
 
@@ -88,7 +88,7 @@ void PagedStorage::add(const WrittenPages::Growth& growth) {
 void PagedStorage::will_write(ByteRange range) {
   begin_write();
   if (!is_lazy()) return;
-  const bool whole = pages_.bytes - range.bytes < greater(2 * page_size(), pages_.bytes / 64);
+  const bool whole = pages_.bytes - range.bytes < max(2 * page_size(), pages_.bytes / 64);
   const ByteRange taken = whole ? pages_ : range;
   const ScatteredWrite write{this, 1, taken.bytes, [&](index_t) { return taken.start; }};
   const auto is_available = [&] { return try_commit_writes({&write, 1}, 0); };
@@ -151,7 +151,7 @@ void PagedStorage::will_read(ByteRange range) {
 void PagedStorage::will_read_scattered(index_t count, index_t bytes, Places place) {
   if (is_on_disk()) return read_ahead(pages_, count, bytes, place, tells_residence_);
   const index_t tables = ceil_div(pages_.bytes, page_table_span());
-  const index_t bound = lesser(count, tables) * page_size();
+  const index_t bound = min(count, tables) * page_size();
   if (filled_ || try_commit(bound)) return;
   std::vector<bool> needed(tables);
   for (index_t i = 0, spare = spare_memory(); i < count; ++i) {

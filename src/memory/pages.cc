@@ -109,7 +109,7 @@ bool is_zero(ByteRange range) {
 
 ByteRange aligned_inside(ByteRange range, index_t block) {
   const index_t address = address_of(range.start);
-  const index_t skip = lesser(range.bytes, round_up(address, block) - address);
+  const index_t skip = min(range.bytes, round_up(address, block) - address);
   return {range.start + skip, (range.bytes - skip) / block * block};
 }
 

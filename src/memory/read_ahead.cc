@@ -47,7 +47,7 @@ void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
   const auto place = [&](index_t i) { return start(i) - mapping.start; };
 
   bool cold = !tells_residence;
-  const index_t samples = lesser(count, std::clamp(count / 256, kFewestSamples, kMostSamples));
+  const index_t samples = min(count, std::clamp(count / 256, kFewestSamples, kMostSamples));
   for (index_t s = 0, last = -1; s < samples && !cold; ++s) {
     const index_t at = place((2 * s + 1) * count / (2 * samples)) / page * page;
     cold = at != std::exchange(last, at) && !is_cached(address(at));
@@ -58,7 +58,7 @@ void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
   for (index_t i = 0; i < count; ++i) places[i] = place(i);
   std::sort(places.begin(), places.end());
   const auto end_of = [&](index_t i) {
-    return lesser(mapping.bytes, round_up(places[i] + bytes, page));
+    return min(mapping.bytes, round_up(places[i] + bytes, page));
   };
   parallel_for(count, 1024, [&](index_t first, index_t last) {
     while (first < last) {
@@ -66,7 +66,7 @@ void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
       // A short gap costs less to read than another request does.
       while (++first < last && places[first] < to + 3 * page) to = end_of(first);
       for (; from < to; from += kRequestBytes) {
-        madvise(address(from), lesser(kRequestBytes, to - from), MADV_WILLNEED);
+        madvise(address(from), min(kRequestBytes, to - from), MADV_WILLNEED);
       }
     }
   });

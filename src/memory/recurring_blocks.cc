@@ -35,7 +35,7 @@ State& state() {
   return instance;
 }
 
-bool is_near(index_t a, index_t b) { return std::abs(a - b) <= lesser(a, b) / 4; }
+bool is_near(index_t a, index_t b) { return std::abs(a - b) <= min(a, b) / 4; }
 bool has_paused() { return Clock::now() - state().last_put >= kPatience; }
 
 void janitor() {

@@ -68,7 +68,7 @@ index_t cpu_quota(const std::string& root) {
       std::ifstream(folder + "/cpu.cfs_period_us") >> period;
     }
     if (quota <= 0 || period <= 0) continue;
-    least = least ? lesser(least, ceil_div(quota, period)) : ceil_div(quota, period);
+    least = least ? min(least, ceil_div(quota, period)) : ceil_div(quota, period);
   }
   return least;
 }

@@ -83,13 +83,13 @@ void SpillFile::reserve(index_t bytes) {
     int error;
     do {
       allow_interrupt();
-      error = posix_fallocate(file_, at, lesser(256 * kMiB, bytes - at));
+      error = posix_fallocate(file_, at, min(256 * kMiB, bytes - at));
     } while (error == EINTR);
     if (error) refuse(folder_, bytes, cat("the system refused: ", std::strerror(error)));
   }
 #else
   const std::vector<std::byte> zeros(kMiB);
-  for (index_t at = 0; at < bytes; at += kMiB) write(at, {zeros.data(), lesser(kMiB, bytes - at)});
+  for (index_t at = 0; at < bytes; at += kMiB) write(at, {zeros.data(), min(kMiB, bytes - at)});
 #endif
 }
 
@@ -97,11 +97,11 @@ void SpillFile::write(index_t offset, ByteRange range) const {
   for (index_t done = 0; done < range.bytes;) {
     allow_interrupt();
     const index_t count =
-        pwrite(file_, range.start + done, lesser(16 * kMiB, range.bytes - done), offset + done);
+        pwrite(file_, range.start + done, min(16 * kMiB, range.bytes - done), offset + done);
     if (count < 0 && errno != EINTR) {
       refuse(folder_, range.bytes, cat("writing there failed: ", std::strerror(errno)));
     }
-    done += greater(count, 0);
+    done += max(count, 0);
   }
 }
 

@@ -68,7 +68,7 @@ class Pagemap {
     std::vector<std::uint64_t> entries(1 << 15);
     while (start < end) {
       allow_interrupt();
-      const index_t count = lesser(std::ssize(entries), (end - start) / page);
+      const index_t count = min(std::ssize(entries), (end - start) / page);
       if (pread(file_, entries.data(), count * 8, start / page * 8) != count * 8) break;
       for (index_t i = 0; i < count; ++i) {
         const index_t first = i;

@@ -16,7 +16,7 @@ class WrittenPages {
 
   // The pages that a write would add, and by how much that would raise `held`.
   struct Growth {
-    std::vector<Interval> pages;
+    std::vector<PageRange> pages;
     index_t bytes = 0;
     bool is_complete = true;  // Counting stops once the pages are more than the whole limit.
   };
@@ -31,8 +31,8 @@ class WrittenPages {
   void for_each_run(ByteRange range, bool written, FunctionRef<void(ByteRange)> visit) const;
 
  private:
-  Interval pages_of(ByteRange range) const;
-  Interval tables_of(Interval pages) const;
+  PageRange pages_of(ByteRange range) const;
+  PageRange tables_of(PageRange pages) const;
   index_t cost(index_t bytes) const;
   index_t used_bytes() const;
   void settle();

@@ -14,7 +14,6 @@ target_link_libraries(widend PRIVATE cuda_standin)
 set_target_properties(widend PROPERTIES INSTALL_RPATH $ORIGIN)
 target_compile_definitions(widend PRIVATE
   WIDEND_WITH_CUDA
-  WIDEND_BASELINE_LOOPS  # This build tests the GPU's forms, so one of the CPU's will do.
   WIDEND_CUDA_BUILD="CUDA stand-in: kernels run on the CPU, for tests only"
   WIDEND_CUBLAS_NAME="$<TARGET_FILE_NAME:cuda_standin>"
   WIDEND_CUSOLVER_NAME="$<TARGET_FILE_NAME:cuda_standin>"

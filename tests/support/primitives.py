@@ -39,7 +39,7 @@ NARROWINGS = {
     "map": Narrowing(
         "device/cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")
     ),
-    "fold": Narrowing(
+    "reduce": Narrowing(
         "device/cpu/reduce_axis.h",
         "«(outer * this->length + first)» * inner + column",
         row("max-long"),
@@ -56,7 +56,7 @@ NARROWINGS = {
     "map_lines": Narrowing(
         "device/cpu/lines.cc", "«(line * input.stride + first)» * size_of", row("softmax-long")
     ),
-    "rewrite": Narrowing(
+    "apply_optimizer": Narrowing(
         "device/cpu/apply_optimizer.cc", "«block.column») * size_of", row("sgd_update-long")
     ),
     "zero": Narrowing("device/cpu/cpu_device.cc", "memset(target + «first», 0", row("_zeros-long")),
@@ -90,12 +90,12 @@ NARROWINGS = {
     ),
     "count_bands": Narrowing("device/cpu/segments.cc", "own = «rows[i]» >> shift", BANDS),
     "group": Narrowing("device/cpu/segments.cc", "row = «row_at(i)»;", row("take-long")),
-    "sum_groups": Narrowing(
+    "segment_sum": Narrowing(
         "device/cpu/segment_sum.cc",
         "+ «tile * kSumColumns») * size_of",
         written("embedding", "output_dim", "cpu-a repeated id"),
     ),
-    "add_groups": Narrowing(
+    "segment_add": Narrowing(
         "device/cpu/segment_sum.cc", "rows_ ? «rows_[group]» :", row("take-long")
     ),
     "pool": Narrowing("bags/cpu/kernels/pool.cc", "«(id & (bad - 1))» * row_bytes", BAGS),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from widend import _dtypes
-from widend._errors import BadValue, blame, file_errors
+from widend._errors import MXValueError, blame, file_errors
 from widend._formats import npy, npz, params, safetensors, whole_files
 from widend._formats.blocks import Source
 from widend._formats.catalog import Catalog, Entry, Part
@@ -58,7 +58,7 @@ def require_dtypes(source: Source, catalog: Catalog) -> None:
     for key, entry in catalog.keyed():
         if entry and (values := entry.parts[0]).dtype not in _dtypes.CODES:
             why = "unpickles nothing" if values.dtype == "object" else "has no such dtype"
-            raise BadValue(
+            raise MXValueError(
                 f"{source.label} holds array {key!r} as {values.dtype}, but widend {why}"
             )
 

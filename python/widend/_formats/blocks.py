@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from widend._arguments import MAX_RANK
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats import holes
 from widend._formats.catalog import CHUNK_BYTES, Part, in_chunks
 from widend._native import _runtime
@@ -32,8 +32,8 @@ class Source:
     label: str
     kind: str
 
-    def damaged(self, problem: str) -> BadValue:
-        return BadValue(f"{self.label} is damaged or not a {self.kind} file: {problem}")
+    def damaged(self, problem: str) -> MXValueError:
+        return MXValueError(f"{self.label} is damaged or not a {self.kind} file: {problem}")
 
     def check_shape(self, shape: Sequence[Any], item_size: int) -> tuple[int, ...]:
         if len(shape) > MAX_RANK:

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, cast
 
 from widend import _formats
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats import mappings
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Entry
@@ -51,7 +51,7 @@ def arrays_of(source: Source, mode: str | None = None) -> Any:
         if not (mode and entry and (why := _why_not_mapped(entry, mode))):
             continue
         if mode == "r+":
-            raise BadValue(
+            raise MXValueError(
                 f"{source.label} cannot be written in place, because array {key!r} is {why}; "
                 "save its dense arrays as .safetensors, or use mmap_mode='c'"
             )

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats import holes, npy
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Part, Writing
@@ -64,7 +64,7 @@ def encode(catalog: Catalog) -> Writing:
 def _checked(source: Source) -> Iterator[None]:
     try:
         yield
-    except BadValue:
+    except MXValueError:
         raise
     except (*_ZIP_ERRORS, OverflowError, OSError) as error:
         if isinstance(error, OSError) and error.errno != errno.EINVAL:  # An impossible seek.

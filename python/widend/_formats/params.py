@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from widend import _dtypes
 from widend._arguments import MAX_RANK
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import INDEX_PARTS, Catalog, Entry, Part, Writing
 from widend._np_shape import is_np_shape
@@ -72,7 +72,7 @@ class _Reader:
     def __init__(self, source: Source) -> None:
         self.source, self.position = source, 0
 
-    def damaged(self, problem: str) -> BadValue:
+    def damaged(self, problem: str) -> MXValueError:
         return self.source.damaged(f"{problem} (at byte {self.position} of {self.source.size})")
 
     def expect(self, count: int) -> None:

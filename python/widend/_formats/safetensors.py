@@ -9,7 +9,7 @@ import json
 import struct
 from typing import Any, BinaryIO
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Part, Writing
 
@@ -101,7 +101,7 @@ def scan(source: Source) -> Catalog:
         if not all(isinstance(value, str) for value in metadata.values()):
             raise ValueError("its metadata are not all strings")
         blocks = {name: _block(source, end, fields) for name, fields in header.items()}
-    except BadValue:
+    except MXValueError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise source.damaged(f"its header is unreadable: {error}") from None

@@ -1,4 +1,4 @@
-// widend::Peers on a Python object: see dist/_lockstep.py.
+// widend::Communicator on a Python object: see dist/_lockstep.py.
 #pragma once
 
 #include "_glue.h"
@@ -6,35 +6,36 @@
 
 namespace widend::glue {
 
-class PythonPeers final : public Peers {
+class PythonCommunicator final : public Communicator {
  public:
   using Wrap = PyObject* (*)(const Array&);
 
-  PythonPeers(index_t rank, index_t count, PyObject* transport, Wrap wrap)
-      : Peers(rank, count), held_(holding(transport)), transport_(transport), wrap_(wrap) {}
+  PythonCommunicator(index_t rank, index_t count, PyObject* transport, Wrap wrap)
+      : Communicator(rank, count), held_(holding(transport)), transport_(transport), wrap_(wrap) {}
 
-  index_t meetings() override {
+  index_t sequence_number() override {
     const Gil gil;
-    return number_in(PyObject_GetAttrString(transport_, "meetings"));
+    return number_in(PyObject_GetAttrString(transport_, "sequence_number"));
   }
 
-  index_t meet(const std::string& step, index_t value) override {
+  index_t agree(const std::string& step, index_t value) override {
     const Gil gil;
-    return number_in(
-        PyObject_CallMethod(transport_, "meet", "sL", step.c_str(), static_cast<long long>(value)));
+    return number_in(PyObject_CallMethod(transport_, "agree", "sL", step.c_str(),
+                                         static_cast<long long>(value)));
   }
 
-  void exchange(const std::string& step, const Parcels& sent, const Parcels& received) override {
+  void all_to_all(const std::string& step, const MessageBuffer& sent,
+                  const MessageBuffer& received) override {
     const Gil gil;
-    Py_DECREF(checked(PyObject_CallMethod(transport_, "exchange_parcels", "sNNNN", step.c_str(),
+    Py_DECREF(checked(PyObject_CallMethod(transport_, "all_to_all", "sNNNN", step.c_str(),
                                           wrap_(sent.values), bytes_of(sent.starts),
                                           wrap_(received.values), bytes_of(received.starts))));
   }
 
-  void add_up(const std::string& step, const Array& values) override {
+  void all_reduce(const std::string& step, const Array& values) override {
     const Gil gil;
-    Py_DECREF(
-        checked(PyObject_CallMethod(transport_, "add_up", "sN", step.c_str(), wrap_(values))));
+    Py_DECREF(checked(
+        PyObject_CallMethod(transport_, "sum_in_place", "sN", step.c_str(), wrap_(values))));
   }
 
   void report() noexcept override { tell("report"); }
@@ -73,9 +74,10 @@ class PythonPeers final : public Peers {
   const Wrap wrap_;
 };
 
-inline std::shared_ptr<Peers> python_peers(index_t rank, index_t count, PyObject* transport,
-                                           PythonPeers::Wrap wrap) {
-  return std::make_shared<PythonPeers>(rank, count, transport, wrap);
+inline std::shared_ptr<Communicator> python_communicator(index_t rank, index_t count,
+                                                         PyObject* transport,
+                                                         PythonCommunicator::Wrap wrap) {
+  return std::make_shared<PythonCommunicator>(rank, count, transport, wrap);
 }
 
 }  // namespace widend::glue

@@ -119,15 +119,21 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
 
 
 cdef extern from "widend/communicator.h" namespace "widend" nogil:
-    cdef cppclass Peers:
+    cdef cppclass Communicator:
         pass
 
-    cdef cppclass ArrayBox:
-        Array array
+
+cdef extern from "widend/strided_view.h" namespace "widend" nogil:
+    cdef cppclass StridedView:
         index_t offset
+        Shape shape
         Shape strides
 
-    void copy_box(const Shape& shape, const ArrayBox& to, const ArrayBox& box) except +raise_error
+    void copy_strided(const Array& to, const StridedView& to_view, const Array& source,
+                      const StridedView& source_view) except +raise_error
+
+
+cdef extern from "widend/blocks.h" namespace "widend" nogil:
     void prepare_rows(const Array& array, const Array& rows) except +raise_error
 
 
@@ -138,7 +144,7 @@ cdef extern from "_glue.h" namespace "widend::glue":
     void record_callback(
         Arrays inputs, Arrays outputs, object function,
         cbool (*call)(void*, const Arrays*, vector[Array]*) except 0 nogil,
-        shared_ptr[Peers] peers) except +raise_error
+        shared_ptr[Communicator] communicator) except +raise_error
 
 
 cdef extern from "widend/autograd.h" namespace "widend" nogil:

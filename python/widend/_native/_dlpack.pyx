@@ -15,7 +15,7 @@ from widend._native._cpp cimport Array, index_t
 from widend._native._handle cimport Handle, to_shape, unwrap, wrap
 
 from widend import _dtypes
-from widend._errors import BadType, BadValue
+from widend._errors import MXTypeError, MXValueError
 
 
 # DLPack's DLTensor, with its nested structs written out.
@@ -147,13 +147,13 @@ def from_capsule(capsule):
     elif PyCapsule_IsValid(capsule, VERSIONED):
         versioned = <Versioned*>PyCapsule_GetPointer(capsule, VERSIONED)
         if versioned.major != 1:
-            raise BadValue(f"from_dlpack: the capsule has version {versioned.major}, and not 1")
+            raise MXValueError(f"from_dlpack: the capsule has version {versioned.major}, and not 1")
     else:
-        raise BadType("from_dlpack: `dlpack` must be a DLPack capsule that has not been used")
+        raise MXTypeError("from_dlpack: `dlpack` must be a DLPack capsule that has not been used")
     cdef Tensor* tensor = &plain.tensor if plain != NULL else &versioned.tensor
     names = [name for name, code in _TYPES.items() if code == (tensor.kind, tensor.bits)]
     if not names or tensor.lanes != 1 or tensor.device_type not in (CPU, CUDA, PINNED):
-        raise BadType(f"from_dlpack: widend has no dtype of kind {tensor.kind} and {tensor.bits} "
+        raise MXTypeError(f"from_dlpack: widend has no dtype of kind {tensor.kind} and {tensor.bits} "
                       f"bits on a device of type {tensor.device_type}")
     cdef _cpp.Shape shape
     for axis in range(tensor.rank):
@@ -161,7 +161,7 @@ def from_capsule(capsule):
     cdef index_t step = 1
     for axis in reversed(range(tensor.rank if tensor.strides != NULL and shape.size() else 0)):
         if shape[axis] > 1 and tensor.strides[axis] != step:
-            raise BadValue("from_dlpack: the tensor is not contiguous; copy it first")
+            raise MXValueError("from_dlpack: the tensor is not contiguous; copy it first")
         step *= shape[axis]
     cdef _cpp.Context context
     if tensor.device_type == CUDA:

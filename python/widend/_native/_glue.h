@@ -72,7 +72,7 @@ inline std::shared_ptr<void> holding(PyObject* object) {
 // `call` returns false if `function` raised.
 inline void record_callback(Arrays inputs, Arrays outputs, PyObject* function,
                             bool (*call)(void* function, const Arrays*, ArrayList*),
-                            std::shared_ptr<Peers> peers) {
+                            std::shared_ptr<Communicator> peers) {
   record_function(
       inputs, outputs,
       [held = holding(function), call](Arrays dys) {

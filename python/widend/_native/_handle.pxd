@@ -1,7 +1,7 @@
 from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
-from widend._native._cpp cimport Array, Peers, Shape
+from widend._native._cpp cimport Array, Communicator, Shape
 
 
 cdef class Handle:
@@ -11,8 +11,8 @@ cdef class Handle:
     cdef public object _copied_at  # See _temporaries.py.
 
 
-cdef class PeersHandle:
-    cdef shared_ptr[Peers] peers
+cdef class CommunicatorHandle:
+    cdef shared_ptr[Communicator] communicator
 
 
 cdef Handle wrap(const Array& array)

@@ -19,7 +19,7 @@ from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t
 
 from widend import _dtypes
-from widend._errors import BadType, CannotShare
+from widend._errors import MXTypeError, MXBufferError
 
 cdef tuple array_classes = ()
 cdef tuple NO_ARGUMENTS = ()
@@ -54,8 +54,8 @@ cdef Handle wrap(const Array& array):
 cdef Array* unwrap(Handle handle) except NULL:
     if handle is None or not handle.array.exists():
         if handle is not None and handle._is_sharded:
-            raise BadType("this call does not take a sharded array; pass its `local` or `gather()`")
-        raise BadType("expected an NDArray made by nd.array or an operator")
+            raise MXTypeError("this call does not take a sharded array; pass its `local` or `gather()`")
+        raise MXTypeError("expected an NDArray made by nd.array or an operator")
     return &handle.array
 
 
@@ -85,7 +85,7 @@ cdef class Handle:
     _is_sharded = False
 
     def __init__(self, *args, **kwargs):
-        raise BadType(f"{type(self).__name__} cannot be called; make arrays with nd.array")
+        raise MXTypeError(f"{type(self).__name__} cannot be called; make arrays with nd.array")
 
     @property
     def shape(self):
@@ -160,21 +160,21 @@ cdef class Handle:
     def __getbuffer__(self, Py_buffer* view, int flags):
         cdef Array* array = unwrap(self)
         if not array.is_dense() or array.context().type != _cpp.DeviceType.cpu:
-            raise CannotShare("only a dense array on the CPU is a buffer; copy it with asnumpy")
+            raise MXBufferError("only a dense array on the CPU is a buffer; copy it with asnumpy")
         letter = FORMATS.get(<int>array.dtype())
         if letter is None:
-            raise CannotShare(
+            raise MXBufferError(
                 f"buffers have no {self.dtype.__name__}; share it with np.asarray or DLPack")
         if not flags & PyBUF_FORMAT:  # torch.asarray and np.frombuffer would guess a dtype.
-            raise CannotShare(
+            raise MXBufferError(
                 "this would take the array's bytes without its dtype; use torch.from_dlpack or "
                 "np.asarray for its values, or memoryview for its bytes")
         if (flags & PyBUF_F_CONTIGUOUS == PyBUF_F_CONTIGUOUS and array.size()
                 and array.size() not in (*self.shape, 1)):
-            raise CannotShare("the array is row-major, and not in Fortran's order")
+            raise MXBufferError("the array is row-major, and not in Fortran's order")
         if flags & PyBUF_WRITABLE:
             if array.is_read_only():
-                raise CannotShare("the array is read-only")
+                raise MXBufferError("the array is read-only")
             array.writable()
         cdef _cpp.Shape strides = array.shape().strides()
         cdef index_t axis, rank = strides.rank()
@@ -200,8 +200,8 @@ cdef class Handle:
         del export
 
 
-cdef class PeersHandle:
-    """Holds a widend::Peers."""
+cdef class CommunicatorHandle:
+    """Holds a widend::Communicator."""
 
 
 cdef class HostBytes:
@@ -217,7 +217,7 @@ cdef class HostBytes:
         self.array = unwrap(handle)[0]
         self.writable = writable
         if not self.array.is_dense() or self.array.context().type != _cpp.DeviceType.cpu:
-            raise BadType("only a dense array on the CPU has bytes that the host can read")
+            raise MXTypeError("only a dense array on the CPU has bytes that the host can read")
         if writable and prepared:
             with nogil:
                 self.array.writable()

@@ -17,7 +17,7 @@ from types import MethodType
 import numpy as np
 
 from widend import _arguments, _temporaries
-from widend._errors import BadType, reworded
+from widend._errors import MXTypeError, reworded
 
 cdef enum:
     MAX_INPUTS = 8
@@ -124,7 +124,7 @@ cdef class Operator:
         return self
 
     def __init__(self):
-        raise BadType("operators come from the registry")
+        raise MXTypeError("operators come from the registry")
 
     def _declaration(self):
         return decoded(self.info.names), self.info.doc.decode()
@@ -247,7 +247,7 @@ cdef class Operator:
         cdef list values = [MISSING] * len(self.slots)
         cdef index_t i
         if len(args) > len(self.positional):
-            raise BadType(f"{self.label}: takes at most {len(self.positional)} positional "
+            raise MXTypeError(f"{self.label}: takes at most {len(self.positional)} positional "
                           f"arguments, not {len(args)}")
         for i in range(len(args)):
             values[self.positional[i]] = args[i]
@@ -256,10 +256,10 @@ cdef class Operator:
             if slot is None:
                 if name == "dtype" and value is None:  # As np.mean passes it.
                     continue
-                raise BadType(f"{self.label}: has no argument `{name}`; it takes "
+                raise MXTypeError(f"{self.label}: has no argument `{name}`; it takes "
                               + ", ".join(self.slots))
             if values[slot] is not MISSING:
-                raise BadType(f"{self.label}: `{name}` was given twice")
+                raise MXTypeError(f"{self.label}: `{name}` was given twice")
             values[slot] = value
         return values
 
@@ -267,8 +267,8 @@ cdef class Operator:
         if isinstance(value, Handle):
             return unwrap(<Handle>value)[0]
         if value is MISSING:
-            raise BadType(f"{self.label}: `{self.slots[slot]}` must be given")
-        raise BadType(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
+            raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be given")
+        raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
                       f"{type(value).__name__}; convert it with nd.array")
 
     cdef shared_ptr[Operation] bind(self, list values) except *:

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 
-from widend._native._handle import Handle, PeersHandle
+from widend._native._handle import CommunicatorHandle, Handle
 from widend.nd import NDArray
 
 def is_recording() -> bool: ...
@@ -24,7 +24,7 @@ def record_function(
     inputs: Sequence[Handle],
     outputs: Sequence[Handle],
     gradient: Callable[[list[NDArray]], list[NDArray | None]],
-    others: PeersHandle | None = None,
+    others: CommunicatorHandle | None = None,
 ) -> None: ...
 def current_context() -> tuple[int, int]: ...
 def set_current_context(device: tuple[int, int]) -> None: ...

@@ -11,7 +11,7 @@ from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t, raise_error
-from widend._native._handle cimport Handle, PeersHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
+from widend._native._handle cimport Handle, CommunicatorHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
 
 import os
 import sys
@@ -145,12 +145,12 @@ cdef cbool call_gradient(void* function, const _cpp.Arrays* dys,
     return True
 
 
-def record_function(list inputs, list outputs, gradient, PeersHandle others=None):
+def record_function(list inputs, list outputs, gradient, CommunicatorHandle others=None):
     cdef vector[Array] sources = unwrap_all(inputs), results = unwrap_all(outputs)
-    cdef shared_ptr[_cpp.Peers] peers
+    cdef shared_ptr[_cpp.Communicator] communicator
     if others is not None:
-        peers = others.peers
-    _cpp.record_callback(span(sources), span(results), gradient, call_gradient, peers)
+        communicator = others.communicator
+    _cpp.record_callback(span(sources), span(results), gradient, call_gradient, communicator)
 
 # ---- Devices, each given as its type and number ----
 

@@ -15,12 +15,12 @@ from widend._native._bags cimport (
     to_table_shape,
     unwrap_or_none,
 )
-from widend._native._cpp cimport Array, Peers, index_t, raise_error
-from widend._native._handle cimport Handle, PeersHandle, to_shape, unwrap, wrap
+from widend._native._cpp cimport Array, Communicator, index_t, raise_error
+from widend._native._handle cimport Handle, CommunicatorHandle, to_shape, unwrap, wrap
 
 
 cdef extern from "_communicator.h" namespace "widend::glue":
-    shared_ptr[Peers] python_peers(
+    shared_ptr[Communicator] python_communicator(
         index_t rank, index_t count, object transport, object (*wrap)(const Array&)
     ) except +raise_error
 
@@ -59,7 +59,7 @@ cdef extern from "widend/sharded_bags.h" namespace "widend" nogil:
     cdef cppclass CppShardedBags "widend::ShardedBags":
         CppShardedBags()
         CppShardedBags(const BagsConfig& config, const vector[Placement]& placements,
-                       PartitionLimits limits, shared_ptr[Peers] peers,
+                       PartitionLimits limits, shared_ptr[Communicator] communicator,
                        cbool blank) except +raise_error
         CppBags local()
         CppBatch route(const Array& ids, const Array& offsets, Array weights) except +raise_error
@@ -73,24 +73,24 @@ cdef object wrapped(const Array& array):
     return wrap(array)
 
 
-def peers(index_t rank, index_t count, transport):
-    cdef PeersHandle handle = PeersHandle()
-    handle.peers = python_peers(rank, count, transport, wrapped)
+def communicator(index_t rank, index_t count, transport):
+    cdef CommunicatorHandle handle = CommunicatorHandle()
+    handle.communicator = python_communicator(rank, count, transport, wrapped)
     return handle
 
 
-cdef _cpp.ArrayBox to_box(Handle array, index_t offset, strides) except *:
-    cdef _cpp.ArrayBox box
-    box.array, box.offset, box.strides = unwrap(array)[0], offset, to_shape(strides)
-    return box
+cdef _cpp.StridedView to_view(box) except *:
+    cdef _cpp.StridedView view
+    view.offset, view.shape, view.strides = box.offset, to_shape(box.shape), to_shape(box.strides)
+    return view
 
 
 def copy_box(target, source):
-    cdef _cpp.Shape shape = to_shape(target.shape)
-    cdef _cpp.ArrayBox to = to_box(target.array, target.offset, target.strides)
-    cdef _cpp.ArrayBox box = to_box(source.array, source.offset, source.strides)
+    cdef Array to = unwrap(<Handle?>target.array)[0], values = unwrap(<Handle?>source.array)[0]
+    cdef _cpp.StridedView written = to_view(target), read = to_view(source)
+    read.shape = written.shape
     with nogil:
-        _cpp.copy_box(shape, to, box)
+        _cpp.copy_strided(to, written, values, read)
 
 
 def prepare_rows(Handle array, Handle rows):
@@ -138,14 +138,14 @@ cdef class ShardedBags:
     cdef CppShardedBags bags
 
     def __init__(self, Settings settings not None, placements, tuple limits,
-                 PeersHandle others not None, bint blank):
+                 CommunicatorHandle others not None, bint blank):
         cdef vector[Placement] placed
         cdef PartitionLimits most
         for pair in placements:
             placed.push_back(to_placement(pair))
         most.ids, most.unique_ids, most.drops = limits
         with nogil:
-            self.bags = CppShardedBags(settings.config, placed, most, others.peers, blank)
+            self.bags = CppShardedBags(settings.config, placed, most, others.communicator, blank)
 
     def local(self):
         cdef Bags result = Bags.__new__(Bags)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes, _swaps, nd
-from widend._errors import BadType, BadValue
+from widend._errors import MXTypeError, MXValueError
 from widend._native import _sharding
 from widend._native._operator import Operator
 from widend.dist import _collectives, _replicas
@@ -58,7 +58,7 @@ class ShardedArray(NDArray):
         if self._view is None:
             return self._local
         if self._view.is_behind():
-            raise BadValue(
+            raise MXValueError(
                 "local: this view's base has been written since, and its block needs the other "
                 "ranks to catch up; use the `local` of its copy()"
             )
@@ -144,7 +144,7 @@ class ShardedArray(NDArray):
         return f"{sparse}{_dtypes.NAMES[self._dtype_code]} {self._spec}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise BadType("a sharded array cannot be pickled; pickle its `local` or `gather()`")
+        raise MXTypeError("a sharded array cannot be pickled; pickle its `local` or `gather()`")
 
     # ---- Changing its layout ----
 
@@ -183,7 +183,7 @@ class ShardedArray(NDArray):
             spec = layout_for(
                 "reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction
             )
-            self._mesh._transport.meet(f"reshard to {spec}")
+            self._mesh._transport.agree(f"reshard to {spec}")
             return self._in(spec, copy=spec != self._spec)
 
     def gather(self) -> NDArray:
@@ -198,7 +198,7 @@ class ShardedArray(NDArray):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
         if copy is False:
-            raise BadValue(
+            raise MXValueError(
                 "asarray: a sharded array has to be copied; only its `local` need not be"
             )
         return np.asarray(self.asnumpy(), dtype)
@@ -221,11 +221,11 @@ class ShardedArray(NDArray):
         """As for an NDArray. The gradient is sharded as the array is."""
         with self._together(f"attach_grad({grad_req!r}, {stype!r})"):
             if self.reduction != "sum":
-                raise BadValue(
+                raise MXValueError(
                     f"attach_grad: a partial {self.reduction} must first be made complete"
                 )
             if stype == "csr":
-                raise BadType("attach_grad: a sharded array's gradient cannot be csr")
+                raise MXTypeError("attach_grad: a sharded array's gradient cannot be csr")
             self._local.attach_grad(grad_req, stype)
             if self._view:
                 self._view.detached = True
@@ -245,7 +245,7 @@ class ShardedArray(NDArray):
         with self._together("backward"):
             if gradient is not None:
                 if gradient.shape != self.shape:
-                    raise BadValue(
+                    raise MXValueError(
                         f"backward: the head has shape {self.shape}, but its gradient "
                         f"{gradient.shape}"
                     )
@@ -309,11 +309,11 @@ def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
     try:
         spec = Spec(*layout)
         mesh._block(spec)
-    except (BadType, BadValue) as error:
+    except (MXTypeError, MXValueError) as error:
         raise type(error)(f"{op}: {str(error).removeprefix('Spec: ')}") from None
     if stype == "csr" or (stype != "default" and spec.reduction != "sum"):
         what = "sharded" if stype == "csr" else f"a partial {spec.reduction}"
-        raise BadType(f"{op}: a {stype} array cannot be {what}; use tostype('default')")
+        raise MXTypeError(f"{op}: a {stype} array cannot be {what}; use tostype('default')")
     return spec
 
 
@@ -322,5 +322,5 @@ def on_mesh(array: NDArray, mesh: Mesh, op: str) -> ShardedArray:
     if not isinstance(array, ShardedArray):
         return ShardedArray._of(array, mesh, replicated(array.shape), "ordinary")
     if array.mesh != mesh:
-        raise BadValue(f"{op}: the arrays are on different meshes, {mesh!r} and {array.mesh!r}")
+        raise MXValueError(f"{op}: the arrays are on different meshes, {mesh!r} and {array.mesh!r}")
     return array

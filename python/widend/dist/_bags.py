@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._formats.whole_files import Path, checked_path
 from widend._native import _sharding
 from widend.context import Context, cpu
@@ -52,7 +52,7 @@ class PreprocessedInput:
     _routed: _sharding.RoutedBatch
 
     def __init__(self) -> None:
-        raise BadType(f"PreprocessedInput cannot be called; use {_NAME}.preprocess")
+        raise MXTypeError(f"PreprocessedInput cannot be called; use {_NAME}.preprocess")
 
     @property
     def num_minibatches(self) -> int:
@@ -126,7 +126,7 @@ class ShardedEmbeddingBags(Tables):
                 tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings
             ).checked()
             context = context_for(ctx)
-            if mesh._transport.meet(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
+            if mesh._transport.agree(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
                 seed = mesh._transport.collect("drawing a seed", [drawn_seed(config, context)])[0][
                     0
                 ]
@@ -144,9 +144,9 @@ class ShardedEmbeddingBags(Tables):
     ) -> None:
         with blame(f"{_NAME}: `sharding`"):
             _arguments.choice(sharding, SHARDINGS)
-        mesh._transport.meet(f"{_NAME}({sharding!r}, limits={limits}, {config})")
+        mesh._transport.agree(f"{_NAME}({sharding!r}, limits={limits}, {config})")
         self._mesh, self._sharding = mesh, sharding
-        self._name = f"bags {mesh._transport.meetings}"
+        self._name = f"bags {mesh._transport.sequence_number}"
         self._placements = placements(config.tables, mesh.size, sharding)
         codes = [placement.codes for placement in self._placements]
         self._sharded = _sharding.ShardedBags(
@@ -191,7 +191,7 @@ class ShardedEmbeddingBags(Tables):
         """This rank's samples, pooled. Backward sums all ranks' gradients, and all must run it."""
         with self._mesh._transport.together(_NAME):
             if not isinstance(batch, PreprocessedInput):
-                raise BadType(
+                raise MXTypeError(
                     f"{_NAME}: `batch` must come from preprocess, not be {type(batch).__name__}"
                 )
             return self._sharded.forward(batch._routed)
@@ -208,14 +208,14 @@ class ShardedEmbeddingBags(Tables):
         transport, name = self._mesh._transport, f"{_NAME}.save"
         with transport.together(name):
             folder = checked_path(path, f"{name}: `path`:")
-            transport.meet(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
+            transport.agree(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
             token = f"{transport.collect(name, [secrets.randbits(64)])[0][0]:016x}"
             manifest = Manifest.of(
                 self._config, self._native, self._sharding, self._placements, transport.size, token
             )
             if transport.rank == 0:
                 _publishing.current_token(name, folder)
-            transport.meet(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
+            transport.agree(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
             try:
                 with transport.together("writing the parts of a checkpoint"):
                     _publishing.write_part(
@@ -246,10 +246,12 @@ class ShardedEmbeddingBags(Tables):
             saved = _folder.Saved(name, checked_path(path, f"{name}: `path`:"))
             manifest = saved.manifest
             if manifest.config.quantization:
-                raise BadValue(
+                raise MXValueError(
                     f"{name}: {saved.path!r} has quantised tables, which cannot be sharded"
                 )
-            mesh._transport.meet(f"{name} of checkpoint {manifest.token}, at step {manifest.steps}")
+            mesh._transport.agree(
+                f"{name} of checkpoint {manifest.token}, at step {manifest.steps}"
+            )
             chosen = manifest.sharding if sharding is None else sharding
             self._create(manifest.config, mesh, chosen, limits, context_for(ctx), blank=True)
             saved.restore(self._native, self._slices(), range(mesh.rank, manifest.ranks, mesh.size))

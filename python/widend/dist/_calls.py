@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes, nd
-from widend._errors import BadType, BadValue, warn
+from widend._errors import MXTypeError, MXValueError, warn
 from widend._native import _runtime
 from widend._native._operator import Operator
 from widend.dist import _collectives, _replicas
@@ -232,7 +232,7 @@ def by_letters(
 
 def check_out(call: Call, out: ShardedArray, shape: Sequence[int]) -> None:
     if out.shape != tuple(shape):
-        raise BadValue(
+        raise MXValueError(
             f"{call.name}: the result has shape {tuple(shape)}, but `out` has shape {out.shape}"
         )
 
@@ -245,7 +245,7 @@ def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> Non
     for target, values in pairs:
         check_out(call, target, values.shape)
         if target.dtype != values.dtype:
-            raise BadType(
+            raise MXTypeError(
                 f"{call.name}: the result is {values.dtype.__name__}, but `out` is "
                 f"{target.dtype.__name__}"
             )
@@ -253,7 +253,7 @@ def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> Non
     for target, _ in pairs:
         if target.stype == "default":
             target._local._prepare_write()
-    call.mesh._transport.meet(f"writing the results of {call.name}")
+    call.mesh._transport.agree(f"writing the results of {call.name}")
     for (target, _), block in zip(pairs, blocks, strict=True):
         block.copyto(target._local)
 

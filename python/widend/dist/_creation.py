@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from widend import _dtypes, nd
-from widend._errors import BadType, BadValue
+from widend._errors import MXTypeError, MXValueError
 from widend.context import Context
 from widend.dist import _replicas
 from widend.dist._array import ShardedArray, layout_for, on_mesh
@@ -15,7 +15,7 @@ from widend.nd import NDArray
 
 def _agreed(op: str, block: NDArray, mesh: Mesh, spec: Spec) -> ShardedArray:
     array = ShardedArray._of(block, mesh, spec)
-    mesh._transport.meet(f"{op} of {array._summary()}")
+    mesh._transport.agree(f"{op} of {array._summary()}")
     return array
 
 
@@ -38,7 +38,7 @@ def shard(array: NDArray | Any, mesh: Mesh, dims_mapping: Sequence[int]) -> Shar
     with checked_mesh(mesh, "shard")._transport.together("shard"):
         whole = on_mesh(_as_ndarray(array), mesh, "shard")
         spec = layout_for("shard", mesh, whole.stype, whole.shape, dims_mapping)
-        mesh._transport.meet(f"shard of {whole._summary()} to {list(spec.dims_mapping)}")
+        mesh._transport.agree(f"shard of {whole._summary()} to {list(spec.dims_mapping)}")
         whole._make_ready("shard: `array`")
         return whole._in(spec, copy=True)
 
@@ -54,11 +54,11 @@ def from_local(
     """The array of `shape` of which `block` is this rank's part. An NDArray is not copied."""
     with checked_mesh(mesh, "from_local")._transport.together("from_local"):
         if isinstance(block, ShardedArray):
-            raise BadType("from_local: `block` is sharded already; pass its `local`")
+            raise MXTypeError("from_local: `block` is sharded already; pass its `local`")
         own = _as_ndarray(block)
         spec = layout_for("from_local", mesh, own.stype, shape, dims_mapping, partial, reduction)
         if own.shape != mesh._block_shape(spec):
-            raise BadValue(
+            raise MXValueError(
                 f"from_local: `block` has shape {own.shape}, but rank {mesh.rank}'s block of "
                 f"{spec} has shape {mesh._block_shape(spec)}"
             )

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend.dist._spec import Spec
 
 # For any axes. Rules keep j, k, m and n for particular ones.
@@ -14,7 +14,7 @@ ALPHABET = "abcdefghilopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 Assignment = dict[str, int]
 
 
-class Conflict(BadValue):
+class Conflict(MXValueError):
     """Layouts that a rule cannot bring together."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes, nd
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._pencils import checked_field, route_for
@@ -65,10 +65,10 @@ def _transform(
         dtype = _dtypes.NAMES[x._dtype_code]
         if "float" not in dtype and (dtype not in _dtypes.COMPLEX or (real and not inverse)):
             kinds = "float" if real and not inverse else "float or complex"
-            raise BadType(f"{op}: `x` must have a {kinds} dtype, not {dtype}")
+            raise MXTypeError(f"{op}: `x` must have a {kinds} dtype, not {dtype}")
         if 0 in shape[len(shape) - len(route[0].order) :]:
-            raise BadValue(f"{op}: a field of shape {x.shape} has no points to transform")
-        x.mesh._transport.meet(
+            raise MXValueError(f"{op}: a field of shape {x.shape} has no points to transform")
+        x.mesh._transport.agree(
             f"{op} of {x._summary()} with norm={norm!r}, as a field of shape {shape}"
         )
         sweep = Sweep(x.mesh, route, shape, inverse, real, norm)
@@ -131,7 +131,7 @@ def pfftfreq3d(
                 raise ValueError(
                     f"must be one finite spacing other than 0, or {rank} of them, not {d}"
                 )
-        x.mesh._transport.meet(f"{op} of a field of shape {shape}, with d={spacings}")
+        x.mesh._transport.agree(f"{op} of a field of shape {shape}, with d={spacings}")
         dtype = "float64" if _dtypes.complex_for(x._dtype_code) == "complex128" else "float32"
         results = []
         for axis, spacing in enumerate(spacings * (rank // len(spacings))):

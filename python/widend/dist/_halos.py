@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from widend import _arguments, nd
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._box import Box
@@ -24,16 +24,18 @@ def _for_each_axis(value: Any, count: int) -> list[Any]:
 
 def _checked_widths(op: str, x: ShardedArray, given: Any, padded: bool) -> list[int]:
     if x.stype != "default":
-        raise BadType(f"{op}: `x` must be dense, not {x.stype}")
+        raise MXTypeError(f"{op}: `x` must be dense, not {x.stype}")
     if x.partial:
-        raise BadValue(f"{op}: `x` is {x.spec}, but must be {list(x.dims_mapping)} with no partial")
+        raise MXValueError(
+            f"{op}: `x` is {x.spec}, but must be {list(x.dims_mapping)} with no partial"
+        )
     with blame(f"{op}: `widths`"):
         widths = _arguments.integers(_for_each_axis(given, min(2, x.ndim)))
         if len(widths) > x.ndim or min(widths, default=0) < 0:
             raise ValueError(f"is {widths}, but needs at most {x.ndim} widths, none below 0")
     for axis, width in enumerate(widths):
         if padded and x.shape[axis] < 2 * width * _parts(x.mesh, x.spec, axis):
-            raise BadValue(
+            raise MXValueError(
                 f"{op}: `x` is {x.spec} on a mesh of shape {x.mesh.shape}, but each block must "
                 f"have two halos of {width} along axis {axis}; halo_pad adds them"
             )
@@ -157,7 +159,7 @@ def halo_exchange(
             if len(wraps) != len(sizes):
                 raise ValueError(f"has {len(wraps)} entries, but there are {len(sizes)} widths")
         halos = list(zip(sizes, wraps, strict=True))
-        mesh._transport.meet(f"{op} of {x._summary()}, with {halos}")
+        mesh._transport.agree(f"{op} of {x._summary()}, with {halos}")
         with _collectives.recording(False):
             block = _filled(mesh, spec, x._local, halos)
         block = _collectives.recorded(

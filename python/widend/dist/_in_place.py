@@ -55,7 +55,7 @@ def elementwise(
             blocks, out = blocks_for(call, inputs), call.outs[0]._local
             if out.stype == "default":
                 out._prepare_write()
-            call.mesh._transport.meet(f"writing the result of {call.name}")
+            call.mesh._transport.agree(f"writing the result of {call.name}")
             (function or call.locally)(*blocks, out=out)
             return call.outs
     return by_letters(call, letters, function)
@@ -85,7 +85,7 @@ def update(call: Call) -> list[ShardedArray]:
             _sharding.prepare_rows(array._local, OPS["_sparse_part"](gradient.detach(), "indices"))
         elif array.stype == "default":
             array._local._prepare_write()
-    call.mesh._transport.meet(f"applying {call.name}")
+    call.mesh._transport.agree(f"applying {call.name}")
     block = call.locally(
         *(array._local for array in arrays), out=call.outs[0]._local if direct else None
     )
@@ -106,7 +106,7 @@ def constant(call: Call) -> list[ShardedArray]:
         return gathered(call)
     if out.stype == "default":
         out._local._prepare_write()
-    call.mesh._transport.meet(f"filling by {call.name}")
+    call.mesh._transport.agree(f"filling by {call.name}")
     call.locally(shape=None, out=out._local)
     return call.outs
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _temporaries, nd
-from widend._errors import BadIndex, blame
+from widend._errors import MXIndexError, blame
 from widend._native import _runtime
 from widend._registry import OPS
 from widend.dist import _collectives, _views
@@ -44,7 +44,7 @@ def _ranges(shape: tuple[int, ...], entries: list[Any]) -> list[range]:
     """The positions along each axis."""
     for axis, (extent, entry) in enumerate(zip(shape, entries, strict=True)):
         if _is_integer(entry) and not -extent <= entry < extent:
-            raise BadIndex(f"index: {entry} is out of range for axis {axis} of extent {extent}")
+            raise MXIndexError(f"index: {entry} is out of range for axis {axis} of extent {extent}")
     return [
         range(n)[entry] if isinstance(entry, slice) else range(n)[int(entry) :][:1]
         for n, entry in zip(shape, entries, strict=True)
@@ -72,7 +72,7 @@ def _rows(array: ShardedArray, key: Any) -> NDArray | None:
         )
     if _is_integer(key):
         if not -height <= key < height:
-            raise BadIndex(f"index: {key} is out of range for axis 0 of extent {height}")
+            raise MXIndexError(f"index: {key} is out of range for axis 0 of extent {height}")
         return nd.array(operator.index(key) % height, array.context, "int64")
     if isinstance(key, (list, np.ndarray)) and (
         np.asarray(key).dtype.kind in "iu" or not np.size(key)
@@ -142,7 +142,7 @@ def _ready(key: Any) -> Any:
     if not isinstance(key, ShardedArray):
         return key
     key._make_ready("index: the key")
-    is_mask = not key.mesh._transport.meet("looking for a mask", not key._is_mask)
+    is_mask = not key.mesh._transport.agree("looking for a mask", not key._is_mask)
     key = key._unlinked().detach()
     return key.astype("bool") if is_mask else key
 
@@ -168,7 +168,7 @@ def _shared(array: ShardedArray, entries: list[Any]) -> ShardedArray | None:
 
 def get(array: ShardedArray, key: Any) -> Any:
     with array._reading("index"), blame("index:"):
-        array.mesh._transport.meet(f"indexing by {spelled(key)}")
+        array.mesh._transport.agree(f"indexing by {spelled(key)}")
         if array.stype != "default" and _is_all(key):
             return array
         key = _ready(key)
@@ -213,7 +213,7 @@ def _put_box(array: ShardedArray, entries: list[Any], value: Any) -> None:
     if math.prod(map(len, own)):
         rows = slice(min(own[0][0], own[0][-1]), max(own[0][0], own[0][-1]) + 1)
         block[rows if _offset(block.shape, own) is None else place]._prepare_write()
-    array.mesh._transport.meet("writing to part of an array")
+    array.mesh._transport.agree("writing to part of an array")
     block[place] = value
 
 
@@ -243,7 +243,7 @@ def put(array: ShardedArray, key: Any, value: Any) -> None:
         if array._copied_at is not None:
             _temporaries.check_target(array, "setitem")
         value = on_mesh(value, array.mesh, "setitem") if isinstance(value, NDArray) else value
-        array.mesh._transport.meet(f"assigning {spelled(value)} to {spelled(key)}")
+        array.mesh._transport.agree(f"assigning {spelled(value)} to {spelled(key)}")
         if isinstance(value, ShardedArray):
             value._make_ready("setitem: the value")
             value = value._unlinked()

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from widend import _launcher
-from widend._errors import BadType
+from widend._errors import MXTypeError
 from widend._native import _runtime
 from widend.base import MXNetError
 from widend.dist import _watchdog
@@ -140,7 +140,7 @@ def transport_for(comm: Any, alone: bool) -> Transport:
     mpi, key = _started()
     comm = mpi.COMM_WORLD if comm is None else comm
     if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
-        raise BadType(f"Mesh: `comm` must be an intracommunicator of mpi4py, not {comm!r}")
+        raise MXTypeError(f"Mesh: `comm` must be an intracommunicator of mpi4py, not {comm!r}")
     if not alone and comm != mpi.COMM_SELF:
         _check_launcher(mpi)
     transport: Transport | None = comm.Get_attr(key)

@@ -1,6 +1,6 @@
 """Keeping the ranks of a communicator in step, so that a fault on one is raised on all.
 
-Ranks meet before each transfer and at the end of each call. All meetings have one form, so a rank
+Ranks agree before each transfer and at the end of each call. All agreements have one form, so a rank
 that fails or exits can attend whichever the others reach next, and tell them.
 """
 
@@ -31,7 +31,7 @@ def _error_from(rank: int, kind: str, text: str) -> MXNetError:
 
 def _note_of(error: BaseException) -> tuple[str, str]:
     if not isinstance(error, MXNetError):
-        kind = "OutOfMemory" if isinstance(error, MemoryError) else "MXNetError"
+        kind = "OutOfMemoryError" if isinstance(error, MemoryError) else "MXNetError"
         return kind, f"{type(error).__name__}: {error}"
     kind = next(c.__name__ for c in type(error).__mro__ if vars(_errors).get(c.__name__) is c)
     if isinstance(error, OSError) and error.errno:
@@ -46,7 +46,7 @@ class Link:
         self.size: int = comm.Get_size()
         self.closed = ""  # Why no more calls can be made, if so.
         self.broken = False  # Whether the others may be waiting for something that will not come.
-        self.meetings = 0
+        self.sequence_number = 0
         self._unsettled: list[Any] = []
         self._notes = np.zeros((self.size, _NOTE_BYTES), "uint8")
 
@@ -74,7 +74,7 @@ class Link:
         return True
 
     def _post_numbers(self, numbers: Sequence[int]) -> tuple[Any, NumpyArray[Any]]:
-        self.meetings += 1
+        self.sequence_number += 1
         values = np.array(numbers, "int64")
         return self.comm.Iallreduce(self.mpi.IN_PLACE, values, self.mpi.MAX), values
 
@@ -98,7 +98,7 @@ class Link:
         links.add(id(self))
         return known
 
-    def meet(self, step: str, value: int = 0) -> int:
+    def agree(self, step: str, value: int = 0) -> int:
         """Waits until every rank is at this step, and returns the greatest `value`."""
         if self.closed:
             raise MXNetError(f"{step}: the ranks can no longer work together: {self.closed}")
@@ -124,8 +124,10 @@ class Link:
             return MXNetError(f"{step}: {self.closed}")
         other = next((rank for rank, note in enumerate(notes) if note != notes[0]), None)
         if other is None:
-            return _errors.BadValue(f"the ranks must give the same arguments to {notes[0][1]}...")
-        return _errors.BadValue(
+            return _errors.MXValueError(
+                f"the ranks must give the same arguments to {notes[0][1]}..."
+            )
+        return _errors.MXValueError(
             f"the ranks must make the same calls, but rank 0 is at {notes[0][1]}, and rank {other} "
             f"at {notes[other][1]}"
         )
@@ -133,7 +135,7 @@ class Link:
     def collect(self, step: str, numbers: Sequence[int]) -> list[list[int]]:
         """Every rank's unsigned 64-bit numbers."""
         everyone = np.tile(np.array(numbers, "uint64"), (self.size, 1))
-        self.meet(step)
+        self.agree(step)
         with self.unbroken():
             self._wait([self.comm.Iallgather(self.mpi.IN_PLACE, everyone)])
         return [row.tolist() for row in everyone]
@@ -172,4 +174,4 @@ class Link:
             self.report(error)
             self.settle(error)
             raise
-        self.meet(step)
+        self.agree(step)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from widend import _arguments
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend.dist import _job
 from widend.dist._spec import Spec, block_of
 
@@ -55,7 +55,7 @@ class Mesh:
                 raise ValueError(
                     f"is {tuple(given)}, which is no grid of the {self.size} ranks that are running"
                 )
-            self._transport.meet(f"Mesh({self._shape})")
+            self._transport.agree(f"Mesh({self._shape})")
         self._place = place_of(self.rank, self._shape)
 
     @property
@@ -90,13 +90,13 @@ class Mesh:
         return hash(self._shape)
 
     def __reduce__(self) -> Any:
-        raise BadType("a Mesh cannot be copied or pickled")
+        raise MXTypeError("a Mesh cannot be copied or pickled")
 
     def _block(self, spec: Spec) -> tuple[range, ...]:
         """This rank's positions along each axis."""
         for dim in (*spec.dims_mapping, *spec.partial):
             if dim >= len(self._shape):
-                raise BadValue(
+                raise MXValueError(
                     f"the layout {spec} names mesh dimension {dim}, but the mesh has shape "
                     f"{self._shape}"
                 )
@@ -108,5 +108,5 @@ class Mesh:
 
 def checked_mesh(mesh: Any, op: str) -> Mesh:
     if not isinstance(mesh, Mesh):
-        raise BadType(f"{op}: `mesh` must be a Mesh, not {type(mesh).__name__}")
+        raise MXTypeError(f"{op}: `mesh` must be a Mesh, not {type(mesh).__name__}")
     return mesh

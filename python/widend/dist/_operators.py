@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from widend import _arguments, nd
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.context import cpu
@@ -96,7 +96,7 @@ _COMPARE_THEIR_OWN = (_lookup.embedding, _lookup.take, _in_place.update)
 
 @_handles("_snapshot _sparse_part")
 def _refuse(call: Call) -> list[ShardedArray]:
-    raise BadType("this call does not take a sharded array; pass its `local` or `gather()`")
+    raise MXTypeError("this call does not take a sharded array; pass its `local` or `gather()`")
 
 
 @_handles(_rules.BROADCASTING, "_floor_divide")
@@ -322,7 +322,7 @@ def _call(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], o
 
     def sharded(array: Any, name: str) -> ShardedArray:
         if not isinstance(array, NDArray):
-            raise BadType(
+            raise MXTypeError(
                 f"{call.name}: `{name}` must be an NDArray, not {type(array).__name__}; "
                 "convert it with nd.array"
             )
@@ -343,7 +343,7 @@ def _finish(call: Call, handler: Handler, out: Any) -> Any:
         call.inputs == [] and call.op._inputs()
     ):
         handler = gathered
-    call.mesh._transport.meet(str(call))
+    call.mesh._transport.agree(str(call))
     with _views.in_step([*call.arrays, *call.outs]):
         if handler not in _COMPARE_THEIR_OWN:
             # A rank that assigns into an array of its own gets its own answer.
@@ -352,7 +352,7 @@ def _finish(call: Call, handler: Handler, out: Any) -> Any:
             results = handler(call)
         if call.outs:
             if len(results) != len(call.outs):
-                raise BadValue(
+                raise MXValueError(
                     f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)}"
                 )
             write(call, list(zip(call.outs, results, strict=True)))

@@ -34,6 +34,6 @@ def narrowed(array: ShardedArray, dtype: Any) -> ShardedArray:
     if terms is not block and has_terms(mesh, spec):
         with _collectives.recording(False):
             changes = bool(nd.abs(terms.astype(block.dtype) - block).sum())
-        if mesh._transport.meet("rounding the terms of a sum", changes):
+        if mesh._transport.agree("rounding the terms of a sum", changes):
             return narrowed(array._in(complete(spec)), dtype)._in(spec)
     return ShardedArray._of(terms, mesh, spec)

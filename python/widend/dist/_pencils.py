@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from widend import _arguments
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._blocks import plan_for, real_splits, step_name
@@ -56,20 +56,20 @@ _KINDS = ("x_y", "y_z", "z_y", "y_x")
 
 def checked_field(x: Any, op: str) -> ShardedArray:
     if not isinstance(x, ShardedArray):
-        raise BadType(f"{op}: `x` must be a sharded array, not {type(x).__name__}")
+        raise MXTypeError(f"{op}: `x` must be a sharded array, not {type(x).__name__}")
     return x
 
 
 def route_for(x: ShardedArray, names: str, op: str) -> list[Pencil]:
     """The pencils of those names, after checking that `x` is the first. A matrix has just two."""
     if x.stype != "default":
-        raise BadType(f"{op}: `x` must be dense, not {x.stype}")
+        raise MXTypeError(f"{op}: `x` must be dense, not {x.stype}")
     if x.ndim == 2 and x.dims_mapping[1] < 0 and not x.partial:
         dim = x.dims_mapping[0]
         pair = [Pencil((0, 1), (dim, -1)), Pencil((1, 0), (-1, dim))]
         return pair if names < names[::-1] else pair[::-1]
     if x.ndim < 3:
-        raise BadValue(
+        raise MXValueError(
             f"{op}: `x` is {x.spec}, but must have three axes after any batch axes, or be a matrix "
             "with its last axis whole and no partial"
         )
@@ -81,7 +81,7 @@ def route_for(x: ShardedArray, names: str, op: str) -> list[Pencil]:
         or x.partial
         or real_splits(x.mesh, x.dims_mapping) != real_splits(x.mesh, expected.dims_mapping)
     ):
-        raise BadValue(
+        raise MXValueError(
             f"{op}: `x` is {x.spec} on a mesh of shape {grid}, but must be a {names[0].upper()} "
             f"pencil: dims_mapping {list(expected.dims_mapping)} on a mesh of two dimensions"
         )
@@ -122,7 +122,7 @@ def transpose_pencil(x: ShardedArray, kind: str) -> ShardedArray:
         with blame("transpose_pencil: `kind`"):
             _arguments.choice(kind, _KINDS)
         source, target = route_for(x, kind[::2], "transpose_pencil")
-        x.mesh._transport.meet(f"transpose_pencil {kind} of {x._summary()}")
+        x.mesh._transport.agree(f"transpose_pencil {kind} of {x._summary()}")
         mesh, shape = x.mesh, source.field_shape(x.shape)
         with _collectives.recording(False):
             block = _transposed(mesh, x._local, shape, source, target)

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats.catalog import INDEX_PARTS, Lazy, Produced, part_of
 from widend._native._handle import HostBytes
 from widend._registry import OPS
@@ -65,7 +65,7 @@ def compare(mesh: Mesh, block: NDArray, spec: Spec, what: str, advice: str) -> N
     for rank, own in enumerate(checksums):
         place = tuple(at for dim, at in enumerate(place_of(rank, mesh.shape)) if dim not in dims)
         if checksums[first := firsts.setdefault(place, rank)] != own:
-            raise BadValue(
+            raise MXValueError(
                 f"{what} counts as replicated, but has other values on rank {rank} than on rank "
                 f"{first}. {advice}"
             )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from widend import _arguments
-from widend._errors import BadType, blame
+from widend._errors import MXTypeError, blame
 from widend.dist._einsum_axes import (
     ALPHABET,
     Assignment,
@@ -161,7 +161,7 @@ def _infer(
     call: str, op: str, specs: Sequence[Spec], wanted: Sequence[Spec] | None, attrs: dict[str, Any]
 ) -> tuple[list[Spec], list[Spec]]:
     if not isinstance(op, str):
-        raise BadType(f"{call}: `op` must be a name, not {type(op).__name__}")
+        raise MXTypeError(f"{call}: `op` must be a name, not {type(op).__name__}")
     with blame(f"{call}: {op}:"):
         specs = _specs(specs, "specs")
         outputs = [] if call == "infer_forward" else _specs(wanted, "output_specs")

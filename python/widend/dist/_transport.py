@@ -145,7 +145,7 @@ class Transport(Link):
                 own = OPS["_getitem"](*source).copyto(target.array.context)
                 source = Box.of(own)
             _sharding.copy_box(target, source)
-        self.meet(step)
+        self.agree(step)
         self.exchanges += 1
         self.bytes_sent += flows[1].bytes
         with self.unbroken():
@@ -172,14 +172,14 @@ class Transport(Link):
         self.exchange(step, dict.fromkeys(ranks, combined), _runs(result, starts, ranks))
         return result
 
-    # ---- For widend::Peers ----
+    # ---- For widend::Communicator ----
 
-    def exchange_parcels(
+    def all_to_all(
         self, step: str, sent: NDArray, sent_starts: bytes, received: NDArray, starts: bytes
     ) -> None:
         ranks = range(self.size)
         sends = _runs(sent, memoryview(sent_starts).cast("q"), ranks)
         self.exchange(step, sends, _runs(received, memoryview(starts).cast("q"), ranks))
 
-    def add_up(self, step: str, values: NDArray) -> None:
+    def sum_in_place(self, step: str, values: NDArray) -> None:
         self.all_reduce(step, range(self.size), values, "sum").copyto(values)

@@ -121,7 +121,7 @@ def _write(array: ShardedArray, view: View) -> None:
 def refresh(array: ShardedArray) -> None:
     if view := array._view:
         behind = view.is_behind() or (view.read_unrecorded and _runtime.is_recording())
-        if array.mesh._transport.meet("looking for writes to a view's base", behind):
+        if array.mesh._transport.agree("looking for writes to a view's base", behind):
             _read(array, view)
 
 
@@ -134,5 +134,5 @@ def in_step(arrays: Iterable[ShardedArray]) -> Iterator[None]:
     yield
     for array, view in views:
         written = view.own_version != array._version
-        if array.mesh._transport.meet("looking for writes to a view", written):
+        if array.mesh._transport.agree("looking for writes to a view", written):
             _write(array, view)

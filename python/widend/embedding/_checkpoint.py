@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 from widend import _dtypes, _formats, autograd
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats import safetensors, whole_files
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Entry, Produced
@@ -163,9 +163,9 @@ class Reader:
 def described(reader: Reader) -> tuple[Config, int]:
     metadata = reader.metadata
     if metadata.get("format") != FORMAT:
-        raise BadValue(f"{reader.source} is a .safetensors file, but not saved EmbeddingBags")
+        raise MXValueError(f"{reader.source} is a .safetensors file, but not saved EmbeddingBags")
     if metadata.get("version") not in [str(version) for version in READABLE]:
-        raise BadValue(
+        raise MXValueError(
             f"{reader.source} has format version {metadata.get('version')}, but this widend reads "
             f"versions up to {VERSION}; upgrade widend"
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from widend import _arguments, _dtypes
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._native import _bags
 from widend.context import Context
 
@@ -79,7 +79,9 @@ def _why_unused(name: str, optimizer: str | None, dtype: str, given: dict[str, A
 def _settings(optimizer: str | None, dtype: str, raw: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that have an effect, with their defaults. Giving any other is an error."""
     for name in raw.keys() - _SETTINGS.keys():
-        raise BadType(f"EmbeddingBags: has no argument `{name}`; its settings are {[*_SETTINGS]}")
+        raise MXTypeError(
+            f"EmbeddingBags: has no argument `{name}`; its settings are {[*_SETTINGS]}"
+        )
     given = {name: parse_setting(name, value) for name, value in raw.items() if value is not None}
     # These values ask for nothing, so nothing is being ignored.
     idle = {"weight_decay": 0, "max_norm": 0, "stochastic_rounding": False, "learning_rate": 0.01}
@@ -91,7 +93,9 @@ def _settings(optimizer: str | None, dtype: str, raw: Mapping[str, Any]) -> dict
         if why is None:
             settings[name] = given.get(name, default)
         elif name in given and given[name] != idle.get(name):
-            raise BadValue(f"EmbeddingBags: `{name}` is {given[name]!r}, but has no effect {why}")
+            raise MXValueError(
+                f"EmbeddingBags: `{name}` is {given[name]!r}, but has no effect {why}"
+            )
     return settings
 
 
@@ -144,7 +148,7 @@ class Config:
         dtype = _dtypes.NAMES[field("dtype", _arguments.dtype, True) or 0]
         quantization = field("quantization", _one_of(("int8", "int4")), True)
         if quantization and optimizer:
-            raise BadValue("EmbeddingBags: quantised tables cannot have an optimizer")
+            raise MXValueError("EmbeddingBags: quantised tables cannot have an optimizer")
         seed = field("seed", _seed)
         return Config(
             tables,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _formats, autograd, nd
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._native import _bags
 from widend.context import Context, cpu
 from widend.embedding import _checkpoint, _manifest
@@ -135,7 +135,7 @@ class Saved:
                     raise reader.damaged(f"it is not rank {rank}'s part of this checkpoint")
                 reader.check_header()
             elif _manifest_of_file(reader) != manifest:
-                raise BadValue(f"{reader.source} was replaced while it was being loaded")
+                raise MXValueError(f"{reader.source} was replaced while it was being loaded")
             yield reader
 
     def restore(self, native: _bags.Bags, slices: Sequence[Slice], checked: Container[int]) -> None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from widend._errors import BadValue, file_errors
+from widend._errors import MXValueError, file_errors
 from widend._native import _bags
 from widend.embedding import _checkpoint, _checksums
 from widend.embedding._checkpoint import READABLE, VERSION
@@ -67,10 +67,10 @@ def read(op: str, folder: str) -> Manifest:
             fields["config"] = Config(**fields["config"]).checked()
             return _checked(Manifest(**fields))
     except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise BadValue(
+        raise MXValueError(
             f"{op}: {path!r} is damaged or not the manifest of sharded bags: {error}"
         ) from None
-    raise BadValue(
+    raise MXValueError(
         f"{op}: {path!r} has format version {version}, but this widend reads versions up to "
         f"{VERSION}; upgrade widend"
     )

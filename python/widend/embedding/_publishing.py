@@ -9,7 +9,7 @@ import stat
 from collections.abc import Sequence
 
 from widend import _formats
-from widend._errors import BadValue, file_errors
+from widend._errors import MXValueError, file_errors
 from widend._formats import whole_files
 from widend._native import _bags
 from widend.base import MXNetError
@@ -86,7 +86,7 @@ def publish(op: str, folder: str, manifest: Manifest) -> None:
             present = set(os.listdir(folder))
             for rank in range(manifest.ranks):
                 if os.path.basename(manifest.part_path(folder, rank)) not in present:
-                    raise BadValue(
+                    raise MXValueError(
                         f"{op}: rank 0 does not see rank {rank}'s part in {folder!r}; all "
                         "ranks must share that folder"
                     )

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from widend import nd
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._native import _bags
 from widend.context import cpu
 from widend.embedding._config import parse_setting
@@ -51,15 +51,15 @@ def _check(bags: EmbeddingBags, state: Mapping[str, NDArray]) -> None:
         if shape and name not in fixed:
             shape = (state[f"keys_{name.rpartition('_')[2]}"].size, *shape[1:])
         if state[name].shape != shape:
-            raise BadValue(f"{name} has shape {state[name].shape}, but should have {shape}")
+            raise MXValueError(f"{name} has shape {state[name].shape}, but should have {shape}")
         if name == "format_version" and int(state[name]) != _VERSION:
-            raise BadValue(f"the state has version {int(state[name])}; a newer widend wrote it")
+            raise MXValueError(f"the state has version {int(state[name])}; a newer widend wrote it")
         if name.startswith("keys_") and state[name].size:
             keys = nd.sort(state[name])
             if (keys[1:] == keys[:-1]).sum():
-                raise BadValue(f"{name} has a key twice")
+                raise MXValueError(f"{name} has a key twice")
     if not 0 <= int(state["steps"]) < 2**63 - 1:
-        raise BadValue(f"the step count is {int(state['steps'])}")
+        raise MXValueError(f"the step count is {int(state['steps'])}")
     parse_setting("learning_rate", float(state["learning_rate"]))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from widend import _arguments, autograd, nd
-from widend._errors import BadIndex, BadType, BadValue, blame
+from widend._errors import MXIndexError, MXTypeError, MXValueError, blame
 from widend._native import _bags
 from widend.context import Context, cpu, current_context
 from widend.embedding._config import Config, parse_setting
@@ -18,7 +18,7 @@ def table_number(table: Any, count: int, op: str) -> int:
     with blame(f"EmbeddingBags.{op}: the table"):
         number = _arguments.integer(table)
     if not -count <= number < count:
-        raise BadIndex(f"EmbeddingBags.{op}: there is no table {number} among {count}")
+        raise MXIndexError(f"EmbeddingBags.{op}: there is no table {number} among {count}")
     return number % count
 
 
@@ -80,7 +80,7 @@ class Tables:
         table = table_number(t, len(self._weights), "rows")
         weights = self._weights._made.get(table)
         if weights is not None and weights._is_tracked and autograd.is_recording():
-            raise BadValue(
+            raise MXValueError(
                 f"EmbeddingBags.rows: the copy has no gradient, but weights[{table}] expects one; "
                 f"use weights[{table}][ids], or call `rows` under autograd.pause()"
             )
@@ -90,7 +90,7 @@ class Tables:
         return f"<{type(self).__name__} {self._description()} @{self._ctx}>"
 
     def __reduce__(self) -> Any:
-        raise BadType(f"{type(self).__name__} cannot be copied or pickled; use save and load")
+        raise MXTypeError(f"{type(self).__name__} cannot be copied or pickled; use save and load")
 
     @property
     def weights(self) -> _Weights:
@@ -101,7 +101,7 @@ class Tables:
         """The keys that growing table t has stored, as int64, in the order of their arrival."""
         table = table_number(t, len(self._weights), "keys")
         if self._config.tables[table][0] is not None:
-            raise BadValue(f"EmbeddingBags.keys: table {table} is not a growing table")
+            raise MXValueError(f"EmbeddingBags.keys: table {table} is not a growing table")
         with _bags.Contents(self._native) as contents:
             return contents.keys(table)
 
@@ -113,5 +113,5 @@ class Tables:
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         if self._config.optimizer is None:
-            raise BadValue("EmbeddingBags: `learning_rate` has no effect without an optimizer")
+            raise MXValueError("EmbeddingBags: `learning_rate` has no effect without an optimizer")
         self._native.learning_rate = parse_setting("learning_rate", rate)

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from widend import _arguments
-from widend._errors import BadType, blame
+from widend._errors import MXTypeError, blame
 from widend._registry import OPS
 from widend.nd._ndarray import NDArray
 
@@ -13,7 +13,7 @@ from widend.nd._ndarray import NDArray
 def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
     """Joins a list of arrays along an axis. Without `always_copy`, a lone one is not copied."""
     if not isinstance(arrays, (list, tuple)):
-        raise BadType(f"concatenate: `arrays` must be a list, not {type(arrays).__name__}")
+        raise MXTypeError(f"concatenate: `arrays` must be a list, not {type(arrays).__name__}")
     if len(arrays) == 1 and isinstance(arrays[0], NDArray) and not always_copy:
         return arrays[0]
     return OPS["concat"](*arrays, dim=axis)
@@ -50,7 +50,7 @@ def moveaxis(
 ) -> NDArray:
     """A copy in which each axis of `source` is at its `destination`. The rest keep their order."""
     if not isinstance(tensor, NDArray):
-        raise BadType(f"moveaxis: `tensor` must be an NDArray, not {type(tensor).__name__}")
+        raise MXTypeError(f"moveaxis: `tensor` must be an NDArray, not {type(tensor).__name__}")
     with blame("moveaxis: `source`"):
         moved = _axes(source, tensor.ndim)
     with blame("moveaxis: `destination`"):

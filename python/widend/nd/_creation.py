@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from widend import _arguments, _dtypes
-from widend._errors import BadType, blame
+from widend._errors import MXTypeError, blame
 from widend._registry import OPS
 from widend.context import Context, current_context
 from widend.nd import _host
@@ -13,7 +13,7 @@ from widend.nd._ndarray import NDArray, ShapeLike
 
 def _given(shape: ShapeLike, op: str) -> ShapeLike:
     if shape is None:
-        raise BadType(f"{op}: `shape` must be given")
+        raise MXTypeError(f"{op}: `shape` must be given")
     return shape
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from widend import _arguments, _dtypes
-from widend._errors import BadType, BadValue, blame, file_errors
+from widend._errors import MXTypeError, MXValueError, blame, file_errors
 from widend._native import _runtime
 from widend.nd._ndarray import NDArray, ShapeLike
 
@@ -32,10 +32,10 @@ def save(fname: _Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]
         arrays = list(data) if isinstance(data, (list, tuple)) else [data]  # type: ignore[list-item]
     for name in names or []:
         if not isinstance(name, str):
-            raise BadType(f"save: names must be strings, not {name!r}")
+            raise MXTypeError(f"save: names must be strings, not {name!r}")
     for key, array in zip(names or range(len(arrays)), arrays, strict=True):
         if not isinstance(array, NDArray):
-            raise BadType(f"save: data[{key!r}] must be an NDArray, not {type(array).__name__}")
+            raise MXTypeError(f"save: data[{key!r}] must be an NDArray, not {type(array).__name__}")
     entries = [_formats.Entry.of(array) for array in arrays]
     _formats.write("save", path, _formats.Catalog(entries, names))
 
@@ -85,7 +85,7 @@ def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
     with blame("memmap:"):
         header = npy.header(_dtypes.NAMES[code], extents)
     if min(extents, default=0) < 0:
-        raise BadValue(f"memmap: the shape {extents} has a negative extent")
+        raise MXValueError(f"memmap: the shape {extents} has a negative extent")
     size = len(header) + math.prod(extents) * _dtypes.item_size(code)
     advice = "open it with nd.load(path, mmap_mode='r+'), or remove it first"
     with file_errors("memmap", name), whole_files.replacing(name, size, advice) as file:

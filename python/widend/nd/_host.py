@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes
-from widend._errors import BadValue, blame
+from widend._errors import MXValueError, blame
 from widend._native import _runtime
 from widend._native._handle import Borrowed, Handle, HostBytes
 from widend._registry import OPS
@@ -32,7 +32,7 @@ def to_numpy(array: "NDArray") -> NumpyArray[Any]:
     try:
         return values.reshape(array.shape)
     except ValueError as error:
-        raise BadValue(f"asnumpy: NumPy cannot hold this shape: {error}") from None
+        raise MXValueError(f"asnumpy: NumPy cannot hold this shape: {error}") from None
 
 
 def _is_integers(values: NumpyArray[Any]) -> bool:
@@ -96,7 +96,7 @@ def check_whole(values: Any, dtype: Any, op: str) -> None:
     if "float" not in np.dtype(values.dtype).name or not values.size:
         return
     if (values % 1 != 0).max():
-        raise BadValue(
+        raise MXValueError(
             f"{op}: {np.dtype(dtype)} cannot hold a fraction; drop those first with astype"
         )
 
@@ -119,7 +119,7 @@ def check_values(values: Any, dtype: Any, op: str, whole: bool = False) -> None:
     limits = np.iinfo(wanted)
     for end in ends:
         if not math.isfinite(end) or not limits.min <= int(end) <= limits.max:
-            raise BadValue(f"{op}: {wanted} cannot hold the value {end}; use a dtype that can")
+            raise MXValueError(f"{op}: {wanted} cannot hold the value {end}; use a dtype that can")
     if whole:
         check_whole(stored, dtype, op)
 
@@ -167,7 +167,7 @@ def _check_range(values: NumpyArray[Any], dtype: str, op: str) -> None:
     for part in _chunks(values, "float64"):
         largest = np.abs(part[np.isfinite(part)]).max(initial=0)
         if largest >= _SMALL_RANGES[dtype]:
-            raise BadValue(
+            raise MXValueError(
                 f"{op}: {dtype} cannot hold a value of size {largest}; use a dtype that can"
             )
 

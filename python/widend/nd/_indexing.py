@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from widend import _arguments, _dtypes, _temporaries
-from widend._errors import BadIndex, BadType, BadValue, blame
+from widend._errors import MXIndexError, MXTypeError, MXValueError, blame
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._np_shape import is_np_shape
@@ -47,7 +47,7 @@ def _entry(item: Any, array: "NDArray") -> Any:
     try:
         return operator.index(item)
     except TypeError:
-        raise BadIndex(
+        raise MXIndexError(
             "index: an entry must be an integer, a slice, None, Ellipsis or an array of 64-bit "
             f"numbers, not {type(item).__name__}"
         ) from None
@@ -85,10 +85,10 @@ class _Selection:
         widths = [e.ndim if _is_mask(e) else int(e is not None and e is not ...) for e in entries]
         spare = len(shape) - sum(widths)
         if spare < 0:
-            raise BadIndex(f"index: {sum(widths)} axes are indexed, but the shape is {shape}")
+            raise MXIndexError(f"index: {sum(widths)} axes are indexed, but the shape is {shape}")
         ellipses = sum(entry is ... for entry in entries)
         if ellipses > 1:
-            raise BadIndex("index: a key may hold only one Ellipsis")
+            raise MXIndexError("index: a key may hold only one Ellipsis")
         if not ellipses:
             entries, widths = [*entries, ...], [*widths, 0]
 
@@ -135,7 +135,7 @@ class _Selection:
 
     def _add_mask(self, mask: "NDArray", extents: tuple[int, ...], stride: int) -> None:
         if mask.shape != extents:
-            raise BadIndex(f"index: a mask of shape {mask.shape} does not fit axes {extents}")
+            raise MXIndexError(f"index: a mask of shape {mask.shape} does not fit axes {extents}")
         # A recorded call keeps its key, so it gets one that the caller cannot overwrite.
         if mask.size <= _LISTED_MASK or _runtime.is_recording():
             positions = OPS["_nonzero"](mask)
@@ -153,7 +153,9 @@ class _Selection:
             self.strides.append(chosen.step * stride if len(chosen) > 1 else stride)
         elif isinstance(entry, int):
             if not -extent <= entry < extent:
-                raise BadIndex(f"index: {entry} is out of range for axis {axis} of extent {extent}")
+                raise MXIndexError(
+                    f"index: {entry} is out of range for axis {axis} of extent {extent}"
+                )
             self.offset += entry % extent * stride
         else:
             ids = OPS["_index"](entry, axis, extent, _runtime.is_recording())
@@ -166,7 +168,7 @@ class _Selection:
         try:
             picked = np.broadcast_shapes(*shapes)
         except ValueError:
-            raise BadIndex(
+            raise MXIndexError(
                 f"index: arrays of shapes {shapes} cannot be broadcast together"
             ) from None
         return (*self.extents[: self.place], *picked, *self.extents[self.place :])
@@ -282,7 +284,7 @@ def _as_values(value: Any, array: "NDArray") -> "NDArray":
         _host.check_values(values, array.dtype, "setitem", whole=True)
         return values.astype(array.dtype, copy=False)
     if not isinstance(value, (list, tuple, range, np.ndarray, complex, np.complexfloating)):
-        raise BadType(f"setitem: cannot assign a {type(value).__name__} to an array")
+        raise MXTypeError(f"setitem: cannot assign a {type(value).__name__} to an array")
     values = _host.from_values(value, array.context, array.dtype, "setitem")
     if "int" in array.dtype.__name__ and not isinstance(value, range):
         _host.check_whole(np.asarray(value), array.dtype, "setitem")
@@ -327,7 +329,7 @@ def _put(array: "NDArray", selection: _Selection, value: Any) -> None:
     if math.prod(fitted) != values.size or any(
         n not in (1, extent) for n, extent in zip(fitted[::-1], shape[::-1], strict=False)
     ):
-        raise BadValue(f"setitem: shape {values.shape} cannot be broadcast to {shape}")
+        raise MXValueError(f"setitem: shape {values.shape} cannot be broadcast to {shape}")
     if 0 in shape:
         return
     rows = selection.as_rows()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes, _swaps, _temporaries, autograd
-from widend._errors import BadType, BadValue, NotOffered, blame
+from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._registry import OPS
@@ -63,7 +63,7 @@ def _connective(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod
 
 def _require_masks(symbol: str, *arrays: "NDArray") -> None:
     if not all(array._is_mask for array in arrays):
-        raise BadType(f"{symbol} takes only masks, such as the results of comparisons")
+        raise MXTypeError(f"{symbol} takes only masks, such as the results of comparisons")
 
 
 def _like_a_view(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
@@ -104,7 +104,7 @@ class NDArray(_Base):
 
     def __len__(self) -> int:
         if self.ndim == 0:
-            raise BadType("len: an array of shape () has no length")
+            raise MXTypeError("len: an array of shape () has no length")
         return int(self.shape[0])
 
     def __repr__(self) -> str:
@@ -120,7 +120,7 @@ class NDArray(_Base):
         if not spec:
             return str(self)
         if self.size != 1:
-            raise BadType(f"format: {spec!r} is for one number, but the shape is {self.shape}")
+            raise MXTypeError(f"format: {spec!r} is for one number, but the shape is {self.shape}")
         return format(self.asscalar().item(), spec)
 
     def __hash__(self) -> int:
@@ -142,12 +142,12 @@ class NDArray(_Base):
     def asscalar(self) -> Any:
         """The only element, as a NumPy scalar."""
         if self.size != 1:
-            raise BadValue(f"asscalar: an array of shape {self.shape} is not a single value")
+            raise MXValueError(f"asscalar: an array of shape {self.shape} is not a single value")
         return self.asnumpy().flat[0]
 
     def _real_scalar(self, op: str) -> Any:
         if self.dtype.__name__ in _dtypes.COMPLEX:
-            raise BadType(
+            raise MXTypeError(
                 f"{op}: the array is {self.dtype.__name__}; use complex(), or take `real`"
             )
         return self.asscalar()
@@ -163,7 +163,7 @@ class NDArray(_Base):
 
     def __bool__(self) -> bool:
         if self.size > 1:
-            raise BadValue(f"bool: an array of shape {self.shape} is neither true nor false")
+            raise MXValueError(f"bool: an array of shape {self.shape} is neither true nor false")
         return self.size == 1 and bool(self.asscalar())
 
     # ---- Copies and views ----
@@ -197,7 +197,7 @@ class NDArray(_Base):
         if isinstance(other, Context):
             return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
-            raise BadType(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
+            raise MXTypeError(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
         _host.check_values(self, other.dtype, "copyto", whole=True)
         if other.dtype != self.dtype and other.context == self.context:
             return OPS["cast"](self, other.dtype, out=other)
@@ -345,7 +345,7 @@ class NDArray(_Base):
 
     def as_np_ndarray(self) -> NoReturn:
         """Raises: mx.np is not offered."""
-        raise NotOffered("as_np_ndarray: mx.np is not offered; use asnumpy for a NumPy array")
+        raise UnsupportedError("as_np_ndarray: mx.np is not offered; use asnumpy for a NumPy array")
 
     # ---- Autograd ----
 
@@ -410,7 +410,7 @@ class NDArray(_Base):
         if not isinstance(other, (NDArray, np.ndarray)) and hasattr(other, "__rmatmul__"):
             return NotImplemented
         if self.ndim > 2 or (isinstance(other, NDArray) and other.ndim > 2):
-            raise BadValue("matmul: `@` takes vectors and matrices; nd.dot takes more axes")
+            raise MXValueError("matmul: `@` takes vectors and matrices; nd.dot takes more axes")
         return OPS["dot"](self, other, out=out)
 
 

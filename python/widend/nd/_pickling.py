@@ -10,7 +10,7 @@ import struct
 from typing import Any
 
 from widend import _dtypes
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._formats import Catalog, Entry, npy, params
 from widend._formats.catalog import Lazy
 from widend._native import _runtime
@@ -56,7 +56,7 @@ def _lazy(
     pairs = list(struct.iter_unpack("<qq", ranges)) if len(ranges) % 16 == 0 else [(0, -1)]
     lengths = [last - first for first, last in pairs]
     if sum(lengths) != len(data) or min(lengths, default=0) < 0:
-        raise BadValue("pickle: this array is damaged: its ranges do not fit its values")
+        raise MXValueError("pickle: this array is damaged: its ranges do not fit its values")
     array = OPS["_zeros"](shape, context, dtype)
     left = memoryview(data)
     for first, last in pairs:
@@ -68,7 +68,7 @@ def _lazy(
 def restore(version: int, *fields: Any) -> NDArray:
     """Stored pickles name this function, so it stays here under this name."""
     if version not in (_WHOLE, _LAZY):
-        raise BadValue(f"pickle: this array has version {version}; a newer widend wrote it")
+        raise MXValueError(f"pickle: this array has version {version}; a newer widend wrote it")
     device_type, device_id, *contents = fields
     context = Context(device_type, device_id)
     if version == _LAZY:

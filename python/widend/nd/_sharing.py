@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
-from widend._errors import BadType, BadValue, CannotShare, blame
+from widend._errors import MXBufferError, MXTypeError, MXValueError, blame
 from widend._native import _dlpack
 from widend._native._handle import Handle, HostBytes
 from widend.context import Context, cpu
@@ -28,7 +28,7 @@ def as_numpy(array: "NDArray", dtype: Any, copy: bool | None) -> NumpyArray[Any]
         data = memoryview(HostBytes(array._lent(), array.writable, prepared=False))
         values, shared = np.frombuffer(data, array.dtype).reshape(array.shape), True
     if values is None or (copy is False and not same_dtype):
-        raise BadValue("asarray: only a dense CPU array, in its own dtype, needs no copy")
+        raise MXValueError("asarray: only a dense CPU array, in its own dtype, needs no copy")
     return array.asnumpy() if shared and copy and same_dtype else np.asarray(values, dtype)
 
 
@@ -45,17 +45,17 @@ def capsule_for(
 ) -> Any:
     """For `__dlpack__`. It waits for a GPU's work, so the capsule suits any stream."""
     if array.stype != "default":
-        raise CannotShare(f"__dlpack__: a {array.stype} array must first be made dense")
+        raise MXBufferError(f"__dlpack__: a {array.stype} array must first be made dense")
     with blame("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
         moves = device is not None and tuple(device) != dlpack_device(array)
         versioned = max_version is not None and max_version[0] >= 1
     if device is not None and moves and (copy is False or device[0] not in (_CPU, _CUDA)):
-        raise CannotShare(f"__dlpack__: an array on {array.context} cannot be shared on {device}")
+        raise MXBufferError(f"__dlpack__: an array on {array.context} cannot be shared on {device}")
     if moves or copy:
         target = Context._of((int(device[0]), device[1])) if device else array.context
         array = array.detach().copyto(target)
     if not (versioned or array.writable):
-        raise CannotShare(
+        raise MXBufferError(
             "__dlpack__: the array is read-only, which a capsule can say only from version 1.0 on"
         )
     array.wait_to_read()
@@ -81,7 +81,7 @@ def cuda_interface(array: "NDArray") -> dict[str, Any]:
 
 def _exported(op: str, data: "NDArray", for_writing: bool) -> Any:
     if not isinstance(data, Handle) or data.stype != "default":
-        raise BadType(f"{op}: `data` must be a dense NDArray, not {type(data).__name__}")
+        raise MXTypeError(f"{op}: `data` must be a dense NDArray, not {type(data).__name__}")
     if for_writing:
         data._prepare_write()
     data.wait_to_read()
@@ -125,13 +125,15 @@ def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> "
     copied. `array_cls` has no effect.
     """
     if not isinstance(ndarray, np.ndarray):
-        raise BadType(f"from_numpy: `ndarray` must be a NumPy array, not {type(ndarray).__name__}")
+        raise MXTypeError(
+            f"from_numpy: `ndarray` must be a NumPy array, not {type(ndarray).__name__}"
+        )
     with blame("from_numpy: the dtype"):
         code = _arguments.dtype(ndarray.dtype)
     if not zero_copy:
         return _host.from_values(ndarray, cpu(), ndarray.dtype)
     if not (ndarray.flags.c_contiguous and ndarray.flags.aligned and ndarray.dtype.isnative):
-        raise BadValue(
+        raise MXValueError(
             "from_numpy: only a contiguous, aligned array in this machine's byte order can be "
             "shared; pass zero_copy=False to copy it"
         )

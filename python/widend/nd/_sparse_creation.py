@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd import _creation
@@ -30,7 +30,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         "row_sparse",
         "csr",
     ):
-        raise BadType(
+        raise MXTypeError(
             f"array: `source_array` must be sparse, not {type(source_array).__name__}; use "
             "nd.array, and then tostype"
         )
@@ -47,7 +47,7 @@ def _assemble(op: str, maker: str, data: NDArray, *places: Any) -> NDArray:
         # Wrapping is off by the whole range, and so is told apart from float64's rounding.
         wrapped = exact[np.abs(sums.asnumpy() - exact) > 255 + np.abs(exact) * 2.0**-40]
         if wrapped.size:
-            raise BadValue(
+            raise MXValueError(
                 f"{op}: repeated entries add up to {wrapped[0]:.17g}, which "
                 f"{data.dtype.__name__} cannot hold"
             )
@@ -73,7 +73,7 @@ def _ids(source: Any, data: NDArray) -> NDArray:
 
 def _extent(op: str, ids: NDArray) -> int:
     if ids.size == 0:
-        raise BadValue(f"{op}: `shape` must be given when nothing is stored")
+        raise MXValueError(f"{op}: `shape` must be given when nothing is stored")
     return int(ids.astype("int64", copy=False).max()) + 1
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._registry import OPS
 from widend.nd import _creation
 from widend.nd._ndarray import NDArray
@@ -30,7 +30,9 @@ def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArra
     if low == high:
         low, high = low - 0.5, high + 0.5
     if dtype in _dtypes.COMPLEX:
-        raise BadType(f"histogram: `a` is {dtype}, but this operator works only with real numbers")
+        raise MXTypeError(
+            f"histogram: `a` is {dtype}, but this operator works only with real numbers"
+        )
     if "float" not in dtype:
         held = range(2) if dtype == "bool" else range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
         whole = low % 1 == 0 and (high - low) % count == 0
@@ -48,7 +50,7 @@ def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) 
     floats. For integers they are float64, unless `range` is given and the dtype holds each edge.
     """
     if not isinstance(a, NDArray):
-        raise BadType(f"histogram: `a` must be an NDArray, not {type(a).__name__}")
+        raise MXTypeError(f"histogram: `a` must be an NDArray, not {type(a).__name__}")
     a = a.detach()
     if isinstance(bins, NDArray):
         edges = bins.detach().copy()
@@ -62,5 +64,5 @@ def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) 
 def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
     """`one_hot` into a matrix, whose width and dtype it takes."""
     if not isinstance(out, NDArray) or out.ndim != 2:
-        raise BadValue("onehot_encode: `out` must be an NDArray with two axes")
+        raise MXValueError("onehot_encode: `out` must be an NDArray with two axes")
     return OPS["one_hot"](indices, out.shape[1], dtype=out.dtype, out=out)

@@ -55,8 +55,8 @@ class BaseSparseNDArray(NDArray):
     def __repr__(self) -> str:
         return f"\n{_printing.summary(self)}"
 
-    def _refuse(self, op: str) -> _errors.BadType:
-        return _errors.BadType(
+    def _refuse(self, op: str) -> _errors.MXTypeError:
+        return _errors.MXTypeError(
             f"{op}: a {self.stype} array does not allow this; use tostype('default')"
         )
 
@@ -151,7 +151,7 @@ class CSRNDArray(BaseSparseNDArray):
             return self
         entries = key if isinstance(key, tuple) else (key,)
         if len(entries) > 2:
-            raise _errors.BadIndex(
+            raise _errors.MXIndexError(
                 f"index: {len(entries)} axes are indexed, but the shape is {self.shape}"
             )
         ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
@@ -166,7 +166,7 @@ class CSRNDArray(BaseSparseNDArray):
             with _errors.blame("index:"):
                 chosen: int | range = range(extent)[entry]
         except IndexError:
-            raise _errors.BadIndex(
+            raise _errors.MXIndexError(
                 f"index: {entry} is out of range for axis {axis} of extent {extent}"
             ) from None
         if isinstance(chosen, int):

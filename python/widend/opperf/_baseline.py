@@ -4,7 +4,7 @@ import json
 import math
 from typing import Any
 
-from widend._errors import BadValue, file_errors
+from widend._errors import MXValueError, file_errors
 from widend.opperf._report import VERSION, Row
 
 # Two runs of one build differ by this much even where each is steady in itself.
@@ -28,7 +28,7 @@ def read(path: str) -> dict[_Key, dict[str, float]]:
         return {key_of(row): _checked(row["ms"]["widend"]) for row in rows}
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise BadValue(f"opperf: {path} is not a JSON report of opperf: {reason}") from None
+        raise MXValueError(f"opperf: {path} is not a JSON report of opperf: {reason}") from None
 
 
 def _checked(ms: Any) -> dict[str, float]:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._registry import OPS
 from widend.opperf import _default_inputs
 from widend.opperf._calls import SIZES, Call, Input, Sizes, normal
@@ -89,7 +89,7 @@ def _selected(options: argparse.Namespace) -> list[tuple[str, str]]:
         if entry is None:
             near = difflib.get_close_matches(given, {own for _, own in every})
             hint = f"; is it {' or '.join(near)}?" if near else ""
-            raise BadValue(f"opperf: there is no operator or workload {given!r}{hint}")
+            raise MXValueError(f"opperf: there is no operator or workload {given!r}{hint}")
         chosen.append(entry)
     return list(dict.fromkeys(chosen))
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from widend import _dtypes
-from widend._errors import BadValue, file_errors
+from widend._errors import MXValueError, file_errors
 from widend._formats.whole_files import replacing
 from widend.base import MXNetError
 from widend.context import Context
@@ -126,7 +126,7 @@ def _report_for(options: argparse.Namespace) -> _report.Report:
     )
     chosen, old = cases(options), _baseline.read(options.baseline) if options.baseline else {}
     if options.baseline and not any(_identity(case) in old for case in chosen):
-        raise BadValue(f"opperf: {options.baseline} has none of these cases, with these inputs")
+        raise MXValueError(f"opperf: {options.baseline} has none of these cases, with these inputs")
     copy = copy_bandwidth(Context(options.ctx), 2**24 if options.size == "small" else 2**28)
 
     console = Console(stderr=True)

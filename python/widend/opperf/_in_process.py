@@ -8,7 +8,7 @@ from typing import Any
 
 import widend
 from widend import _arguments, _dtypes, nd
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.context import Context, current_context
@@ -25,7 +25,7 @@ _VARIADIC = "args"
 def _named(op: _Op) -> tuple[str, Callable[..., Any]]:
     function = calls.find(nd, op) if isinstance(op, str) else op
     if not callable(function):
-        kind = BadValue if isinstance(op, str) else BadType
+        kind = MXValueError if isinstance(op, str) else MXTypeError
         raise kind(f"run_performance_test: `ops` has {op!r}, which is no function of mx.nd")
     return op if isinstance(op, str) else getattr(op, "__name__", "function"), function
 
@@ -65,7 +65,9 @@ class _Test:
     ) -> Callable[[], Any]:
         if not isinstance(given, Mapping):
             kind = type(given).__name__
-            raise BadType(f"run_performance_test: `inputs` must be a list of dicts, not of {kind}")
+            raise MXTypeError(
+                f"run_performance_test: `inputs` must be a list of dicts, not of {kind}"
+            )
         names = _array_names(function)
         listed = [x for key, x in given.items() if key.startswith(_VARIADIC)]
         arrays = [self.made(x) for own in listed for x in (own if type(own) is list else [own])]
@@ -87,7 +89,9 @@ class _Test:
                 p for p in inspect.signature(function).parameters.values() if p.default is p.empty
             ]
             if not needed or {p.name for p in needed} - _array_names(function):
-                raise BadValue(f"run_performance_test: {name} has no default inputs; give `inputs`")
+                raise MXValueError(
+                    f"run_performance_test: {name} has no default inputs; give `inputs`"
+                )
             own, call = (
                 name,
                 Call(*[even(SIZES["default"].rows, SIZES["default"].width)] * len(needed)),

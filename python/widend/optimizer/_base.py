@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from widend import autograd
-from widend._errors import BadType, BadValue, NotOffered, blame
+from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
 from widend.base import MXNetError
 from widend.lr_scheduler import LRScheduler
 from widend.nd import NDArray
@@ -70,7 +70,7 @@ class Optimizer:
         param_dict: Mapping[Any, Any] | None = None,
     ) -> None:
         if sym is not None:
-            raise NotOffered("Optimizer: `sym` needs Symbol, which is not offered")
+            raise UnsupportedError("Optimizer: `sym` needs Symbol, which is not offered")
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
         self.lr = 0.01 if learning_rate is None else learning_rate
         if isinstance(self.lr, _DefaultRate):
@@ -106,7 +106,7 @@ class Optimizer:
         """Makes the optimizer of that name."""
         known = Optimizer.opt_registry
         if str(name).lower() not in known:
-            raise BadValue(
+            raise MXValueError(
                 f"create: there is no optimizer {name!r}, only {', '.join(sorted(known))}"
             )
         return known[name.lower()](**kwargs)
@@ -124,13 +124,13 @@ class Optimizer:
     def _check_step(self, weight: Any, grad: Any) -> None:
         """What an operator would refuse, for a step that has several and must be all or nothing."""
         if not (isinstance(weight, NDArray) and isinstance(grad, NDArray)):
-            raise BadType("update: `weight` and `grad` must be NDArrays")
+            raise MXTypeError("update: `weight` and `grad` must be NDArrays")
         if grad.shape != weight.shape:
-            raise BadValue(
+            raise MXValueError(
                 f"update: `weight` has shape {weight.shape} but `grad` has shape {grad.shape}"
             )
         if not weight.writable:
-            raise BadValue("update: `weight` is read-only")
+            raise MXValueError("update: `weight` is read-only")
         if autograd.is_recording() and weight.grad is not None:
             raise MXNetError(
                 "update: autograd is recording and tracks `weight`; update it afterwards"
@@ -307,7 +307,7 @@ class BuiltIn(Optimizer):
             return
         names = weight.dtype.__name__, grad.dtype.__name__
         if "float32" not in names or not (_states.is_half(weight) or _states.is_half(grad)):
-            raise BadType(
+            raise MXTypeError(
                 f"update: `weight` is {names[0]} but `grad` is {names[1]}; convert one of them "
                 "with astype"
             )

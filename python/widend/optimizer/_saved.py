@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widend._errors import BadValue, blame
+from widend._errors import MXValueError, blame
 from widend.nd import NDArray
 
 _FORMAT, _VERSION = "widend.optimizer", 2
@@ -33,15 +33,15 @@ def decode(states: bytes) -> dict[str, Any]:
         contents = memoryview(states)
     end = max(len(contents) - len(_MARK) - 4, 0)
     if contents[end:-4] == _MARK and contents[end:] != _trailer(contents[:end]):
-        raise BadValue("set_states: these states are damaged: their checksum does not match")
+        raise MXValueError("set_states: these states are damaged: their checksum does not match")
     try:
         saved = pickle.loads(contents)
     except Exception as error:
-        raise BadValue(f"set_states: these are no saved states of widend's: {error}") from error
+        raise MXValueError(f"set_states: these are no saved states of widend's: {error}") from error
     if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
-        raise BadValue("set_states: these are no saved states of widend's")
+        raise MXValueError("set_states: these are no saved states of widend's")
     if saved["version"] not in (1, _VERSION):
-        raise BadValue(f"set_states: format version {saved['version']} needs a later widend")
+        raise MXValueError(f"set_states: format version {saved['version']} needs a later widend")
     return saved
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from widend import nd
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._registry import OPS
 from widend.nd import NDArray
 
@@ -66,7 +66,7 @@ def sync_master(weight: Any, grad: Any, master: Any, lazy: bool, to_weight: bool
         OPS["_sync_master"](weight, grad if lazy else weight, master, to_weight, lazy, out=weight)
         return
     if weight.partial:
-        raise BadValue("update: a 16-bit `weight` must not be partial; reshard it")
+        raise MXValueError("update: a 16-bit `weight` must not be partial; reshard it")
     own = grad.reshard(weight.dims_mapping).local if lazy else weight.local
     with weight._together("update"):
         sync_master(weight.local, own, master.local, lazy, to_weight)

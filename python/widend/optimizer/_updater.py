@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend.context import Context
 from widend.nd import NDArray
 from widend.optimizer import _saved
@@ -85,7 +85,7 @@ class Updater:
         if saved["version"] > 1 and saved["optimizer"] is None and saved["states"]:
             kind = Optimizer.opt_registry.get(saved["running"][0][0].lower(), object)
             if kind.__module__.startswith("widend.") and not isinstance(self.optimizer, kind):
-                raise BadValue(
+                raise MXValueError(
                     f"set_states: these are the states of {kind.__name__}, and not of "
                     f"{type(self.optimizer).__name__}"
                 )

@@ -4,7 +4,7 @@ import typing as _typing
 
 from widend import _registry
 from widend import nd as _nd
-from widend._errors import BadValue as _BadValue
+from widend._errors import MXValueError as _BadValue
 from widend.optimizer import _base, _states
 
 __all__ = ["GroupAdaGrad"]

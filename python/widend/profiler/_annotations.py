@@ -5,7 +5,7 @@ import threading
 from typing import TypeVar
 
 from widend import _arguments
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend._native import _profiling
 from widend.profiler._profile import locked, note
 
@@ -17,7 +17,7 @@ class _Named:
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             kind = type(name).__name__
-            raise BadType(f"{type(self).__name__}: `name` must be a string, not {kind}")
+            raise MXTypeError(f"{type(self).__name__}: `name` must be a string, not {kind}")
         self.name = name
 
     def __str__(self) -> str:
@@ -44,7 +44,7 @@ class _InDomain(_Named):
     def __init__(self, domain: Domain, name: str) -> None:
         if not isinstance(domain, Domain):
             kind = type(domain).__name__
-            raise BadType(f"{type(self).__name__}: `domain` must be a Domain, not {kind}")
+            raise MXTypeError(f"{type(self).__name__}: `domain` must be a Domain, not {kind}")
         super().__init__(name)
         self.domain = domain
 
@@ -63,7 +63,7 @@ class _Span(_InDomain):
         now, own = _profiling.clock(), self._starts.get(threading.get_ident())
         starts = own or next(filter(None, list(self._starts.values())), None)
         if not starts:
-            raise BadValue(f"{type(self).__name__}.stop: {self.name!r} has not been started")
+            raise MXValueError(f"{type(self).__name__}.stop: {self.name!r} has not been started")
         start = starts.pop()
         note("span", self.domain.name, self.name, start, now - start)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from widend import _arguments
-from widend._errors import BadType, BadValue, blame
+from widend._errors import MXTypeError, MXValueError, blame
 from widend.profiler._profile import Profile, set_paused
 
 
@@ -43,7 +43,9 @@ def _default_name() -> str:
     name = "profile.json"
     with contextlib.suppress(FileNotFoundError), open(name, "rb") as file:
         if b'"traceEvents"' not in file.read(4096):
-            raise BadValue(f"dump: {name!r} is there already, and is no trace; set a `filename`")
+            raise MXValueError(
+                f"dump: {name!r} is there already, and is no trace; set a `filename`"
+            )
     return name
 
 
@@ -120,7 +122,7 @@ def set_config(**kwargs: Any) -> None:
     for name, value in kwargs.items():
         if name not in _SETTINGS:
             known = ", ".join(_SETTINGS)
-            raise BadType(f"profiler.set_config: has no setting `{name}`; it takes {known}")
+            raise MXTypeError(f"profiler.set_config: has no setting `{name}`; it takes {known}")
         with blame(f"profiler.set_config: `{name}`"):
             settings[name] = _SETTINGS[name][0](value)
     _process.settings, _process.owner = settings, os.getpid()

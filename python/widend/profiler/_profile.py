@@ -4,7 +4,7 @@ import os
 import threading
 
 from widend import _arguments
-from widend._errors import BadValue, blame
+from widend._errors import MXValueError, blame
 from widend._formats.whole_files import Path, checked_path
 from widend._native import _profiling
 from widend.profiler import _summary
@@ -76,7 +76,7 @@ class Profile:
 
     def __enter__(self) -> "Profile":
         if self in _running:
-            raise BadValue("Profile: it is already running")
+            raise MXValueError("Profile: it is already running")
         self._run(True)
         return self
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widend import nd
-from widend._errors import BadValue
+from widend._errors import MXValueError
 from widend._native import _runtime
 from widend.context import Context, current_context
 from widend.nd import NDArray
@@ -90,12 +90,12 @@ def rand_sparse_ndarray(
     """
     density = np.random.random_sample() if density is None else density
     if stype not in ("row_sparse", "csr") or not 0 <= density <= 1:
-        raise BadValue(
+        raise MXValueError(
             f"rand_sparse_ndarray: needs 'row_sparse' or 'csr' and a density from 0 to 1, "
             f"not {stype!r} and {density}"
         )
     if distribution not in (None, "uniform", "powerlaw" if stype == "csr" else None):
-        raise BadValue(f"rand_sparse_ndarray: {stype} has no distribution {distribution!r}")
+        raise MXValueError(f"rand_sparse_ndarray: {stype} has no distribution {distribution!r}")
 
     def values(*extents: int) -> Any:
         drawn = (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widend import autograd, nd
-from widend._errors import BadType, BadValue
+from widend._errors import MXTypeError, MXValueError
 from widend.context import Context
 from widend.nd import NDArray
 
@@ -121,7 +121,7 @@ def check_numeric_gradient(
     those whose positions or names are in `grad_nodes`. Integers stay as they are.
     """
     if not callable(sym):
-        raise BadType(
+        raise MXTypeError(
             f"check_numeric_gradient: `sym` must be a function of arrays, not {type(sym).__name__}"
         )
     given = dict(location) if isinstance(location, Mapping) else dict(enumerate(location))
@@ -132,7 +132,7 @@ def check_numeric_gradient(
     floats = [key for key, x in arrays.items() if x.dtype.__name__ in _STEPS]
     checked = floats if grad_nodes is None else list(grad_nodes)
     if not checked or not set(checked) <= set(floats):
-        raise BadValue(
+        raise MXValueError(
             f"check_numeric_gradient: can check the float arguments {floats}, not {checked}"
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from widend import autograd, embedding
-from widend._errors import BadType, BadValue
+from widend._errors import MXTypeError, MXValueError
 from widend.embedding import _state
 from widend.torch._lookup import Lookup, Updater, as_tensor, shared
 
@@ -73,7 +73,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
             given if scales is None else given | {"per_sample_weights": scales}
         ).items():
             if not isinstance(value, torch.Tensor):
-                raise BadType(
+                raise MXTypeError(
                     f"EmbeddingBags: `{name}` must be a tensor, not {type(value).__name__}"
                 )
         self._check_tables()
@@ -95,7 +95,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     def _check_tables(self) -> None:
         for name, address in self._addresses.items():
             if getattr(self, name).data_ptr() != address:
-                raise BadValue(
+                raise MXValueError(
                     f"EmbeddingBags: `{name}` was replaced, but lookups read the first one's "
                     "memory; write into that with copy_"
                 )
@@ -107,7 +107,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         probe = torch.zeros(1, dtype=getattr(torch, config.dtype), device=device)
         address = probe.data_ptr()
         if fn(probe).data_ptr() != address:
-            raise BadValue(
+            raise MXValueError(
                 f"EmbeddingBags: the tables stay {config.dtype} on {self._bags._ctx}, in this "
                 "process; choose `dtype` and `ctx` when making them"
             )
@@ -146,5 +146,5 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
                 )
             try:
                 _state.restore(self._bags, state)
-            except BadValue as error:
+            except MXValueError as error:
                 error_msgs.append(f"{prefix}{error}")

@@ -185,7 +185,7 @@ void Bags::add_keys(index_t number, const Array& keys) const {
     allow_interrupt();
     const bags::Changing changing(*model_);
     table.reserve(keys.size() - first);
-    if (!table.add_keys(keys.rows(first, lesser(keys.size(), first + kMiB)))) {
+    if (!table.add_keys(keys.rows(first, min(keys.size(), first + kMiB)))) {
       fail(ErrorKind::value, "table ", number, " has a key twice");
     }
   }

@@ -49,14 +49,15 @@ void check_offsets(Batch& batch, const std::vector<index_t>& tables) {
   }
   batch.size = bags / features;
   const Array starts = Array::uninitialized({features + 1}, DType::int64, offsets.context());
-  device.copy_strided(starts.shape(), {starts, 0, {1}}, {offsets, 0, {batch.size}});
+  device.copy_strided(starts, StridedView::all_of(starts.shape()), offsets,
+                      {0, starts.shape(), {batch.size}});
   const std::vector<index_t> firsts = on_host(starts);
   for (index_t f = 0; f < features; ++f) {
     batch.runs.push_back({tables[f], firsts[f], firsts[f + 1], f * batch.size, batch.size});
   }
 
   const auto refuse = [&](index_t at, const auto&... problem) {
-    const index_t bag = greater(at - 1, 0);
+    const index_t bag = max(at - 1, 0);
     const std::string role = bags == 0 ? std::string()
                                        : cat(at ? ", the end" : ", the start", " of feature ",
                                              bag / batch.size, ", sample ", bag % batch.size, ",");

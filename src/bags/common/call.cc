@@ -11,7 +11,7 @@ namespace widend::bags {
 namespace {
 
 // The most elements of rows that are copied out at once.
-constexpr index_t kChunk = index_t{1} << 20;
+constexpr index_t kIdsAtOnce = index_t{1} << 20;
 
 // Made on loading, since a fork during its first use would leave a child waiting for it.
 const OpInfo& kCallInfo = *new OpInfo{
@@ -61,7 +61,7 @@ void record(const Model& model, std::shared_ptr<const Operation> call, const Arr
   for (const Table& table : model.tables) {
     inputs.push_back(table.growing ? constant : table.part(TablePart::weights));
   }
-  if (auto step = begin_step(call, inputs)) finish_step(std::move(step), {&out, 1});
+  if (auto step = begin_recording(call, inputs)) finish_recording(std::move(step), {&out, 1});
 }
 
 void refuse_stale_table(index_t table) {
@@ -97,10 +97,10 @@ Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) 
     const Table& table = model.tables[segment.table];
     if (table.version() != batch.versions[segment.table]) refuse_stale_table(segment.table);
     const Array ids = segment.ids, out = cut(result, batch, segment.run);
-    const index_t step = ceil_div(kChunk, table.width);
+    const index_t step = ceil_div(kIdsAtOnce, table.width);
     for (index_t first = 0; first < ids.size(); first += step) {
       const Array rows =
-          model.rows_while_locked(segment.table, ids.rows(first, lesser(ids.size(), first + step)));
+          model.rows_while_locked(segment.table, ids.rows(first, min(ids.size(), first + step)));
       with_float(rows.dtype(), [&]<class Stored>() {
         using T = Compute<Stored>;
         for_each(
@@ -125,12 +125,12 @@ Gradient table_gradient(const Model& model, index_t number, std::span<const Taug
   if (segments.empty()) return {};
   Uses uses(model, calls, gradients, segments);
   const IdRule rule{.extent = table.rows()};
-  const Groups groups = model.device().group({uses.rows, rule}, 0, table.rows());
+  const Segments groups = model.device().group({uses.rows, rule}, 0, table.rows());
 
   // The update of a table with one row for each group, by the rule that stores the gradient.
   const index_t count = groups.rows.size();
   const Array sums = Array::uninitialized({count, table.width}, model.config.dtype, context);
-  const Groups compact{iota(count, context), groups.starts, groups.positions};
+  const Segments compact{iota(count, context), groups.starts, groups.positions};
   const UpdatedTable target{.weights = sums.writable(),
                             .width = table.width,
                             .last_use = segments.back().last,

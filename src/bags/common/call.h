@@ -26,7 +26,7 @@ class Call final : public Operation {
   Call(std::shared_ptr<Model> model, Batch batch);
 
   Gradients gradient(const Backward& backward) const override;
-  Learner* learner() const override {
+  FusedOptimizer* fused_optimizer() const override {
     return model_->config.optimizer < 0 ? nullptr : model_.get();
   }
 

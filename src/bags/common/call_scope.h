@@ -11,7 +11,7 @@ template <class Work>
 auto named(const char* name, Context context, Arrays inputs, const Work& work) {
   Activity activity(name);
   try {
-    const Span span(Phase::forward, name, context);
+    const ProfilerScope span(Phase::forward, name, context);
     auto result = work();
     if (!span) return result;
     for (const Array& input : inputs) {

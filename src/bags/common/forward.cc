@@ -61,7 +61,7 @@ void Model::pool(const Array& out, Batch& batch) const {
 }
 
 Array Model::forward(const Array& indices, const Array& offsets, const Array& weights) {
-  const Pause pause;
+  const PauseRecording pause;
   Batch batch = checked_batch(config, indices, offsets, weights, pause.was_recording);
   const bool pooled = config.pooling != Pooling::none;
   const Array out = Array::uninitialized(

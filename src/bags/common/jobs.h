@@ -101,7 +101,7 @@ struct UpdatedTable {
 
 // Plain data. Sorted use i adds scales[i] * gradients[sources[i]:][:width] to its row's gradient.
 struct SortedUses {
-  const index_t *rows, *starts, *positions;  // As in Groups.
+  const index_t *rows, *starts, *positions;  // As in Segments.
   index_t groups;
   const index_t* sources;
   const void* scales;   // Null for all ones.

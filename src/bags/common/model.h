@@ -35,7 +35,7 @@ struct Taught {
   Array dy;
 };
 
-class Model final : public Learner, public std::enable_shared_from_this<Model> {
+class Model final : public FusedOptimizer, public std::enable_shared_from_this<Model> {
  public:
   Model(const BagsConfig& config, bool blank);
 
@@ -50,9 +50,9 @@ class Model final : public Learner, public std::enable_shared_from_this<Model> {
   Array rows_while_locked(index_t table, const Array& ids) const;
 
   // update.cc
-  std::function<void()> plan(const std::vector<Lesson>& lessons) override;
-  // `peers` hold the other columns of tables that are split so, and call this too.
-  std::function<void()> plan(std::vector<Taught> calls, Peers* peers);
+  std::function<void()> plan(const std::vector<PendingUpdate>& updates) override;
+  // `communicator` hold the other columns of tables that are split so, and call this too.
+  std::function<void()> plan(std::vector<Taught> calls, Communicator* communicator);
 
   // quantize.cc
   std::shared_ptr<Model> quantized(Quantization quantization) const;

@@ -25,12 +25,12 @@ struct CopyGradient {
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t sample = runs == 1 ? i : i / runs, stride = columns[features];
     index_t first = (i - sample * runs) * run;
-    const index_t end = lesser(stride, first + run);
+    const index_t end = min(stride, first + run);
     for (index_t f = last_at_most(columns, features, first); first < end; first = columns[++f]) {
       const index_t column = columns[f], width = columns[f + 1] - column,
                     bag = f * samples + sample;
       copy(to + column * samples + sample * width + (first - column),
-           from + sample * stride + first, lesser(end, column + width) - first,
+           from + sample * stride + first, min(end, column + width) - first,
            offsets ? offsets[bag + 1] - offsets[bag] : 1);
     }
   }
@@ -74,10 +74,10 @@ struct ListUses {
 
   WIDEND_INLINE void operator()(index_t i) const {
     index_t at = i * run;
-    const index_t end = lesser(count, at + run);
+    const index_t end = min(count, at + run);
     for (index_t s = last_at_most(segments, segment_count, at, &Listed<T>::first); at < end; ++s) {
       const Listed<T> segment = segments[s];
-      list(segment, at - segment.first, lesser(segment.count, end - segment.first));
+      list(segment, at - segment.first, min(segment.count, end - segment.first));
       at = segment.first + segment.count;
     }
   }
@@ -97,8 +97,7 @@ struct ListUses {
     const index_t base = s.bounds[0];
     for (index_t i = first, bag = last_at_most(s.bounds, s.bags, base + i); i < last; ++bag) {
       const index_t source = s.place.start + bag * s.place.stride;
-      for (const index_t stop = lesser(last, s.bounds[bag + 1] - base); i < stop; ++i)
-        own[i] = source;
+      for (const index_t stop = min(last, s.bounds[bag + 1] - base); i < stop; ++i) own[i] = source;
     }
   }
 };
@@ -181,7 +180,7 @@ BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
                    values.writable<T>() + next, dy.data<Stored>(), columns.data<index_t>(),
                    columns.shape()[0] - 1, samples, run, runs, offsets, pooling,
                    static_cast<T>(model.config.training.max_gradient), model.config.optimizer >= 0},
-               2 * lesser(run, stride) * sizeof(T));
+               2 * min(run, stride) * sizeof(T));
     });
     next += dy.size();
   }
@@ -242,7 +241,7 @@ Uses::Uses(const Model& model, std::span<const Taught> calls, const BagGradients
   });
 }
 
-SortedUses Uses::sort(const Groups& groups, const BagGradients& gradients) {
+SortedUses Uses::sort(const Segments& groups, const BagGradients& gradients) {
   rows = {};
   sources = permuted<index_t>(sources, groups.positions);
   if (scales) {

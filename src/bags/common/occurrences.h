@@ -43,7 +43,7 @@ struct Uses {
        std::span<const Segment> segments);
 
   // Puts `sources` and `scales` in the order of the groups. The result points into all three.
-  SortedUses sort(const Groups& groups, const BagGradients& gradients);
+  SortedUses sort(const Segments& groups, const BagGradients& gradients);
 
   Array rows;  // In the stack, or kNoRow.
   Array keys;  // No array unless some table is growing.

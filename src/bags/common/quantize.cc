@@ -7,7 +7,7 @@ namespace widend::bags {
 namespace {
 
 // The most elements that are quantised at once.
-constexpr index_t kChunk = index_t{1} << 22;
+constexpr index_t kElementsAtOnce = index_t{1} << 22;
 
 template <class T>
 struct QuantizeRows {
@@ -47,9 +47,9 @@ void quantize_table(Table& to, const Table& from, index_t number, RowFormat form
   const Array written = from.written_rows();
   if (!written) target.writable();
   const index_t count = written ? written.size() : from.rows();
-  const index_t step = ceil_div(kChunk, from.width);
+  const index_t step = ceil_div(kElementsAtOnce, from.width);
   for (index_t first = 0; first < count; first += step) {
-    const index_t last = lesser(count, first + step);
+    const index_t last = min(count, first + step);
     const Array ids = written ? written.rows(first, last) : Array();
     const Array rows =
         ids ? rows_of(source, {ids, {.extent = from.rows()}}) : source.rows(first, last);

@@ -69,7 +69,7 @@ struct InitialRows {
   template <class T>
   WIDEND_INLINE void write_row(T* row, index_t key, index_t width) const {
     for (index_t first = 0; first < width; first += RowBits::kRun) {
-      write(row + first, key, first, static_cast<int>(lesser(RowBits::kRun, width - first)));
+      write(row + first, key, first, static_cast<int>(min(RowBits::kRun, width - first)));
     }
   }
 };

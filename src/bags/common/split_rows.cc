@@ -32,8 +32,8 @@ index_t sums_per_row(const BagsConfig& config) {
 
 }  // namespace
 
-Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
-                     const std::vector<index_t>& numbers, const Groups& groups) {
+Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& job,
+                     const std::vector<index_t>& numbers, const Segments& groups) {
   const index_t each = sums_per_row(model.config);
   if (each == 0) return {};
 
@@ -51,8 +51,8 @@ Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
       firsts[numbers[i] + 1] = group_at(table.last_use) - table.first_group;
     }
   }
-  peers.add_up("counting split rows",
-               Array::borrow(firsts.data(), {std::ssize(firsts)}, DType::int64));
+  communicator.all_reduce("counting split rows",
+                          Array::borrow(firsts.data(), {std::ssize(firsts)}, DType::int64));
   std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
   const index_t rows = firsts.back();
   if (rows == 0) return {};
@@ -67,7 +67,7 @@ Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
   job.is_rehearsal = true;
   for (index_t k = 0; k < each; ++k) {
     if (!numbers.empty()) model.device().plan_update(job)();
-    peers.add_up("summing along split rows", sums.rows(k, k + 1));
+    communicator.all_reduce("summing along split rows", sums.rows(k, k + 1));
     for (UpdatedTable& table : job.tables) ++table.sums.known;
   }
   job.is_rehearsal = false;

@@ -7,7 +7,7 @@ namespace widend::bags {
 
 // Finds those sums together with the peers, and points the job's tables at them, in the array
 // returned. `numbers` says which table each of the job's is; a process with no uses has none.
-Array share_row_sums(const Model& model, Peers& peers, UpdateJob& job,
-                     const std::vector<index_t>& numbers, const Groups& groups);
+Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& job,
+                     const std::vector<index_t>& numbers, const Segments& groups);
 
 }  // namespace widend::bags

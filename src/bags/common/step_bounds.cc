@@ -13,16 +13,17 @@ namespace {
 // Without its sign a float's bits order it, with NaN above infinity; and integer maxima vectorise.
 template <class T>
 struct LargestMagnitude {
-  using Total = std::conditional_t<sizeof(T) == 8, std::int64_t,
-                                   std::conditional_t<sizeof(T) == 4, std::int32_t, std::int16_t>>;
-  static constexpr Total kUnsigned = std::numeric_limits<Total>::max();
+  using Accumulator =
+      std::conditional_t<sizeof(T) == 8, std::int64_t,
+                         std::conditional_t<sizeof(T) == 4, std::int32_t, std::int16_t>>;
+  static constexpr Accumulator kUnsigned = std::numeric_limits<Accumulator>::max();
 
-  WIDEND_INLINE static Total start(index_t) { return 0; }
-  WIDEND_INLINE static Total merge(Total a, Total b) { return a < b ? b : a; }
-  WIDEND_INLINE static Total add(Total total, T x) {
-    return merge(total, static_cast<Total>(bits_as<Total>(x) & kUnsigned));
+  WIDEND_INLINE static Accumulator start(index_t) { return 0; }
+  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return a < b ? b : a; }
+  WIDEND_INLINE static Accumulator add(Accumulator total, T x) {
+    return merge(total, static_cast<Accumulator>(bits_as<Accumulator>(x) & kUnsigned));
   }
-  WIDEND_INLINE static Compute<T> result(Total total) {
+  WIDEND_INLINE static Compute<T> result(Accumulator total) {
     return cast<Compute<T>>(bits_as<T>(total));
   }
 };
@@ -40,13 +41,13 @@ struct LargestInRow {
 
   template <class Element>
   WIDEND_INLINE static T largest(const std::byte* part, index_t row, index_t later, index_t width) {
-    using Folder = LargestMagnitude<Element>;
+    using Reducer = LargestMagnitude<Element>;
     const index_t bytes = width * index_t{sizeof(Element)};
     cpu::prefetch_row(part + later * bytes, bytes);
     const Element* values = reinterpret_cast<const Element*>(part + row * bytes);
-    typename Folder::Total total = 0;
-    for (index_t c = 0; c < width; ++c) total = Folder::add(total, values[c]);
-    return Folder::result(total);
+    typename Reducer::Accumulator total = 0;
+    for (index_t c = 0; c < width; ++c) total = Reducer::add(total, values[c]);
+    return Reducer::result(total);
   }
 
   WIDEND_INLINE void operator()(index_t i) const {
@@ -57,8 +58,8 @@ struct LargestInRow {
       out[i] = table.initial.bound;
       return;
     }
-    const index_t later = lesser(uses.rows[lesser(i + 16, uses.groups - 1)] - table.first_row,
-                                 table.first_new_row - 1);
+    const index_t later =
+        min(uses.rows[min(i + 16, uses.groups - 1)] - table.first_row, table.first_new_row - 1);
     out[i] = largest<Stored>(table.weights, row, later, table.width) +
              (with_momentum ? largest<T>(table.momentum, row, later, table.width) : 0);
   }
@@ -151,7 +152,7 @@ double largest_magnitude(const Array& values) {
     const Array next =
         Array::uninitialized({1, ceil_div(rest.size(), kPiece), 1}, rest.dtype(), rest.context());
     with_real(rest.dtype(), [&]<class T>() {
-      fold<T>(LargestMagnitude<T>(), next, rest.reshaped({1, rest.size(), 1}), kPiece);
+      reduce<T>(LargestMagnitude<T>(), next, rest.reshaped({1, rest.size(), 1}), kPiece);
     });
     rest = next;
   } while (rest.size() > 1);

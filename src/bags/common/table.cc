@@ -41,7 +41,7 @@ struct WriteInitial {
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t row = runs == 1 ? i : i / runs, first = (i - row * runs) * run;
     initial.write(table + row * width + first, row, first,
-                  static_cast<int>(lesser(run, width - first)));
+                  static_cast<int>(min(run, width - first)));
   }
 };
 
@@ -53,7 +53,7 @@ void write_initial(const Array& table, const InitialRows& initial) {
   with_float(table.dtype(), [&]<class T>() {
     for_each(device, table.shape()[0] * runs,
              WriteInitial<T>{table.writable<T>(), width, run, runs, initial},
-             lesser(run, width) * sizeof(T));
+             min(run, width) * sizeof(T));
   });
 }
 
@@ -97,7 +97,7 @@ void Table::restart(const BagsConfig& config, index_t number) {
   stream = substream(scramble(config.seed), number);
   initial = initial_rows(config, stream, whole_width,
                          config.slices.empty() ? TableOrigin() : config.slices[number].origin);
-  for (ElasticBlock& block : blocks_) ElasticBlock().swap(block);
+  for (GrowableBlock& block : blocks_) GrowableBlock().swap(block);
   keys_.clear();
   ++version_;
 }

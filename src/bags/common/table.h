@@ -57,7 +57,7 @@ class Table {
 
   std::array<Layout, 3> layouts_;
   std::array<Array, 3> arrays_;
-  std::array<ElasticBlock, 3> blocks_;
+  std::array<GrowableBlock, 3> blocks_;
   cpu::KeyIndex keys_;
   index_t version_ = 0;
 };

@@ -39,7 +39,7 @@ Rates<T> rates_for(const Training& training, double lr, index_t step) {
 // The constructor does all that can be refused, and changes nothing that a lookup could see.
 class Update {
  public:
-  Update(Model& model, std::vector<Taught> calls, Peers* peers)
+  Update(Model& model, std::vector<Taught> calls, Communicator* communicator)
       : model_(model),
         calls_(std::move(calls)),
         gradients_(model, calls_),
@@ -48,7 +48,7 @@ class Update {
     UpdateJob planned = segments_.empty() ? UpdateJob() : sort_uses();
     std::vector<index_t> numbers;
     for (const Used& used : used_) numbers.push_back(used.number);
-    if (peers) row_sums_ = share_row_sums(model, *peers, planned, numbers, groups_);
+    if (communicator) row_sums_ = share_row_sums(model, *communicator, planned, numbers, groups_);
     if (!segments_.empty()) plan_finite(planned);
   }
 
@@ -204,20 +204,22 @@ class Update {
   const std::unique_lock<FairMutex> guard_;
   std::vector<Used> used_;
   Uses uses_;
-  Groups groups_;
+  Segments groups_;
   Array row_sums_;
   std::function<void()> change_;
 };
 
 }  // namespace
 
-std::function<void()> Model::plan(std::vector<Taught> calls, Peers* peers) {
-  return [update = std::make_shared<Update>(*this, std::move(calls), peers)] { update->apply(); };
+std::function<void()> Model::plan(std::vector<Taught> calls, Communicator* communicator) {
+  return [update = std::make_shared<Update>(*this, std::move(calls), communicator)] {
+    update->apply();
+  };
 }
 
-std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
+std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
   std::vector<Taught> calls;
-  for (const auto& [call, dy] : lessons)
+  for (const auto& [call, dy] : updates)
     calls.push_back({&static_cast<const Call&>(*call).batch, dy});
   try {
     return plan(std::move(calls), nullptr);

@@ -50,7 +50,7 @@ void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
   const Bucket* const all = buckets();
   const index_t capacity = capacity_;
   for (index_t first = 0; first < count; first += kBlock) {
-    index_t positions[kBlock], places[kBlock + kAhead], open = lesser(kBlock, count - first);
+    index_t positions[kBlock], places[kBlock + kAhead], open = min(kBlock, count - first);
     for (index_t k = 0; k < open; ++k) {
       positions[k] = first + k;
       places[k] = place_of(keys[first + k], capacity);
@@ -89,7 +89,7 @@ inline bool KeyIndex::insert(index_t key, index_t row, index_t home) {
 void KeyIndex::reserve(index_t count) {
   if (count <= capacity_ * 3) return;
   KeyIndex larger;
-  larger.capacity_ = greater(64, checked_mul(count, 7) / 15);
+  larger.capacity_ = max(64, checked_mul(count, 7) / 15);
   larger.block_.grow(checked_mul(larger.capacity_, sizeof(Bucket)));
   // Both tables are gone through from front to back, so the old one is freed as the new one fills.
   index_t touched = 0;
@@ -99,7 +99,7 @@ void KeyIndex::reserve(index_t count) {
     touched = end;
   };
   for (index_t first = 0; first < capacity_; first += kBlock) {
-    const index_t last = lesser(capacity_, first + kBlock);
+    const index_t last = min(capacity_, first + kBlock);
     touch_up_to(static_cast<double>(last) / static_cast<double>(capacity_));
     for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
       for (index_t i = 0, size = bucket.size(); i < size; ++i) {
@@ -118,7 +118,7 @@ index_t KeyIndex::add(std::span<const index_t> keys) {
   const index_t count = std::ssize(keys);
   for (index_t first = 0; first < count; first += kBlock) {
     index_t homes[kBlock + kAhead] = {};
-    const index_t length = lesser(kBlock, count - first);
+    const index_t length = min(kBlock, count - first);
     for (index_t k = 0; k < length; ++k) homes[k] = place_of(keys[first + k], capacity_);
     for (index_t k = -kAhead; k < length; ++k) {
       buckets()[homes[k + kAhead]].ask_for();
@@ -154,7 +154,7 @@ Array number_new_keys(index_t* rows, const index_t* keys, index_t length, index_
   std::fill_n(places, capacity, kNoRow);
   for (index_t block = 0; block < length; block += 128) {
     index_t positions[128], homes[128], found = 0;
-    for (index_t i = block; i < lesser(length, block + 128); ++i) {
+    for (index_t i = block; i < min(length, block + 128); ++i) {
       positions[found] = i;
       found += rows[i] == kNoRow;
     }

@@ -25,7 +25,7 @@ class KeyIndex {
   index_t add(std::span<const index_t> keys);
 
   void clear() {
-    ElasticBlock().swap(block_);
+    GrowableBlock().swap(block_);
     capacity_ = size_ = 0;
   }
 
@@ -41,7 +41,7 @@ class KeyIndex {
   // Returns false if the key is there already.
   bool insert(index_t key, index_t row, index_t home);
 
-  ElasticBlock block_;
+  GrowableBlock block_;
   index_t capacity_ = 0;  // In buckets.
   index_t size_ = 0;
 };

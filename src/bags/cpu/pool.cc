@@ -44,12 +44,12 @@ class Pooler {
 
  private:
   index_t task_size(const Feature& feature) const {
-    return 4 * grain_for(greater(job_.format.row_bytes(feature.width), 64));
+    return 4 * grain_for(max(job_.format.row_bytes(feature.width), 64));
   }
 
   // How many ids one call of the kernel takes, unless a single bag has more.
   index_t block_size(const Feature& feature) const {
-    return lesser(kIdBlock, task_size(feature) / (feature.growing ? 4 : 1));
+    return min(kIdBlock, task_size(feature) / (feature.growing ? 4 : 1));
   }
 
   index_t stride_of(const Feature& feature) const { return flat_ ? feature.width : stride_; }
@@ -64,7 +64,7 @@ class Pooler {
     const std::byte* ids = job_.ids.data() + first * size_of(dtype);
     // Another thread may have changed it back since it was seen.
     const index_t at =
-        lesser(kernels().find_outside(dtype, ids, count, 0, feature.rows - 1), count - 1);
+        min(kernels().find_outside(dtype, ids, count, 0, feature.rows - 1), count - 1);
     for (index_t known = bad_; first + at < known;) bad_.compare_exchange_weak(known, first + at);
   }
 
@@ -115,9 +115,9 @@ class Pooler {
   // Without pooling, each id is a bag. [first, last) counts from the feature's first id.
   void copy_rows(index_t f, index_t first, index_t last) {
     const Feature& feature = job_.features[f];
-    last = lesser(feature.last, feature.first + last);
+    last = min(feature.last, feature.first + last);
     for (index_t at = feature.first + first, count; at < last; at += count) {
-      count = lesser(block_size(feature), last - at);
+      count = min(block_size(feature), last - at);
       index_t list[kIdBlock + 1];
       const Array& rows = feature.growing ? job_.slots : job_.ids;
       const std::byte* ids = rows.data() + at * size_of(rows.dtype());
@@ -175,11 +175,11 @@ class Pooler {
     parallel_for(first_piece.back(), most, [&](index_t piece, index_t end) {
       for (index_t count; piece < end; piece += count) {
         const index_t i = last_at_most(first_piece.data(), std::ssize(bags), piece);
-        count = lesser(end, first_piece[i + 1]) - piece;
+        count = min(end, first_piece[i + 1]) - piece;
         index_t cuts[kIdBlock / kPieceTerms + 1];
         for (index_t k = 0; k <= count; ++k) {
-          cuts[k] = lesser(bounds[bags[i]] + (piece + k - first_piece[i]) * kPieceTerms,
-                           bounds[bags[i] + 1]);
+          cuts[k] = min(bounds[bags[i]] + (piece + k - first_piece[i]) * kPieceTerms,
+                        bounds[bags[i] + 1]);
         }
         pool(feature, cuts, count, Pooling::sum, partial + piece * row_bytes, width, true);
       }
@@ -196,7 +196,7 @@ class Pooler {
     const index_t width = pieces.shape()[1];
     const auto divisor = pool_divisor<double>(job_.pooling, length);
     for (index_t column = 0; column < width; column += kSumColumns) {
-      const index_t columns = lesser(kSumColumns, width - column);
+      const index_t columns = min(kSumColumns, width - column);
       double sums[kSumColumns];
       kernels().sum_rows(
           sums, {pieces.data() + column * size_of(pieces.dtype()), pieces.dtype(), width, columns},

@@ -6,8 +6,8 @@ namespace widend::cpu {
 namespace {
 
 // Cuts each table's uses into spans of span_of(table), and calls visit(table, first, last) on each.
-template <class Span, class Visit>
-void for_each_span(const UpdateJob& job, const Span& span_of, const Visit& visit) {
+template <class ProfilerScope, class Visit>
+void for_each_span(const UpdateJob& job, const ProfilerScope& span_of, const Visit& visit) {
   std::vector<index_t> first_task{0};
   for (const UpdatedTable& table : job.tables) {
     first_task.push_back(first_task.back() +
@@ -19,14 +19,12 @@ void for_each_span(const UpdateJob& job, const Span& span_of, const Visit& visit
       const index_t t = last_at_most(first_task.data(), std::ssize(job.tables), task);
       const UpdatedTable& table = job.tables[t];
       const index_t first = table.first_use + (task - first_task[t]) * span_of(table);
-      visit(table, first, lesser(table.last_use, first + span_of(table)));
+      visit(table, first, min(table.last_use, first + span_of(table)));
     }
   });
 }
 
-index_t uses_per_task(const UpdatedTable& table) {
-  return 2 * grain_for(greater(4 * table.width, 64));
-}
+index_t uses_per_task(const UpdatedTable& table) { return 2 * grain_for(max(4 * table.width, 64)); }
 
 Array sum_pieces(const UpdateJob& job) {
   const Array partials = scratch({job.partial_count()}, DType::float64);
@@ -40,12 +38,12 @@ Array sum_pieces(const UpdateJob& job) {
     // Takes the whole pieces that start in this span.
     const index_t end = last_at_most(starts, job.uses.groups, last - 1) + 1;
     for (index_t group = last_at_most(starts, end, first); group < end; ++group) {
-      const index_t next = lesser(end, group + 64);
+      const index_t next = min(end, group + 64);
       if (starts[next] - starts[group] < kPieceTerms) {
         group = next - 1;
         continue;
       }
-      const index_t skipped = round_up(greater(first - starts[group], 0), kPieceTerms);
+      const index_t skipped = round_up(max(first - starts[group], 0), kPieceTerms);
       for (index_t start = starts[group] + skipped;
            start < last && start + kPieceTerms <= starts[group + 1]; start += kPieceTerms) {
         kernels().sum_piece(sums + table.partial(start), job, table, start);

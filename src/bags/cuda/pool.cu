@@ -96,12 +96,12 @@ struct Pool {
     double total[kCount] = {};
     WIDEND_DO_NOT_UNROLL
     for (index_t at = first; at < last; at += kPieceTerms) {
-      const Columns piece = sum(feature, at, lesser(last, at + kPieceTerms),
+      const Columns piece = sum(feature, at, min(last, at + kPieceTerms),
                                 place - feature.column - before * feature.width);
       WIDEND_UNROLL
       for (int k = 0; k < kCount; ++k) total[k] += piece.item[k];
     }
-    const index_t length = greater(last - first, 1);
+    const index_t length = max(last - first, 1);
     flat ? write<T>(i, total, length) : write<Out>(i, total, length);
   }
 

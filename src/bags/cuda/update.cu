@@ -108,7 +108,7 @@ struct SumPieces : Terms<T> {
     for (const UpdatedTable* table = &this->table_of(first); table < end; ++table) {
       if (table->first_use >= last) break;
       const index_t use =
-          table->first_use + round_up(greater(first - table->first_use, 0), kPieceTerms);
+          table->first_use + round_up(max(first - table->first_use, 0), kPieceTerms);
       const index_t start = use < table->last_use ? piece_at(this->uses, use) : -1;
       for (index_t c = lane(); start >= 0 && c < table->width; c += kWarpThreads) {
         this->partials[table->partial(start) + c] = this->add(0, start, start + kPieceTerms, c);
@@ -217,7 +217,7 @@ std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
   const index_t widest = job.widest(), each = checked_mul(widest, (rehearses ? 4 : 2) * sizeof(T));
   const index_t resident = gpu.multiprocessors() * 64;
   const index_t teams =
-      std::clamp<index_t>(kScratchBytes / each, 1, lesser(resident, job.uses.groups));
+      std::clamp<index_t>(kScratchBytes / each, 1, min(resident, job.uses.groups));
   const Array scratch = gpu.scratch({teams, each}, DType::uint8);
   const auto run = [&gpu, job, terms, teams, widest, scratch,
                     alive = std::array{tables, partials}](bool is_rehearsal) {

@@ -30,8 +30,8 @@ class Call final : public Operation {
         served_(std::move(served)) {}
 
   // Always, so that all processes record the call, whichever of them has something to train.
-  Learner* learner() const override { return model_.get(); }
-  Peers* peers() const override { return model_->peers.get(); }
+  FusedOptimizer* fused_optimizer() const override { return model_.get(); }
+  Communicator* communicator() const override { return model_->communicator.get(); }
 
   Gradients gradient(const Backward& backward) const override {
     const bags::Model& local = *model_->local;
@@ -60,15 +60,15 @@ class Call final : public Operation {
     std::vector<bags::Taught> calls;
     for (const Errand& errand : routed.errands) {
       calls.push_back(
-          {&served_[calls.size()],
-           errand.give_back(*model_->local, *peers(), replies_gradient(routed, errand, scaled))});
+          {&served_[calls.size()], errand.give_back(*model_->local, *communicator(),
+                                                    replies_gradient(routed, errand, scaled))});
     }
     return calls;
   }
 
  private:
   bool anyone(const char* step, bool own) const {
-    return peers()->meet(cat(step, " of batch ", input_->number), own);
+    return communicator()->agree(cat(step, " of batch ", input_->number), own);
   }
 
   // The gradient of the bags' plain sums, on the CPU.
@@ -97,12 +97,12 @@ class Call final : public Operation {
   Array weights_gradient(const Array& dy) const {
     const Layout& layout = model_->layout;
     const bags::Batch& batch = input_->routed.batch;
-    const Routed routed(layout, *peers(), batch, Pieces::of_rows, model_->limits);
+    const Routed routed(layout, *communicator(), batch, Pieces::of_rows, model_->limits);
     const Array scaled = as_summed(dy),
                 sums = Array::zeros({batch.ids.shape(), DType::float64}, Context{});
     for (const Errand& errand : routed.errands) {
       bags::Batch now;
-      add_products(sums, layout, routed, errand, errand.fetch(*model_->local, *peers(), now),
+      add_products(sums, layout, routed, errand, errand.fetch(*model_->local, *communicator(), now),
                    scaled);
       for (const bags::Run& run : now.runs) {
         if (now.versions[run.table] != served_[0].versions[run.table])
@@ -125,19 +125,19 @@ void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
                input->weights, out);
 }
 
-std::function<void()> Model::plan(const std::vector<Lesson>& lessons) {
+std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
   if (layout.config.optimizer < 0) return [] {};
   try {
-    peers->meet(
+    communicator->agree(
         cat("an update of bags ", name, " with the learning rate ", double{local->learning_rate}));
     std::vector<bags::Taught> calls;
-    for (const auto& [call, dy] : lessons) {
+    for (const auto& [call, dy] : updates) {
       for (const bags::Taught& own : static_cast<const Call&>(*call).give_back(dy))
         calls.push_back(own);
     }
     const bool splits_columns =
         std::ranges::count(layout.placements, Split::column, &Placement::split) > 0;
-    return local->plan(std::move(calls), splits_columns ? peers.get() : nullptr);
+    return local->plan(std::move(calls), splits_columns ? communicator.get() : nullptr);
   } catch (const Error& error) {
     throw error.within("ShardedEmbeddingBags");
   }

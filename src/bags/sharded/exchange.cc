@@ -44,15 +44,15 @@ class Messages {
             reinterpret_cast<std::byte*>(rows + size.entries + size.pieces), size};
   }
 
-  Parcels parcels;
+  MessageBuffer parcels;
   Size total;
 
  private:
   std::vector<Size> totals_;
 };
 
-Parcels equal_parcels(std::vector<Size>& sizes, index_t ranks) {
-  Parcels parcels{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
+MessageBuffer equal_parcels(std::vector<Size>& sizes, index_t ranks) {
+  MessageBuffer parcels{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
   for (index_t rank = 0; rank <= ranks; ++rank)
     parcels.starts.push_back(parcels.values.size() / ranks * rank);
   return parcels;
@@ -111,7 +111,7 @@ bags::Batch unpacked(const Layout& layout, const Messages& messages) {
 
 }  // namespace
 
-Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& routes,
+Errand::Errand(const Layout& layout, Communicator& communicator, const std::vector<Route>& routes,
                index_t minibatch)
     : real_(layout.real) {
   const index_t tables = layout.tables();
@@ -130,10 +130,11 @@ Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& rou
     }
     reply_starts_.push_back(start);
   }
-  peers.exchange("announcing ids", equal_parcels(asked, layout.ranks),
-                 equal_parcels(wanted, layout.ranks));
+  communicator.all_to_all("announcing ids", equal_parcels(asked, layout.ranks),
+                          equal_parcels(wanted, layout.ranks));
   const Messages received(wanted, layout.ranks, real_);
-  peers.exchange("sending ids", packed(layout, routes, asked, minibatch).parcels, received.parcels);
+  communicator.all_to_all("sending ids", packed(layout, routes, asked, minibatch).parcels,
+                          received.parcels);
 
   requests_ = unpacked(layout, received);
   Size at;
@@ -143,7 +144,8 @@ Errand::Errand(const Layout& layout, Peers& peers, const std::vector<Route>& rou
       if (pieces == 0) continue;
       requests_.runs.push_back({t, at.entries, at.entries + entries, at.pieces, pieces});
       at = {at.entries + entries, at.pieces + pieces};
-      start = checked_add(start, checked_mul(pieces, layout.slice(t, peers.rank).shape.width));
+      start =
+          checked_add(start, checked_mul(pieces, layout.slice(t, communicator.rank).shape.width));
     }
     answer_starts_.push_back(start);
   }
@@ -155,16 +157,19 @@ Array Errand::blank_answers(const bags::Model& local) const {
   return Array::uninitialized({answer_starts_.back()}, real_, local.config.context);
 }
 
-Array Errand::fetch(const bags::Model& local, Peers& peers, bags::Batch& served) const {
+Array Errand::fetch(const bags::Model& local, Communicator& communicator,
+                    bags::Batch& served) const {
   const Array answers = blank_answers(local), replies = blank();
   local.pool(answers, served = requests_);
-  peers.exchange("sending rows", {answers, answer_starts_}, {replies, reply_starts_});
+  communicator.all_to_all("sending rows", {answers, answer_starts_}, {replies, reply_starts_});
   return replies;
 }
 
-Array Errand::give_back(const bags::Model& local, Peers& peers, const Array& gradient) const {
+Array Errand::give_back(const bags::Model& local, Communicator& communicator,
+                        const Array& gradient) const {
   const Array answers = blank_answers(local);
-  peers.exchange("sending gradients", {gradient, reply_starts_}, {answers, answer_starts_});
+  communicator.all_to_all("sending gradients", {gradient, reply_starts_},
+                          {answers, answer_starts_});
   return answers;
 }
 

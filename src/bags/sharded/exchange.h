@@ -15,13 +15,15 @@ struct Leg {
 class Errand {
  public:
   // Sends the requests, and receives those of the other processes.
-  Errand(const Layout& layout, Peers& peers, const std::vector<Route>& routes, index_t minibatch);
+  Errand(const Layout& layout, Communicator& communicator, const std::vector<Route>& routes,
+         index_t minibatch);
 
   // Answers the requests, and returns the replies, on the CPU. `served` gets what an update needs.
-  Array fetch(const bags::Model& local, Peers& peers, bags::Batch& served) const;
+  Array fetch(const bags::Model& local, Communicator& communicator, bags::Batch& served) const;
 
   // Sends the replies' gradient to the owners. Returns that of the answers given here.
-  Array give_back(const bags::Model& local, Peers& peers, const Array& gradient) const;
+  Array give_back(const bags::Model& local, Communicator& communicator,
+                  const Array& gradient) const;
 
   // An array like the replies.
   Array blank() const;

@@ -26,19 +26,19 @@ std::optional<index_t> find_bad_id(const Layout& layout, const bags::Batch& batc
 
 }  // namespace
 
-Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Peers> others, bool blank)
+Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Communicator> others, bool blank)
     : layout(std::move(given)),
       limits(limits),
-      peers(std::move(others)),
-      name(peers->meetings()),
-      local(std::make_shared<bags::Model>(layout.local_config(peers->rank), blank)) {
+      communicator(std::move(others)),
+      name(communicator->sequence_number()),
+      local(std::make_shared<bags::Model>(layout.local_config(communicator->rank), blank)) {
   if (limits.ids < 1 || limits.unique_ids < 1)
     fail(ErrorKind::value, "a partition's limits must be at least 1");
 }
 
 std::shared_ptr<const Input> Model::route(const Array& indices, const Array& offsets,
                                           const Array& weights) {
-  const Pause pause;
+  const PauseRecording pause;
   // Routing is the host's work, so arrays are welcome from any device.
   BagsConfig config = layout.config;
   config.context = {};
@@ -46,9 +46,9 @@ std::shared_ptr<const Input> Model::route(const Array& indices, const Array& off
       bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
   if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(config, batch, *bad);
   const Pieces pieces = config.pooling == Pooling::none ? Pieces::of_rows : Pieces::of_bags;
-  peers->meet(cat("preprocessing for bags ", name));
-  const index_t number = peers->meetings();
-  Routed routed(layout, *peers, std::move(batch), pieces, limits);
+  communicator->agree(cat("preprocessing for bags ", name));
+  const index_t number = communicator->sequence_number();
+  Routed routed(layout, *communicator, std::move(batch), pieces, limits);
   return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routed), weights});
 }
 
@@ -58,7 +58,7 @@ Array Model::look_up(const Routed& routed, const Shape& shape,
   const bool pooled = routed.pieces == Pieces::of_bags;
   if (pooled || limits.drops) device_of(sums).zero(sums);
   for (const Errand& errand : routed.errands) {
-    place_replies(sums, routed, errand, errand.fetch(*local, *peers, served.emplace_back()));
+    place_replies(sums, routed, errand, errand.fetch(*local, *communicator, served.emplace_back()));
   }
   if (pooled && layout.config.pooling != Pooling::sum) divide_bags(sums, layout, routed.batch);
   const Array result = astype(sums, layout.config.dtype);
@@ -67,11 +67,11 @@ Array Model::look_up(const Routed& routed, const Shape& shape,
 }
 
 Array Model::forward(const std::shared_ptr<const Input>& input) {
-  const Pause pause;
+  const PauseRecording pause;
   if (!input || input->model.get() != this)
     fail(ErrorKind::value, "other bags preprocessed this batch");
-  peers->meet(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ",
-                  input->number));
+  communicator->agree(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ",
+                          input->number));
   const Routed& routed = input->routed;
   const Shape shape = routed.pieces == Pieces::of_bags
                           ? Shape{routed.batch.size, layout.columns.back()}
@@ -83,7 +83,7 @@ Array Model::forward(const std::shared_ptr<const Input>& input) {
 }
 
 Array Model::rows(index_t table, const Array& ids) const {
-  const Pause pause;
+  const PauseRecording pause;
   const index_t width = layout.config.tables.at(table).width;
   const Array list =
       copy_of(bags::checked_integers(on_host(ids), "ids", Context{}).flat(), DType::int64);
@@ -94,8 +94,8 @@ Array Model::rows(index_t table, const Array& ids) const {
                     .runs = {{table, 0, list.size(), 0, 1}}};
   if (const auto bad = find_bad_id(layout, batch))
     bags::refuse_id(layout.config, table, list, *bad);
-  peers->meet(cat("reading rows of bags ", name));
-  const Routed routed(layout, *peers, std::move(batch), Pieces::of_rows, {});
+  communicator->agree(cat("reading rows of bags ", name));
+  const Routed routed(layout, *communicator, std::move(batch), Pieces::of_rows, {});
   std::vector<bags::Batch> served;
   return look_up(routed, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});
 }
@@ -126,10 +126,11 @@ PartitionStats RoutedBatch::stats() const {
 }
 
 ShardedBags::ShardedBags(const BagsConfig& config, const std::vector<Placement>& placements,
-                         PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank)
+                         PartitionLimits limits, std::shared_ptr<Communicator> communicator,
+                         bool blank)
     : model_(bags::named("ShardedEmbeddingBags", config.context, {}, [&] {
-        return std::make_shared<sharded::Model>(sharded::Layout(config, placements, peers->count),
-                                                limits, peers, blank);
+        return std::make_shared<sharded::Model>(
+            sharded::Layout(config, placements, communicator->count), limits, communicator, blank);
       })) {}
 
 Bags ShardedBags::local() const { return Bags(model_->local); }

@@ -13,7 +13,7 @@ TableSlice slice_of(TableShape table, Placement placement, index_t rank, index_t
   if (placement.split == Split::table) return place == 0 ? TableSlice{table, {}, width} : nothing;
   if (placement.split == Split::column) {
     const index_t each = width / ranks, wider = width % ranks;
-    const TableOrigin origin{.first_column = place * each + lesser(place, wider)};
+    const TableOrigin origin{.first_column = place * each + min(place, wider)};
     return place < width ? TableSlice{{rows, each + (place < wider)}, origin, width} : nothing;
   }
   if (rows == kGrowing) return {table, {}, width};  // It keeps the keys as they are.

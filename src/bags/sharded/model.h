@@ -15,20 +15,21 @@ struct Input {
   Array weights;  // The caller's handle, only for its place on the tape.
 };
 
-class Model final : public Learner, public std::enable_shared_from_this<Model> {
+class Model final : public FusedOptimizer, public std::enable_shared_from_this<Model> {
  public:
-  Model(Layout layout, PartitionLimits limits, std::shared_ptr<Peers> peers, bool blank);
+  Model(Layout layout, PartitionLimits limits, std::shared_ptr<Communicator> communicator,
+        bool blank);
 
   std::shared_ptr<const Input> route(const Array& indices, const Array& offsets,
                                      const Array& weights);
   Array forward(const std::shared_ptr<const Input>& input);
   Array rows(index_t table, const Array& ids) const;
 
-  std::function<void()> plan(const std::vector<Lesson>& lessons) override;
+  std::function<void()> plan(const std::vector<PendingUpdate>& updates) override;
 
   const Layout layout;
   const PartitionLimits limits;
-  const std::shared_ptr<Peers> peers;
+  const std::shared_ptr<Communicator> communicator;
   const index_t name;
   const std::shared_ptr<bags::Model> local;
 

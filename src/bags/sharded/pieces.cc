@@ -32,13 +32,13 @@ T weight_at(const bags::Batch& batch, index_t position) {
 
 }  // namespace
 
-Routed::Routed(const Layout& layout, Peers& peers, bags::Batch given, Pieces pieces,
+Routed::Routed(const Layout& layout, Communicator& communicator, bags::Batch given, Pieces pieces,
                const PartitionLimits& limits)
     : batch(std::move(given)), pieces(pieces), routes(routes_for(layout, batch, pieces, limits)) {
   index_t own = 1;
-  for (const Route& route : routes) own = greater(own, route.minibatches);
-  const index_t count = peers.meet("counting minibatches", own);
-  for (index_t i = 0; i < count; ++i) errands.emplace_back(layout, peers, routes, i);
+  for (const Route& route : routes) own = max(own, route.minibatches);
+  const index_t count = communicator.agree("counting minibatches", own);
+  for (index_t i = 0; i < count; ++i) errands.emplace_back(layout, communicator, routes, i);
 }
 
 void place_replies(const Array& result, const Routed& routed, const Errand& errand,
@@ -74,7 +74,7 @@ Array replies_gradient(const Routed& routed, const Errand& errand, const Array& 
       }
       constexpr index_t kTile = 128;
       for (index_t first = 0; first < leg.width; first += kTile) {
-        const index_t count = lesser(kTile, leg.width - first);
+        const index_t count = min(kTile, leg.width - first);
         double sums[kTile];
         std::fill_n(sums, count, 0);
         for (index_t target : targets) {
@@ -98,8 +98,7 @@ void divide_bags(const Array& pooled, const Layout& layout, const bags::Batch& b
         T* const row = values + sample * columns.back();
         for (index_t f = 0; f < std::ssize(batch.runs); ++f) {
           const index_t* bounds = batch.offsets.data<index_t>() + f * batch.size + sample;
-          const T divisor =
-              pool_divisor<T>(layout.config.pooling, greater(bounds[1] - bounds[0], 1));
+          const T divisor = pool_divisor<T>(layout.config.pooling, max(bounds[1] - bounds[0], 1));
           for (index_t c = columns[f], last = columns[f + 1]; c < last; ++c) row[c] /= divisor;
         }
       }

@@ -8,7 +8,7 @@ namespace widend::sharded {
 // A batch whose ids have gone to their owners.
 struct Routed {
   // All processes make one together.
-  Routed(const Layout& layout, Peers& peers, bags::Batch batch, Pieces pieces,
+  Routed(const Layout& layout, Communicator& communicator, bags::Batch batch, Pieces pieces,
          const PartitionLimits& limits);
 
   const bags::Batch batch;

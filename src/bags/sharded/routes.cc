@@ -101,7 +101,7 @@ class Router {
     seen = 0;
     for_each_position([&](index_t at) {
       if ((seen + 1) % kMiB == 0) allow_interrupt();
-      __builtin_prefetch(slots + numbers[lesser(seen + 16, last)]);
+      __builtin_prefetch(slots + numbers[min(seen + 16, last)]);
       const index_t id = keys[-1] = keys[uniques] = ids[at];
       index_t slot = numbers[seen];
       while (keys[slots[slot]] != id) slot = (slot + 1) & mask;
@@ -151,7 +151,7 @@ class Router {
 
   // Each partition is sorted by row and then sample, and cut wherever it reaches a limit.
   void cut(const PartitionLimits& limits) {
-    const index_t most = lesser(limits.ids, std::ranges::max(route_.ids));
+    const index_t most = min(limits.ids, std::ranges::max(route_.ids));
     if (most == std::ranges::max(route_.ids) &&
         std::ranges::max(route_.unique_ids) <= limits.unique_ids) {
       return;
@@ -173,7 +173,7 @@ class Router {
       const index_t total = fill.ids + places[order[i]], further = (total - 1) / most;
       places[order[i]] = checked_mul(fill.minibatch, most) + fill.ids;
       fill = {fill.minibatch + further, total - further * most, further ? 1 : fill.uniques + 1};
-      if (!limits.drops) route_.minibatches = greater(route_.minibatches, fill.minibatch + 1);
+      if (!limits.drops) route_.minibatches = max(route_.minibatches, fill.minibatch + 1);
     }
     for (index_t e = 0; e < entry_count_; ++e) {
       entries_[e].cell += places[entries_[e].unique]++ / most * parts_;

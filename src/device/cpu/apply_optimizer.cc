@@ -5,76 +5,76 @@
 namespace widend::cpu {
 namespace {
 
-using Operand = RewriteJob::Operand;
+using Operand = OptimizerJob::Operand;
 
 // Operands that are not contiguous in the working dtype pass through buffers of this many elements.
-constexpr index_t kBlock = 512;
+constexpr index_t kRowBuffer = 512;
 
 // Several whole rows, or a piece of one.
-struct Block {
+struct RowBlock {
   index_t row, rows, column, columns;
 };
 
-class Rewriter {
+class OptimizerRunner {
  public:
-  Rewriter(MapLoop loop, const RewriteJob& job) : loop_(loop), job_(job), inputs_(2 + job.states) {
+  OptimizerRunner(MapLoop loop, const OptimizerJob& job)
+      : loop_(loop), job_(job), inputs_(2 + job.states) {
     plain_ = !job.results[1].data && job.results[0].dtype == job.working;
     for (index_t k = 0; k < inputs_; ++k) plain_ &= job.inputs[k].dtype == job.working;
   }
 
   void run() const {
     const index_t columns = job_.columns, bytes = size_of(job_.working) * inputs_;
-    if (columns > kBlock) {
-      const index_t piece = plain_ ? grain_for(bytes) : kBlock, pieces = ceil_div(columns, piece);
-      return parallel_for(job_.count * pieces, grain_for(lesser(piece, columns) * bytes),
-                          [&](index_t i, index_t end) {
-                            for (; i < end; ++i) {
-                              const index_t column = i % pieces * piece;
-                              rewrite({i / pieces, 1, column, lesser(piece, columns - column)});
-                            }
-                          });
+    if (columns > kRowBuffer) {
+      const index_t piece = plain_ ? grain_for(bytes) : kRowBuffer,
+                    pieces = ceil_div(columns, piece);
+      return parallel_for(
+          job_.count * pieces, grain_for(min(piece, columns) * bytes), [&](index_t i, index_t end) {
+            for (; i < end; ++i) {
+              const index_t column = i % pieces * piece;
+              apply_optimizer({i / pieces, 1, column, min(piece, columns - column)});
+            }
+          });
     }
     const index_t row_bytes = columns * size_of(job_.working);
     const bool row_by_row = plain_ && row_bytes >= kLine;
     const index_t ahead = rows_ahead(row_bytes * (inputs_ - 1));
-    parallel_for(
-        job_.count, grain_for(greater(row_bytes, kLine)), [&](index_t first, index_t last) {
-          for (; row_by_row && first < last; ++first) {
-            const void* in[2 + kMaxStates];
-            for (index_t k = 0; k < inputs_; ++k) {
-              const Operand& input = job_.inputs[k];
-              if (input.rows) {
-                prefetch_row(
-                    input.data + input.rows[lesser(first + ahead, job_.count - 1)] * row_bytes,
-                    row_bytes);
-              }
-              in[k] = input.data + input.row(first) * row_bytes;
-            }
-            loop_.run(loop_.function, job_.results[0].data + job_.results[0].row(first) * row_bytes,
-                      in, columns);
+    parallel_for(job_.count, grain_for(max(row_bytes, kLine)), [&](index_t first, index_t last) {
+      for (; row_by_row && first < last; ++first) {
+        const void* in[2 + kMaxStates];
+        for (index_t k = 0; k < inputs_; ++k) {
+          const Operand& input = job_.inputs[k];
+          if (input.rows) {
+            prefetch_row(input.data + input.rows[min(first + ahead, job_.count - 1)] * row_bytes,
+                         row_bytes);
           }
-          // Narrower rows are collected, updated as one vector and put back while still in the
-          // cache.
-          for (index_t rows; first < last; first += rows) {
-            rows = lesser(kBlock / columns, last - first);
-            rewrite({first, rows, 0, columns});
-          }
-        });
+          in[k] = input.data + input.row(first) * row_bytes;
+        }
+        loop_.run(loop_.function, job_.results[0].data + job_.results[0].row(first) * row_bytes, in,
+                  columns);
+      }
+      // Narrower rows are collected, updated as one vector and put back while still in the
+      // cache.
+      for (index_t rows; first < last; first += rows) {
+        rows = min(kRowBuffer / columns, last - first);
+        apply_optimizer({first, rows, 0, columns});
+      }
+    });
   }
 
  private:
   struct Buffer {
-    alignas(64) std::byte bytes[kBlock * 8];
+    alignas(64) std::byte bytes[kRowBuffer * 8];
   };
 
   // Null if the block's elements are scattered.
-  std::byte* address(const Operand& operand, const Block& block) const {
+  std::byte* address(const Operand& operand, const RowBlock& block) const {
     if (operand.rows && block.rows > 1) return nullptr;
     return operand.data +
            (operand.row(block.row) * job_.columns + block.column) * size_of(operand.dtype);
   }
 
-  std::byte* load(const Operand& operand, const Block& block, Buffer& buffer) const {
+  std::byte* load(const Operand& operand, const RowBlock& block, Buffer& buffer) const {
     Buffer stored;
     const bool converts = operand.dtype != job_.working;
     std::byte* from = address(operand, block);
@@ -88,7 +88,7 @@ class Rewriter {
     return buffer.bytes;
   }
 
-  void store(const Operand& operand, const Block& block, const void* values) const {
+  void store(const Operand& operand, const RowBlock& block, const void* values) const {
     Buffer stored;
     std::byte* to = address(operand, block);
     if (to == values) return;
@@ -99,7 +99,7 @@ class Rewriter {
                       block.columns * size_of(operand.dtype));
   }
 
-  void rewrite(const Block& block) const {
+  void apply_optimizer(const RowBlock& block) const {
     Buffer buffers[2 + kMaxStates], result;
     const void* in[2 + kMaxStates];
     for (index_t k = 0; k < inputs_; ++k) in[k] = load(job_.inputs[k], block, buffers[k]);
@@ -113,13 +113,13 @@ class Rewriter {
   }
 
   const MapLoop loop_;
-  const RewriteJob& job_;
+  const OptimizerJob& job_;
   const index_t inputs_;
   bool plain_;  // Whether nothing has to be converted or copied.
 };
 
 }  // namespace
 
-void rewrite(MapLoop loop, const RewriteJob& job) { Rewriter(loop, job).run(); }
+void apply_optimizer(MapLoop loop, const OptimizerJob& job) { OptimizerRunner(loop, job).run(); }
 
 }  // namespace widend::cpu

@@ -6,10 +6,10 @@
 
 namespace widend::cpu {
 
-void rewrite(MapLoop loop, const RewriteJob& job);
+void apply_optimizer(MapLoop loop, const OptimizerJob& job);
 
 template <class T, class Rule>
-struct RewriteBody {
+struct OptimizerBody {
   [[gnu::always_inline]] static void run(const void* rule, void* out, const void* const* in,
                                          index_t count) {
     const Rule f = *static_cast<const Rule*>(rule);
@@ -29,9 +29,9 @@ struct RewriteBody {
 };
 
 template <class T, class Rule>
-void rewrite(const Rule& rule, const RewriteJob& job) {
-  using Body = RewriteBody<T, Rule>;
-  rewrite({compiled<Body>(&Body::run), &rule}, job);
+void apply_optimizer(const Rule& rule, const OptimizerJob& job) {
+  using Body = OptimizerBody<T, Rule>;
+  apply_optimizer({compiled<Body>(&Body::run), &rule}, job);
 }
 
 }  // namespace widend::cpu

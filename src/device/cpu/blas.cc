@@ -99,10 +99,10 @@ bool reserve_buffers(index_t callers) {
   const Controls& controls = library.controls;
   std::vector<void*> taken;
   taken.reserve(callers > library.buffers ? kMostBuffers : 0);
-  const index_t most = controls.take_buffer ? lesser(callers, kMostBuffers) : 0;
+  const index_t most = controls.take_buffer ? min(callers, kMostBuffers) : 0;
   while (library.buffers < most && has_address_space(kBufferBytes)) {
     taken.push_back(controls.take_buffer(0));
-    library.buffers = greater(library.buffers, std::ssize(taken));
+    library.buffers = max(library.buffers, std::ssize(taken));
   }
   for (void* buffer : taken) controls.return_buffer(buffer);
   if (callers > library.buffers && has_address_space((callers - library.buffers) * kBufferBytes)) {
@@ -130,7 +130,7 @@ BlasSession::BlasSession(bool own_threads) {
   }
   // A fork ends OpenBLAS's threads. Its setter starts them again, and raises SIGINT if it cannot.
   if (!library.has_threads) {
-    const index_t others = greater(library.user_threads, controls.get_threads()) - 1;
+    const index_t others = max(library.user_threads, controls.get_threads()) - 1;
     if (startable_threads(others) < others) {
       fail(ErrorKind::memory, "out of memory: BLAS cannot start its ", others,
            " threads; set OPENBLAS_NUM_THREADS, or raise `ulimit -v` and `ulimit -u`");
@@ -159,7 +159,7 @@ BlasSession::BlasSession(bool own_threads) {
 BlasSession::~BlasSession() {
   const CriticalSection section;
   const auto guard = lock(Guarded::blas);
-  library.callers = greater(0, library.callers - callers_);  // A fork may have reset it.
+  library.callers = max(0, library.callers - callers_);  // A fork may have reset it.
   if (library.callers == 0 && library.user_threads) {
     library.controls.set_threads(std::exchange(library.user_threads, 0));
   }

@@ -64,7 +64,7 @@ void CpuDevice::convert(const Array& to, const Array& from) {
     }
     Stream stream;
     for (index_t count; first < last; first += count) {
-      count = lesser(kStreamedBlockBytes / to_size, last - first);
+      count = min(kStreamedBlockBytes / to_size, last - first);
       const std::byte* source = from.data() + first * from_size;
       prefetch_ahead(source, count * from_size);
       if (to.dtype() != from.dtype()) {

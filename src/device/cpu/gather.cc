@@ -14,12 +14,12 @@ void for_each_piece(index_t rows, index_t row_bytes, const Copy& copy) {
   const index_t pieces = ceil_div(row_bytes, kTaskBytes);
   parallel_for(rows * pieces, 1, [&](index_t task, index_t) {
     const index_t first = task % pieces * kTaskBytes;
-    copy(task / pieces, first, lesser(kTaskBytes, row_bytes - first));
+    copy(task / pieces, first, min(kTaskBytes, row_bytes - first));
   });
 }
 
 // A row at a random place costs at least a cache line.
-index_t grain_for_rows(index_t row_bytes) { return grain_for(greater(row_bytes, 64)); }
+index_t grain_for_rows(index_t row_bytes) { return grain_for(max(row_bytes, 64)); }
 
 }  // namespace
 
@@ -76,7 +76,7 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
   const auto copy = [&](index_t first, index_t last) {
     index_t rows[kIdBlock];
     while (first < last) {
-      const index_t count = lesser(lesser(kIdBlock, last - first), ids - first % ids);
+      const index_t count = min(min(kIdBlock, last - first), ids - first % ids);
       resolve(rows, lookup, first % ids, count);
       kernels().gather(target + first * row_bytes, table.data() + first / ids * table_bytes, rows,
                        count, row_bytes, stream);
@@ -84,7 +84,7 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
     }
   };
   for (index_t start = 0; start < out_rows; start += batch) {
-    const index_t count = lesser(batch, out_rows - start);
+    const index_t count = min(batch, out_rows - start);
     if (start > 0) {
       allow_interrupt(static_cast<double>(start) / static_cast<double>(out_rows));
       announce(start, count);

@@ -35,7 +35,7 @@ void convert_rows(DType to_dtype, std::byte* to, index_t to_stride, DType from_d
 
 class TiledProduct {
  public:
-  TiledProduct(const Array& out, const Factor& a, const Factor& b)
+  TiledProduct(const Array& out, const MatrixOperand& a, const MatrixOperand& b)
       : a_(a),
         b_(b),
         out_(out.writable()),
@@ -52,21 +52,21 @@ class TiledProduct {
     const index_t threads = blas_.allows_parallel_calls() ? thread_count() : 1;
     // Split further while threads would idle and a tile is worth more than waking one.
     while (count_ * down * across < 4 * threads && count_ * down * across % threads != 0 &&
-           m_ / down * (n_ / across) > greater(64, (1 << 20) / k_)) {
+           m_ / down * (n_ / across) > max(64, (1 << 20) / k_)) {
       ++(m_ / down >= n_ / across ? down : across);
     }
     const index_t height = ceil_div(m_, down), width = ceil_div(n_, across);
     down = ceil_div(m_, height);
     across = ceil_div(n_, width);
     const index_t tiles = down * across, tasks = count_ * tiles;
-    const index_t grain = ceil_div(1 << 20, greater(height * width * lesser(k_, 1 << 20), 1024));
+    const index_t grain = ceil_div(1 << 20, max(height * width * min(k_, 1 << 20), 1024));
     parallel_for(
         tasks, blas_.allows_parallel_calls() ? grain : tasks, [&](index_t task, index_t end) {
           Rooms rooms;
           for (; task < end; ++task) {
             const index_t row = task % tiles / across * height, column = task % across * width;
-            multiply(task / tiles, {row, lesser(height, m_ - row)},
-                     {column, lesser(width, n_ - column)}, rooms);
+            multiply(task / tiles, {row, min(height, m_ - row)}, {column, min(width, n_ - column)},
+                     rooms);
           }
         });
   }
@@ -85,7 +85,7 @@ class TiledProduct {
   bool blas_takes(index_t stride) const { return dtype_ == blas_dtype_ && stride <= INT_MAX; }
 
   // A block of a factor, in place if BLAS can read it there and else copied into `packed`.
-  Block block(const Factor& factor, index_t matrix, Range rows, Range columns,
+  Block block(const MatrixOperand& factor, index_t matrix, Range rows, Range columns,
               Array& packed) const {
     if (factor.transposed) std::swap(rows, columns);
     const char* operation = factor.transposed ? "T" : "N";
@@ -110,7 +110,7 @@ class TiledProduct {
     };
     std::byte* target = out_ + ((matrix * m_ + rows.first) * n_ + columns.first) * size_of(dtype_);
     const index_t depth =
-        std::clamp<index_t>((1 << 22) / greater(rows.count, columns.count), 4096, kMaxDepth);
+        std::clamp<index_t>((1 << 22) / max(rows.count, columns.count), 4096, kMaxDepth);
     if (k_ <= depth && blas_takes(n_)) return step({0, k_}, target, n_);
 
     const index_t size = rows.count * columns.count;
@@ -122,7 +122,7 @@ class TiledProduct {
     }
     std::vector<double> total(size);
     for (index_t first = 0; first < k_; first += depth) {
-      step({first, lesser(depth, k_ - first)}, part, columns.count);
+      step({first, min(depth, k_ - first)}, part, columns.count);
       const auto add = [&](const auto* values) {
         for (index_t i = 0; i < size; ++i) total[i] += values[i];
       };
@@ -133,8 +133,8 @@ class TiledProduct {
   }
 
   const BlasSession blas_;
-  const Factor& a_;
-  const Factor& b_;
+  const MatrixOperand& a_;
+  const MatrixOperand& b_;
   std::byte* const out_;
   const DType dtype_, blas_dtype_;
   const Routine gemm_;
@@ -143,7 +143,7 @@ class TiledProduct {
 
 }  // namespace
 
-void CpuDevice::gemm(const Array& out, const Factor& a, const Factor& b) {
+void CpuDevice::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   readable(a.matrix);
   readable(b.matrix);

@@ -28,19 +28,31 @@ struct Choice {
   const Kernels* kernels;
 };
 
-std::vector<Choice> supported() {
-  std::vector<Choice> list{{"baseline", Isa::baseline, &baseline::table}};
 #ifdef __x86_64__
+[[maybe_unused]] bool cpu_has_avx2() {
   unsigned eax, ebx, ecx = 0, edx;
   __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C)) {
-    list.push_back({"avx2", Isa::avx2, &avx2::table});
-    if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq")) {
-      list.push_back({"avx512", Isa::avx512, &avx512::table});
-    }
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
+}
+#endif
+
+std::vector<Choice> supported() {
+  std::vector<Choice> list;
+#ifdef WIDEND_HAS_BASELINE
+  list.push_back({"baseline", Isa::baseline, &baseline::table});
+#endif
+#ifdef WIDEND_HAS_AVX2
+  if (cpu_has_avx2()) list.push_back({"avx2", Isa::avx2, &avx2::table});
+#endif
+#ifdef WIDEND_HAS_AVX512
+  if (cpu_has_avx2() && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq")) {
+    list.push_back({"avx512", Isa::avx512, &avx512::table});
   }
 #endif
+  if (list.empty()) {
+    fail(ErrorKind::runtime, "this build is for another CPU; build without WIDEND_LOCAL_ISA");
+  }
   return list;
 }
 

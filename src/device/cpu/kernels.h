@@ -60,7 +60,7 @@ struct BagRun {
   bool unrounded;  // Whether `out` has the format's real() dtype in place of its result().
 };
 
-// Groups [first, last) of an update, all in one table.
+// Segments [first, last) of an update, all in one table.
 struct GroupRun {
   const UpdateJob* job;
   const UpdatedTable* table;
@@ -99,7 +99,7 @@ struct Kernels {
   // Sets `sums` (in the wide dtype) to the sums of the `count` pieces from number `first`.
   void (*sum_lines)(void* sums, const LineSource& source, index_t first, index_t count);
 
-  void (*sum_groups)(const GroupSums& job);
+  void (*segment_sum)(const GroupSums& job);
 
   // The address of each int32 or int64 id's row. Returns false, and gives an id row 0, if it is out
   // of range.

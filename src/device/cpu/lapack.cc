@@ -9,9 +9,9 @@
 namespace widend::cpu {
 namespace {
 
-using Kind = Factoring::Routine;
+using Kind = FactorizationJob::Routine;
 
-// In the order of Factoring::Routine.
+// In the order of FactorizationJob::Routine.
 constexpr const char* kNames[] = {"potrf", "getrf", "getrs", "geqrf", "orgqr", "syevd"};
 
 // From this many rows on, LAPACK's own threads beat ours unless there is a matrix for each of ours.
@@ -19,7 +19,7 @@ constexpr index_t kThreadedRows = 256;
 
 class Factorer {
  public:
-  Factorer(const BlasSession& blas, const Factoring& job)
+  Factorer(const BlasSession& blas, const FactorizationJob& job)
       : job_(job),
         routine_(blas, job.a.dtype(), kNames[static_cast<int>(job.routine)]),
         rows_(job.a.shape()[1]),
@@ -33,7 +33,7 @@ class Factorer {
     const index_t list_bytes = list_ ? n * size_of(job_.list.dtype()) : 0;
     // What LAPACK documents as enough, with room for its blocked forms.
     const bool eigen = job_.routine == Kind::eigen;
-    const index_t reals = eigen ? 1 + 6 * n + 2 * n * n + lesser(64 * n, 4096) : 64 * n;
+    const index_t reals = eigen ? 1 + 6 * n + 2 * n * n + min(64 * n, 4096) : 64 * n;
     const index_t integers = 3 + 5 * n;
     const Array real_room = scratch({reals}, job_.a.dtype());
     const Array integer_room = scratch({integers}, routine_.integers());
@@ -63,7 +63,7 @@ class Factorer {
   }
 
  private:
-  const Factoring& job_;
+  const FactorizationJob& job_;
   const Routine routine_;
   const index_t rows_, columns_;
   std::byte *const a_, *const list_, *const b_;
@@ -71,7 +71,7 @@ class Factorer {
 
 }  // namespace
 
-void CpuDevice::factor(const Array& status, const Factoring& job) {
+void CpuDevice::factor(const Array& status, const FactorizationJob& job) {
   if (job.a.size() == 0) return zero(status);
   if (factor_small(status, job)) return;
   int* infos = status.writable<int>();
@@ -86,14 +86,14 @@ void CpuDevice::factor(const Array& status, const Factoring& job) {
 
 // The columns of `b`, or its rows if the triangle is on the right, are independent systems. Panels
 // of them keep the extents within 32 bits.
-void CpuDevice::solve(const Array& b, const Triangle& a) {
+void CpuDevice::solve(const Array& b, const TriangularOperand& a) {
   if (b.size() == 0 || solve_small(b, a)) return;
   const DType dtype = b.dtype();
   const BlasSession blas;
   const Routine trsm(blas, dtype, "trsm");
   const index_t count = b.shape()[0], stride = b.shape()[2], element = size_of(dtype);
   const index_t side = a.matrix.shape()[1], systems = b.shape()[a.right ? 1 : 2];
-  const index_t panel = lesser(systems, greater(256, (1 << 16) / side));
+  const index_t panel = min(systems, max(256, (1 << 16) / side));
   const index_t panels = ceil_div(systems, panel), tasks = count * panels;
   const std::byte* triangles = readable(a.matrix);
   std::byte* target = b.writable();
@@ -120,7 +120,7 @@ void CpuDevice::solve(const Array& b, const Triangle& a) {
   parallel_for(tasks, grain, [&](index_t task, index_t end) {
     for (; task < end; ++task) {
       const index_t first = task % panels * panel;
-      solve_panel(task / panels, first, lesser(panel, systems - first));
+      solve_panel(task / panels, first, min(panel, systems - first));
     }
   });
 }

@@ -8,10 +8,10 @@ namespace widend::cpu {
 namespace {
 
 // Longer lines are cut into pieces of this length.
-constexpr index_t kPiece = 1 << 16;
+constexpr index_t kLinePiece = 1 << 16;
 
 // Other dtypes pass through buffers of this many elements.
-constexpr index_t kBlock = 1024;
+constexpr index_t kLineBuffer = 1024;
 
 // The elements that are prefetched at once.
 constexpr index_t kAsked = 256;
@@ -29,13 +29,14 @@ double run_piece(const LinePass& pass, const LineJob& job, index_t line, index_t
   const bool rounds = pass.kind == LinePass::write && job.out_dtype != job.working;
   bool buffered = rounds;
   for (index_t k = 0; k < job.input_count; ++k) buffered |= job.inputs[k].dtype != job.working;
-  alignas(64) double buffers[kMaxLineInputs][kBlock], results[kBlock];
+  alignas(64) double buffers[kMaxLineInputs][kLineBuffer], results[kLineBuffer];
   // While a line is written, the next is asked for, so that its first pass does not wait.
-  const bool asks = pass.kind == LinePass::write && job.length >= kAsked && job.length <= kPiece;
-  const index_t block = asks ? kAsked : buffered ? kBlock : last - first;
+  const bool asks =
+      pass.kind == LinePass::write && job.length >= kAsked && job.length <= kLinePiece;
+  const index_t block = asks ? kAsked : buffered ? kLineBuffer : last - first;
   double total = start(pass);
   for (index_t count; first < last; first += count) {
-    count = lesser(block, last - first);
+    count = min(block, last - first);
     const void* in[kMaxLineInputs];
     for (index_t k = 0; k < job.input_count; ++k) {
       const LineJob::Input& input = job.inputs[k];
@@ -66,21 +67,21 @@ void make_shares(const LineJob& results, index_t line, index_t length) {
 }  // namespace
 
 void for_each_line(const LineJob& job, FunctionRef<void(index_t)> body) {
-  const index_t grain = job.length > kPiece ? job.count : grain_for(4 * job.length + 128);
+  const index_t grain = job.length > kLinePiece ? job.count : grain_for(4 * job.length + 128);
   parallel_for(job.count, grain, [&](index_t first, index_t last) {
     for (index_t line = first; line < last; ++line) body(line);
   });
 }
 
 void for_padded_lines(const LineJob& job, FunctionRef<void(const LineJob&)> body) {
-  const index_t length = job.length, most = kBlock / length, element = size_of(job.working);
+  const index_t length = job.length, most = kLineBuffer / length, element = size_of(job.working);
   parallel_for(job.count, grain_for(4 * length + 128), [&](index_t first, index_t last) {
-    alignas(64) std::byte copies[kMaxLineInputs + 1][(kBlock + kShortLanes) * 8];
+    alignas(64) std::byte copies[kMaxLineInputs + 1][(kLineBuffer + kShortLanes) * 8];
     LineJob part = job;
     part.out = copies[kMaxLineInputs];
     for (; first < last; first += part.count) {
       part.first = job.first + first;
-      part.count = lesser(most, last - first);
+      part.count = min(most, last - first);
       for (index_t k = 0; k < job.input_count; ++k) {
         const LineJob::Input& input = job.inputs[k];
         const index_t count = input.stride ? part.count * length : length;
@@ -98,10 +99,10 @@ void for_padded_lines(const LineJob& job, FunctionRef<void(const LineJob&)> body
 }
 
 double run_pass(const LinePass& pass, const LineJob& job, index_t line, index_t length) {
-  if (length <= kPiece) return run_piece(pass, job, line, 0, length);
-  std::vector<double> totals(ceil_div(length, kPiece));
-  parallel_for(length, kPiece, [&](index_t first, index_t last) {
-    totals[first / kPiece] = run_piece(pass, job, line, first, last);
+  if (length <= kLinePiece) return run_piece(pass, job, line, 0, length);
+  std::vector<double> totals(ceil_div(length, kLinePiece));
+  parallel_for(length, kLinePiece, [&](index_t first, index_t last) {
+    totals[first / kLinePiece] = run_piece(pass, job, line, first, last);
   });
   double total = start(pass);
   for (double part : totals) total = merge(pass, total, part);
@@ -111,7 +112,7 @@ double run_pass(const LinePass& pass, const LineJob& job, index_t line, index_t 
 void zero_after(const LineJob& job, index_t line, index_t length) {
   const index_t element = size_of(job.out_dtype);
   std::byte* rest = job.out + (line * job.length + length) * element;
-  parallel_for(job.length - length, kPiece, [&](index_t first, index_t last) {
+  parallel_for(job.length - length, kLinePiece, [&](index_t first, index_t last) {
     std::memset(rest + first * element, 0, (last - first) * element);
   });
 }

@@ -35,16 +35,17 @@ struct LineBody {
       for (index_t i = 0; i < count; ++i) static_cast<T*>(out)[i] = f(from[kInput][i]...);
       return 0;
     } else {
-      using Total = std::conditional_t<kKind == LinePass::sum, double, T>;
+      using Accumulator = std::conditional_t<kKind == LinePass::sum, double, T>;
       constexpr index_t kLanes = 32;
-      const auto merge = [](Total a, Total b) {
+      const auto merge = [](Accumulator a, Accumulator b) {
         return kKind == LinePass::sum ? a + b : b > a ? b : a;
       };
-      Total total = kKind == LinePass::sum ? 0 : -std::numeric_limits<Total>::infinity();
+      Accumulator total =
+          kKind == LinePass::sum ? 0 : -std::numeric_limits<Accumulator>::infinity();
       index_t i = 0;
       if (count >= kLanes) {
-        Total lanes[kLanes];
-        for (Total& lane : lanes) lane = total;
+        Accumulator lanes[kLanes];
+        for (Accumulator& lane : lanes) lane = total;
         for (; i + kLanes <= count; i += kLanes) {
           for (index_t k = 0; k < kLanes; ++k)
             lanes[k] = merge(lanes[k], f(from[kInput][i + k]...));

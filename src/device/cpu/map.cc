@@ -9,13 +9,14 @@ namespace widend::cpu {
 namespace {
 
 // Operands that are not contiguous in the compute type pass through buffers of this many elements.
-constexpr index_t kBlock = 1024;
+constexpr index_t kMapBuffer = 1024;
 
 struct Buffer {
-  alignas(64) std::byte bytes[kBlock * 8];
+  alignas(64) std::byte bytes[kMapBuffer * 8];
 };
 
-// Runs the loop on contiguous elements as they are stored; at most kBlock if any needs converting.
+// Runs the loop on contiguous elements as they are stored; at most kMapBuffer if any needs
+// converting.
 void run_stored(MapLoop loop, DType dtype, void* out, Arrays inputs, const void* const* in,
                 index_t count) {
   Buffer values[kMaxMapInputs], results;
@@ -39,7 +40,7 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   const index_t count = std::ssize(inputs);
   std::byte* target = out.writable();
   const auto is_whole = [&](const Array& input) { return input.size() == out.size(); };
-  if (out.size() <= kBlock && std::ranges::all_of(inputs, is_whole)) {
+  if (out.size() <= kMapBuffer && std::ranges::all_of(inputs, is_whole)) {
     const void* in[kMaxMapInputs];
     for (index_t i = 0; i < count; ++i) in[i] = inputs[i].data();
     return run_stored(loop, out.dtype(), target, inputs, in, out.size());
@@ -62,10 +63,10 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
                        broadcast_strides(inputs[i].shape(), out.shape()), sizes[i]);
     buffered = true;
   }
-  const index_t most = element > 8 ? kBlock / 2 : kBlock;
+  const index_t most = element > 8 ? kMapBuffer / 2 : kMapBuffer;
   // With no copies to set up, still shorter blocks overlap arithmetic and memory better.
   const index_t block =
-      streams ? lesser(most, kStreamedBlockBytes / (buffered ? 1 : 2) / element) : most;
+      streams ? min(most, kStreamedBlockBytes / (buffered ? 1 : 2) / element) : most;
   parallel_for(out.size(), grain_for(element), [&](index_t first, index_t last) {
     Buffer buffers[kMaxMapInputs];
     std::optional<Stream> stream;
@@ -74,7 +75,7 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
     index_t phases[kMaxMapInputs];
     for (index_t i = 0; i < count; ++i) phases[i] = periods[i] ? first % periods[i] : 0;
     for (index_t at = first, length; at < last; at += length) {
-      length = buffered || streams ? lesser(block, last - at) : last - at;
+      length = buffered || streams ? min(block, last - at) : last - at;
       for (index_t i = 0; i < count; ++i) {
         in[i] = stretch[i] ? buffers[i].bytes : inputs[i].data() + at * sizes[i];
         const index_t phase = phases[i];

@@ -58,13 +58,19 @@ template <class Body, class Result, class... Args>
 // which adds to the build's time.
 template <class Body, bool kWide = false, class Result, class... Args>
 auto compiled(Result (*)(Args...)) {
-#if defined(__x86_64__) && !defined(WIDEND_BASELINE_LOOPS)
+#ifdef WIDEND_HAS_AVX512
   if constexpr (kWide) {
     if (isa() >= Isa::avx512) return &run_avx512<Body, Result, Args...>;
   }
+#endif
+#ifdef WIDEND_HAS_BASELINE
+#ifdef WIDEND_HAS_AVX2
   if (isa() >= Isa::avx2) return &run_avx2<Body, Result, Args...>;
 #endif
   return &run_baseline<Body, Result, Args...>;
+#else
+  return &run_avx2<Body, Result, Args...>;
+#endif
 }
 
 template <class T, class Function, class Inputs>

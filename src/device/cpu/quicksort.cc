@@ -36,7 +36,7 @@ struct Strays {
 // Each chunk is partitioned by itself, and the keys on the wrong side of the border change places.
 template <class Key>
 index_t partition(Key* keys, index_t count, Key pivot) {
-  const index_t chunk = lesser(ceil_div(count, thread_count()), index_t{1} << 22);
+  const index_t chunk = min(ceil_div(count, thread_count()), index_t{1} << 22);
   std::vector<index_t> middles(ceil_div(count, chunk));
   std::atomic<index_t> total = 0;
   parallel_for(count, chunk, [&](index_t first, index_t last) {
@@ -47,8 +47,8 @@ index_t partition(Key* keys, index_t count, Key pivot) {
   const index_t border = total;
   Strays large, small;
   for (index_t i = 0; i < std::ssize(middles); ++i) {
-    large.add(middles[i], lesser(border, (i + 1) * chunk));
-    small.add(greater(border, i * chunk), middles[i]);
+    large.add(middles[i], min(border, (i + 1) * chunk));
+    small.add(max(border, i * chunk), middles[i]);
   }
   parallel_for(large.starts.back(), grain_for(2 * sizeof(Key)), [&](index_t i, index_t end) {
     for (index_t step; i < end; i += step) {

@@ -58,7 +58,7 @@ class RadixSort {
 
   // Keys in no order show that at once.
   static bool ascend(const Key* keys, index_t count) {
-    std::atomic<bool> sorted = std::is_sorted(keys, keys + lesser(count, 64));
+    std::atomic<bool> sorted = std::is_sorted(keys, keys + min(count, 64));
     parallel_for(sorted ? count - 1 : 0, kCached, [&](index_t first, index_t last) {
       if (sorted && !std::is_sorted(keys + first, keys + last + 1)) sorted = false;
     });
@@ -88,7 +88,7 @@ class RadixSort {
   void split(Range range) {
     if (range.count <= longest_ || range.bits == 0) {
       for (index_t at = 0; at < range.count; at += kCached) {
-        ranges_.push_back({range.first + at, lesser(kCached, range.count - at), range.bits,
+        ranges_.push_back({range.first + at, min(kCached, range.count - at), range.bits,
                            range.buffer, range.base});
       }
       return;

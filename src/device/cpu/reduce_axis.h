@@ -9,37 +9,39 @@
 namespace widend::cpu {
 
 // A task folds one piece of the axis for one tile of columns.
-template <class T, class Folder>
-struct FoldTask : FoldArguments<T> {
-  using Total = typename Folder::Total;
+template <class T, class Reducer>
+struct ReduceTask : ReduceJob<T> {
+  using Accumulator = typename Reducer::Accumulator;
   static constexpr index_t kTile = kMostColumns, kLanes = 64;
 
-  Folder folder;
+  Reducer reducer;
   index_t tiles, first_place = 0;
 
-  WIDEND_INLINE void add(Total* __restrict totals, const T* __restrict row, index_t count) const {
-    for (index_t c = 0; c < count; ++c) totals[c] = folder.add(totals[c], cast<Compute<T>>(row[c]));
+  WIDEND_INLINE void add(Accumulator* __restrict totals, const T* __restrict row,
+                         index_t count) const {
+    for (index_t c = 0; c < count; ++c)
+      totals[c] = reducer.add(totals[c], cast<Compute<T>>(row[c]));
   }
 
   [[gnu::always_inline]] void operator()(index_t task) const {
     const index_t inner = this->inner;
     const index_t out_row = task / tiles, column = task % tiles * kTile;
     const index_t outer = out_row / this->pieces, first = out_row % this->pieces * this->piece;
-    const index_t rows = lesser(this->piece, this->length - first);
+    const index_t rows = min(this->piece, this->length - first);
     const index_t place = first_place + outer * inner + column;
     const T* in = this->in + (outer * this->length + first) * inner + column;
 
     // Narrow rows are taken several at a time, to fill the vectors.
-    const index_t columns = lesser(kTile, inner - column);
+    const index_t columns = min(kTile, inner - column);
     index_t width = columns;
     while (2 * width <= kLanes && 2 * width <= rows * inner && tiles == 1) width *= 2;
-    alignas(64) Total totals[kTile];
-    for (index_t c = 0; c < columns; ++c) totals[c] = folder.start(place + c);
+    alignas(64) Accumulator totals[kTile];
+    for (index_t c = 0; c < columns; ++c) totals[c] = reducer.start(place + c);
     for (index_t done = columns; done < width; done *= 2) {
       WIDEND_INDEPENDENT_ITERATIONS
       for (index_t c = 0; c < done; ++c) totals[done + c] = totals[c];
     }
-    const index_t step = greater(width, inner), end = rows * inner;
+    const index_t step = max(width, inner), end = rows * inner;
     index_t at = 0;
     if (step == kLanes) {
       for (; at + kLanes <= end; at += kLanes) {
@@ -47,35 +49,35 @@ struct FoldTask : FoldArguments<T> {
         add(totals, in + at, kLanes);
       }
     }
-    for (; at < end; at += step) add(totals, in + at, lesser(width, end - at));
+    for (; at < end; at += step) add(totals, in + at, min(width, end - at));
     while (width > columns) {
       width /= 2;
       WIDEND_INDEPENDENT_ITERATIONS
-      for (index_t c = 0; c < width; ++c) totals[c] = folder.merge(totals[c], totals[width + c]);
+      for (index_t c = 0; c < width; ++c) totals[c] = reducer.merge(totals[c], totals[width + c]);
     }
-    using Result = Writer::Widest<decltype(folder.result(totals[0]))>;
+    using Result = Writer::Widest<decltype(reducer.result(totals[0]))>;
     Result results[kTile];
-    for (index_t c = 0; c < columns; ++c) results[c] = cast<Result>(folder.result(totals[c]));
+    for (index_t c = 0; c < columns; ++c) results[c] = cast<Result>(reducer.result(totals[c]));
     kernels().convert(this->out.dtype(), this->out.at(first_place + out_row * inner + column),
                       kIsFloat<Result> ? DType::float64 : DType::int64, results, columns);
   }
 };
 
-template <class T, class Folder>
-void fold(const Folder& folder, const FoldArguments<T>& a) {
-  using Task = FoldTask<T, Folder>;
+template <class T, class Reducer>
+void reduce(const Reducer& reducer, const ReduceJob<T>& a) {
+  using Task = ReduceTask<T, Reducer>;
   if (a.pieces == 1 && has_short_axes(a.outer, a.length, a.inner)) {
     return side_by_side(a.in, {a.outer, a.length, a.inner}, sizeof(T),
                         [&](index_t first, index_t columns, const void* matrix) {
-                          Task task{a, folder, 1, first};
+                          Task task{a, reducer, 1, first};
                           task.in = static_cast<const T*>(matrix);
                           task.inner = columns;
                           for_each(1, task, 1);
                         });
   }
   const index_t tiles = ceil_div(a.inner, Task::kTile);
-  const index_t bytes = a.piece * lesser(a.inner, Task::kTile) * index_t{sizeof(T)};
-  for_each(a.outer * a.pieces * tiles, Task{a, folder, tiles}, greater(bytes, 64));
+  const index_t bytes = a.piece * min(a.inner, Task::kTile) * index_t{sizeof(T)};
+  for_each(a.outer * a.pieces * tiles, Task{a, reducer, tiles}, max(bytes, 64));
 }
 
 }  // namespace widend::cpu

@@ -7,7 +7,7 @@
 namespace widend::cpu {
 namespace {
 
-constexpr index_t kPiece = 2048;
+constexpr index_t kSegmentPiece = 2048;
 constexpr index_t kGroupBlock = 1024;
 
 // A list of groups for the kernel, picked from all of them.
@@ -28,7 +28,7 @@ class GroupSummer {
  public:
   // `target` and `values` are (outer, rows, columns). Without `rows`, group g replaces row g.
   GroupSummer(const Array& target, std::byte* target_data, const index_t* rows,
-              const Groups& groups, const Array& values)
+              const Segments& groups, const Array& values)
       : target_(target),
         target_data_(target_data),
         values_(values),
@@ -52,7 +52,7 @@ class GroupSummer {
     };
     GroupSums job{};
     job.source = {values_.data() + offset(values_), values_.dtype(), columns_,
-                  lesser(kSumColumns, columns_ - tile * kSumColumns)};
+                  min(kSumColumns, columns_ - tile * kSumColumns)};
     job.positions = positions_;
     job.target = target_data_ + offset(target_);
     job.target_dtype = target_.dtype();
@@ -71,8 +71,8 @@ class GroupSummer {
 
   // A task takes the groups that start within a range of sorted positions.
   void sum_short_groups() const {
-    const index_t tile_bytes = lesser(columns_, kSumColumns) * size_of(values_.dtype());
-    const index_t span = lesser(starts_[groups_], 2 * grain_for(greater(tile_bytes, 64)));
+    const index_t tile_bytes = min(columns_, kSumColumns) * size_of(values_.dtype());
+    const index_t span = min(starts_[groups_], 2 * grain_for(max(tile_bytes, 64)));
     const index_t spans = ceil_div(starts_[groups_], span);
     const index_t tasks = values_.shape()[0] * spans * tiles_;
     parallel_for(tasks, grain_for(span * tile_bytes * 8), [&](index_t task, index_t end) {
@@ -81,7 +81,7 @@ class GroupSummer {
         const index_t first = task / tiles_ % spans * span;
         const index_t last_group = group_from(first + span);
         for (index_t group = group_from(first); group < last_group; group += kGroupBlock) {
-          sum_block(job, group, lesser(last_group, group + kGroupBlock));
+          sum_block(job, group, min(last_group, group + kGroupBlock));
         }
       }
     });
@@ -99,25 +99,25 @@ class GroupSummer {
     }
     Picked picked;
     for (index_t g = first; g < last; ++g) {
-      picked.add_if((length(g) > gather_singles) & (length(g) <= kPiece), starts_[g],
+      picked.add_if((length(g) > gather_singles) & (length(g) <= kSegmentPiece), starts_[g],
                     starts_[g + 1], row(g));
     }
     job.starts = picked.starts;
     job.ends = picked.ends;
     job.rows = picked.rows;
     job.count = picked.count;
-    kernels().sum_groups(job);
+    kernels().segment_sum(job);
   }
 
   void sum_long_groups() const {
-    // A long group covers a multiple of kPiece, so looking at those finds them all.
+    // A long group covers a multiple of kSegmentPiece, so looking at those finds them all.
     std::vector<index_t> groups, first_piece{0}, piece_starts, piece_ends;
-    for (index_t position = 0; position < starts_[groups_]; position += kPiece) {
+    for (index_t position = 0; position < starts_[groups_]; position += kSegmentPiece) {
       const index_t group = group_from(position + 1) - 1;
-      if (length(group) <= kPiece || (!groups.empty() && groups.back() == group)) continue;
-      for (index_t start = starts_[group]; start < starts_[group + 1]; start += kPiece) {
+      if (length(group) <= kSegmentPiece || (!groups.empty() && groups.back() == group)) continue;
+      for (index_t start = starts_[group]; start < starts_[group + 1]; start += kSegmentPiece) {
         piece_starts.push_back(start);
-        piece_ends.push_back(lesser(start + kPiece, starts_[group + 1]));
+        piece_ends.push_back(min(start + kSegmentPiece, starts_[group + 1]));
       }
       groups.push_back(group);
       first_piece.push_back(std::ssize(piece_starts));
@@ -125,14 +125,14 @@ class GroupSummer {
     if (groups.empty()) return;
 
     const DType wide = wide_dtype(values_.dtype());
-    const index_t stride = lesser(columns_, kSumColumns);
+    const index_t stride = min(columns_, kSumColumns);
     const Array partials = scratch({std::ssize(piece_starts), stride}, wide);
     std::byte* partial = partials.writable();
     for (index_t step = 0; step < values_.shape()[0] * tiles_; ++step) {
       const GroupSums whole = job_for(step / tiles_, step % tiles_);
       parallel_for(std::ssize(piece_starts), 1, [&](index_t piece, index_t) {
-        kernels().sum_groups({whole.source, positions_, &piece_starts[piece], &piece_ends[piece],
-                              &piece, 1, partial, wide, stride, /*replace=*/true});
+        kernels().segment_sum({whole.source, positions_, &piece_starts[piece], &piece_ends[piece],
+                               &piece, 1, partial, wide, stride, /*replace=*/true});
       });
       parallel_for(std::ssize(groups), 64, [&](index_t first, index_t last) {
         for (index_t i = first; i < last; ++i) {
@@ -169,14 +169,14 @@ class GroupSummer {
 
 }  // namespace
 
-void CpuDevice::sum_groups(const Array& out, const Groups& groups, const Array& values) {
+void CpuDevice::segment_sum(const Array& out, const Segments& groups, const Array& values) {
   if (out.size() == 0) return;
   GroupSummer(out.reshaped(Shape{1} + out.shape()), out.writable(), nullptr, groups,
               values.reshaped(Shape{1} + values.shape()))
       .run();
 }
 
-void CpuDevice::add_groups(const Array& table, const Groups& groups, const Array& values) {
+void CpuDevice::segment_add(const Array& table, const Segments& groups, const Array& values) {
   if (values.size() == 0 || groups.rows.size() == 0) return;
   GroupSummer(table, writable_rows(table, groups.rows), groups.rows.data<index_t>(), groups, values)
       .run();

@@ -13,7 +13,7 @@ template <class Visit>
 void for_each_block(const Lookup& lookup, index_t first, index_t last, const Visit& visit) {
   index_t rows[kIdBlock];
   for (; first < last; first += kIdBlock) {
-    const index_t count = lesser(kIdBlock, last - first);
+    const index_t count = min(kIdBlock, last - first);
     resolve(rows, lookup, first, count);
     visit(rows, first, count);
   }
@@ -34,7 +34,7 @@ class Grouper {
  public:
   explicit Grouper(int position_bits) : position_bits_(position_bits) {}
 
-  Groups run(const Lookup& lookup, index_t first_row, index_t last_row) {
+  Segments run(const Lookup& lookup, index_t first_row, index_t last_row) {
     make_keys(lookup, first_row, last_row);
     RadixSort<Key> sort(keys_, position_bits_);
     Cut from{0, 0};
@@ -88,19 +88,19 @@ class Grouper {
     });
   }
 
-  Groups split_keys() const {
+  Segments split_keys() const {
     const Key* keys = keys_.data<Key>();
     const int shift = position_bits_;
     const index_t part = part_length(count_);
     const auto row_at = [=](index_t i) { return static_cast<index_t>(keys[i] >> shift); };
     const std::vector<index_t> firsts = part_starts(count_, part, [&](index_t first, index_t last) {
       index_t total = first == 0;
-      for (index_t i = greater(first, 1); i < last; ++i) total += row_at(i) != row_at(i - 1);
+      for (index_t i = max(first, 1); i < last; ++i) total += row_at(i) != row_at(i - 1);
       return total;
     });
     const index_t total = firsts.back();
-    const Groups groups{scratch({total}, DType::int64), scratch({total + 1}, DType::int64),
-                        scratch({count_}, DType::int64)};
+    const Segments groups{scratch({total}, DType::int64), scratch({total + 1}, DType::int64),
+                          scratch({count_}, DType::int64)};
     index_t* rows = groups.rows.writable<index_t>();
     index_t* starts = groups.starts.writable<index_t>();
     index_t* positions = groups.positions.writable<index_t>();
@@ -130,7 +130,7 @@ class Grouper {
 
 }  // namespace
 
-Groups CpuDevice::group(const Lookup& lookup, index_t first, index_t last) {
+Segments CpuDevice::group(const Lookup& lookup, index_t first, index_t last) {
   readable(lookup.ids);
   const int row_bits = bits_for(last - first);
   const int position_bits = bits_for(lookup.ids.size());

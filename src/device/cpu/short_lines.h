@@ -31,11 +31,11 @@ class ShortLine {
 
   template <class F>
   double sum(const F& f) const {
-    return fold(0.0, [&](int i) { return f(in_[kInput][i]...); }, std::plus<double>());
+    return reduce(0.0, [&](int i) { return f(in_[kInput][i]...); }, std::plus<double>());
   }
   template <class F>
   T max(const F& f) const {
-    return fold(
+    return reduce(
         -std::numeric_limits<T>::infinity(), [&](int i) { return f(in_[kInput][i]...); },
         [](T a, T b) { return b > a ? b : a; });
   }
@@ -46,7 +46,7 @@ class ShortLine {
   template <class F>
   void write_shares(const F& f) const {
     write(f);
-    const double total = fold(0.0, [&](int i) { return out_[i]; }, std::plus<double>());
+    const double total = reduce(0.0, [&](int i) { return out_[i]; }, std::plus<double>());
     put([&, scale = static_cast<T>(1 / total)](int i) { return out_[i] * scale; });
   }
 
@@ -68,10 +68,10 @@ class ShortLine {
       out_[i] = i < length_ ? own : 0;
     });
   }
-  template <class Total, class Value, class Merge>
-  Total fold(Total start, const Value& value, const Merge& merge) const {
-    Total lanes[kShortLanes];
-    for (Total& lane : lanes) lane = start;
+  template <class Accumulator, class Value, class Merge>
+  Accumulator reduce(Accumulator start, const Value& value, const Merge& merge) const {
+    Accumulator lanes[kShortLanes];
+    for (Accumulator& lane : lanes) lane = start;
     in_lanes(length_, [&](int i, int lane) {
       const auto own = value(i);
       lanes[lane] = merge(lanes[lane], i < length_ ? own : static_cast<decltype(own)>(start));

@@ -18,7 +18,7 @@ void for_each_matrix(index_t count, index_t elements_each, const Body& body) {
 }
 
 template <class T>
-void multiply(const Array& out, const Factor& a, const Factor& b) {
+void multiply(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
   const index_t m = out.shape()[1], n = out.shape()[2], k = a.matrix.shape()[a.transposed ? 1 : 2];
   const index_t a_down = a.transposed ? 1 : k, a_along = a.transposed ? m : 1;
   const index_t b_down = b.transposed ? 1 : n, b_along = b.transposed ? k : 1;
@@ -39,8 +39,8 @@ void multiply(const Array& out, const Factor& a, const Factor& b) {
 }
 
 template <class T>
-void factor_numbers(int* status, const Factoring& job) {
-  using enum Factoring::Routine;
+void factor_numbers(int* status, const FactorizationJob& job) {
+  using enum FactorizationJob::Routine;
   T* a = job.a.writable<T>();
   T* b = job.b ? job.b.writable<T>() : nullptr;
   std::byte* list = job.list ? job.list.writable() : nullptr;
@@ -73,14 +73,14 @@ void divide(const Array& b, const Array& a) {
 
 }  // namespace
 
-bool multiply_small(const Array& out, const Factor& a, const Factor& b) {
+bool multiply_small(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
   const index_t count = out.shape()[0], each = a.matrix.size() / count;
   if (is_half(out.dtype()) || out.shape()[2] > kMostProducts / each) return false;
   out.dtype() == DType::float32 ? multiply<float>(out, a, b) : multiply<double>(out, a, b);
   return true;
 }
 
-bool factor_small(const Array& status, const Factoring& job) {
+bool factor_small(const Array& status, const FactorizationJob& job) {
   if (job.a.size() != status.size()) return false;
   int* infos = status.writable<int>();
   job.a.dtype() == DType::float32 ? factor_numbers<float>(infos, job)
@@ -88,7 +88,7 @@ bool factor_small(const Array& status, const Factoring& job) {
   return true;
 }
 
-bool solve_small(const Array& b, const Triangle& a) {
+bool solve_small(const Array& b, const TriangularOperand& a) {
   if (b.size() != b.shape()[0]) return false;
   b.dtype() == DType::float32 ? divide<float>(b, a.matrix) : divide<double>(b, a.matrix);
   return true;

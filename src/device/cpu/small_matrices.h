@@ -6,8 +6,8 @@
 
 namespace widend::cpu {
 
-bool multiply_small(const Array& out, const Factor& a, const Factor& b);
-bool factor_small(const Array& status, const Factoring& job);
-bool solve_small(const Array& b, const Triangle& a);
+bool multiply_small(const Array& out, const MatrixOperand& a, const MatrixOperand& b);
+bool factor_small(const Array& status, const FactorizationJob& job);
+bool solve_small(const Array& b, const TriangularOperand& a);
 
 }  // namespace widend::cpu

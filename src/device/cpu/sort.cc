@@ -38,7 +38,7 @@ class Sorter {
   }
 
   void run() const {
-    const bool selects = kept_ <= lesser(length_ / 16, 1 << 20);
+    const bool selects = kept_ <= min(length_ / 16, 1 << 20);
     const bool counts = !positions_ && sizeof(T) <= 2 && length_ > kLongLine;
     const bool one_by_one = length_ > (selects ? selection_piece() : kLongLine);
     const index_t grain = one_by_one ? lines_ : grain_for(16 * length_ + 256);
@@ -70,7 +70,7 @@ class Sorter {
     std::vector<Key> minima;
   };
 
-  index_t selection_piece() const { return greater(4 * kLongLine, 16 * kept_); }
+  index_t selection_piece() const { return max(4 * kLongLine, 16 * kept_); }
   index_t key_bytes() const { return positions_ ? 8 : sizeof(Key); }
   Key rank(const Line& line, index_t i) const { return Keys::rank(line.in[i * stride_]) ^ flip_; }
 
@@ -97,7 +97,7 @@ class Sorter {
       keys[i] = positions_ ? rank(line, i) : Keys::encode(line.in[i * stride_]) ^ flip_;
     for (index_t i = 0; i < length_; ++i) {
       index_t place = 0;
-      for (index_t j = 0; j < lesser(length_, kTinyLine); ++j)
+      for (index_t j = 0; j < min(length_, kTinyLine); ++j)
         place += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
       positions[place] = i;
     }
@@ -133,7 +133,7 @@ class Sorter {
       for (index_t bin = last_at_most(starts.data(), kBins, i); i < end; ++bin) {
         const T value = Keys::decode(static_cast<Key>(bin - kHalf) ^ flip_);
         T* out = values_ + line.out;
-        for (index_t stop = lesser(end, starts[bin + 1]), step = stride_; i < stop; ++i) {
+        for (index_t stop = min(end, starts[bin + 1]), step = stride_; i < stop; ++i) {
           out[i * step] = value;
         }
       }
@@ -147,8 +147,8 @@ class Sorter {
       // Integers tend to be small, and then fit beside their positions.
       Key low = rank(line, 0), high = low;
       for (index_t i = 1; i < length_; ++i) {
-        low = lesser(low, rank(line, i));
-        high = greater(high, rank(line, i));
+        low = min(low, rank(line, i));
+        high = max(high, rank(line, i));
         if (i % kMiB == 0) allow_interrupt();
       }
       lowest = low;
@@ -193,7 +193,7 @@ class Sorter {
                                            index_t count, index_t stride, Key flip) {
       std::fill_n(minima, lanes, std::numeric_limits<Key>::max());
       for (index_t first = 0; first < count; first += lanes) {
-        for (index_t j = 0, end = lesser(lanes, count - first); j < end; ++j) {
+        for (index_t j = 0, end = min(lanes, count - first); j < end; ++j) {
           const Key key = Keys::rank(in[(first + j) * stride]) ^ flip;
           minima[j] = key < minima[j] ? key : minima[j];
         }
@@ -205,7 +205,7 @@ class Sorter {
   void collect(const Line& line, index_t first, index_t last, Selection& room) const {
     const index_t count = last - first;
     const auto balanced = static_cast<index_t>(std::sqrt(static_cast<double>(count * kept_)) / 2);
-    const index_t lanes = lesser(count, round_up(greater(balanced, 2 * kept_), 32));
+    const index_t lanes = min(count, round_up(max(balanced, 2 * kept_), 32));
     room.minima.resize(2 * lanes);
     Key *minima = room.minima.data(), *sorted = minima + lanes;
     compiled<LaneMinima> (&LaneMinima::run)(minima, lanes, line.in + first * stride_, count,
@@ -213,7 +213,7 @@ class Sorter {
     std::copy_n(minima, lanes, sorted);
     quicksort(sorted, lanes);
 
-    Candidate worst{sorted[lesser(kept_, lanes) - 1], INT64_MAX};
+    Candidate worst{sorted[min(kept_, lanes) - 1], INT64_MAX};
     room.best.clear();
     for (index_t lane = 0; lane < lanes; ++lane) {
       if (Candidate{minima[lane], first + lane} > worst) continue;

@@ -40,14 +40,15 @@ index_t offset_at(index_t position, const Shape& shape, const Shape& strides) {
   return offset;
 }
 
-// The pointer through which to write a strided box, after telling its storage which pages that is.
-std::byte* writable_box(const Shape& shape, const Strided& box) {
-  if (box.strides == shape.strides()) return box.array.view(box.offset, shape).writable();
-  const index_t element = size_of(box.array.dtype());
-  index_t lowest = box.offset;
-  Shape steps = box.strides;
+// The pointer through which to write a strided view, after telling its storage which pages that is.
+std::byte* writable_view(const Array& array, const StridedView& view) {
+  const Shape& shape = view.shape;
+  if (view.is_contiguous()) return array.view(view.offset, shape).writable();
+  const index_t element = size_of(array.dtype());
+  index_t lowest = view.offset;
+  Shape steps = view.strides;
   for (index_t axis = 0; axis < shape.rank(); ++axis) {
-    lowest += lesser(0, steps[axis] * (shape[axis] - 1));
+    lowest += min(0, steps[axis] * (shape[axis] - 1));
     steps[axis] = std::abs(steps[axis]) * element;
   }
   // Inner axes that leave no whole page out make one run.
@@ -57,19 +58,19 @@ std::byte* writable_box(const Shape& shape, const Strided& box) {
     run += steps[outer - 1] * (shape[outer - 1] - 1);
   }
   const Shape runs = shape.slice(0, outer);
-  box.array.storage().will_write_scattered(runs.size(), run, [&](index_t i) {
-    return box.array.data() + lowest * element + offset_at(i, runs, steps);
+  array.storage().will_write_scattered(runs.size(), run, [&](index_t i) {
+    return array.data() + lowest * element + offset_at(i, runs, steps);
   });
-  box.array.storage().count_write();
-  return const_cast<std::byte*>(box.array.data()) + box.offset * element;
+  array.storage().count_write();
+  return const_cast<std::byte*>(array.data()) + view.offset * element;
 }
 
 constexpr index_t kTileBytes = 64 * kKiB;
 
 // If the source is contiguous along another axis than the target's last, copies tiles of those two
 // axes, so that both sides use whole cache lines.
-bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, index_t element,
-                     bool streams) {
+bool copy_transposed(std::byte* to, const std::byte* from, OffsetCalculator<2> layout,
+                     index_t element, bool streams) {
   const index_t last = layout.rank - 1;
   const index_t *to_strides = layout.strides[0], *from_strides = layout.strides[1];
   const index_t other = std::find(from_strides, from_strides + last, 1) - from_strides;
@@ -80,8 +81,8 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
 
   // The layout now walks tiles. One that is thin on one side is longer on the other.
   const index_t side = element < 8 ? 128 : 64, area = kTileBytes / element;
-  const index_t height = lesser(rows, greater(side, area / columns));
-  const index_t width = lesser(columns, greater(side, area / height));
+  const index_t height = min(rows, max(side, area / columns));
+  const index_t width = min(columns, max(side, area / height));
   layout.extents[last] = ceil_div(rows, height);
   layout.extents[other] = ceil_div(columns, width);
   index_t tiles = 1, after_other = 1;
@@ -103,9 +104,9 @@ bool copy_transposed(std::byte* to, const std::byte* from, Layout<2> layout, ind
     for (; tile < end; ++tile) {
       index_t start[2];
       layout.locate(tile, start);
-      const index_t down = lesser(height, rows - tile % layout.extents[last] * height);
+      const index_t down = min(height, rows - tile % layout.extents[last] * height);
       const index_t across =
-          lesser(width, columns - tile / after_other % layout.extents[other] * width);
+          min(width, columns - tile / after_other % layout.extents[other] * width);
       std::byte* target = to + start[0] * element;
       kernels().transpose(buffers ? buffer.writable() : target,
                           buffers ? pitch / element : to_stride, from + start[1] * element,
@@ -159,8 +160,7 @@ void StridedCopy::walk(T* to, const T* from, index_t first, index_t last, index_
   layout_.locate(first, start);
   index_t to_at = start[0] - to_skip, from_at = start[1];
   for (index_t left = last - first; left > 0;) {
-    const index_t count =
-        lesser(lesser(left, extents[inner] - index[inner]), cell_ > 1 ? 64 : left);
+    const index_t count = min(min(left, extents[inner] - index[inner]), cell_ > 1 ? 64 : left);
     if (cell_ == 1) copy_run(to + to_at, to_step, from + from_at, from_step, count, stream);
     for (index_t k = 0; cell_ > 1 && k < cell_; ++k) {
       T* target = to + (to_at + offsets_[k][0]);
@@ -194,19 +194,22 @@ void StridedCopy::run(std::byte* to, const std::byte* from, index_t first, index
   }
 }
 
-void CpuDevice::copy_strided(const Shape& shape, const Strided& to, const Strided& from) {
+void CpuDevice::copy_strided(const Array& to, const StridedView& to_view, const Array& from,
+                             const StridedView& from_view) {
+  const Shape& shape = to_view.shape;
   if (shape.size() == 0) return;
-  const index_t element = size_of(to.array.dtype());
-  const std::byte* source = from.array.data() + from.offset * element;
-  from.array.storage().will_read_scattered(shape.size(), element, [&](index_t i) {
-    return source + offset_at(i, shape, from.strides) * element;
+  const index_t element = size_of(to.dtype());
+  const std::byte* source = from.data() + from_view.offset * element;
+  from.storage().will_read_scattered(shape.size(), element, [&](index_t i) {
+    return source + offset_at(i, shape, from_view.strides) * element;
   });
-  std::byte* target = writable_box(shape, to);
+  std::byte* target = writable_view(to, to_view);
   // A large array is often filled in pieces, as by `concat` or from other ranks.
-  const bool streams = is_beyond_caches(to.array.bytes()) && shape.size() * element >= kMiB;
-  if (copy_transposed(target, source, {shape, {to.strides, from.strides}}, element, streams))
+  const bool streams = is_beyond_caches(to.bytes()) && shape.size() * element >= kMiB;
+  if (copy_transposed(target, source, {shape, {to_view.strides, from_view.strides}}, element,
+                      streams))
     return;
-  const StridedCopy copy(shape, to.strides, from.strides, element);
+  const StridedCopy copy(shape, to_view.strides, from_view.strides, element);
   parallel_for(shape.size(), grain_for(element), [&](index_t first, index_t last) {
     std::optional<Stream> stream;
     if (streams) stream.emplace();

@@ -1,7 +1,7 @@
 // Walking two strided views of one box together.
 #pragma once
 
-#include "core/layout.h"
+#include "core/offset_calculator.h"
 #include "device/cpu/streaming.h"
 
 namespace widend::cpu {
@@ -26,7 +26,7 @@ class StridedCopy {
             const Stream* stream) const;
 
   // Short last axes are taken off the layout, whose elements are then cells with these offsets.
-  Layout<2> layout_;
+  OffsetCalculator<2> layout_;
   index_t element_bytes_, cell_ = 1;
   index_t offsets_[kLargestCell][2];
 };

@@ -9,11 +9,11 @@ void CpuDevice::sum(const Array& out, const Array& in) {
   const index_t outer = in.shape()[0], length = in.shape()[1], inner = in.shape()[2];
   const DType wide = wide_dtype(in.dtype());
   const index_t element = size_of(in.dtype());
-  const index_t tile = lesser(inner, kSumColumns);
+  const index_t tile = min(inner, kSumColumns);
   const index_t tiles = ceil_div(inner, tile);
   // At least 2048 rows to a piece keep the partial sums under 0.4% of the input.
-  const index_t piece = greater(2048, grain_for(tile * element) / (inner == 1 ? 4 : 1));
-  const index_t pieces = greater(1, ceil_div(length, piece));
+  const index_t piece = max(2048, grain_for(tile * element) / (inner == 1 ? 4 : 1));
+  const index_t pieces = max(1, ceil_div(length, piece));
   const std::byte* source = readable(in);
 
   if (has_short_axes(outer, length, inner)) {
@@ -29,21 +29,21 @@ void CpuDevice::sum(const Array& out, const Array& in) {
   }
   const Array sums = pieces == 1 ? out : scratch({outer, pieces, inner}, wide);
   std::byte* target = sums.writable();
-  const index_t task_bytes = greater(1, lesser(length, piece)) * tile * element;
+  const index_t task_bytes = max(1, min(length, piece)) * tile * element;
   parallel_for(outer * pieces * tiles, grain_for(task_bytes), [&](index_t task, index_t end) {
     alignas(64) std::byte row[kSumColumns * 8];
     for (index_t count; inner == 1 && task < end; task += count) {
-      count = lesser(kSumColumns, end - task);
+      count = min(kSumColumns, end - task);
       kernels().sum_lines(row, {source, in.dtype(), length, piece, pieces}, task, count);
       kernels().convert(sums.dtype(), target + task * size_of(sums.dtype()), wide, row, count);
     }
     for (; task < end; ++task) {
       const index_t out_row = task / tiles, column = task % tiles * tile;
       const index_t first = out_row % pieces * piece;
-      const index_t columns = lesser(tile, inner - column);
+      const index_t columns = min(tile, inner - column);
       const index_t offset = (out_row / pieces * length + first) * inner + column;
       kernels().sum_rows(row, {source + offset * element, in.dtype(), inner, columns},
-                         lesser(piece, length - first));
+                         min(piece, length - first));
       kernels().convert(sums.dtype(), target + (out_row * inner + column) * size_of(sums.dtype()),
                         wide, row, columns);
     }

@@ -22,6 +22,7 @@ target_compile_options(cuda_objects PRIVATE ${options} ${forwarded})
 string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
 target_compile_definitions(cuda_objects PRIVATE
   WIDEND_WITH_CUDA
+  ${isa_definitions}
   WIDEND_CUDA_BUILD="CUDA ${CUDAToolkit_VERSION} for ${architectures}"
   WIDEND_CUBLAS_NAME="libcublas.so.${CUDAToolkit_VERSION_MAJOR}"
   WIDEND_CUSOLVER_NAME="libcusolver.so.12"  # CUDA 13 ships these two under the number 12.

@@ -8,20 +8,20 @@
 namespace widend::cuda {
 
 template <class T, class Rule>
-struct RewriteElement {
+struct OptimizerElement {
   Rule rule;
-  RewriteJob job;
+  OptimizerJob job;
 
   __device__ void operator()(index_t i) const {
     const index_t row = job.count == 1 ? 0 : i / job.columns, column = i - row * job.columns;
     T values[2 + kMaxStates] = {};
     WIDEND_UNROLL
     for (index_t k = 0; k < 2 + Rule::kStates; ++k) {
-      const RewriteJob::Operand& input = job.inputs[k];
+      const OptimizerJob::Operand& input = job.inputs[k];
       values[k] =
           elements::load_real<T>(input.dtype, input.data, input.row(row) * job.columns + column);
     }
-    const auto store = [&](const RewriteJob::Operand& to, T value) {
+    const auto store = [&](const OptimizerJob::Operand& to, T value) {
       if (to.data)
         elements::store_real(to.dtype, to.data, to.row(row) * job.columns + column, value);
     };
@@ -34,8 +34,8 @@ struct RewriteElement {
 };
 
 template <class T, class Rule>
-void rewrite(const Gpu& gpu, const Rule& rule, const RewriteJob& job) {
-  launch(gpu, job.count * job.columns, RewriteElement<T, Rule>{rule, job});
+void apply_optimizer(const Gpu& gpu, const Rule& rule, const OptimizerJob& job) {
+  launch(gpu, job.count * job.columns, OptimizerElement<T, Rule>{rule, job});
 }
 
 }  // namespace widend::cuda

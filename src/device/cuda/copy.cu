@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "core/complex.h"
-#include "core/layout.h"
+#include "core/offset_calculator.h"
 #include "device/cuda/launch.h"
 
 namespace widend::cuda {
@@ -31,7 +31,7 @@ template <class Unit>
 struct CopyStrided {
   Unit* to;
   const Unit* from;
-  Layout<2> layout;
+  OffsetCalculator<2> layout;
 
   __device__ void operator()(index_t i) const {
     index_t offsets[2];
@@ -89,13 +89,15 @@ void Gpu::convert(const Array& to, const Array& from) {
   });
 }
 
-void Gpu::copy_strided(const Shape& shape, const Strided& to, const Strided& from) {
+void Gpu::copy_strided(const Array& to, const StridedView& to_view, const Array& from,
+                       const StridedView& from_view) {
+  const Shape& shape = to_view.shape;
   if (shape.size() == 0) return;
-  const Layout<2> layout(shape, {to.strides, from.strides});
-  with_unit(size_of(to.array.dtype()), [&]<class Unit>() {
+  const OffsetCalculator<2> layout(shape, {to_view.strides, from_view.strides});
+  with_unit(size_of(to.dtype()), [&]<class Unit>() {
     launch(*this, shape.size(),
-           CopyStrided<Unit>{to.array.writable<Unit>() + to.offset,
-                             from.array.data<Unit>() + from.offset, layout});
+           CopyStrided<Unit>{to.writable<Unit>() + to_view.offset,
+                             from.data<Unit>() + from_view.offset, layout});
   });
 }
 

@@ -30,8 +30,8 @@ cudaDataType type_of(DType dtype) {
 
 // The products over `depth` steps of the summed axis, from `first`. `out` has the factors' dtype,
 // or float32 for 16-bit factors.
-void multiply(Gpu& gpu, const Array& out, const Factor& a, const Factor& b, index_t first,
-              index_t depth) {
+void multiply(Gpu& gpu, const Array& out, const MatrixOperand& a, const MatrixOperand& b,
+              index_t first, index_t depth) {
   const DType dtype = a.matrix.dtype();
   const index_t m = out.shape()[1], n = out.shape()[2];
   const index_t a_stride = a.matrix.shape()[2], b_stride = b.matrix.shape()[2];
@@ -55,7 +55,7 @@ struct Accumulate {
 
 }  // namespace
 
-void Gpu::gemm(const Array& out, const Factor& a, const Factor& b) {
+void Gpu::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   const index_t k = a.matrix.shape()[a.transposed ? 1 : 2];
   if (k <= kMaxDepth || out.dtype() == DType::float64) return multiply(*this, out, a, b, 0, k);
@@ -63,13 +63,13 @@ void Gpu::gemm(const Array& out, const Factor& a, const Factor& b) {
   const Array part = scratch(out.shape(), DType::float32);
   const Array total = Array::zeros({out.shape(), DType::float64}, out.context());
   for (index_t first = 0; first < k; first += kMaxDepth) {
-    multiply(*this, part, a, b, first, lesser(kMaxDepth, k - first));
+    multiply(*this, part, a, b, first, min(kMaxDepth, k - first));
     launch(*this, out.size(), Accumulate{total.writable<double>(), part.data<float>()});
   }
   convert(out, total);
 }
 
-void Gpu::solve(const Array& b, const Triangle& a) {
+void Gpu::solve(const Array& b, const TriangularOperand& a) {
   if (b.size() == 0) return;
   const index_t rows = b.shape()[1], columns = b.shape()[2];
   const std::string trsm = cat("cublas", precision_letter(b.dtype()), "trsm_v2_64");

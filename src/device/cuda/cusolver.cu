@@ -9,7 +9,7 @@ constexpr int kAllocationFailed = 2, kUpper = 1, kWithVectors = 1, kNotTranspose
 
 Library& cusolver = *new Library("cuSOLVER", WIDEND_CUSOLVER_NAME, kAllocationFailed);
 
-void factor_one(Gpu& gpu, void* handle, const Factoring& job, index_t i, int* info) {
+void factor_one(Gpu& gpu, void* handle, const FactorizationJob& job, index_t i, int* info) {
   const auto part = [i](const Array& stack) {
     return stack ? stack.rows(i, i + 1).writable() : nullptr;
   };
@@ -30,7 +30,7 @@ void factor_one(Gpu& gpu, void* handle, const Factoring& job, index_t i, int* in
     std::byte* start = work(name, args...);
     call(name, "", args..., start, size, info);
   };
-  using Kind = Factoring::Routine;
+  using Kind = FactorizationJob::Routine;
   switch (job.routine) {
     case Kind::cholesky: return with_work("potrf", kUpper, n, a, n);
     case Kind::lu: return call("getrf", "", n, n, a, n, work("getrf", n, n, a, n), list, info);
@@ -47,7 +47,7 @@ void factor_one(Gpu& gpu, void* handle, const Factoring& job, index_t i, int* in
 
 }  // namespace
 
-void Gpu::factor(const Array& status, const Factoring& job) {
+void Gpu::factor(const Array& status, const FactorizationJob& job) {
   if (job.a.size() == 0) return zero(status);
   const auto guard = cusolver.open();
   void* handle =

@@ -6,7 +6,7 @@
 namespace widend::cuda {
 namespace {
 
-class Event final : public Moment {
+class Event final : public Event {
  public:
   explicit Event(const Gpu& gpu) : gpu_(gpu) {
     gpu_.call("create an event", [&] { return cudaEventCreate(&event_); });
@@ -19,7 +19,7 @@ class Event final : public Moment {
     gpu_.call("record an event", [&] { return cudaEventRecord(event_, nullptr); });
   }
 
-  index_t since(const Moment& earlier) const override {
+  index_t since(const Event& earlier) const override {
     const cudaEvent_t other = static_cast<const Event&>(earlier).event_;
     float milliseconds = 0;
     for (const cudaEvent_t event : {other, event_}) {
@@ -36,7 +36,7 @@ class Event final : public Moment {
 
 }  // namespace
 
-std::unique_ptr<Moment> Gpu::moment() {
+std::unique_ptr<Event> Gpu::record_event() {
   auto event = std::make_unique<Event>(*this);
   event->record();
   return event;

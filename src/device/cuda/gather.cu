@@ -34,7 +34,7 @@ struct GatherNarrow : GatherJob<Unit> {
   __device__ void operator()(index_t tile) const {
     const index_t first = tile * kWarpThreads;
     const int width = static_cast<int>(this->units);
-    const int rows = static_cast<int>(lesser(kWarpThreads, this->out_rows - first));
+    const int rows = static_cast<int>(min(kWarpThreads, this->out_rows - first));
     const long long own = lane() < rows ? this->source(first + lane()) : kNoRow;
     Unit* out = this->out + first * width;
 

@@ -29,28 +29,29 @@ class Gpu final : public Device {
   MemoryInfo memory_info() override;
   void empty_cache() override;
   void synchronize() override;
-  std::unique_ptr<Moment> moment() override;
+  std::unique_ptr<Event> record_event() override;
   std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) override;
   void upload(const Array& to, const void* from) override;
   void download(void* to, const Array& from) override;
   void copy_from_peer(const Array& to, const Array& from) override;
   void zero(const Array& out) override;
   void convert(const Array& to, const Array& from) override;
-  void copy_strided(const Shape& shape, const Strided& to, const Strided& from) override;
+  void copy_strided(const Array& to, const StridedView& to_view, const Array& from,
+                    const StridedView& from_view) override;
   void sum(const Array& out, const Array& in) override;
   void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
-  void gemm(const Array& out, const Factor& a, const Factor& b) override;
-  void factor(const Array& status, const Factoring& job) override;
-  void solve(const Array& b, const Triangle& a) override;
+  void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) override;
+  void factor(const Array& status, const FactorizationJob& job) override;
+  void solve(const Array& b, const TriangularOperand& a) override;
   void fft(const Array& rows, bool inverse) override;
   std::optional<index_t> find_outside(const Array& ids, index_t low, index_t high) override;
   void gather(const Array& out, const Array& table, const Lookup& lookup) override;
   void scatter(const Array& table, const Array& rows, const Array& values) override;
   void csr_positions(const Array& out, const SparseParts& csr, index_t columns) override;
   std::vector<index_t> count_bands(const Lookup& lookup, index_t band) override;
-  Groups group(const Lookup& lookup, index_t first, index_t last) override;
-  void sum_groups(const Array& out, const Groups& groups, const Array& values) override;
-  void add_groups(const Array& table, const Groups& groups, const Array& values) override;
+  Segments group(const Lookup& lookup, index_t first, index_t last) override;
+  void segment_sum(const Array& out, const Segments& groups, const Array& values) override;
+  void segment_add(const Array& table, const Segments& groups, const Array& values) override;
   std::optional<index_t> pool(const Array& out, const PoolJob& job) override;
   std::function<void()> plan_update(const UpdateJob& job) override;
 

@@ -34,7 +34,7 @@ struct CountBands {
   __device__ void operator()(index_t tile) const {
     index_t band = 0;
     Atomic run = 0;
-    const index_t last = lesser(ids, (tile + 1) * kTile);
+    const index_t last = min(ids, (tile + 1) * kTile);
     for (index_t i = tile * kTile + lane(); i < last; i += kWarpThreads) {
       const index_t row = rows[i];
       if (row == kNoRow) continue;

@@ -23,8 +23,8 @@ inline constexpr unsigned kAllLanes = 0xffffffff;
 inline constexpr index_t kBlocksPerMultiprocessor = 32;
 
 inline unsigned blocks_for(index_t threads, index_t multiprocessors) {
-  const index_t most = lesser(multiprocessors * kBlocksPerMultiprocessor, INT32_MAX);
-  return static_cast<unsigned>(lesser(ceil_div(threads, kBlockThreads), most));
+  const index_t most = min(multiprocessors * kBlocksPerMultiprocessor, INT32_MAX);
+  return static_cast<unsigned>(min(ceil_div(threads, kBlockThreads), most));
 }
 
 // The indices in [0, count) that fall to one thread, warp or block; for a range-based loop.

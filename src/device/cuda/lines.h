@@ -23,11 +23,11 @@ class Line {
 
   template <class F>
   __device__ double sum(const F& f) const {
-    return fold(f, 0.0, [](double a, double b) { return a + b; });
+    return reduce(f, 0.0, [](double a, double b) { return a + b; });
   }
   template <class F>
   __device__ T max(const F& f) const {
-    return fold(f, -std::numeric_limits<T>::infinity(), [](T a, T b) { return b > a ? b : a; });
+    return reduce(f, -std::numeric_limits<T>::infinity(), [](T a, T b) { return b > a ? b : a; });
   }
   template <class F>
   __device__ void write(const F& f) const {
@@ -50,19 +50,19 @@ class Line {
   }
 
   // Every member gets the total.
-  template <class F, class Total, class Merge>
-  __device__ Total fold(const F& f, Total start, const Merge& merge) const {
-    Total total = start;
+  template <class F, class Accumulator, class Merge>
+  __device__ Accumulator reduce(const F& f, Accumulator start, const Merge& merge) const {
+    Accumulator total = start;
     for (index_t i = member(); i < length_; i += kTeam) total = merge(total, f(load(kInput, i)...));
     for (int step = kWarpThreads / 2; step > 0; step /= 2) {
       total = merge(total, __shfl_xor_sync(kAllLanes, total, step));
     }
     if constexpr (kTeam > kWarpThreads) {
-      __shared__ Total of_warps[kTeam / kWarpThreads];
+      __shared__ Accumulator of_warps[kTeam / kWarpThreads];
       if (lane() == 0) of_warps[member() / kWarpThreads] = total;
       __syncthreads();
       total = start;
-      for (Total part : of_warps) total = merge(total, part);
+      for (Accumulator part : of_warps) total = merge(total, part);
       __syncthreads();
     }
     return total;

@@ -1,7 +1,7 @@
 // Running an operator's own function on a GPU.
 #pragma once
 
-#include "core/layout.h"
+#include "core/offset_calculator.h"
 #include "device/cuda/launch.h"
 
 namespace widend::cuda {
@@ -17,7 +17,7 @@ struct MapTile {
   T* out;
   index_t size;
   const T* in[kInputs];
-  Layout<kInputs> layout;
+  OffsetCalculator<kInputs> layout;
 
   __device__ void operator()(index_t tile) const {
     const index_t first = tile * kElements + thread_in_block();
@@ -42,7 +42,7 @@ void map(const Gpu& gpu, const Function& function, const Array& out, Arrays inpu
          std::index_sequence<kInput...>) {
   if (out.size() == 0) return;
   using Job = MapTile<T, Function, kInput...>;
-  const Layout<sizeof...(kInput)> layout(
+  const OffsetCalculator<sizeof...(kInput)> layout(
       out.shape(), {broadcast_strides(inputs[kInput].shape(), out.shape())...});
   launch<kBlockThreads>(
       gpu, ceil_div(out.size(), Job::kElements),

@@ -138,7 +138,7 @@ struct SumGroups : SumTree<T, kCount> {
 
 // `target` and `values` are (outer, rows, columns).
 template <class T, int kCount>
-void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, const Groups& groups,
+void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, const Segments& groups,
                    const Array& values) {
   using Tree = SumTree<T, kCount>;
   using Sums = typename Tree::Sums;
@@ -162,7 +162,7 @@ void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, con
             levels,
             partials.writable<Sums>()};
   for (; tree.first_column < columns; tree.first_column += most) {
-    tree.width = lesser(most, columns - tree.first_column);
+    tree.width = min(most, columns - tree.first_column);
     for (index_t level = 1, span = kFan; level < levels; ++level, span *= kFan) {
       launch(gpu, count / span * tree.width, SumBlocks<Tree>{tree, level, span});
     }
@@ -172,7 +172,7 @@ void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, con
   }
 }
 
-void sum_into(const Gpu& gpu, const Array& target, const index_t* rows, const Groups& groups,
+void sum_into(const Gpu& gpu, const Array& target, const index_t* rows, const Segments& groups,
               const Array& values) {
   if (values.size() == 0 || groups.rows.size() == 0) return;
   with_type(values.dtype(), [&]<class T>() {
@@ -190,12 +190,12 @@ void sum_into(const Gpu& gpu, const Array& target, const index_t* rows, const Gr
 
 }  // namespace
 
-void Gpu::sum_groups(const Array& out, const Groups& groups, const Array& values) {
+void Gpu::segment_sum(const Array& out, const Segments& groups, const Array& values) {
   sum_into(*this, out.reshaped(Shape{1} + out.shape()), nullptr, groups,
            values.reshaped(Shape{1} + values.shape()));
 }
 
-void Gpu::add_groups(const Array& table, const Groups& groups, const Array& values) {
+void Gpu::segment_add(const Array& table, const Segments& groups, const Array& values) {
   sum_into(*this, table, groups.rows.data<index_t>(), groups, values);
 }
 

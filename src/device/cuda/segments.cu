@@ -20,7 +20,7 @@ struct SelectTile {
   __device__ void operator()(index_t tile) const {
     index_t place = emitting ? places[tile] : 0;
     const index_t end = emitting ? places[tile + 1] : kTile;
-    const index_t last = lesser(items, (tile + 1) * kTile);
+    const index_t last = min(items, (tile + 1) * kTile);
     for (index_t first = tile * kTile; first < last && place < end; first += kWarpThreads) {
       const index_t i = first + lane();
       const bool wanted = i < last && selector.wants(i);
@@ -85,8 +85,8 @@ struct GroupStarts {
 
 }  // namespace
 
-Groups Gpu::group(const Lookup& lookup, index_t first, index_t last) {
-  Groups groups;
+Segments Gpu::group(const Lookup& lookup, index_t first, index_t last) {
+  Segments groups;
   Array keys;
   RowsInRange wanted{Rows(lookup), first, last};
   const auto make_room = [&](index_t count) {

@@ -85,14 +85,14 @@ void Gpu::sort(const Array& values, const Array& positions, const Array& in, boo
   const Array& out = values ? values : positions;
   if (out.size() == 0) return;
   const index_t length = in.shape()[1], lines = in.size() / length;
-  const index_t batch = greater(1, kBatchElements / length);
+  const index_t batch = max(1, kBatchElements / length);
   const Writer writer = positions ? Writer(positions) : Writer();
   with_type(in.dtype(), [&]<class T>() {
     T* const sorted = values ? values.writable<T>() : nullptr;
     for (index_t first = 0; first < lines; first += batch) {
       const Lines these{first, length, in.shape()[2]};
       sort_batch<T>(*this, {these, in.data<T>(), nullptr, sorted, writer, out.shape()[1]},
-                    lesser(batch, lines - first), descending);
+                    min(batch, lines - first), descending);
     }
   });
 }

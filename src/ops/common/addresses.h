@@ -67,7 +67,7 @@ void gather_at(const Array& out, const Array& data, const Locator& locator, inde
   out.writable();
   const Array rows = in_rows_of(out, width), table = as_table(in_rows_of(data, width));
   for (index_t first = 0, count = rows.shape()[0]; first < count; first += kPlacesAtOnce) {
-    const index_t last = lesser(count, first + kPlacesAtOnce);
+    const index_t last = min(count, first + kPlacesAtOnce);
     const Array places = places_of(locator, first, last, out.context());
     device_of(out).gather(rows.rows(first, last), table, {places, {.extent = table.shape()[1]}});
   }

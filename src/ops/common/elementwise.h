@@ -50,12 +50,12 @@ Array mapped(const Function& function, const Array& first, const Rest&... rest) 
 // With kSparse, an operator is also in `nd.sparse`, and keeps an array sparse if it keeps 0 at 0.
 inline constexpr int kFunction = 0, kMethod = 1, kSparse = 2;
 
-// `Op::slope` takes the input, or the output if `Op::kSlopeOfOutput`. Left out, it is zero. Unless
-// it is piecewise constant, `Op::slope_array` must give the same with operators, for second
-// derivatives.
+// `Op::derivative` takes the input, or the output if `Op::kDerivativeOfOutput`. Left out, it is
+// zero. Unless it is piecewise constant, `Op::derivative_array` must give the same with operators,
+// for second derivatives.
 template <class Op, Types kTypes = Types::numbers>
 struct Unary {
-  static constexpr bool kSlopeOfOutput = false, kHeavy = false;
+  static constexpr bool kDerivativeOfOutput = false, kHeavy = false;
   static constexpr Promotion kPromotion = Promotion::common;
 
   static Schema<Op>& describe(Schema<Op>& op, const char* name, const char* doc, int traits = 0) {
@@ -63,8 +63,8 @@ struct Unary {
     op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken);
     if (traits & kMethod) op.method();
     if (traits & kSparse) op.also_in_sparse().info.keeps_sparsity = true;
-    op.input("data", "The array.").kept(has_slope() && !Op::kSlopeOfOutput);
-    return Op::kSlopeOfOutput ? op.keeps_output() : op;
+    op.input("data", "The array.").kept(has_derivative() && !Op::kDerivativeOfOutput);
+    return Op::kDerivativeOfOutput ? op.keeps_output() : op;
   }
   Spec infer(const Array& data) const {
     const DType dtype =
@@ -90,16 +90,16 @@ struct Unary {
 
     template <class T>
     WIDEND_INLINE T operator()(T dy, T at) const {
-      return multiply(dy, op.slope(at));
+      return multiply(dy, op.derivative(at));
     }
   };
   Gradients gradient([[maybe_unused]] const Backward& b) const {
-    if constexpr (has_slope()) {
+    if constexpr (has_derivative()) {
       const Op& op = static_cast<const Op&>(*this);
-      const Array at = Op::kSlopeOfOutput ? b.output() : b.input(0);
+      const Array at = Op::kDerivativeOfOutput ? b.output() : b.input(0);
       if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
-      if constexpr (requires { op.slope_array(at); }) {
-        if (is_float(b.dy.dtype())) return {b.dy * op.slope_array(astype(at, b.dy.dtype()))};
+      if constexpr (requires { op.derivative_array(at); }) {
+        if (is_float(b.dy.dtype())) return {b.dy * op.derivative_array(astype(at, b.dy.dtype()))};
       }
       return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {b.dy.detached()}), at)};
     } else {
@@ -108,13 +108,13 @@ struct Unary {
   }
 
  private:
-  static constexpr bool has_slope() {
-    return requires(Op op) { op.slope(0.f); };
+  static constexpr bool has_derivative() {
+    return requires(Op op) { op.derivative(0.f); };
   }
 };
 
-// An operator whose `Op::value` and `Op::real_slope` are defined on real numbers. Integers give
-// floats.
+// An operator whose `Op::value` and `Op::real_derivative` are defined on real numbers. Integers
+// give floats.
 template <class Op>
 struct RealFunction : Unary<Op, Types::floats> {
   static constexpr bool kHeavy = true;
@@ -125,29 +125,30 @@ struct RealFunction : Unary<Op, Types::floats> {
     return cast<T>(static_cast<const Op&>(*this).value(x));
   }
   template <class T>
-  WIDEND_INLINE T slope(T at) const {
-    return cast<T>(static_cast<const Op&>(*this).real_slope(at));
+  WIDEND_INLINE T derivative(T at) const {
+    return cast<T>(static_cast<const Op&>(*this).real_derivative(at));
   }
 };
 
-// A RealFunction without parameters. `value_` and `slope_` are expressions in x, and in its type T;
-// with `of_output`, the slope's x is the function's result. The slope is also evaluated on arrays.
-#define WIDEND_REAL_FUNCTION(Name, text, doc, traits, value_, of_output, slope_) \
-  struct Name : RealFunction<Name> {                                             \
-    static constexpr bool kSlopeOfOutput = of_output;                            \
-    static void declare(Schema<Name>& op) { describe(op, text, doc, traits); }   \
-    template <class T>                                                           \
-    WIDEND_INLINE static auto value(T x) {                                       \
-      return value_;                                                             \
-    }                                                                            \
-    template <class T>                                                           \
-    WIDEND_INLINE static auto real_slope([[maybe_unused]] T x) {                 \
-      return slope_;                                                             \
-    }                                                                            \
-    static auto slope_array([[maybe_unused]] const Array& x) {                   \
-      using T [[maybe_unused]] = double;                                         \
-      return slope_;                                                             \
-    }                                                                            \
+// A RealFunction without parameters. `value_` and `derivative_` are expressions in x, and in its
+// type T; with `of_output`, the slope's x is the function's result. The slope is also evaluated on
+// arrays.
+#define WIDEND_REAL_FUNCTION(Name, text, doc, traits, value_, of_output, derivative_) \
+  struct Name : RealFunction<Name> {                                                  \
+    static constexpr bool kDerivativeOfOutput = of_output;                            \
+    static void declare(Schema<Name>& op) { describe(op, text, doc, traits); }        \
+    template <class T>                                                                \
+    WIDEND_INLINE static auto value(T x) {                                            \
+      return value_;                                                                  \
+    }                                                                                 \
+    template <class T>                                                                \
+    WIDEND_INLINE static auto real_derivative([[maybe_unused]] T x) {                 \
+      return derivative_;                                                             \
+    }                                                                                 \
+    static auto derivative_array([[maybe_unused]] const Array& x) {                   \
+      using T [[maybe_unused]] = double;                                              \
+      return derivative_;                                                             \
+    }                                                                                 \
   }
 
 inline constexpr bool kOfOutput = true, kOfInput = false;

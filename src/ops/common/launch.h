@@ -4,7 +4,7 @@
 #pragma once
 
 #include "core/complex.h"
-#include "core/layout.h"
+#include "core/offset_calculator.h"
 #include "device/cpu/map.h"
 #include "device/cpu/reduce_axis.h"
 #include "dispatch/schema.h"
@@ -116,21 +116,21 @@ void map_complex(const Function& function, const Array& out, const Inputs&... in
 
 // Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.
 // device/reduce_job.h describes the folder.
-template <class T, class Folder>
-void fold(const Folder& folder, const Array& out, const Array& in, index_t piece) {
+template <class T, class Reducer>
+void reduce(const Reducer& reducer, const Array& out, const Array& in, index_t piece) {
   if (out.size() == 0) return;
   in.storage().will_read({in.data(), in.bytes()});
-  const FoldArguments<T> arguments(out, in, piece);
-  WIDEND_IF_GPU(device_of(in), cuda::fold(gpu, folder, arguments));
-  cpu::fold(folder, arguments);
+  const ReduceJob<T> arguments(out, in, piece);
+  WIDEND_IF_GPU(device_of(in), cuda::reduce(gpu, reducer, arguments));
+  cpu::reduce(reducer, arguments);
 }
 
 // Calls body(first, last) on ranges of `count` items, short enough that copies of them are small.
 inline void in_batches(index_t count, index_t elements_each,
                        FunctionRef<void(index_t, index_t)> body) {
-  const index_t step = greater(1, (1 << 22) / greater(elements_each, 1));
+  const index_t step = max(1, (1 << 22) / max(elements_each, 1));
   for (index_t first = 0; first < count && elements_each > 0; first += step) {
-    body(first, lesser(count, first + step));
+    body(first, min(count, first + step));
     allow_interrupt();
   }
 }
@@ -158,7 +158,7 @@ struct RunInRow {
 
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t row = runs == 1 ? i : quotient(i, runs), first = (i - row * runs) * run;
-    const index_t last = lesser(columns, first + run);
+    const index_t last = min(columns, first + run);
     WIDEND_INDEPENDENT_ITERATIONS
     for (index_t column = first; column < last; ++column) function(row, column);
   }
@@ -176,7 +176,7 @@ template <class Function>
 void for_each_in_rows(Device& device, index_t rows, index_t columns, const Function& function) {
   const index_t run = run_length(device), runs = ceil_div(columns, run);
   for_each(device, rows * runs, detail::RunInRow<Function>{function, columns, run, runs},
-           32 * lesser(columns, run));
+           32 * min(columns, run));
 }
 
 // The same for a function that vectors would not speed up. The CPU gets only one form of it.

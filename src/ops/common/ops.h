@@ -6,6 +6,9 @@
 
 namespace widend {
 
+// Calls another file's operator, with its default parameters.
+Array call(const char* name, std::initializer_list<Array> inputs, const Array& out = {});
+
 Array operator+(const Array& a, const Array& b);
 Array operator-(const Array& a, const Array& b);
 Array operator*(const Array& a, const Array& b);
@@ -46,7 +49,7 @@ Array take(const Array& array, const Array& ids, index_t axis);
 Array concat(Arrays arrays, index_t axis);
 
 // A view of the elements from flat `offset` on.
-Array part_of(const Array& array, index_t offset, const Shape& shape);
+Array flat_view(const Array& array, index_t offset, const Shape& shape);
 Array dot(const Array& a, const Array& b, bool transpose_a = false, bool transpose_b = false);
 
 Array uniform_like(const Array& array, double low, double high);

@@ -43,9 +43,8 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
   };
   // Ids are sorted 2^23 at a time. More need wide sums of a band, and long groups wide pieces.
   const index_t ids = lookup.ids.size(), width = shape.slice(axis + 1).size();
-  gradient.scratch_bytes =
-      64 * lesser(ids, 1 << 23) + (ids >> 23 ? 256 * kMiB : 0) + dy.size() / 64;
-  gradient.runs = dy.size() / greater(width, 1);
+  gradient.scratch_bytes = 64 * min(ids, 1 << 23) + (ids >> 23 ? 256 * kMiB : 0) + dy.size() / 64;
+  gradient.runs = dy.size() / max(width, 1);
   gradient.run_bytes = width * size_of(dy.dtype());
   if (axis == 0 && !is_complex(dy.dtype()))
     gradient.as_row_sparse = [=] { return sum_rows(shape, lookup, dy); };
@@ -56,16 +55,12 @@ Array written_rows_gradient(const Lookup& lookup, const Array& dy) {
   const index_t count = lookup.ids.size();
   const Shape shape{count, dy.shape()[1]};
   if (shape.size() == 0) return blank_like(dy, shape);
-  const Groups groups = device_of(dy).group(lookup, 0, lookup.rule.extent);
+  const Segments groups = device_of(dy).group(lookup, 0, lookup.rule.extent);
   if (groups.rows.size() == count) return rows_of(dy, lookup).reshaped(shape);
   const Array gradient = zeros_like(dy, shape);
   put_rows(gradient, {last_positions(groups), {.extent = count}},
            rows_of(dy, {groups.rows, {.extent = dy.shape()[0]}}));
   return gradient;
-}
-
-Gradient moved_gradient(Context home, Gradient inner) {
-  return stored_rows_gradient(copy_to(inner.as_row_sparse(), home));
 }
 
 Gradient stored_rows_gradient(const Array& rows) {

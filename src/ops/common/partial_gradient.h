@@ -18,8 +18,4 @@ Gradient stored_rows_gradient(const Array& rows);
 // For an array of `shape`, from the partial gradient of its view of shape `view` at flat `offset`.
 Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gradient inner);
 
-// For a copy's source on device `home`, from the copy's partial gradient, which must have a
-// row_sparse form. Only its rows travel.
-Gradient moved_gradient(Context home, Gradient inner);
-
 }  // namespace widend

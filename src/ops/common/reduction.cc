@@ -71,8 +71,8 @@ void reduce_in_passes(const Array& out, const Array& data, const Shape& kept, DT
 
 void add_pieces(const Pass& pass) {
   if (is_float(pass.in.dtype()))
-    return fold<double>(Adding<double>(), pass.out, pass.in, pass.piece);
-  fold<index_t>(Adding<index_t>(), pass.out, pass.in, pass.piece);
+    return reduce<double>(Adding<double>(), pass.out, pass.in, pass.piece);
+  reduce<index_t>(Adding<index_t>(), pass.out, pass.in, pass.piece);
 }
 
 void sum_into(const Array& out, const Array& data, const Shape& kept) {
@@ -99,8 +99,8 @@ Array real_sums(const Array& data, const Shape& kept) {
   }
   const auto first = [](const Pass& pass) {
     pass.in.dtype() == DType::int64
-        ? fold<index_t>(AddingAsReals<index_t>(), pass.out, pass.in, pass.piece)
-        : fold<std::int32_t>(AddingAsReals<std::int32_t>(), pass.out, pass.in, pass.piece);
+        ? reduce<index_t>(AddingAsReals<index_t>(), pass.out, pass.in, pass.piece)
+        : reduce<std::int32_t>(AddingAsReals<std::int32_t>(), pass.out, pass.in, pass.piece);
   };
   reduce_in_passes(sums, data, kept, dtype, true, first, &add_pieces);
   return sums;

@@ -21,10 +21,10 @@ void add_to_crowded_band(const Array& band, index_t first_row, const Lookup& loo
   Device& device = device_of(band);
   const Array sums = copy_of(band, wide_dtype(band.dtype()));
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
-    const index_t last = lesser(first + kChunkIds, lookup.ids.size());
-    const Groups groups =
+    const index_t last = min(first + kChunkIds, lookup.ids.size());
+    const Segments groups =
         device.group(lookup.part(first, last), first_row, first_row + band.shape()[0]);
-    device.add_groups(as_table(sums), groups, as_table(values.rows(first, last)));
+    device.segment_add(as_table(sums), groups, as_table(values.rows(first, last)));
   }
   device.convert(band, sums);
 }
@@ -34,28 +34,28 @@ void add_to_crowded_band(const Array& band, index_t first_row, const Lookup& loo
 void add_rows_in_bands(const Array& matrix, const Lookup& lookup, const Array& values) {
   Device& device = device_of(matrix);
   const index_t rows = matrix.shape()[0];
-  const index_t band = std::bit_floor<std::uint64_t>(greater(1, kCarriedSums / matrix.shape()[1]));
+  const index_t band = std::bit_floor<std::uint64_t>(max(1, kCarriedSums / matrix.shape()[1]));
   const std::vector<index_t> counts = device.count_bands(lookup, band);
   for (index_t next = 0; next < std::ssize(counts);) {
     const index_t first = next * band;
     index_t ids = counts[next++];
     while (next < std::ssize(counts) && ids + counts[next] <= kChunkIds) ids += counts[next++];
-    const index_t last = lesser(rows, next * band);
+    const index_t last = min(rows, next * band);
     if (ids > kChunkIds) {
       add_to_crowded_band(matrix.rows(first, last), first, lookup, values);
     } else if (ids > 0) {
-      device.add_groups(as_table(matrix.rows(first, last)), device.group(lookup, first, last),
-                        as_table(values));
+      device.segment_add(as_table(matrix.rows(first, last)), device.group(lookup, first, last),
+                         as_table(values));
     }
   }
 }
 
 SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
   Device& device = device_of(matrix);
-  const Groups groups = device.group(lookup, 0, lookup.rows());
+  const Segments groups = device.group(lookup, 0, lookup.rows());
   const Array sums = Array::uninitialized({groups.rows.size(), matrix.shape()[1]}, matrix.dtype(),
                                           matrix.context());
-  device.sum_groups(sums, groups, matrix);
+  device.segment_sum(sums, groups, matrix);
   return {sums, groups.rows, {}};
 }
 
@@ -74,13 +74,13 @@ SparseParts sum_in_chunks(const Lookup& lookup, const Array& matrix) {
   std::vector<SparseParts> sums;
   index_t settled = 0, waiting = 0;
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
-    const index_t last = lesser(first + kChunkIds, lookup.ids.size());
-    const Groups groups = device.group(lookup.part(first, last), 0, lookup.rows());
+    const index_t last = min(first + kChunkIds, lookup.ids.size());
+    const Segments groups = device.group(lookup.part(first, last), 0, lookup.rows());
     const Array wide = Array::zeros(
         {{groups.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
-    device.add_groups(as_table(wide),
-                      {iota(groups.rows.size(), wide.context()), groups.starts, groups.positions},
-                      as_table(matrix.rows(first, last)));
+    device.segment_add(as_table(wide),
+                       {iota(groups.rows.size(), wide.context()), groups.starts, groups.positions},
+                       as_table(matrix.rows(first, last)));
     sums.push_back({wide, groups.rows, {}});
     // Merging only when the new sums outgrow the old keeps the total work linear.
     waiting += groups.rows.size();
@@ -105,7 +105,7 @@ void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
   if (is_complex(table.dtype())) return add_rows(as_reals(table), lookup, as_reals(values));
   Device& device = device_of(table);
   if (lookup.ids.size() <= kChunkIds) {
-    return device.add_groups(table, device.group(lookup, 0, lookup.rows()), values);
+    return device.segment_add(table, device.group(lookup, 0, lookup.rows()), values);
   }
   const auto step = [](const Array& array, index_t outer) {
     return array.rows(outer, outer + 1).reshaped(array.shape().slice(1));

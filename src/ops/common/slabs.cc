@@ -14,18 +14,18 @@ Array in_slabs(const Shape& shape, index_t batch_axes, const ArrayList& operands
   const index_t slab = device.type == DeviceType::gpu ? 1 << 26 : 1 << 21;
   if (is_recording() || shape.size() <= slab) return formula(operands);
   const index_t count = shape.slice(0, batch_axes).size();
-  const index_t step = greater(1, slab / (shape.size() / count));
+  const index_t step = max(1, slab / (shape.size() / count));
   if (step >= count) return formula(operands);
 
   const Array out = blank_like(operands[0], shape);
   for (index_t first = 0; first < count; first += step) {
-    const auto part_of = [&](const Array& whole) {
+    const auto slab_of = [&](const Array& whole) {
       const Array rows = whole.reshaped(Shape{count} + whole.shape().slice(batch_axes));
-      return rows.rows(first, lesser(count, first + step));
+      return rows.rows(first, min(count, first + step));
     };
     ArrayList parts;
-    for (const Array& operand : operands) parts.push_back(part_of(operand));
-    device.convert(part_of(out), formula(parts));
+    for (const Array& operand : operands) parts.push_back(slab_of(operand));
+    device.convert(slab_of(out), formula(parts));
     allow_interrupt(static_cast<double>(first) / static_cast<double>(count));
   }
   return out;
@@ -43,12 +43,11 @@ void for_each_slab(const Shape& shape, Arrays operands, index_t most,
   const Shape inner = shape.slice(axis + 1), dense = shape.strides();
   ArrayList parts(operands.size());
   for (index_t first = 0; first < size;) {
-    const index_t count =
-        lesser(most / dense[axis], shape[axis] - first / dense[axis] % shape[axis]);
+    const index_t count = min(most / dense[axis], shape[axis] - first / dense[axis] % shape[axis]);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const Shape& own = operands[i].shape();
       Shape part = (Shape::filled(shape.rank() - own.rank(), 1) + own).slice(axis);
-      part[0] = lesser(part[0], count);
+      part[0] = min(part[0], count);
       index_t offset = 0;
       for (index_t a = 0; a <= axis; ++a) offset += first / dense[a] % shape[a] * strides[i][a];
       parts[i] = operands[i].view(offset, part);

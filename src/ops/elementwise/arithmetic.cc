@@ -69,7 +69,7 @@ Array of_operands(const Backward& b, FunctionRef<Array(Arrays)> formula) {
 
 template <class T>
 struct CountingZeros : Adding<index_t> {
-  WIDEND_INLINE static Total add(Total total, Compute<T> x) { return total + (x == 0); }
+  WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) { return total + (x == 0); }
 };
 
 bool has_zero(const Array& integers) {
@@ -78,7 +78,7 @@ bool has_zero(const Array& integers) {
   const Array count = Array::uninitialized({1}, DType::int64, values.context());
   const auto first = [](const Pass& pass) {
     with_type(pass.in.dtype(), [&]<class T>() {
-      if constexpr (!kIsFloat<T>) fold<T>(CountingZeros<T>(), pass.out, pass.in, pass.piece);
+      if constexpr (!kIsFloat<T>) reduce<T>(CountingZeros<T>(), pass.out, pass.in, pass.piece);
     });
   };
   reduce_in_passes(count, values.flat(), {1}, DType::int64, true, first, &add_pieces);

@@ -16,7 +16,8 @@ struct Part {
   Spec infer(const Array& data) const { return {data.shape(), part_dtype(data.dtype())}; }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (!is_complex(data.dtype())) return kImaginary ? device.zero(out) : assign(out, data);
-    device.copy_strided({out.size()}, {out, 0, {1}}, {as_reals(data), kImaginary, {2}});
+    device.copy_strided(out, {0, {out.size()}, {1}}, as_reals(data),
+                        {kImaginary, {out.size()}, {2}});
   }
   Gradients gradient(const Backward& b) const {
     const DType dtype = b.spec(0).dtype;

@@ -56,7 +56,7 @@ struct Where {
   Spec infer(const Array& condition, const Array& x, const Array& y) const {
     require_same_shape(x, "x", y, "y");
     const Shape& shape = condition.shape();
-    if (shape != x.shape() && shape != x.shape().slice(0, lesser(1, x.shape().rank()))) {
+    if (shape != x.shape() && shape != x.shape().slice(0, min(1, x.shape().rank()))) {
       fail(ErrorKind::value, "`condition` has shape ", shape, ", which is neither x's shape ",
            x.shape(), " nor its first axis");
     }

@@ -116,7 +116,7 @@ struct AllClose {
     constexpr index_t kPiece = 1 << 22;
     bool close = true;
     for (index_t first = 0; close && first < a.size(); first += kPiece) {
-      const Shape piece{lesser(kPiece, a.size() - first)};
+      const Shape piece{min(kPiece, a.size() - first)};
       const Array each = Array::uninitialized(piece, DType::uint8, out.context());
       map_in(comparing_dtype(a, b).value_or(DType::float64), *this, each, a.view(first, piece),
              b.view(first, piece));

@@ -28,7 +28,7 @@ struct Abs : Unary<Abs> {
     return x > 0 ? x : negate(x);
   }
   template <class T>
-  WIDEND_INLINE static T slope(T x) {
+  WIDEND_INLINE static T derivative(T x) {
     return subtract(T(x > 0), T(T(0) > x));
   }
   Spec infer(const Array& data) const {
@@ -51,10 +51,10 @@ struct Square : Unary<Square> {
     return multiply(x, x);
   }
   template <class T>
-  WIDEND_INLINE static T slope(T x) {
+  WIDEND_INLINE static T derivative(T x) {
     return add(x, x);
   }
-  static Array slope_array(const Array& x) { return x + x; }
+  static Array derivative_array(const Array& x) { return x + x; }
 };
 
 struct Relu : Unary<Relu> {
@@ -66,7 +66,7 @@ struct Relu : Unary<Relu> {
     return x <= 0 ? T(0) : x;
   }
   template <class T>
-  WIDEND_INLINE static T slope(T x) {
+  WIDEND_INLINE static T derivative(T x) {
     return x > 0 ? T(1) : T(0);
   }
 };
@@ -77,7 +77,7 @@ struct Sign : Unary<Sign> {
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
-    return Abs::slope(x);
+    return Abs::derivative(x);
   }
 };
 
@@ -94,7 +94,7 @@ struct Clip : Unary<Clip> {
       } else {
         constexpr index_t kLowest = std::numeric_limits<T>::min(),
                           kHighest = std::numeric_limits<T>::max();
-        return static_cast<T>(lesser(greater(whole, kLowest), kHighest));
+        return static_cast<T>(min(max(whole, kLowest), kHighest));
       }
     }
     template <class T>

@@ -108,7 +108,7 @@ struct ScatterNd {
     const Array out = zeros_like(data, shape);
     const index_t count = data.size() > 0 ? points.shape.size() : 0;
     for (index_t first = 0; first < count; first += kPlacesAtOnce) {
-      const index_t last = lesser(count, first + kPlacesAtOnce);
+      const index_t last = min(count, first + kPlacesAtOnce);
       put_rows(in_rows_of(out, points.width), lookup(points, first, last, out.context()),
                in_rows_of(data, points.width).rows(first, last));
     }
@@ -135,8 +135,8 @@ struct Raveling {
   Shape extents(const Array& data, FunctionRef<index_t(index_t)> first_extent) const {
     if (!shape || shape->rank() == 0) fail(ErrorKind::value, "`shape` must have at least one axis");
     Shape extents = *shape;
-    const index_t rest = greater(1, extents.slice(1).size());
-    if (extents[0] == -1) extents[0] = data.size() ? greater(first_extent(rest), 1) : 1;
+    const index_t rest = max(1, extents.slice(1).size());
+    if (extents[0] == -1) extents[0] = data.size() ? max(first_extent(rest), 1) : 1;
     extents.size();
     return extents;
   }
@@ -257,7 +257,8 @@ struct IndexArray {
       const Shape three = data.shape().around(list[i]);
       Shape strides = three.strides();
       for (index_t axis = 0; axis < 3; ++axis) strides[axis] *= list.rank();
-      device.copy_strided(three, {out, i, strides}, {iota(three[1], out.context()), 0, {0, 1, 0}});
+      device.copy_strided(out, {i, three, strides}, iota(three[1], out.context()),
+                          {0, three, {0, 1, 0}});
     }
   }
   Gradients gradient(const Backward&) const { return {Array()}; }

@@ -89,14 +89,12 @@ struct SelectedRows {
                         FunctionRef<void(index_t, const Array&, const Array&)> body) const {
     const Context context = keys[0].context();
     const index_t most =
-        all_at_once ? INT64_MAX : greater(slab_size(context) * lesser(width(), 16), width());
+        all_at_once ? INT64_MAX : max(slab_size(context) * min(width(), 16), width());
     if (masked) return for_each_masked_slab(keys[0].flat(), values, most / width(), body);
     ArrayList operands(keys.begin(), keys.end());
     if (values) operands.push_back(values);
     for_each_slab(shape, operands, most, [&](index_t first, const Shape& slab, Arrays parts) {
-      const auto of_rows = [](const Shape& own) {
-        return own.slice(0, greater(own.rank() - 1, 0));
-      };
+      const auto of_rows = [](const Shape& own) { return own.slice(0, max(own.rank() - 1, 0)); };
       const Array rows = Array::uninitialized(of_rows(slab), DType::int64, context);
       for (index_t i = 0; i < std::ssize(keys); ++i) {
         AddSteps{extents[i], strides[i]}.into(rows, i ? rows : number_like(rows, offset),
@@ -110,7 +108,7 @@ struct SelectedRows {
                             FunctionRef<void(index_t, const Array&, const Array&)> body) const {
     index_t done = 0;
     for (index_t first = 0, count; first < mask.size(); first += count) {
-      count = lesser(most, mask.size() - first);
+      count = min(most, mask.size() - first);
       const Array rows = call("_nonzero", {mask.view(first, {count})});
       if (rows.size() == 0) continue;
       AddSteps{0, 1}.into(rows, number_like(rows, first), rows);

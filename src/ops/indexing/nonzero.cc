@@ -17,7 +17,7 @@ struct ListPiece {
   index_t *ends, *positions;
 
   WIDEND_INLINE void operator()(index_t piece) const {
-    const index_t first = piece * length, last = lesser(size, first + length);
+    const index_t first = piece * length, last = min(size, first + length);
     if (!positions) {
       ends[piece] = count(first, last);
       return;
@@ -27,7 +27,7 @@ struct ListPiece {
     for (index_t i = first, end = ends[piece]; next < end;) {
       while (i + kSkip <= last && count(i, i + kSkip) == 0) i += kSkip;
       for (const index_t stop = i + kSkip; i < stop && next < end; ++i) {
-        positions[next] = lesser(i, last - 1);
+        positions[next] = min(i, last - 1);
         next += i >= last || cast<Compute<T>>(data[i]) != 0;
       }
     }

@@ -40,7 +40,7 @@ struct Take {
     const Shape shape = infer(a, indices).shape;
     if (a.stype() == SType::csr) {
       const Array rows = csr_rows(a, {indices, rule_for(a.shape()[0], mode)});
-      return shape.rank() == 2 ? rows : dense_stand_in(rows, "the result").reshaped(shape);
+      return shape.rank() == 2 ? rows : densified(rows, "the result").reshaped(shape);
     }
     return gather_rows(a, {indices, rule_for(a.shape()[0], mode)}).reshaped(shape);
   }

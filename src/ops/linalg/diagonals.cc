@@ -2,31 +2,31 @@
 #include <cmath>
 
 #include "ops/common/addresses.h"
-#include "ops/common/box.h"
 #include "ops/common/matrices.h"
+#include "ops/common/strided.h"
 
 namespace widend {
 namespace {
 
 // Diagonal `k` of two axes, as the box's last axis. It lies above the main one if k > 0.
-Box diagonal_box(const Shape& shape, index_t down, index_t across, index_t k) {
+StridedView diagonal_view(const Shape& shape, index_t down, index_t across, index_t k) {
   const Shape strides = shape.strides();
-  const index_t row = k < 0 ? lesser(-(k + 1), shape[down]) + 1 : 0, column = greater(k, 0);
-  const index_t count = greater(0, lesser(shape[down] - row, shape[across] - column));
-  Box box;
+  const index_t row = k < 0 ? min(-(k + 1), shape[down]) + 1 : 0, column = max(k, 0);
+  const index_t count = max(0, min(shape[down] - row, shape[across] - column));
+  StridedView view;
   for (index_t axis = 0; axis < shape.rank(); ++axis) {
     if (axis == down || axis == across) continue;
-    box.shape.push_back(shape[axis]);
-    box.strides.push_back(strides[axis]);
+    view.shape.push_back(shape[axis]);
+    view.strides.push_back(strides[axis]);
   }
-  box.offset = count > 0 ? row * strides[down] + column * strides[across] : 0;
-  box.shape.push_back(count);
-  box.strides.push_back(strides[down] + strides[across]);
-  return box;
+  view.offset = count > 0 ? row * strides[down] + column * strides[across] : 0;
+  view.shape.push_back(count);
+  view.strides.push_back(strides[down] + strides[across]);
+  return view;
 }
 
-Box diagonal_box(const Shape& shape, index_t k) {
-  return diagonal_box(shape, shape.rank() - 2, shape.rank() - 1, k);
+StridedView diagonal_view(const Shape& shape, index_t k) {
+  return diagonal_view(shape, shape.rank() - 2, shape.rank() - 1, k);
 }
 
 index_t distance(index_t offset) { return offset < 0 ? checked_mul(offset, -1) : offset; }
@@ -34,14 +34,14 @@ index_t distance(index_t offset) { return offset < 0 ? checked_mul(offset, -1) :
 // A huge result costs only the pages of its diagonal.
 Array with_diagonal(const Shape& shape, index_t k, const Array& values) {
   const Array out = zeros_like(values, shape);
-  const Box box = diagonal_box(shape, k);
-  if (box.shape.size() > 0) box.write(out, values);
+  const StridedView view = diagonal_view(shape, k);
+  if (view.shape.size() > 0) write_view(out, view, values);
   return out;
 }
 
-Array copied(const Box& box, const Array& array) {
-  const Array out = blank_like(array, box.shape);
-  box.copy_out(out, array);
+Array copied(const StridedView& view, const Array& array) {
+  const Array out = blank_like(array, view.shape);
+  copy_view(out, array, view);
   return out;
 }
 
@@ -78,7 +78,7 @@ struct ExtractDiag {
   }
   Array compute(Device&, const Array& a) const {
     Stack::square(a.shape(), "A");
-    return copied(diagonal_box(a.shape(), offset), a);
+    return copied(diagonal_view(a.shape(), offset), a);
   }
   Gradients gradient(const Backward& b) const {
     return {with_diagonal(b.spec(0).shape, offset, b.dy)};
@@ -111,18 +111,18 @@ struct Diag {
     op.param("axis1", &Diag::axis1, "The axis of the rows.");
     op.param("axis2", &Diag::axis2, "The axis of the columns.");
   }
-  Box box(const Shape& shape) const {
+  StridedView view(const Shape& shape) const {
     const Shape axes = distinct_axes({axis1, axis2}, shape);
-    return diagonal_box(shape, axes[0], axes[1], k);
+    return diagonal_view(shape, axes[0], axes[1], k);
   }
   Array compute(Device& device, const Array& data) const {
     if (data.shape().rank() == 1) return MakeDiag{k}.compute(device, data);
-    return copied(box(data.shape()), data);
+    return copied(view(data.shape()), data);
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     if (shape.rank() == 1) return MakeDiag{k}.gradient(b);
-    return {box(shape).gradient_for(shape, b.dy)};
+    return {strided_gradient(shape, view(shape), b.dy)};
   }
 };
 
@@ -159,7 +159,7 @@ struct Packing {
     op.param("lower", &Packing::lower, "With offset 0: the lower triangle, and not the upper one.");
   }
   Packed places(index_t side) const {
-    const index_t skipped = distance(offset), rows = greater(0, side - skipped);
+    const index_t skipped = distance(offset), rows = max(0, side - skipped);
     return {side, skipped, checked_mul(rows, rows + 1) / 2, offset == 0 ? lower : offset < 0};
   }
   Array pack(const Array& a) const {
@@ -179,7 +179,7 @@ struct Packing {
       return pack(a);
     } else {
       const index_t count = a.shape()[a.shape().normalize_axis(-1)];
-      const index_t rows = Packed::row_of(lesser(count, index_t{1} << 60));
+      const index_t rows = Packed::row_of(min(count, index_t{1} << 60));
       if (Packed::before(rows) != count) {
         fail(ErrorKind::value, "no triangle has ", count, " elements, as `A` has on its last axis");
       }
@@ -201,8 +201,8 @@ struct ClearBeyondDiagonal {
 
   WIDEND_INLINE void operator()(index_t task) const {
     const index_t row = task / runs, diagonal = row % side, start = task % runs * kRun;
-    const index_t last = lesser(start + kRun, lower ? side : diagonal);
-    for (index_t c = greater(start, lower ? diagonal + 1 : 0); c < last; ++c) {
+    const index_t last = min(start + kRun, lower ? side : diagonal);
+    for (index_t c = max(start, lower ? diagonal + 1 : 0); c < last; ++c) {
       matrices[row * side + c] = 0;
     }
   }

@@ -7,7 +7,7 @@
 namespace widend {
 namespace {
 
-using Routine = Factoring::Routine;
+using Routine = FactorizationJob::Routine;
 
 // Throws unless LAPACK's 32-bit integers can count `copies` of a matrix, as its work needs.
 Stack factorable(const Array& a, bool square = true, index_t copies = 1) {
@@ -22,7 +22,7 @@ Stack factorable(const Array& a, bool square = true, index_t copies = 1) {
 }
 
 // Returns each matrix's status. With a `fault`, throws if one failed; they count from `first`.
-Array run(const Factoring& job, index_t first = 0, const char* fault = nullptr) {
+Array run(const FactorizationJob& job, index_t first = 0, const char* fault = nullptr) {
   Device& device = device_of(job.a);
   const Array status = Array::uninitialized({job.a.shape()[0]}, DType::int32, job.a.context());
   device.factor(status, job);
@@ -155,7 +155,7 @@ struct DiagonalProduct {
       exponent += own + carried;
     }
     if (determinant) {
-      const auto bounded = static_cast<int>(lesser(greater(exponent, -4000), 4000));
+      const auto bounded = static_cast<int>(min(max(exponent, -4000), 4000));
       return determinant.set(matrix, fraction == 0 ? 0 : std::ldexp(fraction, bounded));
     }
     sign.set(matrix, fraction > 0 ? 1 : fraction < 0 ? -1 : fraction * fraction);
@@ -233,8 +233,8 @@ struct Gelqf {
       const Array scales = blank_like(work, work.shape().slice(0, 2));
       run({Routine::lq, work, scales});
       const Array part = as_stack(l).rows(first, first + work.shape()[0]);
-      device.copy_strided(part.shape(), {part, 0, part.shape().strides()},
-                          {astype(work, l.dtype()), 0, work.shape().strides()});
+      device.copy_strided(part, StridedView::all_of(part.shape()), astype(work, l.dtype()),
+                          {0, part.shape(), work.shape().strides()});
       run({Routine::form_q, work, scales});
     });
     keep_triangle(l, true);

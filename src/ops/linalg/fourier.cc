@@ -38,10 +38,10 @@ struct Fourier {
       if constexpr (kInverse) {
         const Array work = copy_of(complex, working);
         device.fft(work, true);
-        device.copy_strided(count, {real, 0, {1}}, {astype(work, out.dtype()), 0, {2}});
+        device.copy_strided(real, {0, count, {1}}, astype(work, out.dtype()), {0, count, {2}});
       } else {
         device.zero(complex);
-        device.copy_strided(count, {complex, 0, {2}}, {real, 0, {1}});
+        device.copy_strided(complex, {0, count, {2}}, real, {0, count, {1}});
         in_working_dtype(complex, [&](const Array& work) { device.fft(work, false); });
       }
     });

@@ -123,7 +123,7 @@ struct Gemm : Transposes {
         fail(ErrorKind::value, "`C` has shape ", in[2].shape(), ", but the product ", out.shape());
       }
       if (is_recording()) return out + (beta == 0 ? call("zeros_like", {in[2]}) : in[2] * beta);
-      map<Types::floats>(Scaled{beta}, out, out, dense_stand_in(in[2], "C"));
+      map<Types::floats>(Scaled{beta}, out, out, densified(in[2], "C"));
     }
     return out;
   }

@@ -33,7 +33,7 @@ struct Digamma : Unary<Digamma, Types::floats> {
 };
 
 struct HardSigmoid : RealFunction<HardSigmoid> {
-  static constexpr bool kSlopeOfOutput = true;
+  static constexpr bool kDerivativeOfOutput = true;
   double alpha = 0.2, beta = 0.5;
 
   static void declare(Schema<HardSigmoid>& op) {
@@ -47,7 +47,7 @@ struct HardSigmoid : RealFunction<HardSigmoid> {
     return line < 0 ? 0 : line > 1 ? 1 : line;
   }
   template <class T>
-  WIDEND_INLINE T real_slope(T y) const {
+  WIDEND_INLINE T real_derivative(T y) const {
     return ((y > 0) & (y < 1)) ? static_cast<T>(alpha) : 0;
   }
 };
@@ -65,11 +65,11 @@ struct SmoothL1 : RealFunction<SmoothL1> {
     return size * square > 1 ? size - T(0.5) / square : T(0.5) * square * x * x;
   }
   template <class T>
-  WIDEND_INLINE T real_slope(T x) const {
+  WIDEND_INLINE T real_derivative(T x) const {
     const T line = static_cast<T>(scalar * scalar) * x;
     return line < -1 ? -1 : line > 1 ? 1 : line;
   }
-  Array slope_array(const Array& x) const {
+  Array derivative_array(const Array& x) const {
     const Array raised = call("broadcast_maximum", {x * (scalar * scalar), number_like(x, -1)});
     return call("broadcast_minimum", {raised, number_like(x, 1)});
   }

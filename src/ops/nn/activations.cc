@@ -19,10 +19,10 @@ struct SoftRelu : Curve<SoftRelu> {
     return (x <= 0 ? 0 : x) + (math::log(sum) + (small - (sum - 1)) / sum);
   }
   template <class T>
-  WIDEND_INLINE static T slope(T x) {
+  WIDEND_INLINE static T derivative(T x) {
     return math::sigmoid(x);
   }
-  static Array slope_array(const Array& x) { return call("sigmoid", {x}); }
+  static Array derivative_array(const Array& x) { return call("sigmoid", {x}); }
 };
 
 struct Leaky : Curve<Leaky> {
@@ -30,10 +30,10 @@ struct Leaky : Curve<Leaky> {
 
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
-    return x * slope(x);
+    return x * derivative(x);
   }
   template <class T>
-  WIDEND_INLINE T slope(T x) const {
+  WIDEND_INLINE T derivative(T x) const {
     return x > 0 ? 1 : T(leak);
   }
 };
@@ -46,10 +46,10 @@ struct Elu : Curve<Elu> {
     return T(scale) * (x > 0 ? x : T(depth) * math::expm1(x));
   }
   template <class T>
-  WIDEND_INLINE T slope(T x) const {
+  WIDEND_INLINE T derivative(T x) const {
     return T(scale) * (x > 0 ? 1 : T(depth) * math::exp(x));
   }
-  Array slope_array(const Array& x) const {
+  Array derivative_array(const Array& x) const {
     const Array above = call("broadcast_greater", {x, number_like(x, 0)}), below = 1 - above;
     return scale * (above + below * depth * math::exp(x * below));
   }
@@ -67,10 +67,10 @@ struct Gelu : Curve<Gelu> {
     return (x < -40 ? -40 : x) * share(x);
   }
   template <class T>
-  WIDEND_INLINE static T slope(T x) {
+  WIDEND_INLINE static T derivative(T x) {
     return share(x) + (std::fabs(x) > 40 ? 0 : x * T(kPeak) * math::exp(T(-0.5) * x * x));
   }
-  static Array slope_array(const Array& x) {
+  static Array derivative_array(const Array& x) {
     return 0.5 + 0.5 * call("erf", {x * kRootOfHalf}) + x * kPeak * math::exp(-0.5 * x * x);
   }
 };

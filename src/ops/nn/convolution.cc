@@ -1,8 +1,8 @@
 // Convolution and its transpose, as matrix products on tiles of unfolded windows.
 #include <numeric>
 
-#include "ops/common/box.h"
 #include "ops/common/ops.h"
+#include "ops/common/strided.h"
 #include "ops/nn/depthwise.h"
 #include "ops/nn/patches.h"
 
@@ -60,7 +60,7 @@ struct Convolve {
   static void for_tiles(Device& device, index_t columns, const Shape& matrices,
                         FunctionRef<void(index_t, index_t)> body) {
     in_tiles(device, columns, matrices[0] * (matrices[1] + matrices[2]),
-             lesser(512, lesser(matrices[1], matrices[2])), body);
+             min(512, min(matrices[1], matrices[2])), body);
   }
   void multiply(Device& device, const Array& out, const Windows& to, const Array& in,
                 const Windows& from, const Array& matrices, const Array& bias) const {
@@ -105,10 +105,11 @@ struct Convolve {
         (Shape{groups, filters / groups, channels / groups} + windows.all(&Sliding::taps))
             .strides();
     Shape phases = windows.all(&Sliding::step);
-    for (index_t a = 0; a < 3; ++a) phases[a] = lesser(phases[a], windows.axes[a].size);
+    for (index_t a = 0; a < 3; ++a) phases[a] = min(phases[a], windows.axes[a].size);
     for (index_t number = 0; number < phases.size(); ++number) {
-      Box taps{0, Shape{groups, channels / groups, filters / groups} + windows.all(&Sliding::taps),
-               Shape{strides[0], strides[2], strides[1]} + strides.slice(3)};
+      StridedView taps{
+          0, Shape{groups, channels / groups, filters / groups} + windows.all(&Sliding::taps),
+          Shape{strides[0], strides[2], strides[1]} + strides.slice(3)};
       Windows from, to;
       for (index_t a = 0; a < 3; ++a) {
         const Sliding& axis = windows.axes[a];
@@ -128,7 +129,7 @@ struct Convolve {
         taps = taps.along(3 + a, tap, count, period);
       }
       const Array matrices =
-          taps.read(weight).reshaped({groups, channels / groups, taps.shape.slice(2).size()});
+          read_view(weight, taps).reshaped({groups, channels / groups, taps.shape.slice(2).size()});
       multiply(device, out, to, features, from, matrices, bias);
     }
   }

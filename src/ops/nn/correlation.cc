@@ -8,7 +8,7 @@
 namespace widend {
 namespace {
 
-struct Settings {
+struct CorrelationParams {
   index_t kernel_size = 1, max_displacement = 1, stride1 = 1, stride2 = 1, pad_size = 0;
   bool is_multiply = true;
 
@@ -23,13 +23,13 @@ struct Settings {
   }
   // The part of that patch where either image has pixels, for a move.
   WIDEND_INLINE Range reached(index_t place, index_t moved, index_t extent) const {
-    return {greater(start(place), lesser(0, -moved)),
-            lesser(start(place) + kernel_size, extent - lesser(0, moved))};
+    return {max(start(place), min(0, -moved)),
+            min(start(place) + kernel_size, extent - min(0, moved))};
   }
 };
 
 template <class T>
-struct Images : Settings {
+struct Images : CorrelationParams {
   const T* images[2];
   index_t channels, height, width, rows, columns;
 
@@ -55,14 +55,14 @@ struct Compare {
     const index_t down = in.move(at.c / in.side()), across = in.move(at.c % in.side());
     const index_t start = in.start(at.x), step = in.stride1;
     const Range ys = in.reached(at.y, down, in.height);
-    const Range taps{greater(0, lesser(0, -across) - in.start(at.x + at.count - 1)),
-                     lesser(in.kernel_size, in.width - lesser(0, across) - start)};
-    const Range both{greater(0, -across), in.width - greater(0, across)};
+    const Range taps{max(0, min(0, -across) - in.start(at.x + at.count - 1)),
+                     min(in.kernel_size, in.width - min(0, across) - start)};
+    const Range both{max(0, -across), in.width - max(0, across)};
     double sums[Strip::kLongest];
     for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
     for (index_t y = ys.first; y < ys.last; ++y) {
       allow_interrupt_after((taps.last - taps.first) * in.channels / 16, y - ys.first);
-      const bool has_rows = lesser(y, y + down) >= 0 && greater(y, y + down) < in.height;
+      const bool has_rows = min(y, y + down) >= 0 && max(y, y + down) < in.height;
       for (index_t x = start + taps.first; x < start + taps.last; ++x) {
         // At these places both images have a pixel.
         Range ks = steps_within(x, step, at.count, both);
@@ -96,7 +96,7 @@ struct CompareSlope {
 
   // The first place whose patch reaches a pixel of the first image.
   WIDEND_INLINE index_t first_place(index_t pixel) const {
-    const index_t distance = greater(pixel - in.start(0) - in.kernel_size + 1, 0);
+    const index_t distance = max(pixel - in.start(0) - in.kernel_size + 1, 0);
     return in.stride1 == 1 ? distance : ceil_div(distance, in.stride1);
   }
   // Of each comparison with the other image's pixels from (y, x) on.
@@ -115,8 +115,8 @@ struct CompareSlope {
   // For the comparisons of one move, in which the first image's pixels are from (y, x) on.
   WIDEND_INLINE void add(double* sums, const double* slopes, index_t count, const T* map, index_t y,
                          index_t x) const {
-    const Range taps{greater(0, x - in.start(in.columns - 1)),
-                     lesser(in.kernel_size, x + count - in.start(0))};
+    const Range taps{max(0, x - in.start(in.columns - 1)),
+                     min(in.kernel_size, x + count - in.start(0))};
     for (index_t row = first_place(y); row < in.rows && in.start(row) <= y; ++row) {
       for (index_t tap = taps.first; tap < taps.last; ++tap) {
         const index_t start = in.start(0) + tap - x, step = in.stride1;
@@ -143,7 +143,7 @@ struct CompareSlope {
   }
 };
 
-struct Correlation : Settings {
+struct Correlation : CorrelationParams {
   static void declare(Schema<Correlation>& op) {
     op.name("Correlation")
         .doc(

@@ -118,7 +118,7 @@ struct Slope : Work {
     const Sample s = sample(n);
     double *slopes = scratch + i * room, *beta = slopes + classes, *jumps = beta + s.states,
            *alpha = jumps + s.states;
-    const double total = forward(n, s, jumps, alpha, greater(s.steps, 2)), scale = dy.get(n);
+    const double total = forward(n, s, jumps, alpha, max(s.steps, 2)), scale = dy.get(n);
     for (index_t state = 0; state < s.states; ++state)
       beta[state] = state + 2 >= s.states ? 0 : kNever;
     for (index_t t = steps - 1; t >= 0; --t) {
@@ -217,9 +217,8 @@ struct CtcLoss {
            " is the blank");
     }
     const index_t states = 2 * batch.width + 1;
-    const index_t room = backward
-                             ? checked_add(checked_mul(states, greater(shape[0], 2) + 2), shape[2])
-                             : 3 * states;
+    const index_t room =
+        backward ? checked_add(checked_mul(states, max(shape[0], 2) + 2), shape[2]) : 3 * states;
     in_batches(shape[1], room, [&](index_t from, index_t to) {
       const Array scratch = blank_like(log_sums, {to - from, room});
       for_each(device, to - from, job(Work{batch, from, room, scratch.writable<double>()}),

@@ -26,9 +26,9 @@ struct Patch {
   }
   explicit Patch(const Windows& all) : windows(all) {
     const auto& [deep, down, across] = windows.axes;
-    columns = lesser(across.places, kBlock);
+    columns = min(across.places, kBlock);
     pitch = columns + reach(across);
-    rows = lesser(down.places, greater(1, kBlock / pitch));
+    rows = min(down.places, max(1, kBlock / pitch));
     height = rows + reach(down);
   }
   index_t size() const { return windows.axes[1].step * windows.axes[2].step * height * pitch; }
@@ -45,8 +45,8 @@ struct Patch {
     const auto& [deep, down, across] = windows.axes;
     const index_t wide = ceil_div(across.places, columns), high = ceil_div(down.places, rows);
     const index_t y = number / wide % high * rows, x = number % wide * columns;
-    return {number / wide / high, y, x, lesser(rows, down.places - y),
-            lesser(columns, across.places - x)};
+    return {number / wide / high, y, x, min(rows, down.places - y),
+            min(columns, across.places - x)};
   }
 
   static index_t first_tap(const Sliding& axis) { return axis.tap_step < 0 ? axis.taps - 1 : 0; }
@@ -55,8 +55,8 @@ struct Patch {
     std::fill_n(patch, size() + kLanes, Real(0));
     for (index_t j = 0; j < across.step; ++j) {
       const index_t left = across.at(at.x, first_tap(across)) + j, step = across.step;
-      const index_t low = ceil_div(greater(-left, 0), step),
-                    high = lesser(pitch, ceil_div(greater(across.size - left, 0), step));
+      const index_t low = ceil_div(max(-left, 0), step),
+                    high = min(pitch, ceil_div(max(across.size - left, 0), step));
       for (index_t i = 0; i < down.step; ++i) {
         for (index_t r = 0; r < height; ++r) {
           const index_t y = down.at(at.y + r, first_tap(down)) + i;
@@ -146,7 +146,7 @@ struct FeatureBlocks {
     double* own = totals + item * patch.windows.taps();
     std::fill_n(own, patch.windows.taps(), 0.0);
     const index_t first = item / groups * each, length = patch.length();
-    for (index_t b = first; b < lesser(blocks, first + each); ++b) {
+    for (index_t b = first; b < min(blocks, first + each); ++b) {
       const index_t plane = b / patch.blocks() * groups + item % groups;
       const auto at = patch.block(b % patch.blocks());
       // An idle place must add nothing, even if the pixel there is infinite.
@@ -212,7 +212,7 @@ Array slide_features(const Array& images, const Windows& windows, const Array& f
   const Array result = Array::uninitialized({groups, taps}, DType::float64, images.context());
   with_type_among<Types::floats>(images.dtype(), [&]<class T>() {
     const Patch<T> patch(windows);
-    const index_t blocks = images.shape()[0] * patch.blocks(), each = greater(taps, 64),
+    const index_t blocks = images.shape()[0] * patch.blocks(), each = max(taps, 64),
                   parts = ceil_div(blocks, each);
     const Array totals = blank_like(result, {1, parts, groups * taps});
     cpu::for_each(parts * groups,

@@ -50,7 +50,7 @@ struct Drop {
     if (mask != data.shape())
       return map<Types::floats>(masked, out, data, drawn(device, data, 0, mask));
     in_batches(ceil_div(data.size(), 4), 16, [&](index_t first, index_t last) {
-      const Shape part{lesser(data.size(), 4 * last) - 4 * first};
+      const Shape part{min(data.size(), 4 * last) - 4 * first};
       map<Types::floats>(masked, out.view(4 * first, part), data.view(4 * first, part),
                          drawn(device, data, first, part));
     });

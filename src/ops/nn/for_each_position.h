@@ -38,7 +38,7 @@ WIDEND_INLINE Range steps_within(index_t start, index_t step, index_t count, Ran
   const auto reaching = [=](index_t bound) {
     return bound <= start ? 0 : step == 1 ? bound - start : ceil_div(bound - start, step);
   };
-  return {reaching(bounds.first), lesser(reaching(bounds.last), count)};
+  return {reaching(bounds.first), min(reaching(bounds.last), count)};
 }
 
 namespace detail {
@@ -50,7 +50,7 @@ struct AtStrip {
 
   WIDEND_INLINE void operator()(const Place& at) const {
     const index_t x = at.x * length, row = (at.n * channels + at.c) * height + at.y;
-    function(Strip{{row * width + x, at.n, at.c, at.y, x}, lesser(length, width - x)});
+    function(Strip{{row * width + x, at.n, at.c, at.y, x}, min(length, width - x)});
   }
 };
 
@@ -60,7 +60,7 @@ struct RunOfPlaces {
   index_t count, channels, height, width, run;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const index_t first = i * run, last = lesser(count, first + run);
+    const index_t first = i * run, last = min(count, first + run);
     const index_t row = first / width, plane = row / height;
     Place at{first, plane / channels, plane % channels, row % height, first % width};
     for (; at.flat < last; ++at.flat) {
@@ -98,8 +98,7 @@ template <class T, class Function>
 void for_each_strip(Device& device, const Shape& shape, index_t reads, const Function& function) {
   const index_t length = device.type == DeviceType::gpu || reads > 4096 ? 1 : Strip::kLongest;
   for_each_place<std::is_same_v<T, float>>(
-      device, shape.slice(0, 3) + Shape{ceil_div(shape[3], length)},
-      reads * lesser(length, shape[3]),
+      device, shape.slice(0, 3) + Shape{ceil_div(shape[3], length)}, reads * min(length, shape[3]),
       detail::AtStrip<Function>{function, shape[1], shape[2], shape[3], length});
 }
 

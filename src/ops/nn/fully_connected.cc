@@ -41,7 +41,7 @@ struct FullyConnected {
     return {shape.slice(0, outer_axes(shape)) + Shape{num_hidden}, in[0].dtype()};
   }
   void add_bias(const Array& out, Arrays in) const {
-    if (!no_bias) call("broadcast_add", {out, dense_stand_in(in[2], "bias").flat()}, out);
+    if (!no_bias) call("broadcast_add", {out, densified(in[2], "bias").flat()}, out);
   }
   void forward(Device& device, const Array& out, Arrays in) const {
     const Shape rows = matrix(in[0].shape());
@@ -53,7 +53,7 @@ struct FullyConnected {
     const Shape shape = infer(in).shape;
     const Array data = in[0].shape().rank() == 2
                            ? in[0]
-                           : dense_stand_in(in[0], "data").reshaped(matrix(in[0].shape()));
+                           : densified(in[0], "data").reshaped(matrix(in[0].shape()));
     const Array out = dense_dot(data, in[1], false, true).reshaped(shape);
     add_bias(out, in);
     return out;

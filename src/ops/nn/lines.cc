@@ -1,7 +1,7 @@
 #include "ops/nn/lines.h"
 
-#include "ops/common/box.h"
 #include "ops/common/ops.h"
+#include "ops/common/strided.h"
 
 namespace widend {
 
@@ -30,21 +30,21 @@ void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t 
     return run(0, lines.count(), out, inputs);
 
   const Shape strides = Shape{lines.outer, lines.steps, lines.inner, lines.run}.strides();
-  const Box all{0,
-                {lines.outer, lines.inner, lines.steps, lines.run},
-                {strides[0], strides[2], strides[1], 1}};
-  const auto run_copies = [&](index_t first, const Box& box) {
+  const StridedView all{0,
+                        {lines.outer, lines.inner, lines.steps, lines.run},
+                        {strides[0], strides[2], strides[1], 1}};
+  const auto run_copies = [&](index_t first, const StridedView& view) {
     ArrayList copies(inputs.begin(), inputs.end());
-    for (index_t k = 0; k < own; ++k) copies[k] = box.read(inputs[k]);
-    const Array results = out ? blank_like(out, box.shape) : Array();
-    run(first, box.shape[0] * box.shape[1], results, copies);
-    if (out) box.write(out, results);
+    for (index_t k = 0; k < own; ++k) copies[k] = read_view(inputs[k], view);
+    const Array results = out ? blank_like(out, view.shape) : Array();
+    run(first, view.shape[0] * view.shape[1], results, copies);
+    if (out) write_view(out, view, results);
   };
   // A batch is whole steps of the outer axis, or a part of one.
   // Smaller ones stay in the CPU's caches, unless they would use only a part of each cache line.
   const bool small =
       device_of(inputs[0]).type == DeviceType::cpu && (lines.run >= 16 || length <= 16384);
-  const index_t weight = length * (small ? ceil_div(32, greater(thread_count(), 2)) : 1);
+  const index_t weight = length * (small ? ceil_div(32, max(thread_count(), 2)) : 1);
   in_batches(lines.outer, lines.inner * weight, [&](index_t outer, index_t end) {
     in_batches(lines.inner, weight, [&](index_t first, index_t last) {
       run_copies(outer * lines.inner + first,

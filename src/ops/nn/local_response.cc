@@ -8,14 +8,14 @@
 namespace widend {
 namespace {
 
-struct Settings {
+struct LrnParams {
   double alpha = 1e-4, beta = 0.75, knorm = 2;
   index_t nsize = 1;
 };
 
 // With `dy`, it gives the gradient.
 template <class T>
-struct Respond : Settings {
+struct Respond : LrnParams {
   const T *x, *dy;
   T* out;
   index_t channels, plane;
@@ -23,7 +23,7 @@ struct Respond : Settings {
   using Real = Compute<T>;
 
   WIDEND_INLINE Range near(index_t channel) const {
-    return {greater(channel - nsize / 2, 0), lesser(channel + nsize / 2 + 1, channels)};
+    return {max(channel - nsize / 2, 0), min(channel + nsize / 2 + 1, channels)};
   }
   // What is raised to the power, and the factor that this gives, in one channel of a strip.
   WIDEND_INLINE void damp(const Strip& at, index_t channel, Real* bases, Real* factors) const {
@@ -59,7 +59,7 @@ struct Respond : Settings {
   }
 };
 
-struct LocalResponse : Settings {
+struct LocalResponse : LrnParams {
   static void declare(Schema<LocalResponse>& op) {
     op.name("LRN").doc(
         "x / (knorm + alpha / nsize * s)^beta, where s sums the squares in the nearest channels.");
@@ -78,7 +78,7 @@ struct LocalResponse : Settings {
   }
   void run(const Array& out, const Array& x, const Array& dy) const {
     const Shape three = x.shape().around(1);
-    const index_t near = lesser(lesser(nsize, three[1]), 1 << 16);
+    const index_t near = min(min(nsize, three[1]), 1 << 16);
     with_type_among<Types::floats>(x.dtype(), [&]<class T>() {
       const Respond<T> job{*this,    x.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(),
                            three[1], three[2]};

@@ -44,7 +44,7 @@ Array cross_entropy_gradient(const Array& p, const Array& labels, const Lines& l
                              const Array& weights, double scale, double smoothing = 0) {
   const Array dx = blank_like(p, p.shape());
   const Shape three{lines.outer, lines.steps, lines.inner};
-  const Excess of_others{smoothing / static_cast<double>(greater(lines.steps - 1, 1)), scale};
+  const Excess of_others{smoothing / static_cast<double>(max(lines.steps - 1, 1)), scale};
   map<Types::floats>(of_others, dx.reshaped(three), p.reshaped(three),
                      weights.reshaped({three[0], 1, three[2]}));
   for_each_scalar(

@@ -143,7 +143,7 @@ struct Standardize {
       return {dx, dgamma, dbeta};
     }
     const index_t channels = gamma.size();
-    const Array sums = Array::uninitialized({lines.count() / greater(channels, 1), channels, 2},
+    const Array sums = Array::uninitialized({lines.count() / max(channels, 1), channels, 2},
                                             DType::float64, x.context());
     map_lines(StandardizeSlope{statistics(gamma), Reader(gamma), sums.writable<double>()}, lines,
               dx, {x, b.dy});
@@ -341,8 +341,7 @@ struct BatchNorm : Normalization {
       statistics = standardize.found = room_for(standardize.lines, in[0].context());
     } else {
       const auto wide = [&](index_t i) {
-        return astype(dense_stand_in(moving[i], "moving_mean"), DType::float64)
-            .reshaped({three[1], 1});
+        return astype(densified(moving[i], "moving_mean"), DType::float64).reshaped({three[1], 1});
       };
       statistics = standardize.given = concat(ArrayList{wide(0), wide(1)}, 1);
       // With nothing to measure, any run of a channel can be a line.

@@ -22,20 +22,20 @@ struct MoveRun {
     const index_t tap_z = tap / across.taps / down.taps, tap_y = tap / across.taps % down.taps;
     const index_t shift = across.at(0, tap % across.taps), step = across.step;
     // The places whose tap is inside the image's width.
-    const index_t low = ceil_div(greater(-shift, 0), step),
-                  high = ceil_div(greater(across.size - shift, 0), step);
+    const index_t low = ceil_div(max(-shift, 0), step),
+                  high = ceil_div(max(across.size - shift, 0), step);
     const auto added = static_cast<Compute<T>>(bias ? bias.get(channel) : -0.0);
 
     const index_t line = (first + start) / across.places, slab = line / down.places;
     index_t x = (first + start) % across.places, y = line % down.places;
     index_t z = slab % deep.places, n = slab / deep.places;
     Compute<T>* values = matrix + row * columns + start;
-    for (index_t left = lesser(run, columns - start); left > 0;) {
-      const index_t count = lesser(left, across.places - x), depth = deep.at(z, tap_z),
+    for (index_t left = min(run, columns - start); left > 0;) {
+      const index_t count = min(left, across.places - x), depth = deep.at(z, tap_z),
                     height = down.at(y, tap_y);
       const bool inside = deep.holds(depth) && down.holds(height);
-      const index_t from = inside ? lesser(greater(low - x, 0), count) : count,
-                    to = greater(from, lesser(high - x, count));
+      const index_t from = inside ? min(max(low - x, 0), count) : count,
+                    to = max(from, min(high - x, count));
       if (from < to) {
         T* pixels =
             images +
@@ -75,7 +75,7 @@ void move_columns(const Array& images, const Windows& windows, index_t first, co
                   const Array& bias) {
   if (matrix.size() == 0) return;
   Device& device = device_of(images);
-  const index_t columns = matrix.shape()[1], run = lesser(columns, run_length(device)),
+  const index_t columns = matrix.shape()[1], run = min(columns, run_length(device)),
                 runs = ceil_div(columns, run);
   with_type_among<Types::floats>(images.dtype(), [&]<class T>() {
     const MoveRun<T, kUnfolds> job{windows,
@@ -211,9 +211,9 @@ void in_tiles(const Device& device, index_t columns, index_t rows, index_t least
               FunctionRef<void(index_t, index_t)> body) {
   // On the CPU a tile stays in the cache from one step to the next.
   const index_t elements = device.type == DeviceType::gpu ? 1 << 25 : 1 << 20;
-  const index_t width = greater(greater(least, 1), elements / greater(rows, 1));
+  const index_t width = max(max(least, 1), elements / max(rows, 1));
   for (index_t first = 0; first < columns && rows > 0; first += width) {
-    body(first, lesser(columns, first + width));
+    body(first, min(columns, first + width));
     allow_interrupt();
   }
 }

@@ -18,21 +18,21 @@ struct Pooler {
 
   WIDEND_INLINE static Range pixels(const Sliding& axis, index_t place) {
     const index_t start = axis.at(place, 0);
-    return {greater(start, 0), lesser(start + axis.taps, axis.size)};
+    return {max(start, 0), min(start + axis.taps, axis.size)};
   }
   // The places whose windows hold a pixel.
   WIDEND_INLINE static Range covering(const Sliding& axis, index_t pixel) {
     const index_t moved = pixel - axis.offset;
     return {moved < axis.taps ? 0 : (moved - axis.taps) / axis.step + 1,
-            lesser(axis.places, moved / axis.step + 1)};
+            min(axis.places, moved / axis.step + 1)};
   }
   // What a sum is divided by, along one axis.
   WIDEND_INLINE double divisor(const Sliding& axis, index_t place) const {
     const index_t start = axis.at(place, 0);
     const Range range = counts_border
-                            ? Range{start, lesser(start + axis.taps, axis.size - axis.offset)}
+                            ? Range{start, min(start + axis.taps, axis.size - axis.offset)}
                             : pixels(axis, place);
-    return kind == Pool::avg ? static_cast<double>(greater(range.last - range.first, 1)) : 1;
+    return kind == Pool::avg ? static_cast<double>(max(range.last - range.first, 1)) : 1;
   }
   WIDEND_INLINE double divisor(index_t z, index_t y, index_t x) const {
     return divisor(windows.axes[0], z) * divisor(windows.axes[1], y) * divisor(windows.axes[2], x);
@@ -50,8 +50,8 @@ struct Pooler {
     const auto& [deep, down, across] = windows.axes;
     const Range zs = pixels(deep, at.c), ys = pixels(down, at.y);
     const index_t start = across.at(at.x, 0), step = across.step;
-    const Range taps{greater(0, -across.at(at.x + at.count - 1, 0)),
-                     lesser(across.taps, across.size - start)};
+    const Range taps{max(0, -across.at(at.x + at.count - 1, 0)),
+                     min(across.taps, across.size - start)};
     for (index_t z = zs.first; z < zs.last; ++z) {
       for (index_t y = ys.first; y < ys.last; ++y) {
         allow_interrupt_after(taps.last - taps.first, y - ys.first);
@@ -81,7 +81,7 @@ struct PoolWindows : Pooler {
   T* out;
   index_t* winners;  // If not null, it gets the position of each first maximum, in place of `out`.
 
-  WIDEND_INLINE void add_up(const Strip& at) const {
+  WIDEND_INLINE void all_reduce(const Strip& at) const {
     double sums[Strip::kLongest];
     for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
     each_pixel(at, [&](index_t k, index_t i) {
@@ -95,7 +95,7 @@ struct PoolWindows : Pooler {
     }
   }
   WIDEND_INLINE void operator()(const Strip& at) const {
-    if (kind != Pool::max) return add_up(at);
+    if (kind != Pool::max) return all_reduce(at);
     Real bests[Strip::kLongest];
     for (index_t k = 0; k < at.count; ++k) bests[k] = -std::numeric_limits<Real>::infinity();
     each_pixel(at, [&](index_t k, index_t i) {
@@ -145,8 +145,8 @@ struct PoolSlope : Pooler {
             continue;
           }
           const double norm = power == 1 ? divisor(z, y, x) : cast<double>(pooled[row + x]);
-          const index_t start = across.at(x, 0) - at.x, end = lesser(start + across.taps, at.count);
-          for (index_t k = greater(start, 0); k < end && norm != 0; ++k) {
+          const index_t start = across.at(x, 0) - at.x, end = min(start + across.taps, at.count);
+          for (index_t k = max(start, 0); k < end && norm != 0; ++k) {
             const double ratio = power == 1 ? 0 : cast<double>(image[at.flat + k]) / norm;
             sums[k] += power == 1 ? term / norm : term * (power == 2 ? ratio : ratio * ratio);
           }
@@ -202,7 +202,7 @@ struct PoolImages : Pooler {
                                  own,   pooled.data<T>() + first * places,
                                  won,   dx.writable<T>() + first * size};
         for_each_strip<T>(device, Shape{last - first} + windows.all(&Sliding::size),
-                          lesser(windows.taps(), places), slope);
+                          min(windows.taps(), places), slope);
       });
     });
     return {dx};

@@ -158,13 +158,13 @@ struct Unpacker {
   index_t offset;
 
   Array next(const Shape& shape) {
-    return part_of(parameters, std::exchange(offset, offset + shape.size()), shape);
+    return flat_view(parameters, std::exchange(offset, offset + shape.size()), shape);
   }
 };
 
 Array step_of(const Array& array, index_t step) {
   const Shape shape = array.shape().slice(1);
-  return part_of(array, step * shape.size(), shape);
+  return flat_view(array, step * shape.size(), shape);
 }
 
 struct Rnn {
@@ -293,7 +293,7 @@ struct Rnn {
       allow_interrupt();
     }
     const Shape shape{steps, samples, output_size()};
-    return steps > 0 ? reshape(concat(results, 0), shape) : part_of(from_input, 0, shape);
+    return steps > 0 ? reshape(concat(results, 0), shape) : flat_view(from_input, 0, shape);
   }
 
   ArrayList compute(Device&, Arrays in) const {

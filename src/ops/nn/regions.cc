@@ -23,14 +23,12 @@ struct ListBins {
   WIDEND_INLINE Range bin(double from, double to, index_t number, index_t bins,
                           index_t extent) const {
     const auto pixel = [&](double x) {
-      return lesser(greater(cast<index_t>(std::round(Real(x) * Real(scale))), INT64_MIN / 4),
-                    INT64_MAX / 4);
+      return min(max(cast<index_t>(std::round(Real(x) * Real(scale))), INT64_MIN / 4),
+                 INT64_MAX / 4);
     };
     const index_t start = pixel(from);
-    const Real size = Real(greater(pixel(to) - start + 1, 1)) / Real(bins);
-    const auto inside = [&](Real edge) {
-      return lesser(greater(start + cast<index_t>(edge), 0), extent);
-    };
+    const Real size = Real(max(pixel(to) - start + 1, 1)) / Real(bins);
+    const auto inside = [&](Real edge) { return min(max(start + cast<index_t>(edge), 0), extent); };
     return {inside(std::floor(Real(number) * size)), inside(std::ceil(Real(number + 1) * size))};
   }
   WIDEND_INLINE Range range(index_t corner, index_t number, index_t bins, index_t extent) const {
@@ -104,7 +102,7 @@ struct PoolRegions : Binning {
     const Shape& shape = data.shape();
     const Array ranges = Array::uninitialized({rois.shape()[0], pooled_size[0] + pooled_size[1], 2},
                                               DType::int64, data.context());
-    const bool doubles = data.dtype() == DType::float64 || greater(shape[2], shape[3]) > 1 << 20;
+    const bool doubles = data.dtype() == DType::float64 || max(shape[2], shape[3]) > 1 << 20;
     const ListBins bins{Reader(rois),   ranges.writable<Range>(), shape[2],      shape[3],
                         pooled_size[0], pooled_size[1],           spatial_scale, doubles};
     for_each_scalar(device_of(out), ranges.size() / 2, bins);

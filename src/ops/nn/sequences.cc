@@ -118,7 +118,7 @@ struct FillPastEnds : Steps {
     if (step_of(own) < length(sample_of(own))) return;
     const Bits bits = *value;
     Bits* to = out + own * width + first;
-    for (index_t k = 0, count = lesser(run, width - first); k < count; ++k) to[k] = bits;
+    for (index_t k = 0, count = min(run, width - first); k < count; ++k) to[k] = bits;
   }
 };
 
@@ -147,7 +147,7 @@ struct SequenceMask : Sequences {
                                     run,
                                     runs};
       for_each_scalar(device, out.shape().slice(0, 2).size() * runs, fill,
-                      4 * lesser(width, run) + 64);
+                      4 * min(width, run) + 64);
     });
   }
   Gradients gradient(const Backward& b) const {

@@ -34,8 +34,8 @@ struct Sampler {
     const double x = (grid.get(2 * n * points + point) + 1) * half(width);
     const double y = (grid.get((2 * n + 1) * points + point) + 1) * half(height);
     const double left = std::floor(x), top = std::floor(y);
-    return {lesser(cast<index_t>(left), width),
-            lesser(cast<index_t>(top), height),
+    return {min(cast<index_t>(left), width),
+            min(cast<index_t>(top), height),
             height,
             width,
             x - left,
@@ -105,7 +105,7 @@ struct ListCorners : Sampler {
     const Corners around = corners(n, point);
     for (int k = 0; k < 4; ++k) {
       const index_t pixel = around.pixel(k);
-      pixels[4 * i + k] = (n - origin) * height * width + greater(pixel, 0);
+      pixels[4 * i + k] = (n - origin) * height * width + max(pixel, 0);
       const double weight = around.across(k) * around.down(k);
       for (index_t c = 0; c < channels; ++c) {
         terms[(4 * i + k) * channels + c] =
@@ -125,7 +125,7 @@ struct AddToCorners : Sampler {
 
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t blocks = ceil_div(channels, kChannels), n = origin + i / blocks;
-    const index_t first = i % blocks * kChannels, count = lesser(kChannels, channels - first);
+    const index_t first = i % blocks * kChannels, count = min(kChannels, channels - first);
     for (index_t point = 0; point < points; ++point) {
       allow_interrupt_after(1, point);
       const Corners around = corners(n, point);
@@ -230,9 +230,7 @@ struct GridGenerator {
     op.param("target_shape", &GridGenerator::target_shape,
              "For 'affine', the grid's height and width.");
   }
-  static double pixel_size(index_t extent) {
-    return 2 / static_cast<double>(greater(extent - 1, 1));
-  }
+  static double pixel_size(index_t extent) { return 2 / static_cast<double>(max(extent - 1, 1)); }
 
   // The x and the y of each pixel, and then perhaps ones.
   static Array plain_grid(const Array& like, const Shape& extents, bool with_ones) {

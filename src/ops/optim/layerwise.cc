@@ -4,6 +4,7 @@
 #include "ops/common/ops.h"
 #include "ops/optim/accumulate.h"
 #include "ops/optim/update.h"
+#include "ops/sparse/csr.h"
 #include "ops/sparse/stored_rows.h"
 
 namespace widend {
@@ -92,7 +93,7 @@ struct GroupAdagrad : Descend {
     const index_t count = grad.indices.size();
     const Array g = copy_of(grad.values, working_dtype(weight.dtype()));
     map<Types::floats>(Scale{*this}, g, g);
-    const Array means = sum_to(g * g, {count, 1}) / greater(columns, 1);
+    const Array means = sum_to(g * g, {count, 1}) / max(columns, 1);
     const Array before = gather_rows(history.is_dense() ? history : to_row_sparse(history),
                                      {grad.indices, {.extent = extent}});
     const Array steps =

@@ -47,7 +47,7 @@ void check(const UpdateCall& call) {
   if (call.out) check_out(result_spec(call), call.out);
 }
 
-RewriteJob::Operand whole(const Array& array, bool written) {
+OptimizerJob::Operand whole(const Array& array, bool written) {
   return {written ? array.writable() : const_cast<std::byte*>(array.data()), array.dtype()};
 }
 
@@ -133,7 +133,7 @@ void Update::plan_rows(const UpdateCall& call) {
 
 // A row_sparse array's stored rows are a dense table of their own, which first gains any that it
 // lacks.
-RewriteJob::Operand Update::rows_in(const Array& array) {
+OptimizerJob::Operand Update::rows_in(const Array& array) {
   Array table = array, slots = rows_;
   if (!array.is_dense()) {
     RowTable& stored = replacements_.emplace_back(array, sparse_storage(array).rows()).second;
@@ -148,12 +148,12 @@ RewriteJob::Operand Update::rows_in(const Array& array) {
 Array Update::finish() const {
   for (const auto& [array, table] : replacements_) sparse_storage(array).replace(table);
   if (!out_) return result_;
-  assign(out_, out_.stype() == SType::csr ? to_csr(result_) : result_);
+  assign(out_, out_.is_dense() ? result_ : in_storage(result_, out_.stype()));
   return out_;
 }
 
 std::vector<double> numbers_in(const Array& array, std::string_view name) {
-  const Array wide = astype(dense_stand_in(array, name), DType::float64);
+  const Array wide = astype(densified(array, name), DType::float64);
   std::vector<double> numbers(wide.size());
   device_of(wide).download(numbers.data(), wide);
   return numbers;

@@ -40,8 +40,8 @@ class Update {
     if (in_place_) whole.emplace();
     with_real(job_.working, [&]<class T>() {
       if (job_.count == 0 || job_.columns == 0) return;
-      WIDEND_IF_GPU(device_of(result_), cuda::rewrite<T>(gpu, rule, job_));
-      cpu::rewrite<T>(rule, job_);
+      WIDEND_IF_GPU(device_of(result_), cuda::apply_optimizer<T>(gpu, rule, job_));
+      cpu::apply_optimizer<T>(rule, job_);
     });
     return finish();
   }
@@ -49,12 +49,12 @@ class Update {
  private:
   void plan_dense(const UpdateCall& call);
   void plan_rows(const UpdateCall& call);
-  RewriteJob::Operand rows_in(const Array& array);
+  OptimizerJob::Operand rows_in(const Array& array);
   Array finish() const;
 
   std::unique_ptr<SparseWriteLock> writing_;
   bool in_place_;  // Whether it changes any of the caller's arrays.
-  RewriteJob job_;
+  OptimizerJob job_;
   Array result_, out_, rows_;
   ArrayList held_;
   std::vector<std::pair<Array, RowTable>> replacements_;

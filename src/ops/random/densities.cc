@@ -233,7 +233,7 @@ struct Density {
     for (std::size_t i = 1; i < in.size(); ++i) {
       const char* name = Distribution::kParameters[i - 1].name;
       require_same_dtype(in[0], "sample", in[i], name);
-      if (in[i].shape() != shape.slice(0, lesser(given.rank(), shape.rank()))) {
+      if (in[i].shape() != shape.slice(0, min(given.rank(), shape.rank()))) {
         fail(ErrorKind::value, "`", name, "` has shape ", in[i].shape(),
              ", but the parameters must share the first axes of the samples' ", shape);
       }
@@ -304,8 +304,7 @@ struct Dirichlet {
     require_same_dtype(sample, "sample", alpha, "alpha");
     const Shape& shape = sample.shape();
     const index_t last = shape.normalize_axis(-1), batch = alpha.shape().normalize_axis(-1);
-    if (shape[last] == 0 ||
-        alpha.shape() != shape.slice(0, lesser(batch, last)) + shape.slice(last)) {
+    if (shape[last] == 0 || alpha.shape() != shape.slice(0, min(batch, last)) + shape.slice(last)) {
       fail(ErrorKind::value, "`alpha` has shape ", alpha.shape(),
            ", but must share the first axes and the last of the samples' ", shape);
     }

@@ -27,14 +27,14 @@ struct Open {
 void with_openings(Context context, index_t count, bool uniforms, bool normals,
                    FunctionRef<void(const Opened&)> body) {
   Device& device = device_of(context);
-  const index_t most = lesser(count, device.type == DeviceType::gpu ? 1 << 22 : 1 << 17);
+  const index_t most = min(count, device.type == DeviceType::gpu ? 1 << 22 : 1 << 17);
   const Array scratch = Array::uninitialized({3, most}, DType::float64, context);
   double* numbers = scratch.writable<double>();
   const RandomStream whole = reserve_random(count);
   for (index_t first = 0; first < count; first += most) {
     const Opened batch{{whole.seed, whole.first + first},
                        first,
-                       lesser(most, count - first),
+                       min(most, count - first),
                        uniforms ? numbers + most : nullptr,
                        normals ? numbers : nullptr};
     if (uniforms) for_each_block(device, batch.count, batch.stream, Open<false>{numbers + most});

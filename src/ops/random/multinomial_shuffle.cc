@@ -31,7 +31,7 @@ struct DrawClass {
     double sum = piece > 0 ? own[piece - 1] : 0;
     index_t chosen = piece * kPiece;
     // Where it stops could not be predicted, so it looks only at every eighth class.
-    for (index_t k = chosen, end = lesser(count, k + kPiece); k < end && (k % 8 || sum <= target);
+    for (index_t k = chosen, end = min(count, k + kPiece); k < end && (k % 8 || sum <= target);
          ++k) {
       const double weight = weights.get(row * count + k);
       chosen += (k - chosen) & -index_t{(weight > 0) & (sum <= target)};
@@ -61,7 +61,7 @@ struct Multinomial {
     const Array sums =
         Array::uninitialized({rows, ceil_div(count, kPiece)}, DType::float64, data.context());
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
-      fold<T>(Adding<T>(), sums, data.reshaped({rows, count, 1}), kPiece);
+      reduce<T>(Adding<T>(), sums, data.reshaped({rows, count, 1}), kPiece);
     });
     return cumsum(sums, 1);
   }
@@ -124,7 +124,7 @@ struct Permutation {
   int low_bits, high_bits, rounds;
 
   Permutation(std::uint64_t key, index_t count) : key(key), count(count) {
-    const int bits = std::max(8, bits_for(count + lesser(count / 8 + 16, INT64_MAX - count)));
+    const int bits = std::max(8, bits_for(count + min(count / 8 + 16, INT64_MAX - count)));
     low_bits = bits / 2;
     high_bits = bits - low_bits;
     rounds = bits < 20 ? 12 : 4;  // Narrow halves mix slowly.

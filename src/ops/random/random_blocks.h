@@ -41,7 +41,7 @@ void for_each_block([[maybe_unused]] Device& device, index_t count, RandomStream
   parallel_for(count, grain_for(32), [&](index_t first, index_t last) {
     cpu::RandomWords words;
     for (index_t length; first < last; first += length) {
-      length = lesser(words.kMost, last - first);
+      length = min(words.kMost, last - first);
       cpu::kernels().random_blocks(words, {stream.seed, stream.first + first}, further, length);
       const detail::OnWords<Function> job{function, &words, first};
       run(&job, 0, length);

@@ -32,11 +32,11 @@ struct DrawEach {
 
   WIDEND_INLINE void operator()(index_t item) const {
     index_t at = item * run;
-    const index_t end = lesser(batch.count, at + run);
+    const index_t end = min(batch.count, at + run);
     for (index_t set = quotient(batch.first + at, each); at < end; ++set) {
       const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
       const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
-      for (const index_t stop = lesser(end, (set + 1) * each - batch.first); at < stop; ++at)
+      for (const index_t stop = min(end, (set + 1) * each - batch.first); at < stop; ++at)
         draw(at, a, b);
     }
   }
@@ -60,7 +60,7 @@ template <class Distribution>
 void draw(const Array& out, double a, double b, Arrays arrays = {}) {
   if (out.size() == 0) return;
   DrawEach<Distribution> job{{}, Writer(out), {a, b},
-                             {}, out.size(),  lesser(run_length(device_of(out)), 256)};
+                             {}, out.size(),  min(run_length(device_of(out)), 256)};
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     job.arrays[i] = Reader(arrays[i]);
     job.each = out.size() / arrays[i].size();

@@ -89,16 +89,16 @@ struct UniformSampler {
   }
 };
 
-struct Uniform : Source {
+struct RandomUniform : Source {
   double low = 0, high = 1;
 
   static std::string name() { return "uniform"; }
   template <class Op>
   static void declare_parameters(Schema<Op>& op) {
-    op.param("low", &Uniform::low, "The lowest value.");
-    op.param("high", &Uniform::high, "The end of the range, which is never drawn.");
+    op.param("low", &RandomUniform::low, "The lowest value.");
+    op.param("high", &RandomUniform::high, "The end of the range, which is never drawn.");
   }
-  static void declare(Schema<Uniform>& op) {
+  static void declare(Schema<RandomUniform>& op) {
     op.name("random_uniform", "uniform").doc("Draws evenly from [low, high), float32 by default.");
     declare_parameters(op);
     declare_output(op);
@@ -140,16 +140,16 @@ struct NormalSampler {
   }
 };
 
-struct Normal : Source {
+struct RandomNormal : Source {
   double loc = 0, scale = 1;
 
   static std::string name() { return "normal"; }
   template <class Op>
   static void declare_parameters(Schema<Op>& op) {
-    op.param("loc", &Normal::loc, "The mean.");
-    op.param("scale", &Normal::scale, "The standard deviation.");
+    op.param("loc", &RandomNormal::loc, "The mean.");
+    op.param("scale", &RandomNormal::scale, "The standard deviation.");
   }
-  static void declare(Schema<Normal>& op) {
+  static void declare(Schema<RandomNormal>& op) {
     op.name("random_normal", "normal").doc("Draws from a normal distribution, float32 by default.");
     declare_parameters(op);
     declare_output(op);
@@ -221,10 +221,11 @@ struct RandInt : Source {
 
 }  // namespace
 
-WIDEND_REGISTER(Uniform, Normal, RandInt, ShapedLike<Uniform>, ShapedLike<Normal>);
+WIDEND_REGISTER(RandomUniform, RandomNormal, RandInt, ShapedLike<RandomUniform>,
+                ShapedLike<RandomNormal>);
 
 Array uniform_like(const Array& array, double low, double high) {
-  return call(Uniform{{array.shape(), array.context(), array.dtype()}, low, high}, {});
+  return call(RandomUniform{{array.shape(), array.context(), array.dtype()}, low, high}, {});
 }
 
 }  // namespace widend

@@ -6,15 +6,19 @@ namespace {
 
 // Each step is a bijection, so a change to one element always shows, and order matters.
 template <class T>
-struct Hashing : PlainFolder {
-  using Total = std::uint64_t;
+struct Hashing : PlainReducer {
+  using Accumulator = std::uint64_t;
 
-  WIDEND_INLINE static Total start(index_t) { return 0; }
-  WIDEND_INLINE static Total add(Total total, T x) {
+  WIDEND_INLINE static Accumulator start(index_t) { return 0; }
+  WIDEND_INLINE static Accumulator add(Accumulator total, T x) {
     return mixed(total + static_cast<std::make_unsigned_t<T>>(x));
   }
-  WIDEND_INLINE static Total merge(Total a, Total b) { return mixed(mixed(a) + b); }
-  WIDEND_INLINE static Total mixed(Total x) { return (x ^ x >> 32) * 0x9e3779b97f4a7c15; }
+  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) {
+    return mixed(mixed(a) + b);
+  }
+  WIDEND_INLINE static Accumulator mixed(Accumulator x) {
+    return (x ^ x >> 32) * 0x9e3779b97f4a7c15;
+  }
 };
 
 struct HashBytes {
@@ -26,8 +30,8 @@ struct HashBytes {
   void forward(Device&, const Array& out, const Array& data) const {
     const auto hash = [](const Pass& pass) {
       pass.in.dtype() == DType::int64
-          ? fold<index_t>(Hashing<index_t>(), pass.out, pass.in, pass.piece)
-          : fold<std::uint8_t>(Hashing<std::uint8_t>(), pass.out, pass.in, pass.piece);
+          ? reduce<index_t>(Hashing<index_t>(), pass.out, pass.in, pass.piece)
+          : reduce<std::uint8_t>(Hashing<std::uint8_t>(), pass.out, pass.in, pass.piece);
     };
     const bool in_words = (reinterpret_cast<std::uintptr_t>(data.data()) | data.bytes()) % 8 == 0;
     const Array units = in_words ? data.reinterpreted({data.bytes() / 8}, DType::int64)

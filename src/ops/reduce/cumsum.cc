@@ -18,8 +18,8 @@ struct ScanPieces {
   WIDEND_INLINE void operator()(index_t task) const {
     const index_t row = tiles == 1 ? task : task / tiles, column = (task - row * tiles) * kTile;
     const index_t outer = pieces == 1 ? row : row / pieces, first = (row - outer * pieces) * piece;
-    const index_t columns = kTile == 1 ? 1 : lesser(kTile, inner - column);
-    const index_t count = lesser(piece, length - first), way = reversed ? -1 : 1;
+    const index_t columns = kTile == 1 ? 1 : min(kTile, inner - column);
+    const index_t count = min(piece, length - first), way = reversed ? -1 : 1;
     const bool continues = reversed ? first + count < length : first > 0;
     Wide<T> sums[kTile];
     for (index_t c = 0; c < columns; ++c)
@@ -38,11 +38,11 @@ void scan(const Array& out, const Array& in, bool reversed) {
   Device& device = device_of(in);
   const bool gpu = device.type == DeviceType::gpu;
   const index_t outer = in.shape()[0], length = in.shape()[1], inner = in.shape()[2];
-  const index_t piece = lesser(length, gpu ? 128 : 8192), pieces = ceil_div(length, piece);
+  const index_t piece = min(length, gpu ? 128 : 8192), pieces = ceil_div(length, piece);
   const Array ends = Array::uninitialized({pieces > 1 ? outer : 0, pieces, inner},
                                           wide_dtype(in.dtype()), in.context());
   with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
-    fold<T>(Adding<T>(), ends, in, piece);
+    reduce<T>(Adding<T>(), ends, in, piece);
     scan(ends, ends, reversed);
     const auto task = [&]<index_t kTile>() {
       return ScanPieces<T, kTile>{
@@ -54,7 +54,7 @@ void scan(const Array& out, const Array& in, bool reversed) {
     }
     constexpr index_t kWide = 1024;
     cpu::for_each(outer * pieces * ceil_div(inner, kWide), task.template operator()<kWide>(),
-                  8 * piece * lesser(inner, kWide));
+                  8 * piece * min(inner, kWide));
   });
 }
 

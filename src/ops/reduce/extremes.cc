@@ -1,5 +1,6 @@
 // The largest and smallest elements, and where they are. NaN beats every number.
 #include "device/transfer.h"
+#include "dispatch/builtins.h"
 #include "ops/common/elementwise.h"
 #include "ops/common/ids.h"
 #include "ops/common/reduction.h"
@@ -13,26 +14,26 @@ WIDEND_INLINE bool beats(T x, T best) {
 }
 
 template <class T, bool kLargest>
-struct Best : PlainFolder {
-  using Total = Compute<T>;
-  using Limits = std::numeric_limits<Total>;
+struct Best : PlainReducer {
+  using Accumulator = Compute<T>;
+  using Limits = std::numeric_limits<Accumulator>;
 
-  WIDEND_INLINE static Total start(index_t) {
+  WIDEND_INLINE static Accumulator start(index_t) {
     if constexpr (kIsFloat<T>) {
       return kLargest ? -Limits::infinity() : Limits::infinity();
     } else {
       return kLargest ? Limits::min() : Limits::max();
     }
   }
-  WIDEND_INLINE static Total add(Total best, Total x) {
+  WIDEND_INLINE static Accumulator add(Accumulator best, Accumulator x) {
     return beats<kLargest>(x, best) ? x : best;
   }
-  WIDEND_INLINE static Total merge(Total a, Total b) { return add(a, b); }
+  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return add(a, b); }
 };
 
 template <bool kLargest>
 void best_of_pieces(const Array& out, const Array& in, index_t piece) {
-  with_type(in.dtype(), [&]<class T>() { fold<T>(Best<T, kLargest>(), out, in, piece); });
+  with_type(in.dtype(), [&]<class T>() { reduce<T>(Best<T, kLargest>(), out, in, piece); });
 }
 
 void require_elements(const Shape& shape, index_t terms) {
@@ -65,9 +66,20 @@ struct Extreme : Reduction {
   Gradients gradient(const Backward& b) const {
     const Array won = mapped(Won(), b.input(0), aligned(b.output(), b));
     const Shape kept = kept_shape(won.shape());
-    const Array ties = Array::uninitialized(
-        kept, won.dtype() == DType::float64 ? won.dtype() : DType::float32, won.context());
+    const DType counting = !is_float(won.dtype())          ? DType::int64
+                           : won.dtype() == DType::float64 ? DType::float64
+                                                           : DType::float32;
+    Array ties = Array::uninitialized(kept, counting, won.context());
     sum_into(ties, won, kept);
+    if (counting == DType::int64) {
+      // Whole shares stay integers, so that no array of floats of the input's size is made.
+      const Array dy = astype(aligned(b.dy, b), DType::int64), whole = dy / ties;
+      if (builtins.all_equal(whole * ties, dy)) {
+        return {call("broadcast_mul", {won, astype(whole, won.dtype())},
+                     is_recording() ? Array() : won)};
+      }
+      ties = astype(ties, DType::float64);
+    }
     const Array shares =
         call("broadcast_div", {aligned(b.dy, b), ties}, is_recording() ? Array() : ties);
     return {call("broadcast_mul", {won, shares},
@@ -93,7 +105,7 @@ struct FindInPiece {
       return (x == best) | (x != x);
     };
     const T* line = in + outer * length * inner + column;
-    const index_t last = lesser(length, (piece + 1) * size) - 1;
+    const index_t last = min(length, (piece + 1) * size) - 1;
     index_t at = piece * size;
     for (; inner == 1 && at + kBlock <= last; at += kBlock) {
       int found = 0;
@@ -102,7 +114,7 @@ struct FindInPiece {
     }
     // A count of the misses before the first hit has no branch to mispredict.
     index_t missed = 1, first_hit = at;
-    for (const index_t end = inner == 1 ? lesser(last, at + kBlock) : last; at < end; ++at)
+    for (const index_t end = inner == 1 ? min(last, at + kBlock) : last; at < end; ++at)
       first_hit += missed &= !is_best(line[at * inner]);
     positions.set(place, first_hit);
   }
@@ -130,7 +142,7 @@ void find_best(const Array& positions, const Array& in) {
                               inner,
                               piece,
                               pieces};
-    for_each(device_of(in), outer * inner, find, 4 * lesser(length, piece) + 16);
+    for_each(device_of(in), outer * inner, find, 4 * min(length, piece) + 16);
   });
 }
 

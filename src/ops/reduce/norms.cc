@@ -23,25 +23,27 @@ struct AddingSquares : Adding<double> {
 // Adds the squares of x - setting, or of x * setting, with a setting for each place.
 template <class T, bool kScales>
 struct AddingDeviations {
-  struct Total {
+  struct Accumulator {
     double setting, sum;
   };
 
   const double* settings;
 
-  WIDEND_INLINE Total start(index_t place) const { return {settings[place], 0}; }
-  WIDEND_INLINE static Total add(Total total, Compute<T> x) {
+  WIDEND_INLINE Accumulator start(index_t place) const { return {settings[place], 0}; }
+  WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) {
     const double term = kScales ? cast<double>(x) * total.setting : cast<double>(x) - total.setting;
     return {total.setting, total.sum + term * term};
   }
-  WIDEND_INLINE static Total merge(Total a, Total b) { return {a.setting, a.sum + b.sum}; }
-  WIDEND_INLINE static double result(Total total) { return total.sum; }
+  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) {
+    return {a.setting, a.sum + b.sum};
+  }
+  WIDEND_INLINE static double result(Accumulator total) { return total.sum; }
 };
 
 template <class T, bool kScales>
 void add_deviations(const Pass& pass, const Array& settings) {
   const Array each = broadcast_to(settings, pass.places);
-  fold<T>(AddingDeviations<T, kScales>{each.data<double>()}, pass.out, pass.in, pass.piece);
+  reduce<T>(AddingDeviations<T, kScales>{each.data<double>()}, pass.out, pass.in, pass.piece);
 }
 
 // Over the axes where `kept` has extent 1, in float64.
@@ -55,7 +57,7 @@ Array wide_sums(const Array& data, const Shape& kept, const FirstPass& first) {
 void add_sizes_into(const Array& out, const Array& data, const Shape& kept) {
   const auto first = [](const Pass& pass) {
     with_type_among<Types::numbers>(pass.in.dtype(), [&]<class T>() {
-      fold<T>(AddingSizes<T>(), pass.out, pass.in, pass.piece);
+      reduce<T>(AddingSizes<T>(), pass.out, pass.in, pass.piece);
     });
   };
   reduce_in_passes(out, data, kept, DType::float64, true, first, &add_pieces);
@@ -73,7 +75,7 @@ Array euclidean_norms(const Array& data, const Shape& kept) {
   if (data.dtype() != DType::float64) {
     const Array sums = wide_sums(data, kept, [](const Pass& pass) {
       with_type_among<Types::numbers>(pass.in.dtype(), [&]<class T>() {
-        fold<T>(AddingSquares<T>(), pass.out, pass.in, pass.piece);
+        reduce<T>(AddingSquares<T>(), pass.out, pass.in, pass.piece);
       });
     });
     return call("sqrt", {sums}, sums);

@@ -1,5 +1,5 @@
 // Sums, means and products.
-#include "core/layout.h"
+#include "core/offset_calculator.h"
 #include "ops/common/elementwise.h"
 #include "ops/common/reduction.h"
 
@@ -46,7 +46,7 @@ struct Mean : Reduction {
 
 struct NanSum : Reduction {
   template <class T>
-  struct Folder : Adding<T> {
+  struct Reducer : Adding<T> {
     WIDEND_INLINE static double add(double total, Compute<T> x) { return total + (x == x ? x : 0); }
   };
 
@@ -58,8 +58,9 @@ struct NanSum : Reduction {
     const Shape kept = kept_shape(data.shape());
     if (!is_float(data.dtype())) return sum_into(out, data, kept);
     const auto first = [](const Pass& pass) {
-      with_type_among<Types::floats>(
-          pass.in.dtype(), [&]<class T>() { fold<T>(Folder<T>(), pass.out, pass.in, pass.piece); });
+      with_type_among<Types::floats>(pass.in.dtype(), [&]<class T>() {
+        reduce<T>(Reducer<T>(), pass.out, pass.in, pass.piece);
+      });
     };
     reduce_in_passes(out, data, kept, DType::float64, true, first, &add_pieces);
   }
@@ -70,16 +71,16 @@ struct NanSum : Reduction {
 };
 
 template <class T>
-struct Multiplying : PlainFolder {
-  using Total = Wide<T>;
+struct Multiplying : PlainReducer {
+  using Accumulator = Wide<T>;
 
   bool skips_nan;
 
-  WIDEND_INLINE static Total start(index_t) { return 1; }
-  WIDEND_INLINE Total add(Total total, Compute<T> x) const {
-    return total * cast<Total>((skips_nan & (x != x)) ? Compute<T>(1) : x);
+  WIDEND_INLINE static Accumulator start(index_t) { return 1; }
+  WIDEND_INLINE Accumulator add(Accumulator total, Compute<T> x) const {
+    return total * cast<Accumulator>((skips_nan & (x != x)) ? Compute<T>(1) : x);
   }
-  WIDEND_INLINE static Total merge(Total a, Total b) { return a * b; }
+  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return a * b; }
 };
 
 void multiply_into(const Array& out, const Array& data, const Shape& kept, bool skips_nan) {
@@ -87,7 +88,7 @@ void multiply_into(const Array& out, const Array& data, const Shape& kept, bool 
     // A NaN that comes of 0 times infinity in an earlier pass stays.
     const bool skips = std::exchange(skips_nan, false);
     with_type(pass.in.dtype(), [&]<class T>() {
-      fold<T>(Multiplying<T>{{}, skips}, pass.out, pass.in, pass.piece);
+      reduce<T>(Multiplying<T>{{}, skips}, pass.out, pass.in, pass.piece);
     });
   };
   reduce_in_passes(out, data, kept, wide_dtype(data.dtype()), true, multiply, multiply);
@@ -97,7 +98,7 @@ void multiply_into(const Array& out, const Array& data, const Shape& kept, bool 
 struct ProductOfOthers {
   Writer dx;
   Reader xs, dy, products, zeros;  // The products leave out the zeros, which are counted.
-  Layout<1> results;
+  OffsetCalculator<1> results;
   bool skips_nan;
   index_t width, run, runs;
 
@@ -106,7 +107,7 @@ struct ProductOfOthers {
     const index_t row = runs == 1 ? item : quotient(item, runs), column = (item - row * runs) * run;
     index_t i = row * width + column, result[1];
     results.locate(i, result);
-    for (const index_t end = i + lesser(run, width - column); i < end; ++i) {
+    for (const index_t end = i + min(run, width - column); i < end; ++i) {
       const double x = xs.get(i);
       const bool counts = zeros.get(result[0]) == (x == 0) && !(skips_nan && x != x);
       dx.set(i, counts ? dy.get(result[0]) * (products.get(result[0]) / (x == 0 ? 1 : x)) : 0);
@@ -158,9 +159,9 @@ struct Prod : Reduction {
     const Array dx = call("logical_not", {x});
     sum_into(zeros, dx, kept);
     multiply_into(products, call("broadcast_add", {dx, x}, dx), kept, kSkipsNan);
-    const Layout<1> results(x.shape(), {broadcast_strides(kept, x.shape())});
-    const index_t width = greater(results.extents[results.rank - 1], 1);
-    const index_t run = lesser(width, run_length(device_of(x))), runs = ceil_div(width, run);
+    const OffsetCalculator<1> results(x.shape(), {broadcast_strides(kept, x.shape())});
+    const index_t width = max(results.extents[results.rank - 1], 1);
+    const index_t run = min(width, run_length(device_of(x))), runs = ceil_div(width, run);
     const ProductOfOthers slope{Writer(dx),    Reader(x), Reader(b.dy), Reader(products),
                                 Reader(zeros), results,   kSkipsNan,    width,
                                 run,           runs};
@@ -179,7 +180,7 @@ void mean_into(const Array& out, const Array& data, index_t axis) {
 
 Array sum_to(const Array& array, const Shape& shape) {
   if (array.shape() == shape) return array;
-  const Shape padded = Shape::filled(greater(0, array.shape().rank() - shape.rank()), 1) + shape;
+  const Shape padded = Shape::filled(max(0, array.shape().rank() - shape.rank()), 1) + shape;
   Shape axes;
   for (index_t axis = 0; axis < array.shape().rank(); ++axis) {
     if (padded[axis] == 1 && array.shape()[axis] != 1) axes.push_back(axis);

@@ -14,7 +14,7 @@ namespace {
 bool ascends(const Array& values, index_t gap) {
   constexpr index_t kChunk = 1 << 18;
   for (index_t first = 1; first < values.size(); first += kChunk) {
-    const index_t last = lesser(first + kChunk, values.size());
+    const index_t last = min(first + kChunk, values.size());
     const Array steps = values.rows(first, last) - values.rows(first - 1, last - 1);
     if (device_of(values).find_outside(steps, gap, INT64_MAX)) return false;
   }

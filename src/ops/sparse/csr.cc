@@ -76,7 +76,7 @@ struct MergeRow {
       const index_t left = i < a_end ? a.columns[i] : INT64_MAX;
       const index_t right = j < b_end ? b.columns[j] : INT64_MAX;
       if (columns) {
-        columns[next] = lesser(left, right);
+        columns[next] = min(left, right);
         a.slots[next] = left <= right ? i : a.missing;
         b.slots[next] = right <= left ? j : b.missing;
       }
@@ -139,7 +139,7 @@ Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns
   const Array starts =
       concat(ArrayList{firsts, full({1}, values.size(), DType::int64, context)}, 0);
   const Array sums = blank_like(values, firsts.shape());
-  device.sum_groups(as_matrix(sums), {firsts, starts, order}, as_matrix(values));
+  device.segment_sum(as_matrix(sums), {firsts, starts, order}, as_matrix(values));
   return Array::sparse(
       SType::csr, shape,
       {sums, at(sorted_columns, firsts), starts_for(at(sorted_rows, firsts), shape[0], 1)});
@@ -149,7 +149,7 @@ Array ordered_csr(const Shape& shape, const SparseParts& parts) {
   const Context context = parts.values.context();
   const IsDisordered check{parts.indptr.data<index_t>(), parts.indices.data<index_t>()};
   for (index_t first = 0; first < shape[0]; first += kPlacesAtOnce) {
-    const Array flags = places_of(check, first, lesser(shape[0], first + kPlacesAtOnce), context);
+    const Array flags = places_of(check, first, min(shape[0], first + kPlacesAtOnce), context);
     if (device_of(context).find_outside(flags, 0, 0)) {
       return csr_of_entries(shape, rows_of_entries(parts), parts.indices, parts.values);
     }
@@ -172,13 +172,26 @@ Array to_csr(const Array& array) {
   return Array::sparse(SType::csr, shape, {values, places, starts});
 }
 
+Array to_row_sparse(const Array& array) {
+  if (array.stype() == SType::row_sparse) return array;
+  const Array dense = to_dense(array);
+  const Array result =
+      Array::zeros({dense.shape(), dense.dtype(), SType::row_sparse}, dense.context());
+  const Shape matrix = as_matrix(dense).shape();
+  const Array used = Array::uninitialized({matrix[0]}, DType::boolean, dense.context());
+  device_of(dense).sum(used, copy_of(dense, DType::boolean).reshaped(matrix + Shape{1}));
+  const Array rows = call("_nonzero", {used});
+  result.set_parts({rows_of(dense, {rows, {.extent = matrix[0]}}), rows, {}});
+  return result;
+}
+
 Array in_storage(const Array& array, SType stype) {
   if (stype == SType::dense) return to_dense(array);
   if (stype == SType::csr) return to_csr(array);
   if (array.stype() != SType::csr) return array.is_dense() ? row_sparse_of_dense(array) : array;
   // Only the rows that store something are made dense.
   const PackedCsr used = packed_csr(array, false);
-  const Array stored = dense_stand_in(used.csr, "the stored rows");
+  const Array stored = densified(used.csr, "the stored rows");
   return Array::sparse(SType::row_sparse, array.shape(), {stored, used.rows, {}});
 }
 

@@ -1,7 +1,7 @@
 // Building and cutting csr matrices. Within each row, their columns strictly ascend.
 #pragma once
 
-#include "ops/common/box.h"
+#include "ops/common/strided.h"
 
 namespace widend {
 
@@ -17,6 +17,9 @@ Array ordered_csr(const Shape& shape, const SparseParts& parts);
 
 // Leaves out zeros. It returns `array` itself if that is csr.
 Array to_csr(const Array& array);
+
+// Leaves out rows of zeros. It returns `array` itself if that is row_sparse.
+Array to_row_sparse(const Array& array);
 
 // It returns `array` itself if that has the storage type already.
 Array in_storage(const Array& array, SType stype);

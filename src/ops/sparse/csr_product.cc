@@ -69,7 +69,7 @@ PackedCsr packed_csr(const Array& csr, bool transposed) {
   const SparseParts parts = csr.parts();
   const Array rows = rows_of_entries(parts);
   const index_t extent = csr.shape()[transposed];
-  const Groups groups =
+  const Segments groups =
       device_of(csr).group({transposed ? parts.indices : rows, {.extent = extent}}, 0, extent);
   const Lookup order{groups.positions, {.extent = parts.values.size()}};
   const SparseParts packed =

@@ -94,7 +94,7 @@ Array Product::stored_as(SType stype) const {
   const Array csr = packed(*this);
   if (!rows) return in_storage(csr, stype);
   if (stype != SType::row_sparse) return in_storage(csr_with_rows(csr, rows, shape[0]), stype);
-  return Array::sparse(stype, shape, {dense_stand_in(csr, "the stored rows"), rows, {}});
+  return Array::sparse(stype, shape, {densified(csr, "the stored rows"), rows, {}});
 }
 
 Product matrix_product(const MatrixFactor& a, const MatrixFactor& b) {

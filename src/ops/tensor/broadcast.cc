@@ -135,7 +135,7 @@ struct Tile : Stretching<Tile> {
     op.param("reps", &Tile::reps, "How often, for each of the last axes.").required();
   }
   Stretch stretch(const Shape& shape) const {
-    const index_t rank = greater(shape.rank(), reps.rank());
+    const index_t rank = max(shape.rank(), reps.rank());
     const Shape extents = Shape::filled(rank - shape.rank(), 1) + shape;
     const Shape times = Shape::filled(rank - reps.rank(), 1) + reps;
     Stretch plan;

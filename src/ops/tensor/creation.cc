@@ -16,7 +16,7 @@ DType dtype_for_integers(const Scalar& a, const Scalar& b) {
     return a.dtype() == DType::uint64 ? a.dtype() : DType::float64;
   for (DType dtype : {DType::float32, DType::float64}) {
     const index_t most = largest_exact(dtype), x = a.as<index_t>(), y = b.as<index_t>();
-    if (lesser(x, y) >= -most && greater(x, y) <= most) return dtype;
+    if (min(x, y) >= -most && max(x, y) <= most) return dtype;
   }
   return DType::int64;
 }
@@ -179,7 +179,7 @@ struct Arange {
     if (step.as<double>() == 0 || !(steps < 0x1p62)) {
       fail(ErrorKind::value, "cannot count from ", start, " to ", stop, " in steps of ", step);
     }
-    return greater(0, cast<index_t>(steps));
+    return max(0, cast<index_t>(steps));
   }
   void check_repeat() const {
     if (repeat < 1) fail(ErrorKind::value, "`repeat` must be at least 1, not ", repeat);
@@ -204,8 +204,7 @@ struct Arange {
     }
     if (whole()) {
       const index_t exact = largest_exact(usual), a = start.as<index_t>(), b = last.as<index_t>();
-      return lesser(a, b) >= -exact && greater(a, b) <= exact ? usual
-                                                              : dtype_for_integers(start, last);
+      return min(a, b) >= -exact && max(a, b) <= exact ? usual : dtype_for_integers(start, last);
     }
     const bool tells_apart = count == 1 || std::fabs(step.as<double>()) * most >= 2 * size;
     return tells_apart && can_hold(usual, size) ? usual : DType::float64;
@@ -312,7 +311,7 @@ struct Linspace {
   void fill(Device& device, const Array& out) const {
     const bool whole = is_integer_or_bool(dtype) && start.is_whole() && stop.is_whole();
     const double from = start.as<double>(), to = stop.as<double>();
-    const index_t steps = greater(1, num - endpoint);
+    const index_t steps = max(1, num - endpoint);
     for_each_scalar(device, num,
                     Between{Writer(out), from, to, (to / 2 - from / 2) / static_cast<double>(steps),
                             start.as<index_t>(), stop.as<index_t>(), steps, whole});

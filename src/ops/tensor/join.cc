@@ -1,10 +1,10 @@
 // Making one array of several, or of one and its border.
 #include "device/transfer.h"
 #include "dispatch/schema.h"
-#include "ops/common/box.h"
 #include "ops/common/checks.h"
 #include "ops/common/ops.h"
 #include "ops/common/row_sums.h"
+#include "ops/common/strided.h"
 #include "ops/sparse/csr.h"
 
 namespace widend {
@@ -82,23 +82,23 @@ struct Join : OfMany<Join<kStacks>> {
     return stays ? csr_stack(in_dtype(arrays, dtype)) : Array();
   }
   // The box of the result that an array has, which starts at `next` along the axis.
-  Box place(const Shape& result, const Shape& shape, index_t& next) const {
+  StridedView place(const Shape& result, const Shape& shape, index_t& next) const {
     const index_t at = result.normalize_axis(axis), extent = kStacks ? 1 : shape[at];
-    return Box::all_of(result).along(at, std::exchange(next, next + extent), extent);
+    return StridedView::all_of(result).along(at, std::exchange(next, next + extent), extent);
   }
   void forward(Device&, const Array& out, Arrays arrays) const {
     out.writable();
     index_t next = 0;
     for (const Array& array : arrays) {
-      const Box box = place(out.shape(), array.shape(), next);
-      box.write(out, array.reshaped(box.shape));
+      const StridedView view = place(out.shape(), array.shape(), next);
+      write_view(out, view, array.reshaped(view.shape));
     }
   }
   Gradients gradient(const Backward& b) const {
     Gradients gradients(b.inputs());
     for (index_t i = 0, next = 0; i < b.inputs(); ++i) {
-      const Box box = place(b.dy.shape(), b.spec(i).shape, next);
-      if (b.wants(i)) gradients[i] = box.read(b.dy).reshaped(b.spec(i).shape);
+      const StridedView view = place(b.dy.shape(), b.spec(i).shape, next);
+      if (b.wants(i)) gradients[i] = read_view(b.dy, view).reshaped(b.spec(i).shape);
     }
     return gradients;
   }
@@ -142,19 +142,19 @@ struct Pad {
     return {shape, data.dtype()};
   }
   // The result without the border of its first `axes` axes.
-  Box inner(const Shape& result, index_t axes) const {
-    Box box = Box::all_of(result);
+  StridedView inner(const Shape& result, index_t axes) const {
+    StridedView view = StridedView::all_of(result);
     for (index_t axis = 0; axis < axes; ++axis) {
       const index_t before = pad_width[2 * axis];
-      box = box.along(axis, before, result[axis] - before - pad_width[2 * axis + 1]);
+      view = view.along(axis, before, result[axis] - before - pad_width[2 * axis + 1]);
     }
-    return box;
+    return view;
   }
   // Side 2 * axis + (0 or 1) of the border, and what it is a copy of. Later axes are whole.
-  std::pair<Box, Box> border(const Shape& result, index_t side) const {
+  std::pair<StridedView, StridedView> border(const Shape& result, index_t side) const {
     const index_t axis = side / 2, width = pad_width[side];
     const index_t edge = side % 2 ? result[axis] - width - 1 : width;
-    const Box all = inner(result, axis);
+    const StridedView all = inner(result, axis);
     return {all.along(axis, side % 2 ? edge + 1 : 0, width),
             mode == Mode::reflect ? all.along(axis, side % 2 ? edge - 1 : 2 * width, width, -1)
                                   : all.along(axis, edge, 1)};
@@ -163,13 +163,14 @@ struct Pad {
     if (out.size() == 0) return;
     const Array constant = full({}, constant_value, out.dtype(), out.context());
     out.writable();
-    inner(out.shape(), out.shape().rank()).write(out, data);
+    write_view(out, inner(out.shape(), out.shape().rank()), data);
     for (index_t side = pad_width.rank() - 1; side >= 0; --side) {
       if (pad_width[side] == 0) continue;
       auto [to, from] = border(out.shape(), side);
       if (mode == Mode::edge) from.strides[side / 2] = 0;
-      mode == Mode::constant ? to.write(out, constant)
-                             : device.copy_strided(to.shape, to.within(out), from.within(out));
+      mode == Mode::constant
+          ? write_view(out, to, constant)
+          : device.copy_strided(out, to, out, {from.offset, to.shape, from.strides});
     }
   }
   Gradients gradient(const Backward& b) const {
@@ -178,9 +179,10 @@ struct Pad {
     for (index_t side = 0; mode != Mode::constant && side < pad_width.rank(); ++side) {
       if (pad_width[side] == 0) continue;
       const auto [copy, source] = border(result, side);
-      source.write(total, source.read(total) + sum_to(copy.read(total), source.shape));
+      write_view(total, source,
+                 read_view(total, source) + sum_to(read_view(total, copy), source.shape));
     }
-    return {inner(result, result.rank()).read(total)};
+    return {read_view(total, inner(result, result.rank()))};
   }
 };
 
@@ -209,7 +211,7 @@ struct AddN : OfMany<AddN> {
     const index_t piece = (device.type == DeviceType::gpu ? 16 : 1) * kMiB;
     out.writable();
     for (index_t first = 0; first < out.size(); first += piece) {
-      const Shape shape{lesser(piece, out.size() - first)};
+      const Shape shape{min(piece, out.size() - first)};
       const Array part = out.view(first, shape);
       Array sum;
       for (const Array& array : arrays) {

@@ -37,7 +37,7 @@ std::optional<Shape> decode_shape(const Shape& from, const Shape& codes) {
   // Empty axes on both sides cancel, so (0, 3, 4) with (0, -1) gives (0, 12).
   const auto filled = [&](const Shape& shape) {
     Shape extents;
-    for (index_t extent : shape) extents.push_back(to.size() == 0 ? greater(extent, 1) : extent);
+    for (index_t extent : shape) extents.push_back(to.size() == 0 ? max(extent, 1) : extent);
     return extents.size();
   };
   if (inferred) to[*inferred] = filled(from) / filled(to);

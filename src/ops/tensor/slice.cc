@@ -1,109 +1,79 @@
-// Reading and writing a box of an array: slices, and what integers and slices in an index come to.
-#include <numeric>
-
+// Reading and writing a strided view of an array: slices, and what integers and slices in an index
+// come to.
 #include "device/transfer.h"
 #include "dispatch/schema.h"
-#include "ops/common/box.h"
 #include "ops/common/checks.h"
 #include "ops/common/ops.h"
 #include "ops/common/partial_gradient.h"
 #include "ops/common/slabs.h"
+#include "ops/common/strided.h"
 #include "ops/sparse/csr.h"
 
 namespace widend {
 
-Gradient Box::gradient_for(const Shape& whole, const Array& dy) const {
-  Gradient part;
-  if (shape.size() > 0 && is_contiguous() && whole.rank() > 0) {
-    part.as_row_sparse = [offset = offset, whole, dy] {
-      // The box as a lookup of all its own rows, cut so that none straddles two of the input's.
-      const index_t width = std::gcd(std::gcd(offset, dy.size()), whole.slice(1).size());
-      const Shape rows{dy.size() / width, width};
-      const Lookup all{iota(rows[0], dy.context()), {.extent = rows[0]}};
-      return view_gradient(whole, offset, rows, lookup_gradient(rows, 0, all, dy)).as_row_sparse();
-    };
-  }
-  const index_t run = shape.rank() > 0 && is_contiguous()                  ? shape.size()
-                      : shape.rank() > 0 && strides[shape.rank() - 1] == 1 ? shape[shape.rank() - 1]
-                                                                           : 1;
-  part.scratch_bytes = 2 * dy.bytes();
-  part.runs = dy.size() / greater(run, 1);
-  part.run_bytes = run * size_of(dy.dtype());
-  part.add_to = [box = *this, dy](const Array& dense) { box.write(dense, box.read(dense) + dy); };
-  part.put_among = [box = *this, dy](const Array& zeros) { box.write(zeros, dy); };
-  return part;
-}
-
-void Box::write_converted(const Array& array, const Array& values) const {
-  const Shape dense = shape.strides();
-  const auto write_slab = [&](index_t first, const Shape& slab, Arrays parts) {
-    Box box{offset, slab, strides.slice(shape.rank() - slab.rank())};
-    for (index_t axis = 0; first > 0 && axis < shape.rank(); ++axis) {
-      box.offset += first / dense[axis] % shape[axis] * strides[axis];
-    }
-    box.write(array, copy_of(parts[0], array.dtype()));
-  };
-  for_each_slab(shape, {&values, 1}, slab_size(array.context()), write_slab);
-}
-
 namespace {
 
 template <class Op>
-void declare_box(Schema<Op>& op) {
-  op.param("offset", &Box::offset, "The flat position of the box's first element.").required();
-  op.param("shape", &Box::shape, "The box's shape.").required();
-  op.param("strides", &Box::strides, "The step along each axis, in elements.").required();
+void declare_view(Schema<Op>& op) {
+  op.param("offset", &StridedView::offset, "The flat position of the view's first element.")
+      .required();
+  op.param("shape", &StridedView::shape, "The view's shape.").required();
+  op.param("strides", &StridedView::strides, "The step along each axis, in elements.").required();
 }
 
-struct GetBox : Box {
-  static void declare(Schema<GetBox>& op) {
+struct GetItem : StridedView {
+  static void declare(Schema<GetItem>& op) {
     op.name("_getitem")
         .gives_view()
         .takes_complex()
         .rearranges()
-        .doc("A box of an array: a view if it is contiguous, and else a copy.");
+        .doc(
+            "A strided view of an array: it shares the elements if it is contiguous, and else "
+            "copies them.");
     op.input("data", "The array.");
-    declare_box(op);
+    declare_view(op);
   }
-  Array compute(Device&, const Array& data) const { return read(data); }
+  Array compute(Device&, const Array& data) const { return read_view(data, *this); }
   std::optional<index_t> view_offset() const {
     return shape.size() > 0 && is_contiguous() ? std::optional(offset) : std::nullopt;
   }
-  Gradients gradient(const Backward& b) const { return {gradient_for(b.spec(0).shape, b.dy)}; }
+  Gradients gradient(const Backward& b) const {
+    return {strided_gradient(b.spec(0).shape, *this, b.dy)};
+  }
 };
 
-struct SetBox : Box {
-  static void declare(Schema<SetBox>& op) {
+struct SetItem : StridedView {
+  static void declare(Schema<SetItem>& op) {
     op.name("_setitem")
         .takes_complex()
         .rearranges(GivesMask::if_all_are)
         .mutates()
-        .doc("Writes values, broadcast, into a box of an array.");
+        .doc("Writes values, broadcast, into a strided view of an array.");
     op.input("data", "The array to change.");
     op.input("values", "The new values.");
-    declare_box(op);
+    declare_view(op);
   }
   Array compute(Device&, const Array& data, const Array& values) const {
     require_same_dtype(data, "data", values, "values");
-    write(data, values);
+    write_view(data, *this, values);
     return data;
   }
   // The array was not tracked, so only the values have a gradient.
   Gradients gradient(const Backward& b) const {
     const Shape& given = b.spec(1).shape;
-    return {Array(), sum_to(read(b.dy), given)};
+    return {Array(), sum_to(read_view(b.dy, *this), given)};
   }
 };
 
-// A copy of the box that `Op::box` chooses for its input's shape.
+// A copy of the view that `Op::view` chooses for its input's shape.
 template <class Op>
 struct Cutting {
-  Spec infer(const Array& data) const { return {self().box(data.shape()).shape, data.dtype()}; }
+  Spec infer(const Array& data) const { return {self().view(data.shape()).shape, data.dtype()}; }
   void forward(Device&, const Array& out, const Array& data) const {
-    self().box(data.shape()).copy_out(out, data);
+    copy_view(out, data, self().view(data.shape()));
   }
   Gradients gradient(const Backward& b) const {
-    return {self().box(b.spec(0).shape).gradient_for(b.spec(0).shape, b.dy)};
+    return {strided_gradient(b.spec(0).shape, self().view(b.spec(0).shape), b.dy)};
   }
   const Op& self() const { return static_cast<const Op&>(*this); }
 };
@@ -147,14 +117,14 @@ struct Slice : Cutting<Slice> {
            shape.rank());
     }
   }
-  Box box(const Shape& shape) const {
+  StridedView view(const Shape& shape) const {
     check(shape);
-    Box box = Box::all_of(shape);
+    StridedView view = StridedView::all_of(shape);
     for (index_t axis = 0; axis < begin.rank(); ++axis) {
       const Range part = range(shape, axis);
-      box = box.along(axis, part.first, part.count, part.step);
+      view = view.along(axis, part.first, part.count, part.step);
     }
-    return box;
+    return view;
   }
   Array sparse_form(Arrays inputs) const {
     const Array& data = inputs[0];
@@ -181,7 +151,7 @@ struct SliceAxis : Cutting<SliceAxis> {
     op.param("begin", &SliceAxis::begin, "The start; if negative, from the end.").required();
     op.param("end", &SliceAxis::end, "The stop, likewise; or None for the end.").required();
   }
-  Box box(const Shape& shape) const {
+  StridedView view(const Shape& shape) const {
     const index_t at = shape.normalize_axis(axis), extent = shape[at], stop = end.value_or(extent);
     const index_t first = begin < 0 ? begin + extent : begin,
                   last = stop < 0 ? stop + extent : stop;
@@ -189,7 +159,7 @@ struct SliceAxis : Cutting<SliceAxis> {
       fail(ErrorKind::index, "the range from ", begin, " to ", stop, " is not within axis ", axis,
            " of shape ", shape);
     }
-    return Box::all_of(shape).along(at, first, last - first);
+    return StridedView::all_of(shape).along(at, first, last - first);
   }
 };
 
@@ -205,25 +175,26 @@ struct SliceLike {
     op.input("data", "The array.").input("shape_like", "The array whose extents are taken.");
     op.param("axes", &SliceLike::axes, "The axes to cut, counted in `data`; by default all.");
   }
-  Box box(const Shape& shape, const Shape& like) const {
-    Box box = Box::all_of(shape);
+  StridedView view(const Shape& shape, const Shape& like) const {
+    StridedView view = StridedView::all_of(shape);
     bool fits = axes.rank() > 0 || shape.rank() == like.rank();
     for (index_t i = 0; fits && i < (axes.rank() > 0 ? axes : shape).rank(); ++i) {
       const index_t axis = axes.rank() > 0 ? shape.normalize_axis(axes[i]) : i;
       fits = axis < like.rank() && like[axis] <= shape[axis];
-      if (fits) box = box.along(axis, 0, like[axis]);
+      if (fits) view = view.along(axis, 0, like[axis]);
     }
     if (!fits) fail(ErrorKind::value, "shape ", shape, " cannot be cut to ", like);
-    return box;
+    return view;
   }
   Spec infer(const Array& data, const Array& like) const {
-    return {box(data.shape(), like.shape()).shape, data.dtype()};
+    return {view(data.shape(), like.shape()).shape, data.dtype()};
   }
   void forward(Device&, const Array& out, const Array& data, const Array& like) const {
-    box(data.shape(), like.shape()).copy_out(out, data);
+    copy_view(out, data, view(data.shape(), like.shape()));
   }
   Gradients gradient(const Backward& b) const {
-    return {box(b.spec(0).shape, b.spec(1).shape).gradient_for(b.spec(0).shape, b.dy), Array()};
+    return {strided_gradient(b.spec(0).shape, view(b.spec(0).shape, b.spec(1).shape), b.dy),
+            Array()};
   }
 };
 
@@ -238,20 +209,21 @@ struct Reverse : Cutting<Reverse> {
         .doc("A copy in the opposite order along some axes.");
     op.input("data", "The array.").param("axis", &Reverse::axis, "The axes.").required();
   }
-  Box box(const Shape& shape) const {
-    Box box = Box::all_of(shape);
-    for (index_t at : distinct_axes(axis, shape)) box = box.along(at, shape[at] - 1, shape[at], -1);
-    return box;
+  StridedView view(const Shape& shape) const {
+    StridedView view = StridedView::all_of(shape);
+    for (index_t at : distinct_axes(axis, shape))
+      view = view.along(at, shape[at] - 1, shape[at], -1);
+    return view;
   }
   Gradients gradient(const Backward& b) const { return {call(*this, {b.dy})}; }
 };
 
 }  // namespace
 
-WIDEND_REGISTER(GetBox, SetBox, Slice, SliceAxis, SliceLike, Reverse);
+WIDEND_REGISTER(GetItem, SetItem, Slice, SliceAxis, SliceLike, Reverse);
 
-Array part_of(const Array& array, index_t offset, const Shape& shape) {
-  return call(GetBox{{offset, shape, shape.strides()}}, {array});
+Array flat_view(const Array& array, index_t offset, const Shape& shape) {
+  return call(GetItem{{offset, shape, shape.strides()}}, {array});
 }
 
 }  // namespace widend

@@ -1,7 +1,7 @@
 // Cutting an array into equal parts.
 #include "dispatch/schema.h"
-#include "ops/common/box.h"
 #include "ops/common/ops.h"
+#include "ops/common/strided.h"
 
 namespace widend {
 namespace {
@@ -43,7 +43,8 @@ struct Split {
           blank_like(data, squeeze_axis ? shape.slice(0, at) + shape.slice(at + 1) : shape));
     }
     for (index_t i = 0; i < num_outputs; ++i) {
-      Box::all_of(data.shape()).along(at, i * shape[at], shape[at]).copy_out(parts[i], data);
+      copy_view(parts[i], data,
+                StridedView::all_of(data.shape()).along(at, i * shape[at], shape[at]));
     }
     return parts;
   }

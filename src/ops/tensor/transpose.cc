@@ -34,8 +34,8 @@ struct Transpose {
     return {permuted(data.shape(), data.shape()), data.dtype()};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
-    device.copy_strided(out.shape(), {out, 0, out.shape().strides()},
-                        {data, 0, permuted(data.shape().strides(), data.shape())});
+    device.copy_strided(out, StridedView::all_of(out.shape()), data,
+                        {0, out.shape(), permuted(data.shape().strides(), data.shape())});
   }
   Gradients gradient(const Backward& b) const {
     Shape inverse = axes;

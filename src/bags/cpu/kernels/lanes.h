@@ -166,8 +166,8 @@ WIDEND_INLINE void for_each_tile(index_t width, const Body& body) {
     }
   }
   for (index_t done = 0; done < width; done += kMostVectors * kLanes) {
-    const index_t column = lesser(done, width - kLanes);
-    const index_t columns = lesser(kMostVectors * kLanes, width - column);
+    const index_t column = min(done, width - kLanes);
+    const index_t columns = min(kMostVectors * kLanes, width - column);
     with_count<kMostVectors>(ceil_div(columns, kLanes), [&]<index_t kVectors>() {
       body.template operator()<kLanes, kVectors>(column, columns);
     });

@@ -61,7 +61,7 @@ template <class Stored, index_t kLanes, index_t kVectors>
     for (index_t k = 0; k < kLines; ++k) prefetch(row + first_byte + k * kLine);
     prefetch(row + last_byte);
   };
-  constexpr index_t kAhead = lesser(kPoolLookahead, 128 / kLines);
+  constexpr index_t kAhead = min(kPoolLookahead, 128 / kLines);
   const std::byte* const* rows = run.rows;
   for (index_t i = 0; first == 0 && i < kAhead; ++i) ask_for(rows[i]);
 

@@ -95,7 +95,7 @@ struct Row {
     }
     double total = 0;
     for (index_t at = 0; at < width; at += kBlock) {
-      total += sum_range(at, lesser(width, at + kBlock), function);
+      total += sum_range(at, min(width, at + kBlock), function);
     }
     return static_cast<T>(total);
   }
@@ -113,7 +113,7 @@ struct Terms {
 
   WIDEND_INLINE const T* row(index_t use) const { return gradients + sources[use]; }
   WIDEND_INLINE const std::byte* later_row(index_t use) const {
-    return reinterpret_cast<const std::byte*>(row(lesser(use + 8, last)));
+    return reinterpret_cast<const std::byte*>(row(min(use + 8, last)));
   }
 
   // Writes the sum of uses [first, end), after `pieces` earlier sums that lie `width` apart.
@@ -173,7 +173,7 @@ template <class Half>
                               const UpdatedTable* noisy, index_t key) {
   for (index_t first = 0; noisy && first < width; first += RowBits::kRun) {
     const RowBits bits(noisy->noise, noisy->initial.origin, key, first);
-    const auto count = static_cast<int>(lesser(RowBits::kRun, width - first));
+    const auto count = static_cast<int>(min(RowBits::kRun, width - first));
     for (int i = 0; i < count; ++i) {
       values[first + i] = round_at_random<Half>(values[first + i], bits[i]);
     }
@@ -212,13 +212,13 @@ template <class Optimizer, class T>
   T* const widened = reinterpret_cast<T*>(run.scratch + round_up(width, 8));
 
   const auto ask_for = [&](index_t group) {
-    const index_t row = uses.rows[lesser(group, last - 1)] - table.first_row;
+    const index_t row = uses.rows[min(group, last - 1)] - table.first_row;
     prefetch_row(table.weights + row * row_bytes, row_bytes, kAskedBytes);
     if (Updated::kHasM) prefetch_row(table.momentum + row * state_bytes, state_bytes, kAskedBytes);
     if (Updated::kHasV) prefetch_row(table.squares + row * state_bytes, state_bytes, kAskedBytes);
     if (Optimizer::kSquares == Per::row) prefetch(table.squares + row * sizeof(T));
   };
-  const index_t ahead = lesser(32, rows_ahead(row_bytes));
+  const index_t ahead = min(32, rows_ahead(row_bytes));
   for (index_t i = 0; i < ahead; ++i) ask_for(run.first + i);
 
   for (index_t group = run.first; group < last; ++group) {

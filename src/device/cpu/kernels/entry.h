@@ -14,7 +14,7 @@ std::remove_pointer_t<decltype(Kernels::gather)> gather;
 std::remove_pointer_t<decltype(Kernels::scatter)> scatter;
 std::remove_pointer_t<decltype(Kernels::sum_rows)> sum_rows;
 std::remove_pointer_t<decltype(Kernels::sum_lines)> sum_lines;
-std::remove_pointer_t<decltype(Kernels::sum_groups)> sum_groups;
+std::remove_pointer_t<decltype(Kernels::segment_sum)> segment_sum;
 std::remove_pointer_t<decltype(Kernels::locate)> locate;
 std::remove_pointer_t<decltype(Kernels::pool)> pool;
 std::remove_pointer_t<decltype(Kernels::initial_row)> initial_row;

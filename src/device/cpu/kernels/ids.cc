@@ -40,7 +40,7 @@ index_t find_outside(DType dtype, const void* ids, index_t count, index_t low, i
   constexpr index_t kBlock = 512;
   index_t block[kBlock];
   for (index_t first = 0; first < count; first += kBlock) {
-    const index_t length = lesser(kBlock, count - first);
+    const index_t length = min(kBlock, count - first);
     widen(block, dtype, ids, first, length);
     index_t outside = 0;
     for (index_t i = 0; i < length; ++i) outside |= (block[i] < low) | (block[i] > high);

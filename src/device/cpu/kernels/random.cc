@@ -4,8 +4,8 @@
 namespace widend::cpu::WIDEND_ISA {
 namespace {
 
-constexpr int kLanes = kVectorBytes / 8;
-using Words = Vector<std::uint64_t, kLanes>;
+constexpr int kWordLanes = kVectorBytes / 8;
+using Words = Vector<std::uint64_t, kWordLanes>;
 
 // Compilers do not find this instruction by themselves.
 WIDEND_INLINE Words times(Words x, std::uint64_t factor) {
@@ -21,7 +21,7 @@ WIDEND_INLINE Words times(Words x, std::uint64_t factor) {
 template <int... kAt>
 WIDEND_INLINE void store_words(std::uint32_t* to, const Words (&pair)[2],
                                std::integer_sequence<int, kAt...>) {
-  using Halves = Vector<std::uint32_t, 2 * kLanes>;
+  using Halves = Vector<std::uint32_t, 2 * kWordLanes>;
   store(to, __builtin_shufflevector(Halves(pair[0]), Halves(pair[1]), 2 * kAt...));
 }
 
@@ -29,11 +29,11 @@ WIDEND_INLINE void store_words(std::uint32_t* to, const Words (&pair)[2],
 
 void random_blocks(RandomWords& out, RandomStream stream, std::uint32_t further, index_t count) {
   Words counter;
-  for (int lane = 0; lane < kLanes; ++lane) counter[lane] = stream.first + lane;
-  for (index_t i = 0; i < count; i += 2 * kLanes) {
+  for (int lane = 0; lane < kWordLanes; ++lane) counter[lane] = stream.first + lane;
+  for (index_t i = 0; i < count; i += 2 * kWordLanes) {
     Words words[4][2];
     WIDEND_UNROLL
-    for (int k = 0; k < 2; ++k, counter += kLanes) {
+    for (int k = 0; k < 2; ++k, counter += kWordLanes) {
       Words a = counter, b = counter >> 32, c = Words{} + further, d{};
       philox_rounds(a, b, c, d, stream.seed,
                     [](Words x, std::uint64_t factor) { return times(x, factor); });
@@ -41,7 +41,7 @@ void random_blocks(RandomWords& out, RandomStream stream, std::uint32_t further,
     }
     WIDEND_UNROLL
     for (int w = 0; w < 4; ++w)
-      store_words(out.of[w] + i, words[w], std::make_integer_sequence<int, 2 * kLanes>());
+      store_words(out.of[w] + i, words[w], std::make_integer_sequence<int, 2 * kWordLanes>());
   }
 }
 

@@ -11,7 +11,7 @@ template <index_t kPiece, bool kExact>
 WIDEND_INLINE void copy_row(std::byte* to, const std::byte* from, const std::byte* later,
                             index_t bytes) {
   const auto copy_piece = [&](index_t at) {
-    constexpr index_t kStep = lesser(kPiece, kVectorBytes);
+    constexpr index_t kStep = min(kPiece, kVectorBytes);
     for (index_t i = at; i < at + kPiece; i += kStep) {
       store(to + i, load<Vector<char, kStep>>(from + i));
     }
@@ -62,12 +62,12 @@ WIDEND_INLINE void walk_rows(const std::byte* table, const index_t* rows, index_
                                               rows[i] * row_bytes);
   };
   const index_t ahead = rows_ahead(row_bytes);
-  for (index_t i = 0; i < lesser(ahead, count); ++i) prefetch_row(address(i), row_bytes);
+  for (index_t i = 0; i < min(ahead, count); ++i) prefetch_row(address(i), row_bytes);
   for (index_t i = 0; i < count; ++i) {
     if (rows[i] == kNoRow) [[unlikely]] {
       missing(i);
     } else {
-      visit(i, address(i), address(lesser(i + ahead, count - 1)));
+      visit(i, address(i), address(min(i + ahead, count - 1)));
     }
   }
 }

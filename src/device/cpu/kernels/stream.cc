@@ -3,7 +3,7 @@
 namespace widend::cpu::WIDEND_ISA {
 
 void stream_copy(std::byte* to, const std::byte* from, index_t bytes) {
-  index_t at = lesser(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  index_t at = min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
   if (at > 0) std::memcpy(to, from, at);
   for (; at + kLine <= bytes; at += kLine) {
     WIDEND_UNROLL

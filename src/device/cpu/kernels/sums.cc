@@ -75,8 +75,8 @@ void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t c
     const index_t start = (first + i - line * source.pieces) * source.piece;
     const T* terms = reinterpret_cast<const T*>(source.data) + line * source.length;
     sums[i] = 0;
-    for (index_t at = start, end = lesser(start + source.piece, source.length); at < end;) {
-      const index_t stop = lesser(end, at + kBlock);
+    for (index_t at = start, end = min(start + source.piece, source.length); at < end;) {
+      const index_t stop = min(end, at + kBlock);
       prefetch_ahead(terms + at, stop - at);
       std::int32_t sum = 0;
       for (; at < stop; ++at) sum += cast<std::int32_t>(terms[at]);
@@ -96,12 +96,12 @@ void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t c
     const T* terms[kStreams];
     index_t lengths[kStreams], common = source.length;
     for (index_t s = 0; s < kStreams; ++s) {
-      const index_t piece = first + lesser(i + s * apart, count - 1);
+      const index_t piece = first + min(i + s * apart, count - 1);
       const index_t line = source.pieces == 1 ? piece : piece / source.pieces;
       const index_t start = (piece - line * source.pieces) * source.piece;
       terms[s] = data + line * source.length + start;
-      lengths[s] = lesser(source.piece, source.length - start);
-      common = lesser(common, lengths[s]);
+      lengths[s] = min(source.piece, source.length - start);
+      common = min(common, lengths[s]);
     }
     Wide<T> lanes[kStreams][kLanes] = {};
     index_t done = 0;
@@ -114,7 +114,7 @@ void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t c
     }
     for (index_t s = 0; s < kStreams && i + s * apart < count; ++s) {
       for (index_t at = done; at < lengths[s]; at += kLanes) {
-        add_row(lanes[s], terms[s] + at, lesser(kLanes, lengths[s] - at));
+        add_row(lanes[s], terms[s] + at, min(kLanes, lengths[s] - at));
       }
       WIDEND_UNROLL
       for (index_t half = kLanes / 2; half > 0; half /= 2) {
@@ -127,7 +127,7 @@ void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t c
 
 // kColumns is the number of columns if that is known, else 0.
 template <class T, class Target, index_t kColumns>
-void sum_groups(const GroupSums& job) {
+void segment_sum(const GroupSums& job) {
   const index_t columns = kColumns ? kColumns : job.source.columns;
   const index_t row_bytes = columns * index_t{sizeof(T)};
   const index_t ahead = rows_ahead(row_bytes);
@@ -174,8 +174,8 @@ void sum_groups(const GroupSums& job) {
 }
 
 template <class T, class Target>
-void sum_groups(const GroupSums& job) {
-  job.source.columns == 1 ? sum_groups<T, Target, 1>(job) : sum_groups<T, Target, 0>(job);
+void segment_sum(const GroupSums& job) {
+  job.source.columns == 1 ? segment_sum<T, Target, 1>(job) : segment_sum<T, Target, 0>(job);
 }
 
 }  // namespace
@@ -190,10 +190,10 @@ void sum_lines(void* sums, const LineSource& source, index_t first, index_t coun
             [&]<class T>() { sum_lines<T>(static_cast<Wide<T>*>(sums), source, first, count); });
 }
 
-void sum_groups(const GroupSums& job) {
+void segment_sum(const GroupSums& job) {
   with_type(job.source.dtype, [&]<class T>() {
     using WideStored = std::conditional_t<kIsFloat<T>, double, std::int64_t>;
-    job.target_dtype == job.source.dtype ? sum_groups<T, T>(job) : sum_groups<T, WideStored>(job);
+    job.target_dtype == job.source.dtype ? segment_sum<T, T>(job) : segment_sum<T, WideStored>(job);
   });
 }
 

@@ -19,7 +19,7 @@ WIDEND_INLINE void transpose_square(T* to, index_t to_stride, const T* from, ind
 template <class T>
 void transpose(T* to, index_t to_stride, const T* from, index_t from_stride, index_t rows,
                index_t columns) {
-  constexpr int kSide = static_cast<int>(lesser(16, kVectorBytes / sizeof(T)));
+  constexpr int kSide = static_cast<int>(min(16, kVectorBytes / sizeof(T)));
   const index_t whole_rows = rows - rows % kSide, whole_columns = columns - columns % kSide;
   for (index_t i = 0; i < whole_rows; i += kSide) {
     for (index_t j = 0; j < whole_columns; j += kSide) {
@@ -46,7 +46,7 @@ void transpose_wide(std::byte* to, index_t to_stride, const std::byte* from, ind
                     index_t rows, index_t columns) {
   for (index_t first = 0; first < rows; first += 4) {
     for (index_t j = 0; j < columns; ++j) {
-      for (index_t i = first; i < lesser(rows, first + 4); ++i) {
+      for (index_t i = first; i < min(rows, first + 4); ++i) {
         __builtin_memcpy(to + 16 * (j * to_stride + i), from + 16 * (i * from_stride + j), 16);
       }
     }

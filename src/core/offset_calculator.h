@@ -14,14 +14,14 @@ WIDEND_INLINE index_t quotient(index_t a, index_t b) {
 
 // Plain data, so that a kernel can take it as an argument.
 template <std::size_t kSides>
-struct Layout {
+struct OffsetCalculator {
   index_t rank = 0;
   index_t extents[kMaxRank];
   index_t strides[kSides][kMaxRank];
 
   // Axes of one are dropped, and neighbours that every side walks as one are merged. One axis
   // always remains.
-  Layout(const Shape& shape, const std::array<Shape, kSides>& sides) {
+  OffsetCalculator(const Shape& shape, const std::array<Shape, kSides>& sides) {
     for (index_t axis = 0; axis < shape.rank(); ++axis) {
       if (shape[axis] == 1) continue;
       bool merges = rank > 0;

@@ -1,0 +1,30 @@
+# Compiles the hot loops once for each instruction set, into a namespace of its name.
+
+set(flags_baseline "")
+set(flags_avx2 -mavx2 -mfma -mf16c)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
+
+set(instruction_sets baseline)
+# The emulation tests the GPU's forms, so one of the CPU's will do.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64" AND NOT WIDEND_CUDA STREQUAL "host")
+  list(APPEND instruction_sets avx2 avx512)
+  if(WIDEND_LOCAL_ISA)
+    include(CheckSourceRuns)
+    check_source_runs(CXX "int main() { return !__builtin_cpu_supports(\"avx2\"); }" has_avx2)
+    check_source_runs(CXX "int main() { return !__builtin_cpu_supports(\"avx512bw\"); }" has_avx512)
+    math(EXPR best "0${has_avx2} + 0${has_avx512}")
+    list(GET instruction_sets ${best} instruction_sets)
+  endif()
+endif()
+
+foreach(isa IN LISTS instruction_sets)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  set_target_properties(kernels_${isa} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_compile_definitions(kernels_${isa} PRIVATE WIDEND_ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}})
+  target_link_libraries(kernels_${isa} PRIVATE widend_options)
+  target_sources(widend PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  string(TOUPPER WIDEND_HAS_${isa} definition)
+  list(APPEND isa_definitions ${definition})
+endforeach()
+target_compile_definitions(widend PRIVATE ${isa_definitions})
