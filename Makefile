@@ -27,7 +27,13 @@ SITE_PACKAGES := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
 USER_PATH := $(PATH)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test lint format reference parity nightly bench check-all clean
+# Workers share the cores, so their threads must not wait by spinning. Some tests take several GiB.
+IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
+QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
+SLOW_CHECKS := check-exhaustive check-random-calls check-install check-nvcc check-sanitizers check-fuzzing check-narrowing
+
+.PHONY: build demo check test lint format docs reference parity nightly bench clean
+.PHONY: check-all $(SLOW_CHECKS)
 .PHONY: emulated-build test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
 
 build: .venv/.built
@@ -35,20 +41,25 @@ build: .venv/.built
 demo: build
 	"$(BIN)/widend" demo
 
+check: lint .venv/.test
+	$(IN_PARALLEL) --quiet -m "not gpu" $(QUICK_TESTS) $(ARGS)
+
+# Status 5 means that ARGS chose none of a part's tests.
 test: build .venv/.test
-	"$(BIN)/pytest" $(ARGS)
+	$(IN_PARALLEL) -m "not exhaustive and not mpi" $(ARGS) $(if $(ARGS),|| test $$? = 5)
+	"$(BIN)/pytest" -m "not exhaustive and mpi" $(ARGS) $(if $(ARGS),|| test $$? = 5)
 
 lint: build .venv/.lint
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
-	"$(BIN)/cython-lint" $(filter %.pyx %.pxd,$(NATIVE))
-	"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
+	@"$(BIN)/cython-lint" $(filter %.pyx %.pxd,$(NATIVE))
+	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
 	"$(BIN)/mypy"
 
 format: .venv/.lint
 	"$(BIN)/ruff" check --fix-only --quiet
 	"$(BIN)/ruff" format
-	"$(BIN)/clang-format" -i $(CXX_FILES)
+	@"$(BIN)/clang-format" -i $(CXX_FILES)
 
 reference: build .venv/.test
 	"$(BIN)/python" tools/reference.py
@@ -67,10 +78,34 @@ bench: build .venv/.test .venv/.mxnet .venv/.fbgemm .venv/.jaxdecomp
 		--python fbgemm="$(VENV)/torch/bin/python" --python jaxdecomp="$(VENV)/jax/bin/python" \
 		$(if $(filter --ops% --category%,$(ARGS)),,--category lookups$(COMMA)bags) $(ARGS)
 
-check-all: build .venv/.test .venv/.mxnet $(NVCC_SETUP)
-	$(WITH_NVCC) "$(BIN)/pytest" tests/packaging --verbose $(ARGS)
+# ---- Slower checks. Each part also runs alone. ----
+
+check-all:
+	$(MAKE) --keep-going --jobs=1 $(SLOW_CHECKS)
+
+$(SLOW_CHECKS): build .venv/.test
+
+check-exhaustive:
+	"$(BIN)/pytest" -m exhaustive $(ARGS)
+
+check-random-calls: .venv/.mxnet
 	WIDEND_RANDOM_CALLS=128000 WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" \
-		"$(BIN)/pytest" tests/parity/test_random_calls.py
+		"$(BIN)/pytest" tests/parity/test_random_calls.py $(ARGS)
+
+check-install:
+	"$(BIN)/pytest" --verbose tests/packaging/test_install.py $(ARGS)
+
+check-nvcc: $(NVCC_SETUP)
+	$(WITH_NVCC) "$(BIN)/pytest" --verbose tests/packaging/test_cuda_build.py $(ARGS)
+
+check-sanitizers:
+	"$(BIN)/pytest" --verbose tests/packaging/test_sanitizer.py -k "not (fuzzing or odd_calls)" $(ARGS)
+
+check-fuzzing:
+	"$(BIN)/pytest" --verbose tests/packaging/test_sanitizer.py -k "fuzzing or odd_calls" $(ARGS)
+
+check-narrowing:
+	"$(BIN)/pytest" --verbose tests/packaging/test_narrowing.py $(ARGS)
 
 # ---- CUDA without a GPU ----
 
@@ -80,7 +115,7 @@ emulated-build: build .venv/.test
 test-emulated: emulated-build
 	build/emulated/cmake/tests/cuda_host/launch_test
 	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/python" $(REQUIRE_GPU)
-	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/pytest" -m gpu $(ARGS)
+	PYTHONPATH="$(CURDIR)/build/emulated/site" $(IN_PARALLEL) -m gpu $(ARGS)
 
 cuda-check: .venv/.tools $(NVCC_SETUP)
 	$(WITH_NVCC) "$(BIN)/cmake" -S . -B build/cuda-check -G Ninja --log-level=WARNING \
@@ -122,8 +157,8 @@ clean:
 	$(PIP) -r $<
 	@touch $@
 
-.venv/.built: .venv/.tools $(NATIVE) CMakeLists.txt setup.py pyproject.toml
-	@echo "Building widend (the first time takes about five minutes on two cores)"
+.venv/.built: .venv/.tools $(NATIVE) $(wildcard src/device/*/*.cmake) CMakeLists.txt setup.py pyproject.toml
+	@echo "Building widend (the first time takes about two minutes on two cores)"
 	WIDEND_BUILD_DIR=build/dev $(PIP) --no-build-isolation --editable .
 	@touch $@
 

@@ -67,7 +67,7 @@ void synchronize(Context context);
 // Waits for every device that has been used.
 void synchronize_all();
 
-// A place in the stream of random numbers, counted in blocks of 128 bits.
+// A position in the stream of random numbers, counted in blocks of 128 bits.
 struct RandomPlace {
   std::uint64_t seed, block;
 };

@@ -17,12 +17,12 @@
 namespace widend {
 namespace {
 
-// Work that the profiler is to count as more of `span`'s call, whenever it is done.
+// Work that the profiler is to count as more of `scope`'s call, whenever it is done.
 template <class Result, class... Args>
-void continue_in(std::function<Result(Args...)>& work, const ProfilerScope& span, Phase phase,
-                 const char* name, Context context) {
-  if (!span || !work) return;
-  work = [=, work = std::move(work), call = span.number()](Args... args) {
+void profile_as_part_of(std::function<Result(Args...)>& work, const ProfilerScope& scope,
+                        Phase phase, const char* name, Context context) {
+  if (!scope || !work) return;
+  work = [=, work = std::move(work), call = scope.number()](Args... args) {
     const ProfilerScope rest(phase, name, context, call);
     return work(args...);
   };
@@ -34,7 +34,7 @@ Array in_dtype_of(const Operand& input, Array gradient) {
   if (is_complex(gradient.dtype()) && !is_complex(dtype)) gradient = builtins.real(gradient);
   if (!is_integer_or_bool(dtype) || is_integer_or_bool(gradient.dtype()))
     return builtins.astype(gradient, dtype);
-  // Integers that were made from floats are steps of those, with no slope.
+  // Integers that were made from floats are steps of those, with no derivative.
   if (!input.node->of_integers) return {};
   const Array whole = builtins.astype(gradient, dtype);
   if (!builtins.all_equal(whole, gradient)) {
@@ -47,10 +47,10 @@ Array in_dtype_of(const Operand& input, Array gradient) {
 Gradients gradients_of(const std::shared_ptr<const TapeEntry>& step, Arrays dys) {
   const char* name = step->operation->info.label().data();
   const Context context = dys[0].context();
-  const ProfilerScope span(Phase::backward, name, context);
-  if (span) {
-    for (const Operand& input : step->inputs) span.add_input(input.spec);
-    for (const Operand& output : step->outputs) span.add_output(output.spec);
+  const ProfilerScope scope(Phase::backward, name, context);
+  if (scope) {
+    for (const Operand& input : step->inputs) scope.add_input(input.spec);
+    for (const Operand& output : step->outputs) scope.add_output(output.spec);
   }
   Gradients gradients =
       is_recording() ? recorded_gradients(step, dys) : step->operation->gradient({step, dys});
@@ -60,9 +60,9 @@ Gradients gradients_of(const std::shared_ptr<const TapeEntry>& step, Arrays dys)
     if (gradient.whole && input.node && gradient.whole.dtype() != input.spec.dtype) {
       gradient.whole = in_dtype_of(input, gradient.whole);
     }
-    continue_in(gradient.add_to, span, Phase::backward, name, context);
-    continue_in(gradient.put_among, span, Phase::backward, name, context);
-    continue_in(gradient.as_row_sparse, span, Phase::backward, name, context);
+    profile_as_part_of(gradient.add_to, scope, Phase::backward, name, context);
+    profile_as_part_of(gradient.put_among, scope, Phase::backward, name, context);
+    profile_as_part_of(gradient.as_row_sparse, scope, Phase::backward, name, context);
   }
   return gradients;
 }
@@ -71,9 +71,9 @@ std::function<void()> planned(FusedOptimizer& fused_optimizer,
                               const std::vector<PendingUpdate>& updates) {
   const char* name = updates[0].call->info.label().data();
   const Context context = updates[0].dy.context();
-  const ProfilerScope span(Phase::update, name, context);
+  const ProfilerScope scope(Phase::update, name, context);
   std::function<void()> change = fused_optimizer.plan(updates);
-  continue_in(change, span, Phase::update, name, context);
+  profile_as_part_of(change, scope, Phase::update, name, context);
   return change;
 }
 
@@ -81,7 +81,7 @@ class BackwardPass {
  public:
   // Runs `work`. An error gains `name`, and is told to the other processes of the graph.
   template <class Work>
-  auto blamed_on(const char* name, const Work& work) {
+  auto with_context(const char* name, const Work& work) {
     try {
       try {
         return work();
@@ -117,9 +117,9 @@ class BackwardPass {
     while (!queue.empty()) {
       const std::shared_ptr<Node> node = std::move(queue.back());
       queue.pop_back();
-      Place& place = places_[node.get()];
-      if (!place.node) place = {node, &visit_for(node, queue)};
-      ++place.visit->waiting;
+      Reached& reached = reached_[node.get()];
+      if (!reached.node) reached = {node, &task_for(node, queue)};
+      ++reached.task->waiting;
     }
   }
 
@@ -132,16 +132,17 @@ class BackwardPass {
       deliver(heads_[i].get(),
               head_gradient(heads[i], head_grads.empty() ? Array() : head_grads[i]));
     }
-    // Steps with peers go last, and latest first: one order for all, whatever else a graph has.
-    while (!ready_.empty() || !shared_.empty()) {
-      if (ready_.empty()) ready_.push_back(shared_.extract(shared_.rbegin()->first).mapped());
-      Visit& visit = *ready_.back();
+    // Collective calls go last, and latest first: one order for all, whatever else a graph has.
+    while (!ready_.empty() || !collective_.empty()) {
+      if (ready_.empty())
+        ready_.push_back(collective_.extract(collective_.rbegin()->first).mapped());
+      NodeTask& task = *ready_.back();
       ready_.pop_back();
-      differentiate(visit);
+      differentiate(task);
     }
   }
 
-  // Learners are taken in one order, which avoids deadlock here too.
+  // Fused optimizers are taken in one order, which avoids deadlock here too.
   void write_buffers_and_update() {
     std::optional<Uninterrupted> whole;
     if (!pending_.empty()) whole.emplace();
@@ -157,57 +158,60 @@ class BackwardPass {
       communicator->agree("the end of a backward pass");
   }
 
-  bool reaches(Node* node) const { return places_.contains(node); }
+  bool reaches(Node* node) const { return reached_.contains(node); }
 
   // A new array with the storage type of the variable's buffer, or dense if it is to be recorded.
   Array gradient_of(Node* variable) {
     const Array& buffer = variable->grad;
-    const GradientAccumulator& total = total_of(variable);
-    if (is_recording()) return builtins.identity(total.dense(buffer.spec(), buffer.context()), {});
-    if (!buffer.is_dense()) return total.sparse(buffer);
-    return total.separate(buffer.spec(), buffer.context());
+    const GradientAccumulator& accumulator = accumulator_of(variable);
+    if (is_recording())
+      return builtins.identity(accumulator.dense(buffer.spec(), buffer.context()), {});
+    if (!buffer.is_dense()) return accumulator.sparse(buffer);
+    return accumulator.separate(buffer.spec(), buffer.context());
   }
 
   void free_graph() {
     const auto guard = lock(Guarded::tape);
-    for (auto& [node, place] : places_) node->step = nullptr;
+    for (auto& [node, reached] : reached_) node->step = nullptr;
   }
 
  private:
   // A step, or a variable.
-  struct Visit {
+  struct NodeTask {
     std::shared_ptr<const TapeEntry> step;
     index_t waiting = 0;  // Uses of its results whose gradient has yet to arrive.
-    std::vector<GradientAccumulator> totals;  // One for each result.
+    std::vector<GradientAccumulator> accumulators;  // One for each result.
   };
 
-  struct Place {
+  struct Reached {
     std::shared_ptr<Node> node;
-    Visit* visit;
+    NodeTask* task;
   };
 
   // Queues a step's inputs when it is first met.
-  Visit& visit_for(const std::shared_ptr<Node>& node, std::vector<std::shared_ptr<Node>>& queue) {
+  NodeTask& task_for(const std::shared_ptr<Node>& node, std::vector<std::shared_ptr<Node>>& queue) {
     if (node->grad) {
       variables_.push_back(node.get());
-      return visits_[node.get()] = {nullptr, 0, std::vector<GradientAccumulator>(1)};
+      return tasks_[node.get()] = {nullptr, 0, std::vector<GradientAccumulator>(1)};
     }
     if (!node->step) {
       fail(ErrorKind::runtime,
            "an earlier backward freed part of this graph; pass retain_graph=True to that call");
     }
-    Visit& visit = visits_[node->step.get()];
-    if (visit.step) return visit;
+    NodeTask& task = tasks_[node->step.get()];
+    if (task.step) return task;
     Communicator* communicator = node->step->operation->communicator();
     if (communicator && std::ranges::count(communicators_, communicator) == 0)
       communicators_.push_back(communicator);
     for (const Operand& input : node->step->inputs) {
       if (input.node) queue.push_back(input.node);
     }
-    return visit = {node->step, 0, std::vector<GradientAccumulator>(node->step->outputs.size())};
+    return task = {node->step, 0, std::vector<GradientAccumulator>(node->step->outputs.size())};
   }
 
-  GradientAccumulator& total_of(Node* node) { return places_.at(node).visit->totals[node->output]; }
+  GradientAccumulator& accumulator_of(Node* node) {
+    return reached_.at(node).task->accumulators[node->output];
+  }
 
   Array head_gradient(const Array& head, const Array& given) const {
     if (!given) return builtins.full(head.shape(), 1, head.dtype(), head.context());
@@ -217,48 +221,49 @@ class BackwardPass {
   }
 
   void deliver(Node* node, Gradient gradient) {
-    total_of(node).add(std::move(gradient));
-    Visit* visit = places_.at(node).visit;
-    if (--visit->waiting > 0 || !visit->step) return;
-    visit->step->turn ? void(shared_[visit->step->turn] = visit) : ready_.push_back(visit);
+    accumulator_of(node).add(std::move(gradient));
+    NodeTask* task = reached_.at(node).task;
+    if (--task->waiting > 0 || !task->step) return;
+    task->step->collective_order ? void(collective_[task->step->collective_order] = task)
+                                 : ready_.push_back(task);
   }
 
   // A lookup in a view or copy of a table stays partial all the way to the table.
-  void pass_parts_through_view(const TapeEntry& step, GradientAccumulator& total) {
+  void pass_parts_through_view(const TapeEntry& step, GradientAccumulator& accumulator) {
     const std::optional<index_t> offset = step.operation->view_offset();
     if (!offset) return;
     const Operand &input = step.inputs[0], &output = step.outputs[0];
     if (input.spec.dtype != output.spec.dtype) return;
     const bool moved = !input.context.shares_memory_with(output.context);
-    for (Gradient& part : total.take_parts()) {
+    for (Gradient& part : accumulator.take_parts()) {
       if (moved && !part.as_row_sparse) {
-        total.add(std::move(part));
+        accumulator.add(std::move(part));
         continue;
       }
-      total_of(input.node.get())
+      accumulator_of(input.node.get())
           .add(moved ? builtins.stored_rows_gradient(copy_to(part.as_row_sparse(), input.context))
                      : builtins.view_gradient(input.spec.shape, *offset, output.spec.shape,
                                               std::move(part)));
     }
   }
 
-  void differentiate(Visit& visit) {
-    const TapeEntry& step = *visit.step;
+  void differentiate(NodeTask& task) {
+    const TapeEntry& step = *task.step;
     Gradients gradients;
     try {
-      std::vector<GradientAccumulator> totals = std::move(visit.totals);
-      pass_parts_through_view(step, totals[0]);
+      std::vector<GradientAccumulator> accumulators = std::move(task.accumulators);
+      pass_parts_through_view(step, accumulators[0]);
       // A gradient may reach only some processes, as when the others' blocks are empty.
-      const bool is_reached = !std::ranges::all_of(totals, &GradientAccumulator::empty);
+      const bool is_reached = !std::ranges::all_of(accumulators, &GradientAccumulator::empty);
       Communicator* communicator = step.operation->communicator();
       if (communicator
               ? communicator->agree(cat("the gradient of call ", step.sequence_number), is_reached)
               : is_reached) {
         ArrayList dys;
-        for (std::size_t i = 0; i < totals.size(); ++i) {
-          dys.push_back(totals[i].dense(step.outputs[i].spec, step.outputs[i].context));
+        for (std::size_t i = 0; i < accumulators.size(); ++i) {
+          dys.push_back(accumulators[i].dense(step.outputs[i].spec, step.outputs[i].context));
         }
-        gradients = gradients_of(visit.step, dys);
+        gradients = gradients_of(task.step, dys);
         if (FusedOptimizer* fused_optimizer = step.operation->fused_optimizer()) {
           pending_[{fused_optimizer->number, fused_optimizer}].push_back({step.operation, dys[0]});
         }
@@ -277,39 +282,40 @@ class BackwardPass {
     const CriticalSection section;  // A forked child finds the buffers whole, and unlocked.
     // Other threads may be adding to the same buffers. One order for all avoids deadlock.
     std::sort(variables_.begin(), variables_.end(), std::less());
-    std::vector<std::unique_lock<std::recursive_mutex>> turns;
-    for (Node* node : variables_) turns.emplace_back(node->writing);
+    std::vector<std::unique_lock<std::recursive_mutex>> locks;
+    for (Node* node : variables_) locks.emplace_back(node->writing);
 
     std::vector<std::pair<Node*, Array>> sparse;
     std::vector<DenseWrite> dense;
     for (Node* node : variables_) {
       if (node->grad.is_dense()) {
-        dense.push_back({&total_of(node), node->grad, node->req});
+        dense.push_back({&accumulator_of(node), node->grad, node->req});
       } else {
-        sparse.emplace_back(node, total_of(node).sparse(node->grad));
+        sparse.emplace_back(node, accumulator_of(node).sparse(node->grad));
       }
     }
     const SparseWriteLock writing(!sparse.empty());
     std::vector<std::function<void()>> changes;
-    for (const auto& [node, total] : sparse) {
-      changes.push_back(node->req == GradReq::add
-                            ? builtins.plan_accumulate(node->grad, total)
-                            : [to = node->grad, from = total] { to.set_parts(from.parts()); });
+    for (const auto& [node, accumulator] : sparse) {
+      changes.push_back(
+          node->req == GradReq::add
+              ? builtins.plan_accumulate(node->grad, accumulator)
+              : [to = node->grad, from = accumulator] { to.set_parts(from.parts()); });
     }
     make_room_for(dense);
     const Overdraft overdraft;
-    for (const auto& [total, buffer, req] : dense) total->write_dense(buffer, req);
+    for (const auto& [accumulator, buffer, req] : dense) accumulator->write_dense(buffer, req);
     for (const auto& change : changes) change();
   }
 
   std::vector<std::shared_ptr<Node>> heads_;
   std::vector<Communicator*> communicators_;
   std::map<std::pair<index_t, FusedOptimizer*>, std::vector<PendingUpdate>> pending_;
-  std::unordered_map<const void*, Visit> visits_;  // By step, or by a variable's node.
-  std::unordered_map<Node*, Place> places_;
+  std::unordered_map<const void*, NodeTask> tasks_;  // By step, or by a variable's node.
+  std::unordered_map<Node*, Reached> reached_;
   std::vector<Node*> variables_;
-  std::vector<Visit*> ready_;
-  std::map<index_t, Visit*> shared_;  // Those with peers that are ready, by their turns.
+  std::vector<NodeTask*> ready_;
+  std::map<index_t, NodeTask*> collective_;  // Collective calls that are ready, in their order.
 };
 
 Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].context(); }
@@ -319,10 +325,10 @@ Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].c
 void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
   Activity activity("backward");
   const UpdateMode mode(true);
-  const ProfilerScope span(Phase::walk, "backward", context_of(heads));
+  const ProfilerScope scope(Phase::walk, "backward", context_of(heads));
   const PauseRecording pause;
   BackwardPass walk;
-  walk.blamed_on("backward", [&] {
+  walk.with_context("backward", [&] {
     walk.explore(heads);
     walk.run(heads, head_grads);
     walk.write_buffers_and_update();
@@ -334,11 +340,11 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
                bool create_graph) {
   Activity activity("grad");
   const UpdateMode mode(false);
-  const ProfilerScope span(Phase::walk, "grad", context_of(heads));
+  const ProfilerScope scope(Phase::walk, "grad", context_of(heads));
   const PauseRecording pause;
   set_recording(create_graph);
   BackwardPass walk;
-  return walk.blamed_on("grad", [&] {
+  return walk.with_context("grad", [&] {
     walk.explore(heads);
     std::vector<std::shared_ptr<Node>> nodes;
     for (const Array& variable : variables) {
@@ -354,7 +360,7 @@ ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_gr
     walk.run(heads, head_grads);
     ArrayList gradients;
     for (const auto& node : nodes) gradients.push_back(walk.gradient_of(node.get()));
-    // Even a gradient that is constant depends on the variables, with a slope of zero.
+    // Even a gradient that is constant depends on the variables, with a derivative of zero.
     if (create_graph) gradients = tied_to(gradients, variables);
     walk.final_barrier();
     if (!retain_graph) walk.free_graph();

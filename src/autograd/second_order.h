@@ -9,7 +9,7 @@ namespace widend {
 // comes only from a backward pass that needs one.
 Gradients recorded_gradients(const std::shared_ptr<const TapeEntry>& step, Arrays dys);
 
-// The same arrays, recorded as depending on `variables` too, with a slope of zero.
+// The same arrays, recorded as depending on `variables` too, with a derivative of zero.
 ArrayList tied_to(Arrays arrays, Arrays variables);
 
 }  // namespace widend

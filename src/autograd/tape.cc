@@ -132,7 +132,7 @@ std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation
   step->operation = operation;
   if (Communicator* communicator = operation->communicator()) {
     static std::atomic<index_t> turns = 0;
-    step->turn = ++turns;
+    step->collective_order = ++turns;
     step->sequence_number = communicator->sequence_number();
   }
   bool wanted = operation->fused_optimizer() != nullptr;

@@ -42,9 +42,8 @@ struct TapeEntry {
   std::shared_ptr<const Operation> operation;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
-  index_t turn = 0,
-          sequence_number =
-              0;  // If it has peers: its place among all such steps, and their name for it.
+  // If it has a communicator: its position among all such calls, and every rank's number for it.
+  index_t collective_order = 0, sequence_number = 0;
 
   ~TapeEntry();
 };
@@ -103,11 +102,11 @@ class FusedOptimizer {
   // from now until that is destroyed.
   virtual std::function<void()> plan(const std::vector<PendingUpdate>& updates) = 0;
 
-  // It counts the learners made so far, so processes that make theirs together order them alike.
-  const index_t number = made_++;
+  // It counts those made so far, so processes that make theirs together order them alike.
+  const index_t number = created_++;
 
  private:
-  static inline std::atomic<index_t> made_ = 0;
+  static inline std::atomic<index_t> created_ = 0;
 };
 
 // Stops this thread's recording while it exists.
@@ -127,7 +126,7 @@ std::shared_ptr<Node> node_of(const Array& array);
 void check_gradient(const Spec& spec, Context context, const Array& gradient,
                     std::string_view name);
 
-// Notes the inputs before the call; null if there is no variable or learner to train.
+// Notes the inputs before the call; null if there is no variable or fused optimizer to train.
 std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation>& operation,
                                            Arrays inputs);
 void finish_recording(std::shared_ptr<TapeEntry> step, Arrays outputs);

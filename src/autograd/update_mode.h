@@ -1,4 +1,4 @@
-// Whether the backward pass that this thread is making ends by updating its learners.
+// Whether the backward pass that this thread is making ends by running its fused optimizers.
 #pragma once
 
 #include <utility>

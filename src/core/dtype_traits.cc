@@ -25,7 +25,7 @@ double rounded_to(DType dtype, double value) {
 }
 
 void refuse_dtype(DType dtype) {
-  fail(ErrorKind::type, "this has no form for ", dtype, " arrays",
+  fail(ErrorKind::type, "this operator does not support ", dtype, " arrays",
        is_complex(dtype) ? "" : "; convert them with astype");
 }
 

@@ -49,7 +49,8 @@ bool FairMutex::is_read_here() const { return std::ranges::count(reading, this) 
 
 void FairMutex::lock() {
   if (is_read_here()) {
-    fail(ErrorKind::runtime, "cannot be changed by a signal handler that has interrupted a read");
+    fail(ErrorKind::runtime,
+         "the bags cannot be changed by a signal handler that has interrupted a read");
   }
   const std::lock_guard turn(turnstile_);
   mutex_.lock();

@@ -15,7 +15,7 @@ namespace {
 std::optional<RandomStream> stream;
 index_t forks_at_start = 0;  // The fork_count() when the stream was at its first block.
 
-// A child's seed follows from its parent's place in the stream and the number of its older
+// A child's seed follows from its parent's position in the stream and the number of its older
 // siblings. No draw takes the further block that is used here.
 void branch_in_child() {
   if (!stream) return;

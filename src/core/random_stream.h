@@ -38,7 +38,7 @@ struct RandomStream {
 
   WIDEND_INLINE RandomBlock operator[](index_t i) const { return block(i, 0); }
 
-  // Each place in the stream has further blocks, for a draw that needs more than one.
+  // Each position in the stream has further blocks, for a draw that needs more than one.
   WIDEND_INLINE RandomBlock block(index_t i, std::uint32_t further) const {
     const auto low = [](std::uint64_t x) { return static_cast<std::uint32_t>(x); };
     const std::uint64_t counter = first + i;

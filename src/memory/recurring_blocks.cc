@@ -22,7 +22,7 @@ struct Freed {
   bool asked_again;
 };
 
-// Never destroyed: the janitor may outlive static objects.
+// Never destroyed: the reaper thread may outlive static objects.
 struct State {
   BlockCache cache{available_memory() / 6, kBlocks, unmap_held};
   std::vector<Freed> freed;  // Since the last pause.
@@ -38,7 +38,7 @@ State& state() {
 bool is_near(index_t a, index_t b) { return std::abs(a - b) <= min(a, b) / 4; }
 bool has_paused() { return Clock::now() - state().last_put >= kPatience; }
 
-void janitor() {
+void reaper() {
   while (true) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     const auto guard = lock(Guarded::memory);
@@ -70,7 +70,7 @@ void put(ByteRange block) {
   own.cache.put(block);
   if (own.janitor_process == fork_count()) return;
   try {
-    std::thread(janitor).detach();
+    std::thread(reaper).detach();
     own.janitor_process = fork_count();
   } catch (const std::system_error&) {
     clear();

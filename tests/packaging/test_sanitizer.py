@@ -27,6 +27,7 @@ def python(tmp_path_factory):
     ]
     environment = {
         "PYTHONPATH": str(site),
+        "OMP_WAIT_POLICY": "passive",
         "PYTHONMALLOC": "malloc",
         "LD_PRELOAD": " ".join(first),
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
@@ -69,8 +70,8 @@ def test_odd_calls(python):
 
 
 def test_the_unit_tests(python):
-    chosen = ["-m", "not measures_memory", "-k", "not other_instruction_sets and not test_dist.py"]
-    done = python("-m", "pytest", "-qx", *chosen, "unittest")
+    chosen = "not (measures_memory or exhaustive or mpi)"
+    done = python("-m", "pytest", "-qx", "-n", "2", "-m", chosen, "unittest")
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
 
 

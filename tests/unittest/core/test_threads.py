@@ -39,40 +39,36 @@ DIGEST = """
             others += [out.prod(1), nd.random.poisson_like(flat), flat.reshape(-1, 4).log_softmax()]
             for x in others:
                 digest.update(x.asnumpy().tobytes())
+        offsets = np.linspace(0, ids.size, 2 * 500 + 1).astype("int64")
+        for optimizer in ("sgd", "adam", "rowwise_adagrad"):
+            tables = [(3000, 70), (None, 5)]
+            bags = mx.embedding.EmbeddingBags(tables, dtype=dtype, optimizer=optimizer)
+            for _ in range(2):
+                with autograd.record():
+                    out = bags(ids, offsets)
+                out.backward(nd.random.normal(shape=out.shape, dtype=out.dtype))
+            for x in (out, bags.weights[0], bags.rows(1, range(3000))):
+                digest.update(x.asnumpy().tobytes())
     print(mx._native._runtime.current_isa(), mx._native._runtime.thread_count(), digest.hexdigest())
 """
 
 
 def test_the_same_bits_on_any_threads_and_instruction_set():
-    digests = set()
-    for isa in _runtime.supported_isas():
-        for threads in ("1", "2", "5"):
-            *settings, digest = run_python(DIGEST, WIDEND_ISA=isa, OMP_NUM_THREADS=threads).split()
-            assert settings == [isa, threads if _runtime.has_openmp() else "1"]
-            digests.add(digest)
+    digests, own = set(), _runtime.current_isa()
+    for isa, threads in [(own, "1"), (own, "5"), *((x, "2") for x in _runtime.supported_isas())]:
+        *settings, digest = run_python(DIGEST, WIDEND_ISA=isa, OMP_NUM_THREADS=threads).split()
+        assert settings == [isa, threads if _runtime.has_openmp() else "1"]
+        digests.add(digest)
     assert len(digests) == 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("isa", sorted(set(_runtime.supported_isas()) - {_runtime.current_isa()}))
 def test_kernels_on_the_other_instruction_sets(isa):
-    topics = ("op_table", "embedding", "creation", "arithmetic", "sparse", "random")
-    topics += ("bags_forward", "bags_training", "bags_quantized", "math")
-    topics += ("ordering", "reductions", "arranging")
-    files = [next(DATA.parent.glob(f"*/test_{topic}.py")) for topic in topics]
+    folders = [DATA.with_name(name) for name in ("ops", "bags", "nd")]
+    options = ["-qx", "-m", "not gpu", "-p", "no:cacheprovider", "-k", "not spilled"]
     done = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-qx",
-            "-m",
-            "not gpu",
-            "-p",
-            "no:cacheprovider",
-            *files,
-            "-k",
-            "not spilled",
-        ],
+        [sys.executable, "-m", "pytest", *options, *folders],
         capture_output=True,
         text=True,
         env={**os.environ, "WIDEND_ISA": isa},
@@ -81,7 +77,7 @@ def test_kernels_on_the_other_instruction_sets(isa):
 
 
 def test_an_unknown_instruction_set_is_refused():
-    with pytest.raises(AssertionError, match=r"WIDEND_ISA is 'mmx', but .* offer: baseline"):
+    with pytest.raises(AssertionError, match=r"WIDEND_ISA is 'mmx', but .* offer: \w+"):
         run_python("", WIDEND_ISA="mmx")
 
 

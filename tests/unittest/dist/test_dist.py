@@ -13,6 +13,8 @@ from support.launching import launched, run_on_ranks
 from widend import _launcher
 from widend.embedding import EmbeddingBags
 
+pytestmark = pytest.mark.mpi
+
 # In MiB.
 PEAK_OF = """
         def peak_of(work):
@@ -36,7 +38,10 @@ def run_suite(ranks, *options):
     assert done.stdout.count(" passed") == ranks and "skipped" not in done.stdout
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
+# Three ranks split most things unevenly.
+@pytest.mark.parametrize(
+    "ranks", [3, *(pytest.param(count, marks=pytest.mark.exhaustive) for count in (1, 2, 4))]
+)
 def test_the_suite_on_each_number_of_ranks(ranks):
     run_suite(ranks, "-m", "not gpu")
 
