@@ -86,6 +86,7 @@ def check_installed(folder, repository, numpy_prefix):
         ("3.11", "1.23.", "wheel"),
         ("3.12", "2.", "wheel"),
         ("3.13", "2.", "sdist"),
+        ("3.14", "2.", "wheel"),
     ],
 )
 def test_install(version, numpy, source, repository, sdist, workplace):
