@@ -16,7 +16,7 @@ BARS = {
     "Bags, SGD step (FBGEMM)": "| SGD | Uniform |",
     "Bags, row-wise Adagrad step (FBGEMM)": "| Row-wise Adagrad | Uniform |",
     "General operators, geometric mean": "| Geometric mean |",
-    "Convolution": "| `convolution` |",
+    "Convolution (on a Zen 4)": "| `convolution` |",
 }
 
 
@@ -35,7 +35,7 @@ def draw() -> None:
     axes.bar_label(axes.barh(list(found), lengths, color=colours), list(found.values()), padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.set_xlabel("Speed over the fastest peer, or the one named, on 2 cores")
+    axes.set_xlabel("Speedup over the fastest or named peer (2 cores, Zen 3)")
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "widend"}):
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})

@@ -1,4 +1,4 @@
-"""Writes docs/operators.md and the type stubs, from the installed registry. `make reference`."""
+"""Writes the type stubs of the operators, from the installed registry. `make reference`."""
 
 import inspect
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from widend import _registry, nd
+from widend import nd
 from widend._native._operator import Operator
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -75,57 +75,9 @@ def _stubs() -> Iterator[tuple[str, list[str]]]:
     yield "methods", ["class Methods(Arithmetic):", *lines]
 
 
-def _signature(function: Any) -> str:
-    whole = inspect.signature(function)
-    plain = [
-        p.replace(annotation=p.empty, default=getattr(p.default, "__name__", p.default))
-        if p.default is not p.empty
-        else p.replace(annotation=p.empty)
-        for p in whole.parameters.values()
-        if not (isinstance(function, Operator) and p.name in ("out", "name"))
-    ]
-    return str(inspect.Signature(plain))
-
-
-def _entry(path: str, function: Any, others: list[str]) -> Iterator[str]:
-    yield f"### {path}\n\n`{path}{_signature(function)}`"
-    if isinstance(function, Operator):
-        yield function._declaration()[1].replace("*", r"\*")
-        arguments = [*function._inputs(), *(param[:2] for param in function._params())]
-        yield "\n".join(f"- `{name}`: {doc}" for name, doc in arguments).replace("*", r"\*")
-        if function._is_method():
-            others = [*others, f"NDArray.{function.__name__}"]
-    else:
-        yield inspect.cleandoc(function.__doc__).replace("*", r"\*")
-    if others:
-        yield f"Also: {', '.join(f'`{name}`' for name in others)}."
-
-
-def _page() -> Iterator[str]:
-    yield f"# Operators\n\n<!-- {NOTICE} -->"
-    yield (
-        "Every function of `mx.nd`, as `help()` describes it. One with a list of arguments also "
-        "takes `out=`,\nto receive the result, and `name=`, which has no effect. Its parameters "
-        "may be given as strings."
-    )
-    paths: dict[Any, list[str]] = {}
-    for folder, module in MODULES.items():
-        for name, function in _functions(module).items():
-            paths.setdefault(function, []).append(f"{folder}.{name}".lstrip("."))
-    for folder, module in MODULES.items():
-        yield f"## {module.__name__.replace('widend', 'mx')}"
-        if folder:
-            yield inspect.cleandoc(module.__doc__ or "")
-        for function, names in sorted(paths.items(), key=lambda item: item[1][0].lower()):
-            declared = function._declaration()[0] if function in _registry.OPS.values() else names
-            if declared[0].rpartition(".")[0] == folder:
-                yield from _entry(declared[0], function, [n for n in names if n != declared[0]])
-
-
 def files() -> dict[Path, str]:
     stubs = ROOT / "python" / "widend" / "nd" / "_stubs"
     return {
-        ROOT / "docs" / "operators.md": "\n\n".join(_page()) + "\n",
         stubs / "__init__.pyi": f"# {NOTICE}\n",
         **{stubs / f"{name}.pyi": "\n".join([_PRELUDE, *lines, ""]) for name, lines in _stubs()},
     }

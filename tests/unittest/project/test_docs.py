@@ -13,23 +13,30 @@ import widend as mx
 from support.helpers import ROOT, array, needs_on_gpu, run_python, same, snippets
 from support.op_table import rows, sizes
 
-# These need more than one process and this package, so the tests named run them.
+DOCS = ROOT / "docs"
+# These need more than one process and this package, or are checked further, by the tests named.
 ELSEWHERE = {
     "docs/distributed.md": "unittest/dist/test_dist.py",
     "docs/exchange.md": "parity/test_torch.py",
+    "docs/profiling.md": "unittest/project/test_examples.py",
 }
 PAGES = [
-    "README.md",
-    "CHANGELOG.md",
-    *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")),
+    page.relative_to(ROOT).as_posix() for page in sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
 ]
+TUTORIALS = [page for page in PAGES if page.startswith("docs/tutorials/")]
+EXAMPLES = "docs/reference/examples.md"
 SNIPPETS = [
     pytest.param(code, id=f"{page}-{number}", marks=[pytest.mark.gpu] * ("mx.gpu(" in code))
     for page in PAGES
-    if page not in ELSEWHERE
+    if page not in (*ELSEWHERE, *TUTORIALS, EXAMPLES)
     for number, code in enumerate(snippets(page))
     if not code.startswith("Op(")
 ]
+
+
+def promised(code):
+    """What the comments of the code's `print` calls say."""
+    return re.findall(r"^ *print.*  # (.*)$", code, re.M)
 
 
 @pytest.mark.parametrize("code", SNIPPETS)
@@ -43,8 +50,32 @@ def test_snippet(code, tmp_path, monkeypatch):
     finally:
         for path in tmp_path.iterdir():
             path.unlink()
-    said = re.findall(r"^print.*  # (.*)$", code, re.M)
+    said = promised(code)
     assert printed == said if said else bool(printed) == ("print(" in code)
+
+
+@pytest.mark.parametrize("page", TUTORIALS)
+def test_tutorial(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(snippets(page))
+    # An empty namespace, so that the tutorial has only its own imports.
+    assert run_python(f"exec({code!r}, {{}})").splitlines() == promised(code) != []
+
+
+def examples():
+    imports, *codes = snippets(EXAMPLES)
+    names = re.findall(r"^## (.*)$", (ROOT / EXAMPLES).read_text("utf-8"), re.M)
+    return [
+        pytest.param(imports + code, name, id=name) for name, code in zip(names, codes, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("code, name", examples())
+def test_example_of_the_reference(code, name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == promised(code) != []
+    assert f".{name.rpartition('.')[2]}(" in code
 
 
 def test_the_sample_row_describes_an_operator():
@@ -63,7 +94,7 @@ def test_the_others_are_run_too(page, test):
 def test_the_chart_shows_the_figures_of_the_manual():
     pytest.importorskip("matplotlib")
     ratios = runpy.run_path(ROOT / "tools" / "chart.py")["ratios"]()
-    drawn = re.findall(r">([\d.]+x)</text>", (ROOT / "docs" / "speed.svg").read_text("utf-8"))
+    drawn = re.findall(r">([\d.]+x)</text>", (DOCS / "speed.svg").read_text("utf-8"))
     assert drawn == list(ratios.values()), "run `make reference`"
 
 
@@ -72,7 +103,7 @@ def test_links_lead_somewhere():
         titles = re.findall(r"^#+ (.*)$", path.read_text("utf-8"), re.M)
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
-    for page in set(PAGES) - {"docs/operators.md"}:
+    for page in PAGES:
         for target, anchor in re.findall(
             r"\]\(([\w./-]*)#?([\w-]*)\)", (ROOT / page).read_text("utf-8")
         ):

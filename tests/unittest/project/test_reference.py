@@ -1,8 +1,10 @@
-"""What the package offers, against MXNet's list; and the files that are generated from it."""
+"""What the package offers, against MXNet's list; and the stubs that are generated from it."""
 
+import collections
 import functools
 import inspect
 import json
+import re
 import runpy
 
 import pytest
@@ -53,6 +55,17 @@ def test_only_six_operators_are_missing():
     assert {name for name in recorded() if find(name) is None} == LEFT_OUT
 
 
+def test_the_manual_counts_what_is_here():
+    page = (ROOT / "docs" / "from-mxnet.md").read_text("utf-8")
+    counts = collections.Counter(name.rpartition(".")[0] for name in recorded() if find(name))
+    assert f"| `nd` | {counts['']} of " in page
+    assert f"| All {counts['random']}, {counts['linalg']} and {counts['sparse']} |" in page
+    listed = re.findall(r"`(\w+)`", page.partition("`nd.contrib` has")[2].partition("It lacks")[0])
+    assert sorted(listed) == sorted(nd.contrib.__all__) and not hasattr(nd, "image")
+    for text in (page, (ROOT / "README.md").read_text("utf-8")):
+        assert re.search(rf"\b{len(listed)} of (the )?80", text)
+
+
 def test_signatures_are_mxnets():
     for name, entry in recorded().items():
         function = find(name)
@@ -94,6 +107,6 @@ def test_methods_that_are_not_plain_operators():
         x.as_np_ndarray()
 
 
-def test_the_reference_page_and_the_stubs_are_current():
+def test_the_stubs_are_current():
     for path, text in runpy.run_path(ROOT / "tools" / "reference.py")["files"]().items():
         assert path.read_text() == text, f"{path.name} is out of date; run `make reference`"
