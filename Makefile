@@ -15,6 +15,9 @@ ifeq ($(CUDACXX)$(shell command -v nvcc),)
 NVCC_SETUP := .venv/.nvcc
 WITH_NVCC := CUDACXX="$(VENV)/nvcc/nvidia/cu13/bin/nvcc"
 endif
+ifeq ($(shell command -v actionlint),)
+ACTIONLINT_SETUP := .venv/.actionlint
+endif
 # With interpreter $1, builds for WIDEND_CUDA=$2 into the folder $3.
 install_variant = WIDEND_CUDA=$2 WIDEND_BUILD_DIR=$3/cmake $1 -m pip install --quiet \
 	--no-build-isolation --no-deps --no-index --upgrade --target $3/site .
@@ -30,9 +33,10 @@ export PATH := $(BIN):$(PATH)
 # Workers share the cores, so their threads must not wait by spinning. Some tests take several GiB.
 IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
-SLOW_CHECKS := check-exhaustive check-random-calls check-install check-nvcc check-sanitizers check-fuzzing check-narrowing
+INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 clang)
+SLOW_CHECKS := check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing $(INSTALL_CHECKS)
 
-.PHONY: build demo check test lint format docs reference parity nightly bench clean
+.PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
 .PHONY: check-all $(SLOW_CHECKS)
 .PHONY: emulated-build test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
 
@@ -55,6 +59,12 @@ lint: build .venv/.lint
 	@"$(BIN)/cython-lint" $(filter %.pyx %.pxd,$(NATIVE))
 	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
 	"$(BIN)/mypy"
+
+lint-workflows: $(ACTIONLINT_SETUP)
+	PATH="$(VENV)/actionlint/bin:$$PATH" actionlint
+
+docs: build .venv/.docs
+	"$(BIN)/mkdocs" build --strict
 
 format: .venv/.lint
 	"$(BIN)/ruff" check --fix-only --quiet
@@ -92,8 +102,8 @@ check-random-calls: .venv/.mxnet
 	WIDEND_RANDOM_CALLS=128000 WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" \
 		"$(BIN)/pytest" tests/parity/test_random_calls.py $(ARGS)
 
-check-install:
-	"$(BIN)/pytest" --verbose tests/packaging/test_install.py $(ARGS)
+$(INSTALL_CHECKS): check-install-%:
+	"$(BIN)/pytest" --verbose tests/packaging/test_install.py -k $* $(ARGS)
 
 check-nvcc: $(NVCC_SETUP)
 	$(WITH_NVCC) "$(BIN)/pytest" --verbose tests/packaging/test_cuda_build.py $(ARGS)
@@ -168,6 +178,14 @@ clean:
 
 .venv/.lint: requirements/lint.txt | .venv/.tools
 	$(PIP) -r $<
+	@touch $@
+
+.venv/.docs: requirements/docs.txt | .venv/.tools
+	$(PIP) -r $<
+	@touch $@
+
+.venv/.actionlint: | .venv/.tools
+	micromamba create --quiet --yes --prefix "$(VENV)/actionlint" --channel conda-forge actionlint=1.7.12
 	@touch $@
 
 .venv/.nvcc: requirements/nvcc.txt | .venv/.tools

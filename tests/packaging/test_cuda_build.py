@@ -27,4 +27,4 @@ def test_the_full_nvcc_build(tmp_path):
     assert str(tmp_path) in info and "CUDA 13" in info
     if not shutil.which("nvidia-smi"):
         assert "no NVIDIA driver is installed" in info
-    python("pytest", "-qx", "-k", "not other_instruction_sets")
+    python("pytest", "-qx", "-m", "not exhaustive")

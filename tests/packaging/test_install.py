@@ -74,7 +74,7 @@ def check_installed(folder, repository, numpy_prefix):
     """Runs the command and the unit tests on the installed package."""
     info = run(folder / "env/bin/widend", "info", cwd=folder)
     assert str(folder / "env") in info and f"NumPy {numpy_prefix}" in info
-    tests = ["-q", "-x", "-p", "no:cacheprovider", "-k", "not other_instruction_sets"]
+    tests = ["-q", "-x", "-p", "no:cacheprovider", "-m", "not exhaustive"]
     run(folder / "env/bin/pytest", *tests, repository / "tests/unittest", cwd=folder)
 
 
