@@ -130,7 +130,7 @@ class Transport(Link):
 
     def __init__(self, mpi: Any, comm: Any) -> None:
         super().__init__(mpi, comm)
-        self.peers = _sharding.peers(self.rank, self.size, self)
+        self.peers = _sharding.communicator(self.rank, self.size, self)
         self.exchanges = self.bytes_sent = 0
 
     def exchange(self, step: str, sends: Mapping[int, Box], receives: Mapping[int, Box]) -> None:
