@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from widend._errors import OutOfMemoryError
+from widend._fork_safety import undisturbed
 from widend._native import _hooks, _runtime
-from widend._outside_calls import undisturbed
 from widend.base import MXNetError
 
 _MIB = 2**20

@@ -8,7 +8,7 @@ import pytest
 from support.helpers import DTYPES, array, numpy_dtype, refused, same
 from support.meshes import GRIDS, LAST, RANKS, block_by_numpy, counted, mesh_of, sharded
 from widend import autograd, dist, nd
-from widend.dist import _blocks, _slab_fft, _transport
+from widend.dist import _redistribute, _slab_fft, _transport
 
 pytestmark = pytest.mark.each_device
 
@@ -208,8 +208,8 @@ def test_a_complex_field_is_indexed_and_reduced():
 
 def test_plans_are_made_once(monkeypatch):
     x = pencil(drawn((9, 10, 13)), mesh_of(RANKS, 1))
-    made, plan = [], _blocks.parts_exchanged
-    for module, planner in [(_blocks, _blocks.plan_for), (_slab_fft, _slab_fft._plan)]:
+    made, plan = [], _redistribute.parts_exchanged
+    for module, planner in [(_redistribute, _redistribute.plan_for), (_slab_fft, _slab_fft._plan)]:
         planner.cache_clear()
         monkeypatch.setattr(module, "parts_exchanged", lambda *a: made.append(a) or plan(*a))
     for call in (lambda: dist.transpose_pencil(x, "x_y"), lambda: dist.pfft3d(x)):

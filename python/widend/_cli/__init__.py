@@ -6,8 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import widend
-from widend._cli import _convert, _demo, _info, _inspect, _run
-from widend.opperf import _command as _opperf
+from widend._cli import _convert, _demo, _info, _inspect, _opperf, _run
 
 _COMMANDS = {
     "demo": _demo,

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from widend import _dtypes
 from widend._errors import MXValueError, blame, file_errors
-from widend._formats import npy, npz, params, safetensors, whole_files
+from widend._formats import atomic_files, npy, npz, params, safetensors
 from widend._formats.blocks import Source
 from widend._formats.catalog import Catalog, Entry, Part
 from widend._progress import Bar
@@ -97,5 +97,5 @@ def write(
         watched = dataclasses.replace(catalog, entries=[e and counted(e) for e in catalog.entries])
         with blame(f"{op}:"):
             size, fill = _BY_SUFFIX[kind or kind_for_name(path)].encode(watched)
-        with file_errors(op, path), whole_files.replacing(path, size, if_exists) as file:
+        with file_errors(op, path), atomic_files.replacing(path, size, if_exists) as file:
             fill(file)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from widend import _dtypes
-from widend._formats import whole_files
+from widend._formats import atomic_files
 from widend._formats.blocks import Block, Source
 from widend._native import _runtime
 from widend.nd._ndarray import NDArray
@@ -36,8 +36,8 @@ def _groups(blocks: Sequence[Block], span: int) -> Iterator[list[int]]:
 def map_blocks(source: Source, blocks: Sequence[Block], mode: str) -> list[NDArray]:
     file, access, arrays = source.file.fileno(), MODES.index(mode), {}
     if mode == "r+":
-        whole_files.reserve(source.file, source.size)
-        whole_files.mark_as_mapped(source.file)
+        atomic_files.reserve(source.file, source.size)
+        atomic_files.mark_as_mapped(source.file)
     for group in _groups(blocks, max(_SHARED_BYTES, source.size // _PARTS_OF_FILE)):
         first = _start(blocks[group[0]])
         size = max(_start(blocks[number]) + blocks[number].nbytes for number in group) - first

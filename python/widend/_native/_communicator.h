@@ -1,4 +1,4 @@
-// widend::Communicator on a Python object: see dist/_lockstep.py.
+// widend::Communicator on a Python object: see dist/_communicator.py.
 #pragma once
 
 #include "_glue.h"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _swaps, nd
+from widend import _arguments, _dtypes, _tuple_assignment, nd
 from widend._errors import MXTypeError, MXValueError
 from widend._native import _sharding
 from widend._native._operator import Operator
@@ -16,7 +16,7 @@ from widend.dist import _collectives, _replicas
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete, replicated
 from widend.nd import NDArray
-from widend.nd._host import with_complex_number
+from widend.nd._conversion import with_complex_number
 
 if TYPE_CHECKING:
     from widend.dist._views import View
@@ -288,13 +288,13 @@ class ShardedArray(NDArray):
 
         part = _indexing.get(self, key)
         part._copied_at = part._copied_at or self._copied_at
-        _swaps.note(part, sys._getframe(1))
+        _tuple_assignment.note(part, sys._getframe(1))
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
         from widend.dist import _indexing
 
-        _swaps.protect(self, value, sys._getframe(1))
+        _tuple_assignment.protect(self, value, sys._getframe(1))
         _indexing.put(self, key, value)
 
     def _unshare(self, other: NDArray) -> bool:

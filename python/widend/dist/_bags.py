@@ -13,16 +13,16 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
 from widend._errors import MXTypeError, MXValueError, blame
-from widend._formats.whole_files import Path, checked_path
+from widend._formats.atomic_files import Path, checked_path
 from widend._native import _sharding
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements
-from widend.embedding import _folder, _publishing
+from widend.embedding import _sharded_load, _sharded_save
 from widend.embedding._config import Config
 from widend.embedding._inputs import lent, lent_batch
 from widend.embedding._manifest import Manifest
-from widend.embedding._slices import Slice
+from widend.embedding._shards import Slice
 from widend.embedding._tables import Tables, context_for, drawn_seed
 from widend.nd import NDArray
 
@@ -214,18 +214,18 @@ class ShardedEmbeddingBags(Tables):
                 self._config, self._native, self._sharding, self._placements, transport.size, token
             )
             if transport.rank == 0:
-                _publishing.current_token(name, folder)
+                _sharded_save.current_token(name, folder)
             transport.agree(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
             try:
                 with transport.together("writing the parts of a checkpoint"):
-                    _publishing.write_part(
+                    _sharded_save.write_part(
                         name, folder, manifest, transport.rank, self._slices(), self._native
                     )
             except Exception:
-                _publishing.remove_part(folder, manifest, transport.rank)
+                _sharded_save.remove_part(folder, manifest, transport.rank)
                 raise
             if transport.rank == 0:
-                _publishing.publish(name, folder, manifest)
+                _sharded_save.publish(name, folder, manifest)
 
     @classmethod
     def load(
@@ -243,7 +243,7 @@ class ShardedEmbeddingBags(Tables):
         self, name = object.__new__(cls), f"{_NAME}.load"
         with checked_mesh(mesh, name)._transport.together(name):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
-            saved = _folder.Saved(name, checked_path(path, f"{name}: `path`:"))
+            saved = _sharded_load.Saved(name, checked_path(path, f"{name}: `path`:"))
             manifest = saved.manifest
             if manifest.config.quantization:
                 raise MXValueError(

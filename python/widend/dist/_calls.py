@@ -15,7 +15,7 @@ from widend._native import _runtime
 from widend._native._operator import Operator
 from widend.dist import _collectives, _replicas
 from widend.dist._array import ShardedArray
-from widend.dist._einsum_axes import Assignment, Letters
+from widend.dist._einsum_rule import Assignment, Letters
 from widend.dist._mesh import Mesh
 from widend.dist._partial_sums import has_terms, is_half, narrowed, widened
 from widend.dist._random import shared_stream

@@ -10,11 +10,11 @@ from collections.abc import Callable, Collection, Iterator
 from widend import nd
 from widend._native import _runtime
 from widend.dist import _replicas
-from widend.dist._blocks import resharded
 from widend.dist._mesh import Mesh
+from widend.dist._redistribute import resharded
 from widend.dist._spec import Spec, complete
 from widend.nd import NDArray
-from widend.nd._host import check_values
+from widend.nd._conversion import check_values
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from widend.dist._calls import (
     sums_halves,
     write,
 )
-from widend.dist._einsum_axes import Letters
+from widend.dist._einsum_rule import Letters
 from widend.dist._spec import Spec, complete
 from widend.dist._transport import blank
 from widend.nd import NDArray

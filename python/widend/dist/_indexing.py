@@ -13,9 +13,9 @@ from widend._native import _runtime
 from widend._registry import OPS
 from widend.dist import _collectives, _views
 from widend.dist._array import ShardedArray, on_mesh
-from widend.dist._blocks import real_splits
 from widend.dist._calls import Call, as_replicated, blocks_for, gathered, spelled
 from widend.dist._partial_sums import has_terms
+from widend.dist._redistribute import real_splits
 from widend.dist._spec import Spec, replicated
 from widend.nd import NDArray
 from widend.nd._indexing import dense_strides

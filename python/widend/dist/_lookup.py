@@ -4,10 +4,10 @@ from widend import _arguments, _dtypes, nd
 from widend._registry import OPS
 from widend.dist import _collectives, _rules
 from widend.dist._array import ShardedArray
-from widend.dist._blocks import resharded
 from widend.dist._calls import Call, by_letters, in_layouts
-from widend.dist._einsum_axes import Letters
+from widend.dist._einsum_rule import Letters
 from widend.dist._partial_sums import widened
+from widend.dist._redistribute import resharded
 from widend.dist._spec import Spec, replicated, split_dims
 from widend.dist._transport import view
 from widend.nd import NDArray

@@ -7,7 +7,7 @@ from typing import Any
 
 from widend import _arguments
 from widend._errors import MXTypeError, MXValueError, blame
-from widend.dist import _job
+from widend.dist import _mpi
 from widend.dist._spec import Spec, block_of
 
 
@@ -42,7 +42,7 @@ class Mesh:
     __slots__ = ("_place", "_shape", "_transport")
 
     def __init__(self, shape: int | Sequence[int], comm: Any = None) -> None:
-        self._transport = _job.transport_for(comm, _is_one_rank(shape))
+        self._transport = _mpi.transport_for(comm, _is_one_rank(shape))
         with self._transport.together("Mesh"), blame("Mesh: `shape`"):
             given = _arguments.integers(shape)
             rest = math.prod(extent for extent in given if extent > 0)

@@ -12,7 +12,6 @@ from widend._registry import OPS
 from widend.context import cpu
 from widend.dist import _in_place, _lookup, _reductions, _rules, _views
 from widend.dist._array import ShardedArray, on_mesh
-from widend.dist._blocks import real_splits
 from widend.dist._calls import (
     Call,
     as_replicated,
@@ -24,10 +23,11 @@ from widend.dist._calls import (
     result_dtypes,
     write,
 )
-from widend.dist._einsum_axes import Letters
+from widend.dist._einsum_rule import Letters
 from widend.dist._in_place import alike, elementwise
 from widend.dist._mesh import Mesh
 from widend.dist._partial_sums import has_terms, is_half, widened
+from widend.dist._redistribute import real_splits
 from widend.dist._rules import axes_in, word_for
 from widend.dist._spec import Spec
 from widend.nd import NDArray

@@ -8,9 +8,9 @@ from widend import _arguments
 from widend._errors import MXTypeError, MXValueError, blame
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
-from widend.dist._blocks import plan_for, real_splits, step_name
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh
+from widend.dist._redistribute import plan_for, real_splits, step_name
 from widend.dist._spec import Spec
 from widend.dist._transport import blank
 from widend.nd import NDArray

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
-from widend.embedding._slices import Placement
+from widend.embedding._shards import Placement
 
 SHARDINGS = ("row", "column", "table", "auto")
 Tables = Sequence[tuple[int | None, int]]

@@ -14,7 +14,7 @@ from widend._registry import OPS
 from widend.dist import _collectives, _rules
 from widend.dist._array import ShardedArray
 from widend.dist._calls import Call, by_letters, gathered, result_dtypes
-from widend.dist._einsum_axes import Letters
+from widend.dist._einsum_rule import Letters
 from widend.dist._partial_sums import narrowed
 from widend.dist._spec import Spec, complete
 from widend.dist._transport import view

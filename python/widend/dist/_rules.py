@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from widend import _arguments
 from widend._errors import MXTypeError, blame
-from widend.dist._einsum_axes import (
+from widend.dist._einsum_rule import (
     ALPHABET,
     Assignment,
     Claim,

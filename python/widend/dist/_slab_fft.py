@@ -16,10 +16,10 @@ import numpy as np
 from widend import _dtypes, _scipy, nd
 from widend._registry import OPS
 from widend.context import cpu
-from widend.dist._blocks import Ranges, parts_exchanged, real_splits
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh, place_of, ranks_along
 from widend.dist._pencils import Pencil
+from widend.dist._redistribute import Ranges, parts_exchanged, real_splits
 from widend.dist._spec import Spec, block_of, split_dims
 from widend.dist._transport import view
 from widend.nd import NDArray

@@ -10,7 +10,7 @@ from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist._box import Box, pieces
-from widend.dist._lockstep import Link
+from widend.dist._communicator import Link
 from widend.dist._spec import share
 from widend.nd import NDArray
 from widend.nd._indexing import dense_strides

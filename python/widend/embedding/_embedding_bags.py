@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from widend import _arguments
 from widend._errors import blame
-from widend._formats.whole_files import Path, checked_path
+from widend._formats.atomic_files import Path, checked_path
 from widend.context import Context
-from widend.embedding import _checkpoint, _folder
+from widend.embedding import _checkpoint, _sharded_load
 from widend.embedding._config import QUANTIZATIONS, Config
 from widend.embedding._inputs import lent, lent_batch
 from widend.embedding._tables import Tables, context_for, drawn_seed
@@ -133,5 +133,5 @@ class EmbeddingBags(Tables):
         It also loads the folder that `mx.dist.ShardedEmbeddingBags` saved, without MPI.
         """
         context, source = context_for(ctx), checked_path(path, "EmbeddingBags.load: `path`:")
-        load = _folder.load_whole if os.path.isdir(source) else _checkpoint.load
+        load = _sharded_load.load_whole if os.path.isdir(source) else _checkpoint.load
         return object.__new__(cls)._adopt(*load(source, context), context)

@@ -12,7 +12,7 @@ from widend._native import _bags
 from widend.embedding import _checkpoint, _checksums
 from widend.embedding._checkpoint import READABLE, VERSION
 from widend.embedding._config import Config
-from widend.embedding._slices import SPLITS, Placement
+from widend.embedding._shards import SPLITS, Placement
 
 FORMAT = "widend.ShardedEmbeddingBags"
 PART_FORMAT = f"{FORMAT}.part"

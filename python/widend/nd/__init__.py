@@ -25,11 +25,11 @@ from widend.nd._arithmetic import (
     subtract,
     true_divide,
 )
-from widend.nd._arranging import concatenate, moveaxis, split_v2
 from widend.nd._creation import arange, array, empty, full, ones, zeros
-from widend.nd._files import load, load_frombuffer, memmap, save
+from widend.nd._interop import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
+from widend.nd._io import load, load_frombuffer, memmap, save
+from widend.nd._manipulation import concatenate, moveaxis, split_v2
 from widend.nd._ndarray import NDArray, waitall
-from widend.nd._sharing import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
 from widend.nd._statistics import histogram, onehot_encode
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from widend import _arguments, _dtypes
 from widend._errors import MXTypeError, blame
 from widend._registry import OPS
 from widend.context import Context, current_context
-from widend.nd import _host
+from widend.nd import _conversion
 from widend.nd._ndarray import NDArray, ShapeLike
 
 
@@ -27,8 +27,8 @@ def _from_scipy(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
     matrix = source.tocsr()
     if dtype is None and matrix.dtype.name in _dtypes.CODES.keys() - _dtypes.STORAGE:
         dtype = matrix.dtype
-    ids = (_host.from_values(part, ctx, "int64") for part in (matrix.indices, matrix.indptr))
-    return OPS["_csr_matrix"](_host.from_values(matrix.data, ctx, dtype), *ids, matrix.shape)
+    ids = (_conversion.from_values(part, ctx, "int64") for part in (matrix.indices, matrix.indptr))
+    return OPS["_csr_matrix"](_conversion.from_values(matrix.data, ctx, dtype), *ids, matrix.shape)
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
@@ -42,11 +42,11 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if is_scipy(source_array):
         return _from_scipy(source_array, ctx, dtype)
     if not isinstance(source_array, NDArray):
-        return _host.from_values(source_array, ctx, dtype)
+        return _conversion.from_values(source_array, ctx, dtype)
     if dtype is not None:
         with blame("array: `dtype`"):
             dtype = _dtypes.scalar_type(_arguments.dtype(dtype))
-        _host.check_values(source_array, dtype, "array")
+        _conversion.check_values(source_array, dtype, "array")
         source_array = source_array.astype(dtype, copy=False)
     return OPS["_copyto"](source_array, ctx or current_context())
 

@@ -13,7 +13,7 @@ from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._np_shape import is_np_shape
 from widend._registry import OPS
-from widend.nd import _host
+from widend.nd import _conversion
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
@@ -43,7 +43,9 @@ def _entry(item: Any, array: "NDArray") -> Any:
             values = np.asarray(item)
         if values.dtype.kind in "biuf":
             known = values.dtype.name in _dtypes.CODES
-            return _host.from_values(values, array.context, values.dtype if known else "float64")
+            return _conversion.from_values(
+                values, array.context, values.dtype if known else "float64"
+            )
     try:
         return operator.index(item)
     except TypeError:
@@ -281,13 +283,13 @@ def _as_values(value: Any, array: "NDArray") -> "NDArray":
         return OPS["_full"](value, (), array.context, array.dtype)
     if isinstance(value, Handle):
         values: NDArray = value.as_in_context(array.context)  # type: ignore[attr-defined]
-        _host.check_values(values, array.dtype, "setitem", whole=True)
+        _conversion.check_values(values, array.dtype, "setitem", whole=True)
         return values.astype(array.dtype, copy=False)
     if not isinstance(value, (list, tuple, range, np.ndarray, complex, np.complexfloating)):
         raise MXTypeError(f"setitem: cannot assign a {type(value).__name__} to an array")
-    values = _host.from_values(value, array.context, array.dtype, "setitem")
+    values = _conversion.from_values(value, array.context, array.dtype, "setitem")
     if "int" in array.dtype.__name__ and not isinstance(value, range):
-        _host.check_whole(np.asarray(value), array.dtype, "setitem")
+        _conversion.check_whole(np.asarray(value), array.dtype, "setitem")
     return values
 
 

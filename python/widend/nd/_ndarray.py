@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _swaps, _temporaries, autograd
+from widend import _arguments, _dtypes, _temporaries, _tuple_assignment, autograd
 from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._registry import OPS
 from widend.context import Context
-from widend.nd import _host, _indexing, _printing, _sharing
+from widend.nd import _conversion, _indexing, _interop, _printing
 
 if TYPE_CHECKING:
     from widend.nd._stubs.methods import Methods as _Base
@@ -134,10 +134,10 @@ class NDArray(_Base):
 
     def asnumpy(self) -> NumpyArray[Any]:
         """A copy of the values as a dense NumPy array."""
-        return _host.to_numpy(self)
+        return _conversion.to_numpy(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
-        return _sharing.as_numpy(self, dtype, copy)
+        return _interop.as_numpy(self, dtype, copy)
 
     def asscalar(self) -> Any:
         """The only element, as a NumPy scalar."""
@@ -198,7 +198,7 @@ class NDArray(_Base):
             return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
             raise MXTypeError(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
-        _host.check_values(self, other.dtype, "copyto", whole=True)
+        _conversion.check_values(self, other.dtype, "copyto", whole=True)
         if other.dtype != self.dtype and other.context == self.context:
             return OPS["cast"](self, other.dtype, out=other)
         return OPS["_copyto"](self.astype(other.dtype, copy=False), out=other)
@@ -275,11 +275,11 @@ class NDArray(_Base):
 
     def __getitem__(self, key: Any) -> "NDArray":
         part = _indexing.get(self, key)
-        _swaps.note(part, sys._getframe(1))
+        _tuple_assignment.note(part, sys._getframe(1))
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _swaps.protect(self, value, sys._getframe(1))
+        _tuple_assignment.protect(self, value, sys._getframe(1))
         _indexing.put(self, key, value)
 
     def _unshare(self, other: "NDArray") -> bool:
@@ -318,14 +318,14 @@ class NDArray(_Base):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _sharing.capsule_for(self, max_version, dl_device, copy)
+        return _interop.capsule_for(self, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _sharing.dlpack_device(self)
+        return _interop.dlpack_device(self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return _sharing.cuda_interface(self)
+        return _interop.cuda_interface(self)
 
     def flush(self) -> None:
         """Waits until what was written to a file-backed array is on the disk. Others ignore it."""
@@ -333,11 +333,11 @@ class NDArray(_Base):
 
     def to_dlpack_for_read(self) -> Any:
         """See `nd.to_dlpack_for_read`."""
-        return _sharing.to_dlpack_for_read(self)
+        return _interop.to_dlpack_for_read(self)
 
     def to_dlpack_for_write(self) -> Any:
         """See `nd.to_dlpack_for_write`."""
-        return _sharing.to_dlpack_for_write(self)
+        return _interop.to_dlpack_for_write(self)
 
     def as_nd_ndarray(self) -> "NDArray":
         """The array itself."""

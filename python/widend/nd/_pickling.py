@@ -16,7 +16,7 @@ from widend._formats.catalog import Lazy
 from widend._native import _runtime
 from widend._registry import OPS
 from widend.context import Context
-from widend.nd._files import load_frombuffer
+from widend.nd._io import load_frombuffer
 from widend.nd._ndarray import NDArray
 
 _WHOLE, _LAZY = 1, 2

@@ -3,7 +3,7 @@
 from widend.optimizer import contrib
 from widend.optimizer._adaptive import FTML, LAMB, AdaDelta, AdaGrad, Adam, Adamax, Ftrl, RMSProp
 from widend.optimizer._base import Optimizer, create, register
-from widend.optimizer._descent import NAG, SGD, Signum
+from widend.optimizer._sgd import NAG, SGD, Signum
 from widend.optimizer._updater import Updater, get_updater
 
 __all__ = [

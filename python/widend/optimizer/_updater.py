@@ -5,7 +5,7 @@ from typing import Any
 from widend._errors import MXValueError
 from widend.context import Context
 from widend.nd import NDArray
-from widend.optimizer import _saved
+from widend.optimizer import _serialization
 from widend.optimizer._atomic import LOCK, run_steps
 from widend.optimizer._base import Optimizer
 from widend.optimizer._states import map_arrays
@@ -21,16 +21,16 @@ class Updater:
         self.optimizer = optimizer
         self.states: dict[Any, Any] = {}
         self._devices: dict[Any, int] = {}  # Under which each weight's steps were counted last.
-        self._running = [_saved.RunningValues(None), _saved.RunningValues(None)]
+        self._running = [_serialization.RunningValues(None), _serialization.RunningValues(None)]
         self._watch()
 
     def _watch(self) -> None:
         """Both the optimizer and its scheduler may be replaced at any time."""
         scheduler = getattr(self.optimizer, "lr_scheduler", None)
         if self._running[0].owner is not self.optimizer:
-            self._running[0] = _saved.RunningValues(self.optimizer, _COMMON)
+            self._running[0] = _serialization.RunningValues(self.optimizer, _COMMON)
         if self._running[1].owner is not scheduler:
-            self._running[1] = _saved.RunningValues(scheduler)
+            self._running[1] = _serialization.RunningValues(scheduler)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_running"}
@@ -67,7 +67,7 @@ class Updater:
         """The states and step counts as a pickle; with `dump_optimizer`, the settings too."""
         with LOCK:
             self._watch()
-            return _saved.encode(
+            return _serialization.encode(
                 {
                     "states": self.states,
                     "optimizer": self.optimizer if dump_optimizer else None,
@@ -79,7 +79,7 @@ class Updater:
 
     def set_states(self, states: bytes) -> None:
         """Restores what `get_states` gave. A pickle can run code, so load only what you trust."""
-        run_steps(self._restore, [(_saved.decode(states),)])
+        run_steps(self._restore, [(_serialization.decode(states),)])
 
     def _restore(self, saved: dict[str, Any]) -> None:
         if saved["version"] > 1 and saved["optimizer"] is None and saved["states"]:

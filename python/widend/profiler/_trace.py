@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from widend._errors import file_errors
-from widend._formats.whole_files import replacing
+from widend._formats.atomic_files import replacing
 from widend.profiler._records import Records
 
 _SCOPES = {"global": "g", "process": "p"}

@@ -7,7 +7,7 @@ import torch
 
 from widend import autograd, embedding
 from widend._errors import MXTypeError, MXValueError
-from widend.embedding import _state
+from widend.embedding import _state_dict
 from widend.torch._lookup import Lookup, Updater, as_tensor, shared
 
 
@@ -27,7 +27,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         fused = bags._config.optimizer is not None
         self._parameter_tables = []
         self._addresses = {}
-        for name, array in _state.fixed_parts(bags).items():
+        for name, array in _state_dict.fixed_parts(bags).items():
             self._addresses[name] = array._address
             if fused:
                 self.register_buffer(name, as_tensor(array))
@@ -117,7 +117,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         self._check_tables()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         with autograd.pause():
-            for name, array in _state.the_rest(self._bags).items():
+            for name, array in _state_dict.the_rest(self._bags).items():
                 destination[prefix + name] = as_tensor(array)
 
     def _load_from_state_dict(
@@ -132,19 +132,21 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         with autograd.pause():
-            state = _state.the_rest(self._bags, with_rows=False) | _state.fixed_parts(self._bags)
+            state = _state_dict.the_rest(self._bags, with_rows=False) | _state_dict.fixed_parts(
+                self._bags
+            )
             missing = [name for name in state if name not in given]
             missing_keys += [prefix + name for name in missing]
             unexpected_keys += [prefix + name for name in given if name not in state]
             if len(missing) == len(state):
                 return
             if missing:  # For strict=False: what is not given stays as it is.
-                state |= _state.the_rest(self._bags)
+                state |= _state_dict.the_rest(self._bags)
             for name in state.keys() & given.keys():
                 state[name] = shared(
                     torch.as_tensor(given[name], dtype=as_tensor(state[name]).dtype)
                 )
             try:
-                _state.restore(self._bags, state)
+                _state_dict.restore(self._bags, state)
             except MXValueError as error:
                 error_msgs.append(f"{prefix}{error}")

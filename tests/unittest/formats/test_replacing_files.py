@@ -11,7 +11,7 @@ import pytest
 import widend as mx
 from support.helpers import linux_only, refused, run_python, same
 from widend import _cli, nd
-from widend._formats import whole_files
+from widend._formats import atomic_files
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
 
@@ -60,7 +60,7 @@ def test_a_file_that_appears_meanwhile_is_kept(has_links, tmp_path, monkeypatch)
     if not has_links:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
         monkeypatch.setattr(os, "link", no_link)
-    with pytest.raises(FileExistsError), whole_files.replacing(str(tmp_path / "a"), 0, "no"):
+    with pytest.raises(FileExistsError), atomic_files.replacing(str(tmp_path / "a"), 0, "no"):
         (tmp_path / "a").write_text("theirs")
     assert nd.memmap(tmp_path / "b", 3).shape == np.load(tmp_path / "b").shape
     assert (tmp_path / "a").read_text() == "theirs" and sorted(os.listdir(tmp_path)) == ["a", "b"]
@@ -83,7 +83,7 @@ def test_no_name_of_a_file_that_is_mapped_for_writing_is_replaced(write, path, t
 
 
 def test_a_mapping_is_known_where_there_are_no_locks(tmp_path, monkeypatch):
-    monkeypatch.delattr(whole_files.fcntl, "F_OFD_SETLK", raising=False)
+    monkeypatch.delattr(atomic_files.fcntl, "F_OFD_SETLK", raising=False)
     table = nd.memmap(tmp_path / "a.npy", 2)
     with refused(OSError, "save: .*is mapped.*flush"):
         nd.save(tmp_path / "a.npy", table)

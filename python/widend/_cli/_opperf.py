@@ -12,7 +12,7 @@ from rich.progress import track
 
 from widend import _dtypes
 from widend._errors import MXValueError, file_errors
-from widend._formats.whole_files import replacing
+from widend._formats.atomic_files import replacing
 from widend.base import MXNetError
 from widend.context import Context
 from widend.dist._placement import SHARDINGS

@@ -17,7 +17,7 @@ from widend.embedding import _checkpoint, _manifest
 from widend.embedding._checkpoint import Part, Reader
 from widend.embedding._config import Config
 from widend.embedding._manifest import Manifest
-from widend.embedding._slices import Placement, Slice
+from widend.embedding._shards import Placement, Slice
 
 
 class _Table:

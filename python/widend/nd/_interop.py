@@ -10,7 +10,7 @@ from widend._errors import MXBufferError, MXTypeError, MXValueError, blame
 from widend._native import _dlpack
 from widend._native._handle import Handle, HostBytes
 from widend.context import Context, cpu
-from widend.nd import _host
+from widend.nd import _conversion
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
@@ -131,7 +131,7 @@ def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> "
     with blame("from_numpy: the dtype"):
         code = _arguments.dtype(ndarray.dtype)
     if not zero_copy:
-        return _host.from_values(ndarray, cpu(), ndarray.dtype)
+        return _conversion.from_values(ndarray, cpu(), ndarray.dtype)
     if not (ndarray.flags.c_contiguous and ndarray.flags.aligned and ndarray.dtype.isnative):
         raise MXValueError(
             "from_numpy: only a contiguous, aligned array in this machine's byte order can be "

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from widend import _formats
 from widend._errors import MXValueError, file_errors
-from widend._formats import whole_files
+from widend._formats import atomic_files
 from widend._native import _bags
 from widend.base import MXNetError
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._manifest import Manifest
-from widend.embedding._slices import Slice
+from widend.embedding._shards import Slice
 
 
 def current_token(op: str, folder: str) -> str | None:
@@ -91,7 +91,7 @@ def publish(op: str, folder: str, manifest: Manifest) -> None:
                         "ranks must share that folder"
                     )
             replaced = current_token(op, folder)
-            with whole_files.replacing(os.path.join(folder, _manifest.NAME), len(text)) as file:
+            with atomic_files.replacing(os.path.join(folder, _manifest.NAME), len(text)) as file:
                 file.write(text)
     except Exception:
         with contextlib.suppress(MXNetError):

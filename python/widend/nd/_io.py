@@ -74,7 +74,7 @@ def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
     The disk space is reserved now. A file that is there already is kept, and the call refused; to
     open one, use `load` with `mmap_mode`.
     """
-    from widend._formats import mappings, npy, whole_files
+    from widend._formats import atomic_files, mappings, npy
 
     with blame("memmap: `path`:"):
         name = _arguments.path(path)
@@ -88,9 +88,9 @@ def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
         raise MXValueError(f"memmap: the shape {extents} has a negative extent")
     size = len(header) + math.prod(extents) * _dtypes.item_size(code)
     advice = "open it with nd.load(path, mmap_mode='r+'), or remove it first"
-    with file_errors("memmap", name), whole_files.replacing(name, size, advice) as file:
-        whole_files.reserve(file, size)
-        whole_files.mark_as_mapped(file)
+    with file_errors("memmap", name), atomic_files.replacing(name, size, advice) as file:
+        atomic_files.reserve(file, size)
+        atomic_files.mark_as_mapped(file)
         file.write(header)
         file.flush()
         array: NDArray = _runtime.map_file(
