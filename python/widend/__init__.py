@@ -5,7 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from widend import _launcher, _threadpool, autograd, base, context, nd, random, storage
-from widend import _scipy as _scipy  # It lends its routines to the library.
+from widend import _scipy as _scipy  # Importing it registers its hooks with the library.
 from widend._errors import UnsupportedError as _UnsupportedError
 from widend._native import _runtime
 from widend._np_shape import is_np_shape, np_shape

@@ -11,10 +11,15 @@ from typing import Any
 import numpy as np
 
 from widend import _dtypes
+from widend._errors import blame
+
+ShapeLike = int | Sequence[int]
+Path = str | os.PathLike[str]
 
 MAX_RANK = 32
 DEVICE_TYPES = {"cpu": 1, "gpu": 2}
 GRAD_REQS = ("null", "write", "add")
+STYPES = ("default", "row_sparse", "csr")
 _INT64 = range(-(2**63), 2**63)
 
 
@@ -139,3 +144,9 @@ def path(value: Any) -> str:
     if "\0" in text:
         raise ValueError("a path cannot hold a null character")
     return text
+
+
+def checked_path(value: Path, prefix: str) -> str:
+    """`path`, raising an MXNetError whose message starts with `prefix`."""
+    with blame(prefix):
+        return path(value)

@@ -140,3 +140,6 @@ def transform_rows(data: memoryview, length: int, is_double: bool, inverse: bool
             raise MXNetError(f"scipy.fft failed: {error}") from error
     if not np.may_share_memory(result, rows):
         rows[...] = result
+
+
+_hooks.set_scipy_hooks(routine, transform_rows)

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from widend import _dtypes
+from widend._cli import _info
 from widend._errors import MXValueError, file_errors
 from widend._formats.atomic_files import replacing
 from widend.base import MXNetError
@@ -20,6 +21,7 @@ from widend.opperf import _baseline, _html, _report
 from widend.opperf._calls import SIZES
 from widend.opperf._cases import CATEGORIES, Case, cases
 from widend.opperf._measure import CRASHED, DISAGREES, Bench, Result, copy_bandwidth
+from widend.opperf._percentiles import percentiles
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm", "jaxdecomp")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
@@ -110,7 +112,7 @@ def _measured(bench: Bench, case: Case, old: dict[str, float] | None) -> tuple[R
         result = bench.measure(case)
         if not (old and result.seconds):
             return result, old and {"median": old["median"], "lost": True}
-        comparison = _baseline.compared(old, _report.percentiles(result.seconds["widend"]))
+        comparison = _baseline.compared(old, percentiles(result.seconds["widend"]))
         if not comparison["slower"]:
             break
         bench.close()
@@ -142,7 +144,7 @@ def _report_for(options: argparse.Namespace) -> _report.Report:
     with contextlib.closing(bench):
         pairs = [_measured(bench, case, old.get(_identity(case))) for case in shown]
     pairs = [pair for pair in pairs if pair[0].seconds or pair[0].skipped]
-    report = _report.report_of([result for result, _ in pairs], bench.runs, copy)
+    report = _report.report_of([result for result, _ in pairs], bench.runs, copy, _info.facts())
     for row, (_, comparison) in zip(report["results"], pairs, strict=True):
         row |= {"baseline": comparison} if comparison else {}
     return report | ({"baseline": options.baseline} if options.baseline else {})

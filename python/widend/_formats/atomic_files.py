@@ -10,20 +10,11 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from widend import _arguments
-from widend._errors import blame
 from widend._formats import permissions
 from widend._native import _runtime
 
-Path = str | os.PathLike[str]
-
 # Linux's `struct flock`, and the byte whose lock marks a mapped file: far past any file's end.
 _LOCK, _MARK = struct.Struct("hhqqi4x"), 2**62
-
-
-def checked_path(fname: Path, blamed: str) -> str:
-    with blame(blamed):
-        return _arguments.path(fname)
 
 
 def _require_room(disk: os.statvfs_result, size: int) -> None:

@@ -1,5 +1,7 @@
 """Dense elements that lie in a file: reading them whole, in chunks, or through a mapping."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import functools
@@ -8,7 +10,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -20,7 +22,9 @@ from widend._native import _runtime
 from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +154,7 @@ class Block(Part):
                 array[key[::-1]] = self._next(file, [s.stop - s.start for s in key], advance).T
             return array
 
-    def rows(self, first: int, last: int) -> "Block":
+    def rows(self, first: int, last: int) -> Block:
         """A range of the first axis, of a block that is neither compressed nor transposed."""
         assert self.offset is not None
         offset = self.offset + first * math.prod(self.shape[1:]) * self.item_size

@@ -1,10 +1,12 @@
 """What every format reads and writes: a list of arrays, described without their values."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
@@ -15,7 +17,9 @@ from widend._native import _runtime
 from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 # Short enough that Ctrl-C is seen between reads, and that copies of a chunk are small.
 CHUNK_BYTES = 2**24
@@ -70,7 +74,7 @@ class Produced(Part):
     pieces: Callable[[], Iterator[NDArray]]
 
     @classmethod
-    def of(cls, array: NDArray) -> "Produced":
+    def of(cls, array: NDArray) -> Produced:
         code = array._dtype_code
         return cls(_dtypes.NAMES[code], _dtypes.item_size(code), array.shape, lambda: iter([array]))
 
@@ -119,11 +123,11 @@ class Entry:
     cpu_number: int = 0
 
     @classmethod
-    def dense(cls, part: Part) -> "Entry":
+    def dense(cls, part: Part) -> Entry:
         return cls(part.shape, [part])
 
     @classmethod
-    def of(cls, array: NDArray) -> "Entry":
+    def of(cls, array: NDArray) -> Entry:
         snapshot = OPS["_snapshot"](array.detach())
         names = ("data", *INDEX_PARTS[array.stype])
         dense = array.stype == "default"
@@ -166,7 +170,7 @@ class Catalog:
     @classmethod
     def from_dense_parts(
         cls, parts: dict[str, Part], is_list: bool, metadata: dict[str, str]
-    ) -> "Catalog":
+    ) -> Catalog:
         """The reverse. Another program may have changed a list's names, and it is then a dict."""
         listed = [f"arr_{number}" for number in range(len(parts))]
         if is_list and parts.keys() == set(listed):

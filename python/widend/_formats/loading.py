@@ -1,7 +1,9 @@
 """A file's arrays as NDArrays, copied or mapped."""
 
+from __future__ import annotations
+
 import warnings
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from widend import _formats
 from widend._errors import MXValueError
@@ -13,7 +15,9 @@ from widend._native._handle import HostBytes
 from widend._progress import Bar
 from widend._registry import OPS
 from widend.context import cpu
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 _WARN_FROM_BYTES = 2**30
 

@@ -1,13 +1,17 @@
 """Mapping a file's arrays. A process may have only some 65,000 mappings, so small ones share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from widend import _dtypes
 from widend._formats import atomic_files
 from widend._formats.blocks import Block, Source
 from widend._native import _runtime
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 # In the order of widend::FileAccess.
 MODES = ("r", "r+", "c")

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from widend import _dtypes
-from widend._arguments import MAX_RANK
+from widend._arguments import MAX_RANK, STYPES
 from widend._errors import MXValueError
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import INDEX_PARTS, Catalog, Entry, Part, Writing
 from widend._np_shape import is_np_shape
 from widend.context import cpu
-from widend.nd._ndarray import STYPES
 
 SUFFIX = ".params"
 _FILE_MAGIC = 0x112

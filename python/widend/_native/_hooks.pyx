@@ -1,4 +1,4 @@
-"""Lends SciPy's routines to the C++ library, and tells it when Python shuts down."""
+"""Passes SciPy's routines to the C++ library, and tells it when Python shuts down."""
 
 from cpython.buffer cimport PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
@@ -48,9 +48,11 @@ def writes_64_bits(ilaver):
     return 0 <= major < 1000
 
 
+cdef object routine_finder = None, row_transformer = None
+
+
 cdef cbool find_routine(const char* name, void** routine) except 0 with gil:
-    from widend import _scipy
-    capsule, is_ilp64 = _scipy.routine(name.decode())
+    capsule, is_ilp64 = routine_finder(name.decode())
     routine[0] = address_in(capsule)
     if is_ilp64:
         declare_ilp64(routine[0])
@@ -58,15 +60,19 @@ cdef cbool find_routine(const char* name, void** routine) except 0 with gil:
 
 
 cdef cbool fft(const _cpp.FftJob* job) except 0 with gil:
-    from widend import _scipy
     cdef index_t size = job.rows * job.length * (16 if job.is_double else 8)
     data = PyMemoryView_FromMemory(<char*>job.data, size, PyBUF_WRITE)
-    _scipy.transform_rows(data, job.length, job.is_double, job.inverse)
+    row_transformer(data, job.length, job.is_double, job.inverse)
     return True
 
 
-_cpp.hooks().find_routine = find_routine
-_cpp.hooks().fft = fft
+def set_scipy_hooks(find, transform):
+    """Registers what finds a BLAS or LAPACK routine, and what runs an FFT on rows."""
+    global routine_finder, row_transformer
+    routine_finder, row_transformer = find, transform
+    _cpp.hooks().find_routine = find_routine
+    _cpp.hooks().fft = fft
+
 
 cdef unsigned long exiting_thread = 0
 

@@ -218,8 +218,7 @@ cdef class Operator:
         inputs[known] = self.array_argument(rhs if known else lhs, known)
         plain = type(other) is float or type(other) is int
         if not plain and not isinstance(other, Handle) and _arguments.is_complex_number(other):
-            from widend.nd._conversion import with_complex_number
-            return self._arithmetic(*with_complex_number(lhs, rhs), out)
+            return self._arithmetic(*(rhs if known else lhs)._complex_operands(lhs, rhs), out)
         if isinstance(other, Handle) or not (plain or _arguments.is_number(other)):
             inputs[1 - known] = self.array_argument(other, 1 - known)
             return self.run(self.plain, inputs, 2, out)

@@ -3,6 +3,7 @@
 Every rank makes the same calls in the same order. docs/distributed.md is the manual.
 """
 
+from widend.dist import _dispatch
 from widend.dist._array import ShardedArray
 from widend.dist._bags import PartitionStats, PreprocessedInput, ShardedEmbeddingBags
 from widend.dist._calls import GatherWarning
@@ -39,3 +40,5 @@ __all__ = [
     "uniform",
     "zeros",
 ]
+
+_dispatch.register()

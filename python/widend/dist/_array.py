@@ -2,8 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
@@ -12,14 +12,19 @@ from widend import _arguments, _dtypes, _tuple_assignment, nd
 from widend._errors import MXTypeError, MXValueError
 from widend._native import _sharding
 from widend._native._operator import Operator
-from widend.dist import _collectives, _replicas
+from widend.dist import _collectives, _replicas, _views
 from widend.dist._mesh import Mesh
 from widend.dist._spec import Spec, complete, replicated
 from widend.nd import NDArray
-from widend.nd._conversion import with_complex_number
 
-if TYPE_CHECKING:
-    from widend.dist._views import View
+
+class Dispatcher(NamedTuple):
+    """What runs the calls on a ShardedArray. It is built on that class, so it is registered."""
+
+    run_operator: Callable[[Mesh, Operator, list[Any], dict[str, Any], Any], Any]
+    run_arithmetic: Callable[[Mesh, Operator, Any, Any, Any], Any]
+    getitem: Callable[["ShardedArray", Any], Any]
+    setitem: Callable[["ShardedArray", Any, Any], None]
 
 
 class ShardedArray(NDArray):
@@ -32,12 +37,13 @@ class ShardedArray(NDArray):
     __module__ = "widend.dist"
     __slots__ = ("_local", "_mesh", "_origin", "_spec", "_view")
     _is_sharded = True
+    _dispatcher: ClassVar[Dispatcher]
     _local: NDArray
     _mesh: Mesh
     _spec: Spec
     # 'ordinary' or 'gradient' if its replicas may differ.
     _origin: str
-    _view: "View | None"
+    _view: _views.View | None
 
     @classmethod
     def _of(cls, block: NDArray, mesh: Mesh, spec: Spec, origin: str = "") -> "ShardedArray":
@@ -159,8 +165,6 @@ class ShardedArray(NDArray):
             yield
 
     def _make_ready(self, what: str) -> None:
-        from widend.dist import _views
-
         _views.refresh(self)
         self._compare(what)
 
@@ -207,8 +211,6 @@ class ShardedArray(NDArray):
 
     def detach(self) -> "ShardedArray":
         """The same elements, cut off from autograd."""
-        from widend.dist import _views
-
         if self._view is None:
             return self._of(self._local.detach(), self._mesh, self._spec, self._origin)
         with _collectives.recording(False):
@@ -267,35 +269,25 @@ class ShardedArray(NDArray):
                 nd.zeros(self._mesh._block_shape(spec), self.context, self.dtype), self._mesh, spec
             )
 
-    # ---- Calls, whose modules import this one ----
+    # ---- Operators and indexing ----
 
     def _run(self, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Any:
-        from widend.dist import _operators
-
-        return _operators.run(self._mesh, op, inputs, params, out)
+        return self._dispatcher.run_operator(self._mesh, op, inputs, params, out)
 
     def _run_arithmetic(self, op: Operator, lhs: Any, rhs: Any, out: Any) -> Any:
-        from widend.dist import _operators
-
         if _arguments.is_complex_number(lhs) or _arguments.is_complex_number(rhs):
-            lhs, rhs = with_complex_number(lhs, rhs)
-        if _arguments.is_number(lhs) or _arguments.is_number(rhs):
-            return _operators.run_with_number(self._mesh, op, lhs, rhs, out)
-        return _operators.run(self._mesh, op, [lhs, rhs], {}, out)
+            lhs, rhs = self._complex_operands(lhs, rhs)
+        return self._dispatcher.run_arithmetic(self._mesh, op, lhs, rhs, out)
 
     def __getitem__(self, key: Any) -> Any:
-        from widend.dist import _indexing
-
-        part = _indexing.get(self, key)
+        part = self._dispatcher.getitem(self, key)
         part._copied_at = part._copied_at or self._copied_at
         _tuple_assignment.note(part, sys._getframe(1))
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from widend.dist import _indexing
-
         _tuple_assignment.protect(self, value, sys._getframe(1))
-        _indexing.put(self, key, value)
+        self._dispatcher.setitem(self, key, value)
 
     def _unshare(self, other: NDArray) -> bool:
         """All ranks must decide alike, so any sharded array counts as one that it overlaps."""

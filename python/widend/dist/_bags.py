@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
+from widend._arguments import Path, checked_path
 from widend._errors import MXTypeError, MXValueError, blame
-from widend._formats.atomic_files import Path, checked_path
 from widend._native import _sharding
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh

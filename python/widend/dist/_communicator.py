@@ -1,7 +1,8 @@
 """Keeping the ranks of a communicator in step, so that a fault on one is raised on all.
 
-Ranks agree before each transfer and at the end of each call. All agreements have one form, so a rank
-that fails or exits can attend whichever the others reach next, and tell them.
+Ranks run `agree`, a barrier that carries a status, before each transfer and at the end of each
+call. It is always the same all-reduce, so a rank that fails or exits can join whichever one the
+others reach next, and tell them.
 """
 
 import contextlib

@@ -3,15 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 from widend import _arguments, nd
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError
 from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist import _in_place, _lookup, _reductions, _rules, _views
-from widend.dist._array import ShardedArray, on_mesh
+from widend.dist._array import ShardedArray
 from widend.dist._calls import (
     Call,
     as_replicated,
@@ -19,13 +18,10 @@ from widend.dist._calls import (
     blocks_for,
     by_letters,
     gathered,
-    listed,
     result_dtypes,
-    write,
 )
 from widend.dist._einsum_rule import Letters
 from widend.dist._in_place import alike, elementwise
-from widend.dist._mesh import Mesh
 from widend.dist._partial_sums import has_terms, is_half, widened
 from widend.dist._redistribute import real_splits
 from widend.dist._rules import axes_in, word_for
@@ -89,9 +85,6 @@ _handles("_zeros _full")(_in_place.constant)
 _handles("random_randint", *(f"random_{name}" for name in _SAMPLERS))(_in_place.sampler)
 _handles(*(f"random.{name}_like" for name in _SAMPLERS))(_in_place.sampler_like)
 _handles("Dropout")(_in_place.dropout)
-
-# These may touch only a few rows of an ordinary array, which may be huge.
-_COMPARE_THEIR_OWN = (_lookup.embedding, _lookup.take, _in_place.update)
 
 
 @_handles("_snapshot _sparse_part")
@@ -311,67 +304,3 @@ def _reshape(call: Call) -> list[ShardedArray]:
 def _shape_array(call: Call) -> list[ShardedArray]:
     result = call.locally(nd.zeros(call.shapes[0], cpu(), "uint8"))
     return [as_replicated(call.mesh, result.copyto(call.arrays[0].context))]
-
-
-# ---- Entry points ----
-
-
-def _call(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Call:
-    call, names = Call(mesh, op, [], params, []), [name for name, _ in op._inputs()]
-    known: dict[int, ShardedArray] = {}
-
-    def sharded(array: Any, name: str) -> ShardedArray:
-        if not isinstance(array, NDArray):
-            raise MXTypeError(
-                f"{call.name}: `{name}` must be an NDArray, not {type(array).__name__}; "
-                "convert it with nd.array"
-            )
-        return known.setdefault(id(array), on_mesh(array, mesh, call.name))
-
-    for i, array in enumerate(inputs):
-        name = names[min(i, len(names) - 1)]
-        call.inputs.append(
-            None if array is None and name in op._optional_inputs() else sharded(array, name)
-        )
-    call.outs = [sharded(array, "out") for array in ([] if out is None else listed(out))]
-    return call
-
-
-def _finish(call: Call, handler: Handler, out: Any) -> Any:
-    # What is not sharded may be csr, whose blocks cannot be cut.
-    if any(array.stype == "csr" for array in (*call.arrays, *call.outs)) or (
-        call.inputs == [] and call.op._inputs()
-    ):
-        handler = gathered
-    call.mesh._transport.agree(str(call))
-    with _views.in_step([*call.arrays, *call.outs]):
-        if handler not in _COMPARE_THEIR_OWN:
-            # A rank that assigns into an array of its own gets its own answer.
-            call.compare(*call.arrays[:1] * call.name.startswith("setitem"))
-        with blame(f"{call.name}:"):
-            results = handler(call)
-        if call.outs:
-            if len(results) != len(call.outs):
-                raise MXValueError(
-                    f"{call.name}: there are {len(results)} results, but `out` has {len(call.outs)}"
-                )
-            write(call, list(zip(call.outs, results, strict=True)))
-    return out if call.outs else results[0] if len(results) == 1 else results
-
-
-def run(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Any:
-    with mesh._transport.together(op.__name__):
-        return _finish(_call(mesh, op, inputs, params, out), HANDLERS.get(op, gathered), out)
-
-
-def run_with_number(mesh: Mesh, op: Operator, lhs: Any, rhs: Any, out: Any) -> Any:
-    first = isinstance(lhs, NDArray)
-
-    def function(block: NDArray, out: NDArray | None = None) -> NDArray:
-        return op._arithmetic(block, rhs, out) if first else op._arithmetic(lhs, block, out)
-
-    with mesh._transport.together(op.__name__):
-        call = _call(
-            mesh, op, [lhs if first else rhs], {"rhs": rhs} if first else {"lhs": lhs}, out
-        )
-        return _finish(call, lambda call: elementwise(call, alike(call), function), out)

@@ -4,18 +4,23 @@ Such a view has blocks of its own. A call first brings them up to date, and afte
 what it wrote to them.
 """
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from widend._native import _runtime
 from widend._registry import OPS
 from widend.dist import _collectives
-from widend.dist._array import ShardedArray
 from widend.dist._spec import replicated
 from widend.dist._transport import view as flat_view
 from widend.nd._indexing import dense_strides
+
+if TYPE_CHECKING:
+    from widend.dist._array import ShardedArray
 
 
 @dataclasses.dataclass
@@ -113,7 +118,7 @@ def _write(array: ShardedArray, view: View) -> None:
             whole, start = values._in(replicated(array.shape))._local, 0
             for key, shape in _keys(array, view):
                 piece = flat_view(whole, shape, start)
-                base[key] = ShardedArray._of(piece, base.mesh, replicated(shape))
+                base[key] = base._of(piece, base.mesh, replicated(shape))
                 start += math.prod(shape)
     view.base_version = None if was_behind else base._version
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 from widend import _dtypes, _formats, autograd
+from widend._arguments import Path, checked_path
 from widend._errors import MXValueError
-from widend._formats import atomic_files, safetensors
+from widend._formats import safetensors
 from widend._formats.blocks import Block, Source
 from widend._formats.catalog import Catalog, Entry, Produced
 from widend._native import _bags
@@ -96,8 +97,8 @@ def current(config: Config, native: _bags.Bags) -> Config:
     return dataclasses.replace(config, settings=config.settings | rate)
 
 
-def save(fname: atomic_files.Path, config: Config, native: _bags.Bags) -> None:
-    path = atomic_files.checked_path(fname, "EmbeddingBags.save: `path`:")
+def save(fname: Path, config: Config, native: _bags.Bags) -> None:
+    path = checked_path(fname, "EmbeddingBags.save: `path`:")
     with _bags.Contents(native) as contents:
         metadata = {
             "format": FORMAT,

@@ -9,8 +9,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from widend import _arguments
+from widend._arguments import Path, checked_path
 from widend._errors import blame
-from widend._formats.atomic_files import Path, checked_path
 from widend.context import Context
 from widend.embedding import _checkpoint, _sharded_load
 from widend.embedding._config import QUANTIZATIONS, Config

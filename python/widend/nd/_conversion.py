@@ -214,10 +214,3 @@ def from_values(source: Any, ctx: Context | None, dtype: Any, op: str = "array")
     if _runtime.is_recording() and _holds_tracked(source):
         return _stacked(source, result)
     return result
-
-
-def with_complex_number(lhs: Any, rhs: Any) -> list["NDArray"]:
-    """An array and a complex number, in either order, with the number as an array of shape ()."""
-    array = rhs if _arguments.is_complex_number(lhs) else lhs
-    dtype = _dtypes.complex_for(array._dtype_code)
-    return [x if x is array else from_values(x, array.context, dtype) for x in (lhs, rhs)]

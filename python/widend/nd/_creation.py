@@ -4,11 +4,12 @@ import sys
 from typing import Any
 
 from widend import _arguments, _dtypes
+from widend._arguments import ShapeLike
 from widend._errors import MXTypeError, blame
 from widend._registry import OPS
 from widend.context import Context, current_context
 from widend.nd import _conversion
-from widend.nd._ndarray import NDArray, ShapeLike
+from widend.nd._ndarray import NDArray
 
 
 def _given(shape: ShapeLike, op: str) -> ShapeLike:

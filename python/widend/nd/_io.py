@@ -1,20 +1,23 @@
 """Saving, loading and mapping arrays. The formats are imported on first use, since that is slow."""
 
+from __future__ import annotations
+
 import io
 import math
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from widend import _arguments, _dtypes
+from widend._arguments import Path, ShapeLike
 from widend._errors import MXTypeError, MXValueError, blame, file_errors
 from widend._native import _runtime
-from widend.nd._ndarray import NDArray, ShapeLike
+from widend._native._handle import Handle
 
-_Path = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 
-def save(fname: _Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
+def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
     """Saves an array, a list of them or a dict of them.
 
     The suffix chooses the format: .safetensors, .npy, .npz, or else MXNet's .params. The file is
@@ -34,13 +37,13 @@ def save(fname: _Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]
         if not isinstance(name, str):
             raise MXTypeError(f"save: names must be strings, not {name!r}")
     for key, array in zip(names or range(len(arrays)), arrays, strict=True):
-        if not isinstance(array, NDArray):
+        if not isinstance(array, Handle):
             raise MXTypeError(f"save: data[{key!r}] must be an NDArray, not {type(array).__name__}")
     entries = [_formats.Entry.of(array) for array in arrays]
     _formats.write("save", path, _formats.Catalog(entries, names))
 
 
-def load(fname: _Path, mmap_mode: str | None = None) -> Any:
+def load(fname: Path, mmap_mode: str | None = None) -> Any:
     """A file's arrays, on the CPU: a dict if they have names, and else a list.
 
     The contents tell the format: .params, .safetensors, .npy or .npz. With `mmap_mode`, the arrays
@@ -68,7 +71,7 @@ def load_frombuffer(buf: bytes) -> Any:
     return loading.arrays_of(source_of(file, size, "load: the buffer"))
 
 
-def memmap(path: _Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
+def memmap(path: Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
     """Zeros in a new .npy file, to which writes go; `flush` waits for them.
 
     The disk space is reserved now. A file that is there already is kept, and the call refused; to

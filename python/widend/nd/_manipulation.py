@@ -1,20 +1,25 @@
 """Other spellings of `concat`, `split` and `transpose`."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from widend import _arguments
 from widend._errors import MXTypeError, blame
+from widend._native._handle import Handle
 from widend._registry import OPS
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 
 def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
     """Joins a list of arrays along an axis. Without `always_copy`, a lone one is not copied."""
     if not isinstance(arrays, (list, tuple)):
         raise MXTypeError(f"concatenate: `arrays` must be a list, not {type(arrays).__name__}")
-    if len(arrays) == 1 and isinstance(arrays[0], NDArray) and not always_copy:
+    if len(arrays) == 1 and isinstance(arrays[0], Handle) and not always_copy:
         return arrays[0]
     return OPS["concat"](*arrays, dim=axis)
 
@@ -49,7 +54,7 @@ def moveaxis(
     tensor: NDArray, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> NDArray:
     """A copy in which each axis of `source` is at its `destination`. The rest keep their order."""
-    if not isinstance(tensor, NDArray):
+    if not isinstance(tensor, Handle):
         raise MXTypeError(f"moveaxis: `tensor` must be an NDArray, not {type(tensor).__name__}")
     with blame("moveaxis: `source`"):
         moved = _axes(source, tensor.ndim)

@@ -10,22 +10,20 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes, _temporaries, _tuple_assignment, autograd
+from widend._arguments import ShapeLike
 from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._registry import OPS
 from widend.context import Context
-from widend.nd import _conversion, _indexing, _interop, _printing
+from widend.nd import _conversion, _indexing, _interop, _manipulation, _printing
 
 if TYPE_CHECKING:
     from widend.nd._stubs.methods import Methods as _Base
 else:
     from widend._native._operator import Arithmetic as _Base
 
-ShapeLike = int | Sequence[int]
 _BinaryMethod = Callable[["NDArray", Any], "NDArray"]
-
-STYPES = ("default", "row_sparse", "csr")
 
 
 def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
@@ -244,9 +242,7 @@ class NDArray(_Base):
 
     def split_v2(self, *args: Any, **kwargs: Any) -> Any:
         """See `nd.split_v2`."""
-        from widend.nd import split_v2
-
-        return split_v2(self, *args, **kwargs)
+        return _manipulation.split_v2(self, *args, **kwargs)
 
     def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
         """A copy with its axes in another order, given whole or one by one; by default reversed."""
@@ -358,7 +354,7 @@ class NDArray(_Base):
         with blame("attach_grad: `grad_req`"):
             req = _arguments.choice(grad_req, _arguments.GRAD_REQS)
         with blame("attach_grad: `stype`"):
-            storage = _arguments.choice(self.stype if stype is None else stype, STYPES)
+            storage = _arguments.choice(self.stype if stype is None else stype, _arguments.STYPES)
         _runtime.attach_grad(self, req, storage)
 
     @property
@@ -385,6 +381,13 @@ class NDArray(_Base):
     __and__, __iand__ = _connective("broadcast_logical_and", "&")
     __or__, __ior__ = _connective("broadcast_logical_or", "|")
     __xor__, __ixor__ = _connective("broadcast_logical_xor", "^")
+
+    def _complex_operands(self, lhs: Any, rhs: Any) -> list["NDArray"]:
+        """This array and a complex number, in either order, with the number as a 0-d array."""
+        dtype = _dtypes.complex_for(self._dtype_code)
+        return [
+            x if x is self else _conversion.from_values(x, self.context, dtype) for x in (lhs, rhs)
+        ]
 
     def __invert__(self) -> "NDArray":
         _require_masks("~", self)

@@ -4,10 +4,12 @@ In version 1 those are a file's bytes: .params, or for a complex array .npy. Ver
 arrays, and has only what is not zero. docs/params-format.md gives the layouts.
 """
 
+from __future__ import annotations
+
 import io
 import operator
 import struct
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from widend import _dtypes
 from widend._errors import MXValueError
@@ -17,7 +19,9 @@ from widend._native import _runtime
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd._io import load_frombuffer
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 _WHOLE, _LAZY = 1, 2
 

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes
+from widend._arguments import ShapeLike
 from widend._errors import MXTypeError, MXValueError, blame
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd import _creation
-from widend.nd._ndarray import NDArray, ShapeLike
+from widend.nd._ndarray import NDArray
 
 
 def zeros(

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from widend import _arguments, _errors, _registry
+from widend._arguments import ShapeLike
 from widend.context import Context
-from widend.nd._ndarray import NDArray, ShapeLike
+from widend.nd._ndarray import NDArray
 
 if TYPE_CHECKING:
     from widend.nd._stubs.random import *  # noqa: F403

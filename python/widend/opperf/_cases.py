@@ -12,7 +12,7 @@ from widend._registry import OPS
 from widend.opperf import _default_inputs
 from widend.opperf._calls import SIZES, Call, Input, Sizes, normal
 from widend.opperf._default_inputs import convolution, default_calls, recurrent
-from widend.opperf._workers import KINDS
+from widend.opperf._workers.server import KINDS
 
 _WORKLOADS = {
     kind: tuple(KINDS[kind].OPS)

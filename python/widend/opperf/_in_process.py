@@ -3,27 +3,32 @@
 import contextlib
 import inspect
 import statistics
+import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import widend
-from widend import _arguments, _dtypes, nd
+from widend import _arguments, _dtypes, autograd, nd
 from widend._errors import MXTypeError, MXValueError, blame
 from widend._native._operator import Operator
 from widend._registry import OPS
+from widend.base import MXNetError
 from widend.context import Context, current_context
-from widend.opperf import _workers
 from widend.opperf._calls import SIZES, Call, even
 from widend.opperf._default_inputs import default_calls
-from widend.opperf._report import percentiles
-from widend.opperf._workers import calls
+from widend.opperf._percentiles import percentiles
+from widend.opperf._workers import libraries
+from widend.opperf._workers.memory import peak_bytes
 
 _Op = str | Callable[..., Any]
 _VARIADIC = "args"
+# What MxLike uses of the top package, which lies above this module.
+_MX = types.SimpleNamespace(
+    __name__="widend", nd=nd, autograd=autograd, Context=Context, MXNetError=MXNetError
+)
 
 
 def _named(op: _Op) -> tuple[str, Callable[..., Any]]:
-    function = calls.find(nd, op) if isinstance(op, str) else op
+    function = libraries.find(nd, op) if isinstance(op, str) else op
     if not callable(function):
         kind = MXValueError if isinstance(op, str) else MXTypeError
         raise kind(f"run_performance_test: `ops` has {op!r}, which is no function of mx.nd")
@@ -41,7 +46,7 @@ def _array_names(function: Callable[..., Any]) -> set[str]:
 class _Test:
     """One function and its arguments. A tuple that is given for an array is its shape."""
 
-    def __init__(self, library: calls.MxLike, dtype: str) -> None:
+    def __init__(self, library: libraries.MxLike, dtype: str) -> None:
         self.library, self.dtype = library, dtype
         self.variables: list[Any] = []
 
@@ -53,7 +58,7 @@ class _Test:
                 shape = _arguments.integers(value)
                 settings = Call(even(*shape)).settings("", self.dtype)["arrays"][0]
                 array = self.library.native(
-                    calls.values_of(settings, len(self.variables)), settings
+                    libraries.values_of(settings, len(self.variables)), settings
                 )
         else:
             return value
@@ -97,7 +102,7 @@ class _Test:
                 Call(*[even(SIZES["default"].rows, SIZES["default"].width)] * len(needed)),
             )
         settings = call.settings(own, self.dtype)
-        bound = calls.bound(self.library, function, settings)
+        bound = libraries.bound(self.library, function, settings)
         self.variables = [self.library.arrays[i] for i in call.variables]
         return bound, call.described(self.dtype)
 
@@ -106,9 +111,9 @@ class _Test:
     ) -> tuple[int, list[float]]:
         def once() -> float:
             timed = call if phase == "forward" else self.library.backward(call, self.variables)[1]
-            return calls.timed(self.library, timed)[0]
+            return libraries.timed(self.library, timed)[0]
 
-        peak, _ = _workers.peak_bytes(once, "operator" if phase == "forward" else "autograd")
+        peak, _ = peak_bytes(once, "operator" if phase == "forward" else "autograd")
         return peak, [once() for _ in range(warmup + runs)][warmup:]
 
 
@@ -148,7 +153,7 @@ def run_performance_test(
     named = [_named(op) for op in listed]
 
     def measured(name: str, function: Callable[..., Any], given: Any) -> dict[str, Any]:
-        test = _Test(calls.MxLike(widend, ctx.device_type, ctx.device_id), dtype)
+        test = _Test(libraries.MxLike(_MX, ctx.device_type, ctx.device_id), dtype)
         call, shown = (
             test.with_default(name, function)
             if given is None
@@ -157,7 +162,7 @@ def run_performance_test(
         peak, forward = test.times(call, "forward", warmup, runs)
         seconds = {"forward_": forward, "": forward}
         if run_backward and test.variables:
-            with contextlib.suppress(calls.Absent):
+            with contextlib.suppress(libraries.Absent):
                 more, backward = test.times(call, "backward", warmup, runs)
                 peak = max(peak, more)
                 seconds |= {

@@ -49,8 +49,8 @@ class _Process:
         folders = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
         launcher = [shutil.which("mpiexec", path=folders) or "mpiexec", "-n", str(ranks)]
         folder = os.path.dirname(__file__)
-        code = f"import sys; sys.path[0] = {folder!r}; import _workers; "
-        code += f"_workers.main({name!r}, {bool(ranks)})"
+        code = f"import sys; sys.path[0] = {folder!r}; from _workers import server; "
+        code += f"server.main({name!r}, {bool(ranks)})"
         try:
             self.child = subprocess.Popen(
                 [*(launcher if ranks else []), python, "-c", code],

@@ -5,21 +5,13 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from widend import _markdown
-from widend._cli import _info
 from widend.opperf._measure import Result
+from widend.opperf._percentiles import percentiles
 
 VERSION = 1
 Report = dict[str, Any]
 Row = dict[str, Any]
-
-
-def percentiles(seconds: Sequence[float]) -> dict[str, float]:
-    """In milliseconds."""
-    values = np.percentile(1000 * np.array(seconds), [10, 50, 90, 99]).tolist()
-    return dict(zip(("p10", "median", "p90", "p99"), values, strict=True))
 
 
 def row_of(result: Result) -> Row:
@@ -40,11 +32,13 @@ def row_of(result: Result) -> Row:
     }
 
 
-def report_of(results: Sequence[Result], runs: int, copy_gb_per_s: float) -> Report:
+def report_of(
+    results: Sequence[Result], runs: int, copy_gb_per_s: float, machine: dict[str, str]
+) -> Report:
     return {
         "version": VERSION,
         "date": datetime.date.today().isoformat(),
-        "machine": _info.facts(),
+        "machine": machine,
         "libraries": {name: own for result in results for name, own in result.versions.items()},
         "runs": runs,
         "copy_gb_per_s": copy_gb_per_s,

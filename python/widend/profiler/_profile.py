@@ -4,8 +4,8 @@ import os
 import threading
 
 from widend import _arguments
+from widend._arguments import Path, checked_path
 from widend._errors import MXValueError, blame
-from widend._formats.atomic_files import Path, checked_path
 from widend._native import _profiling
 from widend.profiler import _summary
 from widend.profiler._records import Call, Level, Note, Records

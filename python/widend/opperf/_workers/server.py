@@ -1,0 +1,54 @@
+"""A worker's main loop. Each line that it reads is a case, or a repetition of the last case.
+
+It answers each with a line of JSON.
+"""
+
+import json
+import sys
+from typing import Any
+
+from . import bags, calls, disk, fields, job, lookups, recommender, sharded
+from .libraries import Absent
+from .memory import peak_bytes
+
+KINDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (bags, calls, disk, fields, lookups, recommender, sharded)
+}
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.case: dict[str, Any] = {}
+        self.library: Any = None
+
+    def answer(self, message: dict[str, Any]) -> dict[str, Any]:
+        if "kind" in message:
+            self.case, self.library = message, None  # The last case's arrays go first.
+            self.library = KINDS[message["kind"]].start(self.name, message)
+            return {"version": self.library.version}
+
+        def repeat() -> Any:
+            return KINDS[self.case["kind"]].repeat(self.library, self.case, message["repetition"])
+
+        if self.name != "widend" or not message["with_memory"]:
+            return dict(repeat())
+        peak, reply = peak_bytes(
+            repeat, "operator" if self.case["phase"] == "forward" else "autograd"
+        )
+        return {**reply, "peak_bytes": peak}
+
+
+def main(name: str, is_job: bool) -> None:
+    worker = Worker(name)
+    for line in job.lines_for_all() if is_job else sys.stdin:
+        try:
+            reply = worker.answer(json.loads(line))
+        except Absent:
+            reply = {"error": ""}
+        except Exception as error:
+            lines = str(error).strip().splitlines() or [""]
+            reply = {"error": f"{type(error).__name__}: {lines[-1][:400]}"}
+        if not is_job or job.is_first():
+            print(json.dumps(reply), flush=True)
