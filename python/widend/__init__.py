@@ -56,7 +56,7 @@ _sys.modules["widend.ndarray"] = nd
 for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
     _sys.modules[f"widend.ndarray.{_part}"] = getattr(nd, _part)
 
-_launcher.guard_if_a_rank()
+_launcher.install_abort_hooks_if_rank()
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widend import _dtypes
-from widend._errors import blame
+from widend._errors import error_prefix
 
 ShapeLike = int | Sequence[int]
 Path = str | os.PathLike[str]
@@ -148,5 +148,5 @@ def path(value: Any) -> str:
 
 def checked_path(value: Path, prefix: str) -> str:
     """`path`, raising an MXNetError whose message starts with `prefix`."""
-    with blame(prefix):
+    with error_prefix(prefix):
         return path(value)

@@ -70,7 +70,7 @@ def raise_native(kind: int, text: bytes) -> NoReturn:
     raise error(errno.ENOSPC, message) if error is DiskFullError else error(message)
 
 
-def reworded(error: Exception, message: str) -> MXNetError:
+def as_mxnet_error(error: Exception, message: str) -> MXNetError:
     """An error of ours with `message`, and of the same built-in kind as `error`."""
     for ours in (MXTypeError, MXIndexError, OutOfMemoryError):
         if isinstance(error, ours.__bases__[1]):
@@ -79,14 +79,14 @@ def reworded(error: Exception, message: str) -> MXNetError:
 
 
 @contextlib.contextmanager
-def blame(prefix: str) -> Iterator[None]:
+def error_prefix(prefix: str) -> Iterator[None]:
     """Turns built-in errors about bad input into ours, with `prefix` before their message."""
     try:
         yield
     except MXNetError:
         raise
     except (TypeError, ValueError, OverflowError, BufferError, MemoryError) as error:
-        raise reworded(error, f"{prefix} {str(error) or 'is too large'}") from None
+        raise as_mxnet_error(error, f"{prefix} {str(error) or 'is too large'}") from None
 
 
 @contextlib.contextmanager

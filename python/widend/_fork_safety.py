@@ -21,14 +21,14 @@ from widend._native import _hooks
 class _Gate:
     def __init__(self) -> None:
         self.changed = threading.Condition()
-        self.inside: list[int] = []  # A thread for each call.
-        self.closers: list[int] = []
+        self.callers: list[int] = []  # A thread for each call.
+        self.blockers: list[int] = []
 
     def close(self) -> None:
         me = threading.get_ident()
         with self.changed:
-            self.closers.append(me)
-            self.changed.wait_for(lambda: set(self.inside) <= set(self.closers))
+            self.blockers.append(me)
+            self.changed.wait_for(lambda: set(self.callers) <= set(self.blockers))
 
     def leave(self, threads: list[int]) -> None:
         with (
@@ -39,28 +39,30 @@ class _Gate:
             self.changed.notify_all()
 
     def reopen(self) -> None:
-        self.leave(self.closers)
+        self.leave(self.blockers)
 
-    def renew(self) -> None:
-        self.changed, self.closers = threading.Condition(), []
-        self.inside[:] = [thread for thread in self.inside if thread == threading.get_ident()]
+    def reset_in_child(self) -> None:
+        self.changed, self.blockers = threading.Condition(), []
+        self.callers[:] = [thread for thread in self.callers if thread == threading.get_ident()]
 
 
 _gate = _Gate()
-os.register_at_fork(before=_gate.close, after_in_parent=_gate.reopen, after_in_child=_gate.renew)
+os.register_at_fork(
+    before=_gate.close, after_in_parent=_gate.reopen, after_in_child=_gate.reset_in_child
+)
 
 
 @contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
+def critical_section() -> Iterator[None]:
     """A fork or an exit in another thread waits for this block, and later blocks wait for that."""
     me = threading.get_ident()
     with _gate.changed:
-        _gate.changed.wait_for(lambda: not _gate.closers or me in _gate.closers + _gate.inside)
-        _gate.inside.append(me)
+        _gate.changed.wait_for(lambda: not _gate.blockers or me in _gate.blockers + _gate.callers)
+        _gate.callers.append(me)
     try:
         yield
     finally:
-        _gate.leave(_gate.inside)
+        _gate.leave(_gate.callers)
 
 
 class _AfterExitHandlers:

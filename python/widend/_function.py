@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from widend.nd import NDArray
 
 
-def listed(arrays: Any, what: str, allow_none: bool = False) -> list[Any]:
+def as_array_list(arrays: Any, what: str, allow_none: bool = False) -> list[Any]:
     """An array, or a list or tuple of them, as a list."""
     result = list(arrays) if isinstance(arrays, (list, tuple)) else [arrays]
     for array in result:
@@ -61,7 +61,7 @@ class Function:
         if self._called:
             raise MXNetError(f"{name}: an instance can be called only once; make another")
         recording = _runtime.is_recording()
-        arrays = listed(inputs, f"{name}: the inputs") if recording else []
+        arrays = as_array_list(inputs, f"{name}: the inputs") if recording else []
         self._called = True
         _runtime.set_recording(False)
         try:
@@ -72,10 +72,12 @@ class Function:
             return result
 
         def gradient(output_grads: list["NDArray"]) -> list[Any]:
-            return listed(self.backward(*output_grads), f"{name}: the result of `backward`", True)
+            return as_array_list(
+                self.backward(*output_grads), f"{name}: the result of `backward`", True
+            )
 
         # New handles, or a saved result would keep its own graph alive.
-        outputs = [x.detach() for x in listed(result, f"{name}: the result of `forward`")]
+        outputs = [x.detach() for x in as_array_list(result, f"{name}: the result of `forward`")]
         _runtime.record_function(arrays, outputs, gradient)
         if isinstance(result, Handle):
             return outputs[0]

@@ -74,7 +74,7 @@ class _Exit(SystemExit):
 
 
 @functools.cache
-def guard() -> None:
+def install_abort_hooks() -> None:
     """From now on, an uncaught exception or a `sys.exit` that fails ends the whole job."""
     show, process, connection = sys.excepthook, os.getpid(), pmi_socket()
 
@@ -97,7 +97,7 @@ def guard() -> None:
         end_job(1)
 
     @functools.wraps(sys.exit)
-    def noted_exit(status: Any = None, /) -> NoReturn:
+    def recording_exit(status: Any = None, /) -> NoReturn:
         # Only the plain class ends a thread in silence.
         is_main = threading.current_thread() is threading.main_thread()
         kind = _Exit if is_main else SystemExit
@@ -107,13 +107,13 @@ def guard() -> None:
         if exit_status:
             end_job(exit_status)
 
-    sys.excepthook, sys.exit = on_exception, noted_exit
+    sys.excepthook, sys.exit = on_exception, recording_exit
     atexit.register(on_exit)
 
 
-def guard_if_a_rank() -> None:
+def install_abort_hooks_if_rank() -> None:
     """A rank may fail long before it makes its mesh, while the others wait for it there."""
     if max(map(_number, _MPI_SIZES)) < 2:
         return
     if os.environ.setdefault(_RANK_PID, str(os.getpid())) == str(os.getpid()):
-        guard()
+        install_abort_hooks()

@@ -23,7 +23,7 @@ class Bar:
 
     def __init__(self, name: str, total: int = 1, quiet_seconds: float = 1) -> None:
         self._name, self._total, self._done = name, max(total, 1), 0
-        self._due = time.monotonic() + quiet_seconds
+        self._next_refresh = time.monotonic() + quiet_seconds
         self._display: Any = None
         if Bar._outermost is None and _is_wanted():
             Bar._outermost = self
@@ -40,9 +40,9 @@ class Bar:
 
     def show(self, fraction: float | None) -> None:
         """None stands for an unknown fraction."""
-        if Bar._outermost is not self or time.monotonic() < self._due:
+        if Bar._outermost is not self or time.monotonic() < self._next_refresh:
             return
-        self._due = time.monotonic() + 0.05
+        self._next_refresh = time.monotonic() + 0.05
         if self._display is None:
             self._start()
         task = self._display.tasks[0]

@@ -16,10 +16,10 @@ for _op in _operator.all_operators():
     OPS.update(dict.fromkeys(_names, _op))
 
 
-def publish(namespace: dict[str, Any], folder: str = "") -> None:
+def export_operators(namespace: dict[str, Any], submodule: str = "") -> None:
     """Puts the public operators of one of `mx.nd`'s modules into its globals and `__all__`."""
     for path, op in OPS.items():
-        home, _, name = path.rpartition(".")
-        if home == folder and not name.startswith("_"):
+        prefix, _, name = path.rpartition(".")
+        if prefix == submodule and not name.startswith("_"):
             namespace[name] = op
             namespace["__all__"].append(name)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from widend._errors import OutOfMemoryError
-from widend._fork_safety import undisturbed
+from widend._fork_safety import critical_section
 from widend._native import _hooks, _runtime
 from widend.base import MXNetError
 
@@ -60,9 +60,9 @@ def _check_room_for_openblas() -> None:
 
 
 @contextlib.contextmanager
-def using(name: str) -> Iterator[Any]:
+def load(name: str) -> Iterator[Any]:
     """Gives the module scipy.NAME. Call it within the block."""
-    with undisturbed():
+    with critical_section():
         try:
             loaded = "scipy.linalg._fblas" in sys.modules or "scipy.special._ufuncs" in sys.modules
             if not loaded and name != "sparse":
@@ -87,19 +87,19 @@ def _is_ilp64(c_type: str) -> bool | None:
         return True
     if not c_type.endswith("blas_int"):
         return None
-    with using("linalg.cython_lapack") as lapack:  # The name of that typedef hides its size.
+    with load("linalg.cython_lapack") as lapack:  # The name of that typedef hides its size.
         return _hooks.writes_64_bits(lapack.__pyx_capi__["ilaver"])
 
 
 def routine(name: str) -> tuple[object, bool]:
     """The capsule of a routine such as "sgemm", and whether its integers have 64 bits."""
-    with using("linalg.cython_blas") as blas, using("linalg.cython_lapack") as lapack:
+    with load("linalg.cython_blas") as blas, load("linalg.cython_lapack") as lapack:
         capsule = (blas.__pyx_capi__ | lapack.__pyx_capi__).get(name)
     signature = "missing" if capsule is None else _hooks.signature_of(capsule)
-    listed = re.fullmatch(r"void \((.*) \*\)", signature.replace("const ", ""))
+    arguments = re.fullmatch(r"void \((.*) \*\)", signature.replace("const ", ""))
     real = {"s": "float", "d": "double"}[name[0]]
     kinds, widths = "", set()
-    for c_type in listed[1].split(" *, ") if listed else ():
+    for c_type in arguments[1].split(" *, ") if arguments else ():
         if c_type == "char":
             kinds += "c"
         elif c_type == real or c_type.endswith(f"_{name[0]}"):
@@ -132,7 +132,7 @@ def fft_workers() -> int:
 def transform_rows(data: memoryview, length: int, is_double: bool, inverse: bool) -> None:
     """In place, and without scaling."""
     rows = np.frombuffer(data, "complex128" if is_double else "complex64").reshape(-1, length)
-    with using("fft") as fft:
+    with load("fft") as fft:
         transform, norm = (fft.ifft, "forward") if inverse else (fft.fft, "backward")
         try:
             result = transform(rows, norm=norm, overwrite_x=True, workers=fft_workers())

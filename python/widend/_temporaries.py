@@ -27,7 +27,7 @@ def _caller() -> FrameType:
     return frame
 
 
-def noted(copy: _Array) -> _Array:
+def mark_copy(copy: _Array) -> _Array:
     """Notes where the caller's code is as it makes a copy that could be taken for a view."""
     frame = _caller()
     copy._copied_at = frame.f_code, frame.f_lasti  # type: ignore[attr-defined]

@@ -27,7 +27,7 @@ class _Recent(threading.local):
 _recent = _Recent()
 
 
-def note(view: Any, caller: FrameType) -> None:
+def record_view(view: Any, caller: FrameType) -> None:
     _recent.views.append((weakref.ref(view), caller.f_code, caller.f_lasti))
 
 
@@ -48,7 +48,7 @@ def _is_one_assignment(code: CodeType, read: int, write: int) -> bool:
     return targets > 0 or read == write
 
 
-def protect(target: Any, value: Any, caller: FrameType) -> None:
+def copy_aliased_views(target: Any, value: Any, caller: FrameType) -> None:
     """Before `target[...] = value`."""
     recent, waiting = _recent.views, []
     while recent:
@@ -56,6 +56,8 @@ def protect(target: Any, value: Any, caller: FrameType) -> None:
         view = reference()
         if view is None or code is not caller.f_code or view is target or view is value:
             continue
-        if _is_one_assignment(code, offset, caller.f_lasti) and not view._unshare(target):
+        if _is_one_assignment(code, offset, caller.f_lasti) and not view._copy_if_overlapping(
+            target
+        ):
             waiting.append(entry)
     recent.extend(waiting)

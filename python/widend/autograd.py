@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from widend import _arguments, _errors
 from widend._function import Function
-from widend._function import listed as _listed
+from widend._function import as_array_list as _as_array_list
 from widend._native import _handle, _runtime
 
 if TYPE_CHECKING:
@@ -91,9 +91,9 @@ def mark_variables(
     grad_reqs: str | Sequence[str] = "write",
 ) -> None:
     """Like `attach_grad`, with gradient buffers of the caller's."""
-    arrays = _listed(variables, "mark_variables: `variables`")
-    buffers = _listed(gradients, "mark_variables: `gradients`")
-    with _errors.blame("mark_variables: `grad_reqs`"):
+    arrays = _as_array_list(variables, "mark_variables: `variables`")
+    buffers = _as_array_list(gradients, "mark_variables: `gradients`")
+    with _errors.error_prefix("mark_variables: `grad_reqs`"):
         names = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
         reqs = [_arguments.choice(name, _arguments.GRAD_REQS) for name in names]
     if not len(arrays) == len(buffers) == len(reqs):
@@ -139,9 +139,13 @@ def backward(
     A head without a gradient in `head_grads` gets ones. The graph is freed afterwards, unless
     `retain_graph` is true.
     """
-    gradients = [] if head_grads is None else _listed(head_grads, "backward: `head_grads`", True)
+    gradients = (
+        [] if head_grads is None else _as_array_list(head_grads, "backward: `head_grads`", True)
+    )
     with pause(train_mode):
-        _runtime.backward(*_blocks(_listed(heads, "backward: `heads`"), gradients), retain_graph)
+        _runtime.backward(
+            *_blocks(_as_array_list(heads, "backward: `heads`"), gradients), retain_graph
+        )
 
 
 def grad(
@@ -157,8 +161,11 @@ def grad(
     With `create_graph` the results are dense, and can be differentiated in turn. The graph is
     then kept, unless `retain_graph` is false.
     """
-    outputs, inputs = _listed(heads, "grad: `heads`"), _listed(variables, "grad: `variables`")
-    gradients = [] if head_grads is None else _listed(head_grads, "grad: `head_grads`", True)
+    outputs, inputs = (
+        _as_array_list(heads, "grad: `heads`"),
+        _as_array_list(variables, "grad: `variables`"),
+    )
+    gradients = [] if head_grads is None else _as_array_list(head_grads, "grad: `head_grads`", True)
     retains = create_graph if retain_graph is None else retain_graph
     with pause(train_mode):
         blocks = [x._local if x._is_sharded else x for x in inputs]

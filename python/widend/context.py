@@ -18,9 +18,9 @@ class Context:
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
             device_id, device_type = device_type.device_id, device_type.device_type
-        with _errors.blame("Context: `device_type`"):
+        with _errors.error_prefix("Context: `device_type`"):
             _arguments.choice(device_type, list(_arguments.DEVICE_TYPES))
-        with _errors.blame("Context: `device_id`"):
+        with _errors.error_prefix("Context: `device_id`"):
             device_id = _arguments.integer(device_id)
         if device_id < 0:
             raise _errors.MXValueError(f"Context: `device_id` must be at least 0, not {device_id}")

@@ -6,7 +6,7 @@ A call changes nothing, so the steps may be asked for in any order.
 import itertools as _itertools
 import math as _math
 
-from widend._errors import MXValueError as _BadValue
+from widend._errors import MXValueError as _MXValueError
 
 __all__ = [
     "CosineScheduler",
@@ -46,12 +46,12 @@ class LRScheduler:
 
     def _require(self, holds: bool, message: str) -> None:
         if not holds:
-            raise _BadValue(f"{type(self).__name__}: {message}")
+            raise _MXValueError(f"{type(self).__name__}: {message}")
 
     def get_warmup_lr(self, num_update: int) -> float:
         """The rate at a step of the warm-up."""
-        risen = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
-        return self.warmup_begin_lr + risen * (self.warmup_final_lr - self.warmup_begin_lr)
+        progress = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
+        return self.warmup_begin_lr + progress * (self.warmup_final_lr - self.warmup_begin_lr)
 
     def _rate(self, num_update: int) -> float:
         """The rate at a step after the warm-up."""
@@ -83,9 +83,11 @@ class FactorScheduler(LRScheduler):
         self.count = 0  # The steps that `base_lr` allows for; a pickle of version 1 has some.
 
     def _rate(self, num_update: int) -> float:
-        due = -((self.count - num_update) // self.step) - 1
+        decays = -((self.count - num_update) // self.step) - 1
         return (
-            max(self.base_lr * self.factor**due, self.stop_factor_lr) if due > 0 else self.base_lr
+            max(self.base_lr * self.factor**decays, self.stop_factor_lr)
+            if decays > 0
+            else self.base_lr
         )
 
 
@@ -113,8 +115,8 @@ class MultiFactorScheduler(LRScheduler):
         return self.base_lr * self.factor**passed
 
 
-class _Descending(LRScheduler):
-    def _aim(self, max_update: int, final_lr: float) -> None:
+class _DecayScheduler(LRScheduler):
+    def _set_decay(self, max_update: int, final_lr: float) -> None:
         self._require(
             max_update >= max(self.warmup_steps, 1),
             f"`max_update` must be at least 1 and `warmup_steps`, not {max_update}",
@@ -134,7 +136,7 @@ class _Descending(LRScheduler):
         return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(done)
 
 
-class PolyScheduler(_Descending):
+class PolyScheduler(_DecayScheduler):
     """Falls to `final_lr` at step `max_update`, with the power `pwr` of the time that is left."""
 
     def __init__(
@@ -148,14 +150,14 @@ class PolyScheduler(_Descending):
         warmup_mode: str = "linear",
     ) -> None:
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
-        self._aim(max_update, final_lr)
+        self._set_decay(max_update, final_lr)
         self.power = pwr
 
     def _remaining(self, done: float) -> float:
         return _math.pow(1 - done, self.power)
 
 
-class CosineScheduler(_Descending):
+class CosineScheduler(_DecayScheduler):
     """Falls to `final_lr` at step `max_update`, along half a cosine wave."""
 
     def __init__(
@@ -168,7 +170,7 @@ class CosineScheduler(_Descending):
         warmup_mode: str = "linear",
     ) -> None:
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
-        self._aim(max_update, final_lr)
+        self._set_decay(max_update, final_lr)
 
     def _remaining(self, done: float) -> float:
         return (1 + _math.cos(_math.pi * done)) / 2

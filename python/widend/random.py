@@ -42,7 +42,7 @@ def seed(seed_state: int, ctx: Context | str = "all") -> None:
     drawn, and from how many children the parent had forked since.
     """
     if ctx != "all":
-        with _errors.blame("seed: `ctx`"):
+        with _errors.error_prefix("seed: `ctx`"):
             _arguments.context(ctx)
-    with _errors.blame("seed: `seed_state`:"):
+    with _errors.error_prefix("seed: `seed_state`:"):
         _runtime.seed_random(operator.index(seed_state) % 2**64)

@@ -3,7 +3,7 @@
 import dataclasses as _dataclasses
 import platform as _platform
 
-from widend._errors import MXValueError as _BadValue
+from widend._errors import MXValueError as _MXValueError
 from widend._native import _runtime
 
 __all__ = ["Feature", "Features", "feature_list"]
@@ -52,7 +52,7 @@ class Features(dict[str, Feature]):
     def is_enabled(self, feature_name: str) -> bool:
         """Takes a name in any case."""
         if feature_name.upper() not in self:
-            raise _BadValue(
+            raise _MXValueError(
                 f"is_enabled: there is no feature {feature_name!r}, only {', '.join(self)}"
             )
         return self[feature_name.upper()].enabled

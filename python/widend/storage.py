@@ -5,7 +5,7 @@ import os as _os
 import re as _re
 
 from widend import _arguments
-from widend._errors import blame as _blame
+from widend._errors import error_prefix as _error_prefix
 from widend._native import _runtime
 
 __all__ = ["configure"]
@@ -44,9 +44,9 @@ def configure(
     if memory_limit is None:
         source = "WIDEND_MEMORY_LIMIT"
         memory_limit = _os.environ.get(source) or None
-    with _blame(source):
+    with _error_prefix(source):
         limit = -1 if memory_limit is None else _bytes(memory_limit)
-    with _blame("storage.configure: `spill_dir`:"):
+    with _error_prefix("storage.configure: `spill_dir`:"):
         given = _os.environ.get("WIDEND_SPILL_DIR", "") if spill_dir is None else spill_dir
         folder = _arguments.path(given)
     _runtime.configure_storage(limit, folder and _os.path.abspath(folder))

@@ -13,7 +13,7 @@ from rich.progress import track
 from widend import _dtypes
 from widend._cli import _info
 from widend._errors import MXValueError, file_errors
-from widend._formats.atomic_files import replacing
+from widend._formats.atomic_files import atomic_write
 from widend.base import MXNetError
 from widend.context import Context
 from widend.dist._placement import SHARDINGS
@@ -171,7 +171,7 @@ def run(options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         if path:  # It is opened first, so that a wrong path does not cost the whole run.
             stack.enter_context(file_errors("opperf: --output-file", path))
-            file = stack.enter_context(replacing(path, 0))
+            file = stack.enter_context(atomic_write(path, 0))
         report = _report_for(options)
         text = (render(report) + "\n").encode(errors="backslashreplace")
         if path:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from widend import _dtypes
-from widend._errors import MXValueError, blame, file_errors
+from widend._errors import MXValueError, error_prefix, file_errors
 from widend._formats import atomic_files, npy, npz, params, safetensors
 from widend._formats.blocks import Source
 from widend._formats.catalog import Catalog, Entry, Part
@@ -64,7 +64,7 @@ def require_dtypes(source: Source, catalog: Catalog) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Counted(Part):
+class _ProgressPart(Part):
     part: Part
     bar: Bar
 
@@ -91,11 +91,11 @@ def write(
     with Bar(f"{op} {os.path.basename(path)}", catalog.nbytes) as bar:
 
         def counted(entry: Entry) -> Entry:
-            parts = [_Counted(p.dtype, p.item_size, p.shape, p, bar) for p in entry.parts]
+            parts = [_ProgressPart(p.dtype, p.item_size, p.shape, p, bar) for p in entry.parts]
             return dataclasses.replace(entry, parts=parts)
 
         watched = dataclasses.replace(catalog, entries=[e and counted(e) for e in catalog.entries])
-        with blame(f"{op}:"):
+        with error_prefix(f"{op}:"):
             size, fill = _BY_SUFFIX[kind or kind_for_name(path)].encode(watched)
-        with file_errors(op, path), atomic_files.replacing(path, size, if_exists) as file:
+        with file_errors(op, path), atomic_files.atomic_write(path, size, if_exists) as file:
             fill(file)

@@ -17,7 +17,7 @@ from widend._native import _runtime
 _LOCK, _MARK = struct.Struct("hhqqi4x"), 2**62
 
 
-def _require_room(disk: os.statvfs_result, size: int) -> None:
+def _require_space(disk: os.statvfs_result, size: int) -> None:
     free = disk.f_bavail * disk.f_frsize
     if disk.f_blocks and size > free:
         raise OSError(errno.ENOSPC, f"the file needs {size} bytes, but the disk has {free} free")
@@ -28,7 +28,7 @@ def reserve(file: BinaryIO, size: int) -> None:
     missing = size - os.fstat(file.fileno()).st_blocks * 512
     if missing <= 0:
         return
-    _require_room(os.fstatvfs(file.fileno()), missing)
+    _require_space(os.fstatvfs(file.fileno()), missing)
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(file.fileno(), 0, size)
     else:
@@ -45,8 +45,8 @@ def mark_as_mapped(file: BinaryIO) -> None:
         _lock(file.fileno(), fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
 
 
-def _is_mapped(path: str, facts: os.stat_result) -> bool:
-    if _runtime.is_mapped_for_writing(facts.st_dev, facts.st_ino):
+def _is_mapped(path: str, status: os.stat_result) -> bool:
+    if _runtime.is_mapped_for_writing(status.st_dev, status.st_ino):
         return True
     with contextlib.suppress(AttributeError, OSError), open(path, "rb", buffering=0) as file:
         kind, _, start, *_ = _lock(file.fileno(), fcntl.F_OFD_GETLK, fcntl.F_WRLCK)
@@ -57,22 +57,22 @@ def _is_mapped(path: str, facts: os.stat_result) -> bool:
 def _check_target(path: str) -> os.stat_result | None:
     """Refuses what would fail or do harm. Returns the facts of the file to be replaced."""
     try:
-        facts = os.stat(path)
+        status = os.stat(path)
     except FileNotFoundError:
         return None
-    if not stat.S_ISREG(facts.st_mode):
+    if not stat.S_ISREG(status.st_mode):
         raise OSError(errno.EINVAL, "this is not a regular file")
     if not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-    if _is_mapped(path, facts):
+    if _is_mapped(path, status):
         gc.collect()  # Arrays that only a cycle keeps can write nothing more.
-        if _is_mapped(path, facts):
+        if _is_mapped(path, status):
             raise OSError(
                 errno.EBUSY,
                 "an array of this process or another is mapped on the file, and its writes would "
                 "no longer reach it; use its flush(), or first delete it and its views",
             )
-    return facts
+    return status
 
 
 def sync_folder(folder: str) -> None:
@@ -98,7 +98,7 @@ def _open_unnamed(folder: int) -> int | None:
     return None
 
 
-def _take_new_name(temporary: str, folder: int, path: str) -> None:
+def _link_exclusive(temporary: str, folder: int, path: str) -> None:
     """Unlike a rename, it fails if another process has made the file in the meantime."""
     try:
         os.link(temporary, path, src_dir_fd=folder)
@@ -108,7 +108,7 @@ def _take_new_name(temporary: str, folder: int, path: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str, size: int, if_exists: str | None = None) -> Iterator[BinaryIO]:
+def atomic_write(path: str, size: int, if_exists: str | None = None) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` only if the block ends without an error.
 
     With `if_exists`, a file that is there already is kept, and the error gives that advice.
@@ -116,7 +116,7 @@ def replacing(path: str, size: int, if_exists: str | None = None) -> Iterator[Bi
     path = os.path.realpath(path)
     if if_exists and os.path.lexists(path):
         raise FileExistsError(errno.EEXIST, f"the file exists already; {if_exists}")
-    _require_room(os.statvfs(os.path.dirname(path)), size)
+    _require_space(os.statvfs(os.path.dirname(path)), size)
     old = _check_target(path)
     temporary = f".widend-{os.urandom(8).hex()}.tmp"
     folder = os.open(os.path.dirname(path), getattr(os, "O_PATH", os.O_RDONLY))
@@ -133,7 +133,7 @@ def replacing(path: str, size: int, if_exists: str | None = None) -> Iterator[Bi
             if unnamed is not None:
                 os.link(f"/proc/self/fd/{unnamed}", temporary, dst_dir_fd=folder)
         if if_exists:
-            _take_new_name(temporary, folder, path)
+            _link_exclusive(temporary, folder, path)
         else:
             _check_target(path)  # It may have been mapped in the meantime.
             os.replace(temporary, path, src_dir_fd=folder)

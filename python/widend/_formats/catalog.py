@@ -26,7 +26,7 @@ CHUNK_BYTES = 2**24
 INDEX_PARTS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
 
 # The disk space that a file needs, and what writes it.
-Writing = tuple[int, Callable[[BinaryIO], None]]
+Encoded = tuple[int, Callable[[BinaryIO], None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,13 +68,13 @@ def in_chunks(ranges: Iterable[Sequence[int]]) -> Iterator[tuple[int, int]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Produced(Part):
+class ArrayPart(Part):
     """The elements of the arrays that `pieces` gives, one after another."""
 
     pieces: Callable[[], Iterator[NDArray]]
 
     @classmethod
-    def of(cls, array: NDArray) -> Produced:
+    def of(cls, array: NDArray) -> ArrayPart:
         code = array._dtype_code
         return cls(_dtypes.NAMES[code], _dtypes.item_size(code), array.shape, lambda: iter([array]))
 
@@ -88,7 +88,7 @@ class Produced(Part):
 
 
 @dataclasses.dataclass(frozen=True)
-class Lazy(Produced):
+class LazyPart(ArrayPart):
     """An array that is zero outside `ranges`, a matrix of first and last bytes."""
 
     ranges: NumpyArray[np.int64]
@@ -106,11 +106,11 @@ class Lazy(Produced):
 
 def part_of(array: NDArray) -> Part:
     """The elements of a dense array."""
-    part, found = Produced.of(array), _runtime.nonzero_runs(array)
+    part, found = ArrayPart.of(array), _runtime.nonzero_runs(array)
     if found is None:
         return part
     ranges = np.frombuffer(memoryview(HostBytes(found, writable=False)), "int64").reshape(-1, 2)
-    return Lazy(part.dtype, part.item_size, part.shape, part.pieces, ranges)
+    return LazyPart(part.dtype, part.item_size, part.shape, part.pieces, ranges)
 
 
 @dataclasses.dataclass(frozen=True)

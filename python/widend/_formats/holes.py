@@ -45,8 +45,8 @@ def find_data(file: BinaryIO, start: int, size: int) -> list[tuple[int, int]] | 
     """The ranges that are not holes, counted from `start`. None unless there are large holes."""
     if size < LEAST_BYTES or isinstance(file, io.BytesIO):
         return None
-    facts = os.fstat(file.fileno())
-    if facts.st_blocks * 512 > facts.st_size - LEAST_BYTES // 2:
+    status = os.fstat(file.fileno())
+    if status.st_blocks * 512 > status.st_size - LEAST_BYTES // 2:
         return None
     ranges, last = [], 0
     try:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import Catalog, Entry, Writing
+from widend._formats.catalog import Catalog, Encoded, Entry
 
 SUFFIX = ".npy"
 MAGIC = b"\x93NUMPY"
@@ -24,7 +24,7 @@ def header(dtype: str, shape: tuple[int, ...]) -> bytes:
     return text.getvalue()
 
 
-def encode(catalog: Catalog) -> Writing:
+def encode(catalog: Catalog) -> Encoded:
     if len(catalog.entries) != 1 or catalog.names is not None:
         lost = f"{len(catalog.entries)} arrays" if len(catalog.entries) != 1 else "its name"
         raise ValueError(f"a {SUFFIX} file holds one array alone, and not {lost}; use .npz")

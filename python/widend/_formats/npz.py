@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 from widend._errors import MXValueError
 from widend._formats import holes, npy
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import Catalog, Part, Writing
+from widend._formats.catalog import Catalog, Encoded, Part
 
 SUFFIX = ".npz"
 MAGICS = (b"PK\3\4", b"PK\5\6")
@@ -41,7 +41,7 @@ def _write_member(file: BinaryIO, name: str, header: bytes, part: Part) -> zipfi
     return info
 
 
-def encode(catalog: Catalog) -> Writing:
+def encode(catalog: Catalog) -> Encoded:
     members = []
     for name, part in catalog.dense_parts(SUFFIX).items():
         if "\0" in name or len(name.encode()) > 65_000:

@@ -9,7 +9,7 @@ from widend import _dtypes
 from widend._arguments import MAX_RANK, STYPES
 from widend._errors import MXValueError
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import INDEX_PARTS, Catalog, Entry, Part, Writing
+from widend._formats.catalog import INDEX_PARTS, Catalog, Encoded, Entry, Part
 from widend._np_shape import is_np_shape
 from widend.context import cpu
 
@@ -43,7 +43,7 @@ def _record(entry: Entry | None) -> Iterator[bytes | Part]:
     yield from entry.parts
 
 
-def encode(catalog: Catalog) -> Writing:
+def encode(catalog: Catalog) -> Encoded:
     pieces: list[bytes | Part] = [struct.pack("<QQQ", _FILE_MAGIC, 0, len(catalog.entries))]
     for entry in catalog.entries:
         pieces.extend(_record(entry))

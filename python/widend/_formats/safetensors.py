@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from widend._errors import MXValueError
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import Catalog, Part, Writing
+from widend._formats.catalog import Catalog, Encoded, Part
 
 SUFFIX = ".safetensors"
 # Each dtype's name here, and its size. Others, such as F4, are listed under their own names.
@@ -38,7 +38,7 @@ def could_start_with(start: bytes) -> bool:
     return start[8:] == b"{" or (start[8:] in (b" ", b"\t", b"\n", b"\r") and not any(start[4:8]))
 
 
-def encode(catalog: Catalog) -> Writing:
+def encode(catalog: Catalog) -> Encoded:
     parts = catalog.dense_parts(SUFFIX)
     if _METADATA in parts:
         raise ValueError(f"a {SUFFIX} file cannot hold an array named {_METADATA!r}")

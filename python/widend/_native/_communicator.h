@@ -34,12 +34,12 @@ class PythonCommunicator final : public Communicator {
 
   void all_reduce(const std::string& step, const Array& values) override {
     const Gil gil;
-    Py_DECREF(checked(
-        PyObject_CallMethod(transport_, "sum_in_place", "sN", step.c_str(), wrap_(values))));
+    Py_DECREF(checked(PyObject_CallMethod(transport_, "all_reduce_in_place", "sN",
+                                          step.c_str(), wrap_(values))));
   }
 
-  void report() noexcept override { tell("report"); }
-  void settle() noexcept override { tell("settle"); }
+  void report() noexcept override { call_with_error("report"); }
+  void settle() noexcept override { call_with_error("wait_for_report"); }
 
  private:
   static PyObject* checked(PyObject* result) {
@@ -59,7 +59,7 @@ class PythonCommunicator final : public Communicator {
   }
 
   // Passes the exception in flight to a method, and leaves it as Python's current one.
-  [[gnu::noinline]] void tell(const char* method) const {
+  [[gnu::noinline]] void call_with_error(const char* method) const {
     const Gil gil;
     raise_error();
     PyObject *kind, *error, *traceback;

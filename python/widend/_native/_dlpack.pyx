@@ -92,7 +92,7 @@ cdef void end_versioned(Versioned* managed) noexcept nogil:
 
 
 cdef void drop_capsule(object capsule) noexcept:
-    """A capsule that was taken has another name."""
+    """Frees an export that no library consumed. A consumer renames the capsule."""
     if PyCapsule_IsValid(capsule, PLAIN):
         end_plain(<Plain*>PyCapsule_GetPointer(capsule, PLAIN))
     elif PyCapsule_IsValid(capsule, VERSIONED):
@@ -182,7 +182,7 @@ def from_capsule(capsule):
     return result
 
 
-cdef class Lent:
+cdef class BufferOwner:
     cdef Py_buffer view
 
     def __dealloc__(self):
@@ -191,7 +191,7 @@ cdef class Lent:
 
 def from_buffer(source, tuple extents, int dtype_code):
     """An array on a contiguous buffer of the right size. It is read-only if that is."""
-    cdef Lent owner = Lent()
+    cdef BufferOwner owner = BufferOwner()
     PyObject_GetBuffer(source, &owner.view, PyBUF_SIMPLE)
     cdef _cpp.Context context
     return wrap(Array.adopt(owner.view.buf, to_shape(extents), <_cpp.DType>dtype_code, context,

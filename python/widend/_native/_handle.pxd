@@ -7,7 +7,7 @@ from widend._native._cpp cimport Array, Communicator, Shape
 cdef class Handle:
     cdef Array array
     cdef object __weakref__
-    cdef public object _loan  # To users of __cuda_array_interface__.
+    cdef public object _exported  # Keeps an export alive for __cuda_array_interface__.
     cdef public object _copied_at  # See _temporaries.py.
 
 

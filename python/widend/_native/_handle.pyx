@@ -33,7 +33,7 @@ cdef dict FORMATS = {
 
 # What a buffer points to, and keeps alive.
 cdef cppclass Export:
-    Array loan
+    Array array
     Py_ssize_t shape[32]
     Py_ssize_t strides[32]
 
@@ -54,7 +54,8 @@ cdef Handle wrap(const Array& array):
 cdef Array* unwrap(Handle handle) except NULL:
     if handle is None or not handle.array.exists():
         if handle is not None and handle._is_sharded:
-            raise MXTypeError("this call does not take a sharded array; pass its `local` or `gather()`")
+            raise MXTypeError(
+                "this call does not take a sharded array; pass its `local` or `gather()`")
         raise MXTypeError("expected an NDArray made by nd.array or an operator")
     return &handle.array
 
@@ -89,14 +90,14 @@ cdef class Handle:
 
     @property
     def shape(self):
-        """The extent of each axis."""
+        """The array's length along each axis, as a tuple."""
         cdef Array* array = unwrap(self)
         cdef index_t axis
         return tuple([array.shape()[axis] for axis in range(array.shape().rank())])
 
     @property
     def ndim(self):
-        """The number of axes."""
+        """The array's number of axes."""
         return unwrap(self).shape().rank()
 
     @property
@@ -110,7 +111,7 @@ cdef class Handle:
 
     @property
     def writable(self):
-        """False for an array on a file or on another library's memory, if that is read-only."""
+        """Whether the array can be written: False on a read-only file or shared buffer."""
         return not unwrap(self).is_read_only()
 
     @property
@@ -126,7 +127,7 @@ cdef class Handle:
         return _cpp.is_mask(unwrap(self)[0])
 
     def _mark_as_mask(self, version=None):
-        """If it lay in a larger mask at `version`, that stays one."""
+        """Marks the array as a mask. A mask that it was part of at `version` stays one too."""
         _cpp.mark_as_mask(unwrap(self)[0], self._version if version is None else version)
 
     @property
@@ -137,22 +138,22 @@ cdef class Handle:
         return unwrap(self).overlaps(unwrap(other)[0])
 
     def _rebind(self, Handle other):
-        """Becomes another name of `other`."""
+        """Makes this handle refer to the array that `other` refers to."""
         self.array = unwrap(other)[0]
 
-    def _lent(self):
-        """The same elements, for another library to read and write while the result exists."""
+    def _export(self):
+        """An alias, whose memory another library may read and write while the alias exists."""
         return wrap(_cpp.lend(unwrap(self)[0]))
 
     def _prepare_write(self):
-        """Makes sure of a dense array's memory. It counts as a write, but a mask stays one."""
+        """Commits a dense array's memory. That counts as a write, but a mask stays a mask."""
         version, was_mask = self._version, self._is_mask
         unwrap(self).writable()
         if was_mask:
             self._mark_as_mask(version)
 
     def detach(self):
-        """The same elements, cut off from autograd."""
+        """Returns an array on the same memory that autograd does not track."""
         cdef Handle detached = wrap(unwrap(self).detached())
         detached._copied_at = self._copied_at
         return detached
@@ -179,9 +180,9 @@ cdef class Handle:
         cdef _cpp.Shape strides = array.shape().strides()
         cdef index_t axis, rank = strides.rank()
         view.itemsize = _dtypes.item_size(<int>array.dtype())
-        cdef Array loan = _cpp.lend(array[0])
+        cdef Array exported = _cpp.lend(array[0])
         cdef Export* export = new Export()
-        export.loan = loan
+        export.array = exported
         for axis in range(rank):
             export.shape[axis] = array.shape()[axis]
             export.strides[axis] = strides[axis] * view.itemsize
@@ -207,7 +208,7 @@ cdef class CommunicatorHandle:
 cdef class HostBytes:
     """The bytes of a dense CPU array, through the buffer protocol. It keeps them alive.
 
-    Unless `prepared` is false, a writable one first makes sure of the memory to write them all.
+    Unless `prepared` is false, a writable one first commits the memory for all its bytes.
     """
 
     cdef Array array
@@ -228,7 +229,7 @@ cdef class HostBytes:
 
 
 cdef class Borrowed:
-    """Lends a contiguous buffer to operators as a flat array, inside a `with` block only."""
+    """A flat array on a contiguous buffer's memory, valid inside a `with` block only."""
 
     cdef Py_buffer view
     cdef Array array

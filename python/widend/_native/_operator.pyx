@@ -17,7 +17,7 @@ from types import MethodType
 import numpy as np
 
 from widend import _arguments, _temporaries
-from widend._errors import MXTypeError, reworded
+from widend._errors import MXTypeError, as_mxnet_error
 
 cdef enum:
     MAX_INPUTS = 8
@@ -226,7 +226,7 @@ cdef class Operator:
             inputs[1 - known] = _cpp.number_operand(
                 self.info.promotion, to_scalar(other), inputs[known])
         except ValueError as error:
-            raise reworded(error, f"{self.label}: {error}") from None
+            raise as_mxnet_error(error, f"{self.label}: {error}") from None
         return self.run(self.plain, inputs, 2, out)
 
     cpdef _operator(self, lhs, rhs, out=None):
@@ -284,7 +284,8 @@ cdef class Operator:
                     raise TypeError("must be given")
                 set_param(&dereference(operation), &self.info.params[i], i, value)
             except (TypeError, ValueError) as error:
-                raise reworded(error, f"{self.label}: `{self.slots[first + i]}` {error}") from None
+                message = f"{self.label}: `{self.slots[first + i]}` {error}"
+                raise as_mxnet_error(error, message) from None
         return operation
 
     cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, size_t count, out):

@@ -1,4 +1,4 @@
-"""Autograd, settings and facts of the C++ library, and the services that Python lends to it."""
+"""Autograd, settings and properties of the C++ library, and the hooks that it calls in Python."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.exc cimport PyErr_Fetch, PyErr_Restore
@@ -204,10 +204,10 @@ def synchronize_all():
     with nogil:
         _cpp.synchronize_all()
 
-# ---- Settings and facts ----
+# ---- Settings and properties ----
 
 
-def random_place():
+def random_state():
     cdef _cpp.RandomPlace place = _cpp.random_place()
     return place.seed, place.block
 

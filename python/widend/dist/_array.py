@@ -14,7 +14,7 @@ from widend._native import _sharding
 from widend._native._operator import Operator
 from widend.dist import _collectives, _replicas, _views
 from widend.dist._mesh import Mesh
-from widend.dist._spec import Spec, complete, replicated
+from widend.dist._spec import Spec, replicated, without_partial
 from widend.nd import NDArray
 
 
@@ -52,7 +52,7 @@ class ShardedArray(NDArray):
         self._origin, self._view = origin, None
         return self
 
-    def _unlinked(self) -> "ShardedArray":
+    def _without_view(self) -> "ShardedArray":
         """The same blocks, as an array that is no view."""
         return self._of(self._local, self._mesh, self._spec)
 
@@ -63,7 +63,7 @@ class ShardedArray(NDArray):
         """This rank's block itself. That of a view which spans the ranks anew is read-only."""
         if self._view is None:
             return self._local
-        if self._view.is_behind():
+        if self._view.is_stale():
             raise MXValueError(
                 "local: this view's base has been written since, and its block needs the other "
                 "ranks to catch up; use the `local` of its copy()"
@@ -154,28 +154,28 @@ class ShardedArray(NDArray):
 
     # ---- Changing its layout ----
 
-    def _together(self, op: str) -> contextlib.AbstractContextManager[None]:
-        return self._mesh._transport.together(f"{op} of {self._summary()}")
+    def _collective(self, op: str) -> contextlib.AbstractContextManager[None]:
+        return self._mesh._transport.collective(f"{op} of {self._summary()}")
 
     @contextlib.contextmanager
-    def _reading(self, op: str) -> Iterator[None]:
-        """`_together`, for a call that uses its values."""
-        with self._together(op):
-            self._make_ready(f"{op}: the array")
+    def _collective_read(self, op: str) -> Iterator[None]:
+        """`_collective`, for a call that uses its values."""
+        with self._collective(op):
+            self._synchronize(f"{op}: the array")
             yield
 
-    def _make_ready(self, what: str) -> None:
+    def _synchronize(self, what: str) -> None:
         _views.refresh(self)
-        self._compare(what)
+        self._check_replicas(what)
 
-    def _compare(self, what: str, block: NDArray | None = None) -> None:
+    def _check_replicas(self, what: str, block: NDArray | None = None) -> None:
         """Raises if replicas differ, in `block` if only that much of them matters."""
         advice = {"ordinary": _replicas.OWN_VALUES, "gradient": _replicas.OWN_LOSSES}
         if self._origin in advice:
             own = self._local if block is None else block
-            _replicas.compare(self._mesh, own, self._spec, what, advice[self._origin])
+            _replicas.check_equal(self._mesh, own, self._spec, what, advice[self._origin])
 
-    def _in(self, spec: Spec, copy: bool = False) -> "ShardedArray":
+    def _redistribute(self, spec: Spec, copy: bool = False) -> "ShardedArray":
         block = _collectives.reshard(self._mesh, self._local, self._spec, spec, copy)
         return self if block is self._local else self._of(block, self._mesh, spec)
 
@@ -183,22 +183,22 @@ class ShardedArray(NDArray):
         self, dims_mapping: Sequence[int], partial: Sequence[int] = (), reduction: str = "sum"
     ) -> "ShardedArray":
         """The same values in another layout. In its own layout, it is the array itself."""
-        with self._reading("reshard"):
+        with self._collective_read("reshard"):
             spec = layout_for(
                 "reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction
             )
             self._mesh._transport.agree(f"reshard to {spec}")
-            return self._in(spec, copy=spec != self._spec)
+            return self._redistribute(spec, copy=spec != self._spec)
 
     def gather(self) -> NDArray:
         """The whole array, on every rank. All must compute the same loss from it."""
-        with self._reading("gather"):
-            return self._in(replicated(self.shape), copy=True)._local
+        with self._collective_read("gather"):
+            return self._redistribute(replicated(self.shape), copy=True)._local
 
     def asnumpy(self) -> NumpyArray[Any]:
         """The whole array, on every rank, as a dense NumPy array."""
-        with self._reading("asnumpy"), _collectives.recording(False):
-            return self._in(replicated(self.shape))._local.asnumpy()
+        with self._collective_read("asnumpy"), _collectives.recording(False):
+            return self._redistribute(replicated(self.shape))._local.asnumpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
         if copy is False:
@@ -214,14 +214,14 @@ class ShardedArray(NDArray):
         if self._view is None:
             return self._of(self._local.detach(), self._mesh, self._spec, self._origin)
         with _collectives.recording(False):
-            result = _views.link(self._of(self._local.copy(), self._mesh, self._spec), self)
+            result = _views.make_view(self._of(self._local.copy(), self._mesh, self._spec), self)
         if result._view:
             result._view.detached = True
         return result
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """As for an NDArray. The gradient is sharded as the array is."""
-        with self._together(f"attach_grad({grad_req!r}, {stype!r})"):
+        with self._collective(f"attach_grad({grad_req!r}, {stype!r})"):
             if self.reduction != "sum":
                 raise MXValueError(
                     f"attach_grad: a partial {self.reduction} must first be made complete"
@@ -239,12 +239,12 @@ class ShardedArray(NDArray):
         return None if block is None else self._as_gradient(block)
 
     def _as_gradient(self, block: NDArray) -> "ShardedArray":
-        return self._of(block, self._mesh, complete(self._spec), "gradient")
+        return self._of(block, self._mesh, without_partial(self._spec), "gradient")
 
     def _as_head(self, gradient: NDArray | None) -> tuple[NDArray, NDArray | None]:
         """The blocks from which this rank's backward pass starts."""
-        spec = complete(self._spec)
-        with self._together("backward"):
+        spec = without_partial(self._spec)
+        with self._collective("backward"):
             if gradient is not None:
                 if gradient.shape != self.shape:
                     raise MXValueError(
@@ -252,11 +252,11 @@ class ShardedArray(NDArray):
                         f"{gradient.shape}"
                     )
                 given = on_mesh(gradient.detach(), self._mesh, "backward")
-                given._make_ready("backward: the head's gradient")
-                gradient = given._in(spec)._local
+                given._synchronize("backward: the head's gradient")
+                gradient = given._redistribute(spec)._local
             with _collectives.recording(True):
-                head = self if self.reduction == "sum" else self._in(spec)
-                return _collectives.recorded(
+                head = self if self.reduction == "sum" else self._redistribute(spec)
+                return _collectives.with_gradient(
                     self._mesh, head._local, head._local, lambda dy: dy
                 ), gradient
 
@@ -264,7 +264,7 @@ class ShardedArray(NDArray):
         """Dense, and split as this array is along each axis that has its extent."""
         triples = zip(shape, self.shape, self.dims_mapping, strict=True)
         spec = Spec(shape, [dim if extent == own else -1 for extent, own, dim in triples])
-        with self._together("zeros"):
+        with self._collective("zeros"):
             return self._of(
                 nd.zeros(self._mesh._block_shape(spec), self.context, self.dtype), self._mesh, spec
             )
@@ -282,14 +282,14 @@ class ShardedArray(NDArray):
     def __getitem__(self, key: Any) -> Any:
         part = self._dispatcher.getitem(self, key)
         part._copied_at = part._copied_at or self._copied_at
-        _tuple_assignment.note(part, sys._getframe(1))
+        _tuple_assignment.record_view(part, sys._getframe(1))
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _tuple_assignment.protect(self, value, sys._getframe(1))
+        _tuple_assignment.copy_aliased_views(self, value, sys._getframe(1))
         self._dispatcher.setitem(self, key, value)
 
-    def _unshare(self, other: NDArray) -> bool:
+    def _copy_if_overlapping(self, other: NDArray) -> bool:
         """All ranks must decide alike, so any sharded array counts as one that it overlaps."""
         if other._is_sharded:
             self._local, self._view = self._local.copy(), None
@@ -310,7 +310,7 @@ def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
 
 
 def on_mesh(array: NDArray, mesh: Mesh, op: str) -> ShardedArray:
-    """An ordinary array counts as replicated, once `_compare` has found that it is."""
+    """An ordinary array counts as replicated, once `_check_replicas` has found that it is."""
     if not isinstance(array, ShardedArray):
         return ShardedArray._of(array, mesh, replicated(array.shape), "ordinary")
     if array.mesh != mesh:

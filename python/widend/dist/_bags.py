@@ -13,17 +13,17 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
 from widend._arguments import Path, checked_path
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native import _sharding
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements
 from widend.embedding import _sharded_load, _sharded_save
 from widend.embedding._config import Config
-from widend.embedding._inputs import lent, lent_batch
+from widend.embedding._inputs import as_batch, as_input
 from widend.embedding._manifest import Manifest
-from widend.embedding._shards import Slice
-from widend.embedding._tables import Tables, context_for, drawn_seed
+from widend.embedding._shards import Shard
+from widend.embedding._tables import Tables, context_for, draw_seed
 from widend.nd import NDArray
 
 _NAME = "ShardedEmbeddingBags"
@@ -70,13 +70,13 @@ class PreprocessedInput:
 
 def _limits(ids: Any, unique_ids: Any, drops: Any) -> tuple[int, int, bool]:
     def limit(name: str, value: Any) -> int:
-        with blame(f"{_NAME}: `{name}`"):
+        with error_prefix(f"{_NAME}: `{name}`"):
             number = 2**63 - 1 if value is None else _arguments.integer(value)
             if number < 1:
                 raise ValueError(f"must be at least 1, or None for no limit, not {number}")
         return number
 
-    with blame(f"{_NAME}: `allow_id_dropping`"):
+    with error_prefix(f"{_NAME}: `allow_id_dropping`"):
         dropping = _arguments.flag(drops)
     return (
         limit("max_ids_per_partition", ids),
@@ -120,18 +120,18 @@ class ShardedEmbeddingBags(Tables):
         ctx: Context | None = None,
         **settings: Any,
     ) -> None:
-        with checked_mesh(mesh, _NAME)._transport.together(_NAME):
+        with checked_mesh(mesh, _NAME)._transport.collective(_NAME):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
             config = Config(
                 tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings
             ).checked()
             context = context_for(ctx)
             if mesh._transport.agree(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
-                seed = mesh._transport.collect("drawing a seed", [drawn_seed(config, context)])[0][
+                seed = mesh._transport.all_gather("drawing a seed", [draw_seed(config, context)])[
                     0
-                ]
+                ][0]
                 config = dataclasses.replace(config, seed=seed)
-            self._create(config, mesh, sharding, limits, context, blank=False)
+            self._create(config, mesh, sharding, limits, context, skip_init=False)
 
     def _create(
         self,
@@ -140,9 +140,9 @@ class ShardedEmbeddingBags(Tables):
         sharding: str,
         limits: tuple[int, int, bool],
         ctx: Context,
-        blank: bool,
+        skip_init: bool,
     ) -> None:
-        with blame(f"{_NAME}: `sharding`"):
+        with error_prefix(f"{_NAME}: `sharding`"):
             _arguments.choice(sharding, SHARDINGS)
         mesh._transport.agree(f"{_NAME}({sharding!r}, limits={limits}, {config})")
         self._mesh, self._sharding = mesh, sharding
@@ -150,14 +150,14 @@ class ShardedEmbeddingBags(Tables):
         self._placements = placements(config.tables, mesh.size, sharding)
         codes = [placement.codes for placement in self._placements]
         self._sharded = _sharding.ShardedBags(
-            config.native(ctx), codes, limits, mesh._transport.peers, blank
+            config.native(ctx), codes, limits, mesh._transport.native, skip_init
         )
-        self._adopt(config, self._sharded.local(), ctx)
+        self._init_from(config, self._sharded.local(), ctx)
 
-    def _slices(self) -> list[Slice]:
+    def _shards(self) -> list[Shard]:
         pairs = zip(self._config.tables, self._placements, strict=True)
         return [
-            placement.slice(table, self._mesh.rank, self._mesh.size) for table, placement in pairs
+            placement.shard(table, self._mesh.rank, self._mesh.size) for table, placement in pairs
         ]
 
     def _description(self) -> str:
@@ -181,15 +181,15 @@ class ShardedEmbeddingBags(Tables):
         """
         batch = object.__new__(PreprocessedInput)
         name = f"{_NAME}.preprocess"
-        with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
+        with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:
             batch._routed = self._sharded.route(
-                *lent_batch(stack, name, cpu(), indices, offsets, per_sample_weights)
+                *as_batch(stack, name, cpu(), indices, offsets, per_sample_weights)
             )
         return batch
 
     def __call__(self, batch: PreprocessedInput) -> NDArray:
         """This rank's samples, pooled. Backward sums all ranks' gradients, and all must run it."""
-        with self._mesh._transport.together(_NAME):
+        with self._mesh._transport.collective(_NAME):
             if not isinstance(batch, PreprocessedInput):
                 raise MXTypeError(
                     f"{_NAME}: `batch` must come from preprocess, not be {type(batch).__name__}"
@@ -199,17 +199,19 @@ class ShardedEmbeddingBags(Tables):
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
         """A copy of some whole rows of any table. Each rank may ask for different ones, or none."""
         name = f"{_NAME}.rows"
-        with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
+        with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:
             table = self._untracked_table(t)
-            return self._sharded.rows(table, lent(stack, ids, f"{name}: `ids`", cpu(), ids=True))
+            return self._sharded.rows(
+                table, as_input(stack, ids, f"{name}: `ids`", cpu(), ids=True)
+            )
 
     def save(self, path: Path) -> None:
         """Writes a checkpoint into a folder that all ranks see, replacing the last atomically."""
         transport, name = self._mesh._transport, f"{_NAME}.save"
-        with transport.together(name):
+        with transport.collective(name):
             folder = checked_path(path, f"{name}: `path`:")
             transport.agree(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
-            token = f"{transport.collect(name, [secrets.randbits(64)])[0][0]:016x}"
+            token = f"{transport.all_gather(name, [secrets.randbits(64)])[0][0]:016x}"
             manifest = Manifest.of(
                 self._config, self._native, self._sharding, self._placements, transport.size, token
             )
@@ -217,15 +219,15 @@ class ShardedEmbeddingBags(Tables):
                 _sharded_save.current_token(name, folder)
             transport.agree(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
             try:
-                with transport.together("writing the parts of a checkpoint"):
+                with transport.collective("writing the parts of a checkpoint"):
                     _sharded_save.write_part(
-                        name, folder, manifest, transport.rank, self._slices(), self._native
+                        name, folder, manifest, transport.rank, self._shards(), self._native
                     )
             except Exception:
                 _sharded_save.remove_part(folder, manifest, transport.rank)
                 raise
             if transport.rank == 0:
-                _sharded_save.publish(name, folder, manifest)
+                _sharded_save.commit(name, folder, manifest)
 
     @classmethod
     def load(
@@ -241,9 +243,9 @@ class ShardedEmbeddingBags(Tables):
     ) -> "ShardedEmbeddingBags":
         """What this class or `EmbeddingBags` saved, by default sharded as it was, or by row."""
         self, name = object.__new__(cls), f"{_NAME}.load"
-        with checked_mesh(mesh, name)._transport.together(name):
+        with checked_mesh(mesh, name)._transport.collective(name):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
-            saved = _sharded_load.Saved(name, checked_path(path, f"{name}: `path`:"))
+            saved = _sharded_load.Checkpoint(name, checked_path(path, f"{name}: `path`:"))
             manifest = saved.manifest
             if manifest.config.quantization:
                 raise MXValueError(
@@ -253,6 +255,6 @@ class ShardedEmbeddingBags(Tables):
                 f"{name} of checkpoint {manifest.token}, at step {manifest.steps}"
             )
             chosen = manifest.sharding if sharding is None else sharding
-            self._create(manifest.config, mesh, chosen, limits, context_for(ctx), blank=True)
-            saved.restore(self._native, self._slices(), range(mesh.rank, manifest.ranks, mesh.size))
+            self._create(manifest.config, mesh, chosen, limits, context_for(ctx), skip_init=True)
+            saved.restore(self._native, self._shards(), range(mesh.rank, manifest.ranks, mesh.size))
         return self

@@ -15,9 +15,9 @@ from widend._native import _runtime
 from widend._native._operator import Operator
 from widend.dist import _collectives, _replicas
 from widend.dist._array import ShardedArray
-from widend.dist._einsum_rule import Assignment, Letters
+from widend.dist._einsum_rule import Assignment, EinsumRule
 from widend.dist._mesh import Mesh
-from widend.dist._partial_sums import has_terms, is_half, narrowed, widened
+from widend.dist._partial_sums import downcast, is_half, is_partial, upcast
 from widend.dist._random import shared_stream
 from widend.dist._spec import Spec, replicated, split_dims
 from widend.nd import NDArray
@@ -39,18 +39,18 @@ def _defaults(op: Operator) -> dict[str, Any]:
     }
 
 
-def listed(results: Any) -> list[Any]:
+def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, (list, tuple)) else [results]
 
 
-def spelled(value: Any) -> str:
+def describe(value: Any) -> str:
     """Text that differs between ranks if a parameter or a key does."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype == object):
         value = value.tolist()
     if isinstance(value, (tuple, list)):
-        return f"({', '.join(map(spelled, value))})"
+        return f"({', '.join(map(describe, value))})"
     if isinstance(value, slice):
-        return f"slice{spelled((value.start, value.stop, value.step))}"
+        return f"slice{describe((value.start, value.stop, value.step))}"
     if isinstance(value, ShardedArray):
         return value._summary()
     if isinstance(value, (np.ndarray, NDArray)):
@@ -81,19 +81,19 @@ class Call:
     def arrays(self) -> list[ShardedArray]:
         return [array for array in self.inputs if array is not None]
 
-    def compare(self, *skipped: ShardedArray) -> None:
+    def check_replicas(self, *skipped: ShardedArray) -> None:
         """Raises if an input that counts as replicated is not."""
         names, seen = [name for name, _ in self.op._inputs()], {id(array) for array in skipped}
         for i, array in enumerate(self.inputs):
             if array is not None and id(array) not in seen:
                 seen.add(id(array))
-                array._compare(f"{self.name}: `{names[min(i, len(names) - 1)]}`")
+                array._check_replicas(f"{self.name}: `{names[min(i, len(names) - 1)]}`")
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [array.shape for array in self.arrays]
 
-    def setting(self, name: str, parse: Callable[[Any], Any] = lambda value: value) -> Any:
+    def param(self, name: str, parse: Callable[[Any], Any] = lambda value: value) -> Any:
         """A parameter as the operator will read it, or None."""
         value = self.params.get(name, _defaults(self.op)[name])
         if value is None or (isinstance(value, str) and value in ("None", "")):
@@ -111,7 +111,7 @@ class Call:
         arrays = "; ".join(array._summary() for array in (*self.arrays, *self.outs))
         mode = " in training mode" * _runtime.is_training()
         return f"{self.name}{mode} of {arrays}" + "".join(
-            f", {name}={spelled(value)}"
+            f", {name}={describe(value)}"
             for name, value in sorted(self.params.items())
             if name != "ctx"
         )
@@ -120,9 +120,9 @@ class Call:
         return name in _defaults(self.op)
 
     def flag(self, name: str) -> bool:
-        return bool(self.setting(name, _arguments.flag))
+        return bool(self.param(name, _arguments.flag))
 
-    def locally(self, *blocks: NDArray, **changed: Any) -> Any:
+    def run_locally(self, *blocks: NDArray, **changed: Any) -> Any:
         """The operator itself, on a block for each array."""
         rest = iter(blocks)
         inputs = [None if array is None else next(rest) for array in self.inputs]
@@ -153,17 +153,17 @@ def in_layouts(call: Call, specs: Sequence[Spec]) -> list[ShardedArray]:
         if (id(array), spec) not in moved:
             if not split_dims(*specs):
                 _warn_of_gathering(call, array, "needs its axes whole")
-            moved[id(array), spec] = array._in(spec)
+            moved[id(array), spec] = array._redistribute(spec)
     return [moved[id(array), spec] for array, spec in zip(call.arrays, specs, strict=True)]
 
 
-def blocks_for(call: Call, specs: Sequence[Spec], widens: bool = False) -> list[NDArray]:
+def blocks_for(call: Call, specs: Sequence[Spec], upcasts: bool = False) -> list[NDArray]:
     """The inputs' blocks in those layouts, ready for a local operator."""
     varying = split_dims(*specs)
     return [
-        _collectives.shared_along(
+        _collectives.all_reduce_gradient(
             call.mesh,
-            widened(array._local) if widens else array._local,
+            upcast(array._local) if upcasts else array._local,
             array.spec,
             varying - split_dims(array.spec),
         )
@@ -171,14 +171,14 @@ def blocks_for(call: Call, specs: Sequence[Spec], widens: bool = False) -> list[
     ]
 
 
-def assignment_for(call: Call, letters: Letters) -> Assignment:
+def assignment_for(call: Call, rule: EinsumRule) -> Assignment:
     """In a conflict, the larger arrays stay where they are."""
     arrays = call.arrays
     priority = sorted(range(len(arrays)), key=lambda i: -nbytes(arrays[i]))
-    return letters.assign([array.spec for array in arrays], priority)
+    return rule.assign([array.spec for array in arrays], priority)
 
 
-def wrapped(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
+def from_block(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
     """The block itself gives the extents that are not split, and MXNet's (1,) for no axes."""
     mapping = spec.dims_mapping or (-1,) * block.ndim
     shape = [n if mapping[axis] < 0 else spec.shape[axis] for axis, n in enumerate(block.shape)]
@@ -196,7 +196,7 @@ def result_dtypes(call: Call, function: Callable[..., Any] | None = None) -> lis
     """Those that the ordinary operator gives."""
     samples = [nd.zeros((1,) * array.ndim, array.context, array.dtype) for array in call.arrays]
     with _collectives.recording(False):
-        return [result.dtype for result in listed((function or call.locally)(*samples))]
+        return [result.dtype for result in as_list((function or call.run_locally)(*samples))]
 
 
 def sums_halves(call: Call, inputs: Sequence[Spec], output: Spec) -> bool:
@@ -206,28 +206,30 @@ def sums_halves(call: Call, inputs: Sequence[Spec], output: Spec) -> bool:
         for array, spec in zip(call.arrays, inputs, strict=True)
         if is_half(array) and not array._is_mask
     ]
-    if len(inputs) < 2 or any(word in call.name for word in _WITHOUT_GRADIENT):
+    if len(inputs) < 2 or any(part in call.name for part in _WITHOUT_GRADIENT):
         return False
-    if has_terms(call.mesh, output):
+    if is_partial(call.mesh, output):
         return any(map(is_half, call.arrays))
     varying = {dim for dim in split_dims(*inputs) if call.mesh.shape[dim] > 1}
     return _runtime.is_recording() and any(varying - split_dims(spec) for spec in halves)
 
 
-def by_letters(
-    call: Call, letters: Letters, function: Callable[..., Any] | None = None
+def run_by_rule(
+    call: Call, rule: EinsumRule, function: Callable[..., Any] | None = None
 ) -> list[ShardedArray]:
     """Results beyond the letters' outputs are like the last of those."""
-    inputs, outputs = letters.layouts(
-        [array.spec for array in call.arrays], assignment_for(call, letters)
+    inputs, outputs = rule.layouts(
+        [array.spec for array in call.arrays], assignment_for(call, rule)
     )
     dtypes = result_dtypes(call, function) if sums_halves(call, inputs, outputs[0]) else []
-    blocks = listed((function or call.locally)(*blocks_for(call, inputs, widens=bool(dtypes))))
+    blocks = as_list(
+        (function or call.run_locally)(*blocks_for(call, inputs, upcasts=bool(dtypes)))
+    )
     results = [
-        wrapped(call.mesh, block, outputs[min(i, len(outputs) - 1)])
+        from_block(call.mesh, block, outputs[min(i, len(outputs) - 1)])
         for i, block in enumerate(blocks)
     ]
-    return [*map(narrowed, results, dtypes)] or results
+    return [*map(downcast, results, dtypes)] or results
 
 
 def check_out(call: Call, out: ShardedArray, shape: Sequence[int]) -> None:
@@ -249,7 +251,7 @@ def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> Non
                 f"{call.name}: the result is {values.dtype.__name__}, but `out` is "
                 f"{target.dtype.__name__}"
             )
-    blocks = [values._in(target.spec)._local for target, values in pairs]
+    blocks = [values._redistribute(target.spec)._local for target, values in pairs]
     for target, _ in pairs:
         if target.stype == "default":
             target._local._prepare_write()
@@ -258,16 +260,16 @@ def write(call: Call, pairs: Sequence[tuple[ShardedArray, ShardedArray]]) -> Non
         block.copyto(target._local)
 
 
-def gathered(call: Call, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
+def run_gathered(call: Call, function: Callable[..., Any] | None = None) -> list[ShardedArray]:
     """The fallback: every rank runs the whole call. What that changes in place is written back."""
     arrays = {id(array): array for array in (*call.arrays, *call.outs)}
     for array in arrays.values():
         _warn_of_gathering(call, array, "has no layout rule")
-    wholes = {key: array._in(replicated(array.shape)) for key, array in arrays.items()}
+    wholes = {key: array._redistribute(replicated(array.shape)) for key, array in arrays.items()}
     versions = {key: whole._version for key, whole in wholes.items()}
     outs = [wholes[id(array)]._local for array in call.outs]
     with shared_stream(call.mesh):
-        results = (function or call.locally)(
+        results = (function or call.run_locally)(
             *(wholes[id(array)]._local for array in call.arrays), **({"out": outs} if outs else {})
         )
     written = {id(array) for array in call.outs}
@@ -275,4 +277,4 @@ def gathered(call: Call, function: Callable[..., Any] | None = None) -> list[Sha
         key for key, whole in wholes.items() if key in written or whole._version != versions[key]
     ]
     write(call, [(arrays[key], wholes[key]) for key in changed])
-    return call.outs or [as_replicated(call.mesh, block) for block in listed(results)]
+    return call.outs or [as_replicated(call.mesh, block) for block in as_list(results)]

@@ -11,10 +11,10 @@ from widend import nd
 from widend._native import _runtime
 from widend.dist import _replicas
 from widend.dist._mesh import Mesh
-from widend.dist._redistribute import resharded
-from widend.dist._spec import Spec, complete
+from widend.dist._redistribute import redistribute
+from widend.dist._spec import Spec, without_partial
 from widend.nd import NDArray
-from widend.nd._conversion import check_values
+from widend.nd._casting import check_castable
 
 
 @contextlib.contextmanager
@@ -27,14 +27,14 @@ def recording(on: bool) -> Iterator[None]:
         _runtime.set_recording(before)
 
 
-def recorded(
+def with_gradient(
     mesh: Mesh, source: NDArray, result: NDArray, gradient: Callable[[NDArray], NDArray]
 ) -> NDArray:
     """A new handle on `result`, as a function of `source`."""
     result = result.detach()
     if _runtime.is_recording():
         _runtime.record_function(
-            [source], [result], lambda dys: [gradient(dys[0])], mesh._transport.peers
+            [source], [result], lambda dys: [gradient(dys[0])], mesh._transport.native
         )
     return result
 
@@ -42,18 +42,18 @@ def recorded(
 def compare_gradients(mesh: Mesh, dy: NDArray, spec: Spec) -> None:
     """Before a step that takes any replica of a gradient for all of them."""
     what = f"backward: the gradient of {spec}"
-    _replicas.compare(mesh, dy, spec, what, _replicas.OWN_LOSSES)
+    _replicas.check_equal(mesh, dy, spec, what, _replicas.OWN_LOSSES)
 
 
-def shares_of(mesh: Mesh, dy: NDArray, ties: NDArray, counts: NDArray, terms: Spec) -> NDArray:
+def shares_of(mesh: Mesh, dy: NDArray, ties: NDArray, counts: NDArray, partials: Spec) -> NDArray:
     """The gradient of an extreme, split evenly among the elements where `ties` is not zero.
 
-    `counts` is how many this rank has, in the layout `terms`. It broadcasts against `ties`.
+    `counts` is how many this rank has, in the layout `partials`. It broadcasts against `ties`.
     """
-    sums = Spec(terms.shape, terms.dims_mapping, terms.partial)
-    totals = resharded(mesh, counts.reshape_like(dy), sums, complete(terms))
+    sums = Spec(partials.shape, partials.dims_mapping, partials.partial)
+    totals = redistribute(mesh, counts.reshape_like(dy), sums, without_partial(partials))
     each = dy.astype("float64") / nd.maximum(totals, 1)
-    check_values(each, dy.dtype, "backward", whole=True)
+    check_castable(each, dy.dtype, "backward", exact=True)
     each = each.astype(dy.dtype)
     return nd.where(ties, each.reshape_like(counts).broadcast_like(ties), ties.zeros_like())
 
@@ -75,11 +75,11 @@ def reshard(mesh: Mesh, block: NDArray, source: Spec, target: Spec, copy: bool =
     if source == target and not copy:
         return block
     shares = source.reduction != "sum" and _runtime.is_recording()
-    if shares and target != complete(source):
-        whole = reshard(mesh, block, source, complete(source))
-        return reshard(mesh, whole, complete(source), target)
+    if shares and target != without_partial(source):
+        whole = reshard(mesh, block, source, without_partial(source))
+        return reshard(mesh, whole, without_partial(source), target)
     with recording(False):
-        result = resharded(mesh, block, source, target)
+        result = redistribute(mesh, block, source, target)
         # Whether it is shared must not depend on the rank, as it would for the terms of a sum.
         if result is block and (copy or target.partial):
             result = block.copy()
@@ -91,14 +91,18 @@ def reshard(mesh: Mesh, block: NDArray, source: Spec, target: Spec, copy: bool =
         if ties is not None:
             return shares_of(mesh, dy, ties, ties.astype("float64"), source)
         held = () if target.reduction == "sum" else target.partial
-        return resharded(mesh, dy, Spec(target.shape, target.dims_mapping, held), complete(source))
+        return redistribute(
+            mesh, dy, Spec(target.shape, target.dims_mapping, held), without_partial(source)
+        )
 
-    return recorded(mesh, block, result, gradient)
+    return with_gradient(mesh, block, result, gradient)
 
 
-def shared_along(mesh: Mesh, block: NDArray, spec: Spec, dims: Collection[int]) -> NDArray:
+def all_reduce_gradient(mesh: Mesh, block: NDArray, spec: Spec, dims: Collection[int]) -> NDArray:
     """For replicas that go into different work along those dimensions: their gradients add up."""
     if not _runtime.is_recording() or all(mesh.shape[dim] == 1 for dim in dims):
         return block
-    terms = Spec(spec.shape, spec.dims_mapping, sorted(dims))
-    return recorded(mesh, block, block, lambda dy: resharded(mesh, dy, terms, complete(spec)))
+    partials = Spec(spec.shape, spec.dims_mapping, sorted(dims))
+    return with_gradient(
+        mesh, block, block, lambda dy: redistribute(mesh, dy, partials, without_partial(spec))
+    )

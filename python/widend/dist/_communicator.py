@@ -18,8 +18,8 @@ from numpy.typing import NDArray as NumpyArray
 from widend import _errors
 from widend.base import MXNetError
 
-_NOTE_BYTES = 1024
-# The kinds of note, beside the names of errors.
+_STATUS_BYTES = 1024
+# The kinds of status, beside the names of errors.
 _STEP, _EXIT = "step", "exit"
 
 
@@ -30,7 +30,7 @@ def _error_from(rank: int, kind: str, text: str) -> MXNetError:
     return cls(int(number), message) if number else cls(message)
 
 
-def _note_of(error: BaseException) -> tuple[str, str]:
+def _status_of(error: BaseException) -> tuple[str, str]:
     if not isinstance(error, MXNetError):
         kind = "OutOfMemoryError" if isinstance(error, MemoryError) else "MXNetError"
         return kind, f"{type(error).__name__}: {error}"
@@ -40,7 +40,7 @@ def _note_of(error: BaseException) -> tuple[str, str]:
     return kind, str(error)
 
 
-class Link:
+class Communicator:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self.mpi, self.comm = mpi, comm
         self.rank: int = comm.Get_rank()
@@ -48,11 +48,11 @@ class Link:
         self.closed = ""  # Why no more calls can be made, if so.
         self.broken = False  # Whether the others may be waiting for something that will not come.
         self.sequence_number = 0
-        self._unsettled: list[Any] = []
-        self._notes = np.zeros((self.size, _NOTE_BYTES), "uint8")
+        self._pending_report: list[Any] = []
+        self._statuses = np.zeros((self.size, _STATUS_BYTES), "uint8")
 
     @contextlib.contextmanager
-    def unbroken(self) -> Iterator[None]:
+    def in_flight(self) -> Iterator[None]:
         """Around messages in flight, which cannot be called back."""
         try:
             yield
@@ -79,24 +79,24 @@ class Link:
         values = np.array(numbers, "int64")
         return self.comm.Iallreduce(self.mpi.IN_PLACE, values, self.mpi.MAX), values
 
-    def _post_note(self, kind: str, text: str) -> Any:
-        note = f"{kind}:{text}".encode(errors="backslashreplace")[:_NOTE_BYTES]
-        self._notes[self.rank] = np.frombuffer(note.ljust(_NOTE_BYTES, b"\0"), "uint8")
-        return self.comm.Iallgather(self.mpi.IN_PLACE, self._notes)
+    def _post_status(self, kind: str, text: str) -> Any:
+        status = f"{kind}:{text}".encode(errors="backslashreplace")[:_STATUS_BYTES]
+        self._statuses[self.rank] = np.frombuffer(status.ljust(_STATUS_BYTES, b"\0"), "uint8")
+        return self.comm.Iallgather(self.mpi.IN_PLACE, self._statuses)
 
-    def _read_notes(self) -> list[tuple[str, str]]:
-        texts = (row.tobytes().rstrip(b"\0").decode(errors="replace") for row in self._notes)
-        notes = [(kind, text) for kind, _, text in (own.partition(":") for own in texts)]
-        for rank, (kind, _) in enumerate(notes):
+    def _read_statuses(self) -> list[tuple[str, str]]:
+        texts = (row.tobytes().rstrip(b"\0").decode(errors="replace") for row in self._statuses)
+        statuses = [(kind, text) for kind, _, text in (own.partition(":") for own in texts)]
+        for rank, (kind, _) in enumerate(statuses):
             if kind == _EXIT and not self.closed:
                 self.closed = f"rank {rank} has exited"
-        return notes
+        return statuses
 
     def _known_to_all(self, error: BaseException) -> bool:
         """Also notes that from now on it is."""
-        links = vars(error).setdefault("_links", set())
-        known = id(self) in links
-        links.add(id(self))
+        communicators = vars(error).setdefault("_communicators", set())
+        known = id(self) in communicators
+        communicators.add(id(self))
         return known
 
     def agree(self, step: str, value: int = 0) -> int:
@@ -105,39 +105,39 @@ class Link:
             raise MXNetError(f"{step}: the ranks can no longer work together: {self.closed}")
         if self.size == 1:
             return value
-        word = zlib.crc32(step.encode(errors="backslashreplace"))
-        with self.unbroken():
-            request, greatest = self._post_numbers([0, word, -word, value])
+        checksum = zlib.crc32(step.encode(errors="backslashreplace"))
+        with self.in_flight():
+            request, greatest = self._post_numbers([0, checksum, -checksum, value])
             self._wait([request])
             failed, high, low, value = greatest.tolist()
             if not failed and high == -low:
                 return int(value)
-            self._wait([self._post_note(_STEP, step)])
-        error = self._verdict(step, self._read_notes())
+            self._wait([self._post_status(_STEP, step)])
+        error = self._mismatch_error(step, self._read_statuses())
         self._known_to_all(error)
         raise error
 
-    def _verdict(self, step: str, notes: list[tuple[str, str]]) -> MXNetError:
-        for rank, (kind, text) in enumerate(notes):
+    def _mismatch_error(self, step: str, statuses: list[tuple[str, str]]) -> MXNetError:
+        for rank, (kind, text) in enumerate(statuses):
             if kind not in (_STEP, _EXIT):
                 return _error_from(rank, kind, text)
         if self.closed:
             return MXNetError(f"{step}: {self.closed}")
-        other = next((rank for rank, note in enumerate(notes) if note != notes[0]), None)
+        other = next((rank for rank, status in enumerate(statuses) if status != statuses[0]), None)
         if other is None:
             return _errors.MXValueError(
-                f"the ranks must give the same arguments to {notes[0][1]}..."
+                f"the ranks must give the same arguments to {statuses[0][1]}..."
             )
         return _errors.MXValueError(
-            f"the ranks must make the same calls, but rank 0 is at {notes[0][1]}, and rank {other} "
-            f"at {notes[other][1]}"
+            f"the ranks must make the same calls, but rank 0 is at {statuses[0][1]}, and "
+            f"rank {other} at {statuses[other][1]}"
         )
 
-    def collect(self, step: str, numbers: Sequence[int]) -> list[list[int]]:
+    def all_gather(self, step: str, numbers: Sequence[int]) -> list[list[int]]:
         """Every rank's unsigned 64-bit numbers."""
         everyone = np.tile(np.array(numbers, "uint64"), (self.size, 1))
         self.agree(step)
-        with self.unbroken():
+        with self.in_flight():
             self._wait([self.comm.Iallgather(self.mpi.IN_PLACE, everyone)])
         return [row.tolist() for row in everyone]
 
@@ -145,34 +145,34 @@ class Link:
         """Starts to tell the others of an error, or with None that this rank is exiting."""
         if self.size == 1 or self.closed or (error is not None and self._known_to_all(error)):
             return
-        with self.unbroken():
+        with self.in_flight():
             request, self._sent = self._post_numbers([1, 0, 0, 0])
-            self._unsettled = [
+            self._pending_report = [
                 request,
-                self._post_note(*((_EXIT, "") if error is None else _note_of(error))),
+                self._post_status(*((_EXIT, "") if error is None else _status_of(error))),
             ]
 
-    def settle(self, error: BaseException | None) -> None:
+    def wait_for_report(self, error: BaseException | None) -> None:
         """Waits until they have heard."""
-        self.heard(None)
+        self.finish_report(None)
 
-    def heard(self, seconds: float | None) -> bool:
-        """`settle` with a time limit, after which the job must be aborted."""
-        requests, self._unsettled = self._unsettled, []
+    def finish_report(self, seconds: float | None) -> bool:
+        """`wait_for_report` with a time limit, after which the job must be aborted."""
+        requests, self._pending_report = self._pending_report, []
         if requests:
-            with self.unbroken():
+            with self.in_flight():
                 if not self._wait(requests, seconds):
                     return False
-            self._read_notes()
+            self._read_statuses()
         return True
 
     @contextlib.contextmanager
-    def together(self, step: str) -> Iterator[None]:
+    def collective(self, step: str) -> Iterator[None]:
         """The body either succeeds on all ranks or raises on all."""
         try:
             yield
         except BaseException as error:
             self.report(error)
-            self.settle(error)
+            self.wait_for_report(error)
             raise
         self.agree(step)

@@ -35,12 +35,12 @@ def shard(array: NDArray | Any, mesh: Mesh, dims_mapping: Sequence[int]) -> Shar
     `dims_mapping` gives each axis the mesh dimension that splits it, or -1. Blocks are cut as
     `numpy.array_split` cuts.
     """
-    with checked_mesh(mesh, "shard")._transport.together("shard"):
+    with checked_mesh(mesh, "shard")._transport.collective("shard"):
         whole = on_mesh(_as_ndarray(array), mesh, "shard")
         spec = layout_for("shard", mesh, whole.stype, whole.shape, dims_mapping)
         mesh._transport.agree(f"shard of {whole._summary()} to {list(spec.dims_mapping)}")
-        whole._make_ready("shard: `array`")
-        return whole._in(spec, copy=True)
+        whole._synchronize("shard: `array`")
+        return whole._redistribute(spec, copy=True)
 
 
 def from_local(
@@ -52,7 +52,7 @@ def from_local(
     reduction: str = "sum",
 ) -> ShardedArray:
     """The array of `shape` of which `block` is this rank's part. An NDArray is not copied."""
-    with checked_mesh(mesh, "from_local")._transport.together("from_local"):
+    with checked_mesh(mesh, "from_local")._transport.collective("from_local"):
         if isinstance(block, ShardedArray):
             raise MXTypeError("from_local: `block` is sharded already; pass its `local`")
         own = _as_ndarray(block)
@@ -64,7 +64,7 @@ def from_local(
             )
         array = _agreed("from_local", own, mesh, spec)
         advice = "Name a mesh dimension along which blocks differ in `dims_mapping` or `partial`"
-        _replicas.compare(mesh, own, spec, f"from_local: `block` of {spec}", advice)
+        _replicas.check_equal(mesh, own, spec, f"from_local: `block` of {spec}", advice)
         return array
 
 
@@ -76,7 +76,7 @@ def zeros(
     ctx: Context | None = None,
 ) -> ShardedArray:
     """Zeros, float32 by default. A block takes memory only where it is written."""
-    with checked_mesh(mesh, "zeros")._transport.together("zeros"):
+    with checked_mesh(mesh, "zeros")._transport.collective("zeros"):
         spec = layout_for("zeros", mesh, "default", shape, dims_mapping)
         return _agreed("zeros", nd.zeros(mesh._block_shape(spec), ctx, dtype), mesh, spec)
 

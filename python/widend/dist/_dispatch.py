@@ -3,18 +3,18 @@
 from typing import Any
 
 from widend import _arguments
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native._operator import Operator
 from widend.dist import _in_place, _indexing, _lookup, _views
 from widend.dist._array import Dispatcher, ShardedArray, on_mesh
-from widend.dist._calls import Call, gathered, listed, write
-from widend.dist._in_place import alike, elementwise
+from widend.dist._calls import Call, as_list, run_gathered, write
+from widend.dist._in_place import elementwise, same_shape_rule
 from widend.dist._mesh import Mesh
 from widend.dist._operators import HANDLERS, Handler
 from widend.nd import NDArray
 
 # These may touch only a few rows of an ordinary array, which may be huge.
-_COMPARE_THEIR_OWN = (_lookup.embedding, _lookup.take, _in_place.update)
+_CHECK_THEIR_OWN_REPLICAS = (_lookup.embedding, _lookup.take, _in_place.update)
 
 
 def _call(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any) -> Call:
@@ -34,7 +34,7 @@ def _call(mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], o
         call.inputs.append(
             None if array is None and name in op._optional_inputs() else sharded(array, name)
         )
-    call.outs = [sharded(array, "out") for array in ([] if out is None else listed(out))]
+    call.outs = [sharded(array, "out") for array in ([] if out is None else as_list(out))]
     return call
 
 
@@ -43,13 +43,13 @@ def _finish(call: Call, handler: Handler, out: Any) -> Any:
     if any(array.stype == "csr" for array in (*call.arrays, *call.outs)) or (
         call.inputs == [] and call.op._inputs()
     ):
-        handler = gathered
+        handler = run_gathered
     call.mesh._transport.agree(str(call))
-    with _views.in_step([*call.arrays, *call.outs]):
-        if handler not in _COMPARE_THEIR_OWN:
+    with _views.synchronized([*call.arrays, *call.outs]):
+        if handler not in _CHECK_THEIR_OWN_REPLICAS:
             # A rank that assigns into an array of its own gets its own answer.
-            call.compare(*call.arrays[:1] * call.name.startswith("setitem"))
-        with blame(f"{call.name}:"):
+            call.check_replicas(*call.arrays[:1] * call.name.startswith("setitem"))
+        with error_prefix(f"{call.name}:"):
             results = handler(call)
         if call.outs:
             if len(results) != len(call.outs):
@@ -63,8 +63,8 @@ def _finish(call: Call, handler: Handler, out: Any) -> Any:
 def _run_operator(
     mesh: Mesh, op: Operator, inputs: list[Any], params: dict[str, Any], out: Any
 ) -> Any:
-    with mesh._transport.together(op.__name__):
-        return _finish(_call(mesh, op, inputs, params, out), HANDLERS.get(op, gathered), out)
+    with mesh._transport.collective(op.__name__):
+        return _finish(_call(mesh, op, inputs, params, out), HANDLERS.get(op, run_gathered), out)
 
 
 def _run_arithmetic(mesh: Mesh, op: Operator, lhs: Any, rhs: Any, out: Any) -> Any:
@@ -75,14 +75,14 @@ def _run_arithmetic(mesh: Mesh, op: Operator, lhs: Any, rhs: Any, out: Any) -> A
     def function(block: NDArray, out: NDArray | None = None) -> NDArray:
         return op._arithmetic(block, rhs, out) if first else op._arithmetic(lhs, block, out)
 
-    with mesh._transport.together(op.__name__):
+    with mesh._transport.collective(op.__name__):
         call = _call(
             mesh, op, [lhs if first else rhs], {"rhs": rhs} if first else {"lhs": lhs}, out
         )
-        return _finish(call, lambda call: elementwise(call, alike(call), function), out)
+        return _finish(call, lambda call: elementwise(call, same_shape_rule(call), function), out)
 
 
 def register() -> None:
     ShardedArray._dispatcher = Dispatcher(
-        _run_operator, _run_arithmetic, _indexing.get, _indexing.put
+        _run_operator, _run_arithmetic, _indexing.getitem, _indexing.setitem
     )

@@ -8,18 +8,18 @@ from widend._errors import MXValueError
 from widend.dist._spec import Spec
 
 # For any axes. Rules keep j, k, m and n for particular ones.
-ALPHABET = "abcdefghilopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+LABELS = "abcdefghilopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 # The mesh dimension of each letter that is split.
 Assignment = dict[str, int]
 
 
-class Conflict(MXValueError):
+class LayoutConflictError(MXValueError):
     """Layouts that a rule cannot bring together."""
 
 
-class Claim(NamedTuple):
-    letter: str
+class AxisSplit(NamedTuple):
+    label: str
     dim: int
     operand: int
     axis: int
@@ -30,83 +30,85 @@ class Claim(NamedTuple):
         return f"axis {self.axis} of {self.side} {self.operand}"
 
 
-def first_come(claims: Sequence[Claim]) -> Assignment:
+def merge_greedy(splits: Sequence[AxisSplit]) -> Assignment:
     """Grants each claim whose letter and mesh dimension are both still free."""
-    granted: Assignment = {}
-    for claim in claims:
-        if claim.letter not in granted and claim.dim not in granted.values():
-            granted[claim.letter] = claim.dim
-    return granted
+    assignment: Assignment = {}
+    for split in splits:
+        if split.label not in assignment and split.dim not in assignment.values():
+            assignment[split.label] = split.dim
+    return assignment
 
 
-def plain(claims: Sequence[Claim]) -> Assignment:
-    """`first_come`, unless one letter claims two mesh dimensions."""
-    first: dict[str, Claim] = {}
-    for claim in claims:
-        other = first.setdefault(claim.letter, claim)
-        if other.dim != claim.dim:
-            raise Conflict(
-                f"{other} and {claim} must be split alike, but the one is split along mesh "
-                f"dimension {other.dim} and the other along mesh dimension {claim.dim}"
+def merge_consistent(splits: Sequence[AxisSplit]) -> Assignment:
+    """`merge_greedy`, unless one letter claims two mesh dimensions."""
+    first: dict[str, AxisSplit] = {}
+    for split in splits:
+        other = first.setdefault(split.label, split)
+        if other.dim != split.dim:
+            raise LayoutConflictError(
+                f"{other} and {split} must be split alike, but the one is split along mesh "
+                f"dimension {other.dim} and the other along mesh dimension {split.dim}"
             )
-    return first_come(claims)
+    return merge_greedy(splits)
 
 
-def exclusive(claims: Sequence[Claim]) -> Assignment:
-    """`plain`, unless two letters claim one mesh dimension."""
-    first: dict[int, Claim] = {}
-    for claim in claims:
-        other = first.setdefault(claim.dim, claim)
-        if other.letter != claim.letter:
-            raise Conflict(f"{other} and {claim} are both split along mesh dimension {claim.dim}")
-    return plain(claims)
+def merge_exclusive(splits: Sequence[AxisSplit]) -> Assignment:
+    """`merge_consistent`, unless two letters claim one mesh dimension."""
+    first: dict[int, AxisSplit] = {}
+    for split in splits:
+        other = first.setdefault(split.dim, split)
+        if other.label != split.label:
+            raise LayoutConflictError(
+                f"{other} and {split} are both split along mesh dimension {split.dim}"
+            )
+    return merge_consistent(splits)
 
 
 @dataclasses.dataclass(frozen=True)
-class Letters:
+class EinsumRule:
     """A string for each operand. An axis written `_` has no letter, and is never split."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
-    whole: str = ""  # Letters that are never split either.
+    unsplit: str = ""  # Letters that are never split either.
     reduction: str = "sum"  # What combines the results along a letter that an output lacks.
     passes_partial: bool = False
-    merge: Callable[[Sequence[Claim]], Assignment] = plain  # Forward only.
+    merge: Callable[[Sequence[AxisSplit]], Assignment] = merge_consistent  # Forward only.
 
-    def _claims(self, side: str, specs: Sequence[Spec]) -> Iterator[Claim]:
-        words = self.inputs if side == "input" else self.outputs
-        for operand, (word, spec) in enumerate(zip(words, specs, strict=False)):
-            for axis, (letter, dim) in enumerate(zip(word, spec.dims_mapping, strict=True)):
-                if dim >= 0 and letter not in f"_{self.whole}":
-                    yield Claim(letter, dim, operand, axis, spec.shape[axis], side)
+    def _splits(self, side: str, specs: Sequence[Spec]) -> Iterator[AxisSplit]:
+        operands = self.inputs if side == "input" else self.outputs
+        for operand, (subscripts, spec) in enumerate(zip(operands, specs, strict=False)):
+            for axis, (label, dim) in enumerate(zip(subscripts, spec.dims_mapping, strict=True)):
+                if dim >= 0 and label not in f"_{self.unsplit}":
+                    yield AxisSplit(label, dim, operand, axis, spec.shape[axis], side)
 
     def extents(self, specs: Sequence[Spec]) -> dict[str, int]:
         """Each letter's extent. Raises if the inputs disagree on one."""
         found: dict[str, tuple[int, int, int]] = {}
-        for operand, (word, spec) in enumerate(zip(self.inputs, specs, strict=True)):
-            if len(word) != len(spec.shape):
+        for operand, (subscripts, spec) in enumerate(zip(self.inputs, specs, strict=True)):
+            if len(subscripts) != len(spec.shape):
                 raise ValueError(
-                    f"input {operand} has shape {spec.shape}, but needs {len(word)} axes"
+                    f"input {operand} has shape {spec.shape}, but needs {len(subscripts)} axes"
                 )
-            for axis, (letter, extent) in enumerate(zip(word, spec.shape, strict=True)):
-                known, other, its_axis = found.setdefault(letter, (extent, operand, axis))
-                if letter != "_" and known != extent:
+            for axis, (label, extent) in enumerate(zip(subscripts, spec.shape, strict=True)):
+                known, other, its_axis = found.setdefault(label, (extent, operand, axis))
+                if label != "_" and known != extent:
                     raise ValueError(
                         f"axis {its_axis} of shape {specs[other].shape} does not match axis {axis} "
                         f"of shape {spec.shape}"
                     )
-        return {letter: entry[0] for letter, entry in found.items()} | {"_": 1}
+        return {label: entry[0] for label, entry in found.items()} | {"_": 1}
 
     def assign(self, specs: Sequence[Spec], priority: Sequence[int] | None = None) -> Assignment:
         """With a `priority`, a conflict is settled in favour of the inputs earliest in it."""
         self.extents(specs)
-        claims = list(self._claims("input", specs))
+        splits = list(self._splits("input", specs))
         try:
-            return self.merge(claims)
-        except Conflict:
+            return self.merge(splits)
+        except LayoutConflictError:
             if priority is None:
                 raise
-            return first_come(sorted(claims, key=lambda claim: priority.index(claim.operand)))
+            return merge_greedy(sorted(splits, key=lambda split: priority.index(split.operand)))
 
     def layouts(
         self, specs: Sequence[Spec], dims: Assignment, partial: bool = True
@@ -115,17 +117,19 @@ class Letters:
         extents = self.extents(specs)
         passed = (specs[0].partial, specs[0].reduction) if partial and self.passes_partial else ()
 
-        def mapping(word: str) -> list[int]:
-            return [dims.get(letter, -1) for letter in word]
+        def mapping(subscripts: str) -> list[int]:
+            return [dims.get(label, -1) for label in subscripts]
 
-        def output(word: str) -> Spec:
-            summed = [dim for letter, dim in dims.items() if letter not in word]
+        def output(subscripts: str) -> Spec:
+            summed = [dim for label, dim in dims.items() if label not in subscripts]
             return Spec(
-                [extents[c] for c in word], mapping(word), *(passed or (summed, self.reduction))
+                [extents[c] for c in subscripts],
+                mapping(subscripts),
+                *(passed or (summed, self.reduction)),
             )
 
         pairs = zip(self.inputs, specs, strict=True)
-        return [Spec(spec.shape, mapping(word), *passed) for word, spec in pairs], [
+        return [Spec(spec.shape, mapping(subscripts), *passed) for subscripts, spec in pairs], [
             *map(output, self.outputs)
         ]
 
@@ -136,4 +140,6 @@ class Letters:
         given = [spec.shape for spec in wanted]
         if not given or given != shapes[: len(given)]:
             raise ValueError(f"the outputs have shapes {shapes}, but `output_specs` has {given}")
-        return self.layouts(specs, plain(list(self._claims("output", wanted))), partial=False)
+        return self.layouts(
+            specs, merge_consistent(list(self._splits("output", wanted))), partial=False
+        )

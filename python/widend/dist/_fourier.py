@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes, nd
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._pencils import checked_field, route_for
-from widend.dist._slab_fft import Sweep
+from widend.dist._slab_fft import SlabFFT
 from widend.dist._spec import Spec
 from widend.nd import NDArray
 
@@ -23,7 +23,7 @@ def _field_shape(op: str, shape: Sequence[int], real: bool, n: int | None) -> tu
     """From that of a spectrum."""
     if not real:
         return tuple(shape)
-    with blame(f"{op}: `n`"):
+    with error_prefix(f"{op}: `n`"):
         length = 2 * (shape[-1] - 1) if n is None else _arguments.integer(n)
         if length < 1 or length // 2 + 1 != shape[-1]:
             raise ValueError(
@@ -33,32 +33,32 @@ def _field_shape(op: str, shape: Sequence[int], real: bool, n: int | None) -> tu
     return (*shape[:-1], length)
 
 
-def _times_used(sweep: Sweep, like: NDArray) -> NDArray:
+def _multiplicities(fft: SlabFFT, like: NDArray) -> NDArray:
     """How often each of a real field's frequencies stands in the whole spectrum, for this rank."""
-    pencil = sweep.route[0 if sweep.inverse else -1]
+    pencil = fft.route[0 if fft.inverse else -1]
     axis = pencil.order.index(len(pencil.order) - 1) - len(pencil.order)
-    own = np.array(sweep.mesh._block(pencil.spec(sweep.spectrum_shape))[axis], "int64")
-    counts = np.where((own == 0) | (2 * own == sweep.shape[-1]), 1, 2)
+    own = np.array(fft.mesh._block(pencil.spec(fft.spectrum_shape))[axis], "int64")
+    counts = np.where((own == 0) | (2 * own == fft.shape[-1]), 1, 2)
     return nd.array(counts.reshape(-1, *[1] * (-1 - axis)), like.context, like.dtype)
 
 
-def _adjoint(sweep: Sweep, dy: NDArray) -> NDArray:
-    norm = _NORMS[-1 - _NORMS.index(sweep.norm)]
-    back = dataclasses.replace(sweep, route=sweep.route[::-1], inverse=not sweep.inverse, norm=norm)
-    if not sweep.real:
+def _adjoint(fft: SlabFFT, dy: NDArray) -> NDArray:
+    norm = _NORMS[-1 - _NORMS.index(fft.norm)]
+    back = dataclasses.replace(fft, route=fft.route[::-1], inverse=not fft.inverse, norm=norm)
+    if not fft.real:
         return back.run(dy)
-    if not sweep.inverse:
-        return back.run(dy / _times_used(sweep, dy))
+    if not fft.inverse:
+        return back.run(dy / _multiplicities(fft, dy))
     spectrum = back.run(dy)
-    spectrum *= _times_used(sweep, spectrum)
+    spectrum *= _multiplicities(fft, spectrum)
     return spectrum
 
 
 def _transform(
     op: str, x: Any, norm: str | None, inverse: bool, real: bool, n: int | None = None
 ) -> ShardedArray:
-    with checked_field(x, op)._reading(op):
-        with blame(f"{op}: `norm`"):
+    with checked_field(x, op)._collective_read(op):
+        with error_prefix(f"{op}: `norm`"):
             norm = _NORMS[_arguments.choice("backward" if norm is None else norm, _NORMS)]
         route = route_for(x, "zyx" if inverse else "xyz", op)
         shape = _field_shape(op, route[0].field_shape(x.shape), real and inverse, n)
@@ -71,17 +71,17 @@ def _transform(
         x.mesh._transport.agree(
             f"{op} of {x._summary()} with norm={norm!r}, as a field of shape {shape}"
         )
-        sweep = Sweep(x.mesh, route, shape, inverse, real, norm)
+        fft = SlabFFT(x.mesh, route, shape, inverse, real, norm)
         source = x._local.astype("float32") if dtype in ("float16", "bfloat16") else x._local
         with _collectives.recording(False):
-            block = sweep.run(source)
+            block = fft.run(source)
 
         def gradient(dy: NDArray) -> NDArray:
-            own = _adjoint(sweep, dy)
+            own = _adjoint(fft, dy)
             return own if dtype in _dtypes.COMPLEX or (real and not inverse) else own.real
 
         return ShardedArray._of(
-            _collectives.recorded(x.mesh, source, block, gradient), x.mesh, sweep.result_spec
+            _collectives.with_gradient(x.mesh, source, block, gradient), x.mesh, fft.result_spec
         )
 
 
@@ -121,11 +121,11 @@ def pfftfreq3d(
     the real field's last extent.
     """
     op = "pfftfreq3d"
-    with checked_field(x, op)._together(op):
+    with checked_field(x, op)._collective(op):
         pencil = route_for(x, "zyx", op)[0]
         rank = len(pencil.order)
         shape = _field_shape(op, pencil.field_shape(x.shape)[-rank:], n is not None, n)
-        with blame(f"{op}: `d`"):
+        with error_prefix(f"{op}: `d`"):
             spacings = _arguments.numbers(d)
             if len(spacings) not in (1, rank) or not all(0 < abs(own) < np.inf for own in spacings):
                 raise ValueError(

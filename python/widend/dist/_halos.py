@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from widend import _arguments, nd
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh, ranks_along
 from widend.dist._partial_sums import is_half
 from widend.dist._pencils import checked_field
-from widend.dist._spec import Spec, share
-from widend.dist._transport import blank, view
+from widend.dist._spec import Spec, split_range
+from widend.dist._transport import empty, view
 from widend.nd import NDArray
 
 
@@ -29,7 +29,7 @@ def _checked_widths(op: str, x: ShardedArray, given: Any, padded: bool) -> list[
         raise MXValueError(
             f"{op}: `x` is {x.spec}, but must be {list(x.dims_mapping)} with no partial"
         )
-    with blame(f"{op}: `widths`"):
+    with error_prefix(f"{op}: `widths`"):
         widths = _arguments.integers(_for_each_axis(given, min(2, x.ndim)))
         if len(widths) > x.ndim or min(widths, default=0) < 0:
             raise ValueError(f"is {widths}, but needs at most {x.ndim} widths, none below 0")
@@ -75,7 +75,7 @@ def _copies(mesh: Mesh, spec: Spec, axis: int, width: int, periodic: bool) -> It
     extent = spec.shape[axis] - 2 * width * len(ranks)
     if width == 0 or extent == 0:
         return
-    blocks = {rank: share(extent, len(ranks), i) for i, rank in enumerate(ranks)}
+    blocks = {rank: split_range(extent, len(ranks), i) for i, rank in enumerate(ranks)}
 
     def common(taker: range, giver: range, side: int, shift: int) -> range:
         start = (taker.stop if side > 0 else taker.start - width) - shift
@@ -129,7 +129,7 @@ def _adjoint(mesh: Mesh, spec: Spec, dy: NDArray, halos: list[tuple[int, bool]])
                 rank: box.shape for rank, box in _boxes(block, axis, copies.interiors).items()
             }
             starts = [0, *itertools.accumulate(map(math.prod, shapes.values()))]
-            buffer = blank(starts[-1:], block)
+            buffer = empty(starts[-1:], block)
             receives = {
                 rank: Box.packed(buffer, shapes[rank], start)
                 for rank, start in zip(shapes, starts, strict=False)
@@ -152,9 +152,9 @@ def halo_exchange(
     lone number is for axes 0 and 1. Beyond the ends of an axis that is not `periodic` are zeros.
     """
     op = "halo_exchange"
-    with checked_field(x, op)._reading(op):
+    with checked_field(x, op)._collective_read(op):
         mesh, spec, sizes = x.mesh, x.spec, _checked_widths(op, x, widths, padded=True)
-        with blame(f"{op}: `periodic`"):
+        with error_prefix(f"{op}: `periodic`"):
             wraps = [_arguments.flag(own) for own in _for_each_axis(periodic, len(sizes))]
             if len(wraps) != len(sizes):
                 raise ValueError(f"has {len(wraps)} entries, but there are {len(sizes)} widths")
@@ -162,7 +162,7 @@ def halo_exchange(
         mesh._transport.agree(f"{op} of {x._summary()}, with {halos}")
         with _collectives.recording(False):
             block = _filled(mesh, spec, x._local, halos)
-        block = _collectives.recorded(
+        block = _collectives.with_gradient(
             mesh, x._local, block, lambda dy: _adjoint(mesh, spec, dy, halos)
         )
         return ShardedArray._of(block, mesh, spec)
@@ -170,7 +170,7 @@ def halo_exchange(
 
 def halo_pad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
     """A copy in which each block has halos of zeros, on both sides of each of the first axes."""
-    with checked_field(x, "halo_pad")._reading(f"halo_pad by {widths}"):
+    with checked_field(x, "halo_pad")._collective_read(f"halo_pad by {widths}"):
         sizes = _checked_widths("halo_pad", x, widths, padded=False)
         spec = _resized(x, sizes, 1)
         inside = _interior(x.mesh._block_shape(spec), sizes)
@@ -178,13 +178,13 @@ def halo_pad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
             block = nd.zeros(x.mesh._block_shape(spec), x.context, x.dtype)
             block[inside] = x._local
         return ShardedArray._of(
-            _collectives.recorded(x.mesh, x._local, block, lambda dy: dy[inside]), x.mesh, spec
+            _collectives.with_gradient(x.mesh, x._local, block, lambda dy: dy[inside]), x.mesh, spec
         )
 
 
 def halo_unpad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
     """A copy without each block's halos."""
-    with checked_field(x, "halo_unpad")._reading(f"halo_unpad by {widths}"):
+    with checked_field(x, "halo_unpad")._collective_read(f"halo_unpad by {widths}"):
         sizes = _checked_widths("halo_unpad", x, widths, padded=True)
         inside = _interior(x._local.shape, sizes)
         block = nd.slice(x._local, [own.start for own in inside], [own.stop for own in inside])

@@ -11,32 +11,32 @@ from widend.dist._array import ShardedArray
 from widend.dist._calls import (
     Call,
     blocks_for,
-    by_letters,
     check_out,
-    gathered,
     in_layouts,
+    run_by_rule,
+    run_gathered,
     sums_halves,
     write,
 )
-from widend.dist._einsum_rule import Letters
-from widend.dist._spec import Spec, complete
-from widend.dist._transport import blank
+from widend.dist._einsum_rule import EinsumRule
+from widend.dist._spec import Spec, without_partial
+from widend.dist._transport import empty
 from widend.nd import NDArray
 
 _CHECK_VALUES = ("div", "divide", "power")
 
 
-def alike(call: Call) -> Letters:
+def same_shape_rule(call: Call) -> EinsumRule:
     """For arrays of one shape."""
-    word = _rules.word_for(call.shapes[0])
-    return Letters([word] * len(call.arrays), [word])
+    subscripts = _rules.subscripts_for(call.shapes[0])
+    return EinsumRule([subscripts] * len(call.arrays), [subscripts])
 
 
-def _layouts_as(call: Call, letters: Letters, model: ShardedArray) -> tuple[list[Spec], Spec]:
+def _layouts_as(call: Call, rule: EinsumRule, model: ShardedArray) -> tuple[list[Spec], Spec]:
     """Those of the inputs and the output, if that is to be split as `model` is."""
-    pairs = zip(letters.outputs[0], model.dims_mapping, strict=False)
-    dims = {letter: dim for letter, dim in pairs if dim >= 0 and letter not in f"_{letters.whole}"}
-    inputs, outputs = letters.layouts([array.spec for array in call.arrays], dims)
+    pairs = zip(rule.outputs[0], model.dims_mapping, strict=False)
+    dims = {label: dim for label, dim in pairs if dim >= 0 and label not in f"_{rule.unsplit}"}
+    inputs, outputs = rule.layouts([array.spec for array in call.arrays], dims)
     return inputs, outputs[0]
 
 
@@ -45,10 +45,10 @@ def _is_ready(call: Call, spec: Spec) -> bool:
 
 
 def elementwise(
-    call: Call, letters: Letters, function: Callable[..., Any] | None = None
+    call: Call, rule: EinsumRule, function: Callable[..., Any] | None = None
 ) -> list[ShardedArray]:
     if call.outs:
-        inputs, output = _layouts_as(call, letters, call.outs[0])
+        inputs, output = _layouts_as(call, rule, call.outs[0])
         # A zero divisor or a negative exponent would stop only the ranks that hold it.
         may_refuse = "int" in call.outs[0].dtype.__name__ and call.name.endswith(_CHECK_VALUES)
         if _is_ready(call, output) and not (may_refuse or sums_halves(call, inputs, output)):
@@ -56,9 +56,9 @@ def elementwise(
             if out.stype == "default":
                 out._prepare_write()
             call.mesh._transport.agree(f"writing the result of {call.name}")
-            (function or call.locally)(*blocks, out=out)
+            (function or call.run_locally)(*blocks, out=out)
             return call.outs
-    return by_letters(call, letters, function)
+    return run_by_rule(call, rule, function)
 
 
 def update(call: Call) -> list[ShardedArray]:
@@ -66,14 +66,16 @@ def update(call: Call) -> list[ShardedArray]:
     # With only its gradient sharded, each rank updates a weight and a state of its own.
     written = [call.arrays[0], *call.arrays[2:], *call.outs]
     is_own = bool(call.outs) and all(array._origin == "ordinary" for array in written)
-    call.compare(*written * is_own)
-    letters = alike(call)
+    call.check_replicas(*written * is_own)
+    rule = same_shape_rule(call)
     if call.name == "group_adagrad_update":  # Its state has one number for each row.
-        word = letters.outputs[0]
-        letters = Letters(
-            [word, word, word[:1] + "_" * (call.arrays[2].ndim - 1)], [word], word[1:]
+        subscripts = rule.outputs[0]
+        rule = EinsumRule(
+            [subscripts, subscripts, subscripts[:1] + "_" * (call.arrays[2].ndim - 1)],
+            [subscripts],
+            subscripts[1:],
         )
-    inputs, output = _layouts_as(call, letters, call.arrays[0])
+    inputs, output = _layouts_as(call, rule, call.arrays[0])
     arrays = in_layouts(call, inputs)
     direct = _is_ready(call, output)
     gradient = arrays[1]._local
@@ -86,7 +88,7 @@ def update(call: Call) -> list[ShardedArray]:
         elif array.stype == "default":
             array._local._prepare_write()
     call.mesh._transport.agree(f"applying {call.name}")
-    block = call.locally(
+    block = call.run_locally(
         *(array._local for array in arrays), out=call.outs[0]._local if direct else None
     )
     write(call, list(zip(call.arrays[2:], arrays[2:], strict=True)))
@@ -95,7 +97,7 @@ def update(call: Call) -> list[ShardedArray]:
 
 def _checked_target(call: Call) -> ShardedArray | None:
     """`out`, if its blocks can be filled as they are."""
-    out, shape = call.outs[0], call.setting("shape", _arguments.integers)
+    out, shape = call.outs[0], call.param("shape", _arguments.integers)
     check_out(call, out, out.shape if shape is None else shape)
     return out if len(call.outs) == 1 and not out.partial else None
 
@@ -103,21 +105,24 @@ def _checked_target(call: Call) -> ShardedArray | None:
 def constant(call: Call) -> list[ShardedArray]:
     out = _checked_target(call)
     if out is None:
-        return gathered(call)
+        return run_gathered(call)
     if out.stype == "default":
         out._local._prepare_write()
     call.mesh._transport.agree(f"filling by {call.name}")
-    call.locally(shape=None, out=out._local)
+    call.run_locally(shape=None, out=out._local)
     return call.outs
 
 
 def sampler(call: Call) -> list[ShardedArray]:
     out = _checked_target(call)
     if out is None or out.stype != "default":
-        return gathered(call)
+        return run_gathered(call)
     with _collectives.recording(False):
         _random.fill(
-            out._local, call.mesh, out.spec, lambda n: call.locally(shape=None, out=blank([n], out))
+            out._local,
+            call.mesh,
+            out.spec,
+            lambda n: call.run_locally(shape=None, out=empty([n], out)),
         )
     return call.outs
 
@@ -125,21 +130,23 @@ def sampler(call: Call) -> list[ShardedArray]:
 def _drawn_like(call: Call, draw: Callable[[NDArray], NDArray]) -> ShardedArray:
     """`draw` gets ones."""
     array = call.arrays[0]
-    block, spec = blank(array._local.shape, array), complete(array.spec)
+    block, spec = empty(array._local.shape, array), without_partial(array.spec)
     with _collectives.recording(False):
         _random.fill(block, call.mesh, spec, lambda n: draw(nd.ones(n, array.context, array.dtype)))
     return ShardedArray._of(block, call.mesh, spec)
 
 
 def sampler_like(call: Call) -> list[ShardedArray]:
-    return [_drawn_like(call, call.locally)]
+    return [_drawn_like(call, call.run_locally)]
 
 
 def dropout(call: Call) -> list[ShardedArray]:
     array = call.arrays[0]
-    if call.setting("axes", _arguments.integers):
-        return gathered(call)
-    if not _random.values_per_block(lambda n: call.locally(nd.ones(n, array.context, array.dtype))):
-        return elementwise(call, alike(call))
-    product = call.on(OPS["elemwise_mul"], [array, _drawn_like(call, call.locally)])
-    return by_letters(product, alike(product))
+    if call.param("axes", _arguments.integers):
+        return run_gathered(call)
+    if not _random.values_per_block(
+        lambda n: call.run_locally(nd.ones(n, array.context, array.dtype))
+    ):
+        return elementwise(call, same_shape_rule(call))
+    product = call.on(OPS["elemwise_mul"], [array, _drawn_like(call, call.run_locally)])
+    return run_by_rule(product, same_shape_rule(product))

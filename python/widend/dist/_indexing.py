@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _temporaries, nd
-from widend._errors import MXIndexError, blame
+from widend._errors import MXIndexError, error_prefix
 from widend._native import _runtime
 from widend._registry import OPS
 from widend.dist import _collectives, _views
 from widend.dist._array import ShardedArray, on_mesh
-from widend.dist._calls import Call, as_replicated, blocks_for, gathered, spelled
-from widend.dist._partial_sums import has_terms
-from widend.dist._redistribute import real_splits
+from widend.dist._calls import Call, as_replicated, blocks_for, describe, run_gathered
+from widend.dist._partial_sums import is_partial
+from widend.dist._redistribute import effective_mapping
 from widend.dist._spec import Spec, replicated
 from widend.nd import NDArray
 from widend.nd._indexing import dense_strides
@@ -81,16 +81,16 @@ def _rows(array: ShardedArray, key: Any) -> NDArray | None:
     if not isinstance(key, NDArray) or key.dtype == np.bool_:
         return None
     if isinstance(key, ShardedArray):
-        key = key._in(Spec(key.shape, key.dims_mapping))
+        key = key._redistribute(Spec(key.shape, key.dims_mapping))
         return ShardedArray._of(OPS["_index"](key._local, 0, height), key.mesh, key.spec)
     if key._is_mask:
         return None
     return OPS["_index"](key.detach().as_in_context(array.context), 0, height)
 
 
-def _whole(key: Any) -> Any:
+def _gathered_key(key: Any) -> Any:
     if isinstance(key, tuple):
-        return tuple(map(_whole, key))
+        return tuple(map(_gathered_key, key))
     return key.gather() if isinstance(key, ShardedArray) else key
 
 
@@ -111,7 +111,7 @@ def _from_rows(array: ShardedArray, rows: NDArray, rest: list[Any]) -> Any:
     return picked if all(map(_is_all, rest)) else picked[(*[slice(None)] * rows.ndim, *rest)]
 
 
-def _get(array: ShardedArray, key: Any) -> Any:
+def _read_copy(array: ShardedArray, key: Any) -> Any:
     """Always a copy."""
     key = _shortened(key, array.ndim)
     entries = _basic(array, key)
@@ -122,7 +122,7 @@ def _get(array: ShardedArray, key: Any) -> Any:
         if (rows := _rows(array, first)) is not None:
             return _from_rows(array, rows, rest)
     if entries is None or not is_plain:
-        return gathered(call, lambda whole: whole[_whole(key)].copy())[0]
+        return run_gathered(call, lambda whole: whole[_gathered_key(key)].copy())[0]
     mapping = [
         dim if _is_all(entry) else -1
         for entry, dim in zip(entries, array.dims_mapping, strict=True)
@@ -135,15 +135,15 @@ def _get(array: ShardedArray, key: Any) -> Any:
     return ShardedArray._of(block, array.mesh, Spec(shape, [mapping[axis] for axis in kept]))
 
 
-def _ready(key: Any) -> Any:
+def _synchronized_key(key: Any) -> Any:
     """With its sharded arrays up to date, and those that are masks as bool."""
     if isinstance(key, tuple):
-        return tuple(map(_ready, key))
+        return tuple(map(_synchronized_key, key))
     if not isinstance(key, ShardedArray):
         return key
-    key._make_ready("index: the key")
+    key._synchronize("index: the key")
     is_mask = not key.mesh._transport.agree("looking for a mask", not key._is_mask)
-    key = key._unlinked().detach()
+    key = key._without_view().detach()
     return key.astype("bool") if is_mask else key
 
 
@@ -151,10 +151,10 @@ def _without_new_axes(key: Any) -> Any:
     return tuple(entry for entry in (key if isinstance(key, tuple) else [key]) if entry is not None)
 
 
-def _shared(array: ShardedArray, entries: list[Any]) -> ShardedArray | None:
+def _local_view(array: ShardedArray, entries: list[Any]) -> ShardedArray | None:
     """A view of the blocks themselves, if the key takes all of each split axis."""
-    mesh, splits = array.mesh, real_splits(array.mesh, array.dims_mapping)
-    if array._view or has_terms(mesh, array.spec):
+    mesh, splits = array.mesh, effective_mapping(array.mesh, array.dims_mapping)
+    if array._view or is_partial(mesh, array.spec):
         return None
     if not all(dim < 0 or _is_all(entry) for entry, dim in zip(entries, splits, strict=True)):
         return None
@@ -166,24 +166,24 @@ def _shared(array: ShardedArray, entries: list[Any]) -> ShardedArray | None:
     return ShardedArray._of(block, mesh, Spec(shape, [array.dims_mapping[axis] for axis in kept]))
 
 
-def get(array: ShardedArray, key: Any) -> Any:
-    with array._reading("index"), blame("index:"):
-        array.mesh._transport.agree(f"indexing by {spelled(key)}")
+def getitem(array: ShardedArray, key: Any) -> Any:
+    with array._collective_read("index"), error_prefix("index:"):
+        array.mesh._transport.agree(f"indexing by {describe(key)}")
         if array.stype != "default" and _is_all(key):
             return array
-        key = _ready(key)
+        key = _synchronized_key(key)
         entries = _basic(array, _without_new_axes(key)) if array.stype == "default" else None
         offset = None if entries is None else _offset(array.shape, _ranges(array.shape, entries))
         if entries is None or offset is None:
-            return _temporaries.noted(_get(array._unlinked(), key)._unlinked())
-        if _basic(array, key) is not None and (shared := _shared(array, entries)) is not None:
+            return _temporaries.mark_copy(_read_copy(array._without_view(), key)._without_view())
+        if _basic(array, key) is not None and (shared := _local_view(array, entries)) is not None:
             return shared
         is_element = array.ndim > 0 and all(map(_is_integer, _basic(array, key) or [None]))
-        copy = _get(array._unlinked(), key)
+        copy = _read_copy(array._without_view(), key)
         copy = ShardedArray._of(
             _collectives.masked_like(copy._local, array._local), copy.mesh, copy.spec
         )
-        return _views.link(copy, array, offset, follows=not is_element)
+        return _views.make_view(copy, array, offset, follows=not is_element)
 
 
 def _within(chosen: range, own: range) -> tuple[slice, slice]:
@@ -194,30 +194,30 @@ def _within(chosen: range, own: range) -> tuple[slice, slice]:
         first, last = len(chosen) - last, len(chosen) - first
     held = chosen[first:last]
     stop = held.stop - own.start
-    place = slice(held.start - own.start, stop if stop >= 0 else None, held.step)
-    return slice(first, last), place if held else slice(0, 0)
+    local_key = slice(held.start - own.start, stop if stop >= 0 else None, held.step)
+    return slice(first, last), local_key if held else slice(0, 0)
 
 
-def _put_box(array: ShardedArray, entries: list[Any], value: Any) -> None:
+def _assign_box(array: ShardedArray, entries: list[Any], value: Any) -> None:
     """Each rank writes its own part, so the array does not move."""
     box, block = _ranges(array.shape, entries), array._local
     pairs = [*map(_within, box, array.mesh._block(array.spec))]
-    parts, place = (tuple(pair[side] for pair in pairs) for side in (0, 1))
+    parts, local_key = (tuple(pair[side] for pair in pairs) for side in (0, 1))
     if not _arguments.is_number(value):
         shape = [len(r) for r, entry in zip(box, entries, strict=True) if isinstance(entry, slice)]
         values = nd.zeros(shape or [1], array.context, array.dtype)
         is_sharded = isinstance(value, ShardedArray)
-        values[:] = value._in(replicated(value.shape))._local if is_sharded else value
+        values[:] = value._redistribute(replicated(value.shape))._local if is_sharded else value
         value = OPS["_reshape"](values, [len(r) for r in box], literal=True)[parts]
-    own = _ranges(block.shape, list(place))
+    own = _ranges(block.shape, list(local_key))
     if math.prod(map(len, own)):
         rows = slice(min(own[0][0], own[0][-1]), max(own[0][0], own[0][-1]) + 1)
-        block[rows if _offset(block.shape, own) is None else place]._prepare_write()
+        block[rows if _offset(block.shape, own) is None else local_key]._prepare_write()
     array.mesh._transport.agree("writing to part of an array")
-    block[place] = value
+    block[local_key] = value
 
 
-def _put(array: ShardedArray, key: Any, value: Any) -> None:
+def _assign(array: ShardedArray, key: Any, value: Any) -> None:
     entries = _basic(array, key)
     if entries is not None and all(map(_is_all, entries)):
         if _arguments.is_number(value):
@@ -227,25 +227,25 @@ def _put(array: ShardedArray, key: Any, value: Any) -> None:
             value.copyto(array)
             return
     if entries and array.stype == "default" and not (array.partial or _runtime.is_recording()):
-        _put_box(array, entries, value)
+        _assign_box(array, entries, value)
         return
     given = [on_mesh(value, array.mesh, "setitem")] if isinstance(value, NDArray) else []
 
     def assign(whole: NDArray, values: Any = value) -> NDArray:
-        whole[_whole(key)] = values
+        whole[_gathered_key(key)] = values
         return whole
 
-    gathered(Call(array.mesh, OPS["_setitem"], [array, *given], {}, []), assign)
+    run_gathered(Call(array.mesh, OPS["_setitem"], [array, *given], {}, []), assign)
 
 
-def put(array: ShardedArray, key: Any, value: Any) -> None:
-    with array._together("setitem"):
+def setitem(array: ShardedArray, key: Any, value: Any) -> None:
+    with array._collective("setitem"):
         if array._copied_at is not None:
             _temporaries.check_target(array, "setitem")
         value = on_mesh(value, array.mesh, "setitem") if isinstance(value, NDArray) else value
-        array.mesh._transport.agree(f"assigning {spelled(value)} to {spelled(key)}")
+        array.mesh._transport.agree(f"assigning {describe(value)} to {describe(key)}")
         if isinstance(value, ShardedArray):
-            value._make_ready("setitem: the value")
-            value = value._unlinked()
-        with _views.in_step([array]), blame("index:"):
-            _put(array._unlinked(), _ready(key), value)
+            value._synchronize("setitem: the value")
+            value = value._without_view()
+        with _views.synchronized([array]), error_prefix("index:"):
+            _assign(array._without_view(), _synchronized_key(key), value)

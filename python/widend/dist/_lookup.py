@@ -4,10 +4,10 @@ from widend import _arguments, _dtypes, nd
 from widend._registry import OPS
 from widend.dist import _collectives, _rules
 from widend.dist._array import ShardedArray
-from widend.dist._calls import Call, by_letters, in_layouts
-from widend.dist._einsum_rule import Letters
-from widend.dist._partial_sums import widened
-from widend.dist._redistribute import resharded
+from widend.dist._calls import Call, in_layouts, run_by_rule
+from widend.dist._einsum_rule import EinsumRule
+from widend.dist._partial_sums import upcast
+from widend.dist._redistribute import redistribute
 from widend.dist._spec import Spec, replicated, split_dims
 from widend.dist._transport import view
 from widend.nd import NDArray
@@ -24,8 +24,8 @@ def _look_up(
 ) -> ShardedArray:
     """`call` has the ids and the table, in that order. The ids have been checked."""
     mesh, specs = call.mesh, [ids.spec, table.spec]
-    letters = _rules.embedding(ids.shape, table.shape)
-    wanted, (output,) = letters.layouts(specs, letters.assign(specs, priority=[1, 0]))
+    rule = _rules.embedding(ids.shape, table.shape)
+    wanted, (output,) = rule.layouts(specs, rule.assign(specs, priority=[1, 0]))
     height = table.shape[0]
 
     def rows_for(block: NDArray) -> NDArray:
@@ -35,37 +35,37 @@ def _look_up(
     with _collectives.recording(False):
         # The cost of comparing a table must follow the batch.
         if table._origin == "ordinary" and mesh.size > 1 and ids.size < height:
-            used = _rows_in(table._local, rows_for(ids._in(replicated(ids.shape))._local))
-            table._compare(f"{call.name}: the table", used)
+            used = _rows_in(table._local, rows_for(ids._redistribute(replicated(ids.shape))._local))
+            table._check_replicas(f"{call.name}: the table", used)
         else:
-            table._compare(f"{call.name}: the table")
+            table._check_replicas(f"{call.name}: the table")
     ids, table = in_layouts(call, wanted)
     block, own = table._local, mesh._block(table.spec)[0]
     shape = (ids._local.size, *block.shape[1:])
     with _collectives.recording(False):
         rows = rows_for(ids._local) - own.start
-        places = None
+        positions = None
         if len(own) < height or padding is not None:
             held = (rows >= 0) * (rows < len(own))
-            places = OPS["_nonzero"](
+            positions = OPS["_nonzero"](
                 held if padding is None else held * (rows != padding - own.start)
             )
-            rows = OPS["take"](rows, places)
+            rows = OPS["take"](rows, positions)
         result = _rows_in(block, rows)
-        if places is not None:
+        if positions is not None:
             found, result = result, nd.zeros(shape, block.context, block.dtype)
-            result[places] = found
+            result[positions] = found
         result = view(result, mesh._block_shape(output))
-    terms = Spec(table.shape, table.dims_mapping, sorted(split_dims(ids.spec)))
+    partials = Spec(table.shape, table.dims_mapping, sorted(split_dims(ids.spec)))
     block_shape = block.shape
 
     def summed(values: NDArray) -> NDArray:
-        wide = widened(values) if terms.partial else values
+        wide = upcast(values) if partials.partial else values
         own = OPS["_row_sparse_array"](wide, rows, block_shape)
-        return resharded(mesh, own, terms, wanted[1]).astype(values.dtype, copy=False)
+        return redistribute(mesh, own, partials, wanted[1]).astype(values.dtype, copy=False)
 
     def gradient(dy: NDArray) -> NDArray:
-        values = view(dy, shape) if places is None else OPS["take"](view(dy, shape), places)
+        values = view(dy, shape) if positions is None else OPS["take"](view(dy, shape), positions)
         if values.dtype.__name__ in _dtypes.COMPLEX:  # No sparse array is.
             return (
                 summed(values.real).tostype("default") * (1 + 0j)
@@ -73,7 +73,7 @@ def _look_up(
             )
         return summed(values)
 
-    return ShardedArray._of(_collectives.recorded(mesh, block, result, gradient), mesh, output)
+    return ShardedArray._of(_collectives.with_gradient(mesh, block, result, gradient), mesh, output)
 
 
 def _without_columns(table: ShardedArray) -> NDArray:
@@ -82,21 +82,21 @@ def _without_columns(table: ShardedArray) -> NDArray:
 
 
 def _complete_ids(ids: ShardedArray) -> ShardedArray:
-    return ids._unlinked().detach()._in(Spec(ids.shape, ids.dims_mapping))
+    return ids._without_view().detach()._redistribute(Spec(ids.shape, ids.dims_mapping))
 
 
 def embedding(call: Call) -> list[ShardedArray]:
-    call.compare(*call.arrays[1:] * (call.arrays[0] is not call.arrays[1]))
+    call.check_replicas(*call.arrays[1:] * (call.arrays[0] is not call.arrays[1]))
     ids, table = _complete_ids(call.arrays[0]), call.arrays[1]
-    dims = tuple(call.setting(name, _arguments.integer) for name in ("input_dim", "output_dim"))
+    dims = tuple(call.param(name, _arguments.integer) for name in ("input_dim", "output_dim"))
     if table.shape != dims:
         raise ValueError(
             f"`weight` has shape {table.shape}, but input_dim is {dims[0]} and output_dim is "
             f"{dims[1]}"
         )
     with _collectives.recording(False):
-        call.locally(ids._local, _without_columns(table), output_dim=0)
-    padding = call.setting("padding_idx", _arguments.integer)
+        call.run_locally(ids._local, _without_columns(table), output_dim=0)
+    padding = call.param("padding_idx", _arguments.integer)
     return [
         _look_up(call.on(call.op, [ids, table]), ids, table, padding and padding % dims[0], False)
     ]
@@ -104,16 +104,16 @@ def embedding(call: Call) -> list[ShardedArray]:
 
 def take(call: Call) -> list[ShardedArray]:
     table, ids = call.arrays[0], _complete_ids(call.arrays[1])
-    (axis,) = _rules.axes_in(table.shape, call.setting("axis", _arguments.integer))
-    call.compare(*[table] * (axis == 0 and table is not call.arrays[1]))
+    (axis,) = _rules.axes_in(table.shape, call.param("axis", _arguments.integer))
+    call.check_replicas(*[table] * (axis == 0 and table is not call.arrays[1]))
     if axis:
-        word = _rules.word_for(table.shape + ids.shape)
-        own, batch = word[: table.ndim], word[table.ndim :]
-        return by_letters(
-            call, Letters([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis])
+        subscripts = _rules.subscripts_for(table.shape + ids.shape)
+        own, batch = subscripts[: table.ndim], subscripts[table.ndim :]
+        return run_by_rule(
+            call, EinsumRule([own, batch], [own[:axis] + batch + own[axis + 1 :]], own[axis])
         )
     with _collectives.recording(False):
-        call.locally(_without_columns(table), ids._local)
+        call.run_locally(_without_columns(table), ids._local)
     return [
-        _look_up(call.on(call.op, [ids, table]), ids, table, None, call.setting("mode") != "clip")
+        _look_up(call.on(call.op, [ids, table]), ids, table, None, call.param("mode") != "clip")
     ]

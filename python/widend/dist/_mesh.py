@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from widend import _arguments
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.dist import _mpi
 from widend.dist._spec import Spec, block_of
 
 
-def place_of(rank: int, shape: Sequence[int]) -> tuple[int, ...]:
+def coordinates_of(rank: int, shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(rank // math.prod(shape[dim + 1 :]) % shape[dim] for dim in range(len(shape)))
 
 
@@ -19,9 +19,9 @@ def ranks_along(dims: Collection[int], rank: int, shape: Sequence[int]) -> list[
     """The ascending ranks whose place differs from that of `rank` only in those dimensions."""
     steps = [
         [i * math.prod(shape[dim + 1 :]) for i in (range(shape[dim]) if dim in dims else [own])]
-        for dim, own in enumerate(place_of(rank, shape))
+        for dim, own in enumerate(coordinates_of(rank, shape))
     ]
-    return [sum(terms) for terms in itertools.product(*steps)]
+    return [sum(offsets) for offsets in itertools.product(*steps)]
 
 
 def _is_one_rank(shape: Any) -> bool:
@@ -39,11 +39,11 @@ class Mesh:
     """
 
     __module__ = "widend.dist"
-    __slots__ = ("_place", "_shape", "_transport")
+    __slots__ = ("_coordinates", "_shape", "_transport")
 
     def __init__(self, shape: int | Sequence[int], comm: Any = None) -> None:
         self._transport = _mpi.transport_for(comm, _is_one_rank(shape))
-        with self._transport.together("Mesh"), blame("Mesh: `shape`"):
+        with self._transport.collective("Mesh"), error_prefix("Mesh: `shape`"):
             given = _arguments.integers(shape)
             rest = math.prod(extent for extent in given if extent > 0)
             self._shape = tuple(self.size // rest if extent == -1 else extent for extent in given)
@@ -56,7 +56,7 @@ class Mesh:
                     f"is {tuple(given)}, which is no grid of the {self.size} ranks that are running"
                 )
             self._transport.agree(f"Mesh({self._shape})")
-        self._place = place_of(self.rank, self._shape)
+        self._coordinates = coordinates_of(self.rank, self._shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,7 +76,7 @@ class Mesh:
     @property
     def coordinates(self) -> tuple[int, ...]:
         """This rank's place along each mesh dimension."""
-        return self._place
+        return self._coordinates
 
     def __repr__(self) -> str:
         return f"<Mesh {self._shape}, rank {self.rank}>"
@@ -100,7 +100,7 @@ class Mesh:
                     f"the layout {spec} names mesh dimension {dim}, but the mesh has shape "
                     f"{self._shape}"
                 )
-        return block_of(spec, self._shape, self._place)
+        return block_of(spec, self._shape, self._coordinates)
 
     def _block_shape(self, spec: Spec) -> tuple[int, ...]:
         return tuple(map(len, self._block(spec)))

@@ -31,7 +31,7 @@ def _guard_exits(mpi: Any) -> None:
         if not any(transport.broken for transport in _open):
             for transport in _open:
                 transport.report(None)
-            if all(transport.heard(_GRACE if status else None) for transport in _open):
+            if all(transport.finish_report(_GRACE if status else None) for transport in _open):
                 if any(transport.size == mpi.COMM_WORLD.Get_size() for transport in _open):
                     _launcher.exit_status = 0  # Every rank knows, and ends in its own way.
                 return
@@ -93,7 +93,7 @@ def _started() -> tuple[Any, int]:
     if not mpi.Is_initialized():
         _start(mpi)
     if mpi.COMM_WORLD.Get_size() > 1:
-        _launcher.guard()
+        _launcher.install_abort_hooks()
         _guard_exits(mpi)
     return mpi, mpi.Comm.Create_keyval(delete_fn=_close)
 
@@ -126,10 +126,10 @@ def _share_cores(transport: Transport) -> None:
     """Ranks that may run on the same cores split them, unless the user has chosen."""
     neighbours = transport.comm.Split_type(transport.mpi.COMM_TYPE_SHARED)
     cores = getattr(os, "sched_getaffinity", lambda _: set(range(os.cpu_count() or 1)))(0)
-    rivals = sum(bool(cores & other) for other in neighbours.allgather(cores))
+    sharers = sum(bool(cores & other) for other in neighbours.allgather(cores))
     neighbours.Free()
     if "OMP_NUM_THREADS" not in os.environ:
-        _runtime.set_thread_count(min(_runtime.thread_count(), max(1, len(cores) // rivals)))
+        _runtime.set_thread_count(min(_runtime.thread_count(), max(1, len(cores) // sharers)))
 
 
 def transport_for(comm: Any, alone: bool) -> Transport:

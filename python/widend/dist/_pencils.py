@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from widend import _arguments
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.dist import _collectives
 from widend.dist._array import ShardedArray
 from widend.dist._box import Box
 from widend.dist._mesh import Mesh
-from widend.dist._redistribute import plan_for, real_splits, step_name
+from widend.dist._redistribute import effective_mapping, plan_for, step_name
 from widend.dist._spec import Spec
-from widend.dist._transport import blank
+from widend.dist._transport import empty
 from widend.nd import NDArray
 
 
@@ -79,7 +79,8 @@ def route_for(x: ShardedArray, names: str, op: str) -> list[Pencil]:
     if (
         len(grid) != 2
         or x.partial
-        or real_splits(x.mesh, x.dims_mapping) != real_splits(x.mesh, expected.dims_mapping)
+        or effective_mapping(x.mesh, x.dims_mapping)
+        != effective_mapping(x.mesh, expected.dims_mapping)
     ):
         raise MXValueError(
             f"{op}: `x` is {x.spec} on a mesh of shape {grid}, but must be a {names[0].upper()} "
@@ -97,7 +98,7 @@ def wire_order(source: Pencil, target: Pencil) -> list[int]:
 def _transposed(
     mesh: Mesh, block: NDArray, shape: tuple[int, ...], source: Pencil, target: Pencil
 ) -> NDArray:
-    result = blank(mesh._block_shape(target.spec(shape)), block)
+    result = empty(mesh._block_shape(target.spec(shape)), block)
     old, new, order = source.box(block), target.box(result), wire_order(source, target)
     field = (old.shape[0], *shape[len(shape) - len(source.order) :])
     plan = plan_for(
@@ -118,15 +119,15 @@ def transpose_pencil(x: ShardedArray, kind: str) -> ShardedArray:
     `transpose(1, 2, 0)`. X and Z pencils have dims_mapping [0, 1, -1], and Y ones [1, 0, -1].
     A matrix whose last axis is whole is transposed, and keeps its dims_mapping.
     """
-    with checked_field(x, "transpose_pencil")._reading("transpose_pencil"):
-        with blame("transpose_pencil: `kind`"):
+    with checked_field(x, "transpose_pencil")._collective_read("transpose_pencil"):
+        with error_prefix("transpose_pencil: `kind`"):
             _arguments.choice(kind, _KINDS)
         source, target = route_for(x, kind[::2], "transpose_pencil")
         x.mesh._transport.agree(f"transpose_pencil {kind} of {x._summary()}")
         mesh, shape = x.mesh, source.field_shape(x.shape)
         with _collectives.recording(False):
             block = _transposed(mesh, x._local, shape, source, target)
-        block = _collectives.recorded(
+        block = _collectives.with_gradient(
             mesh, x._local, block, lambda dy: _transposed(mesh, dy, shape, target, source)
         )
         return ShardedArray._of(block, mesh, target.spec(shape))

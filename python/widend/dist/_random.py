@@ -18,20 +18,20 @@ _SPAN = 2**18
 @contextlib.contextmanager
 def shared_stream(mesh: Mesh) -> Iterator[None]:
     """All ranks draw from the first one's stream. Their own then move on by as much."""
-    seed, block = _runtime.random_place()
-    first = mesh._transport.collect("sharing the random stream", [seed, block])[0]
+    seed, block = _runtime.random_state()
+    first = mesh._transport.all_gather("sharing the random stream", [seed, block])[0]
     _runtime.seed_random(*first)
     try:
         yield
     finally:
-        _runtime.seed_random(seed, (block + _runtime.random_place()[1] - first[1]) % 2**64)
+        _runtime.seed_random(seed, (block + _runtime.random_state()[1] - first[1]) % 2**64)
 
 
 def values_per_block(draw: Callable[[int], NDArray]) -> int:
     """How many values a sampler gets from one block of the stream; 0 if it uses none."""
-    seed, block = _runtime.random_place()
+    seed, block = _runtime.random_state()
     draw(4)
-    used = (_runtime.random_place()[1] - block) % 2**64
+    used = (_runtime.random_state()[1] - block) % 2**64
     _runtime.seed_random(seed, block)
     return used and 4 // used
 
@@ -41,7 +41,7 @@ def fill(out: NDArray, mesh: Mesh, spec: Spec, draw: Callable[[int], NDArray]) -
     each = values_per_block(draw)
     out._prepare_write()
     with shared_stream(mesh):
-        seed, first = _runtime.random_place()
+        seed, first = _runtime.random_state()
         own = Box.packed(out, spec.shape).cut(mesh._block(spec))
         for ranges in pieces(own.shape, dense_strides(spec.shape), _SPAN):
             piece = own.cut(ranges)

@@ -12,9 +12,9 @@ from widend import _dtypes, nd
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist._box import Box
-from widend.dist._mesh import Mesh, place_of, ranks_along
+from widend.dist._mesh import Mesh, coordinates_of, ranks_along
 from widend.dist._spec import Spec, block_of, split_dims
-from widend.dist._transport import blank, combine
+from widend.dist._transport import empty, reduce_partials
 from widend.nd import NDArray
 
 Ranges = tuple[range, ...]
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 
     sends: dict[int, Ranges]
     receives: dict[int, Ranges]
-    terms: dict[int, int]  # Which of the terms that are being combined a source has.
+    partials: dict[int, int]  # Which of the terms that are being combined a source has.
 
 
 def overlap(own: Ranges, other: Ranges) -> Ranges:
@@ -55,47 +55,49 @@ def parts_exchanged(
 
 @functools.lru_cache(maxsize=256)
 def plan_for(
-    grid: tuple[int, ...], rank: int, source: Spec, target: Spec, combined: tuple[int, ...]
+    grid: tuple[int, ...], rank: int, source: Spec, target: Spec, reduced: tuple[int, ...]
 ) -> Plan:
     """Of a block's replicas, each rank uses the one that is level with it."""
 
     def held(other: int) -> tuple[Ranges, Ranges]:
-        there = place_of(other, grid)
+        there = coordinates_of(other, grid)
         return block_of(source, grid, there), block_of(target, grid, there)
 
-    def term(other: int) -> int:
-        return functools.reduce(lambda n, d: n * grid[d] + place_of(other, grid)[d], combined, 0)
+    def partial_index(other: int) -> int:
+        return functools.reduce(
+            lambda n, d: n * grid[d] + coordinates_of(other, grid)[d], reduced, 0
+        )
 
-    others = ranks_along(split_dims(source) | set(combined), rank, grid)
+    others = ranks_along(split_dims(source) | set(reduced), rank, grid)
     sends, receives = parts_exchanged(rank, others, held)
-    return Plan(sends, receives, {other: term(other) for other in receives})
+    return Plan(sends, receives, {other: partial_index(other) for other in receives})
 
 
 def step_name(block: NDArray, source: Spec, target: Spec) -> str:
     return f"moving {block.stype} {_dtypes.NAMES[block._dtype_code]} {source} to {target}"
 
 
-def _moved(
-    mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]
+def _exchange_dense(
+    mesh: Mesh, block: NDArray, source: Spec, target: Spec, reduced: tuple[int, ...]
 ) -> NDArray:
-    plan = plan_for(mesh.shape, mesh.rank, source, target, combined)
+    plan = plan_for(mesh.shape, mesh.rank, source, target, reduced)
     shape = mesh._block_shape(target)
-    terms = math.prod(mesh.shape[dim] for dim in combined)
-    result = blank((terms, *shape) if combined else shape, block)
+    partials = math.prod(mesh.shape[dim] for dim in reduced)
+    result = empty((partials, *shape) if reduced else shape, block)
     receives = {
-        rank: Box.packed(result, shape, plan.terms[rank] * math.prod(shape)).cut(part)
+        rank: Box.packed(result, shape, plan.partials[rank] * math.prod(shape)).cut(part)
         for rank, part in plan.receives.items()
     }
     sends = {rank: Box.of(block).cut(part) for rank, part in plan.sends.items()}
     mesh._transport.exchange(step_name(block, source, target), sends, receives)
-    return combine(result, source.reduction) if combined else result
+    return reduce_partials(result, source.reduction) if reduced else result
 
 
-def _moved_rows(
-    mesh: Mesh, block: NDArray, source: Spec, target: Spec, combined: tuple[int, ...]
+def _exchange_rows(
+    mesh: Mesh, block: NDArray, source: Spec, target: Spec, reduced: tuple[int, ...]
 ) -> NDArray:
     """For a row_sparse block. What arrives is padded with zeros, and repeated rows are summed."""
-    plan = plan_for(mesh.shape, mesh.rank, source, target, combined)
+    plan = plan_for(mesh.shape, mesh.rank, source, target, reduced)
     exchange = functools.partial(mesh._transport.exchange, step_name(block, source, target))
     rows, values = (OPS["_sparse_part"](block, name) for name in ("indices", "data"))
     stored = rows.asnumpy()
@@ -114,7 +116,7 @@ def _moved_rows(
 
     shape = mesh._block_shape(target)
     rows = rows + mesh._block(source)[0].start
-    new_rows = blank([starts[-1]], rows)
+    new_rows = empty([starts[-1]], rows)
     new_values = nd.zeros((starts[-1], *shape[1:]), block.context, block.dtype)
     exchange(
         {rank: Box.of(rows).cut([own]) for rank, own in sent.items()},
@@ -130,31 +132,33 @@ def _moved_rows(
     return OPS["_row_sparse_array"](new_values, new_rows - mesh._block(target)[0].start, shape)
 
 
-def real_splits(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
+def effective_mapping(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
     return [dim if dim >= 0 and mesh.shape[dim] > 1 else -1 for dim in mapping]
 
 
-def resharded(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray:
+def redistribute(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray:
     """It may be `block` itself."""
     kept = (
         set(source.partial) & set(target.partial) if source.reduction == target.reduction else set()
     )
-    combined = [dim for dim in source.partial if dim not in kept and mesh.shape[dim] > 1]
+    reduced = [dim for dim in source.partial if dim not in kept and mesh.shape[dim] > 1]
     # Terms that are added in two stages would be rounded in between.
     at_once = source.reduction == "sum" and _dtypes.NAMES[block._dtype_code] in _NARROW
-    if at_once and combined:
-        kept, combined = set(), [dim for dim in source.partial if mesh.shape[dim] > 1]
+    if at_once and reduced:
+        kept, reduced = set(), [dim for dim in source.partial if mesh.shape[dim] > 1]
     # Where the result is replicated, sending every term to every rank would cost ranks^2.
-    if block.stype == "default" and (everywhere := set(combined) - split_dims(target)):
-        everywhere = set(combined) if at_once else everywhere
+    if block.stype == "default" and (everywhere := set(reduced) - split_dims(target)):
+        everywhere = set(reduced) if at_once else everywhere
         group = ranks_along(everywhere, mesh.rank, mesh.shape)
         block = mesh._transport.all_reduce(
             step_name(block, source, target), group, block, source.reduction
         )
-        combined = [dim for dim in combined if dim not in everywhere]
-    if combined or real_splits(mesh, source.dims_mapping) != real_splits(mesh, target.dims_mapping):
-        move = _moved if block.stype == "default" else _moved_rows
-        block = move(mesh, block, source, target, tuple(combined))
+        reduced = [dim for dim in reduced if dim not in everywhere]
+    if reduced or effective_mapping(mesh, source.dims_mapping) != effective_mapping(
+        mesh, target.dims_mapping
+    ):
+        move = _exchange_dense if block.stype == "default" else _exchange_rows
+        block = move(mesh, block, source, target, tuple(reduced))
     # Replicas are already the terms of a max or a min. Of a sum's, all but the first are zero.
     if target.reduction == "sum" and any(
         mesh.coordinates[dim] for dim in set(target.partial) - kept

@@ -13,17 +13,17 @@ from widend._np_shape import is_np_shape
 from widend._registry import OPS
 from widend.dist import _collectives, _rules
 from widend.dist._array import ShardedArray
-from widend.dist._calls import Call, by_letters, gathered, result_dtypes
-from widend.dist._einsum_rule import Letters
-from widend.dist._partial_sums import narrowed
-from widend.dist._spec import Spec, complete
+from widend.dist._calls import Call, result_dtypes, run_by_rule, run_gathered
+from widend.dist._einsum_rule import EinsumRule
+from widend.dist._partial_sums import downcast
+from widend.dist._spec import Spec, without_partial
 from widend.dist._transport import view
 from widend.nd import NDArray
 
 
 def _axes(call: Call) -> list[int]:
     shape = call.shapes[0]
-    named = _rules.axes_in(shape, call.setting("axis", _arguments.integers) or [])
+    named = _rules.axes_in(shape, call.param("axis", _arguments.integers) or [])
     if len(set(named)) < len(named):
         raise ValueError(f"`axis` names an axis twice: {named}")
     if named and call.name != "norm" and call.flag("exclude"):
@@ -31,13 +31,15 @@ def _axes(call: Call) -> list[int]:
     return named or list(range(len(shape)))
 
 
-def _einsum_axes(call: Call, axes: list[int], kind: str) -> Letters:
+def _rule_for(call: Call, axes: list[int], kind: str) -> EinsumRule:
     if not axes:
-        return Letters([_rules.word_for(call.shapes[0])], [_rules.word_for(call.shapes[0])])
+        return EinsumRule(
+            [_rules.subscripts_for(call.shapes[0])], [_rules.subscripts_for(call.shapes[0])]
+        )
     return _rules.reduction(kind, call.shapes[0], axes, call.flag("keepdims"))
 
 
-def _term_count(shape: tuple[int, ...], axes: list[int]) -> int:
+def _reduced_size(shape: tuple[int, ...], axes: list[int]) -> int:
     return math.prod(shape[axis] for axis in axes)
 
 
@@ -76,64 +78,64 @@ def _wide_sums(call: Call, axes: list[int]) -> ShardedArray:
             _runtime.record_function([block], [sums], gradient)
         return sums if call.flag("keepdims") else view(sums, rest or ([] if is_np_shape() else [1]))
 
-    return by_letters(call, _einsum_axes(call, axes, "sum"), local)[0]
+    return run_by_rule(call, _rule_for(call, axes, "sum"), local)[0]
 
 
-def total(call: Call) -> list[ShardedArray]:
+def sum_(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
     is_wide = _is_integral(array) or np.dtype(array.dtype).name == _wide_dtype(array)
     if is_wide or not _spans_ranks(call, axes):
-        return by_letters(call, _einsum_axes(call, axes, "sum"))
+        return run_by_rule(call, _rule_for(call, axes, "sum"))
     (dtype,) = result_dtypes(call)
-    return [narrowed(_wide_sums(call, axes), dtype)]
+    return [downcast(_wide_sums(call, axes), dtype)]
 
 
 def mean(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
-    terms = _term_count(array.shape, axes)
-    if terms == 0:
-        return gathered(call)
+    count = _reduced_size(array.shape, axes)
+    if count == 0:
+        return run_gathered(call)
     if not _spans_ranks(call, axes):
-        return by_letters(call, _einsum_axes(call, axes, "sum"))
+        return run_by_rule(call, _rule_for(call, axes, "sum"))
     (dtype,), sums = result_dtypes(call), _wide_sums(call, axes)
     # Unless the terms are kept as they are, the whole sum is divided and rounded once.
-    own = sums if sums.dtype == array.dtype else sums._in(complete(sums.spec))
-    means = (own._local / terms).astype(dtype, copy=False)
-    return [ShardedArray._of(means, call.mesh, own.spec)._in(sums.spec)]
+    own = sums if sums.dtype == array.dtype else sums._redistribute(without_partial(sums.spec))
+    means = (own._local / count).astype(dtype, copy=False)
+    return [ShardedArray._of(means, call.mesh, own.spec)._redistribute(sums.spec)]
 
 
-def extreme(call: Call) -> list[ShardedArray]:
+def min_max(call: Call) -> list[ShardedArray]:
     (array,), axes = call.arrays, _axes(call)
-    if _term_count(array.shape, axes) == 0:
-        return gathered(call)
+    if _reduced_size(array.shape, axes) == 0:
+        return run_gathered(call)
     kind = np.dtype(array.dtype).kind
     info = np.iinfo(array.dtype) if kind in "iu" else None
     limits = (info.min, info.max) if info else (0, 1) if kind == "b" else (-math.inf, math.inf)
 
     def local(block: NDArray) -> NDArray:
-        if _term_count(block.shape, axes):
-            result: NDArray = call.locally(block)
+        if _reduced_size(block.shape, axes):
+            result: NDArray = call.run_locally(block)
             return result
         zeros = OPS["sum"](block.astype("int64" if kind in "iub" else "float64"), **call.params)
         return (zeros + limits[call.name == "min"]).astype(*result_dtypes(call))
 
-    letters = _einsum_axes(call, axes, call.name)
+    rule = _rule_for(call, axes, call.name)
     if not (_runtime.is_recording() and _spans_ranks(call, axes)) or kind in "iubc":
-        return by_letters(call, letters, local)
+        return run_by_rule(call, rule, local)
     # Ties share the gradient whichever ranks they are on, so the extremes are needed now.
-    mesh, array = call.mesh, array._in(complete(array.spec))
+    mesh, array = call.mesh, array._redistribute(without_partial(array.spec))
     kept = _kept(array._local.shape, axes)
     with _collectives.recording(False):
-        (terms,) = by_letters(call.on(call.op, [array], **call.params), letters, local)
-        whole = terms._in(complete(terms.spec))
+        (partials,) = run_by_rule(call.on(call.op, [array], **call.params), rule, local)
+        whole = partials._redistribute(without_partial(partials.spec))
         ties = _collectives.ties_with(array._local, view(whole._local, kept))
-    spec = terms.spec
+    spec = partials.spec
 
     def gradient(dy: NDArray) -> NDArray:
-        _collectives.compare_gradients(mesh, dy, complete(spec))
+        _collectives.compare_gradients(mesh, dy, without_partial(spec))
         return _collectives.shares_of(mesh, dy, ties, _sharding.wide_sum(ties, kept), spec)
 
-    block = _collectives.recorded(mesh, array._local, whole._local, gradient)
+    block = _collectives.with_gradient(mesh, array._local, whole._local, gradient)
     return [ShardedArray._of(block, mesh, whole.spec)]
 
 
@@ -145,15 +147,15 @@ def _in_two_stages(
     `first` keeps the reduced axes.
     """
     mesh, axes = call.mesh, _axes(call)
-    array = call.arrays[0]._in(complete(call.arrays[0].spec))
-    letters = _einsum_axes(call, axes, "sum")
-    letters = dataclasses.replace(letters, whole="".join(letters.inputs[0][axis] for axis in axes))
+    array = call.arrays[0]._redistribute(without_partial(call.arrays[0].spec))
+    rule = _rule_for(call, axes, "sum")
+    rule = dataclasses.replace(rule, unsplit="".join(rule.inputs[0][axis] for axis in axes))
     if all(array.dims_mapping[axis] < 0 for axis in axes):
-        return by_letters(call.on(call.op, [array], **call.params), letters)
+        return run_by_rule(call.on(call.op, [array], **call.params), rule)
     sizes = [1 if dim < 0 else mesh.shape[dim] for dim in array.dims_mapping]
     shape = [sizes[axis] if axis in axes else extent for axis, extent in enumerate(array.shape)]
     own = ShardedArray._of(first(array._local), mesh, Spec(shape, array.dims_mapping))
-    return by_letters(call.on(call.op, [own]), letters, second)
+    return run_by_rule(call.on(call.op, [own]), rule, second)
 
 
 def norm(call: Call) -> list[ShardedArray]:
@@ -161,7 +163,7 @@ def norm(call: Call) -> list[ShardedArray]:
 
     def first(block: NDArray) -> NDArray:
         norms: Callable[[NDArray], NDArray] = functools.partial(
-            call.locally, keepdims=True, out_dtype="float64"
+            call.run_locally, keepdims=True, out_dtype="float64"
         )
         if not autograd.is_recording():
             return norms(block)
@@ -170,7 +172,7 @@ def norm(call: Call) -> list[ShardedArray]:
         kept: NDArray = 1 - is_zero
         return norms(block + is_zero.astype(block.dtype)) * kept
 
-    return _in_two_stages(call, first, lambda norms: call.locally(norms, out_dtype=dtype))
+    return _in_two_stages(call, first, lambda norms: call.run_locally(norms, out_dtype=dtype))
 
 
 def product(call: Call) -> list[ShardedArray]:
@@ -178,6 +180,6 @@ def product(call: Call) -> list[ShardedArray]:
     wide = dtype if _is_integral(call.arrays[0]) else _wide_dtype(call.arrays[0])
     return _in_two_stages(
         call,
-        lambda block: call.locally(block.astype(wide, copy=False), keepdims=True),
+        lambda block: call.run_locally(block.astype(wide, copy=False), keepdims=True),
         lambda factors: OPS["prod"](factors, **call.params).astype(dtype),
     )

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Iterator
 
 from widend._errors import MXValueError
-from widend._formats.catalog import INDEX_PARTS, Lazy, Produced, part_of
+from widend._formats.catalog import INDEX_PARTS, ArrayPart, LazyPart, part_of
 from widend._native._handle import HostBytes
 from widend._registry import OPS
-from widend.dist._mesh import Mesh, place_of
+from widend.dist._mesh import Mesh, coordinates_of
 from widend.dist._spec import Spec, split_dims
 from widend.nd import NDArray
 
@@ -19,7 +19,7 @@ _CHUNK = 2**16
 def _chunks(array: NDArray) -> Iterator[tuple[int, memoryview]]:
     """With their numbers. Those of a lazy array that were never touched are left out."""
     if array.context.device_type != "cpu":
-        pieces = Produced.of(array).chunks()
+        pieces = ArrayPart.of(array).chunks()
         yield from enumerate(
             piece[start : start + _CHUNK]
             for piece in pieces
@@ -28,7 +28,7 @@ def _chunks(array: NDArray) -> Iterator[tuple[int, memoryview]]:
         return
     memory, done = memoryview(HostBytes(array, writable=False)), 0
     part = part_of(array)
-    for start, end in part.ranges.tolist() if isinstance(part, Lazy) else [(0, len(memory))]:
+    for start, end in part.ranges.tolist() if isinstance(part, LazyPart) else [(0, len(memory))]:
         for number in range(max(done, start // _CHUNK), -(-end // _CHUNK)):
             yield number, memory[number * _CHUNK : (number + 1) * _CHUNK]
             done = number + 1
@@ -56,15 +56,17 @@ def replica_dims(mesh: Mesh, spec: Spec) -> list[int]:
     return [dim for dim, extent in enumerate(mesh.shape) if extent > 1 and dim not in used]
 
 
-def compare(mesh: Mesh, block: NDArray, spec: Spec, what: str, advice: str) -> None:
+def check_equal(mesh: Mesh, block: NDArray, spec: Spec, what: str, advice: str) -> None:
     """Raises on all ranks if any two replicas of a block differ."""
     if not (dims := replica_dims(mesh, spec)):
         return
-    checksums = mesh._transport.collect(f"comparing {what}", [checksum(block)])
+    checksums = mesh._transport.all_gather(f"comparing {what}", [checksum(block)])
     firsts: dict[tuple[int, ...], int] = {}
     for rank, own in enumerate(checksums):
-        place = tuple(at for dim, at in enumerate(place_of(rank, mesh.shape)) if dim not in dims)
-        if checksums[first := firsts.setdefault(place, rank)] != own:
+        coordinates = tuple(
+            at for dim, at in enumerate(coordinates_of(rank, mesh.shape)) if dim not in dims
+        )
+        if checksums[first := firsts.setdefault(coordinates, rank)] != own:
             raise MXValueError(
                 f"{what} counts as replicated, but has other values on rank {rank} than on rank "
                 f"{first}. {advice}"

@@ -6,20 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from widend import _arguments
-from widend._errors import MXTypeError, blame
+from widend._errors import MXTypeError, error_prefix
 from widend.dist._einsum_rule import (
-    ALPHABET,
+    LABELS,
     Assignment,
-    Claim,
-    Conflict,
-    Letters,
-    exclusive,
-    first_come,
+    AxisSplit,
+    EinsumRule,
+    LayoutConflictError,
+    merge_exclusive,
+    merge_greedy,
 )
 from widend.dist._spec import Spec, replicated
 
 Shape = Sequence[int]
-_Rule = TypeVar("_Rule", bound=Callable[..., Letters])
+_Rule = TypeVar("_Rule", bound=Callable[..., EinsumRule])
 
 # The operators that take arrays of one shape, and those that broadcast them.
 ELEMENTWISE = """
@@ -37,7 +37,7 @@ BROADCASTING = """
     broadcast_logical_and broadcast_logical_or broadcast_logical_xor
 """
 
-RULES: dict[str, Callable[..., Letters]] = {}
+RULES: dict[str, Callable[..., EinsumRule]] = {}
 
 
 def _rule(*names: str) -> Callable[[_Rule], _Rule]:
@@ -57,64 +57,74 @@ def axes_in(shape: Shape, axes: Any) -> list[int]:
     return [axis % len(shape) for axis in given]
 
 
-def word_for(shape: Shape) -> str:
-    return ALPHABET[: len(shape)]
+def subscripts_for(shape: Shape) -> str:
+    return LABELS[: len(shape)]
 
 
 @_rule("elementwise", "subtract", "multiply", "divide", "modulo", "pow", "where")
 @_rule(*ELEMENTWISE.split(), *BROADCASTING.split(), *BROADCASTING.replace("broadcast_", "").split())
-def elementwise(*shapes: Shape) -> Letters:
+def elementwise(*shapes: Shape) -> EinsumRule:
     rank = max(map(len, shapes))
-    words = [
-        "".join("_" if n == 1 else ALPHABET[rank - len(shape) + i] for i, n in enumerate(shape))
+    operands = [
+        "".join("_" if n == 1 else LABELS[rank - len(shape) + i] for i, n in enumerate(shape))
         for shape in shapes
     ]
-    return Letters(words, ["".join(c if c in "".join(words) else "_" for c in ALPHABET[:rank])])
+    return EinsumRule(
+        operands, ["".join(c if c in "".join(operands) else "_" for c in LABELS[:rank])]
+    )
 
 
 @_rule("embedding")
 def embedding(
     ids: Shape, table: Shape, /, padding_idx: int | None = -1, sparse: bool = False
-) -> Letters:
+) -> EinsumRule:
     """Neither attribute limits the layouts."""
-    batch, row = word_for(ids), ALPHABET[len(ids) :][: max(0, len(table) - 1)]
-    return Letters([batch, f"j{row}"], [batch + row], merge=exclusive)
+    batch, row = subscripts_for(ids), LABELS[len(ids) :][: max(0, len(table) - 1)]
+    return EinsumRule([batch, f"j{row}"], [batch + row], merge=merge_exclusive)
 
 
-def _by_priority(claims: Sequence[Claim]) -> Assignment:
+def _by_priority(splits: Sequence[AxisSplit]) -> Assignment:
     """Each mesh dimension goes to a batch letter, or to the longer of m and n, or to k."""
 
-    def order(claim: Claim) -> tuple[int, int]:
-        if claim.letter in "mn":
-            return 1, -claim.extent
-        dims = {other.dim for other in claims if other.letter == claim.letter}
-        return (2, 0) if claim.letter == "k" else (0, len(dims))
+    def order(split: AxisSplit) -> tuple[int, int]:
+        if split.label in "mn":
+            return 1, -split.extent
+        dims = {other.dim for other in splits if other.label == split.label}
+        return (2, 0) if split.label == "k" else (0, len(dims))
 
-    return first_come(sorted(claims, key=order))
+    return merge_greedy(sorted(splits, key=order))
 
 
 @_rule("matmul")
-def matmul(x: Shape, y: Shape, /, trans_x: bool = False, trans_y: bool = False) -> Letters:
-    def matrix(shape: Shape, word: str, transposed: Any) -> str:
+def matmul(x: Shape, y: Shape, /, trans_x: bool = False, trans_y: bool = False) -> EinsumRule:
+    def matrix(shape: Shape, subscripts: str, transposed: Any) -> str:
         if len(shape) < 1 + _arguments.flag(transposed):
             raise ValueError(f"an operand of shape {tuple(shape)} has too few axes")
-        return "k" if len(shape) == 1 else word[::-1] if _arguments.flag(transposed) else word
+        return (
+            "k"
+            if len(shape) == 1
+            else subscripts[::-1]
+            if _arguments.flag(transposed)
+            else subscripts
+        )
 
     left, right = matrix(x, "mk", trans_x), matrix(y, "kn", trans_y)
     batch = elementwise(x[:-2], y[:-2])
-    return Letters(
+    return EinsumRule(
         [batch.inputs[0] + left, batch.inputs[1] + right],
         [batch.outputs[0] + (left + right).replace("k", "")],
         merge=_by_priority,
     )
 
 
-def reduction(kind: str, x: Shape, /, axis: Any = (), keepdim: bool = False) -> Letters:
-    word = word_for(x)
+def reduction(kind: str, x: Shape, /, axis: Any = (), keepdim: bool = False) -> EinsumRule:
+    subscripts = subscripts_for(x)
     reduced = axes_in(x, () if axis is None else axis) or range(len(x))
     left = "_" if _arguments.flag(keepdim) else ""
-    return Letters(
-        [word], ["".join(left if i in reduced else c for i, c in enumerate(word))], reduction=kind
+    return EinsumRule(
+        [subscripts],
+        ["".join(left if i in reduced else c for i, c in enumerate(subscripts))],
+        reduction=kind,
     )
 
 
@@ -129,26 +139,32 @@ for _name, _kind in {
 
 
 @_rule("softmax", "log_softmax", "softmin")
-def softmax(x: Shape, /, axis: int = -1) -> Letters:
-    word = word_for(x)
-    return Letters([word], [word], whole=word[axes_in(x, _arguments.integer(axis))[0]])
+def softmax(x: Shape, /, axis: int = -1) -> EinsumRule:
+    subscripts = subscripts_for(x)
+    return EinsumRule(
+        [subscripts], [subscripts], unsplit=subscripts[axes_in(x, _arguments.integer(axis))[0]]
+    )
 
 
 @_rule("layer_norm")
 def layer_norm(
     x: Shape, /, *parameters: Shape, epsilon: float = 1e-5, begin_norm_axis: int = 1
-) -> Letters:
-    word, first = word_for(x), axes_in(x, _arguments.integer(begin_norm_axis))[0]
-    inputs = [word, *("_" * len(shape) for shape in parameters)]
-    return Letters(inputs, [word, word[:first], word[:first]], whole=word[first:])
+) -> EinsumRule:
+    subscripts, first = subscripts_for(x), axes_in(x, _arguments.integer(begin_norm_axis))[0]
+    inputs = [subscripts, *("_" * len(shape) for shape in parameters)]
+    return EinsumRule(
+        inputs, [subscripts, subscripts[:first], subscripts[:first]], unsplit=subscripts[first:]
+    )
 
 
 @_rule("transpose")
-def transpose(x: Shape, /, perm: Sequence[int]) -> Letters:
-    word, order = word_for(x), axes_in(x, perm)
+def transpose(x: Shape, /, perm: Sequence[int]) -> EinsumRule:
+    subscripts, order = subscripts_for(x), axes_in(x, perm)
     if sorted(order) != list(range(len(x))):
         raise ValueError(f"{_arguments.integers(perm)} is no order of the axes of shape {tuple(x)}")
-    return Letters([word], ["".join(word[axis] for axis in order)], passes_partial=True)
+    return EinsumRule(
+        [subscripts], ["".join(subscripts[axis] for axis in order)], passes_partial=True
+    )
 
 
 def _specs(given: Any, name: str) -> list[Spec]:
@@ -162,7 +178,7 @@ def _infer(
 ) -> tuple[list[Spec], list[Spec]]:
     if not isinstance(op, str):
         raise MXTypeError(f"{call}: `op` must be a name, not {type(op).__name__}")
-    with blame(f"{call}: {op}:"):
+    with error_prefix(f"{call}: {op}:"):
         specs = _specs(specs, "specs")
         outputs = [] if call == "infer_forward" else _specs(wanted, "output_specs")
         if op not in RULES:
@@ -170,12 +186,12 @@ def _infer(
         shapes = [spec.shape for spec in specs]
         attrs = {} if RULES[op] is elementwise else attrs
         inspect.signature(RULES[op]).bind(*shapes, **attrs)  # For its plainer errors.
-        letters = RULES[op](*shapes, **attrs)
+        rule = RULES[op](*shapes, **attrs)
         try:
             if wanted is None:
-                return letters.layouts(specs, letters.assign(specs))
-            return letters.backward(specs, outputs)
-        except Conflict as error:
+                return rule.layouts(specs, rule.assign(specs))
+            return rule.backward(specs, outputs)
+        except LayoutConflictError as error:
             raise ValueError(error) from None
 
 

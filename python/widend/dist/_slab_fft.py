@@ -17,9 +17,9 @@ from widend import _dtypes, _scipy, nd
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist._box import Box
-from widend.dist._mesh import Mesh, place_of, ranks_along
+from widend.dist._mesh import Mesh, coordinates_of, ranks_along
 from widend.dist._pencils import Pencil
-from widend.dist._redistribute import Ranges, parts_exchanged, real_splits
+from widend.dist._redistribute import Ranges, effective_mapping, parts_exchanged
 from widend.dist._spec import Spec, block_of, split_dims
 from widend.dist._transport import view
 from widend.nd import NDArray
@@ -48,7 +48,7 @@ def _plan(
     """What this rank sends of its slab, and receives of its next slab or of the result."""
 
     def held(other: int) -> tuple[Ranges, Ranges]:
-        old, new = (block_of(spec, grid, place_of(other, grid)) for spec in (source, target))
+        old, new = (block_of(spec, grid, coordinates_of(other, grid)) for spec in (source, target))
         return slab.within(old), new if to_result else slab.within(new)
 
     pairs = zip(source.dims_mapping, target.dims_mapping, strict=True)
@@ -69,7 +69,7 @@ def _box_on(values: Any) -> Box:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sweep:
+class SlabFFT:
     mesh: Mesh
     route: Sequence[Pencil]
     shape: tuple[int, ...]  # Of the field, with its batch axes; as the real one has it, if any.
@@ -120,7 +120,7 @@ class Sweep:
         for pencil, following in itertools.pairwise(route):
             axes.append(field[1 + pencil.order[-1]])
             to_result = following is route[-1]
-            if not to_result and real_splits(mesh, pencil.dims) == real_splits(
+            if not to_result and effective_mapping(mesh, pencil.dims) == effective_mapping(
                 mesh, following.dims
             ):
                 continue
@@ -144,7 +144,7 @@ class Sweep:
 
     def _along(self, values: Any, axes: list[int], halved: bool) -> Any:
         """Complex values are overwritten."""
-        with _scipy.using("fft") as fft:
+        with _scipy.load("fft") as fft:
             options = {"norm": self.norm, "workers": _scipy.fft_workers()}
             options["overwrite_x"] = values.dtype.kind == "c"
             if halved and self.inverse:

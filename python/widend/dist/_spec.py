@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from widend import _arguments
-from widend._errors import blame
+from widend._errors import error_prefix
 
 REDUCTIONS = ("sum", "max", "min")
 
 
-def share(extent: int, parts: int, number: int) -> range:
+def split_range(extent: int, parts: int, number: int) -> range:
     """One of the blocks that `numpy.array_split` cuts."""
     each, longer = divmod(extent, parts)
     start = number * each + min(number, longer)
@@ -37,11 +37,11 @@ class Spec:
         partial: Sequence[int] = (),
         reduction: str = "sum",
     ) -> None:
-        with blame("Spec: `shape`"):
+        with error_prefix("Spec: `shape`"):
             extents = tuple(_arguments.integers(shape))
             if min(extents, default=0) < 0:
                 raise ValueError(f"has a negative extent: {extents}")
-        with blame("Spec: `dims_mapping`"):
+        with error_prefix("Spec: `dims_mapping`"):
             mapping = tuple(_arguments.integers(dims_mapping))
             if len(mapping) != len(extents) or min(mapping, default=0) < -1:
                 raise ValueError(
@@ -54,32 +54,35 @@ class Spec:
                         f"splits both axis {mapping.index(dim)} and axis {axis} along mesh "
                         f"dimension {dim}"
                     )
-        with blame("Spec: `partial`"):
-            dims = set(partial) if isinstance(partial, (set, frozenset)) else None
-            terms = tuple(sorted(set(_arguments.integers(partial if dims is None else [*dims]))))
-            if any(dim < 0 or dim in mapping for dim in terms):
+        with error_prefix("Spec: `partial`"):
+            unordered = set(partial) if isinstance(partial, (set, frozenset)) else None
+            partials = tuple(
+                sorted(set(_arguments.integers(partial if unordered is None else [*unordered])))
+            )
+            if any(dim < 0 or dim in mapping for dim in partials):
                 raise ValueError(
-                    f"is {list(terms)}, but must name mesh dimensions that {list(mapping)} does not"
+                    f"is {list(partials)}, but must name mesh dimensions that {list(mapping)} "
+                    "does not"
                 )
-        with blame("Spec: `reduction`"):
+        with error_prefix("Spec: `reduction`"):
             _arguments.choice(reduction, REDUCTIONS)
         self.__dict__.update(
             shape=extents,
             dims_mapping=mapping,
-            partial=terms,
-            reduction=reduction if terms else "sum",
+            partial=partials,
+            reduction=reduction if partials else "sum",
         )
 
     def __str__(self) -> str:
-        terms = f", partial {self.reduction} over {list(self.partial)}" if self.partial else ""
-        return f"{self.shape} as {list(self.dims_mapping)}{terms}"
+        partials = f", partial {self.reduction} over {list(self.partial)}" if self.partial else ""
+        return f"{self.shape} as {list(self.dims_mapping)}{partials}"
 
 
 def replicated(shape: Sequence[int]) -> Spec:
     return Spec(shape, [-1] * len(shape))
 
 
-def complete(spec: Spec) -> Spec:
+def without_partial(spec: Spec) -> Spec:
     """Without its partial. That is also the layout of its gradient."""
     return Spec(spec.shape, spec.dims_mapping) if spec.partial else spec
 
@@ -88,9 +91,11 @@ def split_dims(*specs: Spec) -> set[int]:
     return {dim for spec in specs for dim in spec.dims_mapping if dim >= 0}
 
 
-def block_of(spec: Spec, mesh_shape: Sequence[int], place: Sequence[int]) -> tuple[range, ...]:
-    """The positions along each axis that the rank at `place` holds."""
+def block_of(
+    spec: Spec, mesh_shape: Sequence[int], coordinates: Sequence[int]
+) -> tuple[range, ...]:
+    """The positions along each axis that the rank at `coordinates` holds."""
     return tuple(
-        range(extent) if dim < 0 else share(extent, mesh_shape[dim], place[dim])
+        range(extent) if dim < 0 else split_range(extent, mesh_shape[dim], coordinates[dim])
         for extent, dim in zip(spec.shape, spec.dims_mapping, strict=True)
     )

@@ -10,8 +10,8 @@ from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
 from widend.dist._box import Box, pieces
-from widend.dist._communicator import Link
-from widend.dist._spec import share
+from widend.dist._communicator import Communicator
+from widend.dist._spec import split_range
 from widend.nd import NDArray
 from widend.nd._indexing import dense_strides
 
@@ -20,7 +20,7 @@ PIECE_BYTES = 2**21
 _BUFFERS, _IN_FLIGHT = 2, 64
 
 
-def blank(shape: Sequence[int], like: NDArray) -> NDArray:
+def empty(shape: Sequence[int], like: NDArray) -> NDArray:
     return OPS["_array"](shape, like.context, _dtypes.NAMES[like._dtype_code])
 
 
@@ -28,42 +28,47 @@ def view(array: NDArray, shape: Sequence[int], offset: int = 0) -> NDArray:
     return OPS["_getitem"](array, offset, shape, dense_strides(shape))
 
 
-def combine(terms: NDArray, reduction: str) -> NDArray:
+def reduce_partials(partials: NDArray, reduction: str) -> NDArray:
     """Along the first axis, and in their own dtype."""
-    return OPS[reduction](terms, axis=0).astype(terms.dtype, copy=False)
+    return OPS[reduction](partials, axis=0).astype(partials.dtype, copy=False)
 
 
-class _Buffer:
+class _StagingBuffer:
     """Room for a piece that is not contiguous, or not in the host's memory."""
 
     def __init__(self, size: int, like: NDArray) -> None:
-        self.near = self.host = blank([size], like)
+        self.device = self.host = empty([size], like)
         if like.context.device_type != "cpu":
             self.host = OPS["_array"](size, cpu(), like.dtype)
         self.bytes = memoryview(HostBytes(self.host, writable=True))
 
     def pack(self, piece: Box) -> None:
-        _sharding.copy_box(Box.packed(self.near, piece.shape), piece)
-        if self.near is not self.host:
-            view(self.near, [piece.size]).copyto(view(self.host, [piece.size]))
+        _sharding.copy_box(Box.packed(self.device, piece.shape), piece)
+        if self.device is not self.host:
+            view(self.device, [piece.size]).copyto(view(self.host, [piece.size]))
 
     def unpack(self, piece: Box) -> None:
-        if self.near is not self.host:
-            view(self.host, [piece.size]).copyto(view(self.near, [piece.size]))
-        _sharding.copy_box(piece, Box.packed(self.near, piece.shape))
+        if self.device is not self.host:
+            view(self.host, [piece.size]).copyto(view(self.device, [piece.size]))
+        _sharding.copy_box(piece, Box.packed(self.device, piece.shape))
 
 
-class _Flow:
+class _MessageQueue:
     """A rank's sends, or its receives. Making one allocates all that it will need."""
 
-    def __init__(self, link: Link, boxes: Mapping[int, Box], sends: bool) -> None:
-        self._sends, self._post = sends, link.comm.Isend if sends else link.comm.Irecv
+    def __init__(self, communicator: Communicator, boxes: Mapping[int, Box], sends: bool) -> None:
+        self._sends, self._post = (
+            sends,
+            communicator.comm.Isend if sends else communicator.comm.Irecv,
+        )
         # The k-th rank that one sends to has that one as its k-th source, so no cycle can wait.
         turn = 1 if sends else -1
-        ranks = sorted(boxes, key=lambda rank: turn * (rank - link.rank) % link.size)
-        self._boxes = [(r, boxes[r]) for r in ranks if r != link.rank and boxes[r].size]
-        self._free: list[_Buffer] = []
-        self._flying: list[tuple[Any, Box, _Buffer | None]] = []
+        ranks = sorted(
+            boxes, key=lambda rank: turn * (rank - communicator.rank) % communicator.size
+        )
+        self._boxes = [(r, boxes[r]) for r in ranks if r != communicator.rank and boxes[r].size]
+        self._free: list[_StagingBuffer] = []
+        self._requests: list[tuple[Any, Box, _StagingBuffer | None]] = []
         self.bytes = 0
         if self._boxes:
             self._prepare(self._boxes[0][1].array)
@@ -78,7 +83,9 @@ class _Flow:
             self._memory = memoryview(HostBytes(array, writable=not self._sends))
         staged = [box.size for _, box in self._boxes if not self._is_direct(box)]
         if staged:
-            self._free = [_Buffer(min(self._limit, max(staged)), array) for _ in range(_BUFFERS)]
+            self._free = [
+                _StagingBuffer(min(self._limit, max(staged)), array) for _ in range(_BUFFERS)
+            ]
         self.bytes = self._item * sum(box.size for _, box in self._boxes)
 
     def _is_direct(self, box: Box) -> bool:
@@ -91,19 +98,19 @@ class _Flow:
 
     @property
     def done(self) -> bool:
-        return self._next is None and not self._flying
+        return self._next is None and not self._requests
 
     def advance(self) -> bool:
         """Returns whether anything has happened."""
         moved = False
-        while self._flying and self._flying[0][0].Test():
-            _, piece, buffer = self._flying.pop(0)
+        while self._requests and self._requests[0][0].Test():
+            _, piece, buffer = self._requests.pop(0)
             moved = True
             if buffer:
                 if not self._sends:
                     buffer.unpack(piece)
                 self._free.append(buffer)
-        while self._next and len(self._flying) < _IN_FLIGHT:
+        while self._next and len(self._requests) < _IN_FLIGHT:
             rank, piece = self._next
             if self._is_direct(piece):
                 buffer, memory = None, self._memory[piece.offset * self._item :]
@@ -114,7 +121,7 @@ class _Flow:
                     buffer.pack(piece)
             else:
                 break
-            self._flying.append(
+            self._requests.append(
                 (self._post(memory[: piece.size * self._item], rank), piece, buffer)
             )
             self._next, moved = next(self._queue, None), True
@@ -125,12 +132,12 @@ def _runs(array: NDArray, starts: Sequence[int], ranks: Sequence[int]) -> dict[i
     return {rank: Box.run(array, starts[i], starts[i + 1]) for i, rank in enumerate(ranks)}
 
 
-class Transport(Link):
-    """Its calls must be made inside `together`, with nothing being recorded."""
+class Transport(Communicator):
+    """Its calls must be made inside `collective`, with nothing being recorded."""
 
     def __init__(self, mpi: Any, comm: Any) -> None:
         super().__init__(mpi, comm)
-        self.peers = _sharding.communicator(self.rank, self.size, self)
+        self.native = _sharding.communicator(self.rank, self.size, self)
         self.exchanges = self.bytes_sent = 0
 
     def exchange(self, step: str, sends: Mapping[int, Box], receives: Mapping[int, Box]) -> None:
@@ -138,7 +145,7 @@ class Transport(Link):
 
         All of `sends` are boxes of one array, and all of `receives` of another with its dtype.
         """
-        flows = _Flow(self, receives, sends=False), _Flow(self, sends, sends=True)
+        queues = _MessageQueue(self, receives, sends=False), _MessageQueue(self, sends, sends=True)
         if self.rank in receives and receives[self.rank].size:
             source, target = sends[self.rank], receives[self.rank]
             if source.array.context.device_type != target.array.context.device_type:
@@ -147,10 +154,10 @@ class Transport(Link):
             _sharding.copy_box(target, source)
         self.agree(step)
         self.exchanges += 1
-        self.bytes_sent += flows[1].bytes
-        with self.unbroken():
-            while not (flows[0].done and flows[1].done):
-                if not (flows[0].advance() | flows[1].advance()):
+        self.bytes_sent += queues[1].bytes
+        with self.in_flight():
+            while not (queues[0].done and queues[1].done):
+                if not (queues[0].advance() | queues[1].advance()):
                     os.sched_yield()
 
     def all_reduce(
@@ -158,17 +165,17 @@ class Transport(Link):
     ) -> NDArray:
         """Combines the arrays of a group. Each rank combines a share, so all get the same bits."""
         count, size = len(ranks), array.size
-        starts = [share(size, count, i).start for i in range(count)] + [size]
-        own = len(share(size, count, ranks.index(self.rank)))
-        terms = blank([count, own], array)
+        starts = [split_range(size, count, i).start for i in range(count)] + [size]
+        own = len(split_range(size, count, ranks.index(self.rank)))
+        partials = empty([count, own], array)
         self.exchange(
             step,
             _runs(array, starts, ranks),
-            _runs(terms, [own * i for i in range(count + 1)], ranks),
+            _runs(partials, [own * i for i in range(count + 1)], ranks),
         )
-        combined = Box.run(combine(terms, reduction), 0, own)
-        del terms
-        result = blank(array.shape, array)
+        combined = Box.run(reduce_partials(partials, reduction), 0, own)
+        del partials
+        result = empty(array.shape, array)
         self.exchange(step, dict.fromkeys(ranks, combined), _runs(result, starts, ranks))
         return result
 
@@ -181,5 +188,5 @@ class Transport(Link):
         sends = _runs(sent, memoryview(sent_starts).cast("q"), ranks)
         self.exchange(step, sends, _runs(received, memoryview(starts).cast("q"), ranks))
 
-    def sum_in_place(self, step: str, values: NDArray) -> None:
+    def all_reduce_in_place(self, step: str, values: NDArray) -> None:
         self.all_reduce(step, range(self.size), values, "sum").copyto(values)

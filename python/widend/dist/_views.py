@@ -36,14 +36,14 @@ class View:
     follows: bool = True  # A lone element keeps the value that it had.
     read_unrecorded: bool = False  # Whether autograd may have missed a write to the base.
 
-    def is_behind(self) -> bool:
+    def is_stale(self) -> bool:
         """As far as this rank can tell."""
         return self.base_version is None or (
             self.follows and self.base_version != self.base._version
         )
 
 
-def link(
+def make_view(
     array: ShardedArray, source: ShardedArray, offset: int = 0, follows: bool = True
 ) -> ShardedArray:
     """Makes a new copy of some consecutive elements of `source` a view of them."""
@@ -97,7 +97,7 @@ def _read(array: ShardedArray, view: View) -> None:
         )
         if len(pieces) > 1:
             pieces = [OPS["concat"](*(piece.reshape(-1) for piece in pieces), dim=0)]
-        block = _reshaped(pieces[0], array.shape)._in(array.spec, copy=True)._local
+        block = _reshaped(pieces[0], array.shape)._redistribute(array.spec, copy=True)._local
         if recorded:
             array._local, view.recorded = block, True
         else:
@@ -107,31 +107,31 @@ def _read(array: ShardedArray, view: View) -> None:
 
 
 def _write(array: ShardedArray, view: View) -> None:
-    base, values = view.base, array._unlinked()
-    was_behind, view.base_version = view.is_behind(), None  # A refusal undoes the write.
+    base, values = view.base, array._without_view()
+    was_stale, view.base_version = view.is_stale(), None  # A refusal undoes the write.
     view.own_version = array._version
     with _collectives.recording(_runtime.is_recording() and not view.detached):
         view.recorded |= _runtime.is_recording()
         if array.size == base.size:
             _reshaped(values, base.shape).copyto(base)
         else:
-            whole, start = values._in(replicated(array.shape))._local, 0
+            whole, start = values._redistribute(replicated(array.shape))._local, 0
             for key, shape in _keys(array, view):
                 piece = flat_view(whole, shape, start)
                 base[key] = base._of(piece, base.mesh, replicated(shape))
                 start += math.prod(shape)
-    view.base_version = None if was_behind else base._version
+    view.base_version = None if was_stale else base._version
 
 
 def refresh(array: ShardedArray) -> None:
     if view := array._view:
-        behind = view.is_behind() or (view.read_unrecorded and _runtime.is_recording())
-        if array.mesh._transport.agree("looking for writes to a view's base", behind):
+        stale = view.is_stale() or (view.read_unrecorded and _runtime.is_recording())
+        if array.mesh._transport.agree("looking for writes to a view's base", stale):
             _read(array, view)
 
 
 @contextlib.contextmanager
-def in_step(arrays: Iterable[ShardedArray]) -> Iterator[None]:
+def synchronized(arrays: Iterable[ShardedArray]) -> Iterator[None]:
     """Around a call that reads those arrays, and may write to them."""
     views = {id(array): (array, array._view) for array in arrays if array._view}.values()
     for array, _ in views:

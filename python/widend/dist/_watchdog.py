@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 # The parent of one machine's ranks, under the launcher of MPICH and its derivatives.
 _PROXY = "hydra_pmi_proxy"
-_SECONDS_BETWEEN_LOOKS = 1
+_POLL_SECONDS = 1
 
 
 @contextlib.contextmanager
@@ -46,10 +46,10 @@ def _ranks_alive() -> int | None:
 
 def _watch(ranks: int, connection: int, message: bytes) -> None:
     """Until its input is closed. Several looks allow for a launcher that is still forking."""
-    looks: list[int | None] = []
-    while not select.select([sys.stdin], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
-        looks = [*looks[-2:], alive := _ranks_alive()]
-        if alive is not None and alive < ranks and looks == [alive] * 3:
+    polls: list[int | None] = []
+    while not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
+        polls = [*polls[-2:], alive := _ranks_alive()]
+        if alive is not None and alive < ranks and polls == [alive] * 3:
             print(
                 f"Mesh: only {alive} of this machine's {ranks} ranks are still running, so MPI "
                 "cannot start. Every rank must make the mesh",

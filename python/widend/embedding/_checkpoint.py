@@ -11,7 +11,7 @@ from widend._arguments import Path, checked_path
 from widend._errors import MXValueError
 from widend._formats import safetensors
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import Catalog, Entry, Produced
+from widend._formats.catalog import ArrayPart, Catalog, Entry
 from widend._native import _bags
 from widend._native._handle import HostBytes
 from widend.base import MXNetError
@@ -55,22 +55,22 @@ def parts_of(contents: _bags.Contents, table: int, rows: int) -> list[Part]:
 
 def _tensors(
     contents: _bags.Contents, table: int, rows: int | None
-) -> Iterator[tuple[str, Produced]]:
+) -> Iterator[tuple[str, ArrayPart]]:
     ids = contents.keys(table) if rows is None else contents.written_rows(table)
 
-    def produced(part: Part) -> Produced:
+    def produced(part: Part) -> ArrayPart:
         def pieces() -> Iterator[NDArray]:
             chosen = None if rows is None else ids
             for block in part.blocks():
                 yield contents.read(table, part.number, chosen, block.start, block.stop)
 
         size = _dtypes.item_size(part.dtype)
-        return Produced(_dtypes.NAMES[part.dtype], size, part.shape, pieces)
+        return ArrayPart(_dtypes.NAMES[part.dtype], size, part.shape, pieces)
 
     for part in parts_of(contents, table, (rows or 0) if ids is None else len(ids)):
         yield part.name, produced(part)
     if ids is not None:
-        yield f"table.{table}.ids", Produced.of(ids)
+        yield f"table.{table}.ids", ArrayPart.of(ids)
 
 
 def write(
@@ -86,12 +86,12 @@ def write(
             for table, rows in enumerate(heights)
             for name, part in _tensors(contents, table, rows)
         }
-        metadata, parts = _checksums.added(metadata, tensors)
+        metadata, parts = _checksums.with_checksums(metadata, tensors)
         catalog = Catalog([*map(Entry.dense, parts.values())], list(parts), metadata)
         _formats.write(op, path, catalog, safetensors.SUFFIX)
 
 
-def current(config: Config, native: _bags.Bags) -> Config:
+def current_config(config: Config, native: _bags.Bags) -> Config:
     """With the learning rate as it is now."""
     rate = {} if config.optimizer is None else {"learning_rate": native.learning_rate}
     return dataclasses.replace(config, settings=config.settings | rate)
@@ -104,7 +104,7 @@ def save(fname: Path, config: Config, native: _bags.Bags) -> None:
             "format": FORMAT,
             "version": str(VERSION),
             "steps": str(contents.steps()),
-            "config": json.dumps(dataclasses.asdict(current(config, native))),
+            "config": json.dumps(dataclasses.asdict(current_config(config, native))),
         }
         write("EmbeddingBags.save", path, contents, [rows for rows, _ in config.tables], metadata)
 
@@ -161,7 +161,7 @@ class Reader:
             )
 
 
-def described(reader: Reader) -> tuple[Config, int]:
+def read_config(reader: Reader) -> tuple[Config, int]:
     metadata = reader.metadata
     if metadata.get("format") != FORMAT:
         raise MXValueError(f"{reader.source} is a .safetensors file, but not saved EmbeddingBags")
@@ -218,9 +218,9 @@ def _restore(reader: Reader, config: Config, native: _bags.Bags) -> None:
 def load(path: str, ctx: Context) -> tuple[Config, _bags.Bags]:
     with _formats.opened("EmbeddingBags.load", path) as source, autograd.pause(), cpu():
         reader = Reader(source)
-        config, steps = described(reader)
+        config, steps = read_config(reader)
         try:
-            native = config.create(ctx, blank=True)
+            native = config.create(ctx, skip_init=True)
         except MXNetError as error:
             raise type(error)(f"{reader.source}: {error}") from None
         native.set_steps(steps)

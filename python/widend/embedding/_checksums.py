@@ -32,7 +32,7 @@ class _Streamed(Part):
         return iter(self.produce())
 
 
-def added(
+def with_checksums(
     metadata: Mapping[str, str], tensors: Mapping[str, Part]
 ) -> tuple[dict[str, str], dict[str, Part]]:
     """Both with their checksums. The tensors' start from the header's, which ties them to it."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from widend import _arguments, _dtypes
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native import _bags
 from widend.context import Context
 
@@ -53,7 +53,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], Any]] = {
 
 
 def parse_setting(name: str, value: Any) -> Any:
-    with blame(f"EmbeddingBags: `{name}`"):
+    with error_prefix(f"EmbeddingBags: `{name}`"):
         return _SETTINGS[name][0](value)
 
 
@@ -106,11 +106,11 @@ def _seed(value: Any) -> int:
 
 
 def _table(number: int, shape: Any) -> tuple[int | None, int]:
-    with blame(f"EmbeddingBags: tables[{number}]"):
+    with error_prefix(f"EmbeddingBags: tables[{number}]"):
         if isinstance(shape, (str, bytes)) or not hasattr(shape, "__len__") or len(shape) != 2:
             raise TypeError(f"must be (rows, dim), not {shape!r}")
         rows, width = shape
-    with blame(f"EmbeddingBags: the rows and dim of tables[{number}]"):
+    with error_prefix(f"EmbeddingBags: the rows and dim of tables[{number}]"):
         rows, width = None if rows is None else _arguments.integer(rows), _arguments.integer(width)
         if width < 1 or (rows is not None and rows < 1):
             raise ValueError(f"must be at least 1, or rows=None to grow; they are {(rows, width)}")
@@ -134,7 +134,7 @@ class Config:
 
         def field(name: str, parse: Callable[[Any], Any], nullable: bool = False) -> Any:
             value = getattr(self, name)
-            with blame(f"EmbeddingBags: `{name}`"):
+            with error_prefix(f"EmbeddingBags: `{name}`"):
                 return None if nullable and value is None else parse(value)
 
         def listed(values: Any) -> list[Any]:
@@ -162,8 +162,8 @@ class Config:
             quantization,
         )
 
-    def create(self, ctx: Context, blank: bool = False) -> _bags.Bags:
-        return _bags.Bags.create(self.native(ctx), blank)
+    def create(self, ctx: Context, skip_init: bool = False) -> _bags.Bags:
+        return _bags.Bags.create(self.native(ctx), skip_init)
 
     def native(self, ctx: Context) -> _bags.Settings:
         mode = _DECAY_MODES.index(self.settings.get("weight_decay_mode", "none"))

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from widend import _arguments
 from widend._arguments import Path, checked_path
-from widend._errors import blame
+from widend._errors import error_prefix
 from widend.context import Context
 from widend.embedding import _checkpoint, _sharded_load
 from widend.embedding._config import QUANTIZATIONS, Config
-from widend.embedding._inputs import lent, lent_batch
-from widend.embedding._tables import Tables, context_for, drawn_seed
+from widend.embedding._inputs import as_batch, as_input
+from widend.embedding._tables import Tables, context_for, draw_seed
 from widend.nd import NDArray
 
 
@@ -83,8 +83,8 @@ class EmbeddingBags(Tables):
         ).checked()
         context = context_for(ctx)
         if seed is None:
-            config = dataclasses.replace(config, seed=drawn_seed(config, context))
-        self._adopt(config, config.create(context), context)
+            config = dataclasses.replace(config, seed=draw_seed(config, context))
+        self._init_from(config, config.create(context), context)
 
     def __call__(
         self,
@@ -99,7 +99,7 @@ class EmbeddingBags(Tables):
         one row for each index. Under `autograd.record()`, backward updates the rows that were used.
         """
         with contextlib.ExitStack() as stack:
-            batch = lent_batch(
+            batch = as_batch(
                 stack, "EmbeddingBags", self._ctx, indices, offsets, per_sample_weights
             )
             return self._native.forward(*batch)
@@ -109,15 +109,15 @@ class EmbeddingBags(Tables):
         table = self._untracked_table(t)
         with contextlib.ExitStack() as stack:
             name = "EmbeddingBags.rows: `ids`"
-            return self._native.rows(table, lent(stack, ids, name, self._ctx, ids=True))
+            return self._native.rows(table, as_input(stack, ids, name, self._ctx, ids=True))
 
     def quantize(self, dtype: str) -> "EmbeddingBags":
         """New bags for inference, with each row as 'int8' or 'int4' codes, a scale and a bias."""
-        with blame("EmbeddingBags.quantize: `dtype`"):
+        with error_prefix("EmbeddingBags.quantize: `dtype`"):
             _arguments.choice(dtype, ("int8", "int4"))
         native = self._native.quantized(QUANTIZATIONS.index(dtype))
         config = dataclasses.replace(self._config, optimizer=None, settings={}, quantization=dtype)
-        return object.__new__(type(self))._adopt(config.checked(), native, self._ctx)
+        return object.__new__(type(self))._init_from(config.checked(), native, self._ctx)
 
     def save(self, path: Path) -> None:
         """Writes the tables, optimizer state, step count and settings to a safetensors file.
@@ -133,5 +133,5 @@ class EmbeddingBags(Tables):
         It also loads the folder that `mx.dist.ShardedEmbeddingBags` saved, without MPI.
         """
         context, source = context_for(ctx), checked_path(path, "EmbeddingBags.load: `path`:")
-        load = _sharded_load.load_whole if os.path.isdir(source) else _checkpoint.load
-        return object.__new__(cls)._adopt(*load(source, context), context)
+        load = _sharded_load.load_unsharded if os.path.isdir(source) else _checkpoint.load
+        return object.__new__(cls)._init_from(*load(source, context), context)

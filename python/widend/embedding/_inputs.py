@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widend import _dtypes, nd
-from widend._errors import blame
+from widend._errors import error_prefix
 from widend._native._handle import Borrowed
 from widend.context import Context
 
@@ -38,11 +38,11 @@ def _reals(source: Any) -> Any:
     return values if values.dtype == np.float32 else values.astype("float64", copy=False)
 
 
-def lent(stack: contextlib.ExitStack, source: Any, name: str, ctx: Context, ids: bool) -> Any:
+def as_input(stack: contextlib.ExitStack, source: Any, name: str, ctx: Context, ids: bool) -> Any:
     """`source` as an NDArray that is valid until `stack` closes."""
     if isinstance(source, nd.NDArray):
         return source
-    with blame(name):
+    with error_prefix(name):
         values = np.require(_integers(source) if ids else _reals(source), requirements=["C", "A"])
     flat = values.reshape(-1).view("uint8")
     array = stack.enter_context(Borrowed(flat, values.size, _dtypes.CODES[values.dtype.name]))
@@ -53,13 +53,13 @@ def lent(stack: contextlib.ExitStack, source: Any, name: str, ctx: Context, ids:
     return array if ctx.device_type == "cpu" else array.copyto(ctx)
 
 
-def lent_batch(
+def as_batch(
     stack: contextlib.ExitStack, op: str, ctx: Context, indices: Any, offsets: Any, weights: Any
 ) -> tuple[Any, Any, Any]:
     return (
-        lent(stack, indices, f"{op}: `indices`", ctx, ids=True),
-        lent(stack, offsets, f"{op}: `offsets`", ctx, ids=True),
+        as_input(stack, indices, f"{op}: `indices`", ctx, ids=True),
+        as_input(stack, offsets, f"{op}: `offsets`", ctx, ids=True),
         None
         if weights is None
-        else lent(stack, weights, f"{op}: `per_sample_weights`", ctx, ids=False),
+        else as_input(stack, weights, f"{op}: `per_sample_weights`", ctx, ids=False),
     )

@@ -33,7 +33,7 @@ class Manifest:
     @classmethod
     def of(cls, config: Config, native: _bags.Bags, *layout: Any) -> "Manifest":
         with _bags.Contents(native) as contents:
-            return cls(_checkpoint.current(config, native), contents.steps(), *layout)
+            return cls(_checkpoint.current_config(config, native), contents.steps(), *layout)
 
     def part_path(self, folder: str, rank: int) -> str:
         return os.path.join(folder, f"{self.token}-rank{rank}.safetensors")

@@ -17,17 +17,17 @@ from widend.embedding import _checkpoint, _manifest
 from widend.embedding._checkpoint import Part, Reader
 from widend.embedding._config import Config
 from widend.embedding._manifest import Manifest
-from widend.embedding._shards import Placement, Slice
+from widend.embedding._shards import Placement, Shard
 
 
-class _Table:
+class _ShardLoader:
     """Fills one table's slice from saved slices."""
 
-    def __init__(self, native: _bags.Bags, config: Config, number: int, own: Slice) -> None:
+    def __init__(self, native: _bags.Bags, config: Config, number: int, own: Shard) -> None:
         self.native, self.config, self.number, self.own = native, config, number, own
         self.stored = 0  # The keys of a growing table, so far.
 
-    def _saved_parts(self, saved: Slice, count: int) -> list[tuple[Part, bool]]:
+    def _saved_parts(self, saved: Shard, count: int) -> list[tuple[Part, bool]]:
         """Each as the file should have it, and whether it has one number for a whole row."""
         with _bags.Contents(self.native) as contents:
             parts = _checkpoint.parts_of(contents, self.number, count)
@@ -56,8 +56,8 @@ class _Table:
         self.stored += len(keys)
         return self.stored - len(keys)
 
-    def take(self, reader: Reader, saved: Slice) -> None:
-        own, shared = self.own, self.own.shares_with(saved)
+    def load_from(self, reader: Reader, saved: Shard) -> None:
+        own, shared = self.own, self.own.common_columns(saved)
         listed = _checkpoint.read_ids(reader, self.number, saved.rows)
         ids = None if listed is None else np.asarray(listed)
         first = 0
@@ -73,25 +73,25 @@ class _Table:
             for block, values in reader.read(part.name, part.blocks()):
                 names = np.arange(block.start, block.stop) if ids is None else ids[block]
                 names = names if saved.rows is None else saved.ids_of(names)
-                places = np.flatnonzero(own.holds(names))
+                positions = np.flatnonzero(own.holds(names))
                 rows = (
-                    np.arange(next_row, next_row + len(places))
+                    np.arange(next_row, next_row + len(positions))
                     if own.rows is None
-                    else names[places] // own.modulus
+                    else names[positions] // own.modulus
                 )
-                next_row += len(places)
-                if len(places):
+                next_row += len(positions)
+                if len(positions):
                     self._write(
                         part,
                         nd.array(rows, dtype="int64"),
-                        values[places],
+                        values[positions],
                         None if by_row else saved,
                     )
 
-    def _write(self, part: Part, rows: nd.NDArray, values: nd.NDArray, saved: Slice | None) -> None:
+    def _write(self, part: Part, rows: nd.NDArray, values: nd.NDArray, saved: Shard | None) -> None:
         """`values` has the columns of `saved`, if that is given."""
         if saved and saved.columns != self.own.columns:
-            shared = self.own.shares_with(saved)
+            shared = self.own.common_columns(saved)
             to, source = (
                 slice(shared.start - s.columns.start, shared.stop - s.columns.start)
                 for s in (self.own, saved)
@@ -107,12 +107,12 @@ class _Table:
 
 
 def _manifest_of_file(reader: Reader) -> Manifest:
-    config, steps = _checkpoint.described(reader)
+    config, steps = _checkpoint.read_config(reader)
     placements = [Placement("table", 0)] * len(config.tables)
     return Manifest(config, steps, "row", placements, 1, reader.fingerprint)
 
 
-class Saved:
+class Checkpoint:
     """A checkpoint's folder, or the file of unsharded bags as its only part."""
 
     def __init__(self, op: str, path: str) -> None:
@@ -138,25 +138,27 @@ class Saved:
                 raise MXValueError(f"{reader.source} was replaced while it was being loaded")
             yield reader
 
-    def restore(self, native: _bags.Bags, slices: Sequence[Slice], checked: Container[int]) -> None:
+    def restore(self, native: _bags.Bags, shards: Sequence[Shard], checked: Container[int]) -> None:
         """Fills blank bags. It opens the parts that have something for them, and `checked` ones."""
         manifest = self.manifest
         native.set_steps(manifest.steps)
-        tables = [_Table(native, manifest.config, number, own) for number, own in enumerate(slices)]
+        tables = [
+            _ShardLoader(native, manifest.config, number, own) for number, own in enumerate(shards)
+        ]
         for rank in range(manifest.ranks):
             pairs = zip(manifest.config.tables, manifest.placements, strict=True)
-            saved = [placement.slice(shape, rank, manifest.ranks) for shape, placement in pairs]
-            wanted = [table for table in tables if table.own.shares_with(saved[table.number])]
+            saved = [placement.shard(shape, rank, manifest.ranks) for shape, placement in pairs]
+            wanted = [table for table in tables if table.own.common_columns(saved[table.number])]
             if wanted or rank in checked:
                 with self._part(rank) as reader, autograd.pause(), cpu():
                     for table in wanted:
-                        table.take(reader, saved[table.number])
+                        table.load_from(reader, saved[table.number])
 
 
-def load_whole(path: str, ctx: Context) -> tuple[Config, _bags.Bags]:
-    saved = Saved("EmbeddingBags.load", path)
+def load_unsharded(path: str, ctx: Context) -> tuple[Config, _bags.Bags]:
+    saved = Checkpoint("EmbeddingBags.load", path)
     config = saved.manifest.config
-    native = config.create(ctx, blank=True)
-    slices = [Slice(rows, range(width)) for rows, width in config.tables]
-    saved.restore(native, slices, range(saved.manifest.ranks))
+    native = config.create(ctx, skip_init=True)
+    shards = [Shard(rows, range(width)) for rows, width in config.tables]
+    saved.restore(native, shards, range(saved.manifest.ranks))
     return config, native

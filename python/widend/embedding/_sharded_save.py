@@ -15,7 +15,7 @@ from widend._native import _bags
 from widend.base import MXNetError
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._manifest import Manifest
-from widend.embedding._shards import Slice
+from widend.embedding._shards import Shard
 
 
 def current_token(op: str, folder: str) -> str | None:
@@ -51,7 +51,7 @@ def _inherit_permissions(path: str, models: Sequence[str]) -> None:
 
 
 def write_part(
-    op: str, folder: str, manifest: Manifest, rank: int, slices: Sequence[Slice], native: _bags.Bags
+    op: str, folder: str, manifest: Manifest, rank: int, shards: Sequence[Shard], native: _bags.Bags
 ) -> None:
     path = manifest.part_path(folder, rank)
     with file_errors(op, folder):
@@ -62,7 +62,7 @@ def write_part(
             names = [*filter(_manifest.PART_NAME.fullmatch, names), _manifest.NAME]
             _inherit_permissions(path, [os.path.join(folder, name) for name in names])
         with _bags.Contents(native) as contents:
-            heights = [own.rows for own in slices]
+            heights = [own.rows for own in shards]
             _checkpoint.write(op, path, contents, heights, manifest.part_metadata(rank))
 
 
@@ -78,7 +78,7 @@ def _is_part(op: str, path: str) -> bool:
     return False
 
 
-def publish(op: str, folder: str, manifest: Manifest) -> None:
+def commit(op: str, folder: str, manifest: Manifest) -> None:
     """Makes the parts the folder's checkpoint, and then removes those of earlier saves."""
     text = manifest.encode()
     try:
@@ -91,7 +91,7 @@ def publish(op: str, folder: str, manifest: Manifest) -> None:
                         "ranks must share that folder"
                     )
             replaced = current_token(op, folder)
-            with atomic_files.replacing(os.path.join(folder, _manifest.NAME), len(text)) as file:
+            with atomic_files.atomic_write(os.path.join(folder, _manifest.NAME), len(text)) as file:
                 file.write(text)
     except Exception:
         with contextlib.suppress(MXNetError):

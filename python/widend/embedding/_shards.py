@@ -11,7 +11,7 @@ from widend._native import _sharding
 SPLITS = ("row", "column", "table")
 
 
-class Slice(NamedTuple):
+class Shard(NamedTuple):
     """Some columns of the ids that leave `residue` modulo `modulus`. `rows` is None if it grows."""
 
     rows: int | None
@@ -19,7 +19,7 @@ class Slice(NamedTuple):
     residue: int = 0
     modulus: int = 1
 
-    def shares_with(self, other: "Slice") -> range:
+    def common_columns(self, other: "Shard") -> range:
         """The columns that both have, of some row."""
         apart = (self.residue - other.residue) % math.gcd(self.modulus, other.modulus)
         if apart or 0 in (self.rows, other.rows):
@@ -48,8 +48,8 @@ class Placement(NamedTuple):
     def codes(self) -> tuple[int, int]:
         return SPLITS.index(self.split), self.first_rank
 
-    def slice(self, table: tuple[int | None, int], rank: int, ranks: int) -> Slice:
+    def shard(self, table: tuple[int | None, int], rank: int, ranks: int) -> Shard:
         rows, width, first = _sharding.slice_of(table, self.codes, rank, ranks)
-        return Slice(
+        return Shard(
             rows, range(first, first + width), *((rank, ranks) if self.split == "row" else ())
         )

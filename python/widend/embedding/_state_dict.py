@@ -16,7 +16,7 @@ _VERSION = 1
 _PARTS = ("weight", "momentum", "squares")
 
 
-def fixed_parts(bags: EmbeddingBags) -> dict[str, NDArray]:
+def fixed_state(bags: EmbeddingBags) -> dict[str, NDArray]:
     """The fixed tables and their optimizer's state themselves."""
     return {
         f"{name}_{table}": array
@@ -26,7 +26,7 @@ def fixed_parts(bags: EmbeddingBags) -> dict[str, NDArray]:
     }
 
 
-def the_rest(bags: EmbeddingBags, with_rows: bool = True) -> dict[str, NDArray]:
+def extra_state(bags: EmbeddingBags, with_rows: bool = True) -> dict[str, NDArray]:
     """Copies of the numbers, and of growing tables, whose memory moves as they grow."""
     seed = (bags._config.seed + 2**63) % 2**64 - 2**63
     with _bags.Contents(bags._native) as contents:
@@ -45,8 +45,8 @@ def the_rest(bags: EmbeddingBags, with_rows: bool = True) -> dict[str, NDArray]:
 
 
 def _check(bags: EmbeddingBags, state: Mapping[str, NDArray]) -> None:
-    fixed = fixed_parts(bags)
-    for name, own in (the_rest(bags, with_rows=False) | fixed).items():
+    fixed = fixed_state(bags)
+    for name, own in (extra_state(bags, with_rows=False) | fixed).items():
         shape = own.shape
         if shape and name not in fixed:
             shape = (state[f"keys_{name.rpartition('_')[2]}"].size, *shape[1:])
@@ -68,7 +68,7 @@ def restore(bags: EmbeddingBags, state: Mapping[str, NDArray]) -> None:
     _check(bags, state)
     copies = [
         (own, state[name])
-        for name, own in fixed_parts(bags).items()
+        for name, own in fixed_state(bags).items()
         if own._address != state[name]._address
     ]
     for own, _ in copies:

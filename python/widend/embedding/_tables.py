@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from widend import _arguments, autograd, nd
-from widend._errors import MXIndexError, MXTypeError, MXValueError, blame
+from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
 from widend._native import _bags
 from widend.context import Context, cpu, current_context
 from widend.embedding._config import Config, parse_setting
@@ -15,7 +15,7 @@ _Self = TypeVar("_Self", bound="Tables")
 
 
 def table_number(table: Any, count: int, op: str) -> int:
-    with blame(f"EmbeddingBags.{op}: the table"):
+    with error_prefix(f"EmbeddingBags.{op}: the table"):
         number = _arguments.integer(table)
     if not -count <= number < count:
         raise MXIndexError(f"EmbeddingBags.{op}: there is no table {number} among {count}")
@@ -23,15 +23,15 @@ def table_number(table: Any, count: int, op: str) -> int:
 
 
 def context_for(ctx: Any) -> Context:
-    with blame("EmbeddingBags: `ctx`"):
+    with error_prefix("EmbeddingBags: `ctx`"):
         return Context._of(_arguments.context(current_context() if ctx is None else ctx))
 
 
-def drawn_seed(config: Config, ctx: Context) -> int:
+def draw_seed(config: Config, ctx: Context) -> int:
     """From the stream that `mx.random.seed` restarts."""
     # Settings that are refused must not move the random stream, so try them in one row.
     small = [(rows and 1, width) for rows, width in config.tables]
-    dataclasses.replace(config, tables=small).create(ctx, blank=True)
+    dataclasses.replace(config, tables=small).create(ctx, skip_init=True)
     with autograd.pause():
         return int(nd.random.randint(0, 2**63 - 1, dtype="int64", ctx=cpu()))
 
@@ -63,7 +63,7 @@ class _Weights(Sequence[NDArray]):
 class Tables:
     __slots__ = ("__weakref__", "_config", "_ctx", "_native", "_weights")
 
-    def _adopt(self: _Self, config: Config, native: _bags.Bags, ctx: Context) -> _Self:
+    def _init_from(self: _Self, config: Config, native: _bags.Bags, ctx: Context) -> _Self:
         self._config, self._native, self._ctx = config, native, ctx
         self._weights = _Weights(native, len(config.tables))
         return self

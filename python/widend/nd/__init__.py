@@ -81,7 +81,7 @@ __all__ = [
     "zeros",
 ]
 
-_registry.publish(globals())
+_registry.export_operators(globals())
 
 # MXNet spreads these names over two further modules, which programs sometimes spell out.
 ndarray = op = _sys.modules[__name__]

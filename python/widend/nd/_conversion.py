@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes
-from widend._errors import MXValueError, blame
+from widend._errors import MXValueError, error_prefix
 from widend._native import _runtime
 from widend._native._handle import Borrowed, Handle, HostBytes
 from widend._registry import OPS
 from widend.context import Context, cpu
+from widend.nd._casting import check_castable
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
@@ -91,39 +92,6 @@ def _default_dtype(source: Any, values: NumpyArray[Any]) -> str:
     return "int64" if high < 2**63 else "uint64"
 
 
-def check_whole(values: Any, dtype: Any, op: str) -> None:
-    """Refuses finite floats, ours or NumPy's, that have a fraction."""
-    if "float" not in np.dtype(values.dtype).name or not values.size:
-        return
-    if (values % 1 != 0).max():
-        raise MXValueError(
-            f"{op}: {np.dtype(dtype)} cannot hold a fraction; drop those first with astype"
-        )
-
-
-def check_values(values: Any, dtype: Any, op: str, whole: bool = False) -> None:
-    """Refuses an array, ours or NumPy's, with a value beyond the range of an integer `dtype`."""
-    if values.dtype == dtype:
-        return
-    own, wanted = np.dtype(values.dtype), np.dtype(dtype)
-    if wanted.kind not in "iu" or own.kind in "bc" or not values.size:
-        return
-    if own.kind in "iu" and np.can_cast(own, wanted):
-        return
-    if isinstance(stored := values, np.ndarray):
-        with np.errstate(invalid="ignore"):
-            ends = [values.min(), values.max()]
-    else:
-        stored = values.detach() if values.stype == "default" else values.data
-        ends = [stored.min().asscalar(), stored.max().asscalar()] if stored.size else []
-    limits = np.iinfo(wanted)
-    for end in ends:
-        if not math.isfinite(end) or not limits.min <= int(end) <= limits.max:
-            raise MXValueError(f"{op}: {wanted} cannot hold the value {end}; use a dtype that can")
-    if whole:
-        check_whole(stored, dtype, op)
-
-
 def _chunks(values: NumpyArray[Any], dtype: str) -> Any:
     """The elements in row-major order, as short contiguous pieces of `dtype`."""
     iterate: Any = np.nditer  # Its stubs have no form for one operand with these options.
@@ -198,12 +166,12 @@ def _stacked(source: Any, like: "NDArray") -> "NDArray":
 
 def from_values(source: Any, ctx: Context | None, dtype: Any, op: str = "array") -> "NDArray":
     """A new array from anything that NumPy reads, with the dtypes that `nd.array` describes."""
-    with blame(f"{op}: `dtype`"):
+    with error_prefix(f"{op}: `dtype`"):
         name = None if dtype is None else _dtypes.NAMES[_arguments.dtype(dtype)]
-    with blame(f"{op}: `source_array`"):
+    with error_prefix(f"{op}: `source_array`"):
         values = _as_numpy(source, name)
     if name is not None and "int" in name:
-        check_values(values, name, op)
+        check_castable(values, name, op)
     elif name in _SMALL_RANGES and values.dtype.name != name:
         _check_range(values, name, op)
     result = _copied(values, ctx, name or _default_dtype(source, values))

@@ -5,10 +5,10 @@ from typing import Any
 
 from widend import _arguments, _dtypes
 from widend._arguments import ShapeLike
-from widend._errors import MXTypeError, blame
+from widend._errors import MXTypeError, error_prefix
 from widend._registry import OPS
 from widend.context import Context, current_context
-from widend.nd import _conversion
+from widend.nd import _casting, _conversion
 from widend.nd._ndarray import NDArray
 
 
@@ -45,9 +45,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     if not isinstance(source_array, NDArray):
         return _conversion.from_values(source_array, ctx, dtype)
     if dtype is not None:
-        with blame("array: `dtype`"):
+        with error_prefix("array: `dtype`"):
             dtype = _dtypes.scalar_type(_arguments.dtype(dtype))
-        _conversion.check_values(source_array, dtype, "array")
+        _casting.check_castable(source_array, dtype, "array")
         source_array = source_array.astype(dtype, copy=False)
     return OPS["_copyto"](source_array, ctx or current_context())
 

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from widend import _arguments, _dtypes, _temporaries
-from widend._errors import MXIndexError, MXTypeError, MXValueError, blame
+from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._np_shape import is_np_shape
 from widend._registry import OPS
-from widend.nd import _conversion
+from widend.nd import _casting, _conversion
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
 
 
 # The positions that a larger mask selects could take far more memory than their values.
-_LISTED_MASK = 2**16
+_SMALL_MASK = 2**16
 
 
 def dense_strides(shape: Sequence[int]) -> list[int]:
@@ -39,7 +39,7 @@ def _entry(item: Any, array: "NDArray") -> Any:
         return item.detach().as_in_context(array.context)  # type: ignore[attr-defined]
     is_array = hasattr(item, "__array__") and not isinstance(item, np.number)
     if is_array or isinstance(item, (list, tuple, range, bool)):
-        with blame("index:"):
+        with error_prefix("index:"):
             values = np.asarray(item)
         if values.dtype.kind in "biuf":
             known = values.dtype.name in _dtypes.CODES
@@ -59,7 +59,7 @@ def _is_mask(entry: Any) -> bool:
     return isinstance(entry, Handle) and entry._is_mask
 
 
-class _Pick(NamedTuple):
+class _IndexArray(NamedTuple):
     """An index array: ids below `extent`, or a mask of that many elements."""
 
     key: "NDArray"
@@ -70,15 +70,15 @@ class _Pick(NamedTuple):
 
 
 class _Selection:
-    """What a key selects. Index arrays broadcast together, and stand before box axis `place`."""
+    """What a key selects. Index arrays broadcast together, and stand before box axis `position`."""
 
     def __init__(self, array: "NDArray", key: Any) -> None:
         self.array = array
         self.offset = 0
         self.extents: list[int] = []
         self.strides: list[int] = []
-        self.picks: list[_Pick] = []
-        self.place = 0
+        self.indices: list[_IndexArray] = []
+        self.position = 0
         self._read_key([_entry(item, array) for item in (key if isinstance(key, tuple) else [key])])
 
     def _read_key(self, entries: list[Any]) -> None:
@@ -100,7 +100,7 @@ class _Selection:
         axis = 0
         for i, (entry, width) in enumerate(zip(entries, widths, strict=True)):
             if adjacent and i == advanced[0]:
-                self.place = len(self.extents)
+                self.position = len(self.extents)
             if entry is ...:
                 self.extents += shape[axis : axis + spare]
                 self.strides += strides[axis : axis + spare]
@@ -114,22 +114,22 @@ class _Selection:
                 self._add_axis(entry, axis, shape[axis], strides[axis])
             axis += width
         if not self._reads_mask_in_slabs():
-            self.picks = [
-                pick._replace(key=OPS["_nonzero"](pick.key), is_mask=False)
-                if pick.is_mask
-                else pick
-                for pick in self.picks
+            self.indices = [
+                index._replace(key=OPS["_nonzero"](index.key), is_mask=False)
+                if index.is_mask
+                else index
+                for index in self.indices
             ]
 
     def _reads_mask_in_slabs(self) -> bool:
         """Whether the key is just one mask over the first axes."""
-        if len(self.picks) != 1 or self.place or self.offset:
+        if len(self.indices) != 1 or self.position or self.offset:
             return False
-        pick = self.picks[0]
-        is_first = pick.extent * pick.stride == self.array.size
-        keeps_the_rest = math.prod(self.extents) == pick.stride
+        index = self.indices[0]
+        is_first = index.extent * index.stride == self.array.size
+        keeps_the_rest = math.prod(self.extents) == index.stride
         return (
-            pick.is_mask
+            index.is_mask
             and is_first
             and keeps_the_rest
             and self.strides == dense_strides(self.extents)
@@ -139,16 +139,16 @@ class _Selection:
         if mask.shape != extents:
             raise MXIndexError(f"index: a mask of shape {mask.shape} does not fit axes {extents}")
         # A recorded call keeps its key, so it gets one that the caller cannot overwrite.
-        if mask.size <= _LISTED_MASK or _runtime.is_recording():
+        if mask.size <= _SMALL_MASK or _runtime.is_recording():
             positions = OPS["_nonzero"](mask)
-            self.picks.append(_Pick(positions, mask.size, stride, positions.shape))
+            self.indices.append(_IndexArray(positions, mask.size, stride, positions.shape))
         else:
             count = int(OPS["_count_nonzero"](mask))
-            self.picks.append(_Pick(mask, mask.size, stride, (count,), is_mask=True))
+            self.indices.append(_IndexArray(mask, mask.size, stride, (count,), is_mask=True))
 
     def _add_axis(self, entry: Any, axis: int, extent: int, stride: int) -> None:
         if isinstance(entry, slice):
-            with blame("index:"):
+            with error_prefix("index:"):
                 chosen = range(extent)[entry]
             self.offset += chosen.start * stride if chosen else 0
             self.extents.append(len(chosen))
@@ -161,19 +161,19 @@ class _Selection:
             self.offset += entry % extent * stride
         else:
             ids = OPS["_index"](entry, axis, extent, _runtime.is_recording())
-            self.picks.append(_Pick(ids, extent, stride, ids.shape))
+            self.indices.append(_IndexArray(ids, extent, stride, ids.shape))
 
     def shape(self) -> tuple[int, ...]:
-        if not self.picks:
+        if not self.indices:
             return tuple(self.extents)
-        shapes = [pick.shape for pick in self.picks]
+        shapes = [index.shape for index in self.indices]
         try:
-            picked = np.broadcast_shapes(*shapes)
+            index_shape = np.broadcast_shapes(*shapes)
         except ValueError:
             raise MXIndexError(
                 f"index: arrays of shapes {shapes} cannot be broadcast together"
             ) from None
-        return (*self.extents[: self.place], *picked, *self.extents[self.place :])
+        return (*self.extents[: self.position], *index_shape, *self.extents[self.position :])
 
     def is_whole(self) -> bool:
         """Whether the box is the whole array, in order."""
@@ -182,38 +182,40 @@ class _Selection:
     def is_view(self) -> bool:
         """Whether the selection is a contiguous box."""
         triples = zip(self.extents, self.strides, dense_strides(self.extents), strict=True)
-        return not self.picks and all(n == 1 or own == dense for n, own, dense in triples)
+        return not self.indices and all(n == 1 or own == dense for n, own, dense in triples)
 
-    def plain_axis(self) -> int | None:
+    def take_axis(self) -> int | None:
         """The axis, if the key is one index array that picks along it and keeps all else."""
-        shape, place = self.array.shape, self.place
-        if len(self.picks) != 1 or self.offset or len(self.extents) != len(shape) - 1:
+        shape, position = self.array.shape, self.position
+        if len(self.indices) != 1 or self.offset or len(self.extents) != len(shape) - 1:
             return None
-        if self.picks[0].is_mask:
+        if self.indices[0].is_mask:
             return None
         strides = dense_strides(shape)
-        picks_that_axis = strides.pop(place) == self.picks[0].stride
-        keeps_the_rest = self.extents == [*shape[:place], *shape[place + 1 :]]
-        return place if picks_that_axis and keeps_the_rest and self.strides == strides else None
+        indexes_that_axis = strides.pop(position) == self.indices[0].stride
+        keeps_the_rest = self.extents == [*shape[:position], *shape[position + 1 :]]
+        return (
+            position if indexes_that_axis and keeps_the_rest and self.strides == strides else None
+        )
 
     def as_rows(self) -> "_Rows":
         """The selection as the widest rows possible of the array, seen as a matrix."""
         box = list(zip(self.extents, self.strides, strict=True))
         run = 1
-        while len(box) > self.place and (box[-1][0] == 1 or box[-1][1] == run):
+        while len(box) > self.position and (box[-1][0] == 1 or box[-1][1] == run):
             run *= box.pop()[0]
-        steps = [stride for n, stride in box if n > 1] + [pick.stride for pick in self.picks]
+        steps = [stride for n, stride in box if n > 1] + [index.stride for index in self.indices]
         width = math.gcd(run, self.offset, self.array.size, *steps)
-        picked = np.broadcast_shapes(*(pick.shape for pick in self.picks))
-        before, after = box[: self.place], [*box[self.place :], (run // width, width)]
-        axes = [*(n for n, _ in before), *picked, *(n for n, _ in after)]
+        index_shape = np.broadcast_shapes(*(index.shape for index in self.indices))
+        before, after = box[: self.position], [*box[self.position :], (run // width, width)]
+        axes = [*(n for n, _ in before), *index_shape, *(n for n, _ in after)]
         rows = _Rows(axes, width, self.offset // width)
-        for pick in self.picks:
-            rows.add(pick, len(before) + len(picked))
+        for index in self.indices:
+            rows.add(index, len(before) + len(index_shape))
         for axis, (n, stride) in [*enumerate(before), *enumerate(after, len(axes) - len(after))]:
             if n > 1:
                 ids = OPS["_arange"](0, n, 1, 1, self.array.context, "int64")
-                rows.add(_Pick(ids, n, stride, (n,)), axis + 1)
+                rows.add(_IndexArray(ids, n, stride, (n,)), axis + 1)
         return rows
 
 
@@ -235,16 +237,16 @@ class _Rows:
         kept = [n for n, whole in zip(shape, self.axes, strict=False) if whole != 1]
         return [*(kept or [1]), shape[-1]]
 
-    def add(self, pick: _Pick, end: int) -> None:
+    def add(self, index: _IndexArray, end: int) -> None:
         """The key's last axis is the one before `end`."""
-        shape = [1] * (end - len(pick.shape)) + [*pick.shape] + [1] * (len(self.axes) - end + 1)
-        key = pick.key if pick.key.stype == "default" else pick.key.tostype("default")
-        self.keys.append(key if pick.is_mask else _reshaped(key, self.squeezed(shape)))
-        self.params["extents"].append(pick.extent)
-        self.params["strides"].append(pick.stride // self.width)
-        self.params["masked"] = pick.is_mask
+        shape = [1] * (end - len(index.shape)) + [*index.shape] + [1] * (len(self.axes) - end + 1)
+        key = index.key if index.key.stype == "default" else index.key.tostype("default")
+        self.keys.append(key if index.is_mask else _reshaped(key, self.squeezed(shape)))
+        self.params["extents"].append(index.extent)
+        self.params["strides"].append(index.stride // self.width)
+        self.params["masked"] = index.is_mask
 
-    def fitted(self, values: "NDArray", shape: tuple[int, ...]) -> "NDArray":
+    def broadcastable(self, values: "NDArray", shape: tuple[int, ...]) -> "NDArray":
         """Values of the rank of the selection's `shape`, in a shape that broadcasts to the rows."""
         lead = len(self.axes) - 1
         own, run = values.shape[:lead], [self.axes[-1], self.width]
@@ -255,27 +257,27 @@ class _Rows:
         return _reshaped(values, self.squeezed([*own, *run]))
 
 
-def get(array: "NDArray", key: Any) -> "NDArray":
+def getitem(array: "NDArray", key: Any) -> "NDArray":
     selection = _Selection(array, key)
     shape = selection.shape()
-    if not selection.picks:
+    if not selection.indices:
         is_element = not shape and array.ndim > 0
         box = ((1,), (1,)) if is_element and not is_np_shape() else (shape, selection.strides)
         result = OPS["_getitem"](array, selection.offset, *box)
         if not selection.is_view():
-            return _temporaries.noted(result)
+            return _temporaries.mark_copy(result)
         result = OPS["_element"](result) if is_element else result
         result._copied_at = array._copied_at
         return result
     if 0 in shape:
         result = OPS["_getitem"](array, 0, shape, [0] * len(shape))
-    elif (axis := selection.plain_axis()) is not None:
-        result = OPS["take"](array, selection.picks[0].key, axis, "wrap")
+    elif (axis := selection.take_axis()) is not None:
+        result = OPS["take"](array, selection.indices[0].key, axis, "wrap")
     else:
         rows = selection.as_rows()
         result = _reshaped(OPS["_getitem_rows"](array, *rows.keys, **rows.params), shape)
     result = result if shape or not array.ndim or is_np_shape() else result.reshape(1)
-    return _temporaries.noted(result)
+    return _temporaries.mark_copy(result)
 
 
 def _as_values(value: Any, array: "NDArray") -> "NDArray":
@@ -283,17 +285,17 @@ def _as_values(value: Any, array: "NDArray") -> "NDArray":
         return OPS["_full"](value, (), array.context, array.dtype)
     if isinstance(value, Handle):
         values: NDArray = value.as_in_context(array.context)  # type: ignore[attr-defined]
-        _conversion.check_values(values, array.dtype, "setitem", whole=True)
+        _casting.check_castable(values, array.dtype, "setitem", exact=True)
         return values.astype(array.dtype, copy=False)
     if not isinstance(value, (list, tuple, range, np.ndarray, complex, np.complexfloating)):
         raise MXTypeError(f"setitem: cannot assign a {type(value).__name__} to an array")
     values = _conversion.from_values(value, array.context, array.dtype, "setitem")
     if "int" in array.dtype.__name__ and not isinstance(value, range):
-        _conversion.check_whole(np.asarray(value), array.dtype, "setitem")
+        _casting.check_integral(np.asarray(value), array.dtype, "setitem")
     return values
 
 
-def _is_truth(value: Any) -> bool:
+def _is_zeros_and_ones(value: Any) -> bool:
     """Whether it has only zeros and ones."""
     if isinstance(value, Handle):
         values: Any = value
@@ -301,16 +303,16 @@ def _is_truth(value: Any) -> bool:
     return bool(np.isin(value, (0, 1)).all())
 
 
-def put(array: "NDArray", key: Any, value: Any) -> None:
+def setitem(array: "NDArray", key: Any, value: Any) -> None:
     if array._copied_at is not None:
         _temporaries.check_target(array, "setitem")
     version = array._version if array._is_mask else None
-    _put(array, _Selection(array, key), value)
-    if version is not None and _is_truth(value):
+    _assign(array, _Selection(array, key), value)
+    if version is not None and _is_zeros_and_ones(value):
         array._mark_as_mask(version)
 
 
-def _put(array: "NDArray", selection: _Selection, value: Any) -> None:
+def _assign(array: "NDArray", selection: _Selection, value: Any) -> None:
     shape = selection.shape()
     if selection.is_view():
         # Autograd follows a write to a view, and so lets an array be filled part by part.
@@ -324,16 +326,18 @@ def _put(array: "NDArray", selection: _Selection, value: Any) -> None:
             OPS["_setitem"](array, _as_values(value, array), 0, shape, dense_strides(shape))
         return
     values = _as_values(value, array)
-    if not selection.picks:
+    if not selection.indices:
         OPS["_setitem"](array, values, selection.offset, shape, selection.strides)
         return
-    fitted = values.shape[max(0, values.ndim - len(shape)) :]
-    if math.prod(fitted) != values.size or any(
-        n not in (1, extent) for n, extent in zip(fitted[::-1], shape[::-1], strict=False)
+    broadcastable = values.shape[max(0, values.ndim - len(shape)) :]
+    if math.prod(broadcastable) != values.size or any(
+        n not in (1, extent) for n, extent in zip(broadcastable[::-1], shape[::-1], strict=False)
     ):
         raise MXValueError(f"setitem: shape {values.shape} cannot be broadcast to {shape}")
     if 0 in shape:
         return
     rows = selection.as_rows()
-    values = rows.fitted(_reshaped(values, (1,) * (len(shape) - len(fitted)) + fitted), shape)
+    values = rows.broadcastable(
+        _reshaped(values, (1,) * (len(shape) - len(broadcastable)) + broadcastable), shape
+    )
     OPS["_setitem_rows"](array, values, *rows.keys, **rows.params)

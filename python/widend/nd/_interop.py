@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
-from widend._errors import MXBufferError, MXTypeError, MXValueError, blame
+from widend._errors import MXBufferError, MXTypeError, MXValueError, error_prefix
 from widend._native import _dlpack
 from widend._native._handle import Handle, HostBytes
 from widend.context import Context, cpu
@@ -25,7 +25,7 @@ def as_numpy(array: "NDArray", dtype: Any, copy: bool | None) -> NumpyArray[Any]
     if array.stype != "default" or array._device[0] != _CPU:
         values, shared = array.asnumpy() if copy is not False else None, False
     else:
-        data = memoryview(HostBytes(array._lent(), array.writable, prepared=False))
+        data = memoryview(HostBytes(array._export(), array.writable, prepared=False))
         values, shared = np.frombuffer(data, array.dtype).reshape(array.shape), True
     if values is None or (copy is False and not same_dtype):
         raise MXValueError("asarray: only a dense CPU array, in its own dtype, needs no copy")
@@ -37,7 +37,7 @@ def dlpack_device(array: "NDArray") -> tuple[int, int]:
     return kind, number if kind == _CUDA else 0
 
 
-def capsule_for(
+def to_capsule(
     array: "NDArray",
     max_version: tuple[int, int] | None,
     device: tuple[int, int] | None,
@@ -46,7 +46,7 @@ def capsule_for(
     """For `__dlpack__`. It waits for a GPU's work, so the capsule suits any stream."""
     if array.stype != "default":
         raise MXBufferError(f"__dlpack__: a {array.stype} array must first be made dense")
-    with blame("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
+    with error_prefix("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
         moves = device is not None and tuple(device) != dlpack_device(array)
         versioned = max_version is not None and max_version[0] >= 1
     if device is not None and moves and (copy is False or device[0] not in (_CPU, _CUDA)):
@@ -68,7 +68,7 @@ def cuda_interface(array: "NDArray") -> dict[str, Any]:
         raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
     array.wait_to_read()
     # The other library holds on to `array` itself, and does not say when it has finished.
-    array._loan = array._loan if array._loan is not None else array._lent()
+    array._exported = array._exported if array._exported is not None else array._export()
     return {
         "version": 3,
         "shape": array.shape,
@@ -112,7 +112,7 @@ def from_dlpack(dlpack: Any) -> "NDArray":
 
     It is read-only if its source says so.
     """
-    with blame("from_dlpack:"):
+    with error_prefix("from_dlpack:"):
         return _dlpack.from_capsule(
             _capsule_of(dlpack) if hasattr(dlpack, "__dlpack__") else dlpack
         )
@@ -128,7 +128,7 @@ def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> "
         raise MXTypeError(
             f"from_numpy: `ndarray` must be a NumPy array, not {type(ndarray).__name__}"
         )
-    with blame("from_numpy: the dtype"):
+    with error_prefix("from_numpy: the dtype"):
         code = _arguments.dtype(ndarray.dtype)
     if not zero_copy:
         return _conversion.from_values(ndarray, cpu(), ndarray.dtype)

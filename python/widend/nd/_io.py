@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from widend import _arguments, _dtypes
 from widend._arguments import Path, ShapeLike
-from widend._errors import MXTypeError, MXValueError, blame, file_errors
+from widend._errors import MXTypeError, MXValueError, error_prefix, file_errors
 from widend._native import _runtime
 from widend._native._handle import Handle
 
@@ -26,7 +26,7 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
     """
     from widend import _formats
 
-    with blame("save: `fname`:"):
+    with error_prefix("save: `fname`:"):
         path = _arguments.path(fname)
     names = list(data) if isinstance(data, Mapping) else None
     if isinstance(data, Mapping):
@@ -52,10 +52,10 @@ def load(fname: Path, mmap_mode: str | None = None) -> Any:
     """
     from widend._formats import loading, mappings, opened
 
-    with blame("load: `fname`:"):
+    with error_prefix("load: `fname`:"):
         path = _arguments.path(fname)
     if mmap_mode is not None:
-        with blame("load: `mmap_mode`"):
+        with error_prefix("load: `mmap_mode`"):
             _arguments.choice(mmap_mode, mappings.MODES)
     with opened("load", path, writes=mmap_mode == "r+") as source:
         return loading.arrays_of(source, mmap_mode)
@@ -65,7 +65,7 @@ def load_frombuffer(buf: bytes) -> Any:
     """Like `load`, from a file's bytes."""
     from widend._formats import loading, source_of
 
-    with blame("load_frombuffer: `buf`:"):
+    with error_prefix("load_frombuffer: `buf`:"):
         size = memoryview(buf).nbytes
         file = io.BytesIO(buf)
     return loading.arrays_of(source_of(file, size, "load: the buffer"))
@@ -79,19 +79,19 @@ def memmap(path: Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
     """
     from widend._formats import atomic_files, mappings, npy
 
-    with blame("memmap: `path`:"):
+    with error_prefix("memmap: `path`:"):
         name = _arguments.path(path)
-    with blame("memmap: `shape`"):
+    with error_prefix("memmap: `shape`"):
         extents = tuple(_arguments.integers(shape))
-    with blame("memmap: `dtype`"):
+    with error_prefix("memmap: `dtype`"):
         code = _arguments.dtype("float32" if dtype is None else dtype)
-    with blame("memmap:"):
+    with error_prefix("memmap:"):
         header = npy.header(_dtypes.NAMES[code], extents)
     if min(extents, default=0) < 0:
         raise MXValueError(f"memmap: the shape {extents} has a negative extent")
     size = len(header) + math.prod(extents) * _dtypes.item_size(code)
     advice = "open it with nd.load(path, mmap_mode='r+'), or remove it first"
-    with file_errors("memmap", name), atomic_files.replacing(name, size, advice) as file:
+    with file_errors("memmap", name), atomic_files.atomic_write(name, size, advice) as file:
         atomic_files.reserve(file, size)
         atomic_files.mark_as_mapped(file)
         file.write(header)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from widend import _arguments
-from widend._errors import MXTypeError, blame
+from widend._errors import MXTypeError, error_prefix
 from widend._native._handle import Handle
 from widend._registry import OPS
 
@@ -19,8 +19,8 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
     """Joins a list of arrays along an axis. Without `always_copy`, a lone one is not copied."""
     if not isinstance(arrays, (list, tuple)):
         raise MXTypeError(f"concatenate: `arrays` must be a list, not {type(arrays).__name__}")
-    if len(arrays) == 1 and isinstance(arrays[0], Handle) and not always_copy:
-        return arrays[0]
+    if len(arrays) == 1 and not always_copy and isinstance(arrays[0], Handle):
+        return cast("NDArray", arrays[0])
     return OPS["concat"](*arrays, dim=axis)
 
 
@@ -44,10 +44,10 @@ def split_v2(
 
 def _axes(given: int | Sequence[int], rank: int) -> list[int]:
     axes = _arguments.integers(given)
-    places = [axis % rank for axis in axes if -rank <= axis < rank]
-    if len(set(places)) != len(axes):
+    positions = [axis % rank for axis in axes if -rank <= axis < rank]
+    if len(set(positions)) != len(axes):
         raise ValueError(f"is {given}, but must name distinct axes among {rank}")
-    return places
+    return positions
 
 
 def moveaxis(
@@ -56,13 +56,13 @@ def moveaxis(
     """A copy in which each axis of `source` is at its `destination`. The rest keep their order."""
     if not isinstance(tensor, Handle):
         raise MXTypeError(f"moveaxis: `tensor` must be an NDArray, not {type(tensor).__name__}")
-    with blame("moveaxis: `source`"):
+    with error_prefix("moveaxis: `source`"):
         moved = _axes(source, tensor.ndim)
-    with blame("moveaxis: `destination`"):
-        places = _axes(destination, tensor.ndim)
-        if len(places) != len(moved):
-            raise ValueError(f"has {len(places)} axes, but `source` has {len(moved)}")
-    chosen = dict(zip(places, moved, strict=True))
+    with error_prefix("moveaxis: `destination`"):
+        positions = _axes(destination, tensor.ndim)
+        if len(positions) != len(moved):
+            raise ValueError(f"has {len(positions)} axes, but `source` has {len(moved)}")
+    chosen = dict(zip(positions, moved, strict=True))
     rest = (axis for axis in range(tensor.ndim) if axis not in moved)
     order = [chosen[at] if at in chosen else next(rest) for at in range(tensor.ndim)]
     return OPS["transpose"](tensor, order)

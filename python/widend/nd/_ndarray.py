@@ -11,12 +11,12 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments, _dtypes, _temporaries, _tuple_assignment, autograd
 from widend._arguments import ShapeLike
-from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
+from widend._errors import MXTypeError, MXValueError, UnsupportedError, error_prefix
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._registry import OPS
 from widend.context import Context
-from widend.nd import _conversion, _indexing, _interop, _manipulation, _printing
+from widend.nd import _casting, _conversion, _indexing, _interop, _manipulation, _printing
 
 if TYPE_CHECKING:
     from widend.nd._stubs.methods import Methods as _Base
@@ -26,7 +26,7 @@ else:
 _BinaryMethod = Callable[["NDArray", Any], "NDArray"]
 
 
-def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
+def _operator_methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
     """The plain, reflected and in-place methods of one Python operator."""
     call = OPS[op_name]._operator
     return (
@@ -47,7 +47,7 @@ def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
     return compare
 
 
-def _connective(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod]:
+def _logical_methods(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod]:
     """The plain and in-place methods of a Python operator on masks."""
 
     def combine(self: "NDArray", other: Any, out: "NDArray | None" = None) -> Any:
@@ -64,9 +64,9 @@ def _require_masks(symbol: str, *arrays: "NDArray") -> None:
         raise MXTypeError(f"{symbol} takes only masks, such as the results of comparisons")
 
 
-def _like_a_view(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
+def _mark_copy(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
     """The result of a method that in NumPy gives a view."""
-    return copy if "out" in kwargs else _temporaries.noted(copy)
+    return copy if "out" in kwargs else _temporaries.mark_copy(copy)
 
 
 class NDArray(_Base):
@@ -196,7 +196,7 @@ class NDArray(_Base):
             return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
             raise MXTypeError(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
-        _conversion.check_values(self, other.dtype, "copyto", whole=True)
+        _casting.check_castable(self, other.dtype, "copyto", exact=True)
         if other.dtype != self.dtype and other.context == self.context:
             return OPS["cast"](self, other.dtype, out=other)
         return OPS["_copyto"](self.astype(other.dtype, copy=False), out=other)
@@ -215,26 +215,26 @@ class NDArray(_Base):
         view._copied_at = self._copied_at
         return view
 
-    def _in_shape_of(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
+    def _reshape_by(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
         if not inplace:
-            return _like_a_view(OPS[op](self, *args, **kwargs), kwargs)
+            return _mark_copy(OPS[op](self, *args, **kwargs), kwargs)
         view = OPS[f"_{op}_view"](self, *args, **kwargs)
         view._copied_at = self._copied_at
         return view
 
     def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "NDArray":
         """A copy with a new axis of extent 1; with `inplace`, a view."""
-        return self._in_shape_of("expand_dims", inplace, axis, **kwargs)
+        return self._reshape_by("expand_dims", inplace, axis, **kwargs)
 
     def flatten(self, inplace: bool = False, **kwargs: Any) -> "NDArray":
         """A copy as a matrix with the same first axis; with `inplace`, a view."""
-        return self._in_shape_of("flatten", inplace, **kwargs)
+        return self._reshape_by("flatten", inplace, **kwargs)
 
     def squeeze(
         self, axis: ShapeLike | None = None, inplace: bool = False, **kwargs: Any
     ) -> "NDArray":
         """A copy without axes of extent 1; with `inplace`, a view."""
-        return self._in_shape_of("squeeze", inplace, axis, **kwargs)
+        return self._reshape_by("squeeze", inplace, axis, **kwargs)
 
     def broadcast_like(self, other: "NDArray", *args: Any, **kwargs: Any) -> "NDArray":
         """A copy stretched to another array's shape; see `nd.broadcast_like`."""
@@ -247,7 +247,7 @@ class NDArray(_Base):
     def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
         """A copy with its axes in another order, given whole or one by one; by default reversed."""
         given = [axes] if len(axes) > 1 else axes
-        return _like_a_view(OPS["transpose"](self, *given, **kwargs), kwargs)
+        return _mark_copy(OPS["transpose"](self, *given, **kwargs), kwargs)
 
     @property
     def T(self) -> "NDArray":
@@ -257,12 +257,12 @@ class NDArray(_Base):
     @property
     def real(self) -> "NDArray":
         """A copy of the real parts."""
-        return _temporaries.noted(OPS["real"](self))
+        return _temporaries.mark_copy(OPS["real"](self))
 
     @property
     def imag(self) -> "NDArray":
         """A copy of the imaginary parts."""
-        return _temporaries.noted(OPS["imag"](self))
+        return _temporaries.mark_copy(OPS["imag"](self))
 
     def take(self, indices: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> "NDArray":
         """`nd.take`; with axis=None, as `np.take` passes it, from the flat elements."""
@@ -270,15 +270,15 @@ class NDArray(_Base):
         return OPS["take"](source, indices, 0 if axis is None else axis, *args, **kwargs)
 
     def __getitem__(self, key: Any) -> "NDArray":
-        part = _indexing.get(self, key)
-        _tuple_assignment.note(part, sys._getframe(1))
+        part = _indexing.getitem(self, key)
+        _tuple_assignment.record_view(part, sys._getframe(1))
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _tuple_assignment.protect(self, value, sys._getframe(1))
-        _indexing.put(self, key, value)
+        _tuple_assignment.copy_aliased_views(self, value, sys._getframe(1))
+        _indexing.setitem(self, key, value)
 
-    def _unshare(self, other: "NDArray") -> bool:
+    def _copy_if_overlapping(self, other: "NDArray") -> bool:
         """If it has elements in common with `other`, takes a copy of its own and says so."""
         shares = not other._is_sharded and self._overlaps(other)
         if shares:
@@ -289,7 +289,7 @@ class NDArray(_Base):
         self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
     ) -> "NDArray":
         """self[begin[0]:end[0]:step[0], ...] = rhs. Returns the array itself."""
-        with blame("slice_assign: `begin`, `end` and `step`:"):
+        with error_prefix("slice_assign: `begin`, `end` and `step`:"):
             steps = step or [None] * len(begin)
             key = tuple(slice(*limits) for limits in zip(begin, end, steps, strict=True))
         self[key] = rhs
@@ -314,7 +314,7 @@ class NDArray(_Base):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _interop.capsule_for(self, max_version, dl_device, copy)
+        return _interop.to_capsule(self, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _interop.dlpack_device(self)
@@ -351,9 +351,9 @@ class NDArray(_Base):
         `grad_req` is 'write', 'add' or 'null'. With stype='row_sparse' the gradient stores only the
         rows that were used; by default it has the array's own storage type.
         """
-        with blame("attach_grad: `grad_req`"):
+        with error_prefix("attach_grad: `grad_req`"):
             req = _arguments.choice(grad_req, _arguments.GRAD_REQS)
-        with blame("attach_grad: `stype`"):
+        with error_prefix("attach_grad: `stype`"):
             storage = _arguments.choice(self.stype if stype is None else stype, _arguments.STYPES)
         _runtime.attach_grad(self, req, storage)
 
@@ -370,17 +370,23 @@ class NDArray(_Base):
 
     # ---- Python's operators ----
 
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _methods("_floor_divide")
-    __mod__, __rmod__, __imod__ = _methods("broadcast_mod")
-    __pow__, __rpow__ = _methods("broadcast_power")[:2]
-    __lt__, __gt__ = _methods("broadcast_lesser")[0], _methods("broadcast_greater")[0]
-    __le__, __ge__ = _methods("broadcast_lesser_equal")[0], _methods("broadcast_greater_equal")[0]
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator_methods("_floor_divide")
+    __mod__, __rmod__, __imod__ = _operator_methods("broadcast_mod")
+    __pow__, __rpow__ = _operator_methods("broadcast_power")[:2]
+    __lt__, __gt__ = (
+        _operator_methods("broadcast_lesser")[0],
+        _operator_methods("broadcast_greater")[0],
+    )
+    __le__, __ge__ = (
+        _operator_methods("broadcast_lesser_equal")[0],
+        _operator_methods("broadcast_greater_equal")[0],
+    )
     __eq__, __ne__ = _equality("broadcast_equal"), _equality("broadcast_not_equal")
     __neg__, __abs__ = OPS["negative"], OPS["abs"]
 
-    __and__, __iand__ = _connective("broadcast_logical_and", "&")
-    __or__, __ior__ = _connective("broadcast_logical_or", "|")
-    __xor__, __ixor__ = _connective("broadcast_logical_xor", "^")
+    __and__, __iand__ = _logical_methods("broadcast_logical_and", "&")
+    __or__, __ior__ = _logical_methods("broadcast_logical_or", "|")
+    __xor__, __ixor__ = _logical_methods("broadcast_logical_xor", "^")
 
     def _complex_operands(self, lhs: Any, rhs: Any) -> list["NDArray"]:
         """This array and a complex number, in either order, with the number as a 0-d array."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from widend import _dtypes
 from widend._errors import MXValueError
 from widend._formats import Catalog, Entry, npy, params
-from widend._formats.catalog import Lazy
+from widend._formats.catalog import LazyPart
 from widend._native import _runtime
 from widend._registry import OPS
 from widend.context import Context
@@ -45,7 +45,7 @@ def reduce(array: NDArray) -> tuple[Any, ...]:
 def _reduce_values(array: NDArray) -> tuple[Any, ...]:
     entry, file = Entry.of(array), io.BytesIO()
     device, values = (array.context.device_type, array.context.device_id), entry.parts[0]
-    if entry.stype == "default" and isinstance(values, Lazy):
+    if entry.stype == "default" and isinstance(values, LazyPart):
         file.writelines(data for _, data in values.runs())
         ranges = values.ranges.astype("<i8").tobytes()
         return restore, (_LAZY, *device, values.dtype, values.shape, ranges, file.getvalue())

@@ -6,7 +6,7 @@ import numpy as np
 
 from widend import _arguments, _dtypes
 from widend._arguments import ShapeLike
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd import _creation
@@ -38,12 +38,12 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     return _creation.array(source_array, ctx, dtype)
 
 
-def _assemble(op: str, maker: str, data: NDArray, *places: Any) -> NDArray:
+def _assemble(op: str, maker: str, data: NDArray, *indexing: Any) -> NDArray:
     """Sums of repeated integers must fit their dtype too."""
-    result: NDArray = OPS[maker](data, *places)
+    result: NDArray = OPS[maker](data, *indexing)
     sums = OPS["_sparse_part"](result.detach(), "data")
     if "int" in data.dtype.__name__ and 0 < sums.size < data.size:
-        wide = OPS[maker](data.detach().astype("float64"), *places)
+        wide = OPS[maker](data.detach().astype("float64"), *indexing)
         exact = OPS["_sparse_part"](wide, "data").asnumpy()
         # Wrapping is off by the whole range, and so is told apart from float64's rounding.
         wrapped = exact[np.abs(sums.asnumpy() - exact) > 255 + np.abs(exact) * 2.0**-40]
@@ -86,7 +86,7 @@ def _from_shape_or_array(
     else:
         result = _values(source, ctx, dtype)
         result = result if result.stype == stype else result.tostype(stype)
-    with blame(f"{op}: `shape`"):
+    with error_prefix(f"{op}: `shape`"):
         if shape is not None and tuple(_arguments.integers(shape)) != result.shape:
             raise ValueError(f"is {shape}, but the source has shape {result.shape}")
     return result
@@ -133,7 +133,7 @@ def csr_matrix(
     if not _has_parts(arg1, 2):
         return _from_shape_or_array("csr_matrix", "csr", arg1, shape, ctx, dtype)
     data = _values(arg1[0], ctx, dtype)
-    with blame("csr_matrix: `(row, col)`:"):
+    with error_prefix("csr_matrix: `(row, col)`:"):
         row, col = (_ids(ids, data) for ids in arg1[1])
     if shape is None:
         shape = (_extent("csr_matrix", row), _extent("csr_matrix", col))

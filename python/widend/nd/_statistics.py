@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, _dtypes
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._registry import OPS
 from widend.nd import _creation
 from widend.nd._ndarray import NDArray
 
 
 def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArray:
-    with blame("histogram: `bins`"):
+    with error_prefix("histogram: `bins`"):
         count = _arguments.integer(bins)
         if count < 1:
             raise ValueError(f"must be at least 1, not {count}")
@@ -23,7 +23,7 @@ def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArra
     if limits is None:
         limits = (a.min().asscalar(), a.max().asscalar()) if math.prod(a.shape) else (0, 1)
         dtype = dtype if "float" in dtype else "float64"
-    with blame("histogram: `range`"):
+    with error_prefix("histogram: `range`"):
         low, high = map(_arguments.number, limits)
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"must be finite and ascending, not ({low}, {high})")

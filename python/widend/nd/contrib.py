@@ -9,4 +9,4 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
-_registry.publish(globals(), "contrib")
+_registry.export_operators(globals(), "contrib")

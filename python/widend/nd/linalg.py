@@ -9,4 +9,4 @@ if TYPE_CHECKING:
 
 __all__: list[str] = []
 
-_registry.publish(globals(), "linalg")
+_registry.export_operators(globals(), "linalg")

@@ -90,7 +90,7 @@ def exponential(
     if isinstance(scale, NDArray):
         rate: float | NDArray = 1 / scale.astype("float64")
     else:
-        with _errors.blame("exponential: `scale`"):
+        with _errors.error_prefix("exponential: `scale`"):
             mean = _arguments.number(scale)
             if not mean >= 0:
                 raise ValueError(f"must be at least 0, not {mean}")
@@ -184,4 +184,4 @@ def shuffle(data: NDArray, **kwargs: Any) -> NDArray:
     return _registry.OPS["shuffle"](data, **kwargs)
 
 
-_registry.publish(globals(), "random")
+_registry.export_operators(globals(), "random")

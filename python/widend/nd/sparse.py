@@ -37,7 +37,7 @@ class BaseSparseNDArray(NDArray):
 
     def _part(self, name: str) -> NDArray:
         part = _registry.OPS["_sparse_part"](self if name == "data" else self.detach(), name)
-        return _temporaries.noted(part.copy())
+        return _temporaries.mark_copy(part.copy())
 
     @property
     def data(self) -> NDArray:
@@ -134,7 +134,7 @@ class CSRNDArray(BaseSparseNDArray):
 
     def asscipy(self) -> Any:
         """A copy as a scipy.sparse.csr_matrix."""
-        with _scipy.using("sparse") as sparse:
+        with _scipy.load("sparse") as sparse:
             csr_matrix = sparse.csr_matrix
 
         whole = _registry.OPS["_snapshot"](self.detach())
@@ -142,7 +142,7 @@ class CSRNDArray(BaseSparseNDArray):
             _registry.OPS["_sparse_part"](whole, name).asnumpy()
             for name in ("data", "indices", "indptr")
         )
-        with _errors.blame("asscipy:"):
+        with _errors.error_prefix("asscipy:"):
             return csr_matrix(tuple(parts), shape=self.shape)
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -156,14 +156,14 @@ class CSRNDArray(BaseSparseNDArray):
             )
         ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
         block = _registry.OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
-        return _temporaries.noted(block)
+        return _temporaries.mark_copy(block)
 
     def _range(self, axis: int, entry: Any) -> range:
         if not isinstance(entry, builtins.slice) and not _arguments.is_number(entry):
             raise self._refuse("index")
         extent = self.shape[axis]
         try:
-            with _errors.blame("index:"):
+            with _errors.error_prefix("index:"):
                 chosen: int | range = range(extent)[entry]
         except IndexError:
             raise _errors.MXIndexError(
@@ -183,4 +183,4 @@ def multiply(lhs: Any, rhs: Any) -> Any:
 
 
 _handle.set_array_classes(NDArray, RowSparseNDArray, CSRNDArray)
-_registry.publish(globals(), "sparse")
+_registry.export_operators(globals(), "sparse")

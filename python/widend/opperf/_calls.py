@@ -51,7 +51,7 @@ def normal(*shape: int, scale: float = 1, **rest: Any) -> Input:
     return Input(shape, high=scale, **rest)
 
 
-def even(*shape: int, low: float = 0.1, high: float = 0.9, **rest: Any) -> Input:
+def uniform(*shape: int, low: float = 0.1, high: float = 0.9, **rest: Any) -> Input:
     return Input(shape, "even", low, high, **rest)
 
 

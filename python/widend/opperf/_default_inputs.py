@@ -10,7 +10,7 @@ from typing import Any
 
 from widend._native._operator import Operator
 from widend._registry import OPS
-from widend.opperf._calls import Call, Input, Sizes, even, ids, normal
+from widend.opperf._calls import Call, Input, Sizes, ids, normal, uniform
 
 _Calls = dict[str, Call]
 
@@ -20,11 +20,11 @@ def _each(names: str, call: Call, prefix: str = "") -> _Calls:
 
 
 def _unary(s: Sizes) -> _Calls:
-    x, inside = normal(s.rows, s.width), even(s.rows, s.width)
+    x, inside = normal(s.rows, s.width), uniform(s.rows, s.width)
     return {
         **_each("sqrt rsqrt rcbrt reciprocal log log2 log10 log1p gamma gammaln", Call(inside)),
         **_each("tan arcsin arccos arctanh erfinv", Call(inside)),
-        "arccosh": Call(even(s.rows, s.width, low=1.1, high=9)),
+        "arccosh": Call(uniform(s.rows, s.width, low=1.1, high=9)),
         "clip": Call(x, a_min=-1, a_max=1),
         "smooth_l1": Call(x, scalar=1),
         **_each("cast amp_cast", Call(x, dtype="float16")),
@@ -33,7 +33,7 @@ def _unary(s: Sizes) -> _Calls:
 
 
 def _binary(s: Sizes) -> _Calls:
-    x, positive = normal(s.rows, s.width), even(s.rows, s.width, low=0.5, high=2)
+    x, positive = normal(s.rows, s.width), uniform(s.rows, s.width, low=0.5, high=2)
     return {
         **_each("broadcast_div broadcast_mod elemwise_div", Call(x, positive)),
         "broadcast_power": Call(positive, x),
@@ -44,7 +44,7 @@ def _binary(s: Sizes) -> _Calls:
 
 
 def _reduction(s: Sizes) -> _Calls:
-    x, near_one = normal(s.rows, s.width), even(s.rows, s.width, low=0.99, high=1.01)
+    x, near_one = normal(s.rows, s.width), uniform(s.rows, s.width, low=0.99, high=1.01)
     return {
         **_each("sum mean nansum max min norm cumsum", Call(x, axis=1)),
         **_each("argmax argmin", Call(x, axis=1, _backward=False)),
@@ -177,18 +177,18 @@ def _random(s: Sizes) -> _Calls:
         "generalized_negative_binomial": (2, 0.5),
     }.items():
         shape = (s.rows if name in ("uniform", "normal") else rows, s.width)
-        each = [even(rows, low=x, high=x) for x in params]
+        each = [uniform(rows, low=x, high=x) for x in params]
         calls[f"random_{name}"] = drawn(shape=shape, dtype=None)
         calls[f"random.{name}_like"] = drawn(normal(*shape), _reads=0)
         calls[f"sample_{name}"] = drawn(*each, shape=(s.width,), dtype=None)
         whole = "poisson" in name or "binomial" in name
-        points = Input((rows, s.width), "integers", high=5) if whole else even(rows, s.width)
+        points = Input((rows, s.width), "integers", high=5) if whole else uniform(rows, s.width)
         calls[f"random_pdf_{name}"] = Call(points, *each)
     return {
         **calls,
-        "random_pdf_dirichlet": Call(even(rows, -(-s.width // 4), 4), even(rows, 4)),
+        "random_pdf_dirichlet": Call(uniform(rows, -(-s.width // 4), 4), uniform(rows, 4)),
         "random_randint": drawn(low=0, high=4, shape=(s.rows, s.width)),
-        "sample_multinomial": drawn(even(rows, 4, low=0.25, high=0.25), shape=(s.width,)),
+        "sample_multinomial": drawn(uniform(rows, 4, low=0.25, high=0.25), shape=(s.width,)),
         "shuffle": drawn(normal(s.rows, s.width)),
     }
 
@@ -225,7 +225,7 @@ def _layer(s: Sizes) -> _Calls:
     images, c = convolution(s).inputs[0], s.channels
     sequences = normal(s.pixels, s.count_of(s.pixels * s.width), s.width)
     lengths = ids(sequences.shape[1], low=1, below=s.pixels, dtype="float32")
-    moving = even(c, dtype="float32", constant=True)
+    moving = uniform(c, dtype="float32", constant=True)
     return {
         "FullyConnected": Call(
             normal(s.share(side, side), side), normal(side, side), normal(side), num_hidden=side
@@ -262,7 +262,7 @@ def _image(s: Sizes) -> _Calls:
             normal(samples, c, side // 2, side // 2), scale=2, sample_type="nearest"
         ),
         "ROIPooling": Call(images, regions, pooled_size=(7, 7), spatial_scale=1, _reads=0),
-        "BilinearSampler": Call(images, even(samples, 2, *plane, low=-1, high=1)),
+        "BilinearSampler": Call(images, uniform(samples, 2, *plane, low=-1, high=1)),
         "GridGenerator": Call(normal(samples * c // 2, 6), **affine),
         "SpatialTransformer": Call(images, matrices, sampler_type="bilinear", **affine),
         "Correlation": Call(*[normal(s.share(samples // 8, c * side**2), c, *plane)] * 2),
@@ -276,7 +276,7 @@ def _loss(s: Sizes) -> _Calls:
     return {
         **_each("softmax_cross_entropy SoftmaxOutput SVMOutput", Call(x, labels)),
         **{
-            f"{kind}RegressionOutput": Call(x, even(s.rows, s.width, constant=True), _reads=1)
+            f"{kind}RegressionOutput": Call(x, uniform(s.rows, s.width, constant=True), _reads=1)
             for kind in ("Linear", "Logistic", "MAE")
         },
         **_each("MakeLoss make_loss", Call(x)),
@@ -290,10 +290,10 @@ def _optimizer(s: Sizes) -> _Calls:
         functools.partial(Call, lr=0.01, _outs=[0], _backward=False),
     )
     rows = normal(s.rows, s.width, stype="row_sparse")
-    rates = [even(s.elements)] * 4
+    rates = [uniform(s.elements)] * 4
     return {
-        "contrib.group_adagrad_update": update(x, rows, even(s.rows, 1)),
-        "sparse.adagrad_update": update(x, rows, even(s.rows, s.width)),
+        "contrib.group_adagrad_update": update(x, rows, uniform(s.rows, 1)),
+        "sparse.adagrad_update": update(x, rows, uniform(s.rows, s.width)),
         "multi_sum_sq": Call(x, num_arrays=1, _backward=False),
         "reset_arrays": Call(x, num_arrays=1, _reads=None, _backward=False),
         "multi_lars": Call(*rates, eta=0.001, eps=1e-8, _backward=False),
@@ -312,11 +312,13 @@ def _update(name: str, op: Operator, s: Sizes) -> Call:
         narrow = own in ("weight", "grad")
         dtype = None if not mixed else "float16" if narrow else "float32"
         if own in ("r1", "r2", "lrs", "wds"):
-            return even(1, high=0.2, dtype="float32" if many else dtype)
+            return uniform(1, high=0.2, dtype="float32" if many else dtype)
         if own == "g" and "alex" in name:  # Its square must stay below the mean of squares.
-            return even(s.rows, s.width, low=0, high=0.1)
+            return uniform(s.rows, s.width, low=0, high=0.1)
         return (
-            normal(s.rows, s.width, dtype=dtype) if narrow else even(s.rows, s.width, dtype=dtype)
+            normal(s.rows, s.width, dtype=dtype)
+            if narrow
+            else uniform(s.rows, s.width, dtype=dtype)
         )
 
     usual: dict[str, Any] = {

@@ -39,14 +39,14 @@ _WIDTH, _LABELS, _BARS, _STEP = 560, 210, 300, 18
 def _chart(
     caption: str,
     bars: Sequence[tuple[Row, float, str]],
-    place: Callable[[float], float],
+    scale: Callable[[float], float],
     origin: float,
     mark: tuple[float, str],
 ) -> str:
-    """Each bar is a row, its value and that as text. `place` maps a value into [0, 1]."""
+    """Each bar is a row, its value and that as text. `scale` maps a value into [0, 1]."""
 
     def x(value: float) -> float:
-        return round(_LABELS + _BARS * min(1, max(0, place(value))), 1)
+        return round(_LABELS + _BARS * min(1, max(0, scale(value))), 1)
 
     height, parts = _STEP * (len(bars) + 1) + 4, []
     for number, (row, value, text) in enumerate(bars, 1):

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from widend import _arguments, _dtypes, autograd, nd
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.base import MXNetError
 from widend.context import Context, current_context
-from widend.opperf._calls import SIZES, Call, even
+from widend.opperf._calls import SIZES, Call, uniform
 from widend.opperf._default_inputs import default_calls
 from widend.opperf._percentiles import percentiles
 from widend.opperf._workers import libraries
@@ -43,7 +43,7 @@ def _array_names(function: Callable[..., Any]) -> set[str]:
     return names - {param[0] for op in ops for param in op._params()}
 
 
-class _Test:
+class _Benchmark:
     """One function and its arguments. A tuple that is given for an array is its shape."""
 
     def __init__(self, library: libraries.MxLike, dtype: str) -> None:
@@ -54,9 +54,9 @@ class _Test:
         if isinstance(value, nd.NDArray):
             array = value.detach()  # So that the caller's keeps its own gradient.
         elif isinstance(value, tuple):
-            with blame("run_performance_test: a shape in `inputs`"):
+            with error_prefix("run_performance_test: a shape in `inputs`"):
                 shape = _arguments.integers(value)
-                settings = Call(even(*shape)).settings("", self.dtype)["arrays"][0]
+                settings = Call(uniform(*shape)).settings("", self.dtype)["arrays"][0]
                 array = self.library.native(
                     libraries.values_of(settings, len(self.variables)), settings
                 )
@@ -99,7 +99,7 @@ class _Test:
                 )
             own, call = (
                 name,
-                Call(*[even(SIZES["default"].rows, SIZES["default"].width)] * len(needed)),
+                Call(*[uniform(SIZES["default"].rows, SIZES["default"].width)] * len(needed)),
             )
         settings = call.settings(own, self.dtype)
         bound = libraries.bound(self.library, function, settings)
@@ -139,21 +139,21 @@ def run_performance_test(
     "p50", "p90" and "p99" may stand for "avg". "backward" may stand for "forward" if it was run,
     and without either the time is that of both. `profiler` and `int64_tensor` change nothing.
     """
-    with blame("run_performance_test: `dtype`"):
+    with error_prefix("run_performance_test: `dtype`"):
         dtype = _dtypes.NAMES[_arguments.dtype(dtype)]
-    with blame("run_performance_test: `ctx`"):
+    with error_prefix("run_performance_test: `ctx`"):
         ctx = current_context() if ctx is None else ctx
         if not isinstance(ctx, Context):
             raise TypeError(f"must be a context such as mx.cpu(), not {ctx!r}")
     for key, count, least in (("warmup", warmup, 0), ("runs", runs, 1)):
-        with blame(f"run_performance_test: `{key}`"):
+        with error_prefix(f"run_performance_test: `{key}`"):
             if _arguments.integer(count) < least:
                 raise ValueError(f"must be at least {least}, not {count}")
     listed: Sequence[Any] = ops if isinstance(ops, (list, tuple)) else [ops]
     named = [_named(op) for op in listed]
 
     def measured(name: str, function: Callable[..., Any], given: Any) -> dict[str, Any]:
-        test = _Test(libraries.MxLike(_MX, ctx.device_type, ctx.device_id), dtype)
+        test = _Benchmark(libraries.MxLike(_MX, ctx.device_type, ctx.device_id), dtype)
         call, shown = (
             test.with_default(name, function)
             if given is None
@@ -162,7 +162,7 @@ def run_performance_test(
         peak, forward = test.times(call, "forward", warmup, runs)
         seconds = {"forward_": forward, "": forward}
         if run_backward and test.variables:
-            with contextlib.suppress(libraries.Absent):
+            with contextlib.suppress(libraries.UnsupportedCallError):
                 more, backward = test.times(call, "backward", warmup, runs)
                 peak = max(peak, more)
                 seconds |= {

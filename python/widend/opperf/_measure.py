@@ -19,7 +19,7 @@ from widend._native import _runtime
 from widend.context import Context
 from widend.opperf._cases import Case
 
-_SETTLE_SECONDS = 0.03
+_POLL_SECONDS = 0.03
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2}
 DISAGREES, CRASHED = "its results differ from widend's", "exited with status"
 
@@ -37,7 +37,7 @@ class Result:
     moved_bytes: int | None = None
 
 
-class _Unavailable(Exception):
+class _WorkerError(Exception):
     pass
 
 
@@ -60,7 +60,7 @@ class _Process:
                 env={**os.environ, **settings},
             )
         except OSError as error:
-            raise _Unavailable(error) from None
+            raise _WorkerError(error) from None
 
     def ask(self, message: Any) -> dict[str, Any]:
         assert self.child.stdin and self.child.stdout
@@ -71,17 +71,17 @@ class _Process:
             json.loads(line) if line else {"error": f"{CRASHED} {self.child.wait()}"}
         )
         if "error" in reply:
-            raise _Unavailable(reply["error"])
+            raise _WorkerError(reply["error"])
         return reply
 
-    def settle(self) -> None:
+    def wait_until_idle(self) -> None:
         """Waits for threads that spin after their work, which would slow the next library."""
         process, used = psutil.Process(self.child.pid), None
         for _ in range(30):
             before, used = used, sum(process.cpu_times()[:2])
             if used == before:
                 return
-            time.sleep(_SETTLE_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         with contextlib.suppress(psutil.Error):
@@ -128,7 +128,7 @@ class Bench:
                     name, python, message.get("ranks") if name == "widend" else None
                 )
             return self.processes[name].ask(message)
-        except _Unavailable as reason:
+        except _WorkerError as reason:
             result.seconds.pop(name, None)
             if str(reason):  # A failure may have left the library in any state.
                 result.skipped[name] = str(reason)
@@ -164,7 +164,7 @@ class Bench:
             if reply is None:
                 continue
             if len(names) > 1:
-                self.processes[name].settle()
+                self.processes[name].wait_until_idle()
             samples[name] = reply["sample"]
             result.seconds[name] += [reply["seconds"]] * (repetition > self.warmup)
             if name == "widend" and not repetition:

@@ -11,7 +11,7 @@ from typing import Any
 # The functions behind `signal`, whose wrappers would cost more than a small step does.
 _signal: Any = importlib.import_module("_signal")
 _SIGNALS = sorted(map(int, signal.valid_signals()))
-_INSISTENT = 3  # The Ctrl-C that is not put off, since a user's own `update` may hang.
+_FORCING_PRESSES = 3  # The Ctrl-C that is not put off, since a user's own `update` may hang.
 
 # All optimizers share it, so it cannot be taken in the wrong order, and a fork can wait for it.
 LOCK = threading.RLock()
@@ -20,7 +20,7 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 _within = False  # Guarded by LOCK.
 
 
-class _Deferral:
+class _DeferredSignals:
     """Stands in for Python's signal handlers, any of which may raise, and calls them afterwards."""
 
     def __init__(self) -> None:
@@ -30,7 +30,7 @@ class _Deferral:
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         presses = 1 + sum(earlier == number == signal.SIGINT for earlier, _ in self.arrived)
-        if self.active and presses < _INSISTENT:
+        if self.active and presses < _FORCING_PRESSES:
             self.arrived.append((number, frame))
         else:
             self.handlers[number](number, frame)
@@ -65,7 +65,7 @@ def run_steps(function: Callable[..., None], steps: list[Any]) -> None:
         try:
             _within = True
             if not outer and threading.current_thread() is threading.main_thread():
-                deferral = _Deferral()
+                deferral = _DeferredSignals()
                 deferral.begin()
             for step in steps:
                 function(*step)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from widend import autograd
-from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
+from widend._errors import MXTypeError, MXValueError, UnsupportedError, error_prefix
 from widend.base import MXNetError
 from widend.lr_scheduler import LRScheduler
 from widend.nd import NDArray
@@ -16,7 +16,7 @@ from widend.optimizer._atomic import run_steps
 _Class = TypeVar("_Class", bound="type[Optimizer]")
 
 
-class _Scheduled(MXNetError, UserWarning):
+class _SchedulerConflictError(MXNetError, UserWarning):
     """MXNet raises a UserWarning here."""
 
 
@@ -140,7 +140,7 @@ class Optimizer:
         """The checked arguments of one step, or of several that are given as lists."""
         steps = [(index, weight, grad, *more)]
         if isinstance(index, (list, tuple)):
-            with blame("update: the lists do not match:"):
+            with error_prefix("update: the lists do not match:"):
                 steps = list(zip(index, weight, grad, *more, strict=True))
         for step in steps:
             self._check_step(step[1], step[2])
@@ -161,13 +161,13 @@ class Optimizer:
         """A state that may have been saved without the master copy that it is to have."""
         if not self._has_master(weight) or self._holds_master(weight, state):
             return state
-        return self._pair(_states.blank_master(weight), _states.map_arrays(_states.widened, state))
+        return self._pair(_states.empty_master(weight), _states.map_arrays(_states.upcast, state))
 
     def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
         """`create_state`, paired with a float32 copy of the weight if it is to have one."""
         if not self._has_master(weight):
             return self.create_state(index, weight)
-        master = (_states.widened if self.multi_precision else _states.blank_master)(weight)
+        master = (_states.upcast if self.multi_precision else _states.empty_master)(weight)
         return self._pair(master, self.create_state(index, master))
 
     def update_multi_precision(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
@@ -201,7 +201,9 @@ class Optimizer:
     def set_learning_rate(self, lr: float) -> None:
         """Changes the rate, unless a scheduler sets it."""
         if self.lr_scheduler is not None:
-            raise _Scheduled("set_learning_rate: the optimizer's lr_scheduler sets the rate")
+            raise _SchedulerConflictError(
+                "set_learning_rate: the optimizer's lr_scheduler sets the rate"
+            )
         self.lr = lr
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
@@ -293,7 +295,7 @@ class BuiltIn(Optimizer):
         }
         self._step([weight, grad, *states], self._index_update_count[index], options)
 
-    def _is_unchanged(self) -> bool:
+    def _has_builtin_update(self) -> bool:
         """Whether no subclass has code of its own that gets the weight and the state."""
         kind = type(self)
         return (
@@ -303,7 +305,7 @@ class BuiltIn(Optimizer):
 
     def _check_step(self, weight: Any, grad: Any) -> None:
         super()._check_step(weight, grad)
-        if weight.dtype is grad.dtype or not self._is_unchanged():
+        if weight.dtype is grad.dtype or not self._has_builtin_update():
             return
         names = weight.dtype.__name__, grad.dtype.__name__
         if "float32" not in names or not (_states.is_half(weight) or _states.is_half(grad)):
@@ -313,12 +315,12 @@ class BuiltIn(Optimizer):
             )
 
     def _has_master(self, weight: NDArray) -> bool:
-        return _states.is_half(weight) and (self.multi_precision or self._is_unchanged())
+        return _states.is_half(weight) and (self.multi_precision or self._has_builtin_update())
 
     def _holds_master(self, weight: NDArray, state: Any) -> bool:
         if not self._has_master(weight):
             return False
-        if not self._is_unchanged():
+        if not self._has_builtin_update():
             return True
         return self._is_pair(state)
 
@@ -328,13 +330,13 @@ class BuiltIn(Optimizer):
         return is_pair and not (self._state_count == 2 and isinstance(state[1], NDArray))
 
     def _with_master(self, weight: NDArray, state: Any) -> Any:
-        if not _states.is_half(weight) and self._is_unchanged() and self._is_pair(state):
+        if not _states.is_half(weight) and self._has_builtin_update() and self._is_pair(state):
             return state[self._master_comes_first]  # The weight has been cast to float32.
         return super()._with_master(weight, state)
 
     def _gradient_for_master(self, grad: NDArray) -> NDArray:
         """The operators read a 16-bit gradient as it is."""
-        return grad if self._is_unchanged() else super()._gradient_for_master(grad)
+        return grad if self._has_builtin_update() else super()._gradient_for_master(grad)
 
     def _settings(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}

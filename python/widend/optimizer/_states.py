@@ -28,7 +28,7 @@ def _zeros(weight: Any, shape: Sequence[int], stype: str) -> NDArray:
     if not weight._is_sharded:
         return nd.zeros(shape, weight.context, dtype, stype)
     like = weight._zeros(shape)
-    with weight._together("zeros"):
+    with weight._collective("zeros"):
         block = nd.zeros(like.local.shape, weight.context, dtype, stype)
     sharded: NDArray = like._of(block, like.mesh, like.spec)
     return sharded
@@ -42,7 +42,7 @@ def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
     return _zeros(weight, shape or weight.shape, "row_sparse" if sparse else "default")
 
 
-def widened(array: NDArray) -> NDArray:
+def upcast(array: NDArray) -> NDArray:
     """A float32 copy of a 16-bit array, as lazy as that is; any other array itself."""
     if not is_half(array):
         return array
@@ -54,7 +54,7 @@ def widened(array: NDArray) -> NDArray:
     return array.detach().astype("float32")
 
 
-def blank_master(weight: NDArray) -> NDArray:
+def empty_master(weight: NDArray) -> NDArray:
     """A master copy that `sync_master` fills as the rows are trained."""
     return _zeros(weight, weight.shape, weight.stype)
 
@@ -68,5 +68,5 @@ def sync_master(weight: Any, grad: Any, master: Any, lazy: bool, to_weight: bool
     if weight.partial:
         raise MXValueError("update: a 16-bit `weight` must not be partial; reshard it")
     own = grad.reshard(weight.dims_mapping).local if lazy else weight.local
-    with weight._together("update"):
+    with weight._collective("update"):
         sync_master(weight.local, own, master.local, lazy, to_weight)

@@ -8,6 +8,7 @@ from widend.nd import NDArray
 from widend.optimizer import _serialization
 from widend.optimizer._atomic import LOCK, run_steps
 from widend.optimizer._base import Optimizer
+from widend.optimizer._running_values import RunningValues
 from widend.optimizer._states import map_arrays
 
 _COUNTS = ("begin_num_update", "num_update", "_all_index_update_counts")
@@ -21,16 +22,16 @@ class Updater:
         self.optimizer = optimizer
         self.states: dict[Any, Any] = {}
         self._devices: dict[Any, int] = {}  # Under which each weight's steps were counted last.
-        self._running = [_serialization.RunningValues(None), _serialization.RunningValues(None)]
+        self._running = [RunningValues(None), RunningValues(None)]
         self._watch()
 
     def _watch(self) -> None:
         """Both the optimizer and its scheduler may be replaced at any time."""
         scheduler = getattr(self.optimizer, "lr_scheduler", None)
         if self._running[0].owner is not self.optimizer:
-            self._running[0] = _serialization.RunningValues(self.optimizer, _COMMON)
+            self._running[0] = RunningValues(self.optimizer, _COMMON)
         if self._running[1].owner is not scheduler:
-            self._running[1] = _serialization.RunningValues(scheduler)
+            self._running[1] = RunningValues(scheduler)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_running"}

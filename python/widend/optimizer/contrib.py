@@ -4,7 +4,7 @@ import typing as _typing
 
 from widend import _registry
 from widend import nd as _nd
-from widend._errors import MXValueError as _BadValue
+from widend._errors import MXValueError as _MXValueError
 from widend.optimizer import _base, _states
 
 __all__ = ["GroupAdaGrad"]
@@ -25,7 +25,7 @@ class GroupAdaGrad(_base.BuiltIn):
 
     def _step(self, arrays: list[_typing.Any], t: int, options: dict[str, _typing.Any]) -> None:
         if wd := options.pop("wd"):
-            raise _BadValue(f"GroupAdaGrad: has no weight decay, but `wd` is {wd}")
+            raise _MXValueError(f"GroupAdaGrad: has no weight decay, but `wd` is {wd}")
         del options["lazy_update"]
         options["epsilon"] = self.float_stable_eps
         _registry.OPS["contrib.group_adagrad_update"](*arrays, **options)

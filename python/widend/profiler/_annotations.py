@@ -5,9 +5,9 @@ import threading
 from typing import TypeVar
 
 from widend import _arguments
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native import _profiling
-from widend.profiler._profile import locked, note
+from widend.profiler._profile import annotate, locked
 
 _Self = TypeVar("_Self", bound="_Span")
 _SCOPES = ("global", "process", "thread", "task", "marker")
@@ -65,7 +65,7 @@ class _Span(_InDomain):
         if not starts:
             raise MXValueError(f"{type(self).__name__}.stop: {self.name!r} has not been started")
         start = starts.pop()
-        note("span", self.domain.name, self.name, start, now - start)
+        annotate("span", self.domain.name, self.name, start, now - start)
 
     def __enter__(self: _Self) -> _Self:
         self.start()
@@ -100,13 +100,13 @@ class Counter(_InDomain):
             self.set_value(value)
 
     def _change(self, kept: int, sign: int, amount: float) -> None:
-        with blame(f"Counter {self.name!r}: the value"):
+        with error_prefix(f"Counter {self.name!r}: the value"):
             amount = _arguments.number(amount)
             if not math.isfinite(amount):
                 raise ValueError(f"must be finite, not {amount}")
         with locked():
             self._value = kept * self._value + sign * amount
-            note("counter", self.domain.name, self.name, _profiling.clock(), self._value)
+            annotate("counter", self.domain.name, self.name, _profiling.clock(), self._value)
 
     def set_value(self, value: float) -> None:
         self._change(0, 1, value)
@@ -131,6 +131,6 @@ class Marker(_InDomain):
 
     def mark(self, scope: str = "process") -> None:
         """`scope` is how far across a trace it is drawn: "global", "process" or "thread"."""
-        with blame("Marker.mark: `scope`"):
+        with error_prefix("Marker.mark: `scope`"):
             _arguments.choice(scope, _SCOPES)
-        note("marker", self.domain.name, self.name, _profiling.clock(), scope)
+        annotate("marker", self.domain.name, self.name, _profiling.clock(), scope)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from widend import _arguments
-from widend._errors import MXTypeError, MXValueError, blame
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.profiler._profile import Profile, set_paused
 
 
@@ -77,22 +77,22 @@ class _Process:
 
     def dump(self) -> None:
         with self.dumping:
-            counts = self.profile._so_far().counts()
+            counts = self.profile._snapshot().counts()
             self.profile.dump(self.settings["filename"] or _default_name())
             self.dumped = counts
 
-    def dump_news(self) -> None:
-        if os.getpid() == self.owner and self.profile._so_far().counts() != self.dumped:
+    def dump_if_changed(self) -> None:
+        if os.getpid() == self.owner and self.profile._snapshot().counts() != self.dumped:
             self.dump()
 
     def keep_dumping(self, stop: threading.Event) -> None:
         while not stop.wait(self.settings["dump_period"]):
-            self.dump_news()
+            self.dump_if_changed()
 
     def at_exit(self) -> None:
         self.stop_dumping.set()
         if self.settings["filename"] or self.settings["continuous_dump"]:
-            self.dump_news()
+            self.dump_if_changed()
 
 
 _process = _Process()
@@ -101,7 +101,7 @@ os.register_at_fork(after_in_child=_process.after_fork)
 
 
 def _check_process(call: str, process: str) -> None:
-    with blame(f"profiler.{call}: `profile_process`"):
+    with error_prefix(f"profiler.{call}: `profile_process`"):
         _worker(process)
 
 
@@ -123,7 +123,7 @@ def set_config(**kwargs: Any) -> None:
         if name not in _SETTINGS:
             known = ", ".join(_SETTINGS)
             raise MXTypeError(f"profiler.set_config: has no setting `{name}`; it takes {known}")
-        with blame(f"profiler.set_config: `{name}`"):
+        with error_prefix(f"profiler.set_config: `{name}`"):
             settings[name] = _SETTINGS[name][0](value)
     _process.settings, _process.owner = settings, os.getpid()
     _process.run(_process.running)
@@ -132,7 +132,7 @@ def set_config(**kwargs: Any) -> None:
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:
     """Starts recording with "run", and stops it with "stop". A later run adds to the profile."""
     _check_process("set_state", profile_process)
-    with blame("profiler.set_state: `state`"):
+    with error_prefix("profiler.set_state: `state`"):
         running = bool(_arguments.choice(state, ["stop", "run"]))
     _process.run(running)
 

@@ -5,10 +5,10 @@ import threading
 
 from widend import _arguments
 from widend._arguments import Path, checked_path
-from widend._errors import MXValueError, blame
+from widend._errors import MXValueError, error_prefix
 from widend._native import _profiling
 from widend.profiler import _summary
-from widend.profiler._records import Call, Level, Note, Records
+from widend.profiler._records import Annotation, Call, MemorySample, Records
 from widend.profiler._trace import write_trace
 
 _lock = threading.RLock()
@@ -30,7 +30,7 @@ def locked() -> "threading.RLock":
 
 
 def _collect() -> None:
-    calls, levels = _profiling.take()
+    calls, samples = _profiling.take()
     names = {thread.ident or 0: thread.name for thread in threading.enumerate()}
     for profile in _running:
         records, since = profile._records, profile._since
@@ -38,7 +38,7 @@ def _collect() -> None:
         if profile._operators:
             records.calls += (c for c in map(Call._make, calls) if c.host_start >= since)
         if profile._memory:
-            records.levels += map(Level._make, levels)
+            records.samples += map(MemorySample._make, samples)
 
 
 def _switch() -> None:
@@ -53,9 +53,11 @@ def set_paused(paused: bool) -> None:
         _switch()
 
 
-def note(kind: str, domain: str, name: str, time: int, value: int | float | str) -> None:
+def annotate(kind: str, domain: str, name: str, time: int, value: int | float | str) -> None:
     for profile in () if _paused else tuple(_running):
-        profile._records.notes.append(Note(kind, domain, name, threading.get_ident(), time, value))
+        profile._records.annotations.append(
+            Annotation(kind, domain, name, threading.get_ident(), time, value)
+        )
 
 
 class Profile:
@@ -69,7 +71,7 @@ class Profile:
 
     def __init__(self, filename: Path | None = None, *, memory: bool = True) -> None:
         self._path = None if filename is None else checked_path(filename, "Profile: `filename`")
-        with blame("Profile: `memory`"):
+        with error_prefix("Profile: `memory`"):
             self._operators, self._memory = True, _arguments.flag(memory)
         self._records, self._summarised = Records(), (0, 0, 0)
         self._origin = self._since = _profiling.clock()
@@ -100,14 +102,14 @@ class Profile:
                     _running.remove(self)
                 _switch()
 
-    def _so_far(self, start: tuple[int, int, int] = (0, 0, 0)) -> Records:
+    def _snapshot(self, start: tuple[int, int, int] = (0, 0, 0)) -> Records:
         with _lock:
             _collect()
             return self._records.after(start)
 
     def dump(self, filename: Path) -> None:
         """Writes all that has been recorded as a Chrome trace, which Perfetto opens."""
-        write_trace(checked_path(filename, "dump: `filename`"), self._so_far(), self._origin)
+        write_trace(checked_path(filename, "dump: `filename`"), self._snapshot(), self._origin)
 
     def dumps(
         self,
@@ -124,12 +126,12 @@ class Profile:
         and dtypes has its own row. After `reset`, the next statistics start from here; the trace
         stays whole.
         """
-        with blame("dumps: `format`"):
+        with error_prefix("dumps: `format`"):
             _arguments.choice(format, _summary.FORMATS)
-        with blame("dumps: `sort_by`"):
+        with error_prefix("dumps: `sort_by`"):
             _arguments.choice(sort_by, _summary.ORDERS)
         with _lock:
-            records = self._so_far(self._summarised)
+            records = self._snapshot(self._summarised)
             if reset:
                 self._summarised = self._records.counts()
         return _summary.summary(records, format, sort_by, ascending, by_shape)

@@ -35,7 +35,7 @@ class Call(NamedTuple):
         return "autograd" if self.phase == _WALK else "operator"
 
 
-class Level(NamedTuple):
+class MemorySample(NamedTuple):
     gauge: int
     device: str
     time: int
@@ -46,7 +46,7 @@ class Level(NamedTuple):
         return f"{_GAUGES[self.gauge]}: {self.device}"
 
 
-class Note(NamedTuple):
+class Annotation(NamedTuple):
     """Something that the program recorded itself."""
 
     kind: str  # "span", "counter" or "marker".
@@ -60,20 +60,22 @@ class Note(NamedTuple):
 @dataclasses.dataclass
 class Records:
     calls: list[Call] = dataclasses.field(default_factory=list)
-    levels: list[Level] = dataclasses.field(default_factory=list)
-    notes: list[Note] = dataclasses.field(default_factory=list)
+    samples: list[MemorySample] = dataclasses.field(default_factory=list)
+    annotations: list[Annotation] = dataclasses.field(default_factory=list)
     thread_names: dict[int, str] = dataclasses.field(default_factory=dict)
 
     def counts(self) -> tuple[int, int, int]:
-        return len(self.calls), len(self.levels), len(self.notes)
+        return len(self.calls), len(self.samples), len(self.annotations)
 
     def after(self, counts: tuple[int, int, int]) -> "Records":
-        calls, levels, notes = counts
+        calls, samples, annotations = counts
         names = dict(self.thread_names)
-        return Records(self.calls[calls:], self.levels[levels:], self.notes[notes:], names)
+        return Records(
+            self.calls[calls:], self.samples[samples:], self.annotations[annotations:], names
+        )
 
 
-def whole_calls(calls: Iterable[Call]) -> list[Call]:
+def merge_calls(calls: Iterable[Call]) -> list[Call]:
     """Joins each call with the work that it left for later."""
     joined: dict[int, Call] = {}
     for call in calls:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from widend._markdown import table
-from widend.profiler._records import Records, whole_calls
+from widend.profiler._records import Records, merge_calls
 
 FORMATS = ("table", "json")
 ORDERS = ("total", "avg", "min", "max", "count")
@@ -32,7 +32,7 @@ def _sections(records: Records, by_shape: bool) -> dict[str, dict[str, dict[str,
     groups: dict[tuple[str, str], list[Any]] = collections.defaultdict(list)
     sections: Any = {name: collections.defaultdict(dict) for name in ("Time", "Memory", "Counter")}
 
-    for call in whole_calls(records.calls):
+    for call in merge_calls(records.calls):
         shapes = (
             f": {call.inputs} -> {call.outputs}" if by_shape and call.inputs + call.outputs else ""
         )
@@ -45,12 +45,14 @@ def _sections(records: Records, by_shape: bool) -> dict[str, dict[str, dict[str,
         }
 
     values: dict[tuple[str, str, str], list[Any]] = collections.defaultdict(list)
-    for level in records.levels:
-        values["Memory", "Device Storage", level.name].append(level.size)
-    for note in records.notes:
-        section = "Counter" if note.kind == "counter" else "Time"
-        domain = note.domain + " (domain)" * (note.domain in ("operator", "autograd"))
-        values[section, domain, note.name].append(0 if note.kind == "marker" else note.value)
+    for sample in records.samples:
+        values["Memory", "Device Storage", sample.name].append(sample.size)
+    for annotation in records.annotations:
+        section = "Counter" if annotation.kind == "counter" else "Time"
+        domain = annotation.domain + " (domain)" * (annotation.domain in ("operator", "autograd"))
+        values[section, domain, annotation.name].append(
+            0 if annotation.kind == "marker" else annotation.value
+        )
     for (section, category, name), own in values.items():
         unit = {"Time": _MS, "Memory": _KB, "Counter": 1}[section]
         sections[section][category][name] = _statistics(own, unit, section == "Time")

@@ -159,14 +159,14 @@ def check_numeric_gradient(
 
     step = numeric_eps or _STEPS[np.dtype(dtype).name]
     for key in checked:
-        slopes = []
+        derivatives = []
         for element in arrays[key].detach().reshape(-1):
             center = float(element)
             (high, above), (low, below) = (loss_with(element, center + h) for h in (step, -step))
             element[:] = center
-            slopes.append((above - below) / (high - low))
+            derivatives.append((above - below) / (high - low))
         names = (f"the gradient of argument {key!r}", "its central difference")
-        numeric = np.reshape(slopes, arrays[key].shape)
+        numeric = np.reshape(derivatives, arrays[key].shape)
         assert_almost_equal(
             arrays[key].grad,
             numeric,

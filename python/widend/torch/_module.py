@@ -27,7 +27,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         fused = bags._config.optimizer is not None
         self._parameter_tables = []
         self._addresses = {}
-        for name, array in _state_dict.fixed_parts(bags).items():
+        for name, array in _state_dict.fixed_state(bags).items():
             self._addresses[name] = array._address
             if fused:
                 self.register_buffer(name, as_tensor(array))
@@ -117,7 +117,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         self._check_tables()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         with autograd.pause():
-            for name, array in _state_dict.the_rest(self._bags).items():
+            for name, array in _state_dict.extra_state(self._bags).items():
                 destination[prefix + name] = as_tensor(array)
 
     def _load_from_state_dict(
@@ -132,7 +132,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         with autograd.pause():
-            state = _state_dict.the_rest(self._bags, with_rows=False) | _state_dict.fixed_parts(
+            state = _state_dict.extra_state(self._bags, with_rows=False) | _state_dict.fixed_state(
                 self._bags
             )
             missing = [name for name in state if name not in given]
@@ -141,7 +141,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
             if len(missing) == len(state):
                 return
             if missing:  # For strict=False: what is not given stays as it is.
-                state |= _state_dict.the_rest(self._bags)
+                state |= _state_dict.extra_state(self._bags)
             for name in state.keys() & given.keys():
                 state[name] = shared(
                     torch.as_tensor(given[name], dtype=as_tensor(state[name]).dtype)

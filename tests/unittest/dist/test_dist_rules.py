@@ -159,7 +159,7 @@ def test_no_rank_holds_much_more_than_its_share(ranks, sharding):
         del tables[1]
     placed = placements(tables, ranks, sharding)
     slices = [
-        [p.slice(t, rank, ranks) for t, p in zip(tables, placed, strict=True)]
+        [p.shard(t, rank, ranks) for t, p in zip(tables, placed, strict=True)]
         for rank in range(ranks)
     ]
     loads = [sum(own.rows * len(own.columns) for own in held) for held in slices]

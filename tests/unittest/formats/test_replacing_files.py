@@ -60,7 +60,7 @@ def test_a_file_that_appears_meanwhile_is_kept(has_links, tmp_path, monkeypatch)
     if not has_links:
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
         monkeypatch.setattr(os, "link", no_link)
-    with pytest.raises(FileExistsError), atomic_files.replacing(str(tmp_path / "a"), 0, "no"):
+    with pytest.raises(FileExistsError), atomic_files.atomic_write(str(tmp_path / "a"), 0, "no"):
         (tmp_path / "a").write_text("theirs")
     assert nd.memmap(tmp_path / "b", 3).shape == np.load(tmp_path / "b").shape
     assert (tmp_path / "a").read_text() == "theirs" and sorted(os.listdir(tmp_path)) == ["a", "b"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, places_in
+from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, sample_positions
 
 # Each workload's optimizer.
 OPS = {"bags_forward": "sgd", "bags_sgd": "sgd", "bags_rowwise_adagrad": "rowwise_adagrad"}
@@ -186,7 +186,11 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         seconds = time.perf_counter() - begun
         flat = library.values(out).reshape(-1)
         moved = (len(ids) * case["width"] + flat.size) * item_bytes(case["dtype"])
-        return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist(), "bytes": moved}
+        return {
+            "seconds": seconds,
+            "sample": flat[sample_positions(flat.size)].tolist(),
+            "bytes": moved,
+        }
     return timed_step(library, case, ids, offsets, inputs)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import places_in
-from .libraries import LIBRARIES, Absent, as_list, bound, timed, values_of
+from .inputs import sample_positions
+from .libraries import LIBRARIES, UnsupportedCallError, as_list, bound, timed, values_of
 
 
 def start(name: str, case: dict[str, Any]) -> Any:
@@ -19,7 +19,7 @@ def start(name: str, case: dict[str, Any]) -> Any:
     library = LIBRARIES[name](module, case["ctx"])
     function = library.function(case["op"])
     if function is None:
-        raise Absent
+        raise UnsupportedCallError
     library.name, library.version = name, module.__version__
     library.call = bound(library, function, case)
     return library
@@ -36,7 +36,7 @@ def _sample(library: Any, case: dict[str, Any], result: Any) -> Any:
     if case["compared"] == "moments":  # Each library has its own stream of random numbers.
         draws = library.elements(result, np.arange(min(size, 2**16)))
         return np.array([draws.mean(), draws.std()])
-    sample = library.elements(result, places_in(size))
+    sample = library.elements(result, sample_positions(size))
     if case["compared"] == "order":  # Equal values may come in any order.
         keys = library.values[0]
         return keys[sample.astype("int64") % len(keys)]

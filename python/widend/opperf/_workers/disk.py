@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import draw_ids, filled, item_bytes, places_in
+from .inputs import draw_ids, filled, item_bytes, sample_positions
 
 OPS = ("spilled_fill", "spilled_add", "spilled_sum", "cold_lookup")
 _PIECE_BYTES = 2**24
@@ -116,4 +116,8 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
     flat = np.asarray(result).reshape(-1) if lookup else np.zeros(1)
     rows = case["batch"] if lookup else case["rows"] * (1 + (case["op"] == "spilled_add"))
     moved = rows * case["width"] * item_bytes(case["dtype"])
-    return {"seconds": seconds, "sample": flat[places_in(flat.size)].tolist(), "bytes": moved}
+    return {
+        "seconds": seconds,
+        "sample": flat[sample_positions(flat.size)].tolist(),
+        "bytes": moved,
+    }

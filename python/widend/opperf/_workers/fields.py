@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import places_in
+from .inputs import sample_positions
 
 # `pencil_transposes` goes from X to Y, and on to Z.
 OPS = ("pfft3d", "pencil_transposes")
@@ -83,6 +83,6 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
     result = getattr(library, case["op"])()
     library.wait(result)
     seconds = time.perf_counter() - begun
-    values = library.values(result, np.unravel_index(places_in(side**3), [side] * 3))
+    values = library.values(result, np.unravel_index(sample_positions(side**3), [side] * 3))
     values = values / (side**1.5 if case["op"] == "pfft3d" else 1)
     return {"seconds": seconds, "sample": [values.real.tolist(), values.imag.tolist()]}

@@ -28,7 +28,7 @@ def item_bytes(dtype: str) -> int:
     return 2 if dtype == "bfloat16" else int(np.dtype(dtype).itemsize)
 
 
-def places_in(count: int) -> Any:
+def sample_positions(count: int) -> Any:
     """Both ends, and random places: even steps would all fall on a square's diagonal."""
     return np.array(
         [0, *np.random.RandomState(0).randint(0, count, SAMPLES - 2, "int64"), count - 1]
@@ -38,7 +38,7 @@ def places_in(count: int) -> Any:
 def compared_rows(ids: Any, dtype: str) -> Any:
     """The rows whose change in a step is compared."""
     if dtype not in ("float16", "bfloat16"):
-        return ids[places_in(len(ids))]
+        return ids[sample_positions(len(ids))]
     # Some peers round a row each time that it occurs, so only rare rows can be compared.
     distinct, counts = np.unique(ids, return_counts=True)
     return distinct[np.argsort(counts, kind="stable")[:SAMPLES]]

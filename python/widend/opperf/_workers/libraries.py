@@ -16,7 +16,7 @@ from . import equivalents
 _MOST_DRAWN = 2**26
 
 
-class Absent(Exception):
+class UnsupportedCallError(Exception):
     """The library has no such call."""
 
 
@@ -107,16 +107,16 @@ class MxLike:
                 if re.search(
                     "has no gradient|was not computed under|non-differentiable", str(error)
                 ):
-                    raise Absent from None
+                    raise UnsupportedCallError from None
                 raise
             return variables[0].grad
 
         return heads, run
 
-    def elements(self, x: Any, places: Any) -> Any:
+    def elements(self, x: Any, positions: Any) -> Any:
         flat = (x if x.stype == "default" else x.data).reshape((-1,))
-        places = self.mx.nd.array(places % flat.size, self.ctx, "int64")
-        return flat.take(places).astype("float64").asnumpy()
+        positions = self.mx.nd.array(positions % flat.size, self.ctx, "int64")
+        return flat.take(positions).astype("float64").asnumpy()
 
 
 class Torch:
@@ -146,7 +146,7 @@ class Torch:
             x.requires_grad_()
         heads = [y for y in as_list(call()) if y.requires_grad]
         if not heads:
-            raise Absent
+            raise UnsupportedCallError
         dys = [_head_gradient(self, y, str(y.dtype)[6:]).reshape(y.shape) for y in heads]
 
         def run() -> Any:  # It may give a view of `dy`, where the others fill a buffer.
@@ -155,8 +155,8 @@ class Torch:
 
         return heads, run
 
-    def elements(self, x: Any, places: Any) -> Any:
-        return x.detach().reshape(-1)[self.torch.from_numpy(places)].double().cpu().numpy()
+    def elements(self, x: Any, positions: Any) -> Any:
+        return x.detach().reshape(-1)[self.torch.from_numpy(positions)].double().cpu().numpy()
 
 
 class Numpy:
@@ -181,13 +181,13 @@ class Numpy:
         return call()
 
     def backward(self, call: Callable[[], Any], variables: list[Any]) -> Any:
-        raise Absent
+        raise UnsupportedCallError
 
     def wait(self) -> None:
         pass
 
-    def elements(self, x: Any, places: Any) -> Any:
-        return np.reshape(x, -1)[places].astype("float64")
+    def elements(self, x: Any, positions: Any) -> Any:
+        return np.reshape(x, -1)[positions].astype("float64")
 
 
 LIBRARIES: dict[str, Any] = {"widend": MxLike, "mxnet": MxLike, "torch": Torch, "numpy": Numpy}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, places_in
+from .inputs import LEARNING_RATE, compared_rows, draw_ids, filled, item_bytes, sample_positions
 
 OPS = ("embedding_lookup", "embedding_step")
 
@@ -118,7 +118,7 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         begun = time.perf_counter()
         out = library.lookup(native_ids)
         seconds = time.perf_counter() - begun
-        sample = library.read(out, places_in(len(ids))).tolist()
+        sample = library.read(out, sample_positions(len(ids))).tolist()
         moved = 2 * len(ids) * case["width"] * item_bytes(case["dtype"])
         return {"seconds": seconds, "sample": sample, "bytes": moved}
 

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from . import bags, calls, disk, fields, job, lookups, recommender, sharded
-from .libraries import Absent
+from .libraries import UnsupportedCallError
 from .memory import peak_bytes
 
 KINDS = {
@@ -45,7 +45,7 @@ def main(name: str, is_job: bool) -> None:
     for line in job.lines_for_all() if is_job else sys.stdin:
         try:
             reply = worker.answer(json.loads(line))
-        except Absent:
+        except UnsupportedCallError:
             reply = {"error": ""}
         except Exception as error:
             lines = str(error).strip().splitlines() or [""]
