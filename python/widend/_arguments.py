@@ -85,7 +85,7 @@ def integer(value: Any) -> int:
             value = int(operator.index(value))
         except TypeError:
             raise TypeError(f"must be an integer, not {_show(value)}") from None
-    if value not in _INT64:
+    if not -(2**63) <= value < 2**63:
         raise ValueError(f"must fit in 64 bits, but is {_show(value)}")
     return int(value)
 
@@ -97,6 +97,12 @@ def _limit(value: Any) -> int:
 
 def integers(value: Any, nullable: bool = False) -> list[int]:
     """A lone integer is a list of one."""
+    if type(value) in (tuple, list) and len(value) <= MAX_RANK:
+        for entry in value:
+            if type(entry) is not int or not -(2**63) < entry < 2**63:
+                break
+        else:  # The usual shape, which needs no parsing.
+            return list(value)
     parse = _limit if nullable else integer
     value = _parsed(value)
     many = isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim)

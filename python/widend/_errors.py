@@ -62,6 +62,7 @@ _NATIVE = (
     DiskFullError,
     MXNetError,
 )
+_BAD_INPUT = (TypeError, ValueError, OverflowError, BufferError, MemoryError)
 _FILE_ERRORS = {FileNotFoundError: MissingFileError, PermissionError: FilePermissionError}
 
 
@@ -78,15 +79,27 @@ def as_mxnet_error(error: Exception, message: str) -> MXNetError:
     return MXValueError(message)
 
 
-@contextlib.contextmanager
-def error_prefix(prefix: str) -> Iterator[None]:
-    """Turns built-in errors about bad input into ours, with `prefix` before their message."""
-    try:
-        yield
-    except MXNetError:
-        raise
-    except (TypeError, ValueError, OverflowError, BufferError, MemoryError) as error:
-        raise as_mxnet_error(error, f"{prefix} {str(error) or 'is too large'}") from None
+class error_prefix:
+    """Within it, a built-in error about bad input becomes an MXNetError that starts with `prefix`.
+
+    It is a class because indexing enters one, and a generator would take three times as long.
+    """
+
+    __slots__ = ("_prefix",)
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if (
+            error is not None
+            and isinstance(error, _BAD_INPUT)
+            and not isinstance(error, MXNetError)
+        ):
+            raise as_mxnet_error(error, f"{self._prefix} {str(error) or 'is too large'}") from None
 
 
 @contextlib.contextmanager

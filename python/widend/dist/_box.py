@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from widend.nd import NDArray
-from widend.nd._indexing import dense_strides
+from widend.nd._indexing import dense_strides, is_contiguous
 
 
 class Box(NamedTuple):
@@ -33,8 +33,7 @@ class Box(NamedTuple):
         return math.prod(self.shape)
 
     def is_contiguous(self) -> bool:
-        triples = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return all(extent == 1 or own == dense for extent, own, dense in triples)
+        return is_contiguous(self.shape, self.strides)
 
     def cut(self, ranges: Sequence[range]) -> "Box":
         """Those positions along the first axes."""

@@ -21,10 +21,24 @@ if TYPE_CHECKING:
 
 # The positions that a larger mask selects could take far more memory than their values.
 _SMALL_MASK = 2**16
+_BASIC_TYPES = frozenset((int, slice))
 
 
 def dense_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    """The strides of a contiguous, row-major array, in elements."""
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return strides
+
+
+def is_contiguous(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    dense = 1
+    for axis in range(len(shape) - 1, -1, -1):
+        if strides[axis] != dense and shape[axis] != 1:
+            return False
+        dense *= shape[axis]
+    return True
 
 
 def _reshaped(array: "NDArray", shape: Sequence[int]) -> "NDArray":
@@ -79,7 +93,20 @@ class _Selection:
         self.strides: list[int] = []
         self.indices: list[_IndexArray] = []
         self.position = 0
-        self._read_key([_entry(item, array) for item in (key if isinstance(key, tuple) else [key])])
+        items = key if isinstance(key, tuple) else (key,)
+        if len(items) <= array.ndim and _BASIC_TYPES.issuperset(map(type, items)):
+            self._read_basic_key(items)
+        else:
+            self._read_key([_entry(item, array) for item in items])
+
+    def _read_basic_key(self, entries: tuple[int | slice, ...]) -> None:
+        """`_read_key` for integers and slices alone, which are common and need few of its steps."""
+        shape = self.array.shape
+        strides = dense_strides(shape)
+        for axis, entry in enumerate(entries):
+            self._add_axis(entry, axis, shape[axis], strides[axis])
+        self.extents += shape[len(entries) :]
+        self.strides += strides[len(entries) :]
 
     def _read_key(self, entries: list[Any]) -> None:
         shape = self.array.shape
@@ -181,8 +208,7 @@ class _Selection:
 
     def is_view(self) -> bool:
         """Whether the selection is a contiguous box."""
-        triples = zip(self.extents, self.strides, dense_strides(self.extents), strict=True)
-        return not self.indices and all(n == 1 or own == dense for n, own, dense in triples)
+        return not self.indices and is_contiguous(self.extents, self.strides)
 
     def take_axis(self) -> int | None:
         """The axis, if the key is one index array that picks along it and keeps all else."""

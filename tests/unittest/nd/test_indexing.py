@@ -1,5 +1,8 @@
 """`array[key]`, read, assigned and differentiated."""
 
+import itertools
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +12,7 @@ from hypothesis.extra import numpy as hnp
 import widend as mx
 from support.helpers import array, needs_on_gpu, refused, same
 from widend import autograd, nd
+from widend.base import MXNetError
 
 pytestmark = pytest.mark.each_device
 
@@ -205,3 +209,25 @@ def test_positions_past_2_32():
     same(x[:: 2**31], [[0, 0, 0], [4, 5, 6], [0, 0, 0]])
     same(x.reshape(-1)[-3:], [50, 0, 50])
     assert len(x) == 2**32 + 10 and not x[:10].asnumpy().any()
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 4), (3, 1, 4), (0, 2), (2, 0)])
+def test_integers_and_slices_act_as_they_do_before_an_ellipsis(shape):
+    """Without the Ellipsis, such a key is read by a shorter path."""
+    entries = [0, -1, 3, slice(None), slice(1, 2), slice(2, 2), slice(None, None, -2)]
+    entries += [slice(None, None, 0), slice(0.5, None)]
+
+    def outcome(key):
+        x = nd.arange(math.prod(shape)).reshape_like(nd.zeros(shape))
+        try:
+            part = x[key]
+            values = part.asnumpy().tolist()
+            part[...] = -1
+            through_the_part = x.asnumpy().tolist()
+            x[key] = -2
+        except MXNetError as error:
+            return type(error), str(error)
+        return part.shape, values, through_the_part, x.asnumpy().tolist()
+
+    for key in itertools.chain(*(itertools.product(entries, repeat=n) for n in (1, 2))):
+        assert outcome(key) == outcome((*key, ...)), key
