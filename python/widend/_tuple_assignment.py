@@ -39,7 +39,7 @@ def _is_one_assignment(code: CodeType, read: int, write: int) -> bool:
         if not read < step.offset < write:
             continue
         if step.opname.startswith(("STORE_", "POP_TOP", "RETURN_")):
-            targets -= 1
+            targets -= step.opname.count("STORE_") or 1  # STORE_FAST_STORE_FAST takes two.
             if targets <= 0:
                 return False
         elif not targets:

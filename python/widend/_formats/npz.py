@@ -109,6 +109,9 @@ def scan(source: Source) -> Catalog:
         archive = zipfile.ZipFile(source.file)
         if sum(info.compress_size for info in archive.infolist()) > source.size:
             raise source.damaged(f"its members claim more than its {source.size} bytes")
+        # Newer versions of zipfile only warn of this.
+        if len({info.header_offset for info in archive.infolist()}) < len(archive.infolist()):
+            raise source.damaged("two arrays start at the same byte")
         for info in archive.infolist():
             name = info.filename.removesuffix(npy.SUFFIX)
             if name in parts:

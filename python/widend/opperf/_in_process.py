@@ -1,7 +1,6 @@
 """Timing operators from Python, in this process."""
 
 import contextlib
-import inspect
 import statistics
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from widend import _arguments, _dtypes, autograd, nd
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native._operator import Operator
 from widend._registry import OPS
+from widend._signatures import parameters_of
 from widend.base import MXNetError
 from widend.context import Context, current_context
 from widend.opperf._calls import SIZES, Call, uniform
@@ -90,9 +90,7 @@ class _Benchmark:
         if function in known:
             own, call = known[function]
         else:
-            needed = [
-                p for p in inspect.signature(function).parameters.values() if p.default is p.empty
-            ]
+            needed = [p for p in parameters_of(function).values() if p.default is p.empty]
             if not needed or {p.name for p in needed} - _array_names(function):
                 raise MXValueError(
                     f"run_performance_test: {name} has no default inputs; give `inputs`"

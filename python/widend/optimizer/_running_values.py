@@ -1,6 +1,5 @@
 """Finding the state that a user's own optimizer or scheduler keeps in its attributes."""
 
-import inspect
 import numbers
 import pickle
 from collections import deque
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from widend._signatures import parameters_of
 from widend.nd import NDArray
 
 _SINGLE = (numbers.Number, np.generic, str, type(None))
@@ -30,7 +30,7 @@ class RunningValues:
         if kind.__module__.startswith("widend.") or not hasattr(self.owner, "__dict__"):
             return {}
         # A collection that the constructor was given may hold the weights themselves.
-        given = inspect.signature(kind.__init__).parameters
+        given = parameters_of(kind.__init__)
         pickles = {}
         for name, value in vars(self.owner).items():
             own = isinstance(value, _COLLECTIONS) and name.lstrip("_") not in given

@@ -1,6 +1,7 @@
 """Sparse and lazy updates, master weights, mx.optimizer and its saved states."""
 
 import signal
+import sys
 import time
 
 import numpy as np
@@ -298,3 +299,14 @@ def test_a_step_on_a_giant_table_costs_its_rows(name, stype):
     update = mx.optimizer.get_updater(mx.optimizer.create(name, learning_rate=0.5))
     update(0, nd.sparse.row_sparse_array((nd.ones((2, 4)), ids), shape), table)
     same(nd.Embedding(ids, table, *shape), [[-0.5] * 4] * 2, 1e-4)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_a_subclass_may_have_annotations_that_only_a_type_checker_resolves():
+    class Annotated(mx.optimizer.SGD):
+        def __init__(self, extra: OnlyForTypeCheckers = None):  # noqa: F821
+            super().__init__(learning_rate=1)
+
+    updater, weight = mx.optimizer.get_updater(Annotated()), nd.ones(2)
+    updater(0, nd.ones(2), weight)
+    assert updater.get_states() and not weight.asnumpy().any()

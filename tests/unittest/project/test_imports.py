@@ -17,7 +17,7 @@ from support.helpers import ROOT
 # From the lowest up. Names on one line may use each other.
 LAYERS = [
     "base _errors _dtypes _arguments _describe _launcher _markdown _np_shape _progress "
-    "_temporaries _threadpool _tuple_assignment",
+    "_signatures _temporaries _threadpool _tuple_assignment",
     "_native",
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy",
     "_formats",
