@@ -12,39 +12,39 @@ from widend.base import MXNetError
 
 
 class MXValueError(MXNetError, ValueError):
-    pass
+    """An argument has a value that the call cannot take."""
 
 
 class MXTypeError(MXNetError, TypeError):
-    pass
+    """An argument has a type or a dtype that the call cannot take."""
 
 
 class MXIndexError(MXNetError, IndexError):
-    pass
+    """An index or an id is out of range."""
 
 
 class OutOfMemoryError(MXNetError, MemoryError):
-    pass
+    """The work would not fit in memory."""
 
 
 class UnsupportedError(MXNetError, AttributeError):
-    pass
+    """A part of MXNet was asked for that widend does not offer."""
 
 
 class MXBufferError(MXNetError, BufferError):
-    pass
+    """An array cannot be shared with another library in the way that it asked."""
 
 
 class FileError(OSError, MXNetError):
-    pass
+    """The system refused to read or write a file."""
 
 
 class MissingFileError(FileNotFoundError, FileError):
-    pass
+    """A file or its folder does not exist."""
 
 
 class FilePermissionError(PermissionError, FileError):
-    pass
+    """This process may not read or write a file."""
 
 
 class DiskFullError(FileError, MemoryError):
@@ -72,7 +72,7 @@ def raise_native(kind: int, text: bytes) -> NoReturn:
 
 
 def as_mxnet_error(error: Exception, message: str) -> MXNetError:
-    """An error of ours with `message`, and of the same built-in kind as `error`."""
+    """The MXNetError with `message` that is also the built-in kind of error that `error` is."""
     for ours in (MXTypeError, MXIndexError, OutOfMemoryError):
         if isinstance(error, ours.__bases__[1]):
             return ours(message)

@@ -22,7 +22,11 @@ def as_array_list(arrays: Any, what: str, allow_none: bool = False) -> list[Any]
 
 
 class Function:
-    """Subclass this with `forward` and `backward`, and call an instance once, on NDArrays."""
+    """An operation whose gradient you write in Python.
+
+    Subclass it, define `forward` and `backward`, and call an instance on NDArrays. An instance
+    holds the state of one call, so each call needs a new one.
+    """
 
     __module__ = "widend.autograd"
     _called = False
@@ -30,20 +34,26 @@ class Function:
     _versions: Sequence[int | None] = ()
 
     def forward(self, *inputs: "NDArray") -> Any:
-        """Returns an array, or several. Nothing is recorded while it runs."""
+        """Computes the results from the arrays in `inputs`, and returns one array or several.
+
+        Autograd records nothing while it runs.
+        """
         raise NotImplementedError
 
     def backward(self, *output_grads: "NDArray") -> Any:
-        """Returns each input's gradient, or None for zeros. Its arguments are read-only."""
+        """Returns the gradient of each input of `forward`, or None for one of zeros.
+
+        `output_grads` has the gradient of each result of `forward`. They are read-only.
+        """
         raise NotImplementedError
 
     def save_for_backward(self, *args: Any) -> None:
-        """Keeps values for `saved_tensors`."""
+        """Keeps `args`, so that `backward` can read them from `saved_tensors`."""
         self._saved, self._versions = args, [getattr(value, "_version", None) for value in args]
 
     @property
     def saved_tensors(self) -> Sequence[Any]:
-        """What was saved. Raises if one of those arrays has since been overwritten."""
+        """The values given to `save_for_backward`. Raises if one has since been overwritten."""
         for i, (value, version) in enumerate(zip(self._saved, self._versions, strict=True)):
             if getattr(value, "_version", None) != version:
                 raise MXNetError(
@@ -57,6 +67,7 @@ class Function:
         self.save_for_backward(*values)
 
     def __call__(self, *inputs: "NDArray") -> Any:
+        """Runs `forward` on the arrays in `inputs`, and records the call if autograd is on."""
         name = type(self).__name__
         if self._called:
             raise MXNetError(f"{name}: an instance can be called only once; make another")

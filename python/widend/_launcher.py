@@ -51,7 +51,7 @@ def pmi_socket() -> os.stat_result | None:
 
 
 def abort_message(status: int) -> bytes:
-    """In version 1 of the PMI wire protocol."""
+    """The command that makes the launcher end the job, in version 1 of the PMI wire protocol."""
     return b"cmd=abort exitcode=%d\n" % status
 
 
@@ -63,7 +63,7 @@ def flush() -> None:
 
 
 class _Exit(SystemExit):
-    """An exit handler is not told the status, so this notes when Python itself reads it."""
+    """A SystemExit that records its status when Python reads it, for exit handlers to see."""
 
     def __getattribute__(self, name: str) -> Any:
         global exit_status
@@ -112,7 +112,10 @@ def install_abort_hooks() -> None:
 
 
 def install_abort_hooks_if_rank() -> None:
-    """A rank may fail long before it makes its mesh, while the others wait for it there."""
+    """Under mpiexec, calls `install_abort_hooks` at once.
+
+    A rank may fail long before it makes its mesh, while the others wait for it there.
+    """
     if max(map(_number, _MPI_SIZES)) < 2:
         return
     if os.environ.setdefault(_RANK_PID, str(os.getpid())) == str(os.getpid()):

@@ -14,7 +14,11 @@ def is_np_shape() -> bool:
 
 @contextlib.contextmanager
 def np_shape(active: bool = True) -> Iterator[None]:
-    """In this scope `v[1]` has shape () and not (1,), and `nd.save` writes MXNet's V3 records."""
+    """Returns a scope in which NumPy's shape rules are on, or off if `active` is false.
+
+    With them on, `v[1]` of a vector has shape () and not (1,), and `nd.save` writes MXNet's V3
+    records.
+    """
     before, _state.active = is_np_shape(), active
     try:
         yield

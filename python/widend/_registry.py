@@ -1,4 +1,4 @@
-"""The registry's operators, by name, and their places in `mx.nd`."""
+"""The C++ library's operators by name, and exporting them from the modules of `mx.nd`."""
 
 from typing import Any
 

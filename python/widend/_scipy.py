@@ -41,7 +41,10 @@ def _openblas_threads() -> int:
 
 
 def _check_room_for_openblas() -> None:
-    """As it loads, it maps a buffer for each thread and starts them. If it cannot, it spins."""
+    """Raises unless OpenBLAS can have the buffers and threads that it takes as it loads.
+
+    Without them it would spin for ever.
+    """
     spec = importlib.util.find_spec("scipy")
     is_wheel = spec and spec.origin and os.path.isdir(os.path.dirname(spec.origin) + ".libs")
     threads = min(_openblas_threads(), 64) if is_wheel else _openblas_threads()
@@ -61,7 +64,7 @@ def _check_room_for_openblas() -> None:
 
 @contextlib.contextmanager
 def load(name: str) -> Iterator[Any]:
-    """Gives the module scipy.NAME. Call it within the block."""
+    """Imports and yields the module `scipy.<name>`. Use the module only within the block."""
     with critical_section():
         try:
             loaded = "scipy.linalg._fblas" in sys.modules or "scipy.special._ufuncs" in sys.modules
@@ -80,7 +83,7 @@ def load(name: str) -> Iterator[Any]:
 
 
 def _is_ilp64(c_type: str) -> bool | None:
-    """None for what is no integer of BLAS."""
+    """Whether a C type is a 64-bit BLAS integer. None if it is not an integer type."""
     if c_type in ("int", "int32_t"):
         return False
     if c_type in _INT64 or c_type.endswith("_int64_t"):
@@ -119,7 +122,10 @@ _fft_pool_process = 0  # The one in which SciPy's threads for transforms are kno
 
 
 def fft_workers() -> int:
-    """Its first threaded transform starts a thread for every CPU, and fails if it cannot."""
+    """The `workers` argument for scipy.fft.
+
+    SciPy's first threaded transform starts a thread for every CPU, and fails if it cannot.
+    """
     global _fft_pool_process
     wanted, cpus = _runtime.thread_count(), os.cpu_count() or 1
     if wanted > 1 and _fft_pool_process != os.getpid():
@@ -130,7 +136,7 @@ def fft_workers() -> int:
 
 
 def transform_rows(data: memoryview, length: int, is_double: bool, inverse: bool) -> None:
-    """In place, and without scaling."""
+    """Replaces each complex row of `data` by its FFT or its inverse FFT, without scaling."""
     rows = np.frombuffer(data, "complex128" if is_double else "complex64").reshape(-1, length)
     with load("fft") as fft:
         transform, norm = (fft.ifft, "forward") if inverse else (fft.fft, "backward")

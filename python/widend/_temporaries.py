@@ -28,7 +28,7 @@ def _caller() -> FrameType:
 
 
 def mark_copy(copy: _Array) -> _Array:
-    """Notes where the caller's code is as it makes a copy that could be taken for a view."""
+    """Records which instruction of the caller's made a copy that could be taken for a view."""
     frame = _caller()
     copy._copied_at = frame.f_code, frame.f_lasti  # type: ignore[attr-defined]
     return copy
@@ -41,6 +41,7 @@ def _is_one_statement(code: CodeType, start: int, end: int) -> bool:
 
 
 def check_target(array: Any, op: str) -> None:
+    """Raises if `array` is such a copy, and the statement that made it is now writing to it."""
     code, start = array._copied_at
     frame = _caller()
     if frame.f_code is code and _is_one_statement(code, start, frame.f_lasti):

@@ -28,6 +28,7 @@ _recent = _Recent()
 
 
 def record_view(view: Any, caller: FrameType) -> None:
+    """Remembers the instruction of the caller's that made `view`."""
     _recent.views.append((weakref.ref(view), caller.f_code, caller.f_lasti))
 
 
@@ -49,7 +50,7 @@ def _is_one_assignment(code: CodeType, read: int, write: int) -> bool:
 
 
 def copy_aliased_views(target: Any, value: Any, caller: FrameType) -> None:
-    """Before `target[...] = value`."""
+    """Before `target[...] = value`, copies the views of `target` that wait to be assigned."""
     recent, waiting = _recent.views, []
     while recent:
         entry = reference, code, offset = recent.popleft()

@@ -29,22 +29,22 @@ __all__ = [
 
 
 def is_recording() -> bool:
-    """Whether this thread is recording."""
+    """Returns whether autograd is recording this thread's operators."""
     return _runtime.is_recording()
 
 
 def is_training() -> bool:
-    """Whether this thread is in training mode."""
+    """Returns whether this thread is in training mode, which layers such as Dropout read."""
     return _runtime.is_training()
 
 
 def set_recording(is_recording: bool) -> bool:
-    """Turns this thread's recording on or off, and returns what it was."""
+    """Sets this thread's recording to `is_recording`, and returns the previous setting."""
     return _runtime.set_recording(is_recording)
 
 
 def set_training(train_mode: bool) -> bool:
-    """Turns this thread's training mode on or off, and returns what it was."""
+    """Sets this thread's training mode to `train_mode`, and returns the previous setting."""
     return _runtime.set_training(train_mode)
 
 
@@ -66,22 +66,28 @@ class _Modes(AbstractContextManager[None]):
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:
-    """A scope in which this thread's operators are recorded for `backward`."""
+    """Returns a scope in which this thread's operators are recorded for `backward`.
+
+    `train_mode` says whether layers such as Dropout act as in training within it.
+    """
     return _Modes(True, train_mode)
 
 
 def pause(train_mode: bool = False) -> AbstractContextManager[None]:
-    """A scope in which nothing is recorded."""
+    """Returns a scope in which this thread's operators are not recorded.
+
+    `train_mode` says whether layers such as Dropout act as in training within it.
+    """
     return _Modes(False, train_mode)
 
 
 def train_mode() -> AbstractContextManager[None]:
-    """A scope in training mode. It leaves recording as it is."""
+    """Returns a scope in which layers act as in training. It leaves recording as it is."""
     return _Modes(None, True)
 
 
 def predict_mode() -> AbstractContextManager[None]:
-    """A scope outside training mode. It leaves recording as it is."""
+    """Returns a scope in which layers act as in inference. It leaves recording as it is."""
     return _Modes(None, False)
 
 
@@ -90,7 +96,18 @@ def mark_variables(
     gradients: _handle.Handle | Sequence[_handle.Handle],
     grad_reqs: str | Sequence[str] = "write",
 ) -> None:
-    """Like `attach_grad`, with gradient buffers of the caller's."""
+    """Makes arrays leaves of autograd, as `attach_grad` does, with gradient buffers that you give.
+
+    Parameters
+    ----------
+    variables
+        An array, or a list of them.
+    gradients
+        A buffer for each variable, with its shape, dtype and device.
+    grad_reqs
+        For all variables or for each: 'write' overwrites the buffer in each backward pass, 'add'
+        adds to it, and 'null' computes no gradient.
+    """
     arrays = _as_array_list(variables, "mark_variables: `variables`")
     buffers = _as_array_list(gradients, "mark_variables: `gradients`")
     with _errors.error_prefix("mark_variables: `grad_reqs`"):
@@ -114,7 +131,7 @@ def mark_variables(
 
 
 def _blocks(heads: list[Any], gradients: list[Any]) -> tuple[list[Any], list[Any]]:
-    """Puts this rank's blocks in place of sharded heads and their gradients."""
+    """Replaces sharded heads and their gradients by this rank's blocks of them."""
     if not any(head._is_sharded for head in heads):
         return heads, gradients
     if gradients and len(gradients) != len(heads):
@@ -134,10 +151,18 @@ def backward(
     retain_graph: bool = False,
     train_mode: bool = True,
 ) -> None:
-    """Fills `.grad` of each array with `attach_grad` from which `heads` were computed.
+    """Differentiates `heads`, and fills the `.grad` of each array that has `attach_grad`.
 
-    A head without a gradient in `head_grads` gets ones. The graph is freed afterwards, unless
-    `retain_graph` is true.
+    Parameters
+    ----------
+    heads
+        The array to differentiate, or a list of them, whose gradients are summed.
+    head_grads
+        The gradient of each head. None stands for ones.
+    retain_graph
+        Whether to keep the recorded graph, so that it can be differentiated again.
+    train_mode
+        Whether the backward pass runs in training mode.
     """
     gradients = (
         [] if head_grads is None else _as_array_list(head_grads, "backward: `head_grads`", True)
@@ -156,10 +181,25 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> list["NDArray"]:
-    """A list with the gradient of each variable. No `.grad` changes, and no bags are trained.
+    """Returns a list with the gradient of `heads` with respect to each variable.
 
-    With `create_graph` the results are dense, and can be differentiated in turn. The graph is
-    then kept, unless `retain_graph` is false.
+    No `.grad` changes, and no embedding bags are trained.
+
+    Parameters
+    ----------
+    heads
+        The array to differentiate, or a list of them, whose gradients are summed.
+    variables
+        The array whose gradient is wanted, or a list of them.
+    head_grads
+        The gradient of each head. None stands for ones.
+    retain_graph
+        Whether to keep the recorded graph. By default it follows `create_graph`.
+    create_graph
+        Whether to record the gradients' computation, so that they can be differentiated in turn.
+        They are then dense.
+    train_mode
+        Whether the backward pass runs in training mode.
     """
     outputs, inputs = (
         _as_array_list(heads, "grad: `heads`"),

@@ -4,7 +4,7 @@ __all__ = ["MXNetError"]
 
 
 class MXNetError(RuntimeError):
-    """Every error of widend's.
+    """The base class of every error that widend raises.
 
     Where one would expect a ValueError, TypeError, IndexError, MemoryError or OSError, the error is
     that as well.

@@ -1,4 +1,4 @@
-"""Where arrays live."""
+"""Devices: the CPU or the GPU that holds an array."""
 
 import threading
 from typing import Any
@@ -13,7 +13,15 @@ _entered = threading.local()
 
 
 class Context:
-    """A device. Inside `with context:`, this thread creates its arrays there."""
+    """A device. Inside `with context:`, this thread creates its arrays there.
+
+    Parameters
+    ----------
+    device_type
+        'cpu' or 'gpu', or another Context to copy.
+    device_id
+        The device's number.
+    """
 
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
@@ -34,12 +42,12 @@ class Context:
 
     @property
     def device_type(self) -> str:
-        """'cpu' or 'gpu'."""
+        """The kind of device: 'cpu' or 'gpu'."""
         return _TYPE_NAMES[self._key[0]]
 
     @property
     def device_typeid(self) -> int:
-        """1 for a CPU and 2 for a GPU."""
+        """The kind of device as a number: 1 for a CPU and 2 for a GPU."""
         return self._key[0]
 
     @property
@@ -70,17 +78,17 @@ class Context:
 
 
 def cpu(device_id: int = 0) -> Context:
-    """The CPU."""
+    """Returns the CPU's context. Every `device_id` names the same memory."""
     return Context("cpu", device_id)
 
 
 def gpu(device_id: int = 0) -> Context:
-    """A GPU."""
+    """Returns the context of the GPU with number `device_id`."""
     return Context("gpu", device_id)
 
 
 def current_context() -> Context:
-    """Where this thread creates arrays unless told otherwise."""
+    """Returns the device on which this thread creates arrays unless a call names another."""
     return Context._of(_runtime.current_context())
 
 
@@ -90,5 +98,8 @@ def num_gpus() -> int:
 
 
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
-    """A GPU's free and total bytes. Freed arrays count as free after `Context.empty_cache`."""
+    """Returns the free and the total bytes of the GPU with number `device_id`.
+
+    Freed arrays count as free after `Context.empty_cache`.
+    """
     return _runtime.memory_info(gpu(device_id)._key)

@@ -18,10 +18,21 @@ __all__ = [
 
 
 class LRScheduler:
-    """The base class, which has the warm-up.
+    """The base class of learning rate schedulers, which provides the warm-up.
 
-    For the first `warmup_steps` the rate is `warmup_begin_lr`, and in the 'linear' mode it rises
-    from there to `base_lr`. The other mode is 'constant'.
+    A subclass defines `__call__`.
+
+    Parameters
+    ----------
+    base_lr
+        The learning rate when the warm-up ends.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
     """
 
     def __init__(
@@ -49,7 +60,7 @@ class LRScheduler:
             raise _MXValueError(f"{type(self).__name__}: {message}")
 
     def get_warmup_lr(self, num_update: int) -> float:
-        """The rate at a step of the warm-up."""
+        """Returns the learning rate at step `num_update` of the warm-up."""
         progress = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
         return self.warmup_begin_lr + progress * (self.warmup_final_lr - self.warmup_begin_lr)
 
@@ -58,13 +69,33 @@ class LRScheduler:
         raise NotImplementedError(f"{type(self).__name__} must define `__call__`")
 
     def __call__(self, num_update: int) -> float:
+        """Returns the learning rate at step `num_update`."""
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
         return self._rate(num_update)
 
 
 class FactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after every `step` steps, down to `stop_factor_lr`."""
+    """Multiplies the learning rate by a factor at regular intervals.
+
+    Parameters
+    ----------
+    step
+        The number of steps between two decays.
+    factor
+        What the rate is multiplied by, at most 1.
+    stop_factor_lr
+        The rate never decays below this.
+    base_lr
+        The learning rate when the warm-up ends.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -92,7 +123,24 @@ class FactorScheduler(LRScheduler):
 
 
 class MultiFactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after each of the steps that `step` lists."""
+    """Multiplies the learning rate by a factor after each of some chosen steps.
+
+    Parameters
+    ----------
+    step
+        The steps after which the rate decays, in ascending order.
+    factor
+        What the rate is multiplied by, at most 1.
+    base_lr
+        The learning rate when the warm-up ends.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -137,7 +185,26 @@ class _DecayScheduler(LRScheduler):
 
 
 class PolyScheduler(_DecayScheduler):
-    """Falls to `final_lr` at step `max_update`, with the power `pwr` of the time that is left."""
+    """Lowers the learning rate in proportion to a power of the fraction of steps that are left.
+
+    Parameters
+    ----------
+    max_update
+        The step at which the rate reaches `final_lr`. It counts the warm-up too.
+    base_lr
+        The learning rate when the warm-up ends.
+    pwr
+        The exponent. With 1, the rate falls along a line.
+    final_lr
+        The learning rate from step `max_update` on.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -158,7 +225,24 @@ class PolyScheduler(_DecayScheduler):
 
 
 class CosineScheduler(_DecayScheduler):
-    """Falls to `final_lr` at step `max_update`, along half a cosine wave."""
+    """Lowers the learning rate along half a cosine wave.
+
+    Parameters
+    ----------
+    max_update
+        The step at which the rate reaches `final_lr`. It counts the warm-up too.
+    base_lr
+        The learning rate when the warm-up ends.
+    final_lr
+        The learning rate from step `max_update` on.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,

@@ -36,10 +36,17 @@ __all__ = [
 
 
 def seed(seed_state: int, ctx: Context | str = "all") -> None:
-    """Restarts the process's one stream, which serves every context, from a 64-bit seed.
+    """Restarts the process's random stream, which serves every device.
 
     A forked child gets a stream of its own, which follows from the seed, from what its parent had
     drawn, and from how many children the parent had forked since.
+
+    Parameters
+    ----------
+    seed_state
+        An integer, of which the low 64 bits are used.
+    ctx
+        A device, or 'all'. It has no effect, since all devices share the stream.
     """
     if ctx != "all":
         with _errors.error_prefix("seed: `ctx`"):

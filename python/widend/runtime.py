@@ -1,4 +1,4 @@
-"""What this build can do."""
+"""The features that this build of widend has, under MXNet's names for them."""
 
 import dataclasses as _dataclasses
 import platform as _platform
@@ -17,7 +17,7 @@ _ABSENT = """
 
 @_dataclasses.dataclass(frozen=True)
 class Feature:
-    """One ability, by MXNet's name for it."""
+    """A feature of the build: its `name`, such as 'CUDA', and whether it is `enabled`."""
 
     name: str
     enabled: bool
@@ -27,7 +27,7 @@ class Feature:
 
 
 def feature_list() -> list[Feature]:
-    """Every feature, whether it is enabled or not."""
+    """Returns every feature, whether it is enabled or not."""
     avx2 = _runtime.current_isa() != "baseline"
     states = {
         "INT64_TENSOR_SIZE": True,
@@ -44,13 +44,13 @@ def feature_list() -> list[Feature]:
 
 
 class Features(dict[str, Feature]):
-    """The features, by name."""
+    """A dict of every `Feature` by its name."""
 
     def __init__(self) -> None:
         super().__init__((feature.name, feature) for feature in feature_list())
 
     def is_enabled(self, feature_name: str) -> bool:
-        """Takes a name in any case."""
+        """Returns whether the feature `feature_name`, in upper or lower case, is enabled."""
         if feature_name.upper() not in self:
             raise _MXValueError(
                 f"is_enabled: there is no feature {feature_name!r}, only {', '.join(self)}"

@@ -56,7 +56,7 @@ def test_a_mesh_numbers_its_ranks_row_by_row():
     assert mesh.coordinates == np.unravel_index(RANK, mesh.shape)
     assert dist.Mesh(-1) == dist.Mesh([RANKS]) != dist.Mesh((1, -1))
     for shape in [RANKS + 1, (), (-1, -1), (RANKS, 0), (-RANKS, -1)]:
-        with refused(ValueError, f"no grid of the {RANKS} ranks"):
+        with refused(ValueError, f"not a grid of the {RANKS} running ranks"):
             dist.Mesh(shape)
     with refused(TypeError, "`comm`"):
         dist.Mesh(1, comm="world")

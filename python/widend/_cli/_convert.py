@@ -27,4 +27,4 @@ def run(arguments: argparse.Namespace) -> None:
         advice = None if arguments.force else "pass --force to replace it"
         _formats.write("convert", arguments.target, catalog, if_exists=advice)
     if dropped:
-        print(f"widend: a {kind} file has no place for {' or '.join(dropped)}", file=sys.stderr)
+        print(f"widend: a {kind} file cannot hold {' or '.join(dropped)}", file=sys.stderr)

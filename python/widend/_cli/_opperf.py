@@ -74,32 +74,116 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ops",
         lambda text: text.split(","),
         [],
-        "operators and workloads (default: every operator)",
+        "the operators and workloads to time (default: every operator)",
     )
-    option("--category", _among(*CATEGORIES), [], f"groups of those, of {', '.join(CATEGORIES)}")
-    option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
+    option(
+        "--category",
+        _among(*CATEGORIES),
+        [],
+        f"groups of operators or workloads to time, from: {', '.join(CATEGORIES)}",
+    )
+    option("--ctx", str, "cpu", "the device to run on", choices=("cpu", "gpu"))
     dtypes = _among(*(name for name in _dtypes.CODES if name not in ("bool", *_dtypes.COMPLEX)))
-    option("--dtype", dtypes, None, "dtypes (default: float32, or float16 for --size large)")
-    option("--size", str, "default", "2^12 elements, 2^24, or over 2^32", choices=SIZES)
+    option(
+        "--dtype",
+        dtypes,
+        None,
+        "the dtypes to time (default: float32, or float16 for --size large)",
+    )
+    option(
+        "--size",
+        str,
+        "default",
+        "the inputs' size: 2^12 elements, 2^24, or over 2^32",
+        choices=SIZES,
+    )
     option("--runs", _positive, None, "timed repetitions (default: 21, or 3 for --size large)")
-    option("--warmup", _natural, None, "repetitions before those (default: 2, or 0 for large)")
-    option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
-    option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
-    option("--baseline", str, None, "an earlier JSON report; a slowdown is then an error")
-    option("--output-format", str, None, "(default: by the file's suffix, or md)", choices=_FORMATS)
-    option("--output-file", str, None, "where the report goes (default: standard output)")
-    option("--rows", _positive, None, "rows of a matrix or of each table, in place of --size's")
-    option("--width", _positives, None, "their widths (tables: 64), or a field's side")
-    option("--batch", _positive, None, "ids in a lookup; samples for bags, images and RNN")
-    option("--ids", _among("uniform", "zipf"), "uniform,zipf", "tables: distributions of ids")
-    option("--id-dtype", _among("int64", "int32"), "int64", "tables: dtypes of ids")
-    option("--tables", _positives, "8", "bags: numbers of tables, which share 16,384 bags")
-    option("--bag", _positives, "20", "bags: mean numbers of ids in one")
-    option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
+    option(
+        "--warmup",
+        _natural,
+        None,
+        "untimed repetitions that come first (default: 2, or 0 for --size large)",
+    )
+    option(
+        "--against",
+        _among(*_PEERS),
+        [],
+        f"other libraries to time beside widend, from: {', '.join(_PEERS)}",
+    )
+    option(
+        "--python",
+        _interpreter,
+        [],
+        "the Python that has another library installed, as NAME=PATH",
+        action="append",
+    )
+    option(
+        "--baseline",
+        str,
+        None,
+        "an earlier JSON report to compare with; a slowdown is then an error",
+    )
+    option(
+        "--output-format",
+        str,
+        None,
+        "the report's format (default: by the file's suffix, or md)",
+        choices=_FORMATS,
+    )
+    option("--output-file", str, None, "the file to write the report to (default: standard output)")
+    option("--rows", _positive, None, "the rows of a matrix or of each table (default: by --size)")
+    option(
+        "--width",
+        _positives,
+        None,
+        "the columns of a matrix or a table, or the side of a 3-D field (default: by --size, or 64 "
+        "for tables)",
+    )
+    option(
+        "--batch",
+        _positive,
+        None,
+        "the ids in a lookup, or the samples in a batch of bags, images or sequences",
+    )
+    option(
+        "--ids",
+        _among("uniform", "zipf"),
+        "uniform,zipf",
+        "the distributions of a table's ids: uniform or zipf",
+    )
+    option(
+        "--id-dtype",
+        _among("int64", "int32"),
+        "int64",
+        "the dtypes of a table's ids: int64 or int32",
+    )
+    option("--tables", _positives, "8", "the numbers of embedding tables, which share 16,384 bags")
+    option("--bag", _positives, "20", "the mean numbers of ids in an embedding bag")
+    option(
+        "--lengths",
+        _among("even", "ragged"),
+        "even",
+        "the bags' lengths: even (all equal) or ragged (geometrically distributed)",
+    )
     storages = _among("fixed", "growing", "grown")
-    option("--storage", storages, "fixed", "bags: growing tables start empty, grown ones full")
-    option("--ranks", _positives, "2", "sharded, fields: numbers of ranks, which share the threads")
-    option("--sharding", _among(*SHARDINGS), "row", "sharded: how tables are spread")
+    option(
+        "--storage",
+        storages,
+        "fixed",
+        "the bags' tables: fixed, growing (starts empty) or grown (growing, starts full)",
+    )
+    option(
+        "--ranks",
+        _positives,
+        "2",
+        "the numbers of MPI ranks for sharded bags and fields; they share the threads",
+    )
+    option(
+        "--sharding",
+        _among(*SHARDINGS),
+        "row",
+        "how sharded tables are spread: row, column, table or auto",
+    )
 
 
 def _identity(case: Case) -> tuple[str, str, str, str]:

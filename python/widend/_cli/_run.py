@@ -10,7 +10,10 @@ from widend._errors import file_errors
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s SCRIPT [ARGS ...]"
     parser.add_argument(
-        "command", nargs=argparse.PARSER, metavar="SCRIPT", help="and its arguments"
+        "command",
+        nargs=argparse.PARSER,
+        metavar="SCRIPT",
+        help="the Python script to run, followed by its arguments",
     )
 
 

@@ -57,7 +57,7 @@ def scan(source: Source) -> Catalog:
 def require_dtypes(source: Source, catalog: Catalog) -> None:
     for key, entry in catalog.keyed():
         if entry and (values := entry.parts[0]).dtype not in _dtypes.CODES:
-            why = "unpickles nothing" if values.dtype == "object" else "has no such dtype"
+            why = "does not unpickle objects" if values.dtype == "object" else "has no such dtype"
             raise MXValueError(
                 f"{source.label} holds array {key!r} as {values.dtype}, but widend {why}"
             )

@@ -1,4 +1,4 @@
-"""Writing files so that they are always whole."""
+"""Replacing files atomically, so that a reader never sees one that is half written."""
 
 import contextlib
 import errno
@@ -40,7 +40,7 @@ def _lock(file: int, command: int, kind: int) -> tuple[int, ...]:
 
 
 def mark_as_mapped(file: BinaryIO) -> None:
-    """Tells other processes, where the system has locks, for as long as the mappings last."""
+    """Takes a lock that tells other processes that the file is mapped, until it no longer is."""
     with contextlib.suppress(AttributeError, OSError):
         _lock(file.fileno(), fcntl.F_OFD_SETLK, fcntl.F_RDLCK)
 
@@ -55,7 +55,7 @@ def _is_mapped(path: str, status: os.stat_result) -> bool:
 
 
 def _check_target(path: str) -> os.stat_result | None:
-    """Refuses what would fail or do harm. Returns the facts of the file to be replaced."""
+    """Raises if the file cannot safely be replaced. Returns its status, or None if it is new."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -99,7 +99,7 @@ def _open_unnamed(folder: int) -> int | None:
 
 
 def _link_exclusive(temporary: str, folder: int, path: str) -> None:
-    """Unlike a rename, it fails if another process has made the file in the meantime."""
+    """Gives a temporary file its name. Unlike a rename, it fails if that name now exists."""
     try:
         os.link(temporary, path, src_dir_fd=folder)
     except OSError:  # Or the file system has no hard links.

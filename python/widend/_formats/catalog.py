@@ -47,11 +47,11 @@ class Part(abc.ABC):
 
     @property
     def stored_bytes(self) -> int:
-        """Without the zeros that `runs` leaves out."""
+        """The number of bytes that `runs` yields, which leaves out zeros that are known."""
         return self.nbytes
 
     def runs(self) -> Iterator[tuple[int, memoryview]]:
-        """The same with their offsets, and without zeros that are known to be there."""
+        """The bytes as (offset, chunk) pairs, without the ranges that are known to be zero."""
         offset = 0
         for chunk in self.chunks():
             yield offset, chunk
@@ -138,7 +138,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Catalog:
-    """Without `names` it is a list. A .params file may have None in place of an array."""
+    """The arrays of a file. Without `names` they are a list. A .params entry may be None."""
 
     entries: Sequence[Entry | None]
     names: Sequence[str] | None
@@ -153,7 +153,7 @@ class Catalog:
         return zip(keys, self.entries, strict=True)
 
     def dense_parts(self, suffix: str) -> dict[str, Part]:
-        """For a format of named, dense arrays. Raises ValueError if it cannot hold these."""
+        """The arrays by name, for a dense format. Raises ValueError if one is not dense."""
         parts = {}
         for key, entry in self.keyed():
             if entry is None or entry.stype != "default":
@@ -171,7 +171,7 @@ class Catalog:
     def from_dense_parts(
         cls, parts: dict[str, Part], is_list: bool, metadata: dict[str, str]
     ) -> Catalog:
-        """The reverse. Another program may have changed a list's names, and it is then a dict."""
+        """The inverse of `dense_parts`. A list that another program has renamed becomes a dict."""
         listed = [f"arr_{number}" for number in range(len(parts))]
         if is_list and parts.keys() == set(listed):
             return cls([Entry.dense(parts[name]) for name in listed], None, metadata)

@@ -15,7 +15,7 @@ _LARGEST_HEADER = 10_000  # NumPy's limit, which keeps its parser safe.
 
 
 def header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    """Its length is a multiple of 64."""
+    """The bytes that precede an array's elements. Their length is a multiple of 64."""
     if dtype == "bfloat16" or dtype.startswith("float8"):
         raise ValueError(f"NumPy's files cannot hold {dtype}; use .safetensors or .params")
     text = io.BytesIO()

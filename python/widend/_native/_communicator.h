@@ -34,8 +34,8 @@ class PythonCommunicator final : public Communicator {
 
   void all_reduce(const std::string& step, const Array& values) override {
     const Gil gil;
-    Py_DECREF(checked(PyObject_CallMethod(transport_, "all_reduce_in_place", "sN",
-                                          step.c_str(), wrap_(values))));
+    Py_DECREF(checked(
+        PyObject_CallMethod(transport_, "all_reduce_in_place", "sN", step.c_str(), wrap_(values))));
   }
 
   void report() noexcept override { call_with_error("report"); }

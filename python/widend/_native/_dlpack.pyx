@@ -153,8 +153,9 @@ def from_capsule(capsule):
     cdef Tensor* tensor = &plain.tensor if plain != NULL else &versioned.tensor
     names = [name for name, code in _TYPES.items() if code == (tensor.kind, tensor.bits)]
     if not names or tensor.lanes != 1 or tensor.device_type not in (CPU, CUDA, PINNED):
-        raise MXTypeError(f"from_dlpack: widend has no dtype of kind {tensor.kind} and {tensor.bits} "
-                      f"bits on a device of type {tensor.device_type}")
+        raise MXTypeError(
+            f"from_dlpack: widend has no dtype of kind {tensor.kind} and {tensor.bits} bits on a "
+            f"device of type {tensor.device_type}")
     cdef _cpp.Shape shape
     for axis in range(tensor.rank):
         shape.push_back(tensor.shape[axis])

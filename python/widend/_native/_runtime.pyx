@@ -11,7 +11,15 @@ from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t, raise_error
-from widend._native._handle cimport Handle, CommunicatorHandle, to_shape, unwrap, unwrap_all, wrap, wrap_all
+from widend._native._handle cimport (
+    CommunicatorHandle,
+    Handle,
+    to_shape,
+    unwrap,
+    unwrap_all,
+    wrap,
+    wrap_all,
+)
 
 import os
 import sys

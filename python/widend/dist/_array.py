@@ -53,20 +53,23 @@ class ShardedArray(NDArray):
         return self
 
     def _without_view(self) -> "ShardedArray":
-        """The same blocks, as an array that is no view."""
+        """An array on the same blocks that does not follow a base."""
         return self._of(self._local, self._mesh, self._spec)
 
     # ---- What it is ----
 
     @property
     def local(self) -> NDArray:
-        """This rank's block itself. That of a view which spans the ranks anew is read-only."""
+        """This rank's block, without a copy.
+
+        It is read-only for a view whose blocks are not part of its base's blocks.
+        """
         if self._view is None:
             return self._local
         if self._view.is_stale():
             raise MXValueError(
-                "local: this view's base has been written since, and its block needs the other "
-                "ranks to catch up; use the `local` of its copy()"
+                "local: this view's base has been written since the view was last used, and "
+                "updating it needs all ranks; use the `local` of its copy()"
             )
         if self._view.recorded or self._local.grad is not None:
             return self._local
@@ -74,17 +77,17 @@ class ShardedArray(NDArray):
 
     @property
     def local_slices(self) -> tuple[slice, ...]:
-        """Where that block lies in the whole array."""
+        """The slices of the whole array that this rank's block holds."""
         return tuple(slice(own.start, own.stop) for own in self._mesh._block(self._spec))
 
     @property
     def mesh(self) -> Mesh:
-        """The ranks that hold it."""
+        """The mesh whose ranks hold the array."""
         return self._mesh
 
     @property
     def spec(self) -> Spec:
-        """Its shape and layout."""
+        """The array's shape and layout, as a `Spec`."""
         return self._spec
 
     @property
@@ -99,27 +102,27 @@ class ShardedArray(NDArray):
 
     @property
     def partial(self) -> tuple[int, ...]:
-        """The mesh dimensions along which blocks are terms that have yet to be combined."""
+        """The mesh dimensions along which ranks hold partial results, not yet reduced."""
         return self._spec.partial
 
     @property
     def reduction(self) -> str:
-        """What combines those terms: 'sum', 'max' or 'min'."""
+        """What combines the partial results: 'sum', 'max' or 'min'."""
         return self._spec.reduction
 
     @property
     def ndim(self) -> int:
-        """The number of axes."""
+        """The array's number of axes."""
         return len(self._spec.shape)
 
     @property
     def stype(self) -> str:
-        """That of the blocks: 'default' or 'row_sparse'."""
+        """The storage type of the blocks: 'default' or 'row_sparse'."""
         return self._local.stype
 
     @property
     def writable(self) -> bool:
-        """Whether this rank's block is."""
+        """Whether this rank's block can be written."""
         return self._local.writable
 
     @property
@@ -159,7 +162,7 @@ class ShardedArray(NDArray):
 
     @contextlib.contextmanager
     def _collective_read(self, op: str) -> Iterator[None]:
-        """`_collective`, for a call that uses its values."""
+        """`_collective` for a call that reads the array, which is first brought up to date."""
         with self._collective(op):
             self._synchronize(f"{op}: the array")
             yield
@@ -169,7 +172,7 @@ class ShardedArray(NDArray):
         self._check_replicas(what)
 
     def _check_replicas(self, what: str, block: NDArray | None = None) -> None:
-        """Raises if replicas differ, in `block` if only that much of them matters."""
+        """Raises if the replicas differ. If only some values matter, `block` has those."""
         advice = {"ordinary": _replicas.OWN_VALUES, "gradient": _replicas.OWN_LOSSES}
         if self._origin in advice:
             own = self._local if block is None else block
@@ -182,7 +185,18 @@ class ShardedArray(NDArray):
     def reshard(
         self, dims_mapping: Sequence[int], partial: Sequence[int] = (), reduction: str = "sum"
     ) -> "ShardedArray":
-        """The same values in another layout. In its own layout, it is the array itself."""
+        """Returns the same values in another layout, or the array itself if it has that one.
+
+        Parameters
+        ----------
+        dims_mapping
+            For each axis, the mesh dimension that splits it, or -1 to keep it whole.
+        partial
+            The mesh dimensions along which ranks hold partial results, which have yet to be
+            reduced.
+        reduction
+            What combines the partial results: 'sum', 'max' or 'min'.
+        """
         with self._collective_read("reshard"):
             spec = layout_for(
                 "reshard", self._mesh, self.stype, self.shape, dims_mapping, partial, reduction
@@ -191,7 +205,10 @@ class ShardedArray(NDArray):
             return self._redistribute(spec, copy=spec != self._spec)
 
     def gather(self) -> NDArray:
-        """The whole array, on every rank. All must compute the same loss from it."""
+        """Returns the whole array as an NDArray, on every rank.
+
+        For backward, all ranks must compute the same loss from it.
+        """
         with self._collective_read("gather"):
             return self._redistribute(replicated(self.shape), copy=True)._local
 
@@ -203,14 +220,14 @@ class ShardedArray(NDArray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
         if copy is False:
             raise MXValueError(
-                "asarray: a sharded array has to be copied; only its `local` need not be"
+                "asarray: a sharded array has to be copied; only its `local` can be shared"
             )
         return np.asarray(self.asnumpy(), dtype)
 
     # ---- Autograd ----
 
     def detach(self) -> "ShardedArray":
-        """The same elements, cut off from autograd."""
+        """Returns an array with the same elements that autograd does not track."""
         if self._view is None:
             return self._of(self._local.detach(), self._mesh, self._spec, self._origin)
         with _collectives.recording(False):
@@ -220,11 +237,15 @@ class ShardedArray(NDArray):
         return result
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """As for an NDArray. The gradient is sharded as the array is."""
+        """Makes the array a leaf of autograd, with a `.grad` that is sharded as the array is.
+
+        `grad_req` and `stype` are as in `NDArray.attach_grad`.
+        """
         with self._collective(f"attach_grad({grad_req!r}, {stype!r})"):
             if self.reduction != "sum":
                 raise MXValueError(
-                    f"attach_grad: a partial {self.reduction} must first be made complete"
+                    f"attach_grad: the array is a partial {self.reduction}; reduce it first, with "
+                    "reshard(dims_mapping)"
                 )
             if stype == "csr":
                 raise MXTypeError("attach_grad: a sharded array's gradient cannot be csr")
@@ -234,7 +255,7 @@ class ShardedArray(NDArray):
 
     @property
     def grad(self) -> "ShardedArray | Any":
-        """The gradient buffer, or None without `attach_grad`."""
+        """The sharded array that backward writes the gradient into; None without `attach_grad`."""
         block = self._local.grad
         return None if block is None else self._as_gradient(block)
 
@@ -290,14 +311,14 @@ class ShardedArray(NDArray):
         self._dispatcher.setitem(self, key, value)
 
     def _copy_if_overlapping(self, other: NDArray) -> bool:
-        """All ranks must decide alike, so any sharded array counts as one that it overlaps."""
+        """All ranks must decide alike, so the array is taken to overlap any sharded array."""
         if other._is_sharded:
             self._local, self._view = self._local.copy(), None
         return other._is_sharded
 
 
 def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
-    """A caller's layout, checked."""
+    """The Spec for a layout that a caller gave. Raises if the mesh or `stype` cannot have it."""
     try:
         spec = Spec(*layout)
         mesh._block(spec)
@@ -310,7 +331,7 @@ def layout_for(op: str, mesh: Mesh, stype: str, *layout: Any) -> Spec:
 
 
 def on_mesh(array: NDArray, mesh: Mesh, op: str) -> ShardedArray:
-    """An ordinary array counts as replicated, once `_check_replicas` has found that it is."""
+    """The array as a ShardedArray. An ordinary one is replicated, which is checked on use."""
     if not isinstance(array, ShardedArray):
         return ShardedArray._of(array, mesh, replicated(array.shape), "ordinary")
     if array.mesh != mesh:

@@ -31,10 +31,20 @@ _NAME = "ShardedEmbeddingBags"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PartitionStats:
-    """What this rank asks of the owners, after repeats in a bag are merged and before any cut.
+    """The sizes of the partitions that this rank sends to the ranks that own the rows.
 
-    The first two have a row for each table and a column for each owner. The others have a number
-    for each table: its ids for all owners together, and how many were dropped, before merging.
+    They are counted after repeats in a bag are merged, and before any cut into minibatches.
+
+    Parameters
+    ----------
+    max_ids_per_partition
+        The number of ids, with a row for each table and a column for each owner.
+    max_unique_ids_per_partition
+        The number of distinct ids, in the same shape.
+    required_buffer_size
+        For each table, its ids for all owners together.
+    id_drop_counters
+        For each table, how many ids were dropped, counted before merging.
     """
 
     __module__ = "widend.dist"
@@ -46,7 +56,7 @@ class PartitionStats:
 
 
 class PreprocessedInput:
-    """One rank's samples, after their ids have gone to the owners. It may be reused."""
+    """One rank's batch, as `ShardedEmbeddingBags.preprocess` returns it. It may be reused."""
 
     __module__ = "widend.dist"
     _routed: _sharding.RoutedBatch
@@ -56,7 +66,7 @@ class PreprocessedInput:
 
     @property
     def num_minibatches(self) -> int:
-        """How many rounds of exchanges the limits need. It is the same on all ranks."""
+        """How many minibatches the partition limits cut the batch into, the same on all ranks."""
         return self._routed.minibatches()
 
     @functools.cached_property
@@ -86,17 +96,50 @@ def _limits(ids: Any, unique_ids: Any, drops: Any) -> tuple[int, int, bool]:
 
 
 class ShardedEmbeddingBags(Tables):
-    """`EmbeddingBags` whose tables are spread over all the ranks of a mesh, whatever its shape.
+    """`EmbeddingBags` whose tables are spread over all the ranks of a mesh.
 
-    `sharding` is 'row' (row id lives on rank id mod ranks), 'column', 'table' (each table whole on
-    one rank) or 'auto', which mixes those to balance memory. The other keywords are those of
-    `EmbeddingBags`. It trains as that would on the ranks' samples together.
+    It trains as `EmbeddingBags` would on the ranks' samples together, and takes the same optimizer
+    settings as keywords. A partition is the ids that one rank asks of one owner for one table. If
+    any is over a limit, the batch is cut into minibatches, with the same result.
 
-    A partition is what one rank asks of one owner for one table. If any has more ids, or more
-    distinct ones, than the limits allow, the batch is cut into minibatches, with the same result.
-    With `allow_id_dropping`, its highest ids are dropped and counted instead.
+    `weights` and `keys` give this rank's part, and need no other rank. All ranks must call the
+    other methods together.
 
-    `weights` and `keys` give this rank's part, and need no other rank. All ranks call the rest.
+    Parameters
+    ----------
+    tables
+        A (rows, dim) pair for each table. With rows=None a table grows, and any int64 is a key of
+        it.
+    mesh
+        The ranks that share the tables. Its shape does not matter.
+    sharding
+        'row' (row id lives on rank id mod ranks), 'column', 'table' (each table whole on one rank)
+        or 'auto', which mixes those to balance memory.
+    max_ids_per_partition
+        The most ids in a partition. None is no limit.
+    max_unique_ids_per_partition
+        The most distinct ids in a partition. None is no limit.
+    allow_id_dropping
+        Whether a partition that is over a limit drops and counts its highest ids, instead of being
+        cut into minibatches.
+    feature_table_map
+        The table that each feature reads. By default feature f reads table f.
+    pooling
+        How a bag's rows are combined: 'sum', 'mean', 'sqrtn' or 'none'.
+    optimizer
+        'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'partial_rowwise_adam', 'lamb',
+        'partial_rowwise_lamb' or 'lars'. With None nothing is updated, and tables that have
+        `attach_grad` receive gradients.
+    dtype
+        The dtype of the tables.
+    init
+        'uniform' (within 1 / sqrt(dim) of zero) or 'zeros', which takes memory only where rows are
+        written.
+    seed
+        The seed of the initial values and of stochastic rounding. By default it is drawn from
+        `mx.random`'s stream.
+    ctx
+        The device. By default it is the current context.
     """
 
     __module__ = "widend.dist"
@@ -174,10 +217,18 @@ class ShardedEmbeddingBags(Tables):
         offsets: NDArray | ArrayLike,
         per_sample_weights: NDArray | ArrayLike | None = None,
     ) -> PreprocessedInput:
-        """Checks this rank's samples, merges repeats, and sends the ids to their owners.
+        """Checks this rank's samples, merges repeats, and sends the ids to the ranks that own them.
 
-        The arguments are as for calling `EmbeddingBags`, and are copied. Ranks may have any numbers
-        of samples, or none.
+        The arguments are copied. Ranks may have any numbers of samples, or none.
+
+        Parameters
+        ----------
+        indices
+            The ids of all bags, one bag after another.
+        offsets
+            Where each bag starts in `indices`, and where the last one ends.
+        per_sample_weights
+            A factor for the row of each id.
         """
         batch = object.__new__(PreprocessedInput)
         name = f"{_NAME}.preprocess"
@@ -188,7 +239,10 @@ class ShardedEmbeddingBags(Tables):
         return batch
 
     def __call__(self, batch: PreprocessedInput) -> NDArray:
-        """This rank's samples, pooled. Backward sums all ranks' gradients, and all must run it."""
+        """Pools the bags of this rank's `batch`, which comes from `preprocess`.
+
+        Backward sums the gradients of all ranks, and all must run it.
+        """
         with self._mesh._transport.collective(_NAME):
             if not isinstance(batch, PreprocessedInput):
                 raise MXTypeError(
@@ -197,7 +251,7 @@ class ShardedEmbeddingBags(Tables):
             return self._sharded.forward(batch._routed)
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
-        """A copy of some whole rows of any table. Each rank may ask for different ones, or none."""
+        """Returns a copy of the rows `ids` of table `t`. Ranks may ask for other ids, or none."""
         name = f"{_NAME}.rows"
         with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:
             table = self._untracked_table(t)
@@ -206,7 +260,10 @@ class ShardedEmbeddingBags(Tables):
             )
 
     def save(self, path: Path) -> None:
-        """Writes a checkpoint into a folder that all ranks see, replacing the last atomically."""
+        """Writes a checkpoint into the folder `path`, which all ranks must see.
+
+        An earlier checkpoint there is replaced atomically.
+        """
         transport, name = self._mesh._transport, f"{_NAME}.save"
         with transport.collective(name):
             folder = checked_path(path, f"{name}: `path`:")
@@ -241,7 +298,26 @@ class ShardedEmbeddingBags(Tables):
         *,
         ctx: Context | None = None,
     ) -> "ShardedEmbeddingBags":
-        """What this class or `EmbeddingBags` saved, by default sharded as it was, or by row."""
+        """Loads what this class or `EmbeddingBags` saved, onto any number of ranks.
+
+        Parameters
+        ----------
+        path
+            The checkpoint's folder, or the file of unsharded bags.
+        mesh
+            The ranks that share the tables. Its shape does not matter.
+        sharding
+            How to spread the tables; by default as they were saved, or by row.
+        max_ids_per_partition
+            The most ids in a partition. None is no limit.
+        max_unique_ids_per_partition
+            The most distinct ids in a partition. None is no limit.
+        allow_id_dropping
+            Whether a partition that is over a limit drops and counts its highest ids, instead of
+            being cut into minibatches.
+        ctx
+            The device. By default it is the current context.
+        """
         self, name = object.__new__(cls), f"{_NAME}.load"
         with checked_mesh(mesh, name)._transport.collective(name):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)

@@ -1,4 +1,4 @@
-"""One call of an operator on sharded arrays: by the letters of a rule, or on gathered copies."""
+"""One call of an operator on sharded arrays: run by an EinsumRule, or on gathered copies."""
 
 import ast
 import dataclasses
@@ -44,7 +44,7 @@ def as_list(results: Any) -> list[Any]:
 
 
 def describe(value: Any) -> str:
-    """Text that differs between ranks if a parameter or a key does."""
+    """A parameter or a key as text, which differs between ranks if the value does."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.dtype == object):
         value = value.tolist()
     if isinstance(value, (tuple, list)):
@@ -147,7 +147,7 @@ def _warn_of_gathering(call: Call, array: ShardedArray, why: str) -> None:
 
 
 def in_layouts(call: Call, specs: Sequence[Spec]) -> list[ShardedArray]:
-    """An array that is given twice is moved once."""
+    """The call's inputs, redistributed to `specs`. An array that is given twice is moved once."""
     moved: dict[tuple[int, Spec], ShardedArray] = {}
     for array, spec in zip(call.arrays, specs, strict=True):
         if (id(array), spec) not in moved:
@@ -172,14 +172,14 @@ def blocks_for(call: Call, specs: Sequence[Spec], upcasts: bool = False) -> list
 
 
 def assignment_for(call: Call, rule: EinsumRule) -> Assignment:
-    """In a conflict, the larger arrays stay where they are."""
+    """The mesh dimension of each label. In a conflict, the larger arrays keep their layouts."""
     arrays = call.arrays
     priority = sorted(range(len(arrays)), key=lambda i: -nbytes(arrays[i]))
     return rule.assign([array.spec for array in arrays], priority)
 
 
 def from_block(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
-    """The block itself gives the extents that are not split, and MXNet's (1,) for no axes."""
+    """A result's block as a ShardedArray. The block gives the extents that are not split."""
     mapping = spec.dims_mapping or (-1,) * block.ndim
     shape = [n if mapping[axis] < 0 else spec.shape[axis] for axis, n in enumerate(block.shape)]
     if tuple(shape) != spec.shape:
@@ -188,19 +188,19 @@ def from_block(mesh: Mesh, block: NDArray, spec: Spec) -> ShardedArray:
 
 
 def as_replicated(mesh: Mesh, block: NDArray) -> ShardedArray:
-    """For what all ranks have computed alike."""
+    """A block that all ranks have computed alike, as a replicated array."""
     return ShardedArray._of(block, mesh, replicated(block.shape))
 
 
 def result_dtypes(call: Call, function: Callable[..., Any] | None = None) -> list[Any]:
-    """Those that the ordinary operator gives."""
+    """The dtypes of the results that the operator gives on ordinary arrays."""
     samples = [nd.zeros((1,) * array.ndim, array.context, array.dtype) for array in call.arrays]
     with _collectives.recording(False):
         return [result.dtype for result in as_list((function or call.run_locally)(*samples))]
 
 
 def sums_halves(call: Call, inputs: Sequence[Spec], output: Spec) -> bool:
-    """Whether ranks would add up 16-bit terms, of the result or of an input's gradient."""
+    """Whether ranks would add up 16-bit partial sums, of the result or of an input's gradient."""
     halves = [
         spec
         for array, spec in zip(call.arrays, inputs, strict=True)
@@ -217,7 +217,10 @@ def sums_halves(call: Call, inputs: Sequence[Spec], output: Spec) -> bool:
 def run_by_rule(
     call: Call, rule: EinsumRule, function: Callable[..., Any] | None = None
 ) -> list[ShardedArray]:
-    """Results beyond the letters' outputs are like the last of those."""
+    """Redistributes the inputs as `rule` asks, and runs the operator on each rank's blocks.
+
+    Results beyond the rule's outputs are laid out as the last of those.
+    """
     inputs, outputs = rule.layouts(
         [array.spec for array in call.arrays], assignment_for(call, rule)
     )

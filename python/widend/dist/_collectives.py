@@ -1,7 +1,7 @@
 """Communication that autograd flows through.
 
 The gradient of a sharded array has its `dims_mapping`, and no partial: every replica, and every
-term of a sum, holds the whole gradient of its block. A term of a max or a min holds its share.
+partial sum, holds the whole gradient of its block. A partial max or min holds its share.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from widend.nd._casting import check_castable
 
 @contextlib.contextmanager
 def recording(on: bool) -> Iterator[None]:
-    """Unlike autograd's scopes, it leaves the training mode alone."""
+    """A scope that turns recording on or off and, unlike autograd's, keeps the training mode."""
     before = _runtime.set_recording(on)
     try:
         yield
@@ -40,7 +40,7 @@ def with_gradient(
 
 
 def compare_gradients(mesh: Mesh, dy: NDArray, spec: Spec) -> None:
-    """Before a step that takes any replica of a gradient for all of them."""
+    """Raises if the replicas of a gradient differ, before a step that uses only one of them."""
     what = f"backward: the gradient of {spec}"
     _replicas.check_equal(mesh, dy, spec, what, _replicas.OWN_LOSSES)
 
@@ -59,13 +59,13 @@ def shares_of(mesh: Mesh, dy: NDArray, ties: NDArray, counts: NDArray, partials:
 
 
 def ties_with(block: NDArray, extremes: NDArray) -> NDArray:
-    """A NaN is the extreme of any values that include it."""
+    """A mask of the elements that equal the max or min. A NaN always counts as one."""
     ties: NDArray = nd.logical_or(block == extremes, block != block)
     return ties
 
 
 def masked_like(copy: NDArray, source: NDArray) -> NDArray:
-    """Elements of a comparison's result must still select, and not name positions."""
+    """Marks `copy` as a mask if `source` is one, so that it still selects as an index."""
     if source._is_mask:
         copy._mark_as_mask()
     return copy
@@ -80,7 +80,7 @@ def reshard(mesh: Mesh, block: NDArray, source: Spec, target: Spec, copy: bool =
         return reshard(mesh, whole, without_partial(source), target)
     with recording(False):
         result = redistribute(mesh, block, source, target)
-        # Whether it is shared must not depend on the rank, as it would for the terms of a sum.
+        # Whether it is shared must not depend on the rank, as it would for a partial sum.
         if result is block and (copy or target.partial):
             result = block.copy()
         result = masked_like(result, block)
@@ -99,7 +99,7 @@ def reshard(mesh: Mesh, block: NDArray, source: Spec, target: Spec, copy: bool =
 
 
 def all_reduce_gradient(mesh: Mesh, block: NDArray, spec: Spec, dims: Collection[int]) -> NDArray:
-    """For replicas that go into different work along those dimensions: their gradients add up."""
+    """The block itself, whose gradient is summed over the replicas along `dims`."""
     if not _runtime.is_recording() or all(mesh.shape[dim] == 1 for dim in dims):
         return block
     partials = Spec(spec.shape, spec.dims_mapping, sorted(dims))

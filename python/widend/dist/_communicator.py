@@ -41,6 +41,8 @@ def _status_of(error: BaseException) -> tuple[str, str]:
 
 
 class Communicator:
+    """An MPI communicator whose collective calls succeed on all ranks or raise on all."""
+
     def __init__(self, mpi: Any, comm: Any) -> None:
         self.mpi, self.comm = mpi, comm
         self.rank: int = comm.Get_rank()
@@ -53,7 +55,7 @@ class Communicator:
 
     @contextlib.contextmanager
     def in_flight(self) -> Iterator[None]:
-        """Around messages in flight, which cannot be called back."""
+        """A scope with messages in flight. MPI cannot cancel them, so an error here is fatal."""
         try:
             yield
         except BaseException as error:
@@ -93,7 +95,7 @@ class Communicator:
         return statuses
 
     def _known_to_all(self, error: BaseException) -> bool:
-        """Also notes that from now on it is."""
+        """Whether all ranks have been told of an error. It marks the error as told."""
         communicators = vars(error).setdefault("_communicators", set())
         known = id(self) in communicators
         communicators.add(id(self))
@@ -153,11 +155,11 @@ class Communicator:
             ]
 
     def wait_for_report(self, error: BaseException | None) -> None:
-        """Waits until they have heard."""
+        """Waits until the other ranks have received what `report` sent."""
         self.finish_report(None)
 
     def finish_report(self, seconds: float | None) -> bool:
-        """`wait_for_report` with a time limit, after which the job must be aborted."""
+        """`wait_for_report` with a time limit. If it returns False, the job must be aborted."""
         requests, self._pending_report = self._pending_report, []
         if requests:
             with self.in_flight():

@@ -30,10 +30,18 @@ def _as_ndarray(values: Any) -> NDArray:
 
 
 def shard(array: NDArray | Any, mesh: Mesh, dims_mapping: Sequence[int]) -> ShardedArray:
-    """A copy of each rank's block of an array that all of them have.
+    """Splits an array that every rank has, and returns a sharded array of copies of its blocks.
 
-    `dims_mapping` gives each axis the mesh dimension that splits it, or -1. Blocks are cut as
-    `numpy.array_split` cuts.
+    Blocks are cut as `numpy.array_split` cuts.
+
+    Parameters
+    ----------
+    array
+        An NDArray, or anything that `nd.array` takes, with the same values on all ranks.
+    mesh
+        The ranks that hold the array.
+    dims_mapping
+        For each axis, the mesh dimension that splits it, or -1 to keep it whole.
     """
     with checked_mesh(mesh, "shard")._transport.collective("shard"):
         whole = on_mesh(_as_ndarray(array), mesh, "shard")
@@ -51,7 +59,23 @@ def from_local(
     partial: Sequence[int] = (),
     reduction: str = "sum",
 ) -> ShardedArray:
-    """The array of `shape` of which `block` is this rank's part. An NDArray is not copied."""
+    """Returns the sharded array that is made of the blocks which the ranks already hold.
+
+    Parameters
+    ----------
+    block
+        This rank's block. An NDArray is not copied.
+    mesh
+        The ranks that hold the array.
+    dims_mapping
+        For each axis, the mesh dimension that splits it, or -1 to keep it whole.
+    shape
+        The whole array's shape.
+    partial
+        The mesh dimensions along which ranks hold partial results, which have yet to be reduced.
+    reduction
+        What combines the partial results: 'sum', 'max' or 'min'.
+    """
     with checked_mesh(mesh, "from_local")._transport.collective("from_local"):
         if isinstance(block, ShardedArray):
             raise MXTypeError("from_local: `block` is sharded already; pass its `local`")
@@ -75,7 +99,21 @@ def zeros(
     dtype: Any = None,
     ctx: Context | None = None,
 ) -> ShardedArray:
-    """Zeros, float32 by default. A block takes memory only where it is written."""
+    """Returns a sharded array of zeros. A block takes memory only where it is written.
+
+    Parameters
+    ----------
+    shape
+        The whole array's shape.
+    mesh
+        The ranks that hold the array.
+    dims_mapping
+        For each axis, the mesh dimension that splits it, or -1 to keep it whole.
+    dtype
+        The dtype of the elements, float32 by default.
+    ctx
+        The device. By default it is the current context.
+    """
     with checked_mesh(mesh, "zeros")._transport.collective("zeros"):
         spec = layout_for("zeros", mesh, "default", shape, dims_mapping)
         return _agreed("zeros", nd.zeros(mesh._block_shape(spec), ctx, dtype), mesh, spec)
@@ -90,7 +128,25 @@ def uniform(
     dtype: Any = None,
     ctx: Context | None = None,
 ) -> ShardedArray:
-    """The values that `nd.random.uniform` would draw on rank 0. No rank holds them all."""
+    """Returns a sharded array of the values that `nd.random.uniform` would draw on rank 0.
+
+    Parameters
+    ----------
+    shape
+        The whole array's shape.
+    mesh
+        The ranks that hold the array.
+    dims_mapping
+        For each axis, the mesh dimension that splits it, or -1 to keep it whole.
+    low
+        The lower limit.
+    high
+        The upper limit, which is never drawn.
+    dtype
+        The dtype of the elements, float32 by default.
+    ctx
+        The device. By default it is the current context.
+    """
     array = zeros(shape, mesh, dims_mapping, dtype, ctx)
     nd.random.uniform(low, high, out=array)
     return array
@@ -105,7 +161,25 @@ def normal(
     dtype: Any = None,
     ctx: Context | None = None,
 ) -> ShardedArray:
-    """The values that `nd.random.normal` would draw on rank 0. No rank holds them all."""
+    """Returns a sharded array of the values that `nd.random.normal` would draw on rank 0.
+
+    Parameters
+    ----------
+    shape
+        The whole array's shape.
+    mesh
+        The ranks that hold the array.
+    dims_mapping
+        For each axis, the mesh dimension that splits it, or -1 to keep it whole.
+    loc
+        The mean.
+    scale
+        The standard deviation.
+    dtype
+        The dtype of the elements, float32 by default.
+    ctx
+        The device. By default it is the current context.
+    """
     array = zeros(shape, mesh, dims_mapping, dtype, ctx)
     nd.random.normal(loc, scale, out=array)
     return array

@@ -1,4 +1,4 @@
-"""The merge behind every layout rule: axes have letters, as in einsum, which get mesh dims."""
+"""The basis of every layout rule: axes have labels, as in einsum, which get mesh dimensions."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from widend.dist._spec import Spec
 # For any axes. Rules keep j, k, m and n for particular ones.
 LABELS = "abcdefghilopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-# The mesh dimension of each letter that is split.
+# The mesh dimension of each label that is split.
 Assignment = dict[str, int]
 
 
@@ -31,7 +31,7 @@ class AxisSplit(NamedTuple):
 
 
 def merge_greedy(splits: Sequence[AxisSplit]) -> Assignment:
-    """Grants each claim whose letter and mesh dimension are both still free."""
+    """Accepts each split, in order, whose label and mesh dimension are both still free."""
     assignment: Assignment = {}
     for split in splits:
         if split.label not in assignment and split.dim not in assignment.values():
@@ -40,7 +40,7 @@ def merge_greedy(splits: Sequence[AxisSplit]) -> Assignment:
 
 
 def merge_consistent(splits: Sequence[AxisSplit]) -> Assignment:
-    """`merge_greedy`, unless one letter claims two mesh dimensions."""
+    """`merge_greedy`, but raises if one label is split along two mesh dimensions."""
     first: dict[str, AxisSplit] = {}
     for split in splits:
         other = first.setdefault(split.label, split)
@@ -53,7 +53,7 @@ def merge_consistent(splits: Sequence[AxisSplit]) -> Assignment:
 
 
 def merge_exclusive(splits: Sequence[AxisSplit]) -> Assignment:
-    """`merge_consistent`, unless two letters claim one mesh dimension."""
+    """`merge_consistent`, but raises if two labels are split along one mesh dimension."""
     first: dict[int, AxisSplit] = {}
     for split in splits:
         other = first.setdefault(split.dim, split)
@@ -66,12 +66,12 @@ def merge_exclusive(splits: Sequence[AxisSplit]) -> Assignment:
 
 @dataclasses.dataclass(frozen=True)
 class EinsumRule:
-    """A string for each operand. An axis written `_` has no letter, and is never split."""
+    """Einsum subscripts for each operand. An axis written `_` has no label, and is never split."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
-    unsplit: str = ""  # Letters that are never split either.
-    reduction: str = "sum"  # What combines the results along a letter that an output lacks.
+    unsplit: str = ""  # Labels that are never split either.
+    reduction: str = "sum"  # What combines the results along a label that an output lacks.
     passes_partial: bool = False
     merge: Callable[[Sequence[AxisSplit]], Assignment] = merge_consistent  # Forward only.
 
@@ -83,7 +83,7 @@ class EinsumRule:
                     yield AxisSplit(label, dim, operand, axis, spec.shape[axis], side)
 
     def extents(self, specs: Sequence[Spec]) -> dict[str, int]:
-        """Each letter's extent. Raises if the inputs disagree on one."""
+        """The extent of each label. Raises if the inputs disagree on one."""
         found: dict[str, tuple[int, int, int]] = {}
         for operand, (subscripts, spec) in enumerate(zip(self.inputs, specs, strict=True)):
             if len(subscripts) != len(spec.shape):
@@ -100,7 +100,7 @@ class EinsumRule:
         return {label: entry[0] for label, entry in found.items()} | {"_": 1}
 
     def assign(self, specs: Sequence[Spec], priority: Sequence[int] | None = None) -> Assignment:
-        """With a `priority`, a conflict is settled in favour of the inputs earliest in it."""
+        """Chooses the labels' mesh dimensions. In a conflict, inputs early in `priority` win."""
         self.extents(specs)
         splits = list(self._splits("input", specs))
         try:
@@ -113,7 +113,7 @@ class EinsumRule:
     def layouts(
         self, specs: Sequence[Spec], dims: Assignment, partial: bool = True
     ) -> tuple[list[Spec], list[Spec]]:
-        """Those of the inputs and of the outputs."""
+        """The layouts of the inputs and of the outputs, when labels are split along `dims`."""
         extents = self.extents(specs)
         passed = (specs[0].partial, specs[0].reduction) if partial and self.passes_partial else ()
 

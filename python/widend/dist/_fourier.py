@@ -20,15 +20,15 @@ _NORMS = ("backward", "ortho", "forward")
 
 
 def _field_shape(op: str, shape: Sequence[int], real: bool, n: int | None) -> tuple[int, ...]:
-    """From that of a spectrum."""
+    """The shape of the field whose spectrum has `shape`."""
     if not real:
         return tuple(shape)
     with error_prefix(f"{op}: `n`"):
         length = 2 * (shape[-1] - 1) if n is None else _arguments.integer(n)
         if length < 1 or length // 2 + 1 != shape[-1]:
             raise ValueError(
-                f"is {length}, but {shape[-1]} frequencies come from a real axis of "
-                f"{2 * shape[-1] - 1}, or of one less"
+                f"is {length}, but {shape[-1]} frequencies come from a real axis of length "
+                f"{2 * shape[-1] - 2} or {2 * shape[-1] - 1}"
             )
     return (*shape[:-1], length)
 
@@ -86,28 +86,65 @@ def _transform(
 
 
 def pfft3d(x: ShardedArray, norm: str | None = "backward") -> ShardedArray:
-    """The Fourier transform of an X pencil's last three axes, as a Z pencil.
+    """Returns the Fourier transform of a field's last three axes, as a Z pencil.
 
     For a lone field it equals `numpy.fft.fftn(x, norm=norm).transpose(1, 2, 0)`. A matrix whose
     last axis is whole gives its transposed 2-D transform. Real input gives a complex result.
+
+    Parameters
+    ----------
+    x
+        The field, as an X pencil.
+    norm
+        Which direction divides by the number of points: 'backward' or 'forward', or 'ortho' for its
+        square root in both.
     """
     return _transform("pfft3d", x, norm, inverse=False, real=False)
 
 
 def pifft3d(x: ShardedArray, norm: str | None = "backward") -> ShardedArray:
-    """The inverse of `pfft3d`: from a Z pencil to a complex X pencil."""
+    """Returns the inverse of `pfft3d`, as a complex X pencil.
+
+    Parameters
+    ----------
+    x
+        The spectrum, as a Z pencil.
+    norm
+        Which direction divides by the number of points: 'backward' or 'forward', or 'ortho' for its
+        square root in both.
+    """
     return _transform("pifft3d", x, norm, inverse=True, real=False)
 
 
 def prfft3d(x: ShardedArray, norm: str | None = "backward") -> ShardedArray:
-    """`pfft3d` of a real field, with only the N // 2 + 1 lowest frequencies of its last axis."""
+    """Returns `pfft3d` of a real field, with the N // 2 + 1 lowest frequencies of its last axis.
+
+    Parameters
+    ----------
+    x
+        The real field, as an X pencil.
+    norm
+        Which direction divides by the number of points: 'backward' or 'forward', or 'ortho' for its
+        square root in both.
+    """
     return _transform("prfft3d", x, norm, inverse=False, real=True)
 
 
 def pirfft3d(
     x: ShardedArray, norm: str | None = "backward", *, n: int | None = None
 ) -> ShardedArray:
-    """The inverse of `prfft3d`. `n` is the real field's last extent, which by default is even."""
+    """Returns the inverse of `prfft3d`, as a real X pencil.
+
+    Parameters
+    ----------
+    x
+        The spectrum, as a Z pencil.
+    norm
+        Which direction divides by the number of points: 'backward' or 'forward', or 'ortho' for its
+        square root in both.
+    n
+        The length of the real field's last axis, which by default is even.
+    """
     return _transform("pirfft3d", x, norm, inverse=True, real=True, n=n)
 
 

@@ -70,7 +70,10 @@ class _Copies(NamedTuple):
 
 
 def _copies(mesh: Mesh, spec: Spec, axis: int, width: int, periodic: bool) -> Iterator[_Copies]:
-    """One for each side, and each time round the axis. A halo may reach past several blocks."""
+    """The copies that fill an axis's halos: a set for each side, and each wrap around the axis.
+
+    A halo may reach past several blocks.
+    """
     ranks = ranks_along([spec.dims_mapping[axis]], mesh.rank, mesh.shape)
     extent = spec.shape[axis] - 2 * width * len(ranks)
     if width == 0 or extent == 0:
@@ -146,10 +149,17 @@ def _adjoint(mesh: Mesh, spec: Spec, dy: NDArray, halos: list[tuple[int, bool]])
 def halo_exchange(
     x: ShardedArray, widths: int | Sequence[int], periodic: bool | Sequence[bool] = True
 ) -> ShardedArray:
-    """A copy in which each block's halos hold its neighbours' cells, corners included.
+    """Returns a copy in which each block's halos hold its neighbours' cells, corners included.
 
-    Blocks already have their halos: see `halo_pad`. `widths` has one for each of the first axes; a
-    lone number is for axes 0 and 1. Beyond the ends of an axis that is not `periodic` are zeros.
+    Parameters
+    ----------
+    x
+        A sharded array whose blocks already have their halos: see `halo_pad`.
+    widths
+        The halo's width along each of the first axes. A lone number is for axes 0 and 1.
+    periodic
+        For all axes or for each, whether it wraps around. Beyond the ends of one that does not are
+        zeros.
     """
     op = "halo_exchange"
     with checked_field(x, op)._collective_read(op):
@@ -169,7 +179,10 @@ def halo_exchange(
 
 
 def halo_pad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
-    """A copy in which each block has halos of zeros, on both sides of each of the first axes."""
+    """Returns a copy of `x` in which each block has halos of zeros on both sides.
+
+    `widths` has the halo's width along each of the first axes. A lone number is for axes 0 and 1.
+    """
     with checked_field(x, "halo_pad")._collective_read(f"halo_pad by {widths}"):
         sizes = _checked_widths("halo_pad", x, widths, padded=False)
         spec = _resized(x, sizes, 1)
@@ -183,7 +196,7 @@ def halo_pad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
 
 
 def halo_unpad(x: ShardedArray, widths: int | Sequence[int]) -> ShardedArray:
-    """A copy without each block's halos."""
+    """Returns a copy of `x` without its blocks' halos, whose `widths` are as in `halo_pad`."""
     with checked_field(x, "halo_unpad")._collective_read(f"halo_unpad by {widths}"):
         sizes = _checked_widths("halo_unpad", x, widths, padded=True)
         inside = _interior(x._local.shape, sizes)

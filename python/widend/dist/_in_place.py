@@ -27,13 +27,13 @@ _CHECK_VALUES = ("div", "divide", "power")
 
 
 def same_shape_rule(call: Call) -> EinsumRule:
-    """For arrays of one shape."""
+    """The rule of an elementwise call on arrays of one shape."""
     subscripts = _rules.subscripts_for(call.shapes[0])
     return EinsumRule([subscripts] * len(call.arrays), [subscripts])
 
 
 def _layouts_as(call: Call, rule: EinsumRule, model: ShardedArray) -> tuple[list[Spec], Spec]:
-    """Those of the inputs and the output, if that is to be split as `model` is."""
+    """The layouts of the inputs and the output, if the output is to be split as `model` is."""
     pairs = zip(rule.outputs[0], model.dims_mapping, strict=False)
     dims = {label: dim for label, dim in pairs if dim >= 0 and label not in f"_{rule.unsplit}"}
     inputs, outputs = rule.layouts([array.spec for array in call.arrays], dims)
@@ -128,7 +128,7 @@ def sampler(call: Call) -> list[ShardedArray]:
 
 
 def _drawn_like(call: Call, draw: Callable[[NDArray], NDArray]) -> ShardedArray:
-    """`draw` gets ones."""
+    """Random values with the first input's layout. `draw` is given an array of ones."""
     array = call.arrays[0]
     block, spec = empty(array._local.shape, array), without_partial(array.spec)
     with _collectives.recording(False):

@@ -112,7 +112,7 @@ def _from_rows(array: ShardedArray, rows: NDArray, rest: list[Any]) -> Any:
 
 
 def _read_copy(array: ShardedArray, key: Any) -> Any:
-    """Always a copy."""
+    """`array[key]`, always as a copy."""
     key = _shortened(key, array.ndim)
     entries = _basic(array, key)
     call = Call(array.mesh, OPS["_getitem"], [array], {}, [])
@@ -136,7 +136,7 @@ def _read_copy(array: ShardedArray, key: Any) -> Any:
 
 
 def _synchronized_key(key: Any) -> Any:
-    """With its sharded arrays up to date, and those that are masks as bool."""
+    """The key with its sharded arrays up to date, and those that are masks as bool."""
     if isinstance(key, tuple):
         return tuple(map(_synchronized_key, key))
     if not isinstance(key, ShardedArray):

@@ -77,7 +77,7 @@ def _look_up(
 
 
 def _without_columns(table: ShardedArray) -> NDArray:
-    """On this an operator checks ids as it would on the whole table, at no cost."""
+    """A stand-in with no columns, on which an operator checks ids as it would on the table."""
     return nd.zeros((table.shape[0], 0), table.context, table.dtype, table.stype)
 
 

@@ -16,7 +16,7 @@ def coordinates_of(rank: int, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def ranks_along(dims: Collection[int], rank: int, shape: Sequence[int]) -> list[int]:
-    """The ascending ranks whose place differs from that of `rank` only in those dimensions."""
+    """The ascending ranks whose coordinates differ from those of `rank` only along `dims`."""
     steps = [
         [i * math.prod(shape[dim + 1 :]) for i in (range(shape[dim]) if dim in dims else [own])]
         for dim, own in enumerate(coordinates_of(rank, shape))
@@ -32,10 +32,16 @@ def _is_one_rank(shape: Any) -> bool:
 
 
 class Mesh:
-    """The ranks of an MPI communicator, by default the whole job, as a grid in row-major order.
+    """The ranks of an MPI communicator, arranged as a grid in row-major order.
 
-    One extent of `shape` may be -1, for whatever the others leave. Without mpiexec there is one
-    rank. Meshes of one shape on one communicator are equal.
+    Without mpiexec there is one rank. Meshes of one shape on one communicator are equal.
+
+    Parameters
+    ----------
+    shape
+        The number of ranks along each mesh dimension. One may be -1, for whatever the others leave.
+    comm
+        An mpi4py intracommunicator, by default the whole job.
     """
 
     __module__ = "widend.dist"
@@ -53,7 +59,7 @@ class Mesh:
                 or given.count(-1) > 1
             ):
                 raise ValueError(
-                    f"is {tuple(given)}, which is no grid of the {self.size} ranks that are running"
+                    f"is {tuple(given)}, which is not a grid of the {self.size} running ranks"
                 )
             self._transport.agree(f"Mesh({self._shape})")
         self._coordinates = coordinates_of(self.rank, self._shape)
@@ -75,7 +81,7 @@ class Mesh:
 
     @property
     def coordinates(self) -> tuple[int, ...]:
-        """This rank's place along each mesh dimension."""
+        """This rank's index along each mesh dimension."""
         return self._coordinates
 
     def __repr__(self) -> str:

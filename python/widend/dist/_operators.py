@@ -41,7 +41,7 @@ def _handles(*names: str) -> Callable[[Handler], Handler]:
 
 
 def _handles_by_rule(*names: str) -> Callable[[Callable[[Call], EinsumRule | None]], None]:
-    """For a function that gives a call's letters, or None where it has to be gathered."""
+    """Registers a function that gives a call's EinsumRule, or None if it must be gathered."""
 
     def register(rule: Callable[[Call], EinsumRule | None]) -> None:
         _handles(*names)(
@@ -195,7 +195,7 @@ def _fully_connected(call: Call) -> list[ShardedArray]:
         wide = [ShardedArray._of(upcast(x._local), x.mesh, x.spec) for x in call.arrays]
         (result,) = _fully_connected(call.on(call.op, wide, **call.params))
         return [ShardedArray._of(result._local.astype(dtype), call.mesh, result.spec)]
-    # Each term of a partial sum must not get the bias.
+    # The bias must be added once, and not to each rank's partial sum.
     adding = call.on(OPS["broadcast_add"], [*run_by_rule(plain, rule, product), bias[0]])
     return run_by_rule(adding, _rules.elementwise(*adding.shapes))
 
@@ -246,7 +246,7 @@ def _concat(call: Call) -> EinsumRule:
     return EinsumRule([subscripts] * len(call.arrays), [subscripts])
 
 
-# ---- Arranging ----
+# ---- Shapes and axes ----
 
 
 @_handles_by_rule("stack")

@@ -1,4 +1,4 @@
-"""Sums over ranks, whose terms must not overflow or be rounded before they are added."""
+"""Partial sums, which must not overflow or be rounded before the ranks add them up."""
 
 from typing import Any
 
@@ -15,25 +15,25 @@ def is_half(array: NDArray) -> bool:
 
 
 def upcast(array: NDArray) -> NDArray:
-    """In float32, if it has 16-bit floats. Operators compute in that anyway."""
+    """The array in float32 if it has 16-bit floats, which operators compute in anyway."""
     return array.astype("float32") if is_half(array) else array
 
 
 def is_partial(mesh: Mesh, spec: Spec) -> bool:
-    """Whether it has a partial over more than one rank."""
+    """Whether a layout has partial results on more than one rank."""
     return any(mesh.shape[dim] > 1 for dim in spec.partial)
 
 
 def downcast(array: ShardedArray, dtype: Any) -> ShardedArray:
-    """In `dtype`, and in the same layout. A sum is rounded once.
+    """The array in `dtype` and in the same layout, with each sum rounded only once.
 
-    If a term would change, they are added now, and the sum becomes the first rank's term.
+    If the cast would change a partial sum, they are added now, and the first rank holds the total.
     """
     mesh, spec, block = array.mesh, array.spec, array._local
     partials = block.astype(dtype, copy=False)
     if partials is not block and is_partial(mesh, spec):
         with _collectives.recording(False):
             changes = bool(nd.abs(partials.astype(block.dtype) - block).sum())
-        if mesh._transport.agree("rounding the terms of a sum", changes):
+        if mesh._transport.agree("rounding partial sums", changes):
             return downcast(array._redistribute(without_partial(spec)), dtype)._redistribute(spec)
     return ShardedArray._of(partials, mesh, spec)

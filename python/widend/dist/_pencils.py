@@ -23,7 +23,7 @@ class Pencil(NamedTuple):
     dims: tuple[int, ...]  # By the field's own axes, as are the shapes below.
 
     def spec(self, shape: Sequence[int]) -> Spec:
-        """That of the stored array. `shape` may have batch axes before the field's."""
+        """The layout of the stored array. `shape` may have batch axes before the field's."""
         batch = len(shape) - len(self.order)
         return Spec(
             [*shape[:batch], *(shape[batch + axis] for axis in self.order)],
@@ -113,11 +113,11 @@ def _transposed(
 
 
 def transpose_pencil(x: ShardedArray, kind: str) -> ShardedArray:
-    """Moves a field to the next pencil: `kind` is 'x_y', 'y_z', 'z_y' or 'y_x'.
+    """Moves the field `x` to the next pencil: `kind` is 'x_y', 'y_z', 'z_y' or 'y_x'.
 
     On its last three axes, the first two kinds equal `transpose(2, 0, 1)` and the others
-    `transpose(1, 2, 0)`. X and Z pencils have dims_mapping [0, 1, -1], and Y ones [1, 0, -1].
-    A matrix whose last axis is whole is transposed, and keeps its dims_mapping.
+    `transpose(1, 2, 0)`. X and Z pencils have dims_mapping [0, 1, -1], and Y ones [1, 0, -1]. A
+    matrix whose last axis is whole is transposed, and keeps its dims_mapping.
     """
     with checked_field(x, "transpose_pencil")._collective_read("transpose_pencil"):
         with error_prefix("transpose_pencil: `kind`"):

@@ -28,11 +28,11 @@ class Plan(NamedTuple):
 
     sends: dict[int, Ranges]
     receives: dict[int, Ranges]
-    partials: dict[int, int]  # Which of the terms that are being combined a source has.
+    partials: dict[int, int]  # Which of the partial results each source rank has.
 
 
 def overlap(own: Ranges, other: Ranges) -> Ranges:
-    """Counted from the start of `own`."""
+    """The intersection of two blocks, counted from the start of `own`."""
     pairs = zip(own, other, strict=True)
     return tuple(
         range(max(a.start, b.start) - a.start, min(a.stop, b.stop) - a.start) for a, b in pairs
@@ -57,7 +57,7 @@ def parts_exchanged(
 def plan_for(
     grid: tuple[int, ...], rank: int, source: Spec, target: Spec, reduced: tuple[int, ...]
 ) -> Plan:
-    """Of a block's replicas, each rank uses the one that is level with it."""
+    """The sends and receives of one rank. It reads the replica with its own coordinates."""
 
     def held(other: int) -> tuple[Ranges, Ranges]:
         there = coordinates_of(other, grid)
@@ -137,16 +137,16 @@ def effective_mapping(mesh: Mesh, mapping: Sequence[int]) -> list[int]:
 
 
 def redistribute(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDArray:
-    """It may be `block` itself."""
+    """This rank's block in the `target` layout. It may be `block` itself."""
     kept = (
         set(source.partial) & set(target.partial) if source.reduction == target.reduction else set()
     )
     reduced = [dim for dim in source.partial if dim not in kept and mesh.shape[dim] > 1]
-    # Terms that are added in two stages would be rounded in between.
+    # Partial sums that are added in two stages would be rounded in between.
     at_once = source.reduction == "sum" and _dtypes.NAMES[block._dtype_code] in _NARROW
     if at_once and reduced:
         kept, reduced = set(), [dim for dim in source.partial if mesh.shape[dim] > 1]
-    # Where the result is replicated, sending every term to every rank would cost ranks^2.
+    # Where the result is replicated, sending every partial to every rank would cost ranks^2.
     if block.stype == "default" and (everywhere := set(reduced) - split_dims(target)):
         everywhere = set(reduced) if at_once else everywhere
         group = ranks_along(everywhere, mesh.rank, mesh.shape)
@@ -159,7 +159,7 @@ def redistribute(mesh: Mesh, block: NDArray, source: Spec, target: Spec) -> NDAr
     ):
         move = _exchange_dense if block.stype == "default" else _exchange_rows
         block = move(mesh, block, source, target, tuple(reduced))
-    # Replicas are already the terms of a max or a min. Of a sum's, all but the first are zero.
+    # Replicas already make a partial max or min. For a partial sum, all but the first become zero.
     if target.reduction == "sum" and any(
         mesh.coordinates[dim] for dim in set(target.partial) - kept
     ):

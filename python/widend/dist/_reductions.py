@@ -61,7 +61,7 @@ def _wide_dtype(array: NDArray) -> str:
 
 
 def _wide_sums(call: Call, axes: list[int]) -> ShardedArray:
-    """Each rank's term in float64 or complex128, with no wide copy of its floats."""
+    """Each rank's partial sum in float64 or complex128, with no wide copy of its floats."""
 
     def local(block: NDArray) -> NDArray:
         if call.name == "nansum" or _is_integral(block) or not block.size:
@@ -98,7 +98,7 @@ def mean(call: Call) -> list[ShardedArray]:
     if not _spans_ranks(call, axes):
         return run_by_rule(call, _rule_for(call, axes, "sum"))
     (dtype,), sums = result_dtypes(call), _wide_sums(call, axes)
-    # Unless the terms are kept as they are, the whole sum is divided and rounded once.
+    # Unless the partial sums are kept as they are, the whole sum is divided and rounded once.
     own = sums if sums.dtype == array.dtype else sums._redistribute(without_partial(sums.spec))
     means = (own._local / count).astype(dtype, copy=False)
     return [ShardedArray._of(means, call.mesh, own.spec)._redistribute(sums.spec)]
@@ -167,7 +167,7 @@ def norm(call: Call) -> list[ShardedArray]:
         )
         if not autograd.is_recording():
             return norms(block)
-        # A block of zeros has no slope, so ones take its place and their norm is left out.
+        # The norm has no derivative at zero, so a block of zeros counts as ones, times 0.
         is_zero = norms(block.detach()) == 0
         kept: NDArray = 1 - is_zero
         return norms(block + is_zero.astype(block.dtype)) * kept

@@ -1,4 +1,4 @@
-"""The layout rules. Each gives the letters of a call from its inputs' shapes. They need no MPI."""
+"""The layout rules. Each gives a call's EinsumRule from its inputs' shapes. They need no MPI."""
 
 import functools
 import inspect
@@ -78,13 +78,13 @@ def elementwise(*shapes: Shape) -> EinsumRule:
 def embedding(
     ids: Shape, table: Shape, /, padding_idx: int | None = -1, sparse: bool = False
 ) -> EinsumRule:
-    """Neither attribute limits the layouts."""
+    """The rule of a table lookup. Neither attribute limits the layouts."""
     batch, row = subscripts_for(ids), LABELS[len(ids) :][: max(0, len(table) - 1)]
     return EinsumRule([batch, f"j{row}"], [batch + row], merge=merge_exclusive)
 
 
 def _by_priority(splits: Sequence[AxisSplit]) -> Assignment:
-    """Each mesh dimension goes to a batch letter, or to the longer of m and n, or to k."""
+    """Gives each mesh dimension to a batch label, or to the longer of m and n, or to k."""
 
     def order(split: AxisSplit) -> tuple[int, int]:
         if split.label in "mn":
@@ -161,7 +161,7 @@ def layer_norm(
 def transpose(x: Shape, /, perm: Sequence[int]) -> EinsumRule:
     subscripts, order = subscripts_for(x), axes_in(x, perm)
     if sorted(order) != list(range(len(x))):
-        raise ValueError(f"{_arguments.integers(perm)} is no order of the axes of shape {tuple(x)}")
+        raise ValueError(f"{_arguments.integers(perm)} is not a permutation of {len(x)} axes")
     return EinsumRule(
         [subscripts], ["".join(subscripts[axis] for axis in order)], passes_partial=True
     )
@@ -196,10 +196,18 @@ def _infer(
 
 
 def infer_forward(op: str, specs: Sequence[Spec], **attrs: Any) -> tuple[list[Spec], list[Spec]]:
-    """The layouts that the inputs must be given, and those that the outputs then have.
+    """Returns the layouts that an operator's inputs must be given, and those of its outputs.
 
-    An `op` without a rule gets replicated inputs. Its outputs are replicated too, but are not
-    listed, since their shapes are unknown.
+    The keywords are the operator's attributes, such as `axis`. An `op` without a rule gets
+    replicated inputs. Its outputs are replicated too, but are not listed, since their shapes are
+    unknown.
+
+    Parameters
+    ----------
+    op
+        The name of a layout rule, such as 'matmul', or of an elementwise operator.
+    specs
+        The current layout of each input.
     """
     return _infer("infer_forward", op, specs, None, attrs)
 
@@ -207,5 +215,17 @@ def infer_forward(op: str, specs: Sequence[Spec], **attrs: Any) -> tuple[list[Sp
 def infer_backward(
     op: str, specs: Sequence[Spec], output_specs: Sequence[Spec], **attrs: Any
 ) -> tuple[list[Spec], list[Spec]]:
-    """The layouts of inputs and outputs that are nearest to those wanted, with no partial."""
+    """Returns the layouts of the inputs and outputs that are nearest to the wanted outputs'.
+
+    None of them is partial. The keywords are the operator's attributes, such as `axis`.
+
+    Parameters
+    ----------
+    op
+        The name of a layout rule, such as 'matmul', or of an elementwise operator.
+    specs
+        The current layout of each input.
+    output_specs
+        The wanted layout of each output.
+    """
     return _infer("infer_backward", op, specs, output_specs, attrs)

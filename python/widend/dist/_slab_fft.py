@@ -70,6 +70,8 @@ def _box_on(values: Any) -> Box:
 
 @dataclasses.dataclass(frozen=True)
 class SlabFFT:
+    """The plan of one distributed transform, which passes through the pencils of `route`."""
+
     mesh: Mesh
     route: Sequence[Pencil]
     shape: tuple[int, ...]  # Of the field, with its batch axes; as the real one has it, if any.
@@ -86,7 +88,7 @@ class SlabFFT:
         return self.route[-1].spec(self.shape if self.inverse else self.spectrum_shape)
 
     def _spec(self, pencil: Pencil) -> Spec:
-        """Of the complex field, with one batch axis."""
+        """The layout of the complex field in a pencil, with one batch axis."""
         batch = len(self.shape) - len(pencil.order)
         return Spec(
             (math.prod(self.shape[:batch]), *self.spectrum_shape[batch:]), (-1, *pencil.dims)
@@ -143,7 +145,7 @@ class SlabFFT:
             values, axes, halved = _values(new.transposed(stored)), [], False
 
     def _along(self, values: Any, axes: list[int], halved: bool) -> Any:
-        """Complex values are overwritten."""
+        """Transforms NumPy values along `axes`. Complex values are overwritten."""
         with _scipy.load("fft") as fft:
             options = {"norm": self.norm, "workers": _scipy.fft_workers()}
             options["overwrite_x"] = values.dtype.kind == "c"

@@ -10,7 +10,7 @@ REDUCTIONS = ("sum", "max", "min")
 
 
 def split_range(extent: int, parts: int, number: int) -> range:
-    """One of the blocks that `numpy.array_split` cuts."""
+    """The positions in block `number`, when `numpy.array_split` cuts an axis into `parts`."""
     each, longer = divmod(extent, parts)
     start = number * each + min(number, longer)
     return range(start, start + each + (number < longer))
@@ -18,9 +18,18 @@ def split_range(extent: int, parts: int, number: int) -> range:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Spec:
-    """A shape, and for each axis the mesh dimension that splits it, or -1.
+    """The shape of a sharded array, and its layout on a mesh.
 
-    Along the mesh dimensions in `partial`, ranks hold terms that `reduction` has yet to combine.
+    Parameters
+    ----------
+    shape
+        The whole array's shape.
+    dims_mapping
+        For each axis, the mesh dimension that splits it, or -1 to keep it whole.
+    partial
+        The mesh dimensions along which ranks hold partial results, which have yet to be reduced.
+    reduction
+        What combines the partial results: 'sum', 'max' or 'min'.
     """
 
     __module__ = "widend.dist"
@@ -83,7 +92,7 @@ def replicated(shape: Sequence[int]) -> Spec:
 
 
 def without_partial(spec: Spec) -> Spec:
-    """Without its partial. That is also the layout of its gradient."""
+    """The layout once the partial results are reduced, which is also that of the gradient."""
     return Spec(spec.shape, spec.dims_mapping) if spec.partial else spec
 
 

@@ -29,7 +29,7 @@ def view(array: NDArray, shape: Sequence[int], offset: int = 0) -> NDArray:
 
 
 def reduce_partials(partials: NDArray, reduction: str) -> NDArray:
-    """Along the first axis, and in their own dtype."""
+    """Reduces partial results that are stacked along the first axis, keeping their dtype."""
     return OPS[reduction](partials, axis=0).astype(partials.dtype, copy=False)
 
 
@@ -133,7 +133,7 @@ def _runs(array: NDArray, starts: Sequence[int], ranks: Sequence[int]) -> dict[i
 
 
 class Transport(Communicator):
-    """Its calls must be made inside `collective`, with nothing being recorded."""
+    """A Communicator that moves arrays. Call it inside `collective`, with recording off."""
 
     def __init__(self, mpi: Any, comm: Any) -> None:
         super().__init__(mpi, comm)

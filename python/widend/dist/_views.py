@@ -37,7 +37,7 @@ class View:
     read_unrecorded: bool = False  # Whether autograd may have missed a write to the base.
 
     def is_stale(self) -> bool:
-        """As far as this rank can tell."""
+        """Whether the base was written since the view read it, as far as this rank can tell."""
         return self.base_version is None or (
             self.follows and self.base_version != self.base._version
         )
@@ -132,7 +132,7 @@ def refresh(array: ShardedArray) -> None:
 
 @contextlib.contextmanager
 def synchronized(arrays: Iterable[ShardedArray]) -> Iterator[None]:
-    """Around a call that reads those arrays, and may write to them."""
+    """Refreshes the views among `arrays`, and afterwards writes their changes to their bases."""
     views = {id(array): (array, array._view) for array in arrays if array._view}.values()
     for array, _ in views:
         refresh(array)

@@ -45,7 +45,7 @@ def _ranks_alive() -> int | None:
 
 
 def _watch(ranks: int, connection: int, message: bytes) -> None:
-    """Until its input is closed. Several looks allow for a launcher that is still forking."""
+    """Polls until its input is closed. Three polls must agree, as a launcher may be forking."""
     polls: list[int | None] = []
     while not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
         polls = [*polls[-2:], alive := _ranks_alive()]

@@ -92,7 +92,7 @@ def write(
 
 
 def current_config(config: Config, native: _bags.Bags) -> Config:
-    """With the learning rate as it is now."""
+    """The configuration, with the learning rate as it is now."""
     rate = {} if config.optimizer is None else {"learning_rate": native.learning_rate}
     return dataclasses.replace(config, settings=config.settings | rate)
 
@@ -120,7 +120,7 @@ class Reader:
         self._checksums: dict[str, int] = {}
 
     def check_header(self) -> None:
-        """Once it is known to be ours, in a version that can be read."""
+        """Verifies the header's checksum. Call it once the format and the version are known."""
         has_checksums = _checksums.FIELD in self.metadata or _checksums.TENSOR in self.blocks
         if self.metadata["version"] == "1" and not has_checksums:
             return

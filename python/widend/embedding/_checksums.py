@@ -14,7 +14,7 @@ FIELD, TENSOR = "checksum", "checksums"
 
 
 def of_json(value: Any) -> str:
-    """It does not depend on how the text was laid out."""
+    """The CRC-32 of a value's JSON, which does not depend on key order or whitespace."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return f"{zlib.crc32(text.encode()):08x}"
 
@@ -35,7 +35,10 @@ class _Streamed(Part):
 def with_checksums(
     metadata: Mapping[str, str], tensors: Mapping[str, Part]
 ) -> tuple[dict[str, str], dict[str, Part]]:
-    """Both with their checksums. The tensors' start from the header's, which ties them to it."""
+    """The metadata and the tensors, with their checksums added.
+
+    Each tensor's checksum starts from the header's, which ties the tensor to that header.
+    """
     sums: dict[str, int] = {}
 
     def summing(name: str, part: Part) -> Part:

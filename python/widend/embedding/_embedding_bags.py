@@ -22,18 +22,56 @@ from widend.nd import NDArray
 class EmbeddingBags(Tables):
     """Looks up and pools the ids of many features in one call, and trains its tables in backward.
 
-    `tables` lists (rows, dim); with rows=None a table grows, and any int64 is a key of it.
-    Feature f reads table `feature_table_map[f]`, by default table f. `pooling` is 'sum', 'mean',
-    'sqrtn' or 'none'.
+    An optimizer setting that is left at None takes its default; giving one that would have no
+    effect is an error. docs/embedding-bags.md has the formulas, defaults and limits.
 
-    `optimizer` is 'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'partial_rowwise_adam', 'lamb',
-    'partial_rowwise_lamb' or 'lars'. With None nothing is updated, and tables that have
-    `attach_grad` receive gradients. A setting left at None takes its default; giving one that
-    would have no effect is an error.
-
-    `init` is 'uniform' (within 1 / sqrt(dim) of zero) or 'zeros', which takes memory only where
-    rows are written. Without a `seed`, one is drawn from `mx.random`'s stream.
-    docs/embedding-bags.md has the formulas, defaults and limits.
+    Parameters
+    ----------
+    tables
+        A (rows, dim) pair for each table. With rows=None a table grows, and any int64 is a key of
+        it.
+    feature_table_map
+        The table that each feature reads. By default feature f reads table f.
+    pooling
+        How a bag's rows are combined: 'sum', 'mean', 'sqrtn' or 'none'.
+    optimizer
+        'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'partial_rowwise_adam', 'lamb',
+        'partial_rowwise_lamb' or 'lars'. With None nothing is updated, and tables that have
+        `attach_grad` receive gradients.
+    learning_rate
+        The optimizer's learning rate.
+    eps
+        Added to the denominator of an adaptive optimizer's step.
+    weight_decay
+        The strength of the weight decay.
+    weight_decay_mode
+        'none', 'l2' (added to the gradient) or 'decouple' (applied to the weights).
+    beta1
+        The decay of the gradient's running mean.
+    beta2
+        The decay of the squared gradient's running mean.
+    momentum
+        The momentum of 'lars'.
+    eta
+        The trust coefficient of 'lars'.
+    max_norm
+        If above 0, 'rowwise_adagrad' scales an updated row down to at most this norm.
+    gradient_clipping
+        Whether to clip each element of the result's gradient at `max_gradient`.
+    max_gradient
+        The limit of that clipping.
+    stochastic_rounding
+        Whether updates of 16-bit tables are rounded at random, so that small steps are not lost.
+    dtype
+        The dtype of the tables.
+    init
+        'uniform' (within 1 / sqrt(dim) of zero) or 'zeros', which takes memory only where rows are
+        written.
+    seed
+        The seed of the initial values and of stochastic rounding. By default it is drawn from
+        `mx.random`'s stream.
+    ctx
+        The device. By default it is the current context.
     """
 
     __module__ = "widend.embedding"
@@ -92,11 +130,20 @@ class EmbeddingBags(Tables):
         offsets: NDArray | ArrayLike,
         per_sample_weights: NDArray | ArrayLike | None = None,
     ) -> NDArray:
-        """Pools each bag: the result is (batch size, the features' widths side by side).
+        """Pools each bag. The result is (batch size, the features' widths side by side).
 
         With B samples, feature f's bag for sample b is
         `indices[offsets[f * B + b] : offsets[f * B + b + 1]]`. With pooling='none' the result has
         one row for each index. Under `autograd.record()`, backward updates the rows that were used.
+
+        Parameters
+        ----------
+        indices
+            The ids of all bags, one bag after another.
+        offsets
+            Where each bag starts in `indices`, and where the last one ends.
+        per_sample_weights
+            A factor for the row of each id.
         """
         with contextlib.ExitStack() as stack:
             batch = as_batch(
@@ -105,14 +152,20 @@ class EmbeddingBags(Tables):
             return self._native.forward(*batch)
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
-        """A copy of some rows of any table, with shape `ids.shape + (dim,)`. It stores nothing."""
+        """Returns a copy of the rows `ids` of table `t`, with shape `ids.shape + (dim,)`.
+
+        A growing table does not store the keys that this reads.
+        """
         table = self._untracked_table(t)
         with contextlib.ExitStack() as stack:
             name = "EmbeddingBags.rows: `ids`"
             return self._native.rows(table, as_input(stack, ids, name, self._ctx, ids=True))
 
     def quantize(self, dtype: str) -> "EmbeddingBags":
-        """New bags for inference, with each row as 'int8' or 'int4' codes, a scale and a bias."""
+        """Returns new bags for inference, whose rows are integer codes with a scale and a bias.
+
+        `dtype` is that of the codes: 'int8' or 'int4'.
+        """
         with error_prefix("EmbeddingBags.quantize: `dtype`"):
             _arguments.choice(dtype, ("int8", "int4"))
         native = self._native.quantized(QUANTIZATIONS.index(dtype))
@@ -120,17 +173,19 @@ class EmbeddingBags(Tables):
         return object.__new__(type(self))._init_from(config.checked(), native, self._ctx)
 
     def save(self, path: Path) -> None:
-        """Writes the tables, optimizer state, step count and settings to a safetensors file.
+        """Writes the tables, optimizer state, step count and settings to the file `path`.
 
-        The file is replaced atomically. Of a lazy table it holds only the rows that are not zero.
+        It is a safetensors file, and is replaced atomically. Of a lazy table it holds only the rows
+        that are not zero.
         """
         _checkpoint.save(path, self._config, self._native)
 
     @classmethod
     def load(cls, path: Path, ctx: Context | None = None) -> "EmbeddingBags":
-        """The bags that `save` wrote, on `ctx` or the current context. Training resumes exactly.
+        """Loads the bags that `save` wrote to `path`, onto `ctx` or the current context.
 
-        It also loads the folder that `mx.dist.ShardedEmbeddingBags` saved, without MPI.
+        Training resumes exactly. It also loads the folder that `mx.dist.ShardedEmbeddingBags`
+        saved, without MPI.
         """
         context, source = context_for(ctx), checked_path(path, "EmbeddingBags.load: `path`:")
         load = _sharded_load.load_unsharded if os.path.isdir(source) else _checkpoint.load

@@ -1,4 +1,4 @@
-"""NumPy arrays and lists as the inputs of a lookup. Where it can, it lends them without a copy."""
+"""NumPy arrays and lists as the inputs of a lookup, without a copy where that is possible."""
 
 import contextlib
 from typing import Any

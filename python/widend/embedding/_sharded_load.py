@@ -21,14 +21,14 @@ from widend.embedding._shards import Placement, Shard
 
 
 class _ShardLoader:
-    """Fills one table's slice from saved slices."""
+    """Fills this rank's shard of one table from the shards that were saved."""
 
     def __init__(self, native: _bags.Bags, config: Config, number: int, own: Shard) -> None:
         self.native, self.config, self.number, self.own = native, config, number, own
         self.stored = 0  # The keys of a growing table, so far.
 
     def _saved_parts(self, saved: Shard, count: int) -> list[tuple[Part, bool]]:
-        """Each as the file should have it, and whether it has one number for a whole row."""
+        """Each part as the file should have it, and whether it has one number for each row."""
         with _bags.Contents(self.native) as contents:
             parts = _checkpoint.parts_of(contents, self.number, count)
         by_row = [
@@ -139,7 +139,7 @@ class Checkpoint:
             yield reader
 
     def restore(self, native: _bags.Bags, shards: Sequence[Shard], checked: Container[int]) -> None:
-        """Fills blank bags. It opens the parts that have something for them, and `checked` ones."""
+        """Fills uninitialised bags. It opens the parts that they need, and the `checked` ones."""
         manifest = self.manifest
         native.set_steps(manifest.steps)
         tables = [

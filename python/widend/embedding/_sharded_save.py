@@ -1,4 +1,4 @@
-"""Replacing the checkpoint in a folder, and touching nothing else there."""
+"""Saving sharded bags: replacing the checkpoint in a folder, and touching nothing else there."""
 
 import contextlib
 import errno
@@ -19,7 +19,7 @@ from widend.embedding._shards import Shard
 
 
 def current_token(op: str, folder: str) -> str | None:
-    """That of the folder's checkpoint, if any. Raises if a save would replace anything else."""
+    """The token of the folder's checkpoint, if any. Raises if a save would replace another file."""
     path = os.path.join(folder, _manifest.NAME)
     with file_errors(op, path):
         if not os.path.lexists(path):
@@ -72,7 +72,7 @@ def remove_part(folder: str, manifest: Manifest, rank: int) -> None:
 
 
 def _is_part(op: str, path: str) -> bool:
-    """By its contents, since another program's file may have such a name."""
+    """Whether a file is a checkpoint's part, by its contents, since a name proves nothing."""
     with contextlib.suppress(MXNetError), _formats.opened(op, path) as source:
         return _checkpoint.Reader(source).metadata.get("format") == _manifest.PART_FORMAT
     return False

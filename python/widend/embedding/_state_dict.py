@@ -17,7 +17,7 @@ _PARTS = ("weight", "momentum", "squares")
 
 
 def fixed_state(bags: EmbeddingBags) -> dict[str, NDArray]:
-    """The fixed tables and their optimizer's state themselves."""
+    """The fixed tables and their optimizer states by name, without a copy."""
     return {
         f"{name}_{table}": array
         for table, (rows, _) in enumerate(bags._config.tables)
@@ -27,7 +27,7 @@ def fixed_state(bags: EmbeddingBags) -> dict[str, NDArray]:
 
 
 def extra_state(bags: EmbeddingBags, with_rows: bool = True) -> dict[str, NDArray]:
-    """Copies of the numbers, and of growing tables, whose memory moves as they grow."""
+    """Copies of the scalar state, and of the growing tables, whose memory moves as they grow."""
     seed = (bags._config.seed + 2**63) % 2**64 - 2**63
     with _bags.Contents(bags._native) as contents:
         numbers = {"format_version": _VERSION, "steps": contents.steps(), "seed": seed}

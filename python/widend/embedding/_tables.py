@@ -28,7 +28,7 @@ def context_for(ctx: Any) -> Context:
 
 
 def draw_seed(config: Config, ctx: Context) -> int:
-    """From the stream that `mx.random.seed` restarts."""
+    """Draws a seed for the tables from the stream that `mx.random.seed` restarts."""
     # Settings that are refused must not move the random stream, so try them in one row.
     small = [(rows and 1, width) for rows, width in config.tables]
     dataclasses.replace(config, tables=small).create(ctx, skip_init=True)
@@ -94,11 +94,11 @@ class Tables:
 
     @property
     def weights(self) -> _Weights:
-        """`weights[t]` is fixed table t itself, as a writable NDArray."""
+        """The fixed tables: `weights[t]` is table t itself, as a writable NDArray."""
         return self._weights
 
     def keys(self, t: int) -> NDArray:
-        """The keys that growing table t has stored, as int64, in the order of their arrival."""
+        """Returns the keys that growing table `t` has stored, as int64, in order of arrival."""
         table = table_number(t, len(self._weights), "keys")
         if self._config.tables[table][0] is not None:
             raise MXValueError(f"EmbeddingBags.keys: table {table} is not a growing table")
@@ -107,7 +107,7 @@ class Tables:
 
     @property
     def learning_rate(self) -> float:
-        """The rate of the next update. It may be set at any time."""
+        """The learning rate of the next update. It may be set at any time."""
         return self._native.learning_rate
 
     @learning_rate.setter

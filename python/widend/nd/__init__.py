@@ -83,5 +83,5 @@ __all__ = [
 
 _registry.export_operators(globals())
 
-# MXNet spreads these names over two further modules, which programs sometimes spell out.
+# MXNet spreads these names over two further modules, which programs sometimes name.
 ndarray = op = _sys.modules[__name__]

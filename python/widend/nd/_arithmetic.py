@@ -19,7 +19,7 @@ def _function(name: str, op_name: str, on_numbers: Callable[[Any, Any], Any]) ->
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = (
-        f"{op._declaration()[1]}\n\nArrays broadcast, and either side may be a number."
+        f"{op._declaration()[1]}\n\n`lhs` and `rhs` broadcast, and either may be a number."
     )
     return function
 
@@ -44,5 +44,5 @@ logical_xor = _function("logical_xor", "broadcast_logical_xor", lambda a, b: boo
 
 
 def power(base: Any, exp: Any) -> Any:
-    """base ** exp. Arrays broadcast, and either side may be a number."""
+    """Raises `base` to the power `exp`. Arrays broadcast, and either may be a number."""
     return _power(base, exp)

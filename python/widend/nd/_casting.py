@@ -9,7 +9,7 @@ from widend._errors import MXValueError
 
 
 def check_integral(values: Any, dtype: Any, op: str) -> None:
-    """Refuses finite floats, ours or NumPy's, that have a fraction."""
+    """Raises if an NDArray or a NumPy array of finite floats has a value with a fraction."""
     if "float" not in np.dtype(values.dtype).name or not values.size:
         return
     if (values % 1 != 0).max():
@@ -19,7 +19,10 @@ def check_integral(values: Any, dtype: Any, op: str) -> None:
 
 
 def check_castable(values: Any, dtype: Any, op: str, exact: bool = False) -> None:
-    """Refuses an array, ours or NumPy's, with a value beyond the range of an integer `dtype`."""
+    """Raises if an NDArray or a NumPy array has a value outside an integer `dtype`'s range.
+
+    With `exact`, it also raises for a value with a fraction.
+    """
     if values.dtype == dtype:
         return
     own, wanted = np.dtype(values.dtype), np.dtype(dtype)

@@ -75,7 +75,7 @@ def _exactly(numbers: NumpyArray[Any], rounded: NumpyArray[Any], dtype: str | No
 
 
 def _default_dtype(source: Any, values: NumpyArray[Any]) -> str:
-    """float32 as in MXNet, unless that would round an integer."""
+    """The dtype that `nd.array` chooses: float32 as in MXNet, unless that rounds an integer."""
     if values.dtype.kind == "c":
         return "complex64"
     if values.dtype.kind == "f" and isinstance(source, (list, tuple)):

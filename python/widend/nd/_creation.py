@@ -33,12 +33,20 @@ def _from_scipy(source: Any, ctx: Context | None, dtype: Any) -> NDArray:
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of an NDArray, a NumPy array, nested lists, or a sparse matrix of SciPy's as csr.
+    """Returns a new array with a copy of some values.
 
     An NDArray or a sparse matrix keeps its dtype. Everything else becomes float32, or complex64,
     unless `dtype` is given. But integers beyond 2^24 and floats beyond float32's range give
-    float64, and integers beyond 2^53 give int64. An integer `dtype` drops fractions, and refuses
-    a value outside its range.
+    float64, and integers beyond 2^53 give int64.
+
+    Parameters
+    ----------
+    source_array
+        An NDArray, a NumPy array, nested lists, or a SciPy sparse matrix, which becomes csr.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The result's dtype. An integer dtype drops fractions, and refuses a value outside its range.
     """
     if is_scipy(source_array):
         return _from_scipy(source_array, ctx, dtype)
@@ -59,10 +67,21 @@ def zeros(
     stype: str | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Zeros, float32 by default.
+    """Returns an array of zeros.
 
     A large array takes memory only where it is written, so it may be far larger than RAM. Each
     scattered row that is written costs about 8 KiB: a page, and its page table.
+
+    Parameters
+    ----------
+    shape
+        The length of each axis. A lone integer makes a vector.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The dtype of the elements, float32 by default.
+    stype
+        The storage type: 'default' (dense), 'row_sparse' or 'csr'.
     """
     return OPS["_zeros"](_given(shape, "zeros"), ctx, dtype, stype, **kwargs)
 
@@ -70,12 +89,34 @@ def zeros(
 def empty(
     shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None
 ) -> NDArray:
-    """An array whose values are unspecified. Like `zeros`, it takes memory only where written."""
+    """Returns an array whose values are unspecified. It takes memory only where it is written.
+
+    Parameters
+    ----------
+    shape
+        The length of each axis. A lone integer makes a vector.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The dtype of the elements, float32 by default.
+    stype
+        The storage type: 'default' (dense), 'row_sparse' or 'csr'.
+    """
     return zeros(_given(shape, "empty"), ctx, dtype, stype)
 
 
 def ones(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:
-    """Ones, float32 by default."""
+    """Returns an array of ones.
+
+    Parameters
+    ----------
+    shape
+        The length of each axis. A lone integer makes a vector.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The dtype of the elements, float32 by default.
+    """
     return OPS["_full"](1, _given(shape, "ones"), ctx, dtype, **kwargs)
 
 
@@ -86,9 +127,20 @@ def full(
     dtype: Any = None,
     out: NDArray | None = None,
 ) -> NDArray:
-    """An array of `val`, by default float32 if that holds it; or `out`, filled in its own dtype.
+    """Returns an array with one value in every element.
 
-    A value that the dtype cannot hold is refused.
+    Parameters
+    ----------
+    shape
+        The length of each axis. A lone integer makes a vector.
+    val
+        The value. One that the dtype cannot hold is refused.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The dtype of the elements, by default float32 if that holds `val`.
+    out
+        An array to fill, in its own dtype, and return.
     """
     if _arguments.is_complex_number(val):
         value = array(val, ctx if out is None else out.context, dtype if out is None else out.dtype)
@@ -107,10 +159,25 @@ def arange(
     ctx: Context | None = None,
     dtype: Any = None,
 ) -> NDArray:
-    """Values from `start` up to `stop`, each written `repeat` times; `arange(n)` starts at 0.
+    """Returns a vector of evenly spaced values. Whole numbers are computed exactly, in 64 bits.
 
-    Whole numbers are computed exactly, in 64 bits. The dtype is by default float32, or float64 or
-    int64 if that would round them, or make neighbours equal.
+    Parameters
+    ----------
+    start
+        The first value. If `stop` is None, this is the end, and the values start at 0.
+    stop
+        The end, which is not included.
+    step
+        The difference between neighbouring values.
+    repeat
+        How many times in a row each value is written.
+    infer_range
+        Has no effect.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        By default float32, or float64 or int64 if that would round whole numbers or make neighbours
+        equal.
     """
     if stop is None:
         start, stop = 0, start

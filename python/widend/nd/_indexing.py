@@ -84,7 +84,10 @@ class _IndexArray(NamedTuple):
 
 
 class _Selection:
-    """What a key selects. Index arrays broadcast together, and stand before box axis `position`."""
+    """The elements that a key selects: a strided view, and perhaps index arrays.
+
+    The index arrays broadcast together, and their axes stand before the view's axis `position`.
+    """
 
     def __init__(self, array: "NDArray", key: Any) -> None:
         self.array = array
@@ -322,7 +325,7 @@ def _as_values(value: Any, array: "NDArray") -> "NDArray":
 
 
 def _is_zeros_and_ones(value: Any) -> bool:
-    """Whether it has only zeros and ones."""
+    """Whether assigning the value to a mask leaves that a mask."""
     if isinstance(value, Handle):
         values: Any = value
         return value._is_mask or not int(OPS["_count_nonzero"](values * (values != 1)))

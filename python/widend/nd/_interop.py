@@ -89,12 +89,12 @@ def _exported(op: str, data: "NDArray", for_writing: bool) -> Any:
 
 
 def to_dlpack_for_read(data: "NDArray") -> Any:
-    """A DLPack capsule on the array's memory, which its taker must only read."""
+    """Returns a DLPack capsule on the memory of `data`, which its consumer must only read."""
     return _exported("to_dlpack_for_read", data, False)
 
 
 def to_dlpack_for_write(data: "NDArray") -> Any:
-    """A DLPack capsule on the array's memory, which its taker may also write."""
+    """Returns a DLPack capsule on the memory of `data`, which its consumer may also write."""
     return _exported("to_dlpack_for_write", data, True)
 
 
@@ -108,9 +108,10 @@ def _capsule_of(source: Any) -> Any:
 
 
 def from_dlpack(dlpack: Any) -> "NDArray":
-    """An array on the memory of a contiguous DLPack capsule, or of an object with `__dlpack__`.
+    """Returns an array that shares the memory of another library's contiguous tensor.
 
-    It is read-only if its source says so.
+    `dlpack` is a DLPack capsule, or an object with `__dlpack__`. The array is read-only if its
+    source says so.
     """
     with error_prefix("from_dlpack:"):
         return _dlpack.from_capsule(
@@ -119,10 +120,18 @@ def from_dlpack(dlpack: Any) -> "NDArray":
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> "NDArray":
-    """An array with a NumPy array's dtype and memory. NumPy's array becomes read-only.
+    """Returns an array that shares a NumPy array's memory, and has its dtype.
 
-    One that was read-only already gives a read-only array. With zero_copy=False, the memory is
-    copied. `array_cls` has no effect.
+    The NumPy array becomes read-only. One that was read-only already gives a read-only array.
+
+    Parameters
+    ----------
+    ndarray
+        The NumPy array. To be shared, it must be contiguous and aligned.
+    zero_copy
+        If false, the values are copied, and the NumPy array stays as it is.
+    array_cls
+        Has no effect.
     """
     if not isinstance(ndarray, np.ndarray):
         raise MXTypeError(

@@ -18,11 +18,17 @@ if TYPE_CHECKING:
 
 
 def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray]) -> None:
-    """Saves an array, a list of them or a dict of them.
+    """Saves arrays to a file.
 
-    The suffix chooses the format: .safetensors, .npy, .npz, or else MXNet's .params. The file is
-    replaced atomically: if the save fails, the old one is still whole. Lazy zeros become holes,
-    which take no disk space and load as lazy zeros.
+    The file is replaced atomically: if the save fails, the old one is still whole. Lazy zeros
+    become holes, which take no disk space and load as lazy zeros.
+
+    Parameters
+    ----------
+    fname
+        The path. Its suffix chooses the format: .safetensors, .npy, .npz, or else MXNet's .params.
+    data
+        An array, a list of arrays, or a dict of arrays by name.
     """
     from widend import _formats
 
@@ -44,11 +50,16 @@ def save(fname: Path, data: NDArray | Sequence[NDArray] | Mapping[str, NDArray])
 
 
 def load(fname: Path, mmap_mode: str | None = None) -> Any:
-    """A file's arrays, on the CPU: a dict if they have names, and else a list.
+    """Loads a file's arrays onto the CPU. Returns a dict if they have names, and else a list.
 
-    The contents tell the format: .params, .safetensors, .npy or .npz. With `mmap_mode`, the arrays
-    stay in the file and are read as they are used: 'r' is read-only, 'r+' writes to the file, and
-    'c' keeps changes in memory. docs/files.md says which arrays cannot be mapped.
+    Parameters
+    ----------
+    fname
+        The path. The contents tell the format: .params, .safetensors, .npy or .npz.
+    mmap_mode
+        If given, the arrays stay in the file and are read as they are used: 'r' is read-only, 'r+'
+        writes to the file, and 'c' keeps changes in memory. docs/files.md says which arrays cannot
+        be mapped.
     """
     from widend._formats import loading, mappings, opened
 
@@ -62,7 +73,7 @@ def load(fname: Path, mmap_mode: str | None = None) -> Any:
 
 
 def load_frombuffer(buf: bytes) -> Any:
-    """Like `load`, from a file's bytes."""
+    """Loads arrays as `load` does, from `buf`, which holds the bytes of a file."""
     from widend._formats import loading, source_of
 
     with error_prefix("load_frombuffer: `buf`:"):
@@ -72,10 +83,19 @@ def load_frombuffer(buf: bytes) -> Any:
 
 
 def memmap(path: Path, shape: ShapeLike, dtype: Any = "float32") -> NDArray:
-    """Zeros in a new .npy file, to which writes go; `flush` waits for them.
+    """Creates a .npy file of zeros, and returns an array that is mapped onto it.
 
-    The disk space is reserved now. A file that is there already is kept, and the call refused; to
-    open one, use `load` with `mmap_mode`.
+    Writes to the array go to the file, and `flush` waits for them. The disk space is reserved now.
+    To open an existing file, use `load` with `mmap_mode`.
+
+    Parameters
+    ----------
+    path
+        The new file. If it exists already, it is kept and the call is refused.
+    shape
+        The length of each axis. A lone integer makes a vector.
+    dtype
+        The dtype of the elements, float32 by default.
     """
     from widend._formats import atomic_files, mappings, npy
 

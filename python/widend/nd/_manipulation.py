@@ -1,4 +1,4 @@
-"""Other spellings of `concat`, `split` and `transpose`."""
+"""Joining, splitting and moving axes, in NumPy's manner."""
 
 from __future__ import annotations
 
@@ -16,7 +16,17 @@ if TYPE_CHECKING:
 
 
 def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = True) -> NDArray:
-    """Joins a list of arrays along an axis. Without `always_copy`, a lone one is not copied."""
+    """Joins arrays along an existing axis.
+
+    Parameters
+    ----------
+    arrays
+        A list of arrays whose shapes differ only along `axis`.
+    axis
+        The axis along which they are joined.
+    always_copy
+        If false, a list of one array gives that array itself.
+    """
     if not isinstance(arrays, (list, tuple)):
         raise MXTypeError(f"concatenate: `arrays` must be a list, not {type(arrays).__name__}")
     if len(arrays) == 1 and not always_copy and isinstance(arrays[0], Handle):
@@ -30,7 +40,19 @@ def split_v2(
     axis: int = 0,
     squeeze_axis: bool = False,
 ) -> Any:
-    """Like `split`, into a number of equal parts or else before each of some ascending indices."""
+    """Splits an array along an axis. Returns a list of the parts, or a lone part by itself.
+
+    Parameters
+    ----------
+    ary
+        The array to split.
+    indices_or_sections
+        The number of equal parts, or the ascending positions before which to cut.
+    axis
+        The axis to cut.
+    squeeze_axis
+        Whether to drop that axis from the parts, where it must have length 1.
+    """
     if not isinstance(indices_or_sections, (list, tuple)):
         return OPS["split"](ary, indices_or_sections, axis, squeeze_axis)
     parts = [
@@ -53,7 +75,17 @@ def _axes(given: int | Sequence[int], rank: int) -> list[int]:
 def moveaxis(
     tensor: NDArray, source: int | Sequence[int], destination: int | Sequence[int]
 ) -> NDArray:
-    """A copy in which each axis of `source` is at its `destination`. The rest keep their order."""
+    """Returns a copy with some axes moved. The other axes keep their order.
+
+    Parameters
+    ----------
+    tensor
+        The array.
+    source
+        The axis or axes to move.
+    destination
+        The new position of each.
+    """
     if not isinstance(tensor, Handle):
         raise MXTypeError(f"moveaxis: `tensor` must be an NDArray, not {type(tensor).__name__}")
     with error_prefix("moveaxis: `source`"):

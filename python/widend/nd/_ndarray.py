@@ -80,12 +80,12 @@ class NDArray(_Base):
 
     @property
     def size(self) -> int:
-        """The number of elements."""
+        """The array's number of elements."""
         return math.prod(self.shape)
 
     @property
     def dtype(self) -> Any:
-        """NumPy's class for the elements, such as np.float32."""
+        """The dtype of the elements, as a NumPy class such as np.float32."""
         return _dtypes.scalar_type(self._dtype_code)
 
     @property
@@ -127,7 +127,7 @@ class NDArray(_Base):
     # ---- Reading values ----
 
     def wait_to_read(self) -> None:
-        """Waits until the values are computed. On the CPU they always are."""
+        """Waits until the array's values have been computed. On the CPU they always have."""
         _runtime.synchronize(self._device)
 
     def asnumpy(self) -> NumpyArray[Any]:
@@ -138,7 +138,7 @@ class NDArray(_Base):
         return _interop.as_numpy(self, dtype, copy)
 
     def asscalar(self) -> Any:
-        """The only element, as a NumPy scalar."""
+        """Returns the value of an array that has one element, as a NumPy scalar."""
         if self.size != 1:
             raise MXValueError(f"asscalar: an array of shape {self.shape} is not a single value")
         return self.asnumpy().flat[0]
@@ -167,7 +167,10 @@ class NDArray(_Base):
     # ---- Copies and views ----
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
-        """A copy in `dtype`; with copy=False, the array itself if it has that dtype already."""
+        """Returns a copy with its elements converted to `dtype`.
+
+        If `copy` is false and the array has that dtype already, it returns the array itself.
+        """
         if not copy and _dtypes.code_of(dtype) == self._dtype_code:
             return self
         return OPS["cast"](self, "float32" if dtype is None else dtype)
@@ -191,7 +194,10 @@ class NDArray(_Base):
         return _pickling.reduce(self)
 
     def copyto(self, other: "NDArray | Context") -> "NDArray":
-        """Copies the values into an array of the same shape, or into a new one on a device."""
+        """Copies the values into `other`, and returns the array that received them.
+
+        `other` is an array of the same shape, or a device, on which a new array is made.
+        """
         if isinstance(other, Context):
             return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
@@ -202,15 +208,18 @@ class NDArray(_Base):
         return OPS["_copyto"](self.astype(other.dtype, copy=False), out=other)
 
     def as_in_context(self, context: Context) -> "NDArray":
-        """The array itself if it is on that device, and else a copy there."""
+        """Returns the array itself if it is on the device `context`, and else a copy there."""
         return self if self.context == context else self.copyto(context)
 
     def tostype(self, stype: str) -> "NDArray":
-        """A copy with that storage type."""
+        """Returns a copy with the storage type `stype`: 'default', 'row_sparse' or 'csr'."""
         return OPS["cast_storage"](self, stype)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
-        """A view with another shape, given whole or extent by extent; codes as in `nd.reshape`."""
+        """Returns a view with another `shape`, given as a tuple or as separate integers.
+
+        It takes the special values of `nd.reshape`, such as -1 for a length that is inferred.
+        """
         view = OPS["_reshape"](self, *([shape] if len(shape) > 1 else shape), **kwargs)
         view._copied_at = self._copied_at
         return view
@@ -223,35 +232,41 @@ class NDArray(_Base):
         return view
 
     def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "NDArray":
-        """A copy with a new axis of extent 1; with `inplace`, a view."""
+        """Returns a copy with a new axis of length 1 at `axis`; with `inplace`, a view."""
         return self._reshape_by("expand_dims", inplace, axis, **kwargs)
 
     def flatten(self, inplace: bool = False, **kwargs: Any) -> "NDArray":
-        """A copy as a matrix with the same first axis; with `inplace`, a view."""
+        """Returns a copy with all axes but the first merged into one; with `inplace`, a view."""
         return self._reshape_by("flatten", inplace, **kwargs)
 
     def squeeze(
         self, axis: ShapeLike | None = None, inplace: bool = False, **kwargs: Any
     ) -> "NDArray":
-        """A copy without axes of extent 1; with `inplace`, a view."""
+        """Returns a copy without axes of length 1; with `inplace`, a view.
+
+        `axis` names the axis or axes to drop. By default all of length 1 are dropped.
+        """
         return self._reshape_by("squeeze", inplace, axis, **kwargs)
 
     def broadcast_like(self, other: "NDArray", *args: Any, **kwargs: Any) -> "NDArray":
-        """A copy stretched to another array's shape; see `nd.broadcast_like`."""
+        """Returns a copy that is broadcast to the shape of `other`; see `nd.broadcast_like`."""
         return OPS["broadcast_like"](self, other, *args, **kwargs)
 
     def split_v2(self, *args: Any, **kwargs: Any) -> Any:
-        """See `nd.split_v2`."""
+        """Splits the array along an axis. The arguments are the later ones of `nd.split_v2`."""
         return _manipulation.split_v2(self, *args, **kwargs)
 
     def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
-        """A copy with its axes in another order, given whole or one by one; by default reversed."""
+        """Returns a copy with its axes in the order `axes`, which by default reverses them.
+
+        The order is given as a tuple or as separate integers.
+        """
         given = [axes] if len(axes) > 1 else axes
         return _mark_copy(OPS["transpose"](self, *given, **kwargs), kwargs)
 
     @property
     def T(self) -> "NDArray":
-        """A copy with its axes reversed; below two axes, the array itself."""
+        """A copy with its axes reversed. An array with fewer than two axes gives itself."""
         return self if self.ndim < 2 else self.transpose()
 
     @property
@@ -265,7 +280,10 @@ class NDArray(_Base):
         return _temporaries.mark_copy(OPS["imag"](self))
 
     def take(self, indices: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> "NDArray":
-        """`nd.take`; with axis=None, as `np.take` passes it, from the flat elements."""
+        """Returns the slices at `indices` along `axis`; see `nd.take`.
+
+        With axis=None, as `np.take` passes it, they index the flattened array.
+        """
         source = self.reshape(-1) if axis is None else self
         return OPS["take"](source, indices, 0 if axis is None else axis, *args, **kwargs)
 
@@ -279,7 +297,7 @@ class NDArray(_Base):
         _indexing.setitem(self, key, value)
 
     def _copy_if_overlapping(self, other: "NDArray") -> bool:
-        """If it has elements in common with `other`, takes a copy of its own and says so."""
+        """Rebinds the array to a copy if it shares memory with `other`. Returns whether it did."""
         shares = not other._is_sharded and self._overlaps(other)
         if shares:
             self._rebind(self.copy())
@@ -288,7 +306,11 @@ class NDArray(_Base):
     def slice_assign(
         self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
     ) -> "NDArray":
-        """self[begin[0]:end[0]:step[0], ...] = rhs. Returns the array itself."""
+        """Assigns `rhs` to a slice of the array, and returns the array.
+
+        `begin`, `end` and `step` have an entry for each of the first axes, so that the slice is
+        `self[begin[0]:end[0]:step[0], ...]`.
+        """
         with error_prefix("slice_assign: `begin`, `end` and `step`:"):
             steps = step or [None] * len(begin)
             key = tuple(slice(*limits) for limits in zip(begin, end, steps, strict=True))
@@ -298,7 +320,10 @@ class NDArray(_Base):
     def slice_assign_scalar(
         self, value: float, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
     ) -> "NDArray":
-        """`slice_assign` with a number."""
+        """Fills a slice with the number `value`, and returns the array.
+
+        `begin`, `end` and `step` give the slice, as in `slice_assign`.
+        """
         return self.slice_assign(value, begin, end, step)
 
     def __iter__(self) -> Iterator["NDArray"]:
@@ -328,28 +353,34 @@ class NDArray(_Base):
         _runtime.flush(self)
 
     def to_dlpack_for_read(self) -> Any:
-        """See `nd.to_dlpack_for_read`."""
+        """Returns a DLPack capsule on the array's memory, which its consumer must only read."""
         return _interop.to_dlpack_for_read(self)
 
     def to_dlpack_for_write(self) -> Any:
-        """See `nd.to_dlpack_for_write`."""
+        """Returns a DLPack capsule on the array's memory, which its consumer may also write."""
         return _interop.to_dlpack_for_write(self)
 
     def as_nd_ndarray(self) -> "NDArray":
-        """The array itself."""
+        """Returns the array itself. In MXNet, this converts an mx.np array to an NDArray."""
         return self
 
     def as_np_ndarray(self) -> NoReturn:
-        """Raises: mx.np is not offered."""
+        """Always raises, because mx.np is not offered. `asnumpy` gives a NumPy array."""
         raise UnsupportedError("as_np_ndarray: mx.np is not offered; use asnumpy for a NumPy array")
 
     # ---- Autograd ----
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Gives the array a `.grad` of zeros, which each backward overwrites or adds to.
+        """Makes the array a leaf of autograd, and gives it a `.grad` of zeros.
 
-        `grad_req` is 'write', 'add' or 'null'. With stype='row_sparse' the gradient stores only the
-        rows that were used; by default it has the array's own storage type.
+        Parameters
+        ----------
+        grad_req
+            'write' overwrites `.grad` in each backward pass, 'add' adds to it, and 'null' computes
+            no gradient.
+        stype
+            The gradient's storage type, by default the array's own. With 'row_sparse' it stores
+            only the rows that were used.
         """
         with error_prefix("attach_grad: `grad_req`"):
             req = _arguments.choice(grad_req, _arguments.GRAD_REQS)
@@ -359,13 +390,23 @@ class NDArray(_Base):
 
     @property
     def grad(self) -> "NDArray | Any":
-        """The gradient buffer, or None without `attach_grad`."""
+        """The array that backward writes the gradient into, or None without `attach_grad`."""
         return _runtime.grad_of(self)
 
     def backward(
         self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True
     ) -> None:
-        """Differentiates this array; see `autograd.backward`."""
+        """Differentiates this array, and fills the `.grad` of each array that has `attach_grad`.
+
+        Parameters
+        ----------
+        out_grad
+            The gradient of this array, by default ones.
+        retain_graph
+            Whether to keep the recorded graph, so that it can be differentiated again.
+        train_mode
+            Whether the backward pass runs in training mode.
+        """
         autograd.backward(self, out_grad, retain_graph, train_mode)
 
     # ---- Python's operators ----

@@ -16,17 +16,51 @@ from widend.nd._ndarray import NDArray
 def zeros(
     stype: str, shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, **kwargs: Any
 ) -> NDArray:
-    """An array of that storage type with nothing stored."""
+    """Returns an array of zeros with a given storage type. A sparse one stores no elements.
+
+    Parameters
+    ----------
+    stype
+        The storage type: 'default' (dense), 'row_sparse' or 'csr'.
+    shape
+        The length of each axis. A lone integer makes a vector.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The dtype of the elements, float32 by default.
+    """
     return _creation.zeros(shape, ctx, dtype, stype, **kwargs)
 
 
 def empty(stype: str, shape: ShapeLike, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """The same as `zeros`."""
+    """Returns an array of zeros with a given storage type, as `zeros` does.
+
+    Parameters
+    ----------
+    stype
+        The storage type: 'default' (dense), 'row_sparse' or 'csr'.
+    shape
+        The length of each axis. A lone integer makes a vector.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The dtype of the elements, float32 by default.
+    """
     return zeros(stype, shape, ctx, dtype)
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """A copy of a sparse NDArray, or of a sparse matrix of SciPy's as csr, in its own dtype."""
+    """Returns a copy of a sparse array.
+
+    Parameters
+    ----------
+    source_array
+        A sparse NDArray, or a SciPy sparse matrix, which becomes csr.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The result's dtype, by default that of the source.
+    """
     if not _creation.is_scipy(source_array) and getattr(source_array, "stype", None) not in (
         "row_sparse",
         "csr",
@@ -39,7 +73,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 
 
 def _assemble(op: str, maker: str, data: NDArray, *indexing: Any) -> NDArray:
-    """Sums of repeated integers must fit their dtype too."""
+    """Makes a sparse array from its parts. Raises if repeated integers overflow as they add up."""
     result: NDArray = OPS[maker](data, *indexing)
     sums = OPS["_sparse_part"](result.detach(), "data")
     if "int" in data.dtype.__name__ and 0 < sums.size < data.size:
@@ -101,10 +135,19 @@ def _has_parts(source: Any, count: int) -> bool:
 def row_sparse_array(
     arg1: Any, shape: ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None
 ) -> NDArray:
-    """A row_sparse array from `(data, indices)`, from another array, or empty from a shape.
+    """Returns a row_sparse array. Indices may come in any order, and repeated rows are summed.
 
-    Indices may come in any order, and the rows of repeated ones are summed. Without `shape`, the
-    array ends at its last stored row.
+    Parameters
+    ----------
+    arg1
+        `(data, indices)`, which are the stored rows and their numbers; or another array to convert;
+        or a shape, for an array of zeros.
+    shape
+        The result's shape. By default the array ends at its last stored row.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The result's dtype, by default that of the given array, or float32 for lists.
     """
     if not _has_parts(arg1, 2):
         return _from_shape_or_array("row_sparse_array", "row_sparse", arg1, shape, ctx, dtype)
@@ -118,11 +161,19 @@ def row_sparse_array(
 def csr_matrix(
     arg1: Any, shape: ShapeLike | None = None, ctx: Context | None = None, dtype: Any = None
 ) -> NDArray:
-    """A csr matrix from `(data, indices, indptr)`, from `(data, (row, col))`, from another array or
-    one of SciPy's, or empty from a shape.
+    """Returns a csr matrix. Entries may come in any order, and repeated ones are summed.
 
-    Entries may come in any order, and repeated ones are summed. Without `shape`, the matrix ends at
-    its last stored column.
+    Parameters
+    ----------
+    arg1
+        `(data, indices, indptr)` in compressed form; or `(data, (row, col))` in coordinate form; or
+        an array or a SciPy matrix to convert; or a shape, for a matrix of zeros.
+    shape
+        The result's shape. By default the matrix ends at its last stored column.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        The result's dtype, by default that of the given array, or float32 for lists.
     """
     if _has_parts(arg1, 3):
         data = _values(arg1[0], ctx, dtype)

@@ -43,11 +43,20 @@ def _even_edges(a: NDArray, bins: Any, limits: Sequence[float] | None) -> NDArra
 
 
 def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) -> list[NDArray]:
-    """[counts as int64, edges]. A bin includes its lower edge, and the last one also its upper.
+    """Counts the values that fall into each bin. Returns [the counts as int64, the bins' edges].
 
-    `bins` is an array of edges, or a number of equal bins across `range`, which is by default from
-    the least value to the greatest. Those edges have the values' dtype, or float32 for 16-bit
-    floats. For integers they are float64, unless `range` is given and the dtype holds each edge.
+    A bin includes its lower edge, and the last one also its upper. The edges of equal bins have the
+    values' dtype, or float32 for 16-bit floats. For integers they are float64, unless `range` is
+    given and the dtype holds each edge.
+
+    Parameters
+    ----------
+    a
+        The values, in any shape.
+    bins
+        An array of edges, or the number of equal bins.
+    range
+        The lowest and the highest edge of equal bins, by default the least and the greatest value.
     """
     if not isinstance(a, NDArray):
         raise MXTypeError(f"histogram: `a` must be an NDArray, not {type(a).__name__}")
@@ -62,7 +71,10 @@ def histogram(a: NDArray, bins: Any = 10, range: Sequence[float] | None = None) 
 
 
 def onehot_encode(indices: NDArray, out: NDArray) -> NDArray:
-    """`one_hot` into a matrix, whose width and dtype it takes."""
+    """Writes the one-hot rows for `indices` into the matrix `out`, and returns that.
+
+    The number of classes is the width of `out`.
+    """
     if not isinstance(out, NDArray) or out.ndim != 2:
         raise MXValueError("onehot_encode: `out` must be an NDArray with two axes")
     return OPS["one_hot"](indices, out.shape[1], dtype=out.dtype, out=out)

@@ -61,7 +61,23 @@ def uniform(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws evenly from [low, high)."""
+    """Draws from the uniform distribution on [low, high).
+
+    Parameters
+    ----------
+    low
+        The lower limit.
+    high
+        The upper limit, which is never drawn.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _draw("uniform", [low, high], shape, dtype, ctx, out, kwargs)
 
 
@@ -74,7 +90,23 @@ def normal(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws with mean `loc` and standard deviation `scale`."""
+    """Draws from the normal distribution.
+
+    Parameters
+    ----------
+    loc
+        The mean.
+    scale
+        The standard deviation.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _draw("normal", [loc, scale], shape, dtype, ctx, out, kwargs)
 
 
@@ -86,7 +118,21 @@ def exponential(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws exponential waiting times with mean `scale`."""
+    """Draws from the exponential distribution.
+
+    Parameters
+    ----------
+    scale
+        The mean, which is 1 over the rate.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     if isinstance(scale, NDArray):
         rate: float | NDArray = 1 / scale.astype("float64")
     else:
@@ -107,7 +153,23 @@ def gamma(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws from the gamma distribution with shape `alpha` and scale `beta`."""
+    """Draws from the gamma distribution.
+
+    Parameters
+    ----------
+    alpha
+        The shape parameter.
+    beta
+        The scale parameter. The mean is alpha * beta.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _draw("gamma", [alpha, beta], shape, dtype, ctx, out, kwargs)
 
 
@@ -119,7 +181,21 @@ def poisson(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws Poisson counts with mean `lam`."""
+    """Draws counts from the Poisson distribution.
+
+    Parameters
+    ----------
+    lam
+        The mean.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _draw("poisson", [lam], shape, dtype, ctx, out, kwargs)
 
 
@@ -132,7 +208,23 @@ def negative_binomial(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws the number of failures before `k` successes, each of which has chance `p`."""
+    """Draws the number of failures that come before a given number of successes.
+
+    Parameters
+    ----------
+    k
+        The number of successes.
+    p
+        The probability of each success.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _draw("negative_binomial", [k, p], shape, dtype, ctx, out, kwargs)
 
 
@@ -145,12 +237,31 @@ def generalized_negative_binomial(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws counts with mean `mu` and variance mu + alpha * mu^2."""
+    """Draws counts from the negative binomial distribution with a given mean and dispersion.
+
+    Parameters
+    ----------
+    mu
+        The mean.
+    alpha
+        The dispersion. The variance is mu + alpha * mu^2.
+    shape
+        The shape of the draws. It is appended to the shape of parameters that are arrays.
+    dtype
+        The result's dtype, by default that of `out`, or float32.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _draw("generalized_negative_binomial", [mu, alpha], shape, dtype, ctx, out, kwargs)
 
 
 def randn(*shape: int, **kwargs: Any) -> NDArray:
-    """`normal`, with the shape given extent by extent."""
+    """Draws from the normal distribution, with `shape` given as separate integers.
+
+    The keywords are those of `normal`.
+    """
     return normal(shape=shape or None, **kwargs)
 
 
@@ -163,7 +274,23 @@ def randint(
     out: NDArray | None = None,
     **kwargs: Any,
 ) -> NDArray:
-    """Draws integers evenly from [low, high), as int32 by default."""
+    """Draws integers uniformly from [low, high).
+
+    Parameters
+    ----------
+    low
+        The least value.
+    high
+        One more than the greatest value.
+    shape
+        The result's shape, by default that of `out`, or (1,).
+    dtype
+        The result's dtype, int32 by default.
+    ctx
+        The device. By default it is the current context.
+    out
+        An array to receive the result.
+    """
     return _registry.OPS["random_randint"](low, high, shape, ctx, dtype, out, **kwargs)
 
 
@@ -175,12 +302,26 @@ def multinomial(
     dtype: Any = None,
     **kwargs: Any,
 ) -> Any:
-    """Draws positions on the last axis of `data`; see `nd.sample_multinomial`."""
+    """Draws class numbers from categorical distributions; see `nd.sample_multinomial`.
+
+    Parameters
+    ----------
+    data
+        The probabilities of the classes, along the last axis.
+    shape
+        The shape of the draws from each distribution.
+    get_prob
+        Whether to also return the log-probability of each draw.
+    out
+        An array to receive the result, or with `get_prob` a list of two.
+    dtype
+        The dtype of the class numbers.
+    """
     return _registry.OPS["sample_multinomial"](data, shape, get_prob, dtype, out, **kwargs)
 
 
 def shuffle(data: NDArray, **kwargs: Any) -> NDArray:
-    """A copy with its first axis in a random order."""
+    """Returns a copy of `data` with its first axis in a random order."""
     return _registry.OPS["shuffle"](data, **kwargs)
 
 

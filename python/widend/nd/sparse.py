@@ -31,7 +31,7 @@ __all__ = [
 
 
 class BaseSparseNDArray(NDArray):
-    """What both sparse types share. An operator without a sparse form works on a dense copy."""
+    """The base class of sparse arrays. An operator with no sparse form works on a dense copy."""
 
     __slots__ = ()
 
@@ -50,7 +50,7 @@ class BaseSparseNDArray(NDArray):
         return self._part("indices")
 
     def check_format(self, full_check: bool = True) -> None:
-        """Does nothing: every way of making a sparse array has already checked it."""
+        """Does nothing, whatever `full_check` is: a sparse array is checked when it is made."""
 
     def __repr__(self) -> str:
         return f"\n{_printing.summary(self)}"
@@ -61,7 +61,7 @@ class BaseSparseNDArray(NDArray):
         )
 
     def reshape(self, *shape: Any, **kwargs: Any) -> NDArray:
-        """Raises: a sparse array has no views."""
+        """Always raises, because a sparse array has no views. Use tostype('default') first."""
         raise self._refuse("reshape")
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -91,11 +91,11 @@ class RowSparseNDArray(BaseSparseNDArray):
 
     @property
     def stype(self) -> str:
-        """'row_sparse'."""
+        """The storage type, which is 'row_sparse'."""
         return "row_sparse"
 
     def retain(self, indices: NDArray) -> NDArray:
-        """A copy that stores just these rows."""
+        """Returns a copy that stores only the rows whose numbers are in `indices`."""
         return _registry.OPS["sparse.retain"](self, indices)
 
     def _add_rows(self, other: Any, sign: int) -> bool:
@@ -124,7 +124,7 @@ class CSRNDArray(BaseSparseNDArray):
 
     @property
     def stype(self) -> str:
-        """'csr'."""
+        """The storage type, which is 'csr'."""
         return "csr"
 
     @property
@@ -177,7 +177,10 @@ class CSRNDArray(BaseSparseNDArray):
 
 
 def multiply(lhs: Any, rhs: Any) -> Any:
-    """`nd.multiply`; but with equal shapes the result is also sparse if only `rhs` is."""
+    """Multiplies `lhs` by `rhs` element by element, as `nd.multiply` does.
+
+    With equal shapes, the result is also sparse if only `rhs` is.
+    """
     alike = isinstance(lhs, NDArray) and isinstance(rhs, NDArray) and lhs.shape == rhs.shape
     return _registry.OPS["elemwise_mul"](lhs, rhs) if alike else _multiply(lhs, rhs)
 

@@ -31,7 +31,7 @@ def _named(op: _Op) -> tuple[str, Callable[..., Any]]:
     function = libraries.find(nd, op) if isinstance(op, str) else op
     if not callable(function):
         kind = MXValueError if isinstance(op, str) else MXTypeError
-        raise kind(f"run_performance_test: `ops` has {op!r}, which is no function of mx.nd")
+        raise kind(f"run_performance_test: `ops` has {op!r}, which is not a function of mx.nd")
     return op if isinstance(op, str) else getattr(op, "__name__", "function"), function
 
 
@@ -126,16 +126,35 @@ def run_performance_test(
     runs: int = 50,
     int64_tensor: str = "off",
 ) -> list[dict[str, list[dict[str, Any]]]]:
-    """Times one function of mx.nd or a list of them, given as such or by name.
-
-    `inputs` has a dict of arguments for each call to time; without it, an operator gets the default
-    inputs of `widend opperf`. A tuple in place of an array is a shape, which gets values from 0.1
-    to 0.9 in `dtype` on `ctx`. "args" lists the arrays of a function that takes any number.
+    """Times functions of mx.nd in this process.
 
     The result is [{name: [a dict for each of the inputs]}, ...]. Each has "inputs", the peak kB
     under "max_storage_mem_alloc_cpu/0" or the like, and milliseconds under "avg_time_forward_NAME".
     "p50", "p90" and "p99" may stand for "avg". "backward" may stand for "forward" if it was run,
-    and without either the time is that of both. `profiler` and `int64_tensor` change nothing.
+    and without either the time is that of both.
+
+    Parameters
+    ----------
+    ops
+        A function or its name, or a list of those.
+    inputs
+        A dict of arguments for each call to time. A tuple given for an array is a shape, which gets
+        values from 0.1 to 0.9. "args" lists the arrays of a function that takes any number. By
+        default an operator gets the inputs of `widend opperf`.
+    run_backward
+        Whether to time the backward pass too.
+    dtype
+        The dtype of the arrays that are made.
+    ctx
+        The device. By default it is the current context.
+    profiler
+        Has no effect.
+    warmup
+        The number of untimed runs that come first.
+    runs
+        The number of timed runs.
+    int64_tensor
+        Has no effect.
     """
     with error_prefix("run_performance_test: `dtype`"):
         dtype = _dtypes.NAMES[_arguments.dtype(dtype)]

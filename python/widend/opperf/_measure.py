@@ -26,7 +26,7 @@ DISAGREES, CRASHED = "its results differ from widend's", "exited with status"
 
 @dataclasses.dataclass
 class Result:
-    """By library. One that has no such call is in none of these."""
+    """The measurements of one case, by library. A library without such a call is left out."""
 
     case: Case
     seconds: dict[str, list[float]] = dataclasses.field(default_factory=dict)
@@ -105,7 +105,7 @@ def agrees(settings: Mapping[str, Any], theirs: Any, ours: Any) -> bool:
 
 
 class Bench:
-    """`pythons` has the interpreters that the user named."""
+    """Runs cases in worker processes. `pythons` has the interpreters that the user named."""
 
     def __init__(
         self, against: list[str], pythons: Mapping[str, str], warmup: int, runs: int

@@ -14,7 +14,24 @@ _BETAS = ("beta1", "beta2", "epsilon")
 
 @register
 class Adam(BuiltIn):
-    """`nd.adam_update`, with the rate corrected for the means having begun at 0."""
+    """Divides the gradient's running mean by the root of its square's running mean.
+
+    A step is `nd.adam_update`, with bias correction in the learning rate. Other keywords are those
+    of `Optimizer`.
+
+    Parameters
+    ----------
+    learning_rate
+        The learning rate.
+    beta1
+        The decay of the gradient's running mean.
+    beta2
+        The decay of the squared gradient's running mean.
+    epsilon
+        A small number that keeps the step's denominator above zero.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _state_count = 2
 
@@ -37,7 +54,21 @@ class Adam(BuiltIn):
 
 @register
 class Adamax(BuiltIn):
-    """Adam with a fading maximum of the gradient's size in place of the root of its mean square."""
+    """Adam with a decaying maximum of the gradient's magnitude as the denominator.
+
+    Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    learning_rate
+        The learning rate.
+    beta1
+        The decay of the gradient's running mean.
+    beta2
+        The decay of that maximum.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _state_count = 2
 
@@ -60,7 +91,21 @@ class Adamax(BuiltIn):
 
 @register
 class FTML(BuiltIn):
-    """Follow the moving leader: `nd.ftml_update`."""
+    """The "follow the moving leader" optimizer.
+
+    A step is `nd.ftml_update`. Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    beta1
+        The decay of the gradient's running mean.
+    beta2
+        The decay of the squared gradient's running mean.
+    epsilon
+        A small number that keeps the step's denominator above zero.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _state_count = 3
 
@@ -83,7 +128,28 @@ class FTML(BuiltIn):
 
 @register
 class LAMB(BuiltIn):
-    """Adam's direction, scaled to the weight's norm: `nd.lamb_update_phase1` and `phase2`."""
+    """Steps in Adam's direction, by a length that is in proportion to the weight's norm.
+
+    A step is `nd.lamb_update_phase1` and `nd.lamb_update_phase2`. Other keywords are those of
+    `Optimizer`.
+
+    Parameters
+    ----------
+    learning_rate
+        The learning rate.
+    beta1
+        The decay of the gradient's running mean.
+    beta2
+        The decay of the squared gradient's running mean.
+    epsilon
+        A small number that keeps the step's denominator above zero.
+    lower_bound
+        If given, the weight's norm counts as at least this.
+    upper_bound
+        If given, the weight's norm counts as at most this.
+    bias_correction
+        Whether to correct the running means for having started at zero.
+    """
 
     _state_count = 2
 
@@ -116,7 +182,18 @@ class LAMB(BuiltIn):
 
 @register
 class AdaGrad(BuiltIn):
-    """`nd.sparse.adagrad_update`, for dense gradients too."""
+    """Divides the gradient by the root of the sum of all its past squares.
+
+    A step is `nd.sparse.adagrad_update`, for dense gradients too. Other keywords are those of
+    `Optimizer`.
+
+    Parameters
+    ----------
+    eps
+        A small number that keeps the step's denominator above zero.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _state_count = 1
 
@@ -131,7 +208,19 @@ class AdaGrad(BuiltIn):
 
 @register
 class AdaDelta(BuiltIn):
-    """Scales the gradient by the ratio of past steps to past gradients. It has no learning rate."""
+    """Scales the gradient by the ratio of past steps to past gradients. It has no learning rate.
+
+    Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    rho
+        The decay of the running means of the squared gradient and the squared step.
+    epsilon
+        A small number that keeps the step's denominator above zero.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _state_count = 2
 
@@ -148,7 +237,28 @@ class AdaDelta(BuiltIn):
 
 @register
 class RMSProp(BuiltIn):
-    """`nd.rmsprop_update`, or if `centered` `nd.rmspropalex_update`."""
+    """Divides the gradient by the root of its square's running mean.
+
+    A step is `nd.rmsprop_update`, or `nd.rmspropalex_update` if `centered`. Other keywords are
+    those of `Optimizer`.
+
+    Parameters
+    ----------
+    learning_rate
+        The learning rate.
+    gamma1
+        The decay of the running means.
+    gamma2
+        The momentum, which is used only if `centered`.
+    epsilon
+        A small number that keeps the step's denominator above zero.
+    centered
+        Whether to divide by the gradient's standard deviation instead, and add momentum.
+    clip_weights
+        If given, each element of the weight is clipped to plus or minus this after a step.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     def __init__(
         self,
@@ -179,7 +289,21 @@ class RMSProp(BuiltIn):
 
 @register
 class Ftrl(BuiltIn):
-    """Follow the regularised leader: `nd.ftrl_update`."""
+    """The "follow the regularised leader" optimizer, whose L1 penalty makes weights sparse.
+
+    A step is `nd.ftrl_update`. Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    lamda1
+        The strength of the L1 penalty.
+    learning_rate
+        The learning rate.
+    beta
+        Added to the root of the summed squared gradients, which damps the first steps.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _state_count = 2
 

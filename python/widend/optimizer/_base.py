@@ -40,12 +40,34 @@ def _mark_default_rate(init: Any) -> None:
 
 
 class Optimizer:
-    """The base class. A subclass gives `create_state` and `update`.
+    """The base class of optimizers. A subclass defines `create_state` and `update`.
 
-    A weight is known by an `index` of your choice. `param_idx2name` maps those to names, by which
-    `set_lr_mult` and `set_wd_mult` may go. As in MXNet, a named weight is then decayed only if its
-    name ends in "_weight" or "_gamma". The built-in optimizers train a 16-bit weight through a
-    float32 copy. With `multi_precision`, an `update` of your own is given such a copy too.
+    A weight is identified by an `index` of your choice. The built-in optimizers train a 16-bit
+    weight through a float32 copy, its master weight.
+
+    Parameters
+    ----------
+    rescale_grad
+        What each gradient is multiplied by first, such as 1 / batch size.
+    param_idx2name
+        The name of each index, which `set_lr_mult` and `set_wd_mult` also accept. As in MXNet, a
+        named weight is decayed only if its name ends in "_weight" or "_gamma".
+    wd
+        The weight decay.
+    clip_gradient
+        If given, each element of a gradient is clipped to plus or minus this.
+    learning_rate
+        The learning rate, by default 0.01. If given, it replaces a scheduler's `base_lr`.
+    lr_scheduler
+        A scheduler that gives the learning rate at each step.
+    sym
+        Must be None, since Symbol is not offered.
+    begin_num_update
+        The number of steps that count as already taken.
+    multi_precision
+        Whether an `update` of your own is also given a float32 copy of a 16-bit weight.
+    param_dict
+        For some indices, an object whose `lr_mult` and `wd_mult` scale the rate and the decay.
     """
 
     opt_registry: ClassVar[dict[str, type["Optimizer"]]] = {}
@@ -94,7 +116,7 @@ class Optimizer:
 
     @staticmethod
     def register(klass: _Class) -> _Class:
-        """Lets `create` make a class by its name, in any case. It works as a decorator."""
+        """Registers the class `klass`, so that `create` can make it by name. It is a decorator."""
         name = klass.__name__.lower()
         if name in Optimizer.opt_registry:
             warnings.warn(f"{klass.__name__} replaces another optimizer of that name", stacklevel=2)
@@ -103,7 +125,7 @@ class Optimizer:
 
     @staticmethod
     def create_optimizer(name: str, **kwargs: Any) -> "Optimizer":
-        """Makes the optimizer of that name."""
+        """Makes the optimizer called `name`, in upper or lower case, with the given keywords."""
         known = Optimizer.opt_registry
         if str(name).lower() not in known:
             raise MXValueError(
@@ -114,11 +136,31 @@ class Optimizer:
     # ---- Steps ----
 
     def create_state(self, index: Any, weight: NDArray) -> Any:
-        """What `update` keeps for a weight from step to step."""
+        """Returns the initial state that `update` keeps for a weight, such as its momentum.
+
+        Parameters
+        ----------
+        index
+            The key that identifies the weight.
+        weight
+            The array to train.
+        """
         return None
 
     def update(self, index: Any, weight: NDArray, grad: NDArray, state: Any) -> None:
-        """Takes one step, which changes `weight` and `state` in place."""
+        """Takes one step, which changes `weight` and `state` in place.
+
+        Parameters
+        ----------
+        index
+            The key that identifies the weight.
+        weight
+            The array to train.
+        grad
+            The weight's gradient.
+        state
+            What `create_state` returned for this weight.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define `update`")
 
     def _check_step(self, weight: Any, grad: Any) -> None:
@@ -164,14 +206,34 @@ class Optimizer:
         return self._pair(_states.empty_master(weight), _states.map_arrays(_states.upcast, state))
 
     def create_state_multi_precision(self, index: Any, weight: NDArray) -> Any:
-        """`create_state`, paired with a float32 copy of the weight if it is to have one."""
+        """Returns `create_state`'s result, paired with a master weight if there is to be one.
+
+        Parameters
+        ----------
+        index
+            The key that identifies the weight.
+        weight
+            The array to train.
+        """
         if not self._has_master(weight):
             return self.create_state(index, weight)
         master = (_states.upcast if self.multi_precision else _states.empty_master)(weight)
         return self._pair(master, self.create_state(index, master))
 
     def update_multi_precision(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
-        """`update`, for a state from `create_state_multi_precision`."""
+        """Takes one step as `update` does, through the master weight if there is one.
+
+        Parameters
+        ----------
+        index
+            The key that identifies the weight.
+        weight
+            The array to train.
+        grad
+            The weight's gradient.
+        state
+            What `create_state_multi_precision` returned for this weight.
+        """
         run_steps(self._update_through_master, self._each_step(index, weight, grad, state))
 
     def _update_through_master(self, index: Any, weight: NDArray, grad: Any, state: Any) -> None:
@@ -195,11 +257,11 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> float:
-        """The current rate, before any weight's own factor."""
+        """The current learning rate, before any weight's own multiplier."""
         return self.lr if self.lr_scheduler is None else self.lr_scheduler(self.num_update)
 
     def set_learning_rate(self, lr: float) -> None:
-        """Changes the rate, unless a scheduler sets it."""
+        """Sets the learning rate to `lr`. Raises if the optimizer has a scheduler."""
         if self.lr_scheduler is not None:
             raise _SchedulerConflictError(
                 "set_learning_rate: the optimizer's lr_scheduler sets the rate"
@@ -207,11 +269,11 @@ class Optimizer:
         self.lr = lr
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
-        """Sets factors for the rates of some weights, by index or by name."""
+        """Sets learning rate multipliers. `args_lr_mult` maps weights' indices or names to them."""
         self.lr_mult = dict(args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
-        """Sets factors for the decays of some weights, by index or by name."""
+        """Sets weight decay multipliers. `args_wd_mult` maps weights' indices or names to them."""
         names = self.idx2name.values()
         self.wd_mult: dict[Any, float] = {
             n: 0.0 for n in names if not n.endswith(("_weight", "_gamma"))

@@ -31,9 +31,11 @@ def decode(states: bytes) -> dict[str, Any]:
     try:
         saved = pickle.loads(contents)
     except Exception as error:
-        raise MXValueError(f"set_states: these are no saved states of widend's: {error}") from error
+        raise MXValueError(
+            f"set_states: `states` is not a result of get_states: {error}"
+        ) from error
     if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
-        raise MXValueError("set_states: these are no saved states of widend's")
+        raise MXValueError("set_states: `states` is not a result of get_states")
     if saved["version"] not in (1, _VERSION):
         raise MXValueError(f"set_states: format version {saved['version']} needs a later widend")
     return saved

@@ -17,7 +17,17 @@ class _WithMomentum(BuiltIn):
 
 @register
 class SGD(_WithMomentum):
-    """`nd.sgd_update`, or with a momentum `nd.sgd_mom_update`."""
+    """Stochastic gradient descent, with optional momentum.
+
+    A step is `nd.sgd_update` or `nd.sgd_mom_update`. Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    momentum
+        The decay of the running sum of past steps. With 0 there is no state.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _master_comes_first = False
 
@@ -34,7 +44,17 @@ class SGD(_WithMomentum):
 
 @register
 class NAG(_WithMomentum):
-    """Nesterov's accelerated gradient: `nd.nag_mom_update`."""
+    """Gradient descent with Nesterov's momentum.
+
+    A step is `nd.nag_mom_update`. Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    momentum
+        The decay of the running sum of past steps. With 0 there is no state.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     _master_comes_first = False
 
@@ -54,7 +74,21 @@ class NAG(_WithMomentum):
 
 @register
 class Signum(_WithMomentum):
-    """`nd.signum_update`, or without a momentum `nd.signsgd_update`."""
+    """Gradient descent that steps by the sign of the momentum, or of the gradient without one.
+
+    A step is `nd.signum_update` or `nd.signsgd_update`. Other keywords are those of `Optimizer`.
+
+    Parameters
+    ----------
+    learning_rate
+        The learning rate.
+    momentum
+        The decay of the gradient's running mean. With 0 there is no state.
+    wd_lh
+        A weight decay that is applied to the weight directly, apart from the gradient.
+    lazy_update
+        Whether a row_sparse gradient updates only its own rows, in the weight and its state.
+    """
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ def _zeros(weight: Any, shape: Sequence[int], stype: str) -> NDArray:
 
 
 def zeros_for(weight: NDArray, shape: Sequence[int] | None = None) -> NDArray:
-    """A first state. The rows of a dense one are found without a search."""
+    """An initial state of zeros for a weight. It is dense unless that would be wasteful."""
     stored: Any = weight
     large = not weight._is_sharded and weight.stype == "row_sparse" and weight.size > _LARGE
     sparse = large and 64 * stored.indices.size < len(weight)

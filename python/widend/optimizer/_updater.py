@@ -16,7 +16,7 @@ _COMMON = frozenset(vars(Optimizer()))
 
 
 class Updater:
-    """Call it as updater(index, grad, weight), or with a list for each. It creates the states."""
+    """Applies `optimizer` to weights, and creates and keeps the state of each."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
@@ -41,6 +41,10 @@ class Updater:
         vars(self).update(fields)
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        """Takes a step on `weight` with the gradient `grad`. `index` identifies the weight.
+
+        The three may also be lists, for several weights.
+        """
         run_steps(self._update, self.optimizer._each_step(index, weight, grad))
 
     def _update(self, index: Any, weight: NDArray, grad: NDArray) -> None:
@@ -61,7 +65,7 @@ class Updater:
         self.states[index], self._devices[index] = state, device
 
     def sync_state_context(self, state: Any, context: Context) -> Any:
-        """The state, with its arrays on that device."""
+        """Returns `state` with all its arrays on the device `context`."""
         return map_arrays(lambda array: array.as_in_context(context), state)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
@@ -79,7 +83,10 @@ class Updater:
             )
 
     def set_states(self, states: bytes) -> None:
-        """Restores what `get_states` gave. A pickle can run code, so load only what you trust."""
+        """Restores `states`, the bytes that `get_states` returned.
+
+        They are a pickle, which can run code, so load only what you trust.
+        """
         run_steps(self._restore, [(_serialization.decode(states),)])
 
     def _restore(self, saved: dict[str, Any]) -> None:
@@ -104,5 +111,5 @@ class Updater:
 
 
 def get_updater(optimizer: Optimizer) -> Updater:
-    """An `Updater` with no states yet."""
+    """Returns a new `Updater` for `optimizer`."""
     return Updater(optimizer)

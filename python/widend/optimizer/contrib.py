@@ -12,7 +12,16 @@ __all__ = ["GroupAdaGrad"]
 
 @_base.register
 class GroupAdaGrad(_base.BuiltIn):
-    """AdaGrad with one sum for each row of a matrix: `nd.contrib.group_adagrad_update`."""
+    """AdaGrad with one sum of squared gradients for each row of a matrix.
+
+    A step is `nd.contrib.group_adagrad_update`. Other keywords are those of `Optimizer`, but there
+    is no weight decay.
+
+    Parameters
+    ----------
+    eps
+        A small number that keeps the step's denominator above zero.
+    """
 
     lazy_update = True
 

@@ -25,18 +25,22 @@ class _Named:
 
 
 class Domain(_Named):
-    """A heading for related tasks, frames, counters and markers."""
+    """A heading called `name`, for related tasks, frames, counters and markers."""
 
     def new_task(self, name: str) -> "Task":
+        """Returns a Task called `name` in this domain."""
         return Task(self, name)
 
     def new_frame(self, name: str) -> "Frame":
+        """Returns a Frame called `name` in this domain."""
         return Frame(self, name)
 
     def new_counter(self, name: str, value: float | None = None) -> "Counter":
+        """Returns a Counter called `name` in this domain, set to `value` if that is given."""
         return Counter(self, name, value)
 
     def new_marker(self, name: str) -> "Marker":
+        """Returns a Marker called `name` in this domain."""
         return Marker(self, name)
 
 
@@ -55,11 +59,11 @@ class _Span(_InDomain):
         self._starts: dict[int, list[int]] = {}
 
     def start(self) -> None:
-        """It may be started again before it is stopped, and on several threads."""
+        """Starts the timing. It may be started again before a stop, and on several threads."""
         self._starts.setdefault(threading.get_ident(), []).append(_profiling.clock())
 
     def stop(self) -> None:
-        """Ends this thread's latest start, or else another thread's."""
+        """Ends the timing that this thread started last, or else one of another thread's."""
         now, own = _profiling.clock(), self._starts.get(threading.get_ident())
         starts = own or next(filter(None, list(self._starts.values())), None)
         if not starts:
@@ -76,22 +80,48 @@ class _Span(_InDomain):
 
 
 class Task(_Span):
-    """A piece of work, from `start` to `stop` or over a `with` block, by the host's clock."""
+    """Times a piece of work by the host's clock, from `start` to `stop` or over a `with` block.
+
+    Parameters
+    ----------
+    domain
+        The Domain that it is listed under.
+    name
+        Its name in the profile.
+    """
 
 
 class Frame(_Span):
-    """The same as a Task, for one turn of a loop."""
+    """Times one iteration of a loop, from `start` to `stop` or over a `with` block.
+
+    Parameters
+    ----------
+    domain
+        The Domain that it is listed under.
+    name
+        Its name in the profile.
+    """
 
 
 class Event(_Span):
-    """The same as a Task, in the domain "event"."""
+    """Times a piece of work as a Task does, under `name` in the domain "event"."""
 
     def __init__(self, name: str) -> None:
         super().__init__(Domain("event"), name)
 
 
 class Counter(_InDomain):
-    """A number that changes over time. It starts at 0, and takes `+=` and `-=`."""
+    """A number whose changes over time are recorded. It takes `+=` and `-=`.
+
+    Parameters
+    ----------
+    domain
+        The Domain that it is listed under.
+    name
+        Its name in the profile.
+    value
+        Its first value, by default 0.
+    """
 
     def __init__(self, domain: Domain, name: str, value: float | None = None) -> None:
         super().__init__(domain, name)
@@ -109,12 +139,15 @@ class Counter(_InDomain):
             annotate("counter", self.domain.name, self.name, _profiling.clock(), self._value)
 
     def set_value(self, value: float) -> None:
+        """Sets the counter to `value`."""
         self._change(0, 1, value)
 
     def increment(self, delta: float = 1) -> None:
+        """Adds `delta` to the counter."""
         self._change(1, 1, delta)
 
     def decrement(self, delta: float = 1) -> None:
+        """Subtracts `delta` from the counter."""
         self._change(1, -1, delta)
 
     def __iadd__(self, delta: float) -> "Counter":
@@ -127,10 +160,18 @@ class Counter(_InDomain):
 
 
 class Marker(_InDomain):
-    """An instant."""
+    """Marks instants in a trace.
+
+    Parameters
+    ----------
+    domain
+        The Domain that it is listed under.
+    name
+        Its name in the profile.
+    """
 
     def mark(self, scope: str = "process") -> None:
-        """`scope` is how far across a trace it is drawn: "global", "process" or "thread"."""
+        """Records this instant, to be drawn across `scope`: "global", "process" or "thread"."""
         with error_prefix("Marker.mark: `scope`"):
             _arguments.choice(scope, _SCOPES)
         annotate("marker", self.domain.name, self.name, _profiling.clock(), scope)

@@ -44,7 +44,7 @@ def _default_name() -> str:
     with contextlib.suppress(FileNotFoundError), open(name, "rb") as file:
         if b'"traceEvents"' not in file.read(4096):
             raise MXValueError(
-                f"dump: {name!r} is there already, and is no trace; set a `filename`"
+                f"dump: {name!r} exists already, and is not a trace; set a `filename`"
             )
     return name
 
@@ -130,7 +130,15 @@ def set_config(**kwargs: Any) -> None:
 
 
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:
-    """Starts recording with "run", and stops it with "stop". A later run adds to the profile."""
+    """Starts or stops the process's profile. A later run adds to what was recorded.
+
+    Parameters
+    ----------
+    state
+        "run" or "stop".
+    profile_process
+        Must be "worker", since there are no parameter servers.
+    """
     _check_process("set_state", profile_process)
     with error_prefix("profiler.set_state: `state`"):
         running = bool(_arguments.choice(state, ["stop", "run"]))
@@ -138,19 +146,39 @@ def set_state(state: str = "stop", profile_process: str = "worker") -> None:
 
 
 def pause(profile_process: str = "worker") -> None:
-    """Suspends all running profiles, until `resume`."""
+    """Suspends all running profiles, until `resume`.
+
+    Parameters
+    ----------
+    profile_process
+        Must be "worker", since there are no parameter servers.
+    """
     _check_process("pause", profile_process)
     set_paused(True)
 
 
 def resume(profile_process: str = "worker") -> None:
-    """Ends a `pause`."""
+    """Resumes the profiles that `pause` suspended.
+
+    Parameters
+    ----------
+    profile_process
+        Must be "worker", since there are no parameter servers.
+    """
     _check_process("resume", profile_process)
     set_paused(False)
 
 
 def dump(finished: bool = True, profile_process: str = "worker") -> None:
-    """Writes the trace so far. `finished` also stops recording, and the next run starts afresh."""
+    """Writes the process's trace so far to the file that `set_config` named.
+
+    Parameters
+    ----------
+    finished
+        Whether to also stop recording, so that the next run starts afresh.
+    profile_process
+        Must be "worker", since there are no parameter servers.
+    """
     _check_process("dump", profile_process)
     if finished:
         _process.run(False)
@@ -166,7 +194,21 @@ def dumps(
     *,
     by_shape: bool = False,
 ) -> str:
-    """The statistics so far. See Profile.dumps."""
+    """Returns the process's statistics for each operator, task, counter and device, as text.
+
+    Parameters
+    ----------
+    reset
+        Whether the next statistics start from here. The trace stays whole.
+    format
+        "table" or "json".
+    sort_by
+        The column that orders the rows: "total", "avg", "min", "max" or "count".
+    ascending
+        Whether the smallest value comes first.
+    by_shape
+        Whether each set of shapes and dtypes has a row of its own.
+    """
     return _process.profile.dumps(reset, format, sort_by, ascending, by_shape=by_shape)
 
 
@@ -175,18 +217,18 @@ def _deprecated(old: str, new: str) -> None:
 
 
 def profiler_set_config(mode: str = "symbolic", filename: str = "profile.json") -> None:
-    """The same as set_config(filename=filename)."""
+    """Deprecated: calls `set_config` with `filename`. `mode` has no effect."""
     _deprecated("profiler_set_config", "set_config")
     set_config(filename=filename)
 
 
 def profiler_set_state(state: str = "stop") -> None:
-    """The same as set_state."""
+    """Deprecated: calls `set_state` with `state`, which is "run" or "stop"."""
     _deprecated("profiler_set_state", "set_state")
     set_state(state)
 
 
 def dump_profile() -> None:
-    """The same as dump."""
+    """Deprecated: calls `dump`, which writes the trace and stops recording."""
     _deprecated("dump_profile", "dump")
     dump()

@@ -108,7 +108,7 @@ class Profile:
             return self._records.after(start)
 
     def dump(self, filename: Path) -> None:
-        """Writes all that has been recorded as a Chrome trace, which Perfetto opens."""
+        """Writes all that has been recorded to `filename`, as a Chrome trace for Perfetto."""
         write_trace(checked_path(filename, "dump: `filename`"), self._snapshot(), self._origin)
 
     def dumps(
@@ -120,11 +120,20 @@ class Profile:
         *,
         by_shape: bool = False,
     ) -> str:
-        """Statistics for each operator, task, counter and device, as a "table" or as "json".
+        """Returns statistics for each operator, task, counter and device, as text.
 
-        `sort_by` is "total", "avg", "min", "max" or "count". With `by_shape`, each set of shapes
-        and dtypes has its own row. After `reset`, the next statistics start from here; the trace
-        stays whole.
+        Parameters
+        ----------
+        reset
+            Whether the next statistics start from here. The trace stays whole.
+        format
+            "table" or "json".
+        sort_by
+            The column that orders the rows: "total", "avg", "min", "max" or "count".
+        ascending
+            Whether the smallest value comes first.
+        by_shape
+            Whether each set of shapes and dtypes has a row of its own.
         """
         with error_prefix("dumps: `format`"):
             _arguments.choice(format, _summary.FORMATS)

@@ -13,34 +13,66 @@ from widend.nd import NDArray
 
 
 def default_context() -> Context:
-    """Where this thread creates arrays."""
+    """Returns the device on which this thread creates arrays."""
     return current_context()
 
 
 def set_default_context(ctx: Context) -> None:
-    """Has this thread create its arrays on a device from now on."""
+    """Makes this thread create its arrays on the device `ctx` from now on."""
     _runtime.set_current_context(Context(ctx)._key)
 
 
 def default_dtype() -> type[np.float32]:
-    """np.float32."""
+    """Returns the dtype that arrays have by default, np.float32."""
     return np.float32
 
 
 def rand_shape_nd(num_dim: int, dim: int = 10, allow_zero_size: bool = False) -> tuple[int, ...]:
-    """A shape with extents of at most `dim`."""
+    """Returns a random shape.
+
+    Parameters
+    ----------
+    num_dim
+        The number of axes.
+    dim
+        The greatest length of an axis.
+    allow_zero_size
+        Whether an axis may have length 0.
+    """
     return _shape_within([dim] * num_dim, allow_zero_size)
 
 
 def rand_shape_2d(dim0: int = 10, dim1: int = 10, allow_zero_size: bool = False) -> tuple[int, ...]:
-    """A shape with at most these extents."""
+    """Returns a random shape with two axes.
+
+    Parameters
+    ----------
+    dim0
+        The greatest length of axis 0.
+    dim1
+        The greatest length of axis 1.
+    allow_zero_size
+        Whether an axis may have length 0.
+    """
     return _shape_within([dim0, dim1], allow_zero_size)
 
 
 def rand_shape_3d(
     dim0: int = 10, dim1: int = 10, dim2: int = 10, allow_zero_size: bool = False
 ) -> tuple[int, ...]:
-    """A shape with at most these extents."""
+    """Returns a random shape with three axes.
+
+    Parameters
+    ----------
+    dim0
+        The greatest length of axis 0.
+    dim1
+        The greatest length of axis 1.
+    dim2
+        The greatest length of axis 2.
+    allow_zero_size
+        Whether an axis may have length 0.
+    """
     return _shape_within([dim0, dim1, dim2], allow_zero_size)
 
 
@@ -53,12 +85,12 @@ def _between(low: int, high: int) -> int:
 
 
 def rand_coord_2d(x_low: int, x_high: int, y_low: int, y_high: int) -> tuple[int, int]:
-    """A point. The high ends are never drawn."""
+    """Returns random integers (x, y) with `x_low` <= x < `x_high` and `y_low` <= y < `y_high`."""
     return _between(x_low, x_high), _between(y_low, y_high)
 
 
 def random_arrays(*shapes: Sequence[int]) -> Any:
-    """A float32 NumPy array of normal draws for each shape; a list, unless there is just one."""
+    """Returns a float32 NumPy array of normal draws for each of `shapes`; a list if several."""
     arrays = [np.random.standard_normal(shape).astype(np.float32) for shape in shapes]
     return arrays[0] if len(arrays) == 1 else arrays
 
@@ -81,12 +113,34 @@ def rand_sparse_ndarray(
     shuffle_csr_indices: bool = False,
     ctx: Context | None = None,
 ) -> tuple[NDArray, tuple[Any, ...]]:
-    """A sparse array, and its parts: (data, indices) from NumPy, or csr's (indptr, indices, data).
+    """Returns a random sparse array, and its parts.
 
-    A share `density` of the rows, or of csr's elements, is stored; by default a random share. The
-    values are `data_init` or from [0, 1), and then pass through `modifier_func`. With the
-    'powerlaw' `distribution`, each csr row has twice as many as the one before, while they last.
-    `shuffle_csr_indices` has no effect, since widend keeps indices sorted.
+    The parts are NumPy's (data, indices) for row_sparse, and (indptr, indices, data) for csr.
+
+    Parameters
+    ----------
+    shape
+        The array's shape.
+    stype
+        'row_sparse' or 'csr'.
+    density
+        The fraction of a row_sparse array's rows, or of a csr matrix's elements, that is stored. By
+        default it is random.
+    dtype
+        The dtype of the elements, float32 by default.
+    distribution
+        'uniform', or for csr 'powerlaw', in which each row stores twice as many elements as the one
+        before, while they last.
+    data_init
+        The value of every stored element. By default they are drawn from [0, 1).
+    rsp_indices
+        The rows that a row_sparse array stores. By default they are random.
+    modifier_func
+        A function that is applied to each stored value of a sparse array.
+    shuffle_csr_indices
+        Has no effect, since widend keeps indices sorted.
+    ctx
+        The device. By default it is the current context.
     """
     density = np.random.random_sample() if density is None else density
     if stype not in ("row_sparse", "csr") or not 0 <= density <= 1:
@@ -142,7 +196,29 @@ def rand_ndarray(
     distribution: str | None = None,
     ctx: Context | None = None,
 ) -> NDArray:
-    """A dense array of normal draws, or a sparse one from `rand_sparse_ndarray`."""
+    """Returns a dense array of normal draws, or a sparse one from `rand_sparse_ndarray`.
+
+    Parameters
+    ----------
+    shape
+        The array's shape.
+    stype
+        The storage type: 'default' (dense), 'row_sparse' or 'csr'.
+    density
+        The fraction of a row_sparse array's rows, or of a csr matrix's elements, that is stored. By
+        default it is random.
+    dtype
+        The dtype of the elements, float32 by default.
+    modifier_func
+        A function that is applied to each stored value of a sparse array.
+    shuffle_csr_indices
+        Has no effect, since widend keeps indices sorted.
+    distribution
+        'uniform', or for csr 'powerlaw', in which each row stores twice as many elements as the one
+        before, while they last.
+    ctx
+        The device. By default it is the current context.
+    """
     if stype == "default":
         return nd.array(random_arrays(shape), ctx, dtype)
     return rand_sparse_ndarray(
@@ -151,22 +227,22 @@ def rand_ndarray(
 
 
 def create_vector(size: int, dtype: Any = np.int64) -> NDArray:
-    """0, 1, ... size - 1."""
+    """Returns the vector 0, 1, ... `size` - 1, in `dtype`."""
     return nd.arange(0, size, dtype=dtype)
 
 
 def create_2d_tensor(rows: int, columns: int, dtype: Any = np.int64) -> NDArray:
-    """A matrix in which each element is the number of its row."""
+    """Returns a `rows` x `columns` matrix in `dtype`, with its row's number in each element."""
     return create_vector(rows, dtype).reshape(rows, 1).broadcast_to((rows, columns))
 
 
 def get_identity_mat(size: int) -> NDArray:
-    """A float32 identity matrix."""
+    """Returns a float32 identity matrix with `size` rows."""
     return nd.eye(size)
 
 
 def get_identity_mat_batch(size: int) -> NDArray:
-    """A stack of two identity matrices."""
+    """Returns a stack of two float32 identity matrices with `size` rows."""
     stack = nd.zeros((2, size, size))
     stack.reshape(2, size * size)[:, :: size + 1] = 1
     return stack

@@ -62,7 +62,23 @@ def almost_equal(
     equal_nan: bool = False,
     use_broadcast: bool = True,
 ) -> bool:
-    """Whether |a - b| <= atol + rtol * |b| everywhere. The defaults suit the coarser dtype."""
+    """Returns whether |a - b| <= atol + rtol * |b| in every element.
+
+    Parameters
+    ----------
+    a
+        An NDArray, or anything that NumPy reads.
+    b
+        The values to compare it with.
+    rtol
+        The relative tolerance. The default suits the coarser dtype.
+    atol
+        The absolute tolerance. The default suits the coarser dtype.
+    equal_nan
+        Whether a NaN equals a NaN.
+    use_broadcast
+        Whether the shapes may differ, if they broadcast.
+    """
     return not _first_mismatches(_as_array(a), _as_array(b), rtol, atol, equal_nan, use_broadcast)
 
 
@@ -76,7 +92,27 @@ def assert_almost_equal(
     use_broadcast: bool = True,
     mismatches: Sequence[int] = (10, 10),
 ) -> None:
-    """Raises AssertionError unless `almost_equal`, and lists up to mismatches[0] differences."""
+    """Raises AssertionError unless |a - b| <= atol + rtol * |b| in every element.
+
+    Parameters
+    ----------
+    a
+        An NDArray, or anything that NumPy reads.
+    b
+        The values to compare it with.
+    rtol
+        The relative tolerance. The default suits the coarser dtype.
+    atol
+        The absolute tolerance. The default suits the coarser dtype.
+    names
+        What the message calls `a` and `b`.
+    equal_nan
+        Whether a NaN equals a NaN.
+    use_broadcast
+        Whether the shapes may differ, if they broadcast.
+    mismatches
+        Its first number is how many differences the message lists.
+    """
     a, b = _as_array(a), _as_array(b)
     if found := _first_mismatches(a, b, rtol, atol, equal_nan, use_broadcast):
         shape = np.broadcast_shapes(a.shape, b.shape)
@@ -88,13 +124,13 @@ def assert_almost_equal(
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether the shapes and all elements are equal."""
+    """Returns whether the arrays `a` and `b` have the same shape and equal elements."""
     a, b = _as_array(a), _as_array(b)
     return a.shape == b.shape and all(np.array_equal(x, y) for _, x, y in _pieces(a, b))
 
 
 def assert_exception(f: Callable[..., Any], exception_type: Any, *args: Any, **kwargs: Any) -> None:
-    """Raises AssertionError unless f(*args, **kwargs) raises `exception_type`."""
+    """Calls `f` with the further arguments, and fails unless it raises `exception_type`."""
     try:
         f(*args, **kwargs)
     except exception_type:
@@ -114,11 +150,28 @@ def check_numeric_gradient(
     ctx: Context | None = None,
     dtype: Any = np.float32,
 ) -> None:
-    """Raises AssertionError unless autograd agrees with central differences.
+    """Raises AssertionError unless autograd's gradients agree with central differences.
 
-    In place of MXNet's Symbol, `sym` is a function that gives one or more arrays. `location`
-    has its arguments, as a list or by name. Floats are converted to `dtype` and checked, or just
-    those whose positions or names are in `grad_nodes`. Integers stay as they are.
+    Parameters
+    ----------
+    sym
+        A function that returns one or more arrays, where MXNet takes a Symbol.
+    location
+        Its arguments, as a list or by name.
+    numeric_eps
+        The step of the differences. The default suits `dtype`.
+    rtol
+        The relative tolerance, by default 0.01.
+    atol
+        The absolute tolerance, by default the step.
+    grad_nodes
+        The positions or names of the arguments to check, by default all that hold floats.
+    use_forward_train
+        Whether the function runs in training mode.
+    ctx
+        The device. By default it is the current context.
+    dtype
+        What float arguments are converted to. Integers stay as they are.
     """
     if not callable(sym):
         raise MXTypeError(

@@ -1,4 +1,4 @@
-"""The module."""
+"""The PyTorch module that wraps EmbeddingBags."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -40,17 +40,17 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def bags(self) -> embedding.EmbeddingBags:
-        """For `rows`, `keys`, `save` and `quantize`."""
+        """The wrapped `mx.embedding.EmbeddingBags`, for `rows`, `keys`, `save` and `quantize`."""
         return self._bags
 
     @property
     def weights(self) -> tuple[torch.Tensor | None, ...]:
-        """Each fixed table itself, and None for a growing one."""
+        """Each fixed table as a tensor on the same memory, and None for a growing one."""
         return tuple(getattr(self, f"weight_{t}", None) for t in range(len(self._bags.weights)))
 
     @property
     def learning_rate(self) -> float:
-        """The rate of the next update. It may be set at any time."""
+        """The learning rate of the next update. It may be set at any time."""
         return self._bags.learning_rate
 
     @learning_rate.setter
@@ -58,6 +58,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         self._bags.learning_rate = rate
 
     def extra_repr(self) -> str:
+        """Returns the tables' shapes and settings, which PyTorch prints with the module."""
         return repr(self._bags).removeprefix("<EmbeddingBags ").removesuffix(">")
 
     def forward(
@@ -66,7 +67,17 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         offsets: torch.Tensor,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Pools each bag. `offsets` has an entry for each bag, and a last one for the end."""
+        """Pools each bag. The result is (batch size, the features' widths side by side).
+
+        Parameters
+        ----------
+        indices
+            The ids of all bags, one bag after another.
+        offsets
+            Where each bag starts in `indices`, and where the last one ends.
+        per_sample_weights
+            A factor for the row of each id.
+        """
         scales = per_sample_weights
         given = {"indices": indices, "offsets": offsets}
         for name, value in (
@@ -87,7 +98,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         )
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
-        """With False, later calls do not train the tables, whichever optimizer they have."""
+        """Sets whether later calls train the tables, with any optimizer, to `requires_grad`."""
         if self._updater:
             self._updater.anchor.requires_grad_(requires_grad)
         return super().requires_grad_(requires_grad)

@@ -66,7 +66,7 @@ def test_convert_keeps_what_it_can_and_says_what_it_cannot(tmp_path, capsys):
     assert widend("convert", DATA / "bags-v1.safetensors", tmp_path / "a.safetensors") == 0
     assert len(mx.embedding.EmbeddingBags.load(tmp_path / "a.safetensors").weights)
     assert widend("convert", "--force", DATA / "bags-v1.safetensors", path) == 0
-    assert "no place for the metadata" in capsys.readouterr().err
+    assert "cannot hold the metadata" in capsys.readouterr().err
     nd.save(path, {"w": nd.ones(2)})
     assert widend("convert", path, tmp_path / "a.npy") == 0 and "'w'" in capsys.readouterr().err
     same(np.load(tmp_path / "a.npy"), [1, 1])

@@ -138,7 +138,7 @@ def test_objects_and_dtypes_that_widend_lacks(tmp_path):
     np.save(tmp_path / "a.npy", np.array([Tripwire()]))
     np.savez(tmp_path / "a.npz", w=np.array([Tripwire()]))
     for name in ("a.npy", "a.npz"):
-        with refused(ValueError, "unpickles nothing"):
+        with refused(ValueError, "does not unpickle objects"):
             nd.load(tmp_path / name)
     for dtype in ("S2", "U3", "i4,f4", "datetime64[s]"):
         np.save(tmp_path / "a.npy", np.zeros(2, dtype))

@@ -250,8 +250,8 @@ def test_the_callers_arrays_and_profile_are_left_alone():
 @pytest.mark.parametrize(
     "arguments, kind, fault",
     [
-        ({"ops": "softmux"}, ValueError, "no function of mx.nd"),
-        ({"ops": [3]}, TypeError, "no function of mx.nd"),
+        ({"ops": "softmux"}, ValueError, "not a function of mx.nd"),
+        ({"ops": [3]}, TypeError, "not a function of mx.nd"),
         ({"runs": 0}, ValueError, "`runs`.*at least 1"),
         ({"ctx": "cpu"}, TypeError, "`ctx`"),
         ({"inputs": [(2, 3)]}, TypeError, "list of dicts"),

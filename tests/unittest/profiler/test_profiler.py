@@ -355,6 +355,6 @@ def test_the_default_file_replaces_only_a_trace(tmp_path, monkeypatch):
     for _ in range(2):
         run_python("mx.profiler.dump()")
     (tmp_path / "profile.json").write_text('{"user": 1}')
-    with pytest.raises(AssertionError, match="is no trace"):
+    with pytest.raises(AssertionError, match="is not a trace"):
         run_python("mx.profiler.dump()")
     assert (tmp_path / "profile.json").read_text() == '{"user": 1}'

@@ -12,7 +12,7 @@ _MERGED = {"optimizer.optimizer": "optimizer"}
 
 
 class _Aliases:
-    """A finder and loader. Loading swaps the blank module that Python made for the real one."""
+    """A finder and loader, which replaces the empty module that Python made by widend's."""
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         package, _dot, rest = name.partition(".")

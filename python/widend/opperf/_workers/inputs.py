@@ -29,7 +29,7 @@ def item_bytes(dtype: str) -> int:
 
 
 def sample_positions(count: int) -> Any:
-    """Both ends, and random places: even steps would all fall on a square's diagonal."""
+    """Positions to compare: both ends, and random ones, as even steps could follow a diagonal."""
     return np.array(
         [0, *np.random.RandomState(0).randint(0, count, SAMPLES - 2, "int64"), count - 1]
     )
