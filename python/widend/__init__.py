@@ -5,7 +5,7 @@ import sys as _sys
 import typing as _typing
 
 from widend import _launcher, _threadpool, autograd, base, context, nd, random, storage
-from widend import _scipy as _scipy  # It lends its routines to the library.
+from widend import _scipy as _scipy  # Importing it registers its hooks with the library.
 from widend._errors import UnsupportedError as _UnsupportedError
 from widend._native import _runtime
 from widend._np_shape import is_np_shape, np_shape
@@ -56,7 +56,7 @@ _sys.modules["widend.ndarray"] = nd
 for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
     _sys.modules[f"widend.ndarray.{_part}"] = getattr(nd, _part)
 
-_launcher.guard_if_a_rank()
+_launcher.install_abort_hooks_if_rank()
 
 _runtime.current_isa()  # A wrong WIDEND_ISA is reported here, and not by some later operator.
 

@@ -12,39 +12,39 @@ from widend.base import MXNetError
 
 
 class MXValueError(MXNetError, ValueError):
-    pass
+    """An argument has a value that the call cannot take."""
 
 
 class MXTypeError(MXNetError, TypeError):
-    pass
+    """An argument has a type or a dtype that the call cannot take."""
 
 
 class MXIndexError(MXNetError, IndexError):
-    pass
+    """An index or an id is out of range."""
 
 
 class OutOfMemoryError(MXNetError, MemoryError):
-    pass
+    """The work would not fit in memory."""
 
 
 class UnsupportedError(MXNetError, AttributeError):
-    pass
+    """A part of MXNet was asked for that widend does not offer."""
 
 
 class MXBufferError(MXNetError, BufferError):
-    pass
+    """An array cannot be shared with another library in the way that it asked."""
 
 
 class FileError(OSError, MXNetError):
-    pass
+    """The system refused to read or write a file."""
 
 
 class MissingFileError(FileNotFoundError, FileError):
-    pass
+    """A file or its folder does not exist."""
 
 
 class FilePermissionError(PermissionError, FileError):
-    pass
+    """This process may not read or write a file."""
 
 
 class DiskFullError(FileError, MemoryError):
@@ -62,6 +62,7 @@ _NATIVE = (
     DiskFullError,
     MXNetError,
 )
+_BAD_INPUT = (TypeError, ValueError, OverflowError, BufferError, MemoryError)
 _FILE_ERRORS = {FileNotFoundError: MissingFileError, PermissionError: FilePermissionError}
 
 
@@ -70,23 +71,35 @@ def raise_native(kind: int, text: bytes) -> NoReturn:
     raise error(errno.ENOSPC, message) if error is DiskFullError else error(message)
 
 
-def reworded(error: Exception, message: str) -> MXNetError:
-    """An error of ours with `message`, and of the same built-in kind as `error`."""
+def as_mxnet_error(error: Exception, message: str) -> MXNetError:
+    """The MXNetError with `message` that is also the built-in kind of error that `error` is."""
     for ours in (MXTypeError, MXIndexError, OutOfMemoryError):
         if isinstance(error, ours.__bases__[1]):
             return ours(message)
     return MXValueError(message)
 
 
-@contextlib.contextmanager
-def blame(prefix: str) -> Iterator[None]:
-    """Turns built-in errors about bad input into ours, with `prefix` before their message."""
-    try:
-        yield
-    except MXNetError:
-        raise
-    except (TypeError, ValueError, OverflowError, BufferError, MemoryError) as error:
-        raise reworded(error, f"{prefix} {str(error) or 'is too large'}") from None
+class error_prefix:
+    """Within it, a built-in error about bad input becomes an MXNetError that starts with `prefix`.
+
+    It is a class because indexing enters one, and a generator would take three times as long.
+    """
+
+    __slots__ = ("_prefix",)
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if (
+            error is not None
+            and isinstance(error, _BAD_INPUT)
+            and not isinstance(error, MXNetError)
+        ):
+            raise as_mxnet_error(error, f"{self._prefix} {str(error) or 'is too large'}") from None
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from widend._errors import OutOfMemoryError
+from widend._fork_safety import critical_section
 from widend._native import _hooks, _runtime
-from widend._outside_calls import undisturbed
 from widend.base import MXNetError
 
 _MIB = 2**20
@@ -41,7 +41,10 @@ def _openblas_threads() -> int:
 
 
 def _check_room_for_openblas() -> None:
-    """As it loads, it maps a buffer for each thread and starts them. If it cannot, it spins."""
+    """Raises unless OpenBLAS can have the buffers and threads that it takes as it loads.
+
+    Without them it would spin for ever.
+    """
     spec = importlib.util.find_spec("scipy")
     is_wheel = spec and spec.origin and os.path.isdir(os.path.dirname(spec.origin) + ".libs")
     threads = min(_openblas_threads(), 64) if is_wheel else _openblas_threads()
@@ -60,9 +63,9 @@ def _check_room_for_openblas() -> None:
 
 
 @contextlib.contextmanager
-def using(name: str) -> Iterator[Any]:
-    """Gives the module scipy.NAME. Call it within the block."""
-    with undisturbed():
+def load(name: str) -> Iterator[Any]:
+    """Imports and yields the module `scipy.<name>`. Use the module only within the block."""
+    with critical_section():
         try:
             loaded = "scipy.linalg._fblas" in sys.modules or "scipy.special._ufuncs" in sys.modules
             if not loaded and name != "sparse":
@@ -80,26 +83,26 @@ def using(name: str) -> Iterator[Any]:
 
 
 def _is_ilp64(c_type: str) -> bool | None:
-    """None for what is no integer of BLAS."""
+    """Whether a C type is a 64-bit BLAS integer. None if it is not an integer type."""
     if c_type in ("int", "int32_t"):
         return False
     if c_type in _INT64 or c_type.endswith("_int64_t"):
         return True
     if not c_type.endswith("blas_int"):
         return None
-    with using("linalg.cython_lapack") as lapack:  # The name of that typedef hides its size.
+    with load("linalg.cython_lapack") as lapack:  # The name of that typedef hides its size.
         return _hooks.writes_64_bits(lapack.__pyx_capi__["ilaver"])
 
 
 def routine(name: str) -> tuple[object, bool]:
     """The capsule of a routine such as "sgemm", and whether its integers have 64 bits."""
-    with using("linalg.cython_blas") as blas, using("linalg.cython_lapack") as lapack:
+    with load("linalg.cython_blas") as blas, load("linalg.cython_lapack") as lapack:
         capsule = (blas.__pyx_capi__ | lapack.__pyx_capi__).get(name)
     signature = "missing" if capsule is None else _hooks.signature_of(capsule)
-    listed = re.fullmatch(r"void \((.*) \*\)", signature.replace("const ", ""))
+    arguments = re.fullmatch(r"void \((.*) \*\)", signature.replace("const ", ""))
     real = {"s": "float", "d": "double"}[name[0]]
     kinds, widths = "", set()
-    for c_type in listed[1].split(" *, ") if listed else ():
+    for c_type in arguments[1].split(" *, ") if arguments else ():
         if c_type == "char":
             kinds += "c"
         elif c_type == real or c_type.endswith(f"_{name[0]}"):
@@ -119,7 +122,10 @@ _fft_pool_process = 0  # The one in which SciPy's threads for transforms are kno
 
 
 def fft_workers() -> int:
-    """Its first threaded transform starts a thread for every CPU, and fails if it cannot."""
+    """The `workers` argument for scipy.fft.
+
+    SciPy's first threaded transform starts a thread for every CPU, and fails if it cannot.
+    """
     global _fft_pool_process
     wanted, cpus = _runtime.thread_count(), os.cpu_count() or 1
     if wanted > 1 and _fft_pool_process != os.getpid():
@@ -130,9 +136,9 @@ def fft_workers() -> int:
 
 
 def transform_rows(data: memoryview, length: int, is_double: bool, inverse: bool) -> None:
-    """In place, and without scaling."""
+    """Replaces each complex row of `data` by its FFT or its inverse FFT, without scaling."""
     rows = np.frombuffer(data, "complex128" if is_double else "complex64").reshape(-1, length)
-    with using("fft") as fft:
+    with load("fft") as fft:
         transform, norm = (fft.ifft, "forward") if inverse else (fft.fft, "backward")
         try:
             result = transform(rows, norm=norm, overwrite_x=True, workers=fft_workers())
@@ -140,3 +146,6 @@ def transform_rows(data: memoryview, length: int, is_double: bool, inverse: bool
             raise MXNetError(f"scipy.fft failed: {error}") from error
     if not np.may_share_memory(result, rows):
         rows[...] = result
+
+
+_hooks.set_scipy_hooks(routine, transform_rows)

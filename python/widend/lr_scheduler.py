@@ -6,7 +6,7 @@ A call changes nothing, so the steps may be asked for in any order.
 import itertools as _itertools
 import math as _math
 
-from widend._errors import MXValueError as _BadValue
+from widend._errors import MXValueError as _MXValueError
 
 __all__ = [
     "CosineScheduler",
@@ -18,10 +18,21 @@ __all__ = [
 
 
 class LRScheduler:
-    """The base class, which has the warm-up.
+    """The base class of learning rate schedulers, which provides the warm-up.
 
-    For the first `warmup_steps` the rate is `warmup_begin_lr`, and in the 'linear' mode it rises
-    from there to `base_lr`. The other mode is 'constant'.
+    A subclass defines `__call__`.
+
+    Parameters
+    ----------
+    base_lr
+        The learning rate when the warm-up ends.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
     """
 
     def __init__(
@@ -46,25 +57,45 @@ class LRScheduler:
 
     def _require(self, holds: bool, message: str) -> None:
         if not holds:
-            raise _BadValue(f"{type(self).__name__}: {message}")
+            raise _MXValueError(f"{type(self).__name__}: {message}")
 
     def get_warmup_lr(self, num_update: int) -> float:
-        """The rate at a step of the warm-up."""
-        risen = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
-        return self.warmup_begin_lr + risen * (self.warmup_final_lr - self.warmup_begin_lr)
+        """Returns the learning rate at step `num_update` of the warm-up."""
+        progress = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
+        return self.warmup_begin_lr + progress * (self.warmup_final_lr - self.warmup_begin_lr)
 
     def _rate(self, num_update: int) -> float:
         """The rate at a step after the warm-up."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__`")
 
     def __call__(self, num_update: int) -> float:
+        """Returns the learning rate at step `num_update`."""
         if num_update < self.warmup_steps:
             return self.get_warmup_lr(num_update)
         return self._rate(num_update)
 
 
 class FactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after every `step` steps, down to `stop_factor_lr`."""
+    """Multiplies the learning rate by a factor at regular intervals.
+
+    Parameters
+    ----------
+    step
+        The number of steps between two decays.
+    factor
+        What the rate is multiplied by, at most 1.
+    stop_factor_lr
+        The rate never decays below this.
+    base_lr
+        The learning rate when the warm-up ends.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -83,14 +114,33 @@ class FactorScheduler(LRScheduler):
         self.count = 0  # The steps that `base_lr` allows for; a pickle of version 1 has some.
 
     def _rate(self, num_update: int) -> float:
-        due = -((self.count - num_update) // self.step) - 1
+        decays = -((self.count - num_update) // self.step) - 1
         return (
-            max(self.base_lr * self.factor**due, self.stop_factor_lr) if due > 0 else self.base_lr
+            max(self.base_lr * self.factor**decays, self.stop_factor_lr)
+            if decays > 0
+            else self.base_lr
         )
 
 
 class MultiFactorScheduler(LRScheduler):
-    """Multiplies the rate by `factor` after each of the steps that `step` lists."""
+    """Multiplies the learning rate by a factor after each of some chosen steps.
+
+    Parameters
+    ----------
+    step
+        The steps after which the rate decays, in ascending order.
+    factor
+        What the rate is multiplied by, at most 1.
+    base_lr
+        The learning rate when the warm-up ends.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -113,8 +163,8 @@ class MultiFactorScheduler(LRScheduler):
         return self.base_lr * self.factor**passed
 
 
-class _Descending(LRScheduler):
-    def _aim(self, max_update: int, final_lr: float) -> None:
+class _DecayScheduler(LRScheduler):
+    def _set_decay(self, max_update: int, final_lr: float) -> None:
         self._require(
             max_update >= max(self.warmup_steps, 1),
             f"`max_update` must be at least 1 and `warmup_steps`, not {max_update}",
@@ -134,8 +184,27 @@ class _Descending(LRScheduler):
         return self.final_lr + (self.base_lr_orig - self.final_lr) * self._remaining(done)
 
 
-class PolyScheduler(_Descending):
-    """Falls to `final_lr` at step `max_update`, with the power `pwr` of the time that is left."""
+class PolyScheduler(_DecayScheduler):
+    """Lowers the learning rate in proportion to a power of the fraction of steps that are left.
+
+    Parameters
+    ----------
+    max_update
+        The step at which the rate reaches `final_lr`. It counts the warm-up too.
+    base_lr
+        The learning rate when the warm-up ends.
+    pwr
+        The exponent. With 1, the rate falls along a line.
+    final_lr
+        The learning rate from step `max_update` on.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -148,15 +217,32 @@ class PolyScheduler(_Descending):
         warmup_mode: str = "linear",
     ) -> None:
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
-        self._aim(max_update, final_lr)
+        self._set_decay(max_update, final_lr)
         self.power = pwr
 
     def _remaining(self, done: float) -> float:
         return _math.pow(1 - done, self.power)
 
 
-class CosineScheduler(_Descending):
-    """Falls to `final_lr` at step `max_update`, along half a cosine wave."""
+class CosineScheduler(_DecayScheduler):
+    """Lowers the learning rate along half a cosine wave.
+
+    Parameters
+    ----------
+    max_update
+        The step at which the rate reaches `final_lr`. It counts the warm-up too.
+    base_lr
+        The learning rate when the warm-up ends.
+    final_lr
+        The learning rate from step `max_update` on.
+    warmup_steps
+        The number of steps in the warm-up.
+    warmup_begin_lr
+        The learning rate at the first step of the warm-up.
+    warmup_mode
+        'linear' rises from `warmup_begin_lr` to `base_lr`, and 'constant' stays at
+        `warmup_begin_lr`.
+    """
 
     def __init__(
         self,
@@ -168,7 +254,7 @@ class CosineScheduler(_Descending):
         warmup_mode: str = "linear",
     ) -> None:
         super().__init__(base_lr, warmup_steps, warmup_begin_lr, warmup_mode)
-        self._aim(max_update, final_lr)
+        self._set_decay(max_update, final_lr)
 
     def _remaining(self, done: float) -> float:
         return (1 + _math.cos(_math.pi * done)) / 2

@@ -1,10 +1,12 @@
 """What every format reads and writes: a list of arrays, described without their values."""
 
+from __future__ import annotations
+
 import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
@@ -15,14 +17,16 @@ from widend._native import _runtime
 from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
-from widend.nd._ndarray import NDArray
+
+if TYPE_CHECKING:
+    from widend.nd import NDArray
 
 # Short enough that Ctrl-C is seen between reads, and that copies of a chunk are small.
 CHUNK_BYTES = 2**24
 INDEX_PARTS = {"default": (), "row_sparse": ("indices",), "csr": ("indptr", "indices")}
 
 # The disk space that a file needs, and what writes it.
-Writing = tuple[int, Callable[[BinaryIO], None]]
+Encoded = tuple[int, Callable[[BinaryIO], None]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +47,11 @@ class Part(abc.ABC):
 
     @property
     def stored_bytes(self) -> int:
-        """Without the zeros that `runs` leaves out."""
+        """The number of bytes that `runs` yields, which leaves out zeros that are known."""
         return self.nbytes
 
     def runs(self) -> Iterator[tuple[int, memoryview]]:
-        """The same with their offsets, and without zeros that are known to be there."""
+        """The bytes as (offset, chunk) pairs, without the ranges that are known to be zero."""
         offset = 0
         for chunk in self.chunks():
             yield offset, chunk
@@ -64,13 +68,13 @@ def in_chunks(ranges: Iterable[Sequence[int]]) -> Iterator[tuple[int, int]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Produced(Part):
+class ArrayPart(Part):
     """The elements of the arrays that `pieces` gives, one after another."""
 
     pieces: Callable[[], Iterator[NDArray]]
 
     @classmethod
-    def of(cls, array: NDArray) -> "Produced":
+    def of(cls, array: NDArray) -> ArrayPart:
         code = array._dtype_code
         return cls(_dtypes.NAMES[code], _dtypes.item_size(code), array.shape, lambda: iter([array]))
 
@@ -84,7 +88,7 @@ class Produced(Part):
 
 
 @dataclasses.dataclass(frozen=True)
-class Lazy(Produced):
+class LazyPart(ArrayPart):
     """An array that is zero outside `ranges`, a matrix of first and last bytes."""
 
     ranges: NumpyArray[np.int64]
@@ -102,11 +106,11 @@ class Lazy(Produced):
 
 def part_of(array: NDArray) -> Part:
     """The elements of a dense array."""
-    part, found = Produced.of(array), _runtime.nonzero_runs(array)
+    part, found = ArrayPart.of(array), _runtime.nonzero_runs(array)
     if found is None:
         return part
     ranges = np.frombuffer(memoryview(HostBytes(found, writable=False)), "int64").reshape(-1, 2)
-    return Lazy(part.dtype, part.item_size, part.shape, part.pieces, ranges)
+    return LazyPart(part.dtype, part.item_size, part.shape, part.pieces, ranges)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,11 +123,11 @@ class Entry:
     cpu_number: int = 0
 
     @classmethod
-    def dense(cls, part: Part) -> "Entry":
+    def dense(cls, part: Part) -> Entry:
         return cls(part.shape, [part])
 
     @classmethod
-    def of(cls, array: NDArray) -> "Entry":
+    def of(cls, array: NDArray) -> Entry:
         snapshot = OPS["_snapshot"](array.detach())
         names = ("data", *INDEX_PARTS[array.stype])
         dense = array.stype == "default"
@@ -134,7 +138,7 @@ class Entry:
 
 @dataclasses.dataclass(frozen=True)
 class Catalog:
-    """Without `names` it is a list. A .params file may have None in place of an array."""
+    """The arrays of a file. Without `names` they are a list. A .params entry may be None."""
 
     entries: Sequence[Entry | None]
     names: Sequence[str] | None
@@ -149,7 +153,7 @@ class Catalog:
         return zip(keys, self.entries, strict=True)
 
     def dense_parts(self, suffix: str) -> dict[str, Part]:
-        """For a format of named, dense arrays. Raises ValueError if it cannot hold these."""
+        """The arrays by name, for a dense format. Raises ValueError if one is not dense."""
         parts = {}
         for key, entry in self.keyed():
             if entry is None or entry.stype != "default":
@@ -166,8 +170,8 @@ class Catalog:
     @classmethod
     def from_dense_parts(
         cls, parts: dict[str, Part], is_list: bool, metadata: dict[str, str]
-    ) -> "Catalog":
-        """The reverse. Another program may have changed a list's names, and it is then a dict."""
+    ) -> Catalog:
+        """The inverse of `dense_parts`. A list that another program has renamed becomes a dict."""
         listed = [f"arr_{number}" for number in range(len(parts))]
         if is_list and parts.keys() == set(listed):
             return cls([Entry.dense(parts[name]) for name in listed], None, metadata)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from widend._formats.blocks import Block, Source
-from widend._formats.catalog import Catalog, Entry, Writing
+from widend._formats.catalog import Catalog, Encoded, Entry
 
 SUFFIX = ".npy"
 MAGIC = b"\x93NUMPY"
@@ -15,7 +15,7 @@ _LARGEST_HEADER = 10_000  # NumPy's limit, which keeps its parser safe.
 
 
 def header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    """Its length is a multiple of 64."""
+    """The bytes that precede an array's elements. Their length is a multiple of 64."""
     if dtype == "bfloat16" or dtype.startswith("float8"):
         raise ValueError(f"NumPy's files cannot hold {dtype}; use .safetensors or .params")
     text = io.BytesIO()
@@ -24,7 +24,7 @@ def header(dtype: str, shape: tuple[int, ...]) -> bytes:
     return text.getvalue()
 
 
-def encode(catalog: Catalog) -> Writing:
+def encode(catalog: Catalog) -> Encoded:
     if len(catalog.entries) != 1 or catalog.names is not None:
         lost = f"{len(catalog.entries)} arrays" if len(catalog.entries) != 1 else "its name"
         raise ValueError(f"a {SUFFIX} file holds one array alone, and not {lost}; use .npz")

@@ -17,7 +17,7 @@ from types import MethodType
 import numpy as np
 
 from widend import _arguments, _temporaries
-from widend._errors import MXTypeError, reworded
+from widend._errors import MXTypeError, as_mxnet_error
 
 cdef enum:
     MAX_INPUTS = 8
@@ -218,8 +218,7 @@ cdef class Operator:
         inputs[known] = self.array_argument(rhs if known else lhs, known)
         plain = type(other) is float or type(other) is int
         if not plain and not isinstance(other, Handle) and _arguments.is_complex_number(other):
-            from widend.nd._host import with_complex_number
-            return self._arithmetic(*with_complex_number(lhs, rhs), out)
+            return self._arithmetic(*(rhs if known else lhs)._complex_operands(lhs, rhs), out)
         if isinstance(other, Handle) or not (plain or _arguments.is_number(other)):
             inputs[1 - known] = self.array_argument(other, 1 - known)
             return self.run(self.plain, inputs, 2, out)
@@ -227,7 +226,7 @@ cdef class Operator:
             inputs[1 - known] = _cpp.number_operand(
                 self.info.promotion, to_scalar(other), inputs[known])
         except ValueError as error:
-            raise reworded(error, f"{self.label}: {error}") from None
+            raise as_mxnet_error(error, f"{self.label}: {error}") from None
         return self.run(self.plain, inputs, 2, out)
 
     cpdef _operator(self, lhs, rhs, out=None):
@@ -285,7 +284,8 @@ cdef class Operator:
                     raise TypeError("must be given")
                 set_param(&dereference(operation), &self.info.params[i], i, value)
             except (TypeError, ValueError) as error:
-                raise reworded(error, f"{self.label}: `{self.slots[first + i]}` {error}") from None
+                message = f"{self.label}: `{self.slots[first + i]}` {error}"
+                raise as_mxnet_error(error, message) from None
         return operation
 
     cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, size_t count, out):

@@ -12,18 +12,18 @@ from numpy.typing import ArrayLike
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
-from widend._errors import MXTypeError, MXValueError, blame
-from widend._formats.whole_files import Path, checked_path
+from widend._arguments import Path, checked_path
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native import _sharding
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements
-from widend.embedding import _folder, _publishing
+from widend.embedding import _sharded_load, _sharded_save
 from widend.embedding._config import Config
-from widend.embedding._inputs import lent, lent_batch
+from widend.embedding._inputs import as_batch, as_input
 from widend.embedding._manifest import Manifest
-from widend.embedding._slices import Slice
-from widend.embedding._tables import Tables, context_for, drawn_seed
+from widend.embedding._shards import Shard
+from widend.embedding._tables import Tables, context_for, draw_seed
 from widend.nd import NDArray
 
 _NAME = "ShardedEmbeddingBags"
@@ -31,10 +31,20 @@ _NAME = "ShardedEmbeddingBags"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PartitionStats:
-    """What this rank asks of the owners, after repeats in a bag are merged and before any cut.
+    """The sizes of the partitions that this rank sends to the ranks that own the rows.
 
-    The first two have a row for each table and a column for each owner. The others have a number
-    for each table: its ids for all owners together, and how many were dropped, before merging.
+    They are counted after repeats in a bag are merged, and before any cut into minibatches.
+
+    Parameters
+    ----------
+    max_ids_per_partition
+        The number of ids, with a row for each table and a column for each owner.
+    max_unique_ids_per_partition
+        The number of distinct ids, in the same shape.
+    required_buffer_size
+        For each table, its ids for all owners together.
+    id_drop_counters
+        For each table, how many ids were dropped, counted before merging.
     """
 
     __module__ = "widend.dist"
@@ -46,7 +56,7 @@ class PartitionStats:
 
 
 class PreprocessedInput:
-    """One rank's samples, after their ids have gone to the owners. It may be reused."""
+    """One rank's batch, as `ShardedEmbeddingBags.preprocess` returns it. It may be reused."""
 
     __module__ = "widend.dist"
     _routed: _sharding.RoutedBatch
@@ -56,7 +66,7 @@ class PreprocessedInput:
 
     @property
     def num_minibatches(self) -> int:
-        """How many rounds of exchanges the limits need. It is the same on all ranks."""
+        """How many minibatches the partition limits cut the batch into, the same on all ranks."""
         return self._routed.minibatches()
 
     @functools.cached_property
@@ -70,13 +80,13 @@ class PreprocessedInput:
 
 def _limits(ids: Any, unique_ids: Any, drops: Any) -> tuple[int, int, bool]:
     def limit(name: str, value: Any) -> int:
-        with blame(f"{_NAME}: `{name}`"):
+        with error_prefix(f"{_NAME}: `{name}`"):
             number = 2**63 - 1 if value is None else _arguments.integer(value)
             if number < 1:
                 raise ValueError(f"must be at least 1, or None for no limit, not {number}")
         return number
 
-    with blame(f"{_NAME}: `allow_id_dropping`"):
+    with error_prefix(f"{_NAME}: `allow_id_dropping`"):
         dropping = _arguments.flag(drops)
     return (
         limit("max_ids_per_partition", ids),
@@ -86,17 +96,50 @@ def _limits(ids: Any, unique_ids: Any, drops: Any) -> tuple[int, int, bool]:
 
 
 class ShardedEmbeddingBags(Tables):
-    """`EmbeddingBags` whose tables are spread over all the ranks of a mesh, whatever its shape.
+    """`EmbeddingBags` whose tables are spread over all the ranks of a mesh.
 
-    `sharding` is 'row' (row id lives on rank id mod ranks), 'column', 'table' (each table whole on
-    one rank) or 'auto', which mixes those to balance memory. The other keywords are those of
-    `EmbeddingBags`. It trains as that would on the ranks' samples together.
+    It trains as `EmbeddingBags` would on the ranks' samples together, and takes the same optimizer
+    settings as keywords. A partition is the ids that one rank asks of one owner for one table. If
+    any is over a limit, the batch is cut into minibatches, with the same result.
 
-    A partition is what one rank asks of one owner for one table. If any has more ids, or more
-    distinct ones, than the limits allow, the batch is cut into minibatches, with the same result.
-    With `allow_id_dropping`, its highest ids are dropped and counted instead.
+    `weights` and `keys` give this rank's part, and need no other rank. All ranks must call the
+    other methods together.
 
-    `weights` and `keys` give this rank's part, and need no other rank. All ranks call the rest.
+    Parameters
+    ----------
+    tables
+        A (rows, dim) pair for each table. With rows=None a table grows, and any int64 is a key of
+        it.
+    mesh
+        The ranks that share the tables. Its shape does not matter.
+    sharding
+        'row' (row id lives on rank id mod ranks), 'column', 'table' (each table whole on one rank)
+        or 'auto', which mixes those to balance memory.
+    max_ids_per_partition
+        The most ids in a partition. None is no limit.
+    max_unique_ids_per_partition
+        The most distinct ids in a partition. None is no limit.
+    allow_id_dropping
+        Whether a partition that is over a limit drops and counts its highest ids, instead of being
+        cut into minibatches.
+    feature_table_map
+        The table that each feature reads. By default feature f reads table f.
+    pooling
+        How a bag's rows are combined: 'sum', 'mean', 'sqrtn' or 'none'.
+    optimizer
+        'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'partial_rowwise_adam', 'lamb',
+        'partial_rowwise_lamb' or 'lars'. With None nothing is updated, and tables that have
+        `attach_grad` receive gradients.
+    dtype
+        The dtype of the tables.
+    init
+        'uniform' (within 1 / sqrt(dim) of zero) or 'zeros', which takes memory only where rows are
+        written.
+    seed
+        The seed of the initial values and of stochastic rounding. By default it is drawn from
+        `mx.random`'s stream.
+    ctx
+        The device. By default it is the current context.
     """
 
     __module__ = "widend.dist"
@@ -120,18 +163,18 @@ class ShardedEmbeddingBags(Tables):
         ctx: Context | None = None,
         **settings: Any,
     ) -> None:
-        with checked_mesh(mesh, _NAME)._transport.together(_NAME):
+        with checked_mesh(mesh, _NAME)._transport.collective(_NAME):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
             config = Config(
                 tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings
             ).checked()
             context = context_for(ctx)
             if mesh._transport.agree(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
-                seed = mesh._transport.collect("drawing a seed", [drawn_seed(config, context)])[0][
+                seed = mesh._transport.all_gather("drawing a seed", [draw_seed(config, context)])[
                     0
-                ]
+                ][0]
                 config = dataclasses.replace(config, seed=seed)
-            self._create(config, mesh, sharding, limits, context, blank=False)
+            self._create(config, mesh, sharding, limits, context, skip_init=False)
 
     def _create(
         self,
@@ -140,9 +183,9 @@ class ShardedEmbeddingBags(Tables):
         sharding: str,
         limits: tuple[int, int, bool],
         ctx: Context,
-        blank: bool,
+        skip_init: bool,
     ) -> None:
-        with blame(f"{_NAME}: `sharding`"):
+        with error_prefix(f"{_NAME}: `sharding`"):
             _arguments.choice(sharding, SHARDINGS)
         mesh._transport.agree(f"{_NAME}({sharding!r}, limits={limits}, {config})")
         self._mesh, self._sharding = mesh, sharding
@@ -150,14 +193,14 @@ class ShardedEmbeddingBags(Tables):
         self._placements = placements(config.tables, mesh.size, sharding)
         codes = [placement.codes for placement in self._placements]
         self._sharded = _sharding.ShardedBags(
-            config.native(ctx), codes, limits, mesh._transport.peers, blank
+            config.native(ctx), codes, limits, mesh._transport.native, skip_init
         )
-        self._adopt(config, self._sharded.local(), ctx)
+        self._init_from(config, self._sharded.local(), ctx)
 
-    def _slices(self) -> list[Slice]:
+    def _shards(self) -> list[Shard]:
         pairs = zip(self._config.tables, self._placements, strict=True)
         return [
-            placement.slice(table, self._mesh.rank, self._mesh.size) for table, placement in pairs
+            placement.shard(table, self._mesh.rank, self._mesh.size) for table, placement in pairs
         ]
 
     def _description(self) -> str:
@@ -174,22 +217,33 @@ class ShardedEmbeddingBags(Tables):
         offsets: NDArray | ArrayLike,
         per_sample_weights: NDArray | ArrayLike | None = None,
     ) -> PreprocessedInput:
-        """Checks this rank's samples, merges repeats, and sends the ids to their owners.
+        """Checks this rank's samples, merges repeats, and sends the ids to the ranks that own them.
 
-        The arguments are as for calling `EmbeddingBags`, and are copied. Ranks may have any numbers
-        of samples, or none.
+        The arguments are copied. Ranks may have any numbers of samples, or none.
+
+        Parameters
+        ----------
+        indices
+            The ids of all bags, one bag after another.
+        offsets
+            Where each bag starts in `indices`, and where the last one ends.
+        per_sample_weights
+            A factor for the row of each id.
         """
         batch = object.__new__(PreprocessedInput)
         name = f"{_NAME}.preprocess"
-        with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
+        with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:
             batch._routed = self._sharded.route(
-                *lent_batch(stack, name, cpu(), indices, offsets, per_sample_weights)
+                *as_batch(stack, name, cpu(), indices, offsets, per_sample_weights)
             )
         return batch
 
     def __call__(self, batch: PreprocessedInput) -> NDArray:
-        """This rank's samples, pooled. Backward sums all ranks' gradients, and all must run it."""
-        with self._mesh._transport.together(_NAME):
+        """Pools the bags of this rank's `batch`, which comes from `preprocess`.
+
+        Backward sums the gradients of all ranks, and all must run it.
+        """
+        with self._mesh._transport.collective(_NAME):
             if not isinstance(batch, PreprocessedInput):
                 raise MXTypeError(
                     f"{_NAME}: `batch` must come from preprocess, not be {type(batch).__name__}"
@@ -197,35 +251,40 @@ class ShardedEmbeddingBags(Tables):
             return self._sharded.forward(batch._routed)
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
-        """A copy of some whole rows of any table. Each rank may ask for different ones, or none."""
+        """Returns a copy of the rows `ids` of table `t`. Ranks may ask for other ids, or none."""
         name = f"{_NAME}.rows"
-        with self._mesh._transport.together(name), contextlib.ExitStack() as stack:
+        with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:
             table = self._untracked_table(t)
-            return self._sharded.rows(table, lent(stack, ids, f"{name}: `ids`", cpu(), ids=True))
+            return self._sharded.rows(
+                table, as_input(stack, ids, f"{name}: `ids`", cpu(), ids=True)
+            )
 
     def save(self, path: Path) -> None:
-        """Writes a checkpoint into a folder that all ranks see, replacing the last atomically."""
+        """Writes a checkpoint into the folder `path`, which all ranks must see.
+
+        An earlier checkpoint there is replaced atomically.
+        """
         transport, name = self._mesh._transport, f"{_NAME}.save"
-        with transport.together(name):
+        with transport.collective(name):
             folder = checked_path(path, f"{name}: `path`:")
             transport.agree(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
-            token = f"{transport.collect(name, [secrets.randbits(64)])[0][0]:016x}"
+            token = f"{transport.all_gather(name, [secrets.randbits(64)])[0][0]:016x}"
             manifest = Manifest.of(
                 self._config, self._native, self._sharding, self._placements, transport.size, token
             )
             if transport.rank == 0:
-                _publishing.current_token(name, folder)
+                _sharded_save.current_token(name, folder)
             transport.agree(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
             try:
-                with transport.together("writing the parts of a checkpoint"):
-                    _publishing.write_part(
-                        name, folder, manifest, transport.rank, self._slices(), self._native
+                with transport.collective("writing the parts of a checkpoint"):
+                    _sharded_save.write_part(
+                        name, folder, manifest, transport.rank, self._shards(), self._native
                     )
             except Exception:
-                _publishing.remove_part(folder, manifest, transport.rank)
+                _sharded_save.remove_part(folder, manifest, transport.rank)
                 raise
             if transport.rank == 0:
-                _publishing.publish(name, folder, manifest)
+                _sharded_save.commit(name, folder, manifest)
 
     @classmethod
     def load(
@@ -239,11 +298,30 @@ class ShardedEmbeddingBags(Tables):
         *,
         ctx: Context | None = None,
     ) -> "ShardedEmbeddingBags":
-        """What this class or `EmbeddingBags` saved, by default sharded as it was, or by row."""
+        """Loads what this class or `EmbeddingBags` saved, onto any number of ranks.
+
+        Parameters
+        ----------
+        path
+            The checkpoint's folder, or the file of unsharded bags.
+        mesh
+            The ranks that share the tables. Its shape does not matter.
+        sharding
+            How to spread the tables; by default as they were saved, or by row.
+        max_ids_per_partition
+            The most ids in a partition. None is no limit.
+        max_unique_ids_per_partition
+            The most distinct ids in a partition. None is no limit.
+        allow_id_dropping
+            Whether a partition that is over a limit drops and counts its highest ids, instead of
+            being cut into minibatches.
+        ctx
+            The device. By default it is the current context.
+        """
         self, name = object.__new__(cls), f"{_NAME}.load"
-        with checked_mesh(mesh, name)._transport.together(name):
+        with checked_mesh(mesh, name)._transport.collective(name):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
-            saved = _folder.Saved(name, checked_path(path, f"{name}: `path`:"))
+            saved = _sharded_load.Checkpoint(name, checked_path(path, f"{name}: `path`:"))
             manifest = saved.manifest
             if manifest.config.quantization:
                 raise MXValueError(
@@ -253,6 +331,6 @@ class ShardedEmbeddingBags(Tables):
                 f"{name} of checkpoint {manifest.token}, at step {manifest.steps}"
             )
             chosen = manifest.sharding if sharding is None else sharding
-            self._create(manifest.config, mesh, chosen, limits, context_for(ctx), blank=True)
-            saved.restore(self._native, self._slices(), range(mesh.rank, manifest.ranks, mesh.size))
+            self._create(manifest.config, mesh, chosen, limits, context_for(ctx), skip_init=True)
+            saved.restore(self._native, self._shards(), range(mesh.rank, manifest.ranks, mesh.size))
         return self

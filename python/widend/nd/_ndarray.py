@@ -9,26 +9,24 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _swaps, _temporaries, autograd
-from widend._errors import MXTypeError, MXValueError, UnsupportedError, blame
+from widend import _arguments, _dtypes, _temporaries, _tuple_assignment, autograd
+from widend._arguments import ShapeLike
+from widend._errors import MXTypeError, MXValueError, UnsupportedError, error_prefix
 from widend._native import _runtime
 from widend._native._handle import Handle
 from widend._registry import OPS
 from widend.context import Context
-from widend.nd import _host, _indexing, _printing, _sharing
+from widend.nd import _casting, _conversion, _indexing, _interop, _manipulation, _printing
 
 if TYPE_CHECKING:
     from widend.nd._stubs.methods import Methods as _Base
 else:
     from widend._native._operator import Arithmetic as _Base
 
-ShapeLike = int | Sequence[int]
 _BinaryMethod = Callable[["NDArray", Any], "NDArray"]
 
-STYPES = ("default", "row_sparse", "csr")
 
-
-def _methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
+def _operator_methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _BinaryMethod]:
     """The plain, reflected and in-place methods of one Python operator."""
     call = OPS[op_name]._operator
     return (
@@ -49,7 +47,7 @@ def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
     return compare
 
 
-def _connective(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod]:
+def _logical_methods(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod]:
     """The plain and in-place methods of a Python operator on masks."""
 
     def combine(self: "NDArray", other: Any, out: "NDArray | None" = None) -> Any:
@@ -66,9 +64,9 @@ def _require_masks(symbol: str, *arrays: "NDArray") -> None:
         raise MXTypeError(f"{symbol} takes only masks, such as the results of comparisons")
 
 
-def _like_a_view(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
+def _mark_copy(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
     """The result of a method that in NumPy gives a view."""
-    return copy if "out" in kwargs else _temporaries.noted(copy)
+    return copy if "out" in kwargs else _temporaries.mark_copy(copy)
 
 
 class NDArray(_Base):
@@ -82,12 +80,12 @@ class NDArray(_Base):
 
     @property
     def size(self) -> int:
-        """The number of elements."""
+        """The array's number of elements."""
         return math.prod(self.shape)
 
     @property
     def dtype(self) -> Any:
-        """NumPy's class for the elements, such as np.float32."""
+        """The dtype of the elements, as a NumPy class such as np.float32."""
         return _dtypes.scalar_type(self._dtype_code)
 
     @property
@@ -129,18 +127,18 @@ class NDArray(_Base):
     # ---- Reading values ----
 
     def wait_to_read(self) -> None:
-        """Waits until the values are computed. On the CPU they always are."""
+        """Waits until the array's values have been computed. On the CPU they always have."""
         _runtime.synchronize(self._device)
 
     def asnumpy(self) -> NumpyArray[Any]:
         """A copy of the values as a dense NumPy array."""
-        return _host.to_numpy(self)
+        return _conversion.to_numpy(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray[Any]:
-        return _sharing.as_numpy(self, dtype, copy)
+        return _interop.as_numpy(self, dtype, copy)
 
     def asscalar(self) -> Any:
-        """The only element, as a NumPy scalar."""
+        """Returns the value of an array that has one element, as a NumPy scalar."""
         if self.size != 1:
             raise MXValueError(f"asscalar: an array of shape {self.shape} is not a single value")
         return self.asnumpy().flat[0]
@@ -169,7 +167,10 @@ class NDArray(_Base):
     # ---- Copies and views ----
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
-        """A copy in `dtype`; with copy=False, the array itself if it has that dtype already."""
+        """Returns a copy with its elements converted to `dtype`.
+
+        If `copy` is false and the array has that dtype already, it returns the array itself.
+        """
         if not copy and _dtypes.code_of(dtype) == self._dtype_code:
             return self
         return OPS["cast"](self, "float32" if dtype is None else dtype)
@@ -193,97 +194,110 @@ class NDArray(_Base):
         return _pickling.reduce(self)
 
     def copyto(self, other: "NDArray | Context") -> "NDArray":
-        """Copies the values into an array of the same shape, or into a new one on a device."""
+        """Copies the values into `other`, and returns the array that received them.
+
+        `other` is an array of the same shape, or a device, on which a new array is made.
+        """
         if isinstance(other, Context):
             return OPS["_copyto"](self, other)
         if not isinstance(other, NDArray):
             raise MXTypeError(f"copyto: needs an NDArray or a Context, not {type(other).__name__}")
-        _host.check_values(self, other.dtype, "copyto", whole=True)
+        _casting.check_castable(self, other.dtype, "copyto", exact=True)
         if other.dtype != self.dtype and other.context == self.context:
             return OPS["cast"](self, other.dtype, out=other)
         return OPS["_copyto"](self.astype(other.dtype, copy=False), out=other)
 
     def as_in_context(self, context: Context) -> "NDArray":
-        """The array itself if it is on that device, and else a copy there."""
+        """Returns the array itself if it is on the device `context`, and else a copy there."""
         return self if self.context == context else self.copyto(context)
 
     def tostype(self, stype: str) -> "NDArray":
-        """A copy with that storage type."""
+        """Returns a copy with the storage type `stype`: 'default', 'row_sparse' or 'csr'."""
         return OPS["cast_storage"](self, stype)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> "NDArray":
-        """A view with another shape, given whole or extent by extent; codes as in `nd.reshape`."""
+        """Returns a view with another `shape`, given as a tuple or as separate integers.
+
+        It takes the special values of `nd.reshape`, such as -1 for a length that is inferred.
+        """
         view = OPS["_reshape"](self, *([shape] if len(shape) > 1 else shape), **kwargs)
         view._copied_at = self._copied_at
         return view
 
-    def _in_shape_of(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
+    def _reshape_by(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
         if not inplace:
-            return _like_a_view(OPS[op](self, *args, **kwargs), kwargs)
+            return _mark_copy(OPS[op](self, *args, **kwargs), kwargs)
         view = OPS[f"_{op}_view"](self, *args, **kwargs)
         view._copied_at = self._copied_at
         return view
 
     def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "NDArray":
-        """A copy with a new axis of extent 1; with `inplace`, a view."""
-        return self._in_shape_of("expand_dims", inplace, axis, **kwargs)
+        """Returns a copy with a new axis of length 1 at `axis`; with `inplace`, a view."""
+        return self._reshape_by("expand_dims", inplace, axis, **kwargs)
 
     def flatten(self, inplace: bool = False, **kwargs: Any) -> "NDArray":
-        """A copy as a matrix with the same first axis; with `inplace`, a view."""
-        return self._in_shape_of("flatten", inplace, **kwargs)
+        """Returns a copy with all axes but the first merged into one; with `inplace`, a view."""
+        return self._reshape_by("flatten", inplace, **kwargs)
 
     def squeeze(
         self, axis: ShapeLike | None = None, inplace: bool = False, **kwargs: Any
     ) -> "NDArray":
-        """A copy without axes of extent 1; with `inplace`, a view."""
-        return self._in_shape_of("squeeze", inplace, axis, **kwargs)
+        """Returns a copy without axes of length 1; with `inplace`, a view.
+
+        `axis` names the axis or axes to drop. By default all of length 1 are dropped.
+        """
+        return self._reshape_by("squeeze", inplace, axis, **kwargs)
 
     def broadcast_like(self, other: "NDArray", *args: Any, **kwargs: Any) -> "NDArray":
-        """A copy stretched to another array's shape; see `nd.broadcast_like`."""
+        """Returns a copy that is broadcast to the shape of `other`; see `nd.broadcast_like`."""
         return OPS["broadcast_like"](self, other, *args, **kwargs)
 
     def split_v2(self, *args: Any, **kwargs: Any) -> Any:
-        """See `nd.split_v2`."""
-        from widend.nd import split_v2
-
-        return split_v2(self, *args, **kwargs)
+        """Splits the array along an axis. The arguments are the later ones of `nd.split_v2`."""
+        return _manipulation.split_v2(self, *args, **kwargs)
 
     def transpose(self, *axes: Any, **kwargs: Any) -> "NDArray":
-        """A copy with its axes in another order, given whole or one by one; by default reversed."""
+        """Returns a copy with its axes in the order `axes`, which by default reverses them.
+
+        The order is given as a tuple or as separate integers.
+        """
         given = [axes] if len(axes) > 1 else axes
-        return _like_a_view(OPS["transpose"](self, *given, **kwargs), kwargs)
+        return _mark_copy(OPS["transpose"](self, *given, **kwargs), kwargs)
 
     @property
     def T(self) -> "NDArray":
-        """A copy with its axes reversed; below two axes, the array itself."""
+        """A copy with its axes reversed. An array with fewer than two axes gives itself."""
         return self if self.ndim < 2 else self.transpose()
 
     @property
     def real(self) -> "NDArray":
         """A copy of the real parts."""
-        return _temporaries.noted(OPS["real"](self))
+        return _temporaries.mark_copy(OPS["real"](self))
 
     @property
     def imag(self) -> "NDArray":
         """A copy of the imaginary parts."""
-        return _temporaries.noted(OPS["imag"](self))
+        return _temporaries.mark_copy(OPS["imag"](self))
 
     def take(self, indices: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> "NDArray":
-        """`nd.take`; with axis=None, as `np.take` passes it, from the flat elements."""
+        """Returns the slices at `indices` along `axis`; see `nd.take`.
+
+        With axis=None, as `np.take` passes it, they index the flattened array.
+        """
         source = self.reshape(-1) if axis is None else self
         return OPS["take"](source, indices, 0 if axis is None else axis, *args, **kwargs)
 
     def __getitem__(self, key: Any) -> "NDArray":
-        part = _indexing.get(self, key)
-        _swaps.note(part, sys._getframe(1))
+        part = _indexing.getitem(self, key)
+        _tuple_assignment.record_view(part, sys._getframe(1))
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _swaps.protect(self, value, sys._getframe(1))
-        _indexing.put(self, key, value)
+        _tuple_assignment.copy_aliased_views(self, value, sys._getframe(1))
+        _indexing.setitem(self, key, value)
 
-    def _unshare(self, other: "NDArray") -> bool:
-        """If it has elements in common with `other`, takes a copy of its own and says so."""
+    def _copy_if_overlapping(self, other: "NDArray") -> bool:
+        """Rebinds the array to a copy if it shares memory with `other`. Returns whether it did."""
         shares = not other._is_sharded and self._overlaps(other)
         if shares:
             self._rebind(self.copy())
@@ -292,8 +306,12 @@ class NDArray(_Base):
     def slice_assign(
         self, rhs: Any, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
     ) -> "NDArray":
-        """self[begin[0]:end[0]:step[0], ...] = rhs. Returns the array itself."""
-        with blame("slice_assign: `begin`, `end` and `step`:"):
+        """Assigns `rhs` to a slice of the array, and returns the array.
+
+        `begin`, `end` and `step` have an entry for each of the first axes, so that the slice is
+        `self[begin[0]:end[0]:step[0], ...]`.
+        """
+        with error_prefix("slice_assign: `begin`, `end` and `step`:"):
             steps = step or [None] * len(begin)
             key = tuple(slice(*limits) for limits in zip(begin, end, steps, strict=True))
         self[key] = rhs
@@ -302,7 +320,10 @@ class NDArray(_Base):
     def slice_assign_scalar(
         self, value: float, begin: Sequence[Any], end: Sequence[Any], step: Sequence[Any]
     ) -> "NDArray":
-        """`slice_assign` with a number."""
+        """Fills a slice with the number `value`, and returns the array.
+
+        `begin`, `end` and `step` give the slice, as in `slice_assign`.
+        """
         return self.slice_assign(value, begin, end, step)
 
     def __iter__(self) -> Iterator["NDArray"]:
@@ -318,73 +339,102 @@ class NDArray(_Base):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _sharing.capsule_for(self, max_version, dl_device, copy)
+        return _interop.to_capsule(self, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _sharing.dlpack_device(self)
+        return _interop.dlpack_device(self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return _sharing.cuda_interface(self)
+        return _interop.cuda_interface(self)
 
     def flush(self) -> None:
         """Waits until what was written to a file-backed array is on the disk. Others ignore it."""
         _runtime.flush(self)
 
     def to_dlpack_for_read(self) -> Any:
-        """See `nd.to_dlpack_for_read`."""
-        return _sharing.to_dlpack_for_read(self)
+        """Returns a DLPack capsule on the array's memory, which its consumer must only read."""
+        return _interop.to_dlpack_for_read(self)
 
     def to_dlpack_for_write(self) -> Any:
-        """See `nd.to_dlpack_for_write`."""
-        return _sharing.to_dlpack_for_write(self)
+        """Returns a DLPack capsule on the array's memory, which its consumer may also write."""
+        return _interop.to_dlpack_for_write(self)
 
     def as_nd_ndarray(self) -> "NDArray":
-        """The array itself."""
+        """Returns the array itself. In MXNet, this converts an mx.np array to an NDArray."""
         return self
 
     def as_np_ndarray(self) -> NoReturn:
-        """Raises: mx.np is not offered."""
+        """Always raises, because mx.np is not offered. `asnumpy` gives a NumPy array."""
         raise UnsupportedError("as_np_ndarray: mx.np is not offered; use asnumpy for a NumPy array")
 
     # ---- Autograd ----
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        """Gives the array a `.grad` of zeros, which each backward overwrites or adds to.
+        """Makes the array a leaf of autograd, and gives it a `.grad` of zeros.
 
-        `grad_req` is 'write', 'add' or 'null'. With stype='row_sparse' the gradient stores only the
-        rows that were used; by default it has the array's own storage type.
+        Parameters
+        ----------
+        grad_req
+            'write' overwrites `.grad` in each backward pass, 'add' adds to it, and 'null' computes
+            no gradient.
+        stype
+            The gradient's storage type, by default the array's own. With 'row_sparse' it stores
+            only the rows that were used.
         """
-        with blame("attach_grad: `grad_req`"):
+        with error_prefix("attach_grad: `grad_req`"):
             req = _arguments.choice(grad_req, _arguments.GRAD_REQS)
-        with blame("attach_grad: `stype`"):
-            storage = _arguments.choice(self.stype if stype is None else stype, STYPES)
+        with error_prefix("attach_grad: `stype`"):
+            storage = _arguments.choice(self.stype if stype is None else stype, _arguments.STYPES)
         _runtime.attach_grad(self, req, storage)
 
     @property
     def grad(self) -> "NDArray | Any":
-        """The gradient buffer, or None without `attach_grad`."""
+        """The array that backward writes the gradient into, or None without `attach_grad`."""
         return _runtime.grad_of(self)
 
     def backward(
         self, out_grad: "NDArray | None" = None, retain_graph: bool = False, train_mode: bool = True
     ) -> None:
-        """Differentiates this array; see `autograd.backward`."""
+        """Differentiates this array, and fills the `.grad` of each array that has `attach_grad`.
+
+        Parameters
+        ----------
+        out_grad
+            The gradient of this array, by default ones.
+        retain_graph
+            Whether to keep the recorded graph, so that it can be differentiated again.
+        train_mode
+            Whether the backward pass runs in training mode.
+        """
         autograd.backward(self, out_grad, retain_graph, train_mode)
 
     # ---- Python's operators ----
 
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _methods("_floor_divide")
-    __mod__, __rmod__, __imod__ = _methods("broadcast_mod")
-    __pow__, __rpow__ = _methods("broadcast_power")[:2]
-    __lt__, __gt__ = _methods("broadcast_lesser")[0], _methods("broadcast_greater")[0]
-    __le__, __ge__ = _methods("broadcast_lesser_equal")[0], _methods("broadcast_greater_equal")[0]
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operator_methods("_floor_divide")
+    __mod__, __rmod__, __imod__ = _operator_methods("broadcast_mod")
+    __pow__, __rpow__ = _operator_methods("broadcast_power")[:2]
+    __lt__, __gt__ = (
+        _operator_methods("broadcast_lesser")[0],
+        _operator_methods("broadcast_greater")[0],
+    )
+    __le__, __ge__ = (
+        _operator_methods("broadcast_lesser_equal")[0],
+        _operator_methods("broadcast_greater_equal")[0],
+    )
     __eq__, __ne__ = _equality("broadcast_equal"), _equality("broadcast_not_equal")
     __neg__, __abs__ = OPS["negative"], OPS["abs"]
 
-    __and__, __iand__ = _connective("broadcast_logical_and", "&")
-    __or__, __ior__ = _connective("broadcast_logical_or", "|")
-    __xor__, __ixor__ = _connective("broadcast_logical_xor", "^")
+    __and__, __iand__ = _logical_methods("broadcast_logical_and", "&")
+    __or__, __ior__ = _logical_methods("broadcast_logical_or", "|")
+    __xor__, __ixor__ = _logical_methods("broadcast_logical_xor", "^")
+
+    def _complex_operands(self, lhs: Any, rhs: Any) -> list["NDArray"]:
+        """This array and a complex number, in either order, with the number as a 0-d array."""
+        dtype = _dtypes.complex_for(self._dtype_code)
+        return [
+            x if x is self else _conversion.from_values(x, self.context, dtype) for x in (lhs, rhs)
+        ]
 
     def __invert__(self) -> "NDArray":
         _require_masks("~", self)

@@ -31,13 +31,13 @@ __all__ = [
 
 
 class BaseSparseNDArray(NDArray):
-    """What both sparse types share. An operator without a sparse form works on a dense copy."""
+    """The base class of sparse arrays. An operator with no sparse form works on a dense copy."""
 
     __slots__ = ()
 
     def _part(self, name: str) -> NDArray:
         part = _registry.OPS["_sparse_part"](self if name == "data" else self.detach(), name)
-        return _temporaries.noted(part.copy())
+        return _temporaries.mark_copy(part.copy())
 
     @property
     def data(self) -> NDArray:
@@ -50,7 +50,7 @@ class BaseSparseNDArray(NDArray):
         return self._part("indices")
 
     def check_format(self, full_check: bool = True) -> None:
-        """Does nothing: every way of making a sparse array has already checked it."""
+        """Does nothing, whatever `full_check` is: a sparse array is checked when it is made."""
 
     def __repr__(self) -> str:
         return f"\n{_printing.summary(self)}"
@@ -61,7 +61,7 @@ class BaseSparseNDArray(NDArray):
         )
 
     def reshape(self, *shape: Any, **kwargs: Any) -> NDArray:
-        """Raises: a sparse array has no views."""
+        """Always raises, because a sparse array has no views. Use tostype('default') first."""
         raise self._refuse("reshape")
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -91,11 +91,11 @@ class RowSparseNDArray(BaseSparseNDArray):
 
     @property
     def stype(self) -> str:
-        """'row_sparse'."""
+        """The storage type, which is 'row_sparse'."""
         return "row_sparse"
 
     def retain(self, indices: NDArray) -> NDArray:
-        """A copy that stores just these rows."""
+        """Returns a copy that stores only the rows whose numbers are in `indices`."""
         return _registry.OPS["sparse.retain"](self, indices)
 
     def _add_rows(self, other: Any, sign: int) -> bool:
@@ -124,7 +124,7 @@ class CSRNDArray(BaseSparseNDArray):
 
     @property
     def stype(self) -> str:
-        """'csr'."""
+        """The storage type, which is 'csr'."""
         return "csr"
 
     @property
@@ -134,7 +134,7 @@ class CSRNDArray(BaseSparseNDArray):
 
     def asscipy(self) -> Any:
         """A copy as a scipy.sparse.csr_matrix."""
-        with _scipy.using("sparse") as sparse:
+        with _scipy.load("sparse") as sparse:
             csr_matrix = sparse.csr_matrix
 
         whole = _registry.OPS["_snapshot"](self.detach())
@@ -142,7 +142,7 @@ class CSRNDArray(BaseSparseNDArray):
             _registry.OPS["_sparse_part"](whole, name).asnumpy()
             for name in ("data", "indices", "indptr")
         )
-        with _errors.blame("asscipy:"):
+        with _errors.error_prefix("asscipy:"):
             return csr_matrix(tuple(parts), shape=self.shape)
 
     def __getitem__(self, key: Any) -> NDArray:
@@ -156,14 +156,14 @@ class CSRNDArray(BaseSparseNDArray):
             )
         ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
         block = _registry.OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
-        return _temporaries.noted(block)
+        return _temporaries.mark_copy(block)
 
     def _range(self, axis: int, entry: Any) -> range:
         if not isinstance(entry, builtins.slice) and not _arguments.is_number(entry):
             raise self._refuse("index")
         extent = self.shape[axis]
         try:
-            with _errors.blame("index:"):
+            with _errors.error_prefix("index:"):
                 chosen: int | range = range(extent)[entry]
         except IndexError:
             raise _errors.MXIndexError(
@@ -177,10 +177,13 @@ class CSRNDArray(BaseSparseNDArray):
 
 
 def multiply(lhs: Any, rhs: Any) -> Any:
-    """`nd.multiply`; but with equal shapes the result is also sparse if only `rhs` is."""
+    """Multiplies `lhs` by `rhs` element by element, as `nd.multiply` does.
+
+    With equal shapes, the result is also sparse if only `rhs` is.
+    """
     alike = isinstance(lhs, NDArray) and isinstance(rhs, NDArray) and lhs.shape == rhs.shape
     return _registry.OPS["elemwise_mul"](lhs, rhs) if alike else _multiply(lhs, rhs)
 
 
 _handle.set_array_classes(NDArray, RowSparseNDArray, CSRNDArray)
-_registry.publish(globals(), "sparse")
+_registry.export_operators(globals(), "sparse")

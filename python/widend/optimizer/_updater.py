@@ -5,9 +5,10 @@ from typing import Any
 from widend._errors import MXValueError
 from widend.context import Context
 from widend.nd import NDArray
-from widend.optimizer import _saved
+from widend.optimizer import _serialization
 from widend.optimizer._atomic import LOCK, run_steps
 from widend.optimizer._base import Optimizer
+from widend.optimizer._running_values import RunningValues
 from widend.optimizer._states import map_arrays
 
 _COUNTS = ("begin_num_update", "num_update", "_all_index_update_counts")
@@ -15,22 +16,22 @@ _COMMON = frozenset(vars(Optimizer()))
 
 
 class Updater:
-    """Call it as updater(index, grad, weight), or with a list for each. It creates the states."""
+    """Applies `optimizer` to weights, and creates and keeps the state of each."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
         self.states: dict[Any, Any] = {}
         self._devices: dict[Any, int] = {}  # Under which each weight's steps were counted last.
-        self._running = [_saved.RunningValues(None), _saved.RunningValues(None)]
+        self._running = [RunningValues(None), RunningValues(None)]
         self._watch()
 
     def _watch(self) -> None:
         """Both the optimizer and its scheduler may be replaced at any time."""
         scheduler = getattr(self.optimizer, "lr_scheduler", None)
         if self._running[0].owner is not self.optimizer:
-            self._running[0] = _saved.RunningValues(self.optimizer, _COMMON)
+            self._running[0] = RunningValues(self.optimizer, _COMMON)
         if self._running[1].owner is not scheduler:
-            self._running[1] = _saved.RunningValues(scheduler)
+            self._running[1] = RunningValues(scheduler)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_running"}
@@ -40,6 +41,10 @@ class Updater:
         vars(self).update(fields)
 
     def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        """Takes a step on `weight` with the gradient `grad`. `index` identifies the weight.
+
+        The three may also be lists, for several weights.
+        """
         run_steps(self._update, self.optimizer._each_step(index, weight, grad))
 
     def _update(self, index: Any, weight: NDArray, grad: NDArray) -> None:
@@ -60,14 +65,14 @@ class Updater:
         self.states[index], self._devices[index] = state, device
 
     def sync_state_context(self, state: Any, context: Context) -> Any:
-        """The state, with its arrays on that device."""
+        """Returns `state` with all its arrays on the device `context`."""
         return map_arrays(lambda array: array.as_in_context(context), state)
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """The states and step counts as a pickle; with `dump_optimizer`, the settings too."""
         with LOCK:
             self._watch()
-            return _saved.encode(
+            return _serialization.encode(
                 {
                     "states": self.states,
                     "optimizer": self.optimizer if dump_optimizer else None,
@@ -78,8 +83,11 @@ class Updater:
             )
 
     def set_states(self, states: bytes) -> None:
-        """Restores what `get_states` gave. A pickle can run code, so load only what you trust."""
-        run_steps(self._restore, [(_saved.decode(states),)])
+        """Restores `states`, the bytes that `get_states` returned.
+
+        They are a pickle, which can run code, so load only what you trust.
+        """
+        run_steps(self._restore, [(_serialization.decode(states),)])
 
     def _restore(self, saved: dict[str, Any]) -> None:
         if saved["version"] > 1 and saved["optimizer"] is None and saved["states"]:
@@ -103,5 +111,5 @@ class Updater:
 
 
 def get_updater(optimizer: Optimizer) -> Updater:
-    """An `Updater` with no states yet."""
+    """Returns a new `Updater` for `optimizer`."""
     return Updater(optimizer)

@@ -1,4 +1,4 @@
-"""The module."""
+"""The PyTorch module that wraps EmbeddingBags."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 
 from widend import autograd, embedding
 from widend._errors import MXTypeError, MXValueError
-from widend.embedding import _state
+from widend.embedding import _state_dict
 from widend.torch._lookup import Lookup, Updater, as_tensor, shared
 
 
@@ -27,7 +27,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         fused = bags._config.optimizer is not None
         self._parameter_tables = []
         self._addresses = {}
-        for name, array in _state.fixed_parts(bags).items():
+        for name, array in _state_dict.fixed_state(bags).items():
             self._addresses[name] = array._address
             if fused:
                 self.register_buffer(name, as_tensor(array))
@@ -40,17 +40,17 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
 
     @property
     def bags(self) -> embedding.EmbeddingBags:
-        """For `rows`, `keys`, `save` and `quantize`."""
+        """The wrapped `mx.embedding.EmbeddingBags`, for `rows`, `keys`, `save` and `quantize`."""
         return self._bags
 
     @property
     def weights(self) -> tuple[torch.Tensor | None, ...]:
-        """Each fixed table itself, and None for a growing one."""
+        """Each fixed table as a tensor on the same memory, and None for a growing one."""
         return tuple(getattr(self, f"weight_{t}", None) for t in range(len(self._bags.weights)))
 
     @property
     def learning_rate(self) -> float:
-        """The rate of the next update. It may be set at any time."""
+        """The learning rate of the next update. It may be set at any time."""
         return self._bags.learning_rate
 
     @learning_rate.setter
@@ -58,6 +58,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         self._bags.learning_rate = rate
 
     def extra_repr(self) -> str:
+        """Returns the tables' shapes and settings, which PyTorch prints with the module."""
         return repr(self._bags).removeprefix("<EmbeddingBags ").removesuffix(">")
 
     def forward(
@@ -66,7 +67,17 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         offsets: torch.Tensor,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Pools each bag. `offsets` has an entry for each bag, and a last one for the end."""
+        """Pools each bag. The result is (batch size, the features' widths side by side).
+
+        Parameters
+        ----------
+        indices
+            The ids of all bags, one bag after another.
+        offsets
+            Where each bag starts in `indices`, and where the last one ends.
+        per_sample_weights
+            A factor for the row of each id.
+        """
         scales = per_sample_weights
         given = {"indices": indices, "offsets": offsets}
         for name, value in (
@@ -87,7 +98,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         )
 
     def requires_grad_(self, requires_grad: bool = True) -> Any:
-        """With False, later calls do not train the tables, whichever optimizer they have."""
+        """Sets whether later calls train the tables, with any optimizer, to `requires_grad`."""
         if self._updater:
             self._updater.anchor.requires_grad_(requires_grad)
         return super().requires_grad_(requires_grad)
@@ -117,7 +128,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         self._check_tables()
         super()._save_to_state_dict(destination, prefix, keep_vars)
         with autograd.pause():
-            for name, array in _state.the_rest(self._bags).items():
+            for name, array in _state_dict.extra_state(self._bags).items():
                 destination[prefix + name] = as_tensor(array)
 
     def _load_from_state_dict(
@@ -132,19 +143,21 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         with autograd.pause():
-            state = _state.the_rest(self._bags, with_rows=False) | _state.fixed_parts(self._bags)
+            state = _state_dict.extra_state(self._bags, with_rows=False) | _state_dict.fixed_state(
+                self._bags
+            )
             missing = [name for name in state if name not in given]
             missing_keys += [prefix + name for name in missing]
             unexpected_keys += [prefix + name for name in given if name not in state]
             if len(missing) == len(state):
                 return
             if missing:  # For strict=False: what is not given stays as it is.
-                state |= _state.the_rest(self._bags)
+                state |= _state_dict.extra_state(self._bags)
             for name in state.keys() & given.keys():
                 state[name] = shared(
                     torch.as_tensor(given[name], dtype=as_tensor(state[name]).dtype)
                 )
             try:
-                _state.restore(self._bags, state)
+                _state_dict.restore(self._bags, state)
             except MXValueError as error:
                 error_msgs.append(f"{prefix}{error}")

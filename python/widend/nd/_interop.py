@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
-from widend._errors import MXBufferError, MXTypeError, MXValueError, blame
+from widend._errors import MXBufferError, MXTypeError, MXValueError, error_prefix
 from widend._native import _dlpack
 from widend._native._handle import Handle, HostBytes
 from widend.context import Context, cpu
-from widend.nd import _host
+from widend.nd import _conversion
 
 if TYPE_CHECKING:
     from widend.nd import NDArray
@@ -25,7 +25,7 @@ def as_numpy(array: "NDArray", dtype: Any, copy: bool | None) -> NumpyArray[Any]
     if array.stype != "default" or array._device[0] != _CPU:
         values, shared = array.asnumpy() if copy is not False else None, False
     else:
-        data = memoryview(HostBytes(array._lent(), array.writable, prepared=False))
+        data = memoryview(HostBytes(array._export(), array.writable, prepared=False))
         values, shared = np.frombuffer(data, array.dtype).reshape(array.shape), True
     if values is None or (copy is False and not same_dtype):
         raise MXValueError("asarray: only a dense CPU array, in its own dtype, needs no copy")
@@ -37,7 +37,7 @@ def dlpack_device(array: "NDArray") -> tuple[int, int]:
     return kind, number if kind == _CUDA else 0
 
 
-def capsule_for(
+def to_capsule(
     array: "NDArray",
     max_version: tuple[int, int] | None,
     device: tuple[int, int] | None,
@@ -46,7 +46,7 @@ def capsule_for(
     """For `__dlpack__`. It waits for a GPU's work, so the capsule suits any stream."""
     if array.stype != "default":
         raise MXBufferError(f"__dlpack__: a {array.stype} array must first be made dense")
-    with blame("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
+    with error_prefix("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
         moves = device is not None and tuple(device) != dlpack_device(array)
         versioned = max_version is not None and max_version[0] >= 1
     if device is not None and moves and (copy is False or device[0] not in (_CPU, _CUDA)):
@@ -68,7 +68,7 @@ def cuda_interface(array: "NDArray") -> dict[str, Any]:
         raise AttributeError("only a dense array on a GPU has __cuda_array_interface__")
     array.wait_to_read()
     # The other library holds on to `array` itself, and does not say when it has finished.
-    array._loan = array._loan if array._loan is not None else array._lent()
+    array._exported = array._exported if array._exported is not None else array._export()
     return {
         "version": 3,
         "shape": array.shape,
@@ -89,12 +89,12 @@ def _exported(op: str, data: "NDArray", for_writing: bool) -> Any:
 
 
 def to_dlpack_for_read(data: "NDArray") -> Any:
-    """A DLPack capsule on the array's memory, which its taker must only read."""
+    """Returns a DLPack capsule on the memory of `data`, which its consumer must only read."""
     return _exported("to_dlpack_for_read", data, False)
 
 
 def to_dlpack_for_write(data: "NDArray") -> Any:
-    """A DLPack capsule on the array's memory, which its taker may also write."""
+    """Returns a DLPack capsule on the memory of `data`, which its consumer may also write."""
     return _exported("to_dlpack_for_write", data, True)
 
 
@@ -108,30 +108,39 @@ def _capsule_of(source: Any) -> Any:
 
 
 def from_dlpack(dlpack: Any) -> "NDArray":
-    """An array on the memory of a contiguous DLPack capsule, or of an object with `__dlpack__`.
+    """Returns an array that shares the memory of another library's contiguous tensor.
 
-    It is read-only if its source says so.
+    `dlpack` is a DLPack capsule, or an object with `__dlpack__`. The array is read-only if its
+    source says so.
     """
-    with blame("from_dlpack:"):
+    with error_prefix("from_dlpack:"):
         return _dlpack.from_capsule(
             _capsule_of(dlpack) if hasattr(dlpack, "__dlpack__") else dlpack
         )
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> "NDArray":
-    """An array with a NumPy array's dtype and memory. NumPy's array becomes read-only.
+    """Returns an array that shares a NumPy array's memory, and has its dtype.
 
-    One that was read-only already gives a read-only array. With zero_copy=False, the memory is
-    copied. `array_cls` has no effect.
+    The NumPy array becomes read-only. One that was read-only already gives a read-only array.
+
+    Parameters
+    ----------
+    ndarray
+        The NumPy array. To be shared, it must be contiguous and aligned.
+    zero_copy
+        If false, the values are copied, and the NumPy array stays as it is.
+    array_cls
+        Has no effect.
     """
     if not isinstance(ndarray, np.ndarray):
         raise MXTypeError(
             f"from_numpy: `ndarray` must be a NumPy array, not {type(ndarray).__name__}"
         )
-    with blame("from_numpy: the dtype"):
+    with error_prefix("from_numpy: the dtype"):
         code = _arguments.dtype(ndarray.dtype)
     if not zero_copy:
-        return _host.from_values(ndarray, cpu(), ndarray.dtype)
+        return _conversion.from_values(ndarray, cpu(), ndarray.dtype)
     if not (ndarray.flags.c_contiguous and ndarray.flags.aligned and ndarray.dtype.isnative):
         raise MXValueError(
             "from_numpy: only a contiguous, aligned array in this machine's byte order can be "

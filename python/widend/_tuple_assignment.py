@@ -27,7 +27,8 @@ class _Recent(threading.local):
 _recent = _Recent()
 
 
-def note(view: Any, caller: FrameType) -> None:
+def record_view(view: Any, caller: FrameType) -> None:
+    """Remembers the instruction of the caller's that made `view`."""
     _recent.views.append((weakref.ref(view), caller.f_code, caller.f_lasti))
 
 
@@ -39,7 +40,7 @@ def _is_one_assignment(code: CodeType, read: int, write: int) -> bool:
         if not read < step.offset < write:
             continue
         if step.opname.startswith(("STORE_", "POP_TOP", "RETURN_")):
-            targets -= 1
+            targets -= step.opname.count("STORE_") or 1  # STORE_FAST_STORE_FAST takes two.
             if targets <= 0:
                 return False
         elif not targets:
@@ -48,14 +49,16 @@ def _is_one_assignment(code: CodeType, read: int, write: int) -> bool:
     return targets > 0 or read == write
 
 
-def protect(target: Any, value: Any, caller: FrameType) -> None:
-    """Before `target[...] = value`."""
+def copy_aliased_views(target: Any, value: Any, caller: FrameType) -> None:
+    """Before `target[...] = value`, copies the views of `target` that wait to be assigned."""
     recent, waiting = _recent.views, []
     while recent:
         entry = reference, code, offset = recent.popleft()
         view = reference()
         if view is None or code is not caller.f_code or view is target or view is value:
             continue
-        if _is_one_assignment(code, offset, caller.f_lasti) and not view._unshare(target):
+        if _is_one_assignment(code, offset, caller.f_lasti) and not view._copy_if_overlapping(
+            target
+        ):
             waiting.append(entry)
     recent.extend(waiting)

@@ -1,49 +1,14 @@
-"""The bytes of saved states. docs/training.md gives the format."""
+"""Finding the state that a user's own optimizer or scheduler keeps in its attributes."""
 
-import inspect
-import io
 import numbers
 import pickle
-import zlib
 from collections import deque
 from typing import Any
 
 import numpy as np
 
-from widend._errors import MXValueError, blame
+from widend._signatures import parameters_of
 from widend.nd import NDArray
-
-_FORMAT, _VERSION = "widend.optimizer", 2
-_MARK = b"crc32:"  # It follows the pickle, where `pickle.loads` does not look.
-
-
-def _trailer(contents: memoryview) -> bytes:
-    return _MARK + zlib.crc32(contents).to_bytes(4, "little")
-
-
-def encode(fields: dict[str, Any]) -> bytes:
-    with blame("get_states: their pickle"):
-        pickle.dump({"format": _FORMAT, "version": _VERSION, **fields}, file := io.BytesIO(), 4)
-        file.write(_trailer(file.getbuffer()))
-        return file.getvalue()
-
-
-def decode(states: bytes) -> dict[str, Any]:
-    with blame("set_states: `states`:"):
-        contents = memoryview(states)
-    end = max(len(contents) - len(_MARK) - 4, 0)
-    if contents[end:-4] == _MARK and contents[end:] != _trailer(contents[:end]):
-        raise MXValueError("set_states: these states are damaged: their checksum does not match")
-    try:
-        saved = pickle.loads(contents)
-    except Exception as error:
-        raise MXValueError(f"set_states: these are no saved states of widend's: {error}") from error
-    if not isinstance(saved, dict) or saved.get("format") != _FORMAT:
-        raise MXValueError("set_states: these are no saved states of widend's")
-    if saved["version"] not in (1, _VERSION):
-        raise MXValueError(f"set_states: format version {saved['version']} needs a later widend")
-    return saved
-
 
 _SINGLE = (numbers.Number, np.generic, str, type(None))
 _COLLECTIONS = (list, tuple, dict, set, deque, np.ndarray, NDArray)
@@ -65,7 +30,7 @@ class RunningValues:
         if kind.__module__.startswith("widend.") or not hasattr(self.owner, "__dict__"):
             return {}
         # A collection that the constructor was given may hold the weights themselves.
-        given = inspect.signature(kind.__init__).parameters
+        given = parameters_of(kind.__init__)
         pickles = {}
         for name, value in vars(self.owner).items():
             own = isinstance(value, _COLLECTIONS) and name.lstrip("_") not in given

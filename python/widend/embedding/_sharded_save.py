@@ -1,4 +1,4 @@
-"""Replacing the checkpoint in a folder, and touching nothing else there."""
+"""Saving sharded bags: replacing the checkpoint in a folder, and touching nothing else there."""
 
 import contextlib
 import errno
@@ -10,16 +10,16 @@ from collections.abc import Sequence
 
 from widend import _formats
 from widend._errors import MXValueError, file_errors
-from widend._formats import whole_files
+from widend._formats import atomic_files
 from widend._native import _bags
 from widend.base import MXNetError
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._manifest import Manifest
-from widend.embedding._slices import Slice
+from widend.embedding._shards import Shard
 
 
 def current_token(op: str, folder: str) -> str | None:
-    """That of the folder's checkpoint, if any. Raises if a save would replace anything else."""
+    """The token of the folder's checkpoint, if any. Raises if a save would replace another file."""
     path = os.path.join(folder, _manifest.NAME)
     with file_errors(op, path):
         if not os.path.lexists(path):
@@ -51,7 +51,7 @@ def _inherit_permissions(path: str, models: Sequence[str]) -> None:
 
 
 def write_part(
-    op: str, folder: str, manifest: Manifest, rank: int, slices: Sequence[Slice], native: _bags.Bags
+    op: str, folder: str, manifest: Manifest, rank: int, shards: Sequence[Shard], native: _bags.Bags
 ) -> None:
     path = manifest.part_path(folder, rank)
     with file_errors(op, folder):
@@ -62,7 +62,7 @@ def write_part(
             names = [*filter(_manifest.PART_NAME.fullmatch, names), _manifest.NAME]
             _inherit_permissions(path, [os.path.join(folder, name) for name in names])
         with _bags.Contents(native) as contents:
-            heights = [own.rows for own in slices]
+            heights = [own.rows for own in shards]
             _checkpoint.write(op, path, contents, heights, manifest.part_metadata(rank))
 
 
@@ -72,13 +72,13 @@ def remove_part(folder: str, manifest: Manifest, rank: int) -> None:
 
 
 def _is_part(op: str, path: str) -> bool:
-    """By its contents, since another program's file may have such a name."""
+    """Whether a file is a checkpoint's part, by its contents, since a name proves nothing."""
     with contextlib.suppress(MXNetError), _formats.opened(op, path) as source:
         return _checkpoint.Reader(source).metadata.get("format") == _manifest.PART_FORMAT
     return False
 
 
-def publish(op: str, folder: str, manifest: Manifest) -> None:
+def commit(op: str, folder: str, manifest: Manifest) -> None:
     """Makes the parts the folder's checkpoint, and then removes those of earlier saves."""
     text = manifest.encode()
     try:
@@ -91,7 +91,7 @@ def publish(op: str, folder: str, manifest: Manifest) -> None:
                         "ranks must share that folder"
                     )
             replaced = current_token(op, folder)
-            with whole_files.replacing(os.path.join(folder, _manifest.NAME), len(text)) as file:
+            with atomic_files.atomic_write(os.path.join(folder, _manifest.NAME), len(text)) as file:
                 file.write(text)
     except Exception:
         with contextlib.suppress(MXNetError):

@@ -11,8 +11,9 @@ from rich.console import Console
 from rich.progress import track
 
 from widend import _dtypes
+from widend._cli import _info
 from widend._errors import MXValueError, file_errors
-from widend._formats.whole_files import replacing
+from widend._formats.atomic_files import atomic_write
 from widend.base import MXNetError
 from widend.context import Context
 from widend.dist._placement import SHARDINGS
@@ -20,6 +21,7 @@ from widend.opperf import _baseline, _html, _report
 from widend.opperf._calls import SIZES
 from widend.opperf._cases import CATEGORIES, Case, cases
 from widend.opperf._measure import CRASHED, DISAGREES, Bench, Result, copy_bandwidth
+from widend.opperf._percentiles import percentiles
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm", "jaxdecomp")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
@@ -72,32 +74,116 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ops",
         lambda text: text.split(","),
         [],
-        "operators and workloads (default: every operator)",
+        "the operators and workloads to time (default: every operator)",
     )
-    option("--category", _among(*CATEGORIES), [], f"groups of those, of {', '.join(CATEGORIES)}")
-    option("--ctx", str, "cpu", "the device", choices=("cpu", "gpu"))
+    option(
+        "--category",
+        _among(*CATEGORIES),
+        [],
+        f"groups of operators or workloads to time, from: {', '.join(CATEGORIES)}",
+    )
+    option("--ctx", str, "cpu", "the device to run on", choices=("cpu", "gpu"))
     dtypes = _among(*(name for name in _dtypes.CODES if name not in ("bool", *_dtypes.COMPLEX)))
-    option("--dtype", dtypes, None, "dtypes (default: float32, or float16 for --size large)")
-    option("--size", str, "default", "2^12 elements, 2^24, or over 2^32", choices=SIZES)
+    option(
+        "--dtype",
+        dtypes,
+        None,
+        "the dtypes to time (default: float32, or float16 for --size large)",
+    )
+    option(
+        "--size",
+        str,
+        "default",
+        "the inputs' size: 2^12 elements, 2^24, or over 2^32",
+        choices=SIZES,
+    )
     option("--runs", _positive, None, "timed repetitions (default: 21, or 3 for --size large)")
-    option("--warmup", _natural, None, "repetitions before those (default: 2, or 0 for large)")
-    option("--against", _among(*_PEERS), [], f"peers, of {', '.join(_PEERS)}")
-    option("--python", _interpreter, [], "a peer's interpreter, as NAME=PATH", action="append")
-    option("--baseline", str, None, "an earlier JSON report; a slowdown is then an error")
-    option("--output-format", str, None, "(default: by the file's suffix, or md)", choices=_FORMATS)
-    option("--output-file", str, None, "where the report goes (default: standard output)")
-    option("--rows", _positive, None, "rows of a matrix or of each table, in place of --size's")
-    option("--width", _positives, None, "their widths (tables: 64), or a field's side")
-    option("--batch", _positive, None, "ids in a lookup; samples for bags, images and RNN")
-    option("--ids", _among("uniform", "zipf"), "uniform,zipf", "tables: distributions of ids")
-    option("--id-dtype", _among("int64", "int32"), "int64", "tables: dtypes of ids")
-    option("--tables", _positives, "8", "bags: numbers of tables, which share 16,384 bags")
-    option("--bag", _positives, "20", "bags: mean numbers of ids in one")
-    option("--lengths", _among("even", "ragged"), "even", "bags: equal or geometric lengths")
+    option(
+        "--warmup",
+        _natural,
+        None,
+        "untimed repetitions that come first (default: 2, or 0 for --size large)",
+    )
+    option(
+        "--against",
+        _among(*_PEERS),
+        [],
+        f"other libraries to time beside widend, from: {', '.join(_PEERS)}",
+    )
+    option(
+        "--python",
+        _interpreter,
+        [],
+        "the Python that has another library installed, as NAME=PATH",
+        action="append",
+    )
+    option(
+        "--baseline",
+        str,
+        None,
+        "an earlier JSON report to compare with; a slowdown is then an error",
+    )
+    option(
+        "--output-format",
+        str,
+        None,
+        "the report's format (default: by the file's suffix, or md)",
+        choices=_FORMATS,
+    )
+    option("--output-file", str, None, "the file to write the report to (default: standard output)")
+    option("--rows", _positive, None, "the rows of a matrix or of each table (default: by --size)")
+    option(
+        "--width",
+        _positives,
+        None,
+        "the columns of a matrix or a table, or the side of a 3-D field (default: by --size, or 64 "
+        "for tables)",
+    )
+    option(
+        "--batch",
+        _positive,
+        None,
+        "the ids in a lookup, or the samples in a batch of bags, images or sequences",
+    )
+    option(
+        "--ids",
+        _among("uniform", "zipf"),
+        "uniform,zipf",
+        "the distributions of a table's ids: uniform or zipf",
+    )
+    option(
+        "--id-dtype",
+        _among("int64", "int32"),
+        "int64",
+        "the dtypes of a table's ids: int64 or int32",
+    )
+    option("--tables", _positives, "8", "the numbers of embedding tables, which share 16,384 bags")
+    option("--bag", _positives, "20", "the mean numbers of ids in an embedding bag")
+    option(
+        "--lengths",
+        _among("even", "ragged"),
+        "even",
+        "the bags' lengths: even (all equal) or ragged (geometrically distributed)",
+    )
     storages = _among("fixed", "growing", "grown")
-    option("--storage", storages, "fixed", "bags: growing tables start empty, grown ones full")
-    option("--ranks", _positives, "2", "sharded, fields: numbers of ranks, which share the threads")
-    option("--sharding", _among(*SHARDINGS), "row", "sharded: how tables are spread")
+    option(
+        "--storage",
+        storages,
+        "fixed",
+        "the bags' tables: fixed, growing (starts empty) or grown (growing, starts full)",
+    )
+    option(
+        "--ranks",
+        _positives,
+        "2",
+        "the numbers of MPI ranks for sharded bags and fields; they share the threads",
+    )
+    option(
+        "--sharding",
+        _among(*SHARDINGS),
+        "row",
+        "how sharded tables are spread: row, column, table or auto",
+    )
 
 
 def _identity(case: Case) -> tuple[str, str, str, str]:
@@ -110,7 +196,7 @@ def _measured(bench: Bench, case: Case, old: dict[str, float] | None) -> tuple[R
         result = bench.measure(case)
         if not (old and result.seconds):
             return result, old and {"median": old["median"], "lost": True}
-        comparison = _baseline.compared(old, _report.percentiles(result.seconds["widend"]))
+        comparison = _baseline.compared(old, percentiles(result.seconds["widend"]))
         if not comparison["slower"]:
             break
         bench.close()
@@ -142,7 +228,7 @@ def _report_for(options: argparse.Namespace) -> _report.Report:
     with contextlib.closing(bench):
         pairs = [_measured(bench, case, old.get(_identity(case))) for case in shown]
     pairs = [pair for pair in pairs if pair[0].seconds or pair[0].skipped]
-    report = _report.report_of([result for result, _ in pairs], bench.runs, copy)
+    report = _report.report_of([result for result, _ in pairs], bench.runs, copy, _info.facts())
     for row, (_, comparison) in zip(report["results"], pairs, strict=True):
         row |= {"baseline": comparison} if comparison else {}
     return report | ({"baseline": options.baseline} if options.baseline else {})
@@ -169,7 +255,7 @@ def run(options: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         if path:  # It is opened first, so that a wrong path does not cost the whole run.
             stack.enter_context(file_errors("opperf: --output-file", path))
-            file = stack.enter_context(replacing(path, 0))
+            file = stack.enter_context(atomic_write(path, 0))
         report = _report_for(options)
         text = (render(report) + "\n").encode(errors="backslashreplace")
         if path:
