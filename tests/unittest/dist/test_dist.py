@@ -148,7 +148,7 @@ def test_a_rank_that_exits_leaves_no_other_waiting(start, ending, wait, status, 
 def test_a_rank_that_ends_in_the_middle_of_a_save_ends_the_job(tmp_path, ending, message):
     code = f"""
         import time
-        from widend.embedding import _publishing
+        from widend.embedding import _sharded_save
         mesh = mx.dist.Mesh(3)
         bags = mx.dist.ShardedEmbeddingBags([(6, 1)], mesh, init="zeros", learning_rate=1)
         def train():
@@ -163,7 +163,7 @@ def test_a_rank_that_ends_in_the_middle_of_a_save_ends_the_job(tmp_path, ending,
         if mesh.rank == 1:
             if "exit" in {ending!r}:
                 end()
-            _publishing.write_part = end
+            _sharded_save.write_part = end
         bags.save({str(tmp_path)!r})
     """
     done = run_on_ranks(3, code, timeout=60, check=False)
