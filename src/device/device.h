@@ -2,7 +2,6 @@
 // new device implements them and gets every operator.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -13,9 +12,6 @@
 #include "widend/strided_view.h"
 
 namespace widend {
-
-struct PoolJob;
-struct UpdateJob;
 
 // A stack of matrices, as (count, rows, columns), and whether to read them transposed.
 struct MatrixOperand {
@@ -140,12 +136,10 @@ class Device {
   // dtype or the wide one.
   virtual void segment_add(const Array& table, const Segments& groups, const Array& values) = 0;
 
-  // Pools bags into a matrix. Returns the first position whose id is outside its table, if any is.
-  virtual std::optional<index_t> pool(const Array& out, const PoolJob& job) = 0;
-
-  // Does all of a fused update that can be refused, and returns the part that changes the tables.
-  // What the job points to must live until that has run.
-  virtual std::function<void()> plan_update(const UpdateJob& job) = 0;
+  // out = csr x table, for a float table and int64 indices. The csr's values have the table's
+  // working dtype, in which the terms are added as device/weighted_sum.h says.
+  virtual void weighted_segment_sum(const Array& out, const SparseParts& csr,
+                                    const Array& table) = 0;
 };
 
 // Throws, saying why, if that device cannot be used.

@@ -98,7 +98,10 @@ NARROWINGS = {
     "segment_add": Narrowing(
         "device/cpu/segment_sum.cc", "rows_ ? «rows_[group]» :", row("take-long")
     ),
-    "pool": Narrowing("bags/cpu/kernels/pool.cc", "«(id & (bad - 1))» * row_bytes", BAGS),
+    "weighted_segment_sum": Narrowing(
+        "device/cpu/kernels/weighted_sum.cc", "«(id & (bad - 1))» * row_bytes", BAGS
+    ),
+    "pool": Narrowing("bags/cpu/pool.cc", "{.extent = «feature.rows»}", BAGS),
     "plan_update": Narrowing(
         "bags/cpu/kernels/update.cc", "table.weights + «row» * row_bytes;", BAGS
     ),

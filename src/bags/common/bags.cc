@@ -107,21 +107,6 @@ Model::Model(const BagsConfig& config, bool blank)
 
 }  // namespace bags
 
-const std::vector<OptimizerInfo>& bag_optimizers() {
-  static const auto& all = *[] {
-    auto* list = new std::vector<OptimizerInfo>;
-    for (index_t i = 0; i < kStoreGradient; ++i) {
-      with_optimizer(i, [&]<class Optimizer>() {
-        if constexpr (requires { Optimizer::kName; }) {
-          list->push_back({Optimizer::kName, Optimizer::kSettings});
-        }
-      });
-    }
-    return list;
-  }();
-  return all;
-}
-
 Bags::Bags(const BagsConfig& config, bool blank)
     : model_(bags::named("EmbeddingBags", config.context, {},
                          [&] { return std::make_shared<bags::Model>(config, blank); })) {}

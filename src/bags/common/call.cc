@@ -2,6 +2,7 @@
 #include "bags/common/call.h"
 
 #include "autograd/update_mode.h"
+#include "bags/common/backend.h"
 #include "device/transfer.h"
 #include "ops/common/launch.h"
 #include "ops/common/ops.h"
@@ -135,8 +136,8 @@ Gradient table_gradient(const Model& model, index_t number, std::span<const Taug
                             .width = table.width,
                             .last_use = segments.back().last,
                             .first_new_row = count};
-  model.device().plan_update(
-      {{target}, uses.sort(compact, gradients), model.config.dtype, kStoreGradient})();
+  plan_update(model.device(),
+              {{target}, uses.sort(compact, gradients), model.config.dtype, kStoreGradient})();
   return lookup_gradient({table.rows(), table.width}, 0, {groups.rows, rule}, sums);
 }
 

@@ -1,4 +1,5 @@
 // Looking a batch up.
+#include "bags/common/backend.h"
 #include "bags/common/batch.h"
 #include "bags/common/call.h"
 #include "core/threads.h"
@@ -57,7 +58,7 @@ void Model::pool(const Array& out, Batch& batch) const {
   }
   for (const Table& table : tables) batch.versions.push_back(table.version());
   if (batch.runs.empty()) return;
-  if (const auto bad = device().pool(out, job)) refuse_id(config, batch, *bad);
+  if (const auto bad = bags::pool(device(), out, job)) refuse_id(config, batch, *bad);
 }
 
 Array Model::forward(const Array& indices, const Array& offsets, const Array& weights) {
@@ -88,7 +89,8 @@ Array Model::rows_while_locked(index_t number, const Array& list) const {
   const Array out =
       Array::uninitialized({ids.size(), table.width}, format().result(), config.context);
   const Feature feature = prepare_feature(table, ids, slots, {number, 0, ids.size(), 0, 0});
-  if (const auto bad = device().pool(out, {{feature}, format(), Pooling::none, ids, slots})) {
+  if (const auto bad =
+          bags::pool(device(), out, {{feature}, format(), Pooling::none, ids, slots})) {
     refuse_id(config, number, ids, *bad);
   }
   return out;

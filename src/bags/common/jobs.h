@@ -1,18 +1,14 @@
-// The arguments of the two device primitives behind embedding bags.
+// The arguments of the two functions in bags/common/backend.h.
 #pragma once
 
+#include <tuple>
 #include <vector>
 
-#include "bags/common/optimizers.h"
 #include "bags/common/row_bits.h"
 #include "bags/common/row_format.h"
 #include "device/lookup.h"
 
 namespace widend {
-
-// Long sums are cut into pieces of this many terms, counted from their start, and the pieces' sums
-// are added in double. That keeps them accurate and lets threads share one, in a fixed order.
-inline constexpr index_t kPieceTerms = 256;
 
 // ---- Forward ----
 
@@ -40,13 +36,16 @@ struct PoolJob {
   Array weights;  // Of format.real(), or no array.
 };
 
+WIDEND_INLINE SegmentMode segment_mode(Pooling pooling) {
+  return pooling == Pooling::mean    ? SegmentMode::mean
+         : pooling == Pooling::sqrtn ? SegmentMode::sqrtn
+                                     : SegmentMode::sum;
+}
+
 // What the sum of a bag of `length` > 0 ids is divided by.
 template <class T>
 WIDEND_INLINE T pool_divisor(Pooling pooling, index_t length) {
-  const auto count = static_cast<double>(length);
-  return static_cast<T>(pooling == Pooling::mean    ? count
-                        : pooling == Pooling::sqrtn ? __builtin_sqrt(count)
-                                                    : 1.0);
+  return segment_divisor<T>(segment_mode(pooling), length);
 }
 
 // ---- Backward ----
@@ -108,6 +107,15 @@ struct SortedUses {
   const index_t* keys;  // By position: each use's id. Null if that is its row in its table.
   const void* gradients;
 };
+
+// The settings of one update, in the type of its arithmetic. Differences are taken in double.
+template <class T>
+struct Rates {
+  T lr, eps, decay, l2, kept, beta1, rest1, beta2, rest2, unbias1, unbias2, momentum, eta, max_norm;
+};
+
+// In place of an optimizer: each row's weights are replaced by its gradient.
+inline constexpr index_t kStoreGradient = -1;
 
 struct UpdateJob {
   std::vector<UpdatedTable> tables;  // Each has uses.

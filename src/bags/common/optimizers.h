@@ -1,5 +1,6 @@
 // The fused optimizers, each declared once for every device. To add one, write its struct and name
-// it in Optimizers.
+// it in Optimizers. Only the update kernels and optimizer_traits.cc may include this file, so that
+// a change to it rebuilds little.
 //
 // `update` gets a Row of its device. row.each(f) calls f(cell) on all columns and stores the cells;
 // row.sum(f) adds up f(cell). A cell has the weight `w`, the summed gradient `g`, and the state
@@ -8,21 +9,13 @@
 
 #include <tuple>
 
-#include "widend/bags.h"
+#include "bags/common/optimizer_traits.h"
 
 namespace widend {
-
-enum class Per { nothing, row, column };
 
 template <class V>
 struct Cell {
   V w, g, m, v;
-};
-
-// The settings of one update, in the type of its arithmetic. Differences are taken in double.
-template <class T>
-struct Rates {
-  T lr, eps, decay, l2, kept, beta1, rest1, beta2, rest2, unbias1, unbias2, momentum, eta, max_norm;
 };
 
 namespace optimizers {
@@ -149,18 +142,20 @@ struct StoreGradient : Stateless {
 };
 
 using Optimizers = std::tuple<Sgd, Adagrad, RowwiseAdagrad, Adam, PartialRowwiseAdam, Lamb,
-                              PartialRowwiseLamb, Lars, StoreGradient>;
+                              PartialRowwiseLamb, Lars>;
 
 }  // namespace optimizers
 
-inline constexpr index_t kStoreGradient = std::tuple_size_v<optimizers::Optimizers> - 1;
+inline constexpr index_t kOptimizerCount = std::tuple_size_v<optimizers::Optimizers>;
 
-// Calls body<Optimizer>() for the one at `position`.
+// Calls body<Optimizer>() for the one at `position`, or for StoreGradient if that is negative.
 template <index_t kAt = 0, class Body>
 [[gnu::always_inline]] inline void with_optimizer(index_t position, const Body& body) {
-  if (position == kAt) {
+  if constexpr (kAt == kOptimizerCount) {
+    body.template operator()<optimizers::StoreGradient>();
+  } else if (position == kAt) {
     body.template operator()<std::tuple_element_t<kAt, optimizers::Optimizers>>();
-  } else if constexpr (kAt < kStoreGradient) {
+  } else {
     with_optimizer<kAt + 1>(position, body);
   }
 }

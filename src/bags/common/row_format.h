@@ -1,6 +1,7 @@
 // How a table stores a row. docs/embedding-bags.md gives the quantised layouts.
 #pragma once
 
+#include "device/weighted_sum.h"
 #include "widend/bags.h"
 
 namespace widend {
@@ -74,14 +75,6 @@ inline constexpr bool kIsCodes<Codes<kBits>> = true;
 // What a lookup in rows of `Stored` gives.
 template <class Stored>
 using Looked = std::conditional_t<kIsCodes<Stored>, float, Stored>;
-
-template <class Body>
-[[gnu::always_inline]] constexpr decltype(auto) with_float(DType dtype, Body&& body) {
-  if (dtype == DType::float64) return body.template operator()<double>();
-  if (dtype == DType::float16) return body.template operator()<float16>();
-  if (dtype == DType::bfloat16) return body.template operator()<bfloat16>();
-  return body.template operator()<float>();
-}
 
 struct RowFormat {
   DType dtype;

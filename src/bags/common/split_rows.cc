@@ -2,35 +2,12 @@
 
 #include <numeric>
 
+#include "bags/common/backend.h"
+#include "bags/common/optimizer_traits.h"
 #include "device/transfer.h"
 #include "widend/communicator.h"
 
 namespace widend::bags {
-namespace {
-
-// A row without columns, which counts the sums that an optimizer asks for.
-struct CountingRow {
-  double v = 0;
-  index_t sums = 0;
-
-  WIDEND_INLINE static double sqrt(double x) { return x; }
-  WIDEND_INLINE double count() const { return 1; }
-  template <class Function>
-  WIDEND_INLINE void each(const Function&) const {}
-  template <class Function>
-  WIDEND_INLINE double sum(const Function&) {
-    return static_cast<double>(++sums);
-  }
-};
-
-index_t sums_per_row(const BagsConfig& config) {
-  CountingRow row;
-  const Rates<double> rates{.max_norm = config.training.max_norm};
-  with_optimizer(config.optimizer, [&]<class Optimizer>() { Optimizer::update(row, rates); });
-  return row.sums;
-}
-
-}  // namespace
 
 Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& job,
                      const std::vector<index_t>& numbers, const Segments& groups) {
@@ -66,7 +43,7 @@ Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& 
   }
   job.is_rehearsal = true;
   for (index_t k = 0; k < each; ++k) {
-    if (!numbers.empty()) model.device().plan_update(job)();
+    if (!numbers.empty()) plan_update(model.device(), job)();
     communicator.all_reduce("summing along split rows", sums.rows(k, k + 1));
     for (UpdatedTable& table : job.tables) ++table.sums.known;
   }

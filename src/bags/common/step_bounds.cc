@@ -1,9 +1,6 @@
-// Adding less than half the spacing of a type's largest values makes no finite value infinite. So
-// most optimizers can be cleared by the size of the gradient alone, whatever the tables hold.
 #include "bags/common/step_bounds.h"
 
-#include <cmath>
-
+#include "bags/common/optimizer_traits.h"
 #include "device/transfer.h"
 #include "ops/common/launch.h"
 
@@ -78,70 +75,6 @@ double largest_in_rows(const UpdateJob& job, bool with_momentum, Context context
   return largest_magnitude(each);
 }
 
-// Upper bounds for one row. Each test below is false if one of them is NaN.
-struct Bounds {
-  Rates<double> r;
-  double addend;    // What may be added to any finite value in the type of the arithmetic.
-  double step;      // What may be added to any finite weight.
-  double smallest;  // The least norm that is not 0.
-  double width = 0, gradient = 0;
-  FunctionRef<double(bool with_momentum)> held;  // What the rows hold. This has to read them.
-
-  bool squares_fit(double x) const { return width * x * x < addend; }
-};
-
-// An optimizer without a bound of its own is always rehearsed.
-template <class Optimizer>
-bool stays_finite(const Optimizer&, const Bounds&) {
-  return false;
-}
-
-bool stays_finite(const optimizers::Sgd&, const Bounds& b) {
-  return b.gradient < b.addend && b.r.lr * b.gradient < b.step;
-}
-
-bool stays_finite(const optimizers::Adagrad&, const Bounds& b) {
-  return b.squares_fit(b.gradient) && b.r.lr * b.gradient < b.addend && b.r.lr < b.step;
-}
-
-bool stays_finite(const optimizers::RowwiseAdagrad&, const Bounds& b) {
-  const double w = b.r.l2 == 0 && b.r.max_norm == 0 ? 0 : b.held(false);
-  const double step = b.r.lr * std::sqrt(b.width);
-  return b.squares_fit(b.gradient + b.r.l2 * w) && b.r.lr / b.r.eps < b.addend && step < b.step &&
-         std::abs(b.r.kept) <= 1 && (b.r.max_norm == 0 || b.squares_fit(w + step));
-}
-
-// By the Cauchy-Schwarz inequality, the moments that Adam itself made have |m| <= ratio * sqrt(v).
-template <Per kSquares, bool kLayerwise>
-bool adam_stays_finite(const optimizers::AdamFamily<kSquares, kLayerwise>&, const Bounds& b) {
-  const Rates<double>& r = b.r;
-  const double decline = r.beta1 == 0 ? 0 : r.beta1 * r.beta1 / r.beta2;
-  const double ratio = 2 * r.rest1 * r.unbias1 *
-                       std::sqrt((kSquares == Per::row ? b.width : 1) / (r.rest2 * (1 - decline)));
-  const double direction = ratio / std::sqrt(r.unbias2);
-  if (!(b.squares_fit(b.gradient) && b.squares_fit(ratio) && r.unbias1 / r.eps < b.addend)) {
-    return false;
-  }
-  if (!kLayerwise) return r.decay <= 1 && r.lr * r.decay <= 0.5 && r.lr * direction < b.step;
-  const double w = b.held(false), norm = std::sqrt(b.width) * w, u = direction + r.decay * w;
-  return b.squares_fit(w) && b.squares_fit(u) && (1 + r.lr) * norm / b.smallest < b.addend &&
-         r.lr * std::max(2 * norm, u) < b.step;
-}
-
-template <class Optimizer>
-  requires requires(Bounds b) { adam_stays_finite(Optimizer(), b); }
-bool stays_finite(const Optimizer& optimizer, const Bounds& b) {
-  return adam_stays_finite(optimizer, b);
-}
-
-bool stays_finite(const optimizers::Lars&, const Bounds& b) {
-  const Rates<double>& r = b.r;
-  const double w = b.held(true), norm = std::sqrt(b.width) * w, g = b.gradient + r.decay * w;
-  return b.squares_fit(w) && b.squares_fit(g) &&
-         (1 + r.lr) * r.eta * norm / b.smallest < b.addend &&
-         r.momentum * w + r.lr * std::max(g, 2 * r.eta * norm) < b.step;
-}
-
 }  // namespace
 
 double largest_magnitude(const Array& values) {
@@ -180,10 +113,7 @@ bool bound_steps(UpdateJob& job, double term, Context context) {
     bounds.width = static_cast<double>(table.whole_width);
     const auto is_safe = [&](index_t uses) {
       bounds.gradient = term * static_cast<double>(uses);
-      bool safe = false;
-      with_optimizer(job.optimizer,
-                     [&]<class Optimizer>() { safe = stays_finite(Optimizer(), bounds); });
-      return safe;
+      return stays_finite(job.optimizer, bounds);
     };
     // The sums along a split row have terms that only other processes know.
     const index_t uses = table.last_use - table.first_use;

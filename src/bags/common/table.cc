@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "bags/common/optimizer_traits.h"
 #include "device/transfer.h"
 #include "memory/memory_budget.h"
 #include "memory/nonzero_runs.h"
@@ -70,11 +71,10 @@ Table::Table(const BagsConfig& config, index_t number, bool blank)
   const RowFormat format{config.dtype, config.quantization};
   checked_mul(width, 16);
   layouts_[0] = format.is_plain() ? Layout{width, config.dtype} : Layout{format.row_bytes(width)};
-  with_optimizer(config.optimizer, [&]<class Optimizer>() {
-    const auto columns = [&](Per per) { return per == Per::column ? width : per == Per::row; };
-    layouts_[at(TablePart::momentum)] = {columns(Optimizer::kMomentum), format.real()};
-    layouts_[at(TablePart::squares)] = {columns(Optimizer::kSquares), format.real()};
-  });
+  const auto columns = [&](Per per) { return per == Per::column ? width : per == Per::row; };
+  const auto [momentum, squares] = state_of(config.optimizer);
+  layouts_[at(TablePart::momentum)] = {columns(momentum), format.real()};
+  layouts_[at(TablePart::squares)] = {columns(squares), format.real()};
   if (growing) return;
 
   // A table that is written whole has its state written too: both then get huge pages, and if they

@@ -1,6 +1,7 @@
 // The fused update: from the calls in a recorded graph to one change of each row that they used.
 #include <cmath>
 
+#include "bags/common/backend.h"
 #include "bags/common/call.h"
 #include "bags/common/split_rows.h"
 #include "bags/common/step_bounds.h"
@@ -81,7 +82,7 @@ class Update {
       found = copy_to(Array::borrow(&job.uses.groups, {1}, DType::int64), context);
       job.overflowing_group = found.writable<index_t>();
     }
-    change_ = model_.device().plan_update(job);
+    change_ = plan_update(model_.device(), job);
     const index_t group = found ? element(found, 0).as<index_t>() : job.uses.groups;
     if (group == job.uses.groups) return;
     if (!std::isfinite(scale)) refuse_row(group, cat("`per_sample_weights` holds ", scale));

@@ -2,7 +2,9 @@
 // bags, so one big table or one long bag keeps every thread busy.
 #include <numeric>
 
-#include "device/cpu/cpu_device.h"
+#include "bags/common/backend.h"
+#include "bags/cpu/kernels.h"
+#include "device/cpu/weighted_sum.h"
 
 namespace widend::cpu {
 namespace {
@@ -20,7 +22,6 @@ class Pooler {
         bad_(job.ids.size()) {}
 
   std::optional<index_t> run() {
-    // A task's size is counted in ids and bags, since an empty bag has an output to write too.
     std::vector<index_t> first_task{0};
     index_t total = 0;
     for (const Feature& feature : job_.features) {
@@ -44,7 +45,7 @@ class Pooler {
 
  private:
   index_t task_size(const Feature& feature) const {
-    return 4 * grain_for(max(job_.format.row_bytes(feature.width), 64));
+    return weighted_sum_task_size(job_.format.row_bytes(feature.width));
   }
 
   // How many ids one call of the kernel takes, unless a single bag has more.
@@ -81,8 +82,8 @@ class Pooler {
       if (rows[i] != kNoRow) continue;
       const index_t key = job_.ids.dtype() == DType::int64 ? job_.ids.data<index_t>()[first + i]
                                                            : job_.ids.data<int>()[first + i];
-      kernels().initial_row(values ? values.writable() : row, format.dtype, feature.initial, key,
-                            feature.width);
+      bag_kernels().initial_row(values ? values.writable() : row, format.dtype, feature.initial,
+                                key, feature.width);
       if (values) {
         with_float(format.dtype,
                    [&]<class T>() { format.quantize(row, values.data<T>(), feature.width); });
@@ -92,24 +93,24 @@ class Pooler {
     return made;
   }
 
-  // Pools the `bags` that lie between consecutive `bounds`, at most kIdBlock ids in all.
-  void pool(const Feature& feature, const index_t* bounds, index_t bags, Pooling pooling, void* out,
-            index_t stride, bool unrounded = false) {
-    const index_t first = bounds[0], count = bounds[bags] - first;
+  // See SumBlock.
+  void pool(const Feature& feature, WeightedSums bags) {
+    const index_t first = bags.bounds[0], count = bags.bounds[bags.segments] - first;
     const index_t row_bytes = job_.format.row_bytes(feature.width);
     const Array& list = feature.growing ? job_.slots : job_.ids;
     const std::byte* ids = list.data() + first * size_of(list.dtype());
-    const std::byte* addresses[kIdBlock + kPoolLookahead];
+    const std::byte* addresses[kIdBlock + kRowLookahead];
     Array made;
-    if (!kernels().locate(addresses, list.dtype(), ids, count, feature, row_bytes)) {
+    if (!kernels().locate(addresses, list.dtype(), ids, count, feature.table, feature.rows,
+                          row_bytes)) {
       if (!feature.growing) return note_bad_id(feature, first, count);
       made = make_missing(addresses, list.data<index_t>() + first, feature, first, count);
     }
-    std::fill_n(addresses + count, kPoolLookahead, ids);
-    const void* weights =
-        job_.weights ? job_.weights.data() + first * size_of(job_.weights.dtype()) : nullptr;
-    kernels().pool({job_.format, feature.width, addresses, weights, bounds, bags, pooling, out,
-                    stride, unrounded});
+    std::fill_n(addresses + count, kRowLookahead, ids);
+    bags.rows = addresses;
+    if (job_.weights) bags.weights = job_.weights.data() + first * size_of(job_.weights.dtype());
+    job_.format.is_plain() ? kernels().weighted_segment_sum(bags)
+                           : bag_kernels().pool_quantized(bags, job_.format.quantization);
   }
 
   // Without pooling, each id is a bag. [first, last) counts from the feature's first id.
@@ -130,81 +131,29 @@ class Pooler {
         continue;
       }
       std::iota(list, list + count + 1, at);
-      pool(feature, list, count, Pooling::sum, out_at(at, feature), stride_);
+      pool(feature,
+           {dtype_, feature.width, list, count, SegmentMode::sum, out_at(at, feature), stride_});
     }
   }
 
-  // Takes the bags that have between `first` and `last` ids and bags before them in their feature.
+  WeightedSums bags_of(const Feature& feature) const {
+    return {
+        job_.format.result(),       feature.width,      offsets_ + feature.first_bag, feature.bags,
+        segment_mode(job_.pooling), out_at(0, feature), stride_of(feature),           flat_};
+  }
+
   void pool_short_bags(index_t f, index_t first, index_t last) {
     const Feature& feature = job_.features[f];
-    const index_t* bounds = offsets_ + feature.first_bag;
-    const auto bag_from = [&](index_t size) {
-      const auto before = [&](const index_t& start) {
-        return start - feature.first + (&start - bounds) < size;
-      };
-      return std::partition_point(bounds, bounds + feature.bags, before) - bounds;
-    };
-    const auto is_short = [&](index_t bag) { return bounds[bag + 1] - bounds[bag] <= kPieceTerms; };
-    const index_t block = block_size(feature);
-    for (index_t bag = bag_from(first), end = bag_from(last), next; bag < end; bag = next) {
-      next = bag + 1;
-      if (!is_short(bag)) {
-        has_long_bags_ = true;
-        continue;
-      }
-      while (next < end && is_short(next) && bounds[next + 1] - bounds[bag] <= block) ++next;
-      pool(feature, bounds + bag, next - bag, job_.pooling, out_at(bag, feature),
-           stride_of(feature), flat_);
+    const auto sum = [&](WeightedSums bags) { pool(feature, bags); };
+    if (sum_short_segments(bags_of(feature), block_size(feature), first, last, sum)) {
+      has_long_bags_ = true;
     }
   }
 
   void pool_long_bags(index_t f) {
     const Feature& feature = job_.features[f];
-    const index_t* bounds = offsets_ + feature.first_bag;
-    std::vector<index_t> bags, first_piece{0};
-    for (index_t bag = 0; bag < feature.bags; ++bag) {
-      const index_t length = bounds[bag + 1] - bounds[bag];
-      if (length <= kPieceTerms) continue;
-      bags.push_back(bag);
-      first_piece.push_back(first_piece.back() + ceil_div(length, kPieceTerms));
-    }
-    const index_t width = feature.width, row_bytes = width * size_of(job_.format.real());
-    const Array partials = scratch({first_piece.back(), width}, job_.format.real());
-    std::byte* partial = partials.writable();
-    const index_t most = ceil_div(block_size(feature), kPieceTerms);
-    parallel_for(first_piece.back(), most, [&](index_t piece, index_t end) {
-      for (index_t count; piece < end; piece += count) {
-        const index_t i = last_at_most(first_piece.data(), std::ssize(bags), piece);
-        count = min(end, first_piece[i + 1]) - piece;
-        index_t cuts[kIdBlock / kPieceTerms + 1];
-        for (index_t k = 0; k <= count; ++k) {
-          cuts[k] = min(bounds[bags[i]] + (piece + k - first_piece[i]) * kPieceTerms,
-                        bounds[bags[i] + 1]);
-        }
-        pool(feature, cuts, count, Pooling::sum, partial + piece * row_bytes, width, true);
-      }
-    });
-    parallel_for(std::ssize(bags), grain_for(4 * row_bytes), [&](index_t i, index_t end) {
-      for (; i < end; ++i) {
-        finish_bag(out_at(bags[i], feature), partials.rows(first_piece[i], first_piece[i + 1]),
-                   bounds[bags[i] + 1] - bounds[bags[i]]);
-      }
-    });
-  }
-
-  void finish_bag(void* out, const Array& pieces, index_t length) const {
-    const index_t width = pieces.shape()[1];
-    const auto divisor = pool_divisor<double>(job_.pooling, length);
-    for (index_t column = 0; column < width; column += kSumColumns) {
-      const index_t columns = min(kSumColumns, width - column);
-      double sums[kSumColumns];
-      kernels().sum_rows(
-          sums, {pieces.data() + column * size_of(pieces.dtype()), pieces.dtype(), width, columns},
-          pieces.shape()[0]);
-      for (index_t c = 0; c < columns; ++c) sums[c] /= divisor;
-      kernels().convert(dtype_, static_cast<std::byte*>(out) + column * size_of(dtype_),
-                        DType::float64, sums, columns);
-    }
+    sum_long_segments(bags_of(feature), block_size(feature),
+                      [&](WeightedSums bags) { pool(feature, bags); });
   }
 
   const PoolJob& job_;
@@ -220,7 +169,7 @@ class Pooler {
 
 }  // namespace
 
-std::optional<index_t> CpuDevice::pool(const Array& out, const PoolJob& job) {
+std::optional<index_t> pool(Device&, const Array& out, const PoolJob& job) {
   readable(job.ids);
   return Pooler(out, job).run();
 }

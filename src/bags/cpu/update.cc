@@ -1,13 +1,15 @@
 // The fused update of embedding bags. Threads split the sorted rows, so no row needs an atomic and
 // one big table is shared out as well as many small ones are.
+#include "bags/common/backend.h"
+#include "bags/cpu/kernels.h"
 #include "device/cpu/cpu_device.h"
 
 namespace widend::cpu {
 namespace {
 
 // Cuts each table's uses into spans of span_of(table), and calls visit(table, first, last) on each.
-template <class ProfilerScope, class Visit>
-void for_each_span(const UpdateJob& job, const ProfilerScope& span_of, const Visit& visit) {
+template <class SpanOf, class Visit>
+void for_each_span(const UpdateJob& job, const SpanOf& span_of, const Visit& visit) {
   std::vector<index_t> first_task{0};
   for (const UpdatedTable& table : job.tables) {
     first_task.push_back(first_task.back() +
@@ -46,7 +48,7 @@ Array sum_pieces(const UpdateJob& job) {
       const index_t skipped = round_up(max(first - starts[group], 0), kPieceTerms);
       for (index_t start = starts[group] + skipped;
            start < last && start + kPieceTerms <= starts[group + 1]; start += kPieceTerms) {
-        kernels().sum_piece(sums + table.partial(start), job, table, start);
+        bag_kernels().sum_piece(sums + table.partial(start), job, table, start);
       }
     }
   });
@@ -69,13 +71,13 @@ void update_rows(const UpdateJob& job, const Array& rooms, const Array& partials
                        group_from(last),
                        partials.data<double>(),
                        room + thread_number() % threads * each};
-    if (run.first < run.last) kernels().update(run);
+    if (run.first < run.last) bag_kernels().update(run);
   });
 }
 
 }  // namespace
 
-std::function<void()> CpuDevice::plan_update(const UpdateJob& job) {
+std::function<void()> plan_update(Device&, const UpdateJob& job) {
   const bool rehearses = job.is_rehearsal || job.overflowing_group;
   const index_t each = round_up(checked_mul(job.widest(), rehearses ? 4 : 2) + 32, 16);
   const Array rooms = scratch({thread_count(), each}, DType::float64), partials = sum_pieces(job);

@@ -1,7 +1,8 @@
 // The forward pass of embedding bags, for all tables in one launch. A thread sums a few columns of
-// one bag, so neighbouring threads read neighbouring parts of a row. It adds in the CPU's order.
-#include "bags/common/jobs.h"
+// one bag, so neighbouring threads read neighbouring parts of a row.
+#include "bags/common/backend.h"
 #include "device/cuda/ids.h"
+#include "device/cuda/weighted_sum.h"
 #include "device/transfer.h"
 
 namespace widend::cuda {
@@ -40,7 +41,7 @@ struct Pool {
   const T* weights;
   index_t units;  // In a row of the output, or in all of a flat one.
   bool flat;
-  Pooling pooling;
+  SegmentMode mode;
   void* out;
 
   __device__ __forceinline__ Columns term(const Feature& feature, index_t at,
@@ -49,39 +50,13 @@ struct Pool {
         wide_ids ? static_cast<const index_t*>(ids)[at] : static_cast<const int*>(ids)[at];
     const index_t row = IdRule{feature.rows}.clipped(id);
     const T weight = weights ? weights[at] : 1;
-    Columns values;
     if constexpr (kIsCodes<Stored>) {
-      values.item[0] =
-          weight * Stored::decode(feature.table + row * Stored::row_bytes(feature.width),
-                                  feature.width, column);
+      const std::byte* codes = feature.table + row * Stored::row_bytes(feature.width);
+      return Columns{{weight * Stored::decode(codes, feature.width, column)}};
     } else {
       const auto* table = reinterpret_cast<const Stored*>(feature.table);
-      const auto stored =
-          *reinterpret_cast<const Pack<Stored, kCount>*>(table + row * feature.width + column);
-      WIDEND_UNROLL
-      for (int k = 0; k < kCount; ++k) values.item[k] = weight * cast<T>(stored.item[k]);
+      return weighted_columns<kCount>(table + row * feature.width + column, weight);
     }
-    return values;
-  }
-
-  __device__ __forceinline__ Columns sum(const Feature& feature, index_t at, index_t end,
-                                         index_t column) const {
-    constexpr int kInFlight = 4;
-    Columns sums{};
-    WIDEND_DO_NOT_UNROLL
-    for (; at < end; at += kInFlight) {
-      Columns terms[kInFlight];
-      WIDEND_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
-        terms[i] = at + i < end ? term(feature, at + i, column) : Columns{};
-      }
-      WIDEND_UNROLL
-      for (int i = 0; i < kInFlight; ++i) {
-        WIDEND_UNROLL
-        for (int k = 0; k < kCount; ++k) sums.item[k] += terms[i].item[k];
-      }
-    }
-    return sums;
   }
 
   __device__ void operator()(index_t i) const {
@@ -93,29 +68,10 @@ struct Pool {
     const index_t bag = feature.first_bag + sample + before;
     const index_t first = offsets ? offsets[bag] : sample;
     const index_t last = offsets ? offsets[bag + 1] : sample + 1;
-    double total[kCount] = {};
-    WIDEND_DO_NOT_UNROLL
-    for (index_t at = first; at < last; at += kPieceTerms) {
-      const Columns piece = sum(feature, at, min(last, at + kPieceTerms),
-                                place - feature.column - before * feature.width);
-      WIDEND_UNROLL
-      for (int k = 0; k < kCount; ++k) total[k] += piece.item[k];
-    }
-    const index_t length = max(last - first, 1);
-    flat ? write<T>(i, total, length) : write<Out>(i, total, length);
-  }
-
-  template <class To>
-  __device__ __forceinline__ void write(index_t i, const double (&total)[kCount],
-                                        index_t length) const {
-    Pack<To, kCount> result;
-    WIDEND_UNROLL
-    for (int k = 0; k < kCount; ++k) {
-      result.item[k] = length > kPieceTerms
-                           ? cast<To>(total[k] / pool_divisor<double>(pooling, length))
-                           : cast<To>(static_cast<T>(total[k]) / pool_divisor<T>(pooling, length));
-    }
-    static_cast<Pack<To, kCount>*>(out)[i] = result;
+    const index_t column = place - feature.column - before * feature.width;
+    const WeightedSum<T, kCount> sum(first, last,
+                                     [&](index_t at) { return term(feature, at, column); });
+    flat ? sum.template write<T>(out, i, mode) : sum.template write<Out>(out, i, mode);
   }
 };
 
@@ -127,27 +83,29 @@ void launch_pool(const Gpu& gpu, const Array& out, const PoolJob& job, Features 
          Job{features, job.ids.data(), job.ids.dtype() == DType::int64,
              job.pooling == Pooling::none ? nullptr : job.offsets.data<index_t>(),
              job.weights ? job.weights.data<typename Job::T>() : nullptr,
-             out.shape()[last_axis] / kCount, last_axis == 0, job.pooling, out.writable()});
+             out.shape()[last_axis] / kCount, last_axis == 0, segment_mode(job.pooling),
+             out.writable()});
 }
 
 }  // namespace
 
-std::optional<index_t> Gpu::pool(const Array& out, const PoolJob& job) {
+std::optional<index_t> pool(Device& device, const Array& out, const PoolJob& job) {
+  Gpu& gpu = static_cast<Gpu&>(device);
   const Array list = uploaded(job.features, out.context());
   const Features features{list.data<Feature>(), std::ssize(job.features)};
-  const Array bad = scratch({job.ids.size()}, DType::uint8);
-  launch(*this, bad.size(), MarkBadIds{features, Ids(job.ids), bad.writable<std::uint8_t>()});
-  if (const auto position = find_outside(bad, 0, 0)) return position;
+  const Array bad = gpu.scratch({job.ids.size()}, DType::uint8);
+  launch(gpu, bad.size(), MarkBadIds{features, Ids(job.ids), bad.writable<std::uint8_t>()});
+  if (const auto position = gpu.find_outside(bad, 0, 0)) return position;
 
   job.format.with_stored([&]<class Stored>() {
     if constexpr (!kIsCodes<Stored>) {
-      constexpr int kCount = sizeof(Stored) == 8 ? 2 : 4;
+      constexpr int kCount = kPackedColumns<Stored>;
       const auto packs = [](const Feature& feature) { return feature.width % kCount == 0; };
       if (std::ranges::all_of(job.features, packs)) {
-        return launch_pool<Stored, kCount>(*this, out, job, features);
+        return launch_pool<Stored, kCount>(gpu, out, job, features);
       }
     }
-    launch_pool<Stored, 1>(*this, out, job, features);
+    launch_pool<Stored, 1>(gpu, out, job, features);
   });
   return std::nullopt;
 }

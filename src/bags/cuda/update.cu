@@ -2,7 +2,7 @@
 // lane every 32nd column of it. No lane reads what another wrote, except through shuffles.
 #include <cmath>
 
-#include "bags/common/jobs.h"
+#include "bags/common/backend.h"
 #include "bags/common/overflow.h"
 #include "device/cuda/launch.h"
 #include "device/transfer.h"
@@ -235,8 +235,9 @@ std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
 
 }  // namespace
 
-std::function<void()> Gpu::plan_update(const UpdateJob& job) {
-  return job.dtype == DType::float64 ? plan<double>(*this, job) : plan<float>(*this, job);
+std::function<void()> plan_update(Device& device, const UpdateJob& job) {
+  Gpu& gpu = static_cast<Gpu&>(device);
+  return job.dtype == DType::float64 ? plan<double>(gpu, job) : plan<float>(gpu, job);
 }
 
 }  // namespace widend::cuda

@@ -1,5 +1,6 @@
 #include "device/cpu/apply_optimizer.h"
 
+#include "device/cpu/kernels.h"
 #include "device/cpu/prefetch.h"
 
 namespace widend::cpu {

@@ -36,8 +36,7 @@ class CpuDevice final : public Device {
   Segments group(const Lookup& lookup, index_t first, index_t last) override;
   void segment_sum(const Array& out, const Segments& groups, const Array& values) override;
   void segment_add(const Array& table, const Segments& groups, const Array& values) override;
-  std::optional<index_t> pool(const Array& out, const PoolJob& job) override;
-  std::function<void()> plan_update(const UpdateJob& job) override;
+  void weighted_segment_sum(const Array& out, const SparseParts& csr, const Array& table) override;
 };
 
 // How many ids are turned into rows at a time.

@@ -3,10 +3,11 @@
 // every instruction set.
 #pragma once
 
-#include "bags/common/jobs.h"
-#include "core/random_stream.h"
+#include "device/cpu/isa.h"
 #include "device/cpu/quicksort.h"
+#include "device/cpu/random.h"
 #include "device/lookup.h"
+#include "device/weighted_sum.h"
 
 namespace widend::cpu {
 
@@ -43,37 +44,21 @@ struct GroupSums {
   bool replace;
 };
 
-// How many addresses must follow a BagRun's own. They are only prefetched.
-inline constexpr index_t kPoolLookahead = 48;
+// How many addresses must follow the `rows` of WeightedSums. They are only prefetched.
+inline constexpr index_t kRowLookahead = 48;
 
-// Consecutive bags of one feature. Bag b has the next bounds[b + 1] - bounds[b] of `rows`.
-struct BagRun {
-  RowFormat format;
+// Consecutive segments. Segment s has the next bounds[s + 1] - bounds[s] of `rows`.
+struct WeightedSums {
+  DType dtype;
   index_t width;
-  const std::byte* const* rows;
-  const void* weights;  // One for each of `rows`, or null.
   const index_t* bounds;
-  index_t bags;
-  Pooling pooling;
+  index_t segments;
+  SegmentMode mode;
   void* out;
   index_t stride;
-  bool unrounded;  // Whether `out` has the format's real() dtype in place of its result().
-};
-
-// Segments [first, last) of an update, all in one table.
-struct GroupRun {
-  const UpdateJob* job;
-  const UpdatedTable* table;
-  index_t first, last;
-  const double* partials;
-  double* scratch;  // Room for two rows, or four in a rehearsal, each rounded up to a cache line.
-};
-
-// Word w of random block i is of[w][i].
-struct RandomWords {
-  static constexpr index_t kMost = 256;
-
-  alignas(64) std::uint32_t of[4][kMost];
+  bool unrounded;  // Whether `out` has the working dtype in place of `dtype`.
+  const std::byte* const* rows;
+  const void* weights;  // One of the working dtype for each of `rows`, or null.
 };
 
 struct Kernels {
@@ -104,14 +89,8 @@ struct Kernels {
   // The address of each int32 or int64 id's row. Returns false, and gives an id row 0, if it is out
   // of range.
   bool (*locate)(const std::byte** addresses, DType dtype, const void* ids, index_t count,
-                 const Feature& feature, index_t row_bytes);
-  void (*pool)(const BagRun& run);
-  void (*initial_row)(void* row, DType dtype, const InitialRows& initial, index_t key,
-                      index_t width);
-
-  // Sets `sums` to the gradient of the kPieceTerms sorted uses from `start`.
-  void (*sum_piece)(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start);
-  void (*update)(const GroupRun& run);
+                 const std::byte* table, index_t rows, index_t row_bytes);
+  void (*weighted_segment_sum)(const WeightedSums& job);
 
   // memcpy, with whole lines written past the caches. Use it through device/cpu/streaming.h.
   void (*stream_copy)(std::byte* to, const std::byte* from, index_t bytes);
@@ -123,14 +102,10 @@ struct Kernels {
   void (*transpose)(std::byte* to, index_t to_stride, const std::byte* from, index_t from_stride,
                     index_t rows, index_t columns, index_t bytes);
 
-  // stream.block(i, further) for each i below `count`.
   void (*random_blocks)(RandomWords& out, RandomStream stream, std::uint32_t further,
                         index_t count);
 };
 
-enum class Isa { baseline, avx2, avx512 };
-
-Isa isa();
 const Kernels& kernels();
 
 }  // namespace widend::cpu

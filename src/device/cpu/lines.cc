@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "device/cpu/kernels.h"
 #include "device/cpu/prefetch.h"
 
 namespace widend::cpu {

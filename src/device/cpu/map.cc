@@ -96,4 +96,8 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   });
 }
 
+void convert_elements(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count) {
+  kernels().convert(to_dtype, to, from_dtype, from, count);
+}
+
 }  // namespace widend::cpu

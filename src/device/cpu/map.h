@@ -3,7 +3,8 @@
 #pragma once
 
 #include "core/threads.h"
-#include "device/cpu/kernels.h"
+#include "device/cpu/isa.h"
+#include "widend/array.h"
 
 // Clang warns about each loop that it was told this of and could not vectorise, and checks for
 // overlap at run time anyway.
@@ -34,6 +35,10 @@ struct MapLoop {
 inline constexpr index_t kMaxMapInputs = 3;
 
 void map(MapLoop loop, const Array& out, Arrays inputs);
+
+// Kernels::convert, for headers that operators include: these must not see the table of kernels, or
+// every change to it would rebuild them all.
+void convert_elements(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count);
 
 // `flatten` pulls the whole body into this one function, so all of it is compiled for the target.
 template <class Body, class Result, class... Args>

@@ -58,8 +58,8 @@ struct ReduceTask : ReduceJob<T> {
     using Result = Writer::Widest<decltype(reducer.result(totals[0]))>;
     Result results[kTile];
     for (index_t c = 0; c < columns; ++c) results[c] = cast<Result>(reducer.result(totals[c]));
-    kernels().convert(this->out.dtype(), this->out.at(first_place + out_row * inner + column),
-                      kIsFloat<Result> ? DType::float64 : DType::int64, results, columns);
+    convert_elements(this->out.dtype(), this->out.at(first_place + out_row * inner + column),
+                     kIsFloat<Result> ? DType::float64 : DType::int64, results, columns);
   }
 };
 

@@ -1,6 +1,6 @@
 #include "ops/sparse/sparse_products.h"
 
-#include "bags/common/jobs.h"
+#include "device/device.h"
 #include "device/transfer.h"
 #include "ops/common/ops.h"
 #include "ops/common/row_sums.h"
@@ -20,19 +20,14 @@ std::pair<Array, Array> used_columns(const Array& csr) {
   return {used, Array::sparse(SType::csr, {csr.shape()[0], used.size()}, parts)};
 }
 
-// A row of this product is a weighted bag of the table's rows, so `pool` computes it.
 Array csr_times_dense(const Array& csr, const Array& table) {
-  const SparseParts parts = csr.parts();
+  SparseParts parts = csr.parts();
   const Shape shape{csr.shape()[0], table.shape()[1]};
-  const index_t ids = parts.indices.size();
-  if (ids == 0 || shape.size() == 0) return zeros_like(table, shape);
-  const RowFormat format{table.dtype()};
-  const Feature feature{table.data(), table.shape()[0], shape[1], 0, 0, ids, 0, shape[0]};
-  const Array out = Array::uninitialized(shape, format.result(), table.context());
-  const Array weights = astype(parts.values, format.real());
-  device_of(out).pool(out,
-                      {{feature}, format, Pooling::sum, parts.indices, {}, parts.indptr, weights});
-  return astype(out, table.dtype());
+  if (parts.indices.size() == 0 || shape.size() == 0) return zeros_like(table, shape);
+  parts.values = astype(parts.values, working_dtype(table.dtype()));
+  const Array out = blank_like(table, shape);
+  device_of(out).weighted_segment_sum(out, parts, table);
+  return out;
 }
 
 // Ascending rows of a factor. They are csr if it is.

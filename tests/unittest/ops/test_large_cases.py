@@ -63,6 +63,7 @@ def test_each_primitive_has_an_index_to_narrow():
     sources = {path: path.read_text() for path in (ROOT / "src").rglob("*.h")}
     device = sources[ROOT / "src/device/device.h"].partition("class Device {")[2]
     primitives = set(re.findall(r"virtual \S+ (\w+)\((?:const|void\*) ", device))
+    primitives |= set(re.findall(r"bags::\w+ (\w+);", sources[ROOT / "src/bags/common/backend.h"]))
     for text in sources.values():
         primitives |= set(re.findall(r"WIDEND_IF_GPU\([^;]*?cuda::(?!launch)(\w+)", text))
     loops = {"for_each", "for_each_scalar", "for_each_block"}

@@ -1,6 +1,7 @@
 // The fused update: sum a row's gradient, then run its optimizer while both are in the cache.
 #include "bags/common/overflow.h"
-#include "bags/cpu/kernels/lanes.h"
+#include "bags/cpu/kernels/entry.h"
+#include "device/cpu/kernels/lanes.h"
 
 namespace widend::cpu::WIDEND_ISA {
 namespace {
@@ -101,15 +102,16 @@ struct Row {
   }
 };
 
-// The uses of one table, in their sorted order.
+// The uses of one table, in their sorted order. Kernels::segment_sum keeps its sums in memory, to
+// serve every dtype and width with one loop, and takes about twice as long.
 template <class T>
 struct Terms {
-  WIDEND_INLINE Terms(const SortedUses& uses, const UpdatedTable& table)
+  WIDEND_INLINE Terms(const SortedUses& uses, index_t width, index_t end)
       : sources(uses.sources),
         scales(static_cast<const T*>(uses.scales)),
         gradients(static_cast<const T*>(uses.gradients)),
-        width(table.width),
-        last(table.last_use - 1) {}
+        width(width),
+        last(end - 1) {}
 
   WIDEND_INLINE const T* row(index_t use) const { return gradients + sources[use]; }
   WIDEND_INLINE const std::byte* later_row(index_t use) const {
@@ -201,7 +203,7 @@ template <class Optimizer, class T>
   const UpdatedTable table = *run.table;
   const SortedUses uses = job.uses;
   const Rates<T> rates = std::get<Rates<T>>(job.rates);
-  const Terms<T> terms(uses, table);
+  const Terms<T> terms(uses, table.width, table.last_use);
   const DType dtype = job.dtype;
   const bool is_rehearsal = job.is_rehearsal;
   const index_t skipped_uses = is_rehearsal && job.overflowing_group ? table.safe_uses : 0;
@@ -285,8 +287,19 @@ template <class Optimizer, class T>
 
 void sum_piece(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start) {
   const index_t end = start + kPieceTerms;
-  job.dtype == DType::float64 ? Terms<double>(job.uses, table).sum(sums, start, end, nullptr, 0)
-                              : Terms<float>(job.uses, table).sum(sums, start, end, nullptr, 0);
+  job.dtype == DType::float64
+      ? Terms<double>(job.uses, table.width, table.last_use).sum(sums, start, end, nullptr, 0)
+      : Terms<float>(job.uses, table.width, table.last_use).sum(sums, start, end, nullptr, 0);
+}
+
+void sum_gradients(void* out, DType real, const SortedUses& uses, index_t width) {
+  const auto sum = [&]<class T>(T* rows) {
+    const Terms<T> terms(uses, width, uses.starts[uses.groups]);
+    for (index_t i = 0; i < uses.groups; ++i) {
+      terms.sum(rows + i * width, uses.starts[i], uses.starts[i + 1], nullptr, 0);
+    }
+  };
+  real == DType::float64 ? sum(static_cast<double*>(out)) : sum(static_cast<float*>(out));
 }
 
 void update(const GroupRun& run) {
