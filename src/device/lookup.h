@@ -76,6 +76,7 @@ struct Lookup {
   IdRule rule;
   Array stored = {};               // If given, each row is replaced by its slot among these.
   std::span<const Cut> cuts = {};  // Any that are known, ascending. They save sorting some work.
+  bool is_sorted_unique = false;   // See sorted_lookup.
 
   // The number of rows that ids can resolve to.
   index_t rows() const { return stored ? stored.size() : rule.extent; }
@@ -87,9 +88,15 @@ struct Lookup {
 
   // The same lookup for a range of the ids.
   Lookup part(index_t first, index_t last) const {
-    return {ids.view(first, {last - first}), rule, stored};
+    return {ids.view(first, {last - first}), rule, stored, {}, is_sorted_unique};
   }
 };
+
+// For a list of int64 rows that ascend strictly and are below `extent`, as those of a row_sparse
+// array do. Summing by these needs no sort.
+inline Lookup sorted_lookup(const Array& rows, index_t extent) {
+  return {.ids = rows, .rule = {.extent = extent}, .is_sorted_unique = true};
+}
 
 // Ids sorted by row. Group g has row rows[g], and its ids stand at
 // positions[starts[g]:starts[g + 1]], in ascending order. All three arrays are int64.

@@ -138,7 +138,8 @@ Gradient table_gradient(const Model& model, index_t number, std::span<const Taug
                             .first_new_row = count};
   plan_update(model.device(),
               {{target}, uses.sort(compact, gradients), model.config.dtype, kStoreGradient})();
-  return lookup_gradient({table.rows(), table.width}, 0, {groups.rows, rule}, sums);
+  return lookup_gradient({table.rows(), table.width}, 0, sorted_lookup(groups.rows, table.rows()),
+                         sums);
 }
 
 }  // namespace widend::bags

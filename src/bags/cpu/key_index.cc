@@ -142,35 +142,46 @@ Array KeyIndex::keys() const {
   return list;
 }
 
+UniqueKeys::UniqueKeys(index_t count)
+    : slots_(scratch({checked_mul(count, 3) + 1}, DType::int64)),
+      keys_(scratch({count + 2}, DType::int64)) {
+  std::fill_n(slots_.writable<index_t>(), slots_.size(), -1);
+}
+
+// With skewed keys, whether one is new cannot be predicted, so this does not branch on it.
+void UniqueKeys::add(index_t* numbers, const index_t* keys, index_t count) {
+  // An empty slot names known[-1], which is given each key in turn, and so ends every search.
+  index_t *const slots = slots_.writable<index_t>(), *const known = keys_.writable<index_t>() + 1;
+  const index_t capacity = slots_.size();
+  index_t size = size_;
+  for (index_t i = 0; i < count; ++i) numbers[i] = place_of(keys[i], capacity);
+  for (index_t i = 0; i < count; ++i) {
+    __builtin_prefetch(slots + numbers[min(i + 16, count - 1)]);
+    const index_t key = known[-1] = known[size] = keys[i];
+    index_t slot = numbers[i];
+    while (known[slots[slot]] != key) slot = slot + 1 == capacity ? 0 : slot + 1;
+    const index_t found = slots[slot], is_new = found >> 63;  // All ones, or zero.
+    numbers[i] = slots[slot] = found + (is_new & (size + 1));
+    size -= is_new;
+  }
+  size_ = size;
+}
+
 Array number_new_keys(index_t* rows, const index_t* keys, index_t length, index_t next) {
   const index_t missing = std::count(rows, rows + length, kNoRow);
-  const Array list = scratch({missing}, DType::int64);
-  if (missing == 0) return list;
-
-  // A table for this batch alone, whose entries are places in the list.
-  const index_t capacity = 3 * missing;
-  const Array table = scratch({capacity}, DType::int64);
-  index_t *places = table.writable<index_t>(), *added = list.writable<index_t>(), count = 0;
-  std::fill_n(places, capacity, kNoRow);
-  for (index_t block = 0; block < length; block += 128) {
-    index_t positions[128], homes[128], found = 0;
-    for (index_t i = block; i < min(length, block + 128); ++i) {
-      positions[found] = i;
-      found += rows[i] == kNoRow;
+  if (missing == 0) return scratch({0}, DType::int64);
+  UniqueKeys unique(missing);
+  for (index_t first = 0; first < length; first += kBlock) {
+    index_t positions[kBlock], wanted[kBlock], numbers[kBlock], count = 0;
+    for (index_t i = first; i < min(length, first + kBlock); ++i) {
+      positions[count] = i;
+      wanted[count] = keys[i];
+      count += rows[i] == kNoRow;
     }
-    for (index_t k = 0; k < found; ++k) {
-      homes[k] = place_of(keys[positions[k]], capacity);
-      prefetch(reinterpret_cast<std::byte*>(places + homes[k]));
-    }
-    for (index_t k = 0; k < found; ++k) {
-      const index_t key = keys[positions[k]];
-      index_t at = homes[k];
-      while (places[at] != kNoRow && added[places[at]] != key) at = at + 1 == capacity ? 0 : at + 1;
-      if (places[at] == kNoRow) added[places[at] = count++] = key;
-      rows[positions[k]] = next + places[at];
-    }
+    unique.add(numbers, wanted, count);
+    for (index_t k = 0; k < count; ++k) rows[positions[k]] = next + numbers[k];
   }
-  return list.rows(0, count);
+  return unique.list();
 }
 
 }  // namespace widend::cpu

@@ -1,4 +1,4 @@
-// The map from a growing table's keys to its rows, which are numbered in order of arrival.
+// Numbering keys in order of arrival: those of a growing table, and those of one batch.
 #pragma once
 
 #include <span>
@@ -43,6 +43,23 @@ class KeyIndex {
 
   GrowableBlock block_;
   index_t capacity_ = 0;  // In buckets.
+  index_t size_ = 0;
+};
+
+// Numbers the distinct keys of one batch. It lives too briefly to repay what KeyIndex does to save
+// memory: it never grows, and looks a key up and adds it in one probe.
+class UniqueKeys {
+ public:
+  // For `count` keys in all, repeats included.
+  explicit UniqueKeys(index_t count);
+
+  // Sets each key's number, which is its position in `list`.
+  void add(index_t* numbers, const index_t* keys, index_t count);
+
+  Array list() const { return keys_.rows(1, size_ + 1); }
+
+ private:
+  const Array slots_, keys_;
   index_t size_ = 0;
 };
 

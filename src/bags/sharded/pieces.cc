@@ -1,10 +1,13 @@
 #include "bags/sharded/pieces.h"
 
+#include "bags/cpu/kernels.h"
 #include "core/threads.h"
 #include "ops/common/launch.h"
 
 namespace widend::sharded {
 namespace {
+
+index_t grain_of(const Leg& leg) { return grain_for(4 * leg.width + 64); }
 
 // Calls visit(leg, where the piece starts among the replies, its targets). The pieces of a leg have
 // different targets, so threads share them. Legs go in order, which fixes the order of sums.
@@ -14,7 +17,7 @@ void for_each_piece(const Routed& routed, const Errand& errand, const Visit& vis
     const Route& route = routed.routes[leg.table];
     const index_t* targets = route.targets.data<index_t>();
     const index_t* firsts = route.first_target ? route.first_target.data<index_t>() : nullptr;
-    parallel_for(leg.pieces, grain_for(4 * leg.width + 64), [&](index_t i, index_t end) {
+    parallel_for(leg.pieces, grain_of(leg), [&](index_t i, index_t end) {
       for (; i < end; ++i) {
         const index_t piece = leg.first_piece + i;
         visit(leg, leg.start + i * leg.width,
@@ -28,6 +31,30 @@ void for_each_piece(const Routed& routed, const Errand& errand, const Visit& vis
 template <class T>
 T weight_at(const bags::Batch& batch, index_t position) {
   return batch.weights ? batch.weights.data<T>()[position] : 1;
+}
+
+// Sets the gradient of each row in a leg to the sum over the ids that name it.
+template <class T>
+void sum_row_gradients(T* out, const Routed& routed, const Leg& leg, const Array& dy) {
+  const Route& route = routed.routes[leg.table];
+  const index_t* firsts = route.first_target.data<index_t>() + leg.first_piece;
+  const T* weights = routed.batch.weights ? routed.batch.weights.data<T>() : nullptr;
+  parallel_for(leg.pieces, grain_of(leg), [&](index_t first, index_t last) {
+    const index_t count = firsts[last] - firsts[first], stride = dy.shape()[1];
+    const index_t* targets = route.targets.data<index_t>() + firsts[first];
+    std::vector<index_t> starts(last - first + 1), sources(count);
+    std::vector<T> scales(weights ? count : 0);
+    for (index_t i = first; i <= last; ++i) starts[i - first] = firsts[i] - firsts[first];
+    for (index_t i = 0; i < count; ++i) sources[i] = targets[i] * stride;
+    for (index_t i = 0; weights && i < count; ++i) scales[i] = weights[targets[i]];
+    cpu::bag_kernels().sum_gradients(out + leg.start + first * leg.width, dy.dtype(),
+                                     {.starts = starts.data(),
+                                      .groups = last - first,
+                                      .sources = sources.data(),
+                                      .scales = weights ? scales.data() : nullptr,
+                                      .gradients = dy.data<T>() + leg.first_column},
+                                     leg.width);
+  });
 }
 
 }  // namespace
@@ -66,24 +93,12 @@ Array replies_gradient(const Routed& routed, const Errand& errand, const Array& 
   const Array gradient = errand.blank();
   with_real(dy.dtype(), [&]<class T>() {
     T* const out = gradient.writable<T>();
+    if (routed.pieces == Pieces::of_rows) {
+      for (const Leg& leg : errand.legs) sum_row_gradients(out, routed, leg, dy);
+      return;
+    }
     for_each_piece(routed, errand, [&](const Leg& leg, index_t start, auto targets) {
-      const T* columns = dy.data<T>() + leg.first_column;
-      if (routed.pieces == Pieces::of_bags) {
-        std::copy_n(columns + targets[0], leg.width, out + start);
-        return;
-      }
-      constexpr index_t kTile = 128;
-      for (index_t first = 0; first < leg.width; first += kTile) {
-        const index_t count = min(kTile, leg.width - first);
-        double sums[kTile];
-        std::fill_n(sums, count, 0);
-        for (index_t target : targets) {
-          const T* row = columns + target * dy.shape()[1] + first;
-          const double weight = weight_at<T>(routed.batch, target);
-          for (index_t c = 0; c < count; ++c) sums[c] += weight * row[c];
-        }
-        for (index_t c = 0; c < count; ++c) out[start + first + c] = static_cast<T>(sums[c]);
-      }
+      std::copy_n(dy.data<T>() + leg.first_column + targets[0], leg.width, out + start);
     });
   });
   return gradient;

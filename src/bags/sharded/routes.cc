@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "bags/cpu/key_index.h"
 #include "device/cpu/cpu_device.h"
 #include "device/transfer.h"
 
@@ -81,34 +82,20 @@ class Router {
     }
   }
 
-  // Lists the distinct ids, and leaves each position's in `entry_of_`. With skewed ids, whether one
-  // is new cannot be predicted, so neither this nor `merge` branches on it.
+  // Lists the distinct ids, and leaves each position's in `entry_of_`.
   void number_ids() {
-    const int bits = bits_for(2 * count_ + 2);
-    const index_t mask = (index_t{1} << bits) - 1;
-    // An empty slot names keys[-1], which is given each id in turn, and so ends every search.
-    const List<index_t> table(mask + 1);
-    index_t *const slots = table.data(), *const numbers = entry_of_.data();
-    std::fill_n(slots, mask + 1, -1);
-    const List<index_t> found(count_ + 2);
-    index_t* const keys = found.data() + 1;
-    const index_t* ids = batch_.ids.data<index_t>();
-    index_t seen = 0, uniques = 0;
-    for_each_position([&](index_t at) {
-      numbers[seen++] = static_cast<index_t>(scramble(ids[at]) >> (64 - bits));
-    });
-    const index_t last = count_ - 1;
-    seen = 0;
-    for_each_position([&](index_t at) {
-      if ((seen + 1) % kMiB == 0) allow_interrupt();
-      __builtin_prefetch(slots + numbers[min(seen + 16, last)]);
-      const index_t id = keys[-1] = keys[uniques] = ids[at];
-      index_t slot = numbers[seen];
-      while (keys[slots[slot]] != id) slot = (slot + 1) & mask;
-      const index_t known = slots[slot], is_new = known >> 63;  // All ones, or zero.
-      numbers[seen++] = slots[slot] = known + (is_new & (uniques + 1));
-      uniques -= is_new;
-    });
+    cpu::UniqueKeys unique(count_);
+    index_t* numbers = entry_of_.data();
+    for (index_t f : features_) {
+      for (index_t at = batch_.runs[f].first, count; at < batch_.runs[f].last; at += count) {
+        count = min(kMiB, batch_.runs[f].last - at);
+        if (count == kMiB) allow_interrupt();
+        unique.add(numbers, batch_.ids.data<index_t>() + at, count);
+        numbers += count;
+      }
+    }
+    const Array list = unique.list();
+    const index_t *keys = list.data<index_t>(), uniques = list.size();
     const index_t parts = parts_;
     const bool keeps_ids = keeps_ids_;
     const int shift = std::has_single_bit<std::uint64_t>(parts) ? bits_for(parts) : -1;
@@ -122,6 +109,7 @@ class Router {
     unique_count_ = uniques;
   }
 
+  // With skewed ids, whether one is new to its bag cannot be predicted, so this does not branch.
   template <class T>
   void merge() {
     const index_t* offsets = batch_.offsets.data<index_t>();

@@ -65,7 +65,7 @@ Array written_rows_gradient(const Lookup& lookup, const Array& dy) {
 
 Gradient stored_rows_gradient(const Array& rows) {
   const SparseParts parts = rows.parts();
-  return lookup_gradient(rows.shape(), 0, {parts.indices, {.extent = rows.shape()[0]}},
+  return lookup_gradient(rows.shape(), 0, sorted_lookup(parts.indices, rows.shape()[0]),
                          parts.values);
 }
 

@@ -50,6 +50,19 @@ void add_rows_in_bands(const Array& matrix, const Lookup& lookup, const Array& v
   }
 }
 
+// Each id is a segment of its own, so ranges of the ids round no row twice.
+void add_sorted_rows(const Array& table, const Array& rows, const Array& values) {
+  const Array numbers = iota(min(rows.size(), kChunkIds) + 1, rows.context());
+  for (index_t first = 0; first < rows.size(); first += kChunkIds) {
+    const index_t count = min(kChunkIds, rows.size() - first);
+    const Array positions = numbers.rows(0, count);
+    device_of(table).segment_add(table,
+                                 {rows.rows(first, first + count), numbers.rows(0, count + 1),
+                                  first == 0 ? positions : positions + first},
+                                 values);
+  }
+}
+
 SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
   Device& device = device_of(matrix);
   const Segments groups = device.group(lookup, 0, lookup.rows());
@@ -59,6 +72,8 @@ SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
   return {sums, groups.rows, {}};
 }
 
+// Sorts, although each term's rows ascend: a merge would save at most a fifth of the sort's time,
+// and need a kernel on each device.
 SparseParts merged(const std::vector<SparseParts>& terms, index_t extent) {
   std::vector<Array> rows, values;
   for (const SparseParts& term : terms) {
@@ -103,6 +118,7 @@ Array row_sparse_of(const Shape& shape, const SparseParts& sums) {
 void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
   if (values.size() == 0 || table.size() == 0) return;
   if (is_complex(table.dtype())) return add_rows(as_reals(table), lookup, as_reals(values));
+  if (lookup.is_sorted_unique) return add_sorted_rows(table, lookup.ids, values);
   Device& device = device_of(table);
   if (lookup.ids.size() <= kChunkIds) {
     return device.segment_add(table, device.group(lookup, 0, lookup.rows()), values);
@@ -117,6 +133,7 @@ void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
 
 Array sum_rows(const Shape& shape, const Lookup& lookup, const Array& values) {
   const Array matrix = values.reshaped({lookup.ids.size(), shape.slice(1).size()});
+  if (lookup.is_sorted_unique) return row_sparse_of(shape, {copy_of(matrix), lookup.ids, {}});
   // One sort serves any number of ids, if it takes no more memory than their values do.
   const bool one_sort = lookup.ids.size() <= kChunkIds || matrix.bytes() / lookup.ids.size() >= 32;
   return row_sparse_of(shape, (one_sort ? sum_in_one_sort : sum_in_chunks)(lookup, matrix));

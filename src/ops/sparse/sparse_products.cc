@@ -72,7 +72,7 @@ Array packed(const Product& p) {
 Array filled_in(const Product& p) {
   if (!p.columns) return to_dense(p.core);
   const Array out = zeros_like(p.core, {p.core.shape()[0], p.shape[1]});
-  add_rows(out.reshaped(out.shape() + Shape{1}), {p.columns, {.extent = p.shape[1]}},
+  add_rows(out.reshaped(out.shape() + Shape{1}), sorted_lookup(p.columns, p.shape[1]),
            p.core.reshaped(p.core.shape() + Shape{1}));
   return out;
 }
