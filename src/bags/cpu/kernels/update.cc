@@ -10,11 +10,10 @@ namespace {
 constexpr index_t kAskedBytes = 4 * kKiB;
 
 // What an optimizer sees of a row. See bags/common/optimizers.h.
-template <class Optimizer, class T>
+template <class T, bool kMomentum, bool kSquares>
 struct Row {
   static constexpr index_t kLanes = kLanesOf<T>, kFewest = 16 / sizeof(T);
-  static constexpr bool kHasM = Optimizer::kMomentum == Per::column;
-  static constexpr bool kHasV = Optimizer::kSquares == Per::column;
+  static constexpr bool kHasM = kMomentum, kHasV = kSquares;
 
   T* weights;
   const T* gradient;
@@ -37,10 +36,13 @@ struct Row {
     return c;
   }
 
-  // Takes the widest vectors first, and the rest with narrower ones.
+  // Takes the widest vectors first, and the rest with narrower ones. Bounding the loops over the
+  // rest keeps the compiler from vectorising them.
   template <index_t kCount = kLanes, class Function>
   WIDEND_INLINE void each(const Function& function, index_t at = 0) const {
-    for (; at + kCount <= width; at += kCount) {
+    constexpr index_t kMost = kCount == 1 ? kFewest - 1 : 1;
+    for (index_t i = 0; at + kCount <= width; at += kCount) {
+      if (kCount < kLanes && i++ == kMost) break;
       auto c = cell<kCount>(at);
       function(c);
       store(weights + at, c.w);
@@ -57,8 +59,10 @@ struct Row {
   template <index_t kCount, index_t kVectors, class Function>
   WIDEND_INLINE T sum_from(Vector<T, kCount> (&sums)[kVectors], index_t at, index_t end,
                            const Function& function) const {
-    for (; at + kCount * kVectors <= end; at += kCount * kVectors) {
+    while (at + kCount * kVectors <= end) {
       for (index_t k = 0; k < kVectors; ++k) sums[k] += function(cell<kCount>(at + k * kCount));
+      at += kCount * kVectors;
+      if (sizeof sums < 64) break;  // What is left is less than twice this.
     }
     if constexpr (kVectors > 1) {
       Vector<T, kCount> halved[kVectors / 2];
@@ -70,7 +74,7 @@ struct Row {
     } else {
       T total = sums[0][0] + sums[0][1];
       if constexpr (kCount == 4) total += sums[0][2] + sums[0][3];
-      for (; at < end; ++at) total += function(cell<1>(at));
+      for (index_t i = 1; i < kFewest && at < end; ++i) total += function(cell<1>(at++));
       return total;
     }
   }
@@ -91,12 +95,13 @@ struct Row {
   template <class Function>
   WIDEND_INLINE T own_sum(const Function& function) const {
     constexpr index_t kBlock = 8 * kPieceTerms;
-    if (width <= kBlock) [[likely]] {
-      return sum_range(0, width, function);
-    }
     double total = 0;
     for (index_t at = 0; at < width; at += kBlock) {
-      total += sum_range(at, min(width, at + kBlock), function);
+      const T part = sum_range(at, min(width, at + kBlock), function);
+      if (width <= kBlock) [[likely]] {
+        return part;
+      }
+      total += part;
     }
     return static_cast<T>(total);
   }
@@ -196,9 +201,15 @@ template <class T>
   }
 }
 
+// Dry runs are rare, so optimizers with the same state share one copy of this.
+template <class Updated, class T>
+[[gnu::noinline, gnu::flatten]] bool check_overflow(Updated row, Rates<T> rates, DType dtype) {
+  return has_overflowed(row, rates, dtype);
+}
+
 template <class Optimizer, class T>
 [[gnu::flatten]] void update(const GroupRun& run) {
-  using Updated = Row<Optimizer, T>;
+  using Updated = Row<T, Optimizer::kMomentum == Per::column, Optimizer::kSquares == Per::column>;
   const UpdateJob& job = *run.job;
   const UpdatedTable table = *run.table;
   const SortedUses uses = job.uses;
@@ -267,7 +278,7 @@ template <class Optimizer, class T>
     Optimizer::update(updated, rates);
 
     if (is_rehearsal) [[unlikely]] {
-      if (job.overflowing_group && has_overflowed(updated, rates, dtype)) {
+      if (job.overflowing_group && check_overflow(updated, rates, dtype)) {
         return lower(job.overflowing_group, group);
       }
       continue;

@@ -15,6 +15,12 @@
 
 namespace widend::cpu::WIDEND_ISA {
 
+// No instruction rounds to bfloat16, and the loop that does is not vectorised inside a tile.
+[[gnu::noinline, gnu::flatten]] inline void round_sums(bfloat16* out, const float* sums,
+                                                       index_t count) {
+  convert_run(out, sums, count);
+}
+
 // Sums columns [column, column + columns) of segments [first, last): see for_each_tile.
 template <class Reader, index_t kLanes, index_t kVectors>
 [[gnu::noinline, gnu::flatten]] void sum_weighted_tile(const WeightedSums& job, index_t first,
@@ -62,12 +68,19 @@ template <class Reader, index_t kLanes, index_t kVectors>
       WIDEND_UNROLL
       for (index_t k = 0; k < kVectors; ++k) sums[k] /= divisor;
     }
-    const auto write = [&]<class To>(To* to) {
+    const auto write = [&]<class To>(To* tile) {
       WIDEND_UNROLL
-      for (index_t k = 0; k < kVectors; ++k) store_lanes(to + place(k), sums[k]);
+      for (index_t k = 0; k < kVectors; ++k) store_lanes(tile + (place(k) - column), sums[k]);
     };
-    kIsHalf<Out> && !job.unrounded ? write(reinterpret_cast<Out*>(out))
-                                   : write(reinterpret_cast<T*>(out));
+    if (!kIsHalf<Out> || job.unrounded) {
+      write(reinterpret_cast<T*>(out) + column);
+    } else if constexpr (std::is_same_v<Out, bfloat16> && kLanes > 4) {
+      T unrounded[kLanes * kVectors];
+      write(unrounded);
+      round_sums(reinterpret_cast<Out*>(out) + column, unrounded, columns);
+    } else {
+      write(reinterpret_cast<Out*>(out) + column);
+    }
   }
 }
 
