@@ -124,17 +124,17 @@ class Device {
   // How many ids resolve into each consecutive band of `band` rows, a power of two.
   virtual std::vector<index_t> count_bands(const Lookup& lookup, index_t band) = 0;
 
-  // Groups the ids whose row is in [first, last), with rows counted from `first`. Its memory
+  // Sorts by row the ids whose row is in [first, last), with rows counted from `first`. Its memory
   // follows the number of those ids.
   virtual Segments group(const Lookup& lookup, index_t first, index_t last) = 0;
 
-  // The next two sum each group's rows of `values` in the wide dtype, and round once.
-  // out[g, :] = the sum for group g, for matrices of one dtype.
-  virtual void segment_sum(const Array& out, const Segments& groups, const Array& values) = 0;
+  // The next two sum each segment's rows of `values` in the wide dtype, and round once.
+  // out[g, :] = the sum for segment g, for matrices of one dtype.
+  virtual void segment_sum(const Array& out, const Segments& segments, const Array& values) = 0;
 
-  // table[o, groups.rows[g], :] += the sum for group g of values[o]. The table has the values'
+  // table[o, segments.rows[g], :] += the sum for segment g of values[o]. The table has the values'
   // dtype or the wide one.
-  virtual void segment_add(const Array& table, const Segments& groups, const Array& values) = 0;
+  virtual void segment_add(const Array& table, const Segments& segments, const Array& values) = 0;
 
   // out = csr x table, for a float table and int64 indices. The csr's values have the table's
   // working dtype, in which the terms are added as device/weighted_sum.h says.

@@ -34,27 +34,27 @@ struct IdRule {
   WIDEND_INLINE index_t unless_padding(index_t row) const { return row == padding ? kNoRow : row; }
 };
 
-// The place of the last of `count` > 0 ascending values that is at most `value`, or 0.
+// The index of the last of `count` > 0 ascending values that is at most `value`, or 0.
 WIDEND_INLINE index_t last_at_most(const index_t* values, index_t count, index_t value) {
-  index_t place = 0;
+  index_t index = 0;
   for (index_t left = count; left > 1; left -= left / 2) {
-    place += values[place + left / 2] <= value ? left / 2 : 0;
+    index += values[index + left / 2] <= value ? left / 2 : 0;
   }
-  return place;
+  return index;
 }
 
 // The same for a member of some structs.
 template <class T>
 WIDEND_INLINE index_t last_at_most(const T* list, index_t count, index_t value,
                                    index_t T::* member) {
-  index_t place = 0;
+  index_t index = 0;
   for (index_t left = count; left > 1; left -= left / 2) {
-    place += list[place + left / 2].*member <= value ? left / 2 : 0;
+    index += list[index + left / 2].*member <= value ? left / 2 : 0;
   }
-  return place;
+  return index;
 }
 
-// The place of `row` among `count` ascending stored rows, or kNoRow.
+// The index of `row` among `count` ascending stored rows, or kNoRow.
 WIDEND_INLINE index_t find_slot(const index_t* stored, index_t count, index_t row) {
   if (count == 0) return kNoRow;
   const index_t slot = last_at_most(stored, count, row);
@@ -98,7 +98,7 @@ inline Lookup sorted_lookup(const Array& rows, index_t extent) {
   return {.ids = rows, .rule = {.extent = extent}, .is_sorted_unique = true};
 }
 
-// Ids sorted by row. Group g has row rows[g], and its ids stand at
+// Ids sorted by row. Segment g has row rows[g], and its ids stand at
 // positions[starts[g]:starts[g + 1]], in ascending order. All three arrays are int64.
 struct Segments {
   Array rows;

@@ -1,4 +1,4 @@
-// The arguments of a fold, which combines the elements along an axis, a piece at a time.
+// The arguments of a reduction, which combines the elements along an axis, a piece at a time.
 #pragma once
 
 #include "device/elements.h"
@@ -7,7 +7,7 @@ namespace widend {
 
 // A Reducer has these members. The order of its steps is up to the device, but depends on the shape
 // alone.
-//   Accumulator start(index_t place)     An empty total, for element `place` of (outer, inner).
+//   Accumulator start(index_t index)     An empty total, for element `index` of (outer, inner).
 //   Accumulator add(Accumulator, Compute<T>)
 //   Accumulator merge(Accumulator, Accumulator)
 //   result(Accumulator)                  A number, which is cast to the output's dtype.
@@ -30,7 +30,7 @@ struct Adding : PlainReducer {
   WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return a + b; }
 };
 
-// Folds (outer, length, inner) into (outer, pieces, inner). An empty axis has one piece.
+// Reduces (outer, length, inner) into (outer, pieces, inner). An empty axis has one piece.
 template <class T>
 struct ReduceJob {
   Writer out;

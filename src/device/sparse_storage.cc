@@ -23,8 +23,8 @@ Array with_room(const Array& array, index_t count, index_t capacity) {
 // One run for all the slots from `first` on.
 RowTable::Run run_from(const RowTable& table, index_t first, index_t extent) {
   const Lookup rows{table.rows.rows(first, table.count), {.extent = extent}};
-  const Segments groups = device_of(table.rows).group(rows, 0, extent);
-  return {first, groups.rows, groups.positions};
+  const Segments segments = device_of(table.rows).group(rows, 0, extent);
+  return {first, segments.rows, segments.positions};
 }
 
 SparseParts sorted(const RowTable& table, index_t extent) {

@@ -85,16 +85,16 @@ std::byte* writable_rows(const Array& table, const Array& rows) {
   return const_cast<std::byte*>(table.data());
 }
 
-Array last_positions(const Segments& groups) {
-  // One place further on, each stands where the next group starts.
-  const index_t count = groups.positions.size();
-  const Array later = Array::uninitialized({count + 1}, DType::int64, groups.rows.context());
-  device_of(later).convert(later.rows(1, count + 1), groups.positions);
-  return rows_of(later, {groups.starts.rows(1, groups.starts.size()), {.extent = count + 1}});
+Array last_positions(const Segments& segments) {
+  // One index further on, each stands where the next segment starts.
+  const index_t count = segments.positions.size();
+  const Array later = Array::uninitialized({count + 1}, DType::int64, segments.rows.context());
+  device_of(later).convert(later.rows(1, count + 1), segments.positions);
+  return rows_of(later, {segments.starts.rows(1, segments.starts.size()), {.extent = count + 1}});
 }
 
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
-  // Grouping takes up to 60 bytes an id, so many go in turns. A lazy array could refuse a later
+  // Sorting takes up to 60 bytes an id, so many go in turns. A lazy array could refuse a later
   // turn.
   constexpr index_t kIdsAtOnce = 1 << 20;
   if (lookup.ids.size() > kIdsAtOnce && matrix.storage().lazy_bytes() == 0) {
@@ -104,10 +104,10 @@ void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
     }
     return;
   }
-  const Segments groups = device_of(matrix).group(lookup, 0, lookup.rule.extent);
+  const Segments segments = device_of(matrix).group(lookup, 0, lookup.rule.extent);
   device_of(matrix).scatter(
-      matrix, groups.rows,
-      rows_of(values, {last_positions(groups), {.extent = lookup.ids.size()}}));
+      matrix, segments.rows,
+      rows_of(values, {last_positions(segments), {.extent = lookup.ids.size()}}));
 }
 
 namespace {
@@ -175,7 +175,8 @@ void assign(const Array& out, const Array& from) {
   } else if (out.stype() == from.stype()) {
     out.set_parts(copy_of(from).parts());
   } else {
-    fail(ErrorKind::type, "a ", out.stype(), " array cannot receive a ", from.stype(), " one");
+    fail(ErrorKind::type, "a ", out.stype(), " array cannot receive a ", from.stype(),
+         " one; convert that with tostype first");
   }
 }
 

@@ -35,8 +35,8 @@ Array rows_of(const Array& dense, const Lookup& lookup);
 // Throws if the table is lazy and memory could not hold their pages.
 std::byte* writable_rows(const Array& table, const Array& rows);
 
-// The position of each group's last id.
-Array last_positions(const Segments& groups);
+// The position of each segment's last id.
+Array last_positions(const Segments& segments);
 
 // Writes values[i] to the row of a dense matrix that id i names. The last of equal ids wins.
 void put_rows(const Array& matrix, const Lookup& lookup, const Array& values);

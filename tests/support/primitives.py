@@ -96,7 +96,7 @@ NARROWINGS = {
         written("embedding", "output_dim", "cpu-a repeated id"),
     ),
     "segment_add": Narrowing(
-        "device/cpu/segment_sum.cc", "rows_ ? «rows_[group]» :", row("take-long")
+        "device/cpu/segment_sum.cc", "rows_ ? «rows_[segment]» :", row("take-long")
     ),
     "weighted_segment_sum": Narrowing(
         "device/cpu/kernels/weighted_sum.cc", "«(id & (bad - 1))» * row_bytes", BAGS

@@ -28,7 +28,8 @@ void check_config(const BagsConfig& config) {
     const auto [rows, width] = config.tables[t];
     if (!used[t]) fail(ErrorKind::value, "no feature in `feature_table_map` uses table ", t);
     if (width < 1 || (rows < 1 && rows != kGrowing)) {
-      fail(ErrorKind::value, "table ", t, " must have at least one row and one column");
+      fail(ErrorKind::value, "table ", t, " has shape (", rows == kGrowing ? "None" : cat(rows),
+           ", ", width, "), but must have at least one row and one column");
     }
     if (config.pooling == Pooling::none && width != config.tables[0].width) {
       fail(ErrorKind::value, "pooling='none' needs tables of one width, but table 0 has ",
@@ -57,8 +58,8 @@ const BagsConfig& checked(const BagsConfig& config) {
 }
 
 // Holds off lookups and forks.
-struct Changing {
-  explicit Changing(const Model& model) : guard(model.mutex) {}
+struct WriteLock {
+  explicit WriteLock(const Model& model) : guard(model.mutex) {}
 
   const std::unique_lock<FairMutex> guard;
   const CriticalSection section;
@@ -108,30 +109,32 @@ Model::Model(const BagsConfig& config, bool blank)
 }  // namespace bags
 
 Bags::Bags(const BagsConfig& config, bool blank)
-    : model_(bags::named("EmbeddingBags", config.context, {},
-                         [&] { return std::make_shared<bags::Model>(config, blank); })) {}
+    : model_(bags::with_call_scope("EmbeddingBags", config.context, {},
+                                   [&] { return std::make_shared<bags::Model>(config, blank); })) {}
 
 Array Bags::forward(const Array& indices, const Array& offsets, const Array& weights) const {
-  return bags::named("EmbeddingBags", model_->config.context, std::array{indices, offsets, weights},
-                     [&] { return model_->forward(indices, offsets, weights); });
+  return bags::with_call_scope("EmbeddingBags", model_->config.context,
+                               std::array{indices, offsets, weights},
+                               [&] { return model_->forward(indices, offsets, weights); });
 }
 
 Array Bags::rows(index_t table, const Array& ids) const {
-  return bags::named("EmbeddingBags.rows", model_->config.context, {&ids, 1},
-                     [&] { return model_->rows(table, ids); });
+  return bags::with_call_scope("EmbeddingBags.rows", model_->config.context, {&ids, 1},
+                               [&] { return model_->rows(table, ids); });
 }
 
 Array Bags::part(index_t table, TablePart part) const {
   if (model_->tables.at(table).growing) {
-    fail(ErrorKind::value, "EmbeddingBags.weights: table ", table, " is a growing table, which is ",
-         "no array; read it with rows(", table, ", ids) and keys(", table, ")");
+    fail(ErrorKind::value, "EmbeddingBags.weights: table ", table,
+         " is a growing table, so its rows are not one array; read them with rows(", table,
+         ", ids) and keys(", table, ")");
   }
   return model_->tables[table].part(part);
 }
 
 Bags Bags::quantized(Quantization quantization) const {
-  return Bags(bags::named("EmbeddingBags.quantize", model_->config.context, {},
-                          [&] { return model_->quantized(quantization); }));
+  return Bags(bags::with_call_scope("EmbeddingBags.quantize", model_->config.context, {},
+                                    [&] { return model_->quantized(quantization); }));
 }
 
 double Bags::learning_rate() const { return model_->learning_rate; }
@@ -142,7 +145,7 @@ std::unique_ptr<Bags::Contents> Bags::contents() const {
 }
 
 void Bags::restart(std::uint64_t seed) const {
-  const bags::Changing changing(*model_);
+  const bags::WriteLock lock(*model_);
   model_->config.seed = seed;
   for (index_t t = 0; t < std::ssize(model_->tables); ++t) {
     model_->tables[t].restart(model_->config, t);
@@ -153,7 +156,7 @@ void Bags::set_steps(index_t steps) const { model_->steps = steps; }
 
 void Bags::write(index_t table, TablePart part, const Array& ids, index_t first,
                  const Array& values) const {
-  const bags::Changing changing(*model_);
+  const bags::WriteLock lock(*model_);
   const Array all = model_->tables.at(table).part(part);
   const index_t last = first + values.shape()[0];
   if (ids) {
@@ -168,10 +171,11 @@ void Bags::add_keys(index_t number, const Array& keys) const {
   bags::Table& table = model_->tables.at(number);
   for (index_t first = 0; first < keys.size(); first += kMiB) {
     allow_interrupt();
-    const bags::Changing changing(*model_);
+    const bags::WriteLock lock(*model_);
     table.reserve(keys.size() - first);
     if (!table.add_keys(keys.rows(first, min(keys.size(), first + kMiB)))) {
-      fail(ErrorKind::value, "table ", number, " has a key twice");
+      fail(ErrorKind::value, "the keys loaded for table ", number,
+           " hold a key twice; they must be distinct");
     }
   }
 }

@@ -45,7 +45,7 @@ void check_offsets(Batch& batch, const std::vector<index_t>& tables) {
   const index_t bags = offsets.size() - 1, ids = batch.ids.size();
   if (bags < 0 || bags % features != 0) {
     fail(ErrorKind::value, "`offsets` has ", offsets.size(), " entries, but ", features,
-         " features need ", features, " x batch size + 1");
+         " features need ", features, " * batch_size + 1 entries");
   }
   batch.size = bags / features;
   const Array starts = Array::uninitialized({features + 1}, DType::int64, offsets.context());

@@ -76,7 +76,7 @@ Call::Call(std::shared_ptr<Model> model, Batch batch)
 
 Gradients Call::gradient(const Backward& backward) const {
   Gradients result(model_->tables.size() + 1);
-  const Taught call{&batch, backward.dy};
+  const CallGradient call{&batch, backward.dy};
   std::optional<BagGradients> gradients;
   for (index_t i = 0; i < std::ssize(result); ++i) {
     if (!backward.wants(i) || (i > 0 && !passes_table_gradients(*model_))) continue;
@@ -87,27 +87,27 @@ Gradients Call::gradient(const Backward& backward) const {
   return result;
 }
 
-Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) const {
+Array Call::weights_gradient(const CallGradient& call, const BagGradients& gradients) const {
   const Model& model = *model_;
-  const std::vector<Segment> segments = segments_of(model, {&call, 1}, -1);
-  const Uses uses(model, {&call, 1}, gradients, segments);
+  const std::vector<IdRange> ranges = id_ranges_of(model, {&call, 1}, -1);
+  const Occurrences occurrences(model, {&call, 1}, gradients, ranges);
   const Array result =
       Array::uninitialized(batch.ids.shape(), model.format().real(), model.config.context);
   const std::shared_lock guard(model.mutex);
-  for (const Segment& segment : segments) {
-    const Table& table = model.tables[segment.table];
-    if (table.version() != batch.versions[segment.table]) refuse_stale_table(segment.table);
-    const Array ids = segment.ids, out = cut(result, batch, segment.run);
+  for (const IdRange& range : ranges) {
+    const Table& table = model.tables[range.table];
+    if (table.version() != batch.versions[range.table]) refuse_stale_table(range.table);
+    const Array ids = range.ids, out = cut(result, batch, range.run);
     const index_t step = ceil_div(kIdsAtOnce, table.width);
     for (index_t first = 0; first < ids.size(); first += step) {
       const Array rows =
-          model.rows_while_locked(segment.table, ids.rows(first, min(ids.size(), first + step)));
+          model.rows_while_locked(range.table, ids.rows(first, min(ids.size(), first + step)));
       with_float(rows.dtype(), [&]<class Stored>() {
         using T = Compute<Stored>;
         for_each(
             model.device(), rows.shape()[0],
             Dots<Stored>{out.writable<T>() + first, rows.data<Stored>(), gradients.values.data<T>(),
-                         uses.sources.data<index_t>() + segment.first + first, table.width},
+                         occurrences.sources.data<index_t>() + range.first + first, table.width},
             8 * table.width);
       });
     }
@@ -115,30 +115,31 @@ Array Call::weights_gradient(const Taught& call, const BagGradients& gradients) 
   return result;
 }
 
-Gradient table_gradient(const Model& model, index_t number, std::span<const Taught> calls,
+Gradient table_gradient(const Model& model, index_t number, std::span<const CallGradient> calls,
                         const BagGradients& gradients) {
   const Table& table = model.tables[number];
   const Context context = model.config.context;
   if (!model.format().is_plain()) {
     fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
   }
-  const std::vector<Segment> segments = segments_of(model, calls, number);
-  if (segments.empty()) return {};
-  Uses uses(model, calls, gradients, segments);
+  const std::vector<IdRange> ranges = id_ranges_of(model, calls, number);
+  if (ranges.empty()) return {};
+  Occurrences occurrences(model, calls, gradients, ranges);
   const IdRule rule{.extent = table.rows()};
-  const Segments groups = model.device().group({uses.rows, rule}, 0, table.rows());
+  const Segments segments = model.device().group({occurrences.rows, rule}, 0, table.rows());
 
-  // The update of a table with one row for each group, by the rule that stores the gradient.
-  const index_t count = groups.rows.size();
+  // The update of a table with one row for each segment, by the rule that stores the gradient.
+  const index_t count = segments.rows.size();
   const Array sums = Array::uninitialized({count, table.width}, model.config.dtype, context);
-  const Segments compact{iota(count, context), groups.starts, groups.positions};
+  const Segments compact{iota(count, context), segments.starts, segments.positions};
   const UpdatedTable target{.weights = sums.writable(),
                             .width = table.width,
-                            .last_use = segments.back().last,
+                            .last_occurrence = ranges.back().last,
                             .first_new_row = count};
-  plan_update(model.device(),
-              {{target}, uses.sort(compact, gradients), model.config.dtype, kStoreGradient})();
-  return lookup_gradient({table.rows(), table.width}, 0, sorted_lookup(groups.rows, table.rows()),
+  plan_update(
+      model.device(),
+      {{target}, occurrences.sort(compact, gradients), model.config.dtype, kStoreGradient})();
+  return lookup_gradient({table.rows(), table.width}, 0, sorted_lookup(segments.rows, table.rows()),
                          sums);
 }
 

@@ -16,7 +16,7 @@ void record(const Model& model, std::shared_ptr<const Operation> call, const Arr
 // only what other layers give it, which an outside optimizer can apply without counting twice.
 bool passes_table_gradients(const Model& model);
 
-Gradient table_gradient(const Model& model, index_t table, std::span<const Taught> calls,
+Gradient table_gradient(const Model& model, index_t table, std::span<const CallGradient> calls,
                         const BagGradients& gradients);
 
 [[noreturn]] void refuse_stale_table(index_t table);
@@ -33,7 +33,7 @@ class Call final : public Operation {
   const Batch batch;
 
  private:
-  Array weights_gradient(const Taught& call, const BagGradients& gradients) const;
+  Array weights_gradient(const CallGradient& call, const BagGradients& gradients) const;
 
   const std::shared_ptr<Model> model_;
 };

@@ -8,7 +8,7 @@ namespace widend::bags {
 
 // Runs `work` under a name, which errors, the progress bar and the profiler show.
 template <class Work>
-auto named(const char* name, Context context, Arrays inputs, const Work& work) {
+auto with_call_scope(const char* name, Context context, Arrays inputs, const Work& work) {
   Activity activity(name);
   try {
     const ProfilerScope span(Phase::forward, name, context);

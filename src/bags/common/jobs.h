@@ -49,11 +49,11 @@ WIDEND_INLINE T pool_divisor(Pooling pooling, index_t length) {
 }
 
 // ---- Backward ----
-// A "use" is one occurrence of an id. The rows of all tables are numbered as one stack, so sorting
-// the uses by row also sorts them by table.
+// The rows of all tables are numbered as one stack, so sorting the occurrences
+// of ids by row also sorts them by table.
 
 // Plain data. The sums that an optimizer takes along a row whose columns lie in several processes.
-// The first few are known. The update is rehearsed to find this process's share of the next.
+// The first few are known. A dry run of the update finds this process's share of the next.
 struct RowSums {
   double* next;  // Null for a whole row. The row's following sum is `stride` further on.
   index_t stride, known;
@@ -75,42 +75,45 @@ struct RowSums {
 struct UpdatedTable {
   std::byte *weights, *momentum, *squares;
   index_t width;
-  index_t first_row;            // In the stack.
-  index_t first_use, last_use;  // Among the sorted uses.
-  index_t first_partial;        // Where its pieces' sums start.
-  index_t first_new_row;        // Rows from this one on hold nothing yet, and start from `initial`.
+  index_t first_row;                          // In the stack.
+  index_t first_occurrence, last_occurrence;  // Among the sorted occurrences.
+  index_t first_partial;                      // Where its pieces' sums start.
+  index_t first_new_row;  // Rows from this one on hold nothing yet, and start from `initial`.
   InitialRows initial;
   std::uint64_t noise;  // The stream for stochastic rounding.
   index_t whole_width;  // Of the table that this is a slice of.
-  RowSums sums;         // Those of group `first_group`, which the next groups' follow.
-  index_t first_group;
-  index_t safe_uses;  // A row with no more uses than this cannot overflow, and is not checked.
+  RowSums sums;         // Those of segment `first_segment`, which the next segments' follow.
+  index_t first_segment;
+  index_t safe_occurrences;  // A row with at most this many cannot overflow.
 
-  WIDEND_INLINE RowSums sums_of(index_t group) const {
-    return {sums.next ? sums.next + (group - first_group) : nullptr, sums.stride, sums.known};
+  WIDEND_INLINE RowSums sums_of(index_t segment) const {
+    return {sums.next ? sums.next + (segment - first_segment) : nullptr, sums.stride, sums.known};
   }
 
-  // The sum of the whole piece that starts at a sorted use. It covers exactly one multiple of
-  // kPieceTerms, which gives it a place of its own.
+  // The sum of the whole piece that starts at a sorted occurrence. It covers exactly one multiple
+  // of kPieceTerms, which gives it a slot of its own.
   WIDEND_INLINE index_t partial(index_t start) const {
-    return first_partial + ceil_div(start - first_use, kPieceTerms) * width;
+    return first_partial + ceil_div(start - first_occurrence, kPieceTerms) * width;
   }
-  WIDEND_INLINE index_t pieces() const { return ceil_div(last_use - first_use, kPieceTerms); }
+  WIDEND_INLINE index_t pieces() const {
+    return ceil_div(last_occurrence - first_occurrence, kPieceTerms);
+  }
 };
 
-// Plain data. Sorted use i adds scales[i] * gradients[sources[i]:][:width] to its row's gradient.
-struct SortedUses {
+// Plain data. Sorted occurrence i adds scales[i] * gradients[sources[i]:][:width] to its row's
+// gradient.
+struct SortedOccurrences {
   const index_t *rows, *starts, *positions;  // As in Segments.
-  index_t groups;
+  index_t segments;
   const index_t* sources;
   const void* scales;   // Null for all ones.
-  const index_t* keys;  // By position: each use's id. Null if that is its row in its table.
+  const index_t* keys;  // By position: each occurrence's id. Null if that is its row in its table.
   const void* gradients;
 };
 
 // The settings of one update, in the type of its arithmetic. Differences are taken in double.
 template <class T>
-struct Rates {
+struct Hyperparameters {
   T lr, eps, decay, l2, kept, beta1, rest1, beta2, rest2, unbias1, unbias2, momentum, eta, max_norm;
 };
 
@@ -118,17 +121,18 @@ struct Rates {
 inline constexpr index_t kStoreGradient = -1;
 
 struct UpdateJob {
-  std::vector<UpdatedTable> tables;  // Each has uses.
-  SortedUses uses;
+  std::vector<UpdatedTable> tables;  // Each has occurrences.
+  SortedOccurrences occurrences;
   DType dtype;
   index_t optimizer;
-  std::tuple<Rates<float>, Rates<double>> rates;
+  std::tuple<Hyperparameters<float>, Hyperparameters<double>> rates;
   bool stochastic_rounding;
-  // A rehearsal works on copies of rows. It takes the tables with `sums`, unless it is the check.
-  bool is_rehearsal;
-  // If not null, planning includes the check: a rehearsal of the rows with more than `safe_uses`.
-  // It lowers this number, on the device, to the first group that would not stay finite.
-  index_t* overflowing_group;
+  // A dry run works on copies of rows. It takes the tables with `sums`, unless it is the check.
+  bool is_dry_run;
+  // If not null, planning includes the check: a dry run of the rows with more than
+  // `safe_occurrences`. It lowers this number, on the device, to the first segment that would not
+  // stay finite.
+  index_t* overflowing_segment;
 
   index_t partial_count() const {
     return tables.back().first_partial + tables.back().pieces() * tables.back().width;

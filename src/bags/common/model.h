@@ -30,7 +30,7 @@ struct Batch {
 };
 
 // A recorded batch, and the gradient of its result.
-struct Taught {
+struct CallGradient {
   const Batch* batch;
   Array dy;
 };
@@ -51,8 +51,8 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
 
   // update.cc
   std::function<void()> plan(const std::vector<PendingUpdate>& updates) override;
-  // `communicator` hold the other columns of tables that are split so, and call this too.
-  std::function<void()> plan(std::vector<Taught> calls, Communicator* communicator);
+  // The ranks of `communicator` hold the other columns of column-wise tables, and call this too.
+  std::function<void()> plan(std::vector<CallGradient> calls, Communicator* communicator);
 
   // quantize.cc
   std::shared_ptr<Model> quantized(Quantization quantization) const;

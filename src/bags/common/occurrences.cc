@@ -53,36 +53,37 @@ struct CopyGradient {
   }
 };
 
-// A segment as plain data.
+// An IdRange as plain data.
 template <class T>
-struct Listed {
+struct PlainIdRange {
   index_t first, count, first_row;
   const index_t *ids, *rows;
   const T* weights;
   const index_t* bounds;  // Null if each id is a bag.
   index_t bags;
-  BagGradients::Place place;
+  BagGradients::Layout layout;
 };
 
-// Item i is a run of uses.
+// Item i is a run of occurrences.
 template <class T>
-struct ListUses {
-  const Listed<T>* segments;
-  index_t segment_count, count, run;
+struct ListOccurrences {
+  const PlainIdRange<T>* ranges;
+  index_t range_count, count, run;
   index_t *rows, *keys, *sources;
   T* scales;
 
   WIDEND_INLINE void operator()(index_t i) const {
     index_t at = i * run;
     const index_t end = min(count, at + run);
-    for (index_t s = last_at_most(segments, segment_count, at, &Listed<T>::first); at < end; ++s) {
-      const Listed<T> segment = segments[s];
-      list(segment, at - segment.first, min(segment.count, end - segment.first));
-      at = segment.first + segment.count;
+    for (index_t s = last_at_most(ranges, range_count, at, &PlainIdRange<T>::first); at < end;
+         ++s) {
+      const PlainIdRange<T> range = ranges[s];
+      list(range, at - range.first, min(range.count, end - range.first));
+      at = range.first + range.count;
     }
   }
 
-  WIDEND_INLINE void list(const Listed<T>& s, index_t first, index_t last) const {
+  WIDEND_INLINE void list(const PlainIdRange<T>& s, index_t first, index_t last) const {
     for (index_t i = first; i < last; ++i) {
       rows[s.first + i] = s.rows[i] == kNoRow ? kNoRow : s.first_row + s.rows[i];
     }
@@ -91,12 +92,12 @@ struct ListUses {
       scales[s.first + i] = s.weights ? s.weights[i] : 1;
     index_t* const own = sources + s.first;
     if (!s.bounds) {
-      for (index_t i = first; i < last; ++i) own[i] = s.place.start + i * s.place.stride;
+      for (index_t i = first; i < last; ++i) own[i] = s.layout.start + i * s.layout.stride;
       return;
     }
     const index_t base = s.bounds[0];
     for (index_t i = first, bag = last_at_most(s.bounds, s.bags, base + i); i < last; ++bag) {
-      const index_t source = s.place.start + bag * s.place.stride;
+      const index_t source = s.layout.start + bag * s.layout.stride;
       for (const index_t stop = min(last, s.bounds[bag + 1] - base); i < stop; ++i) own[i] = source;
     }
   }
@@ -124,7 +125,7 @@ index_t run_for(const Device& device) { return device.type == DeviceType::gpu ? 
 
 // Whether kernels can read the gradient as it came. If a bag is read many times, it pays to copy it
 // anyway: in the result, one feature's bags lie at a stride that uses few of a cache's sets.
-bool is_ready(const Model& model, const Taught& call) {
+bool is_ready(const Model& model, const CallGradient& call) {
   if (call.batch->is_flat) return true;
   const BagsConfig& config = model.config;
   const bool reused = call.batch->ids.size() > 4 * call.batch->size * model.features();
@@ -139,33 +140,33 @@ bool is_ready(const Model& model, const Taught& call) {
 
 }  // namespace
 
-BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
+BagGradients::BagGradients(const Model& model, std::span<const CallGradient> calls) {
   const Pooling pooling = model.config.pooling;
   const bool pooled = pooling != Pooling::none,
              ready = calls.size() == 1 && is_ready(model, calls[0]);
   index_t total = 0;
-  for (const Taught& call : calls) total += call.dy.size();
+  for (const CallGradient& call : calls) total += call.dy.size();
   values = ready ? calls[0].dy
                  : Array::uninitialized({total}, model.format().real(), model.config.context);
   index_t next = 0;
-  for (const Taught& call : calls) {
+  for (const CallGradient& call : calls) {
     const Batch& batch = *call.batch;
     const Array& dy = call.dy;
-    std::vector<Place>& places = places_.emplace_back();
+    std::vector<Layout>& layouts = layouts_.emplace_back();
     if (batch.is_flat) {
       if (!ready) assign(values.view(next, dy.shape()), dy);
       for (const Run& run : batch.runs) {
-        places.push_back({next, model.tables[run.table].width});
-        next += run.bags * places.back().stride;
+        layouts.push_back({next, model.tables[run.table].width});
+        next += run.bags * layouts.back().stride;
       }
       continue;
     }
     const index_t samples = dy.shape()[0], stride = dy.shape()[1];
     for (index_t f = 0; f < model.features(); ++f) {
-      places.push_back(!pooled ? Place{next + batch.runs[f].first * stride, stride}
-                       : ready ? Place{model.columns[f], stride}
-                               : Place{next + model.columns[f] * samples,
-                                       model.tables[batch.runs[f].table].width});
+      layouts.push_back(!pooled ? Layout{next + batch.runs[f].first * stride, stride}
+                        : ready ? Layout{model.columns[f], stride}
+                                : Layout{next + model.columns[f] * samples,
+                                         model.tables[batch.runs[f].table].width});
     }
     if (ready) return;
     const Array columns =
@@ -186,42 +187,44 @@ BagGradients::BagGradients(const Model& model, std::span<const Taught> calls) {
   }
 }
 
-std::vector<Segment> segments_of(const Model& model, std::span<const Taught> calls, index_t table) {
-  std::vector<Segment> segments;
+std::vector<IdRange> id_ranges_of(const Model& model, std::span<const CallGradient> calls,
+                                  index_t table) {
+  std::vector<IdRange> ranges;
   for (index_t call = 0; call < std::ssize(calls); ++call) {
     const Batch& batch = *calls[call].batch;
     for (index_t run = 0; run < std::ssize(batch.runs); ++run) {
       const index_t own = batch.runs[run].table;
       if (batch.runs[run].first == batch.runs[run].last || (table >= 0 && own != table)) continue;
       const Array ids = cut(batch.ids, batch, run);
-      segments.push_back({call, run, own, 0, 0, ids,
-                          model.tables[own].growing ? cut(batch.slots, batch, run) : ids});
+      ranges.push_back({call, run, own, 0, 0, ids,
+                        model.tables[own].growing ? cut(batch.slots, batch, run) : ids});
     }
   }
-  std::ranges::stable_sort(segments, {}, &Segment::table);
+  std::ranges::stable_sort(ranges, {}, &IdRange::table);
   index_t total = 0;
-  for (Segment& segment : segments) {
-    segment.first = total;
-    segment.last = total += segment.ids.size();
+  for (IdRange& range : ranges) {
+    range.first = total;
+    range.last = total += range.ids.size();
   }
-  return segments;
+  return ranges;
 }
 
-Uses::Uses(const Model& model, std::span<const Taught> calls, const BagGradients& gradients,
-           std::span<const Segment> segments) {
+Occurrences::Occurrences(const Model& model, std::span<const CallGradient> calls,
+                         const BagGradients& gradients, std::span<const IdRange> ranges) {
   const Context context = model.config.context;
   const DType real = model.format().real();
-  const index_t count = segments.empty() ? 0 : segments.back().last;
+  const index_t count = ranges.empty() ? 0 : ranges.back().last;
   const auto list = [&](DType dtype) { return Array::uninitialized({count}, dtype, context); };
   rows = list(DType::int64);
   sources = list(DType::int64);
   if (std::ranges::any_of(model.tables, &Table::growing)) keys = list(DType::int64);
-  if (std::ranges::any_of(calls, [](const Taught& call) { return bool(call.batch->weights); })) {
+  if (std::ranges::any_of(calls,
+                          [](const CallGradient& call) { return bool(call.batch->weights); })) {
     scales = list(real);
   }
   with_real(real, [&]<class T>() {
-    std::vector<Listed<T>> listed;
-    for (const Segment& s : segments) {
+    std::vector<PlainIdRange<T>> listed;
+    for (const IdRange& s : ranges) {
       const Batch& batch = *calls[s.call].batch;
       const Run& own = batch.runs[s.run];
       const index_t* bounds = batch.offsets.data<index_t>() + own.first_bag;
@@ -229,28 +232,29 @@ Uses::Uses(const Model& model, std::span<const Taught> calls, const BagGradients
                         s.rows.data<index_t>(),
                         batch.weights ? batch.weights.data<T>() + own.first : nullptr,
                         model.config.pooling == Pooling::none ? nullptr : bounds, own.bags,
-                        gradients.place(s.call, s.run)});
+                        gradients.layout(s.call, s.run)});
     }
     const Array on_device = uploaded(listed, context);
     const index_t run = run_for(model.device());
-    for_each(model.device(), ceil_div(count, run),
-             ListUses<T>{on_device.data<Listed<T>>(), std::ssize(listed), count, run,
-                         rows.writable<index_t>(), keys ? keys.writable<index_t>() : nullptr,
-                         sources.writable<index_t>(), scales ? scales.writable<T>() : nullptr},
-             32 * run);
+    for_each(
+        model.device(), ceil_div(count, run),
+        ListOccurrences<T>{on_device.data<PlainIdRange<T>>(), std::ssize(listed), count, run,
+                           rows.writable<index_t>(), keys ? keys.writable<index_t>() : nullptr,
+                           sources.writable<index_t>(), scales ? scales.writable<T>() : nullptr},
+        32 * run);
   });
 }
 
-SortedUses Uses::sort(const Segments& groups, const BagGradients& gradients) {
+SortedOccurrences Occurrences::sort(const Segments& segments, const BagGradients& gradients) {
   rows = {};
-  sources = permuted<index_t>(sources, groups.positions);
+  sources = permuted<index_t>(sources, segments.positions);
   if (scales) {
-    with_real(scales.dtype(), [&]<class T>() { scales = permuted<T>(scales, groups.positions); });
+    with_real(scales.dtype(), [&]<class T>() { scales = permuted<T>(scales, segments.positions); });
   }
-  return {groups.rows.data<index_t>(),
-          groups.starts.data<index_t>(),
-          groups.positions.data<index_t>(),
-          groups.rows.size(),
+  return {segments.rows.data<index_t>(),
+          segments.starts.data<index_t>(),
+          segments.positions.data<index_t>(),
+          segments.rows.size(),
           sources.data<index_t>(),
           scales ? scales.data() : nullptr,
           keys ? keys.data<index_t>() : nullptr,

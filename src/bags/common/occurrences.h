@@ -1,4 +1,4 @@
-// From recorded calls and their gradients to a flat list of uses: see SortedUses.
+// From recorded calls and their gradients to a flat list of occurrences: see SortedOccurrences.
 #pragma once
 
 #include "bags/common/model.h"
@@ -9,41 +9,42 @@ namespace widend::bags {
 // with each feature's bags side by side unless they can be used as they came.
 class BagGradients {
  public:
-  BagGradients(const Model& model, std::span<const Taught> calls);
+  BagGradients(const Model& model, std::span<const CallGradient> calls);
 
   // Where a run's first bag starts in `values`, and how far apart its bags are. Without
   // pooling, each id is a bag.
-  struct Place {
+  struct Layout {
     index_t start, stride;
   };
-  Place place(index_t call, index_t run) const { return places_[call][run]; }
+  Layout layout(index_t call, index_t run) const { return layouts_[call][run]; }
 
   Array values;
 
  private:
-  std::vector<std::vector<Place>> places_;
+  std::vector<std::vector<Layout>> layouts_;
 };
 
 // The ids of one run in one call.
-struct Segment {
+struct IdRange {
   index_t call, run, table;
-  index_t first, last;  // Where they stand among the uses.
+  index_t first, last;  // Where they stand among the occurrences.
   Array ids;
   Array rows;             // The ids, or what a growing table has for them.
   index_t first_row = 0;  // Where the table starts in the stack.
 };
 
-// The segments of one table or, if that is negative, of all: by table, then call, then run.
-std::vector<Segment> segments_of(const Model& model, std::span<const Taught> calls, index_t table);
+// The ranges of one table or, if that is negative, of all: by table, then call, then run.
+std::vector<IdRange> id_ranges_of(const Model& model, std::span<const CallGradient> calls,
+                                  index_t table);
 
-// Arrays with an element for each use in some segments.
-struct Uses {
-  Uses() = default;
-  Uses(const Model& model, std::span<const Taught> calls, const BagGradients& gradients,
-       std::span<const Segment> segments);
+// Arrays with an element for each occurrence in some ranges.
+struct Occurrences {
+  Occurrences() = default;
+  Occurrences(const Model& model, std::span<const CallGradient> calls,
+              const BagGradients& gradients, std::span<const IdRange> ranges);
 
-  // Puts `sources` and `scales` in the order of the groups. The result points into all three.
-  SortedUses sort(const Segments& groups, const BagGradients& gradients);
+  // Puts `sources` and `scales` in the order of the segments. The result points into all three.
+  SortedOccurrences sort(const Segments& segments, const BagGradients& gradients);
 
   Array rows;  // In the stack, or kNoRow.
   Array keys;  // No array unless some table is growing.

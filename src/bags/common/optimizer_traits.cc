@@ -26,7 +26,7 @@ struct CountingRow {
 // Adding less than half the spacing of a type's largest values makes no finite value infinite. So
 // most optimizers can be cleared by the size of the gradient alone, whatever the tables hold.
 
-// An optimizer without a bound of its own is always rehearsed.
+// An optimizer without a bound of its own always gets a dry run.
 template <class Optimizer>
 bool is_bounded(const Optimizer&, const Bounds&) {
   return false;
@@ -50,7 +50,7 @@ bool is_bounded(const optimizers::RowwiseAdagrad&, const Bounds& b) {
 // By the Cauchy-Schwarz inequality, the moments that Adam itself made have |m| <= ratio * sqrt(v).
 template <Per kSquares, bool kLayerwise>
 bool adam_is_bounded(const optimizers::AdamFamily<kSquares, kLayerwise>&, const Bounds& b) {
-  const Rates<double>& r = b.r;
+  const Hyperparameters<double>& r = b.r;
   const double decline = r.beta1 == 0 ? 0 : r.beta1 * r.beta1 / r.beta2;
   const double ratio = 2 * r.rest1 * r.unbias1 *
                        std::sqrt((kSquares == Per::row ? b.width : 1) / (r.rest2 * (1 - decline)));
@@ -71,7 +71,7 @@ bool is_bounded(const Optimizer& optimizer, const Bounds& b) {
 }
 
 bool is_bounded(const optimizers::Lars&, const Bounds& b) {
-  const Rates<double>& r = b.r;
+  const Hyperparameters<double>& r = b.r;
   const double w = b.held(true), norm = std::sqrt(b.width) * w, g = b.gradient + r.decay * w;
   return b.squares_fit(w) && b.squares_fit(g) &&
          (1 + r.lr) * r.eta * norm / b.smallest < b.addend &&
@@ -89,7 +89,7 @@ OptimizerState state_of(index_t optimizer) {
 
 index_t sums_per_row(const BagsConfig& config) {
   CountingRow row;
-  const Rates<double> rates{.max_norm = config.training.max_norm};
+  const Hyperparameters<double> rates{.max_norm = config.training.max_norm};
   with_optimizer(config.optimizer, [&]<class Optimizer>() { Optimizer::update(row, rates); });
   return row.sums;
 }

@@ -22,7 +22,7 @@ index_t sums_per_row(const BagsConfig& config);
 
 // Upper bounds for one row.
 struct Bounds {
-  Rates<double> r;
+  Hyperparameters<double> r;
   double addend;    // What may be added to any finite value in the type of the arithmetic.
   double step;      // What may be added to any finite weight.
   double smallest;  // The least norm that is not 0.

@@ -28,7 +28,7 @@ struct Sgd : Stateless {
   static constexpr const char *kName = "sgd", *kSettings = "";
 
   template <class Row, class T>
-  WIDEND_INLINE static void update(Row& row, const Rates<T>& r) {
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
     row.each([&](auto& c) { c.w -= r.lr * c.g; });
   }
 };
@@ -38,7 +38,7 @@ struct Adagrad {
   static constexpr Per kMomentum = Per::nothing, kSquares = Per::column;
 
   template <class Row, class T>
-  WIDEND_INLINE static void update(Row& row, const Rates<T>& r) {
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
     row.each([&](auto& c) {
       c.v += c.g * c.g;
       c.w -= r.lr * c.g / (Row::sqrt(c.v) + r.eps);
@@ -52,7 +52,7 @@ struct RowwiseAdagrad {
   static constexpr Per kMomentum = Per::nothing, kSquares = Per::row;
 
   template <class Row, class T>
-  WIDEND_INLINE static void update(Row& row, const Rates<T>& r) {
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
     const auto descend = [&](auto gradient, auto decayed) {
       row.v += row.sum([&](const auto& c) { return gradient(c) * gradient(c); }) / row.count();
       const T rate = r.lr / (Row::sqrt(row.v) + r.eps);
@@ -78,7 +78,7 @@ struct AdamFamily {
   static constexpr Per kMomentum = Per::column, kSquares = kSquaresPer;
 
   template <class Row, class T>
-  WIDEND_INLINE static void update(Row& row, const Rates<T>& r) {
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
     T shared = 0;
     if constexpr (kSquares == Per::row) {
       const T mean = row.sum([](const auto& c) { return c.g * c.g; }) / row.count();
@@ -122,7 +122,7 @@ struct Lars {
   static constexpr Per kMomentum = Per::column, kSquares = Per::nothing;
 
   template <class Row, class T>
-  WIDEND_INLINE static void update(Row& row, const Rates<T>& r) {
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
     const T w = Row::sqrt(row.sum([](const auto& c) { return c.w * c.w; }));
     const T g = Row::sqrt(row.sum([](const auto& c) { return c.g * c.g; }));
     const T rate = w == 0 || g == 0 ? r.lr : r.lr * (r.eta * w / (g + r.decay * w));
@@ -136,7 +136,7 @@ struct Lars {
 // Not offered to users: it turns the fused update into a plain sparse gradient.
 struct StoreGradient : Stateless {
   template <class Row, class T>
-  WIDEND_INLINE static void update(Row& row, const Rates<T>&) {
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>&) {
     row.each([](auto& c) { c.w = c.g; });
   }
 };

@@ -1,4 +1,4 @@
-// How a rehearsed update finds that it would leave a value that is not finite, on any device.
+// How a dry run of an update finds that it would leave a value that is not finite, on any device.
 #pragma once
 
 #include "bags/common/optimizers.h"
@@ -14,7 +14,7 @@ WIDEND_INLINE T overflow_factor(DType dtype) {
 // `row` has been updated. Its `residue` is 0 unless one of the sums that the optimizer took was not
 // finite: dividing by an infinite norm or mean square would give a finite step, but a wrong one.
 template <class Row, class T>
-WIDEND_INLINE bool has_overflowed(const Row& row, const Rates<T>& r, DType dtype) {
+WIDEND_INLINE bool has_overflowed(const Row& row, const Hyperparameters<T>& r, DType dtype) {
   const T factor = overflow_factor<T>(dtype), zero = 0;
   const T columns = row.own_sum(
       [&](const auto& c) { return c.w * factor * zero + c.m * zero + c.v * r.unbias2 * zero; });

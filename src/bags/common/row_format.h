@@ -74,7 +74,7 @@ inline constexpr bool kIsCodes<Codes<kBits>> = true;
 
 // What a lookup in rows of `Stored` gives.
 template <class Stored>
-using Looked = std::conditional_t<kIsCodes<Stored>, float, Stored>;
+using LookupResult = std::conditional_t<kIsCodes<Stored>, float, Stored>;
 
 struct RowFormat {
   DType dtype;

@@ -10,22 +10,22 @@
 namespace widend::bags {
 
 Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& job,
-                     const std::vector<index_t>& numbers, const Segments& groups) {
+                     const std::vector<index_t>& numbers, const Segments& segments) {
   const index_t each = sums_per_row(model.config);
   if (each == 0) return {};
 
-  // All who hold columns of a table got the same ids, so they have the same groups in one order.
+  // All who hold columns of a table got the same ids, so they have the same segments in one order.
   // The holder of the first column tells their number, which those who hold none need too.
-  const Array starts = numbers.empty() ? Array() : copy_to(groups.starts, Context{});
-  const auto group_at = [&](index_t use) {
-    return last_at_most(starts.data<index_t>(), starts.size(), use);
+  const Array starts = numbers.empty() ? Array() : copy_to(segments.starts, Context{});
+  const auto segment_at = [&](index_t occurrence) {
+    return last_at_most(starts.data<index_t>(), starts.size(), occurrence);
   };
   std::vector<index_t> firsts(model.tables.size() + 1);
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     UpdatedTable& table = job.tables[i];
-    table.first_group = group_at(table.first_use);
+    table.first_segment = segment_at(table.first_occurrence);
     if (table.width < table.whole_width && table.initial.origin.first_column == 0) {
-      firsts[numbers[i] + 1] = group_at(table.last_use) - table.first_group;
+      firsts[numbers[i] + 1] = segment_at(table.last_occurrence) - table.first_segment;
     }
   }
   communicator.all_reduce("counting split rows",
@@ -41,13 +41,13 @@ Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& 
     if (table.width < table.whole_width)
       table.sums = {sums.writable<double>() + firsts[numbers[i]], rows, 0};
   }
-  job.is_rehearsal = true;
+  job.is_dry_run = true;
   for (index_t k = 0; k < each; ++k) {
     if (!numbers.empty()) plan_update(model.device(), job)();
     communicator.all_reduce("summing along split rows", sums.rows(k, k + 1));
     for (UpdatedTable& table : job.tables) ++table.sums.known;
   }
-  job.is_rehearsal = false;
+  job.is_dry_run = false;
   return sums;
 }
 

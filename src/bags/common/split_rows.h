@@ -5,9 +5,10 @@
 
 namespace widend::bags {
 
-// Finds those sums together with the peers, and points the job's tables at them, in the array
-// returned. `numbers` says which table each of the job's is; a process with no uses has none.
+// Finds those sums together with the other ranks, and points the job's tables at them, in the array
+// returned. `numbers` says which table each of the job's is; a process with no occurrences has
+// none.
 Array share_row_sums(const Model& model, Communicator& communicator, UpdateJob& job,
-                     const std::vector<index_t>& numbers, const Segments& groups);
+                     const std::vector<index_t>& numbers, const Segments& segments);
 
 }  // namespace widend::bags

@@ -25,7 +25,7 @@ struct LargestMagnitude {
   }
 };
 
-// Item i is a group, and gets the largest magnitude among its row's weights and momentum.
+// Item i is a segment, and gets the largest magnitude among its row's weights and momentum.
 template <class Stored>
 struct LargestInRow {
   using T = Compute<Stored>;
@@ -33,7 +33,7 @@ struct LargestInRow {
   T* out;
   const UpdatedTable* tables;
   index_t table_count;
-  SortedUses uses;
+  SortedOccurrences occurrences;
   bool with_momentum;
 
   template <class Element>
@@ -48,15 +48,16 @@ struct LargestInRow {
   }
 
   WIDEND_INLINE void operator()(index_t i) const {
-    const UpdatedTable& table =
-        tables[last_at_most(tables, table_count, uses.starts[i], &UpdatedTable::first_use)];
-    const index_t row = uses.rows[i] - table.first_row;
+    const UpdatedTable& table = tables[last_at_most(tables, table_count, occurrences.starts[i],
+                                                    &UpdatedTable::first_occurrence)];
+    const index_t row = occurrences.rows[i] - table.first_row;
     if (row >= table.first_new_row) {
       out[i] = table.initial.bound;
       return;
     }
     const index_t later =
-        min(uses.rows[min(i + 16, uses.groups - 1)] - table.first_row, table.first_new_row - 1);
+        min(occurrences.rows[min(i + 16, occurrences.segments - 1)] - table.first_row,
+            table.first_new_row - 1);
     out[i] = largest<Stored>(table.weights, row, later, table.width) +
              (with_momentum ? largest<T>(table.momentum, row, later, table.width) : 0);
   }
@@ -65,11 +66,11 @@ struct LargestInRow {
 double largest_in_rows(const UpdateJob& job, bool with_momentum, Context context) {
   const Array tables = uploaded(job.tables, context);
   const RowFormat format{job.dtype, Quantization::none};
-  const Array each = Array::uninitialized({job.uses.groups}, format.real(), context);
+  const Array each = Array::uninitialized({job.occurrences.segments}, format.real(), context);
   with_float(job.dtype, [&]<class Stored>() {
-    for_each(device_of(context), job.uses.groups,
+    for_each(device_of(context), job.occurrences.segments,
              LargestInRow<Stored>{each.writable<Compute<Stored>>(), tables.data<UpdatedTable>(),
-                                  std::ssize(job.tables), job.uses, with_momentum},
+                                  std::ssize(job.tables), job.occurrences, with_momentum},
              job.widest() * index_t{sizeof(Stored)});
   });
   return largest_magnitude(each);
@@ -101,25 +102,26 @@ bool bound_steps(UpdateJob& job, double term, Context context) {
   // These leave room for rounding, below 2^970, 2^103 and 16.
   const bool wide = job.dtype == DType::float64;
   const double addend = wide ? 0x1p960 : 0x1p100;
-  Bounds bounds{.r = std::get<Rates<double>>(job.rates),
+  Bounds bounds{.r = std::get<Hyperparameters<double>>(job.rates),
                 .addend = addend,
                 .step = job.dtype == DType::float16 ? 15 : addend,
                 .smallest = wide ? 0x1p-537 : 0x1p-75,
                 .held = held};
-  if (!wide) bounds.r.eps = std::get<Rates<float>>(job.rates).eps;
+  if (!wide) bounds.r.eps = std::get<Hyperparameters<float>>(job.rates).eps;
 
   bool any = false;
   for (UpdatedTable& table : job.tables) {
     bounds.width = static_cast<double>(table.whole_width);
-    const auto is_safe = [&](index_t uses) {
-      bounds.gradient = term * static_cast<double>(uses);
+    const auto is_safe = [&](index_t occurrences) {
+      bounds.gradient = term * static_cast<double>(occurrences);
       return stays_finite(job.optimizer, bounds);
     };
     // The sums along a split row have terms that only other processes know.
-    const index_t uses = table.last_use - table.first_use;
-    table.safe_uses = table.sums.next ? 0 : uses;
-    while (table.safe_uses > 0 && !is_safe(table.safe_uses)) table.safe_uses /= 2;
-    any |= table.safe_uses < uses;
+    const index_t occurrences = table.last_occurrence - table.first_occurrence;
+    table.safe_occurrences = table.sums.next ? 0 : occurrences;
+    while (table.safe_occurrences > 0 && !is_safe(table.safe_occurrences))
+      table.safe_occurrences /= 2;
+    any |= table.safe_occurrences < occurrences;
   }
   return any;
 }

@@ -1,4 +1,4 @@
-// Which rows of an update are sure to stay finite. Only the others need a rehearsal, which would
+// Which rows of an update are sure to stay finite. Only the others need a dry run, which would
 // double the cost of every step.
 #pragma once
 
@@ -6,8 +6,8 @@
 
 namespace widend::bags {
 
-// Sets each table's `safe_uses`, and returns whether a row may have more. `term` is the largest
-// magnitude that one use can add to a row's gradient.
+// Sets each table's `safe_occurrences`, and returns whether a row may have more. `term` is the
+// largest magnitude that one occurrence can add to a row's gradient.
 bool bound_steps(UpdateJob& job, double term, Context context);
 
 // Of a dense float32 or float64 array. It is NaN if an element is, and 0 if there is none.

@@ -13,7 +13,7 @@ namespace widend::bags {
 namespace {
 
 template <class T>
-Rates<T> rates_for(const Training& training, double lr, index_t step) {
+Hyperparameters<T> hyperparameters_for(const Training& training, double lr, index_t step) {
   const auto real = [](double x) { return static_cast<T>(x); };
   const auto unbias = [&](double beta) {
     return 1 / (1 - std::pow(beta, static_cast<double>(step)));
@@ -40,23 +40,23 @@ Rates<T> rates_for(const Training& training, double lr, index_t step) {
 // The constructor does all that can be refused, and changes nothing that a lookup could see.
 class Update {
  public:
-  Update(Model& model, std::vector<Taught> calls, Communicator* communicator)
+  Update(Model& model, std::vector<CallGradient> calls, Communicator* communicator)
       : model_(model),
         calls_(std::move(calls)),
         gradients_(model, calls_),
-        segments_(segments_of(model, calls_, -1)),
+        ranges_(id_ranges_of(model, calls_, -1)),
         guard_(model.mutex) {
-    UpdateJob planned = segments_.empty() ? UpdateJob() : sort_uses();
+    UpdateJob planned = ranges_.empty() ? UpdateJob() : sort_occurrences();
     std::vector<index_t> numbers;
     for (const Used& used : used_) numbers.push_back(used.number);
-    if (communicator) row_sums_ = share_row_sums(model, *communicator, planned, numbers, groups_);
-    if (!segments_.empty()) plan_finite(planned);
+    if (communicator) row_sums_ = share_row_sums(model, *communicator, planned, numbers, segments_);
+    if (!ranges_.empty()) plan_finite(planned);
   }
 
   void apply() {
     const CriticalSection section;
     if (change_) change_();
-    if (uses_.keys) {
+    if (occurrences_.keys) {
       parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
         if (used_[i].new_keys) used_[i].table->add_keys(used_[i].new_keys);
       });
@@ -68,7 +68,7 @@ class Update {
  private:
   struct Used {
     Table* table;
-    index_t number, first_row, first_use, last_use;
+    index_t number, first_row, first_occurrence, last_occurrence;
     Array new_keys;
   };
 
@@ -76,62 +76,65 @@ class Update {
   void plan_finite(UpdateJob& job) {
     const Context context = model_.config.context;
     const double gradient = largest_magnitude(gradients_.values);
-    const double scale = uses_.scales ? largest_magnitude(uses_.scales) : 1;
+    const double scale = occurrences_.scales ? largest_magnitude(occurrences_.scales) : 1;
     Array found;
     if (bound_steps(job, gradient * scale, context)) {
-      found = copy_to(Array::borrow(&job.uses.groups, {1}, DType::int64), context);
-      job.overflowing_group = found.writable<index_t>();
+      found = copy_to(Array::borrow(&job.occurrences.segments, {1}, DType::int64), context);
+      job.overflowing_segment = found.writable<index_t>();
     }
     change_ = plan_update(model_.device(), job);
-    const index_t group = found ? element(found, 0).as<index_t>() : job.uses.groups;
-    if (group == job.uses.groups) return;
-    if (!std::isfinite(scale)) refuse_row(group, cat("`per_sample_weights` holds ", scale));
-    if (!std::isfinite(gradient)) refuse_row(group, "the result's gradient holds NaN or inf");
-    refuse_row(group,
+    const index_t segment = found ? element(found, 0).as<index_t>() : job.occurrences.segments;
+    if (segment == job.occurrences.segments) return;
+    if (!std::isfinite(scale)) refuse_row(segment, cat("`per_sample_weights` holds ", scale));
+    if (!std::isfinite(gradient)) refuse_row(segment, "the result's gradient holds NaN or inf");
+    refuse_row(segment,
                cat("the tables are ", model_.config.dtype, ", the learning rate is ",
                    double{model_.learning_rate}, " and the gradient reaches ", gradient * scale));
   }
 
-  [[noreturn]] void refuse_row(index_t group, const std::string& reason) const {
+  [[noreturn]] void refuse_row(index_t segment, const std::string& reason) const {
     const auto at = [](const Array& array, index_t i) { return element(array, i).as<index_t>(); };
-    const index_t use = at(groups_.starts, group);
-    const Used& used = used_[last_at_most(used_.data(), std::ssize(used_), use, &Used::first_use)];
-    const index_t own = uses_.keys ? at(uses_.keys, at(groups_.positions, use))
-                                   : at(groups_.rows, group) - used.first_row;
+    const index_t occurrence = at(segments_.starts, segment);
+    const Used& used =
+        used_[last_at_most(used_.data(), std::ssize(used_), occurrence, &Used::first_occurrence)];
+    const index_t own = occurrences_.keys
+                            ? at(occurrences_.keys, at(segments_.positions, occurrence))
+                            : at(segments_.rows, segment) - used.first_row;
     const TableOrigin& origin = used.table->initial.origin;
     fail(ErrorKind::value, "row ", origin.first_row + own * origin.row_step, " of table ",
          used.number, " or its optimizer's state would not be finite after this step, so no table ",
          "was changed: ", reason);
   }
 
-  UpdateJob sort_uses() {
+  UpdateJob sort_occurrences() {
     const index_t height = stack_tables();
-    uses_ = Uses(model_, calls_, gradients_, segments_);
-    if (uses_.keys) number_new_keys();
+    occurrences_ = Occurrences(model_, calls_, gradients_, ranges_);
+    if (occurrences_.keys) number_new_keys();
     std::vector<Cut> cuts;
-    for (const Used& used : used_) cuts.push_back({used.first_use, used.first_row});
-    groups_ = model_.device().group({uses_.rows, {.extent = height}, {}, cuts}, 0, height);
-    const SortedUses sorted = uses_.sort(groups_, gradients_);
+    for (const Used& used : used_) cuts.push_back({used.first_occurrence, used.first_row});
+    segments_ = model_.device().group({occurrences_.rows, {.extent = height}, {}, cuts}, 0, height);
+    const SortedOccurrences sorted = occurrences_.sort(segments_, gradients_);
     if (model_.config.context.type == DeviceType::cpu) check_memory();
     return job(sorted);
   }
 
-  // Returns the height of the stack, in which a growing table has room for a new key at each use.
+  // Returns the height of the stack, in which a growing table has room for a new key at each
+  // occurrence.
   index_t stack_tables() {
     index_t height = 0;
-    for (Segment& segment : segments_) {
-      Table& table = model_.tables[segment.table];
+    for (IdRange& range : ranges_) {
+      Table& table = model_.tables[range.table];
       if (used_.empty() || used_.back().table != &table) {
-        used_.push_back({&table, segment.table, height, segment.first});
+        used_.push_back({&table, range.table, height, range.first});
         height = checked_add(height, table.rows());
       }
-      used_.back().last_use = segment.last;
-      segment.first_row = used_.back().first_row;
+      used_.back().last_occurrence = range.last;
+      range.first_row = used_.back().first_row;
       if (!table.growing) continue;
-      height = checked_add(height, segment.ids.size());
-      if (table.version() != calls_[segment.call].batch->versions[segment.table]) {
-        segment.rows = Array::uninitialized(segment.ids.shape(), DType::int64, Context{});
-        find_slots(table, segment.rows, segment.ids, 0, segment.ids.size());
+      height = checked_add(height, range.ids.size());
+      if (table.version() != calls_[range.call].batch->versions[range.table]) {
+        range.rows = Array::uninitialized(range.ids.shape(), DType::int64, Context{});
+        find_slots(table, range.rows, range.ids, 0, range.ids.size());
       }
     }
     return height;
@@ -139,30 +142,31 @@ class Update {
 
   // Keys that a table lacks are given the rows after its last, and room is made for those.
   void number_new_keys() {
-    index_t* rows = uses_.rows.writable<index_t>();
+    index_t* rows = occurrences_.rows.writable<index_t>();
     const CriticalSection section;  // Making room moves rows.
     parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
       Used& used = used_[i];
       if (!used.table->growing) return;
-      const index_t first = used.first_use;
+      const index_t first = used.first_occurrence;
       used.new_keys =
-          cpu::number_new_keys(rows + first, uses_.keys.data<index_t>() + first,
-                               used.last_use - first, used.first_row + used.table->rows());
+          cpu::number_new_keys(rows + first, occurrences_.keys.data<index_t>() + first,
+                               used.last_occurrence - first, used.first_row + used.table->rows());
       used.table->reserve(used.new_keys.size());
     });
   }
 
   // All tables are checked together: none has been written, so the system knows of no other's need.
   void check_memory() const {
-    const index_t* starts = groups_.starts.data<index_t>();
-    const auto group_at = [&](index_t use) {
-      return std::lower_bound(starts, starts + groups_.rows.size(), use) - starts;
+    const index_t* starts = segments_.starts.data<index_t>();
+    const auto segment_at = [&](index_t occurrence) {
+      return std::lower_bound(starts, starts + segments_.rows.size(), occurrence) - starts;
     };
     std::vector<ScatteredWrite> writes;
     index_t growth = 0;
     for (const Used& used : used_) {
-      const index_t first = group_at(used.first_use), count = group_at(used.last_use) - first;
-      const index_t* rows = groups_.rows.data<index_t>() + first;
+      const index_t first = segment_at(used.first_occurrence),
+                    count = segment_at(used.last_occurrence) - first;
+      const index_t* rows = segments_.rows.data<index_t>() + first;
       for (TablePart part : kParts) {
         const index_t bytes = used.table->row_bytes(part), top = used.first_row;
         if (used.table->growing) {
@@ -176,22 +180,22 @@ class Update {
     commit_writes(writes, growth);
   }
 
-  UpdateJob job(const SortedUses& uses) const {
+  UpdateJob job(const SortedOccurrences& occurrences) const {
     const BagsConfig& config = model_.config;
     const double lr = model_.learning_rate;
     const index_t step = model_.steps + 1;
-    UpdateJob job{
-        {},
-        uses,
-        config.dtype,
-        config.optimizer,
-        {rates_for<float>(config.training, lr, step), rates_for<double>(config.training, lr, step)},
-        config.training.stochastic_rounding};
+    UpdateJob job{{},
+                  occurrences,
+                  config.dtype,
+                  config.optimizer,
+                  {hyperparameters_for<float>(config.training, lr, step),
+                   hyperparameters_for<double>(config.training, lr, step)},
+                  config.training.stochastic_rounding};
     for (const Used& used : used_) {
       const Table& table = *used.table;
       job.tables.push_back({table.data(TablePart::weights), table.data(TablePart::momentum),
                             table.data(TablePart::squares), table.width, used.first_row,
-                            used.first_use, used.last_use,
+                            used.first_occurrence, used.last_occurrence,
                             job.tables.empty() ? 0 : job.partial_count(), table.rows(),
                             table.initial, substream(~table.stream, step), table.whole_width});
     }
@@ -199,27 +203,27 @@ class Update {
   }
 
   Model& model_;
-  const std::vector<Taught> calls_;
+  const std::vector<CallGradient> calls_;
   const BagGradients gradients_;
-  std::vector<Segment> segments_;
+  std::vector<IdRange> ranges_;
   const std::unique_lock<FairMutex> guard_;
   std::vector<Used> used_;
-  Uses uses_;
-  Segments groups_;
+  Occurrences occurrences_;
+  Segments segments_;
   Array row_sums_;
   std::function<void()> change_;
 };
 
 }  // namespace
 
-std::function<void()> Model::plan(std::vector<Taught> calls, Communicator* communicator) {
+std::function<void()> Model::plan(std::vector<CallGradient> calls, Communicator* communicator) {
   return [update = std::make_shared<Update>(*this, std::move(calls), communicator)] {
     update->apply();
   };
 }
 
 std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
-  std::vector<Taught> calls;
+  std::vector<CallGradient> calls;
   for (const auto& [call, dy] : updates)
     calls.push_back({&static_cast<const Call&>(*call).batch, dy});
   try {

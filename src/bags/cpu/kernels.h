@@ -8,12 +8,12 @@
 namespace widend::cpu {
 
 // Segments [first, last) of an update, all in one table.
-struct GroupRun {
+struct SegmentRun {
   const UpdateJob* job;
   const UpdatedTable* table;
   index_t first, last;
   const double* partials;
-  double* scratch;  // Room for two rows, or four in a rehearsal, each rounded up to a cache line.
+  double* scratch;  // Room for two rows, or four in a dry run, each rounded up to a cache line.
 };
 
 struct BagKernels {
@@ -21,13 +21,13 @@ struct BagKernels {
   void (*initial_row)(void* row, DType dtype, const InitialRows& initial, index_t key,
                       index_t width);
 
-  // Sets `sums` to the gradient of the kPieceTerms sorted uses from `start`.
+  // Sets `sums` to the gradient of the kPieceTerms sorted occurrences from `start`.
   void (*sum_piece)(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start);
 
-  // Sets row g of `out` to the gradient of group g, summed as one piece. Both are of `real`.
-  void (*sum_gradients)(void* out, DType real, const SortedUses& uses, index_t width);
+  // Sets row g of `out` to the gradient of segment g, summed as one piece. Both are of `real`.
+  void (*sum_gradients)(void* out, DType real, const SortedOccurrences& occurrences, index_t width);
 
-  void (*update)(const GroupRun& run);
+  void (*update)(const SegmentRun& run);
 };
 
 const BagKernels& bag_kernels();

@@ -11,12 +11,12 @@ namespace {
 // Drawn for each process, so that no set of keys is always slow. No result depends on it.
 const std::uint64_t salt = std::uint64_t{std::random_device()()} << 32 | std::random_device()();
 
-// A place in [0, count). Places keep their order when `count` changes.
-index_t place_of(index_t key, index_t count) {
+// An index in [0, count). Indices keep their order when `count` changes.
+index_t hash_index(index_t key, index_t count) {
   return static_cast<index_t>(static_cast<unsigned __int128>(scramble(key ^ salt)) * count >> 64);
 }
 
-// Keys are hashed a block at a time, and their buckets asked for well before they are read.
+// Keys are hashed a block at a time, and their buckets prefetched well before they are read.
 constexpr index_t kBlock = 1024, kAhead = 32;
 
 }  // namespace
@@ -42,7 +42,7 @@ struct alignas(kLine) KeyIndex::Bucket {
     return found - 1;
   }
 
-  void ask_for() const { prefetch(reinterpret_cast<const std::byte*>(this)); }
+  void prefetch() const { cpu::prefetch(reinterpret_cast<const std::byte*>(this)); }
 };
 
 void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
@@ -50,22 +50,22 @@ void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
   const Bucket* const all = buckets();
   const index_t capacity = capacity_;
   for (index_t first = 0; first < count; first += kBlock) {
-    index_t positions[kBlock], places[kBlock + kAhead], open = min(kBlock, count - first);
+    index_t positions[kBlock], probes[kBlock + kAhead], open = min(kBlock, count - first);
     for (index_t k = 0; k < open; ++k) {
       positions[k] = first + k;
-      places[k] = place_of(keys[first + k], capacity);
+      probes[k] = hash_index(keys[first + k], capacity);
     }
     // Each round reads one bucket for each key that is still open.
     while (open > 0) {
-      std::fill_n(places + open, kAhead, places[0]);
-      for (index_t k = 0; k < kAhead; ++k) all[places[k]].ask_for();
+      std::fill_n(probes + open, kAhead, probes[0]);
+      for (index_t k = 0; k < kAhead; ++k) all[probes[k]].prefetch();
       index_t left = 0;
       for (index_t k = 0; k < open; ++k) {
-        all[places[k + kAhead]].ask_for();
-        const Bucket& bucket = all[places[k]];
+        all[probes[k + kAhead]].prefetch();
+        const Bucket& bucket = all[probes[k]];
         const index_t i = positions[k], row = bucket.row_of(keys[i]);
         positions[left] = i;
-        places[left] = places[k] + 1 == capacity ? 0 : places[k] + 1;
+        probes[left] = probes[k] + 1 == capacity ? 0 : probes[k] + 1;
         left += (row == kNoRow) & bucket.is_full();
         rows[i] = row;
       }
@@ -79,9 +79,9 @@ inline bool KeyIndex::insert(index_t key, index_t row, index_t home) {
     Bucket& bucket = buckets()[at];
     if (bucket.row_of(key) != kNoRow) return false;
     if (bucket.is_full()) continue;
-    const index_t place = bucket.size();
-    bucket.keys[place] = key;
-    bucket.rows_after[place] = row + 1;
+    const index_t slot = bucket.size();
+    bucket.keys[slot] = key;
+    bucket.rows_after[slot] = row + 1;
     return true;
   }
 }
@@ -104,7 +104,7 @@ void KeyIndex::reserve(index_t count) {
     for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
       for (index_t i = 0, size = bucket.size(); i < size; ++i) {
         const index_t key = bucket.keys[i];
-        larger.insert(key, bucket.rows_after[i] - 1, place_of(key, larger.capacity_));
+        larger.insert(key, bucket.rows_after[i] - 1, hash_index(key, larger.capacity_));
       }
     }
     block_.drop_before(first * kLine);
@@ -119,10 +119,10 @@ index_t KeyIndex::add(std::span<const index_t> keys) {
   for (index_t first = 0; first < count; first += kBlock) {
     index_t homes[kBlock + kAhead] = {};
     const index_t length = min(kBlock, count - first);
-    for (index_t k = 0; k < length; ++k) homes[k] = place_of(keys[first + k], capacity_);
+    for (index_t k = 0; k < length; ++k) homes[k] = hash_index(keys[first + k], capacity_);
     for (index_t k = -kAhead; k < length; ++k) {
-      buckets()[homes[k + kAhead]].ask_for();
-      buckets()[next(homes[k + kAhead])].ask_for();
+      buckets()[homes[k + kAhead]].prefetch();
+      buckets()[next(homes[k + kAhead])].prefetch();
       if (k < 0) continue;
       if (!insert(keys[first + k], size_, homes[k])) return first + k;
       ++size_;
@@ -154,7 +154,7 @@ void UniqueKeys::add(index_t* numbers, const index_t* keys, index_t count) {
   index_t *const slots = slots_.writable<index_t>(), *const known = keys_.writable<index_t>() + 1;
   const index_t capacity = slots_.size();
   index_t size = size_;
-  for (index_t i = 0; i < count; ++i) numbers[i] = place_of(keys[i], capacity);
+  for (index_t i = 0; i < count; ++i) numbers[i] = hash_index(keys[i], capacity);
   for (index_t i = 0; i < count; ++i) {
     __builtin_prefetch(slots + numbers[min(i + 16, count - 1)]);
     const index_t key = known[-1] = known[size] = keys[i];

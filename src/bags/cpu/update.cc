@@ -7,47 +7,51 @@
 namespace widend::cpu {
 namespace {
 
-// Cuts each table's uses into spans of span_of(table), and calls visit(table, first, last) on each.
+// Cuts each table's occurrences into spans of span_of(table), and calls visit(table, first, last)
+// on each.
 template <class SpanOf, class Visit>
 void for_each_span(const UpdateJob& job, const SpanOf& span_of, const Visit& visit) {
   std::vector<index_t> first_task{0};
   for (const UpdatedTable& table : job.tables) {
     first_task.push_back(first_task.back() +
-                         ceil_div(table.last_use - table.first_use, span_of(table)));
+                         ceil_div(table.last_occurrence - table.first_occurrence, span_of(table)));
   }
-  const bool tiny = job.tables.back().last_use <= span_of(job.tables[0]) / 4;
+  const bool tiny = job.tables.back().last_occurrence <= span_of(job.tables[0]) / 4;
   parallel_for(first_task.back(), tiny ? first_task.back() : 1, [&](index_t task, index_t end) {
     for (; task < end; ++task) {
       const index_t t = last_at_most(first_task.data(), std::ssize(job.tables), task);
       const UpdatedTable& table = job.tables[t];
-      const index_t first = table.first_use + (task - first_task[t]) * span_of(table);
-      visit(table, first, min(table.last_use, first + span_of(table)));
+      const index_t first = table.first_occurrence + (task - first_task[t]) * span_of(table);
+      visit(table, first, min(table.last_occurrence, first + span_of(table)));
     }
   });
 }
 
-index_t uses_per_task(const UpdatedTable& table) { return 2 * grain_for(max(4 * table.width, 64)); }
+index_t occurrences_per_task(const UpdatedTable& table) {
+  return 2 * grain_for(max(4 * table.width, 64));
+}
 
 Array sum_pieces(const UpdateJob& job) {
   const Array partials = scratch({job.partial_count()}, DType::float64);
-  if (job.tables.back().last_use - job.uses.groups + 1 < kPieceTerms) return partials;
+  if (job.tables.back().last_occurrence - job.occurrences.segments + 1 < kPieceTerms)
+    return partials;
   double* sums = partials.writable<double>();
-  const index_t* starts = job.uses.starts;
+  const index_t* starts = job.occurrences.starts;
   const auto span = [](const UpdatedTable& table) {
-    return 4 * uses_per_task(table) + kPieceTerms;
+    return 4 * occurrences_per_task(table) + kPieceTerms;
   };
   for_each_span(job, span, [&](const UpdatedTable& table, index_t first, index_t last) {
     // Takes the whole pieces that start in this span.
-    const index_t end = last_at_most(starts, job.uses.groups, last - 1) + 1;
-    for (index_t group = last_at_most(starts, end, first); group < end; ++group) {
-      const index_t next = min(end, group + 64);
-      if (starts[next] - starts[group] < kPieceTerms) {
-        group = next - 1;
+    const index_t end = last_at_most(starts, job.occurrences.segments, last - 1) + 1;
+    for (index_t segment = last_at_most(starts, end, first); segment < end; ++segment) {
+      const index_t next = min(end, segment + 64);
+      if (starts[next] - starts[segment] < kPieceTerms) {
+        segment = next - 1;
         continue;
       }
-      const index_t skipped = round_up(max(first - starts[group], 0), kPieceTerms);
-      for (index_t start = starts[group] + skipped;
-           start < last && start + kPieceTerms <= starts[group + 1]; start += kPieceTerms) {
+      const index_t skipped = round_up(max(first - starts[segment], 0), kPieceTerms);
+      for (index_t start = starts[segment] + skipped;
+           start < last && start + kPieceTerms <= starts[segment + 1]; start += kPieceTerms) {
         bag_kernels().sum_piece(sums + table.partial(start), job, table, start);
       }
     }
@@ -55,38 +59,40 @@ Array sum_pieces(const UpdateJob& job) {
   return partials;
 }
 
-// `rooms` has a row of scratch memory for each thread.
-void update_rows(const UpdateJob& job, const Array& rooms, const Array& partials) {
-  const index_t threads = rooms.shape()[0], each = rooms.shape()[1];
-  double* room = rooms.writable<double>();
-  const index_t* starts = job.uses.starts;
-  const auto group_from = [&](index_t use) {
-    return std::lower_bound(starts, starts + job.uses.groups, use) - starts;
+// `workspaces` has a row of scratch memory for each thread.
+void update_rows(const UpdateJob& job, const Array& workspaces, const Array& partials) {
+  const index_t threads = workspaces.shape()[0], each = workspaces.shape()[1];
+  double* workspace = workspaces.writable<double>();
+  const index_t* starts = job.occurrences.starts;
+  const auto segment_from = [&](index_t occurrence) {
+    return std::lower_bound(starts, starts + job.occurrences.segments, occurrence) - starts;
   };
-  for_each_span(job, uses_per_task, [&](const UpdatedTable& table, index_t first, index_t last) {
-    if (job.is_rehearsal && !job.overflowing_group && !table.sums.next) return;
-    const GroupRun run{&job,
-                       &table,
-                       group_from(first),
-                       group_from(last),
-                       partials.data<double>(),
-                       room + thread_number() % threads * each};
-    if (run.first < run.last) bag_kernels().update(run);
-  });
+  for_each_span(job, occurrences_per_task,
+                [&](const UpdatedTable& table, index_t first, index_t last) {
+                  if (job.is_dry_run && !job.overflowing_segment && !table.sums.next) return;
+                  const SegmentRun run{&job,
+                                       &table,
+                                       segment_from(first),
+                                       segment_from(last),
+                                       partials.data<double>(),
+                                       workspace + thread_number() % threads * each};
+                  if (run.first < run.last) bag_kernels().update(run);
+                });
 }
 
 }  // namespace
 
 std::function<void()> plan_update(Device&, const UpdateJob& job) {
-  const bool rehearses = job.is_rehearsal || job.overflowing_group;
-  const index_t each = round_up(checked_mul(job.widest(), rehearses ? 4 : 2) + 32, 16);
-  const Array rooms = scratch({thread_count(), each}, DType::float64), partials = sum_pieces(job);
-  if (job.overflowing_group) {
+  const bool has_dry_run = job.is_dry_run || job.overflowing_segment;
+  const index_t each = round_up(checked_mul(job.widest(), has_dry_run ? 4 : 2) + 32, 16);
+  const Array workspaces = scratch({thread_count(), each}, DType::float64),
+              partials = sum_pieces(job);
+  if (job.overflowing_segment) {
     UpdateJob check = job;
-    check.is_rehearsal = true;
-    update_rows(check, rooms, partials);
+    check.is_dry_run = true;
+    update_rows(check, workspaces, partials);
   }
-  return [job, rooms, partials] { update_rows(job, rooms, partials); };
+  return [job, workspaces, partials] { update_rows(job, workspaces, partials); };
 }
 
 }  // namespace widend::cpu

@@ -30,7 +30,7 @@ struct MarkBadIds {
 
 template <class Stored, int kCount>
 struct Pool {
-  using Out = Looked<Stored>;
+  using Out = LookupResult<Stored>;
   using T = Compute<Out>;
   using Columns = Pack<T, kCount>;
 
@@ -60,15 +60,15 @@ struct Pool {
   }
 
   __device__ void operator()(index_t i) const {
-    const index_t sample = i / units, place = (i - sample * units) * kCount;
+    const index_t sample = i / units, offset = (i - sample * units) * kCount;
     const index_t f =
-        offsets ? features.find(&Feature::column, place) : features.find(&Feature::first, sample);
+        offsets ? features.find(&Feature::column, offset) : features.find(&Feature::first, sample);
     const Feature feature = features.list[f];
-    const index_t before = flat ? (place - feature.column) / feature.width : 0;
+    const index_t before = flat ? (offset - feature.column) / feature.width : 0;
     const index_t bag = feature.first_bag + sample + before;
     const index_t first = offsets ? offsets[bag] : sample;
     const index_t last = offsets ? offsets[bag + 1] : sample + 1;
-    const index_t column = place - feature.column - before * feature.width;
+    const index_t column = offset - feature.column - before * feature.width;
     const WeightedSum<T, kCount> sum(first, last,
                                      [&](index_t at) { return term(feature, at, column); });
     flat ? sum.template write<T>(out, i, mode) : sum.template write<Out>(out, i, mode);

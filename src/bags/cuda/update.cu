@@ -72,44 +72,48 @@ struct Row {
 
 template <class T>
 struct Terms {
-  SortedUses uses;
+  SortedOccurrences occurrences;
   const UpdatedTable* tables;
   index_t table_count;
   double* partials;
 
-  __device__ __forceinline__ const UpdatedTable& table_of(index_t use) const {
-    return tables[last_at_most(tables, table_count, use, &UpdatedTable::first_use)];
+  __device__ __forceinline__ const UpdatedTable& table_of(index_t occurrence) const {
+    return tables[last_at_most(tables, table_count, occurrence, &UpdatedTable::first_occurrence)];
   }
 
-  __device__ __forceinline__ double add(double sum, index_t use, index_t end,
+  __device__ __forceinline__ double add(double sum, index_t occurrence, index_t end,
                                         index_t column) const {
-    for (; use < end; ++use) {
-      const double scale = uses.scales ? static_cast<const T*>(uses.scales)[use] : 1;
-      sum += scale * static_cast<const T*>(uses.gradients)[uses.sources[use] + column];
+    for (; occurrence < end; ++occurrence) {
+      const double scale =
+          occurrences.scales ? static_cast<const T*>(occurrences.scales)[occurrence] : 1;
+      sum += scale *
+             static_cast<const T*>(occurrences.gradients)[occurrences.sources[occurrence] + column];
     }
     return sum;
   }
 };
 
-// The start of the whole piece that covers a sorted use, or -1 if none does.
-__device__ index_t piece_at(const SortedUses& uses, index_t use) {
-  const index_t group = last_at_most(uses.starts, uses.groups, use);
-  const index_t start = use - (use - uses.starts[group]) % kPieceTerms;
-  return start + kPieceTerms <= uses.starts[group + 1] ? start : -1;
+// The start of the whole piece that covers a sorted occurrence, or -1 if none does.
+__device__ index_t piece_at(const SortedOccurrences& occurrences, index_t occurrence) {
+  const index_t segment = last_at_most(occurrences.starts, occurrences.segments, occurrence);
+  const index_t start = occurrence - (occurrence - occurrences.starts[segment]) % kPieceTerms;
+  return start + kPieceTerms <= occurrences.starts[segment + 1] ? start : -1;
 }
 
 // Item i looks for whole pieces that cover a multiple of kPieceTerms, counted from their table's
-// first use, within its own block of that many uses. Several tables may start in one block.
+// first occurrence, within its own block of that many occurrences. Several tables may start in one
+// block.
 template <class T>
 struct SumPieces : Terms<T> {
   __device__ void operator()(index_t block) const {
     const index_t first = block * kPieceTerms, last = first + kPieceTerms;
     const UpdatedTable* end = this->tables + this->table_count;
     for (const UpdatedTable* table = &this->table_of(first); table < end; ++table) {
-      if (table->first_use >= last) break;
-      const index_t use =
-          table->first_use + round_up(max(first - table->first_use, 0), kPieceTerms);
-      const index_t start = use < table->last_use ? piece_at(this->uses, use) : -1;
+      if (table->first_occurrence >= last) break;
+      const index_t occurrence =
+          table->first_occurrence + round_up(max(first - table->first_occurrence, 0), kPieceTerms);
+      const index_t start =
+          occurrence < table->last_occurrence ? piece_at(this->occurrences, occurrence) : -1;
       for (index_t c = lane(); start >= 0 && c < table->width; c += kWarpThreads) {
         this->partials[table->partial(start) + c] = this->add(0, start, start + kPieceTerms, c);
       }
@@ -119,12 +123,12 @@ struct SumPieces : Terms<T> {
 
 template <class Optimizer, class T>
 struct UpdateRows : Terms<T> {
-  Rates<T> rates;
+  Hyperparameters<T> rates;
   DType dtype;
-  bool stochastic_rounding, is_rehearsal;
+  bool stochastic_rounding, is_dry_run;
   index_t teams, widest;
-  T* scratch;  // Two rows for each team, or four in a rehearsal.
-  index_t* overflowing_group;
+  T* scratch;  // Two rows for each team, or four in a dry run.
+  index_t* overflowing_segment;
 
   template <class Half>
   __device__ __forceinline__ void narrow(Half* row, const T* values, const UpdatedTable& table,
@@ -145,12 +149,14 @@ struct UpdateRows : Terms<T> {
     return copy;
   }
 
-  __device__ __forceinline__ void update(index_t group, T* gradient, T* widened) const {
-    const index_t start = this->uses.starts[group], end = this->uses.starts[group + 1];
+  __device__ __forceinline__ void update(index_t segment, T* gradient, T* widened) const {
+    const index_t start = this->occurrences.starts[segment],
+                  end = this->occurrences.starts[segment + 1];
     const UpdatedTable& table = this->table_of(start);
-    if (is_rehearsal && (overflowing_group ? end - start <= table.safe_uses : !table.sums.next))
+    if (is_dry_run &&
+        (overflowing_segment ? end - start <= table.safe_occurrences : !table.sums.next))
       return;
-    const index_t row = this->uses.rows[group] - table.first_row, width = table.width;
+    const index_t row = this->occurrences.rows[segment] - table.first_row, width = table.width;
     const bool half = sizeof(T) == 4 && is_half(dtype);
     auto* const as_float16 = reinterpret_cast<float16*>(table.weights) + row * width;
     auto* const as_bfloat16 = reinterpret_cast<bfloat16*>(table.weights) + row * width;
@@ -159,12 +165,12 @@ struct UpdateRows : Terms<T> {
       if (half)
         widened[c] = dtype == DType::float16 ? as_float16[c].value() : as_bfloat16[c].value();
       double sum = 0;
-      index_t use = start;
+      index_t occurrence = start;
       WIDEND_DO_NOT_UNROLL
-      for (; use + kPieceTerms <= end; use += kPieceTerms) {
-        sum += this->partials[table.partial(use) + c];
+      for (; occurrence + kPieceTerms <= end; occurrence += kPieceTerms) {
+        sum += this->partials[table.partial(occurrence) + c];
       }
-      gradient[c] = static_cast<T>(this->add(sum, use, end, c));
+      gradient[c] = static_cast<T>(this->add(sum, occurrence, end, c));
     }
 
     using Updated = Row<Optimizer, T>;
@@ -175,18 +181,18 @@ struct UpdateRows : Terms<T> {
                     Updated::kHasV ? squares + row * width : nullptr,
                     width,
                     table.whole_width,
-                    table.sums_of(group)};
+                    table.sums_of(segment)};
     if (Optimizer::kSquares == Per::row) updated.v = sum_of_lanes(lane() == 0 ? squares[row] : 0);
-    if (is_rehearsal) {
+    if (is_dry_run) {
       updated.weights = copied(widened, updated.weights, width);
       updated.momentum = copied(widened + widest, updated.momentum, width);
       updated.squares = copied(widened + 2 * widest, updated.squares, width);
     }
     Optimizer::update(updated, rates);
-    if (is_rehearsal) {
-      if (overflowing_group && has_overflowed(updated, rates, dtype) && lane() == 0) {
-        atomicMin(reinterpret_cast<unsigned long long*>(overflowing_group),
-                  static_cast<unsigned long long>(group));
+    if (is_dry_run) {
+      if (overflowing_segment && has_overflowed(updated, rates, dtype) && lane() == 0) {
+        atomicMin(reinterpret_cast<unsigned long long*>(overflowing_segment),
+                  static_cast<unsigned long long>(segment));
       }
       return;
     }
@@ -198,9 +204,9 @@ struct UpdateRows : Terms<T> {
   }
 
   __device__ void operator()(index_t team) const {
-    T* const own = scratch + (is_rehearsal ? 4 : 2) * team * widest;
-    for (index_t group = team; group < this->uses.groups; group += teams) {
-      update(group, own, own + widest);
+    T* const own = scratch + (is_dry_run ? 4 : 2) * team * widest;
+    for (index_t segment = team; segment < this->occurrences.segments; segment += teams) {
+      update(segment, own, own + widest);
     }
   }
 };
@@ -209,28 +215,30 @@ template <class T>
 std::function<void()> plan(Gpu& gpu, const UpdateJob& job) {
   const Array partials = gpu.scratch({job.partial_count()}, DType::float64);
   const Array tables = uploaded(job.tables, partials.context());
-  const Terms<T> terms{job.uses, tables.data<UpdatedTable>(), std::ssize(job.tables),
+  const Terms<T> terms{job.occurrences, tables.data<UpdatedTable>(), std::ssize(job.tables),
                        partials.writable<double>()};
-  launch<kWarpThreads>(gpu, ceil_div(job.tables.back().last_use, kPieceTerms), SumPieces<T>{terms});
+  launch<kWarpThreads>(gpu, ceil_div(job.tables.back().last_occurrence, kPieceTerms),
+                       SumPieces<T>{terms});
 
-  const bool rehearses = job.is_rehearsal || job.overflowing_group;
-  const index_t widest = job.widest(), each = checked_mul(widest, (rehearses ? 4 : 2) * sizeof(T));
+  const bool has_dry_run = job.is_dry_run || job.overflowing_segment;
+  const index_t widest = job.widest(),
+                each = checked_mul(widest, (has_dry_run ? 4 : 2) * sizeof(T));
   const index_t resident = gpu.multiprocessors() * 64;
   const index_t teams =
-      std::clamp<index_t>(kScratchBytes / each, 1, min(resident, job.uses.groups));
+      std::clamp<index_t>(kScratchBytes / each, 1, min(resident, job.occurrences.segments));
   const Array scratch = gpu.scratch({teams, each}, DType::uint8);
   const auto run = [&gpu, job, terms, teams, widest, scratch,
-                    alive = std::array{tables, partials}](bool is_rehearsal) {
+                    alive = std::array{tables, partials}](bool is_dry_run) {
     with_optimizer(job.optimizer, [&]<class Optimizer>() {
       launch<kWarpThreads>(
           gpu, teams,
-          UpdateRows<Optimizer, T>{terms, std::get<Rates<T>>(job.rates), job.dtype,
-                                   job.stochastic_rounding, is_rehearsal, teams, widest,
-                                   scratch.writable<T>(), job.overflowing_group});
+          UpdateRows<Optimizer, T>{terms, std::get<Hyperparameters<T>>(job.rates), job.dtype,
+                                   job.stochastic_rounding, is_dry_run, teams, widest,
+                                   scratch.writable<T>(), job.overflowing_segment});
     });
   };
-  if (job.overflowing_group) run(true);
-  return [run, is_rehearsal = job.is_rehearsal] { run(is_rehearsal); };
+  if (job.overflowing_segment) run(true);
+  return [run, is_dry_run = job.is_dry_run] { run(is_dry_run); };
 }
 
 }  // namespace

@@ -38,14 +38,14 @@ class Call final : public Operation {
     Gradients result(backward.inputs());
     index_t first = 1;
     while (first < backward.inputs() && !backward.wants(first)) ++first;
-    if (anyone("asking who tracks weights", backward.wants(0))) {
+    if (on_any_rank("asking who tracks weights", backward.wants(0))) {
       const Array sums = weights_gradient(backward.dy);
       if (backward.wants(0))
         result[0] = copy_to(astype(sums, backward.spec(0).dtype), backward.context(0));
     }
     if (!bags::passes_table_gradients(local)) return result;
-    if (!anyone("asking who tracks tables", first < backward.inputs())) return result;
-    const std::vector<bags::Taught> calls = give_back(backward.dy);
+    if (!on_any_rank("asking who tracks tables", first < backward.inputs())) return result;
+    const std::vector<bags::CallGradient> calls = send_gradients(backward.dy);
     const bags::BagGradients gradients(local, calls);
     for (index_t i = first; i < backward.inputs(); ++i) {
       if (backward.wants(i)) result[i] = bags::table_gradient(local, i - 1, calls, gradients);
@@ -54,20 +54,20 @@ class Call final : public Operation {
   }
 
   // Returns what this process answered in each minibatch, with its gradient.
-  std::vector<bags::Taught> give_back(const Array& dy) const {
-    const Routed& routed = input_->routed;
+  std::vector<bags::CallGradient> send_gradients(const Array& dy) const {
+    const Routing& routing = input_->routing;
     const Array scaled = as_summed(dy);
-    std::vector<bags::Taught> calls;
-    for (const Errand& errand : routed.errands) {
-      calls.push_back(
-          {&served_[calls.size()], errand.give_back(*model_->local, *communicator(),
-                                                    replies_gradient(routed, errand, scaled))});
+    std::vector<bags::CallGradient> calls;
+    for (const Exchange& exchange : routing.exchanges) {
+      calls.push_back({&served_[calls.size()],
+                       exchange.backward_all_to_all(*model_->local, *communicator(),
+                                                    replies_gradient(routing, exchange, scaled))});
     }
     return calls;
   }
 
  private:
-  bool anyone(const char* step, bool own) const {
+  bool on_any_rank(const char* step, bool own) const {
     return communicator()->agree(cat(step, " of batch ", input_->number), own);
   }
 
@@ -88,7 +88,7 @@ class Call final : public Operation {
     }
     if (layout.config.pooling == Pooling::mean || layout.config.pooling == Pooling::sqrtn) {
       if (values.overlaps(dy)) values = copy_of(values);
-      divide_bags(values, layout, input_->routed.batch);
+      divide_bags(values, layout, input_->routing.batch);
     }
     return values;
   }
@@ -96,14 +96,14 @@ class Call final : public Operation {
   // It fetches the rows themselves, since the lookup got only their sums.
   Array weights_gradient(const Array& dy) const {
     const Layout& layout = model_->layout;
-    const bags::Batch& batch = input_->routed.batch;
-    const Routed routed(layout, *communicator(), batch, Pieces::of_rows, model_->limits);
+    const bags::Batch& batch = input_->routing.batch;
+    const Routing routing(layout, *communicator(), batch, Partials::of_rows, model_->limits);
     const Array scaled = as_summed(dy),
                 sums = Array::zeros({batch.ids.shape(), DType::float64}, Context{});
-    for (const Errand& errand : routed.errands) {
+    for (const Exchange& exchange : routing.exchanges) {
       bags::Batch now;
-      add_products(sums, layout, routed, errand, errand.fetch(*model_->local, *communicator(), now),
-                   scaled);
+      add_products(sums, layout, routing, exchange,
+                   exchange.forward_all_to_all(*model_->local, *communicator(), now), scaled);
       for (const bags::Run& run : now.runs) {
         if (now.versions[run.table] != served_[0].versions[run.table])
           bags::refuse_stale_table(run.table);
@@ -130,9 +130,9 @@ std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
   try {
     communicator->agree(
         cat("an update of bags ", name, " with the learning rate ", double{local->learning_rate}));
-    std::vector<bags::Taught> calls;
+    std::vector<bags::CallGradient> calls;
     for (const auto& [call, dy] : updates) {
-      for (const bags::Taught& own : static_cast<const Call&>(*call).give_back(dy))
+      for (const bags::CallGradient& own : static_cast<const Call&>(*call).send_gradients(dy))
         calls.push_back(own);
     }
     const bool splits_columns =

@@ -7,16 +7,16 @@ namespace widend::sharded {
 namespace {
 
 struct Size {
-  index_t entries = 0, pieces = 0;
+  index_t entries = 0, partials = 0;
 };
 
-// The requests to or from each process. One has all tables' rows, then their pieces' ends, then
-// their gains.
+// The requests to or from each process. One has all tables' rows, then their partials' ends, then
+// their weights.
 class Messages {
  public:
   struct Fields {
     index_t *rows, *ends;
-    std::byte* gains;
+    std::byte* weights;
     Size size;
   };
 
@@ -25,37 +25,37 @@ class Messages {
     const index_t tables = std::ssize(sizes) / ranks;
     for (index_t i = 0; i < std::ssize(sizes); ++i) {
       totals_[i / tables].entries += sizes[i].entries;
-      totals_[i / tables].pieces += sizes[i].pieces;
+      totals_[i / tables].partials += sizes[i].partials;
     }
-    parcels.starts = {0};
-    for (const auto& [entries, pieces] : totals_) {
-      parcels.starts.push_back(parcels.starts.back() + entries + pieces +
-                               ceil_div(entries * size_of(real), 8));
+    buffer.starts = {0};
+    for (const auto& [entries, partials] : totals_) {
+      buffer.starts.push_back(buffer.starts.back() + entries + partials +
+                              ceil_div(entries * size_of(real), 8));
       total.entries += entries;
-      total.pieces += pieces;
+      total.partials += partials;
     }
-    parcels.values = cpu::scratch({parcels.starts.back()}, DType::int64);
+    buffer.values = cpu::scratch({buffer.starts.back()}, DType::int64);
   }
 
   Fields of(index_t rank) const {
-    index_t* rows = parcels.values.writable<index_t>() + parcels.starts[rank];
+    index_t* rows = buffer.values.writable<index_t>() + buffer.starts[rank];
     const Size size = totals_[rank];
     return {rows, rows + size.entries,
-            reinterpret_cast<std::byte*>(rows + size.entries + size.pieces), size};
+            reinterpret_cast<std::byte*>(rows + size.entries + size.partials), size};
   }
 
-  MessageBuffer parcels;
+  MessageBuffer buffer;
   Size total;
 
  private:
   std::vector<Size> totals_;
 };
 
-MessageBuffer equal_parcels(std::vector<Size>& sizes, index_t ranks) {
-  MessageBuffer parcels{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
+MessageBuffer equal_splits(std::vector<Size>& sizes, index_t ranks) {
+  MessageBuffer buffer{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
   for (index_t rank = 0; rank <= ranks; ++rank)
-    parcels.starts.push_back(parcels.values.size() / ranks * rank);
-  return parcels;
+    buffer.starts.push_back(buffer.values.size() / ranks * rank);
+  return buffer;
 }
 
 void copy_shifted(index_t* to, const index_t* from, index_t count, index_t shift) {
@@ -65,22 +65,22 @@ void copy_shifted(index_t* to, const index_t* from, index_t count, index_t shift
 Messages packed(const Layout& layout, const std::vector<Route>& routes,
                 const std::vector<Size>& sizes, index_t minibatch) {
   Messages messages(sizes, layout.ranks, layout.real);
-  const index_t gain = size_of(layout.real);
+  const index_t weight_bytes = size_of(layout.real);
   for (index_t rank = 0; rank < layout.ranks; ++rank) {
     const Messages::Fields to = messages.of(rank);
     Size at;
     for (index_t t = 0; t < layout.tables(); ++t) {
       const Size size = sizes[rank * layout.tables() + t];
-      if (size.pieces == 0) continue;
+      if (size.partials == 0) continue;
       const Route& route = routes[t];
-      const index_t cell = minibatch * layout.parts(t) + layout.part_for(t, rank);
-      const index_t first = route.first_entry[cell];
+      const index_t bucket = minibatch * layout.parts(t) + layout.part_for(t, rank);
+      const index_t first = route.first_entry[bucket];
       std::copy_n(route.rows.data<index_t>() + first, size.entries, to.rows + at.entries);
-      std::copy_n(route.gains.data() + first * gain, size.entries * gain,
-                  to.gains + at.entries * gain);
-      copy_shifted(to.ends + at.pieces, route.ends.data<index_t>() + route.first_piece[cell],
-                   size.pieces, at.entries - first);
-      at = {at.entries + size.entries, at.pieces + size.pieces};
+      std::copy_n(route.weights.data() + first * weight_bytes, size.entries * weight_bytes,
+                  to.weights + at.entries * weight_bytes);
+      copy_shifted(to.ends + at.partials, route.ends.data<index_t>() + route.first_partial[bucket],
+                   size.partials, at.entries - first);
+      at = {at.entries + size.entries, at.partials + size.partials};
     }
   }
   return messages;
@@ -90,18 +90,19 @@ Messages packed(const Layout& layout, const std::vector<Route>& routes,
 bags::Batch unpacked(const Layout& layout, const Messages& messages) {
   bags::Batch batch{.is_flat = true,
                     .ids = cpu::scratch({messages.total.entries}, DType::int64),
-                    .offsets = cpu::scratch({messages.total.pieces + 1}, DType::int64),
+                    .offsets = cpu::scratch({messages.total.partials + 1}, DType::int64),
                     .weights = cpu::scratch({messages.total.entries}, layout.real)};
-  const index_t gain = size_of(layout.real);
+  const index_t weight_bytes = size_of(layout.real);
   index_t* offsets = batch.offsets.writable<index_t>();
   offsets[0] = 0;
   Size at;
   for (index_t rank = 0; rank < layout.ranks; ++rank) {
-    const auto [rows, ends, gains, size] = messages.of(rank);
+    const auto [rows, ends, weights, size] = messages.of(rank);
     std::copy_n(rows, size.entries, batch.ids.writable<index_t>() + at.entries);
-    std::copy_n(gains, size.entries * gain, batch.weights.writable() + at.entries * gain);
-    copy_shifted(offsets + 1 + at.pieces, ends, size.pieces, at.entries);
-    at = {at.entries + size.entries, at.pieces + size.pieces};
+    std::copy_n(weights, size.entries * weight_bytes,
+                batch.weights.writable() + at.entries * weight_bytes);
+    copy_shifted(offsets + 1 + at.partials, ends, size.partials, at.entries);
+    at = {at.entries + size.entries, at.partials + size.partials};
   }
   if (layout.config.context.type == DeviceType::cpu) return batch;
   for (Array* list : {&batch.ids, &batch.offsets, &batch.weights})
@@ -111,8 +112,8 @@ bags::Batch unpacked(const Layout& layout, const Messages& messages) {
 
 }  // namespace
 
-Errand::Errand(const Layout& layout, Communicator& communicator, const std::vector<Route>& routes,
-               index_t minibatch)
+Exchange::Exchange(const Layout& layout, Communicator& communicator,
+                   const std::vector<Route>& routes, index_t minibatch)
     : real_(layout.real) {
   const index_t tables = layout.tables();
   std::vector<Size> asked(layout.ranks * tables), wanted(asked.size());
@@ -121,53 +122,55 @@ Errand::Errand(const Layout& layout, Communicator& communicator, const std::vect
       const Route& route = routes[t];
       const TableSlice slice = layout.slice(t, rank);
       if (minibatch >= route.minibatches || slice.shape.rows == 0) continue;
-      const index_t cell = minibatch * layout.parts(t) + layout.part_for(t, rank);
-      const index_t first = route.first_piece[cell], pieces = route.first_piece[cell + 1] - first;
-      if (pieces == 0) continue;
-      asked[rank * tables + t] = {route.first_entry[cell + 1] - route.first_entry[cell], pieces};
-      legs.push_back({t, first, pieces, start, slice.shape.width, slice.origin.first_column});
-      start = checked_add(start, checked_mul(pieces, slice.shape.width));
+      const index_t bucket = minibatch * layout.parts(t) + layout.part_for(t, rank);
+      const index_t first = route.first_partial[bucket],
+                    partials = route.first_partial[bucket + 1] - first;
+      if (partials == 0) continue;
+      asked[rank * tables + t] = {route.first_entry[bucket + 1] - route.first_entry[bucket],
+                                  partials};
+      segments.push_back({t, first, partials, start, slice.shape.width, slice.origin.first_column});
+      start = checked_add(start, checked_mul(partials, slice.shape.width));
     }
     reply_starts_.push_back(start);
   }
-  communicator.all_to_all("announcing ids", equal_parcels(asked, layout.ranks),
-                          equal_parcels(wanted, layout.ranks));
+  communicator.all_to_all("announcing ids", equal_splits(asked, layout.ranks),
+                          equal_splits(wanted, layout.ranks));
   const Messages received(wanted, layout.ranks, real_);
-  communicator.all_to_all("sending ids", packed(layout, routes, asked, minibatch).parcels,
-                          received.parcels);
+  communicator.all_to_all("sending ids", packed(layout, routes, asked, minibatch).buffer,
+                          received.buffer);
 
   requests_ = unpacked(layout, received);
   Size at;
   for (index_t rank = 0, start = 0; rank < layout.ranks; ++rank) {
     for (index_t t = 0; t < tables; ++t) {
-      const auto [entries, pieces] = wanted[rank * tables + t];
-      if (pieces == 0) continue;
-      requests_.runs.push_back({t, at.entries, at.entries + entries, at.pieces, pieces});
-      at = {at.entries + entries, at.pieces + pieces};
+      const auto [entries, partials] = wanted[rank * tables + t];
+      if (partials == 0) continue;
+      requests_.runs.push_back({t, at.entries, at.entries + entries, at.partials, partials});
+      at = {at.entries + entries, at.partials + partials};
       start =
-          checked_add(start, checked_mul(pieces, layout.slice(t, communicator.rank).shape.width));
+          checked_add(start, checked_mul(partials, layout.slice(t, communicator.rank).shape.width));
     }
     answer_starts_.push_back(start);
   }
 }
 
-Array Errand::blank() const { return cpu::scratch({reply_starts_.back()}, real_); }
+Array Exchange::allocate_replies() const { return cpu::scratch({reply_starts_.back()}, real_); }
 
-Array Errand::blank_answers(const bags::Model& local) const {
+Array Exchange::allocate_answers(const bags::Model& local) const {
   return Array::uninitialized({answer_starts_.back()}, real_, local.config.context);
 }
 
-Array Errand::fetch(const bags::Model& local, Communicator& communicator,
-                    bags::Batch& served) const {
-  const Array answers = blank_answers(local), replies = blank();
+Array Exchange::forward_all_to_all(const bags::Model& local, Communicator& communicator,
+                                   bags::Batch& served) const {
+  const Array answers = allocate_answers(local), replies = allocate_replies();
   local.pool(answers, served = requests_);
   communicator.all_to_all("sending rows", {answers, answer_starts_}, {replies, reply_starts_});
   return replies;
 }
 
-Array Errand::give_back(const bags::Model& local, Communicator& communicator,
-                        const Array& gradient) const {
-  const Array answers = blank_answers(local);
+Array Exchange::backward_all_to_all(const bags::Model& local, Communicator& communicator,
+                                    const Array& gradient) const {
+  const Array answers = allocate_answers(local);
   communicator.all_to_all("sending gradients", {gradient, reply_starts_},
                           {answers, answer_starts_});
   return answers;

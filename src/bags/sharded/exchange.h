@@ -5,33 +5,34 @@
 
 namespace widend::sharded {
 
-// The pieces that one owner makes for one table, as rows of a matrix within the replies.
-struct Leg {
-  index_t table, first_piece, pieces;
+// The partials that one owner makes for one table, as rows of a matrix within the replies.
+struct Segment {
+  index_t table, first_partial, partials;
   index_t start, width;  // Of that matrix.
   index_t first_column;  // Of its columns in the table.
 };
 
-class Errand {
+class Exchange {
  public:
   // Sends the requests, and receives those of the other processes.
-  Errand(const Layout& layout, Communicator& communicator, const std::vector<Route>& routes,
-         index_t minibatch);
+  Exchange(const Layout& layout, Communicator& communicator, const std::vector<Route>& routes,
+           index_t minibatch);
 
   // Answers the requests, and returns the replies, on the CPU. `served` gets what an update needs.
-  Array fetch(const bags::Model& local, Communicator& communicator, bags::Batch& served) const;
+  Array forward_all_to_all(const bags::Model& local, Communicator& communicator,
+                           bags::Batch& served) const;
 
   // Sends the replies' gradient to the owners. Returns that of the answers given here.
-  Array give_back(const bags::Model& local, Communicator& communicator,
-                  const Array& gradient) const;
+  Array backward_all_to_all(const bags::Model& local, Communicator& communicator,
+                            const Array& gradient) const;
 
   // An array like the replies.
-  Array blank() const;
+  Array allocate_replies() const;
 
-  std::vector<Leg> legs;
+  std::vector<Segment> segments;
 
  private:
-  Array blank_answers(const bags::Model& local) const;
+  Array allocate_answers(const bags::Model& local) const;
 
   DType real_;
   bags::Batch requests_;

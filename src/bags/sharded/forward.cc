@@ -33,7 +33,9 @@ Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Communicator>
       name(communicator->sequence_number()),
       local(std::make_shared<bags::Model>(layout.local_config(communicator->rank), blank)) {
   if (limits.ids < 1 || limits.unique_ids < 1)
-    fail(ErrorKind::value, "a partition's limits must be at least 1");
+    fail(ErrorKind::value,
+         "the limits on ids and unique ids per partition must be at least 1, but are ", limits.ids,
+         " and ", limits.unique_ids);
 }
 
 std::shared_ptr<const Input> Model::route(const Array& indices, const Array& offsets,
@@ -45,22 +47,23 @@ std::shared_ptr<const Input> Model::route(const Array& indices, const Array& off
   bags::Batch batch =
       bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
   if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(config, batch, *bad);
-  const Pieces pieces = config.pooling == Pooling::none ? Pieces::of_rows : Pieces::of_bags;
+  const Partials partials = config.pooling == Pooling::none ? Partials::of_rows : Partials::of_bags;
   communicator->agree(cat("preprocessing for bags ", name));
   const index_t number = communicator->sequence_number();
-  Routed routed(layout, *communicator, std::move(batch), pieces, limits);
-  return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routed), weights});
+  Routing routing(layout, *communicator, std::move(batch), partials, limits);
+  return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routing), weights});
 }
 
-Array Model::look_up(const Routed& routed, const Shape& shape,
+Array Model::look_up(const Routing& routing, const Shape& shape,
                      std::vector<bags::Batch>& served) const {
   const Array sums = cpu::scratch(shape, layout.real);
-  const bool pooled = routed.pieces == Pieces::of_bags;
+  const bool pooled = routing.partials == Partials::of_bags;
   if (pooled || limits.drops) device_of(sums).zero(sums);
-  for (const Errand& errand : routed.errands) {
-    place_replies(sums, routed, errand, errand.fetch(*local, *communicator, served.emplace_back()));
+  for (const Exchange& exchange : routing.exchanges) {
+    scatter_replies(sums, routing, exchange,
+                    exchange.forward_all_to_all(*local, *communicator, served.emplace_back()));
   }
-  if (pooled && layout.config.pooling != Pooling::sum) divide_bags(sums, layout, routed.batch);
+  if (pooled && layout.config.pooling != Pooling::sum) divide_bags(sums, layout, routing.batch);
   const Array result = astype(sums, layout.config.dtype);
   return layout.config.context == result.context() ? result
                                                    : copy_to(result, layout.config.context);
@@ -69,15 +72,16 @@ Array Model::look_up(const Routed& routed, const Shape& shape,
 Array Model::forward(const std::shared_ptr<const Input>& input) {
   const PauseRecording pause;
   if (!input || input->model.get() != this)
-    fail(ErrorKind::value, "other bags preprocessed this batch");
+    fail(ErrorKind::value,
+         "other bags preprocessed this batch; call `preprocess` on the bags that look it up");
   communicator->agree(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ",
                           input->number));
-  const Routed& routed = input->routed;
-  const Shape shape = routed.pieces == Pieces::of_bags
-                          ? Shape{routed.batch.size, layout.columns.back()}
-                          : Shape{routed.batch.ids.size(), layout.config.tables[0].width};
+  const Routing& routing = input->routing;
+  const Shape shape = routing.partials == Partials::of_bags
+                          ? Shape{routing.batch.size, layout.columns.back()}
+                          : Shape{routing.batch.ids.size(), layout.config.tables[0].width};
   std::vector<bags::Batch> served;
-  const Array out = look_up(routed, shape, served);
+  const Array out = look_up(routing, shape, served);
   if (pause.was_recording) record(shared_from_this(), input, std::move(served), out);
   return out;
 }
@@ -95,14 +99,14 @@ Array Model::rows(index_t table, const Array& ids) const {
   if (const auto bad = find_bad_id(layout, batch))
     bags::refuse_id(layout.config, table, list, *bad);
   communicator->agree(cat("reading rows of bags ", name));
-  const Routed routed(layout, *communicator, std::move(batch), Pieces::of_rows, {});
+  const Routing routing(layout, *communicator, std::move(batch), Partials::of_rows, {});
   std::vector<bags::Batch> served;
-  return look_up(routed, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});
+  return look_up(routing, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});
 }
 
 }  // namespace sharded
 
-index_t RoutedBatch::minibatches() const { return std::ssize(input_->routed.errands); }
+index_t RoutedBatch::minibatches() const { return std::ssize(input_->routing.exchanges); }
 
 PartitionStats RoutedBatch::stats() const {
   const sharded::Layout& layout = input_->model->layout;
@@ -112,7 +116,7 @@ PartitionStats RoutedBatch::stats() const {
   const Shape each{layout.tables(), layout.ranks};
   const PartitionStats stats{zeros(each), zeros(each), zeros({each[0]}), zeros({each[0]})};
   for (index_t t = 0; t < layout.tables(); ++t) {
-    const sharded::Route& route = input_->routed.routes[t];
+    const sharded::Route& route = input_->routing.routes[t];
     stats.dropped.writable<index_t>()[t] = route.dropped;
     for (index_t rank = 0; rank < layout.ranks; ++rank) {
       if (layout.slice(t, rank).shape.rows == 0) continue;
@@ -128,7 +132,7 @@ PartitionStats RoutedBatch::stats() const {
 ShardedBags::ShardedBags(const BagsConfig& config, const std::vector<Placement>& placements,
                          PartitionLimits limits, std::shared_ptr<Communicator> communicator,
                          bool blank)
-    : model_(bags::named("ShardedEmbeddingBags", config.context, {}, [&] {
+    : model_(bags::with_call_scope("ShardedEmbeddingBags", config.context, {}, [&] {
         return std::make_shared<sharded::Model>(
             sharded::Layout(config, placements, communicator->count), limits, communicator, blank);
       })) {}
@@ -138,20 +142,20 @@ Bags ShardedBags::local() const { return Bags(model_->local); }
 RoutedBatch ShardedBags::route(const Array& indices, const Array& offsets,
                                const Array& weights) const {
   RoutedBatch batch;
-  batch.input_ = bags::named("ShardedEmbeddingBags.preprocess", Context{},
-                             std::array{indices, offsets, weights},
-                             [&] { return model_->route(indices, offsets, weights); });
+  batch.input_ = bags::with_call_scope("ShardedEmbeddingBags.preprocess", Context{},
+                                       std::array{indices, offsets, weights},
+                                       [&] { return model_->route(indices, offsets, weights); });
   return batch;
 }
 
 Array ShardedBags::forward(const RoutedBatch& batch) const {
-  return bags::named("ShardedEmbeddingBags", model_->layout.config.context, {},
-                     [&] { return model_->forward(batch.input_); });
+  return bags::with_call_scope("ShardedEmbeddingBags", model_->layout.config.context, {},
+                               [&] { return model_->forward(batch.input_); });
 }
 
 Array ShardedBags::rows(index_t table, const Array& ids) const {
-  return bags::named("ShardedEmbeddingBags.rows", model_->layout.config.context, {&ids, 1},
-                     [&] { return model_->rows(table, ids); });
+  return bags::with_call_scope("ShardedEmbeddingBags.rows", model_->layout.config.context,
+                               {&ids, 1}, [&] { return model_->rows(table, ids); });
 }
 
 }  // namespace widend

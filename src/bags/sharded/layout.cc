@@ -9,12 +9,14 @@ namespace widend {
 TableSlice slice_of(TableShape table, Placement placement, index_t rank, index_t ranks) {
   const auto [rows, width] = table;
   const TableSlice nothing{{0, width}, {}, width};
-  const index_t place = (rank - placement.first_rank + ranks) % ranks;
-  if (placement.split == Split::table) return place == 0 ? TableSlice{table, {}, width} : nothing;
+  const index_t position = (rank - placement.first_rank + ranks) % ranks;
+  if (placement.split == Split::table)
+    return position == 0 ? TableSlice{table, {}, width} : nothing;
   if (placement.split == Split::column) {
     const index_t each = width / ranks, wider = width % ranks;
-    const TableOrigin origin{.first_column = place * each + min(place, wider)};
-    return place < width ? TableSlice{{rows, each + (place < wider)}, origin, width} : nothing;
+    const TableOrigin origin{.first_column = position * each + min(position, wider)};
+    return position < width ? TableSlice{{rows, each + (position < wider)}, origin, width}
+                            : nothing;
   }
   if (rows == kGrowing) return {table, {}, width};  // It keeps the keys as they are.
   return {{rows / ranks + (rank < rows % ranks), width}, {rank, ranks}, width};
@@ -30,11 +32,13 @@ const BagsConfig& checked(const BagsConfig& config, const std::vector<Placement>
     fail(ErrorKind::value, "quantised tables cannot be sharded");
   }
   if (placements.size() != config.tables.size())
-    fail(ErrorKind::value, "each table needs a placement");
+    fail(ErrorKind::value, "there are ", config.tables.size(),
+         " tables, but sharding is given for ", placements.size());
   for (std::size_t t = 0; t < placements.size(); ++t) {
     const auto [split, first_rank] = placements[t];
     if (first_rank < 0 || first_rank >= ranks)
-      fail(ErrorKind::value, "there is no rank ", first_rank);
+      fail(ErrorKind::value, "table ", t, " is placed on rank ", first_rank, ", but there are ",
+           ranks, " ranks");
     // See RowBits.
     if (split == Split::column && config.tables[t].width > index_t{1} << 32) {
       fail(ErrorKind::value, "table ", t, " has over 2^32 columns, so shard it by row or by table");

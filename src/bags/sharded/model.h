@@ -1,7 +1,7 @@
 // What a ShardedBags handle points to.
 #pragma once
 
-#include "bags/sharded/pieces.h"
+#include "bags/sharded/partials.h"
 
 namespace widend::sharded {
 
@@ -11,8 +11,8 @@ class Model;
 struct Input {
   std::shared_ptr<const Model> model;
   index_t number;  // The same in all processes, as the model's is.
-  Routed routed;
-  Array weights;  // The caller's handle, only for its place on the tape.
+  Routing routing;
+  Array weights;  // The caller's handle, only for its node on the tape.
 };
 
 class Model final : public FusedOptimizer, public std::enable_shared_from_this<Model> {
@@ -35,7 +35,7 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
 
  private:
   // `served` gets what this process answered in each minibatch.
-  Array look_up(const Routed& routed, const Shape& shape, std::vector<bags::Batch>& served) const;
+  Array look_up(const Routing& routing, const Shape& shape, std::vector<bags::Batch>& served) const;
 };
 
 // Puts a lookup on the tape.

@@ -38,8 +38,8 @@ struct Unique {
   index_t row, part, last_entry;
 };
 struct Entry {
-  index_t unique, target, cell;
-  double gain;
+  index_t unique, target, bucket;
+  double weight;
 };
 
 // One table's ids. A hash table finds the repeats, so only a partition beyond its limits is sorted.
@@ -57,12 +57,12 @@ class Router {
         entries_(count),
         entry_of_(count) {}
 
-  Route run(Pieces pieces, const PartitionLimits& limits) {
+  Route run(Partials partials, const PartitionLimits& limits) {
     route_.ids = route_.unique_ids = std::vector<index_t>(parts_);
     number_ids();
     layout_.real == DType::float64 ? merge<double>() : merge<float>();
     cut(limits);
-    if (pieces == Pieces::of_rows) {
+    if (partials == Partials::of_rows) {
       list_rows();
     } else {
       layout_.real == DType::float64 ? list_bags<double>() : list_bags<float>();
@@ -71,7 +71,7 @@ class Router {
   }
 
  private:
-  index_t cells() const { return route_.minibatches * parts_; }
+  index_t buckets() const { return route_.minibatches * parts_; }
 
   // Calls visit(position) for each of the table's ids.
   template <class Visit>
@@ -127,7 +127,7 @@ class Router {
           const index_t is_new = unique.last_entry < first;
           const index_t own = unique.last_entry + is_new * (count - unique.last_entry);
           entries[count] = {*number, target, unique.part, 0};
-          entries[own].gain += weights ? weights[at] : 1;
+          entries[own].weight += weights ? weights[at] : 1;
           *number++ = unique.last_entry = own;
           ids[unique.part] += is_new;
           count += is_new;
@@ -144,10 +144,10 @@ class Router {
         std::ranges::max(route_.unique_ids) <= limits.unique_ids) {
       return;
     }
-    // First each id's number of entries, and then the place of its next one.
-    const List<index_t> places(unique_count_), order(unique_count_);
-    std::fill_n(places.data(), unique_count_, 0);
-    for (index_t e = 0; e < entry_count_; ++e) ++places[entries_[e].unique];
+    // First each id's number of entries, and then the position of its next one.
+    const List<index_t> positions(unique_count_), order(unique_count_);
+    std::fill_n(positions.data(), unique_count_, 0);
+    for (index_t e = 0; e < entry_count_; ++e) ++positions[entries_[e].unique];
     std::iota(order.data(), order.data() + unique_count_, 0);
     std::sort(order.data(), order.data() + unique_count_,
               [&](index_t a, index_t b) { return uniques_[a].row < uniques_[b].row; });
@@ -158,95 +158,96 @@ class Router {
     for (index_t i = 0; i < unique_count_; ++i) {
       Fill& fill = fills[uniques_[order[i]].part];
       if (fill.ids == most || fill.uniques == limits.unique_ids) fill = {fill.minibatch + 1};
-      const index_t total = fill.ids + places[order[i]], further = (total - 1) / most;
-      places[order[i]] = checked_mul(fill.minibatch, most) + fill.ids;
+      const index_t total = fill.ids + positions[order[i]], further = (total - 1) / most;
+      positions[order[i]] = checked_mul(fill.minibatch, most) + fill.ids;
       fill = {fill.minibatch + further, total - further * most, further ? 1 : fill.uniques + 1};
       if (!limits.drops) route_.minibatches = max(route_.minibatches, fill.minibatch + 1);
     }
     for (index_t e = 0; e < entry_count_; ++e) {
-      entries_[e].cell += places[entries_[e].unique]++ / most * parts_;
+      entries_[e].bucket += positions[entries_[e].unique]++ / most * parts_;
     }
-    for (index_t i = 0; i < count_; ++i) route_.dropped += entries_[entry_of_[i]].cell >= cells();
+    for (index_t i = 0; i < count_; ++i)
+      route_.dropped += entries_[entry_of_[i]].bucket >= buckets();
   }
 
-  void make_lists(const std::vector<index_t>& entries, const std::vector<index_t>& pieces) {
+  void make_lists(const std::vector<index_t>& entries, const std::vector<index_t>& partials) {
     route_.first_entry = starts_of(entries);
-    route_.first_piece = starts_of(pieces);
+    route_.first_partial = starts_of(partials);
     route_.rows = cpu::scratch({route_.first_entry.back()}, DType::int64);
-    route_.gains = cpu::scratch(route_.rows.shape(), layout_.real);
-    route_.ends = cpu::scratch({route_.first_piece.back()}, DType::int64);
+    route_.weights = cpu::scratch(route_.rows.shape(), layout_.real);
+    route_.ends = cpu::scratch({route_.first_partial.back()}, DType::int64);
   }
 
   template <class T>
   void list_bags() {
-    const index_t kept = cells();
-    std::vector<index_t> entries(kept), pieces(kept), last_target(kept, -1);
-    const auto opens_piece = [&](const Entry& entry) {
-      return std::exchange(last_target[entry.cell], entry.target) != entry.target;
+    const index_t kept = buckets();
+    std::vector<index_t> entries(kept), partials(kept), last_target(kept, -1);
+    const auto opens_partial = [&](const Entry& entry) {
+      return std::exchange(last_target[entry.bucket], entry.target) != entry.target;
     };
     for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
-      if (entry.cell >= kept) continue;
-      ++entries[entry.cell];
-      pieces[entry.cell] += opens_piece(entry);
+      if (entry.bucket >= kept) continue;
+      ++entries[entry.bucket];
+      partials[entry.bucket] += opens_partial(entry);
     }
-    make_lists(entries, pieces);
+    make_lists(entries, partials);
     route_.targets = cpu::scratch(route_.ends.shape(), DType::int64);
     index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>(),
             *targets = route_.targets.writable<index_t>();
-    T* gains = route_.gains.writable<T>();
+    T* weights = route_.weights.writable<T>();
     entries = route_.first_entry;
-    pieces = route_.first_piece;
+    partials = route_.first_partial;
     last_target.assign(kept, -1);
     for (const Entry& entry : std::span(entries_.data(), entry_count_)) {
-      if (entry.cell >= kept) continue;
-      const index_t at = entries[entry.cell]++,
-                    piece = (pieces[entry.cell] += opens_piece(entry)) - 1;
+      if (entry.bucket >= kept) continue;
+      const index_t at = entries[entry.bucket]++,
+                    partial = (partials[entry.bucket] += opens_partial(entry)) - 1;
       rows[at] = uniques_[entry.unique].row;
-      gains[at] = static_cast<T>(entry.gain);
-      ends[piece] = at + 1;
-      targets[piece] = entry.target;
+      weights[at] = static_cast<T>(entry.weight);
+      ends[partial] = at + 1;
+      targets[partial] = entry.target;
     }
   }
 
   // A row goes in the minibatch of its first entry.
   void list_rows() {
-    const index_t kept = cells();
-    const List<index_t> piece_of(unique_count_);
-    std::vector<index_t> pieces(kept);
+    const index_t kept = buckets();
+    const List<index_t> partial_of(unique_count_);
+    std::vector<index_t> partials(kept);
     const auto for_each_row = [&](const auto& visit) {
       for (index_t e = 0, next = 0; e < entry_count_; ++e) {
         if (entries_[e].unique != next) continue;
-        if (entries_[e].cell < kept) visit(next, entries_[e].cell);
+        if (entries_[e].bucket < kept) visit(next, entries_[e].bucket);
         ++next;
       }
     };
-    for_each_row([&](index_t, index_t cell) { ++pieces[cell]; });
-    make_lists(pieces, pieces);
+    for_each_row([&](index_t, index_t bucket) { ++partials[bucket]; });
+    make_lists(partials, partials);
     index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>();
     const index_t total = route_.rows.size();
     std::iota(ends, ends + total, 1);
-    broadcast_into(route_.gains, scalar_array(1, layout_.real, Context{}));
-    pieces = route_.first_piece;
-    for_each_row([&](index_t unique, index_t cell) {
-      rows[piece_of[unique] = pieces[cell]++] = uniques_[unique].row;
+    broadcast_into(route_.weights, scalar_array(1, layout_.real, Context{}));
+    partials = route_.first_partial;
+    for_each_row([&](index_t unique, index_t bucket) {
+      rows[partial_of[unique] = partials[bucket]++] = uniques_[unique].row;
     });
 
-    const auto for_each_use = [&](const auto& visit) {
+    const auto for_each_occurrence = [&](const auto& visit) {
       index_t seen = 0;
       for_each_position([&](index_t at) {
         const Entry& entry = entries_[entry_of_[seen++]];
-        if (entry.cell < kept) visit(piece_of[entry.unique], at);
+        if (entry.bucket < kept) visit(partial_of[entry.unique], at);
       });
     };
-    // Piece p is counted at p + 2, so that filling moves each start from p + 1 to its end.
+    // Partial p is counted at p + 2, so that filling moves each start from p + 1 to its end.
     const Array firsts = cpu::scratch({total + 2}, DType::int64);
     route_.first_target = firsts.rows(0, total + 1);
     route_.targets = cpu::scratch({count_ - route_.dropped}, DType::int64);
     index_t *first = firsts.writable<index_t>(), *targets = route_.targets.writable<index_t>();
     std::fill_n(first, total + 2, 0);
-    for_each_use([&](index_t piece, index_t) { ++first[piece + 2]; });
+    for_each_occurrence([&](index_t partial, index_t) { ++first[partial + 2]; });
     std::partial_sum(first, first + total + 2, first);
-    for_each_use([&](index_t piece, index_t at) { targets[first[piece + 1]++] = at; });
+    for_each_occurrence([&](index_t partial, index_t at) { targets[first[partial + 1]++] = at; });
   }
 
   const Layout& layout_;
@@ -255,7 +256,7 @@ class Router {
   const index_t parts_;
   const bool keeps_ids_;
   const index_t count_;
-  const List<Unique> uniques_;  // These two are in the order of their first use.
+  const List<Unique> uniques_;  // These two are in the order of their first occurrence.
   const List<Entry> entries_;
   const List<index_t> entry_of_;  // For each of the table's ids.
   index_t unique_count_ = 0, entry_count_ = 0;
@@ -264,7 +265,7 @@ class Router {
 
 }  // namespace
 
-std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Pieces pieces,
+std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Partials partials,
                               const PartitionLimits& limits) {
   std::vector<std::vector<index_t>> features(layout.tables());
   std::vector<index_t> counts(layout.tables());
@@ -276,7 +277,7 @@ std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Pieces p
   const index_t grain = grain_for(64 * (batch.ids.size() / layout.tables() + 1));
   parallel_for(layout.tables(), grain, [&](index_t t, index_t end) {
     for (; t < end; ++t) {
-      routes[t] = Router(layout, batch, t, std::move(features[t]), counts[t]).run(pieces, limits);
+      routes[t] = Router(layout, batch, t, std::move(features[t]), counts[t]).run(partials, limits);
     }
   });
   return routes;

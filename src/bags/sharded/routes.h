@@ -6,21 +6,21 @@
 
 namespace widend::sharded {
 
-// An owner is asked for pieces, each a weighted sum of its rows.
-enum class Pieces {
+// An owner is asked for partials, each a weighted sum of some of its rows.
+enum class Partials {
   of_bags,  // Its share of a bag. The target is where that bag starts in the pooled result.
   of_rows,  // One distinct row. The targets are the positions of the ids that name it.
 };
 
-// What one process asks for from one table. Cell (minibatch * parts + part) has a range of the
-// entries, and a range of the pieces.
+// What one process asks for from one table. Bucket (minibatch * parts + part) has a range of the
+// entries, and a range of the partials.
 struct Route {
   index_t minibatches = 1;
-  std::vector<index_t> first_entry, first_piece;
+  std::vector<index_t> first_entry, first_partial;
 
-  Array rows, gains;   // For each entry: the owner's row, and a weight of the real dtype.
-  Array ends;          // For each piece: where its entries end.
-  Array first_target;  // For each piece, and one more. No array if each has one target.
+  Array rows, weights;  // For each entry: the owner's row, and a weight of the real dtype.
+  Array ends;           // For each partial: where its entries end.
+  Array first_target;   // For each partial, and one more. No array if each has one target.
   Array targets;
 
   // For each part, before any cut.
@@ -29,7 +29,7 @@ struct Route {
 };
 
 // The batch is on the CPU, with int64 ids that are within their tables.
-std::vector<Route> routes_for(const Layout& layout, const bags::Batch& batch, Pieces pieces,
+std::vector<Route> routes_for(const Layout& layout, const bags::Batch& batch, Partials partials,
                               const PartitionLimits& limits);
 
 }  // namespace widend::sharded

@@ -18,7 +18,7 @@ void for_each_piece(index_t rows, index_t row_bytes, const Copy& copy) {
   });
 }
 
-// A row at a random place costs at least a cache line.
+// A row at a random address costs at least a cache line.
 index_t grain_for_rows(index_t row_bytes) { return grain_for(max(row_bytes, 64)); }
 
 }  // namespace

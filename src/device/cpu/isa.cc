@@ -51,7 +51,8 @@ std::vector<Choice> supported() {
   }
 #endif
   if (list.empty()) {
-    fail(ErrorKind::runtime, "this build is for another CPU; build without WIDEND_LOCAL_ISA");
+    fail(ErrorKind::runtime, "widend was built for an instruction set that this CPU lacks; ",
+         "build it again without WIDEND_LOCAL_ISA");
   }
   return list;
 }

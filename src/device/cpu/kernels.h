@@ -29,9 +29,9 @@ struct LineSource {
 // The most columns that a kernel sums at once: their accumulators stay in the first-level cache.
 inline constexpr index_t kSumColumns = 1024;
 
-// Sums of groups of rows, and where they go. Group g adds the source rows at
+// Sums of segments of rows, and where they go. Segment g adds the source rows at
 // positions[starts[g]:ends[g]] to the target's row rows[g], or replaces that row.
-struct GroupSums {
+struct SegmentSums {
   RowSource source;
   const index_t* positions;
   const index_t* starts;
@@ -84,7 +84,7 @@ struct Kernels {
   // Sets `sums` (in the wide dtype) to the sums of the `count` pieces from number `first`.
   void (*sum_lines)(void* sums, const LineSource& source, index_t first, index_t count);
 
-  void (*segment_sum)(const GroupSums& job);
+  void (*segment_sum)(const SegmentSums& job);
 
   // The address of each int32 or int64 id's row. Returns false, and gives an id row 0, if it is out
   // of range.

@@ -1,4 +1,4 @@
-// Asking for rows before they are needed: at random places, waiting for memory is the whole cost.
+// Prefetching rows: at random addresses, waiting for memory is the whole cost.
 #pragma once
 
 #include "widend/base.h"

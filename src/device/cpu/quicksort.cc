@@ -26,14 +26,14 @@ struct Strays {
     firsts.push_back(first);
     starts.push_back(starts.back() + last - first);
   }
-  // The place of stray `i`, and how many follow it without a gap.
+  // The position of stray `i`, and how many follow it without a gap.
   std::pair<index_t, index_t> run_from(index_t i) const {
     const index_t run = last_at_most(starts.data(), std::ssize(firsts), i);
     return {firsts[run] + i - starts[run], starts[run + 1] - i};
   }
 };
 
-// Each chunk is partitioned by itself, and the keys on the wrong side of the border change places.
+// Each chunk is partitioned by itself, and the keys on the wrong side of the border are swapped.
 template <class Key>
 index_t partition(Key* keys, index_t count, Key pivot) {
   const index_t chunk = min(ceil_div(count, thread_count()), index_t{1} << 22);

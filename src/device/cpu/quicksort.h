@@ -11,20 +11,20 @@ struct Unsorted {
   Key* keys;
   index_t count;
   Key low, high;
-  index_t patience;  // Splits left before sampled pivots are given up as unlucky.
+  index_t depth_limit;  // Splits left before sampled pivots are given up as unlucky.
 
   WIDEND_INLINE bool is_sorted() const { return count < 2 || low == high; }
 
   // Keys up to the pivot go left. Halving the bounds ends after 64 splits, whatever the keys.
   WIDEND_INLINE Key pivot(Key median) const {
-    if (patience <= 0) return (low >> 1) + (high >> 1) + (low & high & 1);
+    if (depth_limit <= 0) return (low >> 1) + (high >> 1) + (low & high & 1);
     return median < high ? median : high - 1;
   }
   WIDEND_INLINE Unsorted left(Key pivot, index_t size) const {
-    return {keys, size, low, pivot, patience - 1};
+    return {keys, size, low, pivot, depth_limit - 1};
   }
   WIDEND_INLINE Unsorted right(Key pivot, index_t left_size) const {
-    return {keys + left_size, count - left_size, pivot + 1, high, patience - 1};
+    return {keys + left_size, count - left_size, pivot + 1, high, depth_limit - 1};
   }
 };
 

@@ -71,17 +71,17 @@ class RadixSort {
     };
   }
 
-  template <class Digit, class Place>
+  template <class Digit, class Offset>
   static void scatter(Key* __restrict to, const Key* from, index_t count, Digit digit,
-                      Place* __restrict next) {
+                      Offset* __restrict next) {
     for (index_t i = 0; i < count; ++i) {
       const Key key = from[i];
       to[next[digit(key)]++] = key;
     }
   }
 
-  template <class Digit, class Place>
-  static void tally(Place* __restrict counts, const Key* keys, index_t count, Digit digit) {
+  template <class Digit, class Offset>
+  static void tally(Offset* __restrict counts, const Key* keys, index_t count, Digit digit) {
     for (index_t i = 0; i < count; ++i) ++counts[digit(keys[i])];
   }
 
@@ -99,19 +99,19 @@ class RadixSort {
     const index_t digits = index_t{1} << bits, stride = digits + 16;  // No shared cache lines.
     const index_t part = part_length(range.count), parts = ceil_div(range.count, part);
     const Key* from = buffers_[range.buffer] + range.first;
-    std::vector<index_t> places(parts * stride), starts{0};
+    std::vector<index_t> offsets(parts * stride), starts{0};
     parallel_for(range.count, part, [&](index_t first, index_t last) {
-      tally(&places[first / part * stride], from + first, last - first, digit);
+      tally(&offsets[first / part * stride], from + first, last - first, digit);
     });
     for (index_t d = 0, total = 0; d < digits; ++d) {
-      for (index_t p = 0; p < parts; ++p) total += std::exchange(places[p * stride + d], total);
+      for (index_t p = 0; p < parts; ++p) total += std::exchange(offsets[p * stride + d], total);
       if (total > starts.back()) starts.push_back(total);
     }
     if (starts.size() == 2)
       return split({range.first, range.count, rest, range.buffer, range.base});
     Key* to = buffers_[1 - range.buffer] + range.first;
     parallel_for(range.count, part, [&](index_t first, index_t last) {
-      scatter(to, from + first, last - first, digit, &places[first / part * stride]);
+      scatter(to, from + first, last - first, digit, &offsets[first / part * stride]);
     });
     for (index_t i = 1; i < std::ssize(starts); ++i) {
       split({range.first + starts[i - 1], starts[i] - starts[i - 1], rest, 1 - range.buffer,
@@ -135,16 +135,16 @@ class RadixSort {
         const int shift = low_bits_ + done, next = done + bits < range.bits ? shift + bits : shift;
         const std::array digits{digit_at(range.base, shift, bits),
                                 digit_at(range.base, next, bits)};
-        std::uint32_t places[2][1 << kFinishBits];
-        for (auto& counts : places) std::fill_n(counts, 1 << bits, 0);
+        std::uint32_t offsets[2][1 << kFinishBits];
+        for (auto& counts : offsets) std::fill_n(counts, 1 << bits, 0);
         for (const Key key : std::span(from, range.count)) {
-          ++places[0][digits[0](key)];
-          ++places[1][digits[1](key)];
+          ++offsets[0][digits[0](key)];
+          ++offsets[1][digits[1](key)];
         }
         for (int i = 0; i <= (next > shift); ++i) {
-          if (places[i][digits[i](*from)] == range.count) continue;
-          std::exclusive_scan(places[i], places[i] + (1 << bits), places[i], 0u);
-          scatter(to, from, range.count, digits[i], places[i]);
+          if (offsets[i][digits[i](*from)] == range.count) continue;
+          std::exclusive_scan(offsets[i], offsets[i] + (1 << bits), offsets[i], 0u);
+          scatter(to, from, range.count, digits[i], offsets[i]);
           std::swap(from, to);
         }
       }

@@ -1,4 +1,4 @@
-// Running an operator's own fold on the CPU.
+// Running an operator's own reduction on the CPU.
 #pragma once
 
 #include "device/cpu/map.h"
@@ -8,14 +8,14 @@
 
 namespace widend::cpu {
 
-// A task folds one piece of the axis for one tile of columns.
+// A task reduces one piece of the axis for one tile of columns.
 template <class T, class Reducer>
 struct ReduceTask : ReduceJob<T> {
   using Accumulator = typename Reducer::Accumulator;
   static constexpr index_t kTile = kMostColumns, kLanes = 64;
 
   Reducer reducer;
-  index_t tiles, first_place = 0;
+  index_t tiles, first_index = 0;
 
   WIDEND_INLINE void add(Accumulator* __restrict totals, const T* __restrict row,
                          index_t count) const {
@@ -28,7 +28,7 @@ struct ReduceTask : ReduceJob<T> {
     const index_t out_row = task / tiles, column = task % tiles * kTile;
     const index_t outer = out_row / this->pieces, first = out_row % this->pieces * this->piece;
     const index_t rows = min(this->piece, this->length - first);
-    const index_t place = first_place + outer * inner + column;
+    const index_t index = first_index + outer * inner + column;
     const T* in = this->in + (outer * this->length + first) * inner + column;
 
     // Narrow rows are taken several at a time, to fill the vectors.
@@ -36,7 +36,7 @@ struct ReduceTask : ReduceJob<T> {
     index_t width = columns;
     while (2 * width <= kLanes && 2 * width <= rows * inner && tiles == 1) width *= 2;
     alignas(64) Accumulator totals[kTile];
-    for (index_t c = 0; c < columns; ++c) totals[c] = reducer.start(place + c);
+    for (index_t c = 0; c < columns; ++c) totals[c] = reducer.start(index + c);
     for (index_t done = columns; done < width; done *= 2) {
       WIDEND_INDEPENDENT_ITERATIONS
       for (index_t c = 0; c < done; ++c) totals[done + c] = totals[c];
@@ -58,7 +58,7 @@ struct ReduceTask : ReduceJob<T> {
     using Result = Writer::Widest<decltype(reducer.result(totals[0]))>;
     Result results[kTile];
     for (index_t c = 0; c < columns; ++c) results[c] = cast<Result>(reducer.result(totals[c]));
-    convert_elements(this->out.dtype(), this->out.at(first_place + out_row * inner + column),
+    convert_elements(this->out.dtype(), this->out.at(first_index + out_row * inner + column),
                      kIsFloat<Result> ? DType::float64 : DType::int64, results, columns);
   }
 };

@@ -1,4 +1,5 @@
-// Grouping ids by row: a stable radix sort of keys that hold the row above the position.
+// Sorting ids into segments by row: a stable radix sort of keys that hold the row above the
+// position.
 #include <numeric>
 
 #include "device/cpu/cpu_device.h"
@@ -30,9 +31,9 @@ std::vector<index_t> part_starts(index_t items, index_t part, const Count& count
 }
 
 template <class Key>
-class Grouper {
+class SegmentSorter {
  public:
-  explicit Grouper(int position_bits) : position_bits_(position_bits) {}
+  explicit SegmentSorter(int position_bits) : position_bits_(position_bits) {}
 
   Segments run(const Lookup& lookup, index_t first_row, index_t last_row) {
     make_keys(lookup, first_row, last_row);
@@ -99,28 +100,28 @@ class Grouper {
       return total;
     });
     const index_t total = firsts.back();
-    const Segments groups{scratch({total}, DType::int64), scratch({total + 1}, DType::int64),
-                          scratch({count_}, DType::int64)};
-    index_t* rows = groups.rows.writable<index_t>();
-    index_t* starts = groups.starts.writable<index_t>();
-    index_t* positions = groups.positions.writable<index_t>();
+    const Segments segments{scratch({total}, DType::int64), scratch({total + 1}, DType::int64),
+                            scratch({count_}, DType::int64)};
+    index_t* rows = segments.rows.writable<index_t>();
+    index_t* starts = segments.starts.writable<index_t>();
+    index_t* positions = segments.positions.writable<index_t>();
     parallel_for(count_, part, [&](index_t first, index_t last) {
       const Key mask = (Key(1) << shift) - 1;
       for (index_t i = first; i < last; ++i) positions[i] = static_cast<index_t>(keys[i] & mask);
-      // Every key is written to the next group's place, which moves on only at a new row: a branch
+      // Every key is written to the next segment's slot, which moves on only at a new row: a branch
       // here would be mispredicted half the time on skewed ids.
       const index_t end = firsts[first / part + 1];
       index_t previous = first ? row_at(first - 1) : kNoRow;
-      for (index_t i = first, group = firsts[first / part]; group < end; ++i) {
+      for (index_t i = first, segment = firsts[first / part]; segment < end; ++i) {
         const index_t row = row_at(i);
-        rows[group] = row;
-        starts[group] = i;
-        group += row != previous;
+        rows[segment] = row;
+        starts[segment] = i;
+        segment += row != previous;
         previous = row;
       }
     });
     starts[total] = count_;
-    return groups;
+    return segments;
   }
 
   const int position_bits_;
@@ -135,8 +136,8 @@ Segments CpuDevice::group(const Lookup& lookup, index_t first, index_t last) {
   const int row_bits = bits_for(last - first);
   const int position_bits = bits_for(lookup.ids.size());
   return row_bits + position_bits <= 64
-             ? Grouper<std::uint64_t>(position_bits).run(lookup, first, last)
-             : Grouper<unsigned __int128>(position_bits).run(lookup, first, last);
+             ? SegmentSorter<std::uint64_t>(position_bits).run(lookup, first, last)
+             : SegmentSorter<unsigned __int128>(position_bits).run(lookup, first, last);
 }
 
 std::vector<index_t> CpuDevice::count_bands(const Lookup& lookup, index_t band) {

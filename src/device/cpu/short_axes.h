@@ -15,7 +15,7 @@ inline bool has_short_axes(index_t outer, index_t length, index_t inner) {
 }
 
 // Calls body(first, columns, matrix) with copies of (length, columns), where column c holds the
-// terms of place first + c of (outer, inner).
+// terms of element first + c of (outer, inner).
 void side_by_side(const void* data, const Shape& shape, index_t element_bytes,
                   FunctionRef<void(index_t, index_t, const void*)> body);
 

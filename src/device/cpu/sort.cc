@@ -74,8 +74,8 @@ class Sorter {
   index_t key_bytes() const { return positions_ ? 8 : sizeof(Key); }
   Key rank(const Line& line, index_t i) const { return Keys::rank(line.in[i * stride_]) ^ flip_; }
 
-  void write(const Line& line, index_t place, index_t position) const {
-    const index_t at = line.out + place * stride_;
+  void write(const Line& line, index_t rank, index_t position) const {
+    const index_t at = line.out + rank * stride_;
     if (values_) values_[at] = line.in[position * stride_];
     if (positions_) positions_.set(at, position);
   }
@@ -89,19 +89,19 @@ class Sorter {
     });
   }
 
-  // An element's place is the number of those that go before it.
+  // An element's rank is the number of those that go before it.
   void sort_tiny(const Line& line) const {
     Key keys[kTinyLine];
     index_t positions[kTinyLine];
     for (index_t i = 0; i < length_; ++i)
       keys[i] = positions_ ? rank(line, i) : Keys::encode(line.in[i * stride_]) ^ flip_;
     for (index_t i = 0; i < length_; ++i) {
-      index_t place = 0;
+      index_t rank = 0;
       for (index_t j = 0; j < min(length_, kTinyLine); ++j)
-        place += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
-      positions[place] = i;
+        rank += (keys[j] < keys[i]) | ((keys[j] == keys[i]) & (j < i));
+      positions[rank] = i;
     }
-    for (index_t place = 0; place < kept_; ++place) write(line, place, positions[place]);
+    for (index_t rank = 0; rank < kept_; ++rank) write(line, rank, positions[rank]);
   }
 
   void sort_values(const Line& line, Key* keys) const {

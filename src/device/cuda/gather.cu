@@ -38,7 +38,7 @@ struct GatherNarrow : GatherJob<Unit> {
     const long long own = lane() < rows ? this->source(first + lane()) : kNoRow;
     Unit* out = this->out + first * width;
 
-    // The lane's place advances by 32 units at a time, without a division.
+    // The lane's index advances by 32 units at a time, without a division.
     const int row_step = kWarpThreads / width, column_step = kWarpThreads % width;
     int row = lane() / width, column = lane() % width;
     for (int done = 0; done < rows * width; done += kWarpUnits) {

@@ -50,8 +50,8 @@ class Gpu final : public Device {
   void csr_positions(const Array& out, const SparseParts& csr, index_t columns) override;
   std::vector<index_t> count_bands(const Lookup& lookup, index_t band) override;
   Segments group(const Lookup& lookup, index_t first, index_t last) override;
-  void segment_sum(const Array& out, const Segments& groups, const Array& values) override;
-  void segment_add(const Array& table, const Segments& groups, const Array& values) override;
+  void segment_sum(const Array& out, const Segments& segments, const Array& values) override;
+  void segment_add(const Array& table, const Segments& segments, const Array& values) override;
   void weighted_segment_sum(const Array& out, const SparseParts& csr, const Array& table) override;
 
  private:

@@ -1,4 +1,4 @@
-// Running a fold on a GPU.
+// Running a reduction on a GPU.
 #pragma once
 
 #include "device/cuda/launch.h"
@@ -6,7 +6,7 @@
 
 namespace widend::cuda {
 
-// A team of `columns` x `splitters` threads folds one piece of the axis for one tile of columns.
+// A team of `columns` x `splitters` threads reduces one piece of the axis for one tile of columns.
 // Its threads read neighbouring elements, and a block holds as many teams as fit.
 template <class T, class Reducer>
 struct ReducePieces {

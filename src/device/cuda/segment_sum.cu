@@ -1,7 +1,7 @@
-// Summing each group's rows, without atomics: one thread owns a few columns of one group.
+// Summing each segment's rows, without atomics: one thread owns a few columns of one segment.
 // A popular id would keep its threads busy for long, so its positions are first summed in aligned
-// blocks of 32, those in blocks of 32 again, and so on. Any group then takes at most 62 terms from
-// each level, in an order that depends only on the ids.
+// blocks of 32, those in blocks of 32 again, and so on. Any segment then takes at most 62 terms
+// from each level, in an order that depends only on the ids.
 #include "device/cuda/launch.h"
 
 namespace widend::cuda {
@@ -24,7 +24,7 @@ struct SumTree {
   const index_t* positions;
   const index_t* starts;
   index_t count;
-  index_t groups;
+  index_t segments;
   index_t levels;
   Sums* partials;  // Level 1, then level 2, and so on; each is (blocks, width).
   index_t first_column = 0;
@@ -75,7 +75,7 @@ struct SumTree {
   }
 };
 
-// Fills one level's blocks, or rather those that lie within a single group: no other is read.
+// Fills one level's blocks, or rather those that lie within a single segment: no other is read.
 template <class Tree>
 struct SumBlocks : Tree {
   index_t level;
@@ -83,8 +83,8 @@ struct SumBlocks : Tree {
 
   __device__ void operator()(index_t i) const {
     const index_t block = i / this->width, column = i - block * this->width;
-    const index_t group = last_at_most(this->starts, this->groups, block * span);
-    if (this->starts[group + 1] < (block + 1) * span) return;
+    const index_t segment = last_at_most(this->starts, this->segments, block * span);
+    if (this->starts[segment + 1] < (block + 1) * span) return;
     typename Tree::Sums sums{};
     this->add(sums, level - 1, block * kFan, (block + 1) * kFan, column);
     this->level_start(level)[i] = sums;
@@ -92,29 +92,30 @@ struct SumBlocks : Tree {
 };
 
 template <class T, int kCount>
-struct SumGroups : SumTree<T, kCount> {
+struct SumSegments : SumTree<T, kCount> {
   using Tree = SumTree<T, kCount>;
 
   void* target;
   index_t target_rows;
   bool wide;
-  const index_t* rows;  // If null, group g replaces row g.
+  const index_t* rows;  // If null, segment g replaces row g.
 
-  template <class Place>
-  __device__ __forceinline__ void finish(Place* place, typename Tree::Sums& sums) const {
-    Place result;
-    if (rows) Tree::add(sums, Place(*place));
+  template <class Destination>
+  __device__ __forceinline__ void finish(Destination* destination,
+                                         typename Tree::Sums& sums) const {
+    Destination result;
+    if (rows) Tree::add(sums, Destination(*destination));
     WIDEND_UNROLL
     for (int k = 0; k < kCount; ++k) {
       result.item[k] = cast<std::remove_reference_t<decltype(result.item[0])>>(sums.item[k]);
     }
-    *place = result;
+    *destination = result;
   }
 
   __device__ void operator()(index_t i) const {
-    const index_t group = i / this->width, column = i - group * this->width;
+    const index_t segment = i / this->width, column = i - segment * this->width;
     typename Tree::Sums sums{};
-    index_t first = this->starts[group], last = this->starts[group + 1];
+    index_t first = this->starts[segment], last = this->starts[segment + 1];
     WIDEND_DO_NOT_UNROLL
     for (index_t level = 0; first < last; ++level) {
       // The whole blocks in the middle are left to the next level.
@@ -126,8 +127,8 @@ struct SumGroups : SumTree<T, kCount> {
       first = up;
       last = down;
     }
-    const index_t at =
-        this->column_start(column, target_rows) + (rows ? rows[group] : group) * this->row_packs;
+    const index_t at = this->column_start(column, target_rows) +
+                       (rows ? rows[segment] : segment) * this->row_packs;
     if (wide) {
       finish(static_cast<typename Tree::Sums*>(target) + at, sums);
     } else {
@@ -138,12 +139,12 @@ struct SumGroups : SumTree<T, kCount> {
 
 // `target` and `values` are (outer, rows, columns).
 template <class T, int kCount>
-void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, const Segments& groups,
-                   const Array& values) {
+void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows,
+                   const Segments& segments, const Array& values) {
   using Tree = SumTree<T, kCount>;
   using Sums = typename Tree::Sums;
-  const index_t count = groups.positions.size(), row_packs = values.shape()[2] / kCount;
-  const index_t longest = count - groups.rows.size() + 1;
+  const index_t count = segments.positions.size(), row_packs = values.shape()[2] / kCount;
+  const index_t longest = count - segments.rows.size() + 1;
   index_t levels = 1, blocks = 0;
   for (index_t span = kFan; span <= longest; span *= kFan, ++levels) blocks += count / span;
 
@@ -155,10 +156,10 @@ void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, con
   Tree tree{values.data<typename Tree::Values>(),
             values.shape()[1],
             row_packs,
-            groups.positions.data<index_t>(),
-            groups.starts.data<index_t>(),
+            segments.positions.data<index_t>(),
+            segments.starts.data<index_t>(),
             count,
-            groups.rows.size(),
+            segments.rows.size(),
             levels,
             partials.writable<Sums>()};
   for (; tree.first_column < columns; tree.first_column += most) {
@@ -166,37 +167,37 @@ void sum_with_tree(const Gpu& gpu, const Array& target, const index_t* rows, con
     for (index_t level = 1, span = kFan; level < levels; ++level, span *= kFan) {
       launch(gpu, count / span * tree.width, SumBlocks<Tree>{tree, level, span});
     }
-    launch(gpu, tree.groups * tree.width,
-           SumGroups<T, kCount>{tree, target.writable(), target.shape()[1],
-                                target.dtype() != values.dtype(), rows});
+    launch(gpu, tree.segments * tree.width,
+           SumSegments<T, kCount>{tree, target.writable(), target.shape()[1],
+                                  target.dtype() != values.dtype(), rows});
   }
 }
 
-void sum_into(const Gpu& gpu, const Array& target, const index_t* rows, const Segments& groups,
+void sum_into(const Gpu& gpu, const Array& target, const index_t* rows, const Segments& segments,
               const Array& values) {
-  if (values.size() == 0 || groups.rows.size() == 0) return;
+  if (values.size() == 0 || segments.rows.size() == 0) return;
   with_type(values.dtype(), [&]<class T>() {
     // 16 bytes at a time, but no more sums than fit in registers.
     constexpr int kCount = sizeof(T) == 1 ? 8 : 16 / sizeof(T);
     const index_t alignment =
         common_alignment(values.shape()[2] * sizeof(T), values.data(), target.data());
     if (alignment >= kCount * index_t{sizeof(T)}) {
-      sum_with_tree<T, kCount>(gpu, target, rows, groups, values);
+      sum_with_tree<T, kCount>(gpu, target, rows, segments, values);
     } else {
-      sum_with_tree<T, 1>(gpu, target, rows, groups, values);
+      sum_with_tree<T, 1>(gpu, target, rows, segments, values);
     }
   });
 }
 
 }  // namespace
 
-void Gpu::segment_sum(const Array& out, const Segments& groups, const Array& values) {
-  sum_into(*this, out.reshaped(Shape{1} + out.shape()), nullptr, groups,
+void Gpu::segment_sum(const Array& out, const Segments& segments, const Array& values) {
+  sum_into(*this, out.reshaped(Shape{1} + out.shape()), nullptr, segments,
            values.reshaped(Shape{1} + values.shape()));
 }
 
-void Gpu::segment_add(const Array& table, const Segments& groups, const Array& values) {
-  sum_into(*this, table, groups.rows.data<index_t>(), groups, values);
+void Gpu::segment_add(const Array& table, const Segments& segments, const Array& values) {
+  sum_into(*this, table, segments.rows.data<index_t>(), segments, values);
 }
 
 }  // namespace widend::cuda

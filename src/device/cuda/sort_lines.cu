@@ -54,9 +54,9 @@ struct WriteSorted {
   index_t kept;
 
   __device__ void operator()(index_t i) const {
-    const index_t line = i / kept, place = i % kept;
-    const index_t position = elements[line * lines.length + place] - line * lines.length;
-    const index_t at = lines.offset(line, place, kept);
+    const index_t line = i / kept, rank = i % kept;
+    const index_t position = elements[line * lines.length + rank] - line * lines.length;
+    const index_t at = lines.offset(line, rank, kept);
     if (values) values[at] = in[lines.offset(line, position, lines.length)];
     if (positions) positions.set(at, position);
   }

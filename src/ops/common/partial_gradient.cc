@@ -41,7 +41,7 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
     const Shape table = shape.around(axis);
     add_rows(dense.reshaped(table), lookup, dy.reshaped({table[0], lookup.ids.size(), table[2]}));
   };
-  // Ids are sorted 2^23 at a time. More need wide sums of a band, and long groups wide pieces.
+  // Ids are sorted 2^23 at a time. More need wide sums of a band, and long segments wide pieces.
   const index_t ids = lookup.ids.size(), width = shape.slice(axis + 1).size();
   gradient.scratch_bytes = 64 * min(ids, 1 << 23) + (ids >> 23 ? 256 * kMiB : 0) + dy.size() / 64;
   gradient.runs = dy.size() / max(width, 1);
@@ -55,11 +55,11 @@ Array written_rows_gradient(const Lookup& lookup, const Array& dy) {
   const index_t count = lookup.ids.size();
   const Shape shape{count, dy.shape()[1]};
   if (shape.size() == 0) return blank_like(dy, shape);
-  const Segments groups = device_of(dy).group(lookup, 0, lookup.rule.extent);
-  if (groups.rows.size() == count) return rows_of(dy, lookup).reshaped(shape);
+  const Segments segments = device_of(dy).group(lookup, 0, lookup.rule.extent);
+  if (segments.rows.size() == count) return rows_of(dy, lookup).reshaped(shape);
   const Array gradient = zeros_like(dy, shape);
-  put_rows(gradient, {last_positions(groups), {.extent = count}},
-           rows_of(dy, {groups.rows, {.extent = dy.shape()[0]}}));
+  put_rows(gradient, {last_positions(segments), {.extent = count}},
+           rows_of(dy, {segments.rows, {.extent = dy.shape()[0]}}));
   return gradient;
 }
 

@@ -22,9 +22,9 @@ void add_to_crowded_band(const Array& band, index_t first_row, const Lookup& loo
   const Array sums = copy_of(band, wide_dtype(band.dtype()));
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
     const index_t last = min(first + kChunkIds, lookup.ids.size());
-    const Segments groups =
+    const Segments segments =
         device.group(lookup.part(first, last), first_row, first_row + band.shape()[0]);
-    device.segment_add(as_table(sums), groups, as_table(values.rows(first, last)));
+    device.segment_add(as_table(sums), segments, as_table(values.rows(first, last)));
   }
   device.convert(band, sums);
 }
@@ -65,11 +65,11 @@ void add_sorted_rows(const Array& table, const Array& rows, const Array& values)
 
 SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
   Device& device = device_of(matrix);
-  const Segments groups = device.group(lookup, 0, lookup.rows());
-  const Array sums = Array::uninitialized({groups.rows.size(), matrix.shape()[1]}, matrix.dtype(),
+  const Segments segments = device.group(lookup, 0, lookup.rows());
+  const Array sums = Array::uninitialized({segments.rows.size(), matrix.shape()[1]}, matrix.dtype(),
                                           matrix.context());
-  device.segment_sum(sums, groups, matrix);
-  return {sums, groups.rows, {}};
+  device.segment_sum(sums, segments, matrix);
+  return {sums, segments.rows, {}};
 }
 
 // Sorts, although each term's rows ascend: a merge would save at most a fifth of the sort's time,
@@ -90,15 +90,16 @@ SparseParts sum_in_chunks(const Lookup& lookup, const Array& matrix) {
   index_t settled = 0, waiting = 0;
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
     const index_t last = min(first + kChunkIds, lookup.ids.size());
-    const Segments groups = device.group(lookup.part(first, last), 0, lookup.rows());
+    const Segments segments = device.group(lookup.part(first, last), 0, lookup.rows());
     const Array wide = Array::zeros(
-        {{groups.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
-    device.segment_add(as_table(wide),
-                       {iota(groups.rows.size(), wide.context()), groups.starts, groups.positions},
-                       as_table(matrix.rows(first, last)));
-    sums.push_back({wide, groups.rows, {}});
+        {{segments.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
+    device.segment_add(
+        as_table(wide),
+        {iota(segments.rows.size(), wide.context()), segments.starts, segments.positions},
+        as_table(matrix.rows(first, last)));
+    sums.push_back({wide, segments.rows, {}});
     // Merging only when the new sums outgrow the old keeps the total work linear.
-    waiting += groups.rows.size();
+    waiting += segments.rows.size();
     if (waiting > settled + kChunkIds || last == lookup.ids.size()) {
       sums = {merged(sums, lookup.rows())};
       settled = sums[0].indices.size();

@@ -45,7 +45,7 @@ Array dense_sums(const Array& a, const Array& b, index_t terms_per_row) {
   return sums;
 }
 
-// Lists every term, and sorts them by their places.
+// Lists every term, and sorts them by their positions.
 Array sorted_sums(const Array& a, const Array& b) {
   const SparseParts left = a.parts();
   const SparseParts terms = csr_rows(b, {left.indices, {.extent = b.shape()[0]}}).parts();
@@ -69,14 +69,14 @@ PackedCsr packed_csr(const Array& csr, bool transposed) {
   const SparseParts parts = csr.parts();
   const Array rows = rows_of_entries(parts);
   const index_t extent = csr.shape()[transposed];
-  const Segments groups =
+  const Segments segments =
       device_of(csr).group({transposed ? parts.indices : rows, {.extent = extent}}, 0, extent);
-  const Lookup order{groups.positions, {.extent = parts.values.size()}};
+  const Lookup order{segments.positions, {.extent = parts.values.size()}};
   const SparseParts packed =
-      transposed ? SparseParts{rows_of(parts.values, order), rows_of(rows, order), groups.starts}
-                 : SparseParts{parts.values, parts.indices, groups.starts};
-  return {groups.rows,
-          Array::sparse(SType::csr, {groups.rows.size(), csr.shape()[!transposed]}, packed)};
+      transposed ? SparseParts{rows_of(parts.values, order), rows_of(rows, order), segments.starts}
+                 : SparseParts{parts.values, parts.indices, segments.starts};
+  return {segments.rows,
+          Array::sparse(SType::csr, {segments.rows.size(), csr.shape()[!transposed]}, packed)};
 }
 
 Array unpacked_rows(const PackedCsr& packed, const Array& ids, index_t extent) {

@@ -131,7 +131,7 @@ inline unsigned __ballot_sync(unsigned mask, int vote) {
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 // Only integers: the back end must not use floating-point atomics.
-inline void atomicAdd(unsigned long long* place, unsigned long long value) { *place += value; }
-inline void atomicMin(unsigned long long* place, unsigned long long value) {
-  if (value < *place) *place = value;
+inline void atomicAdd(unsigned long long* address, unsigned long long value) { *address += value; }
+inline void atomicMin(unsigned long long* address, unsigned long long value) {
+  if (value < *address) *address = value;
 }

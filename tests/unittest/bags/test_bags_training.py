@@ -95,8 +95,8 @@ def test_any_layout(data):
 @pytest.mark.parametrize("weighted", [False, True])
 def test_rows_with_few_uses_and_with_thousands(weighted):
     rng = np.random.default_rng(4)
-    uses = np.repeat(np.arange(9), [1, 255, 256, 257, 2, 512, 3000, 513, 7])
-    ids = np.concatenate([rng.permutation(uses), rng.permutation(8 - uses)])
+    occurrences = np.repeat(np.arange(9), [1, 255, 256, 257, 2, 512, 3000, 513, 7])
+    ids = np.concatenate([rng.permutation(occurrences), rng.permutation(8 - occurrences)])
     offsets = np.linspace(0, len(ids), 41).astype(int)
     twins = Twins([(9, 5), (9, 18)], optimizer="adagrad", dtype="float64")
     twins.step(rng, Batch(ids, offsets, rng.normal(size=len(ids)) if weighted else None), 1e-11)
@@ -256,7 +256,7 @@ def test_the_gradient_of_an_empty_bag_does_not_matter(pooling):
 
 
 @pytest.mark.parametrize(
-    "arguments, start, gradient, uses",
+    "arguments, start, gradient, occurrences",
     [
         ({}, 0, 3e38, 2),
         ({}, -3e38, 1e38, 1),
@@ -274,10 +274,12 @@ def test_the_gradient_of_an_empty_bag_does_not_matter(pooling):
         ({"optimizer": "rowwise_adagrad", "max_norm": 1}, 1e20, 1, 1),
     ],
 )
-def test_a_finite_gradient_that_would_overflow_changes_nothing(arguments, start, gradient, uses):
+def test_a_finite_gradient_that_would_overflow_changes_nothing(
+    arguments, start, gradient, occurrences
+):
     bags = EmbeddingBags([(3, 2)], **{"learning_rate": 1, **arguments})
     bags.weights[0][2] = start
-    batch = [0, *[2] * uses], [0, 1, 1 + uses]
+    batch = [0, *[2] * occurrences], [0, 1, 1 + occurrences]
     refuses_whole(bags, "row 2 of table 0 .* the gradient reaches", batch, [[1, 1], [gradient] * 2])
 
 

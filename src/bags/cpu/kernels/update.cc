@@ -7,7 +7,7 @@ namespace widend::cpu::WIDEND_ISA {
 namespace {
 
 // How much of a row is prefetched. The hardware is slow to follow a row that is also written.
-constexpr index_t kAskedBytes = 4 * kKiB;
+constexpr index_t kPrefetchedBytes = 4 * kKiB;
 
 // What an optimizer sees of a row. See bags/common/optimizers.h.
 template <class T, bool kMomentum, bool kSquares>
@@ -107,52 +107,52 @@ struct Row {
   }
 };
 
-// The uses of one table, in their sorted order. Kernels::segment_sum keeps its sums in memory, to
-// serve every dtype and width with one loop, and takes about twice as long.
+// The occurrences of one table, in their sorted order. Kernels::segment_sum keeps its sums in
+// memory, to serve every dtype and width with one loop, and takes about twice as long.
 template <class T>
 struct Terms {
-  WIDEND_INLINE Terms(const SortedUses& uses, index_t width, index_t end)
-      : sources(uses.sources),
-        scales(static_cast<const T*>(uses.scales)),
-        gradients(static_cast<const T*>(uses.gradients)),
+  WIDEND_INLINE Terms(const SortedOccurrences& occurrences, index_t width, index_t end)
+      : sources(occurrences.sources),
+        scales(static_cast<const T*>(occurrences.scales)),
+        gradients(static_cast<const T*>(occurrences.gradients)),
         width(width),
         last(end - 1) {}
 
-  WIDEND_INLINE const T* row(index_t use) const { return gradients + sources[use]; }
-  WIDEND_INLINE const std::byte* later_row(index_t use) const {
-    return reinterpret_cast<const std::byte*>(row(min(use + 8, last)));
+  WIDEND_INLINE const T* row(index_t occurrence) const { return gradients + sources[occurrence]; }
+  WIDEND_INLINE const std::byte* later_row(index_t occurrence) const {
+    return reinterpret_cast<const std::byte*>(row(min(occurrence + 8, last)));
   }
 
-  // Writes the sum of uses [first, end), after `pieces` earlier sums that lie `width` apart.
+  // Writes the sum of occurrences [first, end), after `pieces` earlier sums that lie `width` apart.
   template <class To>
   [[gnu::noinline, gnu::flatten]] void sum(To* out, index_t first, index_t end,
                                            const double* partials, index_t pieces) const {
     const auto tile = [&]<index_t kLanes, index_t kVectors>(index_t column, index_t columns) {
-      const auto place = [=](index_t k) {
+      const auto column_of = [=](index_t k) {
         return column + (k < kVectors - 1 ? k * kLanes : columns - kLanes);
       };
       Lanes<double, kLanes> sums[kVectors] = {};
       const auto add = [&](const auto* term, auto scaled) {
         WIDEND_UNROLL
         for (index_t k = 0; k < kVectors; ++k)
-          sums[k] += scaled(load_as_doubles<kLanes>(term + place(k)));
+          sums[k] += scaled(load_as_doubles<kLanes>(term + column_of(k)));
       };
       const auto plain = [](auto x) { return x; };
       for (index_t piece = 0; piece < pieces; ++piece) add(partials + piece * width, plain);
-      for (index_t use = first; use < end; ++use) {
-        const std::byte* later = later_row(use) + column * sizeof(T);
+      for (index_t occurrence = first; occurrence < end; ++occurrence) {
+        const std::byte* later = later_row(occurrence) + column * sizeof(T);
         WIDEND_UNROLL
         for (index_t at = 0; at < kLanes * kVectors * index_t{sizeof(T)}; at += kLine)
           prefetch(later + at);
-        scales ? add(row(use), [&](auto x) { return double{scales[use]} * x; })
-               : add(row(use), plain);
+        scales ? add(row(occurrence), [&](auto x) { return double{scales[occurrence]} * x; })
+               : add(row(occurrence), plain);
       }
       WIDEND_UNROLL
       for (index_t k = 0; k < kVectors; ++k) {
         if constexpr (kLanes == 1) {
-          out[place(k)] = static_cast<To>(sums[k]);
+          out[column_of(k)] = static_cast<To>(sums[k]);
         } else {
-          store(out + place(k), __builtin_convertvector(sums[k], Vector<To, kLanes>));
+          store(out + column_of(k), __builtin_convertvector(sums[k], Vector<To, kLanes>));
         }
       }
     };
@@ -194,7 +194,7 @@ template <class T>
                             : copy;
 }
 
-[[gnu::noinline]] void lower(index_t* number, index_t to) {
+[[gnu::noinline]] void atomic_min(index_t* number, index_t to) {
   for (index_t known = __atomic_load_n(number, __ATOMIC_RELAXED); to < known;) {
     if (__atomic_compare_exchange_n(number, &known, to, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
       return;
@@ -203,43 +203,49 @@ template <class T>
 
 // Dry runs are rare, so optimizers with the same state share one copy of this.
 template <class Updated, class T>
-[[gnu::noinline, gnu::flatten]] bool check_overflow(Updated row, Rates<T> rates, DType dtype) {
+[[gnu::noinline, gnu::flatten]] bool check_overflow(Updated row, Hyperparameters<T> rates,
+                                                    DType dtype) {
   return has_overflowed(row, rates, dtype);
 }
 
 template <class Optimizer, class T>
-[[gnu::flatten]] void update(const GroupRun& run) {
+[[gnu::flatten]] void update(const SegmentRun& run) {
   using Updated = Row<T, Optimizer::kMomentum == Per::column, Optimizer::kSquares == Per::column>;
   const UpdateJob& job = *run.job;
   const UpdatedTable table = *run.table;
-  const SortedUses uses = job.uses;
-  const Rates<T> rates = std::get<Rates<T>>(job.rates);
-  const Terms<T> terms(uses, table.width, table.last_use);
+  const SortedOccurrences occurrences = job.occurrences;
+  const Hyperparameters<T> rates = std::get<Hyperparameters<T>>(job.rates);
+  const Terms<T> terms(occurrences, table.width, table.last_occurrence);
   const DType dtype = job.dtype;
-  const bool is_rehearsal = job.is_rehearsal;
-  const index_t skipped_uses = is_rehearsal && job.overflowing_group ? table.safe_uses : 0;
+  const bool is_dry_run = job.is_dry_run;
+  const index_t skipped_occurrences =
+      is_dry_run && job.overflowing_segment ? table.safe_occurrences : 0;
   const bool half = sizeof(T) == 4 && is_half(dtype);
   const index_t width = table.width, last = run.last;
   const index_t row_bytes = width * size_of(dtype), state_bytes = width * sizeof(T);
   T* const gradient = reinterpret_cast<T*>(run.scratch);
   T* const widened = reinterpret_cast<T*>(run.scratch + round_up(width, 8));
 
-  const auto ask_for = [&](index_t group) {
-    const index_t row = uses.rows[min(group, last - 1)] - table.first_row;
-    prefetch_row(table.weights + row * row_bytes, row_bytes, kAskedBytes);
-    if (Updated::kHasM) prefetch_row(table.momentum + row * state_bytes, state_bytes, kAskedBytes);
-    if (Updated::kHasV) prefetch_row(table.squares + row * state_bytes, state_bytes, kAskedBytes);
+  const auto prefetch_segment = [&](index_t segment) {
+    const index_t row = occurrences.rows[min(segment, last - 1)] - table.first_row;
+    prefetch_row(table.weights + row * row_bytes, row_bytes, kPrefetchedBytes);
+    if (Updated::kHasM)
+      prefetch_row(table.momentum + row * state_bytes, state_bytes, kPrefetchedBytes);
+    if (Updated::kHasV)
+      prefetch_row(table.squares + row * state_bytes, state_bytes, kPrefetchedBytes);
     if (Optimizer::kSquares == Per::row) prefetch(table.squares + row * sizeof(T));
   };
   const index_t ahead = min(32, rows_ahead(row_bytes));
-  for (index_t i = 0; i < ahead; ++i) ask_for(run.first + i);
+  for (index_t i = 0; i < ahead; ++i) prefetch_segment(run.first + i);
 
-  for (index_t group = run.first; group < last; ++group) {
-    const index_t start = uses.starts[group], end = uses.starts[group + 1];
-    if (end - start <= skipped_uses) continue;
-    ask_for(group + ahead);
-    const index_t row = uses.rows[group] - table.first_row;
-    const auto key = [&] { return uses.keys ? uses.keys[uses.positions[start]] : row; };
+  for (index_t segment = run.first; segment < last; ++segment) {
+    const index_t start = occurrences.starts[segment], end = occurrences.starts[segment + 1];
+    if (end - start <= skipped_occurrences) continue;
+    prefetch_segment(segment + ahead);
+    const index_t row = occurrences.rows[segment] - table.first_row;
+    const auto key = [&] {
+      return occurrences.keys ? occurrences.keys[occurrences.positions[start]] : row;
+    };
     std::byte* stored = table.weights + row * row_bytes;
     Updated updated{half ? widened : reinterpret_cast<T*>(stored),
                     gradient,
@@ -247,9 +253,9 @@ template <class Optimizer, class T>
                     nullptr,
                     width,
                     table.whole_width,
-                    table.sums_of(group)};
+                    table.sums_of(segment)};
     if (end - start == 1) {
-      prefetch_row(terms.later_row(start), state_bytes, kAskedBytes);
+      prefetch_row(terms.later_row(start), state_bytes, kPrefetchedBytes);
       updated.gradient = terms.row(start);
       if (terms.scales) {
         scale_row(gradient, updated.gradient, terms.scales[start], width);
@@ -269,7 +275,7 @@ template <class Optimizer, class T>
     if (Updated::kHasM) updated.momentum = reinterpret_cast<T*>(table.momentum) + row * width;
     if (Updated::kHasV) updated.squares = squares + row * width;
     if (Optimizer::kSquares == Per::row) updated.v = squares[row];
-    if (is_rehearsal) [[unlikely]] {
+    if (is_dry_run) [[unlikely]] {
       updated.weights = copied(widened, updated.weights, width);
       updated.momentum = copied(widened + width, updated.momentum, width);
       updated.squares = copied(widened + 2 * width, updated.squares, width);
@@ -277,9 +283,9 @@ template <class Optimizer, class T>
 
     Optimizer::update(updated, rates);
 
-    if (is_rehearsal) [[unlikely]] {
-      if (job.overflowing_group && check_overflow(updated, rates, dtype)) {
-        return lower(job.overflowing_group, group);
+    if (is_dry_run) [[unlikely]] {
+      if (job.overflowing_segment && check_overflow(updated, rates, dtype)) {
+        return atomic_min(job.overflowing_segment, segment);
       }
       continue;
     }
@@ -298,22 +304,23 @@ template <class Optimizer, class T>
 
 void sum_piece(double* sums, const UpdateJob& job, const UpdatedTable& table, index_t start) {
   const index_t end = start + kPieceTerms;
-  job.dtype == DType::float64
-      ? Terms<double>(job.uses, table.width, table.last_use).sum(sums, start, end, nullptr, 0)
-      : Terms<float>(job.uses, table.width, table.last_use).sum(sums, start, end, nullptr, 0);
+  job.dtype == DType::float64 ? Terms<double>(job.occurrences, table.width, table.last_occurrence)
+                                    .sum(sums, start, end, nullptr, 0)
+                              : Terms<float>(job.occurrences, table.width, table.last_occurrence)
+                                    .sum(sums, start, end, nullptr, 0);
 }
 
-void sum_gradients(void* out, DType real, const SortedUses& uses, index_t width) {
+void sum_gradients(void* out, DType real, const SortedOccurrences& occurrences, index_t width) {
   const auto sum = [&]<class T>(T* rows) {
-    const Terms<T> terms(uses, width, uses.starts[uses.groups]);
-    for (index_t i = 0; i < uses.groups; ++i) {
-      terms.sum(rows + i * width, uses.starts[i], uses.starts[i + 1], nullptr, 0);
+    const Terms<T> terms(occurrences, width, occurrences.starts[occurrences.segments]);
+    for (index_t i = 0; i < occurrences.segments; ++i) {
+      terms.sum(rows + i * width, occurrences.starts[i], occurrences.starts[i + 1], nullptr, 0);
     }
   };
   real == DType::float64 ? sum(static_cast<double*>(out)) : sum(static_cast<float*>(out));
 }
 
-void update(const GroupRun& run) {
+void update(const SegmentRun& run) {
   with_optimizer(run.job->optimizer, [&]<class Optimizer>() {
     run.job->dtype == DType::float64 ? update<Optimizer, double>(run)
                                      : update<Optimizer, float>(run);

@@ -116,18 +116,18 @@ class LineWriter {
   std::byte* line_;
 };
 
-// Copies each row to place(i, bytes), which is called once for each i, in order.
-template <class Place>
+// Copies each row to destination(i, bytes), which is called once for each i, in order.
+template <class Destination>
 WIDEND_INLINE void gather_into(const std::byte* table, const index_t* rows, index_t count,
-                               index_t row_bytes, Place place) {
+                               index_t row_bytes, Destination destination) {
   with_piece(row_bytes, [=]<index_t kPiece, bool kExact>() {
     const index_t bytes = kExact ? kPiece : row_bytes;
     walk_rows(
         table, rows, count, bytes,
         [=](index_t i, const std::byte* row, const std::byte* later) {
-          copy_row<kPiece, kExact>(place(i, bytes), row, later, bytes);
+          copy_row<kPiece, kExact>(destination(i, bytes), row, later, bytes);
         },
-        [=](index_t i) { std::memset(place(i, bytes), 0, bytes); });
+        [=](index_t i) { std::memset(destination(i, bytes), 0, bytes); });
   });
 }
 

@@ -15,11 +15,11 @@ template <class Key>
 using Keys = Vector<Key, kLanes<Key>>;
 
 template <class V>
-WIDEND_INLINE V smaller(V a, V b) {
+WIDEND_INLINE V min_lanes(V a, V b) {
   return a < b ? a : b;
 }
 template <class V>
-WIDEND_INLINE V larger(V a, V b) {
+WIDEND_INLINE V max_lanes(V a, V b) {
   return a < b ? b : a;
 }
 
@@ -44,7 +44,7 @@ struct Network<Key, kCount, std::integer_sequence<int, kLane...>> {
       const int other = r ^ kMask % kCount;
       if (other < r) continue;
       const V partner = __builtin_shufflevector(v[other], v[other], (kLane ^ kAcross)...);
-      const V low = smaller(v[r], partner), high = larger(v[r], partner);
+      const V low = min_lanes(v[r], partner), high = max_lanes(v[r], partner);
       v[other] = __builtin_shufflevector(
           high, low, ((kLane ^ kAcross) + (((kLane ^ kAcross) & kUpper) ? kWidth : 0))...);
       v[r] = __builtin_shufflevector(low, high, (kLane + ((kLane & kUpper) ? kWidth : 0))...);
@@ -173,7 +173,7 @@ index_t partition(Key* keys, index_t count, Key pivot) {
 
 template <class Key>
 WIDEND_INLINE Key median(Key a, Key b, Key c) {
-  return larger(smaller(a, b), smaller(larger(a, b), c));
+  return max_lanes(min_lanes(a, b), min_lanes(max_lanes(a, b), c));
 }
 
 template <class Key>

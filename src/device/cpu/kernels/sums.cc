@@ -85,7 +85,7 @@ void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t c
   }
 }
 
-// Reading at four distant places at once keeps more of memory busy than one stream does.
+// Reading at four distant addresses at once keeps more of memory busy than one stream does.
 template <class T>
   requires(sizeof(T) > 1)
 void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t count) {
@@ -127,54 +127,54 @@ void sum_lines(Wide<T>* sums, const LineSource& source, index_t first, index_t c
 
 // kColumns is the number of columns if that is known, else 0.
 template <class T, class Target, index_t kColumns>
-void segment_sum(const GroupSums& job) {
+void segment_sum(const SegmentSums& job) {
   const index_t columns = kColumns ? kColumns : job.source.columns;
   const index_t row_bytes = columns * index_t{sizeof(T)};
   const index_t ahead = rows_ahead(row_bytes);
   const auto source = [&](index_t at) {
     return reinterpret_cast<const T*>(job.source.data) + job.positions[at] * job.source.stride;
   };
-  const auto target = [&](index_t group) {
-    return reinterpret_cast<Target*>(job.target) + job.rows[group] * job.target_stride;
+  const auto target = [&](index_t segment) {
+    return reinterpret_cast<Target*>(job.target) + job.rows[segment] * job.target_stride;
   };
 
-  // A second cursor runs through the same groups, `ahead` rows in front, and only prefetches.
-  index_t next_group = 0;
+  // A second cursor runs through the same segments, `ahead` rows in front, and only prefetches.
+  index_t next_segment = 0;
   index_t next = 0;
   index_t next_end = 0;
   const auto prefetch_next = [&] {
     if (next == next_end) {
-      if (next_group == job.count) return;
-      next = job.starts[next_group];
-      next_end = job.ends[next_group];
+      if (next_segment == job.count) return;
+      next = job.starts[next_segment];
+      next_end = job.ends[next_segment];
       if (!job.replace) {
-        prefetch_row(reinterpret_cast<std::byte*>(target(next_group)), columns * sizeof(Target));
+        prefetch_row(reinterpret_cast<std::byte*>(target(next_segment)), columns * sizeof(Target));
       }
-      ++next_group;
+      ++next_segment;
     }
     prefetch_row(reinterpret_cast<const std::byte*>(source(next++)), row_bytes);
   };
   for (index_t i = 0; i < ahead; ++i) prefetch_next();
 
   alignas(kLine) Wide<T> sums[kColumns ? kColumns : kSumColumns];
-  for (index_t group = 0; group < job.count; ++group) {
-    index_t at = job.starts[group];
+  for (index_t segment = 0; segment < job.count; ++segment) {
+    index_t at = job.starts[segment];
     if (job.replace) {
       prefetch_next();
       convert_run(sums, source(at++), columns);
     } else {
-      convert_run(sums, target(group), columns);
+      convert_run(sums, target(segment), columns);
     }
-    for (const index_t end = job.ends[group]; at < end; ++at) {
+    for (const index_t end = job.ends[segment]; at < end; ++at) {
       prefetch_next();
       add_row(sums, source(at), columns);
     }
-    convert_run(target(group), sums, columns);
+    convert_run(target(segment), sums, columns);
   }
 }
 
 template <class T, class Target>
-void segment_sum(const GroupSums& job) {
+void segment_sum(const SegmentSums& job) {
   job.source.columns == 1 ? segment_sum<T, Target, 1>(job) : segment_sum<T, Target, 0>(job);
 }
 
@@ -190,7 +190,7 @@ void sum_lines(void* sums, const LineSource& source, index_t first, index_t coun
             [&]<class T>() { sum_lines<T>(static_cast<Wide<T>*>(sums), source, first, count); });
 }
 
-void segment_sum(const GroupSums& job) {
+void segment_sum(const SegmentSums& job) {
   with_type(job.source.dtype, [&]<class T>() {
     using WideStored = std::conditional_t<kIsFloat<T>, double, std::int64_t>;
     job.target_dtype == job.source.dtype ? segment_sum<T, T>(job) : segment_sum<T, WideStored>(job);

@@ -29,19 +29,19 @@ template <class Reader, index_t kLanes, index_t kVectors>
   using Out = typename Reader::Out;
   using T = Compute<Out>;
   constexpr index_t kLines = ceil_div(kLanes * kVectors * Reader::kBits, 8 * kLine);
-  const auto place = [=](index_t k) {
+  const auto column_of = [=](index_t k) {
     return column + (k < kVectors - 1 ? k * kLanes : columns - kLanes);
   };
   const index_t width = job.width, first_byte = column * Reader::kBits / 8;
   const index_t last_byte = Reader::bytes_through(column + columns, width) - 1;
-  const auto ask_for = [=](const std::byte* row) {
+  const auto prefetch_tile = [=](const std::byte* row) {
     WIDEND_UNROLL
     for (index_t k = 0; k < kLines; ++k) prefetch(row + first_byte + k * kLine);
     prefetch(row + last_byte);
   };
   constexpr index_t kAhead = min(kRowLookahead, 128 / kLines);
   const std::byte* const* rows = job.rows;
-  for (index_t i = 0; first == 0 && i < kAhead; ++i) ask_for(rows[i]);
+  for (index_t i = 0; first == 0 && i < kAhead; ++i) prefetch_tile(rows[i]);
 
   const T* const weights = static_cast<const T*>(job.weights);
   const SegmentMode mode = job.mode;
@@ -55,11 +55,11 @@ template <class Reader, index_t kLanes, index_t kVectors>
     Lanes<T, kLanes> sums[kVectors] = {};
     const auto add = [&](auto weighted) {
       for (; i < end; ++i) {
-        ask_for(rows[i + kAhead]);
+        prefetch_tile(rows[i + kAhead]);
         const Reader row(rows[i], width);
         WIDEND_UNROLL
         for (index_t k = 0; k < kVectors; ++k)
-          sums[k] += weighted(row.template at<kLanes>(place(k)));
+          sums[k] += weighted(row.template at<kLanes>(column_of(k)));
       }
     };
     weights ? add([&](auto x) { return weights[i] * x; }) : add([](auto x) { return x; });
@@ -70,7 +70,7 @@ template <class Reader, index_t kLanes, index_t kVectors>
     }
     const auto write = [&]<class To>(To* tile) {
       WIDEND_UNROLL
-      for (index_t k = 0; k < kVectors; ++k) store_lanes(tile + (place(k) - column), sums[k]);
+      for (index_t k = 0; k < kVectors; ++k) store_lanes(tile + (column_of(k) - column), sums[k]);
     };
     if (!kIsHalf<Out> || job.unrounded) {
       write(reinterpret_cast<T*>(out) + column);
