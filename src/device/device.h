@@ -2,7 +2,6 @@
 // new device implements them and gets every operator.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -13,9 +12,6 @@
 #include "widend/strided_view.h"
 
 namespace widend {
-
-struct PoolJob;
-struct UpdateJob;
 
 // A stack of matrices, as (count, rows, columns), and whether to read them transposed.
 struct MatrixOperand {
@@ -128,24 +124,22 @@ class Device {
   // How many ids resolve into each consecutive band of `band` rows, a power of two.
   virtual std::vector<index_t> count_bands(const Lookup& lookup, index_t band) = 0;
 
-  // Groups the ids whose row is in [first, last), with rows counted from `first`. Its memory
+  // Sorts by row the ids whose row is in [first, last), with rows counted from `first`. Its memory
   // follows the number of those ids.
   virtual Segments group(const Lookup& lookup, index_t first, index_t last) = 0;
 
-  // The next two sum each group's rows of `values` in the wide dtype, and round once.
-  // out[g, :] = the sum for group g, for matrices of one dtype.
-  virtual void segment_sum(const Array& out, const Segments& groups, const Array& values) = 0;
+  // The next two sum each segment's rows of `values` in the wide dtype, and round once.
+  // out[g, :] = the sum for segment g, for matrices of one dtype.
+  virtual void segment_sum(const Array& out, const Segments& segments, const Array& values) = 0;
 
-  // table[o, groups.rows[g], :] += the sum for group g of values[o]. The table has the values'
+  // table[o, segments.rows[g], :] += the sum for segment g of values[o]. The table has the values'
   // dtype or the wide one.
-  virtual void segment_add(const Array& table, const Segments& groups, const Array& values) = 0;
+  virtual void segment_add(const Array& table, const Segments& segments, const Array& values) = 0;
 
-  // Pools bags into a matrix. Returns the first position whose id is outside its table, if any is.
-  virtual std::optional<index_t> pool(const Array& out, const PoolJob& job) = 0;
-
-  // Does all of a fused update that can be refused, and returns the part that changes the tables.
-  // What the job points to must live until that has run.
-  virtual std::function<void()> plan_update(const UpdateJob& job) = 0;
+  // out = csr x table, for a float table and int64 indices. The csr's values have the table's
+  // working dtype, in which the terms are added as device/weighted_sum.h says.
+  virtual void weighted_segment_sum(const Array& out, const SparseParts& csr,
+                                    const Array& table) = 0;
 };
 
 // Throws, saying why, if that device cannot be used.

@@ -11,12 +11,12 @@ namespace {
 // Drawn for each process, so that no set of keys is always slow. No result depends on it.
 const std::uint64_t salt = std::uint64_t{std::random_device()()} << 32 | std::random_device()();
 
-// A place in [0, count). Places keep their order when `count` changes.
-index_t place_of(index_t key, index_t count) {
+// An index in [0, count). Indices keep their order when `count` changes.
+index_t hash_index(index_t key, index_t count) {
   return static_cast<index_t>(static_cast<unsigned __int128>(scramble(key ^ salt)) * count >> 64);
 }
 
-// Keys are hashed a block at a time, and their buckets asked for well before they are read.
+// Keys are hashed a block at a time, and their buckets prefetched well before they are read.
 constexpr index_t kBlock = 1024, kAhead = 32;
 
 }  // namespace
@@ -42,7 +42,7 @@ struct alignas(kLine) KeyIndex::Bucket {
     return found - 1;
   }
 
-  void ask_for() const { prefetch(reinterpret_cast<const std::byte*>(this)); }
+  void prefetch() const { cpu::prefetch(reinterpret_cast<const std::byte*>(this)); }
 };
 
 void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
@@ -50,22 +50,22 @@ void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
   const Bucket* const all = buckets();
   const index_t capacity = capacity_;
   for (index_t first = 0; first < count; first += kBlock) {
-    index_t positions[kBlock], places[kBlock + kAhead], open = min(kBlock, count - first);
+    index_t positions[kBlock], probes[kBlock + kAhead], open = min(kBlock, count - first);
     for (index_t k = 0; k < open; ++k) {
       positions[k] = first + k;
-      places[k] = place_of(keys[first + k], capacity);
+      probes[k] = hash_index(keys[first + k], capacity);
     }
     // Each round reads one bucket for each key that is still open.
     while (open > 0) {
-      std::fill_n(places + open, kAhead, places[0]);
-      for (index_t k = 0; k < kAhead; ++k) all[places[k]].ask_for();
+      std::fill_n(probes + open, kAhead, probes[0]);
+      for (index_t k = 0; k < kAhead; ++k) all[probes[k]].prefetch();
       index_t left = 0;
       for (index_t k = 0; k < open; ++k) {
-        all[places[k + kAhead]].ask_for();
-        const Bucket& bucket = all[places[k]];
+        all[probes[k + kAhead]].prefetch();
+        const Bucket& bucket = all[probes[k]];
         const index_t i = positions[k], row = bucket.row_of(keys[i]);
         positions[left] = i;
-        places[left] = places[k] + 1 == capacity ? 0 : places[k] + 1;
+        probes[left] = probes[k] + 1 == capacity ? 0 : probes[k] + 1;
         left += (row == kNoRow) & bucket.is_full();
         rows[i] = row;
       }
@@ -79,9 +79,9 @@ inline bool KeyIndex::insert(index_t key, index_t row, index_t home) {
     Bucket& bucket = buckets()[at];
     if (bucket.row_of(key) != kNoRow) return false;
     if (bucket.is_full()) continue;
-    const index_t place = bucket.size();
-    bucket.keys[place] = key;
-    bucket.rows_after[place] = row + 1;
+    const index_t slot = bucket.size();
+    bucket.keys[slot] = key;
+    bucket.rows_after[slot] = row + 1;
     return true;
   }
 }
@@ -104,7 +104,7 @@ void KeyIndex::reserve(index_t count) {
     for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
       for (index_t i = 0, size = bucket.size(); i < size; ++i) {
         const index_t key = bucket.keys[i];
-        larger.insert(key, bucket.rows_after[i] - 1, place_of(key, larger.capacity_));
+        larger.insert(key, bucket.rows_after[i] - 1, hash_index(key, larger.capacity_));
       }
     }
     block_.drop_before(first * kLine);
@@ -119,10 +119,10 @@ index_t KeyIndex::add(std::span<const index_t> keys) {
   for (index_t first = 0; first < count; first += kBlock) {
     index_t homes[kBlock + kAhead] = {};
     const index_t length = min(kBlock, count - first);
-    for (index_t k = 0; k < length; ++k) homes[k] = place_of(keys[first + k], capacity_);
+    for (index_t k = 0; k < length; ++k) homes[k] = hash_index(keys[first + k], capacity_);
     for (index_t k = -kAhead; k < length; ++k) {
-      buckets()[homes[k + kAhead]].ask_for();
-      buckets()[next(homes[k + kAhead])].ask_for();
+      buckets()[homes[k + kAhead]].prefetch();
+      buckets()[next(homes[k + kAhead])].prefetch();
       if (k < 0) continue;
       if (!insert(keys[first + k], size_, homes[k])) return first + k;
       ++size_;
@@ -142,35 +142,46 @@ Array KeyIndex::keys() const {
   return list;
 }
 
+UniqueKeys::UniqueKeys(index_t count)
+    : slots_(scratch({checked_mul(count, 3) + 1}, DType::int64)),
+      keys_(scratch({count + 2}, DType::int64)) {
+  std::fill_n(slots_.writable<index_t>(), slots_.size(), -1);
+}
+
+// With skewed keys, whether one is new cannot be predicted, so this does not branch on it.
+void UniqueKeys::add(index_t* numbers, const index_t* keys, index_t count) {
+  // An empty slot names known[-1], which is given each key in turn, and so ends every search.
+  index_t *const slots = slots_.writable<index_t>(), *const known = keys_.writable<index_t>() + 1;
+  const index_t capacity = slots_.size();
+  index_t size = size_;
+  for (index_t i = 0; i < count; ++i) numbers[i] = hash_index(keys[i], capacity);
+  for (index_t i = 0; i < count; ++i) {
+    __builtin_prefetch(slots + numbers[min(i + 16, count - 1)]);
+    const index_t key = known[-1] = known[size] = keys[i];
+    index_t slot = numbers[i];
+    while (known[slots[slot]] != key) slot = slot + 1 == capacity ? 0 : slot + 1;
+    const index_t found = slots[slot], is_new = found >> 63;  // All ones, or zero.
+    numbers[i] = slots[slot] = found + (is_new & (size + 1));
+    size -= is_new;
+  }
+  size_ = size;
+}
+
 Array number_new_keys(index_t* rows, const index_t* keys, index_t length, index_t next) {
   const index_t missing = std::count(rows, rows + length, kNoRow);
-  const Array list = scratch({missing}, DType::int64);
-  if (missing == 0) return list;
-
-  // A table for this batch alone, whose entries are places in the list.
-  const index_t capacity = 3 * missing;
-  const Array table = scratch({capacity}, DType::int64);
-  index_t *places = table.writable<index_t>(), *added = list.writable<index_t>(), count = 0;
-  std::fill_n(places, capacity, kNoRow);
-  for (index_t block = 0; block < length; block += 128) {
-    index_t positions[128], homes[128], found = 0;
-    for (index_t i = block; i < min(length, block + 128); ++i) {
-      positions[found] = i;
-      found += rows[i] == kNoRow;
+  if (missing == 0) return scratch({0}, DType::int64);
+  UniqueKeys unique(missing);
+  for (index_t first = 0; first < length; first += kBlock) {
+    index_t positions[kBlock], wanted[kBlock], numbers[kBlock], count = 0;
+    for (index_t i = first; i < min(length, first + kBlock); ++i) {
+      positions[count] = i;
+      wanted[count] = keys[i];
+      count += rows[i] == kNoRow;
     }
-    for (index_t k = 0; k < found; ++k) {
-      homes[k] = place_of(keys[positions[k]], capacity);
-      prefetch(reinterpret_cast<std::byte*>(places + homes[k]));
-    }
-    for (index_t k = 0; k < found; ++k) {
-      const index_t key = keys[positions[k]];
-      index_t at = homes[k];
-      while (places[at] != kNoRow && added[places[at]] != key) at = at + 1 == capacity ? 0 : at + 1;
-      if (places[at] == kNoRow) added[places[at] = count++] = key;
-      rows[positions[k]] = next + places[at];
-    }
+    unique.add(numbers, wanted, count);
+    for (index_t k = 0; k < count; ++k) rows[positions[k]] = next + numbers[k];
   }
-  return list.rows(0, count);
+  return unique.list();
 }
 
 }  // namespace widend::cpu

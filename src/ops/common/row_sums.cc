@@ -22,9 +22,9 @@ void add_to_crowded_band(const Array& band, index_t first_row, const Lookup& loo
   const Array sums = copy_of(band, wide_dtype(band.dtype()));
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
     const index_t last = min(first + kChunkIds, lookup.ids.size());
-    const Segments groups =
+    const Segments segments =
         device.group(lookup.part(first, last), first_row, first_row + band.shape()[0]);
-    device.segment_add(as_table(sums), groups, as_table(values.rows(first, last)));
+    device.segment_add(as_table(sums), segments, as_table(values.rows(first, last)));
   }
   device.convert(band, sums);
 }
@@ -50,15 +50,30 @@ void add_rows_in_bands(const Array& matrix, const Lookup& lookup, const Array& v
   }
 }
 
-SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
-  Device& device = device_of(matrix);
-  const Segments groups = device.group(lookup, 0, lookup.rows());
-  const Array sums = Array::uninitialized({groups.rows.size(), matrix.shape()[1]}, matrix.dtype(),
-                                          matrix.context());
-  device.segment_sum(sums, groups, matrix);
-  return {sums, groups.rows, {}};
+// Each id is a segment of its own, so ranges of the ids round no row twice.
+void add_sorted_rows(const Array& table, const Array& rows, const Array& values) {
+  const Array numbers = iota(min(rows.size(), kChunkIds) + 1, rows.context());
+  for (index_t first = 0; first < rows.size(); first += kChunkIds) {
+    const index_t count = min(kChunkIds, rows.size() - first);
+    const Array positions = numbers.rows(0, count);
+    device_of(table).segment_add(table,
+                                 {rows.rows(first, first + count), numbers.rows(0, count + 1),
+                                  first == 0 ? positions : positions + first},
+                                 values);
+  }
 }
 
+SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
+  Device& device = device_of(matrix);
+  const Segments segments = device.group(lookup, 0, lookup.rows());
+  const Array sums = Array::uninitialized({segments.rows.size(), matrix.shape()[1]}, matrix.dtype(),
+                                          matrix.context());
+  device.segment_sum(sums, segments, matrix);
+  return {sums, segments.rows, {}};
+}
+
+// Sorts, although each term's rows ascend: a merge would save at most a fifth of the sort's time,
+// and need a kernel on each device.
 SparseParts merged(const std::vector<SparseParts>& terms, index_t extent) {
   std::vector<Array> rows, values;
   for (const SparseParts& term : terms) {
@@ -75,15 +90,16 @@ SparseParts sum_in_chunks(const Lookup& lookup, const Array& matrix) {
   index_t settled = 0, waiting = 0;
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
     const index_t last = min(first + kChunkIds, lookup.ids.size());
-    const Segments groups = device.group(lookup.part(first, last), 0, lookup.rows());
+    const Segments segments = device.group(lookup.part(first, last), 0, lookup.rows());
     const Array wide = Array::zeros(
-        {{groups.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
-    device.segment_add(as_table(wide),
-                       {iota(groups.rows.size(), wide.context()), groups.starts, groups.positions},
-                       as_table(matrix.rows(first, last)));
-    sums.push_back({wide, groups.rows, {}});
+        {{segments.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
+    device.segment_add(
+        as_table(wide),
+        {iota(segments.rows.size(), wide.context()), segments.starts, segments.positions},
+        as_table(matrix.rows(first, last)));
+    sums.push_back({wide, segments.rows, {}});
     // Merging only when the new sums outgrow the old keeps the total work linear.
-    waiting += groups.rows.size();
+    waiting += segments.rows.size();
     if (waiting > settled + kChunkIds || last == lookup.ids.size()) {
       sums = {merged(sums, lookup.rows())};
       settled = sums[0].indices.size();
@@ -103,6 +119,7 @@ Array row_sparse_of(const Shape& shape, const SparseParts& sums) {
 void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
   if (values.size() == 0 || table.size() == 0) return;
   if (is_complex(table.dtype())) return add_rows(as_reals(table), lookup, as_reals(values));
+  if (lookup.is_sorted_unique) return add_sorted_rows(table, lookup.ids, values);
   Device& device = device_of(table);
   if (lookup.ids.size() <= kChunkIds) {
     return device.segment_add(table, device.group(lookup, 0, lookup.rows()), values);
@@ -117,6 +134,7 @@ void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
 
 Array sum_rows(const Shape& shape, const Lookup& lookup, const Array& values) {
   const Array matrix = values.reshaped({lookup.ids.size(), shape.slice(1).size()});
+  if (lookup.is_sorted_unique) return row_sparse_of(shape, {copy_of(matrix), lookup.ids, {}});
   // One sort serves any number of ids, if it takes no more memory than their values do.
   const bool one_sort = lookup.ids.size() <= kChunkIds || matrix.bytes() / lookup.ids.size() >= 32;
   return row_sparse_of(shape, (one_sort ? sum_in_one_sort : sum_in_chunks)(lookup, matrix));
