@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,10 +22,19 @@ enum class SType { dense = 0, row_sparse = 1, csr = 2 };
 
 std::string_view to_text(SType stype);
 
+// All that inference knows about an array.
 struct Spec {
   Shape shape;
   DType dtype = DType::float32;
   SType stype = SType::dense;
+  // The value, if the caller wrote a number and not an array. Numbers rank lowest in promotion.
+  std::optional<Scalar> number = {};
+
+  index_t size() const { return shape.size(); }
+  bool is_dense() const { return stype == SType::dense; }
+
+  // Throws if no array can have this shape and dtype in this storage type.
+  void validate() const;
 };
 
 // Copies of a handle name the same array, so `const` protects the handle and not the elements.
@@ -71,6 +81,9 @@ class Array {
   // Another handle on the same elements, unknown to autograd.
   Array detached() const;
 
+  // Only for a new array of rank 0 that holds `value`: see Spec::number.
+  void mark_as_number(const Scalar& value) { state_->spec.number = value; }
+
   // Whether the two are exactly the same elements, and whether they have any in common.
   bool same_elements(const Array& other) const;
   bool overlaps(const Array& other) const;
@@ -80,7 +93,7 @@ class Array {
 
   bool is_read_only() const;
 
-  // Autograd's records of this array, and of its place among views. Use them only under the tape's
+  // Autograd's records of this array, and of its relation to views. Use them only under the tape's
   // lock.
   std::shared_ptr<Node>& node() const { return state_->node; }
   std::shared_ptr<ViewRecord>& view_record() const { return state_->view_record; }
@@ -148,6 +161,42 @@ struct SparseParts {
 
 using Arrays = std::span<const Array>;
 using ArrayList = std::vector<Array>;
+using SpecList = std::vector<Spec>;
+
+// A borrowed list of specs, or of the specs of some arrays, so that a call copies none of them.
+class Specs {
+ public:
+  Specs() = default;
+  Specs(Arrays arrays) : arrays_(arrays.data()), size_(arrays.size()) {}
+  Specs(const Spec* specs, std::size_t size) : specs_(specs), size_(size) {}
+  Specs(const SpecList& specs) : Specs(specs.data(), specs.size()) {}
+
+  std::size_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  const Spec& operator[](std::size_t i) const { return arrays_ ? arrays_[i].spec() : specs_[i]; }
+  const Spec& back() const { return (*this)[size_ - 1]; }
+
+  Specs subspan(std::size_t first, std::size_t count) const {
+    return arrays_ ? Specs(Arrays(arrays_ + first, count)) : Specs(specs_ + first, count);
+  }
+  Specs subspan(std::size_t first) const { return subspan(first, size_ - first); }
+
+  struct Iterator {
+    const Specs* list;
+    std::size_t position;
+
+    const Spec& operator*() const { return (*list)[position]; }
+    void operator++() { ++position; }
+    bool operator==(const Iterator&) const = default;
+  };
+  Iterator begin() const { return {this, 0}; }
+  Iterator end() const { return {this, size_}; }
+
+ private:
+  const Array* arrays_ = nullptr;
+  const Spec* specs_ = nullptr;
+  std::size_t size_ = 0;
+};
 
 // An array of rank 0. Throws if `dtype` cannot hold the value.
 Array scalar_array(const Scalar& value, DType dtype, Context context);

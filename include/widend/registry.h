@@ -64,9 +64,13 @@ enum class Promotion {
   sum,         // The same, or int64 in place of an integer.
 };
 
-// A number as an operand beside `other`, in a dtype that does not change its value. Throws if the
-// result would be of an integer dtype that cannot hold it.
+// A number as the second operand of `other`, in a dtype that does not change its value. Throws if
+// the result would be of an integer dtype that cannot hold it.
+Spec number_spec(Promotion rule, const Scalar& value, const Spec& other);
 Array number_operand(Promotion rule, const Scalar& value, const Array& other);
+
+// In an inferred shape, an extent that depends on the inputs' values.
+inline constexpr index_t kUnknownExtent = -1;
 
 // What an operator does with int16, uint16, uint32, uint64 and the 8-bit floats.
 enum class StorageDTypes { refused, taken, widened };
@@ -107,6 +111,8 @@ struct OpInfo {
   bool keeps_output = false;     // The gradient reads the output's values.
   bool redoes_halves = false;    // But it works a 16-bit output out again, so that is not kept.
   bool gives_view = false;       // The result may share the first input's elements.
+  bool shape_depends_on_values = false;  // Inference gives kUnknownExtent for some extents.
+  bool dtype_depends_on_values = false;  // The call may give int64 in place of the inferred dtype.
   SecondOrder second_order = SecondOrder::none;
   Promotion promotion = Promotion::none;
   StorageDTypes storage_dtypes = StorageDTypes::refused;
@@ -130,14 +136,28 @@ class Operation {
   // The context that a parameter asks for, if there is such a parameter.
   virtual std::optional<Context> context() const { return std::nullopt; }
 
-  // Returns the result. If `out` is an array it may be used for that, after being checked.
-  virtual Array run(Device&, Context, Arrays /*inputs*/, const Array& /*out*/) const { return {}; }
+  // The result's spec, for inputs as `run` gets them: dense and widened where `info` asks for that.
+  // It makes every check that needs no values. `out` may be null, and only supplies defaults.
+  virtual Spec infer(Specs /*inputs*/, const Spec* /*out*/) const { return {}; }
 
   // The same for an operator that gives a list.
-  virtual ArrayList run_many(Device&, Arrays /*inputs*/, Arrays /*outs*/) const { return {}; }
+  virtual SpecList infer_many(Specs /*inputs*/) const { return {}; }
 
-  // The result for inputs of which some are sparse, or no array if they have to be made dense.
-  virtual Array run_sparse(Arrays /*inputs*/) const { return {}; }
+  // The storage type that `run_sparse` gives for inputs of which some are sparse, or nothing if
+  // they have to be made dense.
+  virtual std::optional<SType> infer_storage(Specs /*inputs*/) const { return std::nullopt; }
+
+  // The checks that read elements, for inputs that inference has accepted.
+  virtual void check_values(Arrays /*inputs*/) const {}
+
+  // These three take the inferred specs, and return the results. `out` may be used for them.
+  virtual Array run(Device&, Context, const Spec&, Arrays /*inputs*/, const Array& /*out*/) const {
+    return {};
+  }
+  virtual ArrayList run_many(Device&, const SpecList&, Arrays /*inputs*/, Arrays /*outs*/) const {
+    return {};
+  }
+  virtual Array run_sparse(const Spec&, Arrays /*inputs*/) const { return {}; }
 
   // One gradient for each input; an empty one is zero.
   virtual std::vector<Gradient> gradient(const Backward& backward) const = 0;
@@ -158,6 +178,14 @@ const std::vector<const OpInfo*>& all_operators();
 
 // By its first name. Throws if there is none.
 const OpInfo& find_operator(std::string_view name);
+
+// The specs of the results that a call would give. It throws what the call would throw, unless that
+// depends on values or on where the arrays are. `outs` is empty or has one spec for each result.
+//
+// Arithmetic between a sparse array and a dense one of rank 0 stays sparse if it maps 0 to 0.
+// Unless that operand is a number, its value is not known here, and the result is taken to be
+// dense.
+SpecList infer(const Operation& operation, Specs inputs, Specs outs = {});
 
 // Checks and runs an operation, and puts it on the tape if this thread is recording.
 // The result goes into `out` if that is an array.

@@ -3,6 +3,20 @@
 #include "core/storage.h"
 
 namespace widend {
+
+void Spec::validate() const {
+  if (is_dense()) return void(size());
+  if (is_complex(dtype) || is_storage_dtype(dtype))
+    fail(ErrorKind::type, "a ", stype, " array cannot be ", dtype);
+  if (stype == SType::csr ? shape.rank() != 2 : shape.rank() < 1) {
+    fail(ErrorKind::value, "a ", stype, " array cannot have shape ", shape);
+  }
+  // A sparse array may have more than 2^63 elements, so its size is never taken whole.
+  if (std::ranges::any_of(shape, [](index_t extent) { return extent < 0; })) {
+    fail(ErrorKind::value, "the shape ", shape, " has a negative extent");
+  }
+}
+
 Array::Array(const Array& other) = default;
 Array& Array::operator=(const Array& other) = default;
 Array& Array::operator=(Array&& other) noexcept = default;

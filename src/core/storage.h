@@ -70,9 +70,6 @@ class Storage {
   };
   std::optional<FilePlace> in_file;
 
-  // It holds a number that the caller wrote, which has the least say in a result's dtype.
-  bool is_number = false;
-
   // If it holds a copy of one element of an array: that element, which its writes must reach.
   const Array* original = nullptr;
 

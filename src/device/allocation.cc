@@ -15,14 +15,8 @@ std::shared_ptr<Storage> allocate(const Shape& shape, DType dtype, Context conte
 }
 
 SparseParts no_stored_elements(const Spec& spec, Context context) {
+  spec.validate();
   const bool csr = spec.stype == SType::csr;
-  if (csr ? spec.shape.rank() != 2 : spec.shape.rank() < 1) {
-    fail(ErrorKind::value, "a ", spec.stype, " array cannot have shape ", spec.shape);
-  }
-  // A sparse array may have more than 2^63 elements, so its size is never taken whole.
-  if (std::ranges::any_of(spec.shape, [](index_t extent) { return extent < 0; })) {
-    fail(ErrorKind::value, "the shape ", spec.shape, " has a negative extent");
-  }
   return {
       Array::zeros({csr ? Shape{0} : Shape{0} + spec.shape.slice(1), spec.dtype}, context),
       Array::zeros({{0}, DType::int64}, context),
@@ -79,18 +73,21 @@ Array Array::adopt(void* data, const Shape& shape, DType dtype, Context context,
 }
 
 Array Array::sparse(SType stype, const Shape& shape, SparseParts parts) {
-  if (is_complex(parts.values.dtype()) || is_storage_dtype(parts.values.dtype()))
-    fail(ErrorKind::type, "a ", stype, " array cannot be ", parts.values.dtype());
   Array array;
   array.state_ =
       std::make_shared<State>(Spec{shape, parts.values.dtype(), stype}, parts.values.context());
+  array.spec().validate();
   array.state_->storage = array.state_->sparse =
       std::make_shared<SparseCell>(std::move(parts), shape.rank() ? shape[0] : 0);
   return array;
 }
 
 Array Array::detached() const {
-  if (is_dense()) return reshaped(shape());
+  if (is_dense()) {
+    const Array view = reshaped(shape());
+    view.state_->spec.number = spec().number;
+    return view;
+  }
   Array array;
   array.state_ = std::make_shared<State>(spec(), context());
   array.state_->storage = array.state_->sparse = state_->sparse;

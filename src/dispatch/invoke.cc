@@ -6,6 +6,7 @@
 #include "device/sparse_storage.h"
 #include "device/transfer.h"
 #include "dispatch/builtins.h"
+#include "dispatch/inference.h"
 #include "dispatch/masks.h"
 #include "dispatch/schema.h"
 
@@ -31,36 +32,6 @@ Context context_of_call(const Operation& operation, Arrays inputs, Arrays outs) 
   return context;
 }
 
-Arrays checked_count(const OpInfo& info, Arrays inputs) {
-  const index_t count = std::ssize(inputs), most = std::ssize(info.inputs);
-  const index_t least = most - std::ranges::count_if(info.inputs, &InputInfo::optional);
-  if (count < least || (count > most && !info.variadic)) {
-    fail(ErrorKind::type, "takes ", least, info.variadic || least < most ? " or more" : "",
-         " arrays, not ", count);
-  }
-  return inputs;
-}
-
-void check_dtypes(const OpInfo& info, Arrays inputs, Arrays outs) {
-  const auto is_refused = [&](DType dtype) {
-    return is_complex(dtype)
-               ? !info.takes_complex
-               : is_storage_dtype(dtype) && info.storage_dtypes == StorageDTypes::refused;
-  };
-  const auto refuse = [](DType dtype, std::string_view name) {
-    fail(ErrorKind::type, "`", name, "` is ", dtype,
-         is_complex(dtype)
-             ? ", but this operator works only with real numbers; see nd.real, nd.imag and nd.abs"
-             : ", in which this operator cannot compute; convert it with astype");
-  };
-  for (index_t i = 0; i < std::ssize(inputs); ++i) {
-    if (is_refused(inputs[i].dtype())) refuse(inputs[i].dtype(), info.input(i).name);
-  }
-  for (const Array& out : outs) {
-    if (is_refused(out.dtype())) refuse(out.dtype(), "out");
-  }
-}
-
 // The element of a larger array that `array` is a copy of, if its writes must reach there.
 const Array* original_of(const Array& array) {
   return array.is_dense() ? array.storage().original : nullptr;
@@ -75,24 +46,6 @@ void check_recordable(Arrays targets, bool fills) {
            "make a new array, or write under autograd.pause()");
     }
   }
-}
-
-bool needs_widening(const OpInfo& info, Arrays inputs) {
-  const auto is_stored = [](const Array& input) { return is_storage_dtype(input.dtype()); };
-  return info.storage_dtypes == StorageDTypes::widened && std::ranges::any_of(inputs, is_stored);
-}
-
-// As in PyTorch, an update in place may round a wider float to the array's own precision.
-bool rounds_in_place(const OpInfo& info, const Spec& spec, Arrays inputs, const Array& out) {
-  return info.elementwise && info.promotion != Promotion::none && is_float(spec.dtype) &&
-         is_float(out.dtype()) && out.is_dense() && inputs[0].same_elements(out);
-}
-
-bool has_unwanted_sparse(const OpInfo& info, Arrays inputs) {
-  for (index_t i = 0; i < std::ssize(inputs); ++i) {
-    if (!inputs[i].is_dense() && !info.input(i).sparse) return true;
-  }
-  return false;
 }
 
 // The inputs, with dense, wider or separate copies where the operator needs them.
@@ -124,7 +77,7 @@ class Invocation {
         info_(operation->info),
         name_(info_.label().data()),
         activity_(name_),
-        context_(context_of_call(*operation, checked_count(info_, inputs), outs)),
+        context_(context_of_call(*operation, inputs, outs)),
         span_(Phase::forward, name_, context_),
         inputs_(inputs),
         outs_(outs),
@@ -132,7 +85,6 @@ class Invocation {
         gives_mask_(gives_mask(info_, inputs)),
         sums_masks_(sums_masks(info_, inputs)),
         old_version_(gives_mask_ && !targets_.empty() ? targets_[0].version() : 0) {
-    check_dtypes(info_, inputs, outs);
     if (span_) {
       for (const Array& input : inputs) span_.add_input(input.spec());
     }
@@ -202,11 +154,8 @@ class Invocation {
  private:
   void deliver_all(Arrays results) const {
     if (outs_.empty()) return;
-    if (outs_.size() != results.size()) {
-      fail(ErrorKind::value, "there are ", results.size(), " results, but `out` has ", outs_.size(),
-           " arrays");
-    }
-    for (std::size_t i = 0; i < outs_.size(); ++i) check_out(results[i].spec(), outs_[i]);
+    // Inference may not have known these specs.
+    for (std::size_t i = 0; i < outs_.size(); ++i) check_out(results[i].spec(), outs_[i].spec());
     // One that cannot be written must be refused before any other is.
     for (std::size_t i = 0; outs_.size() > 1 && i < outs_.size(); ++i) {
       if (outs_[i].is_dense() && !outs_[i].same_elements(results[i])) outs_[i].writable();
@@ -245,16 +194,55 @@ class Invocation {
   std::optional<CriticalSection> writing_;
 };
 
+// As in PyTorch, an update in place may round a wider float to the array's own precision.
+bool rounds_in_place(const OpInfo& info, const Spec& result, Arrays inputs, const Array& out) {
+  return result.dtype != out.dtype() && info.elementwise && info.promotion != Promotion::none &&
+         is_float(result.dtype) && is_float(out.dtype()) && out.is_dense() &&
+         inputs[0].same_elements(out);
+}
+
+// A call can read the operand of rank 0 whose value decides whether a binary operator stays sparse.
+std::optional<SType> sparse_result(const Operation& operation, Arrays inputs) {
+  SpecList specs;
+  for (const Array& input : inputs) {
+    Spec& spec = specs.emplace_back(input.spec());
+    if (operation.info.elementwise && spec.shape.rank() == 0 && !spec.number &&
+        !is_complex(spec.dtype)) {
+      spec.number = element(input, 0);
+    }
+  }
+  return operation.infer_storage(specs);
+}
+
+Array run_inferred(const Operation& operation, const Invocation& call, const Spec& result,
+                   Arrays inputs, const Array& out) {
+  operation.check_values(inputs);
+  return operation.run(call.device(), call.context(), result, inputs, out);
+}
+
 Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
   const OpInfo& info = operation->info;
-  Invocation call(operation, inputs, {&out, out ? 1u : 0u});
-  const bool sparse = !info.composite && has_unwanted_sparse(info, inputs);
-  Array result = sparse ? operation->run_sparse(inputs) : Array();
-  if (!result) {
-    result =
-        sparse || info.mutates || needs_widening(info, inputs)
-            ? operation->run(call.device(), call.context(), converted_inputs(info, inputs), out)
-            : operation->run(call.device(), call.context(), inputs, out);
+  const Arrays outs(&out, out ? 1 : 0);
+  const Conversions conversions = check_signature(info, inputs, outs);
+  Invocation call(operation, inputs, outs);
+  Spec spec = infer_one(*operation, conversions, inputs, outs);
+  const bool sparse = conversions.densifies && !info.composite;
+  const std::optional<SType> stype = sparse ? sparse_result(*operation, inputs) : std::nullopt;
+  if (stype) spec.stype = *stype;
+  if (!spec.is_dense() && !info.shape_depends_on_values) spec.validate();
+  if (out) {
+    if (rounds_in_place(info, spec, inputs, out)) spec.dtype = out.dtype();
+    check_outs(info, {&spec, 1}, outs);
+  }
+  Array result;
+  if (stype) {
+    // An elementwise sparse form calls the operator on the stored values, and only those count.
+    if (!info.elementwise) operation->check_values(inputs);
+    result = operation->run_sparse(spec, inputs);
+  } else if (sparse || info.mutates || conversions.widens) {
+    result = run_inferred(*operation, call, spec, converted_inputs(info, inputs), out);
+  } else {
+    result = run_inferred(*operation, call, spec, inputs, out);
   }
   call.finish({&result, 1});
   if (out) result = out;
@@ -263,38 +251,24 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
 
 ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inputs, Arrays outs) {
   const OpInfo& info = operation->info;
+  const Conversions conversions = check_signature(info, inputs, outs);
   Invocation call(operation, inputs, outs);
-  const ArrayList results =
-      info.composite ? operation->run_many(call.device(), inputs, outs)
-                     : operation->run_many(call.device(), converted_inputs(info, inputs), outs);
+  const SpecList specs = infer_many(*operation, conversions, inputs);
+  check_outs(info, specs, outs);
+  const bool converts = !info.composite && (conversions.densifies || conversions.widens);
+  const ArrayList converted = converts ? converted_inputs(info, inputs) : ArrayList();
+  const Arrays used = converts ? Arrays(converted) : inputs;
+  operation->check_values(used);
+  const ArrayList results = operation->run_many(call.device(), specs, used, outs);
   call.finish(results);
   return outs.empty() ? results : ArrayList(outs.begin(), outs.end());
 }
 
-// The caller knows only the operator that it called, not those that this one called.
-[[noreturn]] void blame(const OpInfo& info, const Error& error) {
-  const std::string_view message = error.what();
-  const std::size_t start = error.names_operator ? message.find(": ") + 2 : 0;
-  throw Error(error.kind, std::string(message.substr(start))).within(info.label());
-}
-
 }  // namespace
-
-void check_out(const Spec& spec, const Array& out) {
-  if (out.shape() != spec.shape) {
-    fail(ErrorKind::value, "the result has shape ", spec.shape, ", but `out` has shape ",
-         out.shape());
-  }
-  if (out.dtype() != spec.dtype) {
-    fail(ErrorKind::type, "the result is ", spec.dtype, ", but `out` is ", out.dtype());
-  }
-}
 
 Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
                  const Array& out) {
   if (out) {
-    const bool rounds = spec.dtype != out.dtype() && rounds_in_place(info, spec, inputs, out);
-    check_out(rounds ? Spec{spec.shape, out.dtype()} : spec, out);
     const auto safe = [&](const Array& input) {
       return !input.overlaps(out) || (info.elementwise && input.same_elements(out));
     };
@@ -302,7 +276,6 @@ Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays i
       Invocation::will_write(out);
       return out;
     }
-    if (rounds) return Array::uninitialized(spec.shape, out.dtype(), context);
   }
   return spec.stype == SType::dense ? Array::uninitialized(spec.shape, spec.dtype, context)
                                     : Array::zeros(spec, context);
@@ -313,7 +286,7 @@ Array invoke(const std::shared_ptr<const Operation>& operation, Arrays inputs, c
     const SparseWriteLock writing(rewrites_sparse(inputs, {&out, 1}));
     return run_one(operation, inputs, out);
   } catch (const Error& error) {
-    blame(operation->info, error);
+    rethrow_from(operation->info, error);
   }
 }
 
@@ -324,7 +297,7 @@ ArrayList invoke_many(const std::shared_ptr<const Operation>& operation, Arrays 
     const SparseWriteLock writing(rewrites_sparse(inputs, outs));
     return run_many(operation, inputs, outs);
   } catch (const Error& error) {
-    blame(operation->info, error);
+    rethrow_from(operation->info, error);
   }
 }
 

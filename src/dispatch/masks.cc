@@ -42,7 +42,7 @@ void mark_as_mask(const Array& array) { mark_as_mask(array, array.version()); }
 bool sums_masks(const OpInfo& info, Arrays inputs) {
   if (info.gives_mask != GivesMask::doubtful_if_all_are) return false;
   const auto counts = [](const Array& x) { return is_mask(x) || is_sum_of_masks(x); };
-  return counts(inputs[1]) && (counts(inputs[0]) || inputs[0].storage().is_number);
+  return counts(inputs[1]) && (counts(inputs[0]) || inputs[0].spec().number);
 }
 
 void mark_as_sum_of_masks(const Array& array) {

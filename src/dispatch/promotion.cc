@@ -48,22 +48,20 @@ DType number_dtype(Promotion rule, const Scalar& value, DType dtype) {
   return narrow ? DType::float32 : DType::float64;
 }
 
-bool is_number(const Array& array) { return array.is_dense() && array.storage().is_number; }
-
 DType promoted(std::optional<DType> a, DType b) {
   const std::optional<DType> both = a ? promote_types(*a, b) : b;
   if (both) return *both;
   fail(ErrorKind::type, "no dtype holds both ", *a, " and ", b, "; convert one with astype");
 }
 
-DType common_dtype(Promotion rule, Arrays operands) {
+DType common_dtype(Promotion rule, Specs operands) {
   std::optional<DType> with_axes, without, numbers;
-  for (const Array& operand : operands) {
-    auto& group = is_number(operand) ? numbers : operand.shape().rank() ? with_axes : without;
+  for (const Spec& operand : operands) {
+    auto& group = operand.number ? numbers : operand.shape.rank() ? with_axes : without;
     // A comparison's 0 and 1 fit anything.
     const bool clash =
-        rule == Promotion::comparison && group && !promote_types(*group, operand.dtype());
-    group = clash ? DType::int64 : promoted(group, operand.dtype());
+        rule == Promotion::comparison && group && !promote_types(*group, operand.dtype);
+    group = clash ? DType::int64 : promoted(group, operand.dtype);
   }
   DType dtype = with_axes ? *with_axes : without ? *without : *numbers;
   if (without && category_of(*without) > category_of(dtype)) {
@@ -77,37 +75,46 @@ DType common_dtype(Promotion rule, Arrays operands) {
 
 }  // namespace
 
-DType result_dtype(Promotion rule, Arrays operands) {
-  const auto is_like_first = [&](const Array& x) { return x.dtype() == operands[0].dtype(); };
-  const bool alike = std::ranges::all_of(operands, is_like_first);
-  const DType dtype = alike ? operands[0].dtype() : common_dtype(rule, operands);
+DType result_dtype(Promotion rule, Specs operands) {
+  bool alike = true;
+  for (const Spec& operand : operands) alike &= operand.dtype == operands[0].dtype;
+  const DType dtype = alike ? operands[0].dtype : common_dtype(rule, operands);
   if (!is_integer_or_bool(dtype)) {
     // Eight bits are too few for anything but a value that was there before.
     return is_float8(dtype) && (rule == Promotion::real || rule == Promotion::sum) ? DType::float32
                                                                                    : dtype;
   }
-  if (rule == Promotion::comparison) return dtype;
   if (rule == Promotion::real) return float_for(dtype);
-  if (rule == Promotion::sum) return DType::int64;
-  for (const Array& operand : operands) {
-    if (alike || range_of(dtype).contains(range_of(operand.dtype()))) continue;
-    require_held(dtype, element(operand, 0), "the operand of shape () and value");
-  }
-  return dtype;
+  return rule == Promotion::sum ? DType::int64 : dtype;
 }
 
-std::optional<DType> comparing_dtype(const Array& a, const Array& b) {
-  if (a.dtype() == b.dtype() && !is_storage_dtype(a.dtype())) return a.dtype();
-  if (is_integer_or_bool(a.dtype()) && !is_integer_or_bool(b.dtype())) return comparing_dtype(b, a);
-  if (is_integer_or_bool(a.dtype()) == is_integer_or_bool(b.dtype())) {
-    const std::optional<DType> both = promote_types(a.dtype(), b.dtype());
+DType result_dtype(Promotion rule, const Spec& a, const Spec& b) {
+  if (a.dtype == b.dtype) return result_dtype(rule, a);
+  const Spec both[] = {a, b};
+  return result_dtype(rule, Specs(both, 2));
+}
+
+void check_operands_fit(Promotion rule, const Array& a, const Array& b) {
+  if (rule != Promotion::common || !is_integer_or_bool(a.dtype()) || !is_integer_or_bool(b.dtype()))
+    return;
+  const DType dtype = result_dtype(rule, a.spec(), b.spec());
+  for (const Array* operand : {&a, &b}) {
+    if (range_of(dtype).contains(range_of(operand->dtype()))) continue;
+    require_held(dtype, element(*operand, 0), "the operand of shape () and value");
+  }
+}
+
+std::optional<DType> comparing_dtype(const Spec& a, const Spec& b) {
+  if (a.dtype == b.dtype && !is_storage_dtype(a.dtype)) return a.dtype;
+  if (is_integer_or_bool(a.dtype) && !is_integer_or_bool(b.dtype)) return comparing_dtype(b, a);
+  if (is_integer_or_bool(a.dtype) == is_integer_or_bool(b.dtype)) {
+    const std::optional<DType> both = promote_types(a.dtype, b.dtype);
     return both && *both != DType::uint64 ? std::optional(carrier_dtype(*both)) : std::nullopt;
   }
-  if (size_of(b.dtype()) < 8) return promote_types(a.dtype(), float_for(b.dtype()));
+  if (size_of(b.dtype) < 8) return promote_types(a.dtype, float_for(b.dtype));
   // float64 rounds only integers beyond 2^53, which stay on their side of any smaller number.
-  for (const Array* side : {&a, &b}) {
-    if (is_number(*side) && std::fabs(element(*side, 0).as<double>()) < 0x1p53)
-      return DType::float64;
+  for (const Spec* side : {&a, &b}) {
+    if (side->number && std::fabs(side->number->as<double>()) < 0x1p53) return DType::float64;
   }
   return std::nullopt;
 }
@@ -123,9 +130,13 @@ Array widened(const Array& array) {
   return signed_bits;
 }
 
+Spec number_spec(Promotion rule, const Scalar& value, const Spec& other) {
+  return {{}, number_dtype(rule, value, other.dtype), SType::dense, value};
+}
+
 Array number_operand(Promotion rule, const Scalar& value, const Array& other) {
   Array number = scalar_array(value, number_dtype(rule, value, other.dtype()), other.context());
-  number.storage().is_number = true;
+  number.mark_as_number(value);
   return number;
 }
 

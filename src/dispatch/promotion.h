@@ -10,17 +10,19 @@
 namespace widend {
 
 // Within a category, an operand with axes decides over one without, and any array over a number.
-// Throws if there is no such dtype, or if it cannot hold an integer operand that had no say in it.
-DType result_dtype(Promotion rule, Arrays operands);
-inline DType result_dtype(Promotion rule, const Array& a) { return result_dtype(rule, {&a, 1}); }
-inline DType result_dtype(Promotion rule, const Array& a, const Array& b) {
-  if (a.dtype() == b.dtype() && rule == Promotion::common) return a.dtype();
-  const Array both[] = {a, b};
-  return result_dtype(rule, both);
+// Throws if there is no such dtype.
+DType result_dtype(Promotion rule, Specs operands);
+DType result_dtype(Promotion rule, const Spec& a, const Spec& b);
+inline DType result_dtype(Promotion rule, const Spec& a) {
+  return result_dtype(rule, Specs(&a, 1));
 }
 
+// Throws if the result's dtype cannot hold the value of an integer operand of rank 0, which did not
+// take part in choosing it.
+void check_operands_fit(Promotion rule, const Array& a, const Array& b);
+
 // The dtype in which two operands compare exactly, if there is one.
-std::optional<DType> comparing_dtype(const Array& a, const Array& b);
+std::optional<DType> comparing_dtype(const Spec& a, const Spec& b);
 
 // A storage dtype's array in its carrier dtype, or any other array itself. It is not recorded.
 Array widened(const Array& array);

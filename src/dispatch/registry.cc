@@ -58,6 +58,14 @@ const OpInfo* finished(OpInfo info) {
   // A gradient that reads no values is the same everywhere.
   const bool reads = info.keeps_output || std::ranges::any_of(info.inputs, &InputInfo::kept);
   if (!reads && info.second_order == SecondOrder::none) info.second_order = SecondOrder::linear;
+  if (info.shape_depends_on_values) {
+    info.doc +=
+        "\n\nThe result's shape depends on the inputs' values, so it cannot be inferred from their "
+        "shapes.";
+  }
+  if (info.dtype_depends_on_values) {
+    info.doc += "\n\nThe result's dtype may depend on the inputs' values.";
+  }
   return new OpInfo(std::move(info));
 }
 

@@ -10,11 +10,8 @@
 
 namespace widend {
 
-// Throws unless `out` has the shape and dtype of a result.
-void check_out(const Spec& spec, const Array& out);
-
 // The array into which an operator should write a result of `spec`: `out` if that is safe, else a
-// new one. Throws if `out` was given and does not match.
+// new one.
 Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
                  const Array& out);
 
@@ -92,39 +89,48 @@ template <class T>
   param.store = [](void* to, const Value& value) { *static_cast<T*>(to) = from_value<T>(value); };
 }
 
-// How many of a method's parameters are arrays.
-template <class Result, class Op, class... Args>
-constexpr std::size_t count_arrays(Result (Op::*)(Args...) const) {
-  return (std::size_t{std::is_same_v<Args, const Array&>} + ... + 0);
+// How many of a method's parameters are a `const T&`.
+template <class T, class Result, class Op, class... Args>
+constexpr std::size_t count_of(Result (Op::*)(Args...) const) {
+  return (std::size_t{std::is_same_v<Args, const T&>} + ... + 0);
 }
 
-template <std::size_t kCount, class Body>
-decltype(auto) spread(Arrays inputs, const Body& body) {
-  return [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-    return body(inputs[kIndex]...);
-  }(std::make_index_sequence<kCount>());
+// Calls `method` with the leading arguments, and then with the list's first items one by one.
+template <class Op, class Method, class List, std::size_t... kIndex, class... Leading>
+[[gnu::always_inline]] inline auto call_unpacked(const Op& op, Method method,
+                                                 [[maybe_unused]] const List& list,
+                                                 std::index_sequence<kIndex...>,
+                                                 Leading&... leading) {
+  return (op.*method)(leading..., list[kIndex]...);
 }
 
-// An operator without inputs gets `out` in their place, to take its defaults from.
-template <class Op, class... Inputs>
-Spec infer(const Op& op, [[maybe_unused]] const Array& out, const Inputs&... inputs) {
-  if constexpr (sizeof...(inputs) == 0) {
-    return op.infer(out);
+// Each of an operator's methods takes its inputs one by one or as a list.
+template <class Op>
+[[gnu::always_inline]] inline auto infer(const Op& op, Specs inputs,
+                                         [[maybe_unused]] const Spec* out) {
+  if constexpr (requires { op.infer(inputs, out); }) {
+    return op.infer(inputs, out);
+  } else if constexpr (requires { op.infer(inputs); }) {
+    return op.infer(inputs);
   } else {
-    return op.infer(inputs...);
+    return call_unpacked(op, &Op::infer, inputs,
+                         std::make_index_sequence<count_of<Spec>(&Op::infer)>());
   }
 }
 
-// Calls `compute`, which takes its inputs one by one or as a list.
-template <class Op, class Out>
-auto compute(const Op& op, Device& device, Arrays inputs, [[maybe_unused]] const Out& out) {
+template <class Op, class Inferred, class Out>
+[[gnu::always_inline]] inline auto compute(const Op& op, Device& device,
+                                           [[maybe_unused]] const Inferred& inferred, Arrays inputs,
+                                           [[maybe_unused]] const Out& out) {
   if constexpr (requires { op.compute(device, inputs, out); }) {
     return op.compute(device, inputs, out);
+  } else if constexpr (requires { op.compute(device, inferred, inputs); }) {
+    return op.compute(device, inferred, inputs);
   } else if constexpr (requires { op.compute(device, inputs); }) {
     return op.compute(device, inputs);
   } else {
-    return spread<count_arrays(&Op::compute)>(
-        inputs, [&](const auto&... in) { return op.compute(device, in...); });
+    return call_unpacked(op, &Op::compute, inputs,
+                         std::make_index_sequence<count_of<Array>(&Op::compute)>(), device);
   }
 }
 
@@ -136,6 +142,9 @@ concept GivesMany = requires { gives_list(&Op::compute); };
 
 template <class Op>
 class Model final : public Operation {
+  static_assert(
+      requires { &Op::infer; }, "An operator needs an `infer`, which gives its results' specs.");
+
  public:
   explicit Model(Op op = {}) : Operation(info_of<Op>()), op(std::move(op)) {}
 
@@ -146,37 +155,69 @@ class Model final : public Operation {
     return std::nullopt;
   }
 
+  Spec infer([[maybe_unused]] Specs inputs, [[maybe_unused]] const Spec* out) const override {
+    if constexpr (GivesMany<Op>) {
+      return {};
+    } else {
+      return detail::infer(op, inputs, out);
+    }
+  }
+
+  SpecList infer_many([[maybe_unused]] Specs inputs) const override {
+    if constexpr (GivesMany<Op>) {
+      return detail::infer(op, inputs, nullptr);
+    } else {
+      return {};
+    }
+  }
+
+  std::optional<SType> infer_storage([[maybe_unused]] Specs inputs) const override {
+    if constexpr (requires { &Op::sparse_form; }) return op.infer_storage(inputs);
+    return std::nullopt;
+  }
+
+  void check_values([[maybe_unused]] Arrays inputs) const override {
+    if constexpr (requires { op.check_values(inputs); }) {
+      op.check_values(inputs);
+    } else if constexpr (requires { &Op::check_values; }) {
+      call_unpacked(op, &Op::check_values, inputs,
+                    std::make_index_sequence<count_of<Array>(&Op::check_values)>());
+    }
+  }
+
   Array run([[maybe_unused]] Device& device, [[maybe_unused]] Context context,
-            [[maybe_unused]] Arrays inputs, [[maybe_unused]] const Array& out) const override {
+            [[maybe_unused]] const Spec& spec, [[maybe_unused]] Arrays inputs,
+            [[maybe_unused]] const Array& out) const override {
     if constexpr (GivesMany<Op>) {
       return {};
-    } else if constexpr (requires { op.infer(inputs); }) {
-      Array result = output_for(info, op.infer(inputs), context, inputs, out);
-      op.forward(device, result, inputs);
-      return result;
     } else if constexpr (requires { &Op::compute; }) {
-      return compute(op, device, inputs, out);
+      return compute(op, device, spec, inputs, out);
     } else {
-      return spread<count_arrays(&Op::forward) - 1>(inputs, [&](const auto&... in) {
-        Array result = output_for(info, infer(op, out, in...), context, inputs, out);
-        op.forward(device, result, in...);
-        return result;
-      });
+      Array result = output_for(info, spec, context, inputs, out);
+      if constexpr (requires { op.forward(device, result, inputs); }) {
+        op.forward(device, result, inputs);
+      } else {
+        call_unpacked(op, &Op::forward, inputs,
+                      std::make_index_sequence<count_of<Array>(&Op::forward) - 1>(), device,
+                      result);
+      }
+      return result;
     }
   }
 
-  ArrayList run_many([[maybe_unused]] Device& device, [[maybe_unused]] Arrays inputs,
-                     [[maybe_unused]] Arrays outs) const override {
+  ArrayList run_many([[maybe_unused]] Device& device, [[maybe_unused]] const SpecList& specs,
+                     [[maybe_unused]] Arrays inputs, [[maybe_unused]] Arrays outs) const override {
     if constexpr (GivesMany<Op>) {
-      return compute(op, device, inputs, outs);
+      return compute(op, device, specs, inputs, outs);
     } else {
       return {};
     }
   }
 
-  Array run_sparse([[maybe_unused]] Arrays inputs) const override {
-    if constexpr (requires { op.sparse_form(inputs); }) {
-      return op.sparse_form(inputs);
+  Array run_sparse([[maybe_unused]] const Spec& spec,
+                   [[maybe_unused]] Arrays inputs) const override {
+    if constexpr (requires { &Op::sparse_form; }) {
+      return op.sparse_form(spec, inputs);
     } else {
       return {};
     }
@@ -224,6 +265,8 @@ class Schema {
   Schema& storage_dtypes(StorageDTypes what) { return set(info.storage_dtypes, what); }
   Schema& gives_mask(GivesMask when) { return set(info.gives_mask, when); }
   Schema& gives_view() { return set(info.gives_view, true); }
+  Schema& shape_depends_on_values() { return set(info.shape_depends_on_values, true); }
+  Schema& dtype_depends_on_values() { return set(info.dtype_depends_on_values, true); }
   Schema& promotes(Promotion rule) { return set(info.promotion, rule); }
   // It only moves the elements of its first input, or of all, and does not look at their values.
   Schema& rearranges(GivesMask when = GivesMask::if_first_is) {

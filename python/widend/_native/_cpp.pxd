@@ -42,6 +42,15 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         Shape strides() except +raise_error
         void push_back(index_t extent) except +raise_error
 
+    cdef cppclass Spec:
+        Shape shape
+        DType dtype
+        SType stype
+
+    cdef cppclass Specs:
+        Specs()
+        Specs(const Spec* first, size_t count)
+
     cdef cppclass Array:
         @staticmethod
         Array borrow(void* data, const Shape& shape, DType dtype) except +raise_error
@@ -56,6 +65,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         cbool is_read_only()
         index_t version()
         cbool exists "operator bool"()
+        const Spec& spec()
         const Shape& shape()
         DType dtype()
         SType stype()
@@ -106,6 +116,7 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
         vector[InputInfo] inputs
         vector[ParamInfo] params
         cbool is_method, elementwise, variadic, many
+        cbool shape_depends_on_values, dtype_depends_on_values
         Promotion promotion
         shared_ptr[Operation] create() except +raise_error
 
@@ -113,6 +124,8 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
     const vector[OpInfoPointer]& all_operators()
     Array number_operand(Promotion rule, const Scalar& value,
                          const Array& other) except +raise_error
+    Spec number_spec(Promotion rule, const Scalar& value, const Spec& other) except +raise_error
+    vector[Spec] infer(const Operation& operation, Specs inputs) except +raise_error
     Array invoke(shared_ptr[Operation] operation, Arrays inputs, Array out) except +raise_error
     vector[Array] invoke_many(shared_ptr[Operation] operation, Arrays inputs,
                               Arrays outs) except +raise_error

@@ -138,6 +138,12 @@ cdef class Operator:
     def _gives_list(self):
         return self.info.many
 
+    def _shape_depends_on_values(self):
+        return self.info.shape_depends_on_values
+
+    def _dtype_depends_on_values(self):
+        return self.info.dtype_depends_on_values
+
     def _param_types(self):
         """Each parameter's kind, whether it takes None, and its choices."""
         cdef vector[_cpp.ParamInfo] params = self.info.params
@@ -207,6 +213,37 @@ cdef class Operator:
             self.run(self.bind(values), inputs, count, out[0])
             return out
         return self.run(self.bind(values), inputs, count, out)
+
+    def _infer(self, *args, **kwargs):
+        """The shape, dtype code and storage type code of each result that a call would give.
+
+        Only the arrays' specs are passed on. An extent that depends on values is None. One operand
+        of a binary operator may be a number.
+        """
+        cdef list values = self.sort_arguments((args,) if self.info.variadic else args, kwargs)
+        cdef vector[_cpp.Spec] specs, results
+        cdef Array array
+        cdef index_t i, axis
+        given = args if self.info.variadic else values[:self.info.inputs.size()]
+        if values[len(values) - 2] is not MISSING:
+            raise MXTypeError(f"{self.label}: inference takes no `out`")
+        for i, value in enumerate(given):
+            if self.info.elementwise and len(given) == 2 and _arguments.is_number(value):
+                array = self.array_argument(given[1 - i], 1 - i)
+                specs.push_back(
+                    _cpp.number_spec(self.info.promotion, to_scalar(value), array.spec()))
+            elif self.info.variadic or not (
+                    self.info.inputs[i].optional and (value is MISSING or value is None)):
+                array = self.array_argument(value, 0 if self.info.variadic else i)
+                specs.push_back(array.spec())
+        cdef shared_ptr[Operation] operation = self.bind(values)
+        results = _cpp.infer(dereference(operation), _cpp.Specs(specs.data(), specs.size()))
+        inferred = []
+        for i in range(<index_t>results.size()):
+            extents = [results[i].shape[axis] for axis in range(results[i].shape.rank())]
+            shape = tuple([None if extent < 0 else extent for extent in extents])
+            inferred.append((shape, <int>results[i].dtype, <int>results[i].stype))
+        return inferred
 
     cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number."""

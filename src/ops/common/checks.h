@@ -3,37 +3,37 @@
 
 #include <optional>
 
+#include "core/dtype_traits.h"
 #include "widend/array.h"
 
 namespace widend {
 
-inline void require_same_dtype(const Array& a, std::string_view a_name, const Array& b,
+inline void require_same_dtype(const Spec& a, std::string_view a_name, const Spec& b,
                                std::string_view b_name) {
-  if (a.dtype() != b.dtype()) {
-    fail(ErrorKind::type, "`", a_name, "` is ", a.dtype(), " but `", b_name, "` is ", b.dtype(),
+  if (a.dtype != b.dtype) {
+    fail(ErrorKind::type, "`", a_name, "` is ", a.dtype, " but `", b_name, "` is ", b.dtype,
          "; convert one of them with astype");
   }
 }
 
-inline void require_same_shape(const Array& a, std::string_view a_name, const Array& b,
+inline void require_same_shape(const Spec& a, std::string_view a_name, const Spec& b,
                                std::string_view b_name) {
-  if (a.shape() != b.shape()) {
-    fail(ErrorKind::value, "`", a_name, "` has shape ", a.shape(), " but `", b_name, "` has shape ",
-         b.shape());
+  if (a.shape != b.shape) {
+    fail(ErrorKind::value, "`", a_name, "` has shape ", a.shape, " but `", b_name, "` has shape ",
+         b.shape);
   }
 }
 
-inline void require_shape(const Array& array, std::string_view name, const Shape& shape) {
-  if (array.shape() != shape) {
-    fail(ErrorKind::value, "`", name, "` has shape ", array.shape(), ", but must have shape ",
-         shape);
+inline void require_shape(const Spec& array, std::string_view name, const Shape& shape) {
+  if (array.shape != shape) {
+    fail(ErrorKind::value, "`", name, "` has shape ", array.shape, ", but must have shape ", shape);
   }
 }
 
-inline void require_rank(const Array& array, std::string_view name, index_t least,
+inline void require_rank(const Spec& array, std::string_view name, index_t least,
                          index_t most = kMaxRank) {
-  if (const index_t rank = array.shape().rank(); rank < least || rank > most) {
-    fail(ErrorKind::value, "`", name, "` has shape ", array.shape(), ", but needs ", least,
+  if (const index_t rank = array.shape.rank(); rank < least || rank > most) {
+    fail(ErrorKind::value, "`", name, "` has shape ", array.shape, ", but needs ", least,
          most == kMaxRank ? " or more"
          : most > least   ? cat(" to ", most)
                           : "",
@@ -46,13 +46,25 @@ inline void require_at_least(index_t least, index_t value, std::string_view name
     fail(ErrorKind::value, "`", name, "` must be at least ", least, ", not ", value);
 }
 
+// Throws unless an array of `dtype` can be filled with `value`. Any number converts to bool.
+inline void require_fill_value(DType dtype, const Scalar& value) {
+  if (dtype != DType::boolean) require_held(part_dtype(dtype), value);
+}
+
+// Throws unless the parameter `name`, which is `count`, says how many arrays there are.
+inline void require_array_count(std::string_view name, index_t count, Specs arrays) {
+  if (count != std::ssize(arrays)) {
+    fail(ErrorKind::value, "`", name, "` is ", count, ", but there are ", arrays.size(), " arrays");
+  }
+}
+
 // The last input, which must be given exactly if it is `wanted`. `when` says when that is.
-inline Array optional_input(Arrays inputs, index_t position, bool wanted, std::string_view name,
-                            std::string_view when) {
+inline const Spec* optional_input(Specs inputs, index_t position, bool wanted,
+                                  std::string_view name, std::string_view when) {
   if (std::ssize(inputs) != position + wanted) {
     fail(ErrorKind::type, "`", name, "` must be given with ", when, ", and only then");
   }
-  return wanted ? inputs[position] : Array();
+  return wanted ? &inputs[position] : nullptr;
 }
 
 // As in MXNet, a result that has lost all of its axes has shape (1,).
@@ -70,6 +82,12 @@ inline Shape with_new_axis(const Shape& shape, index_t axis, index_t extent) {
     fail(ErrorKind::value, "axis ", axis, " is out of range for a new axis of shape ", shape);
   }
   return shape.slice(0, at) + Shape{extent} + shape.slice(at);
+}
+
+// The other axes keep their order.
+inline Shape with_axis_moved(const Shape& shape, index_t from, index_t to) {
+  const index_t source = shape.normalize_axis(from), target = shape.normalize_axis(to);
+  return with_new_axis(shape.slice(0, source) + shape.slice(source + 1), target, shape[source]);
 }
 
 // `axes` counted from the front. Throws if one is out of range or comes twice.

@@ -17,11 +17,8 @@ struct Source {
     op.param("dtype", &Source::dtype, "The result's dtype; by default that of `out`, if given.");
   }
 
-  Spec output(const Array& out, DType usual = DType::float32) const {
-    return {shape ? *shape
-            : out ? out.shape()
-                  : Shape{1},
-            dtype.value_or(out ? out.dtype() : usual)};
+  Spec output(const Spec* out, DType usual = DType::float32) const {
+    return {shape ? *shape : out ? out->shape : Shape{1}, dtype.value_or(out ? out->dtype : usual)};
   }
 };
 
@@ -33,7 +30,7 @@ struct ShapedLike : Sampler {
     op.doc(cat("`random_", Sampler::name(), "`, with the shape and dtype of an array.").c_str());
     Sampler::declare_parameters(op.input("data", "The array to imitate.").sparse());
   }
-  Spec infer(const Array& data) const { return Sampler::infer(data); }
+  Spec infer(const Spec& data) const { return Sampler::infer({}, &data); }
   void forward(Device& device, const Array& out, const Array&) const {
     Sampler::forward(device, out);
   }

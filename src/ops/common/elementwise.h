@@ -66,21 +66,23 @@ struct Unary {
     op.input("data", "The array.").kept(has_derivative() && !Op::kDerivativeOfOutput);
     return Op::kDerivativeOfOutput ? op.keeps_output() : op;
   }
-  Spec infer(const Array& data) const {
+  Spec infer(const Spec& data) const {
     const DType dtype =
-        Op::kPromotion == Promotion::common ? data.dtype() : result_dtype(Op::kPromotion, data);
+        Op::kPromotion == Promotion::common ? data.dtype : result_dtype(Op::kPromotion, data);
     require_dtype(kTypes, dtype, "data");
-    return {data.shape(), dtype};
+    return {data.shape, dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     map<kTypes>(static_cast<const Op&>(*this), out, data);
   }
-  Array sparse_form(Arrays inputs) const {
-    const Op& op = static_cast<const Op&>(*this);
-    if (!info_of<Op>().keeps_sparsity) return {};
-    if (element(call(op, {number_like(inputs[0], 0)}), 0).template as<double>() != 0) return {};
-    const SparseParts parts = inputs[0].parts();
-    return with_values(inputs[0], parts, call(op, {parts.values}));
+  std::optional<SType> infer_storage(Specs in) const {
+    if (!info_of<Op>().keeps_sparsity) return std::nullopt;
+    return sparse_unary_storage(
+        in[0], [&](const Array& x) { return call(static_cast<const Op&>(*this), {x}); });
+  }
+  Array sparse_form(const Spec&, Arrays in) const {
+    const SparseParts parts = in[0].parts();
+    return with_values(in[0], parts, call(static_cast<const Op&>(*this), {parts.values}));
   }
 
   struct Chain {
@@ -188,11 +190,14 @@ struct Binary {
     op.input("lhs", "The left operand.").kept(keep == kKeepInputs);
     op.input("rhs", "The right operand.").kept(keep == kKeepInputs);
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
     const DType dtype = result_dtype(Op::kPromotion, lhs, rhs);
     const bool takes_bool = Op::kGivesMask == GivesMask::if_all_are;
     if (!takes_bool) require_dtype(kTypes, dtype, "lhs");
-    return {broadcast_shapes(lhs.shape(), rhs.shape()), dtype};
+    return {broadcast_shapes(lhs.shape, rhs.shape), dtype};
+  }
+  void check_values(const Array& lhs, const Array& rhs) const {
+    if (lhs.dtype() != rhs.dtype()) check_operands_fit(Op::kPromotion, lhs, rhs);
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
     if constexpr (Op::kTakesComplex) {
@@ -201,11 +206,11 @@ struct Binary {
     if (out.dtype() == DType::boolean) return map_in<kTypes>(DType::uint8, Op(), out, lhs, rhs);
     map<kTypes>(Op(), out, lhs, rhs);
   }
-  Array sparse_form(Arrays in, int rules = Op::kSparseRules) const {
-    infer(in[0], in[1]);
-    return sparse_binary(rules, in[0], in[1],
-                         [](const Array& a, const Array& b) { return call(Op(), {a, b}); });
+  static Array apply(const Array& lhs, const Array& rhs) { return call(Op(), {lhs, rhs}); }
+  std::optional<SType> infer_storage(Specs in, int rules = Op::kSparseRules) const {
+    return sparse_binary_storage(rules, in[0], in[1], &apply);
   }
+  Array sparse_form(const Spec&, Arrays in) const { return sparse_binary(in[0], in[1], &apply); }
 
   static Array lhs_gradient(const Backward&) { return {}; }
   static Array rhs_gradient(const Backward&) { return {}; }

@@ -63,8 +63,6 @@ void check_range(const Array& values, index_t low, index_t high, std::string_vie
 }
 
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
-  if (is_complex(ids.dtype()))
-    fail(ErrorKind::type, "`", names.ids, "` is ", ids.dtype(), ", but ids are real numbers");
   Device& device = device_of(ids);
   if (ids.dtype() == DType::uint64 && mode == OutOfRange::wrap) widened(ids);
   const bool strict = mode == OutOfRange::raise || mode == OutOfRange::from_end;

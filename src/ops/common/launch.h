@@ -108,9 +108,9 @@ template <class Function, class... Inputs>
 void map_complex(const Function& function, const Array& out, const Inputs&... inputs) {
   const std::array<Array, sizeof...(inputs)> operands{inputs...};
   in_one_dtype(out.dtype(), out, operands, [&](const Array& part, Arrays parts) {
-    detail::spread<sizeof...(inputs)>(parts, [&](const auto&... in) {
-      with_complex(part.dtype(), [&]<class T>() { map_as<T>(function, part, in...); });
-    });
+    [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+      with_complex(part.dtype(), [&]<class T>() { map_as<T>(function, part, parts[kIndex]...); });
+    }(std::index_sequence_for<Inputs...>());
   });
 }
 

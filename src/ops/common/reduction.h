@@ -55,10 +55,10 @@ struct Reduction {
   // How many elements go into each result.
   index_t terms(const Shape& shape) const;
 
-  Spec result(Promotion rule, const Array& data) const {
-    return {result_shape(data.shape()), result_dtype(rule, data)};
+  Spec result(Promotion rule, const Spec& data) const {
+    return {result_shape(data.shape), result_dtype(rule, data)};
   }
-  Spec infer(const Array& data) const { return result(Promotion::sum, data); }
+  Spec infer(const Spec& data) const { return result(Promotion::sum, data); }
 
   // A result, or its gradient, in a shape that broadcasts against the input's.
   Array aligned(const Array& result, const Backward& b) const {

@@ -85,14 +85,20 @@ bool has_zero(const Array& integers) {
   return element(count, 0).as<index_t>() > 0;
 }
 
+// Whether a binary operator has any elements to compute in integers.
+bool computes_integers(const Array& lhs, const Array& rhs) {
+  return is_integer_or_bool(lhs.dtype()) && is_integer_or_bool(rhs.dtype()) && lhs.size() > 0 &&
+         rhs.size() > 0;
+}
+
 // No integer stands for a quotient by 0.
 template <class Op>
 struct Quotient : Binary<Op> {
-  void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
-    if (is_integer_or_bool(out.dtype()) && out.size() > 0 && has_zero(rhs)) {
+  void check_values(const Array& lhs, const Array& rhs) const {
+    Binary<Op>::check_values(lhs, rhs);
+    if (computes_integers(lhs, rhs) && has_zero(rhs)) {
       fail(ErrorKind::value, "integers cannot be divided by 0; floats give an infinity or NaN");
     }
-    Binary<Op>::forward(device, out, lhs, rhs);
   }
 };
 
@@ -218,13 +224,15 @@ struct Power : Binary<Power> {
     return x.size() == 1 && is_float(x.dtype()) && device_of(x).type == DeviceType::cpu &&
            element(x, 0).as<double>() == 2;
   }
-  void forward(Device& device, const Array& out, const Array& base, const Array& exponent) const {
-    if (is_integer_or_bool(out.dtype()) && out.size() > 0) {
-      if (const auto at = device.find_outside(exponent, 0, INT64_MAX)) {
-        fail(ErrorKind::value, "an integer to the power ", element(exponent, *at),
-             " is a fraction; make the base or the exponent a float");
-      }
+  void check_values(const Array& base, const Array& exponent) const {
+    Binary::check_values(base, exponent);
+    if (!computes_integers(base, exponent)) return;
+    if (const auto at = device_of(exponent).find_outside(exponent, 0, INT64_MAX)) {
+      fail(ErrorKind::value, "an integer to the power ", element(exponent, *at),
+           " is a fraction; make the base or the exponent a float");
     }
+  }
+  void forward(Device& device, const Array& out, const Array& base, const Array& exponent) const {
     is_two(exponent) ? Multiply().forward(device, out, base, base)
                      : Binary::forward(device, out, base, exponent);
   }
@@ -281,14 +289,13 @@ struct SameShape : Op {
     Op::declare(op);
     op.name(Op::kSameShapeName).also_in_sparse().info.doc += " The shapes must be equal.";
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
     require_same_shape(lhs, "lhs", rhs, "rhs");
     return Op::infer(lhs, rhs);
   }
-  Array sparse_form(Arrays in) const {
-    infer(in[0], in[1]);
-    return Op::sparse_form(in,
-                           Op::kSparseRules | (std::is_same_v<Op, Multiply> ? kWithDenseLeft : 0));
+  std::optional<SType> infer_storage(Specs in) const {
+    return Op::infer_storage(
+        in, Op::kSparseRules | (std::is_same_v<Op, Multiply> ? kWithDenseLeft : 0));
   }
 };
 

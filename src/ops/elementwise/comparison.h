@@ -12,7 +12,7 @@ struct Predicate : Binary<Op, Types::all> {
   static constexpr GivesMask kGivesMask = GivesMask::always;
 
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
-    const std::optional<DType> dtype = comparing_dtype(lhs, rhs);
+    const std::optional<DType> dtype = comparing_dtype(lhs.spec(), rhs.spec());
     dtype ? map_in(*dtype, Op(), out, lhs, rhs) : Op::without_common_dtype(out, lhs, rhs);
   }
 };

@@ -13,7 +13,7 @@ struct Part {
                       : "The real parts, in the real dtype of the same precision.");
     op.input("data", "The array, complex or real.");
   }
-  Spec infer(const Array& data) const { return {data.shape(), part_dtype(data.dtype())}; }
+  Spec infer(const Spec& data) const { return {data.shape, part_dtype(data.dtype)}; }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (!is_complex(data.dtype())) return kImaginary ? device.zero(out) : assign(out, data);
     device.copy_strided(out, {0, {out.size()}, {1}}, as_reals(data),
@@ -39,7 +39,7 @@ struct Conjugate {
   WIDEND_INLINE Complex<T> operator()(Complex<T> x) const {
     return {x.re, -x.im};
   }
-  Spec infer(const Array& data) const { return {data.shape(), data.dtype()}; }
+  Spec infer(const Spec& data) const { return {data.shape, data.dtype}; }
   void forward(Device&, const Array& out, const Array& data) const {
     is_complex(data.dtype()) ? map_complex(*this, out, data) : assign(out, data);
   }

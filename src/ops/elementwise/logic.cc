@@ -53,14 +53,14 @@ struct Where {
     op.input("x", "The array to choose where it holds.");
     op.input("y", "The other array, with the same shape.");
   }
-  Spec infer(const Array& condition, const Array& x, const Array& y) const {
+  Spec infer(const Spec& condition, const Spec& x, const Spec& y) const {
     require_same_shape(x, "x", y, "y");
-    const Shape& shape = condition.shape();
-    if (shape != x.shape() && shape != x.shape().slice(0, min(1, x.shape().rank()))) {
+    const Shape& shape = condition.shape;
+    if (shape != x.shape && shape != x.shape.slice(0, min(1, x.shape.rank()))) {
       fail(ErrorKind::value, "`condition` has shape ", shape, ", which is neither x's shape ",
-           x.shape(), " nor its first axis");
+           x.shape, " nor its first axis");
     }
-    return {x.shape(), result_dtype(Promotion::common, x, y)};
+    return {x.shape, result_dtype(Promotion::common, x, y)};
   }
 
   template <class T>

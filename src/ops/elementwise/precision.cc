@@ -5,15 +5,12 @@
 namespace widend {
 namespace {
 
-Array cast_if_float(const Array& data, DType dtype) {
-  return is_float(data.dtype()) && data.dtype() != dtype ? astype(data, dtype)
-                                                         : call("identity", {data});
+Array copy_as(const Array& data, DType dtype) {
+  return data.dtype() == dtype ? call("identity", {data}) : astype(data, dtype);
 }
 
-void check_count(const char* name, index_t count, Arrays arrays) {
-  if (count != std::ssize(arrays)) {
-    fail(ErrorKind::value, "`", name, "` is ", count, ", but there are ", arrays.size(), " arrays");
-  }
+Spec with_float_dtype(const Spec& data, DType dtype) {
+  return {data.shape, is_float(data.dtype) ? dtype : data.dtype, data.stype};
 }
 
 struct AmpCast {
@@ -21,9 +18,15 @@ struct AmpCast {
 
   static void declare(Schema<AmpCast>& op) {
     op.name("amp_cast").composite().doc("`cast` for floats; other dtypes are only copied.");
-    op.input("data", "The array.").param("dtype", &AmpCast::dtype, "The dtype.").required();
+    op.input("data", "The array.")
+        .sparse()
+        .param("dtype", &AmpCast::dtype, "The dtype.")
+        .required();
   }
-  Array compute(Device&, const Array& data) const { return cast_if_float(data, dtype); }
+  Spec infer(const Spec& data) const { return with_float_dtype(data, dtype); }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return copy_as(in[0], result.dtype);
+  }
 };
 
 struct AmpMulticast {
@@ -31,16 +34,16 @@ struct AmpMulticast {
   bool cast_narrow = false;
 
   static void declare(Schema<AmpMulticast>& op) {
-    op.name("amp_multicast").composite().input("data", "The arrays.").variadic();
+    op.name("amp_multicast").composite().input("data", "The arrays.").variadic().sparse();
     op.doc("Copies of some arrays, with the float ones in the widest dtype among those.");
     op.param("num_outputs", &AmpMulticast::num_outputs, "How many they are.").required();
     op.param("cast_narrow", &AmpMulticast::cast_narrow, "Use the narrowest dtype instead.");
   }
-  ArrayList compute(Device&, Arrays arrays) const {
-    check_count("num_outputs", num_outputs, arrays);
+  SpecList infer(Specs arrays) const {
+    require_array_count("num_outputs", num_outputs, arrays);
     std::optional<DType> common;
-    for (const Array& array : arrays) {
-      const DType own = array.dtype();
+    for (const Spec& array : arrays) {
+      const DType own = array.dtype;
       if (!is_float(own) || own == common) continue;
       const index_t wider_by = common ? size_of(own) - size_of(*common) : 0;
       if (!common || (cast_narrow ? wider_by < 0 : wider_by > 0)) {
@@ -49,10 +52,16 @@ struct AmpMulticast {
         common = DType::float32;  // Neither 16-bit float holds the other.
       }
     }
-    ArrayList results;
-    for (const Array& array : arrays) {
-      results.push_back(cast_if_float(array, common.value_or(array.dtype())));
+    SpecList results;
+    for (const Spec& array : arrays) {
+      results.push_back(with_float_dtype(array, common.value_or(array.dtype)));
     }
+    return results;
+  }
+  ArrayList compute(Device&, const SpecList& specs, Arrays arrays) const {
+    ArrayList results;
+    for (const Array& array : arrays)
+      results.push_back(copy_as(array, specs[results.size()].dtype));
     return results;
   }
 };
@@ -77,11 +86,14 @@ struct AllFinite {
     op.param("init_output", &AllFinite::init_output,
              "If false, finite data leaves `out` as it is.");
   }
+  Spec infer(Specs arrays) const {
+    require_array_count("num_arrays", num_arrays, arrays);
+    return {{1}, DType::float32};
+  }
   Array compute(Device&, Arrays arrays, const Array& out) const {
-    check_count("num_arrays", num_arrays, arrays);
     const bool finite = std::ranges::all_of(arrays, is_all_finite);
     const Array answer = full({1}, index_t{finite}, DType::float32, arrays[0].context());
-    return finite && !init_output && out && out.shape() == Shape{1} ? out : answer;
+    return finite && !init_output && out ? out : answer;
   }
   Gradients gradient(const Backward&) const { return {}; }
 };
@@ -98,7 +110,7 @@ struct AllClose {
     op.param("atol", &AllClose::atol, "The absolute tolerance.");
     op.param("equal_nan", &AllClose::equal_nan, "Count NaN as close to NaN.");
   }
-  Spec infer(const Array& a, const Array& b) const {
+  Spec infer(const Spec& a, const Spec& b) const {
     require_same_shape(a, "a", b, "b");
     return {{}, DType::uint8};
   }
@@ -118,8 +130,8 @@ struct AllClose {
     for (index_t first = 0; close && first < a.size(); first += kPiece) {
       const Shape piece{min(kPiece, a.size() - first)};
       const Array each = Array::uninitialized(piece, DType::uint8, out.context());
-      map_in(comparing_dtype(a, b).value_or(DType::float64), *this, each, a.view(first, piece),
-             b.view(first, piece));
+      map_in(comparing_dtype(a.spec(), b.spec()).value_or(DType::float64), *this, each,
+             a.view(first, piece), b.view(first, piece));
       close = element(call("min", {each}), 0).as<index_t>() != 0;
     }
     broadcast_into(out, number_like(out, index_t{close}));

@@ -31,9 +31,7 @@ struct Abs : Unary<Abs> {
   WIDEND_INLINE static T derivative(T x) {
     return subtract(T(x > 0), T(T(0) > x));
   }
-  Spec infer(const Array& data) const {
-    return {Unary::infer(data).shape, part_dtype(data.dtype())};
-  }
+  Spec infer(const Spec& data) const { return {Unary::infer(data).shape, part_dtype(data.dtype)}; }
   void forward(Device& device, const Array& out, const Array& data) const {
     is_complex(data.dtype()) ? modulus_into(out, data) : Unary::forward(device, out, data);
   }
@@ -125,7 +123,7 @@ struct Clip : Unary<Clip> {
     return {low, high, low == low ? a_min.as<index_t>() : INT64_MIN,
             high == high ? a_max.as<index_t>() : INT64_MAX};
   }
-  Spec infer(const Array& data) const {
+  Spec infer(const Spec& data) const {
     Spec spec = Unary::infer(data);
     if (!is_integer_or_bool(spec.dtype)) return spec;
     const auto has_fraction = [](double bound) {

@@ -30,28 +30,28 @@ struct Raveled {
   }
 };
 
+// The shape of what the points of `indices` select from an array of shape `whole`.
+Shape selected_shape(const Shape& indices, const Shape& whole) {
+  if (indices.rank() == 0 || indices[0] < 1 || indices[0] > whole.rank()) {
+    fail(ErrorKind::value, "coordinates of shape ", indices,
+         " need a row for each of the first axes of shape ", whole);
+  }
+  return at_least_one_axis(indices.slice(1) + whole.slice(indices[0]));
+}
+
 // The points of `indices`, in an array of `shape`.
 struct Points {
   index_t axes;
   Shape shape;    // Of the list of points.
   index_t width;  // The elements that each selects.
-  Shape selected;
   Raveled places;
 
   Points(const Array& indices, const Shape& whole)
-      : axes(checked_axes(indices.shape(), whole)),
+      : axes(indices.shape()[0]),
         shape(indices.shape().slice(1)),
         width(whole.slice(axes).size()),
-        selected(at_least_one_axis(shape + whole.slice(axes))),
         places{Reader(indices), Extents(whole.slice(0, axes)), shape.size()} {}
 
-  static index_t checked_axes(const Shape& indices, const Shape& whole) {
-    if (indices.rank() == 0 || indices[0] < 1 || indices[0] > whole.rank()) {
-      fail(ErrorKind::value, "coordinates of shape ", indices,
-           " need a row for each of the first axes of shape ", whole);
-    }
-    return indices[0];
-  }
   void check(const Array& indices, OutOfRange mode, const char* name) const {
     for (index_t axis = 0; axis < axes; ++axis) {
       check_ids(indices.rows(axis, axis + 1).reshaped(shape), places.extents.of[axis], mode,
@@ -68,10 +68,11 @@ struct GatherNd {
     op.name("gather_nd").rearranges().linear().doc("data[indices[0], indices[1], ...].");
     op.input("data", "The array.").input("indices", kPointsDoc).kept();
   }
-  Spec infer(const Array& data, const Array& indices) const {
-    const Points points(indices, data.shape());
-    points.check(indices, OutOfRange::from_end, "indices");
-    return {points.selected, data.dtype()};
+  Spec infer(const Spec& data, const Spec& indices) const {
+    return {selected_shape(indices.shape, data.shape), data.dtype};
+  }
+  void check_values(const Array& data, const Array& indices) const {
+    Points(indices, data.shape()).check(indices, OutOfRange::from_end, "indices");
   }
   void forward(Device&, const Array& out, const Array& data, const Array& indices) const {
     const Points points(indices, data.shape());
@@ -97,14 +98,16 @@ struct ScatterNd {
     return {places_of(points.places, first, last, context),
             {.extent = shape.size() / points.width}};
   }
-  Array compute(Device&, const Array& data, const Array& indices) const {
+  Spec infer(const Spec& data, const Spec& indices) const {
     shape.size();
+    require_shape(data, "data", selected_shape(indices.shape, shape));
+    return {shape, data.dtype};
+  }
+  void check_values(const Array&, const Array& indices) const {
+    Points(indices, shape).check(indices, OutOfRange::from_end, "indices");
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
     const Points points(indices, shape);
-    if (data.shape() != points.selected) {
-      fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but these points need ",
-           points.selected);
-    }
-    points.check(indices, OutOfRange::from_end, "indices");
     const Array out = zeros_like(data, shape);
     const index_t count = data.size() > 0 ? points.shape.size() : 0;
     for (index_t first = 0; first < count; first += kPlacesAtOnce) {
@@ -119,7 +122,7 @@ struct ScatterNd {
     const Array indices = b.input(1);
     const Points points(indices, shape);
     const Lookup rows = lookup(points, 0, points.shape.size(), indices.context());
-    return {written_rows_gradient(rows, in_rows_of(b.dy, points.width)).reshaped(points.selected)};
+    return {written_rows_gradient(rows, in_rows_of(b.dy, points.width)).reshaped(b.spec(0).shape)};
   }
 };
 
@@ -129,17 +132,18 @@ struct Raveling {
 
   template <class Op>
   static void declare_shape(Schema<Op>& op) {
+    op.dtype_depends_on_values();
     op.param("shape", &Raveling::shape, "The indexed array's shape. Its first extent may be -1.");
   }
-  // `first_extent` gives an open first extent, from the size of the rest.
-  Shape extents(const Array& data, FunctionRef<index_t(index_t)> first_extent) const {
+  // `first_extent` stands for a -1.
+  Shape extents(index_t first_extent) const {
     if (!shape || shape->rank() == 0) fail(ErrorKind::value, "`shape` must have at least one axis");
     Shape extents = *shape;
-    const index_t rest = max(1, extents.slice(1).size());
-    if (extents[0] == -1) extents[0] = data.size() ? max(first_extent(rest), 1) : 1;
+    if (extents[0] == -1) extents[0] = max(first_extent, 1);
     extents.size();
     return extents;
   }
+  bool measures(const Array& data) const { return (*shape)[0] == -1 && data.size() > 0; }
   static index_t past_largest(const Array& ids) {
     return checked_add(value_range(ids).second.as<index_t>(), 1);
   }
@@ -162,15 +166,26 @@ struct Ravel : Raveling {
     op.doc("Flat positions of points: in the input's dtype if that holds them all, else in int64.");
     declare_shape(op);
   }
-  Array compute(Device& device, const Array& data) const {
-    if (data.shape().rank() < 1 || (shape && data.shape()[0] != shape->rank())) {
-      fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but needs a row for each axis");
+  Spec result(const Spec& data, const Shape& whole) const {
+    return {selected_shape(data.shape, whole), position_dtype({}, data.dtype, whole.size() - 1)};
+  }
+  Shape extents_for(const Array& data) const {
+    return extents(measures(data) ? past_largest(data.rows(0, 1)) : 1);
+  }
+  Spec infer(const Spec& data) const {
+    if (data.shape.rank() < 1 || (shape && data.shape[0] != shape->rank())) {
+      fail(ErrorKind::value, "`data` has shape ", data.shape, ", but needs a row for each axis");
     }
-    const Shape whole = extents(data, [&](index_t) { return past_largest(data.rows(0, 1)); });
-    const Points points(data, whole);
-    points.check(data, OutOfRange::raise, "data");
-    const DType dtype = position_dtype({}, data.dtype(), whole.size() - 1);
-    const Array out = Array::uninitialized(points.selected, dtype, data.context());
+    return result(data, extents(1));
+  }
+  void check_values(const Array& data) const {
+    Points(data, extents_for(data)).check(data, OutOfRange::raise, "data");
+  }
+  Array compute(Device& device, const Array& data) const {
+    const Shape whole = extents_for(data);
+    const Spec spec = result(data.spec(), whole);
+    const DType dtype = spec.dtype;
+    const Array out = Array::uninitialized(spec.shape, dtype, data.context());
     out.writable();
     in_batches(out.size(), cache_weight(device), [&](index_t first, index_t last) {
       const Array part = out.view(first, {last - first});
@@ -216,13 +231,22 @@ struct Unravel : Raveling {
     op.doc("Coordinates, a row for each axis: in the input's dtype if it holds them, else int64.");
     declare_shape(op);
   }
+  Spec result(const Spec& data, const Shape& whole) const {
+    return {Shape{whole.rank()} + data.shape,
+            position_dtype({}, data.dtype, std::ranges::max(whole) - 1)};
+  }
+  Shape extents_for(const Array& data) const {
+    return extents(measures(data) ? ceil_div(past_largest(data), max(1, shape->slice(1).size()))
+                                  : 1);
+  }
+  Spec infer(const Spec& data) const { return result(data, extents(1)); }
+  void check_values(const Array& data) const {
+    check_ids(data, extents_for(data).size(), OutOfRange::raise, {"data", "the flat array"});
+  }
   Array compute(Device& device, const Array& data) const {
-    const Shape whole =
-        extents(data, [&](index_t rest) { return ceil_div(past_largest(data), rest); });
-    check_ids(data, whole.size(), OutOfRange::raise, {"data", "the flat array"});
-    const DType dtype = position_dtype({}, data.dtype(), std::ranges::max(whole) - 1);
-    const Array out =
-        Array::uninitialized(Shape{whole.rank()} + data.shape(), dtype, data.context());
+    const Shape whole = extents_for(data);
+    const Spec spec = result(data.spec(), whole);
+    const Array out = Array::uninitialized(spec.shape, spec.dtype, data.context());
     for_each_scalar(device, data.size(),
                     Write{Reader(data), Writer(out), Extents(whole), data.size()}, 64);
     return out;
@@ -246,8 +270,8 @@ struct IndexArray {
     }
     return list;
   }
-  Spec infer(const Array& data) const {
-    return {data.shape() + Shape{chosen(data.shape()).rank()}, DType::int64};
+  Spec infer(const Spec& data) const {
+    return {data.shape + Shape{chosen(data.shape).rank()}, DType::int64};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (out.size() == 0) return;

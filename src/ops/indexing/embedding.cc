@@ -45,21 +45,24 @@ struct Embedding {
         .keyword_only();
   }
 
-  Spec infer(const Array& data, const Array& weight) const {
-    if (weight.shape() != Shape{input_dim, output_dim}) {
-      fail(ErrorKind::value, "`weight` has shape ", weight.shape(), ", but input_dim is ",
-           input_dim, " and output_dim is ", output_dim);
+  Spec infer(const Spec& data, const Spec& weight) const {
+    if (weight.shape != Shape{input_dim, output_dim}) {
+      fail(ErrorKind::value, "`weight` has shape ", weight.shape, ", but input_dim is ", input_dim,
+           " and output_dim is ", output_dim);
     }
-    if (weight.stype() == SType::csr) {
+    if (weight.stype == SType::csr) {
       fail(ErrorKind::type, "`weight` must be dense or row_sparse, not csr");
     }
     if (padding_idx && (*padding_idx < -input_dim || *padding_idx >= input_dim)) {
       fail(ErrorKind::value, "`padding_idx` is ", *padding_idx, ", but `weight` has ", input_dim,
            " rows");
     }
+    return {data.shape + Shape{output_dim}, weight.dtype};
+  }
+
+  void check_values(const Array& data, const Array&) const {
     check_ids(data, input_dim, mode == Mode::raise ? OutOfRange::raise : OutOfRange::clip,
               {"data", "`weight`", " Pass mode='clip' to read the nearest row instead."});
-    return {data.shape() + Shape{output_dim}, weight.dtype()};
   }
 
   IdRule rule() const {

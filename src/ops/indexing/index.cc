@@ -34,14 +34,19 @@ struct Positions {
     op.param("extent", &Positions::extent, "That axis's extent.").required();
     op.param("converts", &Positions::converts, "If false, it is only checked, and not copied.");
   }
-  Array compute(Device&, const Array& index) const {
+  Spec infer(const Spec& index) const {
     require_at_least(0, extent, "extent");
+    return {index.shape, converts ? DType::int64 : index.dtype};
+  }
+  void check_values(const Array& index) const {
     if (is_sum_of_masks(index)) {
       fail(ErrorKind::index,
            "a sum or difference of masks could mean a mask or positions; use ~a, a | b or != 0 for "
            "a mask, and astype('int64') for positions");
     }
     check_ids(index, extent, OutOfRange::from_end, {"index", cat("axis ", axis)});
+  }
+  Array compute(Device&, const Array& index) const {
     if (!converts) return index.detached();
     const Array positions = Array::uninitialized(index.shape(), DType::int64, index.context());
     AddSteps{extent, 1}.into(positions, number_like(positions, 0), index);
@@ -69,19 +74,18 @@ struct SelectedRows {
   }
   index_t width() const { return shape[shape.rank() - 1]; }
 
-  Array matrix(const Array& data, Arrays keys) const {
-    const auto varies_along_row = [](const Array& key) {
-      return key.shape().rank() > 0 && key.shape()[key.shape().rank() - 1] != 1;
-    };
+  void check_keys(const Spec& data, Specs keys) const {
+    bool varies_along_row = false;
+    for (const Spec& key : keys) {
+      varies_along_row |= key.shape.rank() > 0 && key.shape[key.shape.rank() - 1] != 1;
+    }
     const bool keys_fit = masked ? keys.size() == 1 && shape.rank() == 2
                                  : extents.rank() == std::ssize(keys) &&
-                                       strides.rank() == extents.rank() &&
-                                       std::ranges::none_of(keys, varies_along_row);
+                                       strides.rank() == extents.rank() && !varies_along_row;
     if (!keys_fit || shape.rank() < 2 || shape.size() == 0 || data.size() == 0 ||
         data.size() % width()) {
-      fail(ErrorKind::value, "the keys do not select ", shape, " from shape ", data.shape());
+      fail(ErrorKind::value, "the keys do not select ", shape, " from shape ", data.shape);
     }
-    return in_rows_of(data, width());
   }
 
   // Calls body(first selected row, the rows' numbers, their part of `values`) for each slab.
@@ -137,9 +141,9 @@ struct GetRows : SelectedRows {
     op.name("_getitem_rows").rearranges().doc("The rows that some keys select.");
     declare_selection(op.input("data", "The array."));
   }
-  Spec infer(Arrays in) const {
-    matrix(in[0], in.subspan(1));
-    return {shape, in[0].dtype()};
+  Spec infer(Specs in) const {
+    check_keys(in[0], in.subspan(1));
+    return {shape, in[0].dtype};
   }
   void forward(Device& device, const Array& out, Arrays in) const {
     const Array table = as_table(in_rows_of(in[0], width())), rows_out = in_rows_of(out, width());
@@ -163,10 +167,14 @@ struct PutRows : SelectedRows {
     op.input("data", "The array to change.");
     declare_selection(op.input("values", "They broadcast to `shape`."));
   }
-  Array compute(Device&, Arrays in) const {
+  Spec infer(Specs in) const {
     require_same_dtype(in[0], "data", in[1], "values");
-    const Array table = matrix(in[0], in.subspan(2));
-    broadcast_strides(in[1].shape(), shape);
+    check_keys(in[0], in.subspan(2));
+    broadcast_strides(in[1].shape, shape);
+    return in[0];
+  }
+  Array compute(Device&, Arrays in) const {
+    const Array table = in_rows_of(in[0], width());
     // A lazy array could refuse a later slab.
     const bool all_at_once = table.storage().lazy_bytes() > 0;
     for_each_slab_of(
@@ -206,8 +214,11 @@ struct Element {
     op.doc("A copy of a view of one element. What is written to it is written to the view too.");
     op.input("data", "The view.");
   }
+  Spec infer(const Spec& data) const {
+    if (data.size() != 1) fail(ErrorKind::value, "shape ", data.shape, " is not one element");
+    return data;
+  }
   Array compute(Device&, const Array& data) const {
-    if (data.size() != 1) fail(ErrorKind::value, "shape ", data.shape(), " is not one element");
     if (data.storage().original) return data.detached();
     const Array original = data.detached();
     note_view(original, data, true);

@@ -24,16 +24,19 @@ struct Pick {
     op.param("mode", &Pick::mode, "For an id outside the axis: use the nearest, or go round.",
              {"clip", "wrap"});
   }
-  Spec infer(const Array& data, const Array& index) const {
-    const index_t at = data.shape().normalize_axis(axis);
-    const Shape before = data.shape().slice(0, at), after = data.shape().slice(at + 1);
+  Spec infer(const Spec& data, const Spec& index) const {
+    const index_t at = data.shape.normalize_axis(axis);
+    const Shape before = data.shape.slice(0, at), after = data.shape.slice(at + 1);
     const Shape kept = before + Shape{1} + after, dropped = before + after;
-    if (index.shape() != kept && index.shape() != dropped) {
-      fail(ErrorKind::value, "`index` has shape ", index.shape(), ", but picking along axis ", axis,
-           " of shape ", data.shape(), " needs ", dropped);
+    if (index.shape != kept && index.shape != dropped) {
+      fail(ErrorKind::value, "`index` has shape ", index.shape, ", but picking along axis ", axis,
+           " of shape ", data.shape, " needs ", dropped);
     }
-    check_ids(index, data.shape()[at], mode, {"index", "that axis of `data`"});
-    return {keepdims ? kept : at_least_one_axis(dropped), data.dtype()};
+    return {keepdims ? kept : at_least_one_axis(dropped), data.dtype};
+  }
+  void check_values(const Array& data, const Array& index) const {
+    check_ids(index, data.shape()[data.shape().normalize_axis(axis)], mode,
+              {"index", "that axis of `data`"});
   }
   Along places(const Shape& shape, const Array& index) const {
     const Shape three = around_or_flat(shape, axis);
@@ -59,15 +62,21 @@ struct BatchTake {
     op.input("a", "The array, whose last axis is picked from.");
     op.input("indices", "An id for each of its rows.");
   }
-  Array compute(Device&, const Array& a, const Array& indices) const {
-    const index_t last = a.shape().normalize_axis(-1), rows = a.shape().slice(0, last).size();
-    if (indices.shape().size() != rows) {
-      fail(ErrorKind::value, "`indices` has shape ", indices.shape(), ", but `a` has ", rows,
+  Spec infer(const Spec& a, const Spec& indices) const {
+    const index_t last = a.shape.normalize_axis(-1), rows = a.shape.slice(0, last).size();
+    if (indices.shape.size() != rows) {
+      fail(ErrorKind::value, "`indices` has shape ", indices.shape, ", but `a` has ", rows,
            " rows");
     }
-    check_ids(indices, a.shape()[last], OutOfRange::raise, {"indices", "the last axis of `a`"});
-    const Array picked =
-        call(Pick(), {reshape(a, {rows, a.shape()[last]}), reshape(indices, {rows})});
+    return {indices.shape, a.dtype};
+  }
+  static index_t width(const Array& a) { return a.shape()[a.shape().rank() - 1]; }
+  void check_values(const Array& a, const Array& indices) const {
+    check_ids(indices, width(a), OutOfRange::raise, {"indices", "the last axis of `a`"});
+  }
+  Array compute(Device&, const Array& a, const Array& indices) const {
+    const index_t rows = indices.shape().size();
+    const Array picked = call(Pick(), {reshape(a, {rows, width(a)}), reshape(indices, {rows})});
     return reshape(picked, indices.shape());
   }
 };
@@ -79,14 +88,15 @@ struct FillElement {
     op.input("lhs", "The matrix.").input("mhs", "A value for each row.");
     op.input("rhs", "A column for each row.").kept();
   }
-  Spec infer(const Array& lhs, const Array& mhs, const Array& rhs) const {
-    if (lhs.shape().rank() != 2 || mhs.shape() != Shape{lhs.shape()[0]} ||
-        rhs.shape() != mhs.shape()) {
-      fail(ErrorKind::value, "shapes ", lhs.shape(), ", ", mhs.shape(), " and ", rhs.shape(),
+  Spec infer(const Spec& lhs, const Spec& mhs, const Spec& rhs) const {
+    if (lhs.shape.rank() != 2 || mhs.shape != Shape{lhs.shape[0]} || rhs.shape != mhs.shape) {
+      fail(ErrorKind::value, "shapes ", lhs.shape, ", ", mhs.shape, " and ", rhs.shape,
            " are not a matrix, and a value and a column for each of its rows");
     }
+    return {lhs.shape, result_dtype(Promotion::common, lhs, mhs)};
+  }
+  void check_values(const Array& lhs, const Array&, const Array& rhs) const {
     check_ids(rhs, lhs.shape()[1], OutOfRange::raise, {"rhs", "axis 1 of `lhs`"});
-    return {lhs.shape(), result_dtype(Promotion::common, lhs, mhs)};
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& mhs,
                const Array& rhs) const {
@@ -127,10 +137,14 @@ struct OneHot {
     op.param("off_value", &OneHot::off_value, "The value everywhere else.");
     op.param("dtype", &OneHot::dtype, "The result's dtype.");
   }
-  Spec infer(const Array& indices) const {
-    if (depth < 0) fail(ErrorKind::value, "`depth` must be at least 0, not ", depth);
+  Spec infer(const Spec& indices) const {
+    require_at_least(0, depth, "depth");
+    require_fill_value(dtype, on_value);
+    require_fill_value(dtype, off_value);
+    return {indices.shape + Shape{depth}, dtype};
+  }
+  void check_values(const Array& indices) const {
     if (depth > 0) check_ids(indices, depth, OutOfRange::clip, {"indices", "`depth`"});
-    return {indices.shape() + Shape{depth}, dtype};
   }
   void forward(Device&, const Array& out, const Array& indices) const {
     const Array on = number_like(out, on_value);

@@ -24,20 +24,28 @@ struct Take {
              "raise.",
              {"clip", "wrap", "raise"});
   }
-  Spec infer(const Array& a, const Array& indices) const {
-    const Shape& shape = a.shape();
+  Spec infer(const Spec& a, const Spec& indices) const {
+    const Shape& shape = a.shape;
     const index_t along = shape.normalize_axis(axis);
-    check_ids(indices, shape[along], mode, {"indices", "that axis of `a`"});
-    return {shape.slice(0, along) + indices.shape() + shape.slice(along + 1), a.dtype()};
+    if (is_complex(indices.dtype))
+      fail(ErrorKind::type, "`indices` is ", indices.dtype, ", but ids are real numbers");
+    return {shape.slice(0, along) + indices.shape + shape.slice(along + 1), a.dtype};
+  }
+  void check_values(const Array& a, const Array& indices) const {
+    check_ids(indices, a.shape()[a.shape().normalize_axis(axis)], mode,
+              {"indices", "that axis of `a`"});
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& indices) const {
     const Array table = a.reshaped(a.shape().around(a.shape().normalize_axis(axis)));
     device.gather(out, table, {indices, rule_for(table.shape()[1], mode)});
   }
-  Array sparse_form(Arrays in) const {
+  std::optional<SType> infer_storage(Specs in) const {
+    if (!in[1].is_dense() || in[0].shape.normalize_axis(axis) != 0) return std::nullopt;
+    return in[0].stype == SType::csr && in[1].shape.rank() == 1 ? SType::csr : SType::dense;
+  }
+  Array sparse_form(const Spec& result, Arrays in) const {
     const Array &a = in[0], &indices = in[1];
-    if (!indices.is_dense() || a.shape().normalize_axis(axis) != 0) return {};
-    const Shape shape = infer(a, indices).shape;
+    const Shape& shape = result.shape;
     if (a.stype() == SType::csr) {
       const Array rows = csr_rows(a, {indices, rule_for(a.shape()[0], mode)});
       return shape.rank() == 2 ? rows : densified(rows, "the result").reshaped(shape);
@@ -58,15 +66,25 @@ struct BooleanMask {
     op.name("contrib.boolean_mask")
         .rearranges()
         .composite()
+        .shape_depends_on_values()
         .doc("The slices whose entry in a mask is not 0.");
-    op.input("data", "The array.").input("index", "The mask, with an entry for each slice.");
+    op.input("data", "The array.")
+        .sparse()
+        .input("index", "The mask, with an entry for each slice.");
     op.param("axis", &BooleanMask::axis, "The axis to select along.");
   }
-  Array compute(Device&, const Array& data, const Array& index) const {
-    if (index.shape() != Shape{data.shape()[data.shape().normalize_axis(axis)]}) {
-      fail(ErrorKind::value, "`index` has shape ", index.shape(), ", which does not fit axis ",
-           axis, " of shape ", data.shape());
+  Spec infer(const Spec& data, const Spec& index) const {
+    if (index.shape != Shape{data.shape[data.shape.normalize_axis(axis)]}) {
+      fail(ErrorKind::value, "`index` has shape ", index.shape, ", which does not fit axis ", axis,
+           " of shape ", data.shape);
     }
+    Spec result{data.shape, data.dtype};
+    const index_t along = data.shape.normalize_axis(axis);
+    result.shape[along] = kUnknownExtent;
+    if (data.stype == SType::csr && along == 0) result.stype = SType::csr;
+    return result;
+  }
+  Array compute(Device&, const Array& data, const Array& index) const {
     return take(data, call("_nonzero", {index.detached()}), axis);
   }
 };
@@ -78,14 +96,16 @@ struct IndexCopy {
     op.input("old_tensor", "The array.").input("index_vector", "The rows to replace.").kept();
     op.input("new_tensor", "A row for each of those.");
   }
-  Spec infer(const Array& old, const Array& ids, const Array& rows) const {
-    const index_t extent = old.shape()[old.shape().normalize_axis(0)];
-    if (ids.shape().rank() != 1 || rows.shape() != ids.shape() + old.shape().slice(1)) {
-      fail(ErrorKind::value, "ids of shape ", ids.shape(), " and values of shape ", rows.shape(),
-           " are not rows of shape ", old.shape());
+  Spec infer(const Spec& old, const Spec& ids, const Spec& rows) const {
+    old.shape.normalize_axis(0);
+    if (ids.shape.rank() != 1 || rows.shape != ids.shape + old.shape.slice(1)) {
+      fail(ErrorKind::value, "ids of shape ", ids.shape, " and values of shape ", rows.shape,
+           " are not rows of shape ", old.shape);
     }
-    check_ids(ids, extent, OutOfRange::raise, {"index_vector", "`old_tensor`"});
-    return {old.shape(), result_dtype(Promotion::common, old, rows)};
+    return {old.shape, result_dtype(Promotion::common, old, rows)};
+  }
+  void check_values(const Array& old, const Array& ids, const Array&) const {
+    check_ids(ids, old.shape()[0], OutOfRange::raise, {"index_vector", "`old_tensor`"});
   }
   void forward(Device& device, const Array& out, const Array& old, const Array& ids,
                const Array& rows) const {

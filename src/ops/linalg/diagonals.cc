@@ -62,10 +62,13 @@ struct Eye {
     op.param("ctx", &Eye::ctx, "Where to put the result; by default the current context.");
     op.param("dtype", &Eye::dtype, "The result's dtype; by default float32.");
   }
+  Spec infer(Specs, const Spec* out) const {
+    return {{rows, columns ? columns : rows}, dtype.value_or(out ? out->dtype : DType::float32)};
+  }
   Array compute(Device&, Arrays, const Array& out) const {
-    const Array one = scalar_array(1, dtype.value_or(out ? out.dtype() : DType::float32),
-                                   ctx.value_or(out ? out.context() : current_context()));
-    return with_diagonal({rows, columns ? columns : rows}, k, one);
+    const Spec spec = infer({}, out ? &out.spec() : nullptr);
+    const Context context = ctx.value_or(out ? out.context() : current_context());
+    return with_diagonal(spec.shape, k, scalar_array(1, spec.dtype, context));
   }
 };
 
@@ -76,8 +79,11 @@ struct ExtractDiag {
     op.name("linalg.extractdiag", "linalg_extractdiag").doc("A diagonal of each matrix.");
     op.input("A", "Square matrices.").param("offset", &ExtractDiag::offset, kOffsetDoc);
   }
+  Spec infer(const Spec& a) const {
+    Stack::square(a.shape, "A");
+    return {diagonal_view(a.shape, offset).shape, a.dtype};
+  }
   Array compute(Device&, const Array& a) const {
-    Stack::square(a.shape(), "A");
     return copied(diagonal_view(a.shape(), offset), a);
   }
   Gradients gradient(const Backward& b) const {
@@ -93,10 +99,13 @@ struct MakeDiag {
     op.input("A", "The diagonals, on the last axis.")
         .param("offset", &MakeDiag::offset, kOffsetDoc);
   }
-  Array compute(Device&, const Array& a) const {
-    const index_t last = a.shape().normalize_axis(-1);
-    const index_t side = checked_add(a.shape()[last], distance(offset));
-    return with_diagonal(a.shape().slice(0, last) + Shape{side, side}, offset, a);
+  Spec infer(const Spec& a) const {
+    const index_t last = a.shape.normalize_axis(-1);
+    const index_t side = checked_add(a.shape[last], distance(offset));
+    return {a.shape.slice(0, last) + Shape{side, side}, a.dtype};
+  }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return with_diagonal(result.shape, offset, in[0]);
   }
   Gradients gradient(const Backward& b) const { return {call(ExtractDiag{offset}, {b.dy})}; }
 };
@@ -115,8 +124,13 @@ struct Diag {
     const Shape axes = distinct_axes({axis1, axis2}, shape);
     return diagonal_view(shape, axes[0], axes[1], k);
   }
-  Array compute(Device& device, const Array& data) const {
-    if (data.shape().rank() == 1) return MakeDiag{k}.compute(device, data);
+  Spec infer(const Spec& data) const {
+    return data.shape.rank() == 1 ? MakeDiag{k}.infer(data)
+                                  : Spec{view(data.shape).shape, data.dtype};
+  }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    const Array& data = in[0];
+    if (data.shape().rank() == 1) return with_diagonal(result.shape, k, data);
     return copied(view(data.shape()), data);
   }
   Gradients gradient(const Backward& b) const {
@@ -162,32 +176,35 @@ struct Packing {
     const index_t skipped = distance(offset), rows = max(0, side - skipped);
     return {side, skipped, checked_mul(rows, rows + 1) / 2, offset == 0 ? lower : offset < 0};
   }
-  Array pack(const Array& a) const {
-    const Stack stack = Stack::square(a.shape(), "A");
-    const Packed packed = places(stack.rows);
-    const Array out = blank_like(a, stack.batch + Shape{packed.count});
-    gather_at(out, a, packed);
+  Array pack(const Array& a, const Shape& shape) const {
+    const Array out = blank_like(a, shape);
+    gather_at(out, a, places(Stack(a.shape(), "A").rows));
     return out;
   }
-  Array unpack(const Array& a, index_t side) const {
-    const Array out = zeros_like(a, a.shape().slice(0, a.shape().rank() - 1) + Shape{side, side});
-    put_distinct(out, a, places(side), a.size());
+  Array unpack(const Array& a, const Shape& shape) const {
+    const Array out = zeros_like(a, shape);
+    put_distinct(out, a, places(Stack(shape, "A").rows), a.size());
     return out;
   }
-  Array compute(Device&, const Array& a) const {
+  Spec infer(const Spec& a) const {
     if constexpr (kPacks) {
-      return pack(a);
+      const Stack stack = Stack::square(a.shape, "A");
+      return {stack.batch + Shape{places(stack.rows).count}, a.dtype};
     } else {
-      const index_t count = a.shape()[a.shape().normalize_axis(-1)];
+      const index_t last = a.shape.normalize_axis(-1), count = a.shape[last];
       const index_t rows = Packed::row_of(min(count, index_t{1} << 60));
       if (Packed::before(rows) != count) {
         fail(ErrorKind::value, "no triangle has ", count, " elements, as `A` has on its last axis");
       }
-      return unpack(a, checked_add(rows, distance(offset)));
+      const index_t side = checked_add(rows, distance(offset));
+      return {a.shape.slice(0, last) + Shape{side, side}, a.dtype};
     }
   }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return kPacks ? pack(in[0], result.shape) : unpack(in[0], result.shape);
+  }
   Gradients gradient(const Backward& b) const {
-    return {kPacks ? unpack(b.dy, Stack(b.spec(0).shape, "A").rows) : pack(b.dy)};
+    return {kPacks ? unpack(b.dy, b.spec(0).shape) : pack(b.dy, b.spec(0).shape)};
   }
 };
 
@@ -215,8 +232,11 @@ struct KeepTriangle {
     op.name("_triangle").composed_gradient().doc("One triangle of each matrix, and zeros.");
     op.input("A", "Square matrices.").param("lower", &KeepTriangle::lower, "Which triangle.");
   }
+  Spec infer(const Spec& a) const {
+    Stack::square(a.shape, "A");
+    return a;
+  }
   Array compute(Device&, const Array& a) const {
-    Stack::square(a.shape(), "A");
     const Array out = copy_of(a);
     keep_triangle(out, lower);
     return out;
@@ -229,9 +249,12 @@ struct SumLogDiag {
     op.name("linalg.sumlogdiag", "linalg_sumlogdiag").composite();
     op.doc("The sum of the logarithms of each matrix's diagonal.").input("A", "Square matrices.");
   }
+  Spec infer(const Spec& a) const {
+    require_dtype(Types::floats, a.dtype, "A");
+    return {at_least_one_axis(Stack::square(a.shape, "A").batch), a.dtype};
+  }
   Array compute(Device&, const Array& a) const {
-    require_dtype(Types::floats, a.dtype(), "A");
-    const Shape batch = Stack::square(a.shape(), "A").batch;
+    const Shape batch = Stack(a.shape(), "A").batch;
     const Array logs = call("log", {astype(diagonals(a), working_dtype(a.dtype()))});
     return reshape(astype(sum_to(logs, batch + Shape{1}), a.dtype()), at_least_one_axis(batch));
   }

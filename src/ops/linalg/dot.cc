@@ -58,15 +58,15 @@ struct Dot {
     }
   };
 
-  Spec infer(const Array& lhs, const Array& rhs) const {
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
     require_same_dtype(lhs, "lhs", rhs, "rhs");
-    require_dtype(Types::floats, lhs.dtype(), "lhs");
-    const Split a(lhs.spec(), transpose_a), b(rhs.spec(), !transpose_b);
+    require_dtype(Types::floats, lhs.dtype, "lhs");
+    const Split a(lhs, transpose_a), b(rhs, !transpose_b);
     if (a.summed != b.summed) {
-      fail(ErrorKind::value, "shapes ", lhs.shape(), " and ", rhs.shape(),
+      fail(ErrorKind::value, "shapes ", lhs.shape, " and ", rhs.shape,
            " do not fit: the summed axes have ", a.summed, " and ", b.summed, " elements");
     }
-    return {at_least_one_axis(a.rest + b.rest), lhs.dtype(), forward_stype.value_or(SType::dense)};
+    return {at_least_one_axis(a.rest + b.rest), lhs.dtype, forward_stype.value_or(SType::dense)};
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
     if (!out.is_dense()) {
@@ -86,19 +86,23 @@ struct Dot {
     }
     return lhs == SType::dense && rhs == SType::csr && !transpose_a ? SType::csr : SType::dense;
   }
-  Array sparse_form(Arrays in) const {
+  std::optional<SType> infer_storage(Specs in) const {
+    if (forward_stype) return forward_stype;
+    const Split a(in[0], transpose_a), b(in[1], !transpose_b);
+    const bool is_matrix_product =
+        at_least_one_axis(a.rest + b.rest) == Shape{a.rest.size(), b.rest.size()};
+    return is_matrix_product ? usual_stype(in[0].stype, in[1].stype) : SType::dense;
+  }
+  Array sparse_form(const Spec& result, Arrays in) const {
     const Array &lhs = in[0], &rhs = in[1];
-    const Shape shape = infer(lhs, rhs).shape;
     const Split a(lhs.spec(), transpose_a), b(rhs.spec(), !transpose_b);
     const Product product = matrix_product({as_factor(lhs, a.matrix()), a.summed_first},
                                            {as_factor(rhs, b.matrix()), !b.summed_first});
-    if (shape != product.shape) {
-      return in_storage(product.stored_as(SType::dense).reshaped(shape),
-                        forward_stype.value_or(SType::dense));
+    if (result.shape != product.shape) {
+      return in_storage(product.stored_as(SType::dense).reshaped(result.shape), result.stype);
     }
     const bool by_rows = keeps_rows && product.rows && !product.columns;
-    return product.stored_as(forward_stype.value_or(
-        by_rows ? SType::row_sparse : usual_stype(lhs.stype(), rhs.stype())));
+    return product.stored_as(by_rows ? SType::row_sparse : result.stype);
   }
 
   // A factor as a matrix. One that is sparse stays so, and its partner's gradient may then be too.

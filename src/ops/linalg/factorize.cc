@@ -10,9 +10,9 @@ namespace {
 using Routine = FactorizationJob::Routine;
 
 // Throws unless LAPACK's 32-bit integers can count `copies` of a matrix, as its work needs.
-Stack factorable(const Array& a, bool square = true, index_t copies = 1) {
-  require_dtype(Types::floats, a.dtype(), "A");
-  const Stack stack = square ? Stack::square(a.shape(), "A") : Stack(a.shape(), "A");
+Stack factorable(const Spec& a, bool square = true, index_t copies = 1) {
+  require_dtype(Types::floats, a.dtype, "A");
+  const Stack stack = square ? Stack::square(a.shape, "A") : Stack(a.shape, "A");
   const index_t most = (INT32_MAX - (copies - 1) * kMiB) / copies;
   if (stack.rows > 0 && stack.columns > most / stack.rows) {
     fail(ErrorKind::value, "a matrix of ", stack.rows, " x ", stack.columns,
@@ -69,14 +69,21 @@ Gradients by_matrices(const Backward& b, const ArrayList& operands,
   return {in_slabs(shape, shape.rank() - 2, operands, formula)};
 }
 
-struct Potrf {
+// An operator that gives a square matrix for each square matrix.
+struct SquareToSquare {
+  Spec infer(const Spec& a) const {
+    factorable(a);
+    return a;
+  }
+};
+
+struct Potrf : SquareToSquare {
   static void declare(Schema<Potrf>& op) {
     op.name("linalg.potrf", "linalg_potrf").keeps_output().composed_gradient();
     op.doc("The Cholesky factor: the lower triangular L with A = L L^T.");
     op.input("A", "Symmetric, positive definite matrices. Only the lower triangle is read.");
   }
   Array compute(Device&, const Array& a) const {
-    factorable(a);
     return changed(a, [](const Array& work, index_t first) {
       run({Routine::cholesky, work}, first, "is not positive definite");
       keep_triangle(work, true);
@@ -90,14 +97,13 @@ struct Potrf {
   }
 };
 
-struct Potri {
+struct Potri : SquareToSquare {
   static void declare(Schema<Potri>& op) {
     op.name("linalg.potri", "linalg_potri").keeps_output().composed_gradient();
     op.doc("The inverse of A A^T, which is that of the matrix whose Cholesky factor is A.");
     op.input("A", "Square matrices. Only the lower triangle is read.").kept();
   }
   Array compute(Device& device, const Array& a) const {
-    factorable(a);
     return changed(a, [&](const Array& work, index_t first) {
       if (const auto zero = device.find_outside(call("logical_not", {diagonals(work)}), 0, 0)) {
         fail(ErrorKind::value, "matrix ", first + *zero / work.shape()[1], " of `A` is singular");
@@ -115,14 +121,13 @@ struct Potri {
   }
 };
 
-struct Inverse {
+struct Inverse : SquareToSquare {
   static void declare(Schema<Inverse>& op) {
     op.name("linalg.inverse", "linalg_inverse").keeps_output().composed_gradient();
     op.doc("The inverse of each matrix. A singular one is an error.")
         .input("A", "Square matrices.");
   }
   Array compute(Device& device, const Array& a) const {
-    factorable(a);
     return changed(a, [&](const Array& work, index_t first) {
       const Array pivots = pivots_for(work), inverse = identities_like(work);
       run({Routine::lu, work, pivots}, first, "is singular");
@@ -173,9 +178,13 @@ struct Determinant {
                       : "The determinant of each matrix.");
     op.input("A", "Square matrices.").kept().keeps_output().composed_gradient();
   }
-  ArrayList compute(Device& device, const Array& a) const {
-    const Stack stack = factorable(a);
-    const Shape shape = at_least_one_axis(stack.batch);
+  SpecList infer(const Spec& a) const {
+    return SpecList(1 + kLogarithm, {at_least_one_axis(factorable(a).batch), a.dtype});
+  }
+  ArrayList compute(Device& device, const SpecList& specs, Arrays in) const {
+    const Array& a = in[0];
+    const Stack stack(a.shape(), "A");
+    const Shape& shape = specs[0].shape;
     ArrayList results{full(shape, 1, a.dtype(), a.context())};
     // Zeros that are filled batch by batch could not spill. Empty matrices have no batches.
     if (kLogarithm) results.push_back(a.size() > 0 ? blank_like(a, shape) : zeros_like(a, shape));
@@ -223,12 +232,15 @@ struct Gelqf {
     op.doc("[Q, L] with A = L Q, where L is lower triangular and Q has orthonormal rows.");
     op.input("A", "Matrices with no more rows than columns.");
   }
-  ArrayList compute(Device& device, const Array& a) const {
+  SpecList infer(const Spec& a) const {
     const Stack stack = factorable(a, false);
     if (stack.rows > stack.columns) {
-      fail(ErrorKind::value, "`A` has shape ", a.shape(), ", with more rows than columns");
+      fail(ErrorKind::value, "`A` has shape ", a.shape, ", with more rows than columns");
     }
-    const Array l = blank_like(a, stack.batch + Shape{stack.rows, stack.rows});
+    return {a, {stack.batch + Shape{stack.rows, stack.rows}, a.dtype}};
+  }
+  ArrayList compute(Device& device, const SpecList& specs, Arrays in) const {
+    const Array &a = in[0], l = blank_like(a, specs[1].shape);
     const Array q = changed(a, [&](const Array& work, index_t first) {
       const Array scales = blank_like(work, work.shape().slice(0, 2));
       run({Routine::lq, work, scales});
@@ -270,9 +282,13 @@ struct Syevd {
     op.doc("[U, values] with A = U^T diag(values) U: eigenvectors in rows, and values ascending.");
     op.input("A", "Symmetric matrices. Only the lower triangle is read.");
   }
-  ArrayList compute(Device& device, const Array& a) const {
+  SpecList infer(const Spec& a) const {
     const Stack stack = factorable(a, true, 2);
-    const Array values = blank_like(a, stack.batch + Shape{stack.rows});
+    return {a, {stack.batch + Shape{stack.rows}, a.dtype}};
+  }
+  ArrayList compute(Device& device, const SpecList& specs, Arrays in) const {
+    const Array &a = in[0], values = blank_like(a, specs[1].shape);
+    const Stack stack(a.shape(), "A");
     const Array vectors = changed(a, [&](const Array& work, index_t first) {
       const Array found = blank_like(work, work.shape().slice(0, 2));
       run({Routine::eigen, work, found}, first, "has eigenvalues that could not be found");

@@ -15,15 +15,15 @@ struct Fourier {
     op.input("data", kInverse ? "Real and imaginary parts in turn." : "The rows.");
     op.param("compute_size", &Fourier::compute_size, "Has no effect.");
   }
-  Spec infer(const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
-    Shape shape = data.shape();
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
+    Shape shape = data.shape;
     index_t& last = shape[shape.normalize_axis(-1)];
     if (kInverse && last % 2 != 0) {
       fail(ErrorKind::value, "the last axis of shape ", shape, " does not hold pairs");
     }
     last = kInverse ? last / 2 : checked_mul(last, 2);
-    return {shape, data.dtype()};
+    return {shape, data.dtype};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (out.size() == 0) return;

@@ -19,8 +19,8 @@ struct Scaled {
   }
 };
 
-void require_floats_alike(const Array& a, const char* a_name, const Array& b, const char* b_name) {
-  require_dtype(Types::floats, a.dtype(), a_name);
+void require_floats_alike(const Spec& a, const char* a_name, const Spec& b, const char* b_name) {
+  require_dtype(Types::floats, a.dtype, a_name);
   require_same_dtype(a, a_name, b, b_name);
 }
 
@@ -45,16 +45,16 @@ struct BatchDot : Transposes {
     declare_transposes(op.input("rhs", "The right factors, of the same dtype.").kept());
     op.param("forward_stype", &BatchDot::forward_stype, "The result's storage type.", {"default"});
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
     require_floats_alike(lhs, "lhs", rhs, "rhs");
-    Stack a(lhs.shape(), "lhs"), b(rhs.shape(), "rhs");
+    Stack a(lhs.shape, "lhs"), b(rhs.shape, "rhs");
     if (transpose_a) std::swap(a.rows, a.columns);
     if (transpose_b) std::swap(b.rows, b.columns);
     if (a.batch != b.batch || a.columns != b.rows) {
-      fail(ErrorKind::value, "shapes ", lhs.shape(), transpose_a ? " transposed" : "", " and ",
-           rhs.shape(), transpose_b ? " transposed" : "", " cannot be multiplied");
+      fail(ErrorKind::value, "shapes ", lhs.shape, transpose_a ? " transposed" : "", " and ",
+           rhs.shape, transpose_b ? " transposed" : "", " cannot be multiplied");
     }
-    return {a.batch + Shape{a.rows, b.columns}, lhs.dtype()};
+    return {a.batch + Shape{a.rows, b.columns}, lhs.dtype};
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
     if (out.size() == 0) return;
@@ -105,23 +105,28 @@ struct Gemm : Transposes {
     if (kAdds) op.param("beta", &Gemm::beta, "The factor of C.");
     op.param("axis", &Gemm::axis, "The axis of the matrices' rows; their columns are the last.");
   }
-  Array compute(Device&, Arrays in) const {
+  Spec infer(Specs in) const {
     require_floats_alike(in[0], "A", in[1], "B");
-    const auto rows_in_place = [&](const Array& array, const char* name) {
-      const index_t last = Stack(array.shape(), name).batch.rank() + 1;
-      if (array.shape().normalize_axis(axis) == last) {
-        fail(ErrorKind::value, "`axis` is ", axis, ", but the last axis is that of the columns");
+    const auto as_matrices = [&](const Spec& array, const char* name) {
+      const index_t last = Stack(array.shape, name).batch.rank() + 1;
+      if (array.shape.normalize_axis(axis) == last) {
+        fail(ErrorKind::value, "`axis` is ", axis,
+             ", but the last axis holds the matrices' columns");
       }
-      return move_axis(array, axis, -2);
+      return Spec{with_axis_moved(array.shape, axis, -2), array.dtype};
     };
-    const Array out = move_axis(product(rows_in_place(in[0], "A"), rows_in_place(in[1], "B"),
-                                        transpose_a, transpose_b, alpha),
-                                -2, axis);
+    Spec result = BatchDot{*this}.infer(as_matrices(in[0], "A"), as_matrices(in[1], "B"));
+    result.shape = with_axis_moved(result.shape, -2, axis);
     if constexpr (kAdds) {
       require_same_dtype(in[0], "A", in[2], "C");
-      if (in[2].shape() != out.shape()) {
-        fail(ErrorKind::value, "`C` has shape ", in[2].shape(), ", but the product ", out.shape());
-      }
+      require_shape(in[2], "C", result.shape);
+    }
+    return result;
+  }
+  Array compute(Device&, Arrays in) const {
+    const Array a = move_axis(in[0], axis, -2), b = move_axis(in[1], axis, -2);
+    const Array out = move_axis(product(a, b, transpose_a, transpose_b, alpha), -2, axis);
+    if constexpr (kAdds) {
       if (is_recording()) return out + (beta == 0 ? call("zeros_like", {in[2]}) : in[2] * beta);
       map<Types::floats>(Scaled{beta}, out, out, densified(in[2], "C"));
     }
@@ -138,9 +143,12 @@ struct Syrk {
     op.input("A", "The matrices.").param("transpose", &Syrk::transpose, "Give A^T A instead.");
     op.param("alpha", &Syrk::alpha, kAlphaDoc);
   }
+  Spec infer(const Spec& a) const {
+    require_dtype(Types::floats, a.dtype, "A");
+    const Stack stack(a.shape, "A");
+    return {stack.batch + Shape::filled(2, transpose ? stack.columns : stack.rows), a.dtype};
+  }
   Array compute(Device&, const Array& a) const {
-    require_dtype(Types::floats, a.dtype(), "A");
-    Stack(a.shape(), "A");
     return product(a, a, transpose, !transpose, alpha);
   }
 };
@@ -158,13 +166,14 @@ struct Triangular {
     op.param("lower", &Triangular::lower, "Read the lower triangle, and not the upper one.");
     op.param("alpha", &Triangular::alpha, kAlphaDoc);
   }
-  void check(const Array& a, const Array& b) const {
+  Spec infer(const Spec& a, const Spec& b) const {
     require_floats_alike(a, "A", b, "B");
-    const Stack square = Stack::square(a.shape(), "A"), other(b.shape(), "B");
+    const Stack square = Stack::square(a.shape, "A"), other(b.shape, "B");
     if (square.batch != other.batch || square.rows != (rightside ? other.columns : other.rows)) {
-      fail(ErrorKind::value, "`A` of shape ", a.shape(), " does not fit on the ",
-           rightside ? "right" : "left", " of `B` of shape ", b.shape());
+      fail(ErrorKind::value, "`A` of shape ", a.shape, " does not fit on the ",
+           rightside ? "right" : "left", " of `B` of shape ", b.shape);
     }
+    return b;
   }
 };
 
@@ -174,7 +183,6 @@ struct Trmm : Triangular {
     declare_triangle(op);
   }
   Array compute(Device&, const Array& a, const Array& b) const {
-    check(a, b);
     return rightside ? product(b, triangle(a, lower), false, transpose, alpha)
                      : product(triangle(a, lower), b, transpose, false, alpha);
   }
@@ -184,10 +192,6 @@ struct Trsm : Triangular {
   static void declare(Schema<Trsm>& op) {
     op.name("linalg.trsm", "linalg_trsm").keeps_output().composed_gradient();
     declare_triangle(op.doc("alpha * inverse(A) B, for a triangular A."));
-  }
-  Spec infer(const Array& a, const Array& b) const {
-    check(a, b);
-    return b.spec();
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
     if (out.size() == 0) return;
@@ -218,15 +222,24 @@ struct Trsm : Triangular {
 struct KhatriRao {
   static void declare(Schema<KhatriRao>& op) {
     op.name("khatri_rao").composite().doc("The Kronecker product of each column of some matrices.");
-    op.input("args", "The matrices, with equally many columns.").variadic();
+    op.input("args", "The matrices, with equally many columns.").variadic().sparse();
+  }
+  Spec infer(Specs matrices) const {
+    index_t rows = 1;
+    for (const Spec& matrix : matrices) {
+      const Shape& shape = matrix.shape;
+      if (shape.rank() != 2 || shape[1] != matrices[0].shape[1]) {
+        fail(ErrorKind::value, "shape ", shape, " is not a matrix with the first one's columns");
+      }
+      rows = checked_mul(rows, shape[0]);
+    }
+    if (matrices.size() == 1) return matrices[0];
+    return {{rows, matrices[0].shape[1]}, result_dtype(Promotion::common, matrices)};
   }
   Array compute(Device&, Arrays matrices) const {
     Array result;
     for (const Array& matrix : matrices) {
       const Shape& shape = matrix.shape();
-      if (shape.rank() != 2 || shape[1] != matrices[0].shape()[1]) {
-        fail(ErrorKind::value, "shape ", shape, " is not a matrix with the first one's columns");
-      }
       if (result) {
         const index_t rows = result.shape()[0];
         result = reshape(reshape(result, {rows, 1, shape[1]}) * matrix,

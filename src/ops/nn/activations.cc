@@ -99,13 +99,17 @@ struct Activation {
         .doc(
             "An activation function. 'softrelu' is log(1 + exp(x)); the others are the operators "
             "of those names.");
-    op.input("data", "The array, of a float dtype.");
+    op.input("data", "The array, of a float dtype.").sparse();
     op.param("act_type", &Activation::act_type, "The function.",
              {kNames[0], kNames[1], kNames[2], kNames[3], kNames[4]})
         .required();
   }
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
+    const bool keeps_sparsity = act_type == Kind::relu || act_type == Kind::tanh;
+    return {data.shape, data.dtype, keeps_sparsity ? data.stype : SType::dense};
+  }
   Array compute(Device&, Arrays in, const Array& out) const {
-    require_dtype(Types::floats, in[0].dtype(), "data");
     return act_type == Kind::softrelu ? call(SoftRelu(), in, out)
                                       : call(kNames[static_cast<int>(act_type)], {in[0]}, out);
   }
@@ -118,6 +122,8 @@ struct LeakyRelu {
   static void declare(Schema<LeakyRelu>& op) {
     op.name("LeakyReLU")
         .composite()
+        .elementwise()
+        .promotes(Promotion::common)
         .doc(
             "Relatives of relu. Below 0, 'leaky' is slope * x, 'prelu' is gamma * x, and 'elu' is "
             "slope * (exp(x) - 1). "
@@ -134,29 +140,32 @@ struct LeakyRelu {
     op.param("lower_bound", &LeakyRelu::lower_bound, "The least slope of 'rrelu'.");
     op.param("upper_bound", &LeakyRelu::upper_bound, "Its greatest.");
   }
-  static Array aligned(const Array& gamma, const Array& data) {
-    const index_t rank = data.shape().rank();
-    const bool by_channel = gamma.shape().rank() == 1 && rank > 2;
-    const Array slopes =
-        by_channel ? reshape(gamma, gamma.shape() + Shape::filled(rank - 2, 1)) : gamma;
-    if (broadcast_shapes(data.shape(), slopes.shape()) != data.shape())
-      require_same_shape(data, "data", gamma, "gamma");
-    return slopes;
+  // The shape in which `gamma` broadcasts against the data.
+  static Shape aligned(const Shape& gamma, const Shape& data) {
+    return gamma.rank() == 1 && data.rank() > 2 ? gamma + Shape::filled(data.rank() - 2, 1) : gamma;
+  }
+  Spec infer(Specs in) const {
+    const Spec* gamma = optional_input(in, 1, act_type == Kind::prelu, "gamma", "act_type='prelu'");
+    const Spec& data = in[0];
+    require_dtype(Types::floats, data.dtype, "data");
+    if (gamma && broadcast_shapes(data.shape, aligned(gamma->shape, data.shape)) != data.shape)
+      require_same_shape(data, "data", *gamma, "gamma");
+    return {data.shape, result_dtype(Promotion::common, in)};
   }
   Array compute(Device&, Arrays in, const Array& out) const {
-    const Array gamma = optional_input(in, 1, act_type == Kind::prelu, "gamma", "act_type='prelu'");
     const Array& x = in[0];
-    require_dtype(Types::floats, x.dtype(), "data");
     switch (act_type) {
       case Kind::elu: return call(Elu{{}, slope}, in, out);
       case Kind::gelu: return call(Gelu(), in, out);
       case Kind::leaky: return call(Leaky{{}, slope}, in, out);
-      case Kind::prelu: return call(Prelu(), {x, aligned(gamma, x)}, out);
+      case Kind::prelu: {
+        const Shape shape = aligned(in[1].shape(), x.shape());
+        return call(Prelu(), {x, shape == in[1].shape() ? in[1] : reshape(in[1], shape)}, out);
+      }
       case Kind::selu: return call(Elu{{}, 1.6732632423543772, 1.0507009873554805}, in, out);
       case Kind::rrelu: break;
     }
     if (!is_training()) return call(Leaky{{}, (lower_bound + upper_bound) / 2}, in, out);
-    if (out) check_out(x.spec(), out);
     return call(Prelu(), {x, uniform_like(x, lower_bound, upper_bound)}, out);
   }
 };

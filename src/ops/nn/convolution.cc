@@ -40,7 +40,7 @@ struct Convolve {
                                : kWeight;
   }
 
-  Spec infer(Arrays in) const { return {shape_of(result), in[0].dtype()}; }
+  Spec infer(Specs in) const { return {shape_of(result), in[0].dtype}; }
   void forward(Device& device, const Array& out, Arrays in) const {
     if (out.size() == 0) return;
     out.writable();
@@ -208,33 +208,41 @@ struct Convolution : WindowParams {
     }
     return windows;
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const Array bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False");
-    const bool last = has_channels_last(layout, in[0]);
-    require_dtype(Types::floats, in[0].dtype(), "data");
+  // For images of `shape`, with their channels first.
+  Convolve plan(const Shape& shape) const {
+    return kTransposed
+               ? Convolve{around(shape.slice(2)), num_group, shape[0], num_filter, shape[1],
+                          Convolve::kImage}
+               : Convolve{fitted(shape.slice(2)), num_group, shape[0], shape[1], num_filter};
+  }
+  Spec infer(Specs in) const {
+    const Spec* bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False");
+    require_image_rank(in[0], layout);
+    require_dtype(Types::floats, in[0].dtype, "data");
     require_same_dtype(in[0], "data", in[1], "weight");
-    ArrayList inputs(in.begin(), in.end());
-    if (last) inputs[0] = move_axis(in[0], -1, 1);
-    const Shape& shape = inputs[0].shape();
+    const bool last = has_channels_last(layout);
+    const Shape shape = last ? with_axis_moved(in[0].shape, -1, 1) : in[0].shape;
     require_at_least(0, num_filter, "num_filter");
     require_at_least(1, num_group, "num_group");
     if (shape[1] % num_group != 0 || num_filter % num_group != 0) {
       fail(ErrorKind::value, shape[1], " channels and ", num_filter, " filters do not form ",
            num_group, " equal groups");
     }
-    const Convolve op =
-        kTransposed ? Convolve{around(shape.slice(2)), num_group, shape[0], num_filter, shape[1],
-                               Convolve::kImage}
-                    : Convolve{fitted(shape.slice(2)), num_group, shape[0], shape[1], num_filter};
+    const Convolve op = plan(shape);
     const Shape weights = op.shape_of(Convolve::kWeight);
     require_shape(in[1], "weight", last ? Shape{weights[0]} + kernel + Shape{weights[1]} : weights);
     if (bias) {
-      require_same_dtype(in[0], "data", bias, "bias");
-      require_shape(bias, "bias", {num_filter});
+      require_same_dtype(in[0], "data", *bias, "bias");
+      require_shape(*bias, "bias", {num_filter});
     }
-    if (!last) return call(op, inputs, out);
-    inputs[1] = move_axis(in[1], -1, 1);
-    return move_axis(call(op, inputs), 1, -1);
+    const Shape result = op.shape_of(op.result);
+    return {last ? with_axis_moved(result, 1, -1) : result, in[0].dtype};
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    if (!has_channels_last(layout)) return call(plan(in[0].shape()), in, out);
+    ArrayList inputs(in.begin(), in.end());
+    for (index_t i = 0; i < 2; ++i) inputs[i] = move_axis(in[i], -1, 1);
+    return move_axis(call(plan(inputs[0].shape()), inputs), 1, -1);
   }
 };
 
@@ -264,28 +272,49 @@ struct UpSampling {
     op.param("workspace", &UpSampling::workspace, "Has no effect.");
     op.param("num_args", &UpSampling::num_args, "Has no effect.").keyword_only();
   }
-  Array bilinear(Arrays in, const Array& out) const {
-    optional_input(in, 1, true, "weight", "sample_type='bilinear'");
+  Convolution<true> bilinear(const Shape& images) const {
     Convolution<true> op;
     op.kernel = Shape::filled(2, checked_mul(2, scale) - scale % 2);
     op.stride = {scale, scale};
     op.pad = {scale / 2, scale / 2};
-    op.num_filter = op.num_group = num_filter ? num_filter : in[0].shape()[1];
-    return call(op, in, out);
+    op.num_filter = op.num_group = num_filter ? num_filter : images[1];
+    return op;
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
+  index_t factor_for(const Shape& image, index_t height) const {
+    return image[2] ? height / image[2] : scale;
+  }
+  Spec infer(Specs in) const {
     require_at_least(1, scale, "scale");
     require_rank(in[0], "data", 4, 4);
-    if (sample_type == Sampling::bilinear) return bilinear(in, out);
-    const Shape extents{checked_mul(in[0].shape()[2], scale), checked_mul(in[0].shape()[3], scale)};
-    ArrayList enlarged;
-    for (const Array& image : in) {
+    const Shape& first = in[0].shape;
+    if (sample_type == Sampling::bilinear) {
+      optional_input(in, 1, true, "weight", "sample_type='bilinear'");
+      return bilinear(first).infer(in);
+    }
+    const Shape extents{checked_mul(first[2], scale), checked_mul(first[3], scale)};
+    const bool sums = multi_input_mode == Joining::sum;
+    index_t channels = 0;
+    for (const Spec& image : in) {
       require_rank(image, "data", 4, 4);
-      const Shape& shape = image.shape();
-      const index_t factor = shape[2] ? extents[0] / shape[2] : scale;
+      const Shape& shape = image.shape;
+      const index_t factor = factor_for(shape, extents[0]);
       if (shape[2] * factor != extents[0] || checked_mul(shape[3], factor) != extents[1]) {
         fail(ErrorKind::value, "no whole factor takes shape ", shape, " to the extents ", extents);
       }
+      require_shape(image, "data", Shape{first[0], sums ? first[1] : shape[1]} + shape.slice(2));
+      channels = sums ? shape[1] : checked_add(channels, shape[1]);
+    }
+    const DType dtype = result_dtype(Promotion::common, in);
+    if (sums && in.size() > 1) require_dtype(Types::numbers, dtype, "data");
+    return {Shape{first[0], channels} + extents, dtype};
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    if (sample_type == Sampling::bilinear) return call(bilinear(in[0].shape()), in, out);
+    const Shape extents{in[0].shape()[2] * scale, in[0].shape()[3] * scale};
+    ArrayList enlarged;
+    for (const Array& image : in) {
+      const Shape& shape = image.shape();
+      const index_t factor = factor_for(shape, extents[0]);
       const Array pixels = reshape(image, shape.slice(0, 3) + Shape{1, shape[3], 1});
       const Array blocks =
           factor == 1 || shape.size() == 0

@@ -167,8 +167,8 @@ struct Correlation : CorrelationParams {
            " leave no room for a border of ", border);
     return ceil_div(room, stride1);
   }
-  Spec infer(const Array& a, const Array& b) const {
-    require_dtype(Types::floats, a.dtype(), "data1");
+  Spec infer(const Spec& a, const Spec& b) const {
+    require_dtype(Types::floats, a.dtype, "data1");
     require_rank(a, "data1", 4, 4);
     require_same_shape(a, "data1", b, "data2");
     require_same_dtype(a, "data1", b, "data2");
@@ -178,9 +178,9 @@ struct Correlation : CorrelationParams {
     require_at_least(1, stride1, "stride1");
     require_at_least(1, stride2, "stride2");
     require_at_least(0, pad_size, "pad_size");
-    const Shape extents{places(a.shape()[2]), places(a.shape()[3])};
-    Shape{kernel_size, kernel_size, a.shape()[1]}.size();
-    return {Shape{a.shape()[0], checked_mul(side(), side())} + extents, a.dtype()};
+    const Shape extents{places(a.shape[2]), places(a.shape[3])};
+    Shape{kernel_size, kernel_size, a.shape[1]}.size();
+    return {Shape{a.shape[0], checked_mul(side(), side())} + extents, a.dtype};
   }
   template <class T>
   Images<T> images(const Array& a, const Array& b) const {

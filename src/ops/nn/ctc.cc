@@ -166,13 +166,13 @@ struct CtcLoss {
              "Which class is the blank. The padding is 0 with 'first', and -1 with 'last'.",
              {"first", "last"});
   }
-  Spec infer(Arrays in) const {
-    require_dtype(Types::floats, in[0].dtype(), "data");
+  Spec infer(Specs in) const {
+    require_dtype(Types::floats, in[0].dtype, "data");
     require_rank(in[0], "data", 3, 3);
     require_rank(in[1], "label", 2, 2);
-    const Shape& shape = in[0].shape();
+    const Shape& shape = in[0].shape;
     require_at_least(1, shape[2], "data.shape[2]");
-    require_shape(in[1], "label", {shape[1], in[1].shape()[1]});
+    require_shape(in[1], "label", {shape[1], in[1].shape[1]});
     if (std::ssize(in) != 2 + use_data_lengths + use_label_lengths) {
       fail(ErrorKind::type,
            "`data_lengths` and `label_lengths` must each be given with its use_ flag, and only "
@@ -181,10 +181,40 @@ struct CtcLoss {
     for (index_t i = 2; i < std::ssize(in); ++i) {
       const bool of_data = use_data_lengths && i == 2;
       require_shape(in[i], of_data ? "data_lengths" : "label_lengths", {shape[1]});
-      check_range(in[i], 0, of_data ? shape[0] : in[1].shape()[1],
-                  of_data ? "data_lengths" : "label_lengths");
     }
-    return {{shape[1]}, in[0].dtype()};
+    return {{shape[1]}, in[0].dtype};
+  }
+
+  // `labels` are the second input's, as int64.
+  Batch batch_of(Arrays in, const Array& labels, const double* log_sums) const {
+    const Shape& shape = in[0].shape();
+    const bool first = blank_label == Blank::first;
+    return {Reader(in[0]),
+            use_data_lengths ? Reader(in[2]) : Reader(),
+            use_label_lengths ? Reader(in.back()) : Reader(),
+            log_sums,
+            labels.data<index_t>(),
+            shape[0],
+            shape[1],
+            shape[2],
+            labels.shape()[1],
+            first ? 0 : shape[2] - 1,
+            first ? 0 : -1};
+  }
+  void check_values(Arrays in) const {
+    const Shape& shape = in[0].shape();
+    if (use_data_lengths) check_range(in[2], 0, shape[0], "data_lengths");
+    if (use_label_lengths) check_range(in.back(), 0, in[1].shape()[1], "label_lengths");
+    if (shape[1] == 0) return;
+    const Array labels = astype(in[1], DType::int64), places = blank_like(labels, {shape[1]});
+    const Batch batch = batch_of(in, labels, nullptr);
+    for_each_scalar(device_of(labels), shape[1], FindBadLabel{batch, places.writable<index_t>()},
+                    16 * batch.width + 16);
+    if (const index_t bad = value_range(places).second.as<index_t>() - 1; bad >= 0) {
+      fail(ErrorKind::index, "label[", bad / batch.width, ", ", bad % batch.width, "] is ",
+           element(labels, bad), ", but there are ", shape[2], " classes, and ", batch.blank,
+           " is the blank");
+    }
   }
 
   // Runs job(work) on the samples, a few at a time.
@@ -195,27 +225,7 @@ struct CtcLoss {
     Device& device = device_of(in[0]);
     const Array labels = astype(in[1], DType::int64),
                 log_sums = log_sum_exp(in[0], Lines::from(shape, 2));
-    const bool first = blank_label == Blank::first;
-    const Batch batch{Reader(in[0]),
-                      use_data_lengths ? Reader(in[2]) : Reader(),
-                      use_label_lengths ? Reader(in.back()) : Reader(),
-                      log_sums.data<double>(),
-                      labels.data<index_t>(),
-                      shape[0],
-                      shape[1],
-                      shape[2],
-                      labels.shape()[1],
-                      first ? 0 : shape[2] - 1,
-                      first ? 0 : -1};
-
-    const Array places = blank_like(labels, {shape[1]});
-    for_each_scalar(device, shape[1], FindBadLabel{batch, places.writable<index_t>()},
-                    16 * batch.width + 16);
-    if (const index_t bad = value_range(places).second.as<index_t>() - 1; bad >= 0) {
-      fail(ErrorKind::index, "label[", bad / batch.width, ", ", bad % batch.width, "] is ",
-           element(labels, bad), ", but there are ", shape[2], " classes, and ", batch.blank,
-           " is the blank");
-    }
+    const Batch batch = batch_of(in, labels, log_sums.data<double>());
     const index_t states = 2 * batch.width + 1;
     const index_t room =
         backward ? checked_add(checked_mul(states, max(shape[0], 2) + 2), shape[2]) : 3 * states;

@@ -33,7 +33,7 @@ struct Drop {
   static void declare(Schema<Drop>& op) {
     op.name("_Dropout").elementwise().composed_gradient().input("data", "");
   }
-  Spec infer(const Array& data) const { return data.spec(); }
+  Spec infer(const Spec& data) const { return data; }
 
   // From element 4 * `block` on.
   Array drawn(Device& device, const Array& like, index_t block, const Shape& shape) const {
@@ -68,19 +68,24 @@ struct Dropout {
     op.name("Dropout").composite().doc(
         "Zeroes elements at random, and divides the others by 1 - p.");
     op.input("data", "The array, of a float dtype.")
+        .sparse()
         .param("p", &Dropout::p, "The chance of being zeroed.");
     op.param("mode", &Dropout::mode, "When to drop. At other times the result is a copy.",
              {"training", "always"});
     op.param("axes", &Dropout::axes, "Axes along which all elements share their fate.");
     op.param("cudnn_off", &Dropout::cudnn_off, "Has no effect.");
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
-    require_dtype(Types::floats, in[0].dtype(), "data");
+  bool drops() const { return p > 0 && (mode == Mode::always || is_training()); }
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
     if (!(p >= 0 && p <= 1)) fail(ErrorKind::value, "`p` must be from 0 to 1, not ", p);
+    distinct_axes(axes, data.shape);
+    return {data.shape, data.dtype, drops() ? SType::dense : data.stype};
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    if (!drops()) return call("identity", {in[0]}, out);
     Shape mask = in[0].shape();
-    for (index_t axis : distinct_axes(axes, mask)) mask[axis] = 1;
-    if (p == 0 || (mode == Mode::training && !is_training())) return call("identity", {in[0]}, out);
-    if (out) check_out(in[0].spec(), out);
+    for (index_t axis : axes) mask[mask.normalize_axis(axis)] = 1;
     return call(Drop{reserve_random(ceil_div(mask.size(), 4)), p, mask}, in, out);
   }
 };

@@ -28,17 +28,17 @@ struct FullyConnected {
     return {shape.slice(0, outer_axes(shape)).size(), shape.slice(outer_axes(shape)).size()};
   }
 
-  Spec infer(Arrays in) const {
-    const Shape& shape = in[0].shape();
+  Spec infer(Specs in) const {
+    const Shape& shape = in[0].shape;
     require_rank(in[0], "data", 1);
-    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_dtype(Types::floats, in[0].dtype, "data");
     require_same_dtype(in[0], "data", in[1], "weight");
     require_shape(in[1], "weight", {num_hidden, matrix(shape)[1]});
-    if (const Array bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False")) {
-      require_same_dtype(in[0], "data", bias, "bias");
-      if (bias.shape() != Shape{num_hidden, 1}) require_shape(bias, "bias", {num_hidden});
+    if (const Spec* bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False")) {
+      require_same_dtype(in[0], "data", *bias, "bias");
+      if (bias->shape != Shape{num_hidden, 1}) require_shape(*bias, "bias", {num_hidden});
     }
-    return {shape.slice(0, outer_axes(shape)) + Shape{num_hidden}, in[0].dtype()};
+    return {shape.slice(0, outer_axes(shape)) + Shape{num_hidden}, in[0].dtype};
   }
   void add_bias(const Array& out, Arrays in) const {
     if (!no_bias) call("broadcast_add", {out, densified(in[2], "bias").flat()}, out);
@@ -49,12 +49,12 @@ struct FullyConnected {
                 {in[1].reshaped({1, num_hidden, rows[1]}), true});
     add_bias(out, in);
   }
-  Array sparse_form(Arrays in) const {
-    const Shape shape = infer(in).shape;
+  std::optional<SType> infer_storage(Specs) const { return SType::dense; }
+  Array sparse_form(const Spec& result, Arrays in) const {
     const Array data = in[0].shape().rank() == 2
                            ? in[0]
                            : densified(in[0], "data").reshaped(matrix(in[0].shape()));
-    const Array out = dense_dot(data, in[1], false, true).reshaped(shape);
+    const Array out = dense_dot(data, in[1], false, true).reshaped(result.shape);
     add_bias(out, in);
     return out;
   }

@@ -49,10 +49,10 @@ struct L2Normalization {
     return mode == Mode::channel ? Lines::along(shape, 1)
                                  : Lines::from(shape, mode == Mode::spatial ? 2 : 1);
   }
-  Spec infer(const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 1 + static_cast<index_t>(mode));
-    return data.spec();
+    return data;
   }
   void forward(Device&, const Array& out, const Array& data) const {
     if (out.size() > 0) map_plain_lines(UnitLine<false>{eps}, lines(data.shape()), out, {data});

@@ -70,11 +70,11 @@ struct LocalResponse : LrnParams {
     op.param("nsize", &LocalResponse::nsize, "How many channels are summed: an odd number.")
         .required();
   }
-  Spec infer(const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 2);
     if (nsize % 2 != 1) fail(ErrorKind::value, "`nsize` must be odd and positive, not ", nsize);
-    return data.spec();
+    return data;
   }
   void run(const Array& out, const Array& x, const Array& dy) const {
     const Shape three = x.shape().around(1);

@@ -55,12 +55,12 @@ Array cross_entropy_gradient(const Array& p, const Array& labels, const Lines& l
 }
 
 // One label for each line, in any shape that has the samples first.
-void check_labels(const Array& data, const Array& label, index_t count) {
-  if (label.size() == count && label.shape().rank() > 0 &&
-      (label.shape()[0] == data.shape()[0] || label.shape().rank() == 1))
+void check_labels(const Spec& data, const Spec& label, index_t count) {
+  if (label.size() == count && label.shape.rank() > 0 &&
+      (label.shape[0] == data.shape[0] || label.shape.rank() == 1))
     return;
-  fail(ErrorKind::value, "`label` has shape ", label.shape(), ", but `data` of shape ",
-       data.shape(), " needs ", count, " labels");
+  fail(ErrorKind::value, "`label` has shape ", label.shape, ", but `data` of shape ", data.shape,
+       " needs ", count, " labels");
 }
 
 struct LossAtLabel : AtLabels {
@@ -80,12 +80,14 @@ struct SoftmaxCrossEntropy {
     op.input("data", "A matrix of scores, with a column for each class.").kept();
     op.input("label", "Each row's class.").kept();
   }
-  Spec infer(const Array& data, const Array& label) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data, const Spec& label) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 2, 2);
-    require_shape(label, "label", {data.shape()[0]});
+    require_shape(label, "label", {data.shape[0]});
+    return {{1}, data.dtype};
+  }
+  void check_values(const Array& data, const Array& label) const {
     check_range(label, 0, data.shape()[1] - 1, "label");
-    return {{1}, data.dtype()};
   }
   void forward(Device& device, const Array& out, const Array& data, const Array& label) const {
     Array total = Array::zeros({{1}, DType::float64}, out.context());
@@ -176,15 +178,14 @@ struct SoftmaxOutput : Output {
            : preserve_shape ? Lines::along(shape, -1)
                             : Lines::from(shape, 1);
   }
-  Spec infer(const Array& data, const Array& label) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data, const Spec& label) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 1);
     // MXNet wants labels without the last axis even where they are too many to use.
-    if (label.shape() != data.shape() &&
-        label.shape() != data.shape().slice(0, data.shape().rank() - 1)) {
-      check_labels(data, label, lines(data.shape()).count());
+    if (label.shape != data.shape && label.shape != data.shape.slice(0, data.shape.rank() - 1)) {
+      check_labels(data, label, lines(data.shape).count());
     }
-    return data.spec();
+    return data;
   }
   void forward(Device&, const Array& out, const Array& data, const Array&) const {
     softmax_into(out, data, lines(data.shape()));
@@ -193,7 +194,7 @@ struct SoftmaxOutput : Output {
     if (label.shape() == p.shape())
       return mapped<Types::floats>(Difference{grad_scale}, p, astype(label, p.dtype()));
     const Lines own = lines(p.shape());
-    if (label.size() != own.count()) check_labels(p, label, own.count());
+    if (label.size() != own.count()) check_labels(p.spec(), label.spec(), own.count());
     const Array classes = astype(label, DType::int64);
     const Array valid =
         astype(call("broadcast_not_equal",
@@ -228,11 +229,11 @@ struct RegressionOutput : Output {
     op.input("data", "The predictions, with samples along the first axis.");
     declare_scale(op.input("label", "The targets.").kept());
   }
-  Spec infer(const Array& data, const Array& label) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data, const Spec& label) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 1);
     check_labels(data, label, data.size());
-    return data.spec();
+    return data;
   }
   void forward(Device& device, const Array& out, const Array& data, const Array&) const {
     kKind == kLogistic ? void(call("sigmoid", {data}, out)) : device.convert(out, data);
@@ -256,9 +257,9 @@ struct MakeLoss : Output {
     declare_normalization(
         op, "Divide the gradient by 1, by the first extent, or by the number of valid elements.");
   }
-  Spec infer(const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
-    return data.spec();
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
+    return data;
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     device.convert(out, data);
@@ -292,11 +293,11 @@ struct SvmOutput {
              "A factor for the gradient.");
     op.param("use_linear", &SvmOutput::use_linear, "Do not square the loss.");
   }
-  Spec infer(const Array& data, const Array& label) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data, const Spec& label) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 1);
-    check_labels(data, label, data.shape()[0]);
-    return data.spec();
+    check_labels(data, label, data.shape[0]);
+    return data;
   }
   void forward(Device& device, const Array& out, const Array& data, const Array&) const {
     device.convert(out, data);

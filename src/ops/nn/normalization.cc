@@ -122,7 +122,7 @@ struct Standardize {
     return {eps, gamma.size(), given ? given.data<double>() : nullptr,
             finds && found ? found.writable<double>() : nullptr};
   }
-  Spec infer(const Array& data, const Array&, const Array&) const { return data.spec(); }
+  Spec infer(const Spec& data, const Spec&, const Spec&) const { return data; }
   void forward(Device&, const Array& out, const Array& data, const Array& gamma,
                const Array& beta) const {
     if (out.size() == 0 && !found) return;
@@ -205,10 +205,10 @@ struct Normalization {
              "Also give the mean and sqrt(variance + eps).");
   }
 
-  static void check(Arrays in, index_t channels) {
+  static void check(Specs in, index_t channels) {
     constexpr const char* kNames[] = {"data", "gamma", "beta", "moving_mean", "moving_var"};
     for (index_t i = 0; i < std::ssize(in); ++i) {
-      require_dtype(Types::floats, in[i].dtype(), kNames[i]);
+      require_dtype(Types::floats, in[i].dtype, kNames[i]);
       if (i > 0) require_shape(in[i], kNames[i], {channels});
     }
   }
@@ -217,6 +217,11 @@ struct Normalization {
   }
   Array deviations(const Array& statistics) const {
     return call("sqrt", {column(statistics, 1) + eps});
+  }
+
+  // The normalised data, and the two statistics if they are asked for.
+  SpecList specs(const Spec& data, const Spec& statistic) const {
+    return output_mean_var ? SpecList{data, statistic, statistic} : SpecList{data};
   }
 
   // The statistics get `shape`.
@@ -243,11 +248,18 @@ struct LayerNorm : Normalization {
     declare_eps(op.param("axis", &LayerNorm::axis, "The axis to normalise."));
     declare_statistics(op);
   }
+  Shape statistics_shape(Shape shape) const {
+    shape[shape.normalize_axis(axis)] = 1;
+    return shape;
+  }
+  SpecList infer(Specs in) const {
+    const Shape& shape = in[0].shape;
+    check(in, shape[shape.normalize_axis(axis)]);
+    return specs(in[0], {statistics_shape(shape), in[0].dtype});
+  }
   ArrayList compute(Device&, Arrays in, Arrays outs) const {
-    Shape shape = in[0].shape();
-    const Lines lines = Lines::along(shape, axis);
-    check(in, std::exchange(shape[shape.normalize_axis(axis)], 1));
-    return results(in, outs, lines, true, shape);
+    const Shape& shape = in[0].shape();
+    return results(in, outs, Lines::along(shape, axis), true, statistics_shape(shape));
   }
 };
 
@@ -262,13 +274,17 @@ struct GroupNorm : Normalization {
         op.param("num_groups", &GroupNorm::num_groups, "How many groups the channels form."));
     declare_statistics(op);
   }
-  ArrayList compute(Device&, Arrays in, Arrays outs) const {
-    const Shape& shape = in[0].shape();
+  SpecList infer(Specs in) const {
+    const Shape& shape = in[0].shape;
     require_rank(in[0], "data", 2);
     require_at_least(1, num_groups, "num_groups");
     if (shape[1] % num_groups != 0)
       fail(ErrorKind::value, shape[1], " channels do not form ", num_groups, " equal groups");
     check(in, num_groups);
+    return specs(in[0], {{shape[0], num_groups}, in[0].dtype});
+  }
+  ArrayList compute(Device&, Arrays in, Arrays outs) const {
+    const Shape& shape = in[0].shape();
     const Lines lines{checked_mul(shape[0], num_groups), shape.slice(1).size() / num_groups, 1};
     return results(in, outs, lines, false, {shape[0], num_groups});
   }
@@ -282,9 +298,12 @@ struct InstanceNorm : Normalization {
     declare_inputs(op, "channel");
     declare_eps(op);
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
+  Spec infer(Specs in) const {
     require_rank(in[0], "data", 3);
-    check(in, in[0].shape()[1]);
+    check(in, in[0].shape[1]);
+    return in[0];
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
     return call(Standardize{Lines::from(in[0].shape(), 2), eps}, in, out);
   }
 };
@@ -318,18 +337,18 @@ struct BatchNorm : Normalization {
     op.param("min_calib_range", &BatchNorm::min_calib_range, "Has no effect.");
     op.param("max_calib_range", &BatchNorm::max_calib_range, "Has no effect.");
   }
+  SpecList infer(Specs in) const {
+    check(in, in[0].shape[in[0].shape.normalize_axis(axis)]);
+    return specs(in[0], in[3]);
+  }
   ArrayList compute(Device&, Arrays in, Arrays outs) const {
     const Shape three = in[0].shape().around(in[0].shape().normalize_axis(axis));
-    check(in, three[1]);
+
     const Array moving[] = {in[3].detached(), in[4].detached()};
     const bool trains = is_training() && !use_global_stats;
     // Nothing may be refused once the running values have moved.
-    if (!outs.empty() && std::ssize(outs) != (output_mean_var ? 3 : 1)) {
-      fail(ErrorKind::value, "`out` has ", outs.size(), " arrays, but needs one for each result");
-    }
-    for (std::size_t i = 0; i < outs.size(); ++i) {
-      check_out(in[i ? 3 : 0].spec(), outs[i]);
-      if (outs[i].is_dense()) outs[i].writable();
+    for (const Array& out : outs) {
+      if (out.is_dense()) out.writable();
     }
     for (const Array& array : moving) {
       if (trains && array.is_dense()) array.writable();

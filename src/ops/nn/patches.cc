@@ -135,13 +135,13 @@ struct ColumnsToImage : WindowParams {
     op.param("output_size", &ColumnsToImage::output_size, "The image's extents.").required();
     declare_steps(declare_kernel(op).required());
   }
-  Spec infer(const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 3, 3);
     const Windows windows = fitted(output_size);
-    const index_t samples = data.shape()[0], channels = ceil_div(data.shape()[1], windows.taps());
+    const index_t samples = data.shape[0], channels = ceil_div(data.shape[1], windows.taps());
     require_shape(data, "data", {samples, channels * windows.taps(), windows.places()});
-    return {Shape{samples, channels} + output_size, data.dtype()};
+    return {Shape{samples, channels} + output_size, data.dtype};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const Windows windows = fitted(output_size);
@@ -161,12 +161,12 @@ struct ImageToColumns : WindowParams {
     op.input("data", "The images, as (samples, channels, ...), of a float dtype.");
     declare_steps(declare_kernel(op).required());
   }
-  Spec infer(const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 3, 5);
-    const Windows windows = fitted(data.shape().slice(2));
-    return {{data.shape()[0], checked_mul(data.shape()[1], windows.taps()), windows.places()},
-            data.dtype()};
+    const Windows windows = fitted(data.shape.slice(2));
+    return {{data.shape[0], checked_mul(data.shape[1], windows.taps()), windows.places()},
+            data.dtype};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const Windows windows = fitted(data.shape().slice(2));

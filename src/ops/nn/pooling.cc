@@ -161,8 +161,8 @@ struct PoolImages : Pooler {
   static void declare(Schema<PoolImages>& op) {
     op.name("_Pooling").keeps_output().input("data", "").kept();
   }
-  Spec infer(const Array& data) const {
-    return {data.shape().slice(0, 2) + windows.own(&Sliding::places), data.dtype()};
+  Spec infer(const Spec& data) const {
+    return {data.shape.slice(0, 2) + windows.own(&Sliding::places), data.dtype};
   }
 
   template <class T>
@@ -247,15 +247,22 @@ struct PoolingLayer : WindowParams {
     }
     return result;
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const bool last = has_channels_last(layout, in[0]);
-    require_dtype(Types::floats, in[0].dtype(), "data");
-    const index_t power = pool_type == Pool::lp ? p_value.value_or(0) : 1;
-    if (power < 1 || power > 3)
+  index_t power() const { return pool_type == Pool::lp ? p_value.value_or(0) : 1; }
+  Spec infer(const Spec& data) const {
+    require_image_rank(data, layout);
+    require_dtype(Types::floats, data.dtype, "data");
+    if (power() < 1 || power() > 3)
       fail(ErrorKind::value, "pool_type='lp' needs a `p_value` of 1, 2 or 3");
+    const bool last = has_channels_last(layout);
+    const Shape images = last ? with_axis_moved(data.shape, -1, 1) : data.shape;
+    const Shape pooled = images.slice(0, 2) + windows(images.slice(2)).own(&Sliding::places);
+    return {last ? with_axis_moved(pooled, 1, -1) : pooled, data.dtype};
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    const bool last = has_channels_last(layout);
     const Array images = last ? move_axis(in[0], -1, 1) : in[0];
     const PoolImages op{
-        {windows(images.shape().slice(2)), pool_type, power, count_include_pad.value_or(true)}};
+        {windows(images.shape().slice(2)), pool_type, power(), count_include_pad.value_or(true)}};
     return last ? move_axis(call(op, {images}), 1, -1) : call(op, {images}, out);
   }
 };

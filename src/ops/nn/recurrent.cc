@@ -123,6 +123,7 @@ struct GatedStep {
     return {in[0].data<T>(),  in[1].data<T>(), in[2].data<T>(), in[3].data<T>(),
             in[3].shape()[1], T(low),          T(high),         clips_nan};
   }
+  SpecList infer(Specs in) const { return SpecList(1 + kLstm, in[3]); }
   ArrayList compute(Device& device, Arrays in) const {
     const Shape& shape = in[3].shape();
     ArrayList results{blank_like(in[3], shape)};
@@ -219,13 +220,13 @@ struct Rnn {
     const index_t projections = Shape{num_layers, projection_size.value_or(0), state_size}.size();
     return checked_mul(directions(), checked_add(checked_mul(gate_rows(), columns), projections));
   }
-  void check(Arrays in) const {
+  SpecList infer(Specs in) const {
     if (std::ssize(in) != 3 + is_lstm() + use_sequence_length) {
       fail(ErrorKind::type,
            "`state_cell` must be given with mode='lstm', and `sequence_length` with "
            "use_sequence_length=True, and only then");
     }
-    require_dtype(Types::floats, in[0].dtype(), "data");
+    require_dtype(Types::floats, in[0].dtype, "data");
     require_rank(in[0], "data", 3, 3);
     require_at_least(1, state_size, "state_size");
     require_at_least(1, num_layers, "num_layers");
@@ -234,7 +235,7 @@ struct Rnn {
     if (!is_lstm() && (projection_size || lstm_state_clip_min || lstm_state_clip_max)) {
       fail(ErrorKind::value, "only mode='lstm' has a projection and clipping");
     }
-    const Shape& shape = in[0].shape();
+    const Shape& shape = in[0].shape;
     const index_t cells = checked_mul(num_layers, directions());
     const Shape wanted[] = {
         {checked_add(weight_count(shape[2]), Shape{cells, 2, gate_rows()}.size())},
@@ -244,9 +245,13 @@ struct Rnn {
       require_same_dtype(in[0], "data", in[i], info_of<Rnn>().inputs[i].name);
       require_shape(in[i], info_of<Rnn>().inputs[i].name, wanted[i - 1]);
     }
-    if (!use_sequence_length) return;
-    require_shape(in.back(), "sequence_length", {shape[1]});
-    check_range(in.back(), 0, shape[0], "sequence_length");
+    if (use_sequence_length) require_shape(in.back(), "sequence_length", {shape[1]});
+    SpecList results{{{shape[0], shape[1], directions() * output_size()}, in[0].dtype}};
+    for (index_t k = 0; state_outputs && k < 1 + is_lstm(); ++k) results.push_back(in[2 + k]);
+    return results;
+  }
+  void check_values(Arrays in) const {
+    if (use_sequence_length) check_range(in.back(), 0, in[0].shape()[0], "sequence_length");
   }
 
   // The new state, and an LSTM's cell.
@@ -297,7 +302,6 @@ struct Rnn {
   }
 
   ArrayList compute(Device&, Arrays in) const {
-    check(in);
     const Array lengths =
         use_sequence_length ? astype(in.back().detached(), DType::int64) : Array();
     Unpacker weights{in[1], 0}, biases{in[1], weight_count(in[0].shape()[2])};

@@ -86,8 +86,8 @@ struct Binning {
   Shape pooled_size;
   double spatial_scale = 1;
 
-  Spec infer(const Array& data, const Array& rois) const {
-    return {Shape{rois.shape()[0], data.shape()[1]} + pooled_size, data.dtype()};
+  Spec infer(const Spec& data, const Spec& rois) const {
+    return {Shape{rois.shape[0], data.shape[1]} + pooled_size, data.dtype};
   }
 };
 
@@ -145,19 +145,24 @@ struct RoiPooling : Binning {
              "What turns a region's coordinates into pixels.")
         .required();
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const Array &data = in[0], &rois = in[1];
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data, const Spec& rois) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 4, 4);
     require_rank(rois, "rois", 2, 2);
-    require_shape(rois, "rois", {rois.shape()[0], 5});
+    require_shape(rois, "rois", {rois.shape[0], 5});
     if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
       fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
     }
+    return Binning::infer(data, rois);
+  }
+  void check_values(const Array& data, const Array& rois) const {
     const Array samples = take(rois.detached(), full({}, 0, DType::int64, rois.context()), 1);
     check_range(samples, -INT64_MAX, data.shape()[0] - 1, "rois[:, 0]");
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
     const Array winners =
-        is_recording() ? Array::uninitialized(infer(data, rois).shape, DType::int64, data.context())
+        is_recording() ? Array::uninitialized(Binning::infer(in[0].spec(), in[1].spec()).shape,
+                                              DType::int64, in[0].context())
                        : Array();
     return call(PoolRegions{*this, winners}, in, out);
   }

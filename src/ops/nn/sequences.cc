@@ -42,16 +42,18 @@ struct Sequences {
   static void declare_axis(Schema<Op>& op) {
     op.param("axis", &Sequences::axis, "The axis of the steps: 0 or 1.");
   }
-  void check(Arrays in, index_t shortest, bool longer_is_fine = false) const {
+  void check(Specs in, index_t shortest) const {
     require_rank(in[0], "data", 2);
     if (axis != 0 && axis != 1) fail(ErrorKind::value, "`axis` must be 0 or 1, not ", axis);
-    const Shape& shape = in[0].shape();
+    const Shape& shape = in[0].shape;
     require_at_least(shortest, shape[axis], "data.shape[axis]");
-    if (const Array lengths = optional_input(in, 1, use_sequence_length, "sequence_length",
+    if (const Spec* lengths = optional_input(in, 1, use_sequence_length, "sequence_length",
                                              "use_sequence_length=True")) {
-      require_shape(lengths, "sequence_length", {shape[1 - axis]});
-      check_range(lengths, shortest, longer_is_fine ? INT64_MAX : shape[axis], "sequence_length");
+      require_shape(*lengths, "sequence_length", {shape[1 - axis]});
     }
+  }
+  void check_lengths(Arrays in, index_t shortest, index_t longest) const {
+    if (use_sequence_length) check_range(in[1], shortest, longest, "sequence_length");
   }
   Steps steps(const Shape& shape, const Array& lengths) const {
     return {use_sequence_length ? Reader(lengths) : Reader(), shape[axis], shape[1 - axis],
@@ -70,10 +72,11 @@ struct SequenceLast : Sequences {
   static void declare(Schema<SequenceLast>& op) {
     declare_axis(describe(op.name("SequenceLast"), "Each sequence's last step."));
   }
-  Spec infer(Arrays in) const {
+  Spec infer(Specs in) const {
     check(in, 1);
-    return {Shape{in[0].shape()[1 - axis]} + in[0].shape().slice(2), in[0].dtype()};
+    return {Shape{in[0].shape[1 - axis]} + in[0].shape.slice(2), in[0].dtype};
   }
+  void check_values(Arrays in) const { check_lengths(in, 1, in[0].shape()[axis]); }
   void forward(Device&, const Array& out, Arrays in) const {
     gather_at(out, in[0], LastRow{steps(in[0].shape(), in.back())}, in[0].shape().slice(2).size());
   }
@@ -97,10 +100,11 @@ struct SequenceReverse : Sequences {
     declare_axis(describe(op.name("SequenceReverse"),
                           "Reverses each sequence. Steps past its end stay where they are."));
   }
-  Spec infer(Arrays in) const {
+  Spec infer(Specs in) const {
     check(in, 0);
-    return in[0].spec();
+    return in[0];
   }
+  void check_values(Arrays in) const { check_lengths(in, 0, in[0].shape()[axis]); }
   void forward(Device&, const Array& out, Arrays in) const {
     gather_at(out, in[0], MirroredRow{steps(out.shape(), in.back())}, out.shape().slice(2).size());
   }
@@ -130,10 +134,12 @@ struct SequenceMask : Sequences {
              "A copy with one value in the steps past each sequence's end.");
     declare_axis(op.param("value", &SequenceMask::value, "That value."));
   }
-  Spec infer(Arrays in) const {
-    check(in, 0, true);
-    return in[0].spec();
+  Spec infer(Specs in) const {
+    check(in, 0);
+    require_fill_value(in[0].dtype, value);
+    return in[0];
   }
+  void check_values(Arrays in) const { check_lengths(in, 0, INT64_MAX); }
   void forward(Device& device, const Array& out, Arrays in) const {
     const Array filler = number_like(out, value);
     device.convert(out, in[0]);

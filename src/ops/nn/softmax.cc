@@ -94,21 +94,24 @@ struct Softmax {
   }
   double factor() const { return (kKind == kSoftmin ? -1 : 1) / temperature.value_or(1); }
 
-  Spec infer(Arrays in) const {
-    const Shape& shape = in[0].shape();
+  Spec infer(Specs in) const {
+    const Shape& shape = in[0].shape;
     const index_t along = shape.normalize_axis(axis);
-    const Spec spec{shape, dtype.value_or(in[0].dtype())};
-    require_dtype(Types::floats, in[0].dtype(), "data");
+    const Spec spec{shape, dtype.value_or(in[0].dtype)};
+    require_dtype(Types::floats, in[0].dtype, "data");
     require_dtype(Types::floats, spec.dtype, "dtype");
     if (!std::isfinite(factor()))
       fail(ErrorKind::value, "`temperature` must not be ", *temperature);
-    if (const Array length =
+    if (const Spec* length =
             optional_input(in, 1, use_length, "length", "softmax's use_length=True")) {
       const Shape others = shape.slice(0, along) + shape.slice(along + 1);
-      if (length.shape() != others) require_shape(length, "length", at_least_one_axis(others));
-      check_range(length, 0, shape[along], "length");
+      if (length->shape != others) require_shape(*length, "length", at_least_one_axis(others));
     }
     return spec;
+  }
+  void check_values(Arrays in) const {
+    const Shape& shape = in[0].shape();
+    if (use_length) check_range(in[1], 0, shape[shape.normalize_axis(axis)], "length");
   }
   void forward(Device&, const Array& out, Arrays in) const {
     if (out.size() == 0) return;
@@ -145,8 +148,12 @@ struct SoftmaxActivation {
              "Whether the scores compete along the last axis, or along axis 1.",
              {"instance", "channel"});
   }
-  Array compute(Device&, const Array& data) const {
+  Spec infer(const Spec& data) const {
     require_rank(data, "data", mode == Mode::channel ? 2 : 1);
+    require_dtype(Types::floats, data.dtype, "data");
+    return data;
+  }
+  Array compute(Device&, const Array& data) const {
     return call(Softmax<kSoftmax>{mode == Mode::channel ? 1 : -1}, {data});
   }
 };

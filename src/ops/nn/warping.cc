@@ -155,13 +155,13 @@ struct BilinearSampler {
         .kept();
     op.param("cudnn_off", &BilinearSampler::cudnn_off, "Has no effect.");
   }
-  Spec infer(const Array& data, const Array& grid) const {
-    require_dtype(Types::floats, data.dtype(), "data");
-    require_dtype(Types::floats, grid.dtype(), "grid");
+  Spec infer(const Spec& data, const Spec& grid) const {
+    require_dtype(Types::floats, data.dtype, "data");
+    require_dtype(Types::floats, grid.dtype, "grid");
     require_rank(data, "data", 4, 4);
     require_rank(grid, "grid", 4, 4);
-    require_shape(grid, "grid", Shape{data.shape()[0], 2} + grid.shape().slice(2));
-    return {data.shape().slice(0, 2) + grid.shape().slice(2), data.dtype()};
+    require_shape(grid, "grid", Shape{data.shape[0], 2} + grid.shape.slice(2));
+    return {data.shape.slice(0, 2) + grid.shape.slice(2), data.dtype};
   }
   static Sampler sampler(const Array& data, const Array& grid) {
     return {Reader(data),    Reader(grid),    data.shape()[1],
@@ -243,21 +243,26 @@ struct GridGenerator {
     if (with_ones) planes.push_back(call("ones_like", {planes[0]}));
     return concat(planes, 0);
   }
-  Array compute(Device&, const Array& data) const {
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
     const bool warps = transform_type == Transform::warp;
     require_rank(data, "data", warps ? 4 : 2, warps ? 4 : 2);
-    const Shape& shape = data.shape();
+    const Shape& shape = data.shape;
     require_shape(data, "data", Shape{shape[0], warps ? 2 : 6} + shape.slice(2));
-    if (warps) {
+    if (warps) return data;
+    if (target_shape.rank() != 2 || target_shape[0] < 1 || target_shape[1] < 1) {
+      fail(ErrorKind::value, "`target_shape` must be two positive numbers, not ", target_shape);
+    }
+    return {Shape{shape[0], 2} + target_shape, data.dtype};
+  }
+  Array compute(Device&, const Array& data) const {
+    const Shape& shape = data.shape();
+    if (transform_type == Transform::warp) {
       const auto size = [&](index_t axis) {
         return number_like(data, pixel_size(shape[axis])).reshaped({1, 1, 1});
       };
       return data * concat(ArrayList{size(3), size(2)}, 0) +
              plain_grid(data, shape.slice(2), false);
-    }
-    if (target_shape.rank() != 2 || target_shape[0] < 1 || target_shape[1] < 1) {
-      fail(ErrorKind::value, "`target_shape` must be two positive numbers, not ", target_shape);
     }
     return dot(reshape(data, {shape[0], 2, 3}), plain_grid(data, target_shape, true));
   }
@@ -280,10 +285,13 @@ struct SpatialTransformer : GridGenerator {
         .required();
     op.param("cudnn_off", &SpatialTransformer::cudnn_off, "Has no effect.");
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
+  Spec infer(Specs in) const {
     require_rank(in[0], "data", 4, 4);
-    require_dtype(Types::floats, in[1].dtype(), "loc");
-    require_shape(in[1], "loc", {in[0].shape()[0], 6});
+    require_dtype(Types::floats, in[1].dtype, "loc");
+    require_shape(in[1], "loc", {in[0].shape[0], 6});
+    return BilinearSampler().infer(in[0], GridGenerator::infer(in[1]));
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
     const Array grid = call<GridGenerator>(*this, {astype(in[1], working_dtype(in[1].dtype()))});
     return call(BilinearSampler(), {in[0], grid}, out);
   }

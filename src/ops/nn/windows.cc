@@ -48,10 +48,9 @@ Windows WindowParams::fitted(const Shape& image) const {
   return windows;
 }
 
-bool has_channels_last(std::optional<ImageLayout> layout, const Array& data) {
+void require_image_rank(const Spec& data, std::optional<ImageLayout> layout) {
   const index_t rank = layout ? 3 + static_cast<index_t>(*layout) % 3 : 0;
   require_rank(data, "data", layout ? rank : 3, layout ? rank : 5);
-  return layout >= ImageLayout::nwc;
 }
 
 }  // namespace widend

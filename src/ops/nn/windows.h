@@ -75,6 +75,10 @@ void declare_layout(Schema<Op>& op) {
 }
 
 // Throws unless `data` has a layout's number of axes.
-bool has_channels_last(std::optional<ImageLayout> layout, const Array& data);
+void require_image_rank(const Spec& data, std::optional<ImageLayout> layout);
+
+inline bool has_channels_last(std::optional<ImageLayout> layout) {
+  return layout >= ImageLayout::nwc;
+}
 
 }  // namespace widend

@@ -20,7 +20,7 @@ struct Adagrad : RuleBase {
     declare_scaling(declare_decay(op));
   }
   // Without decay, a row that has no gradient stays as it is anyway.
-  bool is_lazy(const Array&) const { return lazy_update || wd == 0; }
+  bool is_lazy(const Spec&) const { return lazy_update || wd == 0; }
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* history) const {
@@ -113,7 +113,7 @@ struct Ftrl : RuleBase {
     declare_rate(op).param("lamda1", &Ftrl::lamda1, "The strength of the L1 penalty.");
     declare_scaling(declare_decay(op.param("beta", &Ftrl::beta, "What is added to the root.")));
   }
-  bool is_lazy(const Array& weight) const { return lazy_update || !weight.is_dense(); }
+  bool is_lazy(const Spec& weight) const { return lazy_update || !weight.is_dense(); }
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* states) const {

@@ -17,7 +17,7 @@ struct Sgd : RuleBase {
     declare_scaling(op);
   }
   // Without decay, a row that has no gradient stays as it is anyway.
-  bool is_lazy(const Array&) const { return lazy_update || wd == 0; }
+  bool is_lazy(const Spec&) const { return lazy_update || wd == 0; }
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T*) const {
@@ -160,18 +160,29 @@ struct UpdateMany : Rule {
     op.param("num_weights", &UpdateMany::num_weights, "How many weights there are.");
     Rule::declare_lazy(op).keyword_only();
   }
-  ArrayList compute(Device&, Arrays in, Arrays outs) const {
+  SpecList infer(Specs in) const {
     const index_t arrays = checked_add(checked_mul(num_weights, kGroup), 2 * kPreloaded);
-    if (std::ssize(in) != arrays || (!outs.empty() && std::ssize(outs) != num_weights)) {
+    if (std::ssize(in) != arrays || num_weights < 0) {
       fail(ErrorKind::value, "`num_weights` is ", num_weights, ", which takes ", arrays,
-           " arrays and as many in `out` as weights, not ", in.size(), " and ", outs.size());
+           " arrays, not ", in.size());
     }
-    const std::vector<double> rates = kPreloaded ? numbers_in(in[arrays - 2], "lrs") : lrs;
-    const std::vector<double> decays = kPreloaded ? numbers_in(in[arrays - 1], "wds") : wds;
-    if (std::ssize(rates) != num_weights || std::ssize(decays) != num_weights) {
-      fail(ErrorKind::value, "there are ", num_weights, " weights, but ", rates.size(),
-           " learning rates and ", decays.size(), " decays");
+    const index_t rates = kPreloaded ? in[arrays - 2].size() : std::ssize(lrs);
+    const index_t decays = kPreloaded ? in[arrays - 1].size() : std::ssize(wds);
+    if (rates != num_weights || decays != num_weights) {
+      fail(ErrorKind::value, "there are ", num_weights, " weights, but ", rates,
+           " learning rates and ", decays, " decays");
     }
+    SpecList results;
+    for (index_t i = 0; i < num_weights; ++i) {
+      results.push_back(infer_update(in.subspan(i * kGroup, kGroup),
+                                     info_of<UpdateOne<Rule, kMaster>>().inputs, Rule::kStates,
+                                     kMaster));
+    }
+    return results;
+  }
+  ArrayList compute(Device&, Arrays in, Arrays outs) const {
+    const std::vector<double> rates = kPreloaded ? numbers_in(in[in.size() - 2], "lrs") : lrs;
+    const std::vector<double> decays = kPreloaded ? numbers_in(in.back(), "wds") : wds;
     check_apart(in.first(num_weights * kGroup), kGroup, outs);
     std::vector<Update> updates;
     for (index_t i = 0; i < num_weights; ++i) {

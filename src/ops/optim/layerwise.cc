@@ -39,13 +39,14 @@ struct LambStep : Descend {
                            "The least that r1 counts as; negative for no limit.");
     op.param("upper_bound", &LambStep::upper_bound, "The most that it counts as.");
   }
-  static double norm_in(const Array& array, const char* name) {
-    if (array.size() != 1) require_shape(array, name, {1});
-    return element(array, 0).as<double>();
+  Spec infer(Specs in) const {
+    if (in[2].size() != 1) require_shape(in[2], "r1", {1});
+    if (in[3].size() != 1) require_shape(in[3], "r2", {1});
+    return infer_update(in, info_of<LambStep>().inputs, 0, kMaster);
   }
   Array compute(Device&, Arrays in, const Array& out) const {
-    double r1 = norm_in(in[2], "r1");
-    const double r2 = norm_in(in[3], "r2");
+    double r1 = element(in[2], 0).as<double>();
+    const double r2 = element(in[3], 0).as<double>();
     if (lower_bound >= 0) r1 = std::max(r1, lower_bound);
     if (upper_bound >= 0) r1 = std::min(r1, upper_bound);
     Descend rule = *this;
@@ -74,15 +75,22 @@ struct GroupAdagrad : Descend {
       return rule.scaled(grad);
     }
   };
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const Array &weight = in[0], &history = in[2];
-    require_dtype(Types::floats, weight.dtype(), "weight");
+  Spec infer(Specs in) const {
+    const Spec &weight = in[0], &history = in[2];
+    require_dtype(Types::floats, weight.dtype, "weight");
     require_rank(weight, "weight", 2, 2);
     require_same_shape(weight, "weight", in[1], "grad");
     require_dtype_for(weight, in[1], "grad");
     require_dtype_for(weight, history, "history");
+    require_dense_or_row_sparse(weight, "weight");
+    require_dense_or_row_sparse(history, "history");
+    const index_t rows = weight.shape[0];
+    if (history.shape != Shape{rows}) require_shape(history, "history", {rows, 1});
+    return weight;
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    const Array &weight = in[0], &history = in[2];
     const index_t extent = weight.shape()[0], columns = weight.shape()[1];
-    if (history.shape() != Shape{extent}) require_shape(history, "history", {extent, 1});
     if (history.overlaps(weight) || (out && history.overlaps(out))) {
       fail(ErrorKind::value,
            "`history` changes in place, so it must not share memory with `weight` or `out`");
@@ -120,12 +128,6 @@ struct OfArrays {
     op.input("data", "The arrays.").variadic().sparse();
     op.param("num_arrays", &OfArrays::num_arrays, "How many they are.").required();
   }
-  void check(Arrays arrays) const {
-    if (num_arrays != std::ssize(arrays)) {
-      fail(ErrorKind::value, "`num_arrays` is ", num_arrays, ", but there are ", arrays.size(),
-           " arrays");
-    }
-  }
 };
 
 struct SumsOfSquares : OfArrays {
@@ -133,8 +135,12 @@ struct SumsOfSquares : OfArrays {
     declare_arrays(
         op.name("multi_sum_sq").doc("Each array's sum of squares, as a float32 vector."));
   }
+  Spec infer(Specs arrays) const {
+    require_array_count("num_arrays", num_arrays, arrays);
+    for (const Spec& array : arrays) require_dtype(Types::numbers, array.dtype, "data");
+    return {{num_arrays}, DType::float32};
+  }
   Array compute(Device&, Arrays arrays) const {
-    check(arrays);
     ArrayList norms;
     for (const Array& array : arrays) norms.push_back(euclidean_norm(array));
     return astype(call("square", {concat(norms, 0)}), DType::float32);
@@ -147,9 +153,11 @@ struct ResetArrays : OfArrays {
                        .composite()
                        .doc("Zeroes the arrays in place, and gives an empty list."));
   }
-  ArrayList compute(Device& device, Arrays arrays, Arrays outs) const {
-    check(arrays);
-    if (!outs.empty()) fail(ErrorKind::value, "there is no result for `out`");
+  SpecList infer(Specs arrays) const {
+    require_array_count("num_arrays", num_arrays, arrays);
+    return {};
+  }
+  ArrayList compute(Device& device, Arrays arrays) const {
     for (const Array& array : arrays) {
       if (array.is_read_only()) array.writable();
       if (is_recording() && node_of(array)) {
@@ -181,11 +189,11 @@ struct Lars {
     op.param("eps", &Lars::eps, "What is added to the divisor.").required();
     op.param("rescale_grad", &Lars::rescale_grad, "A factor for the gradients.");
   }
-  Spec infer(Arrays in) const {
-    require_dtype(Types::floats, in[0].dtype(), "lrs");
+  Spec infer(Specs in) const {
+    require_dtype(Types::floats, in[0].dtype, "lrs");
     for (index_t i = 1; i < 4; ++i)
       require_same_shape(in[0], "lrs", in[i], info_of<Lars>().inputs[i].name);
-    return in[0].spec();
+    return in[0];
   }
   struct Rate;
   void forward(Device& device, const Array& out, Arrays in) const;

@@ -37,14 +37,17 @@ struct SyncMaster : RuleBase {
     op.param("to_weight", &SyncMaster::to_weight, "Round the master into the weight instead.");
     declare_lazy(op);
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const DType dtype = in[0].dtype();
+  Spec infer(Specs in) const {
+    const DType dtype = in[0].dtype;
     if (!is_half(dtype)) fail(ErrorKind::type, "`weight` must be a 16-bit float, not ", dtype);
+    return infer_update(in, info_of<SyncMaster>().inputs, 0, true);
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
     const Update update(
         {in[0], in[1], {}, in[2], out, lazy_update, info_of<SyncMaster>().inputs, false, true});
     if (to_weight) return update.run(FollowMaster());
-    return dtype == DType::float16 ? update.run(FollowWeight<float16>())
-                                   : update.run(FollowWeight<bfloat16>());
+    return in[0].dtype() == DType::float16 ? update.run(FollowWeight<float16>())
+                                           : update.run(FollowWeight<bfloat16>());
   }
 };
 

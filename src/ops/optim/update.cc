@@ -20,31 +20,21 @@ Spec result_spec(const UpdateCall& call) {
           call.gives_step && call.master ? DType::float32 : call.weight.dtype()};
 }
 
-void check(const UpdateCall& call) {
-  require_dtype(Types::floats, call.weight.dtype(), "weight");
+void check_no_overlap(const UpdateCall& call) {
   ArrayList arrays = changed_by(call);
   arrays.insert(arrays.begin(), {call.weight, call.grad});
   const auto name = [&](index_t i) -> std::string_view {
     return i < 2 + std::ssize(call.states) ? std::string_view(call.names[i].name) : "weight32";
   };
-  for (index_t i = 0; i < std::ssize(arrays); ++i) {
+  for (index_t i = 2; i < std::ssize(arrays); ++i) {
     const Array& array = arrays[i];
-    require_same_shape(call.weight, "weight", array, name(i));
-    if (array.stype() == SType::csr)
-      fail(ErrorKind::type, "`", name(i), "` must be dense or row_sparse, not csr");
-    if (!call.master || (i < 2 && array.dtype() != DType::float32)) {
-      require_dtype_for(call.weight, array, name(i));
-    } else if (array.dtype() != DType::float32) {
-      fail(ErrorKind::type, "`", name(i), "` must be float32, not ", array.dtype());
-    }
-    for (index_t other = 0; i >= 2 && other <= i; ++other) {
+    for (index_t other = 0; other <= i; ++other) {
       const Array& rival = other < i ? arrays[other] : call.out;
       if (!rival || !array.overlaps(rival)) continue;
       fail(ErrorKind::value, "`", name(i), "` changes in place, so it must not share memory with `",
            other < i ? name(other) : "out", "`");
     }
   }
-  if (call.out) check_out(result_spec(call), call.out);
 }
 
 OptimizerJob::Operand whole(const Array& array, bool written) {
@@ -53,14 +43,46 @@ OptimizerJob::Operand whole(const Array& array, bool written) {
 
 }  // namespace
 
-void require_dtype_for(const Array& weight, const Array& array, std::string_view name) {
-  const DType a = weight.dtype(), b = array.dtype();
+void require_dtype_for(const Spec& weight, const Spec& array, std::string_view name) {
+  const DType a = weight.dtype, b = array.dtype;
   if (a == working_dtype(b) || b == working_dtype(a)) return;
   require_same_dtype(weight, "weight", array, name);
 }
 
+void require_dense_or_row_sparse(const Spec& array, std::string_view name) {
+  if (array.stype == SType::csr)
+    fail(ErrorKind::type, "`", name, "` must be dense or row_sparse, not csr");
+}
+
+Spec infer_update(Specs in, std::span<const InputInfo> names, index_t states, bool has_master) {
+  const Spec& weight = in[0];
+  require_dtype(Types::floats, weight.dtype, "weight");
+  for (index_t i = 0; i < 2 + states + has_master; ++i) {
+    const bool is_master = i == 2 + states;
+    const Spec& array = is_master ? in.back() : in[i];
+    const std::string_view name = is_master ? "weight32" : std::string_view(names[i].name);
+    require_same_shape(weight, "weight", array, name);
+    require_dense_or_row_sparse(array, name);
+    if (!has_master || (i < 2 && array.dtype != DType::float32)) {
+      require_dtype_for(weight, array, name);
+    } else if (array.dtype != DType::float32) {
+      fail(ErrorKind::type, "`", name, "` must be float32, not ", array.dtype);
+    }
+  }
+  return weight;
+}
+
+Spec infer_step(Specs in, std::span<const InputInfo> names, index_t states, bool has_master,
+                bool lazy) {
+  const Spec weight = infer_update(in, names, states, has_master);
+  bool dense = weight.is_dense() && (!lazy || in[1].is_dense());
+  for (const Spec& changed : in.subspan(2)) dense &= changed.is_dense();
+  return {weight.shape, has_master ? DType::float32 : weight.dtype,
+          dense ? SType::dense : SType::row_sparse};
+}
+
 Update::Update(const UpdateCall& given) : out_(given.out) {
-  check(given);
+  check_no_overlap(given);
   UpdateCall call = given;
   const ArrayList changed = changed_by(call);
   const bool dense = call.weight.is_dense() && std::ranges::all_of(changed, &Array::is_dense);

@@ -26,10 +26,21 @@ struct UpdateCall {
 };
 
 // Throws unless a gradient or a state has the weight's dtype, or one is float32 and one of 16 bits.
-void require_dtype_for(const Array& weight, const Array& array, std::string_view name);
+void require_dtype_for(const Spec& weight, const Spec& array, std::string_view name);
 
-// One weight's update. Making it does all that can be refused, and changes no value. If it writes a
-// sparse array, other writers wait until it is destroyed.
+void require_dense_or_row_sparse(const Spec& array, std::string_view name);
+
+// The new weight's spec. `in` has the weight, the gradient and `states` states, which `names` name,
+// and ends with the master weights if there are any.
+Spec infer_update(Specs in, std::span<const InputInfo> names, index_t states, bool has_master);
+
+// The same for a rule that gives a step, and not the weight.
+Spec infer_step(Specs in, std::span<const InputInfo> names, index_t states, bool has_master,
+                bool lazy);
+
+// One weight's update, for arrays that `infer_update` accepts. Making it does all else that can be
+// refused, and changes no value. If it writes a sparse array, other writers wait until it is
+// destroyed.
 class Update {
  public:
   explicit Update(const UpdateCall& call);
@@ -89,7 +100,7 @@ struct RuleBase {
 
   // Works out what the loop needs from the parameters.
   void prepare() {}
-  bool is_lazy(const Array&) const { return lazy_update; }
+  bool is_lazy(const Spec&) const { return lazy_update; }
 
   template <class Op>
   static Schema<Op>& declare_rate(Schema<Op>& op) {
@@ -130,6 +141,12 @@ struct UpdateOne : Rule {
     if (kMaster) describe_master(op.info);
     Rule::declare_lazy(op).info.params.back().keyword_only = !Rule::kLazyByPosition;
   }
+  Spec infer(Specs in) const {
+    Rule(*this).prepare();  // It refuses bad parameters.
+    const auto& names = info_of<UpdateOne>().inputs;
+    return Rule::kGivesStep ? infer_step(in, names, Rule::kStates, kMaster, this->is_lazy(in[0]))
+                            : infer_update(in, names, Rule::kStates, kMaster);
+  }
   Array compute(Device&, Arrays in, const Array& out) const {
     Rule rule = *this;
     rule.prepare();
@@ -138,7 +155,7 @@ struct UpdateOne : Rule {
                           in.subspan(2, Rule::kStates),
                           kMaster ? in.back() : Array(),
                           out,
-                          rule.is_lazy(in[0]),
+                          rule.is_lazy(in[0].spec()),
                           info_of<UpdateOne>().inputs,
                           Rule::kGivesStep};
     return Update(call).run(rule);

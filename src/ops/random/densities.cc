@@ -227,18 +227,18 @@ struct Density {
     for (const Parameter& p : Distribution::kParameters) op.input(p.name, p.doc).kept();
     op.param("is_log", &Density::is_log, kIsLogDoc);
   }
-  Spec infer(Arrays in) const {
-    require_dtype(Types::floats, in[0].dtype(), "sample");
-    const Shape &shape = in[0].shape(), &given = in[1].shape();
+  Spec infer(Specs in) const {
+    require_dtype(Types::floats, in[0].dtype, "sample");
+    const Shape &shape = in[0].shape, &given = in[1].shape;
     for (std::size_t i = 1; i < in.size(); ++i) {
       const char* name = Distribution::kParameters[i - 1].name;
       require_same_dtype(in[0], "sample", in[i], name);
-      if (in[i].shape() != shape.slice(0, min(given.rank(), shape.rank()))) {
-        fail(ErrorKind::value, "`", name, "` has shape ", in[i].shape(),
+      if (in[i].shape != shape.slice(0, min(given.rank(), shape.rank()))) {
+        fail(ErrorKind::value, "`", name, "` has shape ", in[i].shape,
              ", but the parameters must share the first axes of the samples' ", shape);
       }
     }
-    return in[0].spec();
+    return in[0];
   }
   Array density(Arrays own) const {
     const Array logs = Formulas<Distribution>::log_density(own[0], own[1], own[2]);
@@ -299,16 +299,16 @@ struct Dirichlet {
     op.input("alpha", "The concentrations, on the last axis.").kept();
     op.param("is_log", &Dirichlet::is_log, kIsLogDoc);
   }
-  Spec infer(const Array& sample, const Array& alpha) const {
-    require_dtype(Types::floats, sample.dtype(), "sample");
+  Spec infer(const Spec& sample, const Spec& alpha) const {
+    require_dtype(Types::floats, sample.dtype, "sample");
     require_same_dtype(sample, "sample", alpha, "alpha");
-    const Shape& shape = sample.shape();
-    const index_t last = shape.normalize_axis(-1), batch = alpha.shape().normalize_axis(-1);
-    if (shape[last] == 0 || alpha.shape() != shape.slice(0, min(batch, last)) + shape.slice(last)) {
-      fail(ErrorKind::value, "`alpha` has shape ", alpha.shape(),
+    const Shape& shape = sample.shape;
+    const index_t last = shape.normalize_axis(-1), batch = alpha.shape.normalize_axis(-1);
+    if (shape[last] == 0 || alpha.shape != shape.slice(0, min(batch, last)) + shape.slice(last)) {
+      fail(ErrorKind::value, "`alpha` has shape ", alpha.shape,
            ", but must share the first axes and the last of the samples' ", shape);
     }
-    return {at_least_one_axis(shape.slice(0, last)), sample.dtype()};
+    return {at_least_one_axis(shape.slice(0, last)), sample.dtype};
   }
   void forward(Device& device, const Array& out, const Array& sample, const Array& alpha) const {
     if (out.size() == 0) return;

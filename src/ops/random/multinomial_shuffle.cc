@@ -74,21 +74,26 @@ struct Multinomial {
            "element is ", least, " and its sums are from ", low, " to ", high);
     }
   }
-  ArrayList compute(Device& device, Arrays inputs, Arrays outs) const {
+  SpecList infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
+    const index_t last = data.shape.normalize_axis(-1), count = data.shape[last];
+    if (count == 0) fail(ErrorKind::value, "`data` has shape ", data.shape, ", with no classes");
+    const Shape drawn = at_least_one_axis(data.shape.slice(0, last) + shape);
+    SpecList results{{drawn, position_dtype(dtype, DType::int32, count - 1)}};
+    if (get_prob) results.push_back({drawn, data.dtype});
+    return results;
+  }
+  ArrayList compute(Device& device, const SpecList& specs, Arrays inputs) const {
     const Array& data = inputs[0];
-    require_dtype(Types::floats, data.dtype(), "data");
-    const index_t last = data.shape().normalize_axis(-1), count = data.shape()[last];
-    if (count == 0) fail(ErrorKind::value, "`data` has shape ", data.shape(), ", with no classes");
-    const Shape drawn = at_least_one_axis(data.shape().slice(0, last) + shape);
-    ArrayList results{Array::uninitialized(drawn, position_dtype(dtype, DType::int32, count - 1),
-                                           data.context())};
-    if (get_prob) results.push_back(blank_like(data, drawn));
-    // A refusal must not use up the stream.
-    for (std::size_t i = 0; i < outs.size() && i < results.size(); ++i)
-      check_out(results[i].spec(), outs[i]);
+    const Shape& drawn = specs[0].shape;
+    const index_t count = data.shape()[data.shape().rank() - 1];
+    ArrayList results;
+    for (const Spec& spec : specs) {
+      results.push_back(Array::uninitialized(drawn, spec.dtype, data.context()));
+    }
     if (drawn.size() == 0) return results;
     const Array ends = piece_ends(data, data.size() / count, count);
-    check_weights(data, ends);
+    check_weights(data, ends);  // In `check_values`, it would have to sum them a second time.
     DrawClass draw{nullptr,
                    0,
                    Reader(data),
@@ -154,9 +159,9 @@ struct Shuffle {
     op.name("shuffle").rearranges().doc("A copy with its first axis in a random order.");
     op.input("data", "The array.");
   }
-  Spec infer(const Array& data) const {
-    data.shape().normalize_axis(0);
-    return data.spec();
+  Spec infer(const Spec& data) const {
+    data.shape.normalize_axis(0);
+    return data;
   }
   void forward(Device&, const Array& out, const Array& data) const {
     out.writable();  // A refusal must not use up the stream.

@@ -93,7 +93,7 @@ struct WithNumbers : Source {
     declare_parameters(op);
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     for (std::size_t i = 0; i < kParameters.size(); ++i) check_value(kParameters[i], i ? b : a);
     require_dtype(Types::floats, output(out).dtype, "dtype");
     return output(out);
@@ -118,9 +118,16 @@ struct WithArrays {
     op.param("dtype", &WithArrays::dtype,
              "The result's dtype; by default that of `out`, or float32.");
   }
-  Array compute(Device&, Arrays arrays, const Array& out) const {
-    for (std::size_t i = 0; i < arrays.size(); ++i) {
+  Spec infer(Specs arrays, const Spec* out) const {
+    for (std::size_t i = 1; i < kParameters.size(); ++i) {
       require_same_shape(arrays[0], kParameters[0].name, arrays[i], kParameters[i].name);
+    }
+    const Spec spec{arrays[0].shape + shape, dtype.value_or(out ? out->dtype : DType::float32)};
+    require_dtype(Types::floats, spec.dtype, "dtype");
+    return spec;
+  }
+  void check_values(Arrays arrays) const {
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
       if (arrays[i].size() == 0) continue;
       const auto [least, greatest] = value_range(arrays[i]);
       check_value(kParameters[i], least.template as<double>());
@@ -135,11 +142,9 @@ struct WithArrays {
         fail(ErrorKind::value, "every range must have low <= high");
       }
     }
-    const Spec spec{arrays[0].shape() + shape, dtype.value_or(out ? out.dtype() : DType::float32)};
-    require_dtype(Types::floats, spec.dtype, "dtype");
-    const Array result = output_for(info_of<WithArrays>(), spec, arrays[0].context(), arrays, out);
-    draw<Distribution>(result, 0, 0, arrays);
-    return result;
+  }
+  void forward(Device&, const Array& out, Arrays arrays) const {
+    draw<Distribution>(out, 0, 0, arrays);
   }
   Gradients gradient(const Backward&) const { return {}; }
 };

@@ -103,7 +103,7 @@ struct RandomUniform : Source {
     declare_parameters(op);
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     const Spec spec = output(out);
     require_dtype(Types::floats, spec.dtype, "dtype");
     const bool finite = std::isfinite(low) && std::isfinite(high);
@@ -154,7 +154,7 @@ struct RandomNormal : Source {
     declare_parameters(op);
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     if (!(scale >= 0)) fail(ErrorKind::value, "`scale` must be at least 0, not ", scale);
     require_dtype(Types::floats, output(out).dtype, "dtype");
     return output(out);
@@ -197,7 +197,7 @@ struct RandInt : Source {
     op.param("high", &RandInt::high, "The end of the range, which is never drawn.").required();
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     const Spec spec = output(out, DType::int32);
     if (low >= high) fail(ErrorKind::value, "`low` (", low, ") must be below `high` (", high, ")");
     with_type(spec.dtype, [&]<class T>() {

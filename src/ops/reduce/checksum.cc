@@ -26,7 +26,7 @@ struct HashBytes {
     op.name("_checksum").doc("An int64 that changes if any of the array's bytes does.");
     op.input("data", "The array.");
   }
-  Spec infer(const Array&) const { return {{1}, DType::int64}; }
+  Spec infer(const Spec&) const { return {{1}, DType::int64}; }
   void forward(Device&, const Array& out, const Array& data) const {
     const auto hash = [](const Pass& pass) {
       pass.in.dtype() == DType::int64

@@ -74,11 +74,11 @@ struct Cumsum {
     op.param("axis", &Cumsum::axis, "The axis; by default, the array is first made flat.");
     op.param("dtype", &Cumsum::dtype, "The dtype that the elements are first cast to.");
   }
-  Spec infer(const Array& a) const {
+  Spec infer(const Spec& a) const {
     const DType sums = dtype.value_or(result_dtype(Promotion::sum, a));
     require_dtype(Types::numbers, sums, "dtype");
-    around_or_flat(a.shape(), axis);
-    return {axis ? a.shape() : Shape{a.size()}, sums};
+    around_or_flat(a.shape, axis);
+    return {axis ? a.shape : Shape{a.size()}, sums};
   }
   void forward(Device& device, const Array& out, const Array& a) const {
     const Shape three = around_or_flat(a.shape(), axis);

@@ -49,8 +49,8 @@ struct Extreme : Reduction {
     op.doc(kLargest ? "The largest value over axes, or NaN. Ties share the gradient equally."
                     : "The smallest value over axes, or NaN. Ties share the gradient equally.");
   }
-  Spec infer(const Array& data) const {
-    require_elements(data.shape(), terms(data.shape()));
+  Spec infer(const Spec& data) const {
+    require_elements(data.shape, terms(data.shape));
     return result(Promotion::common, data);
   }
   void forward(Device&, const Array& out, const Array& data) const {
@@ -160,11 +160,11 @@ struct ArgExtreme {
     op.param("axis", &ArgExtreme::axis, "The axis to search; by default, the array is made flat.");
     op.param("keepdims", &ArgExtreme::keepdims, "Keep each searched axis, with extent 1.");
   }
-  Spec infer(const Array& data) const {
+  Spec infer(const Spec& data) const {
     const Reduction reduction{axis ? Shape{*axis} : Shape(), keepdims};
-    const index_t terms = reduction.terms(data.shape());
-    require_elements(data.shape(), terms);
-    return {reduction.result_shape(data.shape()), position_dtype({}, data.dtype(), terms - 1)};
+    const index_t terms = reduction.terms(data.shape);
+    require_elements(data.shape, terms);
+    return {reduction.result_shape(data.shape), position_dtype({}, data.dtype, terms - 1)};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     find_best<kLargest>(out, data.reshaped(around_or_flat(data.shape(), axis)));

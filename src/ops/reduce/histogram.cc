@@ -43,14 +43,20 @@ struct Histogram {
         .doc("How many values lie in each bin, as int64.");
     op.input("a", "The values.").input("bins", "The edges. The last bin includes its upper one.");
   }
-  Spec infer(const Array&, const Array& bins) const {
-    const index_t count = bins.size() - 1;
-    if (bins.shape().rank() != 1 || count < 1 ||
-        value_range(call("broadcast_lesser_equal", {bins.rows(0, count), bins.rows(1, count + 1)}))
-                .first.as<index_t>() == 0) {
-      fail(ErrorKind::value, "`bins` must be a list of two or more edges in ascending order");
+  Spec infer(const Spec&, const Spec& bins) const {
+    if (bins.shape.rank() != 1 || bins.size() < 2) {
+      fail(ErrorKind::value, "`bins` must be a list of two or more edges, but has shape ",
+           bins.shape);
     }
-    return {{count}, DType::int64};
+    return {{bins.size() - 1}, DType::int64};
+  }
+  void check_values(const Array&, const Array& bins) const {
+    const index_t count = bins.size() - 1;
+    const Array ordered =
+        call("broadcast_lesser_equal", {bins.rows(0, count), bins.rows(1, count + 1)});
+    if (value_range(ordered).first.as<index_t>() == 0) {
+      fail(ErrorKind::value, "`bins` must list its edges in ascending order");
+    }
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& bins) const {
     const bool whole = !is_float(a.dtype()) && !is_float(bins.dtype());

@@ -105,10 +105,10 @@ struct Norm : Reduction {
              "The result's dtype; by default the input's, or a float for integers.");
     op.param("keepdims", &Norm::keepdims, "Keep each reduced axis, with extent 1.");
   }
-  Spec infer(const Array& data) const {
+  Spec infer(const Spec& data) const {
     if (ord != 1 && ord != 2) fail(ErrorKind::value, "`ord` must be 1 or 2, not ", ord);
-    require_dtype(Types::numbers, data.dtype(), "data");
-    return {result_shape(data.shape()), out_dtype.value_or(result_dtype(Promotion::real, data))};
+    require_dtype(Types::numbers, data.dtype, "data");
+    return {result_shape(data.shape), out_dtype.value_or(result_dtype(Promotion::real, data))};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const Shape kept = kept_shape(data.shape());
@@ -128,7 +128,8 @@ struct Norm : Reduction {
     device_of(out).convert(out, ord == 1 ? sums : call("sqrt", {sums}));
   }
   Gradients gradient(const Backward& b) const {
-    const Array x = b.input(0), dy = astype(aligned(b.dy, b), result_dtype(Promotion::real, x));
+    const Array x = b.input(0),
+                dy = astype(aligned(b.dy, b), result_dtype(Promotion::real, x.spec()));
     if (ord == 1) return {dy * call("sign", {x})};
     const auto nonzero = [&](const Array& norms) {
       return aligned(norms + call("logical_not", {norms}), b);
@@ -149,8 +150,12 @@ struct Moments : Reduction {
     op.param("axes", &Moments::axis, "The axes to reduce; by default all of them.");
     op.param("keepdims", &Moments::keepdims, "Keep each reduced axis, with extent 1.");
   }
-  ArrayList compute(Device&, const Array& data) const {
-    require_dtype(Types::numbers, data.dtype(), "data");
+  SpecList infer(const Spec& data) const {
+    require_dtype(Types::numbers, data.dtype, "data");
+    return SpecList(2, result(Promotion::real, data));
+  }
+  ArrayList compute(Device&, const SpecList& specs, Arrays in) const {
+    const Array& data = in[0];
     const Shape kept = kept_shape(data.shape());
     const index_t count = terms(data.shape());
     const auto averaged = [count](const Array& total) {
@@ -161,7 +166,7 @@ struct Moments : Reduction {
       with_type_among<Types::numbers>(data.dtype(),
                                       [&]<class T>() { add_deviations<T, false>(pass, mean); });
     });
-    const Spec spec = result(Promotion::real, data);
+    const Spec& spec = specs[0];
     return {astype(mean, spec.dtype).reshaped(spec.shape),
             astype(averaged(squares), spec.dtype).reshaped(spec.shape)};
   }

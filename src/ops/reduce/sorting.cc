@@ -55,8 +55,8 @@ struct Sort : Ordering {
     declare_axis(op.input("data", "The array.").kept());
     op.param("is_ascend", &Sort::is_ascend, "Put the smallest first.");
   }
-  Spec infer(const Array& data) const {
-    return {leading(data.shape(), lines(data.shape())[1]), data.dtype()};
+  Spec infer(const Spec& data) const {
+    return {leading(data.shape, lines(data.shape)[1]), data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     sort(out, {}, data, lines(data.shape())[1]);
@@ -78,9 +78,9 @@ struct Argsort : Ordering {
     op.param("is_ascend", &Argsort::is_ascend, "Put the smallest first.");
     op.param("dtype", &Argsort::dtype, kPositionsDoc);
   }
-  Spec infer(const Array& data) const {
-    const index_t length = lines(data.shape())[1];
-    return {leading(data.shape(), length), position_dtype(dtype, DType::float32, length - 1)};
+  Spec infer(const Spec& data) const {
+    const index_t length = lines(data.shape)[1];
+    return {leading(data.shape, length), position_dtype(dtype, DType::float32, length - 1)};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     sort({}, out, data, lines(data.shape())[1]);
@@ -118,23 +118,31 @@ struct TopK : Ordering {
       fail(ErrorKind::value, "`k` is ", k, ", but the axis has ", length, " elements");
     return k > 0 ? k : length;
   }
-  ArrayList compute(Device&, const Array& data) const {
+  SpecList infer(const Spec& data) const {
+    const Shape shape = leading(data.shape, count(data.shape));
+    if (ret_typ == Returns::mask) return {data};
+    SpecList results;
+    if (gives_values()) results.push_back({shape, data.dtype});
+    if (ret_typ != Returns::value) {
+      results.push_back({shape, position_dtype(dtype, DType::float32, lines(data.shape)[1] - 1)});
+    }
+    return results;
+  }
+  ArrayList compute(Device&, const SpecList& specs, Arrays in) const {
+    const Array& data = in[0];
     const index_t kept = count(data.shape());
     if (ret_typ == Returns::mask) {
       const Array mask = unsorted(number_like(data, 1), data, kept);
       mark_as_mask(mask);
       return {mask};
     }
-    const Shape shape = leading(data.shape(), kept);
-    Array values, positions;
-    if (ret_typ != Returns::value) {
-      const DType type = position_dtype(dtype, DType::float32, lines(data.shape())[1] - 1);
-      positions = Array::uninitialized(shape, type, data.context());
+    ArrayList results;
+    for (const Spec& spec : specs) {
+      results.push_back(Array::uninitialized(spec.shape, spec.dtype, data.context()));
     }
-    if (gives_values()) values = blank_like(data, shape);
-    sort(values, positions, data, kept);
-    if (values && positions) return {values, positions};
-    return {values ? values : positions};
+    sort(gives_values() ? results[0] : Array(),
+         ret_typ != Returns::value ? results.back() : Array(), data, kept);
+    return results;
   }
   Gradients gradient(const Backward& b) const {
     return {gives_values() ? unsorted(b.dy, b.input(0), count(b.spec(0).shape)) : Array()};

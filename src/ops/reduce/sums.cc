@@ -30,7 +30,7 @@ struct Mean : Reduction {
     declare_axes(op);
     op.sparse();
   }
-  Spec infer(const Array& data) const { return result(Promotion::real, data); }
+  Spec infer(const Spec& data) const { return result(Promotion::real, data); }
   // It divides in the wide dtype, which can hold the number of terms.
   void forward(Device& device, const Array& out, const Array& data) const {
     const Array sums = real_sums(data, kept_shape(data.shape()));

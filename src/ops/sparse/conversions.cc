@@ -38,13 +38,19 @@ struct MakeRowSparse {
     op.input("indices", "Each one's row.").kept();
     op.param("shape", &MakeRowSparse::shape, "The whole array's shape.").required();
   }
-  Array compute(Device&, const Array& data, const Array& indices) const {
-    Array::zeros({shape, data.dtype(), SType::row_sparse}, data.context());  // Checks the shape.
-    if (indices.shape().rank() != 1 || data.shape() != indices.shape() + shape.slice(1)) {
-      fail(ErrorKind::value, "`data` has shape ", data.shape(), " and `indices` has shape ",
-           indices.shape(), ", which do not make rows of an array of shape ", shape);
+  Spec infer(const Spec& data, const Spec& indices) const {
+    const Spec result{shape, data.dtype, SType::row_sparse};
+    result.validate();
+    if (indices.shape.rank() != 1 || data.shape != indices.shape + shape.slice(1)) {
+      fail(ErrorKind::value, "`data` has shape ", data.shape, " and `indices` has shape ",
+           indices.shape, ", which do not make rows of an array of shape ", shape);
     }
+    return result;
+  }
+  void check_values(const Array&, const Array& indices) const {
     check_ids(indices, shape[0], OutOfRange::raise, {"indices", "the array"});
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
     const Array rows = astype(indices, DType::int64);
     if (ascends(rows, 1)) return Array::sparse(SType::row_sparse, shape, {data, rows, {}});
     return sum_rows(shape, {indices, {.extent = shape[0]}}, data);
@@ -62,25 +68,32 @@ struct MakeCsr {
     op.input("indptr", "Where each row starts, and where the last one ends.").kept();
     op.param("shape", &MakeCsr::shape, "The matrix's shape.").required();
   }
-  Array compute(Device& device, const Array& data, const Array& indices,
-                const Array& indptr) const {
-    const SparseParts parts{data, astype(indices, DType::int64), astype(indptr, DType::int64)};
-    const index_t rows = indptr.size() - 1;
-    const Array& starts = parts.indptr;
-    const bool valid = shape.rank() == 2 && rows >= 0 && shape[0] == rows && shape[1] >= 0 &&
-                       data.shape() == Shape{data.size()} && indices.shape() == data.shape() &&
-                       indptr.shape().rank() == 1 && element(starts, 0).as<index_t>() == 0 &&
-                       element(starts, rows).as<index_t>() == data.size() &&
-                       !device.find_outside(indptr, 0, data.size()) && ascends(starts, 0) &&
-                       !device.find_outside(indices, 0, shape[1] - 1);
-    if (!valid) {
-      fail(ErrorKind::value, "`indices` and `indptr` do not describe ", data.size(),
-           " elements of a matrix of shape ", shape);
-    }
+  void require(bool valid, index_t stored) const {
+    if (valid) return;
+    fail(ErrorKind::value, "`indices` and `indptr` do not describe ", stored,
+         " elements of a matrix of shape ", shape);
+  }
+  Spec infer(const Spec& data, const Spec& indices, const Spec& indptr) const {
+    require(shape.rank() == 2 && shape[0] >= 0 && shape[1] >= 0 && data.shape.rank() == 1 &&
+                indices.shape == data.shape && indptr.shape.rank() == 1 &&
+                indptr.size() - 1 == shape[0],
+            data.size());
+    return {shape, data.dtype, SType::csr};
+  }
+  void check_values(const Array& data, const Array& indices, const Array& indptr) const {
+    Device& device = device_of(data);
+    const Array starts = astype(indptr, DType::int64);
+    require(element(starts, 0).as<index_t>() == 0 &&
+                element(starts, shape[0]).as<index_t>() == data.size() &&
+                !device.find_outside(indptr, 0, data.size()) && ascends(starts, 0) &&
+                !device.find_outside(indices, 0, shape[1] - 1),
+            data.size());
     // Float positions may have been rounded.
     check_ids(indices, shape[1], OutOfRange::clip, {"indices", "axis 1"});
     check_ids(indptr, data.size() + 1, OutOfRange::clip, {"indptr", "`data`"});
-    return ordered_csr(shape, parts);
+  }
+  Array compute(Device&, const Array& data, const Array& indices, const Array& indptr) const {
+    return ordered_csr(shape, {data, astype(indices, DType::int64), astype(indptr, DType::int64)});
   }
   Gradients gradient(const Backward& b) const {
     const Array columns = b.input(1);
@@ -98,12 +111,16 @@ struct CsrOfEntries {
     op.input("row", "Each one's row.").kept().input("col", "Each one's column.").kept();
     op.param("shape", &CsrOfEntries::shape, "The matrix's shape.").required();
   }
-  Array compute(Device&, const Array& data, const Array& row, const Array& col) const {
-    Array::zeros({shape, data.dtype(), SType::csr}, data.context());  // Checks the shape.
+  Spec infer(const Spec& data, const Spec& row, const Spec& col) const {
     require_same_shape(data, "data", row, "row");
     require_same_shape(data, "data", col, "col");
+    return {shape, data.dtype, SType::csr};
+  }
+  void check_values(const Array&, const Array& row, const Array& col) const {
     check_ids(row, shape[0], OutOfRange::raise, {"row", "axis 0"});
     check_ids(col, shape[1], OutOfRange::raise, {"col", "axis 1"});
+  }
+  Array compute(Device&, const Array& data, const Array& row, const Array& col) const {
     return csr_of_entries(shape, astype(row, DType::int64).flat(), astype(col, DType::int64).flat(),
                           data.flat());
   }
@@ -120,8 +137,11 @@ struct CountStored {
     op.input("data", "The matrix.").sparse();
     op.param("axis", &CountStored::axis, "Count along this axis: 1 gives a count for each row.");
   }
+  Spec infer(const Spec& data) const {
+    if (data.stype != SType::csr) fail(ErrorKind::type, "`data` must be csr, not ", data.stype);
+    return {{axis ? data.shape[1 - data.shape.normalize_axis(*axis)] : 1}, DType::int64};
+  }
   Array compute(Device&, const Array& data) const {
-    if (data.stype() != SType::csr) fail(ErrorKind::type, "`data` must be csr, not ", data.stype());
     const SparseParts parts = data.parts();
     if (!axis) return full({1}, parts.values.size(), DType::int64, data.context());
     const index_t rows = data.shape()[0], columns = data.shape()[1];
@@ -139,15 +159,27 @@ struct SparsePart {
 
   static void declare(Schema<SparsePart>& op) {
     op.name("_sparse_part").doc("A view of one of a sparse array's parts, only to be read.");
-    op.composed_gradient().input("data", "The sparse array.").sparse().kept();
+    op.shape_depends_on_values()
+        .composed_gradient()
+        .input("data", "The sparse array.")
+        .sparse()
+        .kept();
     op.param("part", &SparsePart::part, "Which part.", {"data", "indices", "indptr"}).required();
   }
+  Spec infer(const Spec& data) const {
+    const bool csr = data.stype == SType::csr;
+    if (data.is_dense() || (part == Part::indptr && !csr))
+      fail(ErrorKind::type, "a ", data.stype, " array has no such part");
+    if (part == Part::indptr) return {{data.shape[0] + 1}, DType::int64};
+    const Shape stored{kUnknownExtent};
+    if (part == Part::indices) return {stored, DType::int64};
+    return {csr ? stored : stored + data.shape.slice(1), data.dtype};
+  }
   Array compute(Device&, const Array& data) const {
-    const SparseParts parts = data.is_dense() ? SparseParts() : data.parts();
+    const SparseParts parts = data.parts();
     const Array& chosen = part == Part::data      ? parts.values
                           : part == Part::indices ? parts.indices
                                                   : parts.indptr;
-    if (!chosen) fail(ErrorKind::type, "a ", data.stype(), " array has no such part");
     return chosen.detached();
   }
   Gradients gradient(const Backward& b) const {
@@ -168,6 +200,7 @@ struct Snapshot {
         .doc("A sparse array whose parts stay together if `data` gets new ones.");
     op.input("data", "The array.").sparse();
   }
+  Spec infer(const Spec& data) const { return data; }
   Array compute(Device&, const Array& data) const {
     return data.is_dense() ? data.detached()
                            : Array::sparse(data.stype(), data.shape(), data.parts());
@@ -186,6 +219,7 @@ struct CastStorage {
              {"default", "row_sparse", "csr"})
         .required();
   }
+  Spec infer(const Spec& data) const { return {data.shape, data.dtype, stype}; }
   Array compute(Device&, const Array& data) const {
     return stype == data.stype() ? copy_of(data) : in_storage(data, stype);
   }
@@ -213,12 +247,17 @@ struct Retain {
   static Array kept_rows(const Array& indices, index_t extent) {
     return device_of(indices).group({indices, {.extent = extent}}, 0, extent).rows;
   }
-  Array compute(Device&, const Array& data, const Array& indices) const {
-    if (data.stype() != SType::row_sparse) {
-      fail(ErrorKind::type, "`data` must be row_sparse, not ", data.stype());
+  Spec infer(const Spec& data, const Spec&) const {
+    if (data.stype != SType::row_sparse) {
+      fail(ErrorKind::type, "`data` must be row_sparse, not ", data.stype);
     }
+    return data;
+  }
+  void check_values(const Array& data, const Array& indices) const {
+    check_ids(indices, data.shape()[0], OutOfRange::raise, {"indices", "`data`"});
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
     const index_t extent = data.shape()[0];
-    check_ids(indices, extent, OutOfRange::raise, {"indices", "`data`"});
     const Array rows = kept_rows(indices, extent);
     const Array values = gather_rows(data, {rows, {.extent = extent}});
     return Array::sparse(SType::row_sparse, data.shape(), {values, rows, {}});

@@ -2,6 +2,8 @@
 // the others stay 0 even where a dense operand is infinite or NaN.
 #pragma once
 
+#include <optional>
+
 #include "core/function_ref.h"
 #include "widend/array.h"
 
@@ -19,8 +21,16 @@ enum SparseRule {
 // The same stored places with other values.
 Array with_values(const Array& sparse, const SparseParts& parts, const Array& values);
 
-// No array if the result is dense. `apply` is the operator itself, and gets dense arrays.
-Array sparse_binary(int rules, const Array& lhs, const Array& rhs,
-                    FunctionRef<Array(const Array&, const Array&)> apply);
+// The operator itself, on dense arrays.
+using ApplyUnary = FunctionRef<Array(const Array&)>;
+using ApplyBinary = FunctionRef<Array(const Array&, const Array&)>;
+
+// The result's storage type, or nothing if it is dense. These try the operator on a zero.
+std::optional<SType> sparse_unary_storage(const Spec& data, ApplyUnary apply);
+std::optional<SType> sparse_binary_storage(int rules, const Spec& lhs, const Spec& rhs,
+                                           ApplyBinary apply);
+
+// For operands whose result is sparse.
+Array sparse_binary(const Array& lhs, const Array& rhs, ApplyBinary apply);
 
 }  // namespace widend

@@ -19,16 +19,15 @@ struct BroadcastTo {
     op.input("data", "The array.");
     op.param("shape", &BroadcastTo::shape, "The result's shape; 0 keeps an extent.");
   }
-  Spec infer(const Array& data) const {
-    const index_t added = shape.rank() - data.shape().rank();
-    if (added < 0)
-      fail(ErrorKind::value, "shape ", data.shape(), " cannot be broadcast to ", shape);
+  Spec infer(const Spec& data) const {
+    const index_t added = shape.rank() - data.shape.rank();
+    if (added < 0) fail(ErrorKind::value, "shape ", data.shape, " cannot be broadcast to ", shape);
     Shape result = shape;
     for (index_t axis = added; axis < shape.rank(); ++axis) {
-      if (shape[axis] == 0) result[axis] = data.shape()[axis - added];
+      if (shape[axis] == 0) result[axis] = data.shape[axis - added];
     }
-    broadcast_strides(data.shape(), result);
-    return {result, data.dtype()};
+    broadcast_strides(data.shape, result);
+    return {result, data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const { broadcast_into(out, data); }
   Gradients gradient(const Backward& b) const { return {sum_to(b.dy, b.spec(0).shape)}; }
@@ -55,7 +54,7 @@ struct Stretch {
 
 template <class Op>
 struct Stretching {
-  Spec infer(const Array& data) const { return {plan(data.shape()).result, data.dtype()}; }
+  Spec infer(const Spec& data) const { return {plan(data.shape).result, data.dtype}; }
   void forward(Device&, const Array& out, const Array& data) const {
     plan(data.shape()).run(out, data);
   }
@@ -114,8 +113,8 @@ struct BroadcastLike {
       sizes.push_back(like[like.normalize_axis(axis)]);
     return stretch_axes(shape, lhs_axes.value_or(Shape()), sizes);
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
-    return {stretch(lhs.shape(), rhs.shape()).result, lhs.dtype()};
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
+    return {stretch(lhs.shape, rhs.shape).result, lhs.dtype};
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
     stretch(lhs.shape(), rhs.shape()).run(out, lhs);

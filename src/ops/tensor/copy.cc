@@ -15,7 +15,7 @@ struct Cast {
     op.input("data", "The array, which keeps its storage type.").sparse();
     op.param("dtype", &Cast::dtype, "The result's dtype.").required();
   }
-  Spec infer(const Array& data) const { return {data.shape(), dtype, data.stype()}; }
+  Spec infer(const Spec& data) const { return {data.shape, dtype, data.stype}; }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (out.same_elements(data)) return;
     data.is_dense() ? device.convert(out, data) : out.set_parts(copy_of(data, dtype).parts());
@@ -34,7 +34,7 @@ struct PlainCopy {
         .input("data", "The array, which keeps its storage type.")
         .sparse();
   }
-  Spec infer(const Array& data) const { return data.spec(); }
+  Spec infer(const Spec& data) const { return data; }
   void forward(Device&, const Array& out, const Array& data) const { assign(out, data); }
 };
 
@@ -74,6 +74,7 @@ struct CopyTo {
     op.input("data", "The array.").sparse();
     op.param("ctx", &CopyTo::ctx, "Where to put the copy.");
   }
+  Spec infer(const Spec& data) const { return data; }
   Array compute(Device&, const Array& data) const {
     return ctx ? copy_to(data, *ctx) : data.detached();
   }

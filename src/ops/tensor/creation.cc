@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "device/transfer.h"
+#include "ops/common/checks.h"
 #include "ops/common/creation_params.h"
 #include "ops/common/ids.h"
 #include "ops/common/launch.h"
@@ -51,9 +52,13 @@ struct Zeros : Source {
     declare_output(op);
     op.param("stype", &Zeros::stype, "The storage type.", {"default", "row_sparse", "csr"});
   }
-  Array compute(Device&) const {
-    const Spec spec = output({});
-    return Array::zeros({spec.shape, spec.dtype, stype}, ctx.value_or(current_context()));
+  Spec infer() const {
+    Spec spec = output(nullptr);
+    spec.stype = stype;
+    return spec;
+  }
+  Array compute(Device&, const Spec& result, Arrays) const {
+    return Array::zeros(result, ctx.value_or(current_context()));
   }
 };
 
@@ -65,7 +70,7 @@ struct Allocate : Source {
         .doc("An array that the caller is about to fill.");
     declare_output(op);
   }
-  Spec infer(const Array& out) const { return output(out); }
+  Spec infer(Specs, const Spec* out) const { return output(out); }
   void forward(Device&, const Array&) const {}
 };
 
@@ -80,14 +85,16 @@ struct Full : Source {
     op.param("val", &Full::value, "The value.").required();
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     const bool is_rounded =
         value.is_whole() && cast<index_t>(value.as<float>()) != value.as<index_t>();
     const bool is_usual =
         value.is_integer() ? value.is_whole() && !is_rounded : can_hold(DType::float32, value);
-    return output(out, is_usual             ? DType::float32
-                       : value.is_integer() ? dtype_for_integers(value, value)
-                                            : DType::float64);
+    const Spec spec = output(out, is_usual             ? DType::float32
+                                  : value.is_integer() ? dtype_for_integers(value, value)
+                                                       : DType::float64);
+    require_fill_value(spec.dtype, value);
+    return spec;
   }
   void forward(Device& device, const Array& out) const {
     const double real = value.as<double>();
@@ -115,9 +122,11 @@ struct FilledLike {
     op.param("dtype", &FilledLike::dtype, "The result's dtype; by default that of `data`.")
         .keyword_only();
   }
-  Array compute(Device&, const Array& data) const {
-    const Spec spec{data.shape(), dtype.value_or(data.dtype()), data.stype()};
-    const Context context = place.value_or(data.context());
+  Spec infer(const Spec& data) const {
+    return {data.shape, dtype.value_or(data.dtype), kOnes ? SType::dense : data.stype};
+  }
+  Array compute(Device&, const Spec& spec, Arrays in) const {
+    const Context context = place.value_or(in[0].context());
     return kOnes ? full(spec.shape, 1, spec.dtype, context) : Array::zeros(spec, context);
   }
   Gradients gradient(const Backward&) const { return {{}}; }
@@ -209,7 +218,7 @@ struct Arange {
     const bool tells_apart = count == 1 || std::fabs(step.as<double>()) * most >= 2 * size;
     return tells_apart && can_hold(usual, size) ? usual : DType::float64;
   }
-  Spec infer(const Array&) const {
+  Spec infer() const {
     check_repeat();
     const index_t values = count();
     if (dtype && values > 0) check_ends(*dtype, start, value_at(values - 1));
@@ -244,13 +253,14 @@ struct ArangeLike : Arange {
     op.param("ctx", &ArangeLike::ctx, "Where to put the result; by default where `data` is.");
     op.param("axis", &ArangeLike::axis, "If given, make only a vector as long as this axis.");
   }
-  Array compute(Device&, const Array& data) const {
+  Spec infer(const Spec& data) const {
     check_repeat();
-    const Shape& like = data.shape();
+    const Shape& like = data.shape;
     const Shape shape = axis ? Shape{like[like.normalize_axis(*axis)]} : like;
-    const Array out =
-        Array::uninitialized(shape, dtype_for(ceil_div(shape.size(), repeat), data.dtype()),
-                             ctx.value_or(data.context()));
+    return {shape, dtype_for(ceil_div(shape.size(), repeat), data.dtype)};
+  }
+  Array compute(Device&, const Spec& spec, Arrays in) const {
+    const Array out = Array::uninitialized(spec.shape, spec.dtype, ctx.value_or(in[0].context()));
     forward(device_of(out), out);
     return out;
   }
@@ -294,7 +304,7 @@ struct Linspace {
     op.param("ctx", &Linspace::ctx, "Where to put the result; by default the current context.");
     op.param("dtype", &Linspace::dtype, "The result's dtype.");
   }
-  Spec infer(const Array&) const {
+  Spec infer() const {
     if (num < 0) fail(ErrorKind::value, "`num` must be at least 0, not ", num);
     if (num > 0) check_ends(dtype, start, endpoint && num > 1 ? stop : last_before_stop());
     return {{num}, dtype};

@@ -10,8 +10,11 @@
 namespace widend {
 namespace {
 
-bool all_have(Arrays arrays, SType stype) {
-  return std::ranges::all_of(arrays, [=](const Array& array) { return array.stype() == stype; });
+bool all_have(Specs arrays, SType stype) {
+  for (const Spec& array : arrays) {
+    if (array.stype != stype) return false;
+  }
+  return true;
 }
 
 ArrayList in_dtype(Arrays arrays, DType dtype) {
@@ -33,18 +36,15 @@ struct OfMany {
     op.param("num_args", &OfMany::num_args, "If given, how many they must be.").keyword_only();
   }
   // Throws unless the arrays are alike, but for their extents along `free_axis`.
-  void check(Arrays arrays, index_t free_axis = -1) const {
-    if (num_args.value_or(std::ssize(arrays)) != std::ssize(arrays)) {
-      fail(ErrorKind::value, "`num_args` is ", *num_args, ", but there are ", arrays.size(),
-           " arrays");
-    }
-    const Array& first = arrays[0];
+  void check(Specs arrays, index_t free_axis = -1) const {
+    if (num_args) require_array_count("num_args", *num_args, arrays);
+    const Spec& first = arrays[0];
     for (index_t i = 1; i < std::ssize(arrays); ++i) {
-      Shape shape = arrays[i].shape();
-      if (free_axis >= 0 && free_axis < shape.rank()) shape[free_axis] = first.shape()[free_axis];
-      if (shape != first.shape()) {
-        fail(ErrorKind::value, "array ", i, " has shape ", arrays[i].shape(),
-             ", which does not fit ", "the first one's ", first.shape());
+      Shape shape = arrays[i].shape;
+      if (free_axis >= 0 && free_axis < shape.rank()) shape[free_axis] = first.shape[free_axis];
+      if (shape != first.shape) {
+        fail(ErrorKind::value, "array ", i, " has shape ", arrays[i].shape, ", which does not fit ",
+             "the first one's ", first.shape);
       }
     }
   }
@@ -63,23 +63,25 @@ struct Join : OfMany<Join<kStacks>> {
     op.gives_mask(GivesMask::if_all_are)
         .param(kStacks ? "axis" : "dim", &Join::axis, "That axis of the result.");
   }
-  Spec infer(Arrays arrays) const {
-    Shape shape = arrays[0].shape();
+  Spec infer(Specs arrays) const {
+    Shape shape = arrays[0].shape;
     const index_t at = kStacks ? -1 : shape.normalize_axis(axis);
     this->check(arrays, at);
     if constexpr (kStacks) {
       shape = with_new_axis(shape, axis, std::ssize(arrays));
     } else {
-      for (const Array& array : arrays.subspan(1)) {
-        shape[at] = checked_add(shape[at], array.shape()[at]);
+      for (const Spec& array : arrays.subspan(1)) {
+        shape[at] = checked_add(shape[at], array.shape[at]);
       }
     }
     return {shape, result_dtype(Promotion::common, arrays)};
   }
-  Array sparse_form(Arrays arrays) const {
-    const DType dtype = infer(arrays).dtype;
+  std::optional<SType> infer_storage(Specs arrays) const {
     const bool stays = !kStacks && all_have(arrays, SType::csr) && (axis == 0 || axis == -2);
-    return stays ? csr_stack(in_dtype(arrays, dtype)) : Array();
+    return stays ? std::optional(SType::csr) : std::nullopt;
+  }
+  Array sparse_form(const Spec& result, Arrays arrays) const {
+    return csr_stack(in_dtype(arrays, result.dtype));
   }
   // The box of the result that an array has, which starts at `next` along the axis.
   StridedView place(const Shape& result, const Shape& shape, index_t& next) const {
@@ -125,21 +127,22 @@ struct Pad {
         .required();
     op.param("constant_value", &Pad::constant_value, "The constant.");
   }
-  Spec infer(const Array& data) const {
-    Shape shape = data.shape();
+  Spec infer(const Spec& data) const {
+    Shape shape = data.shape;
     bool fits = pad_width.rank() == 2 * shape.rank();
     for (index_t i = 0; fits && i < pad_width.rank(); ++i) {
-      const index_t width = pad_width[i], extent = data.shape()[i / 2];
+      const index_t width = pad_width[i], extent = data.shape[i / 2];
       fits =
           width == 0 ||
           (width > 0 && (mode == Mode::constant || extent > (mode == Mode::reflect ? width : 0)));
       shape[i / 2] = checked_add(shape[i / 2], width);
     }
     if (!fits) {
-      fail(ErrorKind::value, "`pad_width` is ", pad_width, ", but shape ", data.shape(),
+      fail(ErrorKind::value, "`pad_width` is ", pad_width, ", but shape ", data.shape,
            " needs two ", "widths for each axis, none negative or beyond what it can mirror");
     }
-    return {shape, data.dtype()};
+    if (shape.size() > 0) require_fill_value(data.dtype, constant_value);
+    return {shape, data.dtype};
   }
   // The result without the border of its first `axes` axes.
   StridedView inner(const Shape& result, index_t axes) const {
@@ -191,19 +194,20 @@ struct AddN : OfMany<AddN> {
     describe(op.name("add_n", "ElementWiseSum").also_in_sparse(2), "args",
              "The sum of arrays of one shape.");
   }
-  Spec infer(Arrays arrays) const {
+  Spec infer(Specs arrays) const {
     check(arrays);
     const DType dtype = result_dtype(Promotion::common, arrays);
     if (dtype == DType::boolean) {
       fail(ErrorKind::type,
            "the arrays are bool, which has no arithmetic; convert them with astype");
     }
-    return {arrays[0].shape(), dtype};
+    return {arrays[0].shape, dtype};
   }
-  Array sparse_form(Arrays arrays) const {
-    const DType dtype = infer(arrays).dtype;
-    if (!all_have(arrays, SType::row_sparse)) return {};
-    return arrays.size() == 1 ? copy_of(arrays[0]) : add_row_sparse(in_dtype(arrays, dtype));
+  std::optional<SType> infer_storage(Specs arrays) const {
+    return all_have(arrays, SType::row_sparse) ? std::optional(SType::row_sparse) : std::nullopt;
+  }
+  Array sparse_form(const Spec& result, Arrays arrays) const {
+    return arrays.size() == 1 ? copy_of(arrays[0]) : add_row_sparse(in_dtype(arrays, result.dtype));
   }
   // It goes a piece at a time, so that the sum stays in the cache and 16-bit floats round once.
   void forward(Device& device, const Array& out, Arrays arrays) const {

@@ -77,13 +77,13 @@ struct Reshape : ReshapeBase {
     op.param("target_shape", &Reshape::target_shape, "An older form of `shape`: 0 is inferred.");
     op.param("keep_highest", &Reshape::keep_highest, "With `target_shape`, keep the first extent.");
   }
-  Spec infer(const Array& data) const {
-    if (shape.rank() > 0) return {new_shape(data.shape(), shape), data.dtype()};
+  Spec infer(const Spec& data) const {
+    if (shape.rank() > 0) return {new_shape(data.shape, shape), data.dtype};
     Shape codes;
     for (index_t extent : target_shape) {
       codes.push_back(keep_highest && codes.rank() == 0 ? 0 : extent == 0 ? -1 : extent);
     }
-    return {new_shape(data.shape(), codes), data.dtype()};
+    return {new_shape(data.shape, codes), data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const { assign(out, data); }
 };
@@ -101,9 +101,12 @@ struct ReshapeView : ReshapeBase {
     declare_shape(op);
     op.param("literal", &ReshapeView::literal, "The shape has no codes: 0 is an empty axis.");
   }
-  Array compute(Device&, const Array& data) const {
+  Spec infer(const Spec& data) const {
     const bool exact = literal && shape.size() == data.size();
-    return data.reshaped(exact ? shape : new_shape(data.shape(), shape));
+    return {exact ? shape : new_shape(data.shape, shape), data.dtype};
+  }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return in[0].reshaped(result.shape);
   }
 };
 
@@ -114,8 +117,8 @@ struct Reshaping {
   static void describe(Schema<Self>& op, const char* doc) {
     op.doc(doc).method().takes_complex().rearranges().elementwise().input("data", "The array.");
   }
-  Spec infer(const Array& data) const {
-    return {static_cast<const Op&>(*this).shape_for(data.shape()), data.dtype()};
+  Spec infer(const Spec& data) const {
+    return {static_cast<const Op&>(*this).shape_for(data.shape), data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const { assign(out, data); }
   index_t view_offset() const { return 0; }
@@ -172,8 +175,8 @@ struct AsView : Op {
     Op::declare(op);
     op.name(cat("_", op.info.names[0], "_view").c_str()).gives_view().info.is_method = false;
   }
-  Array compute(Device&, const Array& data) const {
-    return data.reshaped(this->shape_for(data.shape()));
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return in[0].reshaped(result.shape);
   }
 };
 
@@ -201,15 +204,15 @@ struct ReshapeLike {
     }
     return {first, last};
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
-    const Shape& from = lhs.shape();
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
+    const Shape& from = lhs.shape;
     const auto [first, last] = range(from, lhs_begin, lhs_end);
-    const auto [begin, end] = range(rhs.shape(), rhs_begin, rhs_end);
-    const Shape to = from.slice(0, first) + rhs.shape().slice(begin, end) + from.slice(last);
+    const auto [begin, end] = range(rhs.shape, rhs_begin, rhs_end);
+    const Shape to = from.slice(0, first) + rhs.shape.slice(begin, end) + from.slice(last);
     if (to.size() != from.size()) {
       fail(ErrorKind::value, "an array of shape ", from, " cannot take the shape ", to);
     }
-    return {to, lhs.dtype()};
+    return {to, lhs.dtype};
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array&) const {
     assign(out, lhs);
@@ -227,12 +230,10 @@ struct Measure {
     op.doc(kSize ? "The number of elements, as int64." : "The shape, as int64.");
     op.input("data", "The array.").sparse();
   }
-  static Shape numbers(const Array& data) {
-    return kSize ? Shape{data.shape().size()} : data.shape();
-  }
-  Spec infer(const Array& data) const { return {{numbers(data).rank()}, DType::int64}; }
+  static Shape numbers(const Spec& data) { return kSize ? Shape{data.shape.size()} : data.shape; }
+  Spec infer(const Spec& data) const { return {{numbers(data).rank()}, DType::int64}; }
   void forward(Device& device, const Array& out, const Array& data) const {
-    device.upload(out, numbers(data).begin());
+    device.upload(out, numbers(data.spec()).begin());
   }
   Gradients gradient(const Backward&) const { return {Array()}; }
 };

@@ -33,6 +33,10 @@ struct GetItem : StridedView {
     op.input("data", "The array.");
     declare_view(op);
   }
+  Spec infer(const Spec& data) const {
+    check_within(data.shape);
+    return {shape, data.dtype};
+  }
   Array compute(Device&, const Array& data) const { return read_view(data, *this); }
   std::optional<index_t> view_offset() const {
     return shape.size() > 0 && is_contiguous() ? std::optional(offset) : std::nullopt;
@@ -53,8 +57,13 @@ struct SetItem : StridedView {
     op.input("values", "The new values.");
     declare_view(op);
   }
-  Array compute(Device&, const Array& data, const Array& values) const {
+  Spec infer(const Spec& data, const Spec& values) const {
     require_same_dtype(data, "data", values, "values");
+    broadcast_strides(values.shape, shape);
+    if (shape.size() > 0) check_within(data.shape);
+    return data;
+  }
+  Array compute(Device&, const Array& data, const Array& values) const {
     write_view(data, *this, values);
     return data;
   }
@@ -68,7 +77,7 @@ struct SetItem : StridedView {
 // A copy of the view that `Op::view` chooses for its input's shape.
 template <class Op>
 struct Cutting {
-  Spec infer(const Array& data) const { return {self().view(data.shape()).shape, data.dtype()}; }
+  Spec infer(const Spec& data) const { return {self().view(data.shape).shape, data.dtype}; }
   void forward(Device&, const Array& out, const Array& data) const {
     copy_view(out, data, self().view(data.shape()));
   }
@@ -109,16 +118,19 @@ struct Slice : Cutting<Slice> {
     const index_t span = (place(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
     return {first, span > 0 ? (span - 1) / std::abs(by) + 1 : 0, by};
   }
-  void check(const Shape& shape) const {
+  // It takes no strides, which a csr matrix may be too large to have.
+  Spec infer(const Spec& data) const {
+    Shape shape = data.shape;
     const index_t axes = begin.rank();
     if (axes > shape.rank() || end.rank() != axes || (step.rank() != 0 && step.rank() != axes)) {
       fail(ErrorKind::value, "`begin`, `end` and `step` have ", axes, ", ", end.rank(), " and ",
            step.rank(), " entries, but need equally many, and shape ", shape, " has ",
            shape.rank());
     }
+    for (index_t axis = 0; axis < axes; ++axis) shape[axis] = range(data.shape, axis).count;
+    return {shape, data.dtype};
   }
   StridedView view(const Shape& shape) const {
-    check(shape);
     StridedView view = StridedView::all_of(shape);
     for (index_t axis = 0; axis < begin.rank(); ++axis) {
       const Range part = range(shape, axis);
@@ -126,12 +138,15 @@ struct Slice : Cutting<Slice> {
     }
     return view;
   }
-  Array sparse_form(Arrays inputs) const {
-    const Array& data = inputs[0];
-    if (data.stype() != SType::csr) return {};
-    check(data.shape());
+  std::optional<SType> infer_storage(Specs in) const {
+    const Shape& shape = in[0].shape;
+    const bool stays =
+        in[0].stype == SType::csr && range(shape, 0).step == 1 && range(shape, 1).step == 1;
+    return stays ? std::optional(SType::csr) : std::nullopt;
+  }
+  Array sparse_form(const Spec&, Arrays in) const {
+    const Array& data = in[0];
     const Range rows = range(data.shape(), 0), columns = range(data.shape(), 1);
-    if (rows.step != 1 || columns.step != 1) return {};
     return csr_block(data, {rows.first, columns.first}, {rows.count, columns.count});
   }
 };
@@ -186,8 +201,8 @@ struct SliceLike {
     if (!fits) fail(ErrorKind::value, "shape ", shape, " cannot be cut to ", like);
     return view;
   }
-  Spec infer(const Array& data, const Array& like) const {
-    return {view(data.shape(), like.shape()).shape, data.dtype()};
+  Spec infer(const Spec& data, const Spec& like) const {
+    return {view(data.shape, like.shape).shape, data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data, const Array& like) const {
     copy_view(out, data, view(data.shape(), like.shape()));

@@ -34,17 +34,19 @@ struct Split {
     extent /= num_outputs;
     return shape;
   }
-  ArrayList compute(Device&, const Array& data) const {
-    const Shape shape = part_shape(data.shape());
+  SpecList infer(const Spec& data) const {
+    const Shape shape = part_shape(data.shape);
     const index_t at = shape.normalize_axis(axis);
+    return SpecList(num_outputs,
+                    {squeeze_axis ? shape.slice(0, at) + shape.slice(at + 1) : shape, data.dtype});
+  }
+  ArrayList compute(Device&, const SpecList& specs, Arrays in) const {
+    const Array& data = in[0];
+    const index_t at = data.shape().normalize_axis(axis), extent = data.shape()[at] / num_outputs;
     ArrayList parts;
+    for (const Spec& spec : specs) parts.push_back(blank_like(data, spec.shape));
     for (index_t i = 0; i < num_outputs; ++i) {
-      parts.push_back(
-          blank_like(data, squeeze_axis ? shape.slice(0, at) + shape.slice(at + 1) : shape));
-    }
-    for (index_t i = 0; i < num_outputs; ++i) {
-      copy_view(parts[i], data,
-                StridedView::all_of(data.shape()).along(at, i * shape[at], shape[at]));
+      copy_view(parts[i], data, StridedView::all_of(data.shape()).along(at, i * extent, extent));
     }
     return parts;
   }

@@ -30,9 +30,7 @@ struct Transpose {
     }
     return result;
   }
-  Spec infer(const Array& data) const {
-    return {permuted(data.shape(), data.shape()), data.dtype()};
-  }
+  Spec infer(const Spec& data) const { return {permuted(data.shape, data.shape), data.dtype}; }
   void forward(Device& device, const Array& out, const Array& data) const {
     device.copy_strided(out, StridedView::all_of(out.shape()), data,
                         {0, out.shape(), permuted(data.shape().strides(), data.shape())});
@@ -63,7 +61,7 @@ struct SwapAxes {
     std::swap(axes[a], axes[b]);
     return {axes};
   }
-  Spec infer(const Array& data) const { return transpose(data.shape()).infer(data); }
+  Spec infer(const Spec& data) const { return transpose(data.shape).infer(data); }
   void forward(Device& device, const Array& out, const Array& data) const {
     transpose(data.shape()).forward(device, out, data);
   }
@@ -83,15 +81,15 @@ struct Blocks {
     op.input("data", "An array with four axes.");
     op.param("block_size", &Blocks::block_size, "b.").required();
   }
-  Spec infer(const Array& data) const {
-    const Shape& s = data.shape();
+  Spec infer(const Spec& data) const {
+    const Shape& s = data.shape;
     const index_t b = block_size, area = checked_mul(b, b);
     if (s.rank() != 4 || b < 1 || (kToSpace ? s[1] % area : s[2] % b + s[3] % b) != 0) {
       fail(ErrorKind::value, "shape ", s, " is not four axes that blocks of size ", b, " divide");
     }
     return {kToSpace ? Shape{s[0], s[1] / area, checked_mul(s[2], b), checked_mul(s[3], b)}
                      : Shape{s[0], checked_mul(s[1], area), s[2] / b, s[3] / b},
-            data.dtype()};
+            data.dtype};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (out.size() == 0) return;

@@ -187,7 +187,7 @@ OPS = [
         ],
         [
             (Sample((1,), ids([3]), shape=3), IndexError, "is 3"),
-            (Sample((2,), ids([0]), shape=3), r"need \(1,\)"),
+            (Sample((2,), ids([0]), shape=3), r"have shape \(1,\)"),
         ],
         dtypes=ALL,
         large=[Long((6,), Ids((1, 6)), shape=(NARROW,), gib=0)],
