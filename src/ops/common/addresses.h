@@ -1,5 +1,5 @@
-// Reading and writing at computed places. A locator is a function struct, as for `for_each`, that
-// gives the place of item i: a row of a matrix, or an element of a flat array.
+// Reading and writing at computed offsets. A locator is a function struct, as for `for_each`, that
+// gives the offset of item i: a row of a matrix, or an element of a flat array.
 #pragma once
 
 #include "device/transfer.h"
@@ -26,12 +26,12 @@ struct Along {
 namespace detail {
 
 template <class Locator>
-struct ListPlaces {
+struct ListOffsets {
   Locator locator;
-  index_t* places;
+  index_t* offsets;
   index_t first;
 
-  WIDEND_INLINE void operator()(index_t i) const { places[i] = locator(first + i); }
+  WIDEND_INLINE void operator()(index_t i) const { offsets[i] = locator(first + i); }
 };
 
 template <class Bits, class Locator>
@@ -42,23 +42,23 @@ struct PutDistinct {
   index_t step;
 
   WIDEND_INLINE void operator()(index_t i) const {
-    if (const index_t place = locator(i); place != kNoRow) out[place] = values[i * step];
+    if (const index_t offset = locator(i); offset != kNoRow) out[offset] = values[i * step];
   }
 };
 
 }  // namespace detail
 
-// The places of items [first, last), as int64.
+// The offsets of items [first, last), as int64.
 template <class Locator>
-Array places_of(const Locator& locator, index_t first, index_t last, Context context) {
-  const Array places = Array::uninitialized({last - first}, DType::int64, context);
+Array offsets_of(const Locator& locator, index_t first, index_t last, Context context) {
+  const Array offsets = Array::uninitialized({last - first}, DType::int64, context);
   for_each_scalar(device_of(context), last - first,
-                  detail::ListPlaces<Locator>{locator, places.writable<index_t>(), first});
-  return places;
+                  detail::ListOffsets<Locator>{locator, offsets.writable<index_t>(), first});
+  return offsets;
 }
 
-// Places are listed this many at a time, which bounds their memory.
-inline constexpr index_t kPlacesAtOnce = 1 << 22;
+// Offsets are listed this many at a time, which bounds their memory.
+inline constexpr index_t kOffsetsAtOnce = 1 << 22;
 
 // Fills `out` with the located rows of `data`, each of `width` elements.
 template <class Locator>
@@ -66,10 +66,10 @@ void gather_at(const Array& out, const Array& data, const Locator& locator, inde
   if (out.size() == 0) return;
   out.writable();
   const Array rows = in_rows_of(out, width), table = as_table(in_rows_of(data, width));
-  for (index_t first = 0, count = rows.shape()[0]; first < count; first += kPlacesAtOnce) {
-    const index_t last = min(count, first + kPlacesAtOnce);
-    const Array places = places_of(locator, first, last, out.context());
-    device_of(out).gather(rows.rows(first, last), table, {places, {.extent = table.shape()[1]}});
+  for (index_t first = 0, count = rows.shape()[0]; first < count; first += kOffsetsAtOnce) {
+    const index_t last = min(count, first + kOffsetsAtOnce);
+    const Array offsets = offsets_of(locator, first, last, out.context());
+    device_of(out).gather(rows.rows(first, last), table, {offsets, {.extent = table.shape()[1]}});
   }
 }
 
@@ -79,12 +79,12 @@ Gradient gathered_gradient(const Shape& shape, const Array& dy, const Locator& l
                            index_t width = 1) {
   if (dy.size() == 0) return {};
   const Shape matrix{shape.size() / width, width};
-  const Lookup lookup{places_of(locator, 0, dy.size() / width, dy.context()),
+  const Lookup lookup{offsets_of(locator, 0, dy.size() / width, dy.context()),
                       {.extent = matrix[0]}};
   return view_gradient(shape, 0, matrix, lookup_gradient(matrix, 0, lookup, dy));
 }
 
-// Writes `count` elements, or one element that often, to places that all differ. kNoRow is none.
+// Writes `count` elements, or one element that often, to offsets that all differ. kNoRow is none.
 template <class Locator>
 void put_distinct(const Array& out, const Array& values, const Locator& locator, index_t count) {
   with_bits(out.dtype(), [&]<class Bits>() {

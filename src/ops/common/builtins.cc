@@ -22,7 +22,7 @@ const Builtins builtins{
     .flat_view = flat_view,
     .reshape = reshape,
     .full = full,
-    .zeros = zeroed,
+    .zeros = eager_zeros,
     .iota = iota,
     .in_storage = in_storage,
     .all_equal =

@@ -33,7 +33,7 @@ inline void require_shape(const Spec& array, std::string_view name, const Shape&
 inline void require_rank(const Spec& array, std::string_view name, index_t least,
                          index_t most = kMaxRank) {
   if (const index_t rank = array.shape.rank(); rank < least || rank > most) {
-    fail(ErrorKind::value, "`", name, "` has shape ", array.shape, ", but needs ", least,
+    fail(ErrorKind::value, "`", name, "` has shape ", array.shape, ", but must have ", least,
          most == kMaxRank ? " or more"
          : most > least   ? cat(" to ", most)
                           : "",

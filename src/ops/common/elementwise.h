@@ -1,5 +1,5 @@
 // What elementwise operators share. An operator derives from Unary or Binary and adds its names,
-// its `operator()` on single values, and its slopes.
+// its `operator()` on single values, and its derivatives.
 #pragma once
 
 #include <cmath>
@@ -63,7 +63,7 @@ struct Unary {
     op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken);
     if (traits & kMethod) op.method();
     if (traits & kSparse) op.also_in_sparse().info.keeps_sparsity = true;
-    op.input("data", "The array.").kept(has_derivative() && !Op::kDerivativeOfOutput);
+    op.input("data", "The input array.").kept(has_derivative() && !Op::kDerivativeOfOutput);
     return Op::kDerivativeOfOutput ? op.keeps_output() : op;
   }
   Spec infer(const Spec& data) const {
@@ -85,7 +85,7 @@ struct Unary {
     return with_values(in[0], parts, call(static_cast<const Op&>(*this), {parts.values}));
   }
 
-  struct Chain {
+  struct Backprop {
     static constexpr bool kHeavy = Op::kHeavy;
 
     Op op;
@@ -99,11 +99,11 @@ struct Unary {
     if constexpr (has_derivative()) {
       const Op& op = static_cast<const Op&>(*this);
       const Array at = Op::kDerivativeOfOutput ? b.output() : b.input(0);
-      if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
+      if (!is_recording()) return {mapped<kTypes>(Backprop{op}, b.dy, at)};
       if constexpr (requires { op.derivative_array(at); }) {
         if (is_float(b.dy.dtype())) return {b.dy * op.derivative_array(astype(at, b.dy.dtype()))};
       }
-      return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {b.dy.detached()}), at)};
+      return {b.dy * mapped<kTypes>(Backprop{op}, call("ones_like", {b.dy.detached()}), at)};
     } else {
       return {Array()};
     }
@@ -133,8 +133,8 @@ struct RealFunction : Unary<Op, Types::floats> {
 };
 
 // A RealFunction without parameters. `value_` and `derivative_` are expressions in x, and in its
-// type T; with `of_output`, the slope's x is the function's result. The slope is also evaluated on
-// arrays.
+// type T; with `of_output`, the derivative's x is the function's result. The derivative is also
+// evaluated on arrays.
 #define WIDEND_REAL_FUNCTION(Name, text, doc, traits, value_, of_output, derivative_) \
   struct Name : RealFunction<Name> {                                                  \
     static constexpr bool kDerivativeOfOutput = of_output;                            \
@@ -155,7 +155,7 @@ struct RealFunction : Unary<Op, Types::floats> {
 
 inline constexpr bool kOfOutput = true, kOfInput = false;
 
-// Slopes use these for numbers and for arrays alike.
+// Derivatives use these for numbers and for arrays alike.
 namespace math {
 using std::fabs, std::sqrt;
 inline Array cos(const Array& x) { return call("cos", {x}); }

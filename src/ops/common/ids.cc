@@ -49,7 +49,7 @@ DType position_dtype(std::optional<DType> asked, DType usual, index_t largest) {
   if (largest <= largest_exact(asked.value_or(usual))) return asked.value_or(usual);
   if (!asked) return DType::int64;
   fail(ErrorKind::value, "`dtype` is ", *asked, ", which holds every position only up to ",
-       largest_exact(*asked), ", but they go up to ", largest, "; pass dtype='int64'");
+       largest_exact(*asked), ", but the positions go up to ", largest, "; pass dtype='int64'");
 }
 
 void check_range(const Array& values, index_t low, index_t high, std::string_view name) {

@@ -114,8 +114,8 @@ void map_complex(const Function& function, const Array& out, const Inputs&... in
   });
 }
 
-// Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.
-// device/reduce_job.h describes the folder.
+// Reduces each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are
+// T. device/reduce_job.h describes the reducer.
 template <class T, class Reducer>
 void reduce(const Reducer& reducer, const Array& out, const Array& in, index_t piece) {
   if (out.size() == 0) return;

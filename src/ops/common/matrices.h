@@ -15,7 +15,7 @@ struct Stack {
 
   Stack(const Shape& shape, std::string_view name) {
     if (shape.rank() < 2)
-      fail(ErrorKind::value, "`", name, "` has shape ", shape, ", but needs two axes or more");
+      fail(ErrorKind::value, "`", name, "` has shape ", shape, ", but must have 2 or more axes");
     batch = shape.slice(0, shape.rank() - 2);
     rows = shape[shape.rank() - 2];
     columns = shape[shape.rank() - 1];

@@ -20,18 +20,19 @@ inline Array number_like(const Array& array, const Scalar& value) {
   return scalar_array(value, array.dtype(), array.context());
 }
 
-// A number as an operand beside the array, as a Python number is.
-inline Array beside(const Array& array, const Scalar& value, Promotion rule = Promotion::common) {
+// A number as the array's other operand, as a Python number is.
+inline Array scalar_operand(const Array& array, const Scalar& value,
+                            Promotion rule = Promotion::common) {
   return number_operand(rule, value, array);
 }
-inline Array operator+(const Array& a, const Scalar& b) { return a + beside(a, b); }
-inline Array operator-(const Array& a, const Scalar& b) { return a - beside(a, b); }
-inline Array operator*(const Array& a, const Scalar& b) { return a * beside(a, b); }
-inline Array operator/(const Array& a, const Scalar& b) { return a / beside(a, b); }
-inline Array operator+(const Scalar& a, const Array& b) { return beside(b, a) + b; }
-inline Array operator-(const Scalar& a, const Array& b) { return beside(b, a) - b; }
-inline Array operator*(const Scalar& a, const Array& b) { return beside(b, a) * b; }
-inline Array operator/(const Scalar& a, const Array& b) { return beside(b, a) / b; }
+inline Array operator+(const Array& a, const Scalar& b) { return a + scalar_operand(a, b); }
+inline Array operator-(const Array& a, const Scalar& b) { return a - scalar_operand(a, b); }
+inline Array operator*(const Array& a, const Scalar& b) { return a * scalar_operand(a, b); }
+inline Array operator/(const Array& a, const Scalar& b) { return a / scalar_operand(a, b); }
+inline Array operator+(const Scalar& a, const Array& b) { return scalar_operand(b, a) + b; }
+inline Array operator-(const Scalar& a, const Array& b) { return scalar_operand(b, a) - b; }
+inline Array operator*(const Scalar& a, const Array& b) { return scalar_operand(b, a) * b; }
+inline Array operator/(const Scalar& a, const Array& b) { return scalar_operand(b, a) / b; }
 
 Array full(const Shape& shape, const Scalar& value, DType dtype, Context context);
 
@@ -78,9 +79,9 @@ inline Array blank_like(const Array& array, const Shape& shape) {
 
 // Zeros that the caller is about to write among. Unless they are huge they are not lazy, since
 // clearing a cached block costs much less than faulting pages in.
-Array zeroed(const Shape& shape, DType dtype, Context context);
+Array eager_zeros(const Shape& shape, DType dtype, Context context);
 inline Array zeros_like(const Array& array, const Shape& shape) {
-  return zeroed(shape, array.dtype(), array.context());
+  return eager_zeros(shape, array.dtype(), array.context());
 }
 
 }  // namespace widend

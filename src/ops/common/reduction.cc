@@ -58,12 +58,12 @@ void reduce_in_passes(const Array& out, const Array& data, const Shape& kept, DT
     const Shape three{shape.slice(0, from).size(), shape.slice(from, to).size(),
                       shape.slice(to).size()};
     for (index_t axis = from; axis < to; ++axis) shape[axis] = 1;
-    const Shape places = shape;
+    const Shape reduced_shape = shape;
     const index_t piece = !in_pieces ? three[1] : three[2] < 8 ? 16384 : 2048;
     if (from < to) shape[from] = ceil_div(three[1], piece);
     const bool last = shape == kept;
     const Array totals = last ? out : Array::uninitialized(shape, carried, out.context());
-    (begun ? later : first)({totals, in.reshaped(three), piece, places});
+    (begun ? later : first)({totals, in.reshaped(three), piece, reduced_shape});
     if (last) return;
     in = totals;
   }

@@ -7,11 +7,12 @@
 
 namespace widend {
 
-// One pass over (outer, n, inner). `places` is the data's shape with that run of axes as ones.
+// One pass over (outer, n, inner). `reduced_shape` is the data's shape with that run of axes as
+// ones.
 struct Pass {
   Array out, in;
   index_t piece;
-  Shape places;
+  Shape reduced_shape;
 };
 
 // Reduces `data` into `out` over the axes where `kept` has extent 1. The longest run of them goes
@@ -41,10 +42,10 @@ struct Reduction {
 
   template <class Op>
   static void declare_axes(Schema<Op>& op) {
-    op.method().storage_dtypes(StorageDTypes::widened).input("data", "The array.");
+    op.method().storage_dtypes(StorageDTypes::widened).input("data", "The input array.");
     op.param("axis", &Reduction::axis, "The axes to reduce; None or () reduces all of them.");
     op.param("keepdims", &Reduction::keepdims, "Keep each reduced axis, with extent 1.");
-    op.param("exclude", &Reduction::exclude, "Reduce the axes that `axis` does not name.");
+    op.param("exclude", &Reduction::exclude, "Reduce every axis except those that `axis` names.");
   }
 
   // 1 for each axis that is reduced.

@@ -15,7 +15,7 @@ struct Add : Binary<Add> {
   template <class Self>
   static void declare(Schema<Self>& op) {
     describe(op.name("broadcast_add", "broadcast_plus").also_in_sparse(2), kKeepNothing,
-             "lhs + rhs.");
+             "Adds elementwise: lhs + rhs.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -33,7 +33,7 @@ struct Subtract : Binary<Subtract> {
   template <class Self>
   static void declare(Schema<Self>& op) {
     describe(op.name("broadcast_sub", "broadcast_minus").also_in_sparse(2), kKeepNothing,
-             "lhs - rhs.");
+             "Subtracts elementwise: lhs - rhs.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -50,7 +50,8 @@ struct Multiply : Binary<Multiply> {
   static constexpr int kSparseRules = kWithNumber | kWithAlike | kWithDenseRight;
   template <class Self>
   static void declare(Schema<Self>& op) {
-    describe(op.name("broadcast_mul").also_in_sparse(), kKeepInputs, "lhs * rhs.");
+    describe(op.name("broadcast_mul").also_in_sparse(), kKeepInputs,
+             "Multiplies elementwise: lhs * rhs.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -109,7 +110,8 @@ struct Divide : Quotient<Divide> {
   template <class Self>
   static void declare(Schema<Self>& op) {
     describe(op.name("broadcast_div").also_in_sparse(), kKeepInputs,
-             "lhs / rhs. Integers divide towards zero, and not by 0.");
+             "Divides elementwise: lhs / rhs. Integer division truncates towards zero, and refuses "
+             "a divisor of 0.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -124,7 +126,7 @@ struct Divide : Quotient<Divide> {
     return divide(a, b);
   }
   static Array lhs_gradient(const Backward& b) { return b.dy / conjugate(b.input(1)); }
-  struct DivisorChain {
+  struct DivisorBackprop {
     template <class T>
     WIDEND_INLINE T operator()(T dy, T a, T b) const {
       return -(dy * (a / b / b));
@@ -132,7 +134,7 @@ struct Divide : Quotient<Divide> {
   };
   static Array rhs_gradient(const Backward& b) {
     if (!is_recording() && is_float(b.dy.dtype()))
-      return mapped<Types::floats>(DivisorChain(), b.dy, b.input(0), b.input(1));
+      return mapped<Types::floats>(DivisorBackprop(), b.dy, b.input(0), b.input(1));
     return of_operands(b, [](Arrays in) { return -(in[0] * conjugate(in[1] / in[2] / in[2])); });
   }
 };
@@ -155,7 +157,8 @@ WIDEND_INLINE bool rounded_up(T remainder, T b) {
 
 struct FloorDivide : Quotient<FloorDivide> {
   static void declare(Schema<FloorDivide>& op) {
-    describe(op.name("_floor_divide"), kKeepNothing, "lhs // rhs, as in Python.");
+    describe(op.name("_floor_divide"), kKeepNothing,
+             "Floor division, elementwise: lhs // rhs, as in Python.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -177,7 +180,7 @@ struct FloorDivide : Quotient<FloorDivide> {
 struct Modulo : Binary<Modulo> {
   static void declare(Schema<Modulo>& op) {
     describe(op.name("broadcast_mod"), kKeepInputs,
-             "lhs % rhs, with the sign of rhs. It is 0 where rhs is 0.");
+             "The elementwise remainder lhs % rhs, with the sign of rhs. It is 0 where rhs is 0.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
@@ -201,7 +204,8 @@ struct Power : Binary<Power> {
   static constexpr bool kTakesComplex = true, kHeavy = true;
   static void declare(Schema<Power>& op) {
     describe(op.name("broadcast_power"), kKeepInputs,
-             "lhs ** rhs. Integer powers are exact, and may not be negative.");
+             "Raises to a power elementwise: lhs ** rhs. Integer powers are exact, and their "
+             "exponents must not be negative.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T base, T exponent) const {
@@ -236,7 +240,7 @@ struct Power : Binary<Power> {
     is_two(exponent) ? Multiply().forward(device, out, base, base)
                      : Binary::forward(device, out, base, exponent);
   }
-  struct BaseChain {
+  struct BaseBackprop {
     static constexpr bool kHeavy = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
@@ -244,7 +248,7 @@ struct Power : Binary<Power> {
       return multiply(dy, multiply(exponent, Power()(base, subtract(exponent, T(1)))));
     }
   };
-  struct ExponentChain {
+  struct ExponentBackprop {
     static constexpr bool kHeavy = true;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base, T exponent) const {
@@ -253,7 +257,7 @@ struct Power : Binary<Power> {
                      math::log(cast<Real<T>>(base)));
     }
   };
-  struct SquareChain {
+  struct SquareBackprop {
     template <class T>
     WIDEND_INLINE T operator()(T dy, T base) const {
       return dy * (base + base);
@@ -266,8 +270,8 @@ struct Power : Binary<Power> {
   }
   static Array lhs_gradient(const Backward& b) {
     if (!is_recording() && !is_complex(b.dy.dtype())) {
-      return is_two(b.input(1)) ? mapped<Types::floats>(SquareChain(), b.dy, b.input(0))
-                                : mapped(BaseChain(), b.dy, b.input(0), b.input(1));
+      return is_two(b.input(1)) ? mapped<Types::floats>(SquareBackprop(), b.dy, b.input(0))
+                                : mapped(BaseBackprop(), b.dy, b.input(0), b.input(1));
     }
     const Array base = b.input(0), exponent = astype(b.input(1), b.dy.dtype());
     return b.dy * conjugate(exponent) * conjugate(call(Power(), {base, nonzero(exponent) - 1}));
@@ -276,7 +280,7 @@ struct Power : Binary<Power> {
     const Array base = b.input(0), exponent = b.input(1);
     if (is_complex(b.dy.dtype()))
       fail(ErrorKind::type, "a complex power has no gradient for its exponent");
-    if (!is_recording()) return mapped(ExponentChain(), b.dy, base, exponent);
+    if (!is_recording()) return mapped(ExponentBackprop(), b.dy, base, exponent);
     return b.dy * call(Power(), {base, exponent}) *
            call("log", {nonzero(astype(base, b.dy.dtype()))});
   }

@@ -81,10 +81,10 @@ struct Extreme : Binary<Extreme<kLarger>> {
   static constexpr GivesMask kGivesMask = GivesMask::if_all_are;
 
   static void declare(Schema<Extreme>& op) {
-    Extreme::describe(op.name(kLarger ? "broadcast_maximum" : "broadcast_minimum"),
-                      Extreme::kKeepInputs,
-                      kLarger ? "The larger of lhs and rhs, or NaN if either is."
-                              : "The smaller of lhs and rhs, or NaN if either is.");
+    Extreme::describe(
+        op.name(kLarger ? "broadcast_maximum" : "broadcast_minimum"), Extreme::kKeepInputs,
+        kLarger ? "The elementwise maximum of lhs and rhs, or NaN where either is NaN."
+                : "The elementwise minimum of lhs and rhs, or NaN where either is NaN.");
   }
   template <class T>
   WIDEND_INLINE static bool left_wins(T a, T b) {
@@ -94,7 +94,7 @@ struct Extreme : Binary<Extreme<kLarger>> {
   WIDEND_INLINE T operator()(T a, T b) const {
     return left_wins(a, b) ? a : b;
   }
-  struct Chain {
+  struct Backprop {
     bool left;
     template <class T>
     WIDEND_INLINE T operator()(T dy, T a, T b) const {
@@ -103,7 +103,7 @@ struct Extreme : Binary<Extreme<kLarger>> {
   };
   static Array chain(const Backward& b, bool left) {
     const Array dy = is_recording() ? call("ones_like", {b.dy.detached()}) : b.dy;
-    const Array passed = mapped(Chain{left}, dy, b.input(0), b.input(1));
+    const Array passed = mapped(Backprop{left}, dy, b.input(0), b.input(1));
     return is_recording() ? b.dy * passed : passed;
   }
   static Array lhs_gradient(const Backward& b) { return chain(b, true); }

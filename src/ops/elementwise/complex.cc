@@ -11,7 +11,7 @@ struct Part {
     op.name(kImaginary ? "imag" : "real").takes_complex().composed_gradient();
     op.doc(kImaginary ? "The imaginary parts, in the real dtype of the same precision."
                       : "The real parts, in the real dtype of the same precision.");
-    op.input("data", "The array, complex or real.");
+    op.input("data", "The input array, complex or real.");
   }
   Spec infer(const Spec& data) const { return {data.shape, part_dtype(data.dtype)}; }
   void forward(Device& device, const Array& out, const Array& data) const {
@@ -33,7 +33,7 @@ struct Part {
 struct Conjugate {
   static void declare(Schema<Conjugate>& op) {
     op.name("conj").takes_complex().method().elementwise().composed_gradient();
-    op.doc("The complex conjugate; of a real array, a copy.").input("data", "The array.");
+    op.doc("The complex conjugate; of a real array, a copy.").input("data", "The input array.");
   }
   template <class T>
   WIDEND_INLINE Complex<T> operator()(Complex<T> x) const {

@@ -23,9 +23,12 @@ struct Connective : Predicate<Op> {
     }                                                                                     \
   }
 
-WIDEND_CONNECTIVE(And, "broadcast_logical_and", "1 where neither is 0, and 0 elsewhere.", &);
-WIDEND_CONNECTIVE(Or, "broadcast_logical_or", "1 where either is not 0, and 0 elsewhere.", |);
-WIDEND_CONNECTIVE(Xor, "broadcast_logical_xor", "1 where just one is 0, and 0 elsewhere.", ^);
+WIDEND_CONNECTIVE(And, "broadcast_logical_and",
+                  "Logical and: 1 where both operands are nonzero, and 0 elsewhere.", &);
+WIDEND_CONNECTIVE(Or, "broadcast_logical_or",
+                  "Logical or: 1 where either operand is nonzero, and 0 elsewhere.", |);
+WIDEND_CONNECTIVE(Xor, "broadcast_logical_xor",
+                  "Exclusive or: 1 where exactly one operand is nonzero, and 0 elsewhere.", ^);
 
 #define WIDEND_PREDICATE(Name, text, doc, test)                                                   \
   struct Name : Unary<Name, Types::all> {                                                         \
@@ -46,12 +49,13 @@ WIDEND_PREDICATE(IsFinite, "contrib.isfinite", "finite", subtract(x, x) == 0);
 struct Where {
   static void declare(Schema<Where>& op) {
     op.name("where").also_in_sparse().linear().doc(
-        "x where the condition is not 0, and y elsewhere.");
+        "Selects elementwise: x where `condition` is nonzero, and y elsewhere.");
     op.storage_dtypes(StorageDTypes::taken).gives_mask(GivesMask::if_all_are);
-    op.input("condition", "Of any dtype, with x's shape; or with one axis, to choose whole rows.")
+    op.input("condition",
+             "The mask, of any dtype: in the shape of `x`, or a vector that selects whole rows.")
         .kept();
-    op.input("x", "The array to choose where it holds.");
-    op.input("y", "The other array, with the same shape.");
+    op.input("x", "The values to take where `condition` is nonzero.");
+    op.input("y", "The values to take where `condition` is 0, in the shape of `x`.");
   }
   Spec infer(const Spec& condition, const Spec& x, const Spec& y) const {
     require_same_shape(x, "x", y, "y");

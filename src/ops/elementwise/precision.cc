@@ -17,10 +17,14 @@ struct AmpCast {
   DType dtype = DType::float32;
 
   static void declare(Schema<AmpCast>& op) {
-    op.name("amp_cast").composite().doc("`cast` for floats; other dtypes are only copied.");
-    op.input("data", "The array.")
+    op.name("amp_cast")
+        .composite()
+        .doc(
+            "Casts a float array to `dtype`, for mixed precision. An array of any other dtype is "
+            "copied unchanged.");
+    op.input("data", "The input array.")
         .sparse()
-        .param("dtype", &AmpCast::dtype, "The dtype.")
+        .param("dtype", &AmpCast::dtype, "The dtype to which floats are cast.")
         .required();
   }
   Spec infer(const Spec& data) const { return with_float_dtype(data, dtype); }
@@ -34,10 +38,13 @@ struct AmpMulticast {
   bool cast_narrow = false;
 
   static void declare(Schema<AmpMulticast>& op) {
-    op.name("amp_multicast").composite().input("data", "The arrays.").variadic().sparse();
-    op.doc("Copies of some arrays, with the float ones in the widest dtype among those.");
-    op.param("num_outputs", &AmpMulticast::num_outputs, "How many they are.").required();
-    op.param("cast_narrow", &AmpMulticast::cast_narrow, "Use the narrowest dtype instead.");
+    op.name("amp_multicast").composite().input("data", "The input arrays.").variadic().sparse();
+    op.doc(
+        "Casts the float arrays among the inputs to the widest of their dtypes, and copies the "
+        "others unchanged.");
+    op.param("num_outputs", &AmpMulticast::num_outputs, "The number of input arrays.").required();
+    op.param("cast_narrow", &AmpMulticast::cast_narrow,
+             "Cast to the narrowest float dtype among the inputs, and not the widest.");
   }
   SpecList infer(Specs arrays) const {
     require_array_count("num_outputs", num_outputs, arrays);
@@ -81,10 +88,12 @@ struct AllFinite {
   static void declare(Schema<AllFinite>& op) {
     op.name(kMany ? "multi_all_finite" : "all_finite");
     op.doc("1 if no element is infinite or NaN, and else 0, as float32 of shape (1,).");
-    op.input("data", kMany ? "The arrays." : "The array.").sparse();
-    if (kMany) op.variadic().param("num_arrays", &AllFinite::num_arrays, "How many they are.");
+    op.input("data", kMany ? "The input arrays." : "The input array.").sparse();
+    if (kMany)
+      op.variadic().param("num_arrays", &AllFinite::num_arrays, "The number of input arrays.");
     op.param("init_output", &AllFinite::init_output,
-             "If false, finite data leaves `out` as it is.");
+             "If false, `out` is left unchanged when all elements are finite, so that several "
+             "calls can share it.");
   }
   Spec infer(Specs arrays) const {
     require_array_count("num_arrays", num_arrays, arrays);
@@ -105,7 +114,8 @@ struct AllClose {
   static void declare(Schema<AllClose>& op) {
     op.name("contrib.allclose").storage_dtypes(StorageDTypes::widened);
     op.doc("1 if |a - b| <= atol + rtol * |b| everywhere, and else 0, as uint8 of shape ().");
-    op.input("a", "One array.").input("b", "The other, of the same shape.");
+    op.input("a", "The array to compare with `b`.")
+        .input("b", "The reference array, in the shape of `a`.");
     op.param("rtol", &AllClose::rtol, "The relative tolerance.");
     op.param("atol", &AllClose::atol, "The absolute tolerance.");
     op.param("equal_nan", &AllClose::equal_nan, "Count NaN as close to NaN.");

@@ -6,7 +6,7 @@ namespace {
 
 struct Negative : Unary<Negative> {
   static void declare(Schema<Negative>& op) {
-    describe(op, "negative", "-x.", kSparse).takes_complex();
+    describe(op, "negative", "The negation -x of each element.", kSparse).takes_complex();
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -20,7 +20,10 @@ struct Negative : Unary<Negative> {
 
 struct Abs : Unary<Abs> {
   static void declare(Schema<Abs>& op) {
-    describe(op, "abs", "|x|. That of a complex array is real.", kMethod | kSparse).takes_complex();
+    describe(op, "abs",
+             "The absolute value of each element. For a complex array it is the real modulus.",
+             kMethod | kSparse)
+        .takes_complex();
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -43,7 +46,9 @@ struct Abs : Unary<Abs> {
 };
 
 struct Square : Unary<Square> {
-  static void declare(Schema<Square>& op) { describe(op, "square", "x * x.", kMethod | kSparse); }
+  static void declare(Schema<Square>& op) {
+    describe(op, "square", "The square of each element.", kMethod | kSparse);
+  }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return multiply(x, x);
@@ -57,7 +62,7 @@ struct Square : Unary<Square> {
 
 struct Relu : Unary<Relu> {
   static void declare(Schema<Relu>& op) {
-    describe(op, "relu", "max(x, 0). NaN stays NaN.", kMethod | kSparse);
+    describe(op, "relu", "The rectified linear unit, max(x, 0). NaN stays NaN.", kMethod | kSparse);
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -71,7 +76,7 @@ struct Relu : Unary<Relu> {
 
 struct Sign : Unary<Sign> {
   static void declare(Schema<Sign>& op) {
-    describe(op, "sign", "-1, 0 or 1. NaN gives 0.", kMethod | kSparse);
+    describe(op, "sign", "The sign of each element: -1, 0 or 1. NaN gives 0.", kMethod | kSparse);
   }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -109,10 +114,10 @@ struct Clip : Unary<Clip> {
   Scalar a_min, a_max;
 
   static void declare(Schema<Clip>& op) {
-    describe(
-        op, "clip",
-        "x, kept within two bounds. NaN stays NaN. A bound with a fraction makes integers floats.",
-        kMethod | kSparse)
+    describe(op, "clip",
+             "Clamps each element to [a_min, a_max]. NaN stays NaN. Integers give floats if a "
+             "bound has a fractional part.",
+             kMethod | kSparse)
         .kept();
     op.param("a_min", &Clip::a_min, "The lower bound.").required();
     op.param("a_max", &Clip::a_max, "The upper bound.").required();
@@ -160,15 +165,16 @@ struct Clip : Unary<Clip> {
     }                                                                                     \
   }
 
-WIDEND_ROUNDING(Floor, "floor", "The largest whole number that is at most x.", std::floor(x));
-WIDEND_ROUNDING(Ceil, "ceil", "The smallest whole number that is at least x.", std::ceil(x));
-WIDEND_ROUNDING(Trunc, "trunc", "x without its fraction.", std::trunc(x));
-WIDEND_ROUNDING(Fix, "fix", "x without its fraction, as `trunc` gives.", std::trunc(x));
-WIDEND_ROUNDING(Round, "round", "The nearest whole number. Ties go away from zero.",
+WIDEND_ROUNDING(Floor, "floor", "Rounds each element down to an integer.", std::floor(x));
+WIDEND_ROUNDING(Ceil, "ceil", "Rounds each element up to an integer.", std::ceil(x));
+WIDEND_ROUNDING(Trunc, "trunc", "Rounds each element towards zero.", std::trunc(x));
+WIDEND_ROUNDING(Fix, "fix", "Rounds each element towards zero, as `trunc` does.", std::trunc(x));
+WIDEND_ROUNDING(Round, "round",
+                "Rounds each element to the nearest integer, with ties away from zero.",
                 std::copysign(std::fabs(std::trunc(x)) +
                                   (std::fabs(x - std::trunc(x)) >= T(0.5) ? T(1) : T(0)),
                               x));
-WIDEND_ROUNDING(Rint, "rint", "The nearest whole number. Ties go down.",
+WIDEND_ROUNDING(Rint, "rint", "Rounds each element to the nearest integer, with ties downwards.",
                 x - std::floor(x) == T(0.5) && std::ceil(x) - x == T(0.5) ? std::floor(x)
                                                                           : std::rint(x));
 

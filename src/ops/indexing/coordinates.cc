@@ -33,8 +33,8 @@ struct Raveled {
 // The shape of what the points of `indices` select from an array of shape `whole`.
 Shape selected_shape(const Shape& indices, const Shape& whole) {
   if (indices.rank() == 0 || indices[0] < 1 || indices[0] > whole.rank()) {
-    fail(ErrorKind::value, "coordinates of shape ", indices,
-         " need a row for each of the first axes of shape ", whole);
+    fail(ErrorKind::value, "the indices have shape ", indices,
+         ", but need one row for each indexed axis of shape ", whole);
   }
   return at_least_one_axis(indices.slice(1) + whole.slice(indices[0]));
 }
@@ -44,29 +44,32 @@ struct Points {
   index_t axes;
   Shape shape;    // Of the list of points.
   index_t width;  // The elements that each selects.
-  Raveled places;
+  Raveled locator;
 
   Points(const Array& indices, const Shape& whole)
       : axes(indices.shape()[0]),
         shape(indices.shape().slice(1)),
         width(whole.slice(axes).size()),
-        places{Reader(indices), Extents(whole.slice(0, axes)), shape.size()} {}
+        locator{Reader(indices), Extents(whole.slice(0, axes)), shape.size()} {}
 
   void check(const Array& indices, OutOfRange mode, const char* name) const {
     for (index_t axis = 0; axis < axes; ++axis) {
-      check_ids(indices.rows(axis, axis + 1).reshaped(shape), places.extents.of[axis], mode,
+      check_ids(indices.rows(axis, axis + 1).reshaped(shape), locator.extents.of[axis], mode,
                 {cat(name, "[", axis, "]"), cat("axis ", axis)});
     }
   }
 };
 
 constexpr const char* kPointsDoc =
-    "Row i holds the coordinates along axis i. Negative ones count from the end.";
+    "The indices: row i holds those along axis i. Negative ones count from the end.";
 
 struct GatherNd {
   static void declare(Schema<GatherNd>& op) {
-    op.name("gather_nd").rearranges().linear().doc("data[indices[0], indices[1], ...].");
-    op.input("data", "The array.").input("indices", kPointsDoc).kept();
+    op.name("gather_nd")
+        .rearranges()
+        .linear()
+        .doc("Gathers elements or slices by multi-index: data[indices[0], indices[1], ...].");
+    op.input("data", "The input array.").input("indices", kPointsDoc).kept();
   }
   Spec infer(const Spec& data, const Spec& indices) const {
     return {selected_shape(indices.shape, data.shape), data.dtype};
@@ -76,12 +79,12 @@ struct GatherNd {
   }
   void forward(Device&, const Array& out, const Array& data, const Array& indices) const {
     const Points points(indices, data.shape());
-    gather_at(out, data, points.places, points.width);
+    gather_at(out, data, points.locator, points.width);
   }
   Gradients gradient(const Backward& b) const {
     const Array indices = b.input(1);
     const Points points(indices, b.spec(0).shape);
-    return {gathered_gradient(b.spec(0).shape, b.dy, points.places, points.width), {}};
+    return {gathered_gradient(b.spec(0).shape, b.dy, points.locator, points.width), {}};
   }
 };
 
@@ -90,12 +93,16 @@ struct ScatterNd {
 
   static void declare(Schema<ScatterNd>& op) {
     op.name("scatter_nd").rearranges().linear();
-    op.doc("Zeros, with `data` at [indices[0], indices[1], ...]. The last of equal points wins.");
-    op.input("data", "The values.").input("indices", kPointsDoc).kept();
+    op.doc(
+        "Scatters `data` into zeros, at [indices[0], indices[1], ...]. If an index repeats, its "
+        "last value is kept.");
+    op.input("data", "The values to scatter, one element or slice for each index.")
+        .input("indices", kPointsDoc)
+        .kept();
     op.param("shape", &ScatterNd::shape, "The result's shape.").required();
   }
   Lookup lookup(const Points& points, index_t first, index_t last, Context context) const {
-    return {places_of(points.places, first, last, context),
+    return {offsets_of(points.locator, first, last, context),
             {.extent = shape.size() / points.width}};
   }
   Spec infer(const Spec& data, const Spec& indices) const {
@@ -110,8 +117,8 @@ struct ScatterNd {
     const Points points(indices, shape);
     const Array out = zeros_like(data, shape);
     const index_t count = data.size() > 0 ? points.shape.size() : 0;
-    for (index_t first = 0; first < count; first += kPlacesAtOnce) {
-      const index_t last = min(count, first + kPlacesAtOnce);
+    for (index_t first = 0; first < count; first += kOffsetsAtOnce) {
+      const index_t last = min(count, first + kOffsetsAtOnce);
       put_rows(in_rows_of(out, points.width), lookup(points, first, last, out.context()),
                in_rows_of(data, points.width).rows(first, last));
     }
@@ -162,8 +169,10 @@ struct Ravel : Raveling {
   static void declare(Schema<Ravel>& op) {
     op.name("ravel_multi_index")
         .storage_dtypes(StorageDTypes::widened)
-        .input("data", "Row i holds the coordinates along axis i.");
-    op.doc("Flat positions of points: in the input's dtype if that holds them all, else in int64.");
+        .input("data", "The multi-indices: row i holds the indices along axis i.");
+    op.doc(
+        "Converts multi-indices to flat indices: in the input's dtype if that holds them all, else "
+        "in int64.");
     declare_shape(op);
   }
   Spec result(const Spec& data, const Shape& whole) const {
@@ -174,7 +183,8 @@ struct Ravel : Raveling {
   }
   Spec infer(const Spec& data) const {
     if (data.shape.rank() < 1 || (shape && data.shape[0] != shape->rank())) {
-      fail(ErrorKind::value, "`data` has shape ", data.shape, ", but needs a row for each axis");
+      fail(ErrorKind::value, "`data` has shape ", data.shape,
+           ", but needs a row for each axis of `shape`");
     }
     return result(data, extents(1));
   }
@@ -227,8 +237,10 @@ struct Unravel : Raveling {
   static void declare(Schema<Unravel>& op) {
     op.name("unravel_index")
         .storage_dtypes(StorageDTypes::widened)
-        .input("data", "Flat positions.");
-    op.doc("Coordinates, a row for each axis: in the input's dtype if it holds them, else int64.");
+        .input("data", "The flat indices to convert.");
+    op.doc(
+        "Converts flat indices to multi-indices, with a row for each axis: in the input's dtype if "
+        "that holds them, else in int64.");
     declare_shape(op);
   }
   Spec result(const Spec& data, const Shape& whole) const {
@@ -260,7 +272,7 @@ struct IndexArray {
     op.name("contrib.index_array")
         .storage_dtypes(StorageDTypes::taken)
         .doc("Each element's coordinates, as int64 on a new last axis.");
-    op.input("data", "The array whose shape is taken.").sparse();
+    op.input("data", "The array whose shape is used; its values are not read.").sparse();
     op.param("axes", &IndexArray::axes, "The axes to give coordinates on; by default all.");
   }
   Shape chosen(const Shape& shape) const {

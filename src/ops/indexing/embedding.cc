@@ -31,12 +31,17 @@ struct Embedding {
         .storage_dtypes(StorageDTypes::taken)
         .input("data", "The ids, of any dtype. Use int64 beyond 2^24 rows; floats truncate.")
         .kept();
-    op.input("weight", "The table, dense or row_sparse.").sparse();
-    op.param("input_dim", &Embedding::input_dim, "The table's number of rows.").required();
-    op.param("output_dim", &Embedding::output_dim, "The table's width.").required();
-    op.param("dtype", &Embedding::dtype, "Has no effect: the result has the weight's dtype.");
+    op.input("weight",
+             "The embedding table, dense or row_sparse, of shape (input_dim, output_dim).")
+        .sparse();
+    op.param("input_dim", &Embedding::input_dim,
+             "The number of rows in the table: the size of the vocabulary.")
+        .required();
+    op.param("output_dim", &Embedding::output_dim, "The length of each embedding vector.")
+        .required();
+    op.param("dtype", &Embedding::dtype, "Ignored: the result has the dtype of `weight`.");
     op.param("sparse_grad", &Embedding::sparse_grad,
-             "Has no effect: attach_grad(stype='row_sparse') makes the gradient sparse.");
+             "Ignored: attach_grad(stype='row_sparse') on the weight makes its gradient sparse.");
     op.param("padding_idx", &Embedding::padding_idx,
              "A row that reads as zeros and gets no gradient; negative counts from the end.")
         .keyword_only();
@@ -87,7 +92,8 @@ struct SparseEmbedding : Embedding {
     op.name("contrib.SparseEmbedding");
     op.doc("Embedding, under the name that MXNet gives it for a row_sparse weight and gradient.");
     declare_arguments(op);
-    op.param("deterministic", &SparseEmbedding::deterministic, "Has no effect: it always is.")
+    op.param("deterministic", &SparseEmbedding::deterministic,
+             "Ignored: the gradient is always deterministic.")
         .keyword_only();
   }
 };

@@ -30,9 +30,10 @@ struct Positions {
     op.name("_index").storage_dtypes(StorageDTypes::taken);
     op.doc("An index array as int64 positions in [0, extent), checked as in Python.");
     op.input("index", "The index array.");
-    op.param("axis", &Positions::axis, "The axis that it indexes.").required();
-    op.param("extent", &Positions::extent, "That axis's extent.").required();
-    op.param("converts", &Positions::converts, "If false, it is only checked, and not copied.");
+    op.param("axis", &Positions::axis, "The axis being indexed, for error messages.").required();
+    op.param("extent", &Positions::extent, "The extent of the axis being indexed.").required();
+    op.param("converts", &Positions::converts,
+             "If false, `index` is only checked, and not converted to int64.");
   }
   Spec infer(const Spec& index) const {
     require_at_least(0, extent, "extent");
@@ -66,7 +67,8 @@ struct SelectedRows {
   static void declare_selection(Schema<Op>& op) {
     op.takes_complex().linear().input("keys", "Checked ids that broadcast to `shape`.");
     op.kept().variadic();
-    op.param("shape", &SelectedRows::shape, "The selection's; the last axis is a row.").required();
+    op.param("shape", &SelectedRows::shape, "The shape of the selection, whose last axis is a row.")
+        .required();
     op.param("offset", &SelectedRows::offset, "The row that ids of 0 name.");
     op.param("extents", &SelectedRows::extents, "For each key, what its negative ids count from.");
     op.param("strides", &SelectedRows::strides, "For each key, the rows from one id to the next.");
@@ -139,7 +141,7 @@ struct SelectedRows {
 struct GetRows : SelectedRows {
   static void declare(Schema<GetRows>& op) {
     op.name("_getitem_rows").rearranges().doc("The rows that some keys select.");
-    declare_selection(op.input("data", "The array."));
+    declare_selection(op.input("data", "The input array."));
   }
   Spec infer(Specs in) const {
     check_keys(in[0], in.subspan(1));
@@ -165,7 +167,7 @@ struct PutRows : SelectedRows {
     op.name("_setitem_rows").storage_dtypes(StorageDTypes::taken).mutates();
     op.doc("Writes the rows that some keys select. The last of equal rows wins.");
     op.input("data", "The array to change.");
-    declare_selection(op.input("values", "They broadcast to `shape`."));
+    declare_selection(op.input("values", "The values to write, which broadcast to `shape`."));
   }
   Spec infer(Specs in) const {
     require_same_dtype(in[0], "data", in[1], "values");
@@ -212,7 +214,7 @@ struct Element {
   static void declare(Schema<Element>& op) {
     op.name("_element").takes_complex().rearranges().gives_view().composed_gradient();
     op.doc("A copy of a view of one element. What is written to it is written to the view too.");
-    op.input("data", "The view.");
+    op.input("data", "A view of one element.");
   }
   Spec infer(const Spec& data) const {
     if (data.size() != 1) fail(ErrorKind::value, "shape ", data.shape, " is not one element");

@@ -62,7 +62,9 @@ struct Pieces {
 struct Nonzero {
   static void declare(Schema<Nonzero>& op) {
     op.name("_nonzero").doc("The flat positions of the elements that are not zero, as int64.");
-    op.shape_depends_on_values().storage_dtypes(StorageDTypes::widened).input("data", "The array.");
+    op.shape_depends_on_values()
+        .storage_dtypes(StorageDTypes::widened)
+        .input("data", "The input array.");
   }
   Spec infer(const Spec&) const { return {{kUnknownExtent}, DType::int64}; }
   Array compute(Device&, const Array& data) const {
@@ -78,7 +80,7 @@ struct Nonzero {
 struct CountNonzero {
   static void declare(Schema<CountNonzero>& op) {
     op.name("_count_nonzero").doc("How many elements are not zero, as int64 of shape (1,).");
-    op.storage_dtypes(StorageDTypes::widened).input("data", "The array.");
+    op.storage_dtypes(StorageDTypes::widened).input("data", "The input array.");
   }
   Spec infer(const Spec&) const { return {{1}, DType::int64}; }
   Array compute(Device&, const Array& data) const { return call("sum", {Pieces(data).counts}); }

@@ -7,7 +7,7 @@ namespace widend {
 namespace {
 
 struct Pick {
-  // Up to this extent, a whole gradient costs less than sorting the places of a partial one.
+  // Up to this extent, a whole gradient costs less than sorting the offsets of a partial one.
   static constexpr index_t kFewChoices = 8;
 
   index_t axis = -1;
@@ -17,11 +17,15 @@ struct Pick {
   static void declare(Schema<Pick>& op) {
     op.name("pick", "choose_element_0index").rearranges().method().linear();
     op.doc("Picks one element along an axis, for each position on the other axes.");
-    op.input("data", "The array.");
-    op.input("index", "The ids, in the shape of the result. Floats truncate.").kept();
+    op.input("data", "The input array.");
+    op.input("index",
+             "The index to pick at each position, in the shape of the result. Floats truncate.")
+        .kept();
     op.param("axis", &Pick::axis, "The axis to pick along.");
-    op.param("keepdims", &Pick::keepdims, "Keep that axis, with extent 1.");
-    op.param("mode", &Pick::mode, "For an id outside the axis: use the nearest, or go round.",
+    op.param("keepdims", &Pick::keepdims, "Keep the picked axis, with extent 1.");
+    op.param("mode", &Pick::mode,
+             "What an index out of range does: 'clip' uses the nearest valid one, and 'wrap' takes "
+             "it modulo the extent.",
              {"clip", "wrap"});
   }
   Spec infer(const Spec& data, const Spec& index) const {
@@ -36,19 +40,19 @@ struct Pick {
   }
   void check_values(const Array& data, const Array& index) const {
     check_ids(index, data.shape()[data.shape().normalize_axis(axis)], mode,
-              {"index", "that axis of `data`"});
+              {"index", "the picked axis of `data`"});
   }
-  Along places(const Shape& shape, const Array& index) const {
+  Along locator(const Shape& shape, const Array& index) const {
     const Shape three = around_or_flat(shape, axis);
     return {Reader(index), rule_for(three[1], mode), 1, three[2]};
   }
   void forward(Device&, const Array& out, const Array& data, const Array& index) const {
-    gather_at(out, data, places(data.shape(), index));
+    gather_at(out, data, locator(data.shape(), index));
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     const Array index = b.input(1);
-    const Along along = places(shape, index);
+    const Along along = locator(shape, index);
     if (along.rule.extent > kFewChoices) return {gathered_gradient(shape, b.dy, along), {}};
     const Array dx = zeros_like(b.dy, shape);
     put_distinct(dx, b.dy, along, b.dy.size());
@@ -58,9 +62,12 @@ struct Pick {
 
 struct BatchTake {
   static void declare(Schema<BatchTake>& op) {
-    op.name("batch_take").rearranges().composite().doc("a[i, indices[i]] for each i.");
+    op.name("batch_take")
+        .rearranges()
+        .composite()
+        .doc("Picks one element from each row: a[i, indices[i]].");
     op.input("a", "The array, whose last axis is picked from.");
-    op.input("indices", "An id for each of its rows.");
+    op.input("indices", "The index to pick in each row of `a`.");
   }
   Spec infer(const Spec& a, const Spec& indices) const {
     const index_t last = a.shape.normalize_axis(-1), rows = a.shape.slice(0, last).size();
@@ -85,13 +92,14 @@ struct FillElement {
   static void declare(Schema<FillElement>& op) {
     op.name("fill_element_0index").storage_dtypes(StorageDTypes::taken).composed_gradient();
     op.doc("A copy of a matrix in which element [i, rhs[i]] is mhs[i].");
-    op.input("lhs", "The matrix.").input("mhs", "A value for each row.");
-    op.input("rhs", "A column for each row.").kept();
+    op.input("lhs", "The matrix to copy.").input("mhs", "The value to write in each row.");
+    op.input("rhs", "The column to write in each row.").kept();
   }
   Spec infer(const Spec& lhs, const Spec& mhs, const Spec& rhs) const {
     if (lhs.shape.rank() != 2 || mhs.shape != Shape{lhs.shape[0]} || rhs.shape != mhs.shape) {
-      fail(ErrorKind::value, "shapes ", lhs.shape, ", ", mhs.shape, " and ", rhs.shape,
-           " are not a matrix, and a value and a column for each of its rows");
+      fail(ErrorKind::value, "`lhs`, `mhs` and `rhs` have shapes ", lhs.shape, ", ", mhs.shape,
+           " and ", rhs.shape,
+           ", but must be a matrix and two vectors with an element for each of its rows");
     }
     return {lhs.shape, result_dtype(Promotion::common, lhs, mhs)};
   }
@@ -130,11 +138,14 @@ struct OneHot {
     op.name("one_hot")
         .storage_dtypes(StorageDTypes::taken)
         .method()
-        .doc("A row for each id, marked at that id if it is in range.");
-    op.input("indices", "The ids, of any dtype; floats truncate.");
-    op.param("depth", &OneHot::depth, "The length of a row.").required();
-    op.param("on_value", &OneHot::on_value, "The mark.");
-    op.param("off_value", &OneHot::off_value, "The value everywhere else.");
+        .doc(
+            "One-hot encodes indices along a new last axis. An index out of range gives only "
+            "`off_value`.");
+    op.input("indices", "The class indices, of any dtype; floats truncate.");
+    op.param("depth", &OneHot::depth, "The number of classes, which is the extent of the new axis.")
+        .required();
+    op.param("on_value", &OneHot::on_value, "The value at each index.");
+    op.param("off_value", &OneHot::off_value, "The value at all other positions.");
     op.param("dtype", &OneHot::dtype, "The result's dtype.");
   }
   Spec infer(const Spec& indices) const {

@@ -15,13 +15,15 @@ struct Take {
 
   static void declare(Schema<Take>& op) {
     op.name("take").takes_complex().rearranges().method().linear();
-    op.doc("Picks slices along an axis, which the shape of `indices` replaces in the result.");
-    op.input("a", "The array.");
-    op.input("indices", "The positions, of any dtype; floats truncate.").kept();
-    op.param("axis", &Take::axis, "The axis to pick along.");
+    op.doc(
+        "Gathers slices along an axis by index. In the result, the shape of `indices` replaces "
+        "that axis.");
+    op.input("a", "The input array.");
+    op.input("indices", "The indices of the slices, of any dtype; floats truncate.").kept();
+    op.param("axis", &Take::axis, "The axis to gather along.");
     op.param("mode", &Take::mode,
-             "For a position outside [0, extent): use the nearest, take it modulo the extent, or "
-             "raise.",
+             "What an index outside [0, extent) does: 'clip' uses the nearest valid one, 'wrap' "
+             "takes it modulo the extent, and 'raise' is an error.",
              {"clip", "wrap", "raise"});
   }
   Spec infer(const Spec& a, const Spec& indices) const {
@@ -33,7 +35,7 @@ struct Take {
   }
   void check_values(const Array& a, const Array& indices) const {
     check_ids(indices, a.shape()[a.shape().normalize_axis(axis)], mode,
-              {"indices", "that axis of `a`"});
+              {"indices", "the indexed axis of `a`"});
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& indices) const {
     const Array table = a.reshaped(a.shape().around(a.shape().normalize_axis(axis)));
@@ -67,8 +69,8 @@ struct BooleanMask {
         .rearranges()
         .composite()
         .shape_depends_on_values()
-        .doc("The slices whose entry in a mask is not 0.");
-    op.input("data", "The array.")
+        .doc("Selects the slices along an axis whose entry in a mask is nonzero.");
+    op.input("data", "The input array.")
         .sparse()
         .input("index", "The mask, with an entry for each slice.");
     op.param("axis", &BooleanMask::axis, "The axis to select along.");
@@ -92,15 +94,22 @@ struct BooleanMask {
 struct IndexCopy {
   static void declare(Schema<IndexCopy>& op) {
     op.name("contrib.index_copy").storage_dtypes(StorageDTypes::taken).linear();
-    op.doc("A copy with some rows replaced. The last of equal ids wins.");
-    op.input("old_tensor", "The array.").input("index_vector", "The rows to replace.").kept();
-    op.input("new_tensor", "A row for each of those.");
+    op.doc(
+        "A copy of `old_tensor` with some rows replaced. If an index repeats, its last row is "
+        "kept.");
+    op.input("old_tensor", "The input array.")
+        .input("index_vector", "The indices of the rows to replace.")
+        .kept();
+    op.input("new_tensor", "The new rows, one for each index in `index_vector`.");
   }
   Spec infer(const Spec& old, const Spec& ids, const Spec& rows) const {
     old.shape.normalize_axis(0);
     if (ids.shape.rank() != 1 || rows.shape != ids.shape + old.shape.slice(1)) {
-      fail(ErrorKind::value, "ids of shape ", ids.shape, " and values of shape ", rows.shape,
-           " are not rows of shape ", old.shape);
+      fail(ErrorKind::value, "`index_vector` has shape ", ids.shape, " and `new_tensor` has shape ",
+           rows.shape,
+           ", but they must be a vector of indices and as many rows of `old_tensor`, which has "
+           "shape ",
+           old.shape);
     }
     return {old.shape, result_dtype(Promotion::common, old, rows)};
   }

@@ -8,7 +8,7 @@
 namespace widend {
 namespace {
 
-// Diagonal `k` of two axes, as the box's last axis. It lies above the main one if k > 0.
+// Diagonal `k` of two axes, as the view's last axis. It lies above the main one if k > 0.
 StridedView diagonal_view(const Shape& shape, index_t down, index_t across, index_t k) {
   const Shape strides = shape.strides();
   const index_t row = k < 0 ? min(-(k + 1), shape[down]) + 1 : 0, column = max(k, 0);
@@ -45,7 +45,8 @@ Array copied(const StridedView& view, const Array& array) {
   return out;
 }
 
-constexpr const char* kOffsetDoc = "Which diagonal: above the main one if positive, else below.";
+constexpr const char* kOffsetDoc =
+    "The diagonal's offset: 0 is the main one, positive is above it, and negative below.";
 
 struct Eye {
   index_t rows = 0, columns = 0, k = 0;
@@ -59,7 +60,7 @@ struct Eye {
     op.param("N", &Eye::rows, "The number of rows.").required();
     op.param("M", &Eye::columns, "The number of columns; 0 means N.");
     op.param("k", &Eye::k, kOffsetDoc);
-    op.param("ctx", &Eye::ctx, "Where to put the result; by default the current context.");
+    op.param("ctx", &Eye::ctx, "The result's device; by default the current context.");
     op.param("dtype", &Eye::dtype, "The result's dtype; by default float32.");
   }
   Spec infer(Specs, const Spec* out) const {
@@ -77,7 +78,8 @@ struct ExtractDiag {
 
   static void declare(Schema<ExtractDiag>& op) {
     op.name("linalg.extractdiag", "linalg_extractdiag").doc("A diagonal of each matrix.");
-    op.input("A", "Square matrices.").param("offset", &ExtractDiag::offset, kOffsetDoc);
+    op.input("A", "A square matrix, or a batch of them on the last two axes.")
+        .param("offset", &ExtractDiag::offset, kOffsetDoc);
   }
   Spec infer(const Spec& a) const {
     Stack::square(a.shape, "A");
@@ -96,7 +98,7 @@ struct MakeDiag {
 
   static void declare(Schema<MakeDiag>& op) {
     op.name("linalg.makediag", "linalg_makediag").doc("Square matrices with given diagonals.");
-    op.input("A", "The diagonals, on the last axis.")
+    op.input("A", "The diagonal elements, along the last axis.")
         .param("offset", &MakeDiag::offset, kOffsetDoc);
   }
   Spec infer(const Spec& a) const {
@@ -114,8 +116,10 @@ struct Diag {
   index_t k = 0, axis1 = 0, axis2 = 1;
 
   static void declare(Schema<Diag>& op) {
-    op.name("diag").rearranges().method().input("data", "The array.");
-    op.doc("A diagonal of two axes, as the last axis; or, from a vector, a matrix with it as one.");
+    op.name("diag").rearranges().method().input("data", "The input array.");
+    op.doc(
+        "Extracts the diagonal of two axes, as the last axis. From a vector, builds the matrix "
+        "that has it as a diagonal.");
     op.param("k", &Diag::k, kOffsetDoc);
     op.param("axis1", &Diag::axis1, "The axis of the rows.");
     op.param("axis2", &Diag::axis2, "The axis of the columns.");
@@ -140,7 +144,7 @@ struct Diag {
   }
 };
 
-// The place of each element of a packed triangle. A lower one is packed by rows, an upper one by
+// The offset of each element of a packed triangle. A lower one is packed by rows, an upper one by
 // columns.
 struct Packed {
   index_t side, skipped, count;  // `skipped` diagonals are left out, from the main one on.
@@ -165,36 +169,41 @@ struct Packing {
   bool lower = true;
 
   static void declare(Schema<Packing>& op) {
-    kPacks ? op.name("linalg.extracttrian", "linalg_extracttrian").input("A", "Square matrices.")
+    kPacks ? op.name("linalg.extracttrian", "linalg_extracttrian")
+                 .input("A", "A square matrix, or a batch of them on the last two axes.")
            : op.name("linalg.maketrian", "linalg_maketrian").input("A", "The packed triangles.");
     op.doc(kPacks ? "Packs a triangle of each matrix: a lower one by rows, an upper one by columns."
                   : "Square matrices from triangles that `extracttrian` packed.");
-    op.param("offset", &Packing::offset, "If not 0, the triangle lies beyond that diagonal.");
-    op.param("lower", &Packing::lower, "With offset 0: the lower triangle, and not the upper one.");
+    op.param("offset", &Packing::offset,
+             "The diagonal at which the triangle starts: positive takes an upper one, and negative "
+             "a lower one.");
+    op.param("lower", &Packing::lower,
+             "If `offset` is 0, whether the triangle is the lower one and not the upper.");
   }
-  Packed places(index_t side) const {
+  Packed locator(index_t side) const {
     const index_t skipped = distance(offset), rows = max(0, side - skipped);
     return {side, skipped, checked_mul(rows, rows + 1) / 2, offset == 0 ? lower : offset < 0};
   }
   Array pack(const Array& a, const Shape& shape) const {
     const Array out = blank_like(a, shape);
-    gather_at(out, a, places(Stack(a.shape(), "A").rows));
+    gather_at(out, a, locator(Stack(a.shape(), "A").rows));
     return out;
   }
   Array unpack(const Array& a, const Shape& shape) const {
     const Array out = zeros_like(a, shape);
-    put_distinct(out, a, places(Stack(shape, "A").rows), a.size());
+    put_distinct(out, a, locator(Stack(shape, "A").rows), a.size());
     return out;
   }
   Spec infer(const Spec& a) const {
     if constexpr (kPacks) {
       const Stack stack = Stack::square(a.shape, "A");
-      return {stack.batch + Shape{places(stack.rows).count}, a.dtype};
+      return {stack.batch + Shape{locator(stack.rows).count}, a.dtype};
     } else {
       const index_t last = a.shape.normalize_axis(-1), count = a.shape[last];
       const index_t rows = Packed::row_of(min(count, index_t{1} << 60));
       if (Packed::before(rows) != count) {
-        fail(ErrorKind::value, "no triangle has ", count, " elements, as `A` has on its last axis");
+        fail(ErrorKind::value, "`A` has ", count,
+             " elements on its last axis, but a packed triangle has n * (n + 1) / 2 for some n");
       }
       const index_t side = checked_add(rows, distance(offset));
       return {a.shape.slice(0, last) + Shape{side, side}, a.dtype};
@@ -230,7 +239,8 @@ struct KeepTriangle {
 
   static void declare(Schema<KeepTriangle>& op) {
     op.name("_triangle").composed_gradient().doc("One triangle of each matrix, and zeros.");
-    op.input("A", "Square matrices.").param("lower", &KeepTriangle::lower, "Which triangle.");
+    op.input("A", "A square matrix, or a batch of them on the last two axes.")
+        .param("lower", &KeepTriangle::lower, "Keep the lower triangle, and not the upper one.");
   }
   Spec infer(const Spec& a) const {
     Stack::square(a.shape, "A");
@@ -247,7 +257,8 @@ struct KeepTriangle {
 struct SumLogDiag {
   static void declare(Schema<SumLogDiag>& op) {
     op.name("linalg.sumlogdiag", "linalg_sumlogdiag").composite();
-    op.doc("The sum of the logarithms of each matrix's diagonal.").input("A", "Square matrices.");
+    op.doc("The sum of the logarithms of each matrix's diagonal.")
+        .input("A", "A square matrix, or a batch of them on the last two axes.");
   }
   Spec infer(const Spec& a) const {
     require_dtype(Types::floats, a.dtype, "A");

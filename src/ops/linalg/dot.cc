@@ -31,10 +31,12 @@ struct Dot {
         "Two vectors give shape (1,).\n\n"
         "No sparse factor is made dense. csr times a dense or row_sparse matrix is row_sparse "
         "with `transpose_a`, and a dense matrix times csr is csr. Other results are dense.");
-    op.input("lhs", "The left factor, of a float dtype.").kept();
-    op.input("rhs", "The right factor, of the same dtype.").kept();
-    op.param("transpose_a", &Dot::transpose_a, "Sum over the first axis of `lhs` instead.");
-    op.param("transpose_b", &Dot::transpose_b, "Sum over the last axis of `rhs` instead.");
+    op.input("lhs", "The left operand, of a float dtype.").kept();
+    op.input("rhs", "The right operand, with the dtype of `lhs`.").kept();
+    op.param("transpose_a", &Dot::transpose_a,
+             "Contract the first axis of `lhs`, and not its last.");
+    op.param("transpose_b", &Dot::transpose_b,
+             "Contract the last axis of `rhs`, and not its first.");
     op.param("forward_stype", &Dot::forward_stype, "The result's storage type.",
              {"default", "row_sparse", "csr"});
   }
@@ -47,7 +49,8 @@ struct Dot {
 
     Split(const Spec& spec, bool first) : summed_first(first) {
       const Shape& shape = spec.shape;
-      if (shape.rank() == 0) fail(ErrorKind::value, "a factor needs at least one axis");
+      if (shape.rank() == 0)
+        fail(ErrorKind::value, "`lhs` and `rhs` must each have at least one axis");
       // A row_sparse vector can only be a column.
       summed_first |= spec.stype == SType::row_sparse && shape.rank() == 1;
       summed = shape[first ? 0 : shape.rank() - 1];
@@ -64,7 +67,8 @@ struct Dot {
     const Split a(lhs, transpose_a), b(rhs, !transpose_b);
     if (a.summed != b.summed) {
       fail(ErrorKind::value, "shapes ", lhs.shape, " and ", rhs.shape,
-           " do not fit: the summed axes have ", a.summed, " and ", b.summed, " elements");
+           " cannot be multiplied: the contracted axes have ", a.summed, " and ", b.summed,
+           " elements");
     }
     return {at_least_one_axis(a.rest + b.rest), lhs.dtype, forward_stype.value_or(SType::dense)};
   }

@@ -100,7 +100,7 @@ struct Potrf : SquareToSquare {
 struct Potri : SquareToSquare {
   static void declare(Schema<Potri>& op) {
     op.name("linalg.potri", "linalg_potri").keeps_output().composed_gradient();
-    op.doc("The inverse of A A^T, which is that of the matrix whose Cholesky factor is A.");
+    op.doc("Inverts a matrix from its Cholesky factor A: the result is inverse(A A^T).");
     op.input("A", "Square matrices. Only the lower triangle is read.").kept();
   }
   Array compute(Device& device, const Array& a) const {
@@ -125,7 +125,7 @@ struct Inverse : SquareToSquare {
   static void declare(Schema<Inverse>& op) {
     op.name("linalg.inverse", "linalg_inverse").keeps_output().composed_gradient();
     op.doc("The inverse of each matrix. A singular one is an error.")
-        .input("A", "Square matrices.");
+        .input("A", "A square matrix, or a batch of them on the last two axes.");
   }
   Array compute(Device& device, const Array& a) const {
     return changed(a, [&](const Array& work, index_t first) {
@@ -174,9 +174,12 @@ template <bool kLogarithm>
 struct Determinant {
   static void declare(Schema<Determinant>& op) {
     kLogarithm ? op.name("linalg.slogdet", "linalg_slogdet") : op.name("linalg.det", "linalg_det");
-    op.doc(kLogarithm ? "The sign of each determinant, and the logarithm of its size."
+    op.doc(kLogarithm ? "The sign of each determinant, and the logarithm of its absolute value."
                       : "The determinant of each matrix.");
-    op.input("A", "Square matrices.").kept().keeps_output().composed_gradient();
+    op.input("A", "A square matrix, or a batch of them on the last two axes.")
+        .kept()
+        .keeps_output()
+        .composed_gradient();
   }
   SpecList infer(const Spec& a) const {
     return SpecList(1 + kLogarithm, {at_least_one_axis(factorable(a).batch), a.dtype});
@@ -229,7 +232,9 @@ struct Determinant {
 struct Gelqf {
   static void declare(Schema<Gelqf>& op) {
     op.name("linalg.gelqf", "linalg_gelqf").keeps_output().composed_gradient();
-    op.doc("[Q, L] with A = L Q, where L is lower triangular and Q has orthonormal rows.");
+    op.doc(
+        "The LQ factorisation [Q, L]: A = L Q, where L is lower triangular and Q has orthonormal "
+        "rows.");
     op.input("A", "Matrices with no more rows than columns.");
   }
   SpecList infer(const Spec& a) const {
@@ -279,7 +284,9 @@ struct FixSigns {
 struct Syevd {
   static void declare(Schema<Syevd>& op) {
     op.name("linalg.syevd", "linalg_syevd").keeps_output().composed_gradient();
-    op.doc("[U, values] with A = U^T diag(values) U: eigenvectors in rows, and values ascending.");
+    op.doc(
+        "The symmetric eigendecomposition [U, values]: A = U^T diag(values) U, with the "
+        "eigenvectors in rows and the eigenvalues ascending.");
     op.input("A", "Symmetric matrices. Only the lower triangle is read.");
   }
   SpecList infer(const Spec& a) const {

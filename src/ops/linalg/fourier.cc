@@ -10,17 +10,24 @@ struct Fourier {
 
   static void declare(Schema<Fourier>& op) {
     op.name(kInverse ? "contrib.ifft" : "contrib.fft").composed_gradient();
-    op.doc(kInverse ? "The real part of the inverse transform of complex rows, without the 1 / n."
-                    : "The transform of real rows, as real and imaginary parts in turn.");
-    op.input("data", kInverse ? "Real and imaginary parts in turn." : "The rows.");
-    op.param("compute_size", &Fourier::compute_size, "Has no effect.");
+    op.doc(kInverse
+               ? "The real part of the inverse FFT along the last axis, without the factor 1 / n."
+               : "The FFT of real data along the last axis, with real and imaginary parts "
+                 "interleaved.");
+    op.input("data",
+             kInverse
+                 ? "The spectrum, with real and imaginary parts interleaved along the last axis."
+                 : "The real signals, along the last axis.");
+    op.param("compute_size", &Fourier::compute_size,
+             "Ignored; accepted for compatibility with MXNet.");
   }
   Spec infer(const Spec& data) const {
     require_dtype(Types::floats, data.dtype, "data");
     Shape shape = data.shape;
     index_t& last = shape[shape.normalize_axis(-1)];
     if (kInverse && last % 2 != 0) {
-      fail(ErrorKind::value, "the last axis of shape ", shape, " does not hold pairs");
+      fail(ErrorKind::value, "`data` has shape ", shape,
+           ", but its last axis must be even, to hold pairs of real and imaginary parts");
     }
     last = kInverse ? last / 2 : checked_mul(last, 2);
     return {shape, data.dtype};

@@ -29,8 +29,9 @@ struct Transposes {
 
   template <class Op>
   static void declare_transposes(Schema<Op>& op) {
-    op.param("transpose_a", &Transposes::transpose_a, "Transpose each matrix on the left.");
-    op.param("transpose_b", &Transposes::transpose_b, "Transpose each matrix on the right.");
+    op.param("transpose_a", &Transposes::transpose_a, "Transpose each matrix of the left operand.");
+    op.param("transpose_b", &Transposes::transpose_b,
+             "Transpose each matrix of the right operand.");
   }
 };
 
@@ -40,9 +41,9 @@ struct BatchDot : Transposes {
 
   static void declare(Schema<BatchDot>& op) {
     op.name("batch_dot").composed_gradient();
-    op.doc("Multiplies the matrices on the last two axes. The other axes must be equal.");
-    op.input("lhs", "The left factors, of a float dtype.").kept();
-    declare_transposes(op.input("rhs", "The right factors, of the same dtype.").kept());
+    op.doc("Batched matrix multiplication over the last two axes. The batch axes must be equal.");
+    op.input("lhs", "The left matrices, of a float dtype.").kept();
+    declare_transposes(op.input("rhs", "The right matrices, with the dtype of `lhs`.").kept());
     op.param("forward_stype", &BatchDot::forward_stype, "The result's storage type.", {"default"});
   }
   Spec infer(const Spec& lhs, const Spec& rhs) const {
@@ -88,7 +89,8 @@ struct BatchDot : Transposes {
   }
 };
 
-constexpr const char* kAlphaDoc = "The factor of the product.";
+constexpr const char* kAlphaDoc =
+    "The scalar by which the result of the matrix operation is multiplied.";
 
 template <bool kAdds>
 struct Gemm : Transposes {
@@ -96,13 +98,17 @@ struct Gemm : Transposes {
   index_t axis = -2;
 
   static void declare(Schema<Gemm>& op) {
-    kAdds ? op.name("linalg.gemm", "linalg_gemm").doc("alpha * A B + beta * C, for each matrix.")
-          : op.name("linalg.gemm2", "linalg_gemm2").doc("alpha * A B, for each pair of matrices.");
-    op.composite().input("A", "The left factors.").input("B", "The right factors.");
+    kAdds ? op.name("linalg.gemm", "linalg_gemm")
+                .doc("General matrix multiplication, batched: alpha * A B + beta * C.")
+          : op.name("linalg.gemm2", "linalg_gemm2")
+                .doc("General matrix multiplication, batched: alpha * A B.");
+    op.composite()
+        .input("A", "The left matrices of the product.")
+        .input("B", "The right matrices of the product.");
     if (kAdds) op.input("C", "The matrices to add, in the result's shape.");
     declare_transposes(op);
     op.param("alpha", &Gemm::alpha, kAlphaDoc);
-    if (kAdds) op.param("beta", &Gemm::beta, "The factor of C.");
+    if (kAdds) op.param("beta", &Gemm::beta, "The scalar by which C is multiplied.");
     op.param("axis", &Gemm::axis, "The axis of the matrices' rows; their columns are the last.");
   }
   Spec infer(Specs in) const {
@@ -139,8 +145,11 @@ struct Syrk {
   double alpha = 1;
 
   static void declare(Schema<Syrk>& op) {
-    op.name("linalg.syrk", "linalg_syrk").composite().doc("alpha * A A^T, for each matrix.");
-    op.input("A", "The matrices.").param("transpose", &Syrk::transpose, "Give A^T A instead.");
+    op.name("linalg.syrk", "linalg_syrk")
+        .composite()
+        .doc("The symmetric rank-k product, batched: alpha * A A^T.");
+    op.input("A", "A matrix, or a batch of them on the last two axes.")
+        .param("transpose", &Syrk::transpose, "Compute A^T A, and not A A^T.");
     op.param("alpha", &Syrk::alpha, kAlphaDoc);
   }
   Spec infer(const Spec& a) const {
@@ -160,17 +169,18 @@ struct Triangular {
   template <class Op>
   static void declare_triangle(Schema<Op>& op) {
     op.input("A", "Square matrices, of which only one triangle is read.").kept();
-    op.input("B", "The other matrices.");
-    op.param("transpose", &Triangular::transpose, "Transpose the triangle.");
-    op.param("rightside", &Triangular::rightside, "Put it on the right of B.");
-    op.param("lower", &Triangular::lower, "Read the lower triangle, and not the upper one.");
+    op.input("B", "The general matrices, with the batch shape of `A`.");
+    op.param("transpose", &Triangular::transpose, "Use the transpose of the triangular matrix A.");
+    op.param("rightside", &Triangular::rightside,
+             "Apply A from the right of B, and not from the left.");
+    op.param("lower", &Triangular::lower, "Read the lower triangle of A, and not the upper one.");
     op.param("alpha", &Triangular::alpha, kAlphaDoc);
   }
   Spec infer(const Spec& a, const Spec& b) const {
     require_floats_alike(a, "A", b, "B");
     const Stack square = Stack::square(a.shape, "A"), other(b.shape, "B");
     if (square.batch != other.batch || square.rows != (rightside ? other.columns : other.rows)) {
-      fail(ErrorKind::value, "`A` of shape ", a.shape, " does not fit on the ",
+      fail(ErrorKind::value, "`A` of shape ", a.shape, " cannot be applied from the ",
            rightside ? "right" : "left", " of `B` of shape ", b.shape);
     }
     return b;
@@ -179,7 +189,9 @@ struct Triangular {
 
 struct Trmm : Triangular {
   static void declare(Schema<Trmm>& op) {
-    op.name("linalg.trmm", "linalg_trmm").composite().doc("alpha * A B, for a triangular A.");
+    op.name("linalg.trmm", "linalg_trmm")
+        .composite()
+        .doc("Triangular matrix multiplication: alpha * A B, for a triangular A.");
     declare_triangle(op);
   }
   Array compute(Device&, const Array& a, const Array& b) const {
@@ -191,7 +203,8 @@ struct Trmm : Triangular {
 struct Trsm : Triangular {
   static void declare(Schema<Trsm>& op) {
     op.name("linalg.trsm", "linalg_trsm").keeps_output().composed_gradient();
-    declare_triangle(op.doc("alpha * inverse(A) B, for a triangular A."));
+    declare_triangle(
+        op.doc("Solves triangular systems: alpha * inverse(A) B, for a triangular A."));
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
     if (out.size() == 0) return;
@@ -221,7 +234,9 @@ struct Trsm : Triangular {
 
 struct KhatriRao {
   static void declare(Schema<KhatriRao>& op) {
-    op.name("khatri_rao").composite().doc("The Kronecker product of each column of some matrices.");
+    op.name("khatri_rao")
+        .composite()
+        .doc("The Khatri-Rao product: the column-wise Kronecker product of some matrices.");
     op.input("args", "The matrices, with equally many columns.").variadic().sparse();
   }
   Spec infer(Specs matrices) const {
@@ -229,7 +244,8 @@ struct KhatriRao {
     for (const Spec& matrix : matrices) {
       const Shape& shape = matrix.shape;
       if (shape.rank() != 2 || shape[1] != matrices[0].shape[1]) {
-        fail(ErrorKind::value, "shape ", shape, " is not a matrix with the first one's columns");
+        fail(ErrorKind::value, "an input has shape ", shape,
+             ", but all must be matrices with the same number of columns");
       }
       rows = checked_mul(rows, shape[0]);
     }

@@ -7,15 +7,16 @@ namespace {
 
 WIDEND_REAL_FUNCTION(Sqrt, "sqrt", "The square root.", kMethod | kSparse, std::sqrt(x), kOfOutput,
                      1 / (x + x));
-WIDEND_REAL_FUNCTION(Rsqrt, "rsqrt", "1 / sqrt(x).", kMethod | kSparse, 1 / std::sqrt(x), kOfOutput,
-                     T(-0.5) * x * x * x);
+WIDEND_REAL_FUNCTION(Rsqrt, "rsqrt", "The reciprocal square root, 1 / sqrt(x).", kMethod | kSparse,
+                     1 / std::sqrt(x), kOfOutput, T(-0.5) * x * x * x);
 WIDEND_REAL_FUNCTION(Cbrt, "cbrt", "The cube root.", kMethod | kSparse, math::cbrt(x), kOfOutput,
                      1 / (3 * x * x));
-WIDEND_REAL_FUNCTION(Rcbrt, "rcbrt", "1 / cbrt(x).", kMethod, 1 / math::cbrt(x), kOfOutput,
-                     x * x * x * x / -3);
-WIDEND_REAL_FUNCTION(Reciprocal, "reciprocal", "1 / x.", kMethod, 1 / x, kOfInput, -1 / x / x);
-WIDEND_REAL_FUNCTION(Exp, "exp", "e to the power x.", kMethod | kSparse, math::exp(x), kOfOutput,
-                     x);
+WIDEND_REAL_FUNCTION(Rcbrt, "rcbrt", "The reciprocal cube root, 1 / cbrt(x).", kMethod,
+                     1 / math::cbrt(x), kOfOutput, x * x * x * x / -3);
+WIDEND_REAL_FUNCTION(Reciprocal, "reciprocal", "The reciprocal, 1 / x.", kMethod, 1 / x, kOfInput,
+                     -1 / x / x);
+WIDEND_REAL_FUNCTION(Exp, "exp", "The exponential, e to the power x.", kMethod | kSparse,
+                     math::exp(x), kOfOutput, x);
 WIDEND_REAL_FUNCTION(Expm1, "expm1", "exp(x) - 1, precise near 0.", kMethod | kSparse,
                      math::expm1(x), kOfInput, math::exp(x));
 WIDEND_REAL_FUNCTION(Log, "log", "The natural logarithm.", kMethod | kSparse, math::log(x),

@@ -7,22 +7,24 @@ namespace {
 
 WIDEND_REAL_FUNCTION(Erf, "erf", "The error function.", kFunction, math::erf(x), kOfInput,
                      T(1.1283791670955126) * math::exp(-x * x));
-WIDEND_REAL_FUNCTION(Erfinv, "erfinv", "The inverse of erf.", kFunction, math::erfinv(x), kOfOutput,
-                     T(0.886226925452758) * math::exp(x * x));
+WIDEND_REAL_FUNCTION(Erfinv, "erfinv", "The inverse error function.", kFunction, math::erfinv(x),
+                     kOfOutput, T(0.886226925452758) * math::exp(x * x));
 WIDEND_REAL_FUNCTION(Gamma, "gamma", "The gamma function.", kSparse, math::gamma(x), kOfInput,
                      math::gamma(x) * math::digamma(x));
-WIDEND_REAL_FUNCTION(Gammaln, "gammaln", "log(|gamma(x)|).", kSparse, math::log_gamma(x), kOfInput,
-                     math::digamma(x));
-WIDEND_REAL_FUNCTION(Sigmoid, "sigmoid", "1 / (1 + exp(-x)).", kMethod | kSparse, math::sigmoid(x),
-                     kOfOutput, x * (1 - x));
-WIDEND_REAL_FUNCTION(Softsign, "softsign", "x / (1 + |x|).", kFunction,
+WIDEND_REAL_FUNCTION(Gammaln, "gammaln", "The logarithm of the gamma function's absolute value.",
+                     kSparse, math::log_gamma(x), kOfInput, math::digamma(x));
+WIDEND_REAL_FUNCTION(Sigmoid, "sigmoid", "The logistic sigmoid, 1 / (1 + exp(-x)).",
+                     kMethod | kSparse, math::sigmoid(x), kOfOutput, x * (1 - x));
+WIDEND_REAL_FUNCTION(Softsign, "softsign", "The softsign activation, x / (1 + |x|).", kFunction,
                      std::fabs(x) == math::kInfinity ? std::copysign(T(1), x)
                                                      : x / (1 + std::fabs(x)),
                      kOfInput, 1 / ((1 + math::fabs(x)) * (1 + math::fabs(x))));
 
 struct Digamma : Unary<Digamma, Types::floats> {
   static constexpr bool kHeavy = true;
-  static void declare(Schema<Digamma>& op) { describe(op, "_digamma", "The slope of gammaln."); }
+  static void declare(Schema<Digamma>& op) {
+    describe(op, "_digamma", "The digamma function, which is the derivative of `gammaln`.");
+  }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return static_cast<T>(math::digamma(x));
@@ -37,9 +39,10 @@ struct HardSigmoid : RealFunction<HardSigmoid> {
   double alpha = 0.2, beta = 0.5;
 
   static void declare(Schema<HardSigmoid>& op) {
-    describe(op, "hard_sigmoid", "alpha * x + beta, kept within 0 and 1.");
-    op.param("alpha", &HardSigmoid::alpha, "The slope.");
-    op.param("beta", &HardSigmoid::beta, "The value at 0.");
+    describe(op, "hard_sigmoid",
+             "A piecewise linear sigmoid: alpha * x + beta, clamped to [0, 1].");
+    op.param("alpha", &HardSigmoid::alpha, "The slope of the linear part.");
+    op.param("beta", &HardSigmoid::beta, "The offset of the linear part: its value at x = 0.");
   }
   template <class T>
   WIDEND_INLINE T value(T x) const {
@@ -56,8 +59,11 @@ struct SmoothL1 : RealFunction<SmoothL1> {
   double scalar = 1;
 
   static void declare(Schema<SmoothL1>& op) {
-    describe(op, "smooth_l1", "(s * x)^2 / 2 where |x| < 1 / s^2, and else |x| - 1 / (2 * s^2).");
-    op.param("scalar", &SmoothL1::scalar, "s: the larger it is, the sharper the bend.");
+    describe(op, "smooth_l1",
+             "The smooth L1 (Huber) loss, with s = `scalar`: (s * x)^2 / 2 where |x| < 1 / s^2, "
+             "and else |x| - 1 / (2 * s^2).");
+    op.param("scalar", &SmoothL1::scalar,
+             "The sharpness s: the loss is quadratic where |x| < 1 / s^2.");
   }
   template <class T>
   WIDEND_INLINE T value(T x) const {

@@ -100,7 +100,7 @@ WIDEND_INLINE float gamma(float x) {
   return ((x < 0) & (x == std::floor(x))) ? __builtin_nanf("") : value;
 }
 
-// The slope of log_gamma: reflected to the right of 0, raised by 12, and then its asymptotic
+// The derivative of log_gamma: reflected to the right of 0, raised by 12, and then its asymptotic
 // series.
 WIDEND_INLINE double digamma(double x) {
   const double right = x <= 0 ? 1 - x : x, y = right < 12 ? right + 12 : right;

@@ -29,9 +29,9 @@ WIDEND_REAL_FUNCTION(Arccosh, "arccosh", "The inverse hyperbolic cosine.", kMeth
                      math::acosh(x), kOfInput, 1 / (math::sqrt(x - 1) * math::sqrt(x + 1)));
 WIDEND_REAL_FUNCTION(Arctanh, "arctanh", "The inverse hyperbolic tangent.", kMethod | kSparse,
                      math::atanh(x), kOfInput, 1 / ((1 - x) * (1 + x)));
-WIDEND_REAL_FUNCTION(Degrees, "degrees", "Radians as degrees.", kMethod | kSparse,
+WIDEND_REAL_FUNCTION(Degrees, "degrees", "Converts radians to degrees.", kMethod | kSparse,
                      x* T(180 / math::kPi), kOfInput, T(180 / math::kPi));
-WIDEND_REAL_FUNCTION(Radians, "radians", "Degrees as radians.", kMethod | kSparse,
+WIDEND_REAL_FUNCTION(Radians, "radians", "Converts degrees to radians.", kMethod | kSparse,
                      x* T(math::kPi / 180), kOfInput, T(math::kPi / 180));
 
 struct Hypot : Binary<Hypot, Types::floats> {
@@ -39,20 +39,20 @@ struct Hypot : Binary<Hypot, Types::floats> {
 
   static void declare(Schema<Hypot>& op) {
     describe(op.name("broadcast_hypot"), kKeepInputs,
-             "sqrt(lhs^2 + rhs^2), without overflow on the way.");
+             "The hypotenuse sqrt(lhs^2 + rhs^2), without intermediate overflow.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T a, T b) const {
     return cast<T>(math::hypot(a, b));
   }
-  struct Chain {
+  struct Backprop {
     template <class T>
     WIDEND_INLINE T operator()(T dy, T own, T other) const {
       return own == 0 ? T(0) : cast<T>(dy * (own / math::hypot(own, other)));
     }
   };
   static Array chain(const Array& dy, const Array& own, const Array& other) {
-    if (!is_recording()) return mapped<Types::floats>(Chain(), dy, own, other);
+    if (!is_recording()) return mapped<Types::floats>(Backprop(), dy, own, other);
     const Array length = call(Hypot(), {own, other});
     return dy * (own / (length + call("logical_not", {length})));
   }

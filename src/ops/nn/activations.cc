@@ -6,12 +6,12 @@ namespace widend {
 namespace {
 
 template <class Op>
-struct Curve : Unary<Op, Types::floats> {
+struct ActivationFunction : Unary<Op, Types::floats> {
   static constexpr bool kHeavy = true;
-  static void declare(Schema<Op>& op) { Curve::describe(op, "_activation", ""); }
+  static void declare(Schema<Op>& op) { ActivationFunction::describe(op, "_activation", ""); }
 };
 
-struct SoftRelu : Curve<SoftRelu> {
+struct SoftRelu : ActivationFunction<SoftRelu> {
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     // log(1 + small), corrected for what the addition rounds away.
@@ -25,7 +25,7 @@ struct SoftRelu : Curve<SoftRelu> {
   static Array derivative_array(const Array& x) { return call("sigmoid", {x}); }
 };
 
-struct Leaky : Curve<Leaky> {
+struct Leaky : ActivationFunction<Leaky> {
   double leak = 0;
 
   template <class T>
@@ -38,7 +38,7 @@ struct Leaky : Curve<Leaky> {
   }
 };
 
-struct Elu : Curve<Elu> {
+struct Elu : ActivationFunction<Elu> {
   double depth = 1, scale = 1;
 
   template <class T>
@@ -55,7 +55,7 @@ struct Elu : Curve<Elu> {
   }
 };
 
-struct Gelu : Curve<Gelu> {
+struct Gelu : ActivationFunction<Gelu> {
   static constexpr double kRootOfHalf = 0.7071067811865476, kPeak = 0.3989422804014327;
 
   template <class T>
@@ -99,8 +99,8 @@ struct Activation {
         .doc(
             "An activation function. 'softrelu' is log(1 + exp(x)); the others are the operators "
             "of those names.");
-    op.input("data", "The array, of a float dtype.").sparse();
-    op.param("act_type", &Activation::act_type, "The function.",
+    op.input("data", "The input array, of a float dtype.").sparse();
+    op.param("act_type", &Activation::act_type, "Which activation function to apply.",
              {kNames[0], kNames[1], kNames[2], kNames[3], kNames[4]})
         .required();
   }
@@ -129,16 +129,18 @@ struct LeakyRelu {
             "slope * (exp(x) - 1). "
             "'rrelu' draws each element's slope in training mode, and else takes their mean. "
             "'selu' is the self-normalising elu, and 'gelu' is x times its normal probability.");
-    op.input("data", "The array, of a float dtype.");
+    op.input("data", "The input array, of a float dtype.");
     op.input("gamma",
              "For 'prelu': a vector with a slope for each position along axis 1, or an array that "
              "broadcasts to `data`.")
         .optional();
-    op.param("act_type", &LeakyRelu::act_type, "The function.",
+    op.param("act_type", &LeakyRelu::act_type, "Which activation function to apply.",
              {"elu", "gelu", "leaky", "prelu", "rrelu", "selu"});
-    op.param("slope", &LeakyRelu::slope, "For 'leaky' and 'elu'.");
-    op.param("lower_bound", &LeakyRelu::lower_bound, "The least slope of 'rrelu'.");
-    op.param("upper_bound", &LeakyRelu::upper_bound, "Its greatest.");
+    op.param("slope", &LeakyRelu::slope, "The negative slope of 'leaky', or the alpha of 'elu'.");
+    op.param("lower_bound", &LeakyRelu::lower_bound,
+             "The lower bound of the random slope of 'rrelu'.");
+    op.param("upper_bound", &LeakyRelu::upper_bound,
+             "The upper bound of the random slope of 'rrelu'.");
   }
   // The shape in which `gamma` broadcasts against the data.
   static Shape aligned(const Shape& gamma, const Shape& data) {

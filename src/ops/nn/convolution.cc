@@ -10,7 +10,8 @@ namespace widend {
 namespace {
 
 // A convolution ties three arrays: the image under the windows, the weights, and the features with
-// one place for each window. Each can be computed from the other two, and each is linear in both.
+// one position for each window. Each can be computed from the other two, and each is linear in
+// both.
 struct Convolve {
   enum Part { kImage, kWeight, kFeatures };
 
@@ -29,9 +30,9 @@ struct Convolve {
         .optional();
   }
   Shape shape_of(Part part) const {
-    if (part == kWeight) return Shape{filters, channels / groups} + windows.own(&Sliding::taps);
-    return part == kImage ? Shape{samples, channels} + windows.own(&Sliding::size)
-                          : Shape{samples, filters} + windows.own(&Sliding::places);
+    if (part == kWeight) return Shape{filters, channels / groups} + windows.own(&WindowAxis::taps);
+    return part == kImage ? Shape{samples, channels} + windows.own(&WindowAxis::size)
+                          : Shape{samples, filters} + windows.own(&WindowAxis::positions);
   }
   // Which part each of the first two inputs is.
   Part input(index_t i) const {
@@ -50,10 +51,10 @@ struct Convolve {
                 bias = in.size() > 2 ? in[2] : Array();
     if (result == kImage) return spread(device, out, in[0], weight, bias);
     const Shape matrices{groups, filters / groups, channels / groups * windows.taps()};
-    Windows places;
+    Windows positions;
     for (index_t a = 0; a < 3; ++a)
-      places.axes[a] = {windows.axes[a].places, windows.axes[a].places};
-    multiply(device, out, places, in[0], windows, weight.reshaped(matrices), bias);
+      positions.axes[a] = {windows.axes[a].positions, windows.axes[a].positions};
+    multiply(device, out, positions, in[0], windows, weight.reshaped(matrices), bias);
   }
 
   // A tile needs no more memory than the weights do, or else very little.
@@ -68,9 +69,9 @@ struct Convolve {
     if (shape[1] == 1 && slides_along_rows(device, from)) {
       return slide_filters(out, to, in, from, matrices, bias);
     }
-    // One run of places moves faster than many short rows.
-    const Windows target = to.size() == to.places() ? at_each_place(to) : to;
-    for_tiles(device, samples * from.places(), shape, [&](index_t first, index_t last) {
+    // One run of positions moves faster than many short rows.
+    const Windows target = to.size() == to.positions() ? at_each_position(to) : to;
+    for_tiles(device, samples * from.positions(), shape, [&](index_t first, index_t last) {
       const index_t width = last - first;
       const Array product = blank_like(matrices, {groups, shape[1], width});
       device.gemm(product, {matrices, false},
@@ -86,8 +87,8 @@ struct Convolve {
     }
     const Shape shape{groups, filters / groups, channels / groups * windows.taps()};
     const Array total = Array::zeros({shape, DType::float64}, out.context());
-    for_tiles(device, samples * windows.places(), shape, [&](index_t first, index_t last) {
-      const Array left = unfold(features, at_each_place(windows), first, last),
+    for_tiles(device, samples * windows.positions(), shape, [&](index_t first, index_t last) {
+      const Array left = unfold(features, at_each_position(windows), first, last),
                   part = blank_like(left, shape);
       device.gemm(
           part, {left.reshaped({groups, shape[1], last - first}), false},
@@ -102,30 +103,30 @@ struct Convolve {
   void spread(Device& device, const Array& out, const Array& features, const Array& weight,
               const Array& bias) const {
     const Shape strides =
-        (Shape{groups, filters / groups, channels / groups} + windows.all(&Sliding::taps))
+        (Shape{groups, filters / groups, channels / groups} + windows.all(&WindowAxis::taps))
             .strides();
-    Shape phases = windows.all(&Sliding::step);
+    Shape phases = windows.all(&WindowAxis::step);
     for (index_t a = 0; a < 3; ++a) phases[a] = min(phases[a], windows.axes[a].size);
     for (index_t number = 0; number < phases.size(); ++number) {
       StridedView taps{
-          0, Shape{groups, channels / groups, filters / groups} + windows.all(&Sliding::taps),
+          0, Shape{groups, channels / groups, filters / groups} + windows.all(&WindowAxis::taps),
           Shape{strides[0], strides[2], strides[1]} + strides.slice(3)};
       Windows from, to;
       for (index_t a = 0; a < 3; ++a) {
-        const Sliding& axis = windows.axes[a];
+        const WindowAxis& axis = windows.axes[a];
         const index_t phase = number / phases.strides()[a] % phases[a];
         const index_t common = std::gcd(axis.step, axis.tap_step), period = axis.step / common;
         index_t tap = 0;
         while (tap < axis.taps && (phase - axis.at(0, tap)) % axis.step != 0) ++tap;
         const index_t count = ceil_div(axis.taps - tap, period),
-                      places = ceil_div(axis.size - phase, axis.step);
-        from.axes[a] = {axis.places,
-                        places,
+                      positions = ceil_div(axis.size - phase, axis.step);
+        from.axes[a] = {axis.positions,
+                        positions,
                         count,
                         1,
                         count ? (phase - axis.at(0, tap)) / axis.step : 0,
                         -axis.tap_step / common};
-        to.axes[a] = {axis.size, places, 1, axis.step, phase};
+        to.axes[a] = {axis.size, positions, 1, axis.step, phase};
         taps = taps.along(3 + a, tap, count, period);
       }
       const Array matrices =
@@ -163,41 +164,45 @@ struct Convolution : WindowParams {
 
   static void declare(Schema<Convolution>& op) {
     op.name(kTransposed ? "Deconvolution" : "Convolution").composite();
-    op.doc(kTransposed
-               ? "The transpose of `Convolution`, which spreads each input over a window of the "
-                 "result."
-               : "Multiplies each window of an image by the filters, which are not flipped.");
-    op.input("data", "The images, of a float dtype.");
+    op.doc(kTransposed ? "Transposed convolution in 1 to 3 dimensions: the gradient of "
+                         "`Convolution` with respect to its input."
+                       : "Convolution in 1 to 3 dimensions. It is a cross-correlation: the filters "
+                         "are not flipped.");
+    op.input("data", "The input images, of a float dtype, with axes as `layout` says.");
     op.input("weight", kTransposed
                            ? "The filters, as (channels, num_filter / num_group, *kernel)."
                            : "The filters, as (num_filter, channels / num_group, *kernel).");
-    op.input("bias", "A number for each of the result's channels.").optional();
+    op.input("bias", "The bias of each output channel.").optional();
     declare_steps(declare_kernel(op).required());
     if (kTransposed) {
       op.param("adj", &Convolution::adj,
-               "Extra extent at the result's far edges; by default none.");
+               "The output padding added at the end of each spatial axis; by default none.");
       op.param("target_shape", &Convolution::target_shape,
-               "The result's image extents, which then set `pad` and `adj`.");
+               "The output's spatial extents. If given, they determine `pad` and `adj`.");
     }
-    op.param("num_filter", &Convolution::num_filter, "The result's number of channels.").required();
+    op.param("num_filter", &Convolution::num_filter, "The number of output channels.").required();
     op.param("num_group", &Convolution::num_group,
-             "Into how many independent groups the channels fall.");
-    op.param("workspace", &Convolution::workspace, "Has no effect.");
-    op.param("no_bias", &Convolution::no_bias, "Whether `bias` is left out.");
-    op.param("cudnn_tune", &Convolution::cudnn_tune, "Has no effect.",
+             "The number of groups into which the input and output channels are split.");
+    op.param("workspace", &Convolution::workspace,
+             "Ignored; accepted for compatibility with MXNet.");
+    op.param("no_bias", &Convolution::no_bias,
+             "If true, the layer has no bias and `bias` must be left out.");
+    op.param("cudnn_tune", &Convolution::cudnn_tune,
+             "Ignored; accepted for compatibility with MXNet.",
              {"off", "limited_workspace", "fastest"});
-    declare_layout(op.param("cudnn_off", &Convolution::cudnn_off, "Has no effect."));
+    declare_layout(op.param("cudnn_off", &Convolution::cudnn_off,
+                            "Ignored; accepted for compatibility with MXNet."));
   }
 
-  // Windows with these places, over the image that they need.
-  Windows around(const Shape& places) const {
-    Windows windows = over(places);
+  // Windows with these positions, over the image that they need.
+  Windows around(const Shape& positions) const {
+    Windows windows = over(positions);
     const bool targets =
         std::ranges::any_of(target_shape, [](index_t extent) { return extent != 0; });
     for (index_t a = 0; a < windows.rank; ++a) {
-      Sliding& axis = windows[a];
-      axis.places = places[a];
-      const index_t whole = checked_add(checked_mul(places[a] - 1, axis.step), axis.span());
+      WindowAxis& axis = windows[a];
+      axis.positions = positions[a];
+      const index_t whole = checked_add(checked_mul(positions[a] - 1, axis.step), axis.span());
       axis.size = targets ? entry(target_shape, "target_shape", a, 1)
                           : checked_add(whole, 2 * axis.offset + entry(adj, "adj", a, 0));
       if (targets) axis.offset = -ceil_div(whole - axis.size, 2);
@@ -225,8 +230,8 @@ struct Convolution : WindowParams {
     require_at_least(0, num_filter, "num_filter");
     require_at_least(1, num_group, "num_group");
     if (shape[1] % num_group != 0 || num_filter % num_group != 0) {
-      fail(ErrorKind::value, shape[1], " channels and ", num_filter, " filters do not form ",
-           num_group, " equal groups");
+      fail(ErrorKind::value, "`num_group` is ", num_group, ", but must divide both the ", shape[1],
+           " input channels and the ", num_filter, " filters");
     }
     const Convolve op = plan(shape);
     const Shape weights = op.shape_of(Convolve::kWeight);
@@ -255,22 +260,26 @@ struct UpSampling {
   static void declare(Schema<UpSampling>& op) {
     op.name("UpSampling")
         .composite()
-        .doc("Enlarges images of shape (samples, channels, height, width).");
+        .doc("Upsamples images of shape (batch, channels, height, width).");
     op.input("data",
              "For 'nearest', any number of images, which all get the first one's new extents. For "
              "'bilinear', the images and a weight of shape (channels, 1, k, k), with k = 2 * scale "
              "- scale % 2.")
         .variadic();
-    op.param("scale", &UpSampling::scale, "The factor.").required();
+    op.param("scale", &UpSampling::scale, "The factor by which height and width grow.").required();
     op.param("num_filter", &UpSampling::num_filter, "For 'bilinear', the number of channels.");
     op.param("sample_type", &UpSampling::sample_type,
-             "Repeat each pixel, or take a `Deconvolution` of each channel.",
+             "The interpolation: 'nearest' repeats each pixel, and 'bilinear' applies a "
+             "`Deconvolution` to each channel.",
              {"nearest", "bilinear"})
         .required();
     op.param("multi_input_mode", &UpSampling::multi_input_mode,
-             "Join several images along the channels, or add them.", {"concat", "sum"});
-    op.param("workspace", &UpSampling::workspace, "Has no effect.");
-    op.param("num_args", &UpSampling::num_args, "Has no effect.").keyword_only();
+             "How several upsampled inputs combine: concatenated along the channels, or summed.",
+             {"concat", "sum"});
+    op.param("workspace", &UpSampling::workspace,
+             "Ignored; accepted for compatibility with MXNet.");
+    op.param("num_args", &UpSampling::num_args, "Ignored; accepted for compatibility with MXNet.")
+        .keyword_only();
   }
   Convolution<true> bilinear(const Shape& images) const {
     Convolution<true> op;
@@ -299,7 +308,8 @@ struct UpSampling {
       const Shape& shape = image.shape;
       const index_t factor = factor_for(shape, extents[0]);
       if (shape[2] * factor != extents[0] || checked_mul(shape[3], factor) != extents[1]) {
-        fail(ErrorKind::value, "no whole factor takes shape ", shape, " to the extents ", extents);
+        fail(ErrorKind::value, "an input of shape ", shape, " cannot be upsampled to ", extents,
+             " by an integer factor");
       }
       require_shape(image, "data", Shape{first[0], sums ? first[1] : shape[1]} + shape.slice(2));
       channels = sums ? shape[1] : checked_add(channels, shape[1]);

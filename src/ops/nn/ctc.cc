@@ -10,14 +10,14 @@
 namespace widend {
 namespace {
 
-constexpr double kNever = -math::kInfinity;
+constexpr double kLogZero = -math::kInfinity;
 
 // It has no branch, so loops over states vectorise.
-WIDEND_INLINE double log_add(double a, double b, double c = kNever) {
+WIDEND_INLINE double log_add(double a, double b, double c = kLogZero) {
   const double high = a > b ? a : b, low = a > b ? b : a;
   const double top = c > high ? c : high, other = c > high ? high : c;
   const double sum = top + math::log1p(math::exp(low - top) + math::exp(other - top));
-  return top == kNever ? a + b + c : sum;
+  return top == kLogZero ? a + b + c : sum;
 }
 
 // A path moves through states: the sample's labels, with a blank before, between and after them.
@@ -28,11 +28,11 @@ struct Sample {
   WIDEND_INLINE index_t symbol(index_t state) const {
     return state % 2 ? labels[state / 2] : blank;
   }
-  // 0 where a path may come to a state from two before it, and else kNever.
+  // 0 where a path may come to a state from two before it, and else kLogZero.
   WIDEND_INLINE void list_jumps(double* jumps) const {
     for (index_t state = 0; state < states; ++state) {
       const bool may = state % 2 && state > 1 && labels[state / 2] != labels[state / 2 - 1];
-      jumps[state] = may ? 0 : kNever;
+      jumps[state] = may ? 0 : kLogZero;
     }
   }
 };
@@ -56,13 +56,13 @@ struct Batch {
   WIDEND_INLINE double forward(index_t n, const Sample& s, double* jumps, double* alpha,
                                index_t rows) const {
     s.list_jumps(jumps);
-    if (s.steps == 0) return s.states == 1 ? 0 : kNever;
+    if (s.steps == 0) return s.states == 1 ? 0 : kLogZero;
     for (index_t t = 0; t < s.steps; ++t) {
       allow_interrupt_after(s.states, t);
       const double* before = alpha + (t + rows - 1) % rows * s.states;
       double* now = alpha + t % rows * s.states;
       if (t == 0) {
-        for (index_t state = 0; state < s.states; ++state) now[state] = state < 2 ? 0 : kNever;
+        for (index_t state = 0; state < s.states; ++state) now[state] = state < 2 ? 0 : kLogZero;
       } else {
         now[0] = before[0];
         if (s.states > 1) now[1] = log_add(before[1], before[0]);
@@ -73,20 +73,20 @@ struct Batch {
       for (index_t state = 0; state < s.states; ++state) now[state] += log_p(n, t, s.symbol(state));
     }
     const double* last = alpha + (s.steps - 1) % rows * s.states;
-    return log_add(last[s.states - 1], s.states > 1 ? last[s.states - 2] : kNever);
+    return log_add(last[s.states - 1], s.states > 1 ? last[s.states - 2] : kLogZero);
   }
 };
 
 // Writes the first bad label of each sample, or 0.
 struct FindBadLabel : Batch {
-  index_t* places;
+  index_t* bad_labels;
 
   WIDEND_INLINE void operator()(index_t n) const {
     const Sample s = sample(n);
-    places[n] = 0;
+    bad_labels[n] = 0;
     for (index_t i = s.states / 2 - 1; i >= 0; --i) {
       if (s.labels[i] < 0 || s.labels[i] >= classes || s.labels[i] == blank)
-        places[n] = n * width + i + 1;
+        bad_labels[n] = n * width + i + 1;
     }
   }
 };
@@ -109,36 +109,38 @@ struct Loss : Work {
 };
 
 // The gradient is each symbol's probability, less the share of the paths that give it at that step.
-struct Slope : Work {
+struct LossBackward : Work {
   Reader dy;
   Writer dx;
 
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t n = first + i;
     const Sample s = sample(n);
-    double *slopes = scratch + i * room, *beta = slopes + classes, *jumps = beta + s.states,
-           *alpha = jumps + s.states;
+    double *derivatives = scratch + i * room, *beta = derivatives + classes,
+           *jumps = beta + s.states, *alpha = jumps + s.states;
     const double total = forward(n, s, jumps, alpha, max(s.steps, 2)), scale = dy.get(n);
     for (index_t state = 0; state < s.states; ++state)
-      beta[state] = state + 2 >= s.states ? 0 : kNever;
+      beta[state] = state + 2 >= s.states ? 0 : kLogZero;
     for (index_t t = steps - 1; t >= 0; --t) {
       allow_interrupt_after(s.states + classes, t);
-      const bool counts = t < s.steps && total != kNever;
-      if (counts) step_back(n, t, s, total, slopes, beta, jumps, alpha + t * s.states);
+      const bool counts = t < s.steps && total != kLogZero;
+      if (counts) step_back(n, t, s, total, derivatives, beta, jumps, alpha + t * s.states);
       for (index_t c = 0; c < classes; ++c)
-        dx.set((t * samples + n) * classes + c, counts ? scale * slopes[c] : 0);
+        dx.set((t * samples + n) * classes + c, counts ? scale * derivatives[c] : 0);
     }
   }
   // `shares` starts as that step's row of alpha.
-  WIDEND_INLINE void step_back(index_t n, index_t t, const Sample& s, double total, double* slopes,
-                               double* beta, const double* jumps, double* shares) const {
-    for (index_t c = 0; c < classes; ++c) slopes[c] = log_p(n, t, c);
+  WIDEND_INLINE void step_back(index_t n, index_t t, const Sample& s, double total,
+                               double* derivatives, double* beta, const double* jumps,
+                               double* shares) const {
+    for (index_t c = 0; c < classes; ++c) derivatives[c] = log_p(n, t, c);
     WIDEND_INDEPENDENT_ITERATIONS
     for (index_t state = 0; state < s.states; ++state)
       shares[state] = math::exp(shares[state] + beta[state] - total);
-    for (index_t state = 0; state < s.states; ++state) beta[state] += slopes[s.symbol(state)];
-    for (index_t c = 0; c < classes; ++c) slopes[c] = math::exp(slopes[c]);
-    for (index_t state = 0; state < s.states; ++state) slopes[s.symbol(state)] -= shares[state];
+    for (index_t state = 0; state < s.states; ++state) beta[state] += derivatives[s.symbol(state)];
+    for (index_t c = 0; c < classes; ++c) derivatives[c] = math::exp(derivatives[c]);
+    for (index_t state = 0; state < s.states; ++state)
+      derivatives[s.symbol(state)] -= shares[state];
     const index_t last = s.states - 1;
     for (index_t state = 0; state + 1 < last; ++state)
       beta[state] = log_add(beta[state], beta[state + 1], beta[state + 2] + jumps[state + 2]);
@@ -155,8 +157,10 @@ struct CtcLoss {
     op.doc(
         "Each sample's connectionist temporal classification loss. A sample with too few steps for "
         "its labels gives infinity, and a gradient of 0.");
-    op.input("data", "Scores before softmax, as (steps, samples, classes).").kept();
-    op.input("label", "A row of classes for each sample. Without `label_lengths`, padding ends it.")
+    op.input("data", "The logits, of shape (steps, batch, classes).").kept();
+    op.input("label",
+             "The target classes, with a row for each sample. Without `label_lengths`, the first "
+             "padding value ends a row.")
         .kept();
     op.input("data_lengths", "Each sample's number of steps.").kept().optional();
     op.input("label_lengths", "Each sample's number of labels.").kept().optional();
@@ -206,11 +210,11 @@ struct CtcLoss {
     if (use_data_lengths) check_range(in[2], 0, shape[0], "data_lengths");
     if (use_label_lengths) check_range(in.back(), 0, in[1].shape()[1], "label_lengths");
     if (shape[1] == 0) return;
-    const Array labels = astype(in[1], DType::int64), places = blank_like(labels, {shape[1]});
+    const Array labels = astype(in[1], DType::int64), bad_labels = blank_like(labels, {shape[1]});
     const Batch batch = batch_of(in, labels, nullptr);
-    for_each_scalar(device_of(labels), shape[1], FindBadLabel{batch, places.writable<index_t>()},
-                    16 * batch.width + 16);
-    if (const index_t bad = value_range(places).second.as<index_t>() - 1; bad >= 0) {
+    for_each_scalar(device_of(labels), shape[1],
+                    FindBadLabel{batch, bad_labels.writable<index_t>()}, 16 * batch.width + 16);
+    if (const index_t bad = value_range(bad_labels).second.as<index_t>() - 1; bad >= 0) {
       fail(ErrorKind::index, "label[", bad / batch.width, ", ", bad % batch.width, "] is ",
            element(labels, bad), ", but there are ", shape[2], " classes, and ", batch.blank,
            " is the blank");
@@ -242,7 +246,7 @@ struct CtcLoss {
     ArrayList in;
     for (index_t i = 0; i < b.inputs(); ++i) in.push_back(b.input(i));
     const Array dx = blank_like(in[0], in[0].shape());
-    run(in, true, [&](const Work& work) { return Slope{work, Reader(b.dy), Writer(dx)}; });
+    run(in, true, [&](const Work& work) { return LossBackward{work, Reader(b.dy), Writer(dx)}; });
     return {dx};
   }
 };

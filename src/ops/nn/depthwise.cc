@@ -6,14 +6,14 @@
 namespace widend {
 namespace {
 
-// A block is up to kBlock places: a piece of one row, or several whole rows.
+// A block is up to kBlock positions: a piece of one row, or several whole rows.
 constexpr index_t kBlock = 1024;
 constexpr index_t kLanes = 16;
 constexpr index_t kLongestPatch = 8 * kBlock;
 
 // The pixels under a block, for one channel and one tap in depth, copied with their zero border.
-// The copy has a plane for each offset within a stride. A tap then reads all of the block's places
-// as one contiguous run, which also takes in a few idle places at the end of each row.
+// The copy has a plane for each offset within a stride. A tap then reads all of the block's
+// positions as one contiguous run, which also takes in a few idle positions at the end of each row.
 template <class T>
 struct Patch {
   using Real = Compute<T>;
@@ -21,21 +21,21 @@ struct Patch {
   Windows windows;
   index_t columns, rows, pitch, height;
 
-  static index_t reach(const Sliding& axis) {
+  static index_t reach(const WindowAxis& axis) {
     return (axis.taps - 1) * std::abs(axis.tap_step) / axis.step;
   }
   explicit Patch(const Windows& all) : windows(all) {
     const auto& [deep, down, across] = windows.axes;
-    columns = min(across.places, kBlock);
+    columns = min(across.positions, kBlock);
     pitch = columns + reach(across);
-    rows = min(down.places, max(1, kBlock / pitch));
+    rows = min(down.positions, max(1, kBlock / pitch));
     height = rows + reach(down);
   }
   index_t size() const { return windows.axes[1].step * windows.axes[2].step * height * pitch; }
   index_t length() const { return round_up((rows - 1) * pitch + columns, kLanes); }
   index_t blocks() const {
     const auto& [deep, down, across] = windows.axes;
-    return deep.places * ceil_div(down.places, rows) * ceil_div(across.places, columns);
+    return deep.positions * ceil_div(down.positions, rows) * ceil_div(across.positions, columns);
   }
 
   struct Block {
@@ -43,13 +43,13 @@ struct Patch {
   };
   Block block(index_t number) const {
     const auto& [deep, down, across] = windows.axes;
-    const index_t wide = ceil_div(across.places, columns), high = ceil_div(down.places, rows);
+    const index_t wide = ceil_div(across.positions, columns), high = ceil_div(down.positions, rows);
     const index_t y = number / wide % high * rows, x = number % wide * columns;
-    return {number / wide / high, y, x, min(rows, down.places - y),
-            min(columns, across.places - x)};
+    return {number / wide / high, y, x, min(rows, down.positions - y),
+            min(columns, across.positions - x)};
   }
 
-  static index_t first_tap(const Sliding& axis) { return axis.tap_step < 0 ? axis.taps - 1 : 0; }
+  static index_t first_tap(const WindowAxis& axis) { return axis.tap_step < 0 ? axis.taps - 1 : 0; }
   void copy(Real* patch, const T* plane, const Block& at) const {
     const auto& [deep, down, across] = windows.axes;
     std::fill_n(patch, size() + kLanes, Real(0));
@@ -149,13 +149,13 @@ struct FeatureBlocks {
     for (index_t b = first; b < min(blocks, first + each); ++b) {
       const index_t plane = b / patch.blocks() * groups + item % groups;
       const auto at = patch.block(b % patch.blocks());
-      // An idle place must add nothing, even if the pixel there is infinite.
+      // An idle position must add nothing, even if the pixel there is infinite.
       Real values[kBlock + kLanes], used[kBlock + kLanes];
       std::fill_n(values, length, Real(0));
       std::fill_n(used, length, Real(0));
       for (index_t r = 0; r < at.rows; ++r) {
-        const T* row =
-            features + ((plane * deep.places + at.z) * down.places + at.y + r) * across.places;
+        const T* row = features + ((plane * deep.positions + at.z) * down.positions + at.y + r) *
+                                      across.positions;
         for (index_t x = 0; x < at.columns; ++x) {
           values[r * patch.pitch + x] = cast<Real>(row[at.x + x]);
           used[r * patch.pitch + x] = 1;
@@ -182,8 +182,8 @@ struct FeatureBlocks {
 }  // namespace
 
 bool slides_along_rows(const Device& device, const Windows& from) {
-  const auto modest = [](const Sliding& axis) {
-    return axis.places > 0 && axis.taps > 0 && axis.step < kBlock && axis.taps < kBlock &&
+  const auto modest = [](const WindowAxis& axis) {
+    return axis.positions > 0 && axis.taps > 0 && axis.step < kBlock && axis.taps < kBlock &&
            std::abs(axis.tap_step) < kBlock;
   };
   return device.type == DeviceType::cpu && std::ranges::all_of(from.axes, modest) &&

@@ -9,8 +9,9 @@ namespace widend {
 // Whether the functions below suit these windows.
 bool slides_along_rows(const Device& device, const Windows& from);
 
-// Writes at the places `to` of `out`, which the caller has made writable, the sums of the windows
-// `from` over `images`. `weights` is (groups, 1, a group's channels * taps), in the working dtype.
+// Writes at the positions `to` of `out`, which the caller has made writable, the sums of the
+// windows `from` over `images`. `weights` is (groups, 1, a group's channels * taps), in the working
+// dtype.
 void slide_filters(const Array& out, const Windows& to, const Array& images, const Windows& from,
                    const Array& weights, const Array& bias);
 

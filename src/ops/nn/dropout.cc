@@ -67,13 +67,15 @@ struct Dropout {
   static void declare(Schema<Dropout>& op) {
     op.name("Dropout").composite().doc(
         "Zeroes elements at random, and divides the others by 1 - p.");
-    op.input("data", "The array, of a float dtype.")
+    op.input("data", "The input array, of a float dtype.")
         .sparse()
-        .param("p", &Dropout::p, "The chance of being zeroed.");
-    op.param("mode", &Dropout::mode, "When to drop. At other times the result is a copy.",
+        .param("p", &Dropout::p, "The probability that an element is zeroed.");
+    op.param("mode", &Dropout::mode,
+             "Whether to drop only in training mode, or always. When it does not drop, the result "
+             "is a copy.",
              {"training", "always"});
-    op.param("axes", &Dropout::axes, "Axes along which all elements share their fate.");
-    op.param("cudnn_off", &Dropout::cudnn_off, "Has no effect.");
+    op.param("axes", &Dropout::axes, "The axes along which the dropout mask is shared.");
+    op.param("cudnn_off", &Dropout::cudnn_off, "Ignored; accepted for compatibility with MXNet.");
   }
   bool drops() const { return p > 0 && (mode == Mode::always || is_training()); }
   Spec infer(const Spec& data) const {

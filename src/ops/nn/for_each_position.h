@@ -1,4 +1,4 @@
-// Running a function at each place of an array of up to four axes.
+// Running a function at each position of an array of up to four axes.
 #pragma once
 
 #include "ops/common/launch.h"
@@ -14,7 +14,7 @@ WIDEND_INLINE void allow_interrupt_after([[maybe_unused]] index_t work,
 }
 
 // The axes may be (samples, channels, height, width), or (planes, depth, height, width).
-struct Place {
+struct Position {
   index_t flat, n, c, y, x;
 };
 
@@ -22,8 +22,8 @@ struct Range {
   index_t first, last;
 };
 
-// Neighbouring places of one row, which the CPU takes in vectors. A GPU's thread takes one.
-struct Strip : Place {
+// Neighbouring positions of one row, which the CPU takes in vectors. A GPU's thread takes one.
+struct Strip : Position {
   index_t count;
 
 #ifdef __CUDA_ARCH__
@@ -48,21 +48,21 @@ struct AtStrip {
   Function function;
   index_t channels, height, width, length;
 
-  WIDEND_INLINE void operator()(const Place& at) const {
+  WIDEND_INLINE void operator()(const Position& at) const {
     const index_t x = at.x * length, row = (at.n * channels + at.c) * height + at.y;
     function(Strip{{row * width + x, at.n, at.c, at.y, x}, min(length, width - x)});
   }
 };
 
 template <class Function>
-struct RunOfPlaces {
+struct RunOfPositions {
   Function function;
   index_t count, channels, height, width, run;
 
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t first = i * run, last = min(count, first + run);
     const index_t row = first / width, plane = row / height;
-    Place at{first, plane / channels, plane % channels, row % height, first % width};
+    Position at{first, plane / channels, plane % channels, row % height, first % width};
     for (; at.flat < last; ++at.flat) {
       function(at);
       if (++at.x < width) continue;
@@ -80,11 +80,12 @@ struct RunOfPlaces {
 
 // Each call reads about `reads` elements.
 template <bool kInVectors = false, class Function>
-void for_each_place(Device& device, const Shape& shape, index_t reads, const Function& function) {
+void for_each_position(Device& device, const Shape& shape, index_t reads,
+                       const Function& function) {
   const index_t each = std::clamp<index_t>(reads, 1, 1 << 30),
                 run = ceil_div(run_length(device), each);
-  const detail::RunOfPlaces<Function> job{function, shape.size(), shape[1],
-                                          shape[2], shape[3],     run};
+  const detail::RunOfPositions<Function> job{function, shape.size(), shape[1],
+                                             shape[2], shape[3],     run};
   if constexpr (kInVectors) {
     for_each(device, ceil_div(job.count, run), job, 8 * run * each);
   } else {
@@ -92,12 +93,12 @@ void for_each_place(Device& device, const Shape& shape, index_t reads, const Fun
   }
 }
 
-// The same for a function of strips of T. Where each place has much to read, they are one place
-// long. Only float32 gets a form for each instruction set, which adds to the build's time.
+// The same for a function of strips of T. Where each position has much to read, they are one
+// position long. Only float32 gets a form for each instruction set, which adds to the build's time.
 template <class T, class Function>
 void for_each_strip(Device& device, const Shape& shape, index_t reads, const Function& function) {
   const index_t length = device.type == DeviceType::gpu || reads > 4096 ? 1 : Strip::kLongest;
-  for_each_place<std::is_same_v<T, float>>(
+  for_each_position<std::is_same_v<T, float>>(
       device, shape.slice(0, 3) + Shape{ceil_div(shape[3], length)}, reads * min(length, shape[3]),
       detail::AtStrip<Function>{function, shape[1], shape[2], shape[3], length});
 }

@@ -11,16 +11,19 @@ struct FullyConnected {
 
   static void declare(Schema<FullyConnected>& op) {
     op.name("FullyConnected").also_in_sparse().composed_gradient();
-    op.doc("data @ weight.T + bias. A csr `data` is not made dense.");
+    op.doc("A linear layer: data @ weight.T + bias. A csr `data` is not made dense.");
     op.input("data", "The inputs, of a float dtype.").kept();
-    op.input("weight", "A row for each output.")
+    op.input("weight", "The weight matrix, of shape (num_hidden, input features).")
         .kept()
-        .input("bias", "A number for each output.")
+        .input("bias", "The bias, of shape (num_hidden,).")
         .optional();
-    op.param("num_hidden", &FullyConnected::num_hidden, "The number of outputs.").required();
-    op.param("no_bias", &FullyConnected::no_bias, "Whether `bias` is left out.");
+    op.param("num_hidden", &FullyConnected::num_hidden, "The number of output features.")
+        .required();
+    op.param("no_bias", &FullyConnected::no_bias,
+             "If true, the layer has no bias and `bias` must be left out.");
     op.param("flatten", &FullyConnected::flatten,
-             "Take all axes after the first as one sample, and not just the last.");
+             "Flatten all axes after the first into the features. Otherwise only the last axis "
+             "holds them.");
   }
   // How many of the first axes count samples.
   index_t outer_axes(const Shape& shape) const { return flatten ? 1 : shape.rank() - 1; }

@@ -9,7 +9,7 @@ namespace widend {
 namespace {
 
 // With dy as a second input, it gives the gradient.
-template <bool kSlope>
+template <bool kBackward>
 struct UnitLine {
   double eps;
 
@@ -24,7 +24,7 @@ struct UnitLine {
     using T = typename Line::Real;
     const double root = std::sqrt(line.sum([](T x, auto...) { return double{x} * x; }) + eps);
     const auto length = static_cast<T>(root);
-    if constexpr (kSlope) {
+    if constexpr (kBackward) {
       const auto along = static_cast<T>(line.sum([](T x, T dy) { return double{x} * dy; }) / root);
       line.write([=](T x, T dy) { return (dy - x / length * along) / length; });
     } else {
@@ -38,11 +38,13 @@ struct L2Normalization {
   enum class Mode { instance, channel, spatial } mode = Mode::instance;
 
   static void declare(Schema<L2Normalization>& op) {
-    op.name("L2Normalization").doc("x / sqrt(sum(x^2) + eps).");
+    op.name("L2Normalization").doc("Scales to unit L2 norm: x / sqrt(sum(x^2) + eps).");
     op.input("data", "The array, with samples along axis 0 and channels along axis 1.").kept();
-    op.param("eps", &L2Normalization::eps, "What is added to the sum.");
+    op.param("eps", &L2Normalization::eps,
+             "A small constant added to the sum of squares, for numerical stability.");
     op.param("mode", &L2Normalization::mode,
-             "Sum over each sample, along its channels, or within each channel.",
+             "What the norm spans: each whole sample, the channels at each position, or the "
+             "positions in each channel.",
              {"instance", "channel", "spatial"});
   }
   Lines lines(const Shape& shape) const {

@@ -15,7 +15,7 @@ struct LrnParams {
 
 // With `dy`, it gives the gradient.
 template <class T>
-struct Respond : LrnParams {
+struct LrnKernel : LrnParams {
   const T *x, *dy;
   T* out;
   index_t channels, plane;
@@ -62,12 +62,14 @@ struct Respond : LrnParams {
 struct LocalResponse : LrnParams {
   static void declare(Schema<LocalResponse>& op) {
     op.name("LRN").doc(
-        "x / (knorm + alpha / nsize * s)^beta, where s sums the squares in the nearest channels.");
+        "Local response normalisation: x / (knorm + alpha / nsize * s)^beta, where s sums the "
+        "squares over `nsize` neighbouring channels.");
     op.input("data", "The array, with channels along axis 1.").kept();
-    op.param("alpha", &LocalResponse::alpha, "The weight of the squares.");
-    op.param("beta", &LocalResponse::beta, "The power.");
-    op.param("knorm", &LocalResponse::knorm, "The constant.");
-    op.param("nsize", &LocalResponse::nsize, "How many channels are summed: an odd number.")
+    op.param("alpha", &LocalResponse::alpha, "The scale of the sum of squares.");
+    op.param("beta", &LocalResponse::beta, "The exponent of the denominator.");
+    op.param("knorm", &LocalResponse::knorm, "The additive constant in the denominator.");
+    op.param("nsize", &LocalResponse::nsize,
+             "The number of neighbouring channels in the sum, which must be odd.")
         .required();
   }
   Spec infer(const Spec& data) const {
@@ -80,8 +82,8 @@ struct LocalResponse : LrnParams {
     const Shape three = x.shape().around(1);
     const index_t near = min(min(nsize, three[1]), 1 << 16);
     with_type_among<Types::floats>(x.dtype(), [&]<class T>() {
-      const Respond<T> job{*this,    x.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(),
-                           three[1], three[2]};
+      const LrnKernel<T> job{*this,    x.data<T>(), dy ? dy.data<T>() : nullptr, out.writable<T>(),
+                             three[1], three[2]};
       for_each_strip<T>(device_of(x), {three[0], three[1], 1, three[2]}, near * (dy ? near : 1),
                         job);
     });

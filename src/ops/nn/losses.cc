@@ -11,7 +11,7 @@ struct AtLabels {
   Lines lines;
   Reader labels;
 
-  WIDEND_INLINE index_t place(index_t line) const {
+  WIDEND_INLINE index_t offset(index_t line) const {
     const index_t label = labels.id(line);
     if (label < 0 || label >= lines.steps) return kNoRow;
     return (line / lines.inner * lines.steps + label) * lines.inner + line % lines.inner;
@@ -33,7 +33,7 @@ struct ExcessAtLabel : AtLabels {
   Writer dx;
 
   WIDEND_INLINE void operator()(index_t line) const {
-    if (const index_t at = place(line); at != kNoRow)
+    if (const index_t at = offset(line); at != kNoRow)
       dx.set(at, excess(p.get(at), weights.get(line)));
   }
 };
@@ -69,7 +69,7 @@ struct LossAtLabel : AtLabels {
   double* losses;
 
   WIDEND_INLINE void operator()(index_t line) const {
-    losses[line] = (log_sums[2 * line] - scores.get(place(line))) + log_sums[2 * line + 1];
+    losses[line] = (log_sums[2 * line] - scores.get(offset(line))) + log_sums[2 * line + 1];
   }
 };
 
@@ -77,8 +77,8 @@ struct SoftmaxCrossEntropy {
   static void declare(Schema<SoftmaxCrossEntropy>& op) {
     op.name("softmax_cross_entropy")
         .doc("The sum over the rows of -log(softmax(row)[label]), with shape (1,).");
-    op.input("data", "A matrix of scores, with a column for each class.").kept();
-    op.input("label", "Each row's class.").kept();
+    op.input("data", "The logits, of shape (batch, classes).").kept();
+    op.input("label", "The class index of each row of `data`.").kept();
   }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");
@@ -120,7 +120,7 @@ struct Output {
 
   template <class Op>
   static void declare_scale(Schema<Op>& op) {
-    op.param("grad_scale", &Output::grad_scale, "A factor for the gradient.");
+    op.param("grad_scale", &Output::grad_scale, "The factor by which the gradient is multiplied.");
   }
   template <class Op>
   static void declare_normalization(Schema<Op>& op, const char* doc) {
@@ -156,22 +156,25 @@ struct SoftmaxOutput : Output {
     op.doc(
         "The softmax of each sample. Its gradient is that of the cross-entropy with `label`, "
         "whatever the head gradient.");
-    op.input("data", "The scores, with samples along the first axis.");
+    op.input("data", "The class scores (logits), with the batch along the first axis.");
     declare_scale(
         op.input("label", "A class for each softmax, or probabilities in the shape of `data`.")
             .kept());
-    op.param("ignore_label", &SoftmaxOutput::ignore_label, "The label that is not valid.");
+    op.param("ignore_label", &SoftmaxOutput::ignore_label,
+             "The label value that marks samples to ignore.");
     op.param("multi_output", &SoftmaxOutput::multi_output,
              "Take a softmax along axis 1 at each position, and average their gradients.");
     op.param("use_ignore", &SoftmaxOutput::use_ignore,
              "Give no gradient where the label is `ignore_label`.");
     op.param("preserve_shape", &SoftmaxOutput::preserve_shape,
              "Take a softmax along the last axis at each position.");
-    declare_normalization(
-        op, "Divide the gradient by 1, by the number of samples, or by that of valid labels.");
+    declare_normalization(op,
+                          "What the gradient is divided by: nothing, the batch size, or the number "
+                          "of labels other than `ignore_label`.");
     op.param("out_grad", &SoftmaxOutput::out_grad, "Multiply the gradient by the head gradient.");
     op.param("smooth_alpha", &SoftmaxOutput::smooth_alpha,
-             "How much of the target to spread over the other classes, without `multi_output`.");
+             "Label smoothing: the probability spread over the other classes. It is ignored with "
+             "`multi_output`.");
   }
   Lines lines(const Shape& shape) const {
     return multi_output     ? Lines::along(shape, 1)
@@ -198,7 +201,7 @@ struct SoftmaxOutput : Output {
     const Array classes = astype(label, DType::int64);
     const Array valid =
         astype(call("broadcast_not_equal",
-                    {classes, beside(classes, ignore_label, Promotion::comparison)}),
+                    {classes, scalar_operand(classes, ignore_label, Promotion::comparison)}),
                p.dtype());
     check_range(use_ignore ? call("where", {valid, label, call("zeros_like", {label})}) : label, 0,
                 own.steps - 1, "label");
@@ -227,7 +230,8 @@ struct RegressionOutput : Output {
                ", divided by the size of a sample.")
                .c_str());
     op.input("data", "The predictions, with samples along the first axis.");
-    declare_scale(op.input("label", "The targets.").kept());
+    declare_scale(
+        op.input("label", "The regression targets, one for each element of `data`.").kept());
   }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");
@@ -251,11 +255,16 @@ struct MakeLoss : Output {
   double valid_thresh = 0;
 
   static void declare(Schema<MakeLoss>& op) {
-    op.name("MakeLoss").doc("A copy, whose gradient is a constant whatever the head gradient.");
+    op.name("MakeLoss")
+        .doc(
+            "Marks an array as a loss: a copy whose gradient is `grad_scale`, whatever the head "
+            "gradient.");
     declare_scale(op.input("data", "The loss, of a float dtype.").kept());
-    op.param("valid_thresh", &MakeLoss::valid_thresh, "An element above this is valid.");
-    declare_normalization(
-        op, "Divide the gradient by 1, by the first extent, or by the number of valid elements.");
+    op.param("valid_thresh", &MakeLoss::valid_thresh,
+             "With normalization='valid', the threshold above which an element counts.");
+    declare_normalization(op,
+                          "What the gradient is divided by: nothing, the batch size, or the number "
+                          "of elements above `valid_thresh`.");
   }
   Spec infer(const Spec& data) const {
     require_dtype(Types::floats, data.dtype, "data");
@@ -267,7 +276,7 @@ struct MakeLoss : Output {
   Gradients gradient(const Backward& b) const {
     const auto valid = [&] {
       return call("broadcast_greater",
-                  {b.input(0), beside(b.dy, valid_thresh, Promotion::comparison)});
+                  {b.input(0), scalar_operand(b.dy, valid_thresh, Promotion::comparison)});
     };
     const Shape& shape = b.dy.shape();
     return {full(shape, grad_scale / divisor(at_least_one_axis(shape)[0], valid), b.dy.dtype(),
@@ -285,13 +294,14 @@ struct SvmOutput {
         .doc(
             "A copy of the scores. Whatever the head gradient, its gradient is that of each "
             "class's hinge loss against the rest.");
-    op.input("data", "The scores, with samples along the first axis.")
+    op.input("data", "The class scores (logits), with the batch along the first axis.")
         .input("label", "Each sample's class.")
         .kept();
-    op.param("margin", &SvmOutput::margin, "How far from 0 a score must be to cost nothing.");
+    op.param("margin", &SvmOutput::margin, "The margin of the hinge loss.");
     op.param("regularization_coefficient", &SvmOutput::regularization_coefficient,
-             "A factor for the gradient.");
-    op.param("use_linear", &SvmOutput::use_linear, "Do not square the loss.");
+             "The factor by which the gradient is multiplied.");
+    op.param("use_linear", &SvmOutput::use_linear,
+             "Use the plain hinge loss (L1-SVM), and not its square.");
   }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");
@@ -315,8 +325,9 @@ struct SvmOutput::Hinge : SvmOutput {
     const index_t i = row * classes + column;
     const double side = labels.id(row) == column ? 1 : -1;
     const double lack = margin - side * scores.get(i);
-    const double slopes[] = {0, -side * regularization_coefficient * (use_linear ? 1 : 2 * lack)};
-    dx.set(i, slopes[lack > 0]);  // A branch could not be predicted.
+    const double derivatives[] = {0,
+                                  -side * regularization_coefficient * (use_linear ? 1 : 2 * lack)};
+    dx.set(i, derivatives[lack > 0]);  // A branch could not be predicted.
   }
 };
 

@@ -69,7 +69,7 @@ struct StandardizeLine {
 };
 
 // The inputs are x and dy, and then gamma if it runs along the line.
-struct StandardizeSlope {
+struct StandardizeBackward {
   Statistics statistics;
   Reader gamma;
   double* sums;  // With `gamma`, each line's gradients for it and for beta.
@@ -137,7 +137,7 @@ struct Standardize {
     const Array dgamma = blank_like(gamma, gamma.shape());
     const Array dbeta = Array::uninitialized(gamma.shape(), b.spec(2).dtype, x.context());
     if (along) {
-      map_lines(StandardizeSlope{statistics(gamma)}, lines, dx, {x, b.dy, gamma}, 2);
+      map_lines(StandardizeBackward{statistics(gamma)}, lines, dx, {x, b.dy, gamma}, 2);
       if (b.wants(1)) sum_gamma_terms(dgamma, x, b.dy);
       if (b.wants(2)) sum_into(dbeta, in_three(b.dy), {1, lines.steps, 1});
       return {dx, dgamma, dbeta};
@@ -145,7 +145,7 @@ struct Standardize {
     const index_t channels = gamma.size();
     const Array sums = Array::uninitialized({lines.count() / max(channels, 1), channels, 2},
                                             DType::float64, x.context());
-    map_lines(StandardizeSlope{statistics(gamma), Reader(gamma), sums.writable<double>()}, lines,
+    map_lines(StandardizeBackward{statistics(gamma), Reader(gamma), sums.writable<double>()}, lines,
               dx, {x, b.dy});
     const Array both = move_axis(sum_to(sums, {1, channels, 2}), 2, 0);
     device_of(x).convert(dgamma, both.rows(0, 1));
@@ -191,18 +191,19 @@ struct Normalization {
 
   template <class Op>
   static void declare_inputs(Schema<Op>& op, const char* each) {
-    op.composite().input("data", "The array, of a float dtype.");
+    op.composite().input("data", "The input array, of a float dtype.");
     op.input("gamma", cat("The scale of each ", each, ", of any float dtype.").c_str());
     op.input("beta", cat("The shift of each ", each, ".").c_str());
   }
   template <class Op>
   static void declare_eps(Schema<Op>& op) {
-    op.param("eps", &Normalization::eps, "What is added to the variance.");
+    op.param("eps", &Normalization::eps,
+             "A small constant added to the variance, for numerical stability.");
   }
   template <class Op>
   static void declare_statistics(Schema<Op>& op) {
     op.param("output_mean_var", &Normalization::output_mean_var,
-             "Also give the mean and sqrt(variance + eps).");
+             "Also return the mean and the standard deviation, sqrt(variance + eps).");
   }
 
   static void check(Specs in, index_t channels) {
@@ -243,7 +244,9 @@ struct LayerNorm : Normalization {
 
   static void declare(Schema<LayerNorm>& op) {
     op.name("LayerNorm")
-        .doc("Gives each line along an axis mean 0 and variance 1, then scales and shifts it.");
+        .doc(
+            "Layer normalisation: standardises to mean 0 and variance 1 along an axis, then scales "
+            "and shifts.");
     declare_inputs(op, "position along `axis`");
     declare_eps(op.param("axis", &LayerNorm::axis, "The axis to normalise."));
     declare_statistics(op);
@@ -268,10 +271,12 @@ struct GroupNorm : Normalization {
 
   static void declare(Schema<GroupNorm>& op) {
     op.name("GroupNorm")
-        .doc("Normalises each group of channels, which are along axis 1, in each sample.");
+        .doc(
+            "Group normalisation: standardises each group of channels (axis 1) in each sample, "
+            "then scales and shifts.");
     declare_inputs(op, "group");
-    declare_eps(
-        op.param("num_groups", &GroupNorm::num_groups, "How many groups the channels form."));
+    declare_eps(op.param("num_groups", &GroupNorm::num_groups,
+                         "The number of equal groups into which the channels are split."));
     declare_statistics(op);
   }
   SpecList infer(Specs in) const {
@@ -279,7 +284,8 @@ struct GroupNorm : Normalization {
     require_rank(in[0], "data", 2);
     require_at_least(1, num_groups, "num_groups");
     if (shape[1] % num_groups != 0)
-      fail(ErrorKind::value, shape[1], " channels do not form ", num_groups, " equal groups");
+      fail(ErrorKind::value, "`num_groups` is ", num_groups, ", but must divide the ", shape[1],
+           " channels");
     check(in, num_groups);
     return specs(in[0], {{shape[0], num_groups}, in[0].dtype});
   }
@@ -294,7 +300,10 @@ struct InstanceNorm : Normalization {
   InstanceNorm() { eps = 1e-3; }
 
   static void declare(Schema<InstanceNorm>& op) {
-    op.name("InstanceNorm").doc("Normalises each channel, which are along axis 1, in each sample.");
+    op.name("InstanceNorm")
+        .doc(
+            "Instance normalisation: standardises each channel (axis 1) of each sample, then "
+            "scales and shifts.");
     declare_inputs(op, "channel");
     declare_eps(op);
   }
@@ -324,18 +333,21 @@ struct BatchNorm : Normalization {
             "Otherwise it uses those two.");
     declare_inputs(op, "channel");
     op.input("moving_mean", "The running mean of each channel.")
-        .input("moving_var", "Its running variance.");
+        .input("moving_var", "The running variance of each channel.");
     declare_eps(op);
-    op.param("momentum", &BatchNorm::momentum, "How much of a running value each call keeps.");
+    op.param("momentum", &BatchNorm::momentum,
+             "The decay of the running statistics: new = momentum * old + (1 - momentum) * batch.");
     op.param("fix_gamma", &BatchNorm::fix_gamma, "Use 1 in place of `gamma`.");
     op.param("use_global_stats", &BatchNorm::use_global_stats,
-             "Use the running values in training mode too.");
+             "Normalise with `moving_mean` and `moving_var` in training mode too.");
     op.param("output_mean_var", &BatchNorm::output_mean_var,
-             "Also give the mean and 1 / sqrt(variance + eps).");
+             "Also return the mean and the inverse standard deviation, 1 / sqrt(variance + eps).");
     op.param("axis", &BatchNorm::axis, "The axis of the channels.");
-    op.param("cudnn_off", &BatchNorm::cudnn_off, "Has no effect.");
-    op.param("min_calib_range", &BatchNorm::min_calib_range, "Has no effect.");
-    op.param("max_calib_range", &BatchNorm::max_calib_range, "Has no effect.");
+    op.param("cudnn_off", &BatchNorm::cudnn_off, "Ignored; accepted for compatibility with MXNet.");
+    op.param("min_calib_range", &BatchNorm::min_calib_range,
+             "Ignored; accepted for compatibility with MXNet.");
+    op.param("max_calib_range", &BatchNorm::max_calib_range,
+             "Ignored; accepted for compatibility with MXNet.");
   }
   SpecList infer(Specs in) const {
     check(in, in[0].shape[in[0].shape.normalize_axis(axis)]);

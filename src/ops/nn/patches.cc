@@ -21,17 +21,17 @@ struct MoveRun {
     const index_t channel = row / windows.taps(), tap = row % windows.taps();
     const index_t tap_z = tap / across.taps / down.taps, tap_y = tap / across.taps % down.taps;
     const index_t shift = across.at(0, tap % across.taps), step = across.step;
-    // The places whose tap is inside the image's width.
+    // The positions whose tap is inside the image's width.
     const index_t low = ceil_div(max(-shift, 0), step),
                   high = ceil_div(max(across.size - shift, 0), step);
     const auto added = static_cast<Compute<T>>(bias ? bias.get(channel) : -0.0);
 
-    const index_t line = (first + start) / across.places, slab = line / down.places;
-    index_t x = (first + start) % across.places, y = line % down.places;
-    index_t z = slab % deep.places, n = slab / deep.places;
+    const index_t line = (first + start) / across.positions, slab = line / down.positions;
+    index_t x = (first + start) % across.positions, y = line % down.positions;
+    index_t z = slab % deep.positions, n = slab / deep.positions;
     Compute<T>* values = matrix + row * columns + start;
     for (index_t left = min(run, columns - start); left > 0;) {
-      const index_t count = min(left, across.places - x), depth = deep.at(z, tap_z),
+      const index_t count = min(left, across.positions - x), depth = deep.at(z, tap_z),
                     height = down.at(y, tap_y);
       const bool inside = deep.holds(depth) && down.holds(height);
       const index_t from = inside ? min(max(low - x, 0), count) : count,
@@ -51,9 +51,9 @@ struct MoveRun {
       values += count;
       left -= count;
       x = 0;
-      if (++y < down.places) continue;
+      if (++y < down.positions) continue;
       y = 0;
-      if (++z < deep.places) continue;
+      if (++z < deep.positions) continue;
       z = 0;
       ++n;
     }
@@ -98,10 +98,10 @@ struct AddTaps {
   const T* columns;
   T* images;
 
-  // The place whose tap is at a position, or -1.
-  WIDEND_INLINE static index_t place(const Sliding& axis, index_t position, index_t tap) {
-    const index_t moved = position - axis.at(0, tap);
-    return moved >= 0 && moved % axis.step == 0 && moved / axis.step < axis.places
+  // The position whose tap is at a pixel, or -1.
+  WIDEND_INLINE static index_t position(const WindowAxis& axis, index_t pixel, index_t tap) {
+    const index_t moved = pixel - axis.at(0, tap);
+    return moved >= 0 && moved % axis.step == 0 && moved / axis.step < axis.positions
                ? moved / axis.step
                : -1;
   }
@@ -110,12 +110,13 @@ struct AddTaps {
     double sums[Strip::kLongest];
     for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
     for (index_t i = 0; i < deep.taps; ++i) {
-      for (index_t j = 0, z = place(deep, at.c, i); z >= 0 && j < down.taps; ++j) {
-        for (index_t k = 0, y = place(down, at.y, j); y >= 0 && k < across.taps; ++k) {
+      for (index_t j = 0, z = position(deep, at.c, i); z >= 0 && j < down.taps; ++j) {
+        for (index_t k = 0, y = position(down, at.y, j); y >= 0 && k < across.taps; ++k) {
           const index_t row = ((at.n * deep.taps + i) * down.taps + j) * across.taps + k;
-          const T* terms = columns + ((row * deep.places + z) * down.places + y) * across.places;
+          const T* terms =
+              columns + ((row * deep.positions + z) * down.positions + y) * across.positions;
           const index_t start = across.at(0, k) - at.x, step = across.step;
-          const Range xs = steps_within(start, step, across.places, {0, at.count});
+          const Range xs = steps_within(start, step, across.positions, {0, at.count});
           for (index_t x = xs.first; x < xs.last; ++x)
             sums[start + x * step] += cast<double>(terms[x]);
         }
@@ -130,9 +131,12 @@ struct ColumnsToImage : WindowParams {
 
   static void declare(Schema<ColumnsToImage>& op) {
     op.name("col2im").composed_gradient().doc(
-        "The transpose of `im2col`: each pixel is the sum of the elements that it would give.");
-    op.input("data", "The columns, as (samples, channels * taps, places).");
-    op.param("output_size", &ColumnsToImage::output_size, "The image's extents.").required();
+        "The transpose of `im2col`: sums sliding-window columns back into images.");
+    op.input("data",
+             "The columns, of shape (batch, channels * kernel elements, window positions).");
+    op.param("output_size", &ColumnsToImage::output_size,
+             "The spatial extents of the output images.")
+        .required();
     declare_steps(declare_kernel(op).required());
   }
   Spec infer(const Spec& data) const {
@@ -140,12 +144,12 @@ struct ColumnsToImage : WindowParams {
     require_rank(data, "data", 3, 3);
     const Windows windows = fitted(output_size);
     const index_t samples = data.shape[0], channels = ceil_div(data.shape[1], windows.taps());
-    require_shape(data, "data", {samples, channels * windows.taps(), windows.places()});
+    require_shape(data, "data", {samples, channels * windows.taps(), windows.positions()});
     return {Shape{samples, channels} + output_size, data.dtype};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const Windows windows = fitted(output_size);
-    const Shape planes = Shape{out.shape()[0] * out.shape()[1]} + windows.all(&Sliding::size);
+    const Shape planes = Shape{out.shape()[0] * out.shape()[1]} + windows.all(&WindowAxis::size);
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
       for_each_strip<T>(device, planes, windows.taps(),
                         AddTaps<T>{windows, data.data<T>(), out.writable<T>()});
@@ -157,23 +161,25 @@ struct ColumnsToImage : WindowParams {
 struct ImageToColumns : WindowParams {
   static void declare(Schema<ImageToColumns>& op) {
     op.name("im2col").composed_gradient().doc(
-        "Each window of an image as a column: (samples, channels * taps, places).");
-    op.input("data", "The images, as (samples, channels, ...), of a float dtype.");
+        "Unfolds each sliding window of an image into a column, giving shape (batch, channels * "
+        "kernel elements, window positions).");
+    op.input("data", "The input images, of shape (batch, channels, ...) and a float dtype.");
     declare_steps(declare_kernel(op).required());
   }
   Spec infer(const Spec& data) const {
     require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 3, 5);
     const Windows windows = fitted(data.shape.slice(2));
-    return {{data.shape[0], checked_mul(data.shape[1], windows.taps()), windows.places()},
+    return {{data.shape[0], checked_mul(data.shape[1], windows.taps()), windows.positions()},
             data.dtype};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const Windows windows = fitted(data.shape().slice(2));
     out.writable();
-    in_tiles(device, out.shape()[0] * windows.places(), out.shape()[1], 1,
+    in_tiles(device, out.shape()[0] * windows.positions(), out.shape()[1], 1,
              [&](index_t first, index_t last) {
-               put_columns(out, at_each_place(windows), first, unfold(data, windows, first, last));
+               put_columns(out, at_each_position(windows), first,
+                           unfold(data, windows, first, last));
              });
   }
   Gradients gradient(const Backward& b) const {
@@ -201,9 +207,9 @@ void put_columns(const Array& images, const Windows& windows, index_t first, con
   move_columns<false>(images, windows, first, matrix, bias);
 }
 
-Windows at_each_place(const Windows& windows) {
+Windows at_each_position(const Windows& windows) {
   Windows line{.rank = 1};
-  line[0] = {windows.places(), windows.places()};
+  line[0] = {windows.positions(), windows.positions()};
   return line;
 }
 

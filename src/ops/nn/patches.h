@@ -1,4 +1,4 @@
-// Moving between images and matrices that have a column for each place of a window. Columns are
+// Moving between images and matrices that have a column for each position of a window. Columns are
 // counted through all the samples. The matrices have the working dtype.
 #pragma once
 
@@ -15,8 +15,8 @@ Array unfold(const Array& images, const Windows& windows, index_t first, index_t
 void put_columns(const Array& images, const Windows& windows, index_t first, const Array& matrix,
                  const Array& bias = {});
 
-// One tap at each of the places of `windows`, over an image that is just those places.
-Windows at_each_place(const Windows& windows);
+// One tap at each of the positions of `windows`, over an image that is just those positions.
+Windows at_each_position(const Windows& windows);
 
 // Calls body(first, last) on ranges of columns that take little memory at `rows` rows, but are
 // `least` wide.

@@ -10,28 +10,28 @@ namespace {
 
 enum class Pool { max, avg, sum, lp };
 
-struct Pooler {
+struct PoolParams {
   Windows windows;
   Pool kind = Pool::max;
   index_t power = 1;
   bool counts_border = true;
 
-  WIDEND_INLINE static Range pixels(const Sliding& axis, index_t place) {
-    const index_t start = axis.at(place, 0);
+  WIDEND_INLINE static Range pixels(const WindowAxis& axis, index_t position) {
+    const index_t start = axis.at(position, 0);
     return {max(start, 0), min(start + axis.taps, axis.size)};
   }
-  // The places whose windows hold a pixel.
-  WIDEND_INLINE static Range covering(const Sliding& axis, index_t pixel) {
+  // The positions whose windows hold a pixel.
+  WIDEND_INLINE static Range covering(const WindowAxis& axis, index_t pixel) {
     const index_t moved = pixel - axis.offset;
     return {moved < axis.taps ? 0 : (moved - axis.taps) / axis.step + 1,
-            min(axis.places, moved / axis.step + 1)};
+            min(axis.positions, moved / axis.step + 1)};
   }
   // What a sum is divided by, along one axis.
-  WIDEND_INLINE double divisor(const Sliding& axis, index_t place) const {
-    const index_t start = axis.at(place, 0);
+  WIDEND_INLINE double divisor(const WindowAxis& axis, index_t position) const {
+    const index_t start = axis.at(position, 0);
     const Range range = counts_border
                             ? Range{start, min(start + axis.taps, axis.size - axis.offset)}
-                            : pixels(axis, place);
+                            : pixels(axis, position);
     return kind == Pool::avg ? static_cast<double>(max(range.last - range.first, 1)) : 1;
   }
   WIDEND_INLINE double divisor(index_t z, index_t y, index_t x) const {
@@ -44,7 +44,7 @@ struct Pooler {
     return zs.first < zs.last && ys.first < ys.last && xs.first < xs.last;
   }
 
-  // Calls visit(k, flat position) for each pixel in the window of each of a strip's places.
+  // Calls visit(k, flat offset) for each pixel in the window of each of a strip's positions.
   template <class Visit>
   WIDEND_INLINE void each_pixel(const Strip& at, const Visit& visit) const {
     const auto& [deep, down, across] = windows.axes;
@@ -74,14 +74,14 @@ struct Pooler {
 };
 
 template <class T>
-struct PoolWindows : Pooler {
+struct PoolWindows : PoolParams {
   using Real = Compute<T>;
 
   const T* image;
   T* out;
   index_t* winners;  // If not null, it gets the position of each first maximum, in place of `out`.
 
-  WIDEND_INLINE void all_reduce(const Strip& at) const {
+  WIDEND_INLINE void sum_windows(const Strip& at) const {
     double sums[Strip::kLongest];
     for (index_t k = 0; k < at.count; ++k) sums[k] = 0;
     each_pixel(at, [&](index_t k, index_t i) {
@@ -95,7 +95,7 @@ struct PoolWindows : Pooler {
     }
   }
   WIDEND_INLINE void operator()(const Strip& at) const {
-    if (kind != Pool::max) return all_reduce(at);
+    if (kind != Pool::max) return sum_windows(at);
     Real bests[Strip::kLongest];
     for (index_t k = 0; k < at.count; ++k) bests[k] = -std::numeric_limits<Real>::infinity();
     each_pixel(at, [&](index_t k, index_t i) {
@@ -123,7 +123,7 @@ struct PoolWindows : Pooler {
 
 // Each pixel adds up what the windows that hold it pass back.
 template <class T>
-struct PoolSlope : Pooler {
+struct PoolBackward : PoolParams {
   const T *dy, *image, *pooled;
   const index_t* winners;
   T* dx;
@@ -136,7 +136,7 @@ struct PoolSlope : Pooler {
     for (index_t k = 0; k <= at.count; ++k) sums[k] = 0;
     for (index_t z = zs.first; z < zs.last; ++z) {
       for (index_t y = ys.first; y < ys.last; ++y) {
-        const index_t row = ((at.n * deep.places + z) * down.places + y) * across.places;
+        const index_t row = ((at.n * deep.positions + z) * down.positions + y) * across.positions;
         for (index_t x = xs.first; x < xs.last; ++x) {
           const auto term = cast<double>(dy[row + x]);
           if (winners) {
@@ -157,23 +157,23 @@ struct PoolSlope : Pooler {
   }
 };
 
-struct PoolImages : Pooler {
+struct PoolImages : PoolParams {
   static void declare(Schema<PoolImages>& op) {
     op.name("_Pooling").keeps_output().input("data", "").kept();
   }
   Spec infer(const Spec& data) const {
-    return {data.shape.slice(0, 2) + windows.own(&Sliding::places), data.dtype};
+    return {data.shape.slice(0, 2) + windows.own(&WindowAxis::positions), data.dtype};
   }
 
   template <class T>
   void run(Device& device, index_t planes, const T* image, T* out, index_t* winners) const {
-    for_each_strip<T>(device, Shape{planes} + windows.all(&Sliding::places), windows.taps(),
+    for_each_strip<T>(device, Shape{planes} + windows.all(&WindowAxis::positions), windows.taps(),
                       PoolWindows<T>{*this, image, out, winners});
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     const index_t planes = data.shape().slice(0, 2).size();
-    if (windows.own(&Sliding::taps) == data.shape().slice(2) && windows.places() == 1 &&
-        windows.all(&Sliding::offset) == Shape{0, 0, 0} && power == 1) {
+    if (windows.own(&WindowAxis::taps) == data.shape().slice(2) && windows.positions() == 1 &&
+        windows.all(&WindowAxis::offset) == Shape{0, 0, 0} && power == 1) {
       // Reductions are vectorised, and share a large window among the threads.
       const Array lines = data.reshaped({planes, windows.size()});
       if (kind == Pool::max) return max_into(out.flat(), lines, 1);
@@ -190,19 +190,19 @@ struct PoolImages : Pooler {
     const Array dx = blank_like(b.dy, b.spec(0).shape);
     const Array image = kind == Pool::max || power > 1 ? b.input(0) : dx,
                 pooled = power > 1 ? b.output() : b.dy;
-    const index_t size = windows.size(), places = windows.places();
-    in_batches(dx.shape().slice(0, 2).size(), places, [&](index_t first, index_t last) {
-      const Array winners = Array::uninitialized({kind == Pool::max ? last - first : 0, places},
+    const index_t size = windows.size(), positions = windows.positions();
+    in_batches(dx.shape().slice(0, 2).size(), positions, [&](index_t first, index_t last) {
+      const Array winners = Array::uninitialized({kind == Pool::max ? last - first : 0, positions},
                                                  DType::int64, dx.context());
       index_t* won = kind == Pool::max ? winners.writable<index_t>() : nullptr;
       with_type_among<Types::floats>(dx.dtype(), [&]<class T>() {
         const T* own = image.data<T>() + first * size;
         if (won) run<T>(device, last - first, own, nullptr, won);
-        const PoolSlope<T> slope{*this, b.dy.data<T>() + first * places,
-                                 own,   pooled.data<T>() + first * places,
-                                 won,   dx.writable<T>() + first * size};
-        for_each_strip<T>(device, Shape{last - first} + windows.all(&Sliding::size),
-                          min(windows.taps(), places), slope);
+        const PoolBackward<T> backward{*this, b.dy.data<T>() + first * positions,
+                                       own,   pooled.data<T>() + first * positions,
+                                       won,   dx.writable<T>() + first * size};
+        for_each_strip<T>(device, Shape{last - first} + windows.all(&WindowAxis::size),
+                          min(windows.taps(), positions), backward);
       });
     });
     return {dx};
@@ -219,31 +219,35 @@ struct PoolingLayer : WindowParams {
 
   static void declare(Schema<PoolingLayer>& op) {
     op.name("Pooling").composite().doc(
-        "One number for each window of each channel. The gradient of 'max' goes to the first of "
-        "equal values.");
-    declare_kernel(op.input("data", "The images, of a float dtype."));
+        "Max, average, sum or Lp pooling over sliding windows, in 1 to 3 dimensions. The gradient "
+        "of 'max' goes to the first of equal values.");
+    declare_kernel(
+        op.input("data", "The input images, of a float dtype, with axes as `layout` says."));
     op.param("pool_type", &PoolingLayer::pool_type,
-             "Which number. 'lp' is the p-th root of the sum of p-th powers.",
+             "The reduction over each window. 'lp' is the p-th root of the sum of p-th powers.",
              {"max", "avg", "sum", "lp"});
-    op.param("global_pool", &PoolingLayer::global_pool, "Take the whole image as the window.");
-    op.param("cudnn_off", &PoolingLayer::cudnn_off, "Has no effect.");
+    op.param("global_pool", &PoolingLayer::global_pool,
+             "Pool over the whole image, ignoring `kernel`.");
+    op.param("cudnn_off", &PoolingLayer::cudnn_off,
+             "Ignored; accepted for compatibility with MXNet.");
     op.param("pooling_convention", &PoolingLayer::pooling_convention,
-             "'full' keeps a last window that overhangs. 'same' has one for each stride that "
-             "begins in the image.",
+             "How the output size rounds: 'valid' drops a last window that overhangs, 'full' keeps "
+             "it, and 'same' has a window for each stride that begins in the image.",
              {"valid", "full", "same"});
     declare_steps(op, false);
-    op.param("p_value", &PoolingLayer::p_value, "For 'lp': 1, 2 or 3.");
-    declare_layout(op.param("count_include_pad", &PoolingLayer::count_include_pad,
-                            "Whether 'avg' counts the border; by default it does."));
+    op.param("p_value", &PoolingLayer::p_value, "The exponent p of 'lp' pooling: 1, 2 or 3.");
+    declare_layout(
+        op.param("count_include_pad", &PoolingLayer::count_include_pad,
+                 "Whether 'avg' counts the padding in its divisor; by default it does."));
   }
   Windows windows(const Shape& image) const {
     if (global_pool) return WindowParams{image}.fitted(image);
     Windows result = pooling_convention == Convention::same ? over(image) : fitted(image);
     for (index_t a = 0; a < result.rank && pooling_convention != Convention::valid; ++a) {
-      Sliding& axis = result[a];
-      axis.places = pooling_convention == Convention::same
-                        ? ceil_div(axis.padded_size(), axis.step)
-                        : ceil_div(axis.padded_size() - axis.taps, axis.step) + 1;
+      WindowAxis& axis = result[a];
+      axis.positions = pooling_convention == Convention::same
+                           ? ceil_div(axis.padded_size(), axis.step)
+                           : ceil_div(axis.padded_size() - axis.taps, axis.step) + 1;
     }
     return result;
   }
@@ -255,7 +259,7 @@ struct PoolingLayer : WindowParams {
       fail(ErrorKind::value, "pool_type='lp' needs a `p_value` of 1, 2 or 3");
     const bool last = has_channels_last(layout);
     const Shape images = last ? with_axis_moved(data.shape, -1, 1) : data.shape;
-    const Shape pooled = images.slice(0, 2) + windows(images.slice(2)).own(&Sliding::places);
+    const Shape pooled = images.slice(0, 2) + windows(images.slice(2)).own(&WindowAxis::positions);
     return {last ? with_axis_moved(pooled, 1, -1) : pooled, data.dtype};
   }
   Array compute(Device&, Arrays in, const Array& out) const {

@@ -61,7 +61,7 @@ struct Gru {
 };
 
 template <class T, bool kLstm>
-struct Advance {
+struct CellForward {
   Cell<T> c;
   T *state, *cell;
 
@@ -79,7 +79,7 @@ struct Advance {
 };
 
 template <class T, bool kLstm>
-struct Retreat {
+struct CellBackward {
   Cell<T> c;
   const T *dstate, *dcell;
   T *dinput, *dfrom_state, *dbefore;
@@ -129,9 +129,9 @@ struct GatedStep {
     ArrayList results{blank_like(in[3], shape)};
     if (kLstm) results.push_back(blank_like(in[3], shape));
     with_real(in[0].dtype(), [&]<class T>() {
-      for_each_in_rows(
-          device, shape[0], shape[1],
-          Advance<T, kLstm>{cell<T>(in), results[0].writable<T>(), results.back().writable<T>()});
+      for_each_in_rows(device, shape[0], shape[1],
+                       CellForward<T, kLstm>{cell<T>(in), results[0].writable<T>(),
+                                             results.back().writable<T>()});
     });
     return results;
   }
@@ -141,12 +141,12 @@ struct GatedStep {
                 dbefore = blank_like(in[3], in[3].shape());
     const Array dfrom_state = kLstm ? dinput : blank_like(dinput, dinput.shape());
     with_real(in[0].dtype(), [&]<class T>() {
-      const Retreat<T, kLstm> job{cell<T>(in),
-                                  b.dy.data<T>(),
-                                  b.dys.back().data<T>(),
-                                  dinput.writable<T>(),
-                                  dfrom_state.writable<T>(),
-                                  dbefore.writable<T>()};
+      const CellBackward<T, kLstm> job{cell<T>(in),
+                                       b.dy.data<T>(),
+                                       b.dys.back().data<T>(),
+                                       dinput.writable<T>(),
+                                       dfrom_state.writable<T>(),
+                                       dbefore.writable<T>()};
       for_each_in_rows(device_of(dinput), dbefore.shape()[0], dbefore.shape()[1], job);
     });
     return {dinput, dfrom_state, sum_to(dfrom_state, in[2].shape()), dbefore};
@@ -184,25 +184,29 @@ struct Rnn {
         "state, and for any projection. "
         "Then come each one's two biases. An LSTM's gates are in the order input, forget, cell, "
         "output, and a GRU's reset, update, new.");
-    op.input("data", "The inputs, as (steps, samples, size).")
+    op.input("data", "The input sequences, of shape (steps, batch, features).")
         .input("parameters", "All weights and biases, as one vector.");
-    op.input("state", "The first states, as (layers * directions, samples, size).");
-    op.input("state_cell", "For 'lstm', the first cells.").optional();
-    op.input("sequence_length", "Each sample's number of steps. Later ones give zeros.").optional();
-    op.param("state_size", &Rnn::state_size, "The size of a state.").required();
+    op.input("state", "The initial hidden states, of shape (layers * directions, batch, size).");
+    op.input("state_cell", "The initial cell states, for mode='lstm'.").optional();
+    op.input("sequence_length", "The length of each sequence. Outputs past its end are zeros.")
+        .optional();
+    op.param("state_size", &Rnn::state_size, "The number of hidden units.").required();
     op.param("num_layers", &Rnn::num_layers, "The number of layers.").required();
     op.param("bidirectional", &Rnn::bidirectional,
-             "Also run each layer backwards, and join the two results.");
+             "Also run each layer backwards in time, and concatenate the two outputs.");
     op.param("mode", &Rnn::mode, "The kind of cell.", {"rnn_relu", "rnn_tanh", "lstm", "gru"})
         .required();
-    op.param("p", &Rnn::p, "The dropout between layers, in training mode.");
+    op.param("p", &Rnn::p, "The dropout probability between layers, in training mode.");
     op.param("state_outputs", &Rnn::state_outputs,
-             "Also give the last states, and an LSTM's last cells.");
+             "Also return the final hidden states, and an LSTM's final cell states.");
     op.param("projection_size", &Rnn::projection_size,
              "The size to which an LSTM's state is projected at each step.");
-    op.param("lstm_state_clip_min", &Rnn::lstm_state_clip_min, "The least value of a cell.");
-    op.param("lstm_state_clip_max", &Rnn::lstm_state_clip_max, "The greatest.");
-    op.param("lstm_state_clip_nan", &Rnn::lstm_state_clip_nan, "Clip NaN too, to the least value.");
+    op.param("lstm_state_clip_min", &Rnn::lstm_state_clip_min,
+             "The lower bound to which an LSTM's cell state is clipped.");
+    op.param("lstm_state_clip_max", &Rnn::lstm_state_clip_max,
+             "The upper bound to which an LSTM's cell state is clipped.");
+    op.param("lstm_state_clip_nan", &Rnn::lstm_state_clip_nan,
+             "Replace NaN in the cell state with `lstm_state_clip_min`.");
     op.param("use_sequence_length", &Rnn::use_sequence_length,
              "Whether `sequence_length` is given.");
   }
@@ -233,7 +237,7 @@ struct Rnn {
     require_at_least(1, output_size(), "projection_size");
     if (!(p >= 0 && p <= 1)) fail(ErrorKind::value, "`p` must be from 0 to 1, not ", p);
     if (!is_lstm() && (projection_size || lstm_state_clip_min || lstm_state_clip_max)) {
-      fail(ErrorKind::value, "only mode='lstm' has a projection and clipping");
+      fail(ErrorKind::value, "`projection_size` and the clipping of cell states need mode='lstm'");
     }
     const Shape& shape = in[0].shape;
     const index_t cells = checked_mul(num_layers, directions());
@@ -288,7 +292,7 @@ struct Rnn {
       results[t] = next[0];
       if (lengths) {
         const Array goes_on =
-            call("broadcast_greater", {lengths, beside(lengths, t, Promotion::comparison)});
+            call("broadcast_greater", {lengths, scalar_operand(lengths, t, Promotion::comparison)});
         results[t] = call("where", {goes_on, next[0], zeros_like(next[0], next[0].shape())});
         for (std::size_t k = 0; k < next.size(); ++k)
           next[k] = call("where", {goes_on, next[k], states[k]});

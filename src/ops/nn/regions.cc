@@ -51,7 +51,7 @@ struct PoolBin {
   index_t* winners;  // If not null, it gets each maximum's position.
   index_t samples, channels;
 
-  WIDEND_INLINE void operator()(const Place& at) const {
+  WIDEND_INLINE void operator()(const Position& at) const {
     using Real = Compute<T>;
     const index_t sample = bins.regions.id(5 * at.n);
     const Range* own = bins.ranges + at.n * (bins.rows + bins.columns);
@@ -113,14 +113,14 @@ struct PoolRegions : Binning {
                            winners ? winners.writable<index_t>() : nullptr,
                            shape[0],
                            shape[1]};
-      for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
-                     job);
+      for_each_position(device_of(out), out.shape(),
+                        16 + shape.slice(2).size() / pooled_size.size(), job);
     });
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     if (shape.size() == 0 || b.dy.size() == 0) return {};
-    // An empty bin's place clips to 0, where it adds a zero.
+    // An empty bin's offset clips to 0, where it adds a zero.
     const Array terms = call("where", {winners - kNoRow, b.dy, zeros_like(b.dy, b.dy.shape())});
     const Shape flat{shape.size(), 1};
     return {view_gradient(shape, 0, flat,
@@ -132,17 +132,15 @@ struct RoiPooling : Binning {
   static void declare(Schema<RoiPooling>& op) {
     op.name("ROIPooling")
         .composite()
-        .doc(
-            "Cuts each region of an image into bins, and gives the largest value of each. An empty "
-            "bin gives 0.");
-    op.input("data", "The images, as (samples, channels, height, width).");
+        .doc("Max-pools each region of interest into a fixed grid of bins. An empty bin gives 0.");
+    op.input("data", "The input images, of shape (batch, channels, height, width).");
     op.input("rois",
-             "A row for each region: its sample, left, top, right and bottom. A negative sample "
-             "marks padding, and gives zeros.");
-    op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
+             "The regions, each a row of (batch index, left, top, right, bottom). A negative batch "
+             "index marks padding, and gives zeros.");
+    op.param("pooled_size", &RoiPooling::pooled_size, "The output's height and width, in bins.")
         .required();
     op.param("spatial_scale", &RoiPooling::spatial_scale,
-             "What turns a region's coordinates into pixels.")
+             "The factor that converts the regions' coordinates into pixels of `data`.")
         .required();
   }
   Spec infer(const Spec& data, const Spec& rois) const {

@@ -34,13 +34,15 @@ struct Sequences {
   static Schema<Op>& describe(Schema<Op>& op, const char* doc) {
     op.doc(doc).linear().input("data",
                                "The sequences, with steps and samples along the first two axes.");
-    op.input("sequence_length", "Each sample's number of steps; by default all.").kept().optional();
+    op.input("sequence_length", "The length of each sequence; by default all have full length.")
+        .kept()
+        .optional();
     return op.param("use_sequence_length", &Sequences::use_sequence_length,
                     "Whether `sequence_length` is given.");
   }
   template <class Op>
   static void declare_axis(Schema<Op>& op) {
-    op.param("axis", &Sequences::axis, "The axis of the steps: 0 or 1.");
+    op.param("axis", &Sequences::axis, "The time axis: 0 or 1.");
   }
   void check(Specs in, index_t shortest) const {
     require_rank(in[0], "data", 2);
@@ -131,8 +133,9 @@ struct SequenceMask : Sequences {
 
   static void declare(Schema<SequenceMask>& op) {
     describe(op.name("SequenceMask"),
-             "A copy with one value in the steps past each sequence's end.");
-    declare_axis(op.param("value", &SequenceMask::value, "That value."));
+             "A copy in which the steps past each sequence's end are set to `value`.");
+    declare_axis(
+        op.param("value", &SequenceMask::value, "The value written past each sequence's end."));
   }
   Spec infer(Specs in) const {
     check(in, 0);

@@ -40,7 +40,7 @@ struct SoftmaxLine {
 
 // A share of 0, as beyond a line's length, passes nothing back, not even from an infinite dy.
 template <bool kLog>
-struct SoftmaxSlope {
+struct SoftmaxBackward {
   double factor;
 
   WIDEND_FOR_ANY_LINE
@@ -75,19 +75,20 @@ struct Softmax {
 
   static void declare(Schema<Softmax>& op) {
     constexpr const char* kNames[] = {"softmax", "softmin", "log_softmax"};
-    constexpr const char* kDocs[] = {"exp(x), divided by its sum along an axis.",
+    constexpr const char* kDocs[] = {"The softmax: exp(x), divided by its sum along an axis.",
                                      "The softmax of -x.",
                                      "The logarithm of softmax, precise where that is tiny."};
     op.name(kNames[kKind]).doc(kDocs[kKind]).method().keeps_output().composed_gradient();
-    op.input("data", "The scores, of a float dtype.");
+    op.input("data", "The logits, of a float dtype.");
     if (kKind == kSoftmax) {
       op.input("length",
-               "How many scores of each line count, in the shape of `data` without `axis`. The "
-               "others give 0.")
+               "The number of valid elements along `axis`, in the shape of `data` without that "
+               "axis. The rest give 0.")
           .optional();
     }
-    op.param("axis", &Softmax::axis, "The axis along which the scores compete.");
-    op.param("temperature", &Softmax::temperature, "What to divide the scores by first.");
+    op.param("axis", &Softmax::axis, "The axis along which the probabilities sum to 1.");
+    op.param("temperature", &Softmax::temperature,
+             "The temperature, by which the logits are divided first.");
     op.param("dtype", &Softmax::dtype, "The result's dtype; by default the input's.");
     op.param("use_length", &Softmax::use_length,
              "Whether `length` is given. Only `softmax` takes it.");
@@ -126,7 +127,8 @@ struct Softmax {
     if (y.size() == 0) return {};
     if (!is_recording()) {
       const Array dx = Array::uninitialized(y.shape(), b.spec(0).dtype, y.context());
-      map_plain_lines(SoftmaxSlope<kLog>{factor()}, Lines::along(y.shape(), axis), dx, {b.dy, y});
+      map_plain_lines(SoftmaxBackward<kLog>{factor()}, Lines::along(y.shape(), axis), dx,
+                      {b.dy, y});
       return {dx};
     }
     Shape sums = y.shape();
@@ -143,9 +145,9 @@ struct SoftmaxActivation {
 
   static void declare(Schema<SoftmaxActivation>& op) {
     op.name("SoftmaxActivation").composite().doc("An older form of `softmax`.");
-    op.input("data", "The scores, with samples along the first axis.");
+    op.input("data", "The class scores (logits), with the batch along the first axis.");
     op.param("mode", &SoftmaxActivation::mode,
-             "Whether the scores compete along the last axis, or along axis 1.",
+             "Normalise along the last axis ('instance'), or along axis 1 ('channel').",
              {"instance", "channel"});
   }
   Spec infer(const Spec& data) const {

@@ -68,7 +68,7 @@ struct SamplePoint : Sampler {
   }
 };
 
-struct GridSlope : Sampler {
+struct GridBackward : Sampler {
   Reader dy;
   Writer dgrid;
 
@@ -148,12 +148,13 @@ struct BilinearSampler {
   static void declare(Schema<BilinearSampler>& op) {
     op.name("BilinearSampler")
         .doc("Interpolates images at the points of a grid. Pixels outside them are 0.");
-    op.input("data", "The images, as (samples, channels, height, width).").kept();
+    op.input("data", "The input images, of shape (batch, channels, height, width).").kept();
     op.input("grid",
              "The points, as (samples, 2, height, width): x and then y, each from -1 at the first "
              "pixel to 1 at the last.")
         .kept();
-    op.param("cudnn_off", &BilinearSampler::cudnn_off, "Has no effect.");
+    op.param("cudnn_off", &BilinearSampler::cudnn_off,
+             "Ignored; accepted for compatibility with MXNet.");
   }
   Spec infer(const Spec& data, const Spec& grid) const {
     require_dtype(Types::floats, data.dtype, "data");
@@ -198,7 +199,8 @@ struct BilinearSampler {
     const Array dx = blank_like(dy, shape);
     const index_t size = s.height * s.width;
     in_batches(shape[0], 4 * size * s.channels, [&](index_t origin, index_t end) {
-      const Array sums = zeroed({end - origin, size, s.channels}, DType::float64, dy.context());
+      const Array sums =
+          eager_zeros({end - origin, size, s.channels}, DType::float64, dy.context());
       add_to_corners(sums, s, dy, origin);
       device_of(dy).convert(dx.rows(origin, end), move_axis(astype(sums, dx.dtype()), 2, 1));
     });
@@ -209,8 +211,8 @@ struct BilinearSampler {
     const Sampler s = sampler(data, grid);
     const Array dgrid = b.wants(1) ? blank_like(grid, grid.shape()) : Array();
     if (dgrid)
-      for_each_scalar(device_of(grid), grid.size() / 2, GridSlope{s, Reader(b.dy), Writer(dgrid)},
-                      64 * (s.channels + 1));
+      for_each_scalar(device_of(grid), grid.size() / 2,
+                      GridBackward{s, Reader(b.dy), Writer(dgrid)}, 64 * (s.channels + 1));
     return {b.wants(0) ? image_gradient(s, b.dy, data.shape()) : Array(), dgrid};
   }
 };
@@ -220,11 +222,16 @@ struct GridGenerator {
   Shape target_shape{0, 0};
 
   static void declare(Schema<GridGenerator>& op) {
-    op.name("GridGenerator").composite().doc("A grid for `BilinearSampler`.");
+    op.name("GridGenerator")
+        .composite()
+        .doc(
+            "Generates a sampling grid for `BilinearSampler`, from affine matrices or an optical "
+            "flow.");
     op.input("data",
              "For 'affine', each sample's 2 x 3 matrix as a row of 6. For 'warp', each pixel's "
              "move in pixels, as (samples, 2, height, width).");
-    op.param("transform_type", &GridGenerator::transform_type, "What `data` holds.",
+    op.param("transform_type", &GridGenerator::transform_type,
+             "Whether `data` holds affine matrices, or a flow field to warp by.",
              {"affine", "warp"})
         .required();
     op.param("target_shape", &GridGenerator::target_shape,
@@ -276,14 +283,17 @@ struct SpatialTransformer : GridGenerator {
     op.name("SpatialTransformer")
         .composite()
         .doc("`BilinearSampler` on the affine grid of `GridGenerator`.");
-    op.input("data", "The images, as (samples, channels, height, width).")
-        .input("loc", "Each sample's 2 x 3 matrix, as a row of 6.");
+    op.input("data", "The input images, of shape (batch, channels, height, width).")
+        .input("loc", "Each sample's 2 x 3 affine matrix, as a row of 6.");
     op.param("target_shape", &SpatialTransformer::target_shape, "The result's height and width.");
-    op.param("transform_type", &SpatialTransformer::transform_type, "The only kind.", {"affine"})
+    op.param("transform_type", &SpatialTransformer::transform_type,
+             "The kind of transform; only 'affine' exists.", {"affine"})
         .required();
-    op.param("sampler_type", &SpatialTransformer::sampler_type, "The only kind.", {"bilinear"})
+    op.param("sampler_type", &SpatialTransformer::sampler_type,
+             "The kind of interpolation; only 'bilinear' exists.", {"bilinear"})
         .required();
-    op.param("cudnn_off", &SpatialTransformer::cudnn_off, "Has no effect.");
+    op.param("cudnn_off", &SpatialTransformer::cudnn_off,
+             "Ignored; accepted for compatibility with MXNet.");
   }
   Spec infer(Specs in) const {
     require_rank(in[0], "data", 4, 4);

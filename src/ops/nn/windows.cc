@@ -37,14 +37,15 @@ Windows WindowParams::over(const Shape& image) const {
 Windows WindowParams::fitted(const Shape& image) const {
   Windows windows = over(image);
   for (index_t axis = 0; axis < windows.rank; ++axis) {
-    Sliding& own = windows[axis];
+    WindowAxis& own = windows[axis];
     if (own.span() > own.padded_size()) {
-      fail(ErrorKind::value, "a window spans ", own.span(), ", but the padded image has only ",
-           own.padded_size(), " along its axis ", axis);
+      fail(ErrorKind::value, "the dilated kernel spans ", own.span(),
+           ", but the padded image has only ", own.padded_size(), " elements along spatial axis ",
+           axis);
     }
-    own.places = (own.padded_size() - own.span()) / own.step + 1;
+    own.positions = (own.padded_size() - own.span()) / own.step + 1;
   }
-  windows.own(&Sliding::places).size();
+  windows.own(&WindowAxis::positions).size();
   return windows;
 }
 

@@ -6,13 +6,13 @@
 
 namespace widend {
 
-// Along one axis, tap t of the window at place p is at p * step + offset + t * tap_step. That may
-// be outside the image's `size`.
-struct Sliding {
-  index_t size = 1, places = 1, taps = 1, step = 1, offset = 0, tap_step = 1;
+// Along one axis, tap t of the window at position p is at p * step + offset + t * tap_step. That
+// may be outside the image's `size`.
+struct WindowAxis {
+  index_t size = 1, positions = 1, taps = 1, step = 1, offset = 0, tap_step = 1;
 
-  WIDEND_INLINE index_t at(index_t place, index_t tap) const {
-    return place * step + offset + tap * tap_step;
+  WIDEND_INLINE index_t at(index_t position, index_t tap) const {
+    return position * step + offset + tap * tap_step;
   }
   WIDEND_INLINE bool holds(index_t position) const { return position >= 0 && position < size; }
 
@@ -23,19 +23,21 @@ struct Sliding {
 
 // Depth, height and width. An image with fewer axes has the last of them.
 struct Windows {
-  Sliding axes[3];
+  WindowAxis axes[3];
   index_t rank = 0;
 
-  Sliding& operator[](index_t axis) { return axes[3 - rank + axis]; }
+  WindowAxis& operator[](index_t axis) { return axes[3 - rank + axis]; }
 
   WIDEND_INLINE index_t size() const { return axes[0].size * axes[1].size * axes[2].size; }
-  WIDEND_INLINE index_t places() const { return axes[0].places * axes[1].places * axes[2].places; }
+  WIDEND_INLINE index_t positions() const {
+    return axes[0].positions * axes[1].positions * axes[2].positions;
+  }
   WIDEND_INLINE index_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
 
-  Shape all(index_t Sliding::* member) const {
+  Shape all(index_t WindowAxis::* member) const {
     return {axes[0].*member, axes[1].*member, axes[2].*member};
   }
-  Shape own(index_t Sliding::* member) const { return all(member).slice(3 - rank); }
+  Shape own(index_t WindowAxis::* member) const { return all(member).slice(3 - rank); }
 };
 
 // The parameters that describe windows.
@@ -45,23 +47,26 @@ struct WindowParams {
   template <class Op>
   static Schema<Op>& declare_kernel(Schema<Op>& op) {
     return op.param("kernel", &WindowParams::kernel,
-                    "The window's extent along each of the image's 1 to 3 axes.");
+                    "The kernel size along each of the 1 to 3 spatial axes.");
   }
   template <class Op>
   static void declare_steps(Schema<Op>& op, bool dilates = true) {
-    op.param("stride", &WindowParams::stride, "How far the window moves; by default 1.");
+    op.param("stride", &WindowParams::stride, "The stride along each spatial axis; by default 1.");
     if (dilates)
-      op.param("dilate", &WindowParams::dilate, "How far apart its taps are; by default 1.");
-    op.param("pad", &WindowParams::pad, "The border around the image; by default none.");
+      op.param("dilate", &WindowParams::dilate,
+               "The dilation along each spatial axis: the spacing of the kernel's elements; by "
+               "default 1.");
+    op.param("pad", &WindowParams::pad,
+             "The padding on both sides of each spatial axis; by default none.");
   }
 
   // One of a parameter's entries.
   index_t entry(const Shape& list, const char* name, index_t axis, index_t least) const;
 
-  // With no places counted yet.
+  // With no positions counted yet.
   Windows over(const Shape& image) const;
 
-  // With as many places as fit.
+  // With as many positions as fit.
   Windows fitted(const Shape& image) const;
 };
 
@@ -70,7 +75,8 @@ enum class ImageLayout { ncw, nchw, ncdhw, nwc, nhwc, ndhwc };
 
 template <class Op>
 void declare_layout(Schema<Op>& op) {
-  op.param("layout", &Op::layout, "The order of the axes; by default samples, channels, image.",
+  op.param("layout", &Op::layout,
+           "The order of the axes; by default batch, channels, then the spatial axes.",
            {"NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"});
 }
 

@@ -14,9 +14,11 @@ struct Adagrad : RuleBase {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_update(op.name("sparse.adagrad_update").info,
-                    "history += g^2; w -= lr * (g / sqrt(history + epsilon) + wd * w).",
+                    "Adagrad: history += g^2; w -= lr * (g / sqrt(history + epsilon) + wd * w).",
                     {{"history", "The sum of squared gradients."}});
-    declare_rate(op).param("epsilon", &Adagrad::epsilon, "What is added under the root.");
+    declare_rate(op).param(
+        "epsilon", &Adagrad::epsilon,
+        "A small constant added under the square root, for numerical stability.");
     declare_scaling(declare_decay(op));
   }
   // Without decay, a row that has no gradient stays as it is anyway.
@@ -37,12 +39,13 @@ struct Adadelta : RuleBase {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_update(
-        op.name("_adadelta_update").info, "AdaDelta (Zeiler, 2012).",
-        {{"squares", "The running mean of g^2."}, {"steps", "That of the squared steps."}});
-    op.param("rho", &Adadelta::rho, "How much of them each step keeps.");
-    declare_scaling(
-        declare_decay(op.param("epsilon", &Adadelta::epsilon, "What is added under the roots.")));
+    describe_update(op.name("_adadelta_update").info, "AdaDelta (Zeiler, 2012).",
+                    {{"squares", "The running mean of the squared gradient."},
+                     {"steps", "The running mean of the squared updates."}});
+    op.param("rho", &Adadelta::rho, "The decay rate of both running means.");
+    declare_scaling(declare_decay(
+        op.param("epsilon", &Adadelta::epsilon,
+                 "A small constant added under both square roots, for numerical stability.")));
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* means) const {
@@ -62,22 +65,24 @@ struct RmsProp : RuleBase {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    const InputInfo squares{"n", "The running mean of G^2."};
+    const InputInfo squares{"n", "The running mean of the squared gradient."};
     if (kCentered) {
-      describe_update(op.name("rmspropalex_update").info,
-                      "delta = gamma2 * delta - lr * G / sqrt(n - g^2 + epsilon); w += delta.",
-                      {squares, {"g", "The running mean of G."}, {"delta", "The momentum."}});
+      describe_update(
+          op.name("rmspropalex_update").info,
+          "Centred RMSProp: delta = gamma2 * delta - lr * G / sqrt(n - g^2 + epsilon); w += delta.",
+          {squares, {"g", "The running mean of the gradient."}, {"delta", "The momentum buffer."}});
     } else {
-      describe_update(op.name("rmsprop_update").info, "w -= lr * G / sqrt(n + epsilon).",
+      describe_update(op.name("rmsprop_update").info, "RMSProp: w -= lr * G / sqrt(n + epsilon).",
                       {squares});
     }
-    declare_rate(op).param("gamma1", &RmsProp::gamma1,
-                           "How much of a running mean each step keeps.");
-    if (kCentered) op.param("gamma2", &RmsProp::gamma2, "How much of the momentum it keeps.");
-    declare_scaling(
-        declare_decay(op.param("epsilon", &RmsProp::epsilon, "What is added under the root.")));
-    op.param("clip_weights", &RmsProp::clip_weights,
-             "The largest size of a new weight; negative for no limit.");
+    declare_rate(op).param("gamma1", &RmsProp::gamma1, "The decay rate of the running means.");
+    if (kCentered) op.param("gamma2", &RmsProp::gamma2, "The momentum: the decay rate of `delta`.");
+    declare_scaling(declare_decay(
+        op.param("epsilon", &RmsProp::epsilon,
+                 "A small constant added under the square root, for numerical stability.")));
+    op.param(
+        "clip_weights", &RmsProp::clip_weights,
+        "Clip the new weights to [-clip_weights, clip_weights]; a negative value turns that off.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* states) const {
@@ -111,7 +116,9 @@ struct Ftrl : RuleBase {
         "gradient yet keeps its value. It is always lazy on a row_sparse weight.",
         {{"z", "The sum of adjusted gradients."}, {"n", "The sum of squared gradients."}});
     declare_rate(op).param("lamda1", &Ftrl::lamda1, "The strength of the L1 penalty.");
-    declare_scaling(declare_decay(op.param("beta", &Ftrl::beta, "What is added to the root.")));
+    declare_scaling(declare_decay(
+        op.param("beta", &Ftrl::beta,
+                 "The smoothing term added to sqrt(n) in the per-element learning rate.")));
   }
   bool is_lazy(const Spec& weight) const { return lazy_update || !weight.is_dense(); }
 

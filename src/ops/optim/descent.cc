@@ -12,7 +12,8 @@ struct Sgd : RuleBase {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_update(op.name("sgd_update").also_in_sparse().info, "w -= lr * (g + wd * w).", {});
+    describe_update(op.name("sgd_update").also_in_sparse().info,
+                    "Stochastic gradient descent: w -= lr * (g + wd * w).", {});
     declare_decay(declare_rate(op));
     declare_scaling(op);
   }
@@ -32,11 +33,11 @@ struct WithMomentum : RuleBase {
 
   template <class Op>
   static Schema<Op>& declare_momentum(Schema<Op>& op) {
-    return op.param("momentum", &WithMomentum::momentum, "How much of `mom` each step keeps.");
+    return op.param("momentum", &WithMomentum::momentum, "The momentum: the decay rate of `mom`.");
   }
   template <class Op>
   static void describe_as(Schema<Op>& op, const char* formula) {
-    describe_update(op.info, formula, {{"mom", "The momentum."}});
+    describe_update(op.info, formula, {{"mom", "The momentum buffer."}});
     declare_decay(declare_momentum(declare_rate(op)));
     declare_scaling(op);
   }
@@ -50,7 +51,8 @@ struct SgdMomentum : WithMomentum {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_as(op.name("sgd_mom_update").also_in_sparse(),
-                "mom = momentum * mom - lr * (g + wd * w); w += mom.");
+                "Stochastic gradient descent with momentum: mom = momentum * mom - lr * (g + wd * "
+                "w); w += mom.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* mom) const {
@@ -63,7 +65,8 @@ struct Nesterov : WithMomentum {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_as(op.name("nag_mom_update"),
-                "With s = lr * (g + wd * w): mom = momentum * mom - s; w += momentum * mom - s.");
+                "Nesterov momentum. With s = lr * (g + wd * w): mom = momentum * mom - s; w += "
+                "momentum * mom - s.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* mom) const {
@@ -84,7 +87,9 @@ struct SignSgd : RuleBase {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_update(op.name("signsgd_update").info,
-                    "w -= lr * (sign(grad) + wd * w), which does not use g.", {});
+                    "Descent by the gradient's sign: w -= lr * (sign(grad) + wd * w). Scaling and "
+                    "clipping have no effect.",
+                    {});
     declare_decay(declare_rate(op));
     declare_scaling(op);
   }
@@ -99,10 +104,11 @@ struct Signum : WithMomentum {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_as(
-        op.name("signum_update"),
-        "mom = momentum * mom - (1 - momentum) * (g + wd * w); w += lr * (sign(mom) - wd_lh * w).");
-    op.param("wd_lh", &Signum::wd_lh, "A decay that does not pass through the momentum.");
+    describe_as(op.name("signum_update"),
+                "Signum: mom = momentum * mom - (1 - momentum) * (g + wd * w); w += lr * "
+                "(sign(mom) - wd_lh * w).");
+    op.param("wd_lh", &Signum::wd_lh,
+             "Decoupled weight decay, which does not pass through the momentum.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* mom) const {
@@ -153,11 +159,11 @@ struct UpdateMany : Rule {
     op.variadic().sparse();
     if constexpr (!kPreloaded) {
       op.param("lrs", &UpdateMany::lrs, "Each weight's learning rate.").required();
-      op.param("wds", &UpdateMany::wds, "Each weight's decay.").required();
+      op.param("wds", &UpdateMany::wds, "The weight decay of each weight.").required();
     }
     if constexpr (Rule::kStates > 0) Rule::declare_momentum(op);
     Rule::declare_scaling(op);
-    op.param("num_weights", &UpdateMany::num_weights, "How many weights there are.");
+    op.param("num_weights", &UpdateMany::num_weights, "The number of weights to update.");
     Rule::declare_lazy(op).keyword_only();
   }
   SpecList infer(Specs in) const {

@@ -10,7 +10,7 @@
 namespace widend {
 namespace {
 
-struct Descend : RuleBase {
+struct ApplyStep : RuleBase {
   static constexpr index_t kStates = 0;
 
   template <class T>
@@ -20,24 +20,25 @@ struct Descend : RuleBase {
 };
 
 template <bool kMaster>
-struct LambStep : Descend {
+struct LambStep : ApplyStep {
   double lower_bound = -1, upper_bound = -1;
 
   static void declare(Schema<LambStep>& op) {
     op.name("lamb_update_phase2")
         .doc(
-            "w -= lr * r1 / r2 * g, with a ratio of 1 if either norm is 0. The weight changes only "
-            "with out=weight.");
+            "LAMB's second phase: w -= lr * r1 / r2 * g, with a trust ratio of 1 if either norm is "
+            "0. The weight changes only with out=weight.");
     op.input("weight", "The weights w.")
         .sparse()
-        .input("g", "The direction, from `lamb_update_phase1`.")
+        .input("g", "The update direction, from `lamb_update_phase1`.")
         .sparse();
     op.input("r1", "The norm of the weights, as one element.")
-        .input("r2", "The norm of the direction.");
+        .input("r2", "The norm of the update direction `g`, as one element.");
     if (kMaster) describe_master(op.info);
     declare_rate(op).param("lower_bound", &LambStep::lower_bound,
-                           "The least that r1 counts as; negative for no limit.");
-    op.param("upper_bound", &LambStep::upper_bound, "The most that it counts as.");
+                           "The lower bound to which `r1` is clipped; negative for no limit.");
+    op.param("upper_bound", &LambStep::upper_bound,
+             "The upper bound to which `r1` is clipped; negative for no limit.");
   }
   Spec infer(Specs in) const {
     if (in[2].size() != 1) require_shape(in[2], "r1", {1});
@@ -49,7 +50,7 @@ struct LambStep : Descend {
     const double r2 = element(in[3], 0).as<double>();
     if (lower_bound >= 0) r1 = std::max(r1, lower_bound);
     if (upper_bound >= 0) r1 = std::min(r1, upper_bound);
-    Descend rule = *this;
+    ApplyStep rule = *this;
     if (r1 != 0 && r2 != 0) rule.lr *= r1 / r2;
     return Update(
                {in[0], in[1], {}, kMaster ? in[4] : Array(), out, true, info_of<LambStep>().inputs})
@@ -57,15 +58,17 @@ struct LambStep : Descend {
   }
 };
 
-struct GroupAdagrad : Descend {
+struct GroupAdagrad : ApplyStep {
   double epsilon = 1e-5;
 
   static void declare(Schema<GroupAdagrad>& op) {
     describe_update(op.name("contrib.group_adagrad_update").info,
-                    "For each row: history += mean(g^2); w -= lr * g / sqrt(history + epsilon).",
-                    {{"history", "The sums, one for each row."}});
+                    "Row-wise Adagrad: history += mean(g^2) over each row; w -= lr * g / "
+                    "sqrt(history + epsilon).",
+                    {{"history", "The accumulated mean squared gradient of each row."}});
     declare_scaling(declare_rate(op));
-    op.param("epsilon", &GroupAdagrad::epsilon, "What is added under the root.");
+    op.param("epsilon", &GroupAdagrad::epsilon,
+             "A small constant added under the square root, for numerical stability.");
   }
   struct Scale {
     RuleBase rule;
@@ -115,8 +118,8 @@ struct GroupAdagrad : Descend {
     };
     const Update of_weight = plan(weight, steps, out), of_history = plan(history, means, history);
     const CriticalSection whole;
-    of_history.run(Descend{{.lr = -1}});
-    return of_weight.run<Descend>(*this);
+    of_history.run(ApplyStep{{.lr = -1}});
+    return of_weight.run<ApplyStep>(*this);
   }
 };
 
@@ -125,8 +128,8 @@ struct OfArrays {
 
   template <class Op>
   static void declare_arrays(Schema<Op>& op) {
-    op.input("data", "The arrays.").variadic().sparse();
-    op.param("num_arrays", &OfArrays::num_arrays, "How many they are.").required();
+    op.input("data", "The input arrays.").variadic().sparse();
+    op.param("num_arrays", &OfArrays::num_arrays, "The number of input arrays.").required();
   }
 };
 
@@ -183,11 +186,15 @@ struct Lars {
             "LARS's learning rates: lr * eta * |w| / (rescale_grad * |grad| + wd * |w| + eps), or "
             "lr if either norm is 0.");
     op.input("lrs", "Each weight's learning rate.")
-        .input("weights_sum_sq", "Each one's sum of squares.");
-    op.input("grads_sum_sq", "That of its gradient.").input("wds", "Its decay.");
+        .input("weights_sum_sq", "The sum of squares of each weight.");
+    op.input("grads_sum_sq", "The sum of squares of each weight's gradient.")
+        .input("wds", "The weight decay of each weight.");
     op.param("eta", &Lars::eta, "The trust coefficient.").required();
-    op.param("eps", &Lars::eps, "What is added to the divisor.").required();
-    op.param("rescale_grad", &Lars::rescale_grad, "A factor for the gradients.");
+    op.param("eps", &Lars::eps,
+             "A small constant added to the denominator, for numerical stability.")
+        .required();
+    op.param("rescale_grad", &Lars::rescale_grad,
+             "The factor by which the gradients are multiplied.");
   }
   Spec infer(Specs in) const {
     require_dtype(Types::floats, in[0].dtype, "lrs");
@@ -226,7 +233,7 @@ std::function<void()> plan_accumulate(const Array& sparse, const Array& term) {
   }
   const auto update = std::make_shared<Update>(
       UpdateCall{sparse, term, {}, {}, sparse, true, info_of<LambStep<false>>().inputs});
-  return [update] { update->run(Descend{{.lr = -1}}); };
+  return [update] { update->run(ApplyStep{{.lr = -1}}); };
 }
 
 }  // namespace widend

@@ -32,7 +32,8 @@ struct SyncMaster : RuleBase {
     op.name("_sync_master");
     op.doc("Gives a master copy the weight's values, where it does not round to them already.");
     op.input("weight", "The 16-bit weight, which must be `out` too.").sparse();
-    op.input("grad", "Its gradient, which names the rows of a lazy update.").sparse();
+    op.input("grad", "The weight's gradient, whose stored rows are those of a lazy update.")
+        .sparse();
     op.input("weight32", "The master copy.").sparse();
     op.param("to_weight", &SyncMaster::to_weight, "Round the master into the weight instead.");
     declare_lazy(op);

@@ -14,22 +14,21 @@ struct TwoMoments : RuleBase {
 
   template <class Op>
   static Schema<Op>& describe_as(Schema<Op>& op, const char* formula) {
-    describe_update(
-        op.info, formula,
-        {{"mean", "The running mean of the gradient."}, {"var", "That of its square."}});
+    describe_update(op.info, formula,
+                    {{"mean", "The running mean of the gradient (the first moment)."},
+                     {"var", "The running mean of the squared gradient (the second moment)."}});
     return op;
   }
   template <class Op>
   static Schema<Op>& declare_betas(Schema<Op>& op) {
-    op.param("beta1", &TwoMoments::beta1,
-             "How much of the gradient's running mean each step keeps.");
-    op.param("beta2", &TwoMoments::beta2, "The same for its square.");
+    op.param("beta1", &TwoMoments::beta1, "The decay rate of the first moment.");
+    op.param("beta2", &TwoMoments::beta2, "The decay rate of the second moment.");
     return op.param("epsilon", &TwoMoments::epsilon,
-                    "What is added to the root, to keep it from 0.");
+                    "A small constant added to the denominator, for numerical stability.");
   }
   template <class Op>
   static Schema<Op>& declare_step(Schema<Op>& op) {
-    return op.param("t", &TwoMoments::t, "The number of this step, from 1.").required();
+    return op.param("t", &TwoMoments::t, "The index of this update, counted from 1.").required();
   }
 
   // How much of a running mean that began at 0 is made of gradients by now.
@@ -55,9 +54,9 @@ struct Adam : TwoMoments {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_as(
-        op.name("adam_update").also_in_sparse(),
-        "mean and var follow G; w -= lr * mean / (sqrt(var) + epsilon). It corrects no bias.");
+    describe_as(op.name("adam_update").also_in_sparse(),
+                "Adam, without bias correction: `mean` and `var` are updated from G; w -= lr * "
+                "mean / (sqrt(var) + epsilon).");
     declare_scaling(declare_decay(declare_betas(declare_rate(op))));
   }
   template <class T>
@@ -74,12 +73,16 @@ struct AdamW : TwoMoments {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_as(op.name("contrib.adamw_update"),
-                "mean and var follow g; w -= eta * (lr * mean / (sqrt(var) + epsilon) + wd * w).");
+                "AdamW: `mean` and `var` are updated from g; w -= eta * (lr * mean / (sqrt(var) + "
+                "epsilon) + wd * w).");
     op.param("rescale_grad", &AdamW::rescale_grad,
-             "A factor for the gradient, which may be an array of one element. If it is 0 or not "
-             "finite, nothing changes.")
+             "The factor by which the gradient is multiplied, which may be an array of one "
+             "element. If it is 0 or not finite, the update is skipped.")
         .required();
-    declare_rate(op).param("eta", &AdamW::eta, "A factor for the whole step.").required();
+    declare_rate(op)
+        .param("eta", &AdamW::eta,
+               "The schedule multiplier, which scales the whole update, weight decay included.")
+        .required();
     declare_clip(declare_decay(declare_betas(op)));
   }
   void prepare() { skips = rescale_grad == 0 || !std::isfinite(rescale_grad); }
@@ -95,8 +98,9 @@ struct AdamW : TwoMoments {
 struct Adamax : TwoMoments {
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_as(op.name("_adamax_update"),
-                "mean follows G; var = max(beta2 * var, |G|); w -= lr * mean / var.");
+    describe_as(
+        op.name("_adamax_update"),
+        "Adamax: `mean` is updated from G; var = max(beta2 * var, |G|); w -= lr * mean / var.");
     declare_scaling(declare_decay(declare_betas(declare_rate(op))));
   }
   template <class T>
@@ -119,9 +123,9 @@ struct Ftml : TwoMoments {
   static void describe(Schema<Op>& op) {
     describe_update(op.name("ftml_update").info,
                     "Follow the moving leader (Zheng and Kwok, 2017), with the gradient G.",
-                    {{"d", "The divisor of the last step."},
-                     {"v", "The running mean of G^2."},
-                     {"z", "The dividend: w = -z / d."}});
+                    {{"d", "The denominator of the previous update, in w = -z / d."},
+                     {"v", "The running mean of the squared gradient."},
+                     {"z", "The numerator of the previous update, in w = -z / d."}});
     declare_scaling(declare_decay(declare_step(declare_betas(declare_rate(op)))), "clip_grad");
   }
   void prepare() {
@@ -151,11 +155,11 @@ struct LambDirection : TwoMoments {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_as(op.name("lamb_update_phase1"),
-                "mean and var follow g. Gives LAMB's direction, mean / (sqrt(var) + epsilon) + wd "
-                "* w, for `lamb_update_phase2`.");
+                "LAMB's first phase: `mean` and `var` are updated from g. It returns the direction "
+                "mean / (sqrt(var) + epsilon) + wd * w, for `lamb_update_phase2`.");
     declare_step(declare_betas(op));
     op.param("bias_correction", &LambDirection::bias_correction,
-             "Allow for the means having begun at 0.");
+             "Correct both moments for their bias towards their initial zeros.");
     declare_scaling(declare_decay(op).required());
   }
   void prepare() {

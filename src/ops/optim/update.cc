@@ -189,7 +189,7 @@ void describe_update(OpInfo& info, const char* formula, std::initializer_list<In
   info.doc += states.size() ? "The states change in place, but the weight only with out=weight."
                             : "The weight changes only with out=weight.";
   info.inputs = {{"weight", "The weights w, dense or row_sparse, of a float dtype."},
-                 {"grad", "Their gradient, dense or row_sparse."}};
+                 {"grad", "The gradient of the weights, dense or row_sparse."}};
   info.inputs.insert(info.inputs.end(), states);
   for (InputInfo& input : info.inputs) input.sparse = true;
 }
@@ -199,7 +199,8 @@ void describe_master(OpInfo& info) {
                  "` for 16-bit weights, computed on a float32 copy, with float32 states.");
   info.names = {"mp_" + info.names[0]};
   info.inputs.push_back({.name = "weight32",
-                         .doc = "That copy. It changes in place when the weight is updated.",
+                         .doc = "The float32 master copy of the weights. It changes in place when "
+                                "the weight is updated.",
                          .sparse = true});
 }
 

@@ -112,18 +112,20 @@ struct RuleBase {
   }
   template <class Op>
   static void declare_scaling(Schema<Op>& op, const char* clip = "clip_gradient") {
-    op.param("rescale_grad", &RuleBase::rescale_grad, "A factor for the gradient.");
+    op.param("rescale_grad", &RuleBase::rescale_grad,
+             "The factor by which the gradient is multiplied.");
     declare_clip(op, clip);
   }
   template <class Op>
   static void declare_clip(Schema<Op>& op, const char* name = "clip_gradient") {
     op.param(name, &RuleBase::clip_gradient,
-             "The largest size of a scaled gradient element; negative for no limit.");
+             "Clip each element of the rescaled gradient to this absolute value; negative for no "
+             "clipping.");
   }
   template <class Op>
   static Schema<Op>& declare_lazy(Schema<Op>& op) {
     return op.param("lazy_update", &RuleBase::lazy_update,
-                    "With a row_sparse gradient, touch only the rows that it stores.");
+                    "With a row_sparse gradient, update only the rows that it stores.");
   }
 };
 

@@ -8,8 +8,8 @@ namespace {
 using namespace distributions;
 using math::digamma, math::log;
 
-constexpr const char* kIsLogDoc = "Give the logarithm of the density.";
-constexpr double kNever = -math::kInfinity;
+constexpr const char* kIsLogDoc = "Return the logarithm of the density.";
+constexpr double kLogZero = -math::kInfinity;
 
 // The formulas work on whole arrays: x is (sets, points) and the parameters are (sets, 1). What
 // depends only on those is thus worked out once for each set.
@@ -48,12 +48,12 @@ struct Unless {
 // A term of a gradient. Outside the support it is 0.
 struct Weighted {
   bool is_log;
-  WIDEND_INLINE double operator()(double slope, double dy, double density) const {
-    const double term = (is_log ? dy : dy * density) * slope;
-    return density == (is_log ? kNever : 0) ? 0 : term;
+  WIDEND_INLINE double operator()(double derivative, double dy, double density) const {
+    const double term = (is_log ? dy : dy * density) * derivative;
+    return density == (is_log ? kLogZero : 0) ? 0 : term;
   }
 };
-struct NormalSlope {
+struct NormalDerivative {
   index_t input;
   WIDEND_INLINE double operator()(double x, double mu, double sigma) const {
     const double z = (x - mu) / sigma;
@@ -71,13 +71,13 @@ struct WithSeries {
 Array log_gamma(const Array& x) { return combined(LogGamma(), x); }
 Array times_log(const Array& factor, const Array& x) { return combined(Times(), factor, log(x)); }
 Array ratio(const Array& above, const Array& below) { return combined(Ratio(), above, below); }
-// A log density that is kNever where x is below `least`.
+// A log density that is kLogZero where x is below `least`.
 Array from(const Array& least, const Array& x, const Array& value) {
-  return combined(Unless{kNever}, value, x, least);
+  return combined(Unless{kLogZero}, value, x, least);
 }
 Array from_zero(const Array& x, const Array& value) { return from(number_like(x, 0), x, value); }
 
-// `slope` is that of `log_density`, by input 0 (x), 1 (a) or 2 (b). No array stands for zero.
+// `derivative` is that of `log_density`, by input 0 (x), 1 (a) or 2 (b). No array stands for zero.
 template <class Distribution>
 struct Formulas;
 
@@ -86,7 +86,7 @@ struct Formulas<Uniform> {
   static Array log_density(const Array& x, const Array& low, const Array& high) {
     return from(low, x, from(x, high, x - x - log(high - low)));
   }
-  static Array slope(index_t input, const Array&, const Array& low, const Array& high) {
+  static Array derivative(index_t input, const Array&, const Array& low, const Array& high) {
     return input == 0 ? Array() : (input == 1 ? 1 : -1) / (high - low);
   }
 };
@@ -97,8 +97,8 @@ struct Formulas<Normal> {
     const Array z = (x - mu) / sigma;
     return z * z * -0.5 - (log(sigma) + 0.9189385332046728);
   }
-  static Array slope(index_t input, const Array& x, const Array& mu, const Array& sigma) {
-    return combined(NormalSlope{input}, x, mu, sigma);
+  static Array derivative(index_t input, const Array& x, const Array& mu, const Array& sigma) {
+    return combined(NormalDerivative{input}, x, mu, sigma);
   }
 };
 
@@ -107,7 +107,7 @@ struct Formulas<Exponential> {
   static Array log_density(const Array& x, const Array& rate, const Array&) {
     return from_zero(x, log(rate) - rate * x);
   }
-  static Array slope(index_t input, const Array& x, const Array& rate, const Array&) {
+  static Array derivative(index_t input, const Array& x, const Array& rate, const Array&) {
     return input == 0 ? -rate : 1 / rate - x;
   }
 };
@@ -117,7 +117,7 @@ struct Formulas<Gamma> {
   static Array log_density(const Array& x, const Array& shape, const Array& rate) {
     return from_zero(x, shape * log(rate) - log_gamma(shape) + times_log(shape - 1, x) - rate * x);
   }
-  static Array slope(index_t input, const Array& x, const Array& shape, const Array& rate) {
+  static Array derivative(index_t input, const Array& x, const Array& shape, const Array& rate) {
     if (input == 0) return ratio(shape - 1, x) - rate;
     return input == 1 ? log(rate * x) - digamma(shape) : shape / rate - x;
   }
@@ -129,7 +129,7 @@ struct Formulas<Poisson> {
     const Array plain = times_log(x, mean) - mean - log_gamma(x + 1);
     return from_zero(x, combined(WithSeries(), plain, x, mean));
   }
-  static Array slope(index_t input, const Array& x, const Array& mean, const Array&) {
+  static Array derivative(index_t input, const Array& x, const Array& mean, const Array&) {
     return input == 0 ? Array() : ratio(x, mean) - 1;
   }
 };
@@ -140,7 +140,7 @@ struct Formulas<NegativeBinomial> {
     const Array ways = log_gamma(x + k) - log_gamma(x + 1) - log_gamma(k);
     return from_zero(x, ways + k * log(p) + times_log(x, 1 - p));
   }
-  static Array slope(index_t input, const Array& x, const Array& k, const Array& p) {
+  static Array derivative(index_t input, const Array& x, const Array& k, const Array& p) {
     if (input == 0) return {};
     return input == 1 ? digamma(x + k) - (digamma(k) - log(p)) : k / p - ratio(x, 1 - p);
   }
@@ -164,17 +164,17 @@ struct Formulas<GeneralizedNegativeBinomial> {
     return or_limit(alpha, Inner::log_density(x, 1 / alpha, 1 / (1 + mu * alpha)),
                     [&] { return Formulas<Poisson>::log_density(x, mu, mu); });
   }
-  static Array slope(index_t input, const Array& x, const Array& mu, const Array& alpha) {
+  static Array derivative(index_t input, const Array& x, const Array& mu, const Array& alpha) {
     if (input == 0) return {};
-    const Array k = 1 / alpha, p = 1 / (1 + mu * alpha), by_p = Inner::slope(2, x, k, p);
+    const Array k = 1 / alpha, p = 1 / (1 + mu * alpha), by_p = Inner::derivative(2, x, k, p);
     if (input == 1)
       return or_limit(alpha, by_p * -(alpha * p * p), [&] { return ratio(x, mu) - 1; });
-    return or_limit(alpha, Inner::slope(1, x, k, p) * -(k * k) - by_p * (mu * p * p),
+    return or_limit(alpha, Inner::derivative(1, x, k, p) * -(k * k) - by_p * (mu * p * p),
                     [&] { return ((x - mu) * (x - mu) - x) / 2; });
   }
 };
 
-// An even density has one value for each set, wherever it is not `outside`.
+// A uniform density has one value for each set, wherever it is not `outside`.
 template <class T>
 struct Level {
   T* out;
@@ -223,7 +223,10 @@ struct Density {
   static void declare(Schema<Density>& op) {
     op.name(cat("random_pdf_", Distribution::kName).c_str()).keeps_output_unless_half();
     op.doc(cat("The density of the ", Distribution::kTitle, " distribution.").c_str());
-    op.input("sample", "The points. Their shape begins with that of the parameters.").kept();
+    op.input("sample",
+             "The points at which to evaluate the density. Their shape begins with the parameters' "
+             "shape.")
+        .kept();
     for (const Parameter& p : Distribution::kParameters) op.input(p.name, p.doc).kept();
     op.param("is_log", &Density::is_log, kIsLogDoc);
   }
@@ -254,7 +257,7 @@ struct Density {
           for_each_in_rows(
               device, levels.size(), out.size() / levels.size(),
               Level<T>{out.writable<T>(), in[0].data<T>(), in[1].data<T>(), in[2].data<T>(),
-                       levels.data<T>(), out.size() / levels.size(), is_log ? T(kNever) : 0});
+                       levels.data<T>(), out.size() / levels.size(), is_log ? T(kLogZero) : 0});
         });
       }
     }
@@ -266,16 +269,16 @@ struct Density {
     for (index_t i = 0; i < b.inputs(); ++i) {
       in.push_back(b.input(i));
       const DType dtype = i > 0 && in[i].size() < in[0].size() ? DType::float64 : b.dy.dtype();
-      totals.push_back(b.wants(i) ? zeroed(in[i].shape(), dtype, b.dy.context()) : Array());
+      totals.push_back(b.wants(i) ? eager_zeros(in[i].shape(), dtype, b.dy.context()) : Array());
     }
     in_parts(in, [&](const Part& part, Arrays own) {
       const Array dy = astype(part.of(b.dy), DType::float64);
       const Array densities = y ? astype(part.of(y), DType::float64) : density(own);
       for (index_t i = 0; i < b.inputs(); ++i) {
-        const Array slope =
-            totals[i] ? Formulas<Distribution>::slope(i, own[0], own[1], own[2]) : Array();
-        if (!slope) continue;
-        const Array terms = combined(Weighted{is_log}, slope, dy, densities);
+        const Array derivative =
+            totals[i] ? Formulas<Distribution>::derivative(i, own[0], own[1], own[2]) : Array();
+        if (!derivative) continue;
+        const Array terms = combined(Weighted{is_log}, derivative, dy, densities);
         const Array total = i == 0 ? part.of(totals[i]) : part.of_sets(totals[i]);
         const Array sums = sum_to(terms, total.shape());
         device_of(total).convert(total, i > 0 && part.first > 0 ? total + sums : sums);
@@ -295,7 +298,10 @@ struct Dirichlet {
     op.name("random_pdf_dirichlet")
         .keeps_output()
         .doc("The density of the Dirichlet distribution.");
-    op.input("sample", "The points, on the last axis. The first axes are those of `alpha`.").kept();
+    op.input("sample",
+             "The points at which to evaluate the density, along the last axis. The first axes are "
+             "those of `alpha`.")
+        .kept();
     op.input("alpha", "The concentrations, on the last axis.").kept();
     op.param("is_log", &Dirichlet::is_log, kIsLogDoc);
   }

@@ -21,7 +21,7 @@ WIDEND_INLINE double log_poisson_series(double count, double mean) {
 // As many numbers as one element's draw needs. No other element gets any of them.
 class Draws {
  public:
-  WIDEND_INLINE Draws(const Opened& batch, index_t i)
+  WIDEND_INLINE Draws(const FirstDraws& batch, index_t i)
       : stream_(batch.stream),
         element_(i),
         normals_(batch.normals),
@@ -38,9 +38,9 @@ class Draws {
     return --ready_ ? uniforms_.first : uniforms_.second;
   }
   WIDEND_INLINE double normal() {
-    if (const double* opening = normals_) {
+    if (const double* first = normals_) {
       normals_ = nullptr;
-      return opening[element_];
+      return first[element_];
     }
     const RandomBlock block = next();
     return box_muller(block.pair(0), block.pair(1)).first;
@@ -102,7 +102,7 @@ class Draws {
   const double* normals_;
   NormalPair<double> uniforms_{};
   int ready_;
-  std::uint32_t used_ = 2;  // The openings have the blocks before.
+  std::uint32_t used_ = 2;  // The first draws have the blocks before.
 };
 
 enum class Domain { any, at_least_0, above_0, probability, rate };
@@ -115,9 +115,10 @@ struct Parameter {
 
 struct Uniform {
   static constexpr bool kDrawsUniforms = true, kDrawsNormals = false;
-  static constexpr const char *kName = "uniform", *kTitle = "even";
-  static constexpr std::array kParameters{Parameter{"low", "The lowest value.", Domain::any},
-                                          Parameter{"high", "The end of the range.", Domain::any}};
+  static constexpr const char *kName = "uniform", *kTitle = "uniform";
+  static constexpr std::array kParameters{
+      Parameter{"low", "The lower bound of the range, inclusive.", Domain::any},
+      Parameter{"high", "The upper bound of the range.", Domain::any}};
 
   WIDEND_INLINE static double draw(Draws& draws, double low, double high) {
     const double half = draws.uniform() * (high / 2 - low / 2);
@@ -129,7 +130,7 @@ struct Normal {
   static constexpr bool kDrawsUniforms = false, kDrawsNormals = true;
   static constexpr const char *kName = "normal", *kTitle = "normal";
   static constexpr std::array kParameters{
-      Parameter{"mu", "The mean.", Domain::any},
+      Parameter{"mu", "The mean of the distribution.", Domain::any},
       Parameter{"sigma", "The standard deviation.", Domain::at_least_0}};
 
   WIDEND_INLINE static double draw(Draws& draws, double mu, double sigma) {
@@ -140,7 +141,8 @@ struct Normal {
 struct Exponential {
   static constexpr bool kDrawsUniforms = true, kDrawsNormals = false;
   static constexpr const char *kName = "exponential", *kTitle = "exponential";
-  static constexpr std::array kParameters{Parameter{"lam", "The rate.", Domain::rate}};
+  static constexpr std::array kParameters{
+      Parameter{"lam", "The rate, which is 1 / mean.", Domain::rate}};
 
   WIDEND_INLINE static double draw(Draws& draws, double rate, double) {
     return -std::log(draws.uniform()) / rate;
@@ -151,8 +153,9 @@ struct Gamma {
   static constexpr bool kDrawsUniforms = true, kDrawsNormals = true;
   static constexpr const char *kName = "gamma", *kTitle = "gamma";
   static constexpr std::array kParameters{
-      Parameter{"alpha", "The shape.", Domain::above_0},
-      Parameter{"beta", "As in MXNet: the scale of a draw, but the rate of a density.",
+      Parameter{"alpha", "The shape parameter of the distribution.", Domain::above_0},
+      Parameter{"beta",
+                "The scale when sampling, but the rate (1 / scale) in the density, as in MXNet.",
                 Domain::above_0}};
 
   WIDEND_INLINE static double draw(Draws& draws, double shape, double scale) {
@@ -163,7 +166,8 @@ struct Gamma {
 struct Poisson {
   static constexpr bool kDrawsUniforms = true, kDrawsNormals = false;
   static constexpr const char *kName = "poisson", *kTitle = "Poisson";
-  static constexpr std::array kParameters{Parameter{"lam", "The mean.", Domain::at_least_0}};
+  static constexpr std::array kParameters{
+      Parameter{"lam", "The mean of the distribution.", Domain::at_least_0}};
 
   WIDEND_INLINE static double draw(Draws& draws, double mean, double) {
     return draws.poisson(mean);
@@ -174,8 +178,9 @@ struct NegativeBinomial {
   static constexpr bool kDrawsUniforms = true, kDrawsNormals = true;
   static constexpr const char *kName = "negative_binomial", *kTitle = "negative binomial";
   static constexpr std::array kParameters{
-      Parameter{"k", "The successes to wait for; a draw counts the failures.", Domain::at_least_0},
-      Parameter{"p", "The chance of a success.", Domain::probability}};
+      Parameter{"k", "The number of successes at which to stop; a sample counts the failures.",
+                Domain::at_least_0},
+      Parameter{"p", "The probability of success in each trial.", Domain::probability}};
 
   WIDEND_INLINE static double draw(Draws& draws, double k, double p) {
     return draws.poisson(draws.gamma(k) * ((1 - p) / p));
@@ -188,8 +193,8 @@ struct GeneralizedNegativeBinomial {
   static constexpr const char *kName = "generalized_negative_binomial",
                               *kTitle = "generalised negative binomial";
   static constexpr std::array kParameters{
-      Parameter{"mu", "The mean.", Domain::at_least_0},
-      Parameter{"alpha", "The variance is mu + alpha * mu^2.", Domain::at_least_0}};
+      Parameter{"mu", "The mean of the distribution.", Domain::at_least_0},
+      Parameter{"alpha", "The dispersion: the variance is mu + alpha * mu^2.", Domain::at_least_0}};
 
   WIDEND_INLINE static double draw(Draws& draws, double mu, double alpha) {
     return draws.poisson(alpha < 0x1p-200 ? mu : draws.gamma(1 / alpha) * alpha * mu);

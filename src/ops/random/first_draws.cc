@@ -7,7 +7,7 @@ namespace widend {
 namespace {
 
 template <bool kNormals>
-struct Open {
+struct DrawFirst {
   static constexpr bool kHeavy = true;
 
   double* numbers;
@@ -24,21 +24,22 @@ struct Open {
 
 }  // namespace
 
-void with_openings(Context context, index_t count, bool uniforms, bool normals,
-                   FunctionRef<void(const Opened&)> body) {
+void with_first_draws(Context context, index_t count, bool uniforms, bool normals,
+                      FunctionRef<void(const FirstDraws&)> body) {
   Device& device = device_of(context);
   const index_t most = min(count, device.type == DeviceType::gpu ? 1 << 22 : 1 << 17);
   const Array scratch = Array::uninitialized({3, most}, DType::float64, context);
   double* numbers = scratch.writable<double>();
   const RandomStream whole = reserve_random(count);
   for (index_t first = 0; first < count; first += most) {
-    const Opened batch{{whole.seed, whole.first + first},
-                       first,
-                       min(most, count - first),
-                       uniforms ? numbers + most : nullptr,
-                       normals ? numbers : nullptr};
-    if (uniforms) for_each_block(device, batch.count, batch.stream, Open<false>{numbers + most});
-    if (normals) for_each_block(device, batch.count, batch.stream, Open<true>{numbers}, 1);
+    const FirstDraws batch{{whole.seed, whole.first + first},
+                           first,
+                           min(most, count - first),
+                           uniforms ? numbers + most : nullptr,
+                           normals ? numbers : nullptr};
+    if (uniforms)
+      for_each_block(device, batch.count, batch.stream, DrawFirst<false>{numbers + most});
+    if (normals) for_each_block(device, batch.count, batch.stream, DrawFirst<true>{numbers}, 1);
     body(batch);
     allow_interrupt(static_cast<double>(first) / static_cast<double>(count));
   }

@@ -13,15 +13,15 @@ WIDEND_INLINE double open_unit(std::uint64_t bits) {
   return bits_as<double>(bits >> 12 | 1023ull << 52) - (1 - 0x1p-53);
 }
 
-// Element i of a batch is element first + i of the result, and has place i of `stream`.
-struct Opened {
+// Element i of a batch is element first + i of the result, and has position i of `stream`.
+struct FirstDraws {
   RandomStream stream;
   index_t first, count;
   const double *uniforms, *normals;  // Two and one for each element, or null.
 };
 
-// Reserves `count` places of the stream, and opens them a batch at a time.
-void with_openings(Context context, index_t count, bool uniforms, bool normals,
-                   FunctionRef<void(const Opened&)> body);
+// Reserves `count` positions of the stream, and makes their first draws a batch at a time.
+void with_first_draws(Context context, index_t count, bool uniforms, bool normals,
+                      FunctionRef<void(const FirstDraws&)> body);
 
 }  // namespace widend

@@ -49,13 +49,16 @@ struct Multinomial {
 
   static void declare(Schema<Multinomial>& op) {
     op.name("sample_multinomial").keeps_output();
-    op.doc("Draws positions on the last axis, each in proportion to its element.");
+    op.doc(
+        "Samples class indices from categorical distributions, whose probabilities lie along the "
+        "last axis.");
     op.input("data", "The probabilities, of a float dtype.").kept();
-    op.param("shape", &Multinomial::shape, "The shape drawn for each distribution.");
+    op.param("shape", &Multinomial::shape,
+             "The shape of the samples drawn from each distribution.");
     op.param("get_prob", &Multinomial::get_prob,
-             "Give [positions, the logarithm of each one's element]. The second has a gradient.");
+             "Also return the log-probability of each sample, which has a gradient.");
     op.param("dtype", &Multinomial::dtype,
-             "The positions' dtype; by default int32 if that holds them all, and else int64.");
+             "The indices' dtype; by default int32 if that holds them all, and else int64.");
   }
   static Array piece_ends(const Array& data, index_t rows, index_t count) {
     const Array sums =
@@ -103,7 +106,7 @@ struct Multinomial {
                    count,
                    ends.shape()[1],
                    shape.size()};
-    with_openings(data.context(), drawn.size(), true, false, [&](const Opened& batch) {
+    with_first_draws(data.context(), drawn.size(), true, false, [&](const FirstDraws& batch) {
       draw.uniforms = batch.uniforms;
       draw.first = batch.first;
       for_each_scalar(device, batch.count, draw, 256);
@@ -115,9 +118,9 @@ struct Multinomial {
     const Array data = b.input(0), classes = b.output(0),
                 weights = blank_like(data, classes.shape());
     const index_t count = data.shape()[data.shape().rank() - 1];
-    const Along places{Reader(classes), {.extent = count}, shape.size(), 1};
-    gather_at(weights, data, places);
-    return {gathered_gradient(data.shape(), b.dys[1] / weights, places)};
+    const Along locator{Reader(classes), {.extent = count}, shape.size(), 1};
+    gather_at(weights, data, locator);
+    return {gathered_gradient(data.shape(), b.dys[1] / weights, locator)};
   }
 };
 
@@ -157,7 +160,7 @@ struct Permutation {
 struct Shuffle {
   static void declare(Schema<Shuffle>& op) {
     op.name("shuffle").rearranges().doc("A copy with its first axis in a random order.");
-    op.input("data", "The array.");
+    op.input("data", "The input array.");
   }
   Spec infer(const Spec& data) const {
     data.shape.normalize_axis(0);

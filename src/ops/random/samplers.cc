@@ -24,7 +24,7 @@ void check_value(const Parameter& parameter, double value) {
 
 template <class Distribution>
 struct DrawEach {
-  Opened batch;
+  FirstDraws batch;
   Writer out;
   double numbers[2];
   Reader arrays[2];  // If given, element i takes their element i / each.
@@ -65,16 +65,16 @@ void draw(const Array& out, double a, double b, Arrays arrays = {}) {
     job.arrays[i] = Reader(arrays[i]);
     job.each = out.size() / arrays[i].size();
   }
-  with_openings(out.context(), out.size(), Distribution::kDrawsUniforms,
-                Distribution::kDrawsNormals, [&](const Opened& batch) {
-                  job.batch = batch;
-                  for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
-                                  128 * job.run);
-                });
+  with_first_draws(out.context(), out.size(), Distribution::kDrawsUniforms,
+                   Distribution::kDrawsNormals, [&](const FirstDraws& batch) {
+                     job.batch = batch;
+                     for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
+                                     128 * job.run);
+                   });
 }
 
 template <class Distribution>
-struct WithNumbers : Source {
+struct WithNumbers : CreationParams {
   static constexpr auto& kParameters = Distribution::kParameters;
 
   double a = 1, b = 1;
@@ -114,7 +114,9 @@ struct WithArrays {
                " distribution, for each element of the parameters.")
                .c_str());
     for (const Parameter& parameter : kParameters) op.input(parameter.name, parameter.doc);
-    op.param("shape", &WithArrays::shape, "The shape drawn for each, which follows theirs.");
+    op.param("shape", &WithArrays::shape,
+             "The shape of the samples drawn for each set of parameters, appended to the "
+             "parameters' shape.");
     op.param("dtype", &WithArrays::dtype,
              "The result's dtype; by default that of `out`, or float32.");
   }
@@ -156,7 +158,7 @@ bool register_all_forms() {
                             WithArrays<Distributions>...>();
 }
 
-// Even and normal draws with numbers as parameters have faster forms, in random.cc.
+// Uniform and normal draws with numbers as parameters have faster forms, in uniform_normal.cc.
 [[maybe_unused]] const bool registered_forms =
     register_all_forms<Exponential, Gamma, Poisson, NegativeBinomial,
                        GeneralizedNegativeBinomial>();

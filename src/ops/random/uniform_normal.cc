@@ -1,4 +1,4 @@
-// Samplers. Element i of a result always comes from the same place in the stream.
+// Samplers. Element i of a result always comes from the same position in the stream.
 #include "ops/common/creation_params.h"
 #include "ops/common/ops.h"
 #include "ops/random/box_muller.h"
@@ -89,17 +89,18 @@ struct UniformSampler {
   }
 };
 
-struct RandomUniform : Source {
+struct RandomUniform : CreationParams {
   double low = 0, high = 1;
 
   static std::string name() { return "uniform"; }
   template <class Op>
   static void declare_parameters(Schema<Op>& op) {
-    op.param("low", &RandomUniform::low, "The lowest value.");
-    op.param("high", &RandomUniform::high, "The end of the range, which is never drawn.");
+    op.param("low", &RandomUniform::low, "The lower bound of the range, inclusive.");
+    op.param("high", &RandomUniform::high, "The upper bound of the range, exclusive.");
   }
   static void declare(Schema<RandomUniform>& op) {
-    op.name("random_uniform", "uniform").doc("Draws evenly from [low, high), float32 by default.");
+    op.name("random_uniform", "uniform")
+        .doc("Draws from the uniform distribution on [low, high), float32 by default.");
     declare_parameters(op);
     declare_output(op);
   }
@@ -140,13 +141,13 @@ struct NormalSampler {
   }
 };
 
-struct RandomNormal : Source {
+struct RandomNormal : CreationParams {
   double loc = 0, scale = 1;
 
   static std::string name() { return "normal"; }
   template <class Op>
   static void declare_parameters(Schema<Op>& op) {
-    op.param("loc", &RandomNormal::loc, "The mean.");
+    op.param("loc", &RandomNormal::loc, "The mean of the distribution.");
     op.param("scale", &RandomNormal::scale, "The standard deviation.");
   }
   static void declare(Schema<RandomNormal>& op) {
@@ -188,13 +189,13 @@ struct IntegerSampler {
   }
 };
 
-struct RandInt : Source {
+struct RandInt : CreationParams {
   index_t low = 0, high = 0;
 
   static void declare(Schema<RandInt>& op) {
-    op.name("random_randint").doc("Draws integers evenly from [low, high), int32 by default.");
-    op.param("low", &RandInt::low, "The lowest value.").required();
-    op.param("high", &RandInt::high, "The end of the range, which is never drawn.").required();
+    op.name("random_randint").doc("Draws integers uniformly from [low, high), int32 by default.");
+    op.param("low", &RandInt::low, "The lower bound of the range, inclusive.").required();
+    op.param("high", &RandInt::high, "The upper bound of the range, exclusive.").required();
     declare_output(op);
   }
   Spec infer(Specs, const Spec* out) const {

@@ -24,7 +24,7 @@ struct Hashing : PlainReducer {
 struct HashBytes {
   static void declare(Schema<HashBytes>& op) {
     op.name("_checksum").doc("An int64 that changes if any of the array's bytes does.");
-    op.input("data", "The array.");
+    op.input("data", "The input array.");
   }
   Spec infer(const Spec&) const { return {{1}, DType::int64}; }
   void forward(Device&, const Array& out, const Array& data) const {

@@ -67,11 +67,12 @@ struct Cumsum {
     op.name("cumsum")
         .storage_dtypes(StorageDTypes::widened)
         .composed_gradient()
-        .input("a", "The array.");
+        .input("a", "The input array.");
     op.doc(
-        "Running sums. Floats add up in float64, and each sum is rounded once; integers and bool "
-        "give int64.");
-    op.param("axis", &Cumsum::axis, "The axis; by default, the array is first made flat.");
+        "The cumulative sum along an axis. Floats accumulate in float64, and each sum is rounded "
+        "once; integers and bool give int64.");
+    op.param("axis", &Cumsum::axis,
+             "The axis to work along; by default the array is flattened first.");
     op.param("dtype", &Cumsum::dtype, "The dtype that the elements are first cast to.");
   }
   Spec infer(const Spec& a) const {

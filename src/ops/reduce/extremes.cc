@@ -95,10 +95,10 @@ struct FindInPiece {
   const index_t* chosen;  // Null if there is only one piece.
   index_t length, inner, size, pieces;
 
-  WIDEND_INLINE void operator()(index_t place) const {
+  WIDEND_INLINE void operator()(index_t item) const {
     constexpr index_t kBlock = 32;
-    const index_t outer = inner == 1 ? place : place / inner, column = place - outer * inner;
-    const index_t piece = chosen ? chosen[place] : 0;
+    const index_t outer = inner == 1 ? item : item / inner, column = item - outer * inner;
+    const index_t piece = chosen ? chosen[item] : 0;
     const auto best = cast<Compute<T>>(bests[(outer * pieces + piece) * inner + column]);
     const auto is_best = [best](T stored) {
       const auto x = cast<Compute<T>>(stored);
@@ -116,7 +116,7 @@ struct FindInPiece {
     index_t missed = 1, first_hit = at;
     for (const index_t end = inner == 1 ? min(last, at + kBlock) : last; at < end; ++at)
       first_hit += missed &= !is_best(line[at * inner]);
-    positions.set(place, first_hit);
+    positions.set(item, first_hit);
   }
 };
 
@@ -153,11 +153,12 @@ struct ArgExtreme {
 
   static void declare(Schema<ArgExtreme>& op) {
     op.name(kLargest ? "argmax" : "argmin").method().storage_dtypes(StorageDTypes::widened);
-    op.input("data", "The array.")
-        .doc(cat("The position of the first ", kLargest ? "largest" : "smallest",
-                 " value or NaN: in the input's dtype if that holds every position, else in int64.")
+    op.input("data", "The input array.")
+        .doc(cat("The index of the first ", kLargest ? "largest" : "smallest",
+                 " value or NaN: in the input's dtype if that holds every index, else in int64.")
                  .c_str());
-    op.param("axis", &ArgExtreme::axis, "The axis to search; by default, the array is made flat.");
+    op.param("axis", &ArgExtreme::axis,
+             "The axis to search; by default the array is flattened first.");
     op.param("keepdims", &ArgExtreme::keepdims, "Keep each searched axis, with extent 1.");
   }
   Spec infer(const Spec& data) const {
@@ -176,7 +177,10 @@ struct ArgmaxChannel : ArgExtreme<true> {
   ArgmaxChannel() { axis = 1; }
 
   static void declare(Schema<ArgmaxChannel>& op) {
-    op.name("argmax_channel").method().doc("`argmax` along axis 1.").input("data", "The array.");
+    op.name("argmax_channel")
+        .method()
+        .doc("`argmax` along axis 1.")
+        .input("data", "The input array.");
   }
 };
 

@@ -24,12 +24,12 @@ struct BinOf {
 
 template <class Number>
 std::vector<index_t> count_in_bins(const Array& data, const Array& edges) {
-  const index_t bins = edges.size() - 1, chunk = max(kPlacesAtOnce, bins);
+  const index_t bins = edges.size() - 1, chunk = max(kOffsetsAtOnce, bins);
   const BinOf<Number> bin_of{Reader(data), edges.data<Number>(), bins};
   commit_host(16 * bins);
   std::vector<index_t> counts(bins);
   for (index_t first = 0; first < data.size(); first += chunk) {
-    const Array ids = places_of(bin_of, first, min(data.size(), first + chunk), data.context());
+    const Array ids = offsets_of(bin_of, first, min(data.size(), first + chunk), data.context());
     const std::vector<index_t> more = device_of(data).count_bands({ids, {.extent = bins + 1}}, 1);
     for (index_t bin = 0; bin < bins; ++bin) counts[bin] += more[bin];
   }
@@ -41,7 +41,8 @@ struct Histogram {
     op.name("_histogram")
         .storage_dtypes(StorageDTypes::widened)
         .doc("How many values lie in each bin, as int64.");
-    op.input("a", "The values.").input("bins", "The edges. The last bin includes its upper one.");
+    op.input("a", "The values to count.")
+        .input("bins", "The bin edges, ascending. The last bin includes its upper edge.");
   }
   Spec infer(const Spec&, const Spec& bins) const {
     if (bins.shape.rank() != 1 || bins.size() < 2) {

@@ -7,7 +7,7 @@ namespace widend {
 namespace {
 
 template <class T>
-struct AddingSizes : Adding<double> {
+struct AddingAbsolutes : Adding<double> {
   WIDEND_INLINE static double add(double total, Compute<T> x) {
     return total + std::fabs(cast<double>(x));
   }
@@ -20,7 +20,7 @@ struct AddingSquares : Adding<double> {
   }
 };
 
-// Adds the squares of x - setting, or of x * setting, with a setting for each place.
+// Adds the squares of x - setting, or of x * setting, with a setting for each result.
 template <class T, bool kScales>
 struct AddingDeviations {
   struct Accumulator {
@@ -29,7 +29,9 @@ struct AddingDeviations {
 
   const double* settings;
 
-  WIDEND_INLINE Accumulator start(index_t place) const { return {settings[place], 0}; }
+  WIDEND_INLINE Accumulator start(index_t result_index) const {
+    return {settings[result_index], 0};
+  }
   WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) {
     const double term = kScales ? cast<double>(x) * total.setting : cast<double>(x) - total.setting;
     return {total.setting, total.sum + term * term};
@@ -42,7 +44,7 @@ struct AddingDeviations {
 
 template <class T, bool kScales>
 void add_deviations(const Pass& pass, const Array& settings) {
-  const Array each = broadcast_to(settings, pass.places);
+  const Array each = broadcast_to(settings, pass.reduced_shape);
   reduce<T>(AddingDeviations<T, kScales>{each.data<double>()}, pass.out, pass.in, pass.piece);
 }
 
@@ -54,10 +56,10 @@ Array wide_sums(const Array& data, const Shape& kept, const FirstPass& first) {
   return sums;
 }
 
-void add_sizes_into(const Array& out, const Array& data, const Shape& kept) {
+void add_absolutes_into(const Array& out, const Array& data, const Shape& kept) {
   const auto first = [](const Pass& pass) {
     with_type_among<Types::numbers>(pass.in.dtype(), [&]<class T>() {
-      reduce<T>(AddingSizes<T>(), pass.out, pass.in, pass.piece);
+      reduce<T>(AddingAbsolutes<T>(), pass.out, pass.in, pass.piece);
     });
   };
   reduce_in_passes(out, data, kept, DType::float64, true, first, &add_pieces);
@@ -82,7 +84,7 @@ Array euclidean_norms(const Array& data, const Shape& kept) {
   }
   // Only float64 has values whose squares float64 cannot hold.
   const Array scales = blank_like(data, kept);
-  add_sizes_into(scales, data, kept);
+  add_absolutes_into(scales, data, kept);
   map<Types::floats>(Rescaling(), scales, scales);
   const auto first = [&](const Pass& pass) { add_deviations<double, true>(pass, scales); };
   return call("sqrt", {wide_sums(data, kept, first)}) / scales;
@@ -98,8 +100,9 @@ struct Norm : Reduction {
     op.doc(
         "The norm of the elements along axes, taken as one vector and computed in float64. Its "
         "gradient at zero is 0.");
-    op.input("data", "The array.").kept().sparse();
-    op.param("ord", &Norm::ord, "1 sums the absolute values; 2 is the root of the sum of squares.");
+    op.input("data", "The input array.").kept().sparse();
+    op.param("ord", &Norm::ord,
+             "The order of the norm: 1 sums the absolute values, and 2 is the Euclidean norm.");
     op.param("axis", &Norm::axis, "The axes to reduce; by default all of them.");
     op.param("out_dtype", &Norm::out_dtype,
              "The result's dtype; by default the input's, or a float for integers.");
@@ -113,7 +116,8 @@ struct Norm : Reduction {
   void forward(Device& device, const Array& out, const Array& data) const {
     const Shape kept = kept_shape(data.shape());
     if (!data.is_dense()) return sparse_forward(out, data, kept);
-    ord == 1 ? add_sizes_into(out, data, kept) : device.convert(out, euclidean_norms(data, kept));
+    ord == 1 ? add_absolutes_into(out, data, kept)
+             : device.convert(out, euclidean_norms(data, kept));
   }
   void sparse_forward(const Array& out, const Array& data, const Shape& kept) const {
     if (out.size() == 1) {
@@ -146,7 +150,7 @@ struct Moments : Reduction {
   static void declare(Schema<Moments>& op) {
     op.name("moments").doc("The mean and the variance over axes, computed in float64.");
     op.storage_dtypes(StorageDTypes::widened);
-    op.input("data", "The array.").kept().keeps_output().composed_gradient();
+    op.input("data", "The input array.").kept().keeps_output().composed_gradient();
     op.param("axes", &Moments::axis, "The axes to reduce; by default all of them.");
     op.param("keepdims", &Moments::keepdims, "Keep each reduced axis, with extent 1.");
   }

@@ -12,7 +12,7 @@ struct Ordering {
 
   template <class Op>
   static void declare_axis(Schema<Op>& op) {
-    op.param("axis", &Ordering::axis, "The axis to sort along; None makes the array flat first.");
+    op.param("axis", &Ordering::axis, "The axis to sort along; None flattens the array first.");
   }
   Shape lines(const Shape& shape) const { return around_or_flat(shape, axis); }
 
@@ -44,16 +44,16 @@ struct Ordering {
 };
 
 constexpr const char* kPositionsDoc =
-    "The positions' dtype; by default float32 if that holds them all, and else int64.";
+    "The indices' dtype; by default float32 if that holds them all, and else int64.";
 
 struct Sort : Ordering {
   static void declare(Schema<Sort>& op) {
     op.name("sort")
         .method()
         .storage_dtypes(StorageDTypes::widened)
-        .doc("A copy in order along an axis. NaN is the largest value.");
-    declare_axis(op.input("data", "The array.").kept());
-    op.param("is_ascend", &Sort::is_ascend, "Put the smallest first.");
+        .doc("Sorts along an axis. NaN counts as the largest value.");
+    declare_axis(op.input("data", "The input array.").kept());
+    op.param("is_ascend", &Sort::is_ascend, "Sort in ascending order, and not descending.");
   }
   Spec infer(const Spec& data) const {
     return {leading(data.shape, lines(data.shape)[1]), data.dtype};
@@ -73,9 +73,9 @@ struct Argsort : Ordering {
     op.name("argsort")
         .method()
         .storage_dtypes(StorageDTypes::widened)
-        .doc("The positions that sort an axis. Ties keep their order.");
-    declare_axis(op.input("data", "The array."));
-    op.param("is_ascend", &Argsort::is_ascend, "Put the smallest first.");
+        .doc("The indices that sort the array along an axis. The sort is stable.");
+    declare_axis(op.input("data", "The input array."));
+    op.param("is_ascend", &Argsort::is_ascend, "Sort in ascending order, and not descending.");
     op.param("dtype", &Argsort::dtype, kPositionsDoc);
   }
   Spec infer(const Spec& data) const {
@@ -101,14 +101,16 @@ struct TopK : Ordering {
     op.name("topk")
         .method()
         .storage_dtypes(StorageDTypes::widened)
-        .doc("The first k of a stable sort, by default the largest.");
-    declare_axis(op.input("data", "The array.").kept());
-    op.param("k", &TopK::k, "How many; 0 or less takes all.");
+        .doc(
+            "The k largest or smallest elements along an axis, in sorted order. Ties keep their "
+            "order.");
+    declare_axis(op.input("data", "The input array.").kept());
+    op.param("k", &TopK::k, "The number of elements to select; 0 or less selects all.");
     op.param("ret_typ", &TopK::ret_typ,
-             "The values, their positions, an array like `data` with 1 at those positions, or the "
-             "list [values, positions].",
+             "What to return: the values, their indices, a mask in the shape of `data`, or both "
+             "values and indices.",
              {"value", "indices", "mask", "both"});
-    op.param("is_ascend", &TopK::is_ascend, "Take the smallest instead.");
+    op.param("is_ascend", &TopK::is_ascend, "Select the smallest elements, and not the largest.");
     op.param("dtype", &TopK::dtype, kPositionsDoc);
   }
   bool gives_values() const { return ret_typ == Returns::value || ret_typ == Returns::both; }

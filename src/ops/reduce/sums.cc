@@ -120,8 +120,8 @@ struct ProductOfOthers {
 struct WithoutFactor {
   template <class T>
   WIDEND_INLINE T operator()(T dy, T product, T x) const {
-    const auto slope = static_cast<T>(dy * (double{product} / x));
-    return x != x ? 0 : slope;
+    const auto derivative = static_cast<T>(dy * (double{product} / x));
+    return x != x ? 0 : derivative;
   }
 };
 
@@ -162,10 +162,10 @@ struct Prod : Reduction {
     const OffsetCalculator<1> results(x.shape(), {broadcast_strides(kept, x.shape())});
     const index_t width = max(results.extents[results.rank - 1], 1);
     const index_t run = min(width, run_length(device_of(x))), runs = ceil_div(width, run);
-    const ProductOfOthers slope{Writer(dx),    Reader(x), Reader(b.dy), Reader(products),
-                                Reader(zeros), results,   kSkipsNan,    width,
-                                run,           runs};
-    for_each_scalar(device_of(x), x.size() / width * runs, slope, 32 * run);
+    const ProductOfOthers derivative{Writer(dx),    Reader(x), Reader(b.dy), Reader(products),
+                                     Reader(zeros), results,   kSkipsNan,    width,
+                                     run,           runs};
+    for_each_scalar(device_of(x), x.size() / width * runs, derivative, 32 * run);
     return {dx};
   }
 };

@@ -23,9 +23,9 @@ bool ascends(const Array& values, index_t gap) {
 
 // The elements of a dense matrix at these rows and columns.
 Array elements_at(const Array& matrix, const Array& rows, const Array& columns) {
-  const Array places =
+  const Array offsets =
       astype(rows, DType::int64) * matrix.shape()[1] + astype(columns, DType::int64);
-  return take(reshape(matrix, {matrix.size()}), places, 0);
+  return take(reshape(matrix, {matrix.size()}), offsets, 0);
 }
 
 // The two makers keep the arrays that they are given, so a loaded file is not held twice.
@@ -35,7 +35,7 @@ struct MakeRowSparse {
   static void declare(Schema<MakeRowSparse>& op) {
     op.name("_row_sparse_array").doc("A row_sparse array; rows are sorted, and repeats summed.");
     op.composed_gradient().input("data", "The stored rows.");
-    op.input("indices", "Each one's row.").kept();
+    op.input("indices", "The row index of each entry of `data`.").kept();
     op.param("shape", &MakeRowSparse::shape, "The whole array's shape.").required();
   }
   Spec infer(const Spec& data, const Spec& indices) const {
@@ -64,7 +64,7 @@ struct MakeCsr {
   static void declare(Schema<MakeCsr>& op) {
     op.name("_csr_matrix").doc("A csr matrix; each row's columns are sorted, and repeats summed.");
     op.composed_gradient().input("data", "The stored values.");
-    op.input("indices", "Each one's column.").kept();
+    op.input("indices", "The column index of each entry of `data`.").kept();
     op.input("indptr", "Where each row starts, and where the last one ends.").kept();
     op.param("shape", &MakeCsr::shape, "The matrix's shape.").required();
   }
@@ -106,9 +106,13 @@ struct CsrOfEntries {
   Shape shape;
 
   static void declare(Schema<CsrOfEntries>& op) {
-    op.name("_coo_matrix").doc("A csr matrix from values and their places; repeats are summed.");
+    op.name("_coo_matrix")
+        .doc("A csr matrix from values and their coordinates; duplicates are summed.");
     op.composed_gradient().input("data", "The values.");
-    op.input("row", "Each one's row.").kept().input("col", "Each one's column.").kept();
+    op.input("row", "The row index of each entry of `data`.")
+        .kept()
+        .input("col", "The column index of each entry of `data`.")
+        .kept();
     op.param("shape", &CsrOfEntries::shape, "The matrix's shape.").required();
   }
   Spec infer(const Spec& data, const Spec& row, const Spec& col) const {
@@ -133,9 +137,10 @@ struct CountStored {
   std::optional<index_t> axis;
 
   static void declare(Schema<CountStored>& op) {
-    op.name("contrib.getnnz").doc("How many elements a csr matrix stores, as int64.");
-    op.input("data", "The matrix.").sparse();
-    op.param("axis", &CountStored::axis, "Count along this axis: 1 gives a count for each row.");
+    op.name("contrib.getnnz").doc("The number of elements that a csr matrix stores, as int64.");
+    op.input("data", "The csr matrix.").sparse();
+    op.param("axis", &CountStored::axis,
+             "The axis to count along: 1 gives a count for each row, and None the total.");
   }
   Spec infer(const Spec& data) const {
     if (data.stype != SType::csr) fail(ErrorKind::type, "`data` must be csr, not ", data.stype);
@@ -164,12 +169,15 @@ struct SparsePart {
         .input("data", "The sparse array.")
         .sparse()
         .kept();
-    op.param("part", &SparsePart::part, "Which part.", {"data", "indices", "indptr"}).required();
+    op.param("part", &SparsePart::part, "The component array to return.",
+             {"data", "indices", "indptr"})
+        .required();
   }
   Spec infer(const Spec& data) const {
     const bool csr = data.stype == SType::csr;
     if (data.is_dense() || (part == Part::indptr && !csr))
-      fail(ErrorKind::type, "a ", data.stype, " array has no such part");
+      fail(ErrorKind::type, "a ", data.stype,
+           " array does not have the component that `part` names");
     if (part == Part::indptr) return {{data.shape[0] + 1}, DType::int64};
     const Shape stored{kUnknownExtent};
     if (part == Part::indices) return {stored, DType::int64};
@@ -198,7 +206,7 @@ struct Snapshot {
         .rearranges()
         .takes_complex()
         .doc("A sparse array whose parts stay together if `data` gets new ones.");
-    op.input("data", "The array.").sparse();
+    op.input("data", "The input array.").sparse();
   }
   Spec infer(const Spec& data) const { return data; }
   Array compute(Device&, const Array& data) const {
@@ -214,7 +222,7 @@ struct CastStorage {
     op.name("cast_storage", "sparse.cast_storage").rearranges();
     op.composed_gradient().doc(
         "A copy in another storage type. Zeros are left out where they can be.");
-    op.input("data", "The array.").sparse();
+    op.input("data", "The input array.").sparse();
     op.param("stype", &CastStorage::stype, "The result's storage type.",
              {"default", "row_sparse", "csr"})
         .required();
@@ -234,15 +242,18 @@ struct CastTo : CastStorage {
 
   static void declare(Schema<CastTo>& op) {
     op.name(kStype == SType::csr ? "_to_csr" : "_to_dense").rearranges().composed_gradient();
-    op.doc("`cast_storage` to one storage type.").input("data", "The array.").sparse();
+    op.doc("`cast_storage` to one storage type.").input("data", "The input array.").sparse();
   }
 };
 
 struct Retain {
   static void declare(Schema<Retain>& op) {
-    op.name("sparse.retain").doc("Keeps just the named rows, storing zeros for any that were not.");
+    op.name("sparse.retain")
+        .doc(
+            "Keeps only the given rows of a row_sparse array. Those that it did not store become "
+            "stored zeros.");
     op.input("data", "A row_sparse array.").sparse();
-    op.input("indices", "The rows to keep.").kept();
+    op.input("indices", "The indices of the rows to keep.").kept();
   }
   static Array kept_rows(const Array& indices, index_t extent) {
     return device_of(indices).group({indices, {.extent = extent}}, 0, extent).rows;

@@ -29,7 +29,7 @@ struct CountBelow {
 // The indptr of `rows` rows, for entries with ascending keys of which each row has `step`.
 Array starts_for(const Array& keys, index_t rows, index_t step) {
   const CountBelow below{keys.data<index_t>(), nullptr, keys.size(), step};
-  return places_of(below, 0, checked_add(rows, 1), keys.context());
+  return offsets_of(below, 0, checked_add(rows, 1), keys.context());
 }
 
 struct RowOfEntry {
@@ -50,7 +50,7 @@ struct IsDisordered {
   }
 };
 
-struct IsNewPlace {
+struct IsNewCoordinate {
   const index_t *rows, *columns;
 
   WIDEND_INLINE index_t operator()(index_t i) const {
@@ -87,7 +87,7 @@ struct MergeRow {
   }
 };
 
-struct PlaceInDense {
+struct OffsetInDense {
   RowOfEntry row_of;
   const index_t* columns;
   index_t row_step, column_step;
@@ -102,7 +102,7 @@ RowOfEntry row_finder(const SparseParts& csr) {
 }
 
 // The flat positions of a dense array's elements that are not 0.
-Array nonzero_places(const Array& dense) {
+Array nonzero_offsets(const Array& dense) {
   const Array written = nonzero_lazy_rows(dense.flat());
   if (!written) return call("_nonzero", {dense});
   return at(written, call("_nonzero", {at(dense.flat(), written)}));
@@ -120,7 +120,7 @@ Array row_sparse_of_dense(const Array& dense) {
 }  // namespace
 
 Array rows_of_entries(const SparseParts& csr) {
-  return places_of(row_finder(csr), 0, csr.values.size(), csr.values.context());
+  return offsets_of(row_finder(csr), 0, csr.values.size(), csr.values.context());
 }
 
 Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns,
@@ -134,8 +134,8 @@ Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns
   const Array by_column = order_of(columns, shape[1]);
   const Array order = at(by_column, order_of(at(rows, by_column), shape[0]));
   const Array sorted_rows = at(rows, order), sorted_columns = at(columns, order);
-  const IsNewPlace is_new{sorted_rows.data<index_t>(), sorted_columns.data<index_t>()};
-  const Array firsts = call("_nonzero", {places_of(is_new, 0, values.size(), context)});
+  const IsNewCoordinate is_new{sorted_rows.data<index_t>(), sorted_columns.data<index_t>()};
+  const Array firsts = call("_nonzero", {offsets_of(is_new, 0, values.size(), context)});
   const Array starts =
       concat(ArrayList{firsts, full({1}, values.size(), DType::int64, context)}, 0);
   const Array sums = blank_like(values, firsts.shape());
@@ -148,8 +148,8 @@ Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns
 Array ordered_csr(const Shape& shape, const SparseParts& parts) {
   const Context context = parts.values.context();
   const IsDisordered check{parts.indptr.data<index_t>(), parts.indices.data<index_t>()};
-  for (index_t first = 0; first < shape[0]; first += kPlacesAtOnce) {
-    const Array flags = places_of(check, first, min(shape[0], first + kPlacesAtOnce), context);
+  for (index_t first = 0; first < shape[0]; first += kOffsetsAtOnce) {
+    const Array flags = offsets_of(check, first, min(shape[0], first + kOffsetsAtOnce), context);
     if (device_of(context).find_outside(flags, 0, 0)) {
       return csr_of_entries(shape, rows_of_entries(parts), parts.indices, parts.values);
     }
@@ -164,12 +164,12 @@ Array to_csr(const Array& array) {
   const SparseParts stored = array.is_dense() ? SparseParts{array} : array.parts();
   const Array& dense = stored.values;
   if (dense.size() == 0) return empty;
-  const Array places = nonzero_places(dense), values = at(dense.flat(), places);
+  const Array offsets = nonzero_offsets(dense), values = at(dense.flat(), offsets);
   const Array starts = array.is_dense()
-                           ? starts_for(places, shape[0], shape[1])
-                           : starts_for(at(stored.indices, places / shape[1]), shape[0], 1);
-  call("broadcast_mod", {places, number_like(places, shape[1])}, places);
-  return Array::sparse(SType::csr, shape, {values, places, starts});
+                           ? starts_for(offsets, shape[0], shape[1])
+                           : starts_for(at(stored.indices, offsets / shape[1]), shape[0], 1);
+  call("broadcast_mod", {offsets, number_like(offsets, shape[1])}, offsets);
+  return Array::sparse(SType::csr, shape, {values, offsets, starts});
 }
 
 Array to_row_sparse(const Array& array) {
@@ -211,7 +211,7 @@ Array csr_block(const Array& csr, const Shape& start, const Shape& size) {
   const CountBelow below{kept.data<index_t>(), starts.data<index_t>(), kept.size(), 0};
   return Array::sparse(
       SType::csr, size,
-      {at(values, kept), at(columns, kept), places_of(below, 0, starts.size(), csr.context())});
+      {at(values, kept), at(columns, kept), offsets_of(below, 0, starts.size(), csr.context())});
 }
 
 Array csr_rows(const Array& csr, const Lookup& lookup) {
@@ -220,11 +220,11 @@ Array csr_rows(const Array& csr, const Lookup& lookup) {
   const Array firsts = rows_of(whole.indptr.rows(0, rows), lookup);
   const Array lengths = rows_of(whole.indptr.rows(1, rows + 1), lookup) - firsts;
   const Array starts = cumsum(concat(ArrayList{zeros_like(lengths, {1}), lengths}, 0), 0);
-  const Array places = iota(element(starts, count).as<index_t>(), csr.context());
-  const Array shifts = at(firsts - starts.rows(0, count), rows_of_entries({places, {}, starts}));
-  call("broadcast_add", {places, shifts}, places);
+  const Array offsets = iota(element(starts, count).as<index_t>(), csr.context());
+  const Array shifts = at(firsts - starts.rows(0, count), rows_of_entries({offsets, {}, starts}));
+  call("broadcast_add", {offsets, shifts}, offsets);
   return Array::sparse(SType::csr, {count, csr.shape()[1]},
-                       {at(whole.values, places), at(whole.indices, places), starts});
+                       {at(whole.values, offsets), at(whole.indices, offsets), starts});
 }
 
 Array csr_with_rows(const Array& csr, const Array& rows, index_t extent) {
@@ -282,8 +282,8 @@ Array dense_at_entries(const SparseParts& csr, const Array& dense) {
   const Shape shape = Shape::filled(2 - dense.shape().rank(), 1) + dense.shape();
   const Array out = blank_like(dense, csr.values.shape());
   gather_at(out, dense,
-            PlaceInDense{row_finder(csr), csr.indices.data<index_t>(), shape[0] > 1 ? shape[1] : 0,
-                         shape[1] > 1});
+            OffsetInDense{row_finder(csr), csr.indices.data<index_t>(), shape[0] > 1 ? shape[1] : 0,
+                          shape[1] > 1});
   return out;
 }
 

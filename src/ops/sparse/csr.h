@@ -8,7 +8,7 @@ namespace widend {
 // The row of each stored element, as int64.
 Array rows_of_entries(const SparseParts& csr);
 
-// From int64 coordinates within `shape`, in any order. Values at the same place are summed.
+// From int64 coordinates within `shape`, in any order. Values at the same position are summed.
 Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns,
                      const Array& values);
 
@@ -36,13 +36,13 @@ Array csr_with_rows(const Array& csr, const Array& rows, index_t extent);
 // One above another.
 Array csr_stack(Arrays matrices);
 
-// The values of two matrices of one shape, at every place that either stores.
+// The values of two matrices of one shape, at every position that either stores.
 struct CsrUnion {
   Array left, right, indices, indptr;
 };
 CsrUnion csr_union(const SparseParts& left, const SparseParts& right);
 
-// The elements of a dense array, broadcast to a matrix, at the places that `csr` stores.
+// The elements of a dense array, broadcast to a matrix, at the positions that `csr` stores.
 Array dense_at_entries(const SparseParts& csr, const Array& dense);
 
 }  // namespace widend

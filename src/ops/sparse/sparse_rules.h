@@ -1,5 +1,5 @@
-// When an elementwise operator's result is sparse. As in MXNet, only stored places are computed, so
-// the others stay 0 even where a dense operand is infinite or NaN.
+// When an elementwise operator's result is sparse. As in MXNet, only stored positions are computed,
+// so the others stay 0 even where a dense operand is infinite or NaN.
 #pragma once
 
 #include <optional>
@@ -18,7 +18,7 @@ enum SparseRule {
   kOnlyCsrWithDense = 16,
 };
 
-// The same stored places with other values.
+// The same stored positions with other values.
 Array with_values(const Array& sparse, const SparseParts& parts, const Array& values);
 
 // The operator itself, on dense arrays.

@@ -15,9 +15,10 @@ struct BroadcastTo {
         .takes_complex()
         .rearranges()
         .method()
-        .doc("A copy in which axes of extent 1 are stretched.");
-    op.input("data", "The array.");
-    op.param("shape", &BroadcastTo::shape, "The result's shape; 0 keeps an extent.");
+        .doc("Broadcasts the axes of extent 1 to a given shape, as a copy.");
+    op.input("data", "The input array.");
+    op.param("shape", &BroadcastTo::shape,
+             "The result's shape; 0 keeps the input's extent on that axis.");
   }
   Spec infer(const Spec& data) const {
     const index_t added = shape.rank() - data.shape.rank();
@@ -34,7 +35,7 @@ struct BroadcastTo {
 };
 
 // The input, seen with shape `from`, is broadcast to `to`, which is then seen as `result`.
-struct Stretch {
+struct BroadcastPlan {
   Shape result, from = {}, to = {};
 
   // Adds an axis. Those of extent 1 are left out, to stay within the largest rank.
@@ -53,28 +54,30 @@ struct Stretch {
 };
 
 template <class Op>
-struct Stretching {
+struct Broadcasting {
   Spec infer(const Spec& data) const { return {plan(data.shape).result, data.dtype}; }
   void forward(Device&, const Array& out, const Array& data) const {
     plan(data.shape()).run(out, data);
   }
   Gradients gradient(const Backward& b) const { return {plan(b.spec(0).shape).gradient(b)}; }
-  Stretch plan(const Shape& shape) const { return static_cast<const Op&>(*this).stretch(shape); }
+  BroadcastPlan plan(const Shape& shape) const {
+    return static_cast<const Op&>(*this).broadcast_plan(shape);
+  }
 };
 
-Stretch stretch_axes(const Shape& shape, const Shape& axes, const Shape& sizes) {
+BroadcastPlan plan_broadcast(const Shape& shape, const Shape& axes, const Shape& sizes) {
   if (axes.rank() != sizes.rank()) {
-    fail(ErrorKind::value, "there are ", axes.rank(), " axes to stretch, but ", sizes.rank(),
+    fail(ErrorKind::value, "there are ", axes.rank(), " axes to broadcast, but ", sizes.rank(),
          " extents");
   }
   Shape to = shape;
-  const Shape places = distinct_axes(axes, shape);
-  for (index_t i = 0; i < axes.rank(); ++i) to[places[i]] = sizes[i];
+  const Shape named = distinct_axes(axes, shape);
+  for (index_t i = 0; i < axes.rank(); ++i) to[named[i]] = sizes[i];
   broadcast_strides(shape, to);
   return {to, shape, to};
 }
 
-struct BroadcastAxis : Stretching<BroadcastAxis> {
+struct BroadcastAxis : Broadcasting<BroadcastAxis> {
   Shape axis, size;
 
   static void declare(Schema<BroadcastAxis>& op) {
@@ -82,12 +85,14 @@ struct BroadcastAxis : Stretching<BroadcastAxis> {
         .takes_complex()
         .rearranges()
         .method()
-        .input("data", "The array.");
-    op.doc("A copy in which the named axes of extent 1 are stretched.");
-    op.param("axis", &BroadcastAxis::axis, "The axes.");
-    op.param("size", &BroadcastAxis::size, "The new extent of each.");
+        .input("data", "The input array.");
+    op.doc("Broadcasts the named axes, which have extent 1, to given sizes, as a copy.");
+    op.param("axis", &BroadcastAxis::axis, "The axes to broadcast.");
+    op.param("size", &BroadcastAxis::size, "The new extent of each axis in `axis`.");
   }
-  Stretch stretch(const Shape& shape) const { return stretch_axes(shape, axis, size); }
+  BroadcastPlan broadcast_plan(const Shape& shape) const {
+    return plan_broadcast(shape, axis, size);
+  }
 };
 
 struct BroadcastLike {
@@ -98,12 +103,15 @@ struct BroadcastLike {
         .takes_complex()
         .rearranges()
         .method()
-        .doc("A copy stretched to another array's extents.");
-    op.input("lhs", "The array.").input("rhs", "The array whose extents are taken.");
-    op.param("lhs_axes", &BroadcastLike::lhs_axes, "The axes to stretch; by default all.");
-    op.param("rhs_axes", &BroadcastLike::rhs_axes, "The axis of `rhs` for each of those.");
+        .doc("Broadcasts to another array's shape, as a copy.");
+    op.input("lhs", "The input array.")
+        .input("rhs", "The array that supplies the target extents; its values are not read.");
+    op.param("lhs_axes", &BroadcastLike::lhs_axes,
+             "The axes of `lhs` to broadcast; by default all.");
+    op.param("rhs_axes", &BroadcastLike::rhs_axes,
+             "For each axis in `lhs_axes`, the axis of `rhs` whose extent it takes.");
   }
-  Stretch stretch(const Shape& shape, const Shape& like) const {
+  BroadcastPlan broadcast_plan(const Shape& shape, const Shape& like) const {
     if (!lhs_axes && !rhs_axes) {
       broadcast_strides(shape, like);
       return {like, shape, like};
@@ -111,33 +119,35 @@ struct BroadcastLike {
     Shape sizes;
     for (index_t axis : rhs_axes.value_or(Shape()))
       sizes.push_back(like[like.normalize_axis(axis)]);
-    return stretch_axes(shape, lhs_axes.value_or(Shape()), sizes);
+    return plan_broadcast(shape, lhs_axes.value_or(Shape()), sizes);
   }
   Spec infer(const Spec& lhs, const Spec& rhs) const {
-    return {stretch(lhs.shape, rhs.shape).result, lhs.dtype};
+    return {broadcast_plan(lhs.shape, rhs.shape).result, lhs.dtype};
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
-    stretch(lhs.shape(), rhs.shape()).run(out, lhs);
+    broadcast_plan(lhs.shape(), rhs.shape()).run(out, lhs);
   }
   Gradients gradient(const Backward& b) const {
-    return {stretch(b.spec(0).shape, b.spec(1).shape).gradient(b), Array()};
+    return {broadcast_plan(b.spec(0).shape, b.spec(1).shape).gradient(b), Array()};
   }
 };
 
-struct Tile : Stretching<Tile> {
+struct Tile : Broadcasting<Tile> {
   Shape reps;
 
   static void declare(Schema<Tile>& op) {
     op.name("tile").takes_complex().rearranges().method().doc(
         "The whole array, repeated along each axis.");
-    op.input("data", "The array.");
-    op.param("reps", &Tile::reps, "How often, for each of the last axes.").required();
+    op.input("data", "The input array.");
+    op.param("reps", &Tile::reps,
+             "The number of repetitions along each axis, aligned with the last axes.")
+        .required();
   }
-  Stretch stretch(const Shape& shape) const {
+  BroadcastPlan broadcast_plan(const Shape& shape) const {
     const index_t rank = max(shape.rank(), reps.rank());
     const Shape extents = Shape::filled(rank - shape.rank(), 1) + shape;
     const Shape times = Shape::filled(rank - reps.rank(), 1) + reps;
-    Stretch plan;
+    BroadcastPlan plan;
     for (index_t axis = 0; axis < rank; ++axis) {
       if (times[axis] < 0)
         fail(ErrorKind::value, "`reps` is ", reps, ", which has a negative entry");
@@ -149,19 +159,22 @@ struct Tile : Stretching<Tile> {
   }
 };
 
-struct Repeat : Stretching<Repeat> {
+struct Repeat : Broadcasting<Repeat> {
   index_t repeats = 1;
   std::optional<index_t> axis;
 
   static void declare(Schema<Repeat>& op) {
     op.name("repeat").takes_complex().rearranges().method().doc(
         "Each element, repeated along an axis.");
-    op.input("data", "The array.").param("repeats", &Repeat::repeats, "How often.").required();
-    op.param("axis", &Repeat::axis, "The axis; by default, the array is first made flat.");
+    op.input("data", "The input array.")
+        .param("repeats", &Repeat::repeats, "The number of repetitions of each element.")
+        .required();
+    op.param("axis", &Repeat::axis,
+             "The axis to work along; by default the array is flattened first.");
   }
-  Stretch stretch(const Shape& shape) const {
+  BroadcastPlan broadcast_plan(const Shape& shape) const {
     if (repeats < 0) fail(ErrorKind::value, "`repeats` is ", repeats, ", which is negative");
-    Stretch plan{axis ? shape : Shape{shape.size()}};
+    BroadcastPlan plan{axis ? shape : Shape{shape.size()}};
     const index_t at = plan.result.normalize_axis(axis.value_or(0));
     const index_t outer = plan.result.slice(0, at + 1).size(),
                   inner = plan.result.slice(at + 1).size();

@@ -12,7 +12,7 @@ struct Cast {
   static void declare(Schema<Cast>& op) {
     op.name("cast", "Cast").takes_complex().rearranges().elementwise().composed_gradient();
     op.doc("A copy in another dtype. Floats become integers by dropping their fraction.");
-    op.input("data", "The array, which keeps its storage type.").sparse();
+    op.input("data", "The input array, whose storage type the result keeps.").sparse();
     op.param("dtype", &Cast::dtype, "The result's dtype.").required();
   }
   Spec infer(const Spec& data) const { return {data.shape, dtype, data.stype}; }
@@ -31,7 +31,7 @@ struct PlainCopy {
         .takes_complex()
         .rearranges()
         .elementwise()
-        .input("data", "The array, which keeps its storage type.")
+        .input("data", "The input array, whose storage type the result keeps.")
         .sparse();
   }
   Spec infer(const Spec& data) const { return data; }
@@ -40,7 +40,7 @@ struct PlainCopy {
 
 struct Identity : PlainCopy<Identity> {
   static void declare(Schema<Identity>& op) {
-    describe(op.name("identity").composed_gradient(), "A copy.");
+    describe(op.name("identity").composed_gradient(), "A copy of the array.");
   }
   index_t view_offset() const { return 0; }
   Gradients gradient(const Backward& b) const { return {b.dy}; }
@@ -49,7 +49,7 @@ struct Identity : PlainCopy<Identity> {
 struct StopGradient : PlainCopy<StopGradient> {
   static void declare(Schema<StopGradient>& op) {
     describe(op.name("stop_gradient", "BlockGrad").also_in_sparse(),
-             "A copy whose gradient is zero.");
+             "A copy through which no gradient flows.");
   }
   Gradients gradient(const Backward&) const { return {Array()}; }
 };
@@ -57,7 +57,7 @@ struct StopGradient : PlainCopy<StopGradient> {
 struct MakeLoss : PlainCopy<MakeLoss> {
   static void declare(Schema<MakeLoss>& op) {
     describe(op.name("make_loss").also_in_sparse().composed_gradient(),
-             "A copy whose gradient is one, whatever is done with it.");
+             "Marks an array as a loss: a copy whose gradient is 1, whatever the head gradient.");
   }
   Gradients gradient(const Backward& b) const {
     return {full(b.dy.shape(), 1, b.dy.dtype(), b.dy.context())};
@@ -71,7 +71,7 @@ struct CopyTo {
   static void declare(Schema<CopyTo>& op) {
     op.name("_copyto").takes_complex().rearranges().crosses_devices().composed_gradient();
     op.doc("A copy on the device `ctx`, or else into `out`.");
-    op.input("data", "The array.").sparse();
+    op.input("data", "The input array.").sparse();
     op.param("ctx", &CopyTo::ctx, "Where to put the copy.");
   }
   Spec infer(const Spec& data) const { return data; }

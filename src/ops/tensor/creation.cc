@@ -41,7 +41,7 @@ void fill_through_carrier(const Array& out, FunctionRef<void(const Array&)> fill
   device_of(out).convert(out, carrier);
 }
 
-struct Zeros : Source {
+struct Zeros : CreationParams {
   SType stype = SType::dense;
 
   static void declare(Schema<Zeros>& op) {
@@ -62,7 +62,7 @@ struct Zeros : Source {
   }
 };
 
-struct Allocate : Source {
+struct Allocate : CreationParams {
   static void declare(Schema<Allocate>& op) {
     op.name("_array")
         .takes_complex()
@@ -74,7 +74,7 @@ struct Allocate : Source {
   void forward(Device&, const Array&) const {}
 };
 
-struct Full : Source {
+struct Full : CreationParams {
   Scalar value;
 
   static void declare(Schema<Full>& op) {
@@ -82,7 +82,7 @@ struct Full : Source {
         .takes_complex()
         .storage_dtypes(StorageDTypes::taken)
         .doc("One value in every element.");
-    op.param("val", &Full::value, "The value.").required();
+    op.param("val", &Full::value, "The fill value.").required();
     declare_output(op);
   }
   Spec infer(Specs, const Spec* out) const {
@@ -105,7 +105,7 @@ struct Full : Source {
 
 template <bool kOnes>
 struct FilledLike {
-  std::optional<Context> place;
+  std::optional<Context> ctx;
   std::optional<DType> dtype;
 
   static void declare(Schema<FilledLike>& op) {
@@ -116,8 +116,8 @@ struct FilledLike {
         .also_in_sparse(!kOnes);
     op.doc(kOnes ? "Dense ones with the shape and dtype of `data`."
                  : "Zeros with the shape, dtype and storage type of `data`.");
-    op.input("data", "The array to imitate.").sparse();
-    op.param("ctx", &FilledLike::place, "Where to put the result; by default where `data` is.")
+    op.input("data", "The array whose shape the result takes.").sparse();
+    op.param("ctx", &FilledLike::ctx, "The result's device; by default that of `data`.")
         .keyword_only();
     op.param("dtype", &FilledLike::dtype, "The result's dtype; by default that of `data`.")
         .keyword_only();
@@ -126,14 +126,14 @@ struct FilledLike {
     return {data.shape, dtype.value_or(data.dtype), kOnes ? SType::dense : data.stype};
   }
   Array compute(Device&, const Spec& spec, Arrays in) const {
-    const Context context = place.value_or(in[0].context());
+    const Context context = ctx.value_or(in[0].context());
     return kOnes ? full(spec.shape, 1, spec.dtype, context) : Array::zeros(spec, context);
   }
   Gradients gradient(const Backward&) const { return {{}}; }
 };
 
 template <class T, class Number>
-struct Ramp {
+struct FillRange {
   T* values;
   Number start, step;
   index_t repeat;
@@ -148,7 +148,7 @@ struct Ramp {
 
 template <class T, class Number>
 void fill_range(Device& device, const Array& out, Number start, Number step, index_t repeat) {
-  for_each(device, out.size(), Ramp<T, Number>{out.writable<T>(), start, step, repeat});
+  for_each(device, out.size(), FillRange<T, Number>{out.writable<T>(), start, step, repeat});
 }
 
 struct Arange {
@@ -162,10 +162,10 @@ struct Arange {
         .storage_dtypes(StorageDTypes::taken)
         .doc("Evenly spaced values in [start, stop); exact for whole numbers.");
     op.param("start", &Arange::start, "The first value.").required();
-    op.param("stop", &Arange::stop, "The end, which is left out.").required();
+    op.param("stop", &Arange::stop, "The end of the range, exclusive.").required();
     op.param("step", &Arange::step, "The distance between values.");
     op.param("repeat", &Arange::repeat, "How many times each value is written.");
-    op.param("ctx", &Arange::ctx, "Where to put the result.");
+    op.param("ctx", &Arange::ctx, "The result's device; by default the current context.");
     op.param("dtype", &Arange::dtype,
              "The result's dtype; by default float32, if that holds the values.");
   }
@@ -246,12 +246,13 @@ struct ArangeLike : Arange {
   static void declare(Schema<ArangeLike>& op) {
     op.name("contrib.arange_like")
         .doc("Evenly spaced values, with another array's shape, and its dtype if that holds them.");
-    op.input("data", "The array to imitate.").sparse();
+    op.input("data", "The array whose shape the result takes.").sparse();
     op.param("start", &ArangeLike::start, "The first value.");
     op.param("step", &ArangeLike::step, "The distance between values.");
     op.param("repeat", &ArangeLike::repeat, "How many times each value is written.");
-    op.param("ctx", &ArangeLike::ctx, "Where to put the result; by default where `data` is.");
-    op.param("axis", &ArangeLike::axis, "If given, make only a vector as long as this axis.");
+    op.param("ctx", &ArangeLike::ctx, "The result's device; by default that of `data`.");
+    op.param("axis", &ArangeLike::axis,
+             "If given, the result is a vector as long as this axis of `data`.");
   }
   Spec infer(const Spec& data) const {
     check_repeat();
@@ -299,9 +300,9 @@ struct Linspace {
         .doc("A given number of evenly spaced values.");
     op.param("start", &Linspace::start, "The first value.").required();
     op.param("stop", &Linspace::stop, "The end of the range.").required();
-    op.param("num", &Linspace::num, "How many values.").required();
-    op.param("endpoint", &Linspace::endpoint, "Make `stop` the last of them.");
-    op.param("ctx", &Linspace::ctx, "Where to put the result; by default the current context.");
+    op.param("num", &Linspace::num, "The number of values to generate.").required();
+    op.param("endpoint", &Linspace::endpoint, "Include `stop` as the last value.");
+    op.param("ctx", &Linspace::ctx, "The result's device; by default the current context.");
     op.param("dtype", &Linspace::dtype, "The result's dtype.");
   }
   Spec infer() const {
@@ -337,7 +338,7 @@ Array full(const Shape& shape, const Scalar& value, DType dtype, Context context
   return call(Full{{shape, context, dtype}, value}, {});
 }
 
-Array zeroed(const Shape& shape, DType dtype, Context context) {
+Array eager_zeros(const Shape& shape, DType dtype, Context context) {
   if (shape.size() > 128 * kMiB / size_of(dtype)) return Array::zeros({shape, dtype}, context);
   const Array out = Array::uninitialized(shape, dtype, context);
   device_of(context).zero(out);

@@ -24,16 +24,18 @@ ArrayList in_dtype(Arrays arrays, DType dtype) {
 }
 
 template <class Op>
-struct OfMany {
+struct Variadic {
   std::optional<index_t> num_args;
 
   static void describe(Schema<Op>& op, const char* input, const char* doc) {
     op.doc(doc)
         .takes_complex()
         .storage_dtypes(StorageDTypes::taken)
-        .input(input, "The arrays.")
+        .input(input, "The input arrays.")
         .variadic();
-    op.param("num_args", &OfMany::num_args, "If given, how many they must be.").keyword_only();
+    op.param("num_args", &Variadic::num_args,
+             "If given, the number of input arrays, which is checked.")
+        .keyword_only();
   }
   // Throws unless the arrays are alike, but for their extents along `free_axis`.
   void check(Specs arrays, index_t free_axis = -1) const {
@@ -43,8 +45,8 @@ struct OfMany {
       Shape shape = arrays[i].shape;
       if (free_axis >= 0 && free_axis < shape.rank()) shape[free_axis] = first.shape[free_axis];
       if (shape != first.shape) {
-        fail(ErrorKind::value, "array ", i, " has shape ", arrays[i].shape, ", which does not fit ",
-             "the first one's ", first.shape);
+        fail(ErrorKind::value, "array ", i, " has shape ", arrays[i].shape,
+             ", which does not match the first array's shape ", first.shape);
       }
     }
   }
@@ -52,7 +54,7 @@ struct OfMany {
 
 // With `kStacks`, each array is one step of a new axis.
 template <bool kStacks>
-struct Join : OfMany<Join<kStacks>> {
+struct Join : Variadic<Join<kStacks>> {
   index_t axis = kStacks ? 0 : 1;
 
   static void declare(Schema<Join>& op) {
@@ -61,7 +63,8 @@ struct Join : OfMany<Join<kStacks>> {
                    kStacks ? "Joins arrays of one shape along a new axis."
                            : "Joins arrays along one of their axes.");
     op.gives_mask(GivesMask::if_all_are)
-        .param(kStacks ? "axis" : "dim", &Join::axis, "That axis of the result.");
+        .param(kStacks ? "axis" : "dim", &Join::axis,
+               "The axis of the result along which the arrays are joined.");
   }
   Spec infer(Specs arrays) const {
     Shape shape = arrays[0].shape;
@@ -83,8 +86,8 @@ struct Join : OfMany<Join<kStacks>> {
   Array sparse_form(const Spec& result, Arrays arrays) const {
     return csr_stack(in_dtype(arrays, result.dtype));
   }
-  // The box of the result that an array has, which starts at `next` along the axis.
-  StridedView place(const Shape& result, const Shape& shape, index_t& next) const {
+  // The part of the result that an array fills, which starts at `next` along the axis.
+  StridedView part_for(const Shape& result, const Shape& shape, index_t& next) const {
     const index_t at = result.normalize_axis(axis), extent = kStacks ? 1 : shape[at];
     return StridedView::all_of(result).along(at, std::exchange(next, next + extent), extent);
   }
@@ -92,14 +95,14 @@ struct Join : OfMany<Join<kStacks>> {
     out.writable();
     index_t next = 0;
     for (const Array& array : arrays) {
-      const StridedView view = place(out.shape(), array.shape(), next);
+      const StridedView view = part_for(out.shape(), array.shape(), next);
       write_view(out, view, array.reshaped(view.shape));
     }
   }
   Gradients gradient(const Backward& b) const {
     Gradients gradients(b.inputs());
     for (index_t i = 0, next = 0; i < b.inputs(); ++i) {
-      const StridedView view = place(b.dy.shape(), b.spec(i).shape, next);
+      const StridedView view = part_for(b.dy.shape(), b.spec(i).shape, next);
       if (b.wants(i)) gradients[i] = read_view(b.dy, view).reshaped(b.spec(i).shape);
     }
     return gradients;
@@ -118,14 +121,17 @@ struct Pad {
         .takes_complex()
         .storage_dtypes(StorageDTypes::taken)
         .method()
-        .doc("A copy with a border.")
-        .input("data", "The array.");
-    op.param("mode", &Pad::mode, "The border is a constant, the edge again, or a mirror image.",
-             {"constant", "edge", "reflect"})
+        .doc("Pads an array along each axis.")
+        .input("data", "The input array.");
+    op.param(
+          "mode", &Pad::mode,
+          "What fills the padding: a constant, the edge value, or a reflection without the edge.",
+          {"constant", "edge", "reflect"})
         .required();
-    op.param("pad_width", &Pad::pad_width, "Its width before and after each axis in turn.")
+    op.param("pad_width", &Pad::pad_width,
+             "The padding before and after each axis: (before_0, after_0, before_1, after_1, ...).")
         .required();
-    op.param("constant_value", &Pad::constant_value, "The constant.");
+    op.param("constant_value", &Pad::constant_value, "The fill value for mode='constant'.");
   }
   Spec infer(const Spec& data) const {
     Shape shape = data.shape;
@@ -139,7 +145,8 @@ struct Pad {
     }
     if (!fits) {
       fail(ErrorKind::value, "`pad_width` is ", pad_width, ", but shape ", data.shape,
-           " needs two ", "widths for each axis, none negative or beyond what it can mirror");
+           " needs two widths for each axis. None may be negative, pad an empty axis with its "
+           "edge, or reflect more than the axis holds");
     }
     if (shape.size() > 0) require_fill_value(data.dtype, constant_value);
     return {shape, data.dtype};
@@ -189,7 +196,7 @@ struct Pad {
   }
 };
 
-struct AddN : OfMany<AddN> {
+struct AddN : Variadic<AddN> {
   static void declare(Schema<AddN>& op) {
     describe(op.name("add_n", "ElementWiseSum").also_in_sparse(2), "args",
              "The sum of arrays of one shape.");

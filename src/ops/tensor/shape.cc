@@ -50,7 +50,7 @@ struct ReshapeBase {
 
   template <class Op>
   static void declare_shape(Schema<Op>& op) {
-    op.input("data", "The array.");
+    op.input("data", "The input array.");
     op.param("shape", &ReshapeBase::shape,
              "The new extents, or codes that walk along the old ones: 0 keeps one, -1 is inferred, "
              "-2 keeps all the rest, -3 merges two, and -4 splits one into the next two entries.");
@@ -115,7 +115,8 @@ template <class Op>
 struct Reshaping {
   template <class Self>
   static void describe(Schema<Self>& op, const char* doc) {
-    op.doc(doc).method().takes_complex().rearranges().elementwise().input("data", "The array.");
+    op.doc(doc).method().takes_complex().rearranges().elementwise().input("data",
+                                                                          "The input array.");
   }
   Spec infer(const Spec& data) const {
     return {static_cast<const Op&>(*this).shape_for(data.shape), data.dtype};
@@ -141,7 +142,7 @@ struct ExpandDims : Reshaping<ExpandDims> {
   template <class Self>
   static void declare(Schema<Self>& op) {
     describe(op.name("expand_dims"), "A copy with a new axis of extent 1.");
-    op.param("axis", &ExpandDims::axis, "Its place in the result.").required();
+    op.param("axis", &ExpandDims::axis, "The position of the new axis in the result.").required();
   }
   Shape shape_for(const Shape& from) const { return with_new_axis(from, axis, 1); }
 };
@@ -151,8 +152,9 @@ struct Squeeze : Reshaping<Squeeze> {
 
   template <class Self>
   static void declare(Schema<Self>& op) {
-    describe(op.name("squeeze"), "A copy without axes of extent 1. The last axis left is kept.");
-    op.param("axis", &Squeeze::axis, "The axes to drop; by default all that can be.");
+    describe(op.name("squeeze"),
+             "A copy without the axes of extent 1. If no axis would remain, the shape is (1,).");
+    op.param("axis", &Squeeze::axis, "The axes to remove; by default all of extent 1.");
   }
   Shape shape_for(const Shape& from) const {
     const Shape named = distinct_axes(axis.value_or(Shape()), from);
@@ -188,17 +190,23 @@ struct ReshapeLike {
         .takes_complex()
         .rearranges()
         .method()
-        .doc("A copy in which a range of axes takes another array's.");
-    op.input("lhs", "The array.").input("rhs", "The array whose extents are taken.");
-    op.param("lhs_begin", &ReshapeLike::lhs_begin, "The first axis to replace; by default 0.");
-    op.param("lhs_end", &ReshapeLike::lhs_end, "The axis after the last; by default the rank.");
+        .doc(
+            "Reshapes a range of the axes of `lhs` to the extents of a range of the axes of `rhs`, "
+            "as a copy.");
+    op.input("lhs", "The input array.")
+        .input("rhs", "The array that supplies the target extents; its values are not read.");
+    op.param("lhs_begin", &ReshapeLike::lhs_begin,
+             "The first axis of `lhs` to replace; by default 0.");
+    op.param("lhs_end", &ReshapeLike::lhs_end,
+             "The end of the axes of `lhs` to replace, exclusive; by default its rank.");
     op.param("rhs_begin", &ReshapeLike::rhs_begin, "The first axis of `rhs` to take.");
-    op.param("rhs_end", &ReshapeLike::rhs_end, "The axis after the last to take.");
+    op.param("rhs_end", &ReshapeLike::rhs_end,
+             "The end of the axes of `rhs` to take, exclusive; by default its rank.");
   }
   static std::pair<index_t, index_t> range(const Shape& shape, std::optional<index_t> begin,
                                            std::optional<index_t> end) {
-    const auto place = [&](index_t at) { return at < 0 ? at + shape.rank() : at; };
-    const index_t first = place(begin.value_or(0)), last = place(end.value_or(shape.rank()));
+    const auto resolve = [&](index_t at) { return at < 0 ? at + shape.rank() : at; };
+    const index_t first = resolve(begin.value_or(0)), last = resolve(end.value_or(shape.rank()));
     if (first < 0 || first > last || last > shape.rank()) {
       fail(ErrorKind::value, "shape ", shape, " has no axes from ", first, " up to ", last);
     }
@@ -221,14 +229,14 @@ struct ReshapeLike {
 };
 
 template <bool kSize>
-struct Measure {
-  static void declare(Schema<Measure>& op) {
+struct ShapeOrSize {
+  static void declare(Schema<ShapeOrSize>& op) {
     op.name(kSize ? "size_array" : "shape_array")
         .takes_complex()
         .storage_dtypes(StorageDTypes::taken)
         .method();
     op.doc(kSize ? "The number of elements, as int64." : "The shape, as int64.");
-    op.input("data", "The array.").sparse();
+    op.input("data", "The input array.").sparse();
   }
   static Shape numbers(const Spec& data) { return kSize ? Shape{data.shape.size()} : data.shape; }
   Spec infer(const Spec& data) const { return {{numbers(data).rank()}, DType::int64}; }
@@ -241,7 +249,8 @@ struct Measure {
 }  // namespace
 
 WIDEND_REGISTER(Reshape, ReshapeView, Flatten, ExpandDims, Squeeze, AsView<Flatten>,
-                AsView<ExpandDims>, AsView<Squeeze>, ReshapeLike, Measure<false>, Measure<true>);
+                AsView<ExpandDims>, AsView<Squeeze>, ReshapeLike, ShapeOrSize<false>,
+                ShapeOrSize<true>);
 
 Array reshape(const Array& array, const Shape& shape) {
   return call(ReshapeView{{shape}, true}, {array});

@@ -30,7 +30,7 @@ struct GetItem : StridedView {
         .doc(
             "A strided view of an array: it shares the elements if it is contiguous, and else "
             "copies them.");
-    op.input("data", "The array.");
+    op.input("data", "The input array.");
     declare_view(op);
   }
   Spec infer(const Spec& data) const {
@@ -76,7 +76,7 @@ struct SetItem : StridedView {
 
 // A copy of the view that `Op::view` chooses for its input's shape.
 template <class Op>
-struct Cutting {
+struct Slicing {
   Spec infer(const Spec& data) const { return {self().view(data.shape).shape, data.dtype}; }
   void forward(Device&, const Array& out, const Array& data) const {
     copy_view(out, data, self().view(data.shape()));
@@ -87,7 +87,7 @@ struct Cutting {
   const Op& self() const { return static_cast<const Op&>(*this); }
 };
 
-struct Slice : Cutting<Slice> {
+struct Slice : Slicing<Slice> {
   Limits begin, end, step;
 
   static void declare(Schema<Slice>& op) {
@@ -96,11 +96,12 @@ struct Slice : Cutting<Slice> {
         .rearranges()
         .also_in_sparse()
         .method()
-        .input("data", "The array.");
+        .input("data", "The input array.");
     op.doc("A copy of data[begin[0]:end[0]:step[0], ...]. Any entry may be None, as in Python.");
-    op.param("begin", &Slice::begin, "Where each of the first axes starts.").required();
-    op.param("end", &Slice::end, "Where each of them stops.").required();
-    op.param("step", &Slice::step, "The step along each of them.");
+    op.param("begin", &Slice::begin, "The start index along each of the leading axes.").required();
+    op.param("end", &Slice::end, "The stop index along each of the leading axes, exclusive.")
+        .required();
+    op.param("step", &Slice::step, "The step along each of the leading axes; by default 1.");
   }
   struct Range {
     index_t first, count, step;
@@ -108,14 +109,14 @@ struct Slice : Cutting<Slice> {
   Range range(const Shape& shape, index_t axis) const {
     if (axis >= begin.rank()) return {0, shape[axis], 1};
     const index_t by = step.rank() == 0 || step[axis] == Limits::kNone ? 1 : step[axis];
-    if (by == 0) fail(ErrorKind::value, "step[", axis, "] is 0");
+    if (by == 0) fail(ErrorKind::value, "step[", axis, "] is 0, but a slice needs a nonzero step");
     const index_t low = by > 0 ? 0 : -1, high = low + shape[axis];
-    const auto place = [&](index_t limit, index_t none) {
+    const auto resolve = [&](index_t limit, index_t none) {
       if (limit == Limits::kNone) return none;
       return std::clamp(limit < 0 ? limit + shape[axis] : limit, low, high);
     };
-    const index_t first = place(begin[axis], by > 0 ? low : high);
-    const index_t span = (place(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
+    const index_t first = resolve(begin[axis], by > 0 ? low : high);
+    const index_t span = (resolve(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
     return {first, span > 0 ? (span - 1) / std::abs(by) + 1 : 0, by};
   }
   // It takes no strides, which a csr matrix may be too large to have.
@@ -124,8 +125,8 @@ struct Slice : Cutting<Slice> {
     const index_t axes = begin.rank();
     if (axes > shape.rank() || end.rank() != axes || (step.rank() != 0 && step.rank() != axes)) {
       fail(ErrorKind::value, "`begin`, `end` and `step` have ", axes, ", ", end.rank(), " and ",
-           step.rank(), " entries, but need equally many, and shape ", shape, " has ",
-           shape.rank());
+           step.rank(), " entries, but need equally many, and at most one for each axis of shape ",
+           shape);
     }
     for (index_t axis = 0; axis < axes; ++axis) shape[axis] = range(data.shape, axis).count;
     return {shape, data.dtype};
@@ -151,7 +152,7 @@ struct Slice : Cutting<Slice> {
   }
 };
 
-struct SliceAxis : Cutting<SliceAxis> {
+struct SliceAxis : Slicing<SliceAxis> {
   index_t axis = 0, begin = 0;
   std::optional<index_t> end;
 
@@ -161,10 +162,13 @@ struct SliceAxis : Cutting<SliceAxis> {
         .rearranges()
         .method()
         .doc("A copy of a range along one axis.");
-    op.input("data", "The array.");
-    op.param("axis", &SliceAxis::axis, "The axis.").required();
-    op.param("begin", &SliceAxis::begin, "The start; if negative, from the end.").required();
-    op.param("end", &SliceAxis::end, "The stop, likewise; or None for the end.").required();
+    op.input("data", "The input array.");
+    op.param("axis", &SliceAxis::axis, "The axis to slice.").required();
+    op.param("begin", &SliceAxis::begin, "The start index; a negative one counts from the end.")
+        .required();
+    op.param("end", &SliceAxis::end,
+             "The stop index, exclusive; a negative one counts from the end, and None is the end.")
+        .required();
   }
   StridedView view(const Shape& shape) const {
     const index_t at = shape.normalize_axis(axis), extent = shape[at], stop = end.value_or(extent);
@@ -186,9 +190,11 @@ struct SliceLike {
         .takes_complex()
         .rearranges()
         .method()
-        .doc("A copy of the start of each axis, cut to another's shape.");
-    op.input("data", "The array.").input("shape_like", "The array whose extents are taken.");
-    op.param("axes", &SliceLike::axes, "The axes to cut, counted in `data`; by default all.");
+        .doc("Slices from the start of each axis up to another array's extents, as a copy.");
+    op.input("data", "The input array.")
+        .input("shape_like",
+               "The array that supplies the target extents; its values are not read.");
+    op.param("axes", &SliceLike::axes, "The axes to slice, counted in `data`; by default all.");
   }
   StridedView view(const Shape& shape, const Shape& like) const {
     StridedView view = StridedView::all_of(shape);
@@ -198,7 +204,8 @@ struct SliceLike {
       fits = axis < like.rank() && like[axis] <= shape[axis];
       if (fits) view = view.along(axis, 0, like[axis]);
     }
-    if (!fits) fail(ErrorKind::value, "shape ", shape, " cannot be cut to ", like);
+    if (!fits)
+      fail(ErrorKind::value, "`data` of shape ", shape, " cannot be sliced to shape ", like);
     return view;
   }
   Spec infer(const Spec& data, const Spec& like) const {
@@ -213,7 +220,7 @@ struct SliceLike {
   }
 };
 
-struct Reverse : Cutting<Reverse> {
+struct Reverse : Slicing<Reverse> {
   Shape axis;
 
   static void declare(Schema<Reverse>& op) {
@@ -222,7 +229,9 @@ struct Reverse : Cutting<Reverse> {
         .rearranges()
         .method()
         .doc("A copy in the opposite order along some axes.");
-    op.input("data", "The array.").param("axis", &Reverse::axis, "The axes.").required();
+    op.input("data", "The input array.")
+        .param("axis", &Reverse::axis, "The axes to reverse.")
+        .required();
   }
   StridedView view(const Shape& shape) const {
     StridedView view = StridedView::all_of(shape);

@@ -1,4 +1,4 @@
-// Cutting an array into equal parts.
+// Splitting an array into equal parts.
 #include "dispatch/schema.h"
 #include "ops/common/ops.h"
 #include "ops/common/strided.h"
@@ -18,17 +18,21 @@ struct Split {
         .rearranges()
         .method()
         .composed_gradient()
-        .input("data", "The array.");
-    op.doc("A list of copies of equal parts along an axis. A single part comes without the list.");
-    op.param("num_outputs", &Split::num_outputs, "How many parts, up to 2^20.").required();
-    op.param("axis", &Split::axis, "The axis, whose extent that must divide.");
-    op.param("squeeze_axis", &Split::squeeze_axis, "Drop the axis, if parts have extent 1 on it.");
+        .input("data", "The input array.");
+    op.doc(
+        "Splits an array into equal parts along an axis, as a list of copies. A single part comes "
+        "without the list.");
+    op.param("num_outputs", &Split::num_outputs, "The number of parts, up to 2^20.").required();
+    op.param("axis", &Split::axis,
+             "The axis to split, whose extent must be a multiple of `num_outputs`.");
+    op.param("squeeze_axis", &Split::squeeze_axis,
+             "Remove the split axis from each part, whose extent along it must be 1.");
   }
   Shape part_shape(Shape shape) const {
     index_t& extent = shape[shape.normalize_axis(axis)];
     if (num_outputs < 1 || num_outputs > kMostParts || extent % num_outputs != 0 ||
         (squeeze_axis && extent != num_outputs)) {
-      fail(ErrorKind::value, "axis ", axis, " of shape ", shape, " cannot be cut into ",
+      fail(ErrorKind::value, "axis ", axis, " of shape ", shape, " cannot be split into ",
            num_outputs, squeeze_axis ? " parts of extent 1" : " equal parts");
     }
     extent /= num_outputs;

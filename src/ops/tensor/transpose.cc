@@ -14,8 +14,10 @@ struct Transpose {
         .rearranges()
         .composed_gradient()
         .doc("A copy with its axes in another order.");
-    op.input("data", "The array.");
-    op.param("axes", &Transpose::axes, "The old axis behind each new one; by default, reversed.");
+    op.input("data", "The input array.");
+    op.param("axes", &Transpose::axes,
+             "The permutation: axis i of the result is axis axes[i] of the input. By default the "
+             "order is reversed.");
   }
   // Reorders one value for each axis of `shape`.
   Shape permuted(const Shape& values, const Shape& shape) const {
@@ -50,9 +52,10 @@ struct SwapAxes {
         .takes_complex()
         .rearranges()
         .method()
-        .doc("A copy in which two axes have changed places.");
-    op.input("data", "The array.");
-    op.param("dim1", &SwapAxes::dim1, "One axis.").param("dim2", &SwapAxes::dim2, "The other.");
+        .doc("A copy with two axes swapped.");
+    op.input("data", "The input array.");
+    op.param("dim1", &SwapAxes::dim1, "The axis to swap with `dim2`.")
+        .param("dim2", &SwapAxes::dim2, "The axis to swap with `dim1`.");
   }
   Transpose transpose(const Shape& shape) const {
     Shape axes;
@@ -78,14 +81,18 @@ struct Blocks {
     op.name(kToSpace ? "depth_to_space" : "space_to_depth").takes_complex().rearranges().method();
     op.doc(kToSpace ? "Moves channels into square blocks: (N, b*b*C, H, W) to (N, C, H*b, W*b)."
                     : "Moves square blocks into channels: (N, C, H*b, W*b) to (N, b*b*C, H, W).");
-    op.input("data", "An array with four axes.");
-    op.param("block_size", &Blocks::block_size, "b.").required();
+    op.input("data", "The input array, of shape (batch, channels, height, width).");
+    op.param("block_size", &Blocks::block_size, "The side length b of each square block.")
+        .required();
   }
   Spec infer(const Spec& data) const {
     const Shape& s = data.shape;
     const index_t b = block_size, area = checked_mul(b, b);
     if (s.rank() != 4 || b < 1 || (kToSpace ? s[1] % area : s[2] % b + s[3] % b) != 0) {
-      fail(ErrorKind::value, "shape ", s, " is not four axes that blocks of size ", b, " divide");
+      fail(ErrorKind::value, "`data` has shape ", s, " and `block_size` is ", b,
+           ", but `data` needs 4 axes, with ",
+           kToSpace ? "channels divisible by the square of a positive block size"
+                    : "height and width divisible by a positive block size");
     }
     return {kToSpace ? Shape{s[0], s[1] / area, checked_mul(s[2], b), checked_mul(s[3], b)}
                      : Shape{s[0], checked_mul(s[1], area), s[2] / b, s[3] / b},
@@ -111,13 +118,13 @@ WIDEND_REGISTER(Transpose, SwapAxes, Blocks<true>, Blocks<false>);
 
 Array move_axis(const Array& array, index_t from, index_t to) {
   const index_t moved = array.shape().normalize_axis(from),
-                place = array.shape().normalize_axis(to);
-  if (moved == place) return array;
+                target = array.shape().normalize_axis(to);
+  if (moved == target) return array;
   Shape others;
   for (index_t axis = 0; axis < array.shape().rank(); ++axis) {
     if (axis != moved) others.push_back(axis);
   }
-  return call(Transpose{others.slice(0, place) + Shape{moved} + others.slice(place)}, {array});
+  return call(Transpose{others.slice(0, target) + Shape{moved} + others.slice(target)}, {array});
 }
 
 }  // namespace widend

@@ -118,7 +118,7 @@ def large_slices(cut):
         for first in (1, 3):
             begin = edges(n)[first]
             y, dx = with_gradient(nd, lambda x, at=begin: cut(nd, x, at, n), x)
-            same(y[0, [place - begin for place in edges(n)[first:]]], MARKS[first:])
+            same(y[0, [position - begin for position in edges(n)[first:]]], MARKS[first:])
             same(dx[0, edges(n)], [0] * first + MARKS[first:])
 
     return Program(check, 8, 12)
@@ -234,14 +234,14 @@ OPS = [
         "depth_to_space",
         depth_to_space,
         [Sample((2, 8, 3, 2), block_size=2), Sample((0, 9, 1, 2), block_size=3, mxnet=False)],
-        [(Sample((1, 6, 2, 2), block_size=b), "blocks of size") for b in (0, 2)],
+        [(Sample((1, 6, 2, 2), block_size=b), "positive block size") for b in (0, 2)],
         large=[Rows((2, 4, 3, 61), block_size=2), Long((1, 4, 1, NARROW), block_size=2)],
     ),
     arranging(
         "space_to_depth",
         space_to_depth,
         [Sample((2, 3, 4, 6), block_size=2), Sample((1, 1, 3, 6), block_size=3)],
-        [(Sample(shape, block_size=2), "blocks of size") for shape in [(1, 1, 2, 3), (2, 2)]],
+        [(Sample(shape, block_size=2), "positive block size") for shape in [(1, 1, 2, 3), (2, 2)]],
         large=[Rows((2, 1, 4, 62), block_size=2), Long((1, 1, 2, Block(10)), block_size=2)],
     ),
     arranging(
@@ -325,7 +325,7 @@ OPS = [
         "slice_like",
         slice_like,
         [Sample((3, 4), (2, 3)), Sample((3, 4), (9, 2, 2), axes=(-1,))],
-        [(Sample((3, 4), like), "cannot be cut") for like in [(3,), (4, 4)]],
+        [(Sample((3, 4), like), "cannot be sliced") for like in [(3,), (4, 4)]],
         large=[Rows((2, 251), (2, 99), gib=7.5), Long((2, WIDE), (1, WIDE))],
     ),
     arranging(
@@ -404,7 +404,7 @@ OPS = [
             Sample((0, 4), num_outputs=2, mxnet=False),
             Sample((3, 2, 2), num_outputs=3, axis=-3, squeeze_axis=True),
         ],
-        [(Sample((2, 3), num_outputs=n), f"cut into {n} equal") for n in (0, 2)],
+        [(Sample((2, 3), num_outputs=n), f"split into {n} equal") for n in (0, 2)],
         large=[Rows((2, 250), num_outputs=2), Long((2, WIDE), num_outputs=2, axis=0)],
     ),
     arranging(

@@ -22,21 +22,21 @@ IMAGE = {"dtypes": FLOATS, "mxnet_dtypes": ("float32", "float64"), "slack": 8}
 
 
 def geometry(size, kernel, stride=None, dilate=None, pad=None):
-    """The places along each axis, and for each tap its slice of the padded image."""
+    """The positions along each axis, and for each tap its slice of the padded image."""
     rank = len(kernel)
     stride, dilate, pad = (
         np.array(x or [usual] * rank) for x, usual in ((stride, 1), (dilate, 1), (pad, 0))
     )
-    places = (size + 2 * pad - dilate * (np.array(kernel) - 1) - 1) // stride + 1
+    positions = (size + 2 * pad - dilate * (np.array(kernel) - 1) - 1) // stride + 1
     taps = [
-        (..., *map(slice, tap * dilate, tap * dilate + places * stride, stride))
+        (..., *map(slice, tap * dilate, tap * dilate + positions * stride, stride))
         for tap in np.ndindex(*kernel)
     ]
-    return tuple(places), taps, pad
+    return tuple(positions), taps, pad
 
 
 def windows(x, **params):
-    """As (samples, channels, taps, *places)."""
+    """As (samples, channels, taps, *positions)."""
     _, taps, pad = geometry(x.shape[2:], **params)
     padded = np.pad(x, [(0, 0), (0, 0), *zip(pad, pad, strict=True)])
     return np.stack([padded[tap] for tap in taps], 2)
@@ -48,8 +48,8 @@ def im2col(x, **params):
 
 
 def col2im(columns, output_size, **params):
-    places, taps, pad = geometry(output_size, **params)
-    each = columns.reshape(len(columns), columns.shape[1] // len(taps), len(taps), *places)
+    positions, taps, pad = geometry(output_size, **params)
+    each = columns.reshape(len(columns), columns.shape[1] // len(taps), len(taps), *positions)
     padded = np.zeros((*each.shape[:2], *(output_size + 2 * pad)))
     for i, tap in enumerate(taps):
         padded[tap] += each[:, :, i]
@@ -64,10 +64,10 @@ def convolution(x, w, bias=None, *, num_filter, num_group=1, no_bias=False, layo
     if layout == "NHWC":
         x, w = np.moveaxis(x, -1, 1), np.moveaxis(w, -1, 1)
         return np.moveaxis(convolution(x, w, bias, num_filter=num_filter, **params), 1, -1)
-    places = geometry(x.shape[2:], **params)[0]
-    columns = im2col(x, **params).reshape(len(x), num_group, w[0].size, math.prod(places))
+    positions = geometry(x.shape[2:], **params)[0]
+    columns = im2col(x, **params).reshape(len(x), num_group, w[0].size, math.prod(positions))
     y = w.reshape(num_group, -1, w[0].size) @ columns
-    return with_bias(y.reshape(len(x), num_filter, *places), bias)
+    return with_bias(y.reshape(len(x), num_filter, *positions), bias)
 
 
 def deconvolution(
@@ -80,12 +80,12 @@ def deconvolution(
     size = target_shape or tuple(whole - 2 * pad + adj)
     if target_shape:
         params["pad"] = tuple((whole - target_shape + 1) // 2)
-    rows, places = len(w) // num_group, math.prod(x.shape[2:])
+    rows, positions = len(w) // num_group, math.prod(x.shape[2:])
     columns = w.reshape(num_group, rows, -1).swapaxes(1, 2) @ x.reshape(
-        len(x), num_group, rows, places
+        len(x), num_group, rows, positions
     )
     return with_bias(
-        col2im(columns.reshape(len(x), num_group * w[0].size, places), size, **params), bias
+        col2im(columns.reshape(len(x), num_group * w[0].size, positions), size, **params), bias
     )
 
 
@@ -107,14 +107,14 @@ def pooling(
     kernel = size if global_pool else np.array(kernel)
     stride, pad = np.array(stride or 1), np.array(pad or 0)
     room = size + 2 * pad - kernel
-    places = {
+    positions = {
         "valid": room // stride + 1,
         "full": -(-room // stride) + 1,
         "same": -(-size // stride),
     }[pooling_convention]
-    y = np.empty((*x.shape[:2], *places))
-    for place in np.ndindex(*places):
-        start = place * stride - pad
+    y = np.empty((*x.shape[:2], *positions))
+    for position in np.ndindex(*positions):
+        start = position * stride - pad
         window = x[(..., *map(slice, start.clip(0), start + kernel))]
         window = window.reshape(*x.shape[:2], math.prod(window.shape[2:]))
         count = (
@@ -124,7 +124,7 @@ def pooling(
         )
         sums = (window**p_value).sum(2)
         root = np.sign(sums) * abs(sums) ** (1 / p_value)
-        y[(..., *place)] = {"max": window.max(2), "avg": sums / count}.get(pool_type, root)
+        y[(..., *position)] = {"max": window.max(2), "avg": sums / count}.get(pool_type, root)
     return np.moveaxis(y, 1, -1) if last else y
 
 
@@ -141,7 +141,7 @@ def roi_pooling(x, rois, pooled_size, spatial_scale):
     y = np.zeros((len(rois), x.shape[1], *pooled_size))
     for r, (sample, *corners) in enumerate(rois):
         left, top, right, bottom = (math.floor(c * spatial_scale + 0.5) for c in corners)
-        for place in np.ndindex(*pooled_size):
+        for position in np.ndindex(*pooled_size):
             cuts = [
                 slice(
                     max(0, start + i * extent // bins), max(0, start - (-(i + 1) * extent // bins))
@@ -149,18 +149,18 @@ def roi_pooling(x, rois, pooled_size, spatial_scale):
                 for start, extent, i, bins in zip(
                     (top, left),
                     (bottom - top + 1, right - left + 1),
-                    place,
+                    position,
                     pooled_size,
                     strict=True,
                 )
             ]
             cell = x[(int(sample) % len(x), ..., *cuts)]
-            y[(r, ..., *place)] = cell.max((1, 2)) if cell.size and 0 <= sample < len(x) else 0
+            y[(r, ..., *position)] = cell.max((1, 2)) if cell.size and 0 <= sample < len(x) else 0
     return y
 
 
 def large_regions(nd, n, same):
-    rois = nd.array([[0, place, 0, place, 0] for place in edges(n)], dtype="int64")
+    rois = nd.array([[0, position, 0, position, 0] for position in edges(n)], dtype="int64")
     x = numbered(nd, n, "float32").reshape(1, 1, 1, n)
     y, dx = with_gradient(nd, lambda x: nd.ROIPooling(x, rois, (1, 1), 1), x)
     same(y.reshape(-1), MARKS)
@@ -264,7 +264,7 @@ OPS = [
             ),
             (
                 Sample((1, 3, 5), (2, 1, 3), (2,), kernel=(3,), num_filter=2, num_group=2),
-                "equal groups",
+                "must divide both",
             ),
             (
                 Sample((1, 1, 5), (1, 1, 3), (1,), kernel=(3, 3), num_filter=1),
@@ -419,7 +419,12 @@ OPS = [
                 for scale, k in ((2, 4), (3, 5))
             ),
         ],
-        [(Sample((1, 1, 2, 2), (1, 1, 3, 3), scale=2, sample_type="nearest"), "no whole factor")],
+        [
+            (
+                Sample((1, 1, 2, 2), (1, 1, 3, 3), scale=2, sample_type="nearest"),
+                "by an integer factor",
+            )
+        ],
         large=[
             Rows((2, 1, 1, 251), scale=2, sample_type="nearest", gib=26),
             Long((1, 1, 1, NARROW), scale=2, sample_type="nearest", backward=False),
@@ -505,7 +510,7 @@ OPS = [
             ),
         ],
         [
-            (Sample((1, 1, 2, 4), (1, 1, 2, 4)), "no room"),
+            (Sample((1, 1, 2, 4), (1, 1, 2, 4)), "is too small"),
             (Sample((1, 1, 5, 5), (1, 1, 5, 5), kernel_size=2), "odd"),
         ],
         twice=False,

@@ -268,7 +268,7 @@ OPS = [
             Sample((0, 3, 2), *C3, num_groups=3, mxnet=False),
             Sample((2, 6, 4, 5), *C3, num_groups=3, eps=0.5),
         ],
-        [(Sample((2, 4, 5), *C3, num_groups=3), "4 channels do not form 3")],
+        [(Sample((2, 4, 5), *C3, num_groups=3), "is 3, but must divide the 4 channels")],
         large=[Rows((2, 3, 83), *C3, fixed=[1, 2], num_groups=3), among_zeros((1, 1, NARROW), *C1)],
         **NORM,
     ),

@@ -34,7 +34,7 @@ def triangular(change):
 
 
 def symmetric(x):
-    """The references for symmetric matrices use this, so their slopes are symmetric too."""
+    """The references for symmetric matrices use this, so their derivatives are symmetric too."""
     return (x + turned(x)) / 2
 
 
@@ -100,7 +100,7 @@ def of_squares(name, reference, *more, background=None, drawn_as=None, side=32, 
     samples = [Sample((3, 3)), Sample((0, 2, 2), mxnet=False), Sample((1, 1)), Sample((2, 2, 4, 4))]
     errors = [
         (Sample((2, 3)), "must be square"),
-        (Sample((2,)), "two axes"),
+        (Sample((2,)), "2 or more axes"),
         (Sample(ids([1])), TypeError, "float dtype"),
         *more,
     ]
@@ -192,7 +192,7 @@ OPS = [
         "linalg.syrk",
         lambda a, transpose=False, alpha=1: gemm(a, a, 0, transpose, not transpose, alpha),
         [Sample((2, 3)), Sample((2, 0), mxnet=False), Sample((2, 2, 3), transpose=True, alpha=0.5)],
-        [(Sample((2,)), "two axes")],
+        [(Sample((2,)), "2 or more axes")],
         large=[Rows((2, 4, 1021), gib=24), Long((1, NARROW), backward=False)],
     ),
     *(
@@ -200,7 +200,7 @@ OPS = [
             f"linalg.{name}",
             triangular(change),
             TRIANGLES,
-            [(Sample((3, 3), (2, 3)), "does not fit on the left")],
+            [(Sample((3, 3), (2, 3)), "cannot be applied from the left")],
             prepare=[well_conditioned],
             large=[
                 Rows((2, 2, 2), (2, 2, 1021)),
@@ -219,7 +219,7 @@ OPS = [
             Sample((0, 2), (2, 2), mxnet=False),
             Sample((2, 2), (3, 2), (2, 2)),
         ],
-        [(Sample((2, 3), (2, 2)), "not a matrix with")],
+        [(Sample((2, 3), (2, 2)), "must be matrices with")],
         mxnet_gradient=False,
         large=[Rows((2, 251), (1, 251), fixed=[1]), Long((NARROW, 1), (1, 1), backward=False)],
     ),
@@ -285,7 +285,7 @@ OPS = [
         "linalg.maketrian",
         maketrian,
         [Sample((0,), mxnet=False), *(Sample((2, 6), **p) for p in [*OFFSETS, {"lower": False}])],
-        [(Sample((4,)), "no triangle has 4")],
+        [(Sample((4,)), "has 4 elements on its last axis")],
         large=[Rows((2, 10), offset=-12), Long((NARROW, 1))],
     ),
     *(

@@ -135,7 +135,7 @@ OPS = [
         ],
         [
             (Sample((1, 4), (1,), ids(4)), IndexError, r"rhs\[0\] is 4"),
-            (Sample((4,), (1,), ids(0)), "not a matrix"),
+            (Sample((4,), (1,), ids(0)), "must be a matrix"),
         ],
         dtypes=ALL,
         mxnet_dtypes=["float32"],
@@ -171,7 +171,7 @@ OPS = [
         ],
         [
             (Sample((3, 4), ids([0], [4])), IndexError, r"indices\[1\]\[0\] is 4"),
-            (Sample((3,), ids([0], [0])), "need a row"),
+            (Sample((3,), ids([0], [0])), "need one row"),
         ],
         dtypes=ALL,
         large=[Long((NARROW,), Ids((1, 6)), gib=0)],
@@ -249,7 +249,7 @@ OPS = [
         ],
         [
             (Sample((4,), ids(4), (1,)), IndexError, "is 4"),
-            (Sample((4, 2), ids(0), (1, 3)), "are not rows"),
+            (Sample((4, 2), ids(0), (1, 3)), "as many rows"),
         ],
         dtypes=ALL,
         mxnet_gradient=False,

@@ -85,8 +85,8 @@ def count_nonzero(nd, n, same):
 def checksum(nd, n, same):
     function, x = Private("_checksum").plain(nd), numbered(nd, n)
     sums = [int(function(x))]
-    for place in edges(n):
-        x[place] = 9
+    for position in edges(n):
+        x[position] = 9
         sums.append(int(function(x)))
     assert len(set(sums)) == len(sums)
 
@@ -117,7 +117,7 @@ def view(function):
 
 def getitem(nd, n, same):
     y, dx = with_gradient(nd, lambda x: x[::-1], numbered(nd, n))
-    same(y[[n - 1 - place for place in edges(n)]], MARKS)
+    same(y[[n - 1 - position for position in edges(n)]], MARKS)
     same(dx[edges(n)], MARKS)
 
 
@@ -129,7 +129,7 @@ def assignment(key):
             return x
 
         x = assigned(nd.array(MARKS, dtype="uint8") if key is edges else numbered(nd, n))
-        same(x[edges(n) if key is edges else [n - 1 - place for place in edges(n)]], MARKS)
+        same(x[edges(n) if key is edges else [n - 1 - position for position in edges(n)]], MARKS)
 
     return Program(check, 4, 8)
 
@@ -140,7 +140,7 @@ def index(nd, n, same):
 
 
 def sparse(make):
-    """`make` gets the values and their places, in descending order, and gives n elements."""
+    """`make` gets the values and their positions, in descending order, and gives n elements."""
 
     def check(nd, n, same):
         x = make(nd, np.array(MARKS[::-1], "uint8"), ids(*edges(n)[::-1]), n)
@@ -151,16 +151,16 @@ def sparse(make):
     return Program(check)
 
 
-def rows(nd, values, places, n):
-    return nd.sparse.row_sparse_array((values[:, None], places), (n, 1), dtype="uint8")
+def rows(nd, values, positions, n):
+    return nd.sparse.row_sparse_array((values[:, None], positions), (n, 1), dtype="uint8")
 
 
-def compressed(nd, values, places, n):
-    return nd.sparse.csr_matrix((values, places, [0, 6]), (1, n), dtype="uint8")
+def compressed(nd, values, positions, n):
+    return nd.sparse.csr_matrix((values, positions, [0, 6]), (1, n), dtype="uint8")
 
 
-def coordinates(nd, values, places, n):
-    return nd.sparse.csr_matrix((values, (places * 0, places)), (1, n), dtype="uint8")
+def coordinates(nd, values, positions, n):
+    return nd.sparse.csr_matrix((values, (positions * 0, positions)), (1, n), dtype="uint8")
 
 
 def digamma(x):

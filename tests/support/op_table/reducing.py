@@ -177,10 +177,10 @@ def large_finite(name):
     def check(nd, n, same):
         x = nd.zeros(n, dtype="bfloat16")
         same(getattr(nd, name)(x), [1])
-        for place in edges(n):
-            x[place] = np.inf
+        for position in edges(n):
+            x[position] = np.inf
             same(getattr(nd, name)(x), [0])
-            x[place] = 0
+            x[position] = 0
 
     return Program(check, 0, 8)
 
@@ -188,10 +188,10 @@ def large_finite(name):
 def large_allclose(nd, n, same):
     a, b = numbered(nd, n), numbered(nd, n)
     same(nd.contrib.allclose(a, b), 1)
-    for place in edges(n):
-        b[place] += 3
+    for position in edges(n):
+        b[position] += 3
         same(nd.contrib.allclose(a, b, atol=2), 0)
-        b[place] -= 1
+        b[position] -= 1
 
 
 NO_TERMS = Sample((2, 0), axis=1, mxnet=False)
@@ -299,7 +299,7 @@ OPS = [
         "argsort",
         argsort,
         orders(),
-        [(Sample((300,), dtype="int8"), "only up to 127, but they go up to 299")],
+        [(Sample((300,), dtype="int8"), "only up to 127, but the positions go up to 299")],
         dtypes=ALL,
         differentiable=False,
         result_dtype="float32",

@@ -122,7 +122,7 @@ def large_classes(nd, n, same):
     seen, chances = [], np.array([1, 2, 1, 1, 2, 1]) / 8
     _, dx = with_gradient(nd, log_chances, marked(nd, n, edges(n), chances, "bfloat16"))
     assert set(seen) == set(edges(n))
-    times = np.array([seen.count(place) for place in edges(n)])
+    times = np.array([seen.count(position) for position in edges(n)])
     same(dx[edges(n)], (times * np.log(chances) / chances).tolist(), 2e-2)
 
 
@@ -135,9 +135,9 @@ def shuffled(data):
 
 def large_shuffle(nd, n, same):
     moved = nd.shuffle(numbered(nd, n))
-    values, places = moved.topk(k=7, ret_typ="both", dtype="int64")
+    values, positions = moved.topk(k=7, ret_typ="both", dtype="int64")
     same(values, [*MARKS[::-1], 0])
-    assert set(places[:6].asnumpy().tolist()) != set(edges(n))
+    assert set(positions[:6].asnumpy().tolist()) != set(edges(n))
 
 
 OPS = [

@@ -108,10 +108,10 @@ def edges(n):
 MARKS = [1, 2, 3, 4, 5, 6]
 
 
-def marked(nd, shape, places, values, dtype="uint8"):
-    """Lazy zeros with some values at flat places."""
+def marked(nd, shape, positions, values, dtype="uint8"):
+    """Lazy zeros with some values at flat positions."""
     x = nd.zeros(shape, dtype=dtype)
-    x.reshape(-1)[places] = values
+    x.reshape(-1)[positions] = values
     return x
 
 

@@ -79,13 +79,13 @@ def test_broadcasting_across_many_tasks():
 
 def test_the_gradient_of_a_divisor_across_several_slabs():
     a, b, dy = np.random.default_rng(0).uniform(1, 9, (3, 2**21 + 77))
-    for function, slope in [(operator.truediv, -a / b**2), (operator.mod, -(a // b))]:
+    for function, derivative in [(operator.truediv, -a / b**2), (operator.mod, -(a // b))]:
         divisor = array(b)
         divisor.attach_grad()
         with autograd.record():
             y = function(array(a), divisor)
         y.backward(array(dy))
-        same(divisor.grad, slope * dy, 1e-12)
+        same(divisor.grad, derivative * dy, 1e-12)
 
 
 def test_integer_arithmetic_is_exact():
@@ -115,7 +115,7 @@ def test_nan_is_reported():
     same(a.relu(), [np.nan, 1])
 
 
-def test_slopes_at_kinks():
+def test_derivatives_at_kinks():
     x, y = nd.zeros(1), nd.zeros(1)
     for function, want in [
         (lambda: nd.maximum(x, y), (1, 0)),

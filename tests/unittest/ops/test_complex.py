@@ -114,7 +114,7 @@ FORMULAS = {
 
 
 @pytest.mark.parametrize("formula", FORMULAS.values(), ids=FORMULAS)
-def test_a_gradient_has_the_slopes_along_both_parts(formula):
+def test_a_gradient_has_the_derivatives_along_both_parts(formula):
     values = [drawn(2, 3), drawn(3, seed=1)]
     arrays = [*map(array, values)]
     for x in arrays:
@@ -128,8 +128,8 @@ def test_a_gradient_has_the_slopes_along_both_parts(formula):
     up, down = (
         formula(*(x + sign * h for x, h in zip(values, steps, strict=True))) for sign in (1, -1)
     )
-    slope = sum(np.vdot(h, x.grad.asnumpy()).real for x, h in zip(arrays, steps, strict=True))
-    assert slope == pytest.approx(np.vdot(up - down, dy).real / 2, 1e-6)
+    derivative = sum(np.vdot(h, x.grad.asnumpy()).real for x, h in zip(arrays, steps, strict=True))
+    assert derivative == pytest.approx(np.vdot(up - down, dy).real / 2, 1e-6)
 
 
 @each_dtype

@@ -157,9 +157,9 @@ def test_rows_of_several_strips(name, reference, params, stride):
     inputs = [normal(1, 2, 3, 401, seed=k) for k in range(1 + (name == "Correlation"))]
     want = reference(*inputs, **params)
     dy, move = normal(*want.shape, seed=2), 1e-7 * normal(1, 2, 3, 401, seed=3)
-    y, *slopes = gradients(lambda *a: getattr(nd, name)(*a, **params), *inputs, dy=dy)
+    y, *derivatives = gradients(lambda *a: getattr(nd, name)(*a, **params), *inputs, dy=dy)
     same(y, want, 1e-12)
-    for i, dx in enumerate(slopes):
+    for i, dx in enumerate(derivatives):
         change = reference(*inputs[:i], inputs[i] + move, *inputs[i + 1 :], **params) - want
         same(1e7 * np.sum(dx.asnumpy() * move), 1e7 * np.sum(dy * change), 1e-5)
 
@@ -336,8 +336,10 @@ def test_a_loss_can_use_a_normalizations_statistics(layer, shape, axes, power):
         loss = mean.sum() + scale.sum()
     loss.backward()
     variance = values.var(axes, keepdims=True)
-    slope = 1 + 2 * power * variance ** (power - 1) * (values - values.mean(axes, keepdims=True))
-    same(x.grad, (slope * variance.size / values.size).reshape(2, 4, 3), 1e-12)
+    derivative = 1 + 2 * power * variance ** (power - 1) * (
+        values - values.mean(axes, keepdims=True)
+    )
+    same(x.grad, (derivative * variance.size / values.size).reshape(2, 4, 3), 1e-12)
 
 
 def test_labels_that_need_more_steps_than_there_are_have_an_infinite_loss():

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.each_device
 INF, NAN = np.inf, np.nan
 
 
-def slope(function, values, dtype="float64"):
+def derivative(function, values, dtype="float64"):
     x = array(values, dtype)
     x.attach_grad()
     with autograd.record():
@@ -86,7 +86,7 @@ def test_values_next_to_a_tie_and_large_ones_round_exactly(name):
 def test_clip_has_exact_bounds():
     same(array([2**24 + 5, -(2**62)]).clip(-(2**53) - 1, 2**24 + 3), [2**24 + 3, -(2**53) - 1])
     same(array([0.3, NAN, -INF]).clip(-0.1, 0.2), [0.2, NAN, -0.1])
-    same(slope(lambda x: x.clip(0, 1), [-1, 0, 0.5, 1, 2]), [0, 1, 1, 1, 0])
+    same(derivative(lambda x: x.clip(0, 1), [-1, 0, 0.5, 1, 2]), [0, 1, 1, 1, 0])
     for dtype in INTS:
         same(array([0, 100], dtype).clip(-1000, INF), [0, 100])
         same(array([0, 100], dtype).clip(NAN, 7), [0, 7])
@@ -111,11 +111,13 @@ def test_erfinv_from_end_to_end():
 
 def test_float64_gradients_have_full_precision():
     x = np.array([-7.3, -0.25, 1e-9, 0.6, 3, 11.5, 150])
-    precisely(slope(nd.gammaln, x), special.digamma(x), 1e-14)
-    precisely(slope(nd.gamma, x), special.gamma(x) * special.digamma(x), 1e-13)
-    precisely(slope(nd.erf, [0.7]), 2 / np.sqrt(np.pi) * np.exp(-0.49), 1e-15)
-    precisely(slope(nd.erfinv, [0.7]), np.sqrt(np.pi) / 2 * np.exp(special.erfinv(0.7) ** 2), 1e-15)
-    same(slope(nd.gammaln, [0, -2, -INF, NAN]), [NAN] * 4)
+    precisely(derivative(nd.gammaln, x), special.digamma(x), 1e-14)
+    precisely(derivative(nd.gamma, x), special.gamma(x) * special.digamma(x), 1e-13)
+    precisely(derivative(nd.erf, [0.7]), 2 / np.sqrt(np.pi) * np.exp(-0.49), 1e-15)
+    precisely(
+        derivative(nd.erfinv, [0.7]), np.sqrt(np.pi) / 2 * np.exp(special.erfinv(0.7) ** 2), 1e-15
+    )
+    same(derivative(nd.gammaln, [0, -2, -INF, NAN]), [NAN] * 4)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -136,9 +138,9 @@ def test_logical_functions_take_numbers():
 
 
 def test_gradients_that_are_set_by_definition():
-    same(slope(lambda x: x * nd.stop_gradient(x), [2, 3]), [2, 3])
-    same(slope(lambda x: 5 * nd.make_loss(x * x), [2, 3]), [4, 6])
-    same(slope(lambda x: nd.broadcast_hypot(x, x * 0), [0, -3]), [0, -1])
+    same(derivative(lambda x: x * nd.stop_gradient(x), [2, 3]), [2, 3])
+    same(derivative(lambda x: 5 * nd.make_loss(x * x), [2, 3]), [4, 6])
+    same(derivative(lambda x: nd.broadcast_hypot(x, x * 0), [0, -3]), [0, -1])
 
 
 def test_float32_quotients_are_floored_exactly():

@@ -52,8 +52,8 @@ class Differentiated:
 
     def __init__(self, op, sample, inputs):
         self.arrays = [array(x) for x in inputs]
-        self.places = [i for i, given in enumerate(sample.inputs) if isinstance(given, tuple)]
-        self.variables = [self.arrays[i] for i in self.places]
+        self.positions = [i for i, given in enumerate(sample.inputs) if isinstance(given, tuple)]
+        self.variables = [self.arrays[i] for i in self.positions]
         for variable in self.variables:
             variable.attach_grad()
         with autograd.record():
@@ -62,8 +62,8 @@ class Differentiated:
         self.dys = [array(rng.normal(size=head.shape), head.dtype) for head in self.heads]
 
 
-def moved(inputs, place, change):
-    return [x + change if i == place else x for i, x in enumerate(inputs)]
+def moved(inputs, position, change):
+    return [x + change if i == position else x for i, x in enumerate(inputs)]
 
 
 @pytest.mark.parametrize("op, sample", DIFFERENTIABLE, ids=str)
@@ -72,22 +72,26 @@ def test_gradient_matches_finite_differences(op, sample):
     call = Differentiated(op, sample, inputs)
     autograd.backward(call.heads, call.dys)
 
-    def loss(place, change):
+    def loss(position, change):
         if op.loss:
-            return op.loss(*moved(inputs, place, change), **sample.params)
-        results = listed(op.reference(*moved(inputs, place, change), **sample.params))
+            return op.loss(*moved(inputs, position, change), **sample.params)
+        results = listed(op.reference(*moved(inputs, position, change), **sample.params))
         return sum(np.sum(dy.asnumpy() * y) for dy, y in zip(call.dys, results, strict=True))
 
-    for place, variable in zip(call.places, call.variables, strict=True):
+    for position, variable in zip(call.positions, call.variables, strict=True):
         for _ in range(3):
             direction = rng.normal(size=variable.shape)
-            slope = (loss(place, 1e-7 * direction) - loss(place, -1e-7 * direction)) / 2e-7
+            derivative = (
+                loss(position, 1e-7 * direction) - loss(position, -1e-7 * direction)
+            ) / 2e-7
             assert variable.grad.shape == variable.shape
-            assert np.sum(variable.grad.asnumpy() * direction) == pytest.approx(slope, 1e-5, 1e-5)
+            assert np.sum(variable.grad.asnumpy() * direction) == pytest.approx(
+                derivative, 1e-5, 1e-5
+            )
 
 
 @pytest.mark.parametrize("op, sample", DIFFERENTIABLE, ids=str)
-def test_a_recorded_gradient_is_the_same_and_has_the_right_slope_or_says_that_it_has_none(
+def test_a_recorded_gradient_is_the_same_and_has_the_right_derivative_or_says_that_it_has_none(
     op, sample
 ):
     rng, inputs = np.random.default_rng(3), op.draw(sample, "float64")
@@ -98,9 +102,10 @@ def test_a_recorded_gradient_is_the_same_and_has_the_right_slope_or_says_that_it
         call = Differentiated(op, sample, inputs)
         with autograd.record():
             dys = [dy * (1 + head) for dy, head in zip(call.dys, call.heads, strict=True)]
-            slopes = autograd.grad(call.heads, call.variables, dys, create_graph=create_graph)
+            derivatives = autograd.grad(call.heads, call.variables, dys, create_graph=create_graph)
             terms = [
-                (g * array(weights[i])).sum() for i, g in zip(call.places, slopes, strict=True)
+                (g * array(weights[i])).sum()
+                for i, g in zip(call.positions, derivatives, strict=True)
             ]
             return call, nd.add_n(*terms)
 
@@ -111,13 +116,13 @@ def test_a_recorded_gradient_is_the_same_and_has_the_right_slope_or_says_that_it
     except RuntimeError as error:
         assert not op.twice and "cannot be differentiated again" in str(error)
         return
-    for place, variable in zip(call.places, call.variables, strict=True):
+    for position, variable in zip(call.positions, call.variables, strict=True):
         direction = rng.normal(size=variable.shape)
         if op.name in ("linalg.potrf", "linalg.syevd"):
             direction += direction.swapaxes(-1, -2)
-        up, down = (float(energy(moved(inputs, place, h * direction))[1]) for h in (1e-7, -1e-7))
-        slope = pytest.approx((up - down) / 2e-7, 1e-4, 1e-5 * (1 + abs(up)))
-        assert np.sum(variable.grad.asnumpy() * direction) == slope
+        up, down = (float(energy(moved(inputs, position, h * direction))[1]) for h in (1e-7, -1e-7))
+        derivative = pytest.approx((up - down) / 2e-7, 1e-4, 1e-5 * (1 + abs(up)))
+        assert np.sum(variable.grad.asnumpy() * direction) == derivative
 
 
 @pytest.mark.parametrize("op, sample", [c for c in SAMPLES if c[0].takes_out], ids=str)
