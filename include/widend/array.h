@@ -145,6 +145,8 @@ class Array {
     std::shared_ptr<ViewRecord> view_record;
 
     State(const Spec& spec, Context context) : spec(spec), context(context) {}
+    State(const Shape& shape, DType dtype, Context context)
+        : spec{shape, dtype}, context(context) {}
   };
 
   void prepare_write() const;
@@ -167,19 +169,21 @@ using SpecList = std::vector<Spec>;
 class Specs {
  public:
   Specs() = default;
-  Specs(Arrays arrays) : arrays_(arrays.data()), size_(arrays.size()) {}
-  Specs(const Spec* specs, std::size_t size) : specs_(specs), size_(size) {}
+  Specs(Arrays arrays) : first_(arrays.data()), size_and_kind_(arrays.size() << 1 | 1) {}
+  Specs(const Spec* specs, std::size_t size) : first_(specs), size_and_kind_(size << 1) {}
   Specs(const SpecList& specs) : Specs(specs.data(), specs.size()) {}
 
-  std::size_t size() const { return size_; }
-  bool empty() const { return size_ == 0; }
-  const Spec& operator[](std::size_t i) const { return arrays_ ? arrays_[i].spec() : specs_[i]; }
-  const Spec& back() const { return (*this)[size_ - 1]; }
+  std::size_t size() const { return size_and_kind_ >> 1; }
+  bool empty() const { return size() == 0; }
+  const Spec& operator[](std::size_t i) const {
+    return of_arrays() ? arrays()[i].spec() : specs()[i];
+  }
+  const Spec& back() const { return (*this)[size() - 1]; }
 
   Specs subspan(std::size_t first, std::size_t count) const {
-    return arrays_ ? Specs(Arrays(arrays_ + first, count)) : Specs(specs_ + first, count);
+    return of_arrays() ? Specs(Arrays(arrays() + first, count)) : Specs(specs() + first, count);
   }
-  Specs subspan(std::size_t first) const { return subspan(first, size_ - first); }
+  Specs subspan(std::size_t first) const { return subspan(first, size() - first); }
 
   struct Iterator {
     const Specs* list;
@@ -190,12 +194,16 @@ class Specs {
     bool operator==(const Iterator&) const = default;
   };
   Iterator begin() const { return {this, 0}; }
-  Iterator end() const { return {this, size_}; }
+  Iterator end() const { return {this, size()}; }
 
  private:
-  const Array* arrays_ = nullptr;
-  const Spec* specs_ = nullptr;
-  std::size_t size_ = 0;
+  bool of_arrays() const { return size_and_kind_ & 1; }
+  const Array* arrays() const { return static_cast<const Array*>(first_); }
+  const Spec* specs() const { return static_cast<const Spec*>(first_); }
+
+  // Two words are passed in registers. A third would put every call's lists on the stack.
+  const void* first_ = nullptr;
+  std::size_t size_and_kind_ = 0;
 };
 
 // An array of rank 0. Throws if `dtype` cannot hold the value.

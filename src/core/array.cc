@@ -23,7 +23,7 @@ Array& Array::operator=(Array&& other) noexcept = default;
 Array::~Array() = default;
 
 Array::Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<Storage> storage)
-    : state_(std::make_shared<State>(Spec{shape, dtype}, context)) {
+    : state_(std::make_shared<State>(shape, dtype, context)) {
   state_->size = shape.size();
   state_->data = storage->data;
   state_->storage = std::move(storage);

@@ -220,6 +220,12 @@ Array run_inferred(const Operation& operation, const Invocation& call, const Spe
   return operation.run(call.device(), call.context(), result, inputs, out);
 }
 
+Array run_sparse_form(const Operation& operation, const Spec& result, Arrays inputs) {
+  // An elementwise sparse form calls the operator on the stored values, and only those count.
+  if (!operation.info.elementwise) operation.check_values(inputs);
+  return operation.run_sparse(result, inputs);
+}
+
 Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
   const OpInfo& info = operation->info;
   const Arrays outs(&out, out ? 1 : 0);
@@ -234,16 +240,11 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
     if (rounds_in_place(info, spec, inputs, out)) spec.dtype = out.dtype();
     check_outs(info, {&spec, 1}, outs);
   }
-  Array result;
-  if (stype) {
-    // An elementwise sparse form calls the operator on the stored values, and only those count.
-    if (!info.elementwise) operation->check_values(inputs);
-    result = operation->run_sparse(spec, inputs);
-  } else if (sparse || info.mutates || conversions.widens) {
-    result = run_inferred(*operation, call, spec, converted_inputs(info, inputs), out);
-  } else {
-    result = run_inferred(*operation, call, spec, inputs, out);
-  }
+  const bool converts = sparse || info.mutates || conversions.widens;
+  Array result = stype ? run_sparse_form(*operation, spec, inputs)
+                 : converts
+                     ? run_inferred(*operation, call, spec, converted_inputs(info, inputs), out)
+                     : run_inferred(*operation, call, spec, inputs, out);
   call.finish({&result, 1});
   if (out) result = out;
   return result;

@@ -88,8 +88,7 @@ DType result_dtype(Promotion rule, Specs operands) {
   return rule == Promotion::sum ? DType::int64 : dtype;
 }
 
-DType result_dtype(Promotion rule, const Spec& a, const Spec& b) {
-  if (a.dtype == b.dtype) return result_dtype(rule, a);
+DType mixed_result_dtype(Promotion rule, const Spec& a, const Spec& b) {
   const Spec both[] = {a, b};
   return result_dtype(rule, Specs(both, 2));
 }

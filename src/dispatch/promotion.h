@@ -12,9 +12,13 @@ namespace widend {
 // Within a category, an operand with axes decides over one without, and any array over a number.
 // Throws if there is no such dtype.
 DType result_dtype(Promotion rule, Specs operands);
-DType result_dtype(Promotion rule, const Spec& a, const Spec& b);
 inline DType result_dtype(Promotion rule, const Spec& a) {
   return result_dtype(rule, Specs(&a, 1));
+}
+DType mixed_result_dtype(Promotion rule, const Spec& a, const Spec& b);
+inline DType result_dtype(Promotion rule, const Spec& a, const Spec& b) {
+  if (a.dtype != b.dtype) return mixed_result_dtype(rule, a, b);
+  return rule == Promotion::common ? a.dtype : result_dtype(rule, a);
 }
 
 // Throws if the result's dtype cannot hold the value of an integer operand of rank 0, which did not

@@ -285,7 +285,7 @@ cdef class Operator:
         cdef index_t i
         if len(args) > len(self.positional):
             raise MXTypeError(f"{self.label}: takes at most {len(self.positional)} positional "
-                          f"arguments, not {len(args)}")
+                              f"arguments, not {len(args)}")
         for i in range(len(args)):
             values[self.positional[i]] = args[i]
         for name, value in kwargs.items():
@@ -294,7 +294,7 @@ cdef class Operator:
                 if name == "dtype" and value is None:  # As np.mean passes it.
                     continue
                 raise MXTypeError(f"{self.label}: has no argument `{name}`; it takes "
-                              + ", ".join(self.slots))
+                                  + ", ".join(self.slots))
             if values[slot] is not MISSING:
                 raise MXTypeError(f"{self.label}: `{name}` was given twice")
             values[slot] = value
@@ -306,7 +306,7 @@ cdef class Operator:
         if value is MISSING:
             raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be given")
         raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
-                      f"{type(value).__name__}; convert it with nd.array")
+                          f"{type(value).__name__}; convert it with nd.array")
 
     cdef shared_ptr[Operation] bind(self, list values) except *:
         if self.info.params.empty():
