@@ -201,11 +201,11 @@ cdef class Operator:
             if is_sharded(args[i] if variadic else values[i]):
                 return self.hand_over(args[i] if variadic else values[i], values, out)
             if variadic:
-                inputs[count] = self.array_argument(args[i], 0)
+                inputs[count] = self.array_argument(args[i], 0)[0]
             elif self.info.inputs[i].optional and (values[i] is MISSING or values[i] is None):
                 continue
             else:
-                inputs[count] = self.array_argument(values[i], i)
+                inputs[count] = self.array_argument(values[i], i)[0]
             count += 1
         if self.info.many:
             return self.run_many(self.bind(values), inputs, count, out)
@@ -229,12 +229,12 @@ cdef class Operator:
             raise MXTypeError(f"{self.label}: inference takes no `out`")
         for i, value in enumerate(given):
             if self.info.elementwise and len(given) == 2 and _arguments.is_number(value):
-                array = self.array_argument(given[1 - i], 1 - i)
+                array = self.array_argument(given[1 - i], 1 - i)[0]
                 specs.push_back(
                     _cpp.number_spec(self.info.promotion, to_scalar(value), array.spec()))
             elif self.info.variadic or not (
                     self.info.inputs[i].optional and (value is MISSING or value is None)):
-                array = self.array_argument(value, 0 if self.info.variadic else i)
+                array = self.array_argument(value, 0 if self.info.variadic else i)[0]
                 specs.push_back(array.spec())
         cdef shared_ptr[Operation] operation = self.bind(values)
         results = _cpp.infer(dereference(operation), _cpp.Specs(specs.data(), specs.size()))
@@ -252,13 +252,13 @@ cdef class Operator:
         cdef Array[2] inputs
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
         other = lhs if known else rhs
-        inputs[known] = self.array_argument(rhs if known else lhs, known)
+        inputs[known] = self.array_argument(rhs if known else lhs, known)[0]
         plain = type(other) is float or type(other) is int
         if not plain and not isinstance(other, Handle) and _arguments.is_complex_number(other):
             from widend.nd._host import with_complex_number
             return self._arithmetic(*with_complex_number(lhs, rhs), out)
         if isinstance(other, Handle) or not (plain or _arguments.is_number(other)):
-            inputs[1 - known] = self.array_argument(other, 1 - known)
+            inputs[1 - known] = self.array_argument(other, 1 - known)[0]
             return self.run(self.plain, inputs, 2, out)
         try:
             inputs[1 - known] = _cpp.number_operand(
@@ -300,9 +300,10 @@ cdef class Operator:
             values[slot] = value
         return values
 
-    cdef Array array_argument(self, value, index_t slot) except *:
+    cdef Array* array_argument(self, value, index_t slot) except NULL:
+        """Borrowed from `value`: each copy of a handle costs two atomic operations."""
         if isinstance(value, Handle):
-            return unwrap(<Handle>value)[0]
+            return unwrap(<Handle>value)
         if value is MISSING:
             raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be given")
         raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
@@ -325,12 +326,13 @@ cdef class Operator:
                 raise reworded(error, f"{self.label}: `{self.slots[first + i]}` {error}") from None
         return operation
 
-    cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, size_t count, out):
+    cdef object run(self, const shared_ptr[Operation]& operation, const Array* inputs, size_t count,
+                    out):
         cdef Array target, result
         cdef size_t i
         cdef bint tiny = self.info.elementwise
         if out is not None:
-            target = self.array_argument(out, len(self.slots) - 2)
+            target = self.array_argument(out, len(self.slots) - 2)[0]
         for i in range(count):
             tiny = tiny and inputs[i].is_dense() and inputs[i].size() <= TINY
         if tiny:
@@ -345,7 +347,7 @@ cdef class Operator:
         """As in MXNet, a lone result comes without its list."""
         cdef vector[Array] targets, results
         for target in out if isinstance(out, (list, tuple)) else () if out is None else (out,):
-            targets.push_back(self.array_argument(target, len(self.slots) - 2))
+            targets.push_back(self.array_argument(target, len(self.slots) - 2)[0])
         with nogil:
             results = _cpp.invoke_many(operation, _cpp.Arrays(inputs, count),
                                        _cpp.Arrays(targets.data(), targets.size()))
