@@ -138,6 +138,12 @@ cdef class Operator:
     def _gives_list(self):
         return self.info.many
 
+    def _shape_depends_on_values(self):
+        return self.info.shape_depends_on_values
+
+    def _dtype_depends_on_values(self):
+        return self.info.dtype_depends_on_values
+
     def _param_types(self):
         """Each parameter's kind, whether it takes None, and its choices."""
         cdef vector[_cpp.ParamInfo] params = self.info.params
@@ -195,11 +201,11 @@ cdef class Operator:
             if is_sharded(args[i] if variadic else values[i]):
                 return self.hand_over(args[i] if variadic else values[i], values, out)
             if variadic:
-                inputs[count] = self.array_argument(args[i], 0)
+                inputs[count] = self.array_argument(args[i], 0)[0]
             elif self.info.inputs[i].optional and (values[i] is MISSING or values[i] is None):
                 continue
             else:
-                inputs[count] = self.array_argument(values[i], i)
+                inputs[count] = self.array_argument(values[i], i)[0]
             count += 1
         if self.info.many:
             return self.run_many(self.bind(values), inputs, count, out)
@@ -208,6 +214,37 @@ cdef class Operator:
             return out
         return self.run(self.bind(values), inputs, count, out)
 
+    def _infer(self, *args, **kwargs):
+        """The shape, dtype code and storage type code of each result that a call would give.
+
+        Only the arrays' specs are passed on. An extent that depends on values is None. One operand
+        of a binary operator may be a number.
+        """
+        cdef list values = self.sort_arguments((args,) if self.info.variadic else args, kwargs)
+        cdef vector[_cpp.Spec] specs, results
+        cdef Array array
+        cdef index_t i, axis
+        given = args if self.info.variadic else values[:self.info.inputs.size()]
+        if values[len(values) - 2] is not MISSING:
+            raise MXTypeError(f"{self.label}: inference takes no `out`")
+        for i, value in enumerate(given):
+            if self.info.elementwise and len(given) == 2 and _arguments.is_number(value):
+                array = self.array_argument(given[1 - i], 1 - i)[0]
+                specs.push_back(
+                    _cpp.number_spec(self.info.promotion, to_scalar(value), array.spec()))
+            elif self.info.variadic or not (
+                    self.info.inputs[i].optional and (value is MISSING or value is None)):
+                array = self.array_argument(value, 0 if self.info.variadic else i)[0]
+                specs.push_back(array.spec())
+        cdef shared_ptr[Operation] operation = self.bind(values)
+        results = _cpp.infer(dereference(operation), _cpp.Specs(specs.data(), specs.size()))
+        inferred = []
+        for i in range(<index_t>results.size()):
+            extents = [results[i].shape[axis] for axis in range(results[i].shape.rank())]
+            shape = tuple([None if extent < 0 else extent for extent in extents])
+            inferred.append((shape, <int>results[i].dtype, <int>results[i].stype))
+        return inferred
+
     cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number."""
         if is_sharded(lhs) or is_sharded(rhs):
@@ -215,12 +252,12 @@ cdef class Operator:
         cdef Array[2] inputs
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
         other = lhs if known else rhs
-        inputs[known] = self.array_argument(rhs if known else lhs, known)
+        inputs[known] = self.array_argument(rhs if known else lhs, known)[0]
         plain = type(other) is float or type(other) is int
         if not plain and not isinstance(other, Handle) and _arguments.is_complex_number(other):
             return self._arithmetic(*(rhs if known else lhs)._complex_operands(lhs, rhs), out)
         if isinstance(other, Handle) or not (plain or _arguments.is_number(other)):
-            inputs[1 - known] = self.array_argument(other, 1 - known)
+            inputs[1 - known] = self.array_argument(other, 1 - known)[0]
             return self.run(self.plain, inputs, 2, out)
         try:
             inputs[1 - known] = _cpp.number_operand(
@@ -247,7 +284,7 @@ cdef class Operator:
         cdef index_t i
         if len(args) > len(self.positional):
             raise MXTypeError(f"{self.label}: takes at most {len(self.positional)} positional "
-                          f"arguments, not {len(args)}")
+                              f"arguments, not {len(args)}")
         for i in range(len(args)):
             values[self.positional[i]] = args[i]
         for name, value in kwargs.items():
@@ -256,19 +293,20 @@ cdef class Operator:
                 if name == "dtype" and value is None:  # As np.mean passes it.
                     continue
                 raise MXTypeError(f"{self.label}: has no argument `{name}`; it takes "
-                              + ", ".join(self.slots))
+                                  + ", ".join(self.slots))
             if values[slot] is not MISSING:
                 raise MXTypeError(f"{self.label}: `{name}` was given twice")
             values[slot] = value
         return values
 
-    cdef Array array_argument(self, value, index_t slot) except *:
+    cdef Array* array_argument(self, value, index_t slot) except NULL:
+        """Borrowed from `value`: each copy of a handle costs two atomic operations."""
         if isinstance(value, Handle):
-            return unwrap(<Handle>value)[0]
+            return unwrap(<Handle>value)
         if value is MISSING:
             raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be given")
         raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
-                      f"{type(value).__name__}; convert it with nd.array")
+                          f"{type(value).__name__}; convert it with nd.array")
 
     cdef shared_ptr[Operation] bind(self, list values) except *:
         if self.info.params.empty():
@@ -288,12 +326,13 @@ cdef class Operator:
                 raise as_mxnet_error(error, message) from None
         return operation
 
-    cdef object run(self, shared_ptr[Operation] operation, const Array* inputs, size_t count, out):
+    cdef object run(self, const shared_ptr[Operation]& operation, const Array* inputs, size_t count,
+                    out):
         cdef Array target, result
         cdef size_t i
         cdef bint tiny = self.info.elementwise
         if out is not None:
-            target = self.array_argument(out, len(self.slots) - 2)
+            target = self.array_argument(out, len(self.slots) - 2)[0]
         for i in range(count):
             tiny = tiny and inputs[i].is_dense() and inputs[i].size() <= TINY
         if tiny:
@@ -308,7 +347,7 @@ cdef class Operator:
         """As in MXNet, a lone result comes without its list."""
         cdef vector[Array] targets, results
         for target in out if isinstance(out, (list, tuple)) else () if out is None else (out,):
-            targets.push_back(self.array_argument(target, len(self.slots) - 2))
+            targets.push_back(self.array_argument(target, len(self.slots) - 2)[0])
         with nogil:
             results = _cpp.invoke_many(operation, _cpp.Arrays(inputs, count),
                                        _cpp.Arrays(targets.data(), targets.size()))

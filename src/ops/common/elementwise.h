@@ -1,5 +1,5 @@
 // What elementwise operators share. An operator derives from Unary or Binary and adds its names,
-// its `operator()` on single values, and its slopes.
+// its `operator()` on single values, and its derivatives.
 #pragma once
 
 #include <cmath>
@@ -63,27 +63,29 @@ struct Unary {
     op.promotes(Op::kPromotion).storage_dtypes(StorageDTypes::taken);
     if (traits & kMethod) op.method();
     if (traits & kSparse) op.also_in_sparse().info.keeps_sparsity = true;
-    op.input("data", "The array.").kept(has_derivative() && !Op::kDerivativeOfOutput);
+    op.input("data", "The input array.").kept(has_derivative() && !Op::kDerivativeOfOutput);
     return Op::kDerivativeOfOutput ? op.keeps_output() : op;
   }
-  Spec infer(const Array& data) const {
+  Spec infer(const Spec& data) const {
     const DType dtype =
-        Op::kPromotion == Promotion::common ? data.dtype() : result_dtype(Op::kPromotion, data);
+        Op::kPromotion == Promotion::common ? data.dtype : result_dtype(Op::kPromotion, data);
     require_dtype(kTypes, dtype, "data");
-    return {data.shape(), dtype};
+    return {data.shape, dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     map<kTypes>(static_cast<const Op&>(*this), out, data);
   }
-  Array sparse_form(Arrays inputs) const {
-    const Op& op = static_cast<const Op&>(*this);
-    if (!info_of<Op>().keeps_sparsity) return {};
-    if (element(call(op, {number_like(inputs[0], 0)}), 0).template as<double>() != 0) return {};
-    const SparseParts parts = inputs[0].parts();
-    return with_values(inputs[0], parts, call(op, {parts.values}));
+  std::optional<SType> infer_storage(Specs in) const {
+    if (!info_of<Op>().keeps_sparsity) return std::nullopt;
+    return sparse_unary_storage(
+        in[0], [&](const Array& x) { return call(static_cast<const Op&>(*this), {x}); });
+  }
+  Array sparse_form(const Spec&, Arrays in) const {
+    const SparseParts parts = in[0].parts();
+    return with_values(in[0], parts, call(static_cast<const Op&>(*this), {parts.values}));
   }
 
-  struct Chain {
+  struct Backprop {
     static constexpr bool kHeavy = Op::kHeavy;
 
     Op op;
@@ -97,11 +99,11 @@ struct Unary {
     if constexpr (has_derivative()) {
       const Op& op = static_cast<const Op&>(*this);
       const Array at = Op::kDerivativeOfOutput ? b.output() : b.input(0);
-      if (!is_recording()) return {mapped<kTypes>(Chain{op}, b.dy, at)};
+      if (!is_recording()) return {mapped<kTypes>(Backprop{op}, b.dy, at)};
       if constexpr (requires { op.derivative_array(at); }) {
         if (is_float(b.dy.dtype())) return {b.dy * op.derivative_array(astype(at, b.dy.dtype()))};
       }
-      return {b.dy * mapped<kTypes>(Chain{op}, call("ones_like", {b.dy.detached()}), at)};
+      return {b.dy * mapped<kTypes>(Backprop{op}, call("ones_like", {b.dy.detached()}), at)};
     } else {
       return {Array()};
     }
@@ -131,8 +133,8 @@ struct RealFunction : Unary<Op, Types::floats> {
 };
 
 // A RealFunction without parameters. `value_` and `derivative_` are expressions in x, and in its
-// type T; with `of_output`, the slope's x is the function's result. The slope is also evaluated on
-// arrays.
+// type T; with `of_output`, the derivative's x is the function's result. The derivative is also
+// evaluated on arrays.
 #define WIDEND_REAL_FUNCTION(Name, text, doc, traits, value_, of_output, derivative_) \
   struct Name : RealFunction<Name> {                                                  \
     static constexpr bool kDerivativeOfOutput = of_output;                            \
@@ -153,7 +155,7 @@ struct RealFunction : Unary<Op, Types::floats> {
 
 inline constexpr bool kOfOutput = true, kOfInput = false;
 
-// Slopes use these for numbers and for arrays alike.
+// Derivatives use these for numbers and for arrays alike.
 namespace math {
 using std::fabs, std::sqrt;
 inline Array cos(const Array& x) { return call("cos", {x}); }
@@ -188,11 +190,14 @@ struct Binary {
     op.input("lhs", "The left operand.").kept(keep == kKeepInputs);
     op.input("rhs", "The right operand.").kept(keep == kKeepInputs);
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
     const DType dtype = result_dtype(Op::kPromotion, lhs, rhs);
     const bool takes_bool = Op::kGivesMask == GivesMask::if_all_are;
     if (!takes_bool) require_dtype(kTypes, dtype, "lhs");
-    return {broadcast_shapes(lhs.shape(), rhs.shape()), dtype};
+    return {broadcast_shapes(lhs.shape, rhs.shape), dtype};
+  }
+  void check_values(const Array& lhs, const Array& rhs) const {
+    if (lhs.dtype() != rhs.dtype()) check_operands_fit(Op::kPromotion, lhs, rhs);
   }
   void forward(Device&, const Array& out, const Array& lhs, const Array& rhs) const {
     if constexpr (Op::kTakesComplex) {
@@ -201,11 +206,11 @@ struct Binary {
     if (out.dtype() == DType::boolean) return map_in<kTypes>(DType::uint8, Op(), out, lhs, rhs);
     map<kTypes>(Op(), out, lhs, rhs);
   }
-  Array sparse_form(Arrays in, int rules = Op::kSparseRules) const {
-    infer(in[0], in[1]);
-    return sparse_binary(rules, in[0], in[1],
-                         [](const Array& a, const Array& b) { return call(Op(), {a, b}); });
+  static Array apply(const Array& lhs, const Array& rhs) { return call(Op(), {lhs, rhs}); }
+  std::optional<SType> infer_storage(Specs in, int rules = Op::kSparseRules) const {
+    return sparse_binary_storage(rules, in[0], in[1], &apply);
   }
+  Array sparse_form(const Spec&, Arrays in) const { return sparse_binary(in[0], in[1], &apply); }
 
   static Array lhs_gradient(const Backward&) { return {}; }
   static Array rhs_gradient(const Backward&) { return {}; }

@@ -49,7 +49,7 @@ DType position_dtype(std::optional<DType> asked, DType usual, index_t largest) {
   if (largest <= largest_exact(asked.value_or(usual))) return asked.value_or(usual);
   if (!asked) return DType::int64;
   fail(ErrorKind::value, "`dtype` is ", *asked, ", which holds every position only up to ",
-       largest_exact(*asked), ", but they go up to ", largest, "; pass dtype='int64'");
+       largest_exact(*asked), ", but the positions go up to ", largest, "; pass dtype='int64'");
 }
 
 void check_range(const Array& values, index_t low, index_t high, std::string_view name) {
@@ -63,8 +63,6 @@ void check_range(const Array& values, index_t low, index_t high, std::string_vie
 }
 
 void check_ids(const Array& ids, index_t extent, OutOfRange mode, const IdNames& names) {
-  if (is_complex(ids.dtype()))
-    fail(ErrorKind::type, "`", names.ids, "` is ", ids.dtype(), ", but ids are real numbers");
   Device& device = device_of(ids);
   if (ids.dtype() == DType::uint64 && mode == OutOfRange::wrap) widened(ids);
   const bool strict = mode == OutOfRange::raise || mode == OutOfRange::from_end;

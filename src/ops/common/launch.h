@@ -108,14 +108,14 @@ template <class Function, class... Inputs>
 void map_complex(const Function& function, const Array& out, const Inputs&... inputs) {
   const std::array<Array, sizeof...(inputs)> operands{inputs...};
   in_one_dtype(out.dtype(), out, operands, [&](const Array& part, Arrays parts) {
-    detail::spread<sizeof...(inputs)>(parts, [&](const auto&... in) {
-      with_complex(part.dtype(), [&]<class T>() { map_as<T>(function, part, in...); });
-    });
+    [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
+      with_complex(part.dtype(), [&]<class T>() { map_as<T>(function, part, parts[kIndex]...); });
+    }(std::index_sequence_for<Inputs...>());
   });
 }
 
-// Folds each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are T.
-// device/reduce_job.h describes the folder.
+// Reduces each run of `piece` steps along the middle axis of (outer, n, inner), whose elements are
+// T. device/reduce_job.h describes the reducer.
 template <class T, class Reducer>
 void reduce(const Reducer& reducer, const Array& out, const Array& in, index_t piece) {
   if (out.size() == 0) return;

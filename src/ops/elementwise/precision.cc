@@ -5,25 +5,32 @@
 namespace widend {
 namespace {
 
-Array cast_if_float(const Array& data, DType dtype) {
-  return is_float(data.dtype()) && data.dtype() != dtype ? astype(data, dtype)
-                                                         : call("identity", {data});
+Array copy_as(const Array& data, DType dtype) {
+  return data.dtype() == dtype ? call("identity", {data}) : astype(data, dtype);
 }
 
-void check_count(const char* name, index_t count, Arrays arrays) {
-  if (count != std::ssize(arrays)) {
-    fail(ErrorKind::value, "`", name, "` is ", count, ", but there are ", arrays.size(), " arrays");
-  }
+Spec with_float_dtype(const Spec& data, DType dtype) {
+  return {data.shape, is_float(data.dtype) ? dtype : data.dtype, data.stype};
 }
 
 struct AmpCast {
   DType dtype = DType::float32;
 
   static void declare(Schema<AmpCast>& op) {
-    op.name("amp_cast").composite().doc("`cast` for floats; other dtypes are only copied.");
-    op.input("data", "The array.").param("dtype", &AmpCast::dtype, "The dtype.").required();
+    op.name("amp_cast")
+        .composite()
+        .doc(
+            "Casts a float array to `dtype`, for mixed precision. An array of any other dtype is "
+            "copied unchanged.");
+    op.input("data", "The input array.")
+        .sparse()
+        .param("dtype", &AmpCast::dtype, "The dtype to which floats are cast.")
+        .required();
   }
-  Array compute(Device&, const Array& data) const { return cast_if_float(data, dtype); }
+  Spec infer(const Spec& data) const { return with_float_dtype(data, dtype); }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return copy_as(in[0], result.dtype);
+  }
 };
 
 struct AmpMulticast {
@@ -31,16 +38,19 @@ struct AmpMulticast {
   bool cast_narrow = false;
 
   static void declare(Schema<AmpMulticast>& op) {
-    op.name("amp_multicast").composite().input("data", "The arrays.").variadic();
-    op.doc("Copies of some arrays, with the float ones in the widest dtype among those.");
-    op.param("num_outputs", &AmpMulticast::num_outputs, "How many they are.").required();
-    op.param("cast_narrow", &AmpMulticast::cast_narrow, "Use the narrowest dtype instead.");
+    op.name("amp_multicast").composite().input("data", "The input arrays.").variadic().sparse();
+    op.doc(
+        "Casts the float arrays among the inputs to the widest of their dtypes, and copies the "
+        "others unchanged.");
+    op.param("num_outputs", &AmpMulticast::num_outputs, "The number of input arrays.").required();
+    op.param("cast_narrow", &AmpMulticast::cast_narrow,
+             "Cast to the narrowest float dtype among the inputs, and not the widest.");
   }
-  ArrayList compute(Device&, Arrays arrays) const {
-    check_count("num_outputs", num_outputs, arrays);
+  SpecList infer(Specs arrays) const {
+    require_array_count("num_outputs", num_outputs, arrays);
     std::optional<DType> common;
-    for (const Array& array : arrays) {
-      const DType own = array.dtype();
+    for (const Spec& array : arrays) {
+      const DType own = array.dtype;
       if (!is_float(own) || own == common) continue;
       const index_t wider_by = common ? size_of(own) - size_of(*common) : 0;
       if (!common || (cast_narrow ? wider_by < 0 : wider_by > 0)) {
@@ -49,10 +59,16 @@ struct AmpMulticast {
         common = DType::float32;  // Neither 16-bit float holds the other.
       }
     }
-    ArrayList results;
-    for (const Array& array : arrays) {
-      results.push_back(cast_if_float(array, common.value_or(array.dtype())));
+    SpecList results;
+    for (const Spec& array : arrays) {
+      results.push_back(with_float_dtype(array, common.value_or(array.dtype)));
     }
+    return results;
+  }
+  ArrayList compute(Device&, const SpecList& specs, Arrays arrays) const {
+    ArrayList results;
+    for (const Array& array : arrays)
+      results.push_back(copy_as(array, specs[results.size()].dtype));
     return results;
   }
 };
@@ -72,16 +88,21 @@ struct AllFinite {
   static void declare(Schema<AllFinite>& op) {
     op.name(kMany ? "multi_all_finite" : "all_finite");
     op.doc("1 if no element is infinite or NaN, and else 0, as float32 of shape (1,).");
-    op.input("data", kMany ? "The arrays." : "The array.").sparse();
-    if (kMany) op.variadic().param("num_arrays", &AllFinite::num_arrays, "How many they are.");
+    op.input("data", kMany ? "The input arrays." : "The input array.").sparse();
+    if (kMany)
+      op.variadic().param("num_arrays", &AllFinite::num_arrays, "The number of input arrays.");
     op.param("init_output", &AllFinite::init_output,
-             "If false, finite data leaves `out` as it is.");
+             "If false, `out` is left unchanged when all elements are finite, so that several "
+             "calls can share it.");
+  }
+  Spec infer(Specs arrays) const {
+    require_array_count("num_arrays", num_arrays, arrays);
+    return {{1}, DType::float32};
   }
   Array compute(Device&, Arrays arrays, const Array& out) const {
-    check_count("num_arrays", num_arrays, arrays);
     const bool finite = std::ranges::all_of(arrays, is_all_finite);
     const Array answer = full({1}, index_t{finite}, DType::float32, arrays[0].context());
-    return finite && !init_output && out && out.shape() == Shape{1} ? out : answer;
+    return finite && !init_output && out ? out : answer;
   }
   Gradients gradient(const Backward&) const { return {}; }
 };
@@ -93,12 +114,13 @@ struct AllClose {
   static void declare(Schema<AllClose>& op) {
     op.name("contrib.allclose").storage_dtypes(StorageDTypes::widened);
     op.doc("1 if |a - b| <= atol + rtol * |b| everywhere, and else 0, as uint8 of shape ().");
-    op.input("a", "One array.").input("b", "The other, of the same shape.");
+    op.input("a", "The array to compare with `b`.")
+        .input("b", "The reference array, in the shape of `a`.");
     op.param("rtol", &AllClose::rtol, "The relative tolerance.");
     op.param("atol", &AllClose::atol, "The absolute tolerance.");
     op.param("equal_nan", &AllClose::equal_nan, "Count NaN as close to NaN.");
   }
-  Spec infer(const Array& a, const Array& b) const {
+  Spec infer(const Spec& a, const Spec& b) const {
     require_same_shape(a, "a", b, "b");
     return {{}, DType::uint8};
   }
@@ -118,8 +140,8 @@ struct AllClose {
     for (index_t first = 0; close && first < a.size(); first += kPiece) {
       const Shape piece{min(kPiece, a.size() - first)};
       const Array each = Array::uninitialized(piece, DType::uint8, out.context());
-      map_in(comparing_dtype(a, b).value_or(DType::float64), *this, each, a.view(first, piece),
-             b.view(first, piece));
+      map_in(comparing_dtype(a.spec(), b.spec()).value_or(DType::float64), *this, each,
+             a.view(first, piece), b.view(first, piece));
       close = element(call("min", {each}), 0).as<index_t>() != 0;
     }
     broadcast_into(out, number_like(out, index_t{close}));

@@ -30,57 +30,61 @@ struct Raveled {
   }
 };
 
+// The shape of what the points of `indices` select from an array of shape `whole`.
+Shape selected_shape(const Shape& indices, const Shape& whole) {
+  if (indices.rank() == 0 || indices[0] < 1 || indices[0] > whole.rank()) {
+    fail(ErrorKind::value, "the indices have shape ", indices,
+         ", but need one row for each indexed axis of shape ", whole);
+  }
+  return at_least_one_axis(indices.slice(1) + whole.slice(indices[0]));
+}
+
 // The points of `indices`, in an array of `shape`.
 struct Points {
   index_t axes;
   Shape shape;    // Of the list of points.
   index_t width;  // The elements that each selects.
-  Shape selected;
-  Raveled places;
+  Raveled locator;
 
   Points(const Array& indices, const Shape& whole)
-      : axes(checked_axes(indices.shape(), whole)),
+      : axes(indices.shape()[0]),
         shape(indices.shape().slice(1)),
         width(whole.slice(axes).size()),
-        selected(at_least_one_axis(shape + whole.slice(axes))),
-        places{Reader(indices), Extents(whole.slice(0, axes)), shape.size()} {}
+        locator{Reader(indices), Extents(whole.slice(0, axes)), shape.size()} {}
 
-  static index_t checked_axes(const Shape& indices, const Shape& whole) {
-    if (indices.rank() == 0 || indices[0] < 1 || indices[0] > whole.rank()) {
-      fail(ErrorKind::value, "coordinates of shape ", indices,
-           " need a row for each of the first axes of shape ", whole);
-    }
-    return indices[0];
-  }
   void check(const Array& indices, OutOfRange mode, const char* name) const {
     for (index_t axis = 0; axis < axes; ++axis) {
-      check_ids(indices.rows(axis, axis + 1).reshaped(shape), places.extents.of[axis], mode,
+      check_ids(indices.rows(axis, axis + 1).reshaped(shape), locator.extents.of[axis], mode,
                 {cat(name, "[", axis, "]"), cat("axis ", axis)});
     }
   }
 };
 
 constexpr const char* kPointsDoc =
-    "Row i holds the coordinates along axis i. Negative ones count from the end.";
+    "The indices: row i holds those along axis i. Negative ones count from the end.";
 
 struct GatherNd {
   static void declare(Schema<GatherNd>& op) {
-    op.name("gather_nd").rearranges().linear().doc("data[indices[0], indices[1], ...].");
-    op.input("data", "The array.").input("indices", kPointsDoc).kept();
+    op.name("gather_nd")
+        .rearranges()
+        .linear()
+        .doc("Gathers elements or slices by multi-index: data[indices[0], indices[1], ...].");
+    op.input("data", "The input array.").input("indices", kPointsDoc).kept();
   }
-  Spec infer(const Array& data, const Array& indices) const {
-    const Points points(indices, data.shape());
-    points.check(indices, OutOfRange::from_end, "indices");
-    return {points.selected, data.dtype()};
+  Spec infer(const Spec& data, const Spec& indices) const {
+    return {selected_shape(indices.shape, data.shape), data.dtype};
+  }
+  void check_values(const Array& data, const Array& indices) const {
+    Points(indices, data.shape()).check(indices, OutOfRange::from_end, "indices");
   }
   void forward(Device&, const Array& out, const Array& data, const Array& indices) const {
     const Points points(indices, data.shape());
-    gather_at(out, data, points.places, points.width);
+    gather_at(out, data, points.locator, points.width);
   }
   Gradients gradient(const Backward& b) const {
     const Array indices = b.input(1);
     const Points points(indices, b.spec(0).shape);
-    return {gathered_gradient(b.spec(0).shape, b.dy, points.places, points.width), {}};
+    return {gathered_gradient(b.spec(0).shape, b.dy, points.locator, points.width), {}};
   }
 };
 
@@ -89,26 +93,32 @@ struct ScatterNd {
 
   static void declare(Schema<ScatterNd>& op) {
     op.name("scatter_nd").rearranges().linear();
-    op.doc("Zeros, with `data` at [indices[0], indices[1], ...]. The last of equal points wins.");
-    op.input("data", "The values.").input("indices", kPointsDoc).kept();
+    op.doc(
+        "Scatters `data` into zeros, at [indices[0], indices[1], ...]. If an index repeats, its "
+        "last value is kept.");
+    op.input("data", "The values to scatter, one element or slice for each index.")
+        .input("indices", kPointsDoc)
+        .kept();
     op.param("shape", &ScatterNd::shape, "The result's shape.").required();
   }
   Lookup lookup(const Points& points, index_t first, index_t last, Context context) const {
-    return {places_of(points.places, first, last, context),
+    return {offsets_of(points.locator, first, last, context),
             {.extent = shape.size() / points.width}};
   }
-  Array compute(Device&, const Array& data, const Array& indices) const {
+  Spec infer(const Spec& data, const Spec& indices) const {
     shape.size();
+    require_shape(data, "data", selected_shape(indices.shape, shape));
+    return {shape, data.dtype};
+  }
+  void check_values(const Array&, const Array& indices) const {
+    Points(indices, shape).check(indices, OutOfRange::from_end, "indices");
+  }
+  Array compute(Device&, const Array& data, const Array& indices) const {
     const Points points(indices, shape);
-    if (data.shape() != points.selected) {
-      fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but these points need ",
-           points.selected);
-    }
-    points.check(indices, OutOfRange::from_end, "indices");
     const Array out = zeros_like(data, shape);
     const index_t count = data.size() > 0 ? points.shape.size() : 0;
-    for (index_t first = 0; first < count; first += kPlacesAtOnce) {
-      const index_t last = min(count, first + kPlacesAtOnce);
+    for (index_t first = 0; first < count; first += kOffsetsAtOnce) {
+      const index_t last = min(count, first + kOffsetsAtOnce);
       put_rows(in_rows_of(out, points.width), lookup(points, first, last, out.context()),
                in_rows_of(data, points.width).rows(first, last));
     }
@@ -119,7 +129,7 @@ struct ScatterNd {
     const Array indices = b.input(1);
     const Points points(indices, shape);
     const Lookup rows = lookup(points, 0, points.shape.size(), indices.context());
-    return {written_rows_gradient(rows, in_rows_of(b.dy, points.width)).reshaped(points.selected)};
+    return {written_rows_gradient(rows, in_rows_of(b.dy, points.width)).reshaped(b.spec(0).shape)};
   }
 };
 
@@ -129,17 +139,18 @@ struct Raveling {
 
   template <class Op>
   static void declare_shape(Schema<Op>& op) {
+    op.dtype_depends_on_values();
     op.param("shape", &Raveling::shape, "The indexed array's shape. Its first extent may be -1.");
   }
-  // `first_extent` gives an open first extent, from the size of the rest.
-  Shape extents(const Array& data, FunctionRef<index_t(index_t)> first_extent) const {
+  // `first_extent` stands for a -1.
+  Shape extents(index_t first_extent) const {
     if (!shape || shape->rank() == 0) fail(ErrorKind::value, "`shape` must have at least one axis");
     Shape extents = *shape;
-    const index_t rest = max(1, extents.slice(1).size());
-    if (extents[0] == -1) extents[0] = data.size() ? max(first_extent(rest), 1) : 1;
+    if (extents[0] == -1) extents[0] = max(first_extent, 1);
     extents.size();
     return extents;
   }
+  bool measures(const Array& data) const { return (*shape)[0] == -1 && data.size() > 0; }
   static index_t past_largest(const Array& ids) {
     return checked_add(value_range(ids).second.as<index_t>(), 1);
   }
@@ -158,19 +169,33 @@ struct Ravel : Raveling {
   static void declare(Schema<Ravel>& op) {
     op.name("ravel_multi_index")
         .storage_dtypes(StorageDTypes::widened)
-        .input("data", "Row i holds the coordinates along axis i.");
-    op.doc("Flat positions of points: in the input's dtype if that holds them all, else in int64.");
+        .input("data", "The multi-indices: row i holds the indices along axis i.");
+    op.doc(
+        "Converts multi-indices to flat indices: in the input's dtype if that holds them all, else "
+        "in int64.");
     declare_shape(op);
   }
-  Array compute(Device& device, const Array& data) const {
-    if (data.shape().rank() < 1 || (shape && data.shape()[0] != shape->rank())) {
-      fail(ErrorKind::value, "`data` has shape ", data.shape(), ", but needs a row for each axis");
+  Spec result(const Spec& data, const Shape& whole) const {
+    return {selected_shape(data.shape, whole), position_dtype({}, data.dtype, whole.size() - 1)};
+  }
+  Shape extents_for(const Array& data) const {
+    return extents(measures(data) ? past_largest(data.rows(0, 1)) : 1);
+  }
+  Spec infer(const Spec& data) const {
+    if (data.shape.rank() < 1 || (shape && data.shape[0] != shape->rank())) {
+      fail(ErrorKind::value, "`data` has shape ", data.shape,
+           ", but needs a row for each axis of `shape`");
     }
-    const Shape whole = extents(data, [&](index_t) { return past_largest(data.rows(0, 1)); });
-    const Points points(data, whole);
-    points.check(data, OutOfRange::raise, "data");
-    const DType dtype = position_dtype({}, data.dtype(), whole.size() - 1);
-    const Array out = Array::uninitialized(points.selected, dtype, data.context());
+    return result(data, extents(1));
+  }
+  void check_values(const Array& data) const {
+    Points(data, extents_for(data)).check(data, OutOfRange::raise, "data");
+  }
+  Array compute(Device& device, const Array& data) const {
+    const Shape whole = extents_for(data);
+    const Spec spec = result(data.spec(), whole);
+    const DType dtype = spec.dtype;
+    const Array out = Array::uninitialized(spec.shape, dtype, data.context());
     out.writable();
     in_batches(out.size(), cache_weight(device), [&](index_t first, index_t last) {
       const Array part = out.view(first, {last - first});
@@ -212,17 +237,28 @@ struct Unravel : Raveling {
   static void declare(Schema<Unravel>& op) {
     op.name("unravel_index")
         .storage_dtypes(StorageDTypes::widened)
-        .input("data", "Flat positions.");
-    op.doc("Coordinates, a row for each axis: in the input's dtype if it holds them, else int64.");
+        .input("data", "The flat indices to convert.");
+    op.doc(
+        "Converts flat indices to multi-indices, with a row for each axis: in the input's dtype if "
+        "that holds them, else in int64.");
     declare_shape(op);
   }
+  Spec result(const Spec& data, const Shape& whole) const {
+    return {Shape{whole.rank()} + data.shape,
+            position_dtype({}, data.dtype, std::ranges::max(whole) - 1)};
+  }
+  Shape extents_for(const Array& data) const {
+    return extents(measures(data) ? ceil_div(past_largest(data), max(1, shape->slice(1).size()))
+                                  : 1);
+  }
+  Spec infer(const Spec& data) const { return result(data, extents(1)); }
+  void check_values(const Array& data) const {
+    check_ids(data, extents_for(data).size(), OutOfRange::raise, {"data", "the flat array"});
+  }
   Array compute(Device& device, const Array& data) const {
-    const Shape whole =
-        extents(data, [&](index_t rest) { return ceil_div(past_largest(data), rest); });
-    check_ids(data, whole.size(), OutOfRange::raise, {"data", "the flat array"});
-    const DType dtype = position_dtype({}, data.dtype(), std::ranges::max(whole) - 1);
-    const Array out =
-        Array::uninitialized(Shape{whole.rank()} + data.shape(), dtype, data.context());
+    const Shape whole = extents_for(data);
+    const Spec spec = result(data.spec(), whole);
+    const Array out = Array::uninitialized(spec.shape, spec.dtype, data.context());
     for_each_scalar(device, data.size(),
                     Write{Reader(data), Writer(out), Extents(whole), data.size()}, 64);
     return out;
@@ -236,7 +272,7 @@ struct IndexArray {
     op.name("contrib.index_array")
         .storage_dtypes(StorageDTypes::taken)
         .doc("Each element's coordinates, as int64 on a new last axis.");
-    op.input("data", "The array whose shape is taken.").sparse();
+    op.input("data", "The array whose shape is used; its values are not read.").sparse();
     op.param("axes", &IndexArray::axes, "The axes to give coordinates on; by default all.");
   }
   Shape chosen(const Shape& shape) const {
@@ -246,8 +282,8 @@ struct IndexArray {
     }
     return list;
   }
-  Spec infer(const Array& data) const {
-    return {data.shape() + Shape{chosen(data.shape()).rank()}, DType::int64};
+  Spec infer(const Spec& data) const {
+    return {data.shape + Shape{chosen(data.shape).rank()}, DType::int64};
   }
   void forward(Device& device, const Array& out, const Array& data) const {
     if (out.size() == 0) return;

@@ -31,12 +31,17 @@ struct Embedding {
         .storage_dtypes(StorageDTypes::taken)
         .input("data", "The ids, of any dtype. Use int64 beyond 2^24 rows; floats truncate.")
         .kept();
-    op.input("weight", "The table, dense or row_sparse.").sparse();
-    op.param("input_dim", &Embedding::input_dim, "The table's number of rows.").required();
-    op.param("output_dim", &Embedding::output_dim, "The table's width.").required();
-    op.param("dtype", &Embedding::dtype, "Has no effect: the result has the weight's dtype.");
+    op.input("weight",
+             "The embedding table, dense or row_sparse, of shape (input_dim, output_dim).")
+        .sparse();
+    op.param("input_dim", &Embedding::input_dim,
+             "The number of rows in the table: the size of the vocabulary.")
+        .required();
+    op.param("output_dim", &Embedding::output_dim, "The length of each embedding vector.")
+        .required();
+    op.param("dtype", &Embedding::dtype, "Ignored: the result has the dtype of `weight`.");
     op.param("sparse_grad", &Embedding::sparse_grad,
-             "Has no effect: attach_grad(stype='row_sparse') makes the gradient sparse.");
+             "Ignored: attach_grad(stype='row_sparse') on the weight makes its gradient sparse.");
     op.param("padding_idx", &Embedding::padding_idx,
              "A row that reads as zeros and gets no gradient; negative counts from the end.")
         .keyword_only();
@@ -45,21 +50,24 @@ struct Embedding {
         .keyword_only();
   }
 
-  Spec infer(const Array& data, const Array& weight) const {
-    if (weight.shape() != Shape{input_dim, output_dim}) {
-      fail(ErrorKind::value, "`weight` has shape ", weight.shape(), ", but input_dim is ",
-           input_dim, " and output_dim is ", output_dim);
+  Spec infer(const Spec& data, const Spec& weight) const {
+    if (weight.shape != Shape{input_dim, output_dim}) {
+      fail(ErrorKind::value, "`weight` has shape ", weight.shape, ", but input_dim is ", input_dim,
+           " and output_dim is ", output_dim);
     }
-    if (weight.stype() == SType::csr) {
+    if (weight.stype == SType::csr) {
       fail(ErrorKind::type, "`weight` must be dense or row_sparse, not csr");
     }
     if (padding_idx && (*padding_idx < -input_dim || *padding_idx >= input_dim)) {
       fail(ErrorKind::value, "`padding_idx` is ", *padding_idx, ", but `weight` has ", input_dim,
            " rows");
     }
+    return {data.shape + Shape{output_dim}, weight.dtype};
+  }
+
+  void check_values(const Array& data, const Array&) const {
     check_ids(data, input_dim, mode == Mode::raise ? OutOfRange::raise : OutOfRange::clip,
               {"data", "`weight`", " Pass mode='clip' to read the nearest row instead."});
-    return {data.shape() + Shape{output_dim}, weight.dtype()};
   }
 
   IdRule rule() const {
@@ -84,7 +92,8 @@ struct SparseEmbedding : Embedding {
     op.name("contrib.SparseEmbedding");
     op.doc("Embedding, under the name that MXNet gives it for a row_sparse weight and gradient.");
     declare_arguments(op);
-    op.param("deterministic", &SparseEmbedding::deterministic, "Has no effect: it always is.")
+    op.param("deterministic", &SparseEmbedding::deterministic,
+             "Ignored: the gradient is always deterministic.")
         .keyword_only();
   }
 };

@@ -30,18 +30,24 @@ struct Positions {
     op.name("_index").storage_dtypes(StorageDTypes::taken);
     op.doc("An index array as int64 positions in [0, extent), checked as in Python.");
     op.input("index", "The index array.");
-    op.param("axis", &Positions::axis, "The axis that it indexes.").required();
-    op.param("extent", &Positions::extent, "That axis's extent.").required();
-    op.param("converts", &Positions::converts, "If false, it is only checked, and not copied.");
+    op.param("axis", &Positions::axis, "The axis being indexed, for error messages.").required();
+    op.param("extent", &Positions::extent, "The extent of the axis being indexed.").required();
+    op.param("converts", &Positions::converts,
+             "If false, `index` is only checked, and not converted to int64.");
   }
-  Array compute(Device&, const Array& index) const {
+  Spec infer(const Spec& index) const {
     require_at_least(0, extent, "extent");
+    return {index.shape, converts ? DType::int64 : index.dtype};
+  }
+  void check_values(const Array& index) const {
     if (is_sum_of_masks(index)) {
       fail(ErrorKind::index,
            "a sum or difference of masks could mean a mask or positions; use ~a, a | b or != 0 for "
            "a mask, and astype('int64') for positions");
     }
     check_ids(index, extent, OutOfRange::from_end, {"index", cat("axis ", axis)});
+  }
+  Array compute(Device&, const Array& index) const {
     if (!converts) return index.detached();
     const Array positions = Array::uninitialized(index.shape(), DType::int64, index.context());
     AddSteps{extent, 1}.into(positions, number_like(positions, 0), index);
@@ -61,7 +67,8 @@ struct SelectedRows {
   static void declare_selection(Schema<Op>& op) {
     op.takes_complex().linear().input("keys", "Checked ids that broadcast to `shape`.");
     op.kept().variadic();
-    op.param("shape", &SelectedRows::shape, "The selection's; the last axis is a row.").required();
+    op.param("shape", &SelectedRows::shape, "The shape of the selection, whose last axis is a row.")
+        .required();
     op.param("offset", &SelectedRows::offset, "The row that ids of 0 name.");
     op.param("extents", &SelectedRows::extents, "For each key, what its negative ids count from.");
     op.param("strides", &SelectedRows::strides, "For each key, the rows from one id to the next.");
@@ -69,19 +76,18 @@ struct SelectedRows {
   }
   index_t width() const { return shape[shape.rank() - 1]; }
 
-  Array matrix(const Array& data, Arrays keys) const {
-    const auto varies_along_row = [](const Array& key) {
-      return key.shape().rank() > 0 && key.shape()[key.shape().rank() - 1] != 1;
-    };
+  void check_keys(const Spec& data, Specs keys) const {
+    bool varies_along_row = false;
+    for (const Spec& key : keys) {
+      varies_along_row |= key.shape.rank() > 0 && key.shape[key.shape.rank() - 1] != 1;
+    }
     const bool keys_fit = masked ? keys.size() == 1 && shape.rank() == 2
                                  : extents.rank() == std::ssize(keys) &&
-                                       strides.rank() == extents.rank() &&
-                                       std::ranges::none_of(keys, varies_along_row);
+                                       strides.rank() == extents.rank() && !varies_along_row;
     if (!keys_fit || shape.rank() < 2 || shape.size() == 0 || data.size() == 0 ||
         data.size() % width()) {
-      fail(ErrorKind::value, "the keys do not select ", shape, " from shape ", data.shape());
+      fail(ErrorKind::value, "the keys do not select ", shape, " from shape ", data.shape);
     }
-    return in_rows_of(data, width());
   }
 
   // Calls body(first selected row, the rows' numbers, their part of `values`) for each slab.
@@ -135,11 +141,11 @@ struct SelectedRows {
 struct GetRows : SelectedRows {
   static void declare(Schema<GetRows>& op) {
     op.name("_getitem_rows").rearranges().doc("The rows that some keys select.");
-    declare_selection(op.input("data", "The array."));
+    declare_selection(op.input("data", "The input array."));
   }
-  Spec infer(Arrays in) const {
-    matrix(in[0], in.subspan(1));
-    return {shape, in[0].dtype()};
+  Spec infer(Specs in) const {
+    check_keys(in[0], in.subspan(1));
+    return {shape, in[0].dtype};
   }
   void forward(Device& device, const Array& out, Arrays in) const {
     const Array table = as_table(in_rows_of(in[0], width())), rows_out = in_rows_of(out, width());
@@ -161,12 +167,16 @@ struct PutRows : SelectedRows {
     op.name("_setitem_rows").storage_dtypes(StorageDTypes::taken).mutates();
     op.doc("Writes the rows that some keys select. The last of equal rows wins.");
     op.input("data", "The array to change.");
-    declare_selection(op.input("values", "They broadcast to `shape`."));
+    declare_selection(op.input("values", "The values to write, which broadcast to `shape`."));
+  }
+  Spec infer(Specs in) const {
+    require_same_dtype(in[0], "data", in[1], "values");
+    check_keys(in[0], in.subspan(2));
+    broadcast_strides(in[1].shape, shape);
+    return in[0];
   }
   Array compute(Device&, Arrays in) const {
-    require_same_dtype(in[0], "data", in[1], "values");
-    const Array table = matrix(in[0], in.subspan(2));
-    broadcast_strides(in[1].shape(), shape);
+    const Array table = in_rows_of(in[0], width());
     // A lazy array could refuse a later slab.
     const bool all_at_once = table.storage().lazy_bytes() > 0;
     for_each_slab_of(
@@ -204,10 +214,13 @@ struct Element {
   static void declare(Schema<Element>& op) {
     op.name("_element").takes_complex().rearranges().gives_view().composed_gradient();
     op.doc("A copy of a view of one element. What is written to it is written to the view too.");
-    op.input("data", "The view.");
+    op.input("data", "A view of one element.");
+  }
+  Spec infer(const Spec& data) const {
+    if (data.size() != 1) fail(ErrorKind::value, "shape ", data.shape, " is not one element");
+    return data;
   }
   Array compute(Device&, const Array& data) const {
-    if (data.size() != 1) fail(ErrorKind::value, "shape ", data.shape(), " is not one element");
     if (data.storage().original) return data.detached();
     const Array original = data.detached();
     note_view(original, data, true);

@@ -8,7 +8,7 @@
 namespace widend {
 namespace {
 
-// Diagonal `k` of two axes, as the box's last axis. It lies above the main one if k > 0.
+// Diagonal `k` of two axes, as the view's last axis. It lies above the main one if k > 0.
 StridedView diagonal_view(const Shape& shape, index_t down, index_t across, index_t k) {
   const Shape strides = shape.strides();
   const index_t row = k < 0 ? min(-(k + 1), shape[down]) + 1 : 0, column = max(k, 0);
@@ -45,7 +45,8 @@ Array copied(const StridedView& view, const Array& array) {
   return out;
 }
 
-constexpr const char* kOffsetDoc = "Which diagonal: above the main one if positive, else below.";
+constexpr const char* kOffsetDoc =
+    "The diagonal's offset: 0 is the main one, positive is above it, and negative below.";
 
 struct Eye {
   index_t rows = 0, columns = 0, k = 0;
@@ -59,13 +60,16 @@ struct Eye {
     op.param("N", &Eye::rows, "The number of rows.").required();
     op.param("M", &Eye::columns, "The number of columns; 0 means N.");
     op.param("k", &Eye::k, kOffsetDoc);
-    op.param("ctx", &Eye::ctx, "Where to put the result; by default the current context.");
+    op.param("ctx", &Eye::ctx, "The result's device; by default the current context.");
     op.param("dtype", &Eye::dtype, "The result's dtype; by default float32.");
   }
+  Spec infer(Specs, const Spec* out) const {
+    return {{rows, columns ? columns : rows}, dtype.value_or(out ? out->dtype : DType::float32)};
+  }
   Array compute(Device&, Arrays, const Array& out) const {
-    const Array one = scalar_array(1, dtype.value_or(out ? out.dtype() : DType::float32),
-                                   ctx.value_or(out ? out.context() : current_context()));
-    return with_diagonal({rows, columns ? columns : rows}, k, one);
+    const Spec spec = infer({}, out ? &out.spec() : nullptr);
+    const Context context = ctx.value_or(out ? out.context() : current_context());
+    return with_diagonal(spec.shape, k, scalar_array(1, spec.dtype, context));
   }
 };
 
@@ -74,10 +78,14 @@ struct ExtractDiag {
 
   static void declare(Schema<ExtractDiag>& op) {
     op.name("linalg.extractdiag", "linalg_extractdiag").doc("A diagonal of each matrix.");
-    op.input("A", "Square matrices.").param("offset", &ExtractDiag::offset, kOffsetDoc);
+    op.input("A", "A square matrix, or a batch of them on the last two axes.")
+        .param("offset", &ExtractDiag::offset, kOffsetDoc);
+  }
+  Spec infer(const Spec& a) const {
+    Stack::square(a.shape, "A");
+    return {diagonal_view(a.shape, offset).shape, a.dtype};
   }
   Array compute(Device&, const Array& a) const {
-    Stack::square(a.shape(), "A");
     return copied(diagonal_view(a.shape(), offset), a);
   }
   Gradients gradient(const Backward& b) const {
@@ -90,13 +98,16 @@ struct MakeDiag {
 
   static void declare(Schema<MakeDiag>& op) {
     op.name("linalg.makediag", "linalg_makediag").doc("Square matrices with given diagonals.");
-    op.input("A", "The diagonals, on the last axis.")
+    op.input("A", "The diagonal elements, along the last axis.")
         .param("offset", &MakeDiag::offset, kOffsetDoc);
   }
-  Array compute(Device&, const Array& a) const {
-    const index_t last = a.shape().normalize_axis(-1);
-    const index_t side = checked_add(a.shape()[last], distance(offset));
-    return with_diagonal(a.shape().slice(0, last) + Shape{side, side}, offset, a);
+  Spec infer(const Spec& a) const {
+    const index_t last = a.shape.normalize_axis(-1);
+    const index_t side = checked_add(a.shape[last], distance(offset));
+    return {a.shape.slice(0, last) + Shape{side, side}, a.dtype};
+  }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return with_diagonal(result.shape, offset, in[0]);
   }
   Gradients gradient(const Backward& b) const { return {call(ExtractDiag{offset}, {b.dy})}; }
 };
@@ -105,8 +116,10 @@ struct Diag {
   index_t k = 0, axis1 = 0, axis2 = 1;
 
   static void declare(Schema<Diag>& op) {
-    op.name("diag").rearranges().method().input("data", "The array.");
-    op.doc("A diagonal of two axes, as the last axis; or, from a vector, a matrix with it as one.");
+    op.name("diag").rearranges().method().input("data", "The input array.");
+    op.doc(
+        "Extracts the diagonal of two axes, as the last axis. From a vector, builds the matrix "
+        "that has it as a diagonal.");
     op.param("k", &Diag::k, kOffsetDoc);
     op.param("axis1", &Diag::axis1, "The axis of the rows.");
     op.param("axis2", &Diag::axis2, "The axis of the columns.");
@@ -115,8 +128,13 @@ struct Diag {
     const Shape axes = distinct_axes({axis1, axis2}, shape);
     return diagonal_view(shape, axes[0], axes[1], k);
   }
-  Array compute(Device& device, const Array& data) const {
-    if (data.shape().rank() == 1) return MakeDiag{k}.compute(device, data);
+  Spec infer(const Spec& data) const {
+    return data.shape.rank() == 1 ? MakeDiag{k}.infer(data)
+                                  : Spec{view(data.shape).shape, data.dtype};
+  }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    const Array& data = in[0];
+    if (data.shape().rank() == 1) return with_diagonal(result.shape, k, data);
     return copied(view(data.shape()), data);
   }
   Gradients gradient(const Backward& b) const {
@@ -126,7 +144,7 @@ struct Diag {
   }
 };
 
-// The place of each element of a packed triangle. A lower one is packed by rows, an upper one by
+// The offset of each element of a packed triangle. A lower one is packed by rows, an upper one by
 // columns.
 struct Packed {
   index_t side, skipped, count;  // `skipped` diagonals are left out, from the main one on.
@@ -151,43 +169,51 @@ struct Packing {
   bool lower = true;
 
   static void declare(Schema<Packing>& op) {
-    kPacks ? op.name("linalg.extracttrian", "linalg_extracttrian").input("A", "Square matrices.")
+    kPacks ? op.name("linalg.extracttrian", "linalg_extracttrian")
+                 .input("A", "A square matrix, or a batch of them on the last two axes.")
            : op.name("linalg.maketrian", "linalg_maketrian").input("A", "The packed triangles.");
     op.doc(kPacks ? "Packs a triangle of each matrix: a lower one by rows, an upper one by columns."
                   : "Square matrices from triangles that `extracttrian` packed.");
-    op.param("offset", &Packing::offset, "If not 0, the triangle lies beyond that diagonal.");
-    op.param("lower", &Packing::lower, "With offset 0: the lower triangle, and not the upper one.");
+    op.param("offset", &Packing::offset,
+             "The diagonal at which the triangle starts: positive takes an upper one, and negative "
+             "a lower one.");
+    op.param("lower", &Packing::lower,
+             "If `offset` is 0, whether the triangle is the lower one and not the upper.");
   }
-  Packed places(index_t side) const {
+  Packed locator(index_t side) const {
     const index_t skipped = distance(offset), rows = max(0, side - skipped);
     return {side, skipped, checked_mul(rows, rows + 1) / 2, offset == 0 ? lower : offset < 0};
   }
-  Array pack(const Array& a) const {
-    const Stack stack = Stack::square(a.shape(), "A");
-    const Packed packed = places(stack.rows);
-    const Array out = blank_like(a, stack.batch + Shape{packed.count});
-    gather_at(out, a, packed);
+  Array pack(const Array& a, const Shape& shape) const {
+    const Array out = blank_like(a, shape);
+    gather_at(out, a, locator(Stack(a.shape(), "A").rows));
     return out;
   }
-  Array unpack(const Array& a, index_t side) const {
-    const Array out = zeros_like(a, a.shape().slice(0, a.shape().rank() - 1) + Shape{side, side});
-    put_distinct(out, a, places(side), a.size());
+  Array unpack(const Array& a, const Shape& shape) const {
+    const Array out = zeros_like(a, shape);
+    put_distinct(out, a, locator(Stack(shape, "A").rows), a.size());
     return out;
   }
-  Array compute(Device&, const Array& a) const {
+  Spec infer(const Spec& a) const {
     if constexpr (kPacks) {
-      return pack(a);
+      const Stack stack = Stack::square(a.shape, "A");
+      return {stack.batch + Shape{locator(stack.rows).count}, a.dtype};
     } else {
-      const index_t count = a.shape()[a.shape().normalize_axis(-1)];
+      const index_t last = a.shape.normalize_axis(-1), count = a.shape[last];
       const index_t rows = Packed::row_of(min(count, index_t{1} << 60));
       if (Packed::before(rows) != count) {
-        fail(ErrorKind::value, "no triangle has ", count, " elements, as `A` has on its last axis");
+        fail(ErrorKind::value, "`A` has ", count,
+             " elements on its last axis, but a packed triangle has n * (n + 1) / 2 for some n");
       }
-      return unpack(a, checked_add(rows, distance(offset)));
+      const index_t side = checked_add(rows, distance(offset));
+      return {a.shape.slice(0, last) + Shape{side, side}, a.dtype};
     }
   }
+  Array compute(Device&, const Spec& result, Arrays in) const {
+    return kPacks ? pack(in[0], result.shape) : unpack(in[0], result.shape);
+  }
   Gradients gradient(const Backward& b) const {
-    return {kPacks ? unpack(b.dy, Stack(b.spec(0).shape, "A").rows) : pack(b.dy)};
+    return {kPacks ? unpack(b.dy, b.spec(0).shape) : pack(b.dy, b.spec(0).shape)};
   }
 };
 
@@ -213,10 +239,14 @@ struct KeepTriangle {
 
   static void declare(Schema<KeepTriangle>& op) {
     op.name("_triangle").composed_gradient().doc("One triangle of each matrix, and zeros.");
-    op.input("A", "Square matrices.").param("lower", &KeepTriangle::lower, "Which triangle.");
+    op.input("A", "A square matrix, or a batch of them on the last two axes.")
+        .param("lower", &KeepTriangle::lower, "Keep the lower triangle, and not the upper one.");
+  }
+  Spec infer(const Spec& a) const {
+    Stack::square(a.shape, "A");
+    return a;
   }
   Array compute(Device&, const Array& a) const {
-    Stack::square(a.shape(), "A");
     const Array out = copy_of(a);
     keep_triangle(out, lower);
     return out;
@@ -227,11 +257,15 @@ struct KeepTriangle {
 struct SumLogDiag {
   static void declare(Schema<SumLogDiag>& op) {
     op.name("linalg.sumlogdiag", "linalg_sumlogdiag").composite();
-    op.doc("The sum of the logarithms of each matrix's diagonal.").input("A", "Square matrices.");
+    op.doc("The sum of the logarithms of each matrix's diagonal.")
+        .input("A", "A square matrix, or a batch of them on the last two axes.");
+  }
+  Spec infer(const Spec& a) const {
+    require_dtype(Types::floats, a.dtype, "A");
+    return {at_least_one_axis(Stack::square(a.shape, "A").batch), a.dtype};
   }
   Array compute(Device&, const Array& a) const {
-    require_dtype(Types::floats, a.dtype(), "A");
-    const Shape batch = Stack::square(a.shape(), "A").batch;
+    const Shape batch = Stack(a.shape(), "A").batch;
     const Array logs = call("log", {astype(diagonals(a), working_dtype(a.dtype()))});
     return reshape(astype(sum_to(logs, batch + Shape{1}), a.dtype()), at_least_one_axis(batch));
   }

@@ -19,8 +19,8 @@ struct Scaled {
   }
 };
 
-void require_floats_alike(const Array& a, const char* a_name, const Array& b, const char* b_name) {
-  require_dtype(Types::floats, a.dtype(), a_name);
+void require_floats_alike(const Spec& a, const char* a_name, const Spec& b, const char* b_name) {
+  require_dtype(Types::floats, a.dtype, a_name);
   require_same_dtype(a, a_name, b, b_name);
 }
 
@@ -29,8 +29,9 @@ struct Transposes {
 
   template <class Op>
   static void declare_transposes(Schema<Op>& op) {
-    op.param("transpose_a", &Transposes::transpose_a, "Transpose each matrix on the left.");
-    op.param("transpose_b", &Transposes::transpose_b, "Transpose each matrix on the right.");
+    op.param("transpose_a", &Transposes::transpose_a, "Transpose each matrix of the left operand.");
+    op.param("transpose_b", &Transposes::transpose_b,
+             "Transpose each matrix of the right operand.");
   }
 };
 
@@ -40,21 +41,21 @@ struct BatchDot : Transposes {
 
   static void declare(Schema<BatchDot>& op) {
     op.name("batch_dot").composed_gradient();
-    op.doc("Multiplies the matrices on the last two axes. The other axes must be equal.");
-    op.input("lhs", "The left factors, of a float dtype.").kept();
-    declare_transposes(op.input("rhs", "The right factors, of the same dtype.").kept());
+    op.doc("Batched matrix multiplication over the last two axes. The batch axes must be equal.");
+    op.input("lhs", "The left matrices, of a float dtype.").kept();
+    declare_transposes(op.input("rhs", "The right matrices, with the dtype of `lhs`.").kept());
     op.param("forward_stype", &BatchDot::forward_stype, "The result's storage type.", {"default"});
   }
-  Spec infer(const Array& lhs, const Array& rhs) const {
+  Spec infer(const Spec& lhs, const Spec& rhs) const {
     require_floats_alike(lhs, "lhs", rhs, "rhs");
-    Stack a(lhs.shape(), "lhs"), b(rhs.shape(), "rhs");
+    Stack a(lhs.shape, "lhs"), b(rhs.shape, "rhs");
     if (transpose_a) std::swap(a.rows, a.columns);
     if (transpose_b) std::swap(b.rows, b.columns);
     if (a.batch != b.batch || a.columns != b.rows) {
-      fail(ErrorKind::value, "shapes ", lhs.shape(), transpose_a ? " transposed" : "", " and ",
-           rhs.shape(), transpose_b ? " transposed" : "", " cannot be multiplied");
+      fail(ErrorKind::value, "shapes ", lhs.shape, transpose_a ? " transposed" : "", " and ",
+           rhs.shape, transpose_b ? " transposed" : "", " cannot be multiplied");
     }
-    return {a.batch + Shape{a.rows, b.columns}, lhs.dtype()};
+    return {a.batch + Shape{a.rows, b.columns}, lhs.dtype};
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
     if (out.size() == 0) return;
@@ -88,7 +89,8 @@ struct BatchDot : Transposes {
   }
 };
 
-constexpr const char* kAlphaDoc = "The factor of the product.";
+constexpr const char* kAlphaDoc =
+    "The scalar by which the result of the matrix operation is multiplied.";
 
 template <bool kAdds>
 struct Gemm : Transposes {
@@ -96,32 +98,41 @@ struct Gemm : Transposes {
   index_t axis = -2;
 
   static void declare(Schema<Gemm>& op) {
-    kAdds ? op.name("linalg.gemm", "linalg_gemm").doc("alpha * A B + beta * C, for each matrix.")
-          : op.name("linalg.gemm2", "linalg_gemm2").doc("alpha * A B, for each pair of matrices.");
-    op.composite().input("A", "The left factors.").input("B", "The right factors.");
+    kAdds ? op.name("linalg.gemm", "linalg_gemm")
+                .doc("General matrix multiplication, batched: alpha * A B + beta * C.")
+          : op.name("linalg.gemm2", "linalg_gemm2")
+                .doc("General matrix multiplication, batched: alpha * A B.");
+    op.composite()
+        .input("A", "The left matrices of the product.")
+        .input("B", "The right matrices of the product.");
     if (kAdds) op.input("C", "The matrices to add, in the result's shape.");
     declare_transposes(op);
     op.param("alpha", &Gemm::alpha, kAlphaDoc);
-    if (kAdds) op.param("beta", &Gemm::beta, "The factor of C.");
+    if (kAdds) op.param("beta", &Gemm::beta, "The scalar by which C is multiplied.");
     op.param("axis", &Gemm::axis, "The axis of the matrices' rows; their columns are the last.");
   }
-  Array compute(Device&, Arrays in) const {
+  Spec infer(Specs in) const {
     require_floats_alike(in[0], "A", in[1], "B");
-    const auto rows_in_place = [&](const Array& array, const char* name) {
-      const index_t last = Stack(array.shape(), name).batch.rank() + 1;
-      if (array.shape().normalize_axis(axis) == last) {
-        fail(ErrorKind::value, "`axis` is ", axis, ", but the last axis is that of the columns");
+    const auto as_matrices = [&](const Spec& array, const char* name) {
+      const index_t last = Stack(array.shape, name).batch.rank() + 1;
+      if (array.shape.normalize_axis(axis) == last) {
+        fail(ErrorKind::value, "`axis` is ", axis,
+             ", but the last axis holds the matrices' columns");
       }
-      return move_axis(array, axis, -2);
+      return Spec{with_axis_moved(array.shape, axis, -2), array.dtype};
     };
-    const Array out = move_axis(product(rows_in_place(in[0], "A"), rows_in_place(in[1], "B"),
-                                        transpose_a, transpose_b, alpha),
-                                -2, axis);
+    Spec result = BatchDot{*this}.infer(as_matrices(in[0], "A"), as_matrices(in[1], "B"));
+    result.shape = with_axis_moved(result.shape, -2, axis);
     if constexpr (kAdds) {
       require_same_dtype(in[0], "A", in[2], "C");
-      if (in[2].shape() != out.shape()) {
-        fail(ErrorKind::value, "`C` has shape ", in[2].shape(), ", but the product ", out.shape());
-      }
+      require_shape(in[2], "C", result.shape);
+    }
+    return result;
+  }
+  Array compute(Device&, Arrays in) const {
+    const Array a = move_axis(in[0], axis, -2), b = move_axis(in[1], axis, -2);
+    const Array out = move_axis(product(a, b, transpose_a, transpose_b, alpha), -2, axis);
+    if constexpr (kAdds) {
       if (is_recording()) return out + (beta == 0 ? call("zeros_like", {in[2]}) : in[2] * beta);
       map<Types::floats>(Scaled{beta}, out, out, densified(in[2], "C"));
     }
@@ -134,13 +145,19 @@ struct Syrk {
   double alpha = 1;
 
   static void declare(Schema<Syrk>& op) {
-    op.name("linalg.syrk", "linalg_syrk").composite().doc("alpha * A A^T, for each matrix.");
-    op.input("A", "The matrices.").param("transpose", &Syrk::transpose, "Give A^T A instead.");
+    op.name("linalg.syrk", "linalg_syrk")
+        .composite()
+        .doc("The symmetric rank-k product, batched: alpha * A A^T.");
+    op.input("A", "A matrix, or a batch of them on the last two axes.")
+        .param("transpose", &Syrk::transpose, "Compute A^T A, and not A A^T.");
     op.param("alpha", &Syrk::alpha, kAlphaDoc);
   }
+  Spec infer(const Spec& a) const {
+    require_dtype(Types::floats, a.dtype, "A");
+    const Stack stack(a.shape, "A");
+    return {stack.batch + Shape::filled(2, transpose ? stack.columns : stack.rows), a.dtype};
+  }
   Array compute(Device&, const Array& a) const {
-    require_dtype(Types::floats, a.dtype(), "A");
-    Stack(a.shape(), "A");
     return product(a, a, transpose, !transpose, alpha);
   }
 };
@@ -152,29 +169,32 @@ struct Triangular {
   template <class Op>
   static void declare_triangle(Schema<Op>& op) {
     op.input("A", "Square matrices, of which only one triangle is read.").kept();
-    op.input("B", "The other matrices.");
-    op.param("transpose", &Triangular::transpose, "Transpose the triangle.");
-    op.param("rightside", &Triangular::rightside, "Put it on the right of B.");
-    op.param("lower", &Triangular::lower, "Read the lower triangle, and not the upper one.");
+    op.input("B", "The general matrices, with the batch shape of `A`.");
+    op.param("transpose", &Triangular::transpose, "Use the transpose of the triangular matrix A.");
+    op.param("rightside", &Triangular::rightside,
+             "Apply A from the right of B, and not from the left.");
+    op.param("lower", &Triangular::lower, "Read the lower triangle of A, and not the upper one.");
     op.param("alpha", &Triangular::alpha, kAlphaDoc);
   }
-  void check(const Array& a, const Array& b) const {
+  Spec infer(const Spec& a, const Spec& b) const {
     require_floats_alike(a, "A", b, "B");
-    const Stack square = Stack::square(a.shape(), "A"), other(b.shape(), "B");
+    const Stack square = Stack::square(a.shape, "A"), other(b.shape, "B");
     if (square.batch != other.batch || square.rows != (rightside ? other.columns : other.rows)) {
-      fail(ErrorKind::value, "`A` of shape ", a.shape(), " does not fit on the ",
-           rightside ? "right" : "left", " of `B` of shape ", b.shape());
+      fail(ErrorKind::value, "`A` of shape ", a.shape, " cannot be applied from the ",
+           rightside ? "right" : "left", " of `B` of shape ", b.shape);
     }
+    return b;
   }
 };
 
 struct Trmm : Triangular {
   static void declare(Schema<Trmm>& op) {
-    op.name("linalg.trmm", "linalg_trmm").composite().doc("alpha * A B, for a triangular A.");
+    op.name("linalg.trmm", "linalg_trmm")
+        .composite()
+        .doc("Triangular matrix multiplication: alpha * A B, for a triangular A.");
     declare_triangle(op);
   }
   Array compute(Device&, const Array& a, const Array& b) const {
-    check(a, b);
     return rightside ? product(b, triangle(a, lower), false, transpose, alpha)
                      : product(triangle(a, lower), b, transpose, false, alpha);
   }
@@ -183,11 +203,8 @@ struct Trmm : Triangular {
 struct Trsm : Triangular {
   static void declare(Schema<Trsm>& op) {
     op.name("linalg.trsm", "linalg_trsm").keeps_output().composed_gradient();
-    declare_triangle(op.doc("alpha * inverse(A) B, for a triangular A."));
-  }
-  Spec infer(const Array& a, const Array& b) const {
-    check(a, b);
-    return b.spec();
+    declare_triangle(
+        op.doc("Solves triangular systems: alpha * inverse(A) B, for a triangular A."));
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& b) const {
     if (out.size() == 0) return;
@@ -217,16 +234,28 @@ struct Trsm : Triangular {
 
 struct KhatriRao {
   static void declare(Schema<KhatriRao>& op) {
-    op.name("khatri_rao").composite().doc("The Kronecker product of each column of some matrices.");
-    op.input("args", "The matrices, with equally many columns.").variadic();
+    op.name("khatri_rao")
+        .composite()
+        .doc("The Khatri-Rao product: the column-wise Kronecker product of some matrices.");
+    op.input("args", "The matrices, with equally many columns.").variadic().sparse();
+  }
+  Spec infer(Specs matrices) const {
+    index_t rows = 1;
+    for (const Spec& matrix : matrices) {
+      const Shape& shape = matrix.shape;
+      if (shape.rank() != 2 || shape[1] != matrices[0].shape[1]) {
+        fail(ErrorKind::value, "an input has shape ", shape,
+             ", but all must be matrices with the same number of columns");
+      }
+      rows = checked_mul(rows, shape[0]);
+    }
+    if (matrices.size() == 1) return matrices[0];
+    return {{rows, matrices[0].shape[1]}, result_dtype(Promotion::common, matrices)};
   }
   Array compute(Device&, Arrays matrices) const {
     Array result;
     for (const Array& matrix : matrices) {
       const Shape& shape = matrix.shape();
-      if (shape.rank() != 2 || shape[1] != matrices[0].shape()[1]) {
-        fail(ErrorKind::value, "shape ", shape, " is not a matrix with the first one's columns");
-      }
       if (result) {
         const index_t rows = result.shape()[0];
         result = reshape(reshape(result, {rows, 1, shape[1]}) * matrix,

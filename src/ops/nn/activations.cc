@@ -6,12 +6,12 @@ namespace widend {
 namespace {
 
 template <class Op>
-struct Curve : Unary<Op, Types::floats> {
+struct ActivationFunction : Unary<Op, Types::floats> {
   static constexpr bool kHeavy = true;
-  static void declare(Schema<Op>& op) { Curve::describe(op, "_activation", ""); }
+  static void declare(Schema<Op>& op) { ActivationFunction::describe(op, "_activation", ""); }
 };
 
-struct SoftRelu : Curve<SoftRelu> {
+struct SoftRelu : ActivationFunction<SoftRelu> {
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     // log(1 + small), corrected for what the addition rounds away.
@@ -25,7 +25,7 @@ struct SoftRelu : Curve<SoftRelu> {
   static Array derivative_array(const Array& x) { return call("sigmoid", {x}); }
 };
 
-struct Leaky : Curve<Leaky> {
+struct Leaky : ActivationFunction<Leaky> {
   double leak = 0;
 
   template <class T>
@@ -38,7 +38,7 @@ struct Leaky : Curve<Leaky> {
   }
 };
 
-struct Elu : Curve<Elu> {
+struct Elu : ActivationFunction<Elu> {
   double depth = 1, scale = 1;
 
   template <class T>
@@ -55,7 +55,7 @@ struct Elu : Curve<Elu> {
   }
 };
 
-struct Gelu : Curve<Gelu> {
+struct Gelu : ActivationFunction<Gelu> {
   static constexpr double kRootOfHalf = 0.7071067811865476, kPeak = 0.3989422804014327;
 
   template <class T>
@@ -99,13 +99,17 @@ struct Activation {
         .doc(
             "An activation function. 'softrelu' is log(1 + exp(x)); the others are the operators "
             "of those names.");
-    op.input("data", "The array, of a float dtype.");
-    op.param("act_type", &Activation::act_type, "The function.",
+    op.input("data", "The input array, of a float dtype.").sparse();
+    op.param("act_type", &Activation::act_type, "Which activation function to apply.",
              {kNames[0], kNames[1], kNames[2], kNames[3], kNames[4]})
         .required();
   }
+  Spec infer(const Spec& data) const {
+    require_dtype(Types::floats, data.dtype, "data");
+    const bool keeps_sparsity = act_type == Kind::relu || act_type == Kind::tanh;
+    return {data.shape, data.dtype, keeps_sparsity ? data.stype : SType::dense};
+  }
   Array compute(Device&, Arrays in, const Array& out) const {
-    require_dtype(Types::floats, in[0].dtype(), "data");
     return act_type == Kind::softrelu ? call(SoftRelu(), in, out)
                                       : call(kNames[static_cast<int>(act_type)], {in[0]}, out);
   }
@@ -118,45 +122,52 @@ struct LeakyRelu {
   static void declare(Schema<LeakyRelu>& op) {
     op.name("LeakyReLU")
         .composite()
+        .elementwise()
+        .promotes(Promotion::common)
         .doc(
             "Relatives of relu. Below 0, 'leaky' is slope * x, 'prelu' is gamma * x, and 'elu' is "
             "slope * (exp(x) - 1). "
             "'rrelu' draws each element's slope in training mode, and else takes their mean. "
             "'selu' is the self-normalising elu, and 'gelu' is x times its normal probability.");
-    op.input("data", "The array, of a float dtype.");
+    op.input("data", "The input array, of a float dtype.");
     op.input("gamma",
              "For 'prelu': a vector with a slope for each position along axis 1, or an array that "
              "broadcasts to `data`.")
         .optional();
-    op.param("act_type", &LeakyRelu::act_type, "The function.",
+    op.param("act_type", &LeakyRelu::act_type, "Which activation function to apply.",
              {"elu", "gelu", "leaky", "prelu", "rrelu", "selu"});
-    op.param("slope", &LeakyRelu::slope, "For 'leaky' and 'elu'.");
-    op.param("lower_bound", &LeakyRelu::lower_bound, "The least slope of 'rrelu'.");
-    op.param("upper_bound", &LeakyRelu::upper_bound, "Its greatest.");
+    op.param("slope", &LeakyRelu::slope, "The negative slope of 'leaky', or the alpha of 'elu'.");
+    op.param("lower_bound", &LeakyRelu::lower_bound,
+             "The lower bound of the random slope of 'rrelu'.");
+    op.param("upper_bound", &LeakyRelu::upper_bound,
+             "The upper bound of the random slope of 'rrelu'.");
   }
-  static Array aligned(const Array& gamma, const Array& data) {
-    const index_t rank = data.shape().rank();
-    const bool by_channel = gamma.shape().rank() == 1 && rank > 2;
-    const Array slopes =
-        by_channel ? reshape(gamma, gamma.shape() + Shape::filled(rank - 2, 1)) : gamma;
-    if (broadcast_shapes(data.shape(), slopes.shape()) != data.shape())
-      require_same_shape(data, "data", gamma, "gamma");
-    return slopes;
+  // The shape in which `gamma` broadcasts against the data.
+  static Shape aligned(const Shape& gamma, const Shape& data) {
+    return gamma.rank() == 1 && data.rank() > 2 ? gamma + Shape::filled(data.rank() - 2, 1) : gamma;
+  }
+  Spec infer(Specs in) const {
+    const Spec* gamma = optional_input(in, 1, act_type == Kind::prelu, "gamma", "act_type='prelu'");
+    const Spec& data = in[0];
+    require_dtype(Types::floats, data.dtype, "data");
+    if (gamma && broadcast_shapes(data.shape, aligned(gamma->shape, data.shape)) != data.shape)
+      require_same_shape(data, "data", *gamma, "gamma");
+    return {data.shape, result_dtype(Promotion::common, in)};
   }
   Array compute(Device&, Arrays in, const Array& out) const {
-    const Array gamma = optional_input(in, 1, act_type == Kind::prelu, "gamma", "act_type='prelu'");
     const Array& x = in[0];
-    require_dtype(Types::floats, x.dtype(), "data");
     switch (act_type) {
       case Kind::elu: return call(Elu{{}, slope}, in, out);
       case Kind::gelu: return call(Gelu(), in, out);
       case Kind::leaky: return call(Leaky{{}, slope}, in, out);
-      case Kind::prelu: return call(Prelu(), {x, aligned(gamma, x)}, out);
+      case Kind::prelu: {
+        const Shape shape = aligned(in[1].shape(), x.shape());
+        return call(Prelu(), {x, shape == in[1].shape() ? in[1] : reshape(in[1], shape)}, out);
+      }
       case Kind::selu: return call(Elu{{}, 1.6732632423543772, 1.0507009873554805}, in, out);
       case Kind::rrelu: break;
     }
     if (!is_training()) return call(Leaky{{}, (lower_bound + upper_bound) / 2}, in, out);
-    if (out) check_out(x.spec(), out);
     return call(Prelu(), {x, uniform_like(x, lower_bound, upper_bound)}, out);
   }
 };

@@ -51,7 +51,7 @@ struct PoolBin {
   index_t* winners;  // If not null, it gets each maximum's position.
   index_t samples, channels;
 
-  WIDEND_INLINE void operator()(const Place& at) const {
+  WIDEND_INLINE void operator()(const Position& at) const {
     using Real = Compute<T>;
     const index_t sample = bins.regions.id(5 * at.n);
     const Range* own = bins.ranges + at.n * (bins.rows + bins.columns);
@@ -86,8 +86,8 @@ struct Binning {
   Shape pooled_size;
   double spatial_scale = 1;
 
-  Spec infer(const Array& data, const Array& rois) const {
-    return {Shape{rois.shape()[0], data.shape()[1]} + pooled_size, data.dtype()};
+  Spec infer(const Spec& data, const Spec& rois) const {
+    return {Shape{rois.shape[0], data.shape[1]} + pooled_size, data.dtype};
   }
 };
 
@@ -113,14 +113,14 @@ struct PoolRegions : Binning {
                            winners ? winners.writable<index_t>() : nullptr,
                            shape[0],
                            shape[1]};
-      for_each_place(device_of(out), out.shape(), 16 + shape.slice(2).size() / pooled_size.size(),
-                     job);
+      for_each_position(device_of(out), out.shape(),
+                        16 + shape.slice(2).size() / pooled_size.size(), job);
     });
   }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     if (shape.size() == 0 || b.dy.size() == 0) return {};
-    // An empty bin's place clips to 0, where it adds a zero.
+    // An empty bin's offset clips to 0, where it adds a zero.
     const Array terms = call("where", {winners - kNoRow, b.dy, zeros_like(b.dy, b.dy.shape())});
     const Shape flat{shape.size(), 1};
     return {view_gradient(shape, 0, flat,
@@ -132,32 +132,35 @@ struct RoiPooling : Binning {
   static void declare(Schema<RoiPooling>& op) {
     op.name("ROIPooling")
         .composite()
-        .doc(
-            "Cuts each region of an image into bins, and gives the largest value of each. An empty "
-            "bin gives 0.");
-    op.input("data", "The images, as (samples, channels, height, width).");
+        .doc("Max-pools each region of interest into a fixed grid of bins. An empty bin gives 0.");
+    op.input("data", "The input images, of shape (batch, channels, height, width).");
     op.input("rois",
-             "A row for each region: its sample, left, top, right and bottom. A negative sample "
-             "marks padding, and gives zeros.");
-    op.param("pooled_size", &RoiPooling::pooled_size, "The number of bins, down and across.")
+             "The regions, each a row of (batch index, left, top, right, bottom). A negative batch "
+             "index marks padding, and gives zeros.");
+    op.param("pooled_size", &RoiPooling::pooled_size, "The output's height and width, in bins.")
         .required();
     op.param("spatial_scale", &RoiPooling::spatial_scale,
-             "What turns a region's coordinates into pixels.")
+             "The factor that converts the regions' coordinates into pixels of `data`.")
         .required();
   }
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const Array &data = in[0], &rois = in[1];
-    require_dtype(Types::floats, data.dtype(), "data");
+  Spec infer(const Spec& data, const Spec& rois) const {
+    require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 4, 4);
     require_rank(rois, "rois", 2, 2);
-    require_shape(rois, "rois", {rois.shape()[0], 5});
+    require_shape(rois, "rois", {rois.shape[0], 5});
     if (pooled_size.rank() != 2 || pooled_size[0] < 1 || pooled_size[1] < 1) {
       fail(ErrorKind::value, "`pooled_size` must be two positive numbers, not ", pooled_size);
     }
+    return Binning::infer(data, rois);
+  }
+  void check_values(const Array& data, const Array& rois) const {
     const Array samples = take(rois.detached(), full({}, 0, DType::int64, rois.context()), 1);
     check_range(samples, -INT64_MAX, data.shape()[0] - 1, "rois[:, 0]");
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
     const Array winners =
-        is_recording() ? Array::uninitialized(infer(data, rois).shape, DType::int64, data.context())
+        is_recording() ? Array::uninitialized(Binning::infer(in[0].spec(), in[1].spec()).shape,
+                                              DType::int64, in[0].context())
                        : Array();
     return call(PoolRegions{*this, winners}, in, out);
   }

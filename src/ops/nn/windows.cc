@@ -37,21 +37,21 @@ Windows WindowParams::over(const Shape& image) const {
 Windows WindowParams::fitted(const Shape& image) const {
   Windows windows = over(image);
   for (index_t axis = 0; axis < windows.rank; ++axis) {
-    Sliding& own = windows[axis];
+    WindowAxis& own = windows[axis];
     if (own.span() > own.padded_size()) {
-      fail(ErrorKind::value, "a window spans ", own.span(), ", but the padded image has only ",
-           own.padded_size(), " along its axis ", axis);
+      fail(ErrorKind::value, "the dilated kernel spans ", own.span(),
+           ", but the padded image has only ", own.padded_size(), " elements along spatial axis ",
+           axis);
     }
-    own.places = (own.padded_size() - own.span()) / own.step + 1;
+    own.positions = (own.padded_size() - own.span()) / own.step + 1;
   }
-  windows.own(&Sliding::places).size();
+  windows.own(&WindowAxis::positions).size();
   return windows;
 }
 
-bool has_channels_last(std::optional<ImageLayout> layout, const Array& data) {
+void require_image_rank(const Spec& data, std::optional<ImageLayout> layout) {
   const index_t rank = layout ? 3 + static_cast<index_t>(*layout) % 3 : 0;
   require_rank(data, "data", layout ? rank : 3, layout ? rank : 5);
-  return layout >= ImageLayout::nwc;
 }
 
 }  // namespace widend

@@ -12,12 +12,13 @@ struct Sgd : RuleBase {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_update(op.name("sgd_update").also_in_sparse().info, "w -= lr * (g + wd * w).", {});
+    describe_update(op.name("sgd_update").also_in_sparse().info,
+                    "Stochastic gradient descent: w -= lr * (g + wd * w).", {});
     declare_decay(declare_rate(op));
     declare_scaling(op);
   }
   // Without decay, a row that has no gradient stays as it is anyway.
-  bool is_lazy(const Array&) const { return lazy_update || wd == 0; }
+  bool is_lazy(const Spec&) const { return lazy_update || wd == 0; }
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T*) const {
@@ -32,11 +33,11 @@ struct WithMomentum : RuleBase {
 
   template <class Op>
   static Schema<Op>& declare_momentum(Schema<Op>& op) {
-    return op.param("momentum", &WithMomentum::momentum, "How much of `mom` each step keeps.");
+    return op.param("momentum", &WithMomentum::momentum, "The momentum: the decay rate of `mom`.");
   }
   template <class Op>
   static void describe_as(Schema<Op>& op, const char* formula) {
-    describe_update(op.info, formula, {{"mom", "The momentum."}});
+    describe_update(op.info, formula, {{"mom", "The momentum buffer."}});
     declare_decay(declare_momentum(declare_rate(op)));
     declare_scaling(op);
   }
@@ -50,7 +51,8 @@ struct SgdMomentum : WithMomentum {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_as(op.name("sgd_mom_update").also_in_sparse(),
-                "mom = momentum * mom - lr * (g + wd * w); w += mom.");
+                "Stochastic gradient descent with momentum: mom = momentum * mom - lr * (g + wd * "
+                "w); w += mom.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* mom) const {
@@ -63,7 +65,8 @@ struct Nesterov : WithMomentum {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_as(op.name("nag_mom_update"),
-                "With s = lr * (g + wd * w): mom = momentum * mom - s; w += momentum * mom - s.");
+                "Nesterov momentum. With s = lr * (g + wd * w): mom = momentum * mom - s; w += "
+                "momentum * mom - s.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* mom) const {
@@ -84,7 +87,9 @@ struct SignSgd : RuleBase {
   template <class Op>
   static void describe(Schema<Op>& op) {
     describe_update(op.name("signsgd_update").info,
-                    "w -= lr * (sign(grad) + wd * w), which does not use g.", {});
+                    "Descent by the gradient's sign: w -= lr * (sign(grad) + wd * w). Scaling and "
+                    "clipping have no effect.",
+                    {});
     declare_decay(declare_rate(op));
     declare_scaling(op);
   }
@@ -99,10 +104,11 @@ struct Signum : WithMomentum {
 
   template <class Op>
   static void describe(Schema<Op>& op) {
-    describe_as(
-        op.name("signum_update"),
-        "mom = momentum * mom - (1 - momentum) * (g + wd * w); w += lr * (sign(mom) - wd_lh * w).");
-    op.param("wd_lh", &Signum::wd_lh, "A decay that does not pass through the momentum.");
+    describe_as(op.name("signum_update"),
+                "Signum: mom = momentum * mom - (1 - momentum) * (g + wd * w); w += lr * "
+                "(sign(mom) - wd_lh * w).");
+    op.param("wd_lh", &Signum::wd_lh,
+             "Decoupled weight decay, which does not pass through the momentum.");
   }
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* mom) const {
@@ -153,25 +159,36 @@ struct UpdateMany : Rule {
     op.variadic().sparse();
     if constexpr (!kPreloaded) {
       op.param("lrs", &UpdateMany::lrs, "Each weight's learning rate.").required();
-      op.param("wds", &UpdateMany::wds, "Each weight's decay.").required();
+      op.param("wds", &UpdateMany::wds, "The weight decay of each weight.").required();
     }
     if constexpr (Rule::kStates > 0) Rule::declare_momentum(op);
     Rule::declare_scaling(op);
-    op.param("num_weights", &UpdateMany::num_weights, "How many weights there are.");
+    op.param("num_weights", &UpdateMany::num_weights, "The number of weights to update.");
     Rule::declare_lazy(op).keyword_only();
   }
-  ArrayList compute(Device&, Arrays in, Arrays outs) const {
+  SpecList infer(Specs in) const {
     const index_t arrays = checked_add(checked_mul(num_weights, kGroup), 2 * kPreloaded);
-    if (std::ssize(in) != arrays || (!outs.empty() && std::ssize(outs) != num_weights)) {
+    if (std::ssize(in) != arrays || num_weights < 0) {
       fail(ErrorKind::value, "`num_weights` is ", num_weights, ", which takes ", arrays,
-           " arrays and as many in `out` as weights, not ", in.size(), " and ", outs.size());
+           " arrays, not ", in.size());
     }
-    const std::vector<double> rates = kPreloaded ? numbers_in(in[arrays - 2], "lrs") : lrs;
-    const std::vector<double> decays = kPreloaded ? numbers_in(in[arrays - 1], "wds") : wds;
-    if (std::ssize(rates) != num_weights || std::ssize(decays) != num_weights) {
-      fail(ErrorKind::value, "there are ", num_weights, " weights, but ", rates.size(),
-           " learning rates and ", decays.size(), " decays");
+    const index_t rates = kPreloaded ? in[arrays - 2].size() : std::ssize(lrs);
+    const index_t decays = kPreloaded ? in[arrays - 1].size() : std::ssize(wds);
+    if (rates != num_weights || decays != num_weights) {
+      fail(ErrorKind::value, "there are ", num_weights, " weights, but ", rates,
+           " learning rates and ", decays, " decays");
     }
+    SpecList results;
+    for (index_t i = 0; i < num_weights; ++i) {
+      results.push_back(infer_update(in.subspan(i * kGroup, kGroup),
+                                     info_of<UpdateOne<Rule, kMaster>>().inputs, Rule::kStates,
+                                     kMaster));
+    }
+    return results;
+  }
+  ArrayList compute(Device&, Arrays in, Arrays outs) const {
+    const std::vector<double> rates = kPreloaded ? numbers_in(in[in.size() - 2], "lrs") : lrs;
+    const std::vector<double> decays = kPreloaded ? numbers_in(in.back(), "wds") : wds;
     check_apart(in.first(num_weights * kGroup), kGroup, outs);
     std::vector<Update> updates;
     for (index_t i = 0; i < num_weights; ++i) {

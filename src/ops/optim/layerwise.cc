@@ -10,7 +10,7 @@
 namespace widend {
 namespace {
 
-struct Descend : RuleBase {
+struct ApplyStep : RuleBase {
   static constexpr index_t kStates = 0;
 
   template <class T>
@@ -20,35 +20,37 @@ struct Descend : RuleBase {
 };
 
 template <bool kMaster>
-struct LambStep : Descend {
+struct LambStep : ApplyStep {
   double lower_bound = -1, upper_bound = -1;
 
   static void declare(Schema<LambStep>& op) {
     op.name("lamb_update_phase2")
         .doc(
-            "w -= lr * r1 / r2 * g, with a ratio of 1 if either norm is 0. The weight changes only "
-            "with out=weight.");
+            "LAMB's second phase: w -= lr * r1 / r2 * g, with a trust ratio of 1 if either norm is "
+            "0. The weight changes only with out=weight.");
     op.input("weight", "The weights w.")
         .sparse()
-        .input("g", "The direction, from `lamb_update_phase1`.")
+        .input("g", "The update direction, from `lamb_update_phase1`.")
         .sparse();
     op.input("r1", "The norm of the weights, as one element.")
-        .input("r2", "The norm of the direction.");
+        .input("r2", "The norm of the update direction `g`, as one element.");
     if (kMaster) describe_master(op.info);
     declare_rate(op).param("lower_bound", &LambStep::lower_bound,
-                           "The least that r1 counts as; negative for no limit.");
-    op.param("upper_bound", &LambStep::upper_bound, "The most that it counts as.");
+                           "The lower bound to which `r1` is clipped; negative for no limit.");
+    op.param("upper_bound", &LambStep::upper_bound,
+             "The upper bound to which `r1` is clipped; negative for no limit.");
   }
-  static double norm_in(const Array& array, const char* name) {
-    if (array.size() != 1) require_shape(array, name, {1});
-    return element(array, 0).as<double>();
+  Spec infer(Specs in) const {
+    if (in[2].size() != 1) require_shape(in[2], "r1", {1});
+    if (in[3].size() != 1) require_shape(in[3], "r2", {1});
+    return infer_update(in, info_of<LambStep>().inputs, 0, kMaster);
   }
   Array compute(Device&, Arrays in, const Array& out) const {
-    double r1 = norm_in(in[2], "r1");
-    const double r2 = norm_in(in[3], "r2");
+    double r1 = element(in[2], 0).as<double>();
+    const double r2 = element(in[3], 0).as<double>();
     if (lower_bound >= 0) r1 = std::max(r1, lower_bound);
     if (upper_bound >= 0) r1 = std::min(r1, upper_bound);
-    Descend rule = *this;
+    ApplyStep rule = *this;
     if (r1 != 0 && r2 != 0) rule.lr *= r1 / r2;
     return Update(
                {in[0], in[1], {}, kMaster ? in[4] : Array(), out, true, info_of<LambStep>().inputs})
@@ -56,15 +58,17 @@ struct LambStep : Descend {
   }
 };
 
-struct GroupAdagrad : Descend {
+struct GroupAdagrad : ApplyStep {
   double epsilon = 1e-5;
 
   static void declare(Schema<GroupAdagrad>& op) {
     describe_update(op.name("contrib.group_adagrad_update").info,
-                    "For each row: history += mean(g^2); w -= lr * g / sqrt(history + epsilon).",
-                    {{"history", "The sums, one for each row."}});
+                    "Row-wise Adagrad: history += mean(g^2) over each row; w -= lr * g / "
+                    "sqrt(history + epsilon).",
+                    {{"history", "The accumulated mean squared gradient of each row."}});
     declare_scaling(declare_rate(op));
-    op.param("epsilon", &GroupAdagrad::epsilon, "What is added under the root.");
+    op.param("epsilon", &GroupAdagrad::epsilon,
+             "A small constant added under the square root, for numerical stability.");
   }
   struct Scale {
     RuleBase rule;
@@ -74,15 +78,22 @@ struct GroupAdagrad : Descend {
       return rule.scaled(grad);
     }
   };
-  Array compute(Device&, Arrays in, const Array& out) const {
-    const Array &weight = in[0], &history = in[2];
-    require_dtype(Types::floats, weight.dtype(), "weight");
+  Spec infer(Specs in) const {
+    const Spec &weight = in[0], &history = in[2];
+    require_dtype(Types::floats, weight.dtype, "weight");
     require_rank(weight, "weight", 2, 2);
     require_same_shape(weight, "weight", in[1], "grad");
     require_dtype_for(weight, in[1], "grad");
     require_dtype_for(weight, history, "history");
+    require_dense_or_row_sparse(weight, "weight");
+    require_dense_or_row_sparse(history, "history");
+    const index_t rows = weight.shape[0];
+    if (history.shape != Shape{rows}) require_shape(history, "history", {rows, 1});
+    return weight;
+  }
+  Array compute(Device&, Arrays in, const Array& out) const {
+    const Array &weight = in[0], &history = in[2];
     const index_t extent = weight.shape()[0], columns = weight.shape()[1];
-    if (history.shape() != Shape{extent}) require_shape(history, "history", {extent, 1});
     if (history.overlaps(weight) || (out && history.overlaps(out))) {
       fail(ErrorKind::value,
            "`history` changes in place, so it must not share memory with `weight` or `out`");
@@ -107,8 +118,8 @@ struct GroupAdagrad : Descend {
     };
     const Update of_weight = plan(weight, steps, out), of_history = plan(history, means, history);
     const CriticalSection whole;
-    of_history.run(Descend{{.lr = -1}});
-    return of_weight.run<Descend>(*this);
+    of_history.run(ApplyStep{{.lr = -1}});
+    return of_weight.run<ApplyStep>(*this);
   }
 };
 
@@ -117,14 +128,8 @@ struct OfArrays {
 
   template <class Op>
   static void declare_arrays(Schema<Op>& op) {
-    op.input("data", "The arrays.").variadic().sparse();
-    op.param("num_arrays", &OfArrays::num_arrays, "How many they are.").required();
-  }
-  void check(Arrays arrays) const {
-    if (num_arrays != std::ssize(arrays)) {
-      fail(ErrorKind::value, "`num_arrays` is ", num_arrays, ", but there are ", arrays.size(),
-           " arrays");
-    }
+    op.input("data", "The input arrays.").variadic().sparse();
+    op.param("num_arrays", &OfArrays::num_arrays, "The number of input arrays.").required();
   }
 };
 
@@ -133,8 +138,12 @@ struct SumsOfSquares : OfArrays {
     declare_arrays(
         op.name("multi_sum_sq").doc("Each array's sum of squares, as a float32 vector."));
   }
+  Spec infer(Specs arrays) const {
+    require_array_count("num_arrays", num_arrays, arrays);
+    for (const Spec& array : arrays) require_dtype(Types::numbers, array.dtype, "data");
+    return {{num_arrays}, DType::float32};
+  }
   Array compute(Device&, Arrays arrays) const {
-    check(arrays);
     ArrayList norms;
     for (const Array& array : arrays) norms.push_back(euclidean_norm(array));
     return astype(call("square", {concat(norms, 0)}), DType::float32);
@@ -147,9 +156,11 @@ struct ResetArrays : OfArrays {
                        .composite()
                        .doc("Zeroes the arrays in place, and gives an empty list."));
   }
-  ArrayList compute(Device& device, Arrays arrays, Arrays outs) const {
-    check(arrays);
-    if (!outs.empty()) fail(ErrorKind::value, "there is no result for `out`");
+  SpecList infer(Specs arrays) const {
+    require_array_count("num_arrays", num_arrays, arrays);
+    return {};
+  }
+  ArrayList compute(Device& device, Arrays arrays) const {
     for (const Array& array : arrays) {
       if (array.is_read_only()) array.writable();
       if (is_recording() && node_of(array)) {
@@ -175,17 +186,21 @@ struct Lars {
             "LARS's learning rates: lr * eta * |w| / (rescale_grad * |grad| + wd * |w| + eps), or "
             "lr if either norm is 0.");
     op.input("lrs", "Each weight's learning rate.")
-        .input("weights_sum_sq", "Each one's sum of squares.");
-    op.input("grads_sum_sq", "That of its gradient.").input("wds", "Its decay.");
+        .input("weights_sum_sq", "The sum of squares of each weight.");
+    op.input("grads_sum_sq", "The sum of squares of each weight's gradient.")
+        .input("wds", "The weight decay of each weight.");
     op.param("eta", &Lars::eta, "The trust coefficient.").required();
-    op.param("eps", &Lars::eps, "What is added to the divisor.").required();
-    op.param("rescale_grad", &Lars::rescale_grad, "A factor for the gradients.");
+    op.param("eps", &Lars::eps,
+             "A small constant added to the denominator, for numerical stability.")
+        .required();
+    op.param("rescale_grad", &Lars::rescale_grad,
+             "The factor by which the gradients are multiplied.");
   }
-  Spec infer(Arrays in) const {
-    require_dtype(Types::floats, in[0].dtype(), "lrs");
+  Spec infer(Specs in) const {
+    require_dtype(Types::floats, in[0].dtype, "lrs");
     for (index_t i = 1; i < 4; ++i)
       require_same_shape(in[0], "lrs", in[i], info_of<Lars>().inputs[i].name);
-    return in[0].spec();
+    return in[0];
   }
   struct Rate;
   void forward(Device& device, const Array& out, Arrays in) const;
@@ -218,7 +233,7 @@ std::function<void()> plan_accumulate(const Array& sparse, const Array& term) {
   }
   const auto update = std::make_shared<Update>(
       UpdateCall{sparse, term, {}, {}, sparse, true, info_of<LambStep<false>>().inputs});
-  return [update] { update->run(Descend{{.lr = -1}}); };
+  return [update] { update->run(ApplyStep{{.lr = -1}}); };
 }
 
 }  // namespace widend

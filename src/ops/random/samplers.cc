@@ -24,7 +24,7 @@ void check_value(const Parameter& parameter, double value) {
 
 template <class Distribution>
 struct DrawEach {
-  Opened batch;
+  FirstDraws batch;
   Writer out;
   double numbers[2];
   Reader arrays[2];  // If given, element i takes their element i / each.
@@ -65,16 +65,16 @@ void draw(const Array& out, double a, double b, Arrays arrays = {}) {
     job.arrays[i] = Reader(arrays[i]);
     job.each = out.size() / arrays[i].size();
   }
-  with_openings(out.context(), out.size(), Distribution::kDrawsUniforms,
-                Distribution::kDrawsNormals, [&](const Opened& batch) {
-                  job.batch = batch;
-                  for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
-                                  128 * job.run);
-                });
+  with_first_draws(out.context(), out.size(), Distribution::kDrawsUniforms,
+                   Distribution::kDrawsNormals, [&](const FirstDraws& batch) {
+                     job.batch = batch;
+                     for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
+                                     128 * job.run);
+                   });
 }
 
 template <class Distribution>
-struct WithNumbers : Source {
+struct WithNumbers : CreationParams {
   static constexpr auto& kParameters = Distribution::kParameters;
 
   double a = 1, b = 1;
@@ -93,7 +93,7 @@ struct WithNumbers : Source {
     declare_parameters(op);
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     for (std::size_t i = 0; i < kParameters.size(); ++i) check_value(kParameters[i], i ? b : a);
     require_dtype(Types::floats, output(out).dtype, "dtype");
     return output(out);
@@ -114,13 +114,22 @@ struct WithArrays {
                " distribution, for each element of the parameters.")
                .c_str());
     for (const Parameter& parameter : kParameters) op.input(parameter.name, parameter.doc);
-    op.param("shape", &WithArrays::shape, "The shape drawn for each, which follows theirs.");
+    op.param("shape", &WithArrays::shape,
+             "The shape of the samples drawn for each set of parameters, appended to the "
+             "parameters' shape.");
     op.param("dtype", &WithArrays::dtype,
              "The result's dtype; by default that of `out`, or float32.");
   }
-  Array compute(Device&, Arrays arrays, const Array& out) const {
-    for (std::size_t i = 0; i < arrays.size(); ++i) {
+  Spec infer(Specs arrays, const Spec* out) const {
+    for (std::size_t i = 1; i < kParameters.size(); ++i) {
       require_same_shape(arrays[0], kParameters[0].name, arrays[i], kParameters[i].name);
+    }
+    const Spec spec{arrays[0].shape + shape, dtype.value_or(out ? out->dtype : DType::float32)};
+    require_dtype(Types::floats, spec.dtype, "dtype");
+    return spec;
+  }
+  void check_values(Arrays arrays) const {
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
       if (arrays[i].size() == 0) continue;
       const auto [least, greatest] = value_range(arrays[i]);
       check_value(kParameters[i], least.template as<double>());
@@ -135,11 +144,9 @@ struct WithArrays {
         fail(ErrorKind::value, "every range must have low <= high");
       }
     }
-    const Spec spec{arrays[0].shape() + shape, dtype.value_or(out ? out.dtype() : DType::float32)};
-    require_dtype(Types::floats, spec.dtype, "dtype");
-    const Array result = output_for(info_of<WithArrays>(), spec, arrays[0].context(), arrays, out);
-    draw<Distribution>(result, 0, 0, arrays);
-    return result;
+  }
+  void forward(Device&, const Array& out, Arrays arrays) const {
+    draw<Distribution>(out, 0, 0, arrays);
   }
   Gradients gradient(const Backward&) const { return {}; }
 };
@@ -151,7 +158,7 @@ bool register_all_forms() {
                             WithArrays<Distributions>...>();
 }
 
-// Even and normal draws with numbers as parameters have faster forms, in random.cc.
+// Uniform and normal draws with numbers as parameters have faster forms, in uniform_normal.cc.
 [[maybe_unused]] const bool registered_forms =
     register_all_forms<Exponential, Gamma, Poisson, NegativeBinomial,
                        GeneralizedNegativeBinomial>();

@@ -24,12 +24,12 @@ struct BinOf {
 
 template <class Number>
 std::vector<index_t> count_in_bins(const Array& data, const Array& edges) {
-  const index_t bins = edges.size() - 1, chunk = max(kPlacesAtOnce, bins);
+  const index_t bins = edges.size() - 1, chunk = max(kOffsetsAtOnce, bins);
   const BinOf<Number> bin_of{Reader(data), edges.data<Number>(), bins};
   commit_host(16 * bins);
   std::vector<index_t> counts(bins);
   for (index_t first = 0; first < data.size(); first += chunk) {
-    const Array ids = places_of(bin_of, first, min(data.size(), first + chunk), data.context());
+    const Array ids = offsets_of(bin_of, first, min(data.size(), first + chunk), data.context());
     const std::vector<index_t> more = device_of(data).count_bands({ids, {.extent = bins + 1}}, 1);
     for (index_t bin = 0; bin < bins; ++bin) counts[bin] += more[bin];
   }
@@ -41,16 +41,23 @@ struct Histogram {
     op.name("_histogram")
         .storage_dtypes(StorageDTypes::widened)
         .doc("How many values lie in each bin, as int64.");
-    op.input("a", "The values.").input("bins", "The edges. The last bin includes its upper one.");
+    op.input("a", "The values to count.")
+        .input("bins", "The bin edges, ascending. The last bin includes its upper edge.");
   }
-  Spec infer(const Array&, const Array& bins) const {
-    const index_t count = bins.size() - 1;
-    if (bins.shape().rank() != 1 || count < 1 ||
-        value_range(call("broadcast_lesser_equal", {bins.rows(0, count), bins.rows(1, count + 1)}))
-                .first.as<index_t>() == 0) {
-      fail(ErrorKind::value, "`bins` must be a list of two or more edges in ascending order");
+  Spec infer(const Spec&, const Spec& bins) const {
+    if (bins.shape.rank() != 1 || bins.size() < 2) {
+      fail(ErrorKind::value, "`bins` must be a list of two or more edges, but has shape ",
+           bins.shape);
     }
-    return {{count}, DType::int64};
+    return {{bins.size() - 1}, DType::int64};
+  }
+  void check_values(const Array&, const Array& bins) const {
+    const index_t count = bins.size() - 1;
+    const Array ordered =
+        call("broadcast_lesser_equal", {bins.rows(0, count), bins.rows(1, count + 1)});
+    if (value_range(ordered).first.as<index_t>() == 0) {
+      fail(ErrorKind::value, "`bins` must list its edges in ascending order");
+    }
   }
   void forward(Device& device, const Array& out, const Array& a, const Array& bins) const {
     const bool whole = !is_float(a.dtype()) && !is_float(bins.dtype());

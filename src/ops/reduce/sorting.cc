@@ -12,7 +12,7 @@ struct Ordering {
 
   template <class Op>
   static void declare_axis(Schema<Op>& op) {
-    op.param("axis", &Ordering::axis, "The axis to sort along; None makes the array flat first.");
+    op.param("axis", &Ordering::axis, "The axis to sort along; None flattens the array first.");
   }
   Shape lines(const Shape& shape) const { return around_or_flat(shape, axis); }
 
@@ -44,19 +44,19 @@ struct Ordering {
 };
 
 constexpr const char* kPositionsDoc =
-    "The positions' dtype; by default float32 if that holds them all, and else int64.";
+    "The indices' dtype; by default float32 if that holds them all, and else int64.";
 
 struct Sort : Ordering {
   static void declare(Schema<Sort>& op) {
     op.name("sort")
         .method()
         .storage_dtypes(StorageDTypes::widened)
-        .doc("A copy in order along an axis. NaN is the largest value.");
-    declare_axis(op.input("data", "The array.").kept());
-    op.param("is_ascend", &Sort::is_ascend, "Put the smallest first.");
+        .doc("Sorts along an axis. NaN counts as the largest value.");
+    declare_axis(op.input("data", "The input array.").kept());
+    op.param("is_ascend", &Sort::is_ascend, "Sort in ascending order, and not descending.");
   }
-  Spec infer(const Array& data) const {
-    return {leading(data.shape(), lines(data.shape())[1]), data.dtype()};
+  Spec infer(const Spec& data) const {
+    return {leading(data.shape, lines(data.shape)[1]), data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     sort(out, {}, data, lines(data.shape())[1]);
@@ -73,14 +73,14 @@ struct Argsort : Ordering {
     op.name("argsort")
         .method()
         .storage_dtypes(StorageDTypes::widened)
-        .doc("The positions that sort an axis. Ties keep their order.");
-    declare_axis(op.input("data", "The array."));
-    op.param("is_ascend", &Argsort::is_ascend, "Put the smallest first.");
+        .doc("The indices that sort the array along an axis. The sort is stable.");
+    declare_axis(op.input("data", "The input array."));
+    op.param("is_ascend", &Argsort::is_ascend, "Sort in ascending order, and not descending.");
     op.param("dtype", &Argsort::dtype, kPositionsDoc);
   }
-  Spec infer(const Array& data) const {
-    const index_t length = lines(data.shape())[1];
-    return {leading(data.shape(), length), position_dtype(dtype, DType::float32, length - 1)};
+  Spec infer(const Spec& data) const {
+    const index_t length = lines(data.shape)[1];
+    return {leading(data.shape, length), position_dtype(dtype, DType::float32, length - 1)};
   }
   void forward(Device&, const Array& out, const Array& data) const {
     sort({}, out, data, lines(data.shape())[1]);
@@ -101,14 +101,16 @@ struct TopK : Ordering {
     op.name("topk")
         .method()
         .storage_dtypes(StorageDTypes::widened)
-        .doc("The first k of a stable sort, by default the largest.");
-    declare_axis(op.input("data", "The array.").kept());
-    op.param("k", &TopK::k, "How many; 0 or less takes all.");
+        .doc(
+            "The k largest or smallest elements along an axis, in sorted order. Ties keep their "
+            "order.");
+    declare_axis(op.input("data", "The input array.").kept());
+    op.param("k", &TopK::k, "The number of elements to select; 0 or less selects all.");
     op.param("ret_typ", &TopK::ret_typ,
-             "The values, their positions, an array like `data` with 1 at those positions, or the "
-             "list [values, positions].",
+             "What to return: the values, their indices, a mask in the shape of `data`, or both "
+             "values and indices.",
              {"value", "indices", "mask", "both"});
-    op.param("is_ascend", &TopK::is_ascend, "Take the smallest instead.");
+    op.param("is_ascend", &TopK::is_ascend, "Select the smallest elements, and not the largest.");
     op.param("dtype", &TopK::dtype, kPositionsDoc);
   }
   bool gives_values() const { return ret_typ == Returns::value || ret_typ == Returns::both; }
@@ -118,23 +120,31 @@ struct TopK : Ordering {
       fail(ErrorKind::value, "`k` is ", k, ", but the axis has ", length, " elements");
     return k > 0 ? k : length;
   }
-  ArrayList compute(Device&, const Array& data) const {
+  SpecList infer(const Spec& data) const {
+    const Shape shape = leading(data.shape, count(data.shape));
+    if (ret_typ == Returns::mask) return {data};
+    SpecList results;
+    if (gives_values()) results.push_back({shape, data.dtype});
+    if (ret_typ != Returns::value) {
+      results.push_back({shape, position_dtype(dtype, DType::float32, lines(data.shape)[1] - 1)});
+    }
+    return results;
+  }
+  ArrayList compute(Device&, const SpecList& specs, Arrays in) const {
+    const Array& data = in[0];
     const index_t kept = count(data.shape());
     if (ret_typ == Returns::mask) {
       const Array mask = unsorted(number_like(data, 1), data, kept);
       mark_as_mask(mask);
       return {mask};
     }
-    const Shape shape = leading(data.shape(), kept);
-    Array values, positions;
-    if (ret_typ != Returns::value) {
-      const DType type = position_dtype(dtype, DType::float32, lines(data.shape())[1] - 1);
-      positions = Array::uninitialized(shape, type, data.context());
+    ArrayList results;
+    for (const Spec& spec : specs) {
+      results.push_back(Array::uninitialized(spec.shape, spec.dtype, data.context()));
     }
-    if (gives_values()) values = blank_like(data, shape);
-    sort(values, positions, data, kept);
-    if (values && positions) return {values, positions};
-    return {values ? values : positions};
+    sort(gives_values() ? results[0] : Array(),
+         ret_typ != Returns::value ? results.back() : Array(), data, kept);
+    return results;
   }
   Gradients gradient(const Backward& b) const {
     return {gives_values() ? unsorted(b.dy, b.input(0), count(b.spec(0).shape)) : Array()};

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "device/transfer.h"
+#include "ops/common/checks.h"
 #include "ops/common/creation_params.h"
 #include "ops/common/ids.h"
 #include "ops/common/launch.h"
@@ -40,7 +41,7 @@ void fill_through_carrier(const Array& out, FunctionRef<void(const Array&)> fill
   device_of(out).convert(out, carrier);
 }
 
-struct Zeros : Source {
+struct Zeros : CreationParams {
   SType stype = SType::dense;
 
   static void declare(Schema<Zeros>& op) {
@@ -51,13 +52,17 @@ struct Zeros : Source {
     declare_output(op);
     op.param("stype", &Zeros::stype, "The storage type.", {"default", "row_sparse", "csr"});
   }
-  Array compute(Device&) const {
-    const Spec spec = output({});
-    return Array::zeros({spec.shape, spec.dtype, stype}, ctx.value_or(current_context()));
+  Spec infer() const {
+    Spec spec = output(nullptr);
+    spec.stype = stype;
+    return spec;
+  }
+  Array compute(Device&, const Spec& result, Arrays) const {
+    return Array::zeros(result, ctx.value_or(current_context()));
   }
 };
 
-struct Allocate : Source {
+struct Allocate : CreationParams {
   static void declare(Schema<Allocate>& op) {
     op.name("_array")
         .takes_complex()
@@ -65,11 +70,11 @@ struct Allocate : Source {
         .doc("An array that the caller is about to fill.");
     declare_output(op);
   }
-  Spec infer(const Array& out) const { return output(out); }
+  Spec infer(Specs, const Spec* out) const { return output(out); }
   void forward(Device&, const Array&) const {}
 };
 
-struct Full : Source {
+struct Full : CreationParams {
   Scalar value;
 
   static void declare(Schema<Full>& op) {
@@ -77,17 +82,19 @@ struct Full : Source {
         .takes_complex()
         .storage_dtypes(StorageDTypes::taken)
         .doc("One value in every element.");
-    op.param("val", &Full::value, "The value.").required();
+    op.param("val", &Full::value, "The fill value.").required();
     declare_output(op);
   }
-  Spec infer(const Array& out) const {
+  Spec infer(Specs, const Spec* out) const {
     const bool is_rounded =
         value.is_whole() && cast<index_t>(value.as<float>()) != value.as<index_t>();
     const bool is_usual =
         value.is_integer() ? value.is_whole() && !is_rounded : can_hold(DType::float32, value);
-    return output(out, is_usual             ? DType::float32
-                       : value.is_integer() ? dtype_for_integers(value, value)
-                                            : DType::float64);
+    const Spec spec = output(out, is_usual             ? DType::float32
+                                  : value.is_integer() ? dtype_for_integers(value, value)
+                                                       : DType::float64);
+    require_fill_value(spec.dtype, value);
+    return spec;
   }
   void forward(Device& device, const Array& out) const {
     const double real = value.as<double>();
@@ -98,7 +105,7 @@ struct Full : Source {
 
 template <bool kOnes>
 struct FilledLike {
-  std::optional<Context> place;
+  std::optional<Context> ctx;
   std::optional<DType> dtype;
 
   static void declare(Schema<FilledLike>& op) {
@@ -109,22 +116,24 @@ struct FilledLike {
         .also_in_sparse(!kOnes);
     op.doc(kOnes ? "Dense ones with the shape and dtype of `data`."
                  : "Zeros with the shape, dtype and storage type of `data`.");
-    op.input("data", "The array to imitate.").sparse();
-    op.param("ctx", &FilledLike::place, "Where to put the result; by default where `data` is.")
+    op.input("data", "The array whose shape the result takes.").sparse();
+    op.param("ctx", &FilledLike::ctx, "The result's device; by default that of `data`.")
         .keyword_only();
     op.param("dtype", &FilledLike::dtype, "The result's dtype; by default that of `data`.")
         .keyword_only();
   }
-  Array compute(Device&, const Array& data) const {
-    const Spec spec{data.shape(), dtype.value_or(data.dtype()), data.stype()};
-    const Context context = place.value_or(data.context());
+  Spec infer(const Spec& data) const {
+    return {data.shape, dtype.value_or(data.dtype), kOnes ? SType::dense : data.stype};
+  }
+  Array compute(Device&, const Spec& spec, Arrays in) const {
+    const Context context = ctx.value_or(in[0].context());
     return kOnes ? full(spec.shape, 1, spec.dtype, context) : Array::zeros(spec, context);
   }
   Gradients gradient(const Backward&) const { return {{}}; }
 };
 
 template <class T, class Number>
-struct Ramp {
+struct FillRange {
   T* values;
   Number start, step;
   index_t repeat;
@@ -139,7 +148,7 @@ struct Ramp {
 
 template <class T, class Number>
 void fill_range(Device& device, const Array& out, Number start, Number step, index_t repeat) {
-  for_each(device, out.size(), Ramp<T, Number>{out.writable<T>(), start, step, repeat});
+  for_each(device, out.size(), FillRange<T, Number>{out.writable<T>(), start, step, repeat});
 }
 
 struct Arange {
@@ -153,10 +162,10 @@ struct Arange {
         .storage_dtypes(StorageDTypes::taken)
         .doc("Evenly spaced values in [start, stop); exact for whole numbers.");
     op.param("start", &Arange::start, "The first value.").required();
-    op.param("stop", &Arange::stop, "The end, which is left out.").required();
+    op.param("stop", &Arange::stop, "The end of the range, exclusive.").required();
     op.param("step", &Arange::step, "The distance between values.");
     op.param("repeat", &Arange::repeat, "How many times each value is written.");
-    op.param("ctx", &Arange::ctx, "Where to put the result.");
+    op.param("ctx", &Arange::ctx, "The result's device; by default the current context.");
     op.param("dtype", &Arange::dtype,
              "The result's dtype; by default float32, if that holds the values.");
   }
@@ -209,7 +218,7 @@ struct Arange {
     const bool tells_apart = count == 1 || std::fabs(step.as<double>()) * most >= 2 * size;
     return tells_apart && can_hold(usual, size) ? usual : DType::float64;
   }
-  Spec infer(const Array&) const {
+  Spec infer() const {
     check_repeat();
     const index_t values = count();
     if (dtype && values > 0) check_ends(*dtype, start, value_at(values - 1));
@@ -237,20 +246,22 @@ struct ArangeLike : Arange {
   static void declare(Schema<ArangeLike>& op) {
     op.name("contrib.arange_like")
         .doc("Evenly spaced values, with another array's shape, and its dtype if that holds them.");
-    op.input("data", "The array to imitate.").sparse();
+    op.input("data", "The array whose shape the result takes.").sparse();
     op.param("start", &ArangeLike::start, "The first value.");
     op.param("step", &ArangeLike::step, "The distance between values.");
     op.param("repeat", &ArangeLike::repeat, "How many times each value is written.");
-    op.param("ctx", &ArangeLike::ctx, "Where to put the result; by default where `data` is.");
-    op.param("axis", &ArangeLike::axis, "If given, make only a vector as long as this axis.");
+    op.param("ctx", &ArangeLike::ctx, "The result's device; by default that of `data`.");
+    op.param("axis", &ArangeLike::axis,
+             "If given, the result is a vector as long as this axis of `data`.");
   }
-  Array compute(Device&, const Array& data) const {
+  Spec infer(const Spec& data) const {
     check_repeat();
-    const Shape& like = data.shape();
+    const Shape& like = data.shape;
     const Shape shape = axis ? Shape{like[like.normalize_axis(*axis)]} : like;
-    const Array out =
-        Array::uninitialized(shape, dtype_for(ceil_div(shape.size(), repeat), data.dtype()),
-                             ctx.value_or(data.context()));
+    return {shape, dtype_for(ceil_div(shape.size(), repeat), data.dtype)};
+  }
+  Array compute(Device&, const Spec& spec, Arrays in) const {
+    const Array out = Array::uninitialized(spec.shape, spec.dtype, ctx.value_or(in[0].context()));
     forward(device_of(out), out);
     return out;
   }
@@ -289,12 +300,12 @@ struct Linspace {
         .doc("A given number of evenly spaced values.");
     op.param("start", &Linspace::start, "The first value.").required();
     op.param("stop", &Linspace::stop, "The end of the range.").required();
-    op.param("num", &Linspace::num, "How many values.").required();
-    op.param("endpoint", &Linspace::endpoint, "Make `stop` the last of them.");
-    op.param("ctx", &Linspace::ctx, "Where to put the result; by default the current context.");
+    op.param("num", &Linspace::num, "The number of values to generate.").required();
+    op.param("endpoint", &Linspace::endpoint, "Include `stop` as the last value.");
+    op.param("ctx", &Linspace::ctx, "The result's device; by default the current context.");
     op.param("dtype", &Linspace::dtype, "The result's dtype.");
   }
-  Spec infer(const Array&) const {
+  Spec infer() const {
     if (num < 0) fail(ErrorKind::value, "`num` must be at least 0, not ", num);
     if (num > 0) check_ends(dtype, start, endpoint && num > 1 ? stop : last_before_stop());
     return {{num}, dtype};
@@ -327,7 +338,7 @@ Array full(const Shape& shape, const Scalar& value, DType dtype, Context context
   return call(Full{{shape, context, dtype}, value}, {});
 }
 
-Array zeroed(const Shape& shape, DType dtype, Context context) {
+Array eager_zeros(const Shape& shape, DType dtype, Context context) {
   if (shape.size() > 128 * kMiB / size_of(dtype)) return Array::zeros({shape, dtype}, context);
   const Array out = Array::uninitialized(shape, dtype, context);
   device_of(context).zero(out);

@@ -30,8 +30,12 @@ struct GetItem : StridedView {
         .doc(
             "A strided view of an array: it shares the elements if it is contiguous, and else "
             "copies them.");
-    op.input("data", "The array.");
+    op.input("data", "The input array.");
     declare_view(op);
+  }
+  Spec infer(const Spec& data) const {
+    check_within(data.shape);
+    return {shape, data.dtype};
   }
   Array compute(Device&, const Array& data) const { return read_view(data, *this); }
   std::optional<index_t> view_offset() const {
@@ -53,8 +57,13 @@ struct SetItem : StridedView {
     op.input("values", "The new values.");
     declare_view(op);
   }
-  Array compute(Device&, const Array& data, const Array& values) const {
+  Spec infer(const Spec& data, const Spec& values) const {
     require_same_dtype(data, "data", values, "values");
+    broadcast_strides(values.shape, shape);
+    if (shape.size() > 0) check_within(data.shape);
+    return data;
+  }
+  Array compute(Device&, const Array& data, const Array& values) const {
     write_view(data, *this, values);
     return data;
   }
@@ -67,8 +76,8 @@ struct SetItem : StridedView {
 
 // A copy of the view that `Op::view` chooses for its input's shape.
 template <class Op>
-struct Cutting {
-  Spec infer(const Array& data) const { return {self().view(data.shape()).shape, data.dtype()}; }
+struct Slicing {
+  Spec infer(const Spec& data) const { return {self().view(data.shape).shape, data.dtype}; }
   void forward(Device&, const Array& out, const Array& data) const {
     copy_view(out, data, self().view(data.shape()));
   }
@@ -78,7 +87,7 @@ struct Cutting {
   const Op& self() const { return static_cast<const Op&>(*this); }
 };
 
-struct Slice : Cutting<Slice> {
+struct Slice : Slicing<Slice> {
   Limits begin, end, step;
 
   static void declare(Schema<Slice>& op) {
@@ -87,11 +96,12 @@ struct Slice : Cutting<Slice> {
         .rearranges()
         .also_in_sparse()
         .method()
-        .input("data", "The array.");
+        .input("data", "The input array.");
     op.doc("A copy of data[begin[0]:end[0]:step[0], ...]. Any entry may be None, as in Python.");
-    op.param("begin", &Slice::begin, "Where each of the first axes starts.").required();
-    op.param("end", &Slice::end, "Where each of them stops.").required();
-    op.param("step", &Slice::step, "The step along each of them.");
+    op.param("begin", &Slice::begin, "The start index along each of the leading axes.").required();
+    op.param("end", &Slice::end, "The stop index along each of the leading axes, exclusive.")
+        .required();
+    op.param("step", &Slice::step, "The step along each of the leading axes; by default 1.");
   }
   struct Range {
     index_t first, count, step;
@@ -99,26 +109,29 @@ struct Slice : Cutting<Slice> {
   Range range(const Shape& shape, index_t axis) const {
     if (axis >= begin.rank()) return {0, shape[axis], 1};
     const index_t by = step.rank() == 0 || step[axis] == Limits::kNone ? 1 : step[axis];
-    if (by == 0) fail(ErrorKind::value, "step[", axis, "] is 0");
+    if (by == 0) fail(ErrorKind::value, "step[", axis, "] is 0, but a slice needs a nonzero step");
     const index_t low = by > 0 ? 0 : -1, high = low + shape[axis];
-    const auto place = [&](index_t limit, index_t none) {
+    const auto resolve = [&](index_t limit, index_t none) {
       if (limit == Limits::kNone) return none;
       return std::clamp(limit < 0 ? limit + shape[axis] : limit, low, high);
     };
-    const index_t first = place(begin[axis], by > 0 ? low : high);
-    const index_t span = (place(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
+    const index_t first = resolve(begin[axis], by > 0 ? low : high);
+    const index_t span = (resolve(end[axis], by > 0 ? high : low) - first) * (by > 0 ? 1 : -1);
     return {first, span > 0 ? (span - 1) / std::abs(by) + 1 : 0, by};
   }
-  void check(const Shape& shape) const {
+  // It takes no strides, which a csr matrix may be too large to have.
+  Spec infer(const Spec& data) const {
+    Shape shape = data.shape;
     const index_t axes = begin.rank();
     if (axes > shape.rank() || end.rank() != axes || (step.rank() != 0 && step.rank() != axes)) {
       fail(ErrorKind::value, "`begin`, `end` and `step` have ", axes, ", ", end.rank(), " and ",
-           step.rank(), " entries, but need equally many, and shape ", shape, " has ",
-           shape.rank());
+           step.rank(), " entries, but need equally many, and at most one for each axis of shape ",
+           shape);
     }
+    for (index_t axis = 0; axis < axes; ++axis) shape[axis] = range(data.shape, axis).count;
+    return {shape, data.dtype};
   }
   StridedView view(const Shape& shape) const {
-    check(shape);
     StridedView view = StridedView::all_of(shape);
     for (index_t axis = 0; axis < begin.rank(); ++axis) {
       const Range part = range(shape, axis);
@@ -126,17 +139,20 @@ struct Slice : Cutting<Slice> {
     }
     return view;
   }
-  Array sparse_form(Arrays inputs) const {
-    const Array& data = inputs[0];
-    if (data.stype() != SType::csr) return {};
-    check(data.shape());
+  std::optional<SType> infer_storage(Specs in) const {
+    const Shape& shape = in[0].shape;
+    const bool stays =
+        in[0].stype == SType::csr && range(shape, 0).step == 1 && range(shape, 1).step == 1;
+    return stays ? std::optional(SType::csr) : std::nullopt;
+  }
+  Array sparse_form(const Spec&, Arrays in) const {
+    const Array& data = in[0];
     const Range rows = range(data.shape(), 0), columns = range(data.shape(), 1);
-    if (rows.step != 1 || columns.step != 1) return {};
     return csr_block(data, {rows.first, columns.first}, {rows.count, columns.count});
   }
 };
 
-struct SliceAxis : Cutting<SliceAxis> {
+struct SliceAxis : Slicing<SliceAxis> {
   index_t axis = 0, begin = 0;
   std::optional<index_t> end;
 
@@ -146,10 +162,13 @@ struct SliceAxis : Cutting<SliceAxis> {
         .rearranges()
         .method()
         .doc("A copy of a range along one axis.");
-    op.input("data", "The array.");
-    op.param("axis", &SliceAxis::axis, "The axis.").required();
-    op.param("begin", &SliceAxis::begin, "The start; if negative, from the end.").required();
-    op.param("end", &SliceAxis::end, "The stop, likewise; or None for the end.").required();
+    op.input("data", "The input array.");
+    op.param("axis", &SliceAxis::axis, "The axis to slice.").required();
+    op.param("begin", &SliceAxis::begin, "The start index; a negative one counts from the end.")
+        .required();
+    op.param("end", &SliceAxis::end,
+             "The stop index, exclusive; a negative one counts from the end, and None is the end.")
+        .required();
   }
   StridedView view(const Shape& shape) const {
     const index_t at = shape.normalize_axis(axis), extent = shape[at], stop = end.value_or(extent);
@@ -171,9 +190,11 @@ struct SliceLike {
         .takes_complex()
         .rearranges()
         .method()
-        .doc("A copy of the start of each axis, cut to another's shape.");
-    op.input("data", "The array.").input("shape_like", "The array whose extents are taken.");
-    op.param("axes", &SliceLike::axes, "The axes to cut, counted in `data`; by default all.");
+        .doc("Slices from the start of each axis up to another array's extents, as a copy.");
+    op.input("data", "The input array.")
+        .input("shape_like",
+               "The array that supplies the target extents; its values are not read.");
+    op.param("axes", &SliceLike::axes, "The axes to slice, counted in `data`; by default all.");
   }
   StridedView view(const Shape& shape, const Shape& like) const {
     StridedView view = StridedView::all_of(shape);
@@ -183,11 +204,12 @@ struct SliceLike {
       fits = axis < like.rank() && like[axis] <= shape[axis];
       if (fits) view = view.along(axis, 0, like[axis]);
     }
-    if (!fits) fail(ErrorKind::value, "shape ", shape, " cannot be cut to ", like);
+    if (!fits)
+      fail(ErrorKind::value, "`data` of shape ", shape, " cannot be sliced to shape ", like);
     return view;
   }
-  Spec infer(const Array& data, const Array& like) const {
-    return {view(data.shape(), like.shape()).shape, data.dtype()};
+  Spec infer(const Spec& data, const Spec& like) const {
+    return {view(data.shape, like.shape).shape, data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data, const Array& like) const {
     copy_view(out, data, view(data.shape(), like.shape()));
@@ -198,7 +220,7 @@ struct SliceLike {
   }
 };
 
-struct Reverse : Cutting<Reverse> {
+struct Reverse : Slicing<Reverse> {
   Shape axis;
 
   static void declare(Schema<Reverse>& op) {
@@ -207,7 +229,9 @@ struct Reverse : Cutting<Reverse> {
         .rearranges()
         .method()
         .doc("A copy in the opposite order along some axes.");
-    op.input("data", "The array.").param("axis", &Reverse::axis, "The axes.").required();
+    op.input("data", "The input array.")
+        .param("axis", &Reverse::axis, "The axes to reverse.")
+        .required();
   }
   StridedView view(const Shape& shape) const {
     StridedView view = StridedView::all_of(shape);
