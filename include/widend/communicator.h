@@ -36,7 +36,7 @@ class Communicator {
   // The first tells the others of the exception being handled, unless they know, and does not wait.
   // The second waits until they have heard.
   virtual void report() noexcept = 0;
-  virtual void settle() noexcept = 0;
+  virtual void wait_for_report() noexcept = 0;
 
   const index_t rank, count;
 };

@@ -109,8 +109,9 @@ struct OpInfo {
   bool crosses_devices = false;  // `out` may be on another device.
   bool takes_complex = false;    // Otherwise complex arrays and dtypes are refused for it.
   bool keeps_output = false;     // The gradient reads the output's values.
-  bool redoes_halves = false;    // But it works a 16-bit output out again, so that is not kept.
-  bool gives_view = false;       // The result may share the first input's elements.
+  bool recomputes_half_output =
+      false;                // But it works a 16-bit output out again, so that is not kept.
+  bool gives_view = false;  // The result may share the first input's elements.
   bool shape_depends_on_values = false;  // Inference gives kUnknownExtent for some extents.
   bool dtype_depends_on_values = false;  // The call may give int64 in place of the inferred dtype.
   SecondOrder second_order = SecondOrder::none;

@@ -68,11 +68,11 @@ void synchronize(Context context);
 void synchronize_all();
 
 // A position in the stream of random numbers, counted in blocks of 128 bits.
-struct RandomPlace {
+struct RandomState {
   std::uint64_t seed, block;
 };
 
-RandomPlace random_place();
+RandomState random_state();
 void seed_random(std::uint64_t seed, std::uint64_t block = 0);
 
 }  // namespace widend

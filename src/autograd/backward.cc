@@ -90,7 +90,7 @@ class BackwardPass {
       }
     } catch (...) {
       for (Communicator* communicator : communicators_) communicator->report();
-      for (Communicator* communicator : communicators_) communicator->settle();
+      for (Communicator* communicator : communicators_) communicator->wait_for_report();
       throw;
     }
   }
@@ -112,7 +112,7 @@ class BackwardPass {
              "show that; compute the new one under autograd.record(), as in loss = loss / n");
       }
     }
-    const auto guard = lock(Guarded::tape);
+    const auto guard = lock(LockId::tape);
     std::vector<std::shared_ptr<Node>> queue = heads_;
     while (!queue.empty()) {
       const std::shared_ptr<Node> node = std::move(queue.back());
@@ -171,7 +171,7 @@ class BackwardPass {
   }
 
   void free_graph() {
-    const auto guard = lock(Guarded::tape);
+    const auto guard = lock(LockId::tape);
     for (auto& [node, reached] : reached_) node->step = nullptr;
   }
 
@@ -303,7 +303,7 @@ class BackwardPass {
               : [to = node->grad, from = accumulator] { to.set_parts(from.parts()); });
     }
     make_room_for(dense);
-    const Overdraft overdraft;
+    const IgnoreMemoryLimit unlimited;
     for (const auto& [accumulator, buffer, req] : dense) accumulator->write_dense(buffer, req);
     for (const auto& change : changes) change();
   }
@@ -323,7 +323,7 @@ Context context_of(Arrays heads) { return heads.empty() ? Context{} : heads[0].c
 }  // namespace
 
 void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
-  Activity activity("backward");
+  ProgressScope progress("backward");
   const UpdateMode mode(true);
   const ProfilerScope scope(Phase::walk, "backward", context_of(heads));
   const PauseRecording pause;
@@ -338,7 +338,7 @@ void backward(Arrays heads, Arrays head_grads, bool retain_graph) {
 
 ArrayList grad(Arrays heads, Arrays head_grads, Arrays variables, bool retain_graph,
                bool create_graph) {
-  Activity activity("grad");
+  ProgressScope progress("grad");
   const UpdateMode mode(false);
   const ProfilerScope scope(Phase::walk, "grad", context_of(heads));
   const PauseRecording pause;

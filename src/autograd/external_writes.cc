@@ -28,7 +28,7 @@ index_t checksum_of(const Array& array) {
 }
 
 std::shared_ptr<Checksum> current_checksum(const Storage& storage) {
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   const bool current = storage.checksum && storage.checksum->version == storage.version();
   return current ? storage.checksum : nullptr;
 }
@@ -69,7 +69,7 @@ Array lend(const Array& array) {
     const Array whole = base_of(array);
     auto checksum = std::make_shared<Checksum>(
         Checksum{{whole.data(), whole.bytes()}, storage.version(), checksum_of(whole)});
-    const auto guard = lock(Guarded::tape);
+    const auto guard = lock(LockId::tape);
     storage.checksum = std::move(checksum);
   }
   PagedStorage* paged = array.size() > 0 ? PagedStorage::behind(storage) : nullptr;

@@ -24,7 +24,7 @@ const Array& unchanged(const Operand& operand, std::string_view name) {
 }
 
 void set_node(const Array& array, std::shared_ptr<Node> node) {
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   array.node().swap(node);
 }
 
@@ -85,7 +85,7 @@ Array Backward::output(index_t output) const {
 }
 
 std::shared_ptr<Node> node_of(const Array& array) {
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   return is_live(array.node()) ? array.node() : node_for_writes(array);
 }
 
@@ -153,7 +153,8 @@ void finish_recording(std::shared_ptr<TapeEntry> step, Arrays outputs) {
     Operand& output = step->outputs.emplace_back();
     output.spec = array.spec();
     output.context = array.context();
-    if (info.keeps_output && !(info.redoes_halves && is_half(array.dtype()))) keep(output, array);
+    if (info.keeps_output && !(info.recomputes_half_output && is_half(array.dtype())))
+      keep(output, array);
   }
   for (index_t i = 0; i < std::ssize(outputs); ++i) {
     std::shared_ptr<Node> node = result_node(step, i);

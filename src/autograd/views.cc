@@ -91,7 +91,7 @@ auto writes_in(const Array& array) {
 
 void note_view(const Array& view, const Array& of, bool recorded) {
   auto record = std::make_shared<ViewRecord>();
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   record->base = base_unlocked(of);
   const ViewRecord* source = (recorded ? of : record->base).view_record().get();
   if (source) record->writes_cut = recorded ? source->writes_cut : source->write_count;
@@ -99,14 +99,14 @@ void note_view(const Array& view, const Array& of, bool recorded) {
 }
 
 Array base_of(const Array& array) {
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   return base_unlocked(array);
 }
 
 void note_write(const Array& target) {
   if (!target.is_dense() || target.size() == 0) return;
   std::vector<ViewRecord::Write> ended;  // Their nodes are released without the lock.
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   const Array& base = base_unlocked(target);
   const bool is_tracked = is_live(target.node());
   if (!is_tracked && !base.view_record()) return;
@@ -121,7 +121,7 @@ void note_write(const Array& target) {
 
 void forget_writes(const Array& array) {
   std::shared_ptr<ViewRecord> ended;
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   const ViewRecord* record = array.view_record().get();
   if (!record) return;
   if (record->base) {
@@ -134,12 +134,12 @@ void forget_writes(const Array& array) {
 }
 
 bool has_own_node(const Array& array) {
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   return is_live(array.node());
 }
 
 bool overwrites_tracked(const Array& target, bool fills) {
-  const auto guard = lock(Guarded::tape);
+  const auto guard = lock(LockId::tape);
   const Array& base = base_unlocked(target);
   if (is_live(target.node()) || is_live(base.node())) return true;
   if (!base.view_record()) return false;

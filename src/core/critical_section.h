@@ -8,7 +8,7 @@ namespace widend {
 // While one exists in any thread, a fork or an exit waits; and while either waits, a new one does.
 // The thread that forks may hold the host's locks, so what is inside calls no hook but through a
 // HostCall, and is not interrupted. It waits only for locks that are held within such sections, or
-// for those of Guarded. Sections may be nested.
+// for those of LockId. Sections may be nested.
 class CriticalSection {
  public:
   // `joins` is for a thread that helps one which is inside a section already.

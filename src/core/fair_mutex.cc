@@ -15,7 +15,7 @@ namespace {
 
 thread_local std::vector<const FairMutex*> reading;
 
-// Guarded by Guarded::profile, which may be taken under any other lock. It is never destroyed.
+// LockId by LockId::profile, which may be taken under any other lock. It is never destroyed.
 auto& all = *new std::unordered_set<FairMutex*>;
 
 }  // namespace
@@ -23,12 +23,12 @@ auto& all = *new std::unordered_set<FairMutex*>;
 const int FairMutex::fork_handler_ = pthread_atfork(nullptr, nullptr, renew_all);
 
 FairMutex::FairMutex() {
-  const auto guard = widend::lock(Guarded::profile);
+  const auto guard = widend::lock(LockId::profile);
   all.insert(this);
 }
 
 FairMutex::~FairMutex() {
-  const auto guard = widend::lock(Guarded::profile);
+  const auto guard = widend::lock(LockId::profile);
   all.erase(this);
 }
 

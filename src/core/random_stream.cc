@@ -27,19 +27,19 @@ void branch_in_child() {
 
 }  // namespace
 
-RandomPlace random_place() {
+RandomState random_state() {
   const RandomStream next = reserve_random(0);
   return {next.seed, next.first};
 }
 
 void seed_random(std::uint64_t seed, std::uint64_t block) {
-  const auto guard = lock(Guarded::random_stream);
+  const auto guard = lock(LockId::random_stream);
   stream = {seed, block};
   if (block == 0) forks_at_start = fork_count();
 }
 
 RandomStream reserve_random(index_t blocks) {
-  const auto guard = lock(Guarded::random_stream);
+  const auto guard = lock(LockId::random_stream);
   if (!stream) {
     std::random_device entropy;
     stream = {std::uint64_t{entropy()} << 32 | entropy(), 0};

@@ -19,7 +19,7 @@ struct ByteRange {
   index_t bytes;
 };
 
-using Places = FunctionRef<const std::byte*(index_t)>;
+using RangeStarts = FunctionRef<const std::byte*(index_t)>;
 
 // This base owns nothing and has every page. Lazy storage overrides the four notices below, each
 // of which throws if the access would need more memory than is available.
@@ -44,13 +44,13 @@ class Storage {
   virtual void will_write(ByteRange) {}
 
   // `count` ranges of `bytes` each are about to be written; `start(i)` should ascend.
-  virtual void will_write_scattered(index_t /*count*/, index_t /*bytes*/, Places /*start*/) {}
+  virtual void will_write_scattered(index_t /*count*/, index_t /*bytes*/, RangeStarts /*start*/) {}
 
   // All of `range` is about to be read.
   virtual void will_read(ByteRange) {}
 
   // `count` ranges of `bytes` each are about to be read, in any order.
-  virtual void will_read_scattered(index_t /*count*/, index_t /*bytes*/, Places /*start*/) {}
+  virtual void will_read_scattered(index_t /*count*/, index_t /*bytes*/, RangeStarts /*start*/) {}
 
   // Zeroes `range` by giving its pages back, or returns false if writing zeros is the better way.
   virtual bool discard(ByteRange) { return false; }
@@ -64,11 +64,11 @@ class Storage {
   std::byte* const data;
 
   // Where `data` is in a file of the user's, which other blocks may map too.
-  struct FilePlace {
+  struct FileOffset {
     std::pair<std::uint64_t, std::uint64_t> file;
     index_t offset;
   };
-  std::optional<FilePlace> in_file;
+  std::optional<FileOffset> in_file;
 
   // If it holds a copy of one element of an array: that element, which its writes must reach.
   const Array* original = nullptr;

@@ -22,7 +22,7 @@
 namespace widend {
 namespace {
 
-std::mutex locks[static_cast<int>(Guarded::count)];
+std::mutex locks[static_cast<int>(LockId::count)];
 
 bool threads_released = true;
 index_t forks = 0;
@@ -69,7 +69,7 @@ struct alignas(64) Share {
 };
 
 thread_local index_t uninterrupted = 0;
-thread_local Activity* activity = nullptr;
+thread_local ProgressScope* progress = nullptr;
 thread_local double last_fraction = -1;  // Short loops within a long one do not know it.
 
 using Clock = std::chrono::steady_clock;
@@ -97,16 +97,16 @@ index_t thread_number() {
 Uninterrupted::Uninterrupted() { ++uninterrupted; }
 Uninterrupted::~Uninterrupted() { --uninterrupted; }
 
-Activity::Activity(const char* name) : name_(activity ? nullptr : name) {
+ProgressScope::ProgressScope(const char* name) : name_(progress ? nullptr : name) {
   if (!name_) return;
-  activity = this;
+  progress = this;
   hold_thread_count(true);
   last_fraction = -1;
 }
 
-Activity::~Activity() {
+ProgressScope::~ProgressScope() {
   if (!name_) return;
-  activity = nullptr;
+  progress = nullptr;
   hold_thread_count(false);
   stop_if_abandoned();
   if (ticks_ > kQuietTicks && hooks().end_progress) hooks().end_progress();
@@ -124,8 +124,8 @@ void allow_interrupt(double fraction) {
   if (now < next) return;
   next = now + kTick;
   if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
-  if (activity && ++activity->ticks_ > kQuietTicks && hooks().show_progress &&
-      !hooks().show_progress(activity->name_, last_fraction)) {
+  if (progress && ++progress->ticks_ > kQuietTicks && hooks().show_progress &&
+      !hooks().show_progress(progress->name_, last_fraction)) {
     fail(ErrorKind::host, "interrupted");
   }
 }
@@ -177,7 +177,7 @@ void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)>
 
 index_t fork_count() { return forks; }
 
-std::unique_lock<std::mutex> lock(Guarded what) {
+std::unique_lock<std::mutex> lock(LockId what) {
   return std::unique_lock(locks[static_cast<int>(what)]);
 }
 

@@ -20,11 +20,11 @@ void allow_interrupt(double fraction = -1);
 
 // While one exists, the host is told of this thread's progress, once it has taken a while. Only the
 // outermost counts.
-class Activity {
+class ProgressScope {
  public:
-  explicit Activity(const char* name);
-  Activity(const Activity&) = delete;
-  ~Activity();
+  explicit ProgressScope(const char* name);
+  ProgressScope(const ProgressScope&) = delete;
+  ~ProgressScope();
 
  private:
   friend void allow_interrupt(double);
@@ -58,9 +58,9 @@ void parallel_for(index_t count, index_t grain, const Body& body) {
 }
 
 // What each lock guards. A thread that holds one may take only later ones, and calls no hook.
-enum class Guarded { tape, sparse_parts, random_stream, blas, devices, memory, profile, count };
+enum class LockId { tape, sparse_parts, random_stream, blas, devices, memory, profile, count };
 
-[[nodiscard]] std::unique_lock<std::mutex> lock(Guarded what);
+[[nodiscard]] std::unique_lock<std::mutex> lock(LockId what);
 
 // How many times this process and its ancestors have forked. Read it under any lock.
 index_t fork_count();

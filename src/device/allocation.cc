@@ -36,7 +36,7 @@ class AdoptedStorage final : public Storage {
   void will_write(ByteRange) override {
     if (read_only_) fail(ErrorKind::value, "the array is read-only; write to a copy instead");
   }
-  void will_write_scattered(index_t, index_t, Places) override { will_write({}); }
+  void will_write_scattered(index_t, index_t, RangeStarts) override { will_write({}); }
 
  private:
   const std::shared_ptr<void> owner_;

@@ -126,7 +126,7 @@ class Device {
 
   // Sorts by row the ids whose row is in [first, last), with rows counted from `first`. Its memory
   // follows the number of those ids.
-  virtual Segments group(const Lookup& lookup, index_t first, index_t last) = 0;
+  virtual Segments sort_segments(const Lookup& lookup, index_t first, index_t last) = 0;
 
   // The next two sum each segment's rows of `values` in the wide dtype, and round once.
   // out[g, :] = the sum for segment g, for matrices of one dtype.

@@ -33,7 +33,7 @@ struct Anchor {
 constexpr index_t kMostPending = 4096;
 constexpr index_t kResidentEvery = 1'000'000;
 
-// Guarded by Guarded::profile, and never destroyed: arrays may outlive static objects.
+// LockId by LockId::profile, and never destroyed: arrays may outlive static objects.
 struct Log {
   ProfileRecords records;
   std::vector<std::unique_ptr<ProfilerScope::Open>> pending;
@@ -57,7 +57,7 @@ void append(std::string& list, const Spec& spec) {
 
 // An idle device reaches an event at once, which ties its clock to the host's.
 void anchor(Device& device) {
-  const auto guard = lock(Guarded::profile);
+  const auto guard = lock(LockId::profile);
   if (log.anchors.contains(&device)) return;
   const std::unique_ptr<Event> idle = device.record_event();
   idle->since(*idle);
@@ -91,7 +91,7 @@ void change_level(Gauge gauge, Context context, index_t bytes) {
     open->record.allocated += max(bytes, 0);
     open->record.peak = max(open->record.peak, open->held += bytes);
   }
-  const auto guard = lock(Guarded::profile);
+  const auto guard = lock(LockId::profile);
   const index_t level = log.levels[{gauge, context.type, context.id}] += bytes;
   if (profiling_memory) log.records.memory.push_back({gauge, context, profile_clock(), level});
 }
@@ -129,7 +129,7 @@ void set_profiling(bool calls, bool memory) {
 }
 
 ProfileRecords take_profile() {
-  const auto guard = lock(Guarded::profile);
+  const auto guard = lock(LockId::profile);
   read_pending();
   return std::exchange(log.records, {});
 }
@@ -148,7 +148,7 @@ void ProfilerScope::begin(Phase phase, const char* name, Context context, index_
     open->device = &device_of(context);
     anchor(*open->device);
     {
-      const auto guard = lock(Guarded::profile);
+      const auto guard = lock(LockId::profile);
       if (std::ssize(log.pending) >= kMostPending) read_pending();
     }
     open->first = open->device->record_event();
@@ -171,7 +171,7 @@ void ProfilerScope::end() noexcept {
   } catch (const Error&) {
     record.failed = true;  // A device that has failed says so again at its next call.
   }
-  const auto guard = lock(Guarded::profile);
+  const auto guard = lock(LockId::profile);
   note_resident(now);
   if (open->last) {
     log.pending.push_back(std::move(open));

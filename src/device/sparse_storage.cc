@@ -23,7 +23,7 @@ Array with_room(const Array& array, index_t count, index_t capacity) {
 // One run for all the slots from `first` on.
 RowTable::Run run_from(const RowTable& table, index_t first, index_t extent) {
   const Lookup rows{table.rows.rows(first, table.count), {.extent = extent}};
-  const Segments segments = device_of(table.rows).group(rows, 0, extent);
+  const Segments segments = device_of(table.rows).sort_segments(rows, 0, extent);
   return {first, segments.rows, segments.positions};
 }
 
@@ -58,7 +58,7 @@ SparseStorage::SparseStorage(SparseParts parts, index_t extent)
     : Storage(nullptr), extent_(extent), contents_{std::move(parts), {}} {}
 
 SparseParts SparseStorage::parts() {
-  auto guard = lock(Guarded::sparse_parts);
+  auto guard = lock(LockId::sparse_parts);
   if (!contents_.unsorted) return contents_.parts;
   const RowTable table = *contents_.unsorted;
   const index_t seen = version();
@@ -73,7 +73,7 @@ SparseParts SparseStorage::parts() {
 }
 
 RowTable SparseStorage::rows() const {
-  const auto guard = lock(Guarded::sparse_parts);
+  const auto guard = lock(LockId::sparse_parts);
   if (contents_.unsorted) return *contents_.unsorted;
   const SparseParts& parts = contents_.parts;
   return {parts.values, parts.indices, parts.indices.size(), {{0, parts.indices, {}}}};
@@ -88,7 +88,7 @@ void SparseStorage::replace(RowTable table) {
 
 void SparseStorage::exchange(Contents contents) {
   const SparseWriteLock writing;
-  const auto guard = lock(Guarded::sparse_parts);
+  const auto guard = lock(LockId::sparse_parts);
   std::swap(contents_, contents);
   count_write();
 }
@@ -103,7 +103,7 @@ SparseWriteLock::~SparseWriteLock() {
   if (held_ && --times_held == 0) writers.unlock();
 }
 
-bool rewrites_sparse(Arrays inputs, Arrays outs) {
+bool replaces_sparse_parts(Arrays inputs, Arrays outs) {
   for (const Array& out : outs) {
     if (!out || out.is_dense()) continue;
     for (const Array& input : inputs) {

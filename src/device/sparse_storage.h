@@ -52,7 +52,7 @@ class SparseStorage : public Storage {
   void exchange(Contents contents);
 
   const index_t extent_;
-  Contents contents_;  // Guarded by Guarded::sparse_parts.
+  Contents contents_;  // LockId by LockId::sparse_parts.
 };
 
 inline SparseStorage& sparse_storage(const Array& sparse) {
@@ -75,6 +75,6 @@ class SparseWriteLock {
 };
 
 // Whether a call reads a sparse array that it also writes.
-bool rewrites_sparse(Arrays inputs, Arrays outs);
+bool replaces_sparse_parts(Arrays inputs, Arrays outs);
 
 }  // namespace widend

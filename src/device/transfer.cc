@@ -104,7 +104,7 @@ void put_rows(const Array& matrix, const Lookup& lookup, const Array& values) {
     }
     return;
   }
-  const Segments segments = device_of(matrix).group(lookup, 0, lookup.rule.extent);
+  const Segments segments = device_of(matrix).sort_segments(lookup, 0, lookup.rule.extent);
   device_of(matrix).scatter(
       matrix, segments.rows,
       rows_of(values, {last_positions(segments), {.extent = lookup.ids.size()}}));

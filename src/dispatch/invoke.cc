@@ -76,7 +76,7 @@ class Invocation {
       : operation_(operation),
         info_(operation->info),
         name_(info_.label().data()),
-        activity_(name_),
+        progress_(name_),
         context_(context_of_call(*operation, inputs, outs)),
         span_(Phase::forward, name_, context_),
         inputs_(inputs),
@@ -182,7 +182,7 @@ class Invocation {
   const std::shared_ptr<const Operation>& operation_;
   const OpInfo& info_;
   const char* const name_;
-  Activity activity_;
+  ProgressScope progress_;
   const PauseRecording pause_;  // Operators that this one calls are not steps of their own.
   const Context context_;
   const ProfilerScope span_;
@@ -284,7 +284,7 @@ Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays i
 
 Array invoke(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
   try {
-    const SparseWriteLock writing(rewrites_sparse(inputs, {&out, 1}));
+    const SparseWriteLock writing(replaces_sparse_parts(inputs, {&out, 1}));
     return run_one(operation, inputs, out);
   } catch (const Error& error) {
     rethrow_from(operation->info, error);
@@ -295,7 +295,7 @@ ArrayList invoke_many(const std::shared_ptr<const Operation>& operation, Arrays 
                       Arrays outs) {
   if (!operation->info.many) return {invoke(operation, inputs, outs.empty() ? Array() : outs[0])};
   try {
-    const SparseWriteLock writing(rewrites_sparse(inputs, outs));
+    const SparseWriteLock writing(replaces_sparse_parts(inputs, outs));
     return run_many(operation, inputs, outs);
   } catch (const Error& error) {
     rethrow_from(operation->info, error);

@@ -281,7 +281,9 @@ class Schema {
     return *this;
   }
   Schema& keeps_output() { return set(info.keeps_output, true); }
-  Schema& keeps_output_unless_half() { return keeps_output().set(info.redoes_halves, true); }
+  Schema& keeps_output_unless_half() {
+    return keeps_output().set(info.recomputes_half_output, true);
+  }
 
   Schema& input(const char* name, const char* doc) {
     detail::add_input(info, name, doc);

@@ -8,7 +8,7 @@
 
 namespace widend {
 
-// The caller holds Guarded::memory.
+// The caller holds LockId::memory.
 class BlockCache {
  public:
   // `release` gives a block back to the system.

@@ -12,7 +12,7 @@ void PagedStorage::begin_loan(ByteRange range) {
   index_t first = range.start - pages_.start, last = first + range.bytes;
   first -= first % page_size();
   last = round_up(last, page_size());
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   auto next = lent_.upper_bound(last);
   while (next != lent_.begin() && std::prev(next)->second >= first) {
     first = min(first, std::prev(next)->first);
@@ -34,7 +34,7 @@ void PagedStorage::for_each_filled(ByteRange range, FunctionRef<void(ByteRange)>
     for_each_backed(note);
     written_.for_each_run(range, true, note);
     if (!for_each_touched(range, note)) {
-      const auto guard = lock(Guarded::memory);
+      const auto guard = lock(LockId::memory);
       for (const auto& [first, last] : lent_) runs.push_back({first, last});
       guesses = !lent_.empty();
     }
@@ -60,7 +60,7 @@ void PagedStorage::for_each_filled(ByteRange range, FunctionRef<void(ByteRange)>
 // Under gVisor, reading an untouched page takes a page. Only one that nobody can be about to write
 // is given back.
 void PagedStorage::give_back_zeros(ByteRange range) {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   if (loans_ > 0 || backing_ != Backing::zeros || filled_) return;
   written_.for_each_run(aligned_inside(range, page_size()), false, [&](ByteRange run) {
     if (is_zero(run)) return void(discard_pages(run));

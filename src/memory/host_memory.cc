@@ -18,7 +18,7 @@ constexpr index_t kAlignment = 64;
 constexpr index_t kLazyFrom = 1 * kMiB;
 constexpr index_t kLargeAbove = 128 * kMiB;
 
-// Guarded by Guarded::memory, and never destroyed: arrays may outlive static objects.
+// LockId by LockId::memory, and never destroyed: arrays may outlive static objects.
 BlockCache& cache = *new BlockCache(384 * kMiB, 64, unmap_held);
 
 class SmallStorage final : public Storage {
@@ -46,7 +46,7 @@ class MappedStorage final : public Storage {
   explicit MappedStorage(ByteRange block)
       : Storage(const_cast<std::byte*>(block.start)), block_(block) {}
   ~MappedStorage() override {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     forget_promise(block_);
     block_.bytes > kLargeAbove ? recurring::put(block_) : cache.put(block_);
   }
@@ -59,7 +59,7 @@ class MappedStorage final : public Storage {
 ByteRange obtain_mapped(index_t bytes) {
   ByteRange block;
   {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     block = bytes > kLargeAbove ? recurring::take(bytes) : cache.take(bytes);
   }
   const auto map = [&] {
@@ -69,7 +69,7 @@ ByteRange obtain_mapped(index_t bytes) {
   if (block.start || !try_hold(bytes, map)) return block;
   advise_huge_pages(block, true);
   if (bytes > kLargeAbove) {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     promise(block);
   }
   return block;
@@ -98,7 +98,7 @@ void unmap_held(ByteRange block) {
 }
 
 void empty_host_cache() {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   cache.clear();
   recurring::clear();
 }

@@ -14,7 +14,7 @@
 namespace widend {
 namespace {
 
-// An entry for each read_write mapping. Guarded by Guarded::memory, and never destroyed.
+// An entry for each read_write mapping. LockId by LockId::memory, and never destroyed.
 auto& written_files = *new std::multiset<std::pair<std::uint64_t, std::uint64_t>>;
 
 // Asking for holes needs a descriptor, which is worth keeping only if they are large.
@@ -37,7 +37,7 @@ class MappedFile final : public PagedStorage {
     // Linux tells which pages are cached only to those who could write the file.
     tells_residence_ = writes_ || geteuid() == 0 || geteuid() == facts.st_uid;
     if (writes_) {
-      const auto guard = lock(Guarded::memory);
+      const auto guard = lock(LockId::memory);
       written_files.insert(in_file->file);
     } else if (bytes >= kLeastHoles && facts.st_blocks * 512 < facts.st_size - kLeastHoles) {
       // Opened anew, since a duplicate would share its position with the caller's descriptor.
@@ -48,7 +48,7 @@ class MappedFile final : public PagedStorage {
   ~MappedFile() override {
     if (holes_ >= 0) close(holes_);
     if (!writes_) return;
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     written_files.erase(written_files.find(in_file->file));
   }
 
@@ -107,7 +107,7 @@ Array map_within(const Array& mapped, index_t offset, const Shape& shape, DType 
 }
 
 bool is_mapped_for_writing(std::uint64_t device, std::uint64_t inode) {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   return written_files.contains({device, inode});
 }
 

@@ -14,7 +14,7 @@
 namespace widend {
 namespace {
 
-// Guarded by Guarded::memory, and never destroyed: arrays may outlive static objects.
+// LockId by LockId::memory, and never destroyed: arrays may outlive static objects.
 struct Ledger {
   std::vector<ByteRange> promised;
   index_t forks = 0;
@@ -40,7 +40,7 @@ std::vector<ByteRange>& promised_blocks() {
 }
 
 std::string spill_dir() {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   return ledger.spill_dir;
 }
 
@@ -62,7 +62,7 @@ index_t memory_limit() {
 
 index_t spare_memory() {
   index_t room = available_memory();
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   std::erase_if(promised_blocks(), [&](ByteRange block) {
     CommitCounter unwritten;
     if (has_pagemap()) unwritten.add(block, block.bytes);
@@ -199,8 +199,8 @@ bool has_room(index_t bytes) {
   return true;
 }
 
-Overdraft::Overdraft() { ++overdrafts; }
-Overdraft::~Overdraft() { --overdrafts; }
+IgnoreMemoryLimit::IgnoreMemoryLimit() { ++overdrafts; }
+IgnoreMemoryLimit::~IgnoreMemoryLimit() { --overdrafts; }
 
 bool can_spill() { return !spill_dir().empty(); }
 
@@ -218,7 +218,7 @@ std::string spill_folder_for(index_t bytes) {
 void configure_storage(const StorageSettings& settings) {
   if (!settings.spill_dir.empty()) SpillFile(settings.spill_dir, 0);
   empty_host_cache();
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   ledger.spill_dir = settings.spill_dir;
   chosen_limit = settings.memory_limit;
 }

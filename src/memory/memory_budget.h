@@ -35,7 +35,7 @@ void commit_writes(std::span<const ScatteredWrite> writes, index_t more);
 [[noreturn]] void refuse_memory(const char* need, index_t bytes);
 
 // A large block that may be unwritten yet, so that the system still counts it as available. The
-// caller of each holds Guarded::memory.
+// caller of each holds LockId::memory.
 void promise(ByteRange block);
 void forget_promise(ByteRange block);
 
@@ -54,11 +54,11 @@ bool has_room(index_t bytes);
 
 // While one exists, the limit refuses this thread nothing. It is for a change that has made sure of
 // its room, and that must not stop halfway because another thread has taken some since.
-class Overdraft {
+class IgnoreMemoryLimit {
  public:
-  Overdraft();
-  Overdraft(const Overdraft&) = delete;
-  ~Overdraft();
+  IgnoreMemoryLimit();
+  IgnoreMemoryLimit(const IgnoreMemoryLimit&) = delete;
+  ~IgnoreMemoryLimit();
 };
 
 bool can_spill();

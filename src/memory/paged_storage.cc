@@ -66,7 +66,7 @@ void PagedStorage::begin_write() {
     fail(ErrorKind::value, "the array is read-only; load it with mmap_mode='r+' or 'c' to write");
   }
   if (const void* known = writer_; known != this_thread() && known != this) {
-    const auto guard = lock(Guarded::memory);  // So a spill is either over, or will see this.
+    const auto guard = lock(LockId::memory);  // So a spill is either over, or will see this.
     writer_ = writer_ ? this : this_thread();
   }
   if (child_reads_file_ && !try_spill()) {
@@ -81,7 +81,7 @@ WrittenPages::Growth PagedStorage::announce(const ScatteredWrite& write) {
 }
 
 void PagedStorage::add(const WrittenPages::Growth& growth) {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   is_lazy() ? written_.add(growth) : release_held(growth.bytes);
 }
 
@@ -96,7 +96,7 @@ void PagedStorage::will_write(ByteRange range) {
     commit_writes({&write, 1}, 0);
   } else if (const WrittenPages::Growth all = written_.growth_to_whole();
              all.bytes == 0 ? is_available() : try_hold(all.bytes, is_available)) {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     if (!is_lazy()) return release_held(all.bytes);
     written_.add(all);
     filled_ = true;
@@ -107,7 +107,7 @@ void PagedStorage::will_write(ByteRange range) {
   if (backing_ == Backing::zeros) advise_huge_pages(aligned_inside(range, kHugePage), true);
 }
 
-void PagedStorage::will_write_scattered(index_t count, index_t bytes, Places start) {
+void PagedStorage::will_write_scattered(index_t count, index_t bytes, RangeStarts start) {
   begin_write();
   const ScatteredWrite write{this, count, bytes, start};
   if (is_lazy()) commit_writes({&write, 1}, 0);
@@ -129,7 +129,7 @@ bool PagedStorage::discard(ByteRange range) {
     }
   }
   advise_huge_pages(pages, false);
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   filled_ = false;
   written_.remove(pages);
   return true;
@@ -148,7 +148,7 @@ void PagedStorage::will_read(ByteRange range) {
   if (is_lazy()) commit_host(range.bytes / page_table_span() * page_size());
 }
 
-void PagedStorage::will_read_scattered(index_t count, index_t bytes, Places place) {
+void PagedStorage::will_read_scattered(index_t count, index_t bytes, RangeStarts place) {
   if (is_on_disk()) return read_ahead(pages_, count, bytes, place, tells_residence_);
   const index_t tables = ceil_div(pages_.bytes, page_table_span());
   const index_t bound = min(count, tables) * page_size();

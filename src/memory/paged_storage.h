@@ -26,9 +26,9 @@ class PagedStorage : public Storage {
   bool is_on_disk() const override { return backing_ != Backing::zeros && !filled_; }
   index_t lazy_bytes() const override { return is_lazy() ? pages_.bytes : 0; }
   void will_write(ByteRange range) override;
-  void will_write_scattered(index_t count, index_t bytes, Places start) override;
+  void will_write_scattered(index_t count, index_t bytes, RangeStarts start) override;
   void will_read(ByteRange range) override;
-  void will_read_scattered(index_t count, index_t bytes, Places place) override;
+  void will_read_scattered(index_t count, index_t bytes, RangeStarts place) override;
   bool discard(ByteRange range) override;
   void flush() override;
 
@@ -88,7 +88,7 @@ class PagedStorage : public Storage {
   std::atomic<const void*> writer_ = nullptr;   // The one thread that has written, or `this`.
   std::atomic<index_t> loans_ = 0;
 
-  // Guarded by Guarded::memory.
+  // LockId by LockId::memory.
   std::unique_ptr<SpillFile> spill_;
   std::map<index_t, index_t> lent_;  // The first and last offsets of all loans so far, disjoint.
 };
@@ -107,11 +107,11 @@ class WindowStorage final : public Storage {
   bool is_on_disk() const override { return whole->is_on_disk(); }
   index_t lazy_bytes() const override { return whole->lazy_bytes(); }
   void will_write(ByteRange range) override { whole->will_write(range); }
-  void will_write_scattered(index_t count, index_t bytes, Places start) override {
+  void will_write_scattered(index_t count, index_t bytes, RangeStarts start) override {
     whole->will_write_scattered(count, bytes, start);
   }
   void will_read(ByteRange range) override { whole->will_read(range); }
-  void will_read_scattered(index_t count, index_t bytes, Places start) override {
+  void will_read_scattered(index_t count, index_t bytes, RangeStarts start) override {
     whole->will_read_scattered(count, bytes, start);
   }
   void flush() override { whole->flush(); }

@@ -39,7 +39,7 @@ index_t read_ahead_batch(index_t count, index_t bytes) {
                     count);
 }
 
-void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
+void read_ahead(ByteRange mapping, index_t count, index_t bytes, RangeStarts start,
                 bool tells_residence) {
   const index_t page = page_size();
   if (count == 0 || count > kMostBytes / (bytes + page)) return;

@@ -8,7 +8,7 @@ namespace widend {
 
 // Starts reading the pages of `count` ranges of `bytes` within a file's `mapping`. It does nothing
 // if they are too many to stay cached, or if the system `tells_residence` and a sample is cached.
-void read_ahead(ByteRange mapping, index_t count, index_t bytes, Places start,
+void read_ahead(ByteRange mapping, index_t count, index_t bytes, RangeStarts start,
                 bool tells_residence);
 
 // How many of `count` such ranges a caller should announce at a time, before it reads them.

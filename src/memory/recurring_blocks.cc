@@ -41,7 +41,7 @@ bool has_paused() { return Clock::now() - state().last_put >= kPatience; }
 void reaper() {
   while (true) {
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     if (!has_paused()) continue;
     state().cache.clear();
     state().janitor_process = -1;

@@ -7,7 +7,7 @@
 
 namespace widend::recurring {
 
-// The caller of each holds Guarded::memory.
+// The caller of each holds LockId::memory.
 
 // A kept block that suits `bytes`, or an empty one.
 ByteRange take(index_t bytes);

@@ -11,7 +11,7 @@
 namespace widend {
 namespace {
 
-// The blocks whose writes go to a spill file. Guarded by Guarded::memory, and never destroyed.
+// The blocks whose writes go to a spill file. LockId by LockId::memory, and never destroyed.
 auto& spilling = *new std::unordered_set<PagedStorage*>;
 
 }  // namespace
@@ -41,7 +41,7 @@ bool PagedStorage::spill(bool has_contents, FunctionRef<bool()> may_move) {
       if (!is_zero(run)) file->write(run.start - pages_.start, run);
     });
   }
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   if (!is_lazy() && !child_reads_file_) return true;
   if (!may_move()) return false;
   spilling.insert(this);
@@ -59,14 +59,14 @@ bool PagedStorage::spill(bool has_contents, FunctionRef<bool()> may_move) {
 }
 
 void PagedStorage::forget_spill() {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   spilling.erase(this);
 }
 
 // Turns all of a spilled block back into lazy zeros.
 bool PagedStorage::unspill() {
   std::unique_ptr<SpillFile> file;  // Closing it may be slow, and so follows the unlocking.
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   if (!remap(Backing::zeros, -1, 0)) return false;
   advise_huge_pages(pages_, false);
   spilling.erase(this);
@@ -96,7 +96,7 @@ void PagedStorage::watch_forks() {
   static std::atomic<bool> watching = false;
   if (watching.exchange(true)) return;
   static constexpr auto stop_all = [](bool in_child) {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     std::erase_if(spilling, [&](PagedStorage* storage) {
       storage->stop_writing_to_file(in_child);
       return !storage->child_reads_file_;

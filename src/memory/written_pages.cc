@@ -97,7 +97,7 @@ void WrittenPages::add(const Growth& growth) {
     pages_.assign(run, true);
     tables_.assign(tables_of(run), true);
   }
-  settle();
+  wait_for_report();
 }
 
 void WrittenPages::remove(ByteRange pages) {
@@ -110,11 +110,11 @@ void WrittenPages::remove(ByteRange pages) {
       if (pages_.find(own, true) == own.last) tables_.assign({table, table + 1}, false);
     }
   });
-  settle();
+  wait_for_report();
 }
 
 // Another thread may have added some of the same pages since they were counted.
-void WrittenPages::settle() {
+void WrittenPages::wait_for_report() {
   const index_t now = cost(used_bytes());
   release_held(held_.exchange(now) - now);
 }

@@ -24,7 +24,7 @@ class WrittenPages {
   Growth growth(const ScatteredWrite& write) const;
   Growth growth_to_whole() const { return {{pages_of(block_)}, cost(block_.bytes) - held_}; }
 
-  // The caller of each holds Guarded::memory. For the first it has held `growth.bytes`.
+  // The caller of each holds LockId::memory. For the first it has held `growth.bytes`.
   void add(const Growth& growth);
   void remove(ByteRange pages);
 
@@ -35,7 +35,7 @@ class WrittenPages {
   PageRange tables_of(PageRange pages) const;
   index_t cost(index_t bytes) const;
   index_t used_bytes() const;
-  void settle();
+  void wait_for_report();
 
   const ByteRange block_;
   const int shift_;  // From bytes to pages.

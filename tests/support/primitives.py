@@ -89,7 +89,7 @@ NARROWINGS = {
         "device/cpu/gather.cc", "columns + «csr.indices.data<index_t>()[i]»", row("_to_dense-long")
     ),
     "count_bands": Narrowing("device/cpu/segments.cc", "own = «rows[i]» >> shift", BANDS),
-    "group": Narrowing("device/cpu/segments.cc", "row = «row_at(i)»;", row("take-long")),
+    "sort_segments": Narrowing("device/cpu/segments.cc", "row = «row_at(i)»;", row("take-long")),
     "segment_sum": Narrowing(
         "device/cpu/segment_sum.cc",
         "+ «tile * kSumColumns») * size_of",

@@ -37,9 +37,7 @@ def signature(function):
 
 def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("widend")]
-    names = {
-        name for base in ours for name in (*vars(base), *inspect.get_annotations(base))
-    }
+    names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
     return sorted(name for name in names if name[0] != "_" or name == "__call__")
 
 

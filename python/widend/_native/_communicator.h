@@ -39,7 +39,7 @@ class PythonCommunicator final : public Communicator {
   }
 
   void report() noexcept override { call_with_error("report"); }
-  void settle() noexcept override { call_with_error("wait_for_report"); }
+  void wait_for_report() noexcept override { call_with_error("wait_for_report"); }
 
  private:
   static PyObject* checked(PyObject* result) {

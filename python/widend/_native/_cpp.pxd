@@ -194,7 +194,7 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     cdef cppclass MemoryInfo:
         index_t free, total
 
-    cdef cppclass RandomPlace:
+    cdef cppclass RandomState:
         uint64_t seed, block
 
     Hooks& hooks()
@@ -212,7 +212,7 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     void empty_cache(Context context) except +raise_error
     void synchronize(Context context) except +raise_error
     void synchronize_all() except +raise_error
-    RandomPlace random_place() except +raise_error
+    RandomState random_state() except +raise_error
     void seed_random(uint64_t seed, uint64_t block) except +raise_error
 
 

@@ -31,6 +31,10 @@ cdef tuple OPERANDS = (
     Handle, float, int, complex, np.generic, np.ndarray, list, tuple, str, bytes, type(None))
 
 
+cdef inline bint is_operand(value) except -1:
+    return isinstance(value, Handle) or type(value) is float or isinstance(value, OPERANDS)
+
+
 cdef inline bint is_sharded(value) noexcept:
     """Costs an ordinary array no attribute lookup."""
     return isinstance(value, Handle) and not (<Handle>value).array.exists() and value._is_sharded
@@ -268,7 +272,7 @@ cdef class Operator:
 
     cpdef _operator(self, lhs, rhs, out=None):
         """The same for Python's operators, which give an unknown operand its own turn."""
-        if not isinstance(lhs, OPERANDS) or not isinstance(rhs, OPERANDS):
+        if not is_operand(lhs) or not is_operand(rhs):
             return NotImplemented
         return self._arithmetic(lhs, rhs, out)
 

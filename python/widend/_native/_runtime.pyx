@@ -216,7 +216,7 @@ def synchronize_all():
 
 
 def random_state():
-    cdef _cpp.RandomPlace place = _cpp.random_place()
+    cdef _cpp.RandomState place = _cpp.random_state()
     return place.seed, place.block
 
 

@@ -284,6 +284,8 @@ class NDArray(_Base):
 
         With axis=None, as `np.take` passes it, they index the flattened array.
         """
+        if type(axis) is int and not (axis or args or kwargs):  # Parsing them costs a third.
+            return OPS["take"](self, indices)
         source = self.reshape(-1) if axis is None else self
         return OPS["take"](source, indices, 0 if axis is None else axis, *args, **kwargs)
 

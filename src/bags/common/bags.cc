@@ -75,8 +75,8 @@ class Locked final : public Bags::Contents {
     const Array all = model_->tables.at(t).part(part);
     if (!all) return {};
     // Bags that have reached the memory limit can still be saved, a few rows at a time.
-    std::optional<Overdraft> overdraft;
-    if ((last - first) * model_->tables[t].row_bytes(part) <= 2 * kMiB) overdraft.emplace();
+    std::optional<IgnoreMemoryLimit> unlimited;
+    if ((last - first) * model_->tables[t].row_bytes(part) <= 2 * kMiB) unlimited.emplace();
     return ids ? rows_of(all, {ids.rows(first, last), {.extent = all.shape()[0]}})
                : copy_of(all.rows(first, last));
   }

@@ -126,7 +126,7 @@ Gradient table_gradient(const Model& model, index_t number, std::span<const Call
   if (ranges.empty()) return {};
   Occurrences occurrences(model, calls, gradients, ranges);
   const IdRule rule{.extent = table.rows()};
-  const Segments segments = model.device().group({occurrences.rows, rule}, 0, table.rows());
+  const Segments segments = model.device().sort_segments({occurrences.rows, rule}, 0, table.rows());
 
   // The update of a table with one row for each segment, by the rule that stores the gradient.
   const index_t count = segments.rows.size();

@@ -9,7 +9,7 @@ namespace widend::bags {
 // Runs `work` under a name, which errors, the progress bar and the profiler show.
 template <class Work>
 auto with_call_scope(const char* name, Context context, Arrays inputs, const Work& work) {
-  Activity activity(name);
+  ProgressScope progress(name);
   try {
     const ProfilerScope span(Phase::forward, name, context);
     auto result = work();

@@ -112,7 +112,8 @@ class Update {
     if (occurrences_.keys) number_new_keys();
     std::vector<Cut> cuts;
     for (const Used& used : used_) cuts.push_back({used.first_occurrence, used.first_row});
-    segments_ = model_.device().group({occurrences_.rows, {.extent = height}, {}, cuts}, 0, height);
+    segments_ =
+        model_.device().sort_segments({occurrences_.rows, {.extent = height}, {}, cuts}, 0, height);
     const SortedOccurrences sorted = occurrences_.sort(segments_, gradients_);
     if (model_.config.context.type == DeviceType::cpu) check_memory();
     return job(sorted);

@@ -32,7 +32,7 @@ struct Controls {
   bool is_per_process() const { return set_threads && threading == pthreads; }
 };
 
-// Written under Guarded::blas, and never destroyed: other threads may outlive static objects.
+// Written under LockId::blas, and never destroyed: other threads may outlive static objects.
 struct Library {
   std::map<std::string, void*> routines;
   std::set<void*> ilp64;
@@ -75,7 +75,7 @@ Controls find_controls(void* routine) {
 }
 
 void* find_routine(const std::string& name) {
-  auto guard = lock(Guarded::blas);
+  auto guard = lock(LockId::blas);
   if (const auto known = library.routines.find(name); known != library.routines.end()) {
     return known->second;
   }
@@ -94,7 +94,7 @@ void* find_routine(const std::string& name) {
 }
 
 // Has BLAS map its buffers now, each right after we have seen room for it. The caller holds
-// Guarded::blas. Returns whether there are enough for `callers` at once.
+// LockId::blas. Returns whether there are enough for `callers` at once.
 bool reserve_buffers(index_t callers) {
   const Controls& controls = library.controls;
   std::vector<void*> taken;
@@ -122,7 +122,7 @@ BlasSession::BlasSession(bool own_threads) {
   find_routine("sgemm");
   const index_t threads = thread_count();
   const CriticalSection section;
-  const auto guard = lock(Guarded::blas);
+  const auto guard = lock(LockId::blas);
   const Controls& controls = library.controls;
   if (std::exchange(library.forks, fork_count()) != fork_count()) {
     if (std::exchange(library.process, getpid()) != getpid()) library.callers = 0;
@@ -158,7 +158,7 @@ BlasSession::BlasSession(bool own_threads) {
 
 BlasSession::~BlasSession() {
   const CriticalSection section;
-  const auto guard = lock(Guarded::blas);
+  const auto guard = lock(LockId::blas);
   library.callers = max(0, library.callers - callers_);  // A fork may have reset it.
   if (library.callers == 0 && library.user_threads) {
     library.controls.set_threads(std::exchange(library.user_threads, 0));
@@ -177,13 +177,13 @@ BlasSession::Call::~Call() {
 
 Routine::Routine(const BlasSession& session, DType dtype, std::string_view name)
     : session_(session), function_(find_routine(cat(dtype == DType::float32 ? "s" : "d", name))) {
-  const auto guard = lock(Guarded::blas);
+  const auto guard = lock(LockId::blas);
   integers_ = library.ilp64.contains(function_) ? DType::int64 : DType::int32;
 }
 
 }  // namespace widend::cpu
 
 void widend::declare_ilp64(void* routine) {
-  const auto guard = lock(Guarded::blas);
+  const auto guard = lock(LockId::blas);
   cpu::library.ilp64.insert(routine);
 }

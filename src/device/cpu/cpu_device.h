@@ -33,7 +33,7 @@ class CpuDevice final : public Device {
   void scatter(const Array& table, const Array& rows, const Array& values) override;
   void csr_positions(const Array& out, const SparseParts& csr, index_t columns) override;
   std::vector<index_t> count_bands(const Lookup& lookup, index_t band) override;
-  Segments group(const Lookup& lookup, index_t first, index_t last) override;
+  Segments sort_segments(const Lookup& lookup, index_t first, index_t last) override;
   void segment_sum(const Array& out, const Segments& segments, const Array& values) override;
   void segment_add(const Array& table, const Segments& segments, const Array& values) override;
   void weighted_segment_sum(const Array& out, const SparseParts& csr, const Array& table) override;

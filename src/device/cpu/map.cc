@@ -1,5 +1,7 @@
 #include "device/cpu/map.h"
 
+#include <cstring>
+
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/prefetch.h"
 #include "device/cpu/streaming.h"
@@ -11,20 +13,22 @@ namespace {
 // Operands that are not contiguous in the compute type pass through buffers of this many elements.
 constexpr index_t kMapBuffer = 1024;
 
+using MapInputs = std::span<const Array* const>;
+
 struct Buffer {
   alignas(64) std::byte bytes[kMapBuffer * 8];
 };
 
 // Runs the loop on contiguous elements as they are stored; at most kMapBuffer if any needs
 // converting.
-void run_stored(MapLoop loop, DType dtype, void* out, Arrays inputs, const void* const* in,
+void run_stored(MapLoop loop, DType dtype, void* out, MapInputs inputs, const void* const* in,
                 index_t count) {
   Buffer values[kMaxMapInputs], results;
   const void* converted[kMaxMapInputs];
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
     converted[i] = in[i];
-    if (inputs[i].dtype() == loop.working) continue;
-    kernels().convert(loop.working, values[i].bytes, inputs[i].dtype(), in[i], count);
+    if (inputs[i]->dtype() == loop.working) continue;
+    kernels().convert(loop.working, values[i].bytes, inputs[i]->dtype(), in[i], count);
     converted[i] = values[i].bytes;
   }
   if (dtype == loop.working) return loop.run(loop.function, out, converted, count);
@@ -34,15 +38,30 @@ void run_stored(MapLoop loop, DType dtype, void* out, Arrays inputs, const void*
 
 }  // namespace
 
-void map(MapLoop loop, const Array& out, Arrays inputs) {
+void map(MapLoop loop, const Array& out, std::initializer_list<const Array*> list) {
   if (out.size() == 0) return;
+  const MapInputs inputs(list);
   const index_t element = size_of(out.dtype());
   const index_t count = std::ssize(inputs);
   std::byte* target = out.writable();
-  const auto is_whole = [&](const Array& input) { return input.size() == out.size(); };
-  if (out.size() <= kMapBuffer && std::ranges::all_of(inputs, is_whole)) {
+  const auto is_whole = [&](const Array* input) { return input->size() == out.size(); };
+  // Repeating a lone element by hand costs less than setting up a broadcast, if there are few.
+  constexpr index_t kFew = 32;
+  const auto is_simple = [&](const Array* input) {
+    return is_whole(input) || (input->size() == 1 && out.size() <= kFew && input->bytes() <= 8);
+  };
+  if (out.size() <= kMapBuffer && std::ranges::all_of(inputs, is_simple)) {
     const void* in[kMaxMapInputs];
-    for (index_t i = 0; i < count; ++i) in[i] = inputs[i].data();
+    alignas(64) std::byte repeated[kMaxMapInputs][8 * kFew + 8];
+    for (index_t i = 0; i < count; ++i) {
+      in[i] = inputs[i]->data();
+      if (is_whole(inputs[i])) continue;
+      const index_t size = inputs[i]->bytes();
+      std::uint64_t bits = 0;
+      std::memcpy(&bits, in[i], size);
+      for (index_t k = 0; k < out.size(); ++k) std::memcpy(repeated[i] + k * size, &bits, 8);
+      in[i] = repeated[i];
+    }
     return run_stored(loop, out.dtype(), target, inputs, in, out.size());
   }
 
@@ -51,16 +70,16 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
   index_t sizes[kMaxMapInputs];
   bool buffered = out.dtype() != loop.working, streams = is_beyond_caches(out.bytes());
   for (index_t i = 0; i < count; ++i) {
-    sizes[i] = size_of(inputs[i].dtype());
-    buffered |= inputs[i].dtype() != loop.working;
-    streams &= inputs[i].data() != target;  // Those lines have been read anyway.
+    sizes[i] = size_of(inputs[i]->dtype());
+    buffered |= inputs[i]->dtype() != loop.working;
+    streams &= inputs[i]->data() != target;  // Those lines have been read anyway.
     if (is_whole(inputs[i])) continue;
-    const Shape& own = inputs[i].shape();
+    const Shape& own = inputs[i]->shape();
     const auto leading = std::ranges::find_if(own, [](index_t n) { return n > 1; }) - own.begin();
     if (own.slice(leading) == out.shape().slice(out.shape().rank() - own.rank() + leading))
-      periods[i] = inputs[i].size();
+      periods[i] = inputs[i]->size();
     stretch[i].emplace(out.shape(), out.shape().strides(),
-                       broadcast_strides(inputs[i].shape(), out.shape()), sizes[i]);
+                       broadcast_strides(inputs[i]->shape(), out.shape()), sizes[i]);
     buffered = true;
   }
   const index_t most = element > 8 ? kMapBuffer / 2 : kMapBuffer;
@@ -77,14 +96,14 @@ void map(MapLoop loop, const Array& out, Arrays inputs) {
     for (index_t at = first, length; at < last; at += length) {
       length = buffered || streams ? min(block, last - at) : last - at;
       for (index_t i = 0; i < count; ++i) {
-        in[i] = stretch[i] ? buffers[i].bytes : inputs[i].data() + at * sizes[i];
+        in[i] = stretch[i] ? buffers[i].bytes : inputs[i]->data() + at * sizes[i];
         const index_t phase = phases[i];
         if (periods[i] >= block)
           phases[i] += length - (phase + length < periods[i] ? 0 : periods[i]);
         if (periods[i] >= block && phase + length <= periods[i]) {
-          in[i] = inputs[i].data() + phase * sizes[i];
-        } else if (stretch[i] && (at == first || inputs[i].size() > 1)) {
-          stretch[i]->run(buffers[i].bytes, inputs[i].data(), at, at + length, at);
+          in[i] = inputs[i]->data() + phase * sizes[i];
+        } else if (stretch[i] && (at == first || inputs[i]->size() > 1)) {
+          stretch[i]->run(buffers[i].bytes, inputs[i]->data(), at, at + length, at);
         } else if (streams && !stretch[i]) {
           prefetch_ahead(in[i], length * sizes[i]);
         }

@@ -34,7 +34,8 @@ struct MapLoop {
 
 inline constexpr index_t kMaxMapInputs = 3;
 
-void map(MapLoop loop, const Array& out, Arrays inputs);
+// Copies of the handles would take an atomic operation each, which tiny calls notice.
+void map(MapLoop loop, const Array& out, std::initializer_list<const Array*> inputs);
 
 // Kernels::convert, for headers that operators include: these must not see the table of kernels, or
 // every change to it would rebuild them all.

@@ -131,7 +131,7 @@ class SegmentSorter {
 
 }  // namespace
 
-Segments CpuDevice::group(const Lookup& lookup, index_t first, index_t last) {
+Segments CpuDevice::sort_segments(const Lookup& lookup, index_t first, index_t last) {
   readable(lookup.ids);
   const int row_bits = bits_for(last - first);
   const int position_bits = bits_for(lookup.ids.size());

@@ -7,7 +7,7 @@
 namespace widend::cuda {
 namespace {
 
-// The GPUs used so far. Guarded by Guarded::devices, and never destroyed: arrays may outlive
+// The GPUs used so far. LockId by LockId::devices, and never destroyed: arrays may outlive
 // static objects.
 std::map<index_t, Gpu>& gpus = *new std::map<index_t, Gpu>;
 
@@ -38,7 +38,7 @@ Census take_census() {
 }
 
 Device& find(index_t id) {
-  const auto guard = lock(Guarded::devices);
+  const auto guard = lock(LockId::devices);
   if (const auto known = gpus.find(id); known != gpus.end()) return known->second;
   const Census census = take_census();
   if (id < 0 || id >= census.count) {
@@ -50,7 +50,7 @@ Device& find(index_t id) {
 }
 
 std::vector<Device*> used() {
-  const auto guard = lock(Guarded::devices);
+  const auto guard = lock(LockId::devices);
   std::vector<Device*> list;
   for (auto& entry : gpus) list.push_back(&entry.second);
   return list;

@@ -28,9 +28,9 @@ void* load(const char* name, const std::string& file) {
 }  // namespace
 
 std::unique_lock<std::mutex> Library::open() {
-  if (auto guard = lock(Guarded::blas); library_) return guard;
+  if (auto guard = lock(LockId::blas); library_) return guard;
   void* loaded = load(name_, file_);
-  auto guard = lock(Guarded::blas);
+  auto guard = lock(LockId::blas);
   library_ = loaded;
   return guard;
 }

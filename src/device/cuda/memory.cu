@@ -12,7 +12,7 @@ class Gpu::Block final : public Storage {
   Block(Gpu& gpu, ByteRange block)
       : Storage(const_cast<std::byte*>(block.start)), gpu_(gpu), bytes_(block.bytes) {}
   ~Block() override {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     gpu_.cache_->put({data, bytes_});
   }
 
@@ -36,13 +36,13 @@ void Gpu::release(ByteRange block) noexcept {
 }
 
 void Gpu::throw_postponed() {
-  const auto guard = lock(Guarded::memory);
+  const auto guard = lock(LockId::memory);
   if (postponed_) throw *std::exchange(postponed_, std::nullopt);
 }
 
 void Gpu::empty_cache() {
   {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     cache_->clear();
   }
   throw_postponed();
@@ -51,7 +51,7 @@ void Gpu::empty_cache() {
 ByteRange Gpu::obtain(index_t bytes) {
   throw_postponed();
   {
-    const auto guard = lock(Guarded::memory);
+    const auto guard = lock(LockId::memory);
     if (const ByteRange cached = cache_->take(bytes); cached.start) return cached;
   }
   for (int attempt = 0; attempt < 2; ++attempt) {

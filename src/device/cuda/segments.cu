@@ -86,7 +86,7 @@ struct SegmentStarts {
 
 }  // namespace
 
-Segments Gpu::group(const Lookup& lookup, index_t first, index_t last) {
+Segments Gpu::sort_segments(const Lookup& lookup, index_t first, index_t last) {
   Segments segments;
   Array keys;
   RowsInRange wanted{Rows(lookup), first, last};

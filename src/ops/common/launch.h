@@ -75,13 +75,13 @@ void with_real(DType dtype, const Body& body) {
 template <Types kTypes = Types::all, class Function, class... Inputs>
 void map_in(DType dtype, const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
-  const std::array<Array, kInputs> operands{inputs...};
   with_type_among<kTypes>(dtype, [&]<class T>() {
-    WIDEND_IF_GPU(device_of(out),
-                  in_one_dtype(dtype, out, operands, [&](const Array& part, Arrays parts) {
-                    cuda::map<T>(gpu, function, part, parts, std::make_index_sequence<kInputs>());
-                  }));
-    cpu::map(cpu::map_loop<Compute<T>, kInputs>(function, working_dtype(dtype)), out, operands);
+    WIDEND_IF_GPU(device_of(out), in_one_dtype(dtype, out, std::array<Array, kInputs>{inputs...},
+                                               [&](const Array& part, Arrays parts) {
+                                                 cuda::map<T>(gpu, function, part, parts,
+                                                              std::make_index_sequence<kInputs>());
+                                               }));
+    cpu::map(cpu::map_loop<Compute<T>, kInputs>(function, working_dtype(dtype)), out, {&inputs...});
   });
 }
 
@@ -97,10 +97,10 @@ void map(const Function& function, const Array& out, const Inputs&... inputs) {
 template <class T, class Function, class... Inputs>
 void map_as(const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
-  const std::array<Array, kInputs> operands{inputs...};
   WIDEND_IF_GPU(device_of(out),
-                cuda::map<T>(gpu, function, out, operands, std::make_index_sequence<kInputs>()));
-  cpu::map(cpu::map_loop<T, kInputs>(function, out.dtype()), out, operands);
+                cuda::map<T>(gpu, function, out, std::array<Array, kInputs>{inputs...},
+                             std::make_index_sequence<kInputs>()));
+  cpu::map(cpu::map_loop<T, kInputs>(function, out.dtype()), out, {&inputs...});
 }
 
 // The same for a complex dtype.

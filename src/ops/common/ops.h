@@ -73,7 +73,7 @@ Array euclidean_norm(const Array& array);
 std::pair<Scalar, Scalar> value_range(const Array& array);
 
 // A new array like `array`, for the caller to fill.
-inline Array blank_like(const Array& array, const Shape& shape) {
+inline Array empty_like(const Array& array, const Shape& shape) {
   return Array::uninitialized(shape, array.dtype(), array.context());
 }
 

@@ -54,8 +54,8 @@ Gradient lookup_gradient(const Shape& shape, index_t axis, const Lookup& lookup,
 Array written_rows_gradient(const Lookup& lookup, const Array& dy) {
   const index_t count = lookup.ids.size();
   const Shape shape{count, dy.shape()[1]};
-  if (shape.size() == 0) return blank_like(dy, shape);
-  const Segments segments = device_of(dy).group(lookup, 0, lookup.rule.extent);
+  if (shape.size() == 0) return empty_like(dy, shape);
+  const Segments segments = device_of(dy).sort_segments(lookup, 0, lookup.rule.extent);
   if (segments.rows.size() == count) return rows_of(dy, lookup).reshaped(shape);
   const Array gradient = zeros_like(dy, shape);
   put_rows(gradient, {last_positions(segments), {.extent = count}},

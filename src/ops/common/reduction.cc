@@ -32,7 +32,7 @@ void sum_sparse_into(const Array& out, const Array& data, const Shape& kept) {
   }
   if (data.stype() == SType::row_sparse) {
     if (kept[0] == 1) return sum_into(out, parts.values, kept);
-    const Array sums = blank_like(out, parts.indices.shape() + kept.slice(1));
+    const Array sums = empty_like(out, parts.indices.shape() + kept.slice(1));
     sum_into(sums, parts.values, sums.shape());
     return assign(out.reshaped(kept),
                   Array::sparse(SType::row_sparse, kept, {sums, parts.indices}));

@@ -23,7 +23,7 @@ void add_to_crowded_band(const Array& band, index_t first_row, const Lookup& loo
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
     const index_t last = min(first + kChunkIds, lookup.ids.size());
     const Segments segments =
-        device.group(lookup.part(first, last), first_row, first_row + band.shape()[0]);
+        device.sort_segments(lookup.part(first, last), first_row, first_row + band.shape()[0]);
     device.segment_add(as_table(sums), segments, as_table(values.rows(first, last)));
   }
   device.convert(band, sums);
@@ -44,8 +44,8 @@ void add_rows_in_bands(const Array& matrix, const Lookup& lookup, const Array& v
     if (ids > kChunkIds) {
       add_to_crowded_band(matrix.rows(first, last), first, lookup, values);
     } else if (ids > 0) {
-      device.segment_add(as_table(matrix.rows(first, last)), device.group(lookup, first, last),
-                         as_table(values));
+      device.segment_add(as_table(matrix.rows(first, last)),
+                         device.sort_segments(lookup, first, last), as_table(values));
     }
   }
 }
@@ -65,7 +65,7 @@ void add_sorted_rows(const Array& table, const Array& rows, const Array& values)
 
 SparseParts sum_in_one_sort(const Lookup& lookup, const Array& matrix) {
   Device& device = device_of(matrix);
-  const Segments segments = device.group(lookup, 0, lookup.rows());
+  const Segments segments = device.sort_segments(lookup, 0, lookup.rows());
   const Array sums = Array::uninitialized({segments.rows.size(), matrix.shape()[1]}, matrix.dtype(),
                                           matrix.context());
   device.segment_sum(sums, segments, matrix);
@@ -90,7 +90,7 @@ SparseParts sum_in_chunks(const Lookup& lookup, const Array& matrix) {
   index_t settled = 0, waiting = 0;
   for (index_t first = 0; first < lookup.ids.size(); first += kChunkIds) {
     const index_t last = min(first + kChunkIds, lookup.ids.size());
-    const Segments segments = device.group(lookup.part(first, last), 0, lookup.rows());
+    const Segments segments = device.sort_segments(lookup.part(first, last), 0, lookup.rows());
     const Array wide = Array::zeros(
         {{segments.rows.size(), matrix.shape()[1]}, wide_dtype(matrix.dtype())}, matrix.context());
     device.segment_add(
@@ -122,7 +122,7 @@ void add_rows(const Array& table, const Lookup& lookup, const Array& values) {
   if (lookup.is_sorted_unique) return add_sorted_rows(table, lookup.ids, values);
   Device& device = device_of(table);
   if (lookup.ids.size() <= kChunkIds) {
-    return device.segment_add(table, device.group(lookup, 0, lookup.rows()), values);
+    return device.segment_add(table, device.sort_segments(lookup, 0, lookup.rows()), values);
   }
   const auto step = [](const Array& array, index_t outer) {
     return array.rows(outer, outer + 1).reshaped(array.shape().slice(1));
@@ -141,7 +141,7 @@ Array sum_rows(const Shape& shape, const Lookup& lookup, const Array& values) {
 }
 
 Array merge_rows(const std::vector<Array>& lists, index_t extent) {
-  return device_of(lists[0]).group({concat(lists, 0), {.extent = extent}}, 0, extent).rows;
+  return device_of(lists[0]).sort_segments({concat(lists, 0), {.extent = extent}}, 0, extent).rows;
 }
 
 Array add_row_sparse(Arrays terms) {

@@ -17,7 +17,7 @@ Array in_slabs(const Shape& shape, index_t batch_axes, const ArrayList& operands
   const index_t step = max(1, slab / (shape.size() / count));
   if (step >= count) return formula(operands);
 
-  const Array out = blank_like(operands[0], shape);
+  const Array out = empty_like(operands[0], shape);
   for (index_t first = 0; first < count; first += step) {
     const auto slab_of = [&](const Array& whole) {
       const Array rows = whole.reshaped(Shape{count} + whole.shape().slice(batch_axes));

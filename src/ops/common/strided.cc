@@ -13,7 +13,7 @@ Array read_view(const Array& array, const StridedView& view) {
   view.check_within(array.shape());
   if (view.shape.size() == 0) return array.view(0, view.shape);
   if (view.is_contiguous()) return array.view(view.offset, view.shape);
-  const Array copy = blank_like(array, view.shape);
+  const Array copy = empty_like(array, view.shape);
   copy_view(copy, array, view);
   return copy;
 }

@@ -89,7 +89,7 @@ struct Where {
     }
     // Converting the condition could make it 0, so it is negated in its own dtype. The output has
     // room for that until each element is chosen.
-    const Array untrue = condition.size() == out.size() ? out : blank_like(out, condition.shape());
+    const Array untrue = condition.size() == out.size() ? out : empty_like(out, condition.shape());
     const DType dtype = is_storage_dtype(condition.dtype()) ? DType::float64 : condition.dtype();
     map_in(dtype, Not(), untrue.reshaped(condition.shape()), condition);
     map(Where(), out, aligned(untrue), y, x);

@@ -203,7 +203,7 @@ class ElementCopy final : public Storage {
   void will_write(ByteRange) override {
     element_.storage().will_write({element_.data(), element_.bytes()});
   }
-  void will_write_scattered(index_t, index_t, Places) override { will_write({}); }
+  void will_write_scattered(index_t, index_t, RangeStarts) override { will_write({}); }
 
  private:
   const Array copy_, element_;

@@ -71,7 +71,7 @@ struct Nonzero {
     const Pieces pieces(data);
     if (data.size() == 0) return pieces.counts;
     const Array ends = cumsum(pieces.counts, 0);
-    const Array positions = blank_like(ends, {element(ends, ends.size() - 1).as<index_t>()});
+    const Array positions = empty_like(ends, {element(ends, ends.size() - 1).as<index_t>()});
     if (positions.size() > 0) pieces.pass(ends, positions.writable<index_t>());
     return positions;
   }

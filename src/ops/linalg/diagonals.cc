@@ -40,7 +40,7 @@ Array with_diagonal(const Shape& shape, index_t k, const Array& values) {
 }
 
 Array copied(const StridedView& view, const Array& array) {
-  const Array out = blank_like(array, view.shape);
+  const Array out = empty_like(array, view.shape);
   copy_view(out, array, view);
   return out;
 }
@@ -185,7 +185,7 @@ struct Packing {
     return {side, skipped, checked_mul(rows, rows + 1) / 2, offset == 0 ? lower : offset < 0};
   }
   Array pack(const Array& a, const Shape& shape) const {
-    const Array out = blank_like(a, shape);
+    const Array out = empty_like(a, shape);
     gather_at(out, a, locator(Stack(a.shape(), "A").rows));
     return out;
   }

@@ -190,7 +190,7 @@ struct Determinant {
     const Shape& shape = specs[0].shape;
     ArrayList results{full(shape, 1, a.dtype(), a.context())};
     // Zeros that are filled batch by batch could not spill. Empty matrices have no batches.
-    if (kLogarithm) results.push_back(a.size() > 0 ? blank_like(a, shape) : zeros_like(a, shape));
+    if (kLogarithm) results.push_back(a.size() > 0 ? empty_like(a, shape) : zeros_like(a, shape));
     in_batches_of(a, [&](index_t first, index_t last) {
       const Array work = working_copy(a, first, last), pivots = pivots_for(work);
       run({Routine::lu, work, pivots});
@@ -245,9 +245,9 @@ struct Gelqf {
     return {a, {stack.batch + Shape{stack.rows, stack.rows}, a.dtype}};
   }
   ArrayList compute(Device& device, const SpecList& specs, Arrays in) const {
-    const Array &a = in[0], l = blank_like(a, specs[1].shape);
+    const Array &a = in[0], l = empty_like(a, specs[1].shape);
     const Array q = changed(a, [&](const Array& work, index_t first) {
-      const Array scales = blank_like(work, work.shape().slice(0, 2));
+      const Array scales = empty_like(work, work.shape().slice(0, 2));
       run({Routine::lq, work, scales});
       const Array part = as_stack(l).rows(first, first + work.shape()[0]);
       device.copy_strided(part, StridedView::all_of(part.shape()), astype(work, l.dtype()),
@@ -294,10 +294,10 @@ struct Syevd {
     return {a, {stack.batch + Shape{stack.rows}, a.dtype}};
   }
   ArrayList compute(Device& device, const SpecList& specs, Arrays in) const {
-    const Array &a = in[0], values = blank_like(a, specs[1].shape);
+    const Array &a = in[0], values = empty_like(a, specs[1].shape);
     const Stack stack(a.shape(), "A");
     const Array vectors = changed(a, [&](const Array& work, index_t first) {
-      const Array found = blank_like(work, work.shape().slice(0, 2));
+      const Array found = empty_like(work, work.shape().slice(0, 2));
       run({Routine::eigen, work, found}, first, "has eigenvalues that could not be found");
       device.convert(values.view(first * stack.rows, found.shape()), found);
       for_each_scalar(device, found.size(), FixSigns{Reader(work), Writer(work), stack.rows},

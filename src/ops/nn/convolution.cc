@@ -73,7 +73,7 @@ struct Convolve {
     const Windows target = to.size() == to.positions() ? at_each_position(to) : to;
     for_tiles(device, samples * from.positions(), shape, [&](index_t first, index_t last) {
       const index_t width = last - first;
-      const Array product = blank_like(matrices, {groups, shape[1], width});
+      const Array product = empty_like(matrices, {groups, shape[1], width});
       device.gemm(product, {matrices, false},
                   {unfold(in, from, first, last).reshaped({groups, shape[2], width}), false});
       put_columns(out, target, first, product.reshaped({groups * shape[1], width}), bias);
@@ -89,7 +89,7 @@ struct Convolve {
     const Array total = Array::zeros({shape, DType::float64}, out.context());
     for_tiles(device, samples * windows.positions(), shape, [&](index_t first, index_t last) {
       const Array left = unfold(features, at_each_position(windows), first, last),
-                  part = blank_like(left, shape);
+                  part = empty_like(left, shape);
       device.gemm(
           part, {left.reshaped({groups, shape[1], last - first}), false},
           {unfold(image, windows, first, last).reshaped({groups, shape[2], last - first}), true});

@@ -205,7 +205,7 @@ struct Correlation : CorrelationParams {
     Gradients gradients(2);
     for (int which = 0; which < 2; ++which) {
       if (!back.wants(which)) continue;
-      const Array dx = gradients[which].whole = blank_like(a, a.shape());
+      const Array dx = gradients[which].whole = empty_like(a, a.shape());
       with_type_among<Types::floats>(a.dtype(), [&]<class T>() {
         for_each_strip<T>(
             device_of(a), a.shape(), 4 * side() * side() * kernel_size,

@@ -210,7 +210,7 @@ struct CtcLoss {
     if (use_data_lengths) check_range(in[2], 0, shape[0], "data_lengths");
     if (use_label_lengths) check_range(in.back(), 0, in[1].shape()[1], "label_lengths");
     if (shape[1] == 0) return;
-    const Array labels = astype(in[1], DType::int64), bad_labels = blank_like(labels, {shape[1]});
+    const Array labels = astype(in[1], DType::int64), bad_labels = empty_like(labels, {shape[1]});
     const Batch batch = batch_of(in, labels, nullptr);
     for_each_scalar(device_of(labels), shape[1],
                     FindBadLabel{batch, bad_labels.writable<index_t>()}, 16 * batch.width + 16);
@@ -234,7 +234,7 @@ struct CtcLoss {
     const index_t room =
         backward ? checked_add(checked_mul(states, max(shape[0], 2) + 2), shape[2]) : 3 * states;
     in_batches(shape[1], room, [&](index_t from, index_t to) {
-      const Array scratch = blank_like(log_sums, {to - from, room});
+      const Array scratch = empty_like(log_sums, {to - from, room});
       for_each(device, to - from, job(Work{batch, from, room, scratch.writable<double>()}),
                64 * (shape[0] * states + room));
     });
@@ -245,7 +245,7 @@ struct CtcLoss {
   Gradients gradient(const Backward& b) const {
     ArrayList in;
     for (index_t i = 0; i < b.inputs(); ++i) in.push_back(b.input(i));
-    const Array dx = blank_like(in[0], in[0].shape());
+    const Array dx = empty_like(in[0], in[0].shape());
     run(in, true, [&](const Work& work) { return LossBackward{work, Reader(b.dy), Writer(dx)}; });
     return {dx};
   }

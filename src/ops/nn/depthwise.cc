@@ -214,7 +214,7 @@ Array slide_features(const Array& images, const Windows& windows, const Array& f
     const Patch<T> patch(windows);
     const index_t blocks = images.shape()[0] * patch.blocks(), each = max(taps, 64),
                   parts = ceil_div(blocks, each);
-    const Array totals = blank_like(result, {1, parts, groups * taps});
+    const Array totals = empty_like(result, {1, parts, groups * taps});
     cpu::for_each(parts * groups,
                   FeatureBlocks<T>{patch, totals.writable<double>(), images.data<T>(),
                                    features.data<T>(), groups, blocks, each},

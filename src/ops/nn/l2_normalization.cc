@@ -60,7 +60,7 @@ struct L2Normalization {
     if (out.size() > 0) map_plain_lines(UnitLine<false>{eps}, lines(data.shape()), out, {data});
   }
   Gradients gradient(const Backward& b) const {
-    const Array dx = blank_like(b.dy, b.dy.shape());
+    const Array dx = empty_like(b.dy, b.dy.shape());
     if (dx.size() > 0)
       map_plain_lines(UnitLine<true>{eps}, lines(dx.shape()), dx, {b.input(0), b.dy});
     return {dx};

@@ -36,7 +36,7 @@ void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t 
   const auto run_copies = [&](index_t first, const StridedView& view) {
     ArrayList copies(inputs.begin(), inputs.end());
     for (index_t k = 0; k < own; ++k) copies[k] = read_view(inputs[k], view);
-    const Array results = out ? blank_like(out, view.shape) : Array();
+    const Array results = out ? empty_like(out, view.shape) : Array();
     run(first, view.shape[0] * view.shape[1], results, copies);
     if (out) write_view(out, view, results);
   };

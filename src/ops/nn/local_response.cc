@@ -90,7 +90,7 @@ struct LocalResponse : LrnParams {
   }
   void forward(Device&, const Array& out, const Array& data) const { run(out, data, {}); }
   Gradients gradient(const Backward& b) const {
-    const Array dx = blank_like(b.dy, b.dy.shape());
+    const Array dx = empty_like(b.dy, b.dy.shape());
     run(dx, b.input(0), b.dy);
     return {dx};
   }

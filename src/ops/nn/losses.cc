@@ -42,7 +42,7 @@ struct ExcessAtLabel : AtLabels {
 // over the other classes.
 Array cross_entropy_gradient(const Array& p, const Array& labels, const Lines& lines,
                              const Array& weights, double scale, double smoothing = 0) {
-  const Array dx = blank_like(p, p.shape());
+  const Array dx = empty_like(p, p.shape());
   const Shape three{lines.outer, lines.steps, lines.inner};
   const Excess of_others{smoothing / static_cast<double>(max(lines.steps - 1, 1)), scale};
   map<Types::floats>(of_others, dx.reshaped(three), p.reshaped(three),
@@ -92,10 +92,10 @@ struct SoftmaxCrossEntropy {
   void forward(Device& device, const Array& out, const Array& data, const Array& label) const {
     Array total = Array::zeros({{1}, DType::float64}, out.context());
     in_batches(label.size(), 16, [&](index_t first, index_t last) {
-      const Array rows = data.rows(first, last), part = blank_like(total, {1});
+      const Array rows = data.rows(first, last), part = empty_like(total, {1});
       const Lines lines = Lines::along(rows.shape(), 1);
       const Array log_sums = log_sum_exp(rows, lines),
-                  losses = blank_like(total, {1, last - first, 1});
+                  losses = empty_like(total, {1, last - first, 1});
       for_each_scalar(device, last - first,
                       LossAtLabel{{lines, Reader(label.rows(first, last))},
                                   Reader(rows),
@@ -107,7 +107,7 @@ struct SoftmaxCrossEntropy {
     device.convert(out, total);
   }
   Gradients gradient(const Backward& b) const {
-    const Array data = b.input(0), p = blank_like(data, data.shape());
+    const Array data = b.input(0), p = empty_like(data, data.shape());
     const Lines lines = Lines::along(data.shape(), 1);
     softmax_into(p, data, lines);
     return {cross_entropy_gradient(p, b.input(1), lines, broadcast_to(b.dy, {lines.count()}), 1)};
@@ -332,7 +332,7 @@ struct SvmOutput::Hinge : SvmOutput {
 };
 
 Gradients SvmOutput::gradient(const Backward& b) const {
-  const Array y = b.output(), labels = b.input(1), dx = blank_like(y, y.shape());
+  const Array y = b.output(), labels = b.input(1), dx = empty_like(y, y.shape());
   const index_t classes = y.shape().slice(1).size();
   const Array ids = astype(labels, DType::int64);
   if (y.size() > 0) {

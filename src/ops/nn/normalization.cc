@@ -133,8 +133,8 @@ struct Standardize {
 
   Gradients gradient(const Backward& b) const {
     if (b.dy.size() == 0) return {};
-    const Array x = b.input(0), gamma = b.input(1), dx = blank_like(x, x.shape());
-    const Array dgamma = blank_like(gamma, gamma.shape());
+    const Array x = b.input(0), gamma = b.input(1), dx = empty_like(x, x.shape());
+    const Array dgamma = empty_like(gamma, gamma.shape());
     const Array dbeta = Array::uninitialized(gamma.shape(), b.spec(2).dtype, x.context());
     if (along) {
       map_lines(StandardizeBackward{statistics(gamma)}, lines, dx, {x, b.dy, gamma}, 2);
@@ -159,7 +159,7 @@ struct Standardize {
     const Shape kept{1, lines.steps, 1};
     Array total = Array::zeros({kept, DType::float64}, x.context());
     in_batches(lines.outer, lines.steps * lines.inner, [&](index_t first, index_t last) {
-      const Array rows = in_three(x).rows(first, last), sums = blank_like(total, kept);
+      const Array rows = in_three(x).rows(first, last), sums = empty_like(total, kept);
       const Array terms = Array::uninitialized(rows.shape(), working_dtype(x.dtype()), x.context());
       map_lines(GammaTerms{statistics(dgamma)}, {last - first, lines.steps, lines.inner}, terms,
                 {rows, in_three(dy).rows(first, last)});

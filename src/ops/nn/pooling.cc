@@ -187,7 +187,7 @@ struct PoolImages : PoolParams {
   }
   Gradients gradient(const Backward& b) const {
     Device& device = device_of(b.dy);
-    const Array dx = blank_like(b.dy, b.spec(0).shape);
+    const Array dx = empty_like(b.dy, b.spec(0).shape);
     const Array image = kind == Pool::max || power > 1 ? b.input(0) : dx,
                 pooled = power > 1 ? b.output() : b.dy;
     const index_t size = windows.size(), positions = windows.positions();

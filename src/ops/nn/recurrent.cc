@@ -126,8 +126,8 @@ struct GatedStep {
   SpecList infer(Specs in) const { return SpecList(1 + kLstm, in[3]); }
   ArrayList compute(Device& device, Arrays in) const {
     const Shape& shape = in[3].shape();
-    ArrayList results{blank_like(in[3], shape)};
-    if (kLstm) results.push_back(blank_like(in[3], shape));
+    ArrayList results{empty_like(in[3], shape)};
+    if (kLstm) results.push_back(empty_like(in[3], shape));
     with_real(in[0].dtype(), [&]<class T>() {
       for_each_in_rows(device, shape[0], shape[1],
                        CellForward<T, kLstm>{cell<T>(in), results[0].writable<T>(),
@@ -137,9 +137,9 @@ struct GatedStep {
   }
   Gradients gradient(const Backward& b) const {
     const Array in[] = {b.input(0), b.input(1), b.input(2), b.input(3)};
-    const Array dinput = blank_like(in[0], in[0].shape()),
-                dbefore = blank_like(in[3], in[3].shape());
-    const Array dfrom_state = kLstm ? dinput : blank_like(dinput, dinput.shape());
+    const Array dinput = empty_like(in[0], in[0].shape()),
+                dbefore = empty_like(in[3], in[3].shape());
+    const Array dfrom_state = kLstm ? dinput : empty_like(dinput, dinput.shape());
     with_real(in[0].dtype(), [&]<class T>() {
       const CellBackward<T, kLstm> job{cell<T>(in),
                                        b.dy.data<T>(),

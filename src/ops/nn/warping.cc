@@ -183,7 +183,7 @@ struct BilinearSampler {
     }
     in_batches(samples * s.points, 4 * s.channels + 16, [&](index_t first, index_t last) {
       const Array pixels = Array::uninitialized({4 * (last - first)}, DType::int64, dy.context());
-      const Array terms = blank_like(sums, {1, pixels.size(), s.channels});
+      const Array terms = empty_like(sums, {1, pixels.size(), s.channels});
       const ListCorners list{s,
                              Reader(dy),
                              origin * s.points + first,
@@ -196,7 +196,7 @@ struct BilinearSampler {
   }
   // A few samples at a time are summed with their channels last, so that a corner is one row.
   static Array image_gradient(const Sampler& s, const Array& dy, const Shape& shape) {
-    const Array dx = blank_like(dy, shape);
+    const Array dx = empty_like(dy, shape);
     const index_t size = s.height * s.width;
     in_batches(shape[0], 4 * size * s.channels, [&](index_t origin, index_t end) {
       const Array sums =
@@ -209,7 +209,7 @@ struct BilinearSampler {
   Gradients gradient(const Backward& b) const {
     const Array data = b.input(0), grid = b.input(1);
     const Sampler s = sampler(data, grid);
-    const Array dgrid = b.wants(1) ? blank_like(grid, grid.shape()) : Array();
+    const Array dgrid = b.wants(1) ? empty_like(grid, grid.shape()) : Array();
     if (dgrid)
       for_each_scalar(device_of(grid), grid.size() / 2,
                       GridBackward{s, Reader(b.dy), Writer(dgrid)}, 64 * (s.channels + 1));

@@ -17,7 +17,7 @@ template <class Function, class... Rest>
 Array combined(const Function& function, const Array& first, const Rest&... rest) {
   Shape shape = first.shape();
   ((shape = broadcast_shapes(shape, rest.shape())), ...);
-  const Array out = blank_like(first, shape);
+  const Array out = empty_like(first, shape);
   map_as<double>(function, out, first, rest...);
   return out;
 }

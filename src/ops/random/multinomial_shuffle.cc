@@ -116,7 +116,7 @@ struct Multinomial {
   Gradients gradient(const Backward& b) const {
     if (!get_prob) return {};
     const Array data = b.input(0), classes = b.output(0),
-                weights = blank_like(data, classes.shape());
+                weights = empty_like(data, classes.shape());
     const index_t count = data.shape()[data.shape().rank() - 1];
     const Along locator{Reader(classes), {.extent = count}, shape.size(), 1};
     gather_at(weights, data, locator);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/random_stream.h"
+#include "device/cpu/random.h"
 #include "ops/common/launch.h"
 
 namespace widend {
@@ -42,7 +43,7 @@ void for_each_block([[maybe_unused]] Device& device, index_t count, RandomStream
     cpu::RandomWords words;
     for (index_t length; first < last; first += length) {
       length = min(words.kMost, last - first);
-      cpu::kernels().random_blocks(words, {stream.seed, stream.first + first}, further, length);
+      cpu::random_blocks(words, {stream.seed, stream.first + first}, further, length);
       const detail::OnWords<Function> job{function, &words, first};
       run(&job, 0, length);
     }

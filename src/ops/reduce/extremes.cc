@@ -126,7 +126,7 @@ void find_best(const Array& positions, const Array& in) {
   const index_t outer = in.shape()[0], length = in.shape()[1], inner = in.shape()[2];
   // Reading a column again takes a cache line for each element.
   const index_t piece = inner == 1 ? 1024 : 128, pieces = ceil_div(length, piece);
-  const Array bests = blank_like(in, {outer, pieces, inner});
+  const Array bests = empty_like(in, {outer, pieces, inner});
   best_of_pieces<kLargest>(bests, in, piece);
   Array chosen;
   if (pieces > 1) {

@@ -83,7 +83,7 @@ Array euclidean_norms(const Array& data, const Shape& kept) {
     return call("sqrt", {sums}, sums);
   }
   // Only float64 has values whose squares float64 cannot hold.
-  const Array scales = blank_like(data, kept);
+  const Array scales = empty_like(data, kept);
   add_absolutes_into(scales, data, kept);
   map<Types::floats>(Rescaling(), scales, scales);
   const auto first = [&](const Pass& pass) { add_deviations<double, true>(pass, scales); };

@@ -147,14 +147,14 @@ struct Prod : Reduction {
     const Array x = astype(b.input(0), b.dy.dtype());
     const Shape kept = kept_shape(x.shape());
     if (!is_half(x.dtype()) && is_float(x.dtype()) && x.size() > 0 && are_normal(b.output())) {
-      const Array dx = blank_like(x, x.shape());
+      const Array dx = empty_like(x, x.shape());
       with_real(x.dtype(), [&]<class T>() {
         map_as<T>(WithoutFactor(), dx, b.dy.reshaped(kept), b.output().reshaped(kept), x);
       });
       return {dx};
     }
     const Array products = Array::uninitialized(kept, wide_dtype(x.dtype()), x.context());
-    const Array zeros = blank_like(products, kept);
+    const Array zeros = empty_like(products, kept);
     // The result has room for the marks of the zeros, and then for the factors without them.
     const Array dx = call("logical_not", {x});
     sum_into(zeros, dx, kept);

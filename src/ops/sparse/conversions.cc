@@ -256,7 +256,7 @@ struct Retain {
     op.input("indices", "The indices of the rows to keep.").kept();
   }
   static Array kept_rows(const Array& indices, index_t extent) {
-    return device_of(indices).group({indices, {.extent = extent}}, 0, extent).rows;
+    return device_of(indices).sort_segments({indices, {.extent = extent}}, 0, extent).rows;
   }
   Spec infer(const Spec& data, const Spec&) const {
     if (data.stype != SType::row_sparse) {

@@ -129,7 +129,7 @@ Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns
   if (values.size() == 0) return Array::zeros({shape, values.dtype(), SType::csr}, context);
   Device& device = device_of(values);
   const auto order_of = [&](const Array& ids, index_t extent) {
-    return device.group({ids, {.extent = extent}}, 0, extent).positions;
+    return device.sort_segments({ids, {.extent = extent}}, 0, extent).positions;
   };
   const Array by_column = order_of(columns, shape[1]);
   const Array order = at(by_column, order_of(at(rows, by_column), shape[0]));
@@ -138,7 +138,7 @@ Array csr_of_entries(const Shape& shape, const Array& rows, const Array& columns
   const Array firsts = call("_nonzero", {offsets_of(is_new, 0, values.size(), context)});
   const Array starts =
       concat(ArrayList{firsts, full({1}, values.size(), DType::int64, context)}, 0);
-  const Array sums = blank_like(values, firsts.shape());
+  const Array sums = empty_like(values, firsts.shape());
   device.segment_sum(as_matrix(sums), {firsts, starts, order}, as_matrix(values));
   return Array::sparse(
       SType::csr, shape,
@@ -280,7 +280,7 @@ CsrUnion csr_union(const SparseParts& left, const SparseParts& right) {
 
 Array dense_at_entries(const SparseParts& csr, const Array& dense) {
   const Shape shape = Shape::filled(2 - dense.shape().rank(), 1) + dense.shape();
-  const Array out = blank_like(dense, csr.values.shape());
+  const Array out = empty_like(dense, csr.values.shape());
   gather_at(out, dense,
             OffsetInDense{row_finder(csr), csr.indices.data<index_t>(), shape[0] > 1 ? shape[1] : 0,
                           shape[1] > 1});

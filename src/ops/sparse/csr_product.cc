@@ -69,8 +69,8 @@ PackedCsr packed_csr(const Array& csr, bool transposed) {
   const SparseParts parts = csr.parts();
   const Array rows = rows_of_entries(parts);
   const index_t extent = csr.shape()[transposed];
-  const Segments segments =
-      device_of(csr).group({transposed ? parts.indices : rows, {.extent = extent}}, 0, extent);
+  const Segments segments = device_of(csr).sort_segments(
+      {transposed ? parts.indices : rows, {.extent = extent}}, 0, extent);
   const Lookup order{segments.positions, {.extent = parts.values.size()}};
   const SparseParts packed =
       transposed ? SparseParts{rows_of(parts.values, order), rows_of(rows, order), segments.starts}

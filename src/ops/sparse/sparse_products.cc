@@ -25,7 +25,7 @@ Array csr_times_dense(const Array& csr, const Array& table) {
   const Shape shape{csr.shape()[0], table.shape()[1]};
   if (parts.indices.size() == 0 || shape.size() == 0) return zeros_like(table, shape);
   parts.values = astype(parts.values, working_dtype(table.dtype()));
-  const Array out = blank_like(table, shape);
+  const Array out = empty_like(table, shape);
   device_of(out).weighted_segment_sum(out, parts, table);
   return out;
 }
@@ -40,7 +40,7 @@ MatrixFactor some_rows(const MatrixFactor& factor, const Array& rows) {
             false};
   }
   if (!factor.transposed) return {gather_rows(matrix, lookup), false};
-  const Array columns = blank_like(matrix, {matrix.shape()[0], rows.size()});
+  const Array columns = empty_like(matrix, {matrix.shape()[0], rows.size()});
   device_of(matrix).gather(columns, matrix.reshaped(matrix.shape() + Shape{1}), lookup);
   return {columns, true};
 }

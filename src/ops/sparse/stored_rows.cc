@@ -61,7 +61,7 @@ void gather_rows(const Array& out, const Array& array, const Lookup& lookup) {
 }
 
 Array gather_rows(const Array& array, const Lookup& lookup) {
-  const Array out = blank_like(array, Shape{lookup.ids.size()} + array.shape().slice(1));
+  const Array out = empty_like(array, Shape{lookup.ids.size()} + array.shape().slice(1));
   gather_rows(out, array, lookup);
   return out;
 }

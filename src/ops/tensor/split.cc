@@ -48,7 +48,7 @@ struct Split {
     const Array& data = in[0];
     const index_t at = data.shape().normalize_axis(axis), extent = data.shape()[at] / num_outputs;
     ArrayList parts;
-    for (const Spec& spec : specs) parts.push_back(blank_like(data, spec.shape));
+    for (const Spec& spec : specs) parts.push_back(empty_like(data, spec.shape));
     for (index_t i = 0; i < num_outputs; ++i) {
       copy_view(parts[i], data, StridedView::all_of(data.shape()).along(at, i * extent, extent));
     }

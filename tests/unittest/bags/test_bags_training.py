@@ -20,7 +20,7 @@ from support.bags import (
 from support.helpers import FLOATS, array, refused, same
 from widend import MXNetError, autograd, nd
 from widend._native import _bags
-from widend.embedding import EmbeddingBags, _state
+from widend.embedding import EmbeddingBags, _state_dict
 
 pytestmark = pytest.mark.each_device
 TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-2, "bfloat16": 8e-2}
@@ -223,7 +223,7 @@ def test_the_output_gradient_may_be_part_of_the_table():
 
 
 def contents(bags):
-    state = _state.fixed_parts(bags) | _state.the_rest(bags)
+    state = _state_dict.fixed_state(bags) | _state_dict.extra_state(bags)
     return {name: x.asnumpy().tobytes() for name, x in state.items()}
 
 
@@ -314,7 +314,7 @@ def test_no_scale_of_gradients_weights_and_settings_gets_past_the_check(optimize
                 outcomes.add("made")
             except MXNetError:
                 outcomes.add("refused")
-            assert all(np.isfinite(wide(x)).all() for x in _state.fixed_parts(bags).values())
+            assert all(np.isfinite(wide(x)).all() for x in _state_dict.fixed_state(bags).values())
     assert outcomes == {"made", "refused"}
 
 
