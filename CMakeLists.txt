@@ -133,8 +133,8 @@ if(WIDEND_PYTHON)
       DEPENDS ${module} ${declarations})
     Python_add_library(${name} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
     target_include_directories(${name} PRIVATE python/widend/_native)
-    # Only the operators' entry point is hot, and the others build faster for less optimising.
-    target_compile_options(${name} PRIVATE $<IF:$<STREQUAL:${name},_operator>,-O2,-O1>)
+    # Every call passes through these two. The others spend their time in the library.
+    target_compile_options(${name} PRIVATE $<IF:$<IN_LIST:${name},_operator$<SEMICOLON>_handle>,-O2,-Og>)
     target_link_libraries(${name} PRIVATE widend)
     set_target_properties(${name} PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/..")
     install(TARGETS ${name} LIBRARY DESTINATION _native)

@@ -317,7 +317,7 @@ class Schema {
 
 template <class Op>
 const OpInfo& info_of() {
-  static const OpInfo& info = *[] {
+  static const OpInfo& info = *[]() __attribute__((cold, noinline)) {
     Schema<Op> schema;
     Op::declare(schema);
     schema.info.create = []() -> std::shared_ptr<Operation> {

@@ -40,6 +40,13 @@ cdef inline bint is_sharded(value) noexcept:
     return isinstance(value, Handle) and not (<Handle>value).array.exists() and value._is_sharded
 
 
+cdef inline bint are_local(tuple values) noexcept:
+    for value in values:
+        if not isinstance(value, Handle) or not (<Handle>value).array.exists():
+            return False
+    return True
+
+
 cdef list decoded(vector[string] texts):
     return [text.decode() for text in texts]
 
@@ -108,6 +115,7 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
 cdef class Operator:
     cdef const _cpp.OpInfo* info  # Borrowed: the registry outlives the interpreter.
     cdef shared_ptr[Operation] plain  # With default parameters; shared by calls that give none.
+    cdef bint takes_arrays_alone  # A call may give each input by position, and nothing else.
     cdef str label
     cdef tuple slots  # The names of the inputs and parameters, then "out" and "name".
     cdef dict slot_of
@@ -125,6 +133,9 @@ cdef class Operator:
         self.slot_of = {name: slot for slot, name in enumerate(self.slots)}
         keyword_only = {entry[0] for entry in params if entry[3]}
         self.positional = tuple([self.slot_of[n] for n in self.slots if n not in keyword_only])
+        self.takes_arrays_alone = (
+            not info.variadic and not info.many and len(inputs) <= MAX_INPUTS
+            and all([entry[2] is not None for entry in params]))
         return self
 
     def __init__(self):
@@ -185,11 +196,15 @@ cdef class Operator:
 
     def __call__(self, *args, **kwargs):
         cdef bint variadic = self.info.variadic
-        cdef list values = self.sort_arguments((args,) if variadic else args, kwargs)
         cdef Array[MAX_INPUTS] few
         cdef vector[Array] many
         cdef Array* inputs = few
         cdef index_t given = len(args) if variadic else self.info.inputs.size(), count = 0, i
+        if self.takes_arrays_alone and len(args) == given and not kwargs and are_local(args):
+            for i in range(given):
+                inputs[i] = (<Handle>args[i]).array
+            return self.run(self.plain, inputs, given, None)
+        cdef list values = self.sort_arguments((args,) if variadic else args, kwargs)
         if given > MAX_INPUTS:
             many.resize(given)
             inputs = many.data()
@@ -367,6 +382,8 @@ cdef list registry = [
 cdef dict by_name = {op._declaration()[0][0]: op for op in registry}
 cdef Operator add = by_name["broadcast_add"], subtract = by_name["broadcast_sub"]
 cdef Operator multiply = by_name["broadcast_mul"], divide = by_name["broadcast_div"]
+cdef Operator less = by_name["broadcast_lesser"], at_most = by_name["broadcast_lesser_equal"]
+cdef Operator greater = by_name["broadcast_greater"], at_least = by_name["broadcast_greater_equal"]
 
 
 def all_operators():
@@ -411,3 +428,15 @@ cdef class Arithmetic(Handle):
 
     def __itruediv__(self, other):
         return divide._operator(self, other, self)
+
+    def __lt__(self, other):
+        return less._operator(self, other)
+
+    def __le__(self, other):
+        return at_most._operator(self, other)
+
+    def __gt__(self, other):
+        return greater._operator(self, other)
+
+    def __ge__(self, other):
+        return at_least._operator(self, other)

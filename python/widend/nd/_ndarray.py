@@ -416,14 +416,6 @@ class NDArray(_Base):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operator_methods("_floor_divide")
     __mod__, __rmod__, __imod__ = _operator_methods("broadcast_mod")
     __pow__, __rpow__ = _operator_methods("broadcast_power")[:2]
-    __lt__, __gt__ = (
-        _operator_methods("broadcast_lesser")[0],
-        _operator_methods("broadcast_greater")[0],
-    )
-    __le__, __ge__ = (
-        _operator_methods("broadcast_lesser_equal")[0],
-        _operator_methods("broadcast_greater_equal")[0],
-    )
     __eq__, __ne__ = _equality("broadcast_equal"), _equality("broadcast_not_equal")
     __neg__, __abs__ = OPS["negative"], OPS["abs"]
 

@@ -31,7 +31,7 @@ struct OptimizerBody {
 template <class T, class Rule>
 void apply_optimizer(const Rule& rule, const OptimizerJob& job) {
   using Body = OptimizerBody<T, Rule>;
-  apply_optimizer({compiled<Body>(&Body::run), &rule}, job);
+  apply_optimizer({compiled<Body>(), &rule}, job);
 }
 
 }  // namespace widend::cpu

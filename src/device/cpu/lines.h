@@ -98,8 +98,7 @@ class Line {
   template <LinePass::Kind kKind, class F>
   double pass(const F& f) const {
     using Body = LineBody<kKind, T, F, kInput...>;
-    return run_pass({kKind, compiled<Body, std::is_same_v<T, float>>(&Body::run), &f}, job_, line_,
-                    length_);
+    return run_pass({kKind, compiled<Body, std::is_same_v<T, float>>(), &f}, job_, line_, length_);
   }
 
   const LineJob& job_;
@@ -110,7 +109,7 @@ template <class T, class Function, std::size_t... kInput>
 void map_lines(const Function& function, const LineJob& job, std::index_sequence<kInput...>) {
   if (job.length > 0 && job.length <= kLongestShortLine) {
     using Body = ShortLinesBody<T, Function, kInput...>;
-    const auto run = compiled<Body>(&Body::run);
+    const auto run = compiled<Body>();
     return for_padded_lines(job, [&](const LineJob& part) { run(&function, &part); });
   }
   for_each_line(job, [&](index_t i) {

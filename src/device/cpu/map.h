@@ -60,10 +60,8 @@ template <class Body, class Result, class... Args>
 }
 #endif
 
-// Body::run, compiled for the instruction set in use. Only `kWide` loops get a form for AVX-512,
-// which adds to the build's time.
-template <class Body, bool kWide = false, class Result, class... Args>
-auto compiled(Result (*)(Args...)) {
+template <class Body, bool kWide, class Result, class... Args>
+auto compiled_as(Result (*)(Args...)) {
 #ifdef WIDEND_HAS_AVX512
   if constexpr (kWide) {
     if (isa() >= Isa::avx512) return &run_avx512<Body, Result, Args...>;
@@ -77,6 +75,13 @@ auto compiled(Result (*)(Args...)) {
 #else
   return &run_avx2<Body, Result, Args...>;
 #endif
+}
+
+// Body::run, compiled for the instruction set in use. Only `kWide` loops get a form for AVX-512,
+// which adds to the build's time. So would taking the address of Body::run itself.
+template <class Body, bool kWide = false>
+auto compiled() {
+  return compiled_as<Body, kWide>(static_cast<decltype(&Body::run)>(nullptr));
 }
 
 template <class T, class Function, class Inputs>
@@ -100,7 +105,7 @@ MapLoop map_loop(const Function& function, DType working) {
   static_assert(kInputs <= kMaxMapInputs);
   using Body = MapBody<T, Function, std::make_index_sequence<kInputs>>;
   constexpr bool kHeavy = kIsFloat<T> && kIsHeavy<Function>;
-  return {compiled<Body, kHeavy>(&Body::run), &function, working};
+  return {compiled<Body, kHeavy>(), &function, working};
 }
 
 template <class Function>
@@ -114,7 +119,7 @@ struct ForEachBody {
 
 template <class Function>
 void for_each(index_t count, const Function& function, index_t item_bytes) {
-  const auto run = compiled<ForEachBody<Function>, kIsHeavy<Function>>(&ForEachBody<Function>::run);
+  const auto run = compiled<ForEachBody<Function>, kIsHeavy<Function>>();
   parallel_for(count, grain_for(item_bytes),
                [&](index_t first, index_t last) { run(&function, first, last); });
 }

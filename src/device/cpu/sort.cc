@@ -208,8 +208,7 @@ class Sorter {
     const index_t lanes = min(count, round_up(max(balanced, 2 * kept_), 32));
     room.minima.resize(2 * lanes);
     Key *minima = room.minima.data(), *sorted = minima + lanes;
-    compiled<LaneMinima> (&LaneMinima::run)(minima, lanes, line.in + first * stride_, count,
-                                            stride_, flip_);
+    compiled<LaneMinima>()(minima, lanes, line.in + first * stride_, count, stride_, flip_);
     std::copy_n(minima, lanes, sorted);
     quicksort(sorted, lanes);
 

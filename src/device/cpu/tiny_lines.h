@@ -70,7 +70,7 @@ template <class Function, std::size_t... kInput>
 bool map_tiny_lines(const Function& function, const LineJob& job, std::index_sequence<kInput...>) {
   const auto run = [&]<int kLength>() {
     using Body = TinyLinesBody<Function, kLength, kInput...>;
-    const auto body = compiled<Body>(&Body::run);
+    const auto body = compiled<Body>();
     for_padded_lines(job, [&](const LineJob& part) { body(&function, &part); });
     return true;
   };

@@ -38,7 +38,7 @@ void for_each_block([[maybe_unused]] Device& device, index_t count, RandomStream
   WIDEND_IF_GPU(device,
                 cuda::launch(gpu, count, detail::OnBlock<Function>{function, stream, further}));
   using Body = cpu::ForEachBody<detail::OnWords<Function>>;
-  const auto run = cpu::compiled<Body, cpu::kIsHeavy<Function>>(&Body::run);
+  const auto run = cpu::compiled<Body, cpu::kIsHeavy<Function>>();
   parallel_for(count, grain_for(32), [&](index_t first, index_t last) {
     cpu::RandomWords words;
     for (index_t length; first < last; first += length) {
