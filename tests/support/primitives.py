@@ -37,7 +37,7 @@ BANDS = written("embedding", "many_ids_in_the_last_rows_of_a_lazy_table")
 
 NARROWINGS = {
     "map": Narrowing(
-        "device/cpu/map.cc", "inputs[i].data() + «at» * sizes[i]", row("logical_not-long")
+        "device/cpu/map.cc", "inputs[i]->data() + «at» * sizes[i]", row("logical_not-long")
     ),
     "reduce": Narrowing(
         "device/cpu/reduce_axis.h",

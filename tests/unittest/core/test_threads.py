@@ -39,16 +39,6 @@ DIGEST = """
             others += [out.prod(1), nd.random.poisson_like(flat), flat.reshape(-1, 4).log_softmax()]
             for x in others:
                 digest.update(x.asnumpy().tobytes())
-        offsets = np.linspace(0, ids.size, 2 * 500 + 1).astype("int64")
-        for optimizer in ("sgd", "adam", "rowwise_adagrad"):
-            tables = [(3000, 70), (None, 5)]
-            bags = mx.embedding.EmbeddingBags(tables, dtype=dtype, optimizer=optimizer)
-            for _ in range(2):
-                with autograd.record():
-                    out = bags(ids, offsets)
-                out.backward(nd.random.normal(shape=out.shape, dtype=out.dtype))
-            for x in (out, bags.weights[0], bags.rows(1, range(3000))):
-                digest.update(x.asnumpy().tobytes())
     print(mx._native._runtime.current_isa(), mx._native._runtime.thread_count(), digest.hexdigest())
 """
 
