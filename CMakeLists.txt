@@ -63,7 +63,7 @@ target_compile_options(widend_options INTERFACE ${host_options})
 # one, since a file alone takes longer to read its headers than to compile its own code. So names
 # in anonymous namespaces must differ within a folder.
 function(sources_in variable)
-  set(files_at_once 8)
+  set(files_at_once 16)
   set(all "")
   foreach(folder IN LISTS ARGN)
     file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cc)

@@ -130,7 +130,9 @@ void allow_interrupt(double fraction) {
   }
 }
 
-void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {
+void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {
+  if (count <= 0) return;
+  if (count <= grain) return body(0, count);
   const index_t threads = startable_team(thread_count());
   const index_t tasks = ceil_div(count, grain);
   std::vector<Share> shares(threads);

@@ -44,18 +44,10 @@ class Uninterrupted {
 // Tells apart the threads that are running one parallel loop.
 index_t thread_number();
 
-void run_tasks(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body);
-
 // Calls body(first, last) on consecutive ranges of `grain` items that cover [0, count). The ranges
 // do not depend on the number of threads. Between ranges the host may interrupt, which throws.
-template <class Body>
-void parallel_for(index_t count, index_t grain, const Body& body) {
-  if (count > grain) {
-    run_tasks(count, grain, body);
-  } else if (count > 0) {
-    body(index_t{0}, count);
-  }
-}
+// The body is compiled once, and not again for a lone task.
+void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body);
 
 // What each lock guards. A thread that holds one may take only later ones, and calls no hook.
 enum class LockId { tape, sparse_parts, random_stream, blas, devices, memory, profile, count };

@@ -214,20 +214,22 @@ class Model final : public Operation {
     }
   }
 
-  Array run_sparse([[maybe_unused]] const Spec& spec,
-                   [[maybe_unused]] Arrays inputs) const override {
-    if constexpr (requires { &Op::sparse_form; }) {
-      return op.sparse_form(spec, inputs);
-    } else {
-      return {};
-    }
-  }
-
-  Gradients gradient([[maybe_unused]] const Backward& backward) const override {
+  // These two only plan work, and `cold` makes them quick to compile. Their loops are reached
+  // through pointers, so those stay fast.
+  [[gnu::cold]] Gradients gradient([[maybe_unused]] const Backward& backward) const override {
     if constexpr (requires { op.gradient(backward); }) {
       return op.gradient(backward);
     } else {
       fail(ErrorKind::runtime, "this operator has no gradient; call it under autograd.pause()");
+    }
+  }
+
+  [[gnu::cold]] Array run_sparse([[maybe_unused]] const Spec& spec,
+                                 [[maybe_unused]] Arrays inputs) const override {
+    if constexpr (requires { &Op::sparse_form; }) {
+      return op.sparse_form(spec, inputs);
+    } else {
+      return {};
     }
   }
 
