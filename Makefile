@@ -45,7 +45,7 @@ build: .venv/.built
 demo: build
 	"$(BIN)/widend" demo
 
-check: lint .venv/.test
+check: lint
 	$(IN_PARALLEL) --quiet -m "not gpu" $(QUICK_TESTS) $(ARGS)
 
 # Status 5 means that ARGS chose none of a part's tests.
@@ -53,7 +53,7 @@ test: build .venv/.test
 	$(IN_PARALLEL) -m "not exhaustive and not mpi" $(ARGS) $(if $(ARGS),|| test $$? = 5)
 	"$(BIN)/pytest" -m "not exhaustive and mpi" $(ARGS) $(if $(ARGS),|| test $$? = 5)
 
-lint: build .venv/.lint
+lint: build .venv/.test .venv/.lint
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	@"$(BIN)/cython-lint" $(filter %.pyx %.pxd,$(NATIVE))
