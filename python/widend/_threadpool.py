@@ -6,7 +6,7 @@ import ctypes
 def register() -> None:
     """Does nothing unless threadpoolctl 3.2 or later is installed."""
     try:
-        from threadpoolctl import LibController, register  # type: ignore[import-untyped]
+        from threadpoolctl import LibController, register
     except ImportError:
         return
 
