@@ -45,8 +45,13 @@ def _modules() -> dict[str, ModuleType]:
     return {_path(m.__name__): m for m in sorted(found, key=lambda m: m.__name__)}
 
 
+def _anchor(path: str) -> str:
+    """Markdown would read the underscores of `__call__` as bold text."""
+    return path.replace("__", "-")
+
+
 def _link(text: str, module: str, anchor: str = "") -> str:
-    return f"[`{text}`]({module}.md{'#' * bool(anchor)}{anchor})"
+    return f"[`{text}`]({module}.md{'#' * bool(anchor)}{_anchor(anchor)})"
 
 
 @functools.cache
@@ -108,8 +113,7 @@ def examples() -> dict[str, str]:
 
 def _entry(path: str, value: Any, level: int) -> Iterator[str]:
     name = path.rpartition(".")[2]
-    anchor = path.replace("__", r"\_\_")  # Or Markdown would read `__call__` as bold text.
-    yield f"{'#' * level} `{name}` {{#{anchor}}}"
+    yield f"{'#' * level} `{name}` {{#{_anchor(path)}}}"
     if callable(value):
         yield f"```python\n{'class ' * inspect.isclass(value)}{name}{_signature(value)}\n```"
     if callable(value) or inspect.isdatadescriptor(value):
@@ -123,7 +127,8 @@ def _entry(path: str, value: Any, level: int) -> Iterator[str]:
 def _aliases(path: str, aliases: dict[str, str], heading: str) -> Iterator[str]:
     if aliases:
         yield f"{heading}\n\n| Name | See |\n|---|---|\n" + "\n".join(
-            f"| `{name}`{{#{path}.{name}}} | {link} |" for name, link in aliases.items()
+            f"| `{name}`{{#{_anchor(f'{path}.{name}')}}} | {link} |"
+            for name, link in aliases.items()
         )
 
 

@@ -23,7 +23,7 @@ def generated():
 
 def test_every_public_name_has_one_entry(generated):
     text = "".join(generated["pages"].values()).replace(r"\_", "_")
-    anchors = re.findall(r"\{#mx\.([\w.]+)\}", text)
+    anchors = [x.replace("-", "__") for x in re.findall(r"\{#mx\.([\w.-]+)\}", text)]
     public = re.findall(
         r"^(?:class )?widend\.([\w.]+)", (DATA / "public-api.txt").read_text(), re.M
     )
