@@ -6,12 +6,12 @@
 namespace widend::cuda {
 namespace {
 
-class Event final : public Event {
+class CudaEvent final : public Event {
  public:
-  explicit Event(const Gpu& gpu) : gpu_(gpu) {
+  explicit CudaEvent(const Gpu& gpu) : gpu_(gpu) {
     gpu_.call("create an event", [&] { return cudaEventCreate(&event_); });
   }
-  ~Event() override {
+  ~CudaEvent() override {
     if (cudaEventDestroy(event_) != cudaSuccess) static_cast<void>(cudaGetLastError());
   }
 
@@ -20,7 +20,7 @@ class Event final : public Event {
   }
 
   index_t since(const Event& earlier) const override {
-    const cudaEvent_t other = static_cast<const Event&>(earlier).event_;
+    const cudaEvent_t other = static_cast<const CudaEvent&>(earlier).event_;
     float milliseconds = 0;
     for (const cudaEvent_t event : {other, event_}) {
       gpu_.call("finish earlier work", [&] { return cudaEventSynchronize(event); });
@@ -37,7 +37,7 @@ class Event final : public Event {
 }  // namespace
 
 std::unique_ptr<Event> Gpu::record_event() {
-  auto event = std::make_unique<Event>(*this);
+  auto event = std::make_unique<CudaEvent>(*this);
   event->record();
   return event;
 }
