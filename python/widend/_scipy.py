@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,9 @@ from widend._native import _hooks, _runtime
 from widend.base import MXNetError
 
 _MIB = 2**20
+
+# Python's own import can raise KeyError when two threads load parts of one package at once.
+_importing = threading.RLock()
 
 # The arguments that the library passes, all by address: characters, integers and real numbers.
 _ARGUMENTS = {
@@ -71,7 +75,8 @@ def load(name: str) -> Iterator[Any]:
             if not loaded and name != "sparse":
                 _check_room_for_openblas()
             try:
-                module = importlib.import_module(f"scipy.{name}")
+                with _importing:
+                    module = importlib.import_module(f"scipy.{name}")
             except (ImportError, OSError, SystemError) as error:
                 kind = MXNetError if _hooks.has_address_space(64 * _MIB) else OutOfMemoryError
                 raise kind(f"scipy.{name} could not be loaded: {error}") from error
