@@ -48,7 +48,7 @@ demo: build
 check: lint
 	$(IN_PARALLEL) --quiet -m "not gpu" $(QUICK_TESTS) $(ARGS)
 
-# Status 5 means that ARGS chose none of a part's tests.
+# Status 5 means that ARGS chose none of a part's tests; without ARGS that is an error.
 test: build .venv/.test
 	$(IN_PARALLEL) -m "not exhaustive and not mpi" $(ARGS) $(if $(ARGS),|| test $$? = 5)
 	"$(BIN)/pytest" -m "not exhaustive and mpi" $(ARGS) $(if $(ARGS),|| test $$? = 5)

@@ -70,16 +70,20 @@ def adds_less_than(limit):
     assert max(*seen, in_use()) - seen[0] < limit
 
 
+class _Head(autograd.Function):
+    def __init__(self, dy):
+        super().__init__()
+        self.dy = dy
+
+    def forward(self, _):
+        return nd.zeros(1, self.dy.context)
+
+    def backward(self, _):
+        return self.dy
+
+
 def backward_from(out, dy):
     """`out.backward(dy)`, for a `dy` that was written over `out` to save its memory."""
-
-    class Head(autograd.Function):
-        def forward(self, _):
-            return nd.zeros(1, dy.context)
-
-        def backward(self, _):
-            return dy
-
     with autograd.record():
-        head = Head()(out)
+        head = _Head(dy)(out)
     head.backward()
