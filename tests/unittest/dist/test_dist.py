@@ -122,7 +122,7 @@ def test_a_job_runs_inside_an_allocation_and_its_ranks_children_are_no_ranks():
     [
         ("", "sys.exit(3)", "time.sleep(600)", 3, ""),
         ("from mpi4py import MPI", "sys.exit('no data')", "mx.dist.Mesh(2)", 1, "no data"),
-        ("mx.dist.Mesh(2); mx.dist._job._GRACE = 0", "sys.exit(3)", "time.sleep(600)", 3, ""),
+        ("mx.dist.Mesh(2); mx.dist._mpi._GRACE = 0", "sys.exit(3)", "time.sleep(600)", 3, ""),
         pytest.param("", "os._exit(0)", "mx.dist.Mesh(2)", 1, "only 1 of", marks=linux_only),
     ],
 )
