@@ -19,22 +19,6 @@ struct Buffer {
   alignas(64) std::byte bytes[kMapBuffer * 8];
 };
 
-// A loop that takes only whole vectors gets the last elements padded with ones.
-void run_loop(MapLoop loop, void* out, const void* const* in, index_t inputs, index_t count) {
-  const index_t rest = loop.whole_vectors ? count % kMapVector : 0, done = count - rest;
-  loop.run(loop.function, out, in, done);
-  if (rest == 0) return;
-  float padded[kMaxMapInputs][kMapVector], results[kMapVector];
-  const void* from[kMaxMapInputs];
-  for (index_t i = 0; i < inputs; ++i) {
-    std::ranges::fill(padded[i], 1.f);
-    std::copy_n(static_cast<const float*>(in[i]) + done, rest, padded[i]);
-    from[i] = padded[i];
-  }
-  loop.run(loop.function, results, from, kMapVector);
-  std::copy_n(results, rest, static_cast<float*>(out) + done);
-}
-
 // Runs the loop on contiguous elements as they are stored; at most kMapBuffer if any needs
 // converting.
 void run_stored(MapLoop loop, DType dtype, void* out, MapInputs inputs, const void* const* in,
@@ -47,8 +31,8 @@ void run_stored(MapLoop loop, DType dtype, void* out, MapInputs inputs, const vo
     kernels().convert(loop.working, values[i].bytes, inputs[i]->dtype(), in[i], count);
     converted[i] = values[i].bytes;
   }
-  if (dtype == loop.working) return run_loop(loop, out, converted, std::ssize(inputs), count);
-  run_loop(loop, results.bytes, converted, std::ssize(inputs), count);
+  if (dtype == loop.working) return loop.run(loop.function, out, converted, count);
+  loop.run(loop.function, results.bytes, converted, count);
   kernels().convert(dtype, out, loop.working, results.bytes, count);
 }
 

@@ -30,10 +30,7 @@ struct MapLoop {
   void (*run)(const void* function, void* out, const void* const* in, index_t count);
   const void* function;
   DType working;
-  bool whole_vectors;  // It takes only multiples of kMapVector elements, of float32.
 };
-
-inline constexpr index_t kMapVector = 16;
 
 inline constexpr index_t kMaxMapInputs = 3;
 
@@ -92,15 +89,11 @@ struct MapBody;
 
 template <class T, class Function, std::size_t... kInput>
 struct MapBody<T, Function, std::index_sequence<kInput...>> {
-  // Loops for the last few elements would triple the code of a long function.
-  static constexpr bool kWholeVectors = std::is_same_v<T, float> && kIsHeavy<Function>;
-
   [[gnu::always_inline]] static void run(const void* function, void* out, const void* const* in,
                                          index_t count) {
     const Function f = *static_cast<const Function*>(function);
     T* const to = static_cast<T*>(out);
     const T* const from[] = {static_cast<const T*>(in[kInput])...};
-    if constexpr (kWholeVectors) count &= -kMapVector;
     // The output is an input's very elements or apart from it, so iterations are independent.
     WIDEND_INDEPENDENT_ITERATIONS
     for (index_t i = 0; i < count; ++i) to[i] = f(from[kInput][i]...);
@@ -112,7 +105,7 @@ MapLoop map_loop(const Function& function, DType working) {
   static_assert(kInputs <= kMaxMapInputs);
   using Body = MapBody<T, Function, std::make_index_sequence<kInputs>>;
   constexpr bool kHeavy = kIsFloat<T> && kIsHeavy<Function>;
-  return {compiled<Body, kHeavy>(), &function, working, Body::kWholeVectors};
+  return {compiled<Body, kHeavy>(), &function, working};
 }
 
 template <class Function>
