@@ -87,7 +87,7 @@ struct Cumsum {
     scan(out.reshaped(three), (out.dtype() == a.dtype() ? a : out).reshaped(three), reversed);
   }
   Gradients gradient(const Backward& b) const {
-    const Array sums = call(Cumsum{axis, {}, !reversed}, {b.dy});
+    const Array sums = call(Cumsum{axis, b.dy.dtype(), !reversed}, {b.dy});
     return {reshape(sums, b.spec(0).shape)};
   }
 };
