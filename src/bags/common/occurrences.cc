@@ -40,7 +40,7 @@ struct CopyGradient {
     const T unclipped = keeps_infinity ? static_cast<T>(INFINITY) : static_cast<T>(NAN);
     const auto clipped = [=, most = limit](index_t c) {
       const T x = cast<T>(in[c]), raised = x < -most ? -most : x;
-      return (x == unclipped) | (x == -unclipped) ? x : raised > most ? most : raised;
+      return ((x == unclipped) | (x == -unclipped)) ? x : raised > most ? most : raised;
     };
     if (length == 1) {
       for (index_t c = 0; c < count; ++c) out[c] = clipped(c);
