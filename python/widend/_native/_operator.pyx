@@ -1,5 +1,6 @@
 """The one entry point of every operator: Python arguments in, typed C++ values on."""
 
+cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cython.operator cimport dereference
 from libc.stdint cimport uint64_t
@@ -40,9 +41,13 @@ cdef inline bint is_sharded(value) noexcept:
     return isinstance(value, Handle) and not (<Handle>value).array.exists() and value._is_sharded
 
 
+cdef inline bint is_local(value) noexcept:
+    return isinstance(value, Handle) and (<Handle>value).array.exists()
+
+
 cdef inline bint are_local(tuple values) noexcept:
     for value in values:
-        if not isinstance(value, Handle) or not (<Handle>value).array.exists():
+        if not is_local(value):
             return False
     return True
 
@@ -112,6 +117,7 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
     return 0
 
 
+@cython.final  # Or each cpdef method would first look for an override, on every call.
 cdef class Operator:
     cdef const _cpp.OpInfo* info  # Borrowed: the registry outlives the interpreter.
     cdef shared_ptr[Operation] plain  # With default parameters; shared by calls that give none.
@@ -266,9 +272,13 @@ cdef class Operator:
 
     cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number."""
+        cdef Array[2] inputs
+        if is_local(lhs) and is_local(rhs):
+            inputs[0] = (<Handle>lhs).array
+            inputs[1] = (<Handle>rhs).array
+            return self.run(self.plain, inputs, 2, out)
         if is_sharded(lhs) or is_sharded(rhs):
             return (lhs if is_sharded(lhs) else rhs)._run_arithmetic(self, lhs, rhs, out)
-        cdef Array[2] inputs
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
         other = lhs if known else rhs
         inputs[known] = self.array_argument(rhs if known else lhs, known)[0]
