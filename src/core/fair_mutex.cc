@@ -15,7 +15,7 @@ namespace {
 
 thread_local std::vector<const FairMutex*> reading;
 
-// LockId by LockId::profile, which may be taken under any other lock. It is never destroyed.
+// Guarded by LockId::profile, which may be taken under any other lock. It is never destroyed.
 auto& all = *new std::unordered_set<FairMutex*>;
 
 }  // namespace

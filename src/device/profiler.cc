@@ -33,7 +33,7 @@ struct Anchor {
 constexpr index_t kMostPending = 4096;
 constexpr index_t kResidentEvery = 1'000'000;
 
-// LockId by LockId::profile, and never destroyed: arrays may outlive static objects.
+// Guarded by LockId::profile, and never destroyed: arrays may outlive static objects.
 struct Log {
   ProfileRecords records;
   std::vector<std::unique_ptr<ProfilerScope::Open>> pending;

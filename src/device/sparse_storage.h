@@ -52,7 +52,7 @@ class SparseStorage : public Storage {
   void exchange(Contents contents);
 
   const index_t extent_;
-  Contents contents_;  // LockId by LockId::sparse_parts.
+  Contents contents_;  // Guarded by LockId::sparse_parts.
 };
 
 inline SparseStorage& sparse_storage(const Array& sparse) {

@@ -18,7 +18,7 @@ constexpr index_t kAlignment = 64;
 constexpr index_t kLazyFrom = 1 * kMiB;
 constexpr index_t kLargeAbove = 128 * kMiB;
 
-// LockId by LockId::memory, and never destroyed: arrays may outlive static objects.
+// Guarded by LockId::memory, and never destroyed: arrays may outlive static objects.
 BlockCache& cache = *new BlockCache(384 * kMiB, 64, unmap_held);
 
 class SmallStorage final : public Storage {

@@ -14,7 +14,7 @@
 namespace widend {
 namespace {
 
-// An entry for each read_write mapping. LockId by LockId::memory, and never destroyed.
+// An entry for each read_write mapping. Guarded by LockId::memory, and never destroyed.
 auto& written_files = *new std::multiset<std::pair<std::uint64_t, std::uint64_t>>;
 
 // Asking for holes needs a descriptor, which is worth keeping only if they are large.

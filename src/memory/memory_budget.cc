@@ -14,7 +14,7 @@
 namespace widend {
 namespace {
 
-// LockId by LockId::memory, and never destroyed: arrays may outlive static objects.
+// Guarded by LockId::memory, and never destroyed: arrays may outlive static objects.
 struct Ledger {
   std::vector<ByteRange> promised;
   index_t forks = 0;

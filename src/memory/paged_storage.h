@@ -88,7 +88,7 @@ class PagedStorage : public Storage {
   std::atomic<const void*> writer_ = nullptr;   // The one thread that has written, or `this`.
   std::atomic<index_t> loans_ = 0;
 
-  // LockId by LockId::memory.
+  // Guarded by LockId::memory.
   std::unique_ptr<SpillFile> spill_;
   std::map<index_t, index_t> lent_;  // The first and last offsets of all loans so far, disjoint.
 };

@@ -11,7 +11,7 @@
 namespace widend {
 namespace {
 
-// The blocks whose writes go to a spill file. LockId by LockId::memory, and never destroyed.
+// The blocks whose writes go to a spill file. Guarded by LockId::memory, and never destroyed.
 auto& spilling = *new std::unordered_set<PagedStorage*>;
 
 }  // namespace

@@ -7,7 +7,7 @@
 namespace widend::cuda {
 namespace {
 
-// The GPUs used so far. LockId by LockId::devices, and never destroyed: arrays may outlive
+// The GPUs used so far. Guarded by LockId::devices, and never destroyed: arrays may outlive
 // static objects.
 std::map<index_t, Gpu>& gpus = *new std::map<index_t, Gpu>;
 

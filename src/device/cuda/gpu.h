@@ -63,7 +63,7 @@ class Gpu final : public Device {
 
   const int id_;
   index_t multiprocessors_ = 0;
-  // LockId by LockId::memory. A destructor cannot throw, so its error waits for the next call.
+  // Guarded by LockId::memory. A destructor cannot throw, so its error waits for the next call.
   std::optional<BlockCache> cache_;
   std::optional<Error> postponed_;
 };
