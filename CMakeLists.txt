@@ -59,31 +59,34 @@ add_library(widend_options INTERFACE)
 target_include_directories(widend_options INTERFACE include src)
 target_compile_options(widend_options INTERFACE ${host_options})
 
-# Gives `variable` the C++ files of some folders of src. A few neighbours at a time are compiled as
-# one, since a file alone takes longer to read its headers than to compile its own code. So names
-# in anonymous namespaces must differ within a folder.
-function(sources_in variable)
-  set(files_at_once 16)
-  set(all "")
-  foreach(folder IN LISTS ARGN)
-    file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cc)
-    list(LENGTH files count)
-    math(EXPR batches "(${count} + ${files_at_once} - 1) / ${files_at_once}")
-    string(REPLACE "/" "_" name ${folder})
-    foreach(file IN LISTS files)
-      list(FIND files ${file} position)
-      math(EXPR batch "${position} % ${batches}")
-      set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${name}_${batch})
-    endforeach()
-    list(APPEND all ${files})
+# Adds the C++ files of some folders of src to `variable`. They are compiled as one, or as a few if
+# they are large, since each file alone would compile its headers' templates again. So names in
+# anonymous namespaces must differ within a call's folders.
+function(add_sources variable)
+  list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.cc" OUTPUT_VARIABLE patterns)
+  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  string(MAKE_C_IDENTIFIER "${ARGN}" name)
+  set(bytes 0)
+  foreach(file IN LISTS files)
+    math(EXPR batch "${bytes} / 100000")
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${name}_${batch})
+    file(SIZE ${file} size)
+    math(EXPR bytes "${bytes} + ${size}")
   endforeach()
-  set(${variable} ${all} PARENT_SCOPE)
+  set(${variable} ${${variable}} ${files} PARENT_SCOPE)
 endfunction()
 
+add_sources(host_sources core memory)
+add_sources(host_sources device dispatch autograd)
+add_sources(host_sources device/cpu)
+add_sources(host_sources bags/cpu bags/sharded)
+# A CUDA build compiles these for both devices.
 file(GLOB op_folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/ops/*)
-sources_in(host_sources core memory device device/cpu dispatch autograd bags/cpu bags/sharded)
-sources_in(op_sources ${op_folders} bags/common)  # A CUDA build compiles these for both devices.
-sources_in(kernel_sources device/cpu/kernels bags/cpu/kernels)
+foreach(folder IN LISTS op_folders ITEMS bags/common)
+  add_sources(op_sources ${folder})
+endforeach()
+add_sources(kernel_sources device/cpu/kernels)
+add_sources(kernel_sources bags/cpu/kernels)
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/device/cuda/*.cu src/bags/cuda/*.cu)
 
 add_library(widend SHARED ${host_sources})
@@ -106,11 +109,18 @@ if(WIDEND_CUDA STREQUAL "1")
   include(src/device/cuda/enable.cmake)
   add_subdirectory(src/device/cuda)
 else()
-  target_sources(widend PRIVATE ${op_sources})
-  # None of our own, so that changing one of those rebuilds only what includes it.
-  target_precompile_headers(widend PRIVATE
-    <algorithm> <atomic> <cmath> <functional> <map> <memory> <mutex> <numeric> <optional> <span>
-    <stdexcept> <string> <unordered_map> <variant> <vector>)
+  add_library(operators OBJECT ${op_sources})
+  set_target_properties(operators PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_link_libraries(operators PRIVATE widend_options)
+  target_compile_definitions(operators PRIVATE ${isa_definitions})
+  # Nearly every operator includes it anyway, so a change to it rebuilds little more.
+  target_precompile_headers(operators PRIVATE src/ops/common/launch.h)
+  target_sources(widend PRIVATE $<TARGET_OBJECTS:operators>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT WIDEND_CUDA AND NOT WIDEND_SANITIZE)
+    # Outside its inner loops (WIDEND_HOT), an operator only checks and plans.
+    target_compile_options(operators PRIVATE -O1 -fstrict-aliasing -ffinite-loops)
+    target_compile_definitions(operators PRIVATE WIDEND_OPTIMIZE_ONLY_LOOPS)
+  endif()
 endif()
 if(WIDEND_CUDA STREQUAL "host")
   add_subdirectory(tests/cuda_host)
@@ -124,14 +134,18 @@ if(WIDEND_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
   file(GLOB modules CONFIGURE_DEPENDS python/widend/_native/*.pyx)
   file(GLOB declarations CONFIGURE_DEPENDS python/widend/_native/*.pxd)
-  foreach(module IN LISTS modules)
-    cmake_path(GET module STEM name)
-    add_custom_command(
-      OUTPUT ${name}.cc
-      COMMAND Python::Interpreter -m cython -3 --cplus -X auto_pickle=False
-              -X c_string_encoding=utf8 -I ${PROJECT_SOURCE_DIR}/python ${module} -o ${name}.cc
-      DEPENDS ${module} ${declarations})
-    Python_add_library(${name} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
+  list(TRANSFORM modules REPLACE ".*/(.*)[.]pyx" "\\1" OUTPUT_VARIABLE names)
+  list(TRANSFORM names APPEND .cpp OUTPUT_VARIABLE translations)
+  # Cython takes longer to start than to translate a module, so one process does them all.
+  add_custom_command(
+    OUTPUT ${translations}
+    COMMAND Python::Interpreter -m cython -3 --cplus -X auto_pickle=False -X c_string_encoding=utf8
+            -I ${PROJECT_SOURCE_DIR}/python -o ${CMAKE_CURRENT_BINARY_DIR} ${modules}
+    DEPENDS ${modules} ${declarations})
+  add_custom_target(translate DEPENDS ${translations})
+  foreach(name IN LISTS names)
+    Python_add_library(${name} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
+    add_dependencies(${name} translate)
     target_include_directories(${name} PRIVATE python/widend/_native)
     # Every call passes through these two. The others spend their time in the library.
     target_compile_options(${name} PRIVATE $<IF:$<IN_LIST:${name},_operator$<SEMICOLON>_handle>,-O2,-Og>)

@@ -84,6 +84,9 @@ class Array {
   // Only for a new array of rank 0 that holds `value`: see Spec::number.
   void mark_as_number(const Scalar& value) { state_->spec.number = value; }
 
+  // Whether one handle is a copy of the other.
+  bool is(const Array& other) const { return state_ == other.state_; }
+
   // Whether the two are exactly the same elements, and whether they have any in common.
   bool same_elements(const Array& other) const;
   bool overlaps(const Array& other) const;

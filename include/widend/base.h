@@ -12,6 +12,14 @@
 #define WIDEND_INLINE [[gnu::always_inline]] inline
 #endif
 
+// GCC would otherwise write out each iteration that is left after a loop's last whole vector, which
+// is much of the time that the loop takes to compile.
+#ifdef __clang__
+#define WIDEND_KEEP_LOOP
+#else
+#define WIDEND_KEEP_LOOP _Pragma("GCC unroll 1")
+#endif
+
 #ifdef __CUDA_ARCH__
 #define WIDEND_UNROLL _Pragma("unroll")
 #else

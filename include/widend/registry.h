@@ -118,7 +118,10 @@ struct OpInfo {
   Promotion promotion = Promotion::none;
   StorageDTypes storage_dtypes = StorageDTypes::refused;
   GivesMask gives_mask = GivesMask::never;
-  std::shared_ptr<Operation> (*create)() = nullptr;
+  std::shared_ptr<const Operation> plain;  // With the default parameters.
+
+  // A new operation with the default parameters, for the caller to set.
+  std::shared_ptr<Operation> create() const;
 
   const InputInfo& input(index_t i) const { return inputs[min(i, std::ssize(inputs) - 1)]; }
 

@@ -54,15 +54,15 @@ class _Modes(AbstractContextManager[None]):
         self._outer: list[tuple[bool, bool]] = []
 
     def __enter__(self) -> None:
-        self._outer.append((is_recording(), set_training(self._training)))
+        self._outer.append((_runtime.is_recording(), _runtime.set_training(self._training)))
         if self._recording is not None:
-            set_recording(self._recording)
+            _runtime.set_recording(self._recording)
 
     def __exit__(self, *exception: object) -> None:
         recording, training = self._outer.pop()
-        set_training(training)
+        _runtime.set_training(training)
         if self._recording is not None:
-            set_recording(recording)
+            _runtime.set_recording(recording)
 
 
 def record(train_mode: bool = True) -> AbstractContextManager[None]:

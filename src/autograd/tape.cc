@@ -46,6 +46,7 @@ Array tracked(const Array& array, std::shared_ptr<Node> node) {
 
 }  // namespace
 
+bool& recording_flag() { return recording; }
 bool is_recording() { return recording; }
 bool set_recording(bool on) { return std::exchange(recording, on); }
 bool is_training() { return training; }
@@ -55,8 +56,9 @@ bool set_training(bool on) { return std::exchange(training, on); }
 TapeEntry::~TapeEntry() {
   thread_local std::vector<std::shared_ptr<Node>>* outer_queue = nullptr;
   std::vector<std::shared_ptr<Node>> queue;
-  for (Operand& input : inputs)
-    (outer_queue ? *outer_queue : queue).push_back(std::move(input.node));
+  for (Operand& input : inputs) {
+    if (input.node) (outer_queue ? *outer_queue : queue).push_back(std::move(input.node));
+  }
   if (outer_queue) return;
   outer_queue = &queue;
   while (!queue.empty()) {
@@ -130,6 +132,7 @@ std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation
                                            Arrays inputs) {
   auto step = std::make_shared<TapeEntry>();
   step->operation = operation;
+  step->inputs.reserve(inputs.size());
   if (Communicator* communicator = operation->communicator()) {
     static std::atomic<index_t> turns = 0;
     step->collective_order = ++turns;
@@ -137,10 +140,8 @@ std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation
   }
   bool wanted = operation->fused_optimizer() != nullptr;
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
-    Operand& input = step->inputs.emplace_back();
-    input.spec = inputs[i].spec();
-    input.context = inputs[i].context();
-    input.node = node_of(inputs[i]);
+    Operand& input =
+        step->inputs.emplace_back(inputs[i].spec(), inputs[i].context(), node_of(inputs[i]));
     wanted |= input.node != nullptr;
     if (operation->info.input(i).kept) keep(input, inputs[i]);
   }
@@ -150,9 +151,7 @@ std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation
 void finish_recording(std::shared_ptr<TapeEntry> step, Arrays outputs) {
   const OpInfo& info = step->operation->info;
   for (const Array& array : outputs) {
-    Operand& output = step->outputs.emplace_back();
-    output.spec = array.spec();
-    output.context = array.context();
+    Operand& output = step->outputs.emplace_back(array.spec(), array.context());
     if (info.keeps_output && !(info.recomputes_half_output && is_half(array.dtype())))
       keep(output, array);
   }

@@ -29,6 +29,9 @@ struct Gradient {
 using Gradients = std::vector<Gradient>;
 
 struct Operand {
+  Operand(const Spec& spec, Context context, std::shared_ptr<Node> node = nullptr)
+      : spec(spec), context(context), node(std::move(node)) {}
+
   Spec spec;
   Context context;
   std::shared_ptr<Node> node;  // Null if no gradient is wanted.
@@ -109,14 +112,19 @@ class FusedOptimizer {
   static inline std::atomic<index_t> created_ = 0;
 };
 
+// Whether this thread records.
+bool& recording_flag();
+
 // Stops this thread's recording while it exists.
 class PauseRecording {
- public:
-  PauseRecording() : was_recording(set_recording(false)) {}
-  PauseRecording(const PauseRecording&) = delete;
-  ~PauseRecording() { set_recording(was_recording); }
+  bool& recording_ = recording_flag();
 
-  const bool was_recording;
+ public:
+  PauseRecording() { recording_ = false; }
+  PauseRecording(const PauseRecording&) = delete;
+  ~PauseRecording() { recording_ = was_recording; }
+
+  const bool was_recording = recording_;
 };
 
 // The node through which gradients reach `array`, or null if it is a constant.

@@ -50,7 +50,7 @@ DType carrier_dtype(DType dtype) {
   return is_float8(dtype) ? DType::float32 : size_of(dtype) == 2 ? DType::int32 : DType::int64;
 }
 
-DType computing_dtype(DType dtype, std::initializer_list<DType> operands) {
+DType computing_dtype(DType dtype, std::span<const DType> operands) {
   if (dtype == DType::uint64) refuse_dtype(dtype);
   DType computing = carrier_dtype(dtype);
   if (!is_float(computing)) return computing;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "widend/dtype.h"
 
@@ -35,7 +36,7 @@ std::optional<DType> promote_types(DType a, DType b);
 DType carrier_dtype(DType dtype);
 
 // The dtype in which to compute a result of `dtype`, so that no operand is rounded on the way.
-DType computing_dtype(DType dtype, std::initializer_list<DType> operands);
+DType computing_dtype(DType dtype, std::span<const DType> operands);
 
 // Whether `dtype` has that very value or, if it is a float dtype, one within its precision.
 bool can_hold(DType dtype, const Scalar& value);

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "core/threads.h"
 #include "widend/host.h"
 #include "widend/runtime.h"
 
@@ -37,8 +38,6 @@ std::atomic<index_t> chosen = 0, choices = 0, main_threads_own = 0;
 struct ThreadState {
   index_t choices = 0, openmp = 0;  // As it last saw them.
   index_t own = 0;
-  bool holds = false;
-  index_t held = 0;
   index_t team = 1;
 };
 thread_local ThreadState here;
@@ -115,11 +114,10 @@ void set_thread_count(index_t count) {
 
 index_t thread_count() {
   if (threads_lost || omp_in_parallel()) return 1;
-  if (!here.holds) return current_count();
-  return here.held ? here.held : here.held = current_count();
+  index_t* const held = held_thread_count();
+  if (!held) return current_count();
+  return *held ? *held : *held = current_count();
 }
-
-void hold_thread_count(bool held) { here.holds = held, here.held = 0; }
 
 // GNU OpenMP keeps just the threads of the last team that had several.
 index_t startable_team(index_t wanted) {
@@ -140,7 +138,6 @@ bool has_openmp() { return false; }
 void widend_set_num_threads(index_t) {}
 void set_thread_count(index_t) {}
 index_t thread_count() { return 1; }
-void hold_thread_count(bool) {}
 index_t startable_team(index_t) { return 1; }
 void forget_team(bool) {}
 bool is_team_lost() { return false; }

@@ -5,10 +5,6 @@
 
 namespace widend {
 
-// While it is held, thread_count() keeps its value in this thread, whatever another thread sets:
-// a call may size scratch memory by it, and then run a loop.
-void hold_thread_count(bool held);
-
 // The size of the team that this thread can start now: `wanted`, or less if the system has no room.
 // OpenMP would end the process instead.
 index_t startable_team(index_t wanted);

@@ -70,7 +70,6 @@ struct alignas(64) Share {
 
 thread_local index_t uninterrupted = 0;
 thread_local ProgressScope* progress = nullptr;
-thread_local double last_fraction = -1;  // Short loops within a long one do not know it.
 
 using Clock = std::chrono::steady_clock;
 constexpr auto kTick = std::chrono::milliseconds(100);
@@ -97,17 +96,15 @@ index_t thread_number() {
 Uninterrupted::Uninterrupted() { ++uninterrupted; }
 Uninterrupted::~Uninterrupted() { --uninterrupted; }
 
-ProgressScope::ProgressScope(const char* name) : name_(progress ? nullptr : name) {
-  if (!name_) return;
-  progress = this;
-  hold_thread_count(true);
-  last_fraction = -1;
+index_t* held_thread_count() { return progress ? &progress->threads_ : nullptr; }
+
+ProgressScope::ProgressScope(const char* name) : outermost_(progress), name_(name) {
+  if (!outermost_) outermost_ = this;
 }
 
 ProgressScope::~ProgressScope() {
-  if (!name_) return;
-  progress = nullptr;
-  hold_thread_count(false);
+  if (outermost_ != this) return;
+  outermost_ = nullptr;
   stop_if_abandoned();
   if (ticks_ > kQuietTicks && hooks().end_progress) hooks().end_progress();
 }
@@ -118,14 +115,14 @@ void allow_interrupt(double fraction) {
     if (*loop_failed) fail(ErrorKind::host, "interrupted");
     return;
   }
-  if (fraction >= 0) last_fraction = fraction < 1 ? fraction : -1;
+  if (fraction >= 0 && progress) progress->fraction_ = fraction < 1 ? fraction : -1;
   thread_local Clock::time_point next;
   const Clock::time_point now = Clock::now();
   if (now < next) return;
   next = now + kTick;
   if (hooks().keep_going && !hooks().keep_going()) fail(ErrorKind::host, "interrupted");
   if (progress && ++progress->ticks_ > kQuietTicks && hooks().show_progress &&
-      !hooks().show_progress(progress->name_, last_fraction)) {
+      !hooks().show_progress(progress->name_, progress->fraction_)) {
     fail(ErrorKind::host, "interrupted");
   }
 }

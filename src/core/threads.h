@@ -28,10 +28,19 @@ class ProgressScope {
 
  private:
   friend void allow_interrupt(double);
+  friend index_t* held_thread_count();
 
+  ProgressScope*& outermost_;  // This thread's. Each lookup of a thread-local costs a call.
   const char* const name_;
   index_t ticks_ = 0;
+  double fraction_ = -1;  // Short loops within a long one do not know it.
+  index_t threads_ = 0;
 };
+
+// Where the outermost ProgressScope keeps this thread's thread_count(), or null outside one. It is
+// 0 at first. A call may size scratch memory by the count and then run a loop, so another thread
+// must not change it in between.
+index_t* held_thread_count();
 
 // While one exists, this thread is not interrupted and calls no hook to ask.
 class Uninterrupted {

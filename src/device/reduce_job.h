@@ -9,37 +9,34 @@ namespace widend {
 // alone.
 //   Accumulator start(index_t index)     An empty total, for element `index` of (outer, inner).
 //   Accumulator add(Accumulator, Compute<T>)
-//   Accumulator merge(Accumulator, Accumulator)
-//   result(Accumulator)                  A number, which is cast to the output's dtype.
-// This base is for a total that is its own result.
-struct PlainReducer {
-  template <class Accumulator>
-  WIDEND_INLINE static Accumulator result(Accumulator total) {
-    return total;
-  }
+//   static Accumulator merge(Accumulator, Accumulator)
+//   static result(Accumulator)           A number, which is cast to the output's dtype.
+//   Totals                               The class that has all of them but `add`. Reducers that
+//                                        share it share its loops, which shortens the build.
+// This base of a Totals is for a total that is its own result.
+template <class Self, class Total>
+struct PlainTotals {
+  using Totals = Self;
+  using Accumulator = Total;
+
+  WIDEND_INLINE static Total result(Total total) { return total; }
 };
 
-template <class T>
-struct Adding : PlainReducer {
-  using Accumulator = Wide<T>;
-
-  WIDEND_INLINE static Accumulator start(index_t) { return 0; }
-  WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) {
-    return total + cast<Accumulator>(x);
-  }
-  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return a + b; }
+template <class Total>
+struct Sums : PlainTotals<Sums<Total>, Total> {
+  WIDEND_INLINE static Total start(index_t) { return 0; }
+  WIDEND_INLINE static Total merge(Total a, Total b) { return a + b; }
 };
 
 // Reduces (outer, length, inner) into (outer, pieces, inner). An empty axis has one piece.
-template <class T>
 struct ReduceJob {
   Writer out;
-  const T* in;
+  const std::byte* in;
   index_t outer, length, inner, piece, pieces;
 
   ReduceJob(const Array& to, const Array& from, index_t piece)
       : out(to),
-        in(from.data<T>()),
+        in(from.data()),
         outer(from.shape()[0]),
         length(from.shape()[1]),
         inner(from.shape()[2]),

@@ -93,14 +93,13 @@ void SparseStorage::exchange(Contents contents) {
   count_write();
 }
 
-SparseWriteLock::SparseWriteLock(bool needed) {
-  if (!needed) return;
+void SparseWriteLock::acquire() {
   held_.emplace();
   if (times_held++ == 0) writers.lock();
 }
 
-SparseWriteLock::~SparseWriteLock() {
-  if (held_ && --times_held == 0) writers.unlock();
+void SparseWriteLock::release() {
+  if (--times_held == 0) writers.unlock();
 }
 
 bool replaces_sparse_parts(Arrays inputs, Arrays outs) {

@@ -66,11 +66,18 @@ inline SparseStorage& sparse_storage(const Array& sparse) {
 // CriticalSection.
 class SparseWriteLock {
  public:
-  explicit SparseWriteLock(bool needed = true);
+  explicit SparseWriteLock(bool needed = true) {
+    if (needed) acquire();
+  }
   SparseWriteLock(const SparseWriteLock&) = delete;
-  ~SparseWriteLock();
+  ~SparseWriteLock() {
+    if (held_) release();
+  }
 
  private:
+  void acquire();
+  static void release();
+
   std::optional<CriticalSection> held_;
 };
 

@@ -27,7 +27,7 @@ bool takes_dtype(const OpInfo& info, DType dtype) {
            : ", in which this operator cannot compute; convert it with astype");
 }
 
-SpecList converted_specs(const OpInfo& info, Specs inputs) {
+[[gnu::noinline]] SpecList converted_specs(const OpInfo& info, Specs inputs) {
   SpecList specs;
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
     Spec& spec = specs.emplace_back(inputs[i]);
@@ -44,6 +44,7 @@ Conversions check_signature(const OpInfo& info, Specs inputs, Specs outs) {
   Conversions conversions;
   for (index_t i = 0; i < std::ssize(inputs); ++i) {
     const Spec& input = inputs[i];
+    if (input.is_dense() && !is_complex(input.dtype) && !is_storage_dtype(input.dtype)) continue;
     if (!takes_dtype(info, input.dtype)) refuse_argument(input.dtype, info.input(i).name);
     conversions.densifies |= !input.is_dense() && !info.input(i).sparse;
     conversions.widens |=

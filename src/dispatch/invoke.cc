@@ -14,11 +14,10 @@ namespace widend {
 namespace {
 
 Context context_of_call(const Operation& operation, Arrays inputs, Arrays outs) {
-  const std::optional<Context> asked = operation.context();
-  const Context context = !inputs.empty() ? inputs[0].context()
-                          : asked         ? *asked
-                          : !outs.empty() ? outs[0].context()
-                                          : current_context();
+  const Context context =
+      !inputs.empty()
+          ? inputs[0].context()
+          : operation.context().value_or(outs.empty() ? current_context() : outs[0].context());
   const auto check = [&](const Array& array, std::string_view name) {
     if (!array.context().shares_memory_with(context)) {
       fail(ErrorKind::value, "`", name, "` is on ", array.context(), ", but the call runs on ",
@@ -88,11 +87,8 @@ class Invocation {
     if (span_) {
       for (const Array& input : inputs) span_.add_input(input.spec());
     }
-    for (Arrays arrays : {inputs, outs}) {
-      for (const Array& array : arrays) {
-        if (original_of(array)) element_copies_.emplace_back(array, array.version());
-      }
-    }
+    note_element_copies(inputs);
+    note_element_copies(outs);
     if (pause_.was_recording) {
       check_recordable(targets_, !info_.mutates);
       if (info_.composite) {
@@ -113,14 +109,15 @@ class Invocation {
 
   // Once a call has begun to change its caller's array, it runs to the end, and a fork waits.
   static void will_write(const Array& array) {
-    if (!outermost_ || outermost_->writing_) return;
+    Invocation* const call = this_threads_outermost;
+    if (!call || call->writing_) return;
     const auto overlaps = [&](const Array& target) { return target.overlaps(array); };
-    if (std::ranges::any_of(outermost_->targets_, overlaps)) outermost_->writing_.emplace();
+    if (std::ranges::any_of(call->targets_, overlaps)) call->writing_.emplace();
   }
 
   // Moves the results into `outs`, if there are any, and records them.
   void finish(Arrays results) {
-    deliver_all(results);
+    if (!outs_.empty() && !(outs_.size() == 1 && results[0].is(outs_[0]))) deliver_all(results);
     if (span_) {
       for (const Array& result : results) span_.add_output(result.spec());
     }
@@ -148,12 +145,18 @@ class Invocation {
     if (pause_.was_recording && !info_.composite) {
       for (const Array& target : targets_) note_write(target);
     }
-    if (outermost_ == this) write_through();
+    if (outermost_ == this && !element_copies_.empty()) write_through();
   }
 
  private:
+  void note_element_copies(Arrays arrays) {
+    for (const Array& array : arrays) {
+      if (original_of(array)) [[unlikely]]
+        element_copies_.emplace_back(array, array.version());
+    }
+  }
+
   void deliver_all(Arrays results) const {
-    if (outs_.empty()) return;
     // Inference may not have known these specs.
     for (std::size_t i = 0; i < outs_.size(); ++i) check_out(results[i].spec(), outs_[i].spec());
     // One that cannot be written must be refused before any other is.
@@ -177,8 +180,9 @@ class Invocation {
     }
   }
 
-  static inline thread_local Invocation* outermost_ = nullptr;
+  static inline thread_local Invocation* this_threads_outermost = nullptr;
 
+  Invocation*& outermost_ = this_threads_outermost;
   const std::shared_ptr<const Operation>& operation_;
   const OpInfo& info_;
   const char* const name_;
@@ -246,7 +250,7 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
                      ? run_inferred(*operation, call, spec, converted_inputs(info, inputs), out)
                      : run_inferred(*operation, call, spec, inputs, out);
   call.finish({&result, 1});
-  if (out) result = out;
+  if (out && !result.is(out)) result = out;
   return result;
 }
 
@@ -271,7 +275,7 @@ Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays i
                  const Array& out) {
   if (out) {
     const auto safe = [&](const Array& input) {
-      return !input.overlaps(out) || (info.elementwise && input.same_elements(out));
+      return (info.elementwise && input.same_elements(out)) || !input.overlaps(out);
     };
     if (out.stype() == spec.stype && std::ranges::all_of(inputs, safe)) {
       Invocation::will_write(out);
@@ -284,7 +288,7 @@ Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays i
 
 Array invoke(const std::shared_ptr<const Operation>& operation, Arrays inputs, const Array& out) {
   try {
-    const SparseWriteLock writing(replaces_sparse_parts(inputs, {&out, 1}));
+    const SparseWriteLock writing(out && replaces_sparse_parts(inputs, {&out, 1}));
     return run_one(operation, inputs, out);
   } catch (const Error& error) {
     rethrow_from(operation->info, error);

@@ -54,7 +54,11 @@ std::string_view OpInfo::label() const {
   return std::string_view(names[0]).substr(names[0].starts_with('_'));
 }
 
-const OpInfo* finished(OpInfo info) {
+OpInfo& detail::new_info() { return *new OpInfo; }
+
+const OpInfo& detail::finish(OpInfo& info, const Methods& methods, const void* defaults) {
+  info.many = methods.compute_many != nullptr;
+  info.plain = make_operation(info, methods, defaults);
   // A gradient that reads no values is the same everywhere.
   const bool reads = info.keeps_output || std::ranges::any_of(info.inputs, &InputInfo::kept);
   if (!reads && info.second_order == SecondOrder::none) info.second_order = SecondOrder::linear;
@@ -66,7 +70,7 @@ const OpInfo* finished(OpInfo info) {
   if (info.dtype_depends_on_values) {
     info.doc += "\n\nThe result's dtype may depend on the inputs' values.";
   }
-  return new OpInfo(std::move(info));
+  return info;
 }
 
 void add_operator(const OpInfo& info) {

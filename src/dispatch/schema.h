@@ -5,6 +5,7 @@
 
 #include "autograd/tape.h"
 #include "device/device.h"
+#include "dispatch/declared_operation.h"
 #include "dispatch/promotion.h"
 #include "widend/registry.h"
 
@@ -14,9 +15,6 @@ namespace widend {
 // new one.
 Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays inputs,
                  const Array& out);
-
-// Fills in what follows from the rest of a declaration, and keeps it for good.
-const OpInfo* finished(OpInfo info);
 
 void add_operator(const OpInfo& info);
 
@@ -73,6 +71,9 @@ std::string literal(const T& value, const std::vector<std::string>& choices) {
 }
 
 // These are compiled once, or once for each type, and not for each operator.
+OpInfo& new_info();
+// Fills in what follows from the rest of a declaration.
+const OpInfo& finish(OpInfo& info, const Methods& methods, const void* defaults);
 void set_names(OpInfo& info, std::initializer_list<const char*> names);
 void set_doc(OpInfo& info, const char* doc);
 void add_sparse_names(OpInfo& info, index_t count);
@@ -95,151 +96,141 @@ constexpr std::size_t count_of(Result (Op::*)(Args...) const) {
   return (std::size_t{std::is_same_v<Args, const T&>} + ... + 0);
 }
 
-// Calls `method` with the leading arguments, and then with the list's first items one by one.
-template <class Op, class Method, class List, std::size_t... kIndex, class... Leading>
-[[gnu::always_inline]] inline auto call_unpacked(const Op& op, Method method,
-                                                 [[maybe_unused]] const List& list,
-                                                 std::index_sequence<kIndex...>,
-                                                 Leading&... leading) {
-  return (op.*method)(leading..., list[kIndex]...);
-}
-
-// Each of an operator's methods takes its inputs one by one or as a list.
-template <class Op>
-[[gnu::always_inline]] inline auto infer(const Op& op, Specs inputs,
-                                         [[maybe_unused]] const Spec* out) {
-  if constexpr (requires { op.infer(inputs, out); }) {
-    return op.infer(inputs, out);
-  } else if constexpr (requires { op.infer(inputs); }) {
-    return op.infer(inputs);
-  } else {
-    return call_unpacked(op, &Op::infer, inputs,
-                         std::make_index_sequence<count_of<Spec>(&Op::infer)>());
-  }
-}
-
-template <class Op, class Inferred, class Out>
-[[gnu::always_inline]] inline auto compute(const Op& op, Device& device,
-                                           [[maybe_unused]] const Inferred& inferred, Arrays inputs,
-                                           [[maybe_unused]] const Out& out) {
-  if constexpr (requires { op.compute(device, inputs, out); }) {
-    return op.compute(device, inputs, out);
-  } else if constexpr (requires { op.compute(device, inferred, inputs); }) {
-    return op.compute(device, inferred, inputs);
-  } else if constexpr (requires { op.compute(device, inputs); }) {
-    return op.compute(device, inputs);
-  } else {
-    return call_unpacked(op, &Op::compute, inputs,
-                         std::make_index_sequence<count_of<Array>(&Op::compute)>(), device);
-  }
-}
-
 template <class Op, class... Args>
 std::true_type gives_list(ArrayList (Op::*)(Args...) const);
 
 template <class Op>
 concept GivesMany = requires { gives_list(&Op::compute); };
 
-template <class Op>
-class Model final : public Operation {
-  static_assert(
-      requires { &Op::infer; }, "An operator needs an `infer`, which gives its results' specs.");
+// The functions of Methods. Each of an operator's own takes its inputs as a list, or one by one,
+// and then `kInput` counts them.
+template <class Op, std::size_t... kInput>
+struct Thunks {
+  static void copy(void* to, const void* op) { new (to) Op(*static_cast<const Op*>(op)); }
+  static void destroy(void* op) { static_cast<Op*>(op)->~Op(); }
 
- public:
-  explicit Model(Op op = {}) : Operation(info_of<Op>()), op(std::move(op)) {}
+  static std::optional<Context> context(const void* op) { return static_cast<const Op*>(op)->ctx; }
 
-  std::byte* parameters() override { return reinterpret_cast<std::byte*>(&op); }
-
-  std::optional<Context> context() const override {
-    if constexpr (requires { op.ctx; }) return op.ctx;
-    return std::nullopt;
-  }
-
-  Spec infer([[maybe_unused]] Specs inputs, [[maybe_unused]] const Spec* out) const override {
-    if constexpr (GivesMany<Op>) {
-      return {};
+  static Spec infer(const void* self, [[maybe_unused]] Specs inputs,
+                    [[maybe_unused]] const Spec* out) {
+    const Op& op = *static_cast<const Op*>(self);
+    if constexpr (requires { op.infer(inputs, out); }) {
+      return op.infer(inputs, out);
+    } else if constexpr (requires { op.infer(inputs); }) {
+      return op.infer(inputs);
     } else {
-      return detail::infer(op, inputs, out);
+      return op.infer(inputs[kInput]...);
     }
   }
 
-  SpecList infer_many([[maybe_unused]] Specs inputs) const override {
-    if constexpr (GivesMany<Op>) {
-      return detail::infer(op, inputs, nullptr);
+  static SpecList infer_many(const void* self, Specs inputs) {
+    const Op& op = *static_cast<const Op*>(self);
+    if constexpr (requires { op.infer(inputs); }) {
+      return op.infer(inputs);
     } else {
-      return {};
+      return op.infer(inputs[kInput]...);
     }
   }
 
-  std::optional<SType> infer_storage([[maybe_unused]] Specs inputs) const override {
-    if constexpr (requires { &Op::sparse_form; }) return op.infer_storage(inputs);
-    return std::nullopt;
-  }
-
-  void check_values([[maybe_unused]] Arrays inputs) const override {
+  static void check_values(const void* self, Arrays inputs) {
+    const Op& op = *static_cast<const Op*>(self);
     if constexpr (requires { op.check_values(inputs); }) {
       op.check_values(inputs);
-    } else if constexpr (requires { &Op::check_values; }) {
-      call_unpacked(op, &Op::check_values, inputs,
-                    std::make_index_sequence<count_of<Array>(&Op::check_values)>());
-    }
-  }
-
-  Array run([[maybe_unused]] Device& device, [[maybe_unused]] Context context,
-            [[maybe_unused]] const Spec& spec, [[maybe_unused]] Arrays inputs,
-            [[maybe_unused]] const Array& out) const override {
-    if constexpr (GivesMany<Op>) {
-      return {};
-    } else if constexpr (requires { &Op::compute; }) {
-      return compute(op, device, spec, inputs, out);
     } else {
-      Array result = output_for(info, spec, context, inputs, out);
-      if constexpr (requires { op.forward(device, result, inputs); }) {
-        op.forward(device, result, inputs);
-      } else {
-        call_unpacked(op, &Op::forward, inputs,
-                      std::make_index_sequence<count_of<Array>(&Op::forward) - 1>(), device,
-                      result);
-      }
-      return result;
+      op.check_values(inputs[kInput]...);
     }
   }
 
-  ArrayList run_many([[maybe_unused]] Device& device, [[maybe_unused]] const SpecList& specs,
-                     [[maybe_unused]] Arrays inputs, [[maybe_unused]] Arrays outs) const override {
-    if constexpr (GivesMany<Op>) {
-      return compute(op, device, specs, inputs, outs);
+  static void forward(const void* self, Device& device, const Array& out,
+                      [[maybe_unused]] Arrays inputs) {
+    const Op& op = *static_cast<const Op*>(self);
+    if constexpr (requires { op.forward(device, out, inputs); }) {
+      op.forward(device, out, inputs);
     } else {
-      return {};
+      op.forward(device, out, inputs[kInput]...);
     }
   }
 
-  // These two only plan work, and `cold` makes them quick to compile. Their loops are reached
-  // through pointers, so those stay fast.
-  [[gnu::cold]] Gradients gradient([[maybe_unused]] const Backward& backward) const override {
-    if constexpr (requires { op.gradient(backward); }) {
-      return op.gradient(backward);
+  template <class Result, class Inferred, class Out>
+  static Result compute(const void* self, Device& device, [[maybe_unused]] const Inferred& inferred,
+                        [[maybe_unused]] Arrays inputs, [[maybe_unused]] Out out) {
+    const Op& op = *static_cast<const Op*>(self);
+    if constexpr (requires { op.compute(device, inputs, out); }) {
+      return op.compute(device, inputs, out);
+    } else if constexpr (requires { op.compute(device, inferred, inputs); }) {
+      return op.compute(device, inferred, inputs);
+    } else if constexpr (requires { op.compute(device, inputs); }) {
+      return op.compute(device, inputs);
     } else {
-      fail(ErrorKind::runtime, "this operator has no gradient; call it under autograd.pause()");
+      return op.compute(device, inputs[kInput]...);
     }
   }
 
-  [[gnu::cold]] Array run_sparse([[maybe_unused]] const Spec& spec,
-                                 [[maybe_unused]] Arrays inputs) const override {
-    if constexpr (requires { &Op::sparse_form; }) {
-      return op.sparse_form(spec, inputs);
-    } else {
-      return {};
-    }
+  // These only plan work, and `cold` makes them quick to compile. Their loops are reached through
+  // pointers, so those stay fast.
+  [[gnu::cold]] static Gradients gradient(const void* op, const Backward& backward) {
+    return static_cast<const Op*>(op)->gradient(backward);
+  }
+  [[gnu::cold]] static std::optional<SType> infer_storage(const void* op, Specs inputs) {
+    return static_cast<const Op*>(op)->infer_storage(inputs);
+  }
+  [[gnu::cold]] static Array sparse_form(const void* op, const Spec& spec, Arrays inputs) {
+    return static_cast<const Op*>(op)->sparse_form(spec, inputs);
   }
 
-  std::optional<index_t> view_offset() const override {
-    if constexpr (requires { op.view_offset(); }) return op.view_offset();
-    return std::nullopt;
+  static std::optional<index_t> view_offset(const void* op) {
+    return static_cast<const Op*>(op)->view_offset();
   }
-
-  Op op;
 };
+
+template <class Op, std::size_t... kInput>
+Thunks<Op, kInput...> thunks_of(std::index_sequence<kInput...>);
+
+template <class Op, std::size_t kInputs>
+using ThunksFor = decltype(thunks_of<Op>(std::make_index_sequence<kInputs>()));
+
+template <class Op>
+consteval Methods methods_of() {
+  static_assert(
+      requires { &Op::infer; }, "An operator needs an `infer`, which gives its results' specs.");
+  static_assert(alignof(Op) <= alignof(std::max_align_t));
+  Methods methods{.size = std::is_empty_v<Op> ? 0 : sizeof(Op)};
+  if constexpr (!std::is_trivially_copyable_v<Op>) {
+    methods.copy = Thunks<Op>::copy;
+    methods.destroy = Thunks<Op>::destroy;
+  }
+  if constexpr (requires { &Op::ctx; }) methods.context = Thunks<Op>::context;
+  using Infer = ThunksFor<Op, count_of<Spec>(&Op::infer)>;
+  if constexpr (GivesMany<Op>) {
+    methods.infer_many = Infer::infer_many;
+    methods.compute_many =
+        ThunksFor<Op, count_of<Array>(&Op::compute)>::template compute<ArrayList, SpecList, Arrays>;
+  } else if constexpr (requires { &Op::compute; }) {
+    methods.infer = Infer::infer;
+    methods.compute =
+        ThunksFor<Op, count_of<Array>(&Op::compute)>::template compute<Array, Spec, const Array&>;
+  } else {
+    methods.infer = Infer::infer;
+    methods.forward = ThunksFor<Op, count_of<Array>(&Op::forward) - 1>::forward;
+  }
+  if constexpr (requires { &Op::check_values; }) {
+    methods.check_values = ThunksFor<Op, count_of<Array>(&Op::check_values)>::check_values;
+  }
+  if constexpr (requires { &Op::sparse_form; }) {
+    methods.infer_storage = Thunks<Op>::infer_storage;
+    methods.sparse_form = Thunks<Op>::sparse_form;
+  }
+  if constexpr (requires(const Op op, const Backward b) { op.gradient(b); }) {
+    methods.gradient = Thunks<Op>::gradient;
+  }
+  if constexpr (requires(const Op op) { op.view_offset(); }) {
+    methods.view_offset = Thunks<Op>::view_offset;
+  }
+  return methods;
+}
+
+template <class Op>
+inline constexpr Methods kMethods = methods_of<Op>();
 
 }  // namespace detail
 
@@ -248,7 +239,8 @@ class Model final : public Operation {
 template <class Op>
 class Schema {
  public:
-  OpInfo info;
+  OpInfo& info = detail::new_info();
+  const Op defaults = Op();
 
   template <class... Aliases>
   Schema& name(const char* name, Aliases... aliases) {
@@ -259,92 +251,83 @@ class Schema {
     detail::set_doc(info, text);
     return *this;
   }
-  Schema& method() { return set(info.is_method, true); }
-  Schema& elementwise() { return set(info.elementwise, true); }
-  Schema& mutates() { return set(info.mutates, true); }
-  Schema& crosses_devices() { return set(info.crosses_devices, true); }
-  Schema& takes_complex(bool on = true) { return set(info.takes_complex, on); }
-  Schema& storage_dtypes(StorageDTypes what) { return set(info.storage_dtypes, what); }
-  Schema& gives_mask(GivesMask when) { return set(info.gives_mask, when); }
-  Schema& gives_view() { return set(info.gives_view, true); }
-  Schema& shape_depends_on_values() { return set(info.shape_depends_on_values, true); }
-  Schema& dtype_depends_on_values() { return set(info.dtype_depends_on_values, true); }
-  Schema& promotes(Promotion rule) { return set(info.promotion, rule); }
+  Schema& method() { return info.is_method = true, *this; }
+  Schema& elementwise() { return info.elementwise = true, *this; }
+  Schema& mutates() { return info.mutates = true, *this; }
+  Schema& crosses_devices() { return info.crosses_devices = true, *this; }
+  Schema& takes_complex(bool on = true) { return info.takes_complex = on, *this; }
+  Schema& storage_dtypes(StorageDTypes what) { return info.storage_dtypes = what, *this; }
+  Schema& gives_mask(GivesMask when) { return info.gives_mask = when, *this; }
+  Schema& gives_view() { return info.gives_view = true, *this; }
+  Schema& shape_depends_on_values() { return info.shape_depends_on_values = true, *this; }
+  Schema& dtype_depends_on_values() { return info.dtype_depends_on_values = true, *this; }
+  Schema& promotes(Promotion rule) { return info.promotion = rule, *this; }
   // It only moves the elements of its first input, or of all, and does not look at their values.
   Schema& rearranges(GivesMask when = GivesMask::if_first_is) {
     return storage_dtypes(StorageDTypes::taken).gives_mask(when);
   }
-  Schema& composite() { return set(info.composite, true); }
-  Schema& composed_gradient() { return set(info.second_order, SecondOrder::composed); }
-  Schema& linear() { return set(info.second_order, SecondOrder::linear); }
+  Schema& composite() { return info.composite = true, *this; }
+  Schema& composed_gradient() { return info.second_order = SecondOrder::composed, *this; }
+  Schema& linear() { return info.second_order = SecondOrder::linear, *this; }
   // Also offers the operator in `nd.sparse`, under its first `count` names.
   Schema& also_in_sparse(index_t count = 1) {
     detail::add_sparse_names(info, count);
     return *this;
   }
-  Schema& keeps_output() { return set(info.keeps_output, true); }
+  Schema& keeps_output() { return info.keeps_output = true, *this; }
   Schema& keeps_output_unless_half() {
-    return keeps_output().set(info.recomputes_half_output, true);
+    info.recomputes_half_output = true;
+    return keeps_output();
   }
 
   Schema& input(const char* name, const char* doc) {
     detail::add_input(info, name, doc);
     return *this;
   }
-  Schema& kept(bool on = true) { return set(info.inputs.back().kept, on); }
-  Schema& optional() { return set(info.inputs.back().optional, true); }
-  Schema& variadic() { return set(info.variadic, true); }
-  Schema& sparse() { return set(info.inputs.back().sparse, true); }
+  Schema& kept(bool on = true) { return info.inputs.back().kept = on, *this; }
+  Schema& optional() { return info.inputs.back().optional = true, *this; }
+  Schema& variadic() { return info.variadic = true, *this; }
+  Schema& sparse() { return info.inputs.back().sparse = true, *this; }
 
   // An enum member needs `choices`: the names of its values, in order.
   template <class T, class Owner>
   Schema& param(const char* name, T Owner::* member, const char* doc,
                 std::initializer_list<const char*> choices = {}) {
-    detail::describe_member(detail::add_param(info, name, doc, choices), &defaults_,
-                            defaults_.*member);
+    detail::describe_member(detail::add_param(info, name, doc, choices), &defaults,
+                            defaults.*member);
     return *this;
   }
-  Schema& required() { return set(info.params.back().required, true); }
-  Schema& keyword_only() { return set(info.params.back().keyword_only, true); }
-
- private:
-  template <class Field, class T>
-  Schema& set(Field& field, T value) {
-    field = value;
-    return *this;
-  }
-
-  Op defaults_ = Op();
+  Schema& required() { return info.params.back().required = true, *this; }
+  Schema& keyword_only() { return info.params.back().keyword_only = true, *this; }
 };
 
 template <class Op>
-const OpInfo& info_of() {
-  static const OpInfo& info = *[]() __attribute__((cold, noinline)) {
-    Schema<Op> schema;
-    Op::declare(schema);
-    schema.info.create = []() -> std::shared_ptr<Operation> {
-      return std::make_shared<detail::Model<Op>>();
-    };
-    schema.info.many = detail::GivesMany<Op>;
-    return finished(std::move(schema.info));
-  }();
+[[gnu::cold, gnu::noinline]] const OpInfo& declared() {
+  Schema<Op> schema;
+  Op::declare(schema);
+  return detail::finish(schema.info, detail::kMethods<Op>, &schema.defaults);
+}
+
+template <class Op>
+[[gnu::noinline]] const OpInfo& info_of() {
+  static const OpInfo& info = declared<Op>();
   return info;
 }
 
 // Calls an operator from C++, just as Python would.
 template <class Op>
-Array call(Op op, Arrays inputs, const Array& out = {}) {
-  return invoke(std::make_shared<detail::Model<Op>>(std::move(op)), inputs, out);
+Array call(const Op& op, Arrays inputs, const Array& out = {}) {
+  return detail::invoke_with(info_of<Op>(), &op, inputs, out);
 }
 template <class Op>
-Array call(Op op, std::initializer_list<Array> inputs, const Array& out = {}) {
-  return call(std::move(op), Arrays(inputs.begin(), inputs.size()), out);
+  requires std::is_class_v<Op>
+Array call(const Op& op, std::initializer_list<Array> inputs, const Array& out = {}) {
+  return detail::invoke_with(info_of<Op>(), &op, {inputs.begin(), inputs.size()}, out);
 }
 
 template <class Op>
-ArrayList call_many(Op op, std::initializer_list<Array> inputs) {
-  return invoke_many(std::make_shared<detail::Model<Op>>(std::move(op)),
-                     {inputs.begin(), inputs.size()});
+ArrayList call_many(const Op& op, std::initializer_list<Array> inputs) {
+  return detail::invoke_many_with(info_of<Op>(), &op, {inputs.begin(), inputs.size()});
 }
 
 template <class... Ops>

@@ -1,9 +1,9 @@
 #include "memory/host_memory.h"
 
-#include <cstdlib>
 #include <cstring>
 
 #include "core/threads.h"
+#include "core/trailing_bytes.h"
 #include "memory/block_cache.h"
 #include "memory/memory_budget.h"
 #include "memory/paged_storage.h"
@@ -23,23 +23,18 @@ BlockCache& cache = *new BlockCache(384 * kMiB, 64, unmap_held);
 
 class SmallStorage final : public Storage {
  public:
-  explicit SmallStorage(index_t bytes) : SmallStorage(obtain(bytes)) {}
-  ~SmallStorage() override { std::free(block_); }
-
- private:
-  explicit SmallStorage(std::byte* block)
-      : Storage(block + -reinterpret_cast<std::uintptr_t>(block) % kAlignment), block_(block) {}
-
-  static std::byte* obtain(index_t bytes) {
-    commit_host(bytes);
-    void* block = std::malloc(bytes + kAlignment);  // Several times faster than aligned_alloc.
-    if (block) return static_cast<std::byte*>(block);
-    refuse_if_out_of_mappings();
-    throw std::bad_alloc();
-  }
-
-  std::byte* block_;
+  explicit SmallStorage(std::byte* block) : Storage(aligned_up(block, kAlignment)) {}
 };
+
+std::shared_ptr<Storage> allocate_small(index_t bytes) {
+  commit_host(bytes);
+  try {
+    return make_shared_with_bytes<SmallStorage>(bytes + kAlignment);
+  } catch (const std::bad_alloc&) {
+    refuse_if_out_of_mappings();
+    throw;
+  }
+}
 
 class MappedStorage final : public Storage {
  public:
@@ -106,15 +101,13 @@ void empty_host_cache() {
 std::shared_ptr<Storage> allocate_host(index_t bytes, Contents contents) {
   if (bytes > index_t{1} << 60) refuse_memory("", bytes);
   const bool zeros = contents == Contents::zeros;
-  std::shared_ptr<Storage> storage;
-  if (bytes < kMappedFrom) {
-    storage = std::make_shared<SmallStorage>(bytes);
-  } else {
-    const index_t pages = round_up(bytes, page_size());
-    const ByteRange block = zeros && bytes >= kLazyFrom ? ByteRange{} : obtain_mapped(pages);
+  ByteRange block{};
+  if (bytes >= kMappedFrom) {
+    if (!zeros || bytes < kLazyFrom) block = obtain_mapped(round_up(bytes, page_size()));
     if (!block.start) return zeros ? lazy_zeros(bytes) : spilled_block(bytes);
-    storage = std::make_shared<MappedStorage>(block);
   }
+  std::shared_ptr<Storage> storage =
+      block.start ? std::make_shared<MappedStorage>(block) : allocate_small(bytes);
   if (zeros) std::memset(storage->data, 0, bytes);
   return storage;
 }

@@ -40,15 +40,15 @@ NARROWINGS = {
         "device/cpu/map.cc", "inputs[i]->data() + «at» * sizes[i]", row("logical_not-long")
     ),
     "reduce": Narrowing(
-        "device/cpu/reduce_axis.h",
-        "«(outer * this->length + first)» * inner + column",
+        "device/cpu/reduce_axis.cc",
+        "«(outer * length + row)» * inner + column",
         row("max-long"),
     ),
     "for_each": Narrowing(
         "device/cpu/map.h", "run(&function, «first», «last»)", row("_arange-long")
     ),
     "for_each_scalar": Narrowing(
-        "ops/common/launch.h", "i = «first»; i < «last»; ++i) own", row("unravel_index-long")
+        "ops/common/launch.h", "run_scalar(&function, «first», «last»)", row("unravel_index-long")
     ),
     "for_each_block": Narrowing(
         "ops/random/random_blocks.h", "job{function, &words, «first»}", row("random_randint-long")

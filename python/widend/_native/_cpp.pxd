@@ -110,6 +110,11 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
     cdef cppclass Operation:
         pass
 
+    cdef cppclass SharedOperation "std::shared_ptr<const widend::Operation>":
+        SharedOperation()
+        SharedOperation(shared_ptr[Operation] operation)
+        const Operation& operator*()
+
     cdef cppclass OpInfo:
         vector[string] names
         string doc
@@ -118,6 +123,7 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
         cbool is_method, elementwise, variadic, many
         cbool shape_depends_on_values, dtype_depends_on_values
         Promotion promotion
+        SharedOperation plain
         shared_ptr[Operation] create() except +raise_error
 
     ctypedef const OpInfo* OpInfoPointer "const widend::OpInfo*"
@@ -126,8 +132,8 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
                          const Array& other) except +raise_error
     Spec number_spec(Promotion rule, const Scalar& value, const Spec& other) except +raise_error
     vector[Spec] infer(const Operation& operation, Specs inputs) except +raise_error
-    Array invoke(shared_ptr[Operation] operation, Arrays inputs, Array out) except +raise_error
-    vector[Array] invoke_many(shared_ptr[Operation] operation, Arrays inputs,
+    Array invoke(SharedOperation operation, Arrays inputs, Array out) except +raise_error
+    vector[Array] invoke_many(SharedOperation operation, Arrays inputs,
                               Arrays outs) except +raise_error
 
 

@@ -16,6 +16,7 @@ cdef class CommunicatorHandle:
 
 
 cdef Handle wrap(const Array& array)
+cdef Handle wrap_moved(Array& array)
 cdef Array* unwrap(Handle handle) except NULL
 cdef list wrap_all(const Array* arrays, size_t count)
 cdef vector[Array] unwrap_all(handles) except *

@@ -13,14 +13,23 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from cpython.object cimport PyObject, PyTypeObject
+from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t
 
-from widend import _dtypes
+import os
+
+from widend import _dtypes, _temporaries
 from widend._errors import MXTypeError, MXBufferError
 
+cdef extern from "frameobject.h":
+    ctypedef struct PyFrameObject
+    PyFrameObject* PyEval_GetFrame()
+    object code_of "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
+
+cdef str PACKAGE = os.path.dirname(_dtypes.__file__) + os.sep
 cdef tuple array_classes = ()
 cdef tuple NO_ARGUMENTS = ()
 
@@ -44,10 +53,36 @@ def set_array_classes(*classes):
     array_classes = classes
 
 
-cdef Handle wrap(const Array& array):
+cdef tuple calling_instruction():
+    """The code and the offset of the instruction, outside this package, that is calling it."""
+    frame = <object>PyEval_GetFrame()
+    while True:
+        code = code_of(<PyFrameObject*>frame)
+        if not (<str>code.co_filename).startswith(PACKAGE) or (back := frame.f_back) is None:
+            return code, frame.f_lasti
+        frame = back
+
+
+def mark_copy(Handle copy):
+    """Records which instruction made a copy that could be taken for a view: see _temporaries.py."""
+    copy._copied_at = calling_instruction()
+    return copy
+
+
+cdef inline Handle new_handle(const Array& array):
     cls = array_classes[<int>array.stype()]
-    cdef Handle handle = (<PyTypeObject*>cls).tp_new(<type>cls, <PyObject*>NO_ARGUMENTS, NULL)
+    return (<PyTypeObject*>cls).tp_new(<type>cls, <PyObject*>NO_ARGUMENTS, NULL)
+
+
+cdef Handle wrap(const Array& array):
+    handle = new_handle(array)
     handle.array = array
+    return handle
+
+
+cdef Handle wrap_moved(Array& array):
+    handle = new_handle(array)
+    handle.array = move(array)
     return handle
 
 
@@ -133,6 +168,11 @@ cdef class Handle:
     @property
     def _is_tracked(self):
         return _cpp.is_tracked(unwrap(self)[0])
+
+    def _refuse_if_temporary(self, op):
+        """Raises if this is a marked copy, and the statement that made it is now writing to it."""
+        if self._copied_at is not None:
+            _temporaries.check_write(self._copied_at, calling_instruction(), op)
 
     def _overlaps(self, Handle other):
         return unwrap(self).overlaps(unwrap(other)[0])

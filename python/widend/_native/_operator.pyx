@@ -3,21 +3,23 @@
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cython.operator cimport dereference
-from libc.stdint cimport uint64_t
+from libc.stdint cimport INT64_MIN, uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
 from libcpp.string cimport string
+from libcpp.utility cimport move
 from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
-from widend._native._cpp cimport Array, Operation, ParamKind, index_t
-from widend._native._handle cimport Handle, unwrap, wrap, wrap_all
+from widend._native._cpp cimport Array, Operation, ParamKind, SharedOperation, index_t
+from widend._native._handle cimport Handle, unwrap, wrap_all, wrap_moved
 
+import numbers
 from types import MethodType
 
 import numpy as np
 
-from widend import _arguments, _temporaries
+from widend import _arguments
 from widend._errors import MXTypeError, as_mxnet_error
 
 cdef enum:
@@ -25,6 +27,7 @@ cdef enum:
     # An elementwise call on this few elements takes less time than giving up the GIL.
     TINY = 512
 
+cdef index_t MAX_RANK = _arguments.MAX_RANK
 cdef object MISSING = object()
 
 # Those after the numbers are refused: their own methods would repeat, format or leave autograd.
@@ -74,8 +77,29 @@ cdef _cpp.Scalar to_scalar(value) except *:
     return _cpp.Scalar(<double>value)
 
 
+cdef inline bint is_plain_integer(value) except -1:
+    """Whether it needs no parsing. The lowest int64 does: it stands for None in limits."""
+    cdef int overflow
+    return (type(value) is int and PyLong_AsLongLongAndOverflow(value, &overflow) != INT64_MIN
+            and not overflow)
+
+
+cdef int set_integers(Operation* operation, index_t at, value, bint nullable) except -1:
+    cdef _cpp.Shape plain, parsed
+    for entry in <tuple>value if type(value) is tuple else (value,):
+        if not is_plain_integer(entry) or plain.rank() == MAX_RANK:
+            break
+        plain.push_back(entry)
+    else:
+        _cpp.set_param[_cpp.Shape](operation[0], at, plain)
+        return 0
+    for extent in _arguments.integers(value, nullable):
+        parsed.push_back(extent)
+    _cpp.set_param[_cpp.Shape](operation[0], at, parsed)
+    return 0
+
+
 cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at, value) except -1:
-    cdef _cpp.Shape shape
     cdef vector[double] reals
     cdef _cpp.Context context
     cdef ParamKind kind = param.kind
@@ -87,24 +111,25 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
         elif param.required:
             raise TypeError("must be given")
     elif kind == ParamKind.flag:
-        _cpp.set_param[cbool](operation[0], at, _arguments.flag(value))
+        _cpp.set_param[cbool](
+            operation[0], at, value if type(value) is bool else _arguments.flag(value))
     elif kind == ParamKind.integer:
-        _cpp.set_param[index_t](operation[0], at, _arguments.integer(value))
+        _cpp.set_param[index_t](
+            operation[0], at, value if is_plain_integer(value) else _arguments.integer(value))
     elif kind == ParamKind.real:
         if isinstance(value, Handle):
             if _cpp.is_recording() and value._is_tracked:
                 raise TypeError("is taken as a number, which has no gradient; detach() it")
             value = value.asscalar()
-        _cpp.set_param[double](operation[0], at, _arguments.number(value))
+        _cpp.set_param[double](
+            operation[0], at, value if type(value) is float else _arguments.number(value))
     elif kind == ParamKind.reals:
         reals = _arguments.numbers(value)
         _cpp.set_param[vector[double]](operation[0], at, reals)
     elif kind == ParamKind.scalar:
         _cpp.set_param[_cpp.Scalar](operation[0], at, to_scalar(value))
     elif kind == ParamKind.integers or kind == ParamKind.limits:
-        for extent in _arguments.integers(value, kind == ParamKind.limits):
-            shape.push_back(extent)
-        _cpp.set_param[_cpp.Shape](operation[0], at, shape)
+        set_integers(operation, at, value, kind == ParamKind.limits)
     elif kind == ParamKind.dtype:
         _cpp.set_param[_cpp.DType](operation[0], at, <_cpp.DType><int>_arguments.dtype(value))
     elif kind == ParamKind.context:
@@ -120,25 +145,23 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
 @cython.final  # Or each cpdef method would first look for an override, on every call.
 cdef class Operator:
     cdef const _cpp.OpInfo* info  # Borrowed: the registry outlives the interpreter.
-    cdef shared_ptr[Operation] plain  # With default parameters; shared by calls that give none.
-    cdef bint takes_arrays_alone  # A call may give each input by position, and nothing else.
+    cdef bint takes_arrays_alone  # A call may give each input by position, and no parameter.
     cdef str label
     cdef tuple slots  # The names of the inputs and parameters, then "out" and "name".
     cdef dict slot_of
-    cdef tuple positional
+    cdef vector[index_t] positional  # The slot of each positional argument.
     cdef dict __dict__
 
     @staticmethod
     cdef Operator of(const _cpp.OpInfo* info):
         cdef Operator self = Operator.__new__(Operator)
         self.info = info
-        self.plain = info.create()
         self.label = info.names[0].decode().lstrip("_")
         inputs, params = self._inputs(), self._params()
         self.slots = (*[entry[0] for entry in inputs + params], "out", "name")
         self.slot_of = {name: slot for slot, name in enumerate(self.slots)}
         keyword_only = {entry[0] for entry in params if entry[3]}
-        self.positional = tuple([self.slot_of[n] for n in self.slots if n not in keyword_only])
+        self.positional = [self.slot_of[n] for n in self.slots if n not in keyword_only]
         self.takes_arrays_alone = (
             not info.variadic and not info.many and len(inputs) <= MAX_INPUTS
             and all([entry[2] is not None for entry in params]))
@@ -206,10 +229,12 @@ cdef class Operator:
         cdef vector[Array] many
         cdef Array* inputs = few
         cdef index_t given = len(args) if variadic else self.info.inputs.size(), count = 0, i
-        if self.takes_arrays_alone and len(args) == given and not kwargs and are_local(args):
-            for i in range(given):
-                inputs[i] = (<Handle>args[i]).array
-            return self.run(self.plain, inputs, given, None)
+        if self.takes_arrays_alone and len(args) == given and are_local(args):
+            out = kwargs.get("out") if len(kwargs) == 1 else None
+            if not kwargs or (is_local(out) and (<Handle>out)._copied_at is None):
+                for i in range(given):
+                    inputs[i] = (<Handle>args[i]).array
+                return self.run(self.info.plain, inputs, given, out)
         cdef list values = self.sort_arguments((args,) if variadic else args, kwargs)
         if given > MAX_INPUTS:
             many.resize(given)
@@ -219,7 +244,7 @@ cdef class Operator:
         if out is not None:
             for target in out if isinstance(out, (list, tuple)) else (out,):
                 if isinstance(target, Handle) and (<Handle>target)._copied_at is not None:
-                    _temporaries.check_target(target, self.label)
+                    target._refuse_if_temporary(self.label)
                 if is_sharded(target):
                     return self.hand_over(target, values, out)
         for i in range(given):
@@ -261,7 +286,7 @@ cdef class Operator:
                     self.info.inputs[i].optional and (value is MISSING or value is None)):
                 array = self.array_argument(value, 0 if self.info.variadic else i)[0]
                 specs.push_back(array.spec())
-        cdef shared_ptr[Operation] operation = self.bind(values)
+        cdef SharedOperation operation = self.bind(values)
         results = _cpp.infer(dereference(operation), _cpp.Specs(specs.data(), specs.size()))
         inferred = []
         for i in range(<index_t>results.size()):
@@ -276,7 +301,7 @@ cdef class Operator:
         if is_local(lhs) and is_local(rhs):
             inputs[0] = (<Handle>lhs).array
             inputs[1] = (<Handle>rhs).array
-            return self.run(self.plain, inputs, 2, out)
+            return self.run(self.info.plain, inputs, 2, out)
         if is_sharded(lhs) or is_sharded(rhs):
             return (lhs if is_sharded(lhs) else rhs)._run_arithmetic(self, lhs, rhs, out)
         cdef index_t known = 0 if isinstance(lhs, Handle) else 1
@@ -287,13 +312,13 @@ cdef class Operator:
             return self._arithmetic(*(rhs if known else lhs)._complex_operands(lhs, rhs), out)
         if isinstance(other, Handle) or not (plain or _arguments.is_number(other)):
             inputs[1 - known] = self.array_argument(other, 1 - known)[0]
-            return self.run(self.plain, inputs, 2, out)
+            return self.run(self.info.plain, inputs, 2, out)
         try:
             inputs[1 - known] = _cpp.number_operand(
                 self.info.promotion, to_scalar(other), inputs[known])
         except ValueError as error:
             raise as_mxnet_error(error, f"{self.label}: {error}") from None
-        return self.run(self.plain, inputs, 2, out)
+        return self.run(self.info.plain, inputs, 2, out)
 
     cpdef _operator(self, lhs, rhs, out=None):
         """The same for Python's operators, which give an unknown operand its own turn."""
@@ -310,15 +335,15 @@ cdef class Operator:
 
     cdef list sort_arguments(self, tuple args, dict kwargs):
         cdef list values = [MISSING] * len(self.slots)
-        cdef index_t i
-        if len(args) > len(self.positional):
-            raise MXTypeError(f"{self.label}: takes at most {len(self.positional)} positional "
+        cdef index_t i, slot
+        if len(args) > <index_t>self.positional.size():
+            raise MXTypeError(f"{self.label}: takes at most {self.positional.size()} positional "
                               f"arguments, not {len(args)}")
         for i in range(len(args)):
             values[self.positional[i]] = args[i]
         for name, value in kwargs.items():
-            slot = self.slot_of.get(name)
-            if slot is None:
+            slot = self.slot_of.get(name, -1)
+            if slot < 0:
                 if name == "dtype" and value is None:  # As np.mean passes it.
                     continue
                 raise MXTypeError(f"{self.label}: has no argument `{name}`; it takes "
@@ -337,9 +362,9 @@ cdef class Operator:
         raise MXTypeError(f"{self.label}: `{self.slots[slot]}` must be an NDArray, not "
                           f"{type(value).__name__}; convert it with nd.array")
 
-    cdef shared_ptr[Operation] bind(self, list values) except *:
+    cdef SharedOperation bind(self, list values) except *:
         if self.info.params.empty():
-            return self.plain
+            return self.info.plain
         cdef shared_ptr[Operation] operation = self.info.create()
         cdef index_t first = self.info.inputs.size(), i
         for i in range(<index_t>self.info.params.size()):
@@ -353,10 +378,9 @@ cdef class Operator:
             except (TypeError, ValueError) as error:
                 message = f"{self.label}: `{self.slots[first + i]}` {error}"
                 raise as_mxnet_error(error, message) from None
-        return operation
+        return SharedOperation(move(operation))
 
-    cdef object run(self, const shared_ptr[Operation]& operation, const Array* inputs, size_t count,
-                    out):
+    cdef object run(self, const SharedOperation& operation, const Array* inputs, size_t count, out):
         cdef Array target, result
         cdef size_t i
         cdef bint tiny = self.info.elementwise
@@ -369,10 +393,9 @@ cdef class Operator:
         else:
             with nogil:
                 result = _cpp.invoke(operation, _cpp.Arrays(inputs, count), target)
-        return wrap(result) if out is None else out
+        return wrap_moved(result) if out is None else out
 
-    cdef object run_many(self, shared_ptr[Operation] operation, const Array* inputs, size_t count,
-                         out):
+    cdef object run_many(self, SharedOperation operation, const Array* inputs, size_t count, out):
         """As in MXNet, a lone result comes without its list."""
         cdef vector[Array] targets, results
         for target in out if isinstance(out, (list, tuple)) else () if out is None else (out,):
@@ -394,47 +417,44 @@ cdef Operator add = by_name["broadcast_add"], subtract = by_name["broadcast_sub"
 cdef Operator multiply = by_name["broadcast_mul"], divide = by_name["broadcast_div"]
 cdef Operator less = by_name["broadcast_lesser"], at_most = by_name["broadcast_lesser_equal"]
 cdef Operator greater = by_name["broadcast_greater"], at_least = by_name["broadcast_greater_equal"]
+cdef Operator equal = by_name["broadcast_equal"], unequal = by_name["broadcast_not_equal"]
 
 
 def all_operators():
     return list(registry)
 
 
+cdef bint has_numbers(value) except -1:
+    """Only what has none is simply unequal to an array: a plain False would pass for a mask."""
+    return (isinstance(value, (Handle, float, int, list, tuple, range))
+            or isinstance(value, numbers.Number) or hasattr(value, "__array__"))
+
+
+# Subclasses then inherit the type's slots, where they would look each method up by its name.
+@cython.c_api_binop_methods(True)
 cdef class Arithmetic(Handle):
     """The commonest operators, which a frame of Python would make twice as slow on tiny arrays."""
 
-    def __add__(self, other):
-        return add._operator(self, other)
-
-    def __radd__(self, other):
-        return add._operator(other, self)
+    def __add__(lhs, rhs):
+        return add._operator(lhs, rhs)
 
     def __iadd__(self, other):
         return add._operator(self, other, self)
 
-    def __sub__(self, other):
-        return subtract._operator(self, other)
-
-    def __rsub__(self, other):
-        return subtract._operator(other, self)
+    def __sub__(lhs, rhs):
+        return subtract._operator(lhs, rhs)
 
     def __isub__(self, other):
         return subtract._operator(self, other, self)
 
-    def __mul__(self, other):
-        return multiply._operator(self, other)
-
-    def __rmul__(self, other):
-        return multiply._operator(other, self)
+    def __mul__(lhs, rhs):
+        return multiply._operator(lhs, rhs)
 
     def __imul__(self, other):
         return multiply._operator(self, other, self)
 
-    def __truediv__(self, other):
-        return divide._operator(self, other)
-
-    def __rtruediv__(self, other):
-        return divide._operator(other, self)
+    def __truediv__(lhs, rhs):
+        return divide._operator(lhs, rhs)
 
     def __itruediv__(self, other):
         return divide._operator(self, other, self)
@@ -450,3 +470,12 @@ cdef class Arithmetic(Handle):
 
     def __ge__(self, other):
         return at_least._operator(self, other)
+
+    def __eq__(self, other):
+        return equal._arithmetic(self, other) if has_numbers(other) else NotImplemented
+
+    def __ne__(self, other):
+        return unequal._arithmetic(self, other) if has_numbers(other) else NotImplemented
+
+    def __hash__(self):
+        return <size_t><void*>self // 16

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _temporaries, nd
+from widend import _arguments, nd
 from widend._errors import MXIndexError, error_prefix
 from widend._native import _runtime
+from widend._native._handle import mark_copy
 from widend._registry import OPS
 from widend.dist import _collectives, _views
 from widend.dist._array import ShardedArray, on_mesh
@@ -175,7 +176,7 @@ def getitem(array: ShardedArray, key: Any) -> Any:
         entries = _basic(array, _without_new_axes(key)) if array.stype == "default" else None
         offset = None if entries is None else _offset(array.shape, _ranges(array.shape, entries))
         if entries is None or offset is None:
-            return _temporaries.mark_copy(_read_copy(array._without_view(), key)._without_view())
+            return mark_copy(_read_copy(array._without_view(), key)._without_view())
         if _basic(array, key) is not None and (shared := _local_view(array, entries)) is not None:
             return shared
         is_element = array.ndim > 0 and all(map(_is_integer, _basic(array, key) or [None]))
@@ -240,8 +241,7 @@ def _assign(array: ShardedArray, key: Any, value: Any) -> None:
 
 def setitem(array: ShardedArray, key: Any, value: Any) -> None:
     with array._collective("setitem"):
-        if array._copied_at is not None:
-            _temporaries.check_target(array, "setitem")
+        array._refuse_if_temporary("setitem")
         value = on_mesh(value, array.mesh, "setitem") if isinstance(value, NDArray) else value
         array.mesh._transport.agree(f"assigning {describe(value)} to {describe(key)}")
         if isinstance(value, ShardedArray):

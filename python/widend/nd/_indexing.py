@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from widend import _arguments, _dtypes, _temporaries
+from widend import _arguments, _dtypes
 from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
 from widend._native import _runtime
-from widend._native._handle import Handle
+from widend._native._handle import Handle, mark_copy
 from widend._np_shape import is_np_shape
 from widend._registry import OPS
 from widend.nd import _casting, _conversion
@@ -198,7 +198,7 @@ class _Selection:
             return tuple(self.extents)
         shapes = [index.shape for index in self.indices]
         try:
-            index_shape = np.broadcast_shapes(*shapes)
+            index_shape = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         except ValueError:
             raise MXIndexError(
                 f"index: arrays of shapes {shapes} cannot be broadcast together"
@@ -294,7 +294,7 @@ def getitem(array: "NDArray", key: Any) -> "NDArray":
         box = ((1,), (1,)) if is_element and not is_np_shape() else (shape, selection.strides)
         result = OPS["_getitem"](array, selection.offset, *box)
         if not selection.is_view():
-            return _temporaries.mark_copy(result)
+            return mark_copy(result)
         result = OPS["_element"](result) if is_element else result
         result._copied_at = array._copied_at
         return result
@@ -306,7 +306,7 @@ def getitem(array: "NDArray", key: Any) -> "NDArray":
         rows = selection.as_rows()
         result = _reshaped(OPS["_getitem_rows"](array, *rows.keys, **rows.params), shape)
     result = result if shape or not array.ndim or is_np_shape() else result.reshape(1)
-    return _temporaries.mark_copy(result)
+    return mark_copy(result)
 
 
 def _as_values(value: Any, array: "NDArray") -> "NDArray":
@@ -333,8 +333,7 @@ def _is_zeros_and_ones(value: Any) -> bool:
 
 
 def setitem(array: "NDArray", key: Any, value: Any) -> None:
-    if array._copied_at is not None:
-        _temporaries.check_target(array, "setitem")
+    array._refuse_if_temporary("setitem")
     version = array._version if array._is_mask else None
     _assign(array, _Selection(array, key), value)
     if version is not None and _is_zeros_and_ones(value):

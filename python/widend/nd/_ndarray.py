@@ -1,7 +1,6 @@
 """The NDArray class."""
 
 import math
-import numbers
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -9,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _temporaries, _tuple_assignment, autograd
+from widend import _arguments, _dtypes, _tuple_assignment, autograd
 from widend._arguments import ShapeLike
 from widend._errors import MXTypeError, MXValueError, UnsupportedError, error_prefix
 from widend._native import _runtime
-from widend._native._handle import Handle
+from widend._native._handle import mark_copy
 from widend._registry import OPS
 from widend.context import Context
 from widend.nd import _casting, _conversion, _indexing, _interop, _manipulation, _printing
@@ -36,17 +35,6 @@ def _operator_methods(op_name: str) -> tuple[_BinaryMethod, _BinaryMethod, _Bina
     )
 
 
-def _equality(op_name: str) -> Callable[["NDArray", Any], Any]:
-    """Only what has no numbers is simply unequal: a plain False would pass for a mask."""
-    call = OPS[op_name]._arithmetic
-
-    def compare(self: "NDArray", other: Any) -> Any:
-        numeric = isinstance(other, (Handle, numbers.Number, list, tuple, range))
-        return call(self, other) if numeric or hasattr(other, "__array__") else NotImplemented
-
-    return compare
-
-
 def _logical_methods(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryMethod]:
     """The plain and in-place methods of a Python operator on masks."""
 
@@ -62,11 +50,6 @@ def _logical_methods(op_name: str, symbol: str) -> tuple[_BinaryMethod, _BinaryM
 def _require_masks(symbol: str, *arrays: "NDArray") -> None:
     if not all(array._is_mask for array in arrays):
         raise MXTypeError(f"{symbol} takes only masks, such as the results of comparisons")
-
-
-def _mark_copy(copy: "NDArray", kwargs: dict[str, Any]) -> "NDArray":
-    """The result of a method that in NumPy gives a view."""
-    return copy if "out" in kwargs else _temporaries.mark_copy(copy)
 
 
 class NDArray(_Base):
@@ -121,9 +104,6 @@ class NDArray(_Base):
             raise MXTypeError(f"format: {spec!r} is for one number, but the shape is {self.shape}")
         return format(self.asscalar().item(), spec)
 
-    def __hash__(self) -> int:
-        return id(self) // 16
-
     # ---- Reading values ----
 
     def wait_to_read(self) -> None:
@@ -177,7 +157,7 @@ class NDArray(_Base):
 
     def copy(self) -> "NDArray":
         """A copy, on the same device and with the same storage type."""
-        return self.astype(_dtypes.NAMES[self._dtype_code])
+        return OPS["cast"](self, _dtypes.NAMES[self._dtype_code])
 
     def __copy__(self) -> "NDArray":
         if _runtime.is_recording() and self._is_tracked:
@@ -224,20 +204,23 @@ class NDArray(_Base):
         view._copied_at = self._copied_at
         return view
 
-    def _reshape_by(self, op: str, inplace: bool, *args: Any, **kwargs: Any) -> "NDArray":
+    def _reshape_by(
+        self, op: str, inplace: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> "NDArray":
         if not inplace:
-            return _mark_copy(OPS[op](self, *args, **kwargs), kwargs)
+            copy = OPS[op](self, *args, **kwargs)
+            return copy if "out" in kwargs else mark_copy(copy)
         view = OPS[f"_{op}_view"](self, *args, **kwargs)
         view._copied_at = self._copied_at
         return view
 
     def expand_dims(self, axis: int, inplace: bool = False, **kwargs: Any) -> "NDArray":
         """Returns a copy with a new axis of length 1 at `axis`; with `inplace`, a view."""
-        return self._reshape_by("expand_dims", inplace, axis, **kwargs)
+        return self._reshape_by("expand_dims", inplace, (axis,), kwargs)
 
     def flatten(self, inplace: bool = False, **kwargs: Any) -> "NDArray":
         """Returns a copy with all axes but the first merged into one; with `inplace`, a view."""
-        return self._reshape_by("flatten", inplace, **kwargs)
+        return self._reshape_by("flatten", inplace, (), kwargs)
 
     def squeeze(
         self, axis: ShapeLike | None = None, inplace: bool = False, **kwargs: Any
@@ -246,7 +229,7 @@ class NDArray(_Base):
 
         `axis` names the axis or axes to drop. By default all of length 1 are dropped.
         """
-        return self._reshape_by("squeeze", inplace, axis, **kwargs)
+        return self._reshape_by("squeeze", inplace, (axis,), kwargs)
 
     def broadcast_like(self, other: "NDArray", *args: Any, **kwargs: Any) -> "NDArray":
         """Returns a copy that is broadcast to the shape of `other`; see `nd.broadcast_like`."""
@@ -261,23 +244,23 @@ class NDArray(_Base):
 
         The order is given as a tuple or as separate integers.
         """
-        given = [axes] if len(axes) > 1 else axes
-        return _mark_copy(OPS["transpose"](self, *given, **kwargs), kwargs)
+        copy = OPS["transpose"](self, *([axes] if len(axes) > 1 else axes), **kwargs)
+        return copy if "out" in kwargs else mark_copy(copy)
 
     @property
     def T(self) -> "NDArray":
         """A copy with its axes reversed. An array with fewer than two axes gives itself."""
-        return self if self.ndim < 2 else self.transpose()
+        return self if self.ndim < 2 else mark_copy(OPS["transpose"](self))
 
     @property
     def real(self) -> "NDArray":
         """A copy of the real parts."""
-        return _temporaries.mark_copy(OPS["real"](self))
+        return mark_copy(OPS["real"](self))
 
     @property
     def imag(self) -> "NDArray":
         """A copy of the imaginary parts."""
-        return _temporaries.mark_copy(OPS["imag"](self))
+        return mark_copy(OPS["imag"](self))
 
     def take(self, indices: Any, axis: Any = 0, *args: Any, **kwargs: Any) -> "NDArray":
         """Returns the slices at `indices` along `axis`; see `nd.take`.
@@ -416,7 +399,6 @@ class NDArray(_Base):
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operator_methods("_floor_divide")
     __mod__, __rmod__, __imod__ = _operator_methods("broadcast_mod")
     __pow__, __rpow__ = _operator_methods("broadcast_power")[:2]
-    __eq__, __ne__ = _equality("broadcast_equal"), _equality("broadcast_not_equal")
     __neg__, __abs__ = OPS["negative"], OPS["abs"]
 
     __and__, __iand__ = _logical_methods("broadcast_logical_and", "&")

@@ -3,7 +3,7 @@
 import builtins
 from typing import TYPE_CHECKING, Any
 
-from widend import _arguments, _errors, _registry, _scipy, _temporaries, autograd
+from widend import _arguments, _errors, _registry, _scipy, autograd
 from widend._native import _handle
 from widend.nd import _creation, _printing
 from widend.nd._arithmetic import add, divide, subtract
@@ -37,7 +37,7 @@ class BaseSparseNDArray(NDArray):
 
     def _part(self, name: str) -> NDArray:
         part = _registry.OPS["_sparse_part"](self if name == "data" else self.detach(), name)
-        return _temporaries.mark_copy(part.copy())
+        return _handle.mark_copy(part.copy())
 
     @property
     def data(self) -> NDArray:
@@ -70,8 +70,7 @@ class BaseSparseNDArray(NDArray):
         return self
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._copied_at is not None:
-            _temporaries.check_target(self, "setitem")
+        self._refuse_if_temporary("setitem")
         target = BaseSparseNDArray.__getitem__(self, key)
         if _arguments.is_number(value):
             value = (
@@ -156,7 +155,7 @@ class CSRNDArray(BaseSparseNDArray):
             )
         ranges = [self._range(axis, entry) for axis, entry in enumerate(entries)]
         block = _registry.OPS["slice"](self, [r.start for r in ranges], [r.stop for r in ranges])
-        return _temporaries.mark_copy(block)
+        return _handle.mark_copy(block)
 
     def _range(self, axis: int, entry: Any) -> range:
         if not isinstance(entry, builtins.slice) and not _arguments.is_number(entry):

@@ -10,6 +10,7 @@ namespace {
 // Without its sign a float's bits order it, with NaN above infinity; and integer maxima vectorise.
 template <class T>
 struct LargestMagnitude {
+  using Totals = LargestMagnitude;
   using Accumulator =
       std::conditional_t<sizeof(T) == 8, std::int64_t,
                          std::conditional_t<sizeof(T) == 4, std::int32_t, std::int16_t>>;

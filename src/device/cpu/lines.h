@@ -56,6 +56,7 @@ struct LineBody {
         }
         total = lanes[0];
       }
+      WIDEND_KEEP_LOOP
       for (; i < count; ++i) total = merge(total, f(from[kInput][i]...));
       return total;
     }

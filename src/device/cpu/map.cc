@@ -38,6 +38,20 @@ void run_stored(MapLoop loop, DType dtype, void* out, MapInputs inputs, const vo
 
 }  // namespace
 
+MapLoop MapLoops::in(DType dtype, const void* function) const {
+  const DType working = working_dtype(dtype);
+  switch (working) {
+    case DType::float32: return {float32.chosen(), function, working};
+    case DType::float64: return {float64.chosen(), function, working};
+    case DType::boolean:
+    case DType::uint8: return {uint8.chosen(), function, working};
+    case DType::int8: return {int8.chosen(), function, working};
+    case DType::int32: return {int32.chosen(), function, working};
+    case DType::int64: return {int64.chosen(), function, working};
+    default: refuse_dtype(dtype);
+  }
+}
+
 void map(MapLoop loop, const Array& out, std::initializer_list<const Array*> list) {
   if (out.size() == 0) return;
   const MapInputs inputs(list);
@@ -113,10 +127,6 @@ void map(MapLoop loop, const Array& out, std::initializer_list<const Array*> lis
       if (stream) stream->copy(target + at * element, stream->buffer, length * element);
     }
   });
-}
-
-void convert_elements(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count) {
-  kernels().convert(to_dtype, to, from_dtype, from, count);
 }
 
 }  // namespace widend::cpu

@@ -10,10 +10,16 @@
 // overlap at run time anyway.
 #ifdef __clang__
 #define WIDEND_INDEPENDENT_ITERATIONS
-#define WIDEND_KEEP_LOOP
 #else
-#define WIDEND_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
-#define WIDEND_KEEP_LOOP _Pragma("GCC unroll 1")
+#define WIDEND_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep") WIDEND_KEEP_LOOP
+#endif
+
+// An operator's inner loop. `flatten` pulls all that it calls into this one function, so all of it
+// is compiled for the function's target, and fully optimised where the rest of its file is not.
+#ifdef WIDEND_OPTIMIZE_ONLY_LOOPS
+#define WIDEND_HOT gnu::flatten, gnu::optimize("O3")
+#else
+#define WIDEND_HOT gnu::flatten
 #endif
 
 namespace widend::cpu {
@@ -26,8 +32,10 @@ inline constexpr bool kIsHeavy<Function, std::void_t<decltype(Function::kHeavy)>
     Function::kHeavy;
 
 // out[i] = function(in[0][i], ...) over contiguous elements of the working dtype.
+using MapFunction = void(const void* function, void* out, const void* const* in, index_t count);
+
 struct MapLoop {
-  void (*run)(const void* function, void* out, const void* const* in, index_t count);
+  MapFunction* run;
   const void* function;
   DType working;
 };
@@ -37,51 +45,56 @@ inline constexpr index_t kMaxMapInputs = 3;
 // Copies of the handles would take an atomic operation each, which tiny calls notice.
 void map(MapLoop loop, const Array& out, std::initializer_list<const Array*> inputs);
 
-// Kernels::convert, for headers that operators include: these must not see the table of kernels, or
-// every change to it would rebuild them all.
-void convert_elements(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count);
-
-// `flatten` pulls the whole body into this one function, so all of it is compiled for the target.
 template <class Body, class Result, class... Args>
-[[gnu::flatten]] Result run_baseline(Args... args) {
+[[WIDEND_HOT]] Result run_baseline(Args... args) {
   return Body::run(args...);
 }
 
 #ifdef __x86_64__
 template <class Body, class Result, class... Args>
-[[gnu::flatten, gnu::target("avx2,fma,f16c")]] Result run_avx2(Args... args) {
+[[WIDEND_HOT, gnu::target("avx2,fma,f16c")]] Result run_avx2(Args... args) {
   return Body::run(args...);
 }
 
 template <class Body, class Result, class... Args>
-[[gnu::flatten, gnu::target("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")]] Result run_avx512(
+[[WIDEND_HOT, gnu::target("avx2,fma,f16c,avx512f,avx512vl,avx512bw,avx512dq")]] Result run_avx512(
     Args... args) {
   return Body::run(args...);
 }
 #endif
 
+// One function, compiled for each instruction set.
+template <class Function>
+struct Forms {
+  Function* by_isa[3] = {};
+
+  Function* chosen() const { return by_isa[static_cast<int>(isa())]; }
+};
+
+// Only `kWide` loops get a form for AVX-512, which adds to the build's time. So would taking the
+// address of Body::run itself.
 template <class Body, bool kWide, class Result, class... Args>
-auto compiled_as(Result (*)(Args...)) {
-#ifdef WIDEND_HAS_AVX512
-  if constexpr (kWide) {
-    if (isa() >= Isa::avx512) return &run_avx512<Body, Result, Args...>;
-  }
-#endif
+consteval Forms<Result(Args...)> forms_of(Result (*)(Args...)) {
+  Forms<Result(Args...)> forms;
 #ifdef WIDEND_HAS_BASELINE
-#ifdef WIDEND_HAS_AVX2
-  if (isa() >= Isa::avx2) return &run_avx2<Body, Result, Args...>;
+  forms.by_isa[0] = run_baseline<Body, Result, Args...>;
 #endif
-  return &run_baseline<Body, Result, Args...>;
-#else
-  return &run_avx2<Body, Result, Args...>;
+#if defined(WIDEND_HAS_AVX2) || defined(WIDEND_HAS_AVX512)
+  forms.by_isa[1] = forms.by_isa[2] = run_avx2<Body, Result, Args...>;
 #endif
+#ifdef WIDEND_HAS_AVX512
+  if constexpr (kWide) forms.by_isa[2] = run_avx512<Body, Result, Args...>;
+#endif
+  return forms;
 }
 
-// Body::run, compiled for the instruction set in use. Only `kWide` loops get a form for AVX-512,
-// which adds to the build's time. So would taking the address of Body::run itself.
+template <class Body, bool kWide>
+inline constexpr auto kForms = forms_of<Body, kWide>(static_cast<decltype(&Body::run)>(nullptr));
+
+// Body::run, compiled for the instruction set in use.
 template <class Body, bool kWide = false>
 auto compiled() {
-  return compiled_as<Body, kWide>(static_cast<decltype(&Body::run)>(nullptr));
+  return kForms<Body, kWide>.chosen();
 }
 
 template <class T, class Function, class Inputs>
@@ -101,12 +114,27 @@ struct MapBody<T, Function, std::index_sequence<kInput...>> {
 };
 
 template <class T, std::size_t kInputs, class Function>
-MapLoop map_loop(const Function& function, DType working) {
-  static_assert(kInputs <= kMaxMapInputs);
-  using Body = MapBody<T, Function, std::make_index_sequence<kInputs>>;
-  constexpr bool kHeavy = kIsFloat<T> && kIsHeavy<Function>;
-  return {compiled<Body, kHeavy>(), &function, working};
-}
+  requires(kInputs <= kMaxMapInputs)
+inline constexpr Forms<MapFunction> kMapForms =
+    kForms<MapBody<T, Function, std::make_index_sequence<kInputs>>,
+           kIsFloat<T> && kIsHeavy<Function>>;
+
+// A function's loops for each compute type. As a table, they add no code to its callers.
+struct MapLoops {
+  Forms<MapFunction> float32, float64, uint8, int8, int32, int64;
+
+  // Throws for a dtype that no kernel computes in.
+  MapLoop in(DType dtype, const void* function) const;
+};
+
+template <bool kWithIntegers, std::size_t kInputs, class Function>
+inline constexpr MapLoops kMapLoops{kMapForms<float, kInputs, Function>,
+                                    kMapForms<double, kInputs, Function>};
+template <std::size_t kInputs, class Function>
+inline constexpr MapLoops kMapLoops<true, kInputs, Function>{
+    kMapForms<float, kInputs, Function>,        kMapForms<double, kInputs, Function>,
+    kMapForms<std::uint8_t, kInputs, Function>, kMapForms<std::int8_t, kInputs, Function>,
+    kMapForms<std::int32_t, kInputs, Function>, kMapForms<std::int64_t, kInputs, Function>};
 
 template <class Function>
 struct ForEachBody {
@@ -122,6 +150,12 @@ void for_each(index_t count, const Function& function, index_t item_bytes) {
   const auto run = compiled<ForEachBody<Function>, kIsHeavy<Function>>();
   parallel_for(count, grain_for(item_bytes),
                [&](index_t first, index_t last) { run(&function, first, last); });
+}
+
+template <class Function>
+[[WIDEND_HOT]] void run_scalar(const Function* shared, index_t first, index_t last) {
+  const Function function = *shared;
+  for (index_t i = first; i < last; ++i) function(i);
 }
 
 }  // namespace widend::cpu

@@ -18,6 +18,7 @@ WIDEND_INLINE void prefetch([[maybe_unused]] const std::byte* address) {
 // Asks for the lines of a row, or for the first few of a long one: the hardware follows from there.
 WIDEND_INLINE void prefetch_row(const std::byte* row, index_t bytes, index_t most = 8 * kLine) {
   const index_t span = min(bytes, most);
+  WIDEND_KEEP_LOOP
   for (index_t at = 0; at < span; at += kLine) prefetch(row + at);
   prefetch(row + span - 1);
 }

@@ -56,7 +56,6 @@ class ShortLine {
   static void in_lanes(int count, const Step& step) {
     for (int first = 0; first < count; first += kShortLanes) {
       WIDEND_INDEPENDENT_ITERATIONS
-      WIDEND_KEEP_LOOP
       for (int lane = 0; lane < kShortLanes; ++lane) step(first + lane, lane);
     }
   }

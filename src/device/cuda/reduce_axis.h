@@ -12,7 +12,7 @@ template <class T, class Reducer>
 struct ReducePieces {
   using Accumulator = typename Reducer::Accumulator;
 
-  ReduceJob<T> a;
+  ReduceJob a;
   Reducer reducer;
   int columns, splitters;
   index_t tiles, tasks;
@@ -29,7 +29,7 @@ struct ReducePieces {
     if (active) {
       const index_t outer = out_row / a.pieces, first = out_row % a.pieces * a.piece;
       const index_t last = min(a.length, first + a.piece);
-      const T* terms = a.in + outer * a.length * a.inner + column;
+      const T* terms = reinterpret_cast<const T*>(a.in) + outer * a.length * a.inner + column;
       total = reducer.start(outer * a.inner + column);
       for (index_t i = first + splitter; i < last; i += splitters) {
         total = reducer.add(total, cast<Compute<T>>(terms[i * a.inner]));
@@ -50,7 +50,7 @@ inline int power_of_two_for(index_t count, int most) {
 }
 
 template <class T, class Reducer>
-void reduce(const Gpu& gpu, const Reducer& reducer, const ReduceJob<T>& a) {
+void reduce(const Gpu& gpu, const Reducer& reducer, const ReduceJob& a) {
   const int columns = power_of_two_for(a.inner, kWarpThreads);
   const int splitters = power_of_two_for(a.piece / 4, kBlockThreads / columns);
   const index_t tiles = ceil_div(a.inner, columns), tasks = a.outer * a.pieces * tiles;

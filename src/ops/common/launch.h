@@ -69,28 +69,44 @@ void with_real(DType dtype, const Body& body) {
 #define WIDEND_IF_GPU(device, ...)
 #endif
 
+namespace detail {
+
+using MapInputs = std::initializer_list<const Array*>;
+
+DType mapping_dtype(const Array& out, MapInputs inputs);
+void map_on_cpu(Types types, DType dtype, const cpu::MapLoops& loops, const void* function,
+                const Array& out, MapInputs inputs);
+
+#ifdef WIDEND_WITH_CUDA
+template <Types kTypes, class Function, std::size_t kInputs>
+void map_on_gpu(const cuda::Gpu& gpu, DType dtype, const Function& function, const Array& out,
+                const std::array<Array, kInputs>& inputs) {
+  with_type_among<kTypes>(dtype, [&]<class T>() {
+    in_one_dtype(dtype, out, inputs, [&](const Array& part, Arrays parts) {
+      cuda::map<T>(gpu, function, part, parts, std::make_index_sequence<kInputs>());
+    });
+  });
+}
+#endif
+
+}  // namespace detail
+
 // out = function(inputs...), element by element, computed in `dtype`. The inputs broadcast to out's
 // shape, and they and the result are converted a block at a time. The function takes and returns
 // the compute type: float for the 16-bit floats.
 template <Types kTypes = Types::all, class Function, class... Inputs>
 void map_in(DType dtype, const Function& function, const Array& out, const Inputs&... inputs) {
   constexpr std::size_t kInputs = sizeof...(inputs);
-  with_type_among<kTypes>(dtype, [&]<class T>() {
-    WIDEND_IF_GPU(device_of(out), in_one_dtype(dtype, out, std::array<Array, kInputs>{inputs...},
-                                               [&](const Array& part, Arrays parts) {
-                                                 cuda::map<T>(gpu, function, part, parts,
-                                                              std::make_index_sequence<kInputs>());
-                                               }));
-    cpu::map(cpu::map_loop<Compute<T>, kInputs>(function, working_dtype(dtype)), out, {&inputs...});
-  });
+  WIDEND_IF_GPU(device_of(out), detail::map_on_gpu<kTypes>(gpu, dtype, function, out,
+                                                           std::array<Array, kInputs>{inputs...}));
+  detail::map_on_cpu(kTypes, dtype, cpu::kMapLoops<kTypes != Types::floats, kInputs, Function>,
+                     &function, out, {&inputs...});
 }
 
 // The same in out's dtype, or in a wider one if that would round an input.
 template <Types kTypes = Types::all, class Function, class... Inputs>
 void map(const Function& function, const Array& out, const Inputs&... inputs) {
-  const bool alike = ((inputs.dtype() == out.dtype()) && ...) && !is_storage_dtype(out.dtype());
-  map_in<kTypes>(alike ? out.dtype() : computing_dtype(out.dtype(), {inputs.dtype()...}), function,
-                 out, inputs...);
+  map_in<kTypes>(detail::mapping_dtype(out, {&inputs...}), function, out, inputs...);
 }
 
 // The same for arrays whose elements are T.
@@ -100,7 +116,8 @@ void map_as(const Function& function, const Array& out, const Inputs&... inputs)
   WIDEND_IF_GPU(device_of(out),
                 cuda::map<T>(gpu, function, out, std::array<Array, kInputs>{inputs...},
                              std::make_index_sequence<kInputs>()));
-  cpu::map(cpu::map_loop<T, kInputs>(function, out.dtype()), out, {&inputs...});
+  cpu::map({cpu::kMapForms<T, kInputs, Function>.chosen(), &function, out.dtype()}, out,
+           {&inputs...});
 }
 
 // The same for a complex dtype.
@@ -120,9 +137,9 @@ template <class T, class Reducer>
 void reduce(const Reducer& reducer, const Array& out, const Array& in, index_t piece) {
   if (out.size() == 0) return;
   in.storage().will_read({in.data(), in.bytes()});
-  const ReduceJob<T> arguments(out, in, piece);
-  WIDEND_IF_GPU(device_of(in), cuda::reduce(gpu, reducer, arguments));
-  cpu::reduce(reducer, arguments);
+  const ReduceJob job(out, in, piece);
+  WIDEND_IF_GPU(device_of(in), cuda::reduce<T>(gpu, reducer, job));
+  cpu::reduce<T>(reducer, job);
 }
 
 // Calls body(first, last) on ranges of `count` items, short enough that copies of them are small.
@@ -184,10 +201,8 @@ template <class Function>
 void for_each_scalar([[maybe_unused]] Device& device, index_t count, const Function& function,
                      index_t item_bytes = 64) {
   WIDEND_IF_GPU(device, cuda::launch(gpu, count, function));
-  parallel_for(count, grain_for(item_bytes), [&](index_t first, index_t last) {
-    const Function own = function;
-    for (index_t i = first; i < last; ++i) own(i);
-  });
+  parallel_for(count, grain_for(item_bytes),
+               [&](index_t first, index_t last) { cpu::run_scalar(&function, first, last); });
 }
 
 }  // namespace widend

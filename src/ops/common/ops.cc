@@ -3,7 +3,7 @@
 namespace widend {
 
 Array call(const char* name, std::initializer_list<Array> inputs, const Array& out) {
-  return invoke(find_operator(name).create(), {inputs.begin(), inputs.size()}, out);
+  return invoke(find_operator(name).plain, {inputs.begin(), inputs.size()}, out);
 }
 
 }  // namespace widend

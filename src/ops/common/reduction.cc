@@ -21,7 +21,12 @@ std::pair<index_t, index_t> longest_run(const Shape& shape, const Shape& kept) {
 }
 
 template <class T>
-struct AddingAsReals : Adding<double> {
+struct Adding : Sums<Wide<T>> {
+  WIDEND_INLINE static Wide<T> add(Wide<T> total, Compute<T> x) { return total + cast<Wide<T>>(x); }
+};
+
+template <class T>
+struct AddingAsReals : Sums<double> {
   WIDEND_INLINE static double add(double total, T x) { return total + cast<double>(x); }
 };
 
@@ -70,9 +75,8 @@ void reduce_in_passes(const Array& out, const Array& data, const Shape& kept, DT
 }
 
 void add_pieces(const Pass& pass) {
-  if (is_float(pass.in.dtype()))
-    return reduce<double>(Adding<double>(), pass.out, pass.in, pass.piece);
-  reduce<index_t>(Adding<index_t>(), pass.out, pass.in, pass.piece);
+  with_type_among<Types::numbers>(
+      pass.in.dtype(), [&]<class T>() { reduce<T>(Adding<T>(), pass.out, pass.in, pass.piece); });
 }
 
 void sum_into(const Array& out, const Array& data, const Shape& kept) {

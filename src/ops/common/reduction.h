@@ -12,7 +12,7 @@ namespace widend {
 struct Pass {
   Array out, in;
   index_t piece;
-  Shape reduced_shape;
+  Shape reduced_shape = {};
 };
 
 // Reduces `data` into `out` over the axes where `kept` has extent 1. The longest run of them goes
@@ -22,7 +22,7 @@ void reduce_in_passes(const Array& out, const Array& data, const Shape& kept, DT
                       bool in_pieces, FunctionRef<void(const Pass&)> first,
                       FunctionRef<void(const Pass&)> later);
 
-// Adds up a pass of wide partial sums.
+// Adds up the pieces of a pass, in the wide dtype.
 void add_pieces(const Pass& pass);
 
 // Sums an array of any storage type, rounding once.

@@ -69,7 +69,7 @@ Array of_operands(const Backward& b, FunctionRef<Array(Arrays)> formula) {
 }
 
 template <class T>
-struct CountingZeros : Adding<index_t> {
+struct CountingZeros : Sums<Wide<index_t>> {
   WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) { return total + (x == 0); }
 };
 

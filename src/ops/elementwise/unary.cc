@@ -152,16 +152,20 @@ struct Clip : Unary<Clip> {
   }
 };
 
+// Integers stay as they are.
+template <class Op>
+struct Rounding : Unary<Op> {
+  void forward(Device&, const Array& out, const Array& data) const {
+    is_integer_or_bool(data.dtype()) ? assign(out, data) : map<Types::floats>(Op(), out, data);
+  }
+};
+
 #define WIDEND_ROUNDING(Name, text, doc, rounded)                                         \
-  struct Name : Unary<Name> {                                                             \
+  struct Name : Rounding<Name> {                                                          \
     static void declare(Schema<Name>& op) { describe(op, text, doc, kMethod | kSparse); } \
     template <class T>                                                                    \
     WIDEND_INLINE T operator()(T x) const {                                               \
-      if constexpr (std::is_floating_point_v<T>) {                                        \
-        return rounded;                                                                   \
-      } else {                                                                            \
-        return x;                                                                         \
-      }                                                                                   \
+      return rounded;                                                                     \
     }                                                                                     \
   }
 

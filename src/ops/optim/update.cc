@@ -22,6 +22,7 @@ Spec result_spec(const UpdateCall& call) {
 
 void check_no_overlap(const UpdateCall& call) {
   ArrayList arrays = changed_by(call);
+  if (arrays.empty()) return;
   arrays.insert(arrays.begin(), {call.weight, call.grad});
   const auto name = [&](index_t i) -> std::string_view {
     return i < 2 + std::ssize(call.states) ? std::string_view(call.names[i].name) : "weight32";

@@ -2,6 +2,7 @@
 #include "ops/common/addresses.h"
 #include "ops/common/checks.h"
 #include "ops/common/ids.h"
+#include "ops/common/reduction.h"
 #include "ops/random/first_draws.h"
 
 namespace widend {
@@ -63,9 +64,7 @@ struct Multinomial {
   static Array piece_ends(const Array& data, index_t rows, index_t count) {
     const Array sums =
         Array::uninitialized({rows, ceil_div(count, kPiece)}, DType::float64, data.context());
-    with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
-      reduce<T>(Adding<T>(), sums, data.reshaped({rows, count, 1}), kPiece);
-    });
+    add_pieces({sums, data.reshaped({rows, count, 1}), kPiece});
     return cumsum(sums, 1);
   }
   static void check_weights(const Array& data, const Array& ends) {

@@ -5,11 +5,9 @@ namespace widend {
 namespace {
 
 // Each step is a bijection, so a change to one element always shows, and order matters.
-template <class T>
-struct Hashing : PlainReducer {
-  using Accumulator = std::uint64_t;
-
+struct Hashing : PlainTotals<Hashing, std::uint64_t> {
   WIDEND_INLINE static Accumulator start(index_t) { return 0; }
+  template <class T>
   WIDEND_INLINE static Accumulator add(Accumulator total, T x) {
     return mixed(total + static_cast<std::make_unsigned_t<T>>(x));
   }
@@ -30,8 +28,8 @@ struct HashBytes {
   void forward(Device&, const Array& out, const Array& data) const {
     const auto hash = [](const Pass& pass) {
       pass.in.dtype() == DType::int64
-          ? reduce<index_t>(Hashing<index_t>(), pass.out, pass.in, pass.piece)
-          : reduce<std::uint8_t>(Hashing<std::uint8_t>(), pass.out, pass.in, pass.piece);
+          ? reduce<index_t>(Hashing(), pass.out, pass.in, pass.piece)
+          : reduce<std::uint8_t>(Hashing(), pass.out, pass.in, pass.piece);
     };
     const bool in_words = (reinterpret_cast<std::uintptr_t>(data.data()) | data.bytes()) % 8 == 0;
     const Array units = in_words ? data.reinterpreted({data.bytes() / 8}, DType::int64)

@@ -1,7 +1,5 @@
 // Running sums. A long axis is cut into pieces, each of which starts from the sum of those before.
-#include "ops/common/checks.h"
-#include "ops/common/launch.h"
-#include "ops/common/ops.h"
+#include "ops/common/reduction.h"
 
 namespace widend {
 namespace {
@@ -41,9 +39,11 @@ void scan(const Array& out, const Array& in, bool reversed) {
   const index_t piece = min(length, gpu ? 128 : 8192), pieces = ceil_div(length, piece);
   const Array ends = Array::uninitialized({pieces > 1 ? outer : 0, pieces, inner},
                                           wide_dtype(in.dtype()), in.context());
-  with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
-    reduce<T>(Adding<T>(), ends, in, piece);
+  if (pieces > 1) {
+    add_pieces({ends, in, piece});
     scan(ends, ends, reversed);
+  }
+  with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
     const auto task = [&]<index_t kTile>() {
       return ScanPieces<T, kTile>{
           out.writable<T>(),      in.data<T>(), ends.data<Wide<T>>(), length, inner, piece, pieces,

@@ -13,27 +13,26 @@ WIDEND_INLINE bool beats(T x, T best) {
   return (kLargest ? x > best : x < best) | (x != x);
 }
 
+// T is a compute type.
 template <class T, bool kLargest>
-struct Best : PlainReducer {
-  using Accumulator = Compute<T>;
-  using Limits = std::numeric_limits<Accumulator>;
+struct Best : PlainTotals<Best<T, kLargest>, T> {
+  using Limits = std::numeric_limits<T>;
 
-  WIDEND_INLINE static Accumulator start(index_t) {
+  WIDEND_INLINE static T start(index_t) {
     if constexpr (kIsFloat<T>) {
       return kLargest ? -Limits::infinity() : Limits::infinity();
     } else {
       return kLargest ? Limits::min() : Limits::max();
     }
   }
-  WIDEND_INLINE static Accumulator add(Accumulator best, Accumulator x) {
-    return beats<kLargest>(x, best) ? x : best;
-  }
-  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return add(a, b); }
+  WIDEND_INLINE static T add(T best, T x) { return beats<kLargest>(x, best) ? x : best; }
+  WIDEND_INLINE static T merge(T a, T b) { return add(a, b); }
 };
 
 template <bool kLargest>
 void best_of_pieces(const Array& out, const Array& in, index_t piece) {
-  with_type(in.dtype(), [&]<class T>() { reduce<T>(Best<T, kLargest>(), out, in, piece); });
+  with_type(in.dtype(),
+            [&]<class T>() { reduce<T>(Best<Compute<T>, kLargest>(), out, in, piece); });
 }
 
 void require_elements(const Shape& shape, index_t terms) {

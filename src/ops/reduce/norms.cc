@@ -7,22 +7,22 @@ namespace widend {
 namespace {
 
 template <class T>
-struct AddingAbsolutes : Adding<double> {
+struct AddingAbsolutes : Sums<double> {
   WIDEND_INLINE static double add(double total, Compute<T> x) {
     return total + std::fabs(cast<double>(x));
   }
 };
 
 template <class T>
-struct AddingSquares : Adding<double> {
+struct AddingSquares : Sums<double> {
   WIDEND_INLINE static double add(double total, Compute<T> x) {
     return total + cast<double>(x) * cast<double>(x);
   }
 };
 
-// Adds the squares of x - setting, or of x * setting, with a setting for each result.
-template <class T, bool kScales>
-struct AddingDeviations {
+// Sums with a setting for each result.
+struct SumsWithSettings {
+  using Totals = SumsWithSettings;
   struct Accumulator {
     double setting, sum;
   };
@@ -32,20 +32,25 @@ struct AddingDeviations {
   WIDEND_INLINE Accumulator start(index_t result_index) const {
     return {settings[result_index], 0};
   }
-  WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) {
-    const double term = kScales ? cast<double>(x) * total.setting : cast<double>(x) - total.setting;
-    return {total.setting, total.sum + term * term};
-  }
   WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) {
     return {a.setting, a.sum + b.sum};
   }
   WIDEND_INLINE static double result(Accumulator total) { return total.sum; }
 };
 
+// Adds the squares of x - setting, or of x * setting.
+template <class T, bool kScales>
+struct AddingDeviations : SumsWithSettings {
+  WIDEND_INLINE static Accumulator add(Accumulator total, Compute<T> x) {
+    const double term = kScales ? cast<double>(x) * total.setting : cast<double>(x) - total.setting;
+    return {total.setting, total.sum + term * term};
+  }
+};
+
 template <class T, bool kScales>
 void add_deviations(const Pass& pass, const Array& settings) {
   const Array each = broadcast_to(settings, pass.reduced_shape);
-  reduce<T>(AddingDeviations<T, kScales>{each.data<double>()}, pass.out, pass.in, pass.piece);
+  reduce<T>(AddingDeviations<T, kScales>{{each.data<double>()}}, pass.out, pass.in, pass.piece);
 }
 
 // Over the axes where `kept` has extent 1, in float64.

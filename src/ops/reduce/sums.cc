@@ -46,7 +46,7 @@ struct Mean : Reduction {
 
 struct NanSum : Reduction {
   template <class T>
-  struct Reducer : Adding<T> {
+  struct Reducer : Sums<double> {
     WIDEND_INLINE static double add(double total, Compute<T> x) { return total + (x == x ? x : 0); }
   };
 
@@ -70,17 +70,19 @@ struct NanSum : Reduction {
   }
 };
 
-template <class T>
-struct Multiplying : PlainReducer {
-  using Accumulator = Wide<T>;
+template <class Total>
+struct Products : PlainTotals<Products<Total>, Total> {
+  WIDEND_INLINE static Total start(index_t) { return 1; }
+  WIDEND_INLINE static Total merge(Total a, Total b) { return a * b; }
+};
 
+template <class T>
+struct Multiplying : Products<Wide<T>> {
   bool skips_nan;
 
-  WIDEND_INLINE static Accumulator start(index_t) { return 1; }
-  WIDEND_INLINE Accumulator add(Accumulator total, Compute<T> x) const {
-    return total * cast<Accumulator>((skips_nan & (x != x)) ? Compute<T>(1) : x);
+  WIDEND_INLINE Wide<T> add(Wide<T> total, Compute<T> x) const {
+    return total * cast<Wide<T>>((skips_nan & (x != x)) ? Compute<T>(1) : x);
   }
-  WIDEND_INLINE static Accumulator merge(Accumulator a, Accumulator b) { return a * b; }
 };
 
 void multiply_into(const Array& out, const Array& data, const Shape& kept, bool skips_nan) {

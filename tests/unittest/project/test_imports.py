@@ -123,7 +123,7 @@ def test_no_module_imports_a_higher_layer():
         ("widend.nd._ndarray", "widend.nd._pickling"),
         ("widend.optimizer._adaptive", "widend.nd"),
         ("widend.dist._box", "widend.nd._indexing"),
-        ("widend._native._operator", "widend._temporaries"),
+        ("widend._native._handle", "widend._temporaries"),
         ("widend._native._operator", "widend._native._handle"),
         ("widend.opperf._workers.server", "widend.opperf._workers.bags"),
         ("widend.opperf._workers.calls", "widend"),

@@ -75,7 +75,9 @@ void pool_quantized(const WeightedSums& job, Quantization quantization) {
                                      : sum_weighted_rows<QuantizedReader<4>>(job);
 }
 
-void initial_row(void* row, DType dtype, const InitialRows& initial, index_t key, index_t width) {
+// The update kernels would otherwise each get a copy.
+[[gnu::noinline]] void initial_row(void* row, DType dtype, const InitialRows& initial, index_t key,
+                                   index_t width) {
   with_float(dtype, [&]<class T>() { initial.write_row(static_cast<T*>(row), key, width); });
 }
 

@@ -41,6 +41,7 @@ struct Row {
   template <index_t kCount = kLanes, class Function>
   WIDEND_INLINE void each(const Function& function, index_t at = 0) const {
     constexpr index_t kMost = kCount == 1 ? kFewest - 1 : 1;
+    WIDEND_KEEP_LOOP
     for (index_t i = 0; at + kCount <= width; at += kCount) {
       if (kCount < kLanes && i++ == kMost) break;
       auto c = cell<kCount>(at);
@@ -74,6 +75,7 @@ struct Row {
     } else {
       T total = sums[0][0] + sums[0][1];
       if constexpr (kCount == 4) total += sums[0][2] + sums[0][3];
+      WIDEND_KEEP_LOOP
       for (index_t i = 1; i < kFewest && at < end; ++i) total += function(cell<1>(at++));
       return total;
     }

@@ -108,6 +108,7 @@ WIDEND_INLINE void convert_run(To* __restrict to, const From* __restrict from, i
     }
   }
 #endif
+  WIDEND_KEEP_LOOP
   for (; i < count; ++i) to[i] = cast<To>(from[i]);
 }
 

@@ -10,7 +10,7 @@ WIDEND_INLINE void add_row(Wide<T>* __restrict sums, const T* __restrict row, in
   index_t i = 0;
 #ifdef __F16C__
   if constexpr (std::is_same_v<T, float16>) {
-    for (; i + 4 <= count; i += 4) {
+    for (const index_t whole = count / 4 * 4; i < whole; i += 4) {
       const __m128 values = _mm_cvtph_ps(_mm_cvtsi64_si128(load<long long>(row + i)));
       store(sums + i, load<__m256d>(sums + i) + _mm256_cvtps_pd(values));
     }
@@ -22,6 +22,7 @@ WIDEND_INLINE void add_row(Wide<T>* __restrict sums, const T* __restrict row, in
 template <class T>
 WIDEND_INLINE void add_four_rows(Wide<T>* __restrict sums, const T* __restrict rows, index_t stride,
                                  index_t count) {
+  WIDEND_KEEP_LOOP
   for (index_t i = 0; i < count; ++i) {
     using Term = std::conditional_t<sizeof(T) == 1, std::int16_t, Wide<T>>;
     const auto term = [&](index_t row) { return cast<Term>(rows[row * stride + i]); };
