@@ -33,7 +33,7 @@ export PATH := $(BIN):$(PATH)
 # Workers share the cores, so their threads must not wait by spinning. Some tests take several GiB.
 IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
-INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 clang)
+INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
 SLOW_CHECKS := check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing $(INSTALL_CHECKS)
 
 .PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean

@@ -28,6 +28,11 @@ struct Sums : PlainTotals<Sums<Total>, Total> {
   WIDEND_INLINE static Total merge(Total a, Total b) { return a + b; }
 };
 
+template <class T>
+struct Adding : Sums<Wide<T>> {
+  WIDEND_INLINE static Wide<T> add(Wide<T> total, Compute<T> x) { return total + cast<Wide<T>>(x); }
+};
+
 // Reduces (outer, length, inner) into (outer, pieces, inner). An empty axis has one piece.
 struct ReduceJob {
   Writer out;

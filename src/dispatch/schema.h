@@ -19,7 +19,7 @@ Array output_for(const OpInfo& info, const Spec& spec, Context context, Arrays i
 void add_operator(const OpInfo& info);
 
 template <class Op>
-const OpInfo& info_of();
+[[gnu::noinline]] const OpInfo& info_of();
 
 namespace detail {
 
@@ -309,7 +309,7 @@ template <class Op>
 }
 
 template <class Op>
-[[gnu::noinline]] const OpInfo& info_of() {
+const OpInfo& info_of() {
   static const OpInfo& info = declared<Op>();
   return info;
 }

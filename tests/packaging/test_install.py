@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.helpers import ROOT
+from support.helpers import ROOT, UNIT_TEST_RUNS
 
 # Without .venv on the PATH, a build has only what it declares.
 CLEAN = {
@@ -74,8 +74,11 @@ def check_installed(folder, repository, numpy_prefix):
     """Runs the command and the unit tests on the installed package."""
     info = run(folder / "env/bin/widend", "info", cwd=folder)
     assert str(folder / "env") in info and f"NumPy {numpy_prefix}" in info
-    tests = ["-q", "-x", "-p", "no:cacheprovider", "-m", "not exhaustive"]
-    run(folder / "env/bin/pytest", *tests, repository / "tests/unittest", cwd=folder)
+    command = [folder / "env/bin/pytest", "-qx", "-p", "no:cacheprovider"]
+    for options in UNIT_TEST_RUNS:
+        run(
+            *command, *options, repository / "tests/unittest", cwd=folder, OMP_WAIT_POLICY="passive"
+        )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def check_installed(folder, repository, numpy_prefix):
     [
         ("3.10", "2.", "sdist"),
         ("3.11", "2.", "git"),
-        ("3.11", "1.23.", "wheel"),
+        pytest.param("3.11", "1.23.", "wheel", id="numpy1"),
         ("3.12", "2.", "wheel"),
         ("3.13", "2.", "sdist"),
         ("3.14", "2.", "wheel"),

@@ -20,6 +20,12 @@ from widend import _registry, nd
 from widend._native import _runtime
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# pytest's options for the two halves of `make test`, which want OMP_WAIT_POLICY=passive.
+UNIT_TEST_RUNS = [
+    ["-n", "2", "--dist", "worksteal", "-m", "not exhaustive and not mpi"],
+    ["-m", "not exhaustive and mpi"],
+]
 DATA = ROOT / "tests" / "unittest" / "data"
 MIB, GIB = 2**20, 2**30
 

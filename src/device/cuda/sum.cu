@@ -11,7 +11,7 @@ void Gpu::sum(const Array& out, const Array& in) {
   const index_t pieces = ceil_div(in.shape()[1], piece);
   const Array sums = pieces <= 1 ? out : scratch({outer, pieces, inner}, wide_dtype(in.dtype()));
   with_type(in.dtype(),
-            [&]<class T>() { reduce(*this, Adding<T>(), ReduceJob<T>(sums, in, piece)); });
+            [&]<class T>() { reduce<T>(*this, Adding<T>(), ReduceJob(sums, in, piece)); });
   if (pieces > 1) sum(out, sums);
 }
 

@@ -21,11 +21,6 @@ std::pair<index_t, index_t> longest_run(const Shape& shape, const Shape& kept) {
 }
 
 template <class T>
-struct Adding : Sums<Wide<T>> {
-  WIDEND_INLINE static Wide<T> add(Wide<T> total, Compute<T> x) { return total + cast<Wide<T>>(x); }
-};
-
-template <class T>
 struct AddingAsReals : Sums<double> {
   WIDEND_INLINE static double add(double total, T x) { return total + cast<double>(x); }
 };
