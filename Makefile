@@ -127,7 +127,9 @@ test-emulated: emulated-build
 	PYTHONPATH="$(CURDIR)/build/emulated/site" "$(BIN)/python" $(REQUIRE_GPU)
 	PYTHONPATH="$(CURDIR)/build/emulated/site" $(IN_PARALLEL) -m gpu $(ARGS)
 
+# nvcc compiles each operator's file alone, so none may rely on its neighbours' includes.
 cuda-check: .venv/.tools $(NVCC_SETUP)
+	printf '%s\n' src/ops/*/*.cc src/bags/common/*.cc | xargs -P 2 -n 8 $(CXX) -std=c++20 -fsyntax-only -Iinclude -Isrc
 	$(WITH_NVCC) "$(BIN)/cmake" -S . -B build/cuda-check -G Ninja --log-level=WARNING \
 		-DWIDEND_CUDA=1 -DWIDEND_CUDA_ARCH=90 -DWIDEND_WERROR=ON -DWIDEND_PYTHON=OFF
 	"$(BIN)/cmake" --build build/cuda-check --target cuda_check

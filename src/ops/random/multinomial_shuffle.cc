@@ -1,4 +1,6 @@
 // Random positions: classes drawn by weight, and rows in a random order.
+#include <cmath>
+
 #include "ops/common/addresses.h"
 #include "ops/common/checks.h"
 #include "ops/common/ids.h"

@@ -1,6 +1,7 @@
 // Building and cutting csr matrices. Within each row, their columns strictly ascend.
 #pragma once
 
+#include "device/lookup.h"
 #include "ops/common/strided.h"
 
 namespace widend {
