@@ -74,17 +74,25 @@ index_t offset_in_base(const Array& array) {
   return (array.data() - base_unlocked(array).data()) / size_of(array.dtype());
 }
 
+// Clang before 16 cannot compile libstdc++'s ranges::subrange.
+struct WriteRange {
+  std::map<index_t, ViewRecord::Write>::iterator first, last;
+
+  auto begin() const { return first; }
+  auto end() const { return last; }
+};
+
 // The writes that share an element with `array`, whose base has a record.
-auto writes_in(const Array& array) {
+WriteRange writes_in(const Array& array) {
   auto& writes = base_unlocked(array).view_record()->writes;
   const index_t first = offset_in_base(array);
   auto from = writes.lower_bound(first);
-  if (array.size() == 0) return std::ranges::subrange(from, from);
+  if (array.size() == 0) return {from, from};
   if (from != writes.begin()) {
     const auto before = std::prev(from);
     if (before->first + before->second.shape.size() > first) from = before;
   }
-  return std::ranges::subrange(from, writes.lower_bound(first + array.size()));
+  return {from, writes.lower_bound(first + array.size())};
 }
 
 }  // namespace
