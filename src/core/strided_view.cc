@@ -19,13 +19,14 @@ bool StridedView::is_contiguous() const {
 }
 
 void StridedView::check_within(const Shape& whole) const {
+  const bool empty = shape.size() == 0;  // Refuses negative extents before they are used.
   bool inside = shape.rank() == strides.rank();
   index_t lowest = offset, highest = offset;
   for (index_t axis = 0; inside && axis < shape.rank(); ++axis) {
     index_t& end = strides[axis] < 0 ? lowest : highest;
     end = checked_add(end, checked_mul(strides[axis], shape[axis] - 1));
   }
-  if (!inside || (shape.size() > 0 && (lowest < 0 || highest >= whole.size()))) {
+  if (!inside || (!empty && (lowest < 0 || highest >= whole.size()))) {
     fail(ErrorKind::index, "a view of shape ", shape, " leaves an array of shape ", whole);
   }
 }
