@@ -71,7 +71,7 @@ def test_odd_calls(python):
 
 def test_the_unit_tests(python):
     chosen = "not (measures_memory or exhaustive or mpi)"
-    done = python("-m", "pytest", "-qx", "-n", "2", "-m", chosen, "unittest")
+    done = python("-m", "pytest", "-qx", "-n", "2", "--dist", "worksteal", "-m", chosen, "unittest")
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-5000:]
 
 

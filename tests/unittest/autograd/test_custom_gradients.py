@@ -189,6 +189,7 @@ def test_a_faulty_backward_raises_and_changes_nothing(answer, kind, message):
 
 @linux_only
 @pytest.mark.cpu_only
+@pytest.mark.measures_memory
 def test_deep_graphs_do_not_leak():
     run_python("""
         def deep(finish):
