@@ -108,13 +108,15 @@ Array nonzero_offsets(const Array& dense) {
   return at(written, call("_nonzero", {at(dense.flat(), written)}));
 }
 
-Array row_sparse_of_dense(const Array& dense) {
+// The numbers of a dense array's rows that are not all 0.
+Array used_rows(const Array& dense) {
   const Array written = nonzero_lazy_rows(dense);
-  if (!written) return to_row_sparse(dense);
-  const SparseParts kept =
-      to_row_sparse(rows_of(dense, {written, {.extent = dense.shape()[0]}})).parts();
-  return Array::sparse(SType::row_sparse, dense.shape(),
-                       {kept.values, at(written, kept.indices), {}});
+  const Array rows = written ? rows_of(dense, {written, {.extent = dense.shape()[0]}}) : dense;
+  const Shape matrix = as_matrix(rows).shape();
+  const Array used = Array::uninitialized({matrix[0]}, DType::boolean, dense.context());
+  device_of(dense).sum(used, copy_of(rows, DType::boolean).reshaped(matrix + Shape{1}));
+  const Array found = call("_nonzero", {used});
+  return written ? at(written, found) : found;
 }
 
 }  // namespace
@@ -177,18 +179,15 @@ Array to_row_sparse(const Array& array) {
   const Array dense = to_dense(array);
   const Array result =
       Array::zeros({dense.shape(), dense.dtype(), SType::row_sparse}, dense.context());
-  const Shape matrix = as_matrix(dense).shape();
-  const Array used = Array::uninitialized({matrix[0]}, DType::boolean, dense.context());
-  device_of(dense).sum(used, copy_of(dense, DType::boolean).reshaped(matrix + Shape{1}));
-  const Array rows = call("_nonzero", {used});
-  result.set_parts({rows_of(dense, {rows, {.extent = matrix[0]}}), rows, {}});
+  const Array rows = used_rows(dense);
+  result.set_parts({rows_of(dense, {rows, {.extent = dense.shape()[0]}}), rows, {}});
   return result;
 }
 
 Array in_storage(const Array& array, SType stype) {
   if (stype == SType::dense) return to_dense(array);
   if (stype == SType::csr) return to_csr(array);
-  if (array.stype() != SType::csr) return array.is_dense() ? row_sparse_of_dense(array) : array;
+  if (array.stype() != SType::csr) return to_row_sparse(array);
   // Only the rows that store something are made dense.
   const PackedCsr used = packed_csr(array, false);
   const Array stored = densified(used.csr, "the stored rows");
