@@ -41,6 +41,9 @@ set(host_options
   -fno-math-errno -fno-trapping-math)
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
   list(APPEND host_options -Wno-bitwise-instead-of-logical)
+else()
+  # GCC collects its garbage only above 512 MiB, which few files reach. The code is the same.
+  list(APPEND host_options --param=ggc-min-heapsize=524288)
 endif()
 if(LINUX)
   list(APPEND host_options -fno-semantic-interposition)
