@@ -264,9 +264,10 @@ ArrayList run_many(const std::shared_ptr<const Operation>& operation, Arrays inp
   const ArrayList converted = converts ? converted_inputs(info, inputs) : ArrayList();
   const Arrays used = converts ? Arrays(converted) : inputs;
   operation->check_values(used);
-  const ArrayList results = operation->run_many(call.device(), specs, used, outs);
+  ArrayList results = operation->run_many(call.device(), specs, used, outs);
   call.finish(results);
-  return outs.empty() ? results : ArrayList(outs.begin(), outs.end());
+  if (!outs.empty()) results.assign(outs.begin(), outs.end());
+  return results;
 }
 
 }  // namespace

@@ -405,8 +405,9 @@ cdef class Operator:
                                        _cpp.Arrays(targets.data(), targets.size()))
         if not targets.empty():
             return out
-        arrays = wrap_all(results.data(), results.size())
-        return arrays[0] if len(arrays) == 1 else arrays
+        if results.size() == 1:
+            return wrap_moved(results[0])
+        return wrap_all(results.data(), results.size())
 
 
 cdef list registry = [

@@ -59,6 +59,7 @@ template <class To, class From>
 }  // namespace
 
 void convert(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count) {
+  if (to_dtype == from_dtype) return void(std::memcpy(to, from, count * size_of(to_dtype)));
   with_stored_type(to_dtype, [&]<class To>() {
     with_stored_type(from_dtype, [&]<class From>() {
       constexpr std::optional<DType> kMiddle = intermediate_dtype<To, From>();
