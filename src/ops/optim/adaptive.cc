@@ -121,10 +121,10 @@ struct Ftrl : RuleBase {
                  "The smoothing term added to sqrt(n) in the per-element learning rate.")));
   }
   bool is_lazy(const Spec& weight) const { return lazy_update || !weight.is_dense(); }
+  bool skips() const { return lr == 0; }  // The rule divides by it.
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* states) const {
-    if (lr == 0) return w;  // The rule divides by it.
     T &z = states[0], &n = states[1];
     const T g = scaled(grad), root = std::sqrt(n + g * g);
     z += g - (root - std::sqrt(n)) * w / T(lr);

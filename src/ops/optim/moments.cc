@@ -68,7 +68,6 @@ struct Adam : TwoMoments {
 
 struct AdamW : TwoMoments {
   double eta = 1;
-  bool skips = false;
 
   template <class Op>
   static void describe(Schema<Op>& op) {
@@ -85,11 +84,10 @@ struct AdamW : TwoMoments {
         .required();
     declare_clip(declare_decay(declare_betas(op)));
   }
-  void prepare() { skips = rescale_grad == 0 || !std::isfinite(rescale_grad); }
+  bool skips() const { return rescale_grad == 0 || !std::isfinite(rescale_grad); }
 
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* moments) const {
-    if (skips) return w;
     follow(scaled(grad), moments);
     return w - T(eta) * (T(lr) * direction(moments[0], moments[1]) + T(wd) * w);
   }
@@ -132,9 +130,10 @@ struct Ftml : TwoMoments {
     reach = filled(beta1) / lr;
     unbias = 1 / filled(beta2);
   }
+  bool skips() const { return lr == 0; }  // The rule divides by it.
+
   template <class T>
   WIDEND_INLINE T operator()(T w, T grad, T* states) const {
-    if (lr == 0) return w;  // The rule divides by it.
     T &d = states[0], &v = states[1], &z = states[2];
     const T g = decayed(grad, w), before = d;
     v = T(beta2) * v + T(1 - beta2) * (g * g);

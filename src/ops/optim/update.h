@@ -38,6 +38,16 @@ Spec infer_update(Specs in, std::span<const InputInfo> names, index_t states, bo
 Spec infer_step(Specs in, std::span<const InputInfo> names, index_t states, bool has_master,
                 bool lazy);
 
+// Stands in for a rule that skips its update: a branch in the rule would keep its loop scalar.
+struct KeepWeight {
+  static constexpr index_t kStates = 0;
+
+  template <class T>
+  WIDEND_INLINE T operator()(T w, T, T*) const {
+    return w;
+  }
+};
+
 // One weight's update, for arrays that `infer_update` accepts. Making it does all else that can be
 // refused, and changes no value. If it writes a sparse array, other writers wait until it is
 // destroyed.
@@ -160,7 +170,11 @@ struct UpdateOne : Rule {
                           rule.is_lazy(in[0].spec()),
                           info_of<UpdateOne>().inputs,
                           Rule::kGivesStep};
-    return Update(call).run(rule);
+    const Update update(call);
+    if constexpr (requires { rule.skips(); }) {
+      if (rule.skips()) return update.run(KeepWeight());
+    }
+    return update.run(rule);
   }
 };
 

@@ -78,6 +78,15 @@ def test_a_refused_update_changes_nothing():
         same(nd.stack(w, g, m, v), [[1, 1, 1]] * 4)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name, count, params", [("ftrl", 2, {}), ("ftml", 3, {"t": 1})])
+def test_a_rule_that_divides_by_its_rate_changes_nothing_at_0(name, count, params, dtype):
+    w, grad, *states = (nd.full(40, k + 1, dtype=dtype) for k in range(2 + count))
+    same(getattr(nd, f"{name}_update")(w, grad, *states, lr=0, **params), [1] * 40)
+    for k, state in enumerate(states):
+        same(state, [k + 3] * 40)
+
+
 def test_adamw_skips_a_step_whose_scale_overflowed():
     w, m, v = (nd.ones(2) for _ in range(3))
     nd.contrib.adamw_update(w, nd.ones(2) * 3, m, v, nd.array([np.inf]), 1, 1, wd=0.5, out=w)
