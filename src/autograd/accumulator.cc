@@ -13,6 +13,14 @@ bool are_by_rows(const std::vector<Gradient>& parts) {
   return std::ranges::all_of(parts, [](const Gradient& part) { return bool(part.as_row_sparse); });
 }
 
+bool may_overlap(const std::vector<Gradient>& parts) {
+  std::vector<std::pair<index_t, index_t>> ranges;
+  for (const Gradient& part : parts) ranges.push_back(part.range);
+  std::sort(ranges.begin(), ranges.end());
+  const auto overlap = [](const auto& a, const auto& b) { return a.second > b.first; };
+  return std::adjacent_find(ranges.begin(), ranges.end(), overlap) != ranges.end();
+}
+
 }  // namespace
 
 void GradientAccumulator::add(Gradient gradient) {
@@ -30,7 +38,8 @@ void GradientAccumulator::add(Gradient gradient) {
 }
 
 void GradientAccumulator::add_parts(const Array& total, bool is_zero) const {
-  if (is_half(total.dtype()) && parts_.size() > 2 && are_by_rows(parts_)) {
+  // Many 16-bit terms of one element are summed wide, and rounded once.
+  if (is_half(total.dtype()) && parts_.size() > 2 && are_by_rows(parts_) && may_overlap(parts_)) {
     ArrayList terms;
     for (const Gradient& part : parts_) terms.push_back(part.as_row_sparse());
     return builtins.stored_rows_gradient(builtins.add_row_sparse(terms)).add_to(total);

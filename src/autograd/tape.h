@@ -24,6 +24,8 @@ struct Gradient {
   std::function<Array()> as_row_sparse;
   // Beside `add_to`, bounds on what it takes: scratch memory, and runs of elements that it writes.
   index_t scratch_bytes = 0, runs = 1, run_bytes = 0;
+  // `add_to` writes only flat positions from the first of these up to the second.
+  std::pair<index_t, index_t> range{0, std::numeric_limits<index_t>::max()};
 };
 
 using Gradients = std::vector<Gradient>;

@@ -79,6 +79,7 @@ Gradient view_gradient(const Shape& shape, index_t offset, const Shape& view, Gr
   gradient.scratch_bytes = inner.scratch_bytes;
   gradient.runs = inner.runs;
   gradient.run_bytes = inner.run_bytes;
+  gradient.range = {offset + inner.range.first, offset + min(inner.range.second, view.size())};
   if (!inner.as_row_sparse || shape.rank() == 0) return gradient;
   const index_t width = shape.slice(1).size(), piece = view.slice(1).size();
   if (width > 0 && piece > 0 && width % piece == 0 && offset % piece == 0) {

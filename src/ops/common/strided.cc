@@ -42,6 +42,7 @@ Gradient strided_gradient(const Shape& whole, const StridedView& view, const Arr
   const Shape& shape = view.shape;
   Gradient part;
   if (shape.size() > 0 && view.is_contiguous() && whole.rank() > 0) {
+    part.range = {view.offset, view.offset + shape.size()};
     part.as_row_sparse = [offset = view.offset, whole, dy] {
       // The view as a lookup of all its own rows, cut so that none straddles two of the input's.
       const index_t width = std::gcd(std::gcd(offset, dy.size()), whole.slice(1).size());

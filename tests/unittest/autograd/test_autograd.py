@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from support.helpers import array, refused, same
@@ -238,7 +239,7 @@ def test_a_very_deep_graph_neither_recurses_nor_overflows():
 
 
 @pytest.mark.parametrize("dtype, uses", [("bfloat16", 608), ("float16", 2400)])
-@pytest.mark.parametrize("use", [lambda x: x * 1, lambda x: x[[0, 1]]])
+@pytest.mark.parametrize("use", [lambda x: x * 1, lambda x: x[[0, 1]], lambda x: x[0:2]])
 def test_the_gradients_of_many_uses_add_up_wide(use, dtype, uses):
     x = nd.ones(2, dtype=dtype)
     x.attach_grad()
@@ -247,6 +248,18 @@ def test_the_gradients_of_many_uses_add_up_wide(use, dtype, uses):
     same(autograd.grad(y, x, retain_graph=True)[0], x.asnumpy() * x.dtype(uses))
     y.backward()
     same(x.grad, [uses] * 2)
+
+
+@pytest.mark.parametrize("width", [1, 2, 300])
+def test_the_gradients_of_16_bit_slices_add_up_wide_where_they_overlap(width):
+    x = nd.ones((600, 2), dtype="bfloat16")
+    x.attach_grad()
+    starts = range(0, 600 - width)
+    with autograd.record():
+        y = nd.concat(*(x[1:][i : i + width] for i in starts), dim=0)
+    y.backward()
+    counts = np.concatenate([[0], np.convolve(np.ones(len(starts)), np.ones(width))])
+    same(x.grad, np.stack([counts, counts], axis=1).astype(x.dtype))
 
 
 def test_a_loss_that_was_changed_after_it_was_recorded_is_refused():
