@@ -41,11 +41,11 @@ double run_piece(const LinePass& pass, const LineJob& job, index_t line, index_t
     const void* in[kMaxLineInputs];
     for (index_t k = 0; k < job.input_count; ++k) {
       const LineJob::Input& input = job.inputs[k];
-      in[k] = input.data + (line * input.stride + first) * size_of(input.dtype);
+      const index_t element = size_of(input.dtype);
+      in[k] = input.data + (line * input.stride + first) * element;
       if (asks && input.stride && line + 1 < job.count) {
-        const std::byte* next =
-            static_cast<const std::byte*>(in[k]) + input.stride * size_of(input.dtype);
-        for (index_t at = 0; at < count * size_of(input.dtype); at += kLine) prefetch(next + at);
+        const std::byte* next = static_cast<const std::byte*>(in[k]) + input.stride * element;
+        for (index_t at = 0; at < count * element; at += kLine) prefetch(next + at);
       }
       if (input.dtype == job.working) continue;
       kernels().convert(job.working, buffers[k], input.dtype, in[k], count);

@@ -190,9 +190,18 @@ struct Modulo : Binary<Modulo> {
     return choices[rounded_up(rest, b)];
   }
   static Array lhs_gradient(const Backward& b) { return b.dy; }
+  // Where the divisor is 0 the remainder is too, whatever is divided.
+  struct DivisorBackprop {
+    template <class T>
+    WIDEND_INLINE T operator()(T dy, T a, T b) const {
+      const T quotient = FloorDivide()(a, b);
+      return b == 0 ? 0 : -(dy * quotient);
+    }
+  };
   static Array rhs_gradient(const Backward& b) {
+    if (!is_recording() && is_float(b.dy.dtype()))
+      return mapped<Types::floats>(DivisorBackprop(), b.dy, b.input(0), b.input(1));
     return of_operands(b, [](Arrays in) {
-      // Where the divisor is 0 the remainder is too, whatever is divided.
       const Array zero = call("logical_not", {in[2]});
       const Array quotient = call(FloorDivide(), {in[1], call("where", {zero, zero, in[2]})});
       return -(in[0] * quotient * call("logical_not", {zero}));

@@ -135,13 +135,13 @@ struct AllClose {
     return (near | (a == b) | (equal_nan & (a != a) & (b != b))) ? T(1) : T(0);
   }
   void forward(Device&, const Array& out, const Array& a, const Array& b) const {
-    constexpr index_t kPiece = 1 << 22;
+    constexpr index_t kPiece = 1 << 20;
+    const DType dtype = comparing_dtype(a.spec(), b.spec()).value_or(DType::float64);
     bool close = true;
     for (index_t first = 0; close && first < a.size(); first += kPiece) {
       const Shape piece{min(kPiece, a.size() - first)};
-      const Array each = Array::uninitialized(piece, DType::uint8, out.context());
-      map_in(comparing_dtype(a.spec(), b.spec()).value_or(DType::float64), *this, each,
-             a.view(first, piece), b.view(first, piece));
+      const Array each = Array::uninitialized(piece, working_dtype(dtype), out.context());
+      map_in(dtype, *this, each, a.view(first, piece), b.view(first, piece));
       close = element(call("min", {each}), 0).as<index_t>() != 0;
     }
     broadcast_into(out, number_like(out, index_t{close}));

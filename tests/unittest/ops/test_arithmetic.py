@@ -172,3 +172,14 @@ def test_dot_in_tiles(m, k, n, dtype):
     want = (a @ b).astype(numpy_dtype(dtype))
     same(array(a, dtype) @ array(b, dtype), want)
     same(nd.dot(array(a.T, dtype), array(b.T, dtype), transpose_a=True, transpose_b=True), want)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_gradient_of_a_remainder_by_its_divisor(dtype, create_graph):
+    a, b = nd.array([[7], [-7]], dtype=dtype), nd.array([2, 0, -3], dtype=dtype)
+    b.attach_grad()
+    with autograd.record():
+        y = a % b
+        dy = nd.array([[1] * 3, [10] * 3], dtype=dtype)
+        same(autograd.grad(y, [b], dy, create_graph=create_graph)[0], [37, 0, -17])
