@@ -84,6 +84,8 @@ def test_they_agree_or_are_listed_as_differing(tmp_path):
                 continue
             name, inputs = random_calls.ROWS[place].name, random_calls.from_lists(lists)
             compared += 1
+            if name == "CTCLoss":  # For labels that cannot fit, MXNet gives 0.
+                own = [np.where(np.isposinf(x), 0, x).astype(x.dtype) for x in own]
             if not (
                 agree(own, random_calls.from_lists(theirs))
                 or (name in DIFFERENT and DIFFERENT[name](inputs, params))
