@@ -1,6 +1,7 @@
 // The parts of complex numbers. A complex array's gradient is that of its real parts, plus i times
 // that of its imaginary parts.
 #include "ops/common/elementwise.h"
+#include "ops/math/real_math.h"
 
 namespace widend {
 namespace {
@@ -54,7 +55,7 @@ struct Modulus {
   WIDEND_INLINE void operator()(index_t i) const {
     const double re = in[i].re, im = in[i].im;
     if constexpr (sizeof(T) == 8) {
-      out[i] = std::hypot(re, im);
+      out[i] = math::hypot(re, im);
     } else {
       const bool infinite = std::isinf(in[i].re) | std::isinf(in[i].im);
       out[i] = static_cast<T>(infinite ? HUGE_VAL : std::sqrt(re * re + im * im));

@@ -162,10 +162,27 @@ WIDEND_INLINE float log(float x) {
   return ((x > 0) & (x < kInfinity)) ? value : special;
 }
 
-WIDEND_INLINE double log2(double x) { return std::log2(x); }
+// CUDA's float64 functions may be a few ulps off even where the result is a whole number, and a
+// cast of that would be one short. So those that have such results find them exactly.
+WIDEND_INLINE double log2(double x) {
+  const std::uint64_t bits = bits_as<std::uint64_t>(x), biased = bits >> 52;
+  const bool is_power = bits << 12 == 0 && biased > 0 && biased < 2047;
+  return is_power ? static_cast<double>(biased) - 1023 : std::log2(x);
+}
 WIDEND_INLINE float log2(float x) { return static_cast<float>(wide::log<float>(x) * wide::kLog2e); }
 
-WIDEND_INLINE double log10(double x) { return std::log10(x); }
+// Exact if a double can hold it.
+WIDEND_INLINE double whole_power(double base, int exponent) {
+  double result = 1;
+  for (; exponent > 0; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+  return result;
+}
+WIDEND_INLINE double log10(double x) {
+  const double value = std::log10(x), whole = std::rint(value);
+  if (!(std::fabs(value - whole) < 1e-14 && std::fabs(whole) <= 22)) return value;
+  const double power = whole_power(10, static_cast<int>(std::fabs(whole)));
+  return x == (whole < 0 ? 1 / power : power) ? whole : value;
+}
 WIDEND_INLINE float log10(float x) {
   return static_cast<float>(wide::log<float>(x) * 0.4342944819032518);
 }
@@ -180,7 +197,14 @@ WIDEND_INLINE float log1p(float x) {
   return std::fabs(x) < 0x1p-25f ? x : value;
 }
 
-WIDEND_INLINE double pow(double x, double y) { return std::pow(x, y); }
+WIDEND_INLINE double pow(double x, double y) {
+  if (y == 0.5 && x > 0) return std::sqrt(x);
+  if (y >= 1 && y < 1024 && y == std::rint(y) && x == std::rint(x)) {
+    const double power = whole_power(x, static_cast<int>(y));
+    if (std::fabs(power) < 0x1p53 || std::fabs(x) == 2) return power;
+  }
+  return std::pow(x, y);
+}
 WIDEND_INLINE float pow(float x, float y) {
   const float size = std::fabs(x);
   const bool is_one = (y == 0) | (x == 1) | ((size == 1) & (std::fabs(y) == kInfinity));
@@ -202,7 +226,16 @@ WIDEND_INLINE float cbrt(float x) {
   return std::copysign(static_cast<float>(root), x);
 }
 
-WIDEND_INLINE double hypot(double x, double y) { return std::hypot(x, y); }
+WIDEND_INLINE double hypot(double x, double y) {
+  const double length = std::hypot(x, y), whole = std::rint(length);
+  if (!(whole < 0x1p53) || x != std::rint(x) || y != std::rint(y)) return length;
+  // The squares may wrap, but they differ by less than 2^64.
+  const auto square = [](double z) {
+    const auto size = static_cast<std::uint64_t>(std::fabs(z));
+    return size * size;
+  };
+  return square(x) + square(y) == square(whole) ? whole : length;
+}
 WIDEND_INLINE float hypot(float x, float y) {
   const auto length = static_cast<float>(std::sqrt(double{x} * x + double{y} * y));
   return ((std::fabs(x) == kInfinity) | (std::fabs(y) == kInfinity)) ? kInfinity : length;

@@ -149,3 +149,33 @@ def test_float32_quotients_are_floored_exactly():
     with np.errstate(all="ignore"):
         want = (x[:, None].astype("float64") // x).astype("float32")
     same(array(x[:, None]) // array(x[None]), want)
+
+
+@pytest.mark.each_device
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32", "float64"])
+def test_whole_results_are_exact_and_so_survive_a_cast(dtype):
+    def of(*values):
+        return nd.array(values, dtype=dtype)
+
+    for got, want in [
+        (of(2, 3, -5, 10) ** of(23, 4, 3, 6), [2**23, 81, -125, 10**6]),
+        (of(16, 49) ** 0.5, [4, 7]),
+        (nd.log2(of(1, 8, 2**29)), [0, 3, 29]),
+        (nd.log10(of(10, 1000, 10**9)), [1, 3, 9]),
+        (nd.cbrt(of(27, -125)), [3, -5]),
+        (nd.gamma(of(4, 6)), [6, 120]),
+        (nd.broadcast_hypot(of(3, -5), of(4, 12)), [5, 13]),
+    ]:
+        assert got.astype("int64").asnumpy().tolist() == want
+
+
+@pytest.mark.each_device
+def test_large_and_small_exact_results_of_float64():
+    def of(*values):
+        return nd.array(values, dtype="float64")
+
+    same(nd.log10(of(1e22, 1e-3)), [22, -3])
+    same(nd.log2(of(2.0**-1022, 2.0**1023)), [-1022, 1023])
+    same(of(3, -2) ** of(33, 101), [3.0**33, -(2.0**101)])
+    same(nd.broadcast_hypot(of(3 * 10**13), of(4 * 10**13)), [5 * 10**13])
+    same(nd.abs(nd.array([3 + 4j], dtype="complex128")), [5])
