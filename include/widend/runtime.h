@@ -1,6 +1,7 @@
 // Process-wide facts and settings, and the hooks through which a host program lends its services.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -63,6 +64,13 @@ std::string device_name(Context context);
 MemoryInfo memory_info(Context context);
 void empty_cache(Context context);
 void synchronize(Context context);
+
+// Makes a CUDA stream, in DLPack's numbering, wait for a device's work so far. The host does not.
+void order_before(Context context, std::uintptr_t stream);
+
+// Wraps the owner of memory on a device, so that it outlives the work that is queued when the
+// result is dropped. Its library could otherwise reuse that memory on another stream.
+std::shared_ptr<void> kept_until_done(Context context, std::shared_ptr<void> owner);
 
 // Waits for every device that has been used.
 void synchronize_all();

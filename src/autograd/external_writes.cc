@@ -65,6 +65,7 @@ bool is_unchanged(const Operand& operand) {
 Array lend(const Array& array) {
   if (array.is_read_only()) return array.detached();
   Storage& storage = array.storage();
+  storage.was_lent = true;
   if (storage.kept_version == storage.version() && !current_checksum(storage)) {
     const Array whole = base_of(array);
     auto checksum = std::make_shared<Checksum>(

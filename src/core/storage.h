@@ -83,6 +83,9 @@ class Storage {
   std::atomic<index_t> loans = 0, kept_version = -1;
   std::shared_ptr<Checksum> checksum;
 
+  // Whether another library may ever have queued work on these bytes.
+  std::atomic<bool> was_lent = false;
+
  private:
   std::atomic<index_t> version_ = 0;
 };

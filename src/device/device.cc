@@ -34,6 +34,15 @@ MemoryInfo memory_info(Context context) { return device_of(context).memory_info(
 void empty_cache(Context context) { device_of(context).empty_cache(); }
 void synchronize(Context context) { device_of(context).synchronize(); }
 
+void order_before(Context context, std::uintptr_t stream) {
+  device_of(context).order_before(stream);
+}
+
+std::shared_ptr<void> kept_until_done(Context context, std::shared_ptr<void> owner) {
+  Device& device = device_of(context);
+  return {nullptr, [&device, owner](void*) mutable { device.keep_until_done(std::move(owner)); }};
+}
+
 void synchronize_all() {
   if (!gpus) return;
   for (Device* device : gpus->used()) device->synchronize();

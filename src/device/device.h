@@ -2,6 +2,7 @@
 // new device implements them and gets every operator.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -71,11 +72,24 @@ class Device {
   // The end of all work so far. The CPU has none, since the host's clock times it.
   virtual std::unique_ptr<Event> record_event() { return nullptr; }
 
+  // Makes another library's stream, in DLPack's numbering, wait for all work so far.
+  virtual void order_before(std::uintptr_t /*stream*/) {}
+
+  // Keeps the owner of another library's memory alive until all work so far is done.
+  virtual void keep_until_done(std::shared_ptr<void> /*owner*/) noexcept {}
+
   virtual std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) = 0;
 
-  // Copies from and to host memory.
+  // Copies from and to host memory, which is the caller's again when they return.
   virtual void upload(const Array& to, const void* from) = 0;
   virtual void download(void* to, const Array& from) = 0;
+
+  // Starts to download a few numbers that will not change. The function delivers them, and need
+  // not wait if anything has since.
+  using Download = std::function<void(void* to)>;
+  virtual Download download_later(Array from) {
+    return [this, from](void* to) { download(to, from); };
+  }
 
   // Copies from another device of the same type.
   virtual void copy_from_peer(const Array& to, const Array& from) { convert(to, from); }

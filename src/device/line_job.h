@@ -22,6 +22,8 @@ inline constexpr index_t kMaxLineInputs = 3;
 //   write(f)           The line's results.
 //   write_shares(f)    The same, divided by their sum.
 //   leads()            True for just one of the threads that share the line.
+// The function may be called several times for a line, so it must write only through these, or
+// where it leads.
 struct LineJob {
   struct Input {
     const std::byte* data;

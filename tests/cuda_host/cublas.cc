@@ -78,6 +78,7 @@ int cublasGemmStridedBatchedEx_64(int* handle, int transpose_a, int transpose_b,
                                   long long b_step, const void* beta, void* c_data,
                                   cudaDataType c_type, index_t ldc, long long c_step, index_t count,
                                   int compute, int algorithm) {
+  standin::count(standin::kLibraryCalls);
   if (*handle != standin_current_device()) return kNotInitialized;
   Matrix a{a_data, a_type, transpose_a ? k : m, transpose_a ? m : k, lda};
   Matrix b{b_data, b_type, transpose_b ? n : k, transpose_b ? k : n, ldb};

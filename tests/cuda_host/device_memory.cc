@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 namespace standin {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 const std::size_t kPage = sysconf(_SC_PAGESIZE);
 // Linux 6.13 and later: pages that fault whatever their protection. Older kernels refuse these.
 constexpr int kInstallGuard = 102, kRemoveGuard = 103;
+
+constexpr std::size_t kManyBlocks = 1024;
 
 std::size_t rounded(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;
@@ -37,16 +40,19 @@ DeviceMemory::DeviceMemory(std::size_t capacity)
 }
 
 // Without a key, it opens only as far as blocks reach: the kernel would otherwise walk every page
-// table that a freed block has left.
+// table that a freed block has left. Even so each change takes time for every block, so among very
+// many it closes only now and then.
 void DeviceMemory::set_open(bool open) {
+  const auto check = [](int status) { status == 0 ? void() : std::abort(); };
+  if (key_ >= 0) return check(pkey_set(key_, open ? 0 : PKEY_DISABLE_ACCESS));
   if (open) {
     const char* end = blocks_.empty() ? base_ : blocks_.rbegin()->first + blocks_.rbegin()->second;
-    opened_ = std::min(span_, rounded(end - base_, 2 << 20));
+    const std::size_t reach = std::min(span_, rounded(end - base_, 2 << 20));
+    if (reach > opened_) check(mprotect(base_ + opened_, reach - opened_, PROT_READ | PROT_WRITE));
+    opened_ = std::max(opened_, reach);
+  } else if (blocks_.size() < kManyBlocks || ++closings_ % 64 == 0) {
+    check(mprotect(base_, std::exchange(opened_, 0), PROT_NONE));
   }
-  const int status = key_ >= 0
-                         ? pkey_set(key_, open ? 0 : PKEY_DISABLE_ACCESS)
-                         : mprotect(base_, opened_, open ? PROT_READ | PROT_WRITE : PROT_NONE);
-  if (status != 0) std::abort();
 }
 
 // A block is aligned to 256 bytes, as CUDA promises, and ends at a guard page.
@@ -55,7 +61,10 @@ void* DeviceMemory::allocate(std::size_t bytes) {
   bytes = rounded(bytes, 256);
   const std::size_t pages = rounded(bytes, kPage);
   char* gap = base_;
-  for (const auto& [start, size] : blocks_) {
+  auto block = blocks_.size() < kManyBlocks ? blocks_.begin() : std::prev(blocks_.end());
+  if (block != blocks_.begin()) gap = const_cast<char*>(block->first);
+  for (; block != blocks_.end(); ++block) {
+    const auto& [start, size] = *block;
     if (page_of(start) >= gap + pages + kPage) break;
     gap = const_cast<char*>(start) + size + kPage;
   }

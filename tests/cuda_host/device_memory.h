@@ -25,7 +25,7 @@ class DeviceMemory {
   const std::size_t span_;
   char* base_;
   int key_ = -1;
-  std::size_t opened_ = 0;
+  std::size_t opened_ = 0, closings_ = 0;
   std::map<const char*, std::size_t> blocks_;
 };
 

@@ -101,6 +101,18 @@ void test_stand_in() {
   expect(crashes([&] { read(own); }), "the host cannot read device memory");
   expect(!crashes([&] { run(1, 1, [&] { read(own); }); }), "a kernel can");
   expect(crashes([&] { run(1, 1, [&] { read(other); }); }), "but not another device's");
+
+  int* pinned = nullptr;
+  const auto copied = [](void* to, const void* from, cudaMemcpyKind kind) {
+    return cudaMemcpyAsync(to, from, sizeof(int), kind) == cudaSuccess;
+  };
+  expect(cudaMallocHost(reinterpret_cast<void**>(&pinned), sizeof(int)) == cudaSuccess,
+         "memory is pinned");
+  expect(copied(pinned, own.data(), cudaMemcpyDeviceToHost) && *pinned != 0, "a download is late");
+  expect(cudaStreamSynchronize(nullptr) == cudaSuccess && *pinned == 0, "and comes with a wait");
+  expect(copied(own.writable(), pinned, cudaMemcpyHostToDevice) && ++*pinned &&
+             cudaStreamSynchronize(nullptr) != cudaSuccess,
+         "changing an upload's source too early is caught");
 }
 
 }  // namespace

@@ -38,6 +38,8 @@ struct Scheduler {
   Barrier block, warps[32];
 }& scheduler = *new Scheduler;
 
+thread_local bool in_kernel = false;
+
 [[gnu::noinline]] void jump(jmp_buf from, jmp_buf to) {
   if (_setjmp(from) == 0) _longjmp(to, 1);
 }
@@ -106,6 +108,8 @@ void abandon_threads() {
 
 }  // namespace
 
+bool is_in_kernel() { return in_kernel; }
+
 const std::uint64_t* exchange(unsigned mask, std::uint64_t value) {
   scheduler.misused |= mask != 0xffffffff;  // Only whole warps are emulated.
   Barrier& warp = scheduler.warps[threadIdx.x / 32];
@@ -116,6 +120,7 @@ const std::uint64_t* exchange(unsigned mask, std::uint64_t value) {
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
+  count(kLaunches);
   return on_device([&] {
     const dim3 grid = config.gridDim, block = config.blockDim;
     if (grid.x < 1 || grid.x > 0x7fffffff || block.x < 1 || block.x > 1024 || grid.y != 1 ||
@@ -129,7 +134,10 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const std::function<void()>
     scheduler.misused = false;
     for (unsigned turn = 0; turn < grid.x; ++turn) {
       blockIdx.x = scheduler.backwards ? grid.x - 1 - turn : turn;
-      if (!run_block() || scheduler.misused) {
+      in_kernel = true;
+      const bool finished = run_block();
+      in_kernel = false;
+      if (!finished || scheduler.misused) {
         abandon_threads();
         return cudaErrorLaunchFailure;
       }

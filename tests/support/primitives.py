@@ -119,10 +119,10 @@ NARROWINGS = {
         "ops/linalg/fourier.cc", "pairs.view(«2 * first * length»,", row("contrib.fft-rows")
     ),
     # On the CPU these two move only a few numbers, so they are narrowed in the emulated GPU.
-    "upload": Narrowing(
-        "device/cuda/copy.cu", "from, «to.bytes()», cuda", row("_array-long", "gpu")
+    "upload": Narrowing("device/cuda/copy.cu", "(from), «to.bytes()»);", row("_array-long", "gpu")),
+    "download": Narrowing(
+        "device/cuda/copy.cu", "(to), from.data(), «from.bytes()»);", row("_array-long", "gpu")
     ),
-    "download": Narrowing("device/cuda/copy.cu", "«from.bytes()», cuda", row("_array-long", "gpu")),
 }
 
 QUICK_CASES = {narrowing.case.replace("[gpu-", "[cpu-") for narrowing in NARROWINGS.values()}

@@ -217,6 +217,8 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     MemoryInfo memory_info(Context context) except +raise_error
     void empty_cache(Context context) except +raise_error
     void synchronize(Context context) except +raise_error
+    void order_before(Context context, size_t stream) except +raise_error
+    shared_ptr[void] kept_until_done(Context context, shared_ptr[void] owner) except +raise_error
     void synchronize_all() except +raise_error
     RandomState random_state() except +raise_error
     void seed_random(uint64_t seed, uint64_t block) except +raise_error

@@ -174,7 +174,7 @@ def from_capsule(capsule):
     cdef Import owner = Import()
     result = wrap(Array.adopt(<char*>tensor.data + tensor.byte_offset, shape,
                               <_cpp.DType><int>_dtypes.CODES[names[0]], context,
-                              _cpp.holding(owner), read_only))
+                              _cpp.kept_until_done(context, _cpp.holding(owner)), read_only))
     if plain != NULL:
         PyCapsule_SetName(capsule, b"used_dltensor")
     else:

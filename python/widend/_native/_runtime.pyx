@@ -208,6 +208,12 @@ def synchronize(tuple device):
         _cpp.synchronize(context)
 
 
+def order_before(tuple device, size_t stream):
+    cdef _cpp.Context context = to_context(device)
+    with nogil:
+        _cpp.order_before(context, stream)
+
+
 def synchronize_all():
     with nogil:
         _cpp.synchronize_all()

@@ -7,7 +7,7 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _arguments
 from widend._errors import MXBufferError, MXTypeError, MXValueError, error_prefix
-from widend._native import _dlpack
+from widend._native import _dlpack, _runtime
 from widend._native._handle import Handle, HostBytes
 from widend.context import Context, cpu
 from widend.nd import _conversion
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _CPU, _CUDA = 1, 2  # DLPack's numbers, and ours.
 _LEGACY_STREAM = 1  # CUDA's default stream, to which all our work goes.
+_NO_STREAM = -1  # The consumer will order its work itself.
 
 
 def as_numpy(array: "NDArray", dtype: Any, copy: bool | None) -> NumpyArray[Any]:
@@ -37,13 +38,25 @@ def dlpack_device(array: "NDArray") -> tuple[int, int]:
     return kind, number if kind == _CUDA else 0
 
 
+def _order_before(array: "NDArray", stream: int | None) -> None:
+    if array._device[0] != _CUDA or stream is None or stream == _NO_STREAM:
+        return
+    if isinstance(stream, bool) or not isinstance(stream, int) or not 0 < stream < 2**64:
+        raise MXValueError(
+            f"__dlpack__: `stream` is {stream!r}, but must be a CUDA stream's address, 1 or 2 for "
+            "a default stream, or -1 for none"
+        )
+    _runtime.order_before(array._device, stream)
+
+
 def to_capsule(
     array: "NDArray",
+    stream: int | None,
     max_version: tuple[int, int] | None,
     device: tuple[int, int] | None,
     copy: bool | None,
 ) -> Any:
-    """For `__dlpack__`. It waits for a GPU's work, so the capsule suits any stream."""
+    """For `__dlpack__`. The consumer's `stream` waits for a GPU's work, and the host does not."""
     if array.stype != "default":
         raise MXBufferError(f"__dlpack__: a {array.stype} array must first be made dense")
     with error_prefix("__dlpack__: `max_version` and `dl_device` must be pairs of integers:"):
@@ -58,7 +71,7 @@ def to_capsule(
         raise MXBufferError(
             "__dlpack__: the array is read-only, which a capsule can say only from version 1.0 on"
         )
-    array.wait_to_read()
+    _order_before(array, stream)
     return _dlpack.to_capsule(array, versioned, bool(moves or copy))
 
 

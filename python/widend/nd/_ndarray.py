@@ -324,7 +324,7 @@ class NDArray(_Base):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return _interop.to_capsule(self, max_version, dl_device, copy)
+        return _interop.to_capsule(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _interop.dlpack_device(self)

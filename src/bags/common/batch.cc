@@ -31,14 +31,42 @@ struct MarkBadOffsets {
   }
 };
 
+// The offsets may not be valid, but then it is they that are refused.
+template <class Id>
+struct MarkIdsOutside {
+  const Id* ids;
+  const index_t *firsts, *rows;  // For each feature.
+  index_t features;
+  std::uint8_t* bad;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    bad[i] = ids[i] < 0 || ids[i] >= rows[last_at_most(firsts, features, i)];
+  }
+};
+
+void mark_bad_ids(const Array& bad, const BagsConfig& config, const Array& ids,
+                  const Array& firsts) {
+  std::vector<index_t> rows;
+  for (index_t table : config.feature_tables) rows.push_back(config.tables[table].rows);
+  const Array list = uploaded(rows, ids.context());
+  const auto mark = [&]<class Id>() {
+    for_each_scalar(device_of(ids), ids.size(),
+                    MarkIdsOutside<Id>{ids.data<Id>(), firsts.data<index_t>(), list.data<index_t>(),
+                                       std::ssize(rows), bad.writable<std::uint8_t>()});
+  };
+  ids.dtype() == DType::int64 ? mark.template operator()<index_t>()
+                              : mark.template operator()<int>();
+}
+
 std::vector<index_t> on_host(const Array& integers) {
   std::vector<index_t> values(integers.size());
   device_of(integers).download(values.data(), integers);
   return values;
 }
 
-// Fills in the batch's size and runs.
-void check_offsets(Batch& batch, const std::vector<index_t>& tables) {
+// Fills in the batch's size and runs. A GPU checks the ids too, so that the call waits only once.
+void check_offsets(Batch& batch, const BagsConfig& config) {
+  const std::vector<index_t>& tables = config.feature_tables;
   const index_t features = std::ssize(tables);
   const Array& offsets = batch.offsets;
   Device& device = device_of(offsets);
@@ -51,7 +79,16 @@ void check_offsets(Batch& batch, const std::vector<index_t>& tables) {
   const Array starts = Array::uninitialized({features + 1}, DType::int64, offsets.context());
   device.copy_strided(starts, StridedView::all_of(starts.shape()), offsets,
                       {0, starts.shape(), {batch.size}});
-  const std::vector<index_t> firsts = on_host(starts);
+  const Device::Download deliver_starts = device.download_later(starts);
+  batch.ids_are_checked = device.type == DeviceType::gpu;
+  const Array bad = Array::uninitialized({bags + (batch.ids_are_checked ? ids : 0)}, DType::uint8,
+                                         offsets.context());
+  for_each(device, bags, MarkBadOffsets{offsets.data<index_t>(), ids, bad.writable<std::uint8_t>()},
+           4);
+  if (batch.ids_are_checked) mark_bad_ids(bad.rows(bags, bags + ids), config, batch.ids, starts);
+  const std::optional<index_t> first_bad = device.find_outside(bad, 0, 0);
+  std::vector<index_t> firsts(features + 1);
+  deliver_starts(firsts.data());
   for (index_t f = 0; f < features; ++f) {
     batch.runs.push_back({tables[f], firsts[f], firsts[f + 1], f * batch.size, batch.size});
   }
@@ -65,17 +102,14 @@ void check_offsets(Batch& batch, const std::vector<index_t>& tables) {
          problem...);
   };
   if (firsts[0] != 0) refuse(0, "must be 0");
-  const Array bad = Array::uninitialized({bags}, DType::uint8, offsets.context());
-  for_each(device, bags, MarkBadOffsets{offsets.data<index_t>(), ids, bad.writable<std::uint8_t>()},
-           4);
-  if (const auto bag = device.find_outside(bad, 0, 0)) {
-    const auto start = element(offsets, *bag).as<index_t>();
-    if (element(offsets, *bag + 1).as<index_t>() < start) {
-      refuse(*bag + 1, "that bag starts at ", start);
-    }
-    refuse(*bag + 1, "there are only ", ids, " indices");
+  if (const index_t bag = first_bad.value_or(bags); bag < bags) {
+    const auto start = element(offsets, bag).as<index_t>();
+    if (element(offsets, bag + 1).as<index_t>() < start)
+      refuse(bag + 1, "that bag starts at ", start);
+    refuse(bag + 1, "there are only ", ids, " indices");
   }
   if (firsts.back() != ids) refuse(bags, "must be the number of indices, ", ids);
+  if (first_bad) refuse_id(config, batch, *first_bad - bags);
 }
 
 }  // namespace
@@ -100,7 +134,7 @@ Batch checked_batch(const BagsConfig& config, const Array& indices, const Array&
   // Always a copy: kernels trust the offsets, which another thread might change after the check.
   batch.offsets =
       copy_of(checked_integers(flat(offsets, "offsets"), "offsets", context), DType::int64);
-  check_offsets(batch, config.feature_tables);
+  check_offsets(batch, config);
   if (!weights) return batch;
 
   require_dtype(Types::floats, weights.dtype(), "per_sample_weights");

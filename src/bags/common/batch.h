@@ -8,7 +8,8 @@ namespace widend::bags {
 // Dense, and on `context`.
 Array checked_integers(const Array& array, std::string_view name, Context context);
 
-// All but the ids' values is checked. An `owned` batch has copies, with int64 ids.
+// On the CPU, the ids' values are left for the lookup to check as it reads them. An `owned` batch
+// has copies, with int64 ids.
 Batch checked_batch(const BagsConfig& config, const Array& indices, const Array& offsets,
                     const Array& weights, bool owned);
 

@@ -100,8 +100,8 @@ Array Call::weights_gradient(const CallGradient& call, const BagGradients& gradi
     const Array ids = range.ids, out = cut(result, batch, range.run);
     const index_t step = ceil_div(kIdsAtOnce, table.width);
     for (index_t first = 0; first < ids.size(); first += step) {
-      const Array rows =
-          model.rows_while_locked(range.table, ids.rows(first, min(ids.size(), first + step)));
+      const Array rows = model.rows_while_locked(
+          range.table, ids.rows(first, min(ids.size(), first + step)), true);
       with_float(rows.dtype(), [&]<class Stored>() {
         using T = Compute<Stored>;
         for_each(

@@ -48,7 +48,8 @@ void Model::pool(const Array& out, Batch& batch) const {
     batch.slots = Array::uninitialized(batch.ids.shape(), DType::int64, config.context);
   }
   const std::shared_lock guard(mutex);
-  PoolJob job{{}, format(), config.pooling, batch.ids, batch.slots, batch.offsets, batch.weights};
+  PoolJob job{{},          format(),      config.pooling, batch.ids,
+              batch.slots, batch.offsets, batch.weights,  batch.ids_are_checked};
   index_t column = 0;
   for (const Run& run : batch.runs) {
     const Table& table = tables[run.table];
@@ -81,7 +82,7 @@ Array Model::rows(index_t table, const Array& ids) const {
   return rows_while_locked(table, list).reshaped(ids.shape() + Shape{tables[table].width});
 }
 
-Array Model::rows_while_locked(index_t number, const Array& list) const {
+Array Model::rows_while_locked(index_t number, const Array& list, bool are_checked) const {
   const Table& table = tables.at(number);
   const Array ids = table.growing ? copy_of(list, DType::int64) : list;
   const Array slots =
@@ -89,8 +90,8 @@ Array Model::rows_while_locked(index_t number, const Array& list) const {
   const Array out =
       Array::uninitialized({ids.size(), table.width}, format().result(), config.context);
   const Feature feature = prepare_feature(table, ids, slots, {number, 0, ids.size(), 0, 0});
-  if (const auto bad =
-          bags::pool(device(), out, {{feature}, format(), Pooling::none, ids, slots})) {
+  if (const auto bad = bags::pool(
+          device(), out, {{feature}, format(), Pooling::none, ids, slots, {}, {}, are_checked})) {
     refuse_id(config, number, ids, *bad);
   }
   return out;

@@ -34,6 +34,7 @@ struct PoolJob {
   Array slots;    // At a growing feature's positions: the id's row, or kNoRow if it has none yet.
   Array offsets;  // int64 and valid; unused without pooling.
   Array weights;  // Of format.real(), or no array.
+  bool ids_are_checked = false;  // A GPU then need not wait for a check of its own.
 };
 
 WIDEND_INLINE SegmentMode segment_mode(Pooling pooling) {
@@ -109,6 +110,7 @@ struct SortedOccurrences {
   const void* scales;   // Null for all ones.
   const index_t* keys;  // By position: each occurrence's id. Null if that is its row in its table.
   const void* gradients;
+  index_t alignment;  // In bytes, and at most 16: that of the gradient of each occurrence.
 };
 
 // The settings of one update, in the type of its arithmetic. Differences are taken in double.

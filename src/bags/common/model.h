@@ -23,6 +23,7 @@ struct Batch {
   Array offsets;         // int64.
   Array weights;         // In the format's real() dtype, or no array.
   std::vector<Run> runs;
+  bool ids_are_checked = false;
 
   // What the forward pass found: the rows of growing tables' ids, and each table's version.
   Array slots;
@@ -47,7 +48,7 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
   Array forward(const Array& indices, const Array& offsets, const Array& weights);
   void pool(const Array& out, Batch& batch) const;  // It notes the batch's slots and versions.
   Array rows(index_t table, const Array& ids) const;
-  Array rows_while_locked(index_t table, const Array& ids) const;
+  Array rows_while_locked(index_t table, const Array& ids, bool are_checked = false) const;
 
   // update.cc
   std::function<void()> plan(const std::vector<PendingUpdate>& updates) override;

@@ -1,5 +1,6 @@
 #include "bags/common/occurrences.h"
 
+#include <bit>
 #include <cmath>
 
 #include "device/transfer.h"
@@ -123,12 +124,14 @@ Array permuted(const Array& list, const Array& positions) {
 // How many neighbouring elements one item of a loop takes: on a GPU, threads should be neighbours.
 index_t run_for(const Device& device) { return device.type == DeviceType::gpu ? 1 : 1024; }
 
-// Whether kernels can read the gradient as it came. If a bag is read many times, it pays to copy it
-// anyway: in the result, one feature's bags lie at a stride that uses few of a cache's sets.
+// Whether kernels can read the gradient as it came. If a bag is read many times, it pays a CPU to
+// copy it anyway: in the result, one feature's bags lie at a stride that uses few of a cache's
+// sets.
 bool is_ready(const Model& model, const CallGradient& call) {
   if (call.batch->is_flat) return true;
   const BagsConfig& config = model.config;
-  const bool reused = call.batch->ids.size() > 4 * call.batch->size * model.features();
+  const bool reused = config.context.type == DeviceType::cpu &&
+                      call.batch->ids.size() > 4 * call.batch->size * model.features();
   const auto overwritten = [&](const Table& table) {
     if (table.growing) return false;
     return call.dy.overlaps(table.part(TablePart::weights));
@@ -185,6 +188,14 @@ BagGradients::BagGradients(const Model& model, std::span<const CallGradient> cal
     });
     next += dy.size();
   }
+}
+
+index_t BagGradients::alignment() const {
+  std::uint64_t bits = reinterpret_cast<std::uintptr_t>(values.data()) | 16;
+  for (const std::vector<Layout>& of_call : layouts_) {
+    for (const Layout& own : of_call) bits |= (own.start | own.stride) * size_of(values.dtype());
+  }
+  return index_t{1} << std::countr_zero(bits);
 }
 
 std::vector<IdRange> id_ranges_of(const Model& model, std::span<const CallGradient> calls,
@@ -258,7 +269,8 @@ SortedOccurrences Occurrences::sort(const Segments& segments, const BagGradients
           sources.data<index_t>(),
           scales ? scales.data() : nullptr,
           keys ? keys.data<index_t>() : nullptr,
-          gradients.values.data()};
+          gradients.values.data(),
+          gradients.alignment()};
 }
 
 }  // namespace widend::bags

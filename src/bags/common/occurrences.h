@@ -18,6 +18,8 @@ class BagGradients {
   };
   Layout layout(index_t call, index_t run) const { return layouts_[call][run]; }
 
+  index_t alignment() const;  // As in SortedOccurrences.
+
   Array values;
 
  private:

@@ -74,14 +74,14 @@ double largest_in_rows(const UpdateJob& job, bool with_momentum, Context context
                                   std::ssize(job.tables), job.occurrences, with_momentum},
              job.widest() * index_t{sizeof(Stored)});
   });
-  return largest_magnitude(each);
+  return largest_magnitude(each)();
 }
 
 }  // namespace
 
-double largest_magnitude(const Array& values) {
+std::function<double()> largest_magnitude(const Array& values) {
   constexpr index_t kPiece = 1 << 14;
-  if (values.size() == 0) return 0;
+  if (values.size() == 0) return [] { return 0.0; };
   Array rest = values;
   do {
     const Array next =
@@ -91,7 +91,11 @@ double largest_magnitude(const Array& values) {
     });
     rest = next;
   } while (rest.size() > 1);
-  return element(rest, 0).as<double>();
+  return [deliver = device_of(rest).download_later(copy_of(rest, DType::float64))] {
+    double largest;
+    deliver(&largest);
+    return largest;
+  };
 }
 
 bool bound_steps(UpdateJob& job, double term, Context context) {

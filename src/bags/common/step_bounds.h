@@ -10,7 +10,8 @@ namespace widend::bags {
 // largest magnitude that one occurrence can add to a row's gradient.
 bool bound_steps(UpdateJob& job, double term, Context context);
 
-// Of a dense float32 or float64 array. It is NaN if an element is, and 0 if there is none.
-double largest_magnitude(const Array& values);
+// Of a dense float32 or float64 array. It is NaN if an element is, and 0 if there is none. The
+// work starts now, and a GPU is waited for only when the function is called.
+std::function<double()> largest_magnitude(const Array& values);
 
 }  // namespace widend::bags

@@ -75,8 +75,7 @@ class Update {
   // Refuses a step that would leave a weight or state that is not finite.
   void plan_finite(UpdateJob& job) {
     const Context context = model_.config.context;
-    const double gradient = largest_magnitude(gradients_.values);
-    const double scale = occurrences_.scales ? largest_magnitude(occurrences_.scales) : 1;
+    const double gradient = largest_gradient_(), scale = largest_scale_ ? largest_scale_() : 1;
     Array found;
     if (bound_steps(job, gradient * scale, context)) {
       found = copy_to(Array::borrow(&job.occurrences.segments, {1}, DType::int64), context);
@@ -109,6 +108,9 @@ class Update {
   UpdateJob sort_occurrences() {
     const index_t height = stack_tables();
     occurrences_ = Occurrences(model_, calls_, gradients_, ranges_);
+    // Before the sort, whose wait for a GPU then brings these too.
+    largest_gradient_ = largest_magnitude(gradients_.values);
+    if (occurrences_.scales) largest_scale_ = largest_magnitude(occurrences_.scales);
     if (occurrences_.keys) number_new_keys();
     std::vector<Cut> cuts;
     for (const Used& used : used_) cuts.push_back({used.first_occurrence, used.first_row});
@@ -210,6 +212,7 @@ class Update {
   const std::unique_lock<FairMutex> guard_;
   std::vector<Used> used_;
   Occurrences occurrences_;
+  std::function<double()> largest_gradient_, largest_scale_;
   Segments segments_;
   Array row_sums_;
   std::function<void()> change_;

@@ -24,6 +24,7 @@ target_compile_definitions(cuda_objects PRIVATE
   WIDEND_WITH_CUDA
   ${isa_definitions}
   WIDEND_CUDA_BUILD="CUDA ${CUDAToolkit_VERSION} for ${architectures}"
+  WIDEND_DRIVER_NAME="libcuda.so.1"
   WIDEND_CUBLAS_NAME="libcublas.so.${CUDAToolkit_VERSION_MAJOR}"
   WIDEND_CUSOLVER_NAME="libcusolver.so.12"  # CUDA 13 ships these two under the number 12.
   WIDEND_CUFFT_NAME="libcufft.so.12"

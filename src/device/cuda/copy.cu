@@ -2,7 +2,6 @@
 #include <cstring>
 
 #include "core/complex.h"
-#include "core/offset_calculator.h"
 #include "device/cuda/launch.h"
 
 namespace widend::cuda {
@@ -27,28 +26,12 @@ struct Convert {
   }
 };
 
-template <class Unit>
-struct CopyStrided {
-  Unit* to;
-  const Unit* from;
-  OffsetCalculator<2> layout;
-
-  __device__ void operator()(index_t i) const {
-    index_t offsets[2];
-    layout.locate(i, offsets);
-    to[offsets[0]] = from[offsets[1]];
-  }
-};
-
 }  // namespace
 
 void Gpu::upload(const Array& to, const void* from) {
-  if (to.size() > 1) {
-    return call("copy to the device", [&] {
-      return cudaMemcpy(to.writable(), from, to.bytes(), cudaMemcpyHostToDevice);
-    });
-  }
-  // A number travels as a kernel's argument: a copy would first wait for all earlier work.
+  if (to.size() > 1)
+    return staging_.upload(to.writable(), static_cast<const std::byte*>(from), to.bytes());
+  // One number is quicker as a kernel's argument.
   with_unit(size_of(to.dtype()), [&]<class Unit>() {
     Put<Unit> put{to.writable<Unit>(), {}};
     if (to.size() == 1) std::memcpy(&put.value, from, sizeof(Unit));
@@ -57,9 +40,13 @@ void Gpu::upload(const Array& to, const void* from) {
 }
 
 void Gpu::download(void* to, const Array& from) {
-  if (from.size() == 0) return;
-  call("copy from the device",
-       [&] { return cudaMemcpy(to, from.data(), from.bytes(), cudaMemcpyDeviceToHost); });
+  staging_.download(static_cast<std::byte*>(to), from.data(), from.bytes());
+}
+
+Device::Download Gpu::download_later(Array from) {
+  if (from.size() == 0 || from.bytes() > Staging::kPieceBytes) return Device::download_later(from);
+  return [buffer = staging_.start_download(from.data(), from.bytes()), bytes = from.bytes()](
+             void* to) { Staging::finish_download(static_cast<std::byte*>(to), buffer, bytes); };
 }
 
 void Gpu::copy_from_peer(const Array& to, const Array& from) {
@@ -86,18 +73,6 @@ void Gpu::convert(const Array& to, const Array& from) {
   }
   with_stored_type(from.dtype(), [&]<class From>() {
     launch(*this, to.size(), Convert<From>{to.dtype(), to.writable(), from.data<From>()});
-  });
-}
-
-void Gpu::copy_strided(const Array& to, const StridedView& to_view, const Array& from,
-                       const StridedView& from_view) {
-  const Shape& shape = to_view.shape;
-  if (shape.size() == 0) return;
-  const OffsetCalculator<2> layout(shape, {to_view.strides, from_view.strides});
-  with_unit(size_of(to.dtype()), [&]<class Unit>() {
-    launch(*this, shape.size(),
-           CopyStrided<Unit>{to.writable<Unit>() + to_view.offset,
-                             from.data<Unit>() + from_view.offset, layout});
   });
 }
 

@@ -1,8 +1,9 @@
 // Matrix products and triangular systems. cuBLAS is column-major, so it sees each matrix
 // transposed.
+#include "device/cuda/cublas.h"
+
 #include "device/blas_scalars.h"
 #include "device/cuda/launch.h"
-#include "device/cuda/library.h"
 
 namespace widend::cuda {
 namespace {
@@ -16,18 +17,6 @@ constexpr index_t kMaxDepth = 1 << 20;
 
 Library& cublas = *new Library("cuBLAS", WIDEND_CUBLAS_NAME, kAllocationFailed);
 
-void* handle_of(Gpu& gpu) {
-  return cublas.handle(gpu, [&](void** handle) {
-    cublas.call(gpu, "cublasCreate_v2", handle);
-    cublas.call(gpu, "cublasSetMathMode", *handle, kNoReducedPrecisionReduction);
-  });
-}
-
-cudaDataType type_of(DType dtype) {
-  if (is_half(dtype)) return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
-  return dtype == DType::float32 ? CUDA_R_32F : CUDA_R_64F;
-}
-
 // The products over `depth` steps of the summed axis, from `first`. `out` has the factors' dtype,
 // or float32 for 16-bit factors.
 void multiply(Gpu& gpu, const Array& out, const MatrixOperand& a, const MatrixOperand& b,
@@ -37,10 +26,9 @@ void multiply(Gpu& gpu, const Array& out, const MatrixOperand& a, const MatrixOp
   const index_t a_stride = a.matrix.shape()[2], b_stride = b.matrix.shape()[2];
   const std::byte* left = a.matrix.data() + first * (a.transposed ? a_stride : 1) * size_of(dtype);
   const std::byte* right = b.matrix.data() + first * (b.transposed ? 1 : b_stride) * size_of(dtype);
-  const auto guard = cublas.open();
-  cublas.call(gpu, "cublasGemmStridedBatchedEx_64", handle_of(gpu), int{b.transposed},
-              int{a.transposed}, n, m, depth, blas_number(dtype, 1), right, type_of(dtype),
-              b_stride, b.matrix.shape()[1] * b_stride, left, type_of(dtype), a_stride,
+  call_cublas(gpu, "cublasGemmStridedBatchedEx_64", int{b.transposed}, int{a.transposed}, n, m,
+              depth, blas_number(dtype, 1), right, type_of(dtype), b_stride,
+              b.matrix.shape()[1] * b_stride, left, type_of(dtype), a_stride,
               a.matrix.shape()[1] * a_stride, blas_number(dtype, 0), out.writable(),
               type_of(out.dtype()), n, m * n, out.shape()[0],
               dtype == DType::float64 ? kComputeFloat64 : kComputeFloat32, kDefaultAlgorithm);
@@ -53,7 +41,37 @@ struct Accumulate {
   __device__ void operator()(index_t i) const { total[i] += part[i]; }
 };
 
+struct ListAddresses {
+  const std::byte** list;
+  const std::byte* first;
+  index_t step;
+
+  __device__ void operator()(index_t i) const { list[i] = first + i * step; }
+};
+
 }  // namespace
+
+Library& cublas_library() { return cublas; }
+
+void* cublas_handle(Gpu& gpu) {
+  return cublas.handle(gpu, [&](void** handle) {
+    cublas.call(gpu, "cublasCreate_v2", handle);
+    cublas.call(gpu, "cublasSetMathMode", *handle, kNoReducedPrecisionReduction);
+  });
+}
+
+cudaDataType type_of(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::float16 ? CUDA_R_16F : CUDA_R_16BF;
+  return dtype == DType::float32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+Array addresses_of(const Gpu& gpu, const Array& stack) {
+  const index_t count = stack.shape()[0];
+  const Array list = gpu.scratch({count}, DType::int64);
+  launch(gpu, count,
+         ListAddresses{list.writable<const std::byte*>(), stack.data(), stack.bytes() / count});
+  return list;
+}
 
 void Gpu::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
@@ -71,15 +89,25 @@ void Gpu::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b)
 
 void Gpu::solve(const Array& b, const TriangularOperand& a) {
   if (b.size() == 0) return;
-  const index_t rows = b.shape()[1], columns = b.shape()[2];
-  const std::string trsm = cat("cublas", precision_letter(b.dtype()), "trsm_v2_64");
-  const auto guard = cublas.open();
-  for (index_t i = 0; i < b.shape()[0]; ++i) {
+  const index_t count = b.shape()[0], rows = b.shape()[1], columns = b.shape()[2];
+  const index_t side = a.matrix.shape()[2];
+  const auto trsm = [&](const char* form, const void* triangles, void* systems, auto... more) {
     // The side is 1 for the right, and the triangle 1 for the upper one.
-    cublas.call(*this, trsm, handle_of(*this), int{!a.right}, int{a.lower}, int{a.transposed},
-                kNonUnitDiagonal, columns, rows, blas_number(b.dtype(), 1),
-                a.matrix.rows(i, i + 1).data(), a.matrix.shape()[2], b.rows(i, i + 1).writable(),
-                columns);
+    call_cublas(*this, cat("cublas", precision_letter(b.dtype()), "trsm", form), int{!a.right},
+                int{a.lower}, int{a.transposed}, kNonUnitDiagonal, columns, rows,
+                blas_number(b.dtype(), 1), triangles, side, systems, columns, more...);
+  };
+  const index_t step = side <= kSmallSide && b.size() / count <= INT32_MAX ? kMostBatched : 1;
+  b.writable();
+  for (index_t first = 0; first < count; first += step) {
+    const index_t last = min(count, first + step);
+    const Array triangles = a.matrix.rows(first, last), systems = b.rows(first, last);
+    if (last - first == 1) {
+      trsm("_v2_64", triangles.data(), systems.writable());
+    } else {
+      trsm("Batched_64", addresses_of(*this, triangles).data(),
+           addresses_of(*this, systems).writable(), last - first);
+    }
   }
 }
 

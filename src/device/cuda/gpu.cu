@@ -1,5 +1,8 @@
 // Finding GPUs, selecting them, and checking what CUDA answers.
+#include <dlfcn.h>
+
 #include <map>
+#include <utility>
 
 #include "core/threads.h"
 #include "device/cuda/gpu.h"
@@ -10,6 +13,28 @@ namespace {
 // The GPUs used so far. Guarded by LockId::devices, and never destroyed: arrays may outlive
 // static objects.
 std::map<index_t, Gpu>& gpus = *new std::map<index_t, Gpu>;
+
+// The runtime selects a device by making its context, and cannot return a thread to having none: in
+// a process that uses only gpu(1), going back to device 0 would take memory there. The driver can.
+// These are from cuda.h, and the driver's statuses have the runtime's numbers.
+struct Driver {
+  cudaError_t (*find_device)(int* device, int number);
+  cudaError_t (*retain_primary_context)(void** context, int device);
+  cudaError_t (*push_context)(void* context);
+  cudaError_t (*pop_context)(void** context);
+} driver;
+
+void load_driver() {
+  void* library = dlopen(WIDEND_DRIVER_NAME, RTLD_NOW);
+  const auto load = [&]<class Function>(Function& function, const char* name) {
+    if (!function && library) function = reinterpret_cast<Function>(dlsym(library, name));
+    if (!function) fail(ErrorKind::runtime, "the NVIDIA driver's ", name, " could not be loaded");
+  };
+  load(driver.find_device, "cuDeviceGet");
+  load(driver.retain_primary_context, "cuDevicePrimaryCtxRetain");
+  load(driver.push_context, "cuCtxPushCurrent_v2");
+  load(driver.pop_context, "cuCtxPopCurrent_v2");
+}
 
 struct Census {
   int count = 0;
@@ -23,11 +48,11 @@ Census take_census() {
   const cudaError_t status = cudaGetDeviceCount(&census.count);
   if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary) {
     static_cast<void>(cudaGetLastError());
-    int driver = 0;
-    if (status != cudaErrorStubLibrary) check(cudaDriverGetVersion(&driver), "ask for the driver");
-    return {0, driver == 0 ? "no NVIDIA driver is installed"
-                           : cat("the NVIDIA driver is for CUDA ", version_text(driver),
-                                 ", but this build needs ", version_text(CUDART_VERSION))};
+    int version = 0;
+    if (status != cudaErrorStubLibrary) check(cudaDriverGetVersion(&version), "ask for the driver");
+    return {0, version == 0 ? "no NVIDIA driver is installed"
+                            : cat("the NVIDIA driver is for CUDA ", version_text(version),
+                                  ", but this build needs ", version_text(CUDART_VERSION))};
   }
   if (status == cudaErrorNoDevice) {
     static_cast<void>(cudaGetLastError());
@@ -80,18 +105,45 @@ Gpu::Gpu(int id) : Device(DeviceType::gpu), id_(id) {
   int count = 0;
   check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, id), "describe the device");
   multiprocessors_ = count;
-  cache_.emplace(memory_info().total / 8, 512, [this](ByteRange block) { release(block); });
+  load_driver();
+  int device = 0;
+  check(driver.find_device(&device, id), "find the device");
+  check(driver.retain_primary_context(&context_, device), "start the device");
+  total_bytes_ = memory_info().total;
+  cache_.emplace(total_bytes_ / 8, 512, [this](ByteRange block) {
+    postponing_errors([&] {
+      call("free memory", [&] { return cudaFree(const_cast<std::byte*>(block.start)); });
+    });
+  });
 }
 
 void Gpu::call(std::string_view what, FunctionRef<cudaError_t()> calls) const {
-  int before = 0;
-  check(cudaGetDevice(&before), "find the current device");
-  if (before == id_) return check(calls(), what);
-  check(cudaSetDevice(id_), "select the device");
-  const cudaError_t status = calls();
-  const cudaError_t restored = cudaSetDevice(before);
-  check(status, what);
+  check(driver.push_context(context_), "select the device");
+  struct Restore {
+    cudaError_t& status;
+    void* popped = nullptr;
+    ~Restore() { status = driver.pop_context(&popped); }
+  };
+  cudaError_t restored = cudaSuccess;
+  {
+    const Restore restore{restored};
+    check(calls(), what);
+  }
   check(restored, "select the previous device");
+}
+
+void Gpu::postponing_errors(FunctionRef<void()> work) noexcept {
+  try {
+    work();
+  } catch (const Error& error) {
+    const std::lock_guard guard(mutex_);
+    postponed_ = error;
+  }
+}
+
+void Gpu::throw_postponed() {
+  const std::lock_guard guard(mutex_);
+  if (postponed_) throw *std::exchange(postponed_, std::nullopt);
 }
 
 std::string Gpu::name() {
@@ -100,8 +152,13 @@ std::string Gpu::name() {
   return properties.name;
 }
 
-void Gpu::synchronize() {
+void Gpu::wait() {
   call("finish earlier work", [] { return cudaStreamSynchronize(nullptr); });
+}
+
+void Gpu::synchronize() {
+  wait();
+  return_borrowed();
   throw_postponed();
 }
 

@@ -4,6 +4,9 @@
 
 #include <cuda_runtime.h>
 
+#include <deque>
+
+#include "device/cuda/staging.h"
 #include "device/device.h"
 #include "memory/block_cache.h"
 
@@ -16,9 +19,17 @@ class Gpu final : public Device {
  public:
   explicit Gpu(int id);
 
-  // Runs CUDA calls on this GPU and checks the status that they return. The thread's current
-  // device is restored, since other libraries in the process rely on it.
+  // Runs CUDA calls on this GPU and checks the status that they return. The thread is left with
+  // the context that it had, or with none, since other libraries in the process rely on that.
   void call(std::string_view what, FunctionRef<cudaError_t()> calls) const;
+
+  // For destructors, which cannot throw: a later call throws the error.
+  void postponing_errors(FunctionRef<void()> work) noexcept;
+
+  // Unlike `synchronize` and `empty_cache`, these two never call the host program, so they may run
+  // under a lock.
+  void wait();
+  void free_unused_memory();
 
   Array scratch(const Shape& shape, DType dtype) const {
     return Array::uninitialized(shape, dtype, {DeviceType::gpu, id_});
@@ -30,9 +41,12 @@ class Gpu final : public Device {
   void empty_cache() override;
   void synchronize() override;
   std::unique_ptr<Event> record_event() override;
+  void order_before(std::uintptr_t stream) override;
+  void keep_until_done(std::shared_ptr<void> owner) noexcept override;
   std::shared_ptr<Storage> allocate(index_t bytes, Contents contents) override;
   void upload(const Array& to, const void* from) override;
   void download(void* to, const Array& from) override;
+  Download download_later(Array from) override;
   void copy_from_peer(const Array& to, const Array& from) override;
   void zero(const Array& out) override;
   void convert(const Array& to, const Array& from) override;
@@ -57,14 +71,29 @@ class Gpu final : public Device {
  private:
   class Block;
 
+  struct Borrowed {
+    std::shared_ptr<void> owner;
+    std::shared_ptr<Marker> last_use;
+  };
+
   ByteRange obtain(index_t bytes);
-  void release(ByteRange block) noexcept;
+  void recycle(ByteRange block, bool was_lent) noexcept;
+  void reclaim_lent();
+  void return_borrowed();
   void throw_postponed();
 
   const int id_;
-  index_t multiprocessors_ = 0;
-  // Guarded by LockId::memory. A destructor cannot throw, so its error waits for the next call.
+  void* context_ = nullptr;
+  index_t multiprocessors_ = 0, total_bytes_ = 0;
+  Staging staging_{*this};
+
+  // Guarded by LockId::memory.
   std::optional<BlockCache> cache_;
+  std::vector<ByteRange> lent_;  // Freed, but another library's work may still be using them.
+  index_t lent_bytes_ = 0;
+
+  std::mutex mutex_;  // Guards the rest.
+  std::deque<Borrowed> borrowed_;
   std::optional<Error> postponed_;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <bit>
+#include <cstring>
 
 #include "device/cuda/gpu.h"
 
@@ -49,10 +50,27 @@ class Share {
 __device__ __forceinline__ int thread_in_block() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int lane() { return thread_in_block() % kWarpThreads; }
 
-// The job stays in parameter space even where it indexes its own arrays. Asking for only two
-// resident blocks keeps the assembler from spilling registers to fit more.
+// The same bits in every lane of a whole warp.
+template <class T>
+__device__ __forceinline__ T sum_of_lanes(T value) {
+  WIDEND_UNROLL
+  for (int step = kWarpThreads / 2; step > 0; step /= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, step);
+  }
+  return value;
+}
+
+// The blocks that must fit on a multiprocessor. Asking for only two keeps the assembler from
+// spilling registers. A job that is bound by latency sets `kResidentBlocks` to as many as it can.
+template <class Job, class = void>
+inline constexpr int kResidentBlocks = 2;
+template <class Job>
+inline constexpr int kResidentBlocks<Job, std::void_t<decltype(Job::kResidentBlocks)>> =
+    Job::kResidentBlocks;
+
+// The job stays in parameter space even where it indexes its own arrays.
 template <int kTeam, class Job>
-__global__ void __launch_bounds__(kBlockThreads, 2)
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Job>)
     run_job(index_t count, const __grid_constant__ Job job) {
   for (index_t i : Share(count, kTeam)) job(i);
 }
@@ -69,11 +87,34 @@ void launch(const Gpu& gpu, index_t count, const Job& job) {
   gpu.call("launch a kernel", [&] { return cudaLaunchKernelEx(&config, kernel, count, job); });
 }
 
+inline int power_of_two_for(index_t count, int most) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<index_t>(count, 1, most)));
+}
+
 // Neighbouring elements that move in one aligned access.
 template <class T, int kCount>
-struct alignas(sizeof(T) * kCount) Pack {
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   T item[kCount];
 };
+
+template <int kCount, class T>
+__device__ __forceinline__ Pack<T, kCount> load_pack(const T* from) {
+  return *reinterpret_cast<const Pack<T, kCount>*>(from);
+}
+
+// To global memory. nvcc may split a plain assignment into a store for each item.
+template <int kCount, class T>
+__device__ __forceinline__ void store_pack(T* to, const Pack<T, kCount>& values) {
+  if constexpr (sizeof values % 16 == 0) {
+    uint4 units[sizeof values / 16];
+    std::memcpy(units, &values, sizeof values);
+    WIDEND_UNROLL
+    for (std::size_t k = 0; k < sizeof values / 16; ++k)
+      __stwb(reinterpret_cast<uint4*>(to) + k, units[k]);
+  } else {
+    *reinterpret_cast<Pack<T, kCount>*>(to) = values;
+  }
+}
 
 // The largest power of two, up to 16, that divides a size and both addresses.
 inline index_t common_alignment(index_t bytes, const void* a, const void* b) {

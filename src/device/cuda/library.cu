@@ -52,7 +52,7 @@ void Library::run(Gpu& gpu, std::string_view function, FunctionRef<int()> body) 
     if (status == 0) return;
     static_cast<void>(cudaGetLastError());
     if (status != out_of_memory_) break;
-    gpu.empty_cache();
+    gpu.free_unused_memory();
   }
   if (status == out_of_memory_) fail(ErrorKind::memory, name_, " ran out of memory in ", function);
   fail(ErrorKind::runtime, name_, " failed in ", function, ", with status ", status);

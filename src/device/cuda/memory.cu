@@ -1,7 +1,6 @@
 // Device memory: plain allocations, and a cache that spares the device-wide wait of cudaFree.
-// A freed block may be handed out at once, as the stream orders its new use after its old one.
-#include <utility>
-
+// A freed block may be handed out at once, as the stream orders its new use after its old one. One
+// that was lent may be in use on any stream, so such blocks first collect until a device-wide wait.
 #include "core/threads.h"
 #include "device/cuda/gpu.h"
 
@@ -11,10 +10,7 @@ class Gpu::Block final : public Storage {
  public:
   Block(Gpu& gpu, ByteRange block)
       : Storage(const_cast<std::byte*>(block.start)), gpu_(gpu), bytes_(block.bytes) {}
-  ~Block() override {
-    const auto guard = lock(LockId::memory);
-    gpu_.cache_->put({data, bytes_});
-  }
+  ~Block() override { gpu_.recycle({data, bytes_}, was_lent); }
 
  private:
   Gpu& gpu_;
@@ -27,25 +23,37 @@ MemoryInfo Gpu::memory_info() {
   return {static_cast<index_t>(free), static_cast<index_t>(total)};
 }
 
-void Gpu::release(ByteRange block) noexcept {
-  try {
-    call("free memory", [&] { return cudaFree(const_cast<std::byte*>(block.start)); });
-  } catch (const Error& error) {
-    postponed_ = error;
+void Gpu::recycle(ByteRange block, bool was_lent) noexcept {
+  constexpr index_t kMostLentBlocks = 64;
+  const auto guard = lock(LockId::memory);
+  if (!was_lent) return cache_->put(block);
+  lent_.push_back(block);
+  lent_bytes_ += block.bytes;
+  if (std::ssize(lent_) >= kMostLentBlocks || lent_bytes_ > total_bytes_ / 64) {
+    postponing_errors([&] { reclaim_lent(); });
   }
 }
 
-void Gpu::throw_postponed() {
-  const auto guard = lock(LockId::memory);
-  if (postponed_) throw *std::exchange(postponed_, std::nullopt);
+void Gpu::reclaim_lent() {
+  if (lent_.empty()) return;
+  call("finish the work of all streams", [] { return cudaDeviceSynchronize(); });
+  for (const ByteRange block : lent_) cache_->put(block);
+  lent_.clear();
+  lent_bytes_ = 0;
 }
 
-void Gpu::empty_cache() {
+void Gpu::free_unused_memory() {
   {
     const auto guard = lock(LockId::memory);
+    reclaim_lent();
     cache_->clear();
   }
   throw_postponed();
+}
+
+void Gpu::empty_cache() {
+  synchronize();
+  free_unused_memory();
 }
 
 ByteRange Gpu::obtain(index_t bytes) {
@@ -62,7 +70,7 @@ ByteRange Gpu::obtain(index_t bytes) {
     } catch (const Error& error) {
       if (error.kind != ErrorKind::memory) throw;
     }
-    empty_cache();
+    free_unused_memory();
   }
   const MemoryInfo memory = memory_info();
   fail(ErrorKind::memory, "out of memory on gpu(", id_, "): this needs ", size_text(bytes),

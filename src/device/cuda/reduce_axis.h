@@ -45,10 +45,6 @@ struct ReducePieces {
   }
 };
 
-inline int power_of_two_for(index_t count, int most) {
-  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<index_t>(count, 1, most)));
-}
-
 template <class T, class Reducer>
 void reduce(const Gpu& gpu, const Reducer& reducer, const ReduceJob& a) {
   const int columns = power_of_two_for(a.inner, kWarpThreads);

@@ -1,56 +1,10 @@
 // Sorting ids into segments by row: keep the wanted ones, sort them, and find where the row
 // changes.
 #include "device/cuda/ids.h"
-#include "device/cuda/sort.h"
+#include "device/cuda/selection.h"
 
 namespace widend::cuda {
 namespace {
-
-// ---- Stream compaction. A selector has wants(i), and emit(i, offset) for each that it wants. ----
-
-constexpr index_t kTile = 8 * kWarpThreads;
-
-// A warp goes through a tile twice: first only to count, and then, knowing its offset, to emit.
-template <class Selector>
-struct SelectTile {
-  Selector selector;
-  index_t items;
-  index_t* offsets;
-  bool emitting;
-
-  __device__ void operator()(index_t tile) const {
-    index_t offset = emitting ? offsets[tile] : 0;
-    const index_t end = emitting ? offsets[tile + 1] : kTile;
-    const index_t last = min(items, (tile + 1) * kTile);
-    for (index_t first = tile * kTile; first < last && offset < end; first += kWarpThreads) {
-      const index_t i = first + lane();
-      const bool wanted = i < last && selector.wants(i);
-      const unsigned votes = __ballot_sync(kAllLanes, wanted);
-      const index_t own = offset + __popc(votes & ((1u << lane()) - 1));
-      if (emitting && wanted && own < end) selector.emit(i, own);
-      offset += __popc(votes);
-    }
-    if (!emitting && lane() == 0) offsets[tile] = offset;
-  }
-};
-
-// `prepare(count)` points the selector at room for that many.
-template <class Selector>
-void select(Gpu& gpu, index_t items, Selector& selector, FunctionRef<void(index_t)> prepare) {
-  const index_t tiles = ceil_div(items, kTile);
-  const Array offsets = gpu.scratch({tiles + 1}, DType::int64);
-  gpu.zero(offsets.rows(tiles, tiles + 1));
-  const auto pass = [&](bool emitting) {
-    launch<kWarpThreads>(
-        gpu, tiles, SelectTile<Selector>{selector, items, offsets.writable<index_t>(), emitting});
-  };
-  pass(false);
-  exclusive_sum(gpu, offsets);
-  index_t count;
-  gpu.download(&count, offsets.rows(tiles, tiles + 1));
-  prepare(count);
-  pass(true);
-}
 
 struct RowsInRange {
   Rows rows;

@@ -15,10 +15,9 @@ struct CsrTimesTable {
 
   __device__ void operator()(index_t i) const {
     const index_t segment = i * kCount / width, column = i * kCount - segment * width;
-    const WeightedSum<T, kCount> sum(starts[segment], starts[segment + 1], [&](index_t at) {
-      return weighted_columns<kCount>(table + IdRule{rows}.clipped(ids[at]) * width + column,
-                                      weights[at]);
-    });
+    const WeightedSum<T, kCount> sum(starts[segment], starts[segment + 1],
+                                     WeightedIds<T, index_t>{ids, weights, rows},
+                                     PackedColumns<Stored, kCount>{table + column, width});
     sum.template write<Stored>(out, i, SegmentMode::sum);
   }
 };
@@ -38,12 +37,8 @@ void Gpu::weighted_segment_sum(const Array& out, const SparseParts& csr, const A
   const index_t alignment =
       common_alignment(table.shape()[1] * size_of(table.dtype()), table.data(), out.data());
   with_float(table.dtype(), [&]<class Stored>() {
-    constexpr int kCount = kPackedColumns<Stored>;
-    if (alignment >= kCount * index_t{sizeof(Stored)}) {
-      launch_csr_times<Stored, kCount>(*this, out, csr, table);
-    } else {
-      launch_csr_times<Stored, 1>(*this, out, csr, table);
-    }
+    with_packed_columns<Stored>(
+        alignment, [&]<int kCount>() { launch_csr_times<Stored, kCount>(*this, out, csr, table); });
   });
 }
 

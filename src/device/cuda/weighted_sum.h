@@ -3,23 +3,39 @@
 #pragma once
 
 #include "device/cuda/launch.h"
+#include "device/lookup.h"
 #include "device/weighted_sum.h"
 
 namespace widend::cuda {
 
-// How many columns of a float type a thread takes, if the width is a multiple of that.
-template <class Stored>
-inline constexpr int kPackedColumns = sizeof(Stored) == 8 ? 2 : 4;
-
-template <int kCount, class Stored>
-__device__ __forceinline__ Pack<Compute<Stored>, kCount> weighted_columns(const Stored* columns,
-                                                                          Compute<Stored> weight) {
-  const auto stored = *reinterpret_cast<const Pack<Stored, kCount>*>(columns);
-  Pack<Compute<Stored>, kCount> values;
-  WIDEND_UNROLL
-  for (int k = 0; k < kCount; ++k) values.item[k] = weight * cast<Compute<Stored>>(stored.item[k]);
-  return values;
+// Calls body<kCount>() with the number of columns that a thread should take, where rows are aligned
+// to `alignment` bytes: 16 bytes of them if that is possible.
+template <class Stored, class Body>
+void with_packed_columns(index_t alignment, const Body& body) {
+  if (alignment >= 16) return body.template operator()<16 / sizeof(Stored)>();
+  if constexpr (sizeof(Stored) == 2) {
+    if (alignment >= 8) return body.template operator()<4>();
+  }
+  body.template operator()<1>();
 }
+
+// Neighbouring columns of a table of floats. See WeightedSum.
+template <class Stored, int kCount>
+struct PackedColumns {
+  const Stored* first;  // In row 0.
+  index_t width;
+
+  __device__ __forceinline__ Pack<Stored, kCount> operator()(index_t row) const {
+    return load_pack<kCount>(first + row * width);
+  }
+};
+
+template <class T, class Id>
+struct WeightedIds {
+  const Id* ids;
+  const T* weights;  // Null for all ones.
+  index_t rows;
+};
 
 template <class T, int kCount>
 struct WeightedSum {
@@ -28,31 +44,50 @@ struct WeightedSum {
   double total[kCount] = {};
   index_t length;
 
-  // Adds term(at), which gives Columns, for each position in [first, last).
-  template <class Term>
-  __device__ __forceinline__ WeightedSum(index_t first, index_t last, const Term& term)
+  // Adds columns(row), which gives a Pack, for each position in [first, last).
+  template <class Id, class Load>
+  __device__ __forceinline__ WeightedSum(index_t first, index_t last,
+                                         const WeightedIds<T, Id>& list, const Load& columns)
       : length(max(last - first, 1)) {
     WIDEND_DO_NOT_UNROLL
     for (index_t at = first; at < last; at += kPieceTerms) {
-      const Columns piece = sum_piece(at, min(last, at + kPieceTerms), term);
+      const Columns piece = sum_piece(at, min(last, at + kPieceTerms), list, columns);
       WIDEND_UNROLL
       for (int k = 0; k < kCount; ++k) total[k] += piece.item[k];
     }
   }
 
-  template <class Term>
-  __device__ __forceinline__ static Columns sum_piece(index_t at, index_t end, const Term& term) {
+  // No branch stands between the loads, so that they are in flight together: a position past the
+  // end reads the last one again. The next ids are read while these rows are on their way.
+  template <class Id, class Load>
+  __device__ __forceinline__ static Columns sum_piece(index_t at, index_t end,
+                                                      const WeightedIds<T, Id>& list,
+                                                      const Load& columns) {
     constexpr int kInFlight = 4;
     Columns sums{};
+    Id ids[kInFlight];
+    const auto read_ids = [&](index_t from) {
+      WIDEND_UNROLL
+      for (int i = 0; i < kInFlight; ++i) ids[i] = list.ids[min(from + i, end - 1)];
+    };
+    read_ids(at);
     WIDEND_DO_NOT_UNROLL
     for (; at < end; at += kInFlight) {
-      Columns terms[kInFlight];
+      decltype(columns(0)) rows[kInFlight];
+      T weights[kInFlight];
       WIDEND_UNROLL
-      for (int i = 0; i < kInFlight; ++i) terms[i] = at + i < end ? term(at + i) : Columns{};
+      for (int i = 0; i < kInFlight; ++i) rows[i] = columns(IdRule{list.rows}.clipped(ids[i]));
+      read_ids(at + kInFlight);
+      WIDEND_UNROLL
+      for (int i = 0; i < kInFlight; ++i)
+        weights[i] = list.weights ? list.weights[min(at + i, end - 1)] : 1;
       WIDEND_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         WIDEND_UNROLL
-        for (int k = 0; k < kCount; ++k) sums.item[k] += terms[i].item[k];
+        for (int k = 0; k < kCount; ++k) {
+          const T term = weights[i] * cast<T>(rows[i].item[k]);
+          sums.item[k] += at + i < end ? term : 0;
+        }
       }
     }
     return sums;
@@ -64,11 +99,12 @@ struct WeightedSum {
     Pack<To, kCount> result;
     WIDEND_UNROLL
     for (int k = 0; k < kCount; ++k) {
-      result.item[k] = length > kPieceTerms
+      result.item[k] = mode == SegmentMode::sum ? cast<To>(total[k])
+                       : length > kPieceTerms
                            ? cast<To>(total[k] / segment_divisor<double>(mode, length))
                            : cast<To>(static_cast<T>(total[k]) / segment_divisor<T>(mode, length));
     }
-    static_cast<Pack<To, kCount>*>(out)[i] = result;
+    store_pack(static_cast<To*>(out) + i * kCount, result);
   }
 };
 

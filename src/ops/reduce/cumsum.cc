@@ -1,6 +1,10 @@
 // Running sums. A long axis is cut into pieces, each of which starts from the sum of those before.
 #include "ops/common/reduction.h"
 
+#ifdef WIDEND_WITH_CUDA
+#include "device/cuda/scan.h"
+#endif
+
 namespace widend {
 namespace {
 
@@ -31,17 +35,27 @@ struct ScanPieces {
   }
 };
 
+index_t piece_for([[maybe_unused]] Device& device, [[maybe_unused]] index_t inner) {
+#ifdef WIDEND_WITH_CUDA
+  if (device.type == DeviceType::gpu) return cuda::scan_piece_for(inner);
+#endif
+  return 8192;
+}
+
 void scan(const Array& out, const Array& in, bool reversed) {
   if (in.size() == 0) return;
   Device& device = device_of(in);
-  const bool gpu = device.type == DeviceType::gpu;
   const index_t outer = in.shape()[0], length = in.shape()[1], inner = in.shape()[2];
-  const index_t piece = min(length, gpu ? 128 : 8192), pieces = ceil_div(length, piece);
+  const index_t piece = min(length, piece_for(device, inner)), pieces = ceil_div(length, piece);
   const Array ends = Array::uninitialized({pieces > 1 ? outer : 0, pieces, inner},
                                           wide_dtype(in.dtype()), in.context());
   if (pieces > 1) {
     add_pieces({ends, in, piece});
     scan(ends, ends, reversed);
+  }
+  // Shorter runs would leave most of a warp idle, and neighbouring threads share their cache lines.
+  if (length * inner >= 32) {
+    WIDEND_IF_GPU(device, cuda::scan_pieces(gpu, out, in, ends, piece, reversed));
   }
   with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
     const auto task = [&]<index_t kTile>() {
@@ -49,7 +63,7 @@ void scan(const Array& out, const Array& in, bool reversed) {
           out.writable<T>(),      in.data<T>(), ends.data<Wide<T>>(), length, inner, piece, pieces,
           ceil_div(inner, kTile), reversed};
     };
-    if (gpu || inner == 1) {
+    if (device.type == DeviceType::gpu || inner == 1) {
       return for_each(device, outer * pieces * inner, task.template operator()<1>(), 16 * piece);
     }
     constexpr index_t kWide = 1024;

@@ -35,6 +35,7 @@ enum cudaError_t {
   cudaErrorNoDevice = 100,
   cudaErrorInvalidDevice = 101,
   cudaErrorNoKernelImageForDevice = 209,
+  cudaErrorNotReady = 600,
   cudaErrorLaunchFailure = 719,
   cudaErrorUnknown = 999,
 };
@@ -48,6 +49,9 @@ enum cudaDataType { CUDA_R_32F = 0, CUDA_R_64F = 1, CUDA_R_16F = 2, CUDA_R_16BF 
 
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
+#define cudaStreamLegacy (reinterpret_cast<cudaStream_t>(1))
+inline constexpr unsigned cudaEventDefault = 0, cudaEventDisableTiming = 2;
+
 struct cudaDeviceProp {
   char name[256];
 };
@@ -59,21 +63,22 @@ struct cudaLaunchConfig_t {
 const char* cudaGetErrorString(cudaError_t status);
 [[nodiscard]] cudaError_t cudaDriverGetVersion(int* version);
 [[nodiscard]] cudaError_t cudaGetDeviceCount(int* count);
-[[nodiscard]] cudaError_t cudaGetDevice(int* device);
-[[nodiscard]] cudaError_t cudaSetDevice(int device);
 [[nodiscard]] cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
 [[nodiscard]] cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 [[nodiscard]] cudaError_t cudaStreamSynchronize(cudaStream_t stream);
-[[nodiscard]] cudaError_t cudaEventCreate(cudaEvent_t* event);
+[[nodiscard]] cudaError_t cudaDeviceSynchronize();
+[[nodiscard]] cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned);
+[[nodiscard]] cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
+[[nodiscard]] cudaError_t cudaEventQuery(cudaEvent_t event);
 [[nodiscard]] cudaError_t cudaEventDestroy(cudaEvent_t event);
 [[nodiscard]] cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 [[nodiscard]] cudaError_t cudaEventSynchronize(cudaEvent_t event);
 [[nodiscard]] cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end);
 [[nodiscard]] cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 [[nodiscard]] cudaError_t cudaMalloc(void** start, std::size_t bytes);
+[[nodiscard]] cudaError_t cudaMallocHost(void** start, std::size_t bytes);
 [[nodiscard]] cudaError_t cudaFree(void* start);
 [[nodiscard]] cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes);
-[[nodiscard]] cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind);
 [[nodiscard]] cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes,
                                           cudaMemcpyKind);
 [[nodiscard]] cudaError_t cudaMemcpyPeer(void* to, int to_device, const void* from, int from_device,
@@ -81,8 +86,26 @@ const char* cudaGetErrorString(cudaError_t status);
 
 namespace standin {
 
-// Runs `work` with the current device's memory open.
+// What tests can count, with `standin_count`.
+enum Counter {
+  kLaunches,  // Of kernels, fills and copies.
+  kLibraryCalls,
+  kWaits,        // Of the host, for work that it had not yet seen finish.
+  kDeviceWaits,  // For every stream.
+  kStreamWaits,  // Of another stream, for the default one.
+  kPlans,
+  kCounters
+};
+void count(Counter counter);
+
+// Whether this thread is running a kernel.
+bool is_in_kernel();
+
+// Queues `work`, and runs it at once with the current device's memory open.
 cudaError_t on_device(const std::function<cudaError_t()>& work);
+
+// Leaves the memory open between the many calls of `on_device` that `work` makes, which is quicker.
+void keeping_open(const std::function<void()>& work);
 
 // Whether a range lies within one allocation of the current device. Call it inside `on_device`.
 bool is_allocated(const void* start, std::size_t bytes);
@@ -108,17 +131,18 @@ extern dim3 threadIdx, blockIdx, gridDim;
 
 void __syncthreads();
 
-inline long long __shfl_sync(unsigned mask, long long value, int lane) {
-  return static_cast<long long>(standin::exchange(mask, value)[lane & 31]);
-}
-
-template <class Real>
-  requires std::is_floating_point_v<Real>
-Real __shfl_xor_sync(unsigned mask, Real value, int flipped) {
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+Number __shfl_sync(unsigned mask, Number value, int lane) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
-  std::memcpy(&value, standin::exchange(mask, bits) + ((threadIdx.x ^ flipped) & 31), sizeof value);
+  std::memcpy(&value, standin::exchange(mask, bits) + (lane & 31), sizeof value);
   return value;
+}
+
+template <class Number>
+Number __shfl_xor_sync(unsigned mask, Number value, int flipped) {
+  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x) ^ flipped);
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
@@ -128,10 +152,13 @@ inline unsigned __ballot_sync(unsigned mask, int vote) {
   return all;
 }
 
+inline void __stwb(uint4* address, uint4 value) { *address = value; }
+
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 // Only integers: the back end must not use floating-point atomics.
 inline void atomicAdd(unsigned long long* address, unsigned long long value) { *address += value; }
+inline void atomicAdd(unsigned* address, unsigned value) { *address += value; }
 inline void atomicMin(unsigned long long* address, unsigned long long value) {
   if (value < *address) *address = value;
 }

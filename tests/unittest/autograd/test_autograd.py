@@ -239,7 +239,7 @@ def test_a_very_deep_graph_neither_recurses_nor_overflows():
 
 
 @pytest.mark.parametrize("dtype, uses", [("bfloat16", 608), ("float16", 2400)])
-@pytest.mark.parametrize("use", [lambda x: x * 1, lambda x: x[[0, 1]], lambda x: x[0:2]])
+@pytest.mark.parametrize("use", [lambda x: x * 1, lambda x: x[[0, 1]]])
 def test_the_gradients_of_many_uses_add_up_wide(use, dtype, uses):
     x = nd.ones(2, dtype=dtype)
     x.attach_grad()

@@ -1,18 +1,17 @@
 """What is particular to GPUs. The operators' own tests run on every device."""
 
-import ctypes
 import gc
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import widend as mx
+from support import emulator
+from support.emulator import emulated_only
 from support.helpers import (
     DATA,
     DTYPES,
-    EMULATED,
     GIB,
     MIB,
     array,
@@ -27,7 +26,6 @@ from widend._cli import _info
 from widend._native import _runtime
 
 pytestmark = pytest.mark.gpu
-emulated_only = pytest.mark.skipif(not EMULATED, reason="needs the stand-in's control of CUDA")
 gpu = mx.gpu()
 
 
@@ -40,7 +38,7 @@ def second_gpu():
 
 @pytest.fixture
 def standin():
-    return ctypes.CDLL(str(Path(mx.__file__).with_name("libcuda_standin.so")))
+    return emulator.standin()
 
 
 def training_step(device):
@@ -71,6 +69,19 @@ def test_transfers(shape, dtype):
     same(back, values)
     same(there.copyto(nd.zeros(shape, dtype="float64")), values.astype("float64"))
     same(back.copyto(nd.zeros(shape, gpu, "float64")), values.astype("float64"))
+
+
+def test_a_transfer_of_more_pieces_than_there_are_pinned_buffers():
+    values = np.arange(10 * MIB + 3)
+    here = array(values)
+    there = here.as_in_context(gpu)
+    here[:] = 0
+    assert np.array_equal(there.asnumpy(), values)
+
+
+def test_many_small_uploads_with_no_wait_between():
+    arrays = [nd.array([i, -i], gpu) for i in range(200)]
+    same(nd.stack(*arrays), [[i, -i] for i in range(200)])
 
 
 def test_sparse_arrays_and_files_travel(tmp_path):
@@ -176,6 +187,7 @@ def test_positions_past_2_33():
     same(x[1 :: 2**32], [0, 2, 0])
 
 
+@pytest.mark.measures_memory
 def test_freed_memory_is_reused_and_can_be_given_back():
     def free():
         return mx.context.gpu_memory_info()[0]
@@ -225,6 +237,26 @@ def test_several_devices(second_gpu):
 def test_the_threads_current_device_is_left_alone(second_gpu, standin):
     training_step(second_gpu)
     assert standin.standin_current_device() == 0
+
+
+@emulated_only
+def test_a_process_that_uses_only_the_second_gpu_makes_no_context_on_the_first():
+    run_python(f"""
+        import ctypes
+        with mx.gpu(1), mx.profiler.Profile():
+            x = nd.dot(nd.eye(3), nd.array(np.ones((3, 3))))
+            assert nd.from_dlpack(nd.contrib.fft(x)).asnumpy()[0, 0] == 3
+        del x
+        mx.gpu(1).empty_cache()
+        nd.waitall()
+        has_context = ctypes.CDLL({emulator.PATH!r}).standin_has_context
+        assert has_context(1) and not has_context(0)
+    """)
+
+
+@emulated_only
+def test_the_emulated_gpu_has_the_memory_of_an_h100():
+    assert mx.context.gpu_memory_info()[1] == 80 * GIB
 
 
 def test_a_device_that_is_not_there():
