@@ -14,7 +14,7 @@ from widend._errors import error_prefix
 from widend.context import Context
 from widend.embedding import _checkpoint, _sharded_load
 from widend.embedding._config import QUANTIZATIONS, Config
-from widend.embedding._inputs import as_batch, as_input
+from widend.embedding._inputs import as_batch, as_input, beside, for_tables_on
 from widend.embedding._tables import Tables, context_for, draw_seed
 from widend.nd import NDArray
 
@@ -135,6 +135,7 @@ class EmbeddingBags(Tables):
         With B samples, feature f's bag for sample b is
         `indices[offsets[f * B + b] : offsets[f * B + b + 1]]`. With pooling='none' the result has
         one row for each index. Under `autograd.record()`, backward updates the rows that were used.
+        Tables on the CPU also take inputs on a GPU, and give the result where `indices` are.
 
         Parameters
         ----------
@@ -145,11 +146,10 @@ class EmbeddingBags(Tables):
         per_sample_weights
             A factor for the row of each id.
         """
+        inputs = [for_tables_on(self._ctx, x) for x in (indices, offsets, per_sample_weights)]
         with contextlib.ExitStack() as stack:
-            batch = as_batch(
-                stack, "EmbeddingBags", self._ctx, indices, offsets, per_sample_weights
-            )
-            return self._native.forward(*batch)
+            batch = as_batch(stack, "EmbeddingBags", self._ctx, *inputs)
+            return beside(indices, self._native.forward(*batch))
 
     def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
         """Returns a copy of the rows `ids` of table `t`, with shape `ids.shape + (dim,)`.
@@ -159,7 +159,8 @@ class EmbeddingBags(Tables):
         table = self._untracked_table(t)
         with contextlib.ExitStack() as stack:
             name = "EmbeddingBags.rows: `ids`"
-            return self._native.rows(table, as_input(stack, ids, name, self._ctx, ids=True))
+            own = as_input(stack, for_tables_on(self._ctx, ids), name, self._ctx, ids=True)
+            return beside(ids, self._native.rows(table, own))
 
     def quantize(self, dtype: str) -> "EmbeddingBags":
         """Returns new bags for inference, whose rows are integer codes with a scale and a bias.

@@ -1,4 +1,4 @@
-"""NumPy arrays and lists as the inputs of a lookup, without a copy where that is possible."""
+"""The inputs of a lookup on its tables' device, without a copy where that is possible."""
 
 import contextlib
 from typing import Any
@@ -9,6 +9,8 @@ from widend import _dtypes, nd
 from widend._errors import error_prefix
 from widend._native._handle import Borrowed
 from widend.context import Context
+
+_CPU = 1
 
 
 def _integers(source: Any) -> Any:
@@ -36,6 +38,20 @@ def _reals(source: Any) -> Any:
     if values.dtype.kind not in "biuf" and values.dtype.name not in _dtypes.EXTENDED:
         raise TypeError(f"must hold real numbers, not {values.dtype}")
     return values if values.dtype == np.float32 else values.astype("float64", copy=False)
+
+
+def _is_on_gpu(source: Any) -> bool:
+    return isinstance(source, nd.NDArray) and source._device[0] != _CPU
+
+
+def for_tables_on(ctx: Context, source: Any) -> Any:
+    """An input that is on a GPU is copied to tables on the host. Its gradient travels back."""
+    return source.as_in_context(ctx) if _is_on_gpu(source) and ctx._key[0] == _CPU else source
+
+
+def beside(ids: Any, result: nd.NDArray) -> nd.NDArray:
+    """A lookup's result, on the GPU that its ids came from, if they did."""
+    return result.as_in_context(ids.context) if _is_on_gpu(ids) else result
 
 
 def as_input(stack: contextlib.ExitStack, source: Any, name: str, ctx: Context, ids: bool) -> Any:

@@ -8,10 +8,15 @@ import torch
 from widend import autograd, nd
 from widend.base import MXNetError
 from widend.nd import NDArray
+from widend.torch._devices import in_stream_order
 
 
 def shared(tensor: torch.Tensor) -> NDArray:
-    return nd.from_dlpack(tensor.detach().resolve_neg().contiguous())
+    plain = tensor.detach().resolve_neg().contiguous()
+    if not plain.is_cuda:
+        return nd.from_dlpack(plain)
+    with torch.cuda.device(plain.device):  # PyTorch exports only from its current device.
+        return nd.from_dlpack(plain)
 
 
 def as_tensor(array: NDArray) -> torch.Tensor:
@@ -53,7 +58,8 @@ class _PendingUpdate:
         if not calls:
             return
         results, gradients = zip(*calls, strict=True)
-        autograd.backward(list(results), list(gradients), retain_graph=True)
+        with in_stream_order(table.device for updater in self.due for table in updater.tables):
+            autograd.backward(list(results), list(gradients), retain_graph=True)
         for updater in self.due:
             for table in updater.tables:  # Another graph may have saved it.
                 torch.autograd.graph.increment_version(table)

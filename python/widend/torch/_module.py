@@ -8,6 +8,7 @@ import torch
 from widend import autograd, embedding
 from widend._errors import MXTypeError, MXValueError
 from widend.embedding import _state_dict
+from widend.torch._devices import HOST, in_stream_order, is_accelerator, moved
 from widend.torch._lookup import Lookup, Updater, as_tensor, shared
 
 
@@ -16,7 +17,8 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
 
     With an `optimizer`, `backward` updates the tables, and they are not among `parameters()`. With
     optimizer=None they are, and get sparse gradients. `bags` is widend's own object, on the same
-    memory. See docs/exchange.md.
+    memory. Tables on the CPU also take ids on a GPU, and give their result there. See
+    docs/exchange.md.
     """
 
     __module__ = "widend.torch"
@@ -24,6 +26,8 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
         self._bags = bags = embedding.EmbeddingBags(*args, **kwargs)
+        kind, number = bags._ctx._key
+        self._device = HOST if kind == 1 else torch.device("cuda", number)
         fused = bags._config.optimizer is not None
         self._parameter_tables = []
         self._addresses = {}
@@ -88,6 +92,14 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
                     f"EmbeddingBags: `{name}` must be a tensor, not {type(value).__name__}"
                 )
         self._check_tables()
+        if self._device != HOST or not is_accelerator(indices.device):
+            return self._look_up(indices, offsets, scales)
+        on_host = [None if x is None else moved(x, HOST) for x in (indices, offsets, scales)]
+        return moved(self._look_up(*on_host), indices.device)
+
+    def _look_up(
+        self, indices: torch.Tensor, offsets: torch.Tensor, scales: torch.Tensor | None
+    ) -> torch.Tensor:
         ids = shared(indices), shared(offsets)
         if not torch.is_grad_enabled():
             with autograd.pause():
@@ -112,12 +124,15 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
                 )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        """Behind `to`, `half`, `share_memory` and the like, which would replace the tables."""
-        config, (kind, number) = self._bags._config, self._bags._ctx._key
-        device = torch.device("cpu") if kind == 1 else torch.device("cuda", number)
-        probe = torch.zeros(1, dtype=getattr(torch, config.dtype), device=device)
-        address = probe.data_ptr()
-        if fn(probe).data_ptr() != address:
+        """Behind `to`, `half`, `share_memory` and the like, which would replace the tables.
+
+        When the model moves to a GPU, tables on the host stay there and serve it.
+        """
+        config = self._bags._config
+        probe = torch.zeros(1, dtype=getattr(torch, config.dtype), device=self._device)
+        address, changed = probe.data_ptr(), fn(probe)
+        serves = self._device == HOST and is_accelerator(changed.device)
+        if changed.dtype != probe.dtype or (not serves and changed.data_ptr() != address):
             raise MXValueError(
                 f"EmbeddingBags: the tables stay {config.dtype} on {self._bags._ctx}, in this "
                 "process; choose `dtype` and `ctx` when making them"
@@ -127,7 +142,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         self._check_tables()
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        with autograd.pause():
+        with autograd.pause(), in_stream_order([self._device]):
             for name, array in _state_dict.extra_state(self._bags).items():
                 destination[prefix + name] = as_tensor(array)
 
@@ -142,7 +157,7 @@ class EmbeddingBags(torch.nn.Module):  # type: ignore[misc]
         error_msgs: list[str],
     ) -> None:
         given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        with autograd.pause():
+        with autograd.pause(), in_stream_order([self._device]):
             state = _state_dict.extra_state(self._bags, with_rows=False) | _state_dict.fixed_state(
                 self._bags
             )
