@@ -34,11 +34,12 @@ export PATH := $(BIN):$(PATH)
 IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
 INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
+GPU_STEPS := $(addprefix gpu-,embedding unit nightly bench sanitizer)
 SLOW_CHECKS := check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing $(INSTALL_CHECKS)
 
 .PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
 .PHONY: check-all $(SLOW_CHECKS)
-.PHONY: emulated-build test-emulated cuda-check test-gpu gpu-build gpu-unit gpu-nightly gpu-bench
+.PHONY: emulated-build test-emulated cuda-check test-gpu $(GPU_STEPS)
 
 build: .venv/.built
 
@@ -136,30 +137,13 @@ cuda-check: .venv/.tools $(NVCC_SETUP)
 
 # ---- On a GPU. These use $(PYTHON) and its packages as they are, and need no network. ----
 
-GPU_PYTHON := PYTHONPATH="$(CURDIR)/build/gpu/site$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -u
-test-gpu gpu-build gpu-unit gpu-nightly gpu-bench: PATH := $(USER_PATH)
+test-gpu $(GPU_STEPS): PATH := $(USER_PATH)
 
-# Every step runs even if tests fail, since time on a GPU may be short.
-test-gpu: gpu-build
-	$(MAKE) --keep-going --jobs=1 gpu-unit gpu-nightly gpu-bench
+test-gpu:
+	$(PYTHON) tools/gpu_steps.py $(GPU_STEPS:gpu-%=%) $(ARGS)
 
-gpu-build:
-	$(call install_variant,$(PYTHON),1,build/gpu)
-	$(GPU_PYTHON) -m widend info
-
-gpu-unit:
-	$(GPU_PYTHON) $(REQUIRE_GPU)
-	$(GPU_PYTHON) -m pytest -m gpu --quiet $(ARGS)
-
-gpu-nightly:
-	$(GPU_PYTHON) $(REQUIRE_GPU)
-	$(GPU_PYTHON) -m pytest $(NIGHTLY) --ctx gpu --tier quick $(ARGS)
-
-gpu-bench:
-	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 1048576 \
-		--ops embedding_lookup,embedding_step $(ARGS)
-	$(GPU_PYTHON) -m widend opperf --ctx gpu --against torch --width 128 --batch 16384 \
-		--ops bags_forward,bags_sgd,bags_rowwise_adagrad $(ARGS)
+$(GPU_STEPS): gpu-%:
+	$(PYTHON) tools/gpu_steps.py $* $(ARGS)
 
 clean:
 	rm -rf .venv build dist python/*.egg-info python/widend/*.so python/widend/*.dylib python/widend/_native/*.so

@@ -1,4 +1,5 @@
 import collections
+import os
 
 import pytest
 from hypothesis import settings
@@ -29,6 +30,20 @@ def ctx(request):
     if EMULATED and context != mx.cpu():
         # Without protection keys, each emulated launch takes time for every page that is held.
         context.empty_cache()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A kernel's fault makes every later CUDA call of the process fail. So a worker then ends, and
+    pytest-xdist reports the test and starts another."""
+    report = yield
+    if report.failed and item.get_closest_marker("gpu") and "PYTEST_XDIST_WORKER" in os.environ:
+        try:
+            mx.nd.waitall()
+        except mx.MXNetError:
+            os.write(2, f"{item.nodeid}\n{report.longreprtext}\n".encode())
+            os._exit(1)
+    return report
 
 
 @pytest.fixture

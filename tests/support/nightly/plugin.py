@@ -1,10 +1,12 @@
 """Selecting the cases, running each by itself, and writing the results."""
 
 import argparse
+import math
 import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -48,6 +50,7 @@ def add_options(parser):
     option("--resume", action="store_true", help="keep what passed in any earlier run")
     option("--results", type=Path, default=ROOT / "build" / "nightly", help="the reports' folder")
     option("--case-seconds", type=float, default=7200, help="the time limit of a case")
+    option("--seconds", type=float, default=math.inf, help="start no case after this long")
 
 
 def has_gpu():
@@ -64,6 +67,7 @@ class Nightly:
         self.config, self.options = config, config.option
         self.options.xmlpath = self.options.xmlpath or str(self.options.results / "junit.xml")
         self.results, self.operators, self.kept, self.journal = {}, {}, {}, None
+        self.deadline = time.monotonic() + self.options.seconds
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
@@ -92,6 +96,8 @@ class Nightly:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item):
+        if item.nodeid not in self.kept and time.monotonic() > self.deadline:
+            return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         if item.nodeid in self.kept:
             reports = [restored(self.config, data) for data in self.kept[item.nodeid]]
@@ -99,6 +105,8 @@ class Nightly:
             reports = run_isolated(item, self.options.case_seconds)
             self.journal.add(item.nodeid, [serialized(self.config, r) for r in reports])
         self.results[item.nodeid] = reports
+        if item.nodeid not in self.kept:
+            self.write_table()
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -110,12 +118,19 @@ class Nightly:
         cost = f"{report.duration:.0f} s, {dict(report.user_properties)['peak_gib']:.1f} GiB"
         return "passed", ".", f"PASSED {'earlier' if report.nodeid in self.kept else f'({cost})'}"
 
+    def write_table(self):
+        path = self.options.results / "results.md"
+        path.write_text(markdown(self.results, self.operators))
+        return path
+
+    def pytest_sessionfinish(self, session):
+        if session.exitstatus == pytest.ExitCode.OK and not all(self.results.values()):
+            session.exitstatus = pytest.ExitCode.INTERRUPTED
+
     def pytest_terminal_summary(self, terminalreporter):
         if not self.journal:
             return
-        path = self.options.results / "results.md"
-        path.write_text(markdown(self.results, self.operators))
-        terminalreporter.line(f"The table of results is {path}")
+        terminalreporter.line(f"The table of results is {self.write_table()}")
         if all(self.results.values()):
             self.journal.finish()
         else:
