@@ -24,6 +24,11 @@ class HostCall {
   index_t sections_;
 };
 
+// Makes a fork or an exit wait for calls of BLAS before BLAS's own handlers end its threads. The
+// library calls it once BLAS is loaded, but a fork that has begun by then misses it. So a host
+// whose threads may fork calls it in hooks().find_routine, while it still holds them off.
+void precede_blas_handlers();
+
 // For hooks().find_routine to say that the routine which it found takes 64-bit integers.
 void declare_ilp64(void* routine);
 

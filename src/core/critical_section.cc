@@ -85,7 +85,10 @@ void reopen_critical_sections(bool in_child) {
   gate.unlock();
 }
 
-void precede_handlers_of_libraries() {
+// The handlers that were registered last run first.
+void precede_blas_handlers() {
+  static std::atomic<bool> registered = false;
+  if (registered.exchange(true)) return;
   pthread_atfork(
       close_critical_sections, [] { reopen_critical_sections(false); },
       [] { reopen_critical_sections(true); });

@@ -26,10 +26,6 @@ class CriticalSection {
 void close_critical_sections();
 void reopen_critical_sections(bool in_child);
 
-// Call it after loading a library. The sections then end before that library's own handlers for
-// fork and exit run, since the latest handlers run first.
-void precede_handlers_of_libraries();
-
 // Sleeps for good if the host has begun to shut down without this thread. See set_abandonment_test.
 void stop_if_abandoned();
 

@@ -15,6 +15,7 @@ import os
 
 cdef extern from "widend/host.h" namespace "widend" nogil:
     void set_abandonment_test(cbool (*test)() noexcept nogil)
+    void precede_blas_handlers()
     void declare_ilp64(void* routine) except +raise_error
     cbool _has_address_space "widend::has_address_space"(index_t size) except +raise_error
     index_t _startable_threads "widend::startable_threads"(index_t count) except +raise_error
@@ -53,6 +54,7 @@ cdef object routine_finder = None, row_transformer = None
 
 cdef cbool find_routine(const char* name, void** routine) except 0 with gil:
     capsule, is_ilp64 = routine_finder(name.decode())
+    precede_blas_handlers()  # os.fork holds the GIL, so none is under way.
     routine[0] = address_in(capsule)
     if is_ilp64:
         declare_ilp64(routine[0])

@@ -86,7 +86,7 @@ void* find_routine(const std::string& name) {
   if (const HostCall call; !hooks().find_routine(name.c_str(), &routine)) {
     fail(ErrorKind::host, "BLAS could not be loaded");
   }
-  if (first) precede_handlers_of_libraries();
+  precede_blas_handlers();
   const Controls controls = first ? find_controls(routine) : Controls();
   guard.lock();
   if (library.routines.empty()) library.controls = controls;

@@ -27,7 +27,7 @@ FORKS = """
                         traceback.print_exc()
                         os._exit(1)
                     os._exit(0)
-                assert os.waitpid(child, 0)[1] == 0
+                assert (status := os.waitpid(child, 0)[1]) == 0, f"fork {number}: status {status}"
             assert thread.is_alive()
             running = False
             thread.join()
