@@ -46,10 +46,12 @@ class Gil {
 
  private:
   struct Held {
-    const PyGILState_STATE state = PyGILState_Ensure();
+    Held() : state(PyGILState_Ensure()) {}
     ~Held() {
       if (!is_abandoned()) PyGILState_Release(state);
     }
+
+    const PyGILState_STATE state;
   };
 
   const HostCall call_;
