@@ -102,13 +102,14 @@ def run(command: Command, seconds: float, results: Path, environment: dict[str, 
             )
         except OSError as error:
             return f"could not start ({error})"
+        grace = min(5, seconds / 4)
         try:
-            status = process.wait(seconds)
+            status = process.wait(seconds - grace)
             return f"ended with status {status}" if status else "passed"
         except subprocess.TimeoutExpired:
             process.send_signal(signal.SIGINT)  # pytest then writes its reports.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5)
+                process.wait(grace)
             return "was stopped"
         finally:
             with contextlib.suppress(ProcessLookupError):

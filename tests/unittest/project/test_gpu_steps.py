@@ -30,15 +30,15 @@ def endings(folder, first, lines, seconds):
 
 def test_a_crash_or_a_hang_does_not_end_the_rest(tmp_path):
     lines = {
-        "crash": "sh -c 'echo so far; kill -SEGV $$'",
-        "hang": "sh -c 'sleep 99 & echo $!; wait'",
+        "crash": "sh -c 'echo so far; kill -KILL $$'",
+        "hang": "sh -c 'trap \"\" INT; sleep 99 & echo $!; wait'",
         "missing": "no-such-program",
         "fine": "touch {results}/report",
     }
     begun = time.monotonic()
     passed, found = endings(tmp_path, "true", lines, 6)
     assert not passed and time.monotonic() - begun < 12
-    assert (found["crash"], found["hang"]) == ("ended with status -11", "was stopped")
+    assert (found["crash"], found["hang"]) == ("ended with status -9", "was stopped")
     assert found["missing"].startswith("could not start") and found["fine"] == "passed"
     assert (tmp_path / "crash.log").read_text() == "so far\n" and (tmp_path / "report").exists()
     child = int((tmp_path / "hang.log").read_text())
