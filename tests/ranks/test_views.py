@@ -127,7 +127,7 @@ def test_what_could_not_reach_the_array_is_refused():
             _ = rows.local
     block = x.local.asnumpy()
     block.flags.writeable = False
-    frozen = dist.from_local(nd.from_dlpack(block), x.mesh, [0, -1], x.shape)
+    frozen = dist.from_local(nd.from_numpy(block), x.mesh, [0, -1], x.shape)
     row = frozen[1]
     with refused(ValueError, "read-only"):
         row += 1
