@@ -22,6 +22,70 @@ class Pooler {
         bad_(job.ids.size()) {}
 
   std::optional<index_t> run() {
+    goes_by_sample() ? pool_by_sample() : pool_by_feature();
+    return bad_ < job_.ids.size() ? std::optional<index_t>(bad_) : std::nullopt;
+  }
+
+ private:
+  // A server's batch has too few ids in each feature to keep many reads in flight. Taken sample by
+  // sample, bags of one id and one width are a single run of segments, whose results are
+  // contiguous.
+  bool goes_by_sample() const {
+    const Feature& first = job_.features[0];
+    const index_t features = std::ssize(job_.features), bags = first.bags * features;
+    const auto is_alike = [&](const Feature& f) { return !f.growing && f.width == first.width; };
+    if (flat_ || !offsets_ || job_.weights || first.bags > 1024 || features > kIdBlock ||
+        job_.ids.size() != bags || !std::ranges::all_of(job_.features, is_alike))
+      return false;
+    index_t uneven = 0;
+    for (index_t bag = 0; bag < bags; ++bag) uneven |= offsets_[bag] ^ bag;
+    return uneven == 0;
+  }
+
+  void pool_by_sample() {
+    const Feature& first = job_.features[0];
+    const index_t features = std::ssize(job_.features);
+    const index_t bytes = 2 * features * job_.format.row_bytes(first.width);
+    const index_t tasks = ceil_div(first.bags, min(grain_for(bytes), kIdBlock / features));
+    parallel_for(first.bags, ceil_div(first.bags, max(tasks, 1)), [&](index_t from, index_t to) {
+      job_.ids.dtype() == DType::int64 ? pool_samples(job_.ids.data<index_t>(), from, to - from)
+                                       : pool_samples(job_.ids.data<int>(), from, to - from);
+    });
+  }
+
+  template <class Id>
+  void pool_samples(const Id* ids, index_t first, index_t samples) {
+    const index_t features = std::ssize(job_.features), width = job_.features[0].width;
+    const index_t row_bytes = job_.format.row_bytes(width), bags = samples * features;
+    const std::byte* addresses[kIdBlock + kRowLookahead];
+    for (index_t f = 0; f < features; ++f) {
+      const Feature& feature = job_.features[f];
+      const Id* own = ids + feature.first + first;
+      const std::byte* const table = feature.table;
+      const auto rows = static_cast<std::uint64_t>(feature.rows);
+      bool any_bad = false;
+      for (index_t i = 0; i < samples; ++i) {
+        const index_t id = own[i];
+        const bool is_bad = static_cast<std::uint64_t>(id) >= rows;
+        addresses[i * features + f] = table + (is_bad ? 0 : id) * row_bytes;
+        any_bad |= is_bad;
+      }
+      if (any_bad) note_bad_id(feature, feature.first + first, samples);
+    }
+    std::fill_n(addresses + bags, kRowLookahead, out_);
+    // The offsets count 0, 1, 2, ..., so they bound the bags in any order.
+    WeightedSums sums{job_.format.result(),
+                      width,
+                      offsets_,
+                      bags,
+                      SegmentMode::sum,
+                      out_ + first * features * width * size_of(dtype_),
+                      width};
+    sums.rows = addresses;
+    sum(sums);
+  }
+
+  void pool_by_feature() {
     std::vector<index_t> first_task{0};
     index_t total = 0;
     for (const Feature& feature : job_.features) {
@@ -40,10 +104,8 @@ class Pooler {
     for (index_t f = 0; offsets_ && has_long_bags_ && f < std::ssize(job_.features); ++f) {
       pool_long_bags(f);
     }
-    return bad_ < job_.ids.size() ? std::optional<index_t>(bad_) : std::nullopt;
   }
 
- private:
   index_t task_size(const Feature& feature) const {
     return weighted_sum_task_size(job_.format.row_bytes(feature.width));
   }
@@ -109,6 +171,10 @@ class Pooler {
     std::fill_n(addresses + count, kRowLookahead, ids);
     bags.rows = addresses;
     if (job_.weights) bags.weights = job_.weights.data() + first * size_of(job_.weights.dtype());
+    sum(bags);
+  }
+
+  void sum(const WeightedSums& bags) const {
     job_.format.is_plain() ? kernels().weighted_segment_sum(bags)
                            : bag_kernels().pool_quantized(bags, job_.format.quantization);
   }
@@ -144,8 +210,8 @@ class Pooler {
 
   void pool_short_bags(index_t f, index_t first, index_t last) {
     const Feature& feature = job_.features[f];
-    const auto sum = [&](WeightedSums bags) { pool(feature, bags); };
-    if (sum_short_segments(bags_of(feature), block_size(feature), first, last, sum)) {
+    const auto pool_block = [&](WeightedSums bags) { pool(feature, bags); };
+    if (sum_short_segments(bags_of(feature), block_size(feature), first, last, pool_block)) {
       has_long_bags_ = true;
     }
   }
