@@ -57,6 +57,8 @@ struct Training {
   double max_norm = 0;
   double max_gradient = std::numeric_limits<double>::infinity();
   bool stochastic_rounding = false;
+
+  bool clips() const { return max_gradient != std::numeric_limits<double>::infinity(); }
 };
 
 struct BagsConfig {
@@ -70,12 +72,40 @@ struct BagsConfig {
   Context context;
   index_t optimizer = -1;  // A position in bag_optimizers(), or negative for none.
   Training training;
+  bool defers_updates = false;     // `backward` then only adds to PendingGradients::of_tape.
   std::vector<TableSlice> slices;  // If given, what each table is a slice of. It may have no rows.
 };
 
+// All that one table holds. Only a growing table has `keys`.
+struct TableState {
+  Array keys, weights, momentum, squares;
+};
+
 namespace bags {
+class Accumulator;
 class Model;
-}
+class RecordedCall;
+}  // namespace bags
+
+// A lookup that is kept apart from the tape, for a host that runs backward passes of its own.
+class BagsCall {
+ public:
+  BagsCall() = default;
+  BagsCall(std::shared_ptr<const bags::RecordedCall> call, const Array& result)
+      : call_(std::move(call)), result_(result.spec()), context_(result.context()) {}
+
+  // That of the per-sample weights, from that of the result. It is float32 or float64.
+  Array weights_gradient(const Array& dy) const;
+
+ private:
+  friend class PendingGradients;
+
+  void check(const Array& dy) const;
+
+  std::shared_ptr<const bags::RecordedCall> call_;
+  Spec result_;
+  Context context_;
+};
 
 // Copies of a handle name the same tables. Any number of threads may use them at once.
 class Bags {
@@ -88,8 +118,10 @@ class Bags {
   Bags(const BagsConfig& config, bool blank);
   explicit Bags(std::shared_ptr<bags::Model> model) : model_(std::move(model)) {}
 
-  // Recorded if this thread is recording. `weights` may be no array.
-  Array forward(const Array& indices, const Array& offsets, const Array& weights) const;
+  // Recorded in `call` if that is given, or else on the tape if this thread is recording. `weights`
+  // may be no array.
+  Array forward(const Array& indices, const Array& offsets, const Array& weights,
+                BagsCall* call = nullptr) const;
 
   // A copy of some rows, with shape ids.shape + (width,).
   Array rows(index_t table, const Array& ids) const;
@@ -105,9 +137,12 @@ class Bags {
   // Waits for other threads' updates, and holds further ones off while the result lives.
   std::unique_ptr<Contents> contents() const;
 
-  // These restore saved bags, which a lookup meanwhile sees in part. The first empties growing
-  // tables.
-  void restart(std::uint64_t seed) const;
+  // A lookup sees all of this or none. A table whose state has no weights stays as it is; the
+  // optimizer's state of another is zero where none is given.
+  void restore(std::uint64_t seed, index_t steps, const std::vector<TableState>& states) const;
+
+  // These fill bags that nothing uses yet. After the first, a fixed table is that array.
+  void share_weights(index_t table, const Array& weights) const;
   void set_steps(index_t steps) const;
   void add_keys(index_t table, const Array& keys) const;
 
@@ -116,6 +151,8 @@ class Bags {
              const Array& values) const;
 
  private:
+  friend class PendingGradients;
+
   std::shared_ptr<bags::Model> model_;
 };
 

@@ -60,7 +60,7 @@ class ShardedBags {
 
   // All processes call these together, each with its own arguments.
   RoutedBatch route(const Array& indices, const Array& offsets, const Array& weights) const;
-  Array forward(const RoutedBatch& batch) const;
+  Array forward(const RoutedBatch& batch, BagsCall* call = nullptr) const;
   Array rows(index_t table, const Array& ids) const;
 
  private:

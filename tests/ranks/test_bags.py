@@ -354,3 +354,42 @@ def test_ranks_that_disagree_are_told_so():
         out = bags(batches[0])
     with refused(ValueError, "learning rate 1.0.*learning rate 2.0"):
         out.backward()
+
+
+@pytest.mark.each_device
+@each_sharding
+def test_a_step_applies_the_sum_of_several_backward_passes(sharding):
+    settings = {"optimizer": "lamb", "seed": 1, "update": "step"}
+    sharded, whole = (
+        ShardedEmbeddingBags([(9, 5)], mesh_of(), sharding, **settings),
+        EmbeddingBags([(9, 5)], **settings),
+    )
+
+    def backward(call, *inputs):
+        with autograd.record():
+            loss = call(*inputs).sin().sum()
+        loss.backward()
+
+    backward(sharded, sharded.preprocess([0], [0, 1]))
+    sharded.zero_grad()
+    for shift in range(3):
+        backward(sharded, sharded.preprocess([RANK + shift, 8], [0, 2]))
+        for rank in range(RANKS):
+            backward(whole, [rank + shift, 8], [0, 2])
+    sharded.step(), sharded.step(), whole.step()
+    close(sharded.rows(0, range(9)), whole.weights[0].asnumpy(), 1e-5)
+
+
+@pytest.mark.each_device
+@pytest.mark.parametrize("average", [False, True])
+def test_dense_gradients_are_summed_over_the_ranks(average):
+    parameters = [nd.zeros((2, 3)), nd.zeros(0), nd.zeros(2, dtype="float16"), nd.zeros(())]
+    for number, parameter in enumerate(parameters):
+        parameter.attach_grad()
+        parameter.grad[...] = number + RANK
+    mx.dist.all_reduce_gradients([*parameters, parameters[0]], mesh_of(), average)
+    for number, parameter in enumerate(parameters):
+        total = (number + np.arange(RANKS)).sum() / (RANKS if average else 1)
+        same(parameter.grad, np.full(parameter.shape, total, parameter.dtype))
+    with refused(ValueError, r"parameters\[0\] has no dense gradient"):
+        mx.dist.all_reduce_gradients(nd.zeros(1) if LAST else parameters[0], mesh_of())

@@ -1,4 +1,4 @@
-"""Running programs under mpiexec."""
+"""Running programs under mpiexec or torchrun."""
 
 import contextlib
 import os
@@ -22,8 +22,14 @@ def launched(ranks, arguments, timeout, **environment):
     folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     launcher = shutil.which("mpiexec", path=folders) or pytest.skip("needs mpiexec")
     pytest.importorskip("mpi4py")
+    return _finished(
+        [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)], timeout, environment
+    )
+
+
+def _finished(command, timeout, environment):
     with subprocess.Popen(
-        [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)],
+        command,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -46,3 +52,28 @@ def run_on_ranks(ranks, code, timeout=120, check=True, **environment):
     done = launched(ranks, ["-c", _PRELUDE + textwrap.dedent(code)], timeout, **environment)
     assert not check or done.returncode == 0, done.stdout
     return done
+
+
+def torchrun(ranks, arguments, timeout=300, **environment):
+    """Runs Python on that many ranks of torchrun, which meet on this machine's loopback."""
+    options = (
+        f"--nproc-per-node {ranks} --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 "
+        "--local-addr 127.0.0.1"
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        *options.split(),
+        "--no-python",
+        sys.executable,
+    ]
+    return _finished(
+        [*command, *map(str, arguments)],
+        timeout,
+        {
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+            **environment,
+        },
+    )

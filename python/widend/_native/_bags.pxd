@@ -45,6 +45,13 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         Context context
         index_t optimizer
         Training training
+        cbool defers_updates
+
+    cdef cppclass TableState:
+        Array keys, weights, momentum, squares
+
+    cdef cppclass BagsCall:
+        Array weights_gradient(const Array& dy) except +raise_error
 
     cdef cppclass CppContents "widend::Bags::Contents":
         index_t steps()
@@ -57,14 +64,19 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
     cdef cppclass CppBags "widend::Bags":
         CppBags()
         CppBags(const BagsConfig& config, cbool blank) except +raise_error
-        Array forward(const Array& ids, const Array& offsets, Array weights) except +raise_error
+        Array forward(
+            const Array& ids, const Array& offsets, const Array& weights, BagsCall* call
+        ) except +raise_error
         Array rows(index_t table, const Array& ids) except +raise_error
         Array part(index_t table, TablePart part) except +raise_error
         CppBags quantized(Quantization quantization) except +raise_error
         double learning_rate()
         void set_learning_rate(double rate)
         unique_ptr[CppContents] contents() except +raise_error
-        void restart(uint64_t seed) except +raise_error
+        void restore(
+            uint64_t seed, index_t steps, const vector[TableState]& states
+        ) except +raise_error
+        void share_weights(index_t table, const Array& weights) except +raise_error
         void set_steps(index_t steps)
         void add_keys(index_t table, const Array& keys) except +raise_error
         void write(
@@ -72,6 +84,33 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         ) except +raise_error
 
     const vector[OptimizerInfo]& bag_optimizers() except +raise_error
+
+
+cdef extern from "widend/pending_gradients.h" namespace "widend" nogil:
+    cdef cppclass Change "std::function<void()>":
+        void run "operator()"() except +raise_error
+
+    cdef cppclass CppPending "widend::PendingGradients":
+        @staticmethod
+        CppPending apart_from_tape(const CppBags& bags) except +raise_error
+
+        @staticmethod
+        CppPending of_tape(const CppBags& bags)
+
+        cbool empty()
+        void clear() except +raise_error
+        void add(const BagsCall& call, const Array& dy, cbool gives) except +raise_error
+        void add_rows(index_t table, const Array& ids, const Array& values) except +raise_error
+        void scale(double factor) except +raise_error
+        cbool is_finite() except +raise_error
+        vector[Array] coalesced() except +raise_error
+        Array pack() except +raise_error
+        void unpack(const Array& parcel) except +raise_error
+        Change plan(double beta1, double beta2) except +raise_error
+
+
+cdef class Call:
+    cdef BagsCall call
 
 
 cdef class Settings:

@@ -47,7 +47,7 @@ cdef TableShape to_table_shape(table) except *:
 
 cdef class Settings:
     def __init__(self, tables, feature_tables, int pooling, int dtype, int quantization, bint zeros,
-                 uint64_t seed, tuple device, index_t optimizer, dict training):
+                 uint64_t seed, tuple device, index_t optimizer, dict training, bint defers):
         for table in tables:
             self.config.tables.push_back(to_table_shape(table))
         self.config.feature_tables = feature_tables
@@ -60,6 +60,17 @@ cdef class Settings:
         self.config.context.id = device[1]
         self.config.optimizer = optimizer
         self.config.training = to_training(training)
+        self.config.defers_updates = defers
+
+
+cdef class Call:
+    """A lookup that is kept apart from the tape. `forward` fills it in."""
+
+    def weights_gradient(self, Handle gradient):
+        cdef Array dy = unwrap(gradient)[0], out
+        with nogil:
+            out = self.call.weights_gradient(dy)
+        return wrap(out)
 
 
 cdef class Bags:
@@ -70,11 +81,12 @@ cdef class Bags:
             self.bags = CppBags(settings.config, blank)
         return self
 
-    def forward(self, Handle indices, Handle offsets, Handle weights):
+    def forward(self, Handle indices, Handle offsets, Handle weights, Call call=None):
         cdef Array ids = unwrap(indices)[0], bounds = unwrap(offsets)[0], out
         cdef Array scales = unwrap_or_none(weights)
+        cdef BagsCall* kept = &call.call if call is not None else <BagsCall*>NULL
         with nogil:
-            out = self.bags.forward(ids, bounds, scales)
+            out = self.bags.forward(ids, bounds, scales, kept)
         return wrap(out)
 
     def rows(self, index_t table, Handle ids):
@@ -100,9 +112,18 @@ cdef class Bags:
     def learning_rate(self, double rate):
         self.bags.set_learning_rate(rate)
 
-    def restart(self, uint64_t seed):
+    def restore(self, uint64_t seed, index_t steps, tables):
+        cdef vector[TableState] states
+        cdef TableState state
+        for keys, weights, momentum, squares in tables:
+            state.keys, state.weights = unwrap_or_none(keys), unwrap_or_none(weights)
+            state.momentum, state.squares = unwrap_or_none(momentum), unwrap_or_none(squares)
+            states.push_back(state)
         with nogil:
-            self.bags.restart(seed)
+            self.bags.restore(seed, steps, states)
+
+    def share_weights(self, index_t table, Handle weights):
+        self.bags.share_weights(table, unwrap(weights)[0])
 
     def set_steps(self, index_t steps):
         self.bags.set_steps(steps)
@@ -163,3 +184,86 @@ cdef class Contents:
         with nogil:
             rows = contents.written_rows(table)
         return wrap_or_none(rows)
+
+
+cdef class PendingGradients:
+    """See widend::PendingGradients."""
+
+    cdef CppPending pending
+
+    def __cinit__(self, Bags bags not None, bint of_tape):
+        if of_tape:
+            self.pending = CppPending.of_tape(bags.bags)
+        else:
+            self.pending = CppPending.apart_from_tape(bags.bags)
+
+    def __bool__(self):
+        with nogil:
+            empty = self.pending.empty()
+        return not empty
+
+    def clear(self):
+        with nogil:
+            self.pending.clear()
+
+    def add(self, Call call not None, Handle gradient, bint gives):
+        cdef Array dy = unwrap(gradient)[0]
+        with nogil:
+            self.pending.add(call.call, dy, gives)
+
+    def add_rows(self, index_t table, Handle ids, Handle values):
+        cdef Array rows = unwrap(ids)[0], gradients = unwrap(values)[0]
+        with nogil:
+            self.pending.add_rows(table, rows, gradients)
+
+    def scale(self, double factor):
+        with nogil:
+            self.pending.scale(factor)
+
+    def is_finite(self):
+        with nogil:
+            finite = self.pending.is_finite()
+        return finite
+
+    def coalesced(self):
+        cdef vector[Array] found
+        with nogil:
+            found = self.pending.coalesced()
+        return [(wrap(found[i]), wrap(found[i + 1])) for i in range(0, found.size(), 2)]
+
+    def pack(self):
+        cdef Array parcel
+        with nogil:
+            parcel = self.pending.pack()
+        return wrap(parcel)
+
+    def unpack(self, Handle packed):
+        cdef Array parcel = unwrap(packed)[0]
+        with nogil:
+            self.pending.unpack(parcel)
+
+
+cdef class Step:
+    """One update of several bags. From `plan` to the end of the `with` block, lookups wait."""
+
+    cdef vector[Change] changes
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        with nogil:
+            self.changes.clear()
+
+    def plan(self, PendingGradients gradients not None, double beta1, double beta2):
+        cdef Change change
+        with nogil:
+            change = gradients.pending.plan(beta1, beta2)
+        self.changes.push_back(change)
+
+    def apply(self):
+        cdef size_t i
+        with nogil:
+            for i in range(self.changes.size()):
+                self.changes[i].run()
+            self.changes.clear()

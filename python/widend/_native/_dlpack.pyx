@@ -75,6 +75,8 @@ _TYPES = {
     "complex64": (5, 64), "complex128": (5, 128), "int16": (0, 16), "uint16": (1, 16),
     "uint32": (1, 32), "uint64": (1, 64), "float8_e4m3fn": (10, 8), "float8_e5m2": (12, 8),
 }
+_TYPE_OF_CODE = {_dtypes.CODES[name]: pair for name, pair in _TYPES.items()}
+_CODE_OF_TYPE = {pair: code for code, pair in _TYPE_OF_CODE.items()}
 
 
 cdef void end_export(void* manager) noexcept nogil:
@@ -103,7 +105,7 @@ def to_capsule(Handle handle, bint versioned=False, bint is_copy=False):
     """The capsule keeps the elements of a dense array alive."""
     cdef Array array = _cpp.lend(unwrap(handle)[0])
     cdef _cpp.Shape strides = array.shape().strides()
-    kind, bits = _TYPES[_dtypes.NAMES[<int>array.dtype()]]
+    kind, bits = _TYPE_OF_CODE[<int>array.dtype()]
     cdef Export* export = <Export*>calloc(1, sizeof(Export))
     if export == NULL:
         raise MemoryError()
@@ -151,8 +153,8 @@ def from_capsule(capsule):
     else:
         raise MXTypeError("from_dlpack: `dlpack` must be a DLPack capsule that has not been used")
     cdef Tensor* tensor = &plain.tensor if plain != NULL else &versioned.tensor
-    names = [name for name, code in _TYPES.items() if code == (tensor.kind, tensor.bits)]
-    if not names or tensor.lanes != 1 or tensor.device_type not in (CPU, CUDA, PINNED):
+    code = _CODE_OF_TYPE.get((tensor.kind, tensor.bits))
+    if code is None or tensor.lanes != 1 or tensor.device_type not in (CPU, CUDA, PINNED):
         raise MXTypeError(
             f"from_dlpack: widend has no dtype of kind {tensor.kind} and {tensor.bits} bits on a "
             f"device of type {tensor.device_type}")
@@ -173,7 +175,7 @@ def from_capsule(capsule):
         read_only = (<Export*>plain.manager).array.is_read_only()
     cdef Import owner = Import()
     result = wrap(Array.adopt(<char*>tensor.data + tensor.byte_offset, shape,
-                              <_cpp.DType><int>_dtypes.CODES[names[0]], context,
+                              <_cpp.DType><int>code, context,
                               _cpp.kept_until_done(context, _cpp.holding(owner)), read_only))
     if plain != NULL:
         PyCapsule_SetName(capsule, b"used_dltensor")

@@ -7,7 +7,9 @@ from libcpp.vector cimport vector
 from widend._native cimport _cpp
 from widend._native._bags cimport (
     Bags,
+    BagsCall,
     BagsConfig,
+    Call,
     CppBags,
     Settings,
     TableShape,
@@ -63,7 +65,7 @@ cdef extern from "widend/sharded_bags.h" namespace "widend" nogil:
                        cbool blank) except +raise_error
         CppBags local()
         CppBatch route(const Array& ids, const Array& offsets, Array weights) except +raise_error
-        Array forward(const CppBatch& batch) except +raise_error
+        Array forward(const CppBatch& batch, BagsCall* call) except +raise_error
         Array rows(index_t table, const Array& ids) except +raise_error
 
     TableSlice cpp_slice_of "widend::slice_of"(TableShape, Placement, index_t rank, index_t ranks)
@@ -160,10 +162,11 @@ cdef class ShardedBags:
             routed.batch = self.bags.route(ids, bounds, scales)
         return routed
 
-    def forward(self, RoutedBatch routed not None):
+    def forward(self, RoutedBatch routed not None, Call call=None):
         cdef Array out
+        cdef BagsCall* kept = &call.call if call is not None else <BagsCall*>NULL
         with nogil:
-            out = self.bags.forward(routed.batch)
+            out = self.bags.forward(routed.batch, kept)
         return wrap(out)
 
     def rows(self, index_t table, Handle ids):

@@ -1,4 +1,4 @@
-"""Arrays and embedding tables that are spread over the ranks of an MPI job.
+"""Arrays and embedding tables that are spread over the ranks of a job, from mpiexec or torchrun.
 
 Every rank makes the same calls in the same order. docs/distributed.md is the manual.
 """
@@ -9,6 +9,7 @@ from widend.dist._bags import PartitionStats, PreprocessedInput, ShardedEmbeddin
 from widend.dist._calls import GatherWarning
 from widend.dist._creation import from_local, normal, shard, uniform, zeros
 from widend.dist._fourier import pfft3d, pfftfreq3d, pifft3d, pirfft3d, prfft3d
+from widend.dist._gradients import all_reduce_gradients
 from widend.dist._halos import halo_exchange, halo_pad, halo_unpad
 from widend.dist._mesh import Mesh
 from widend.dist._pencils import transpose_pencil
@@ -23,6 +24,7 @@ __all__ = [
     "ShardedArray",
     "ShardedEmbeddingBags",
     "Spec",
+    "all_reduce_gradients",
     "from_local",
     "halo_exchange",
     "halo_pad",

@@ -14,12 +14,12 @@ from numpy.typing import NDArray as NumpyArray
 from widend import _arguments
 from widend._arguments import Path, checked_path
 from widend._errors import MXTypeError, MXValueError, error_prefix
-from widend._native import _sharding
+from widend._native import _bags, _sharding
 from widend.context import Context, cpu
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements
 from widend.embedding import _sharded_load, _sharded_save
-from widend.embedding._config import Config
+from widend.embedding._config import Config, TableList
 from widend.embedding._inputs import as_batch, as_input
 from widend.embedding._manifest import Manifest
 from widend.embedding._shards import Shard
@@ -108,8 +108,8 @@ class ShardedEmbeddingBags(Tables):
     Parameters
     ----------
     tables
-        A (rows, dim) pair for each table. With rows=None a table grows, and any int64 is a key of
-        it.
+        A `Table` or a (rows, dim) pair for each table. With rows=None a table grows, and any int64
+        is a key of it.
     mesh
         The ranks that share the tables. Its shape does not matter.
     sharding
@@ -130,6 +130,9 @@ class ShardedEmbeddingBags(Tables):
         'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'partial_rowwise_adam', 'lamb',
         'partial_rowwise_lamb' or 'lars'. With None nothing is updated, and tables that have
         `attach_grad` receive gradients.
+    update
+        When the tables change: in 'backward', or in 'step', with the sum of the gradients of all
+        backward passes since the last one.
     dtype
         The dtype of the tables.
     init
@@ -147,16 +150,17 @@ class ShardedEmbeddingBags(Tables):
 
     def __init__(
         self,
-        tables: Sequence[tuple[int | None, int]],
+        tables: TableList,
         mesh: Mesh,
         sharding: str = "row",
         max_ids_per_partition: int | None = None,
         max_unique_ids_per_partition: int | None = None,
         allow_id_dropping: bool = False,
         *,
-        feature_table_map: Sequence[int] | None = None,
+        feature_table_map: Sequence[int | str] | None = None,
         pooling: str = "sum",
         optimizer: str | None = "sgd",
+        update: str = "backward",
         dtype: Any = "float32",
         init: str = "uniform",
         seed: int | None = None,
@@ -166,7 +170,15 @@ class ShardedEmbeddingBags(Tables):
         with checked_mesh(mesh, _NAME)._transport.collective(_NAME):
             limits = _limits(max_ids_per_partition, max_unique_ids_per_partition, allow_id_dropping)
             config = Config(
-                tables, feature_table_map, pooling, optimizer, dtype, init, seed or 0, settings
+                tables,
+                feature_table_map,
+                pooling,
+                optimizer,
+                dtype,
+                init,
+                seed or 0,
+                settings,
+                update=update,
             ).checked()
             context = context_for(ctx)
             if mesh._transport.agree(f"{_NAME} with{'out' * (seed is None)} a seed", seed is None):
@@ -250,7 +262,25 @@ class ShardedEmbeddingBags(Tables):
                 )
             return self._sharded.forward(batch._routed)
 
-    def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
+    def step(self) -> None:
+        """With update='step', applies the gathered gradients in one update, and drops them."""
+        transport = self._mesh._transport
+        with _bags.Step() as step:
+            with transport.collective(f"the end of a step of {self._name}"):
+                pending = self._pending("step")
+                transport.agree(self._step_name(bool(pending)))
+                step.plan(pending, *self._config.betas)
+            step.apply()
+
+    def _step_name(self, has_gradients: bool) -> str:
+        """What all ranks must agree on before a step."""
+        gradients = f"with{'out' * (not has_gradients)} gradients"
+        return f"a step of {self._name} {gradients}, at the learning rate {self.learning_rate}"
+
+    def __reduce__(self) -> Any:
+        raise MXTypeError(f"{_NAME} cannot be copied or pickled; use save and load")
+
+    def rows(self, t: int | str, ids: NDArray | ArrayLike) -> NDArray:
         """Returns a copy of the rows `ids` of table `t`. Ranks may ask for other ids, or none."""
         name = f"{_NAME}.rows"
         with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:

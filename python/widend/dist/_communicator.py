@@ -6,8 +6,6 @@ others reach next, and tell them.
 """
 
 import contextlib
-import os
-import time
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +15,7 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _errors
 from widend.base import MXNetError
+from widend.dist._backend import Backend
 
 _STATUS_BYTES = 1024
 # The kinds of status, beside the names of errors.
@@ -41,50 +40,35 @@ def _status_of(error: BaseException) -> tuple[str, str]:
 
 
 class Communicator:
-    """An MPI communicator whose collective calls succeed on all ranks or raise on all."""
+    """Ranks whose collective calls succeed on all or raise on all."""
 
-    def __init__(self, mpi: Any, comm: Any) -> None:
-        self.mpi, self.comm = mpi, comm
-        self.rank: int = comm.Get_rank()
-        self.size: int = comm.Get_size()
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.rank, self.size = backend, backend.rank, backend.size
         self.closed = ""  # Why no more calls can be made, if so.
         self.broken = False  # Whether the others may be waiting for something that will not come.
         self.sequence_number = 0
-        self._pending_report: list[Any] = []
+        self.pending_report: list[Any] = []
         self._statuses = np.zeros((self.size, _STATUS_BYTES), "uint8")
 
     @contextlib.contextmanager
     def in_flight(self) -> Iterator[None]:
-        """A scope with messages in flight. MPI cannot cancel them, so an error here is fatal."""
+        """A scope with messages in flight. They cannot be cancelled, so an error here is fatal."""
         try:
             yield
         except BaseException as error:
             self.closed, self.broken = f"{type(error).__name__} interrupted a transfer", True
-            self._interruption = error  # Its frames keep the buffers that MPI may still use.
+            self._interruption = error  # Its frames keep the buffers that are still in use.
             raise
-
-    def _wait(self, requests: list[Any], seconds: float | None = None) -> bool:
-        """Polls, so that Ctrl-C is seen and a rank that shares this core gets to run."""
-        begun = time.monotonic()
-        while not self.mpi.Request.Testall(requests):
-            waited = time.monotonic() - begun
-            if seconds is not None and waited > seconds:
-                return False
-            if waited < 0.1:
-                os.sched_yield()
-            else:
-                time.sleep(2e-4)
-        return True
 
     def _post_numbers(self, numbers: Sequence[int]) -> tuple[Any, NumpyArray[Any]]:
         self.sequence_number += 1
         values = np.array(numbers, "int64")
-        return self.comm.Iallreduce(self.mpi.IN_PLACE, values, self.mpi.MAX), values
+        return self.backend.all_reduce_max(values), values
 
     def _post_status(self, kind: str, text: str) -> Any:
         status = f"{kind}:{text}".encode(errors="backslashreplace")[:_STATUS_BYTES]
         self._statuses[self.rank] = np.frombuffer(status.ljust(_STATUS_BYTES, b"\0"), "uint8")
-        return self.comm.Iallgather(self.mpi.IN_PLACE, self._statuses)
+        return self.backend.all_gather(self._statuses)
 
     def _read_statuses(self) -> list[tuple[str, str]]:
         texts = (row.tobytes().rstrip(b"\0").decode(errors="replace") for row in self._statuses)
@@ -110,11 +94,11 @@ class Communicator:
         checksum = zlib.crc32(step.encode(errors="backslashreplace"))
         with self.in_flight():
             request, greatest = self._post_numbers([0, checksum, -checksum, value])
-            self._wait([request])
+            self.backend.wait([request])
             failed, high, low, value = greatest.tolist()
             if not failed and high == -low:
                 return int(value)
-            self._wait([self._post_status(_STEP, step)])
+            self.backend.wait([self._post_status(_STEP, step)])
         error = self._mismatch_error(step, self._read_statuses())
         self._known_to_all(error)
         raise error
@@ -139,8 +123,9 @@ class Communicator:
         """Every rank's unsigned 64-bit numbers."""
         everyone = np.tile(np.array(numbers, "uint64"), (self.size, 1))
         self.agree(step)
-        with self.in_flight():
-            self._wait([self.comm.Iallgather(self.mpi.IN_PLACE, everyone)])
+        if self.size > 1 and numbers:
+            with self.in_flight():
+                self.backend.wait([self.backend.all_gather(everyone)])
         return [row.tolist() for row in everyone]
 
     def report(self, error: BaseException | None) -> None:
@@ -149,32 +134,32 @@ class Communicator:
             return
         with self.in_flight():
             request, self._sent = self._post_numbers([1, 0, 0, 0])
-            self._pending_report = [
+            self.pending_report = [
                 request,
                 self._post_status(*((_EXIT, "") if error is None else _status_of(error))),
             ]
 
     def wait_for_report(self, error: BaseException | None) -> None:
         """Waits until the other ranks have received what `report` sent."""
-        self.finish_report(None)
-
-    def finish_report(self, seconds: float | None) -> bool:
-        """`wait_for_report` with a time limit. If it returns False, the job must be aborted."""
-        requests, self._pending_report = self._pending_report, []
+        requests, self.pending_report = self.pending_report, []
         if requests:
             with self.in_flight():
-                if not self._wait(requests, seconds):
-                    return False
+                self.backend.wait(requests)
             self._read_statuses()
-        return True
 
     @contextlib.contextmanager
-    def collective(self, step: str) -> Iterator[None]:
-        """The body either succeeds on all ranks or raises on all."""
+    def reporting(self) -> Iterator[None]:
+        """The other ranks hear of an error in the body at their next `agree`."""
         try:
             yield
         except BaseException as error:
             self.report(error)
             self.wait_for_report(error)
             raise
+
+    @contextlib.contextmanager
+    def collective(self, step: str) -> Iterator[None]:
+        """The body either succeeds on all ranks or raises on all."""
+        with self.reporting():
+            yield
         self.agree(step)

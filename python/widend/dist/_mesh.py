@@ -1,14 +1,17 @@
 """The Mesh class."""
 
+import importlib.util
 import itertools
 import math
+import sys
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from widend import _arguments
+from widend import _arguments, _launcher
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.dist import _mpi
 from widend.dist._spec import Spec, block_of
+from widend.dist._transport import Transport
 
 
 def coordinates_of(rank: int, shape: Sequence[int]) -> tuple[int, ...]:
@@ -31,24 +34,45 @@ def _is_one_rank(shape: Any) -> bool:
         return False  # It is refused once all ranks can be told.
 
 
-class Mesh:
-    """The ranks of an MPI communicator, arranged as a grid in row-major order.
+def _transport_for(comm: Any, alone: bool) -> Transport:
+    size, variable = _launcher.launched()
+    torch_dist = sys.modules.get("torch.distributed")
+    if comm is not None:
+        uses_torch = torch_dist is not None and isinstance(comm, torch_dist.ProcessGroup)
+    elif variable == "WORLD_SIZE":
+        uses_torch = importlib.util.find_spec("torch") is not None
+    else:
+        uses_torch = size == 1 and torch_dist is not None and torch_dist.is_initialized()
+    if not uses_torch:
+        return _mpi.transport_for(comm, alone)
+    from widend.dist import _gloo
 
-    Without mpiexec there is one rank. Meshes of one shape on one communicator are equal.
+    return _gloo.alone() if alone and comm is None else _gloo.transport_for(comm)
+
+
+class Mesh:
+    """The ranks of a job, arranged as a grid in row-major order.
+
+    They talk over MPI, or over `torch.distributed` if torchrun started them or its default process
+    group exists. Without a launcher there is one rank. Meshes of one shape on one communicator are
+    equal.
 
     Parameters
     ----------
     shape
         The number of ranks along each mesh dimension. One may be -1, for whatever the others leave.
     comm
-        An mpi4py intracommunicator, by default the whole job.
+        An mpi4py intracommunicator or a process group of PyTorch's, by default the whole job.
     """
 
     __module__ = "widend.dist"
     __slots__ = ("_coordinates", "_shape", "_transport")
 
     def __init__(self, shape: int | Sequence[int], comm: Any = None) -> None:
-        self._transport = _mpi.transport_for(comm, _is_one_rank(shape))
+        self._arrange(_transport_for(comm, _is_one_rank(shape)), shape)
+
+    def _arrange(self, transport: Transport, shape: int | Sequence[int]) -> "Mesh":
+        self._transport = transport
         with self._transport.collective("Mesh"), error_prefix("Mesh: `shape`"):
             given = _arguments.integers(shape)
             rest = math.prod(extent for extent in given if extent > 0)
@@ -63,6 +87,7 @@ class Mesh:
                 )
             self._transport.agree(f"Mesh({self._shape})")
         self._coordinates = coordinates_of(self.rank, self._shape)
+        return self
 
     @property
     def shape(self) -> tuple[int, ...]:

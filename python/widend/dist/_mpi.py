@@ -3,22 +3,67 @@
 import atexit
 import contextlib
 import functools
+import math
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+from numpy.typing import NDArray as NumpyArray
 
 from widend import _launcher
 from widend._errors import MXTypeError
 from widend._native import _runtime
 from widend.base import MXNetError
 from widend.dist import _watchdog
+from widend.dist._backend import TIMEOUT, timeout_seconds
 from widend.dist._transport import Transport
 
 # How many seconds a rank that fails waits for the others to reach a call, and so hear of it.
 _GRACE = 3
 
-_open: list[Transport] = []
+
+class MpiBackend:
+    def __init__(self, mpi: Any, comm: Any) -> None:
+        self.mpi, self.comm, self.seconds = mpi, comm, timeout_seconds()
+        self.rank: int = comm.Get_rank()
+        self.size: int = comm.Get_size()
+
+    def all_reduce_max(self, values: NumpyArray[Any]) -> Any:
+        return self.comm.Iallreduce(self.mpi.IN_PLACE, values, self.mpi.MAX)
+
+    def all_gather(self, rows: NumpyArray[Any]) -> Any:
+        return self.comm.Iallgather(self.mpi.IN_PLACE, rows)
+
+    def send(self, data: memoryview, rank: int) -> Any:
+        return self.comm.Isend(data, rank)
+
+    def receive(self, data: memoryview, rank: int) -> Any:
+        return self.comm.Irecv(data, rank)
+
+    def finishes(self, requests: Sequence[Any], seconds: float) -> bool:
+        """Polls, so that Ctrl-C is seen and a rank that shares this core gets to run."""
+        begun = time.monotonic()
+        while not self.mpi.Request.Testall(requests):
+            waited = time.monotonic() - begun
+            if waited > seconds:
+                return False
+            if waited < 0.1:
+                os.sched_yield()
+            else:
+                time.sleep(2e-4)
+        return True
+
+    def wait(self, requests: Sequence[Any]) -> None:
+        if not self.finishes(requests, self.seconds):
+            raise MXNetError(
+                f"another rank has not answered for {self.seconds:g} seconds. If it is only busy, "
+                f"raise {TIMEOUT}"
+            )
+
+
+_open: dict[Transport, MpiBackend] = {}
 
 
 def _guard_exits(mpi: Any) -> None:
@@ -31,7 +76,10 @@ def _guard_exits(mpi: Any) -> None:
         if not any(transport.broken for transport in _open):
             for transport in _open:
                 transport.report(None)
-            if all(transport.finish_report(_GRACE if status else None) for transport in _open):
+            seconds = _GRACE if status else math.inf
+            if all(
+                own.finishes(transport.pending_report, seconds) for transport, own in _open.items()
+            ):
                 if any(transport.size == mpi.COMM_WORLD.Get_size() for transport in _open):
                     _launcher.exit_status = 0  # Every rank knows, and ends in its own way.
                 return
@@ -104,7 +152,8 @@ def _check_launcher(mpi: Any) -> None:
     if launched <= size:
         return
     advice = (
-        "torchrun and its like start no MPI job; use mpiexec"
+        "torchrun and its like start no MPI job; install PyTorch and leave `comm` out, or "
+        "use mpiexec"
         if name == "WORLD_SIZE"
         else f"It belongs to another MPI than {mpi.get_vendor()[0]}, which mpi4py loaded. Use that "
         'one\'s mpiexec, or uninstall mpich and install "widend[dist-system]"'
@@ -117,14 +166,14 @@ def _check_launcher(mpi: Any) -> None:
 
 def _close(comm: Any, key: int, transport: Transport) -> None:
     transport.closed = "their communicator was freed"
-    _open.remove(transport)
-    if not transport.mpi.Is_finalized():
-        transport.comm.Free()
+    backend = _open.pop(transport)
+    if not backend.mpi.Is_finalized():
+        backend.comm.Free()
 
 
-def _share_cores(transport: Transport) -> None:
+def _share_cores(backend: MpiBackend) -> None:
     """Ranks that may run on the same cores split them, unless the user has chosen."""
-    neighbours = transport.comm.Split_type(transport.mpi.COMM_TYPE_SHARED)
+    neighbours = backend.comm.Split_type(backend.mpi.COMM_TYPE_SHARED)
     cores = getattr(os, "sched_getaffinity", lambda _: set(range(os.cpu_count() or 1)))(0)
     sharers = sum(bool(cores & other) for other in neighbours.allgather(cores))
     neighbours.Free()
@@ -140,13 +189,17 @@ def transport_for(comm: Any, alone: bool) -> Transport:
     mpi, key = _started()
     comm = mpi.COMM_WORLD if comm is None else comm
     if not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
-        raise MXTypeError(f"Mesh: `comm` must be an intracommunicator of mpi4py, not {comm!r}")
+        raise MXTypeError(
+            "Mesh: `comm` must be an intracommunicator of mpi4py or a process group of "
+            f"torch.distributed, not {comm!r}"
+        )
     if not alone and comm != mpi.COMM_SELF:
         _check_launcher(mpi)
     transport: Transport | None = comm.Get_attr(key)
     if transport is None:
-        transport = Transport(mpi, comm.Dup())
+        backend = MpiBackend(mpi, comm.Dup())
+        transport = Transport(backend)
         comm.Set_attr(key, transport)
-        _open.append(transport)
-        _share_cores(transport)
+        _open[transport] = backend
+        _share_cores(backend)
     return transport

@@ -1,14 +1,16 @@
 """The one routine that moves array elements between ranks, and the sums built on it."""
 
-import os
+import collections
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from widend import _dtypes
 from widend._native import _sharding
 from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
+from widend.dist._backend import Backend
 from widend.dist._box import Box, pieces
 from widend.dist._communicator import Communicator
 from widend.dist._spec import split_range
@@ -53,25 +55,31 @@ class _StagingBuffer:
         _sharding.copy_box(piece, Box.packed(self.device, piece.shape))
 
 
+class _Message(NamedTuple):
+    order: tuple[int, int]  # The same at both ends: the ranks' distance, and the piece's number.
+    request: Any
+    piece: Box
+    buffer: _StagingBuffer | None
+
+
 class _MessageQueue:
     """A rank's sends, or its receives. Making one allocates all that it will need."""
 
     def __init__(self, communicator: Communicator, boxes: Mapping[int, Box], sends: bool) -> None:
-        self._sends, self._post = (
-            sends,
-            communicator.comm.Isend if sends else communicator.comm.Irecv,
-        )
-        # The k-th rank that one sends to has that one as its k-th source, so no cycle can wait.
+        backend = self._backend = communicator.backend
+        self._sends, self._post = sends, backend.send if sends else backend.receive
+        # The k-th rank that one sends to has that one as its k-th source.
         turn = 1 if sends else -1
-        ranks = sorted(
-            boxes, key=lambda rank: turn * (rank - communicator.rank) % communicator.size
+        self._boxes = sorted(
+            (turn * (rank - backend.rank) % backend.size, rank, box)
+            for rank, box in boxes.items()
+            if rank != backend.rank and box.size
         )
-        self._boxes = [(r, boxes[r]) for r in ranks if r != communicator.rank and boxes[r].size]
         self._free: list[_StagingBuffer] = []
-        self._requests: list[tuple[Any, Box, _StagingBuffer | None]] = []
+        self.in_flight: collections.deque[_Message] = collections.deque()
         self.bytes = 0
         if self._boxes:
-            self._prepare(self._boxes[0][1].array)
+            self._prepare(self._boxes[0][2].array)
         self._queue = self._pieces()
         self._next = next(self._queue, None)
 
@@ -81,37 +89,36 @@ class _MessageQueue:
         self._on_host = array.context.device_type == "cpu"
         if self._on_host:
             self._memory = memoryview(HostBytes(array, writable=not self._sends))
-        staged = [box.size for _, box in self._boxes if not self._is_direct(box)]
+        staged = [box.size for *_, box in self._boxes if not self._is_direct(box)]
         if staged:
             self._free = [
                 _StagingBuffer(min(self._limit, max(staged)), array) for _ in range(_BUFFERS)
             ]
-        self.bytes = self._item * sum(box.size for _, box in self._boxes)
+        self.bytes = self._item * sum(box.size for *_, box in self._boxes)
 
     def _is_direct(self, box: Box) -> bool:
         return self._on_host and box.is_contiguous()
 
-    def _pieces(self) -> Iterator[tuple[int, Box]]:
-        for rank, box in self._boxes:
-            for ranges in pieces(box.shape, dense_strides(box.shape), self._limit):
-                yield rank, box.cut(ranges)
+    def _pieces(self) -> Iterator[tuple[tuple[int, int], int, Box]]:
+        for distance, rank, box in self._boxes:
+            for number, ranges in enumerate(
+                pieces(box.shape, dense_strides(box.shape), self._limit)
+            ):
+                yield (distance, number), rank, box.cut(ranges)
 
-    @property
-    def done(self) -> bool:
-        return self._next is None and not self._requests
+    def finish_first(self) -> None:
+        self._backend.wait([self.in_flight[0].request])
+        *_, piece, buffer = self.in_flight.popleft()
+        if buffer:
+            if not self._sends:
+                buffer.unpack(piece)
+            self._free.append(buffer)
+        self.start()
 
-    def advance(self) -> bool:
-        """Returns whether anything has happened."""
-        moved = False
-        while self._requests and self._requests[0][0].Test():
-            _, piece, buffer = self._requests.pop(0)
-            moved = True
-            if buffer:
-                if not self._sends:
-                    buffer.unpack(piece)
-                self._free.append(buffer)
-        while self._next and len(self._requests) < _IN_FLIGHT:
-            rank, piece = self._next
+    def start(self) -> None:
+        """Starts as many messages as there is room for."""
+        while self._next and len(self.in_flight) < _IN_FLIGHT:
+            order, rank, piece = self._next
             if self._is_direct(piece):
                 buffer, memory = None, self._memory[piece.offset * self._item :]
             elif self._free:
@@ -121,11 +128,9 @@ class _MessageQueue:
                     buffer.pack(piece)
             else:
                 break
-            self._requests.append(
-                (self._post(memory[: piece.size * self._item], rank), piece, buffer)
-            )
-            self._next, moved = next(self._queue, None), True
-        return moved
+            request = self._post(memory[: piece.size * self._item], rank)
+            self.in_flight.append(_Message(order, request, piece, buffer))
+            self._next = next(self._queue, None)
 
 
 def _runs(array: NDArray, starts: Sequence[int], ranks: Sequence[int]) -> dict[int, Box]:
@@ -135,8 +140,8 @@ def _runs(array: NDArray, starts: Sequence[int], ranks: Sequence[int]) -> dict[i
 class Transport(Communicator):
     """A Communicator that moves arrays. Call it inside `collective`, with recording off."""
 
-    def __init__(self, mpi: Any, comm: Any) -> None:
-        super().__init__(mpi, comm)
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
         self.native = _sharding.communicator(self.rank, self.size, self)
         self.exchanges = self.bytes_sent = 0
 
@@ -156,9 +161,11 @@ class Transport(Communicator):
         self.exchanges += 1
         self.bytes_sent += queues[1].bytes
         with self.in_flight():
-            while not (queues[0].done and queues[1].done):
-                if not (queues[0].advance() | queues[1].advance()):
-                    os.sched_yield()
+            for queue in queues:
+                queue.start()
+            # All ranks wait in one order, so both ends have started the job's earliest message.
+            while busy := [queue for queue in queues if queue.in_flight]:
+                min(busy, key=lambda queue: queue.in_flight[0].order).finish_first()
 
     def all_reduce(
         self, step: str, ranks: Sequence[int], array: NDArray, reduction: str
@@ -178,6 +185,24 @@ class Transport(Communicator):
         result = empty(array.shape, array)
         self.exchange(step, dict.fromkeys(ranks, combined), _runs(result, starts, ranks))
         return result
+
+    def all_gather_arrays(self, step: str, arrays: Sequence[NDArray]) -> list[list[NDArray]]:
+        """For each flat array, that of every rank. Only their lengths may differ among ranks."""
+        sizes = self.all_gather(step, [array.size for array in arrays])
+        gathered = []
+        for array, lengths in zip(arrays, zip(*sizes, strict=True), strict=True):
+            # This rank's own is not copied.
+            others = [0 if rank == self.rank else length for rank, length in enumerate(lengths)]
+            starts = [0, *itertools.accumulate(others)]
+            received = empty([starts[-1]], array)
+            if any(lengths):
+                sends = dict.fromkeys(range(self.size), Box.of(array))
+                self.exchange(step, sends, _runs(received, starts, range(self.size)))
+            gathered.append(
+                [view(received, [n], at) for n, at in zip(others, starts, strict=False)]
+            )
+            gathered[-1][self.rank] = array
+        return gathered
 
     # ---- For widend::Communicator ----
 

@@ -1,5 +1,6 @@
 """The arguments of EmbeddingBags, checked. They are also what a saved file holds."""
 
+import collections
 import dataclasses
 import math
 import operator
@@ -16,6 +17,31 @@ QUANTIZATIONS = (None, "int8", "int4")
 _POOLINGS = ("sum", "mean", "sqrtn", "none")
 _INITS = ("uniform", "zeros")
 _DECAY_MODES = ("none", "l2", "decouple")
+UPDATES = ("backward", "step")
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """One table of `EmbeddingBags`. A pair `(rows, dim)` is short for it.
+
+    Parameters
+    ----------
+    rows
+        The number of rows. With None the table grows, and any int64 is a key of it.
+    dim
+        The width of a row.
+    name
+        A name that is taken wherever the table's number is.
+    """
+
+    __module__ = "widend.embedding"
+
+    rows: int | None
+    dim: int
+    name: str | None = None
+
+
+TableList = Sequence[Table | tuple[int | None, int]]
 
 
 def _within(wanted: str, test: Callable[[float], bool]) -> Callable[[Any], float]:
@@ -106,9 +132,10 @@ def _seed(value: Any) -> int:
 
 
 def _table(number: int, shape: Any) -> tuple[int | None, int]:
+    shape = (shape.rows, shape.dim) if isinstance(shape, Table) else shape
     with error_prefix(f"EmbeddingBags: tables[{number}]"):
         if isinstance(shape, (str, bytes)) or not hasattr(shape, "__len__") or len(shape) != 2:
-            raise TypeError(f"must be (rows, dim), not {shape!r}")
+            raise TypeError(f"must be (rows, dim) or a Table, not {shape!r}")
         rows, width = shape
     with error_prefix(f"EmbeddingBags: the rows and dim of tables[{number}]"):
         rows, width = None if rows is None else _arguments.integer(rows), _arguments.integer(width)
@@ -117,10 +144,32 @@ def _table(number: int, shape: Any) -> tuple[int | None, int]:
     return rows, width
 
 
+def _names(names: list[Any], count: int) -> list[str | None]:
+    if len(names) != count:
+        raise ValueError(f"has {count} tables, but {len(names)} names")
+    given = [name for name in names if name is not None]
+    for name in given:
+        if not isinstance(name, str):
+            raise TypeError(f"has a table whose name is {name!r}, and not a string")
+    for name, uses in collections.Counter(given).items():
+        if uses > 1:
+            raise ValueError(f"has {uses} tables with the name {name!r}")
+    return names
+
+
+def number_of(table: Any, names: Sequence[str | None]) -> int:
+    """A table's number, from that or from its name."""
+    if not isinstance(table, str):
+        return _arguments.integer(table)
+    if table not in names:
+        raise ValueError(f"is {table!r}, but the names are {[name for name in names if name]}")
+    return names.index(table)
+
+
 @dataclasses.dataclass(frozen=True)
 class Config:
-    tables: Sequence[tuple[int | None, int]]
-    feature_table_map: Sequence[int] | None
+    tables: Sequence[Any]  # Once checked, (rows, dim) pairs.
+    feature_table_map: Sequence[Any] | None  # Once checked, numbers.
     pooling: str
     optimizer: str | None
     dtype: str
@@ -128,6 +177,17 @@ class Config:
     seed: int
     settings: dict[str, Any]
     quantization: str | None = None
+    update: str = "backward"
+    names: Sequence[str | None] = ()
+
+    @property
+    def features(self) -> Sequence[int]:
+        """Each feature's table."""
+        return range(len(self.tables)) if self.feature_table_map is None else self.feature_table_map
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        return self.settings.get("beta1", 0), self.settings.get("beta2", 0)
 
     def checked(self) -> "Config":
         """This configuration in its plain form, from whatever a caller or a file put in it."""
@@ -142,14 +202,21 @@ class Config:
                 raise TypeError(f"must be a list, not {type(values).__name__}")
             return list(values)
 
-        tables = [_table(*entry) for entry in enumerate(field("tables", listed))]
-        features = field("feature_table_map", lambda m: [*map(_arguments.integer, listed(m))], True)
+        given = field("tables", listed)
+        tables = [_table(*entry) for entry in enumerate(given)]
+        own_names = [table.name if isinstance(table, Table) else None for table in given]
+        names = field("tables", lambda _: _names(listed(self.names or own_names), len(tables)))
+        features = field(
+            "feature_table_map", lambda m: [number_of(t, names) for t in listed(m)], True
+        )
         optimizer = field("optimizer", _one_of(tuple(OPTIMIZERS)), True)
         dtype = _dtypes.NAMES[field("dtype", _arguments.dtype, True) or 0]
         quantization = field("quantization", _one_of(("int8", "int4")), True)
         if quantization and optimizer:
             raise MXValueError("EmbeddingBags: quantised tables cannot have an optimizer")
-        seed = field("seed", _seed)
+        seed, update = field("seed", _seed), field("update", _one_of(UPDATES))
+        if update == "step" and optimizer is None:
+            raise MXValueError("EmbeddingBags: update='step' has no effect with optimizer=None")
         return Config(
             tables,
             features,
@@ -160,6 +227,8 @@ class Config:
             seed,
             _settings(optimizer, dtype, field("settings", dict)),
             quantization,
+            update,
+            names,
         )
 
     def create(self, ctx: Context, skip_init: bool = False) -> _bags.Bags:
@@ -169,7 +238,7 @@ class Config:
         mode = _DECAY_MODES.index(self.settings.get("weight_decay_mode", "none"))
         return _bags.Settings(
             self.tables,
-            range(len(self.tables)) if self.feature_table_map is None else self.feature_table_map,
+            self.features,
             _POOLINGS.index(self.pooling),
             _dtypes.CODES[self.dtype],
             QUANTIZATIONS.index(self.quantization),
@@ -178,4 +247,5 @@ class Config:
             (ctx.device_typeid, ctx.device_id),
             -1 if self.optimizer is None else list(OPTIMIZERS).index(self.optimizer),
             {**self.settings, "weight_decay_mode": mode},
+            self.update == "step",
         )

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from widend import _arguments
 from widend._arguments import Path, checked_path
 from widend._errors import error_prefix
+from widend._native import _bags
 from widend.context import Context
-from widend.embedding import _checkpoint, _sharded_load
-from widend.embedding._config import QUANTIZATIONS, Config
+from widend.embedding import _checkpoint, _copying, _sharded_load
+from widend.embedding._config import QUANTIZATIONS, Config, TableList
 from widend.embedding._inputs import as_batch, as_input, beside, for_tables_on
 from widend.embedding._tables import Tables, context_for, draw_seed
 from widend.nd import NDArray
@@ -28,8 +29,8 @@ class EmbeddingBags(Tables):
     Parameters
     ----------
     tables
-        A (rows, dim) pair for each table. With rows=None a table grows, and any int64 is a key of
-        it.
+        A `Table` or a (rows, dim) pair for each table. With rows=None a table grows, and any int64
+        is a key of it.
     feature_table_map
         The table that each feature reads. By default feature f reads table f.
     pooling
@@ -40,6 +41,9 @@ class EmbeddingBags(Tables):
         `attach_grad` receive gradients.
     learning_rate
         The optimizer's learning rate.
+    update
+        When the tables change: in 'backward', or in 'step', with the sum of the gradients of all
+        backward passes since the last one.
     eps
         Added to the denominator of an adaptive optimizer's step.
     weight_decay
@@ -79,12 +83,13 @@ class EmbeddingBags(Tables):
 
     def __init__(
         self,
-        tables: Sequence[tuple[int | None, int]],
-        feature_table_map: Sequence[int] | None = None,
+        tables: TableList,
+        feature_table_map: Sequence[int | str] | None = None,
         pooling: str = "sum",
         optimizer: str | None = "sgd",
         learning_rate: float = 0.01,
         *,
+        update: str = "backward",
         eps: float | None = None,
         weight_decay: float | None = None,
         weight_decay_mode: str | None = None,
@@ -117,7 +122,15 @@ class EmbeddingBags(Tables):
         }
         chosen = 0 if seed is None else seed
         config = Config(
-            tables, feature_table_map, pooling, optimizer, dtype, init, chosen, settings
+            tables,
+            feature_table_map,
+            pooling,
+            optimizer,
+            dtype,
+            init,
+            chosen,
+            settings,
+            update=update,
         ).checked()
         context = context_for(ctx)
         if seed is None:
@@ -151,7 +164,21 @@ class EmbeddingBags(Tables):
             batch = as_batch(stack, "EmbeddingBags", self._ctx, *inputs)
             return beside(indices, self._native.forward(*batch))
 
-    def rows(self, t: int, ids: NDArray | ArrayLike) -> NDArray:
+    def step(self) -> None:
+        """With update='step', applies the gathered gradients in one update, and drops them."""
+        with _bags.Step() as step:
+            step.plan(self._pending("step"), *self._config.betas)
+            step.apply()
+
+    def __reduce__(self) -> Any:
+        with _copying.reading(self._config, self._native) as (header, pieces):
+            return _unpickled, (type(self), header, list(pieces), self._ctx)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "EmbeddingBags":
+        with _copying.reading(self._config, self._native) as (header, pieces):
+            return _unpickled(type(self), header, pieces, self._ctx)
+
+    def rows(self, t: int | str, ids: NDArray | ArrayLike) -> NDArray:
         """Returns a copy of the rows `ids` of table `t`, with shape `ids.shape + (dim,)`.
 
         A growing table does not store the keys that this reads.
@@ -170,7 +197,9 @@ class EmbeddingBags(Tables):
         with error_prefix("EmbeddingBags.quantize: `dtype`"):
             _arguments.choice(dtype, ("int8", "int4"))
         native = self._native.quantized(QUANTIZATIONS.index(dtype))
-        config = dataclasses.replace(self._config, optimizer=None, settings={}, quantization=dtype)
+        config = dataclasses.replace(
+            self._config, optimizer=None, settings={}, quantization=dtype, update="backward"
+        )
         return object.__new__(type(self))._init_from(config.checked(), native, self._ctx)
 
     def save(self, path: Path) -> None:
@@ -191,3 +220,14 @@ class EmbeddingBags(Tables):
         context, source = context_for(ctx), checked_path(path, "EmbeddingBags.load: `path`:")
         load = _sharded_load.load_unsharded if os.path.isdir(source) else _checkpoint.load
         return object.__new__(cls)._init_from(*load(source, context), context)
+
+
+def _unpickled(
+    cls: type[EmbeddingBags], header: dict[str, Any], pieces: Iterable[_copying.Piece], ctx: Context
+) -> EmbeddingBags:
+    """Pickles name this function."""
+    config = _copying.config_in(header)
+    native = config.create(ctx, skip_init=True)
+    native.set_steps(header["steps"])
+    _copying.fill(native, pieces)
+    return object.__new__(cls)._init_from(config, native, ctx)

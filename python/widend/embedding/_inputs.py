@@ -9,8 +9,7 @@ from widend import _dtypes, nd
 from widend._errors import error_prefix
 from widend._native._handle import Borrowed
 from widend.context import Context
-
-_CPU = 1
+from widend.nd._interop import _CPU
 
 
 def _integers(source: Any) -> Any:

@@ -1,4 +1,4 @@
-"""All that training changes in EmbeddingBags, as named arrays. docs/exchange.md lists them."""
+"""All that training changes in this process's tables, by the names in docs/pytorch.md."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -8,82 +8,88 @@ from widend._errors import MXValueError
 from widend._native import _bags
 from widend.context import cpu
 from widend.embedding._config import parse_setting
-from widend.embedding._embedding_bags import EmbeddingBags
+from widend.embedding._tables import Tables
 from widend.nd import NDArray
 
 _VERSION = 1
+SCALARS = ("format_version", "steps", "seed", "learning_rate")
 # In the order of widend::TablePart.
-_PARTS = ("weight", "momentum", "squares")
+PARTS = ("weight", "momentum", "squares")
 
 
-def fixed_state(bags: EmbeddingBags) -> dict[str, NDArray]:
+def fixed_state(bags: Tables) -> dict[str, NDArray]:
     """The fixed tables and their optimizer states by name, without a copy."""
     return {
         f"{name}_{table}": array
-        for table, (rows, _) in enumerate(bags._config.tables)
-        for part, name in enumerate(_PARTS)
-        if rows is not None and (array := bags._native.part(table, part)) is not None
+        for table, shard in enumerate(bags._shards())
+        for part, name in enumerate(PARTS)
+        if shard.rows is not None and (array := bags._native.part(table, part)) is not None
     }
 
 
-def extra_state(bags: EmbeddingBags, with_rows: bool = True) -> dict[str, NDArray]:
+def extra_state(bags: Tables, with_rows: bool = True) -> dict[str, NDArray]:
     """Copies of the scalar state, and of the growing tables, whose memory moves as they grow."""
     seed = (bags._config.seed + 2**63) % 2**64 - 2**63
     with _bags.Contents(bags._native) as contents:
         numbers = {"format_version": _VERSION, "steps": contents.steps(), "seed": seed}
         state = {name: nd.array(number, cpu(), "int64") for name, number in numbers.items()}
         state["learning_rate"] = nd.array(bags.learning_rate, cpu(), "float64")
-        for table, (rows, _) in enumerate(bags._config.tables):
-            if rows is not None:
+        for table, shard in enumerate(bags._shards()):
+            if shard.rows is not None:
                 continue
             keys = contents.keys(table) if with_rows else nd.zeros(0, cpu(), "int64")
             state[f"keys_{table}"] = keys
-            for part, name in enumerate(_PARTS):
+            for part, name in enumerate(PARTS):
                 if (array := contents.read(table, part, None, 0, len(keys))) is not None:
                     state[f"{name}_{table}"] = array
     return state
 
 
-def _check(bags: EmbeddingBags, state: Mapping[str, NDArray]) -> None:
+def _table_state(
+    table: int, own: Mapping[str, NDArray], given: Mapping[str, NDArray]
+) -> list[NDArray | None]:
+    """See widend::TableState."""
+    names = [f"{name}_{table}" for name in ("keys", *PARTS)]
+    present = [name for name in names if name in given]
+    for name in names[:2]:
+        if present and name in own and name not in given:
+            raise MXValueError(
+                f"{present[0]} is given without {name}, and must not be paired with that of "
+                "another "
+                "checkpoint"
+            )
+    keys = given.get(names[0])
+    for name in present:
+        shape = own[name].shape if keys is None else (keys.size, *own[name].shape[1:])
+        if given[name].shape != shape:
+            raise MXValueError(f"{name} has shape {given[name].shape}, but should have {shape}")
+    return [None if keys is None else keys.as_in_context(cpu()), *map(given.get, names[1:])]
+
+
+def restore(bags: Tables, given: Mapping[str, NDArray]) -> None:
+    """Replaces what is given, all at once. Each array has the dtype of the one that it replaces.
+
+    A table that is given without its optimizer's state gets a state of zeros.
+    """
     fixed = fixed_state(bags)
-    for name, own in (extra_state(bags, with_rows=False) | fixed).items():
-        shape = own.shape
-        if shape and name not in fixed:
-            shape = (state[f"keys_{name.rpartition('_')[2]}"].size, *shape[1:])
-        if state[name].shape != shape:
-            raise MXValueError(f"{name} has shape {state[name].shape}, but should have {shape}")
-        if name == "format_version" and int(state[name]) != _VERSION:
-            raise MXValueError(f"the state has version {int(state[name])}; a newer widend wrote it")
-        if name.startswith("keys_") and state[name].size:
-            keys = nd.sort(state[name])
-            if (keys[1:] == keys[:-1]).sum():
-                raise MXValueError(f"{name} has a key twice")
-    if not 0 <= int(state["steps"]) < 2**63 - 1:
-        raise MXValueError(f"the step count is {int(state['steps'])}")
-    parse_setting("learning_rate", float(state["learning_rate"]))
-
-
-def restore(bags: EmbeddingBags, state: Mapping[str, NDArray]) -> None:
-    """Writes into the tables where they are. `state` has every name, with its own dtype."""
-    _check(bags, state)
-    copies = [
-        (own, state[name])
-        for name, own in fixed_state(bags).items()
-        if own._address != state[name]._address
-    ]
-    for own, _ in copies:
-        own._prepare_write()  # A lazy giant is refused before anything changes.
-    native, seed = bags._native, int(state["seed"]) % 2**64
-    native.restart(seed)
-    bags._config = dataclasses.replace(bags._config, seed=seed)
-    native.set_steps(int(state["steps"]))
+    own = extra_state(bags, with_rows=False) | fixed
+    for name in SCALARS:
+        if name in given and given[name].shape != ():
+            raise MXValueError(f"{name} has shape {given[name].shape}, but should have ()")
+    version, steps, seed, rate = (given.get(name, own[name]) for name in SCALARS)
+    if int(version) != _VERSION:
+        raise MXValueError(f"the state has version {int(version)}; a newer widend wrote it")
+    if not 0 <= int(steps) < 2**63 - 1:
+        raise MXValueError(f"the step count is {int(steps)}")
+    learning_rate = parse_setting("learning_rate", float(rate))
+    # One of our own tables that is given in another's place must be read before it is written.
+    holders = {array._address: name for name, array in fixed.items() if array.size}
+    arrays = {
+        name: array if holders.get(array._address, name) == name else array.copy()
+        for name, array in given.items()
+    }
+    states = [_table_state(table, own, arrays) for table in range(len(bags._config.tables))]
+    bags._native.restore(int(seed) % 2**64, int(steps), states)
+    bags._config = dataclasses.replace(bags._config, seed=int(seed) % 2**64)
     if bags._config.optimizer is not None:
-        native.learning_rate = float(state["learning_rate"])
-    for own, values in copies:
-        values.copyto(own)
-    for table, (rows, _) in enumerate(bags._config.tables):
-        if rows is None:
-            native.add_keys(table, state[f"keys_{table}"].as_in_context(cpu()))
-            for part, name in enumerate(_PARTS):
-                if f"{name}_{table}" in state:
-                    native.write(table, part, None, 0, state[f"{name}_{table}"])
+        bags._native.learning_rate = learning_rate

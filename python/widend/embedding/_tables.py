@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from widend import _arguments, autograd, nd
-from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
+from widend._errors import MXIndexError, MXValueError, error_prefix
 from widend._native import _bags
 from widend.context import Context, cpu, current_context
-from widend.embedding._config import Config, parse_setting
+from widend.embedding._config import Config, number_of, parse_setting
+from widend.embedding._shards import Shard
 from widend.nd import NDArray
 
 _Self = TypeVar("_Self", bound="Tables")
 
 
-def table_number(table: Any, count: int, op: str) -> int:
+def table_number(table: Any, names: Sequence[str | None], op: str) -> int:
     with error_prefix(f"EmbeddingBags.{op}: the table"):
-        number = _arguments.integer(table)
+        number, count = number_of(table, names), len(names)
     if not -count <= number < count:
         raise MXIndexError(f"EmbeddingBags.{op}: there is no table {number} among {count}")
     return number % count
@@ -37,24 +38,24 @@ def draw_seed(config: Config, ctx: Context) -> int:
 
 
 class _Weights(Sequence[NDArray]):
-    def __init__(self, native: _bags.Bags, count: int) -> None:
-        self._native, self._count = native, count
+    def __init__(self, native: _bags.Bags, names: Sequence[str | None]) -> None:
+        self._native, self._names = native, names
         self._made: dict[int, NDArray] = {}
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._names)
 
     @overload
-    def __getitem__(self, table: int) -> NDArray: ...
+    def __getitem__(self, table: int | str) -> NDArray: ...
     @overload
     def __getitem__(self, table: slice) -> list[NDArray]: ...
-    def __getitem__(self, table: int | slice) -> NDArray | list[NDArray]:
+    def __getitem__(self, table: int | str | slice) -> NDArray | list[NDArray]:
         if isinstance(table, slice):
-            return [self[number] for number in range(self._count)[table]]
-        number = table_number(table, self._count, "weights")
+            return [self[number] for number in range(len(self))[table]]
+        number = table_number(table, self._names, "weights")
         return self._made.setdefault(number, self._native.part(number, 0))
 
-    def __setitem__(self, table: int, values: Any) -> None:
+    def __setitem__(self, table: int | str, values: Any) -> None:
         """Copies into the table, which also lets `weights[t] -= step` work."""
         if values is not self[table]:
             self[table][:] = values
@@ -65,8 +66,12 @@ class Tables:
 
     def _init_from(self: _Self, config: Config, native: _bags.Bags, ctx: Context) -> _Self:
         self._config, self._native, self._ctx = config, native, ctx
-        self._weights = _Weights(native, len(config.tables))
+        self._weights = _Weights(native, config.names)
         return self
+
+    def _shards(self) -> list[Shard]:
+        """What this process holds of each table."""
+        return [Shard(rows, range(width)) for rows, width in self._config.tables]
 
     def _description(self) -> str:
         config = self._config
@@ -77,7 +82,7 @@ class Tables:
 
     def _untracked_table(self, t: Any) -> int:
         """The number of a table from which `rows` may copy without cutting off a gradient."""
-        table = table_number(t, len(self._weights), "rows")
+        table = table_number(t, self._config.names, "rows")
         weights = self._weights._made.get(table)
         if weights is not None and weights._is_tracked and autograd.is_recording():
             raise MXValueError(
@@ -89,17 +94,25 @@ class Tables:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._description()} @{self._ctx}>"
 
-    def __reduce__(self) -> Any:
-        raise MXTypeError(f"{type(self).__name__} cannot be copied or pickled; use save and load")
+    def _pending(self, op: str) -> _bags.PendingGradients:
+        if self._config.update != "step":
+            raise MXValueError(
+                f"{type(self).__name__}.{op}: needs bags that were made with update='step'"
+            )
+        return _bags.PendingGradients(self._native, of_tape=True)
+
+    def zero_grad(self) -> None:
+        """With update='step', drops the gradients that `backward` has gathered."""
+        self._pending("zero_grad").clear()
 
     @property
     def weights(self) -> _Weights:
         """The fixed tables: `weights[t]` is table t itself, as a writable NDArray."""
         return self._weights
 
-    def keys(self, t: int) -> NDArray:
+    def keys(self, t: int | str) -> NDArray:
         """Returns the keys that growing table `t` has stored, as int64, in order of arrival."""
-        table = table_number(t, len(self._weights), "keys")
+        table = table_number(t, self._config.names, "keys")
         if self._config.tables[table][0] is not None:
             raise MXValueError(f"EmbeddingBags.keys: table {table} is not a growing table")
         with _bags.Contents(self._native) as contents:

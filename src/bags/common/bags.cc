@@ -1,6 +1,8 @@
 // Making bags, and the public handle on them.
+#include <map>
+
+#include "bags/common/accumulator.h"
 #include "bags/common/call_scope.h"
-#include "bags/common/model.h"
 #include "core/critical_section.h"
 #include "device/transfer.h"
 #include "memory/memory_budget.h"
@@ -57,6 +59,17 @@ const BagsConfig& checked(const BagsConfig& config) {
   return config;
 }
 
+[[noreturn]] void refuse_repeated_key(index_t table) {
+  fail(ErrorKind::value, "the keys loaded for table ", table,
+       " hold a key twice; they must be distinct");
+}
+
+void check_fits(const Array& own, const Array& given, index_t table) {
+  if (given.is_dense() && given.shape() == own.shape() && given.dtype() == own.dtype()) return;
+  fail(ErrorKind::value, "table ", table, " needs ", own.dtype(), " of shape ", own.shape(),
+       ", not ", given.dtype(), " of shape ", given.shape());
+}
+
 // Holds off lookups and forks.
 struct WriteLock {
   explicit WriteLock(const Model& model) : guard(model.mutex) {}
@@ -93,7 +106,8 @@ class Locked final : public Bags::Contents {
 Model::Model(const BagsConfig& config, bool blank)
     : config(checked(config)),
       columns(columns_of(config)),
-      learning_rate(config.training.learning_rate) {
+      learning_rate(config.training.learning_rate),
+      accumulator(std::make_shared<Accumulator>()) {
   for (index_t t = 0; t < std::ssize(config.tables); ++t) {
     try {
       tables.emplace_back(config, t, blank);
@@ -112,10 +126,11 @@ Bags::Bags(const BagsConfig& config, bool blank)
     : model_(bags::with_call_scope("EmbeddingBags", config.context, {},
                                    [&] { return std::make_shared<bags::Model>(config, blank); })) {}
 
-Array Bags::forward(const Array& indices, const Array& offsets, const Array& weights) const {
+Array Bags::forward(const Array& indices, const Array& offsets, const Array& weights,
+                    BagsCall* call) const {
   return bags::with_call_scope("EmbeddingBags", model_->config.context,
                                std::array{indices, offsets, weights},
-                               [&] { return model_->forward(indices, offsets, weights); });
+                               [&] { return model_->forward(indices, offsets, weights, call); });
 }
 
 Array Bags::rows(index_t table, const Array& ids) const {
@@ -144,12 +159,51 @@ std::unique_ptr<Bags::Contents> Bags::contents() const {
   return std::make_unique<bags::Locked>(model_);
 }
 
-void Bags::restart(std::uint64_t seed) const {
-  const bags::WriteLock lock(*model_);
-  model_->config.seed = seed;
-  for (index_t t = 0; t < std::ssize(model_->tables); ++t) {
-    model_->tables[t].restart(model_->config, t);
+void Bags::restore(std::uint64_t seed, index_t steps, const std::vector<TableState>& states) const {
+  bags::Model& model = *model_;
+  // All that can fail comes first. A growing table is built beside the one that it replaces.
+  std::map<index_t, bags::Table> grown;
+  std::vector<std::pair<Array, Array>> copies;
+  for (index_t t = 0; t < std::ssize(states); ++t) {
+    const TableState& state = states[t];
+    if (!state.weights) continue;
+    bags::Table* table = &model.tables.at(t);
+    if (table->growing) {
+      table = &grown.try_emplace(t, model.config, t, true).first->second;
+      table->reserve(state.keys.size());
+      if (!table->add_keys(state.keys)) bags::refuse_repeated_key(t);
+    }
+    const Array parts[] = {state.weights, state.momentum, state.squares};
+    for (TablePart part : bags::kParts) {
+      const Array own = table->part(part), &given = parts[static_cast<int>(part)];
+      if (!own || (given && own.same_elements(given))) continue;
+      if (given) bags::check_fits(own, given, t);
+      own.writable();
+      if (!table->growing) {
+        copies.emplace_back(own, given);
+      } else if (given) {
+        assign(own, given);
+      }
+    }
   }
+  const bags::WriteLock lock(model);
+  for (const auto& [own, given] : copies) given ? assign(own, given) : device_of(own).zero(own);
+  for (auto& [t, table] : grown) model.tables[t].swap_rows(table);
+  model.config.seed = seed;
+  model.steps = steps;
+  for (index_t t = 0; t < std::ssize(model.tables); ++t) {
+    model.tables[t].reseed(model.config, t);
+    model.tables[t].count_write();
+  }
+}
+
+void Bags::share_weights(index_t table, const Array& weights) const {
+  bags::check_fits(part(table, TablePart::weights), weights, table);
+  if (!weights.context().shares_memory_with(model_->config.context)) {
+    fail(ErrorKind::value, "table ", table, " is on ", weights.context(), ", but its bags are on ",
+         model_->config.context);
+  }
+  model_->tables[table].share_weights(weights);
 }
 
 void Bags::set_steps(index_t steps) const { model_->steps = steps; }
@@ -173,10 +227,8 @@ void Bags::add_keys(index_t number, const Array& keys) const {
     allow_interrupt();
     const bags::WriteLock lock(*model_);
     table.reserve(keys.size() - first);
-    if (!table.add_keys(keys.rows(first, min(keys.size(), first + kMiB)))) {
-      fail(ErrorKind::value, "the keys loaded for table ", number,
-           " hold a key twice; they must be distinct");
-    }
+    if (!table.add_keys(keys.rows(first, min(keys.size(), first + kMiB))))
+      bags::refuse_repeated_key(number);
   }
 }
 

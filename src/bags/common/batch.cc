@@ -89,6 +89,7 @@ void check_offsets(Batch& batch, const BagsConfig& config) {
   const std::optional<index_t> first_bad = device.find_outside(bad, 0, 0);
   std::vector<index_t> firsts(features + 1);
   deliver_starts(firsts.data());
+  batch.runs.reserve(features);
   for (index_t f = 0; f < features; ++f) {
     batch.runs.push_back({tables[f], firsts[f], firsts[f + 1], f * batch.size, batch.size});
   }

@@ -3,12 +3,14 @@
 
 #include "autograd/update_mode.h"
 #include "bags/common/backend.h"
+#include "bags/common/call_scope.h"
 #include "device/transfer.h"
 #include "ops/common/launch.h"
 #include "ops/common/ops.h"
 #include "ops/common/partial_gradient.h"
 
-namespace widend::bags {
+namespace widend {
+namespace bags {
 namespace {
 
 // The most elements of rows that are copied out at once.
@@ -72,7 +74,7 @@ void refuse_stale_table(index_t table) {
 }
 
 Call::Call(std::shared_ptr<Model> model, Batch batch)
-    : Operation(call_info()), batch(std::move(batch)), model_(std::move(model)) {}
+    : RecordedCall(call_info()), batch(std::move(batch)), model_(std::move(model)) {}
 
 Gradients Call::gradient(const Backward& backward) const {
   Gradients result(model_->tables.size() + 1);
@@ -85,6 +87,21 @@ Gradients Call::gradient(const Backward& backward) const {
                        : table_gradient(*model_, i - 1, {&call, 1}, *gradients);
   }
   return result;
+}
+
+std::vector<HeldGradient> Call::hold(const Array& dy, bool gives) const {
+  const CallGradient call{&batch, dy};
+  HeldGradient held{batch, BagGradients(*model_, {&call, 1}, !gives).values};
+  held.batch.is_flat = !held.dy.is(dy);
+  if (held.batch.is_flat && model_->config.pooling == Pooling::none) {
+    for (Run& run : held.batch.runs) run.bags = run.last - run.first;
+  }
+  return {held};
+}
+
+Array Call::weights_gradient(const Array& dy) const {
+  const CallGradient call{&batch, dy};
+  return weights_gradient(call, BagGradients(*model_, {&call, 1}));
 }
 
 Array Call::weights_gradient(const CallGradient& call, const BagGradients& gradients) const {
@@ -115,32 +132,72 @@ Array Call::weights_gradient(const CallGradient& call, const BagGradients& gradi
   return result;
 }
 
-Gradient table_gradient(const Model& model, index_t number, std::span<const CallGradient> calls,
-                        const BagGradients& gradients) {
+std::pair<Array, Array> row_gradients(const Model& model, index_t number,
+                                      std::span<const CallGradient> calls,
+                                      const BagGradients& gradients, DType dtype) {
   const Table& table = model.tables[number];
   const Context context = model.config.context;
-  if (!model.format().is_plain()) {
-    fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
-  }
   const std::vector<IdRange> ranges = id_ranges_of(model, calls, number);
-  if (ranges.empty()) return {};
+  if (ranges.empty()) {
+    return {iota(0, context), Array::uninitialized({0, table.width}, dtype, context)};
+  }
   Occurrences occurrences(model, calls, gradients, ranges);
-  const IdRule rule{.extent = table.rows()};
-  const Segments segments = model.device().sort_segments({occurrences.rows, rule}, 0, table.rows());
+  const index_t total = ranges.back().last;
+  Array keys;
+  if (table.growing) {
+    cpu::UniqueKeys unique(total);
+    unique.add(occurrences.rows.writable<index_t>(), occurrences.keys.data<index_t>(), total);
+    keys = unique.list();
+  }
+  const index_t height = keys ? keys.size() : table.rows();
+  const Segments segments =
+      model.device().sort_segments({occurrences.rows, {.extent = height}}, 0, height);
 
   // The update of a table with one row for each segment, by the rule that stores the gradient.
   const index_t count = segments.rows.size();
-  const Array sums = Array::uninitialized({count, table.width}, model.config.dtype, context);
+  const Array sums = Array::uninitialized({count, table.width}, dtype, context);
   const Segments compact{iota(count, context), segments.starts, segments.positions};
   const UpdatedTable target{.weights = sums.writable(),
                             .width = table.width,
-                            .last_occurrence = ranges.back().last,
+                            .last_occurrence = total,
                             .first_new_row = count};
-  plan_update(
-      model.device(),
-      {{target}, occurrences.sort(compact, gradients), model.config.dtype, kStoreGradient})();
-  return lookup_gradient({table.rows(), table.width}, 0, sorted_lookup(segments.rows, table.rows()),
-                         sums);
+  plan_update(model.device(),
+              {{target}, occurrences.sort(compact, gradients), dtype, kStoreGradient})();
+  return {keys ? keys : segments.rows, sums};
 }
 
-}  // namespace widend::bags
+Gradient table_gradient(const Model& model, index_t number, std::span<const CallGradient> calls,
+                        const BagGradients& gradients) {
+  const Table& table = model.tables[number];
+  if (!model.format().is_plain()) {
+    fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
+  }
+  const auto [rows, sums] = row_gradients(model, number, calls, gradients, model.config.dtype);
+  if (rows.size() == 0) return {};
+  return lookup_gradient({table.rows(), table.width}, 0, sorted_lookup(rows, table.rows()), sums);
+}
+
+}  // namespace bags
+
+void BagsCall::check(const Array& dy) const {
+  if (!call_) fail(ErrorKind::value, "the call was not recorded");
+  if (!dy.is_dense() || dy.shape() != result_.shape || dy.dtype() != result_.dtype ||
+      !dy.context().shares_memory_with(context_)) {
+    fail(ErrorKind::value, "the result is ", result_.dtype, " of shape ", result_.shape, " on ",
+         context_, ", but its gradient is ", dy.dtype(), " of shape ", dy.shape(), " on ",
+         dy.context());
+  }
+}
+
+Array BagsCall::weights_gradient(const Array& dy) const {
+  const PauseRecording pause;
+  return bags::with_call_scope(
+      "EmbeddingBags", context_, {&dy, 1},
+      [&] {
+        check(dy);
+        return call_->weights_gradient(dy);
+      },
+      Phase::backward);
+}
+
+}  // namespace widend

@@ -8,10 +8,11 @@ namespace widend::bags {
 
 // Runs `work` under a name, which errors, the progress bar and the profiler show.
 template <class Work>
-auto with_call_scope(const char* name, Context context, Arrays inputs, const Work& work) {
+auto with_call_scope(const char* name, Context context, Arrays inputs, const Work& work,
+                     Phase phase = Phase::forward) {
   ProgressScope progress(name);
   try {
-    const ProfilerScope span(Phase::forward, name, context);
+    const ProfilerScope span(phase, name, context);
     auto result = work();
     if (!span) return result;
     for (const Array& input : inputs) {

@@ -50,6 +50,8 @@ void Model::pool(const Array& out, Batch& batch) const {
   const std::shared_lock guard(mutex);
   PoolJob job{{},          format(),      config.pooling, batch.ids,
               batch.slots, batch.offsets, batch.weights,  batch.ids_are_checked};
+  job.features.reserve(batch.runs.size());
+  batch.versions.reserve(tables.size());
   index_t column = 0;
   for (const Run& run : batch.runs) {
     const Table& table = tables[run.table];
@@ -62,15 +64,18 @@ void Model::pool(const Array& out, Batch& batch) const {
   if (const auto bad = bags::pool(device(), out, job)) refuse_id(config, batch, *bad);
 }
 
-Array Model::forward(const Array& indices, const Array& offsets, const Array& weights) {
+Array Model::forward(const Array& indices, const Array& offsets, const Array& weights,
+                     BagsCall* kept) {
   const PauseRecording pause;
-  Batch batch = checked_batch(config, indices, offsets, weights, pause.was_recording);
+  Batch batch = checked_batch(config, indices, offsets, weights, kept || pause.was_recording);
   const bool pooled = config.pooling != Pooling::none;
   const Array out = Array::uninitialized(
       pooled ? Shape{batch.size, columns.back()} : Shape{indices.size(), tables[0].width},
       format().result(), config.context);
   pool(out, batch);
-  if (pause.was_recording) {
+  if (kept) {
+    *kept = {std::make_shared<Call>(shared_from_this(), std::move(batch)), out};
+  } else if (pause.was_recording) {
     record(*this, std::make_shared<Call>(shared_from_this(), std::move(batch)), weights, out);
   }
   return out;

@@ -36,6 +36,12 @@ struct CallGradient {
   Array dy;
 };
 
+// The same, for as long as it waits for a step. It is of the real dtype, and has been clipped.
+struct HeldGradient {
+  Batch batch;
+  Array dy;
+};
+
 class Model final : public FusedOptimizer, public std::enable_shared_from_this<Model> {
  public:
   Model(const BagsConfig& config, bool blank);
@@ -45,22 +51,24 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
   Device& device() const { return device_of(config.context); }
 
   // forward.cc
-  Array forward(const Array& indices, const Array& offsets, const Array& weights);
+  Array forward(const Array& indices, const Array& offsets, const Array& weights, BagsCall* kept);
   void pool(const Array& out, Batch& batch) const;  // It notes the batch's slots and versions.
   Array rows(index_t table, const Array& ids) const;
   Array rows_while_locked(index_t table, const Array& ids, bool are_checked = false) const;
 
   // update.cc
   std::function<void()> plan(const std::vector<PendingUpdate>& updates) override;
-  // The ranks of `communicator` hold the other columns of column-wise tables, and call this too.
-  std::function<void()> plan(std::vector<CallGradient> calls, Communicator* communicator);
+  // All `column_holders` call this together. It takes the learning rate from this object.
+  std::function<void()> plan(std::vector<CallGradient> calls, const Training& training);
 
   // quantize.cc
   std::shared_ptr<Model> quantized(Quantization quantization) const;
 
-  BagsConfig config;  // Only Bags::restart changes it.
+  BagsConfig config;  // Only Bags::restore changes it.
   const std::vector<index_t> columns;
   std::atomic<double> learning_rate;
+  const std::shared_ptr<Accumulator> accumulator;  // It holds no call, which would own this.
+  std::shared_ptr<Communicator> column_holders;    // If other processes have columns of the tables.
 
   // Guards the rest: lookups share it, and an update has it alone.
   mutable FairMutex mutex;

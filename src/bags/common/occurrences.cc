@@ -143,10 +143,10 @@ bool is_ready(const Model& model, const CallGradient& call) {
 
 }  // namespace
 
-BagGradients::BagGradients(const Model& model, std::span<const CallGradient> calls) {
+BagGradients::BagGradients(const Model& model, std::span<const CallGradient> calls, bool copies) {
   const Pooling pooling = model.config.pooling;
   const bool pooled = pooling != Pooling::none,
-             ready = calls.size() == 1 && is_ready(model, calls[0]);
+             ready = !copies && calls.size() == 1 && is_ready(model, calls[0]);
   index_t total = 0;
   for (const CallGradient& call : calls) total += call.dy.size();
   values = ready ? calls[0].dy

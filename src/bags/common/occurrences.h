@@ -9,7 +9,7 @@ namespace widend::bags {
 // with each feature's bags side by side unless they can be used as they came.
 class BagGradients {
  public:
-  BagGradients(const Model& model, std::span<const CallGradient> calls);
+  BagGradients(const Model& model, std::span<const CallGradient> calls, bool copies = false);
 
   // Where a run's first bag starts in `values`, and how far apart its bags are. Without
   // pooling, each id is a bag.

@@ -67,7 +67,7 @@ Table::Table(const BagsConfig& config, index_t number, bool blank)
       lazy(!growing && config.start_at_zero && config.context.type == DeviceType::cpu),
       width(config.tables[number].width),
       whole_width(config.slices.empty() ? width : config.slices[number].whole_width) {
-  restart(config, number);
+  reseed(config, number);
   const RowFormat format{config.dtype, config.quantization};
   checked_mul(width, 16);
   layouts_[0] = format.is_plain() ? Layout{width, config.dtype} : Layout{format.row_bytes(width)};
@@ -93,13 +93,10 @@ Table::Table(const BagsConfig& config, index_t number, bool blank)
   }
 }
 
-void Table::restart(const BagsConfig& config, index_t number) {
+void Table::reseed(const BagsConfig& config, index_t number) {
   stream = substream(scramble(config.seed), number);
   initial = initial_rows(config, stream, whole_width,
                          config.slices.empty() ? TableOrigin() : config.slices[number].origin);
-  for (GrowableBlock& block : blocks_) GrowableBlock().swap(block);
-  keys_.clear();
-  ++version_;
 }
 
 index_t Table::row_bytes(TablePart part) const {
@@ -153,6 +150,11 @@ void Table::reserve(index_t count) {
 bool Table::add_keys(const Array& keys) {
   const index_t* first = keys.data<index_t>();
   return keys_.add({first, first + keys.size()}) == keys.size();
+}
+
+void Table::swap_rows(Table& other) {
+  for (TablePart part : kParts) blocks_[at(part)].swap(other.blocks_[at(part)]);
+  keys_.swap(other.keys_);
 }
 
 }  // namespace widend::bags

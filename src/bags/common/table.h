@@ -15,8 +15,10 @@ class Table {
   // Table `number` of `config`, with its initial values unless it is `blank`.
   Table(const BagsConfig& config, index_t number, bool blank);
 
-  // Takes the seed from `config`. A growing table loses its keys.
-  void restart(const BagsConfig& config, index_t number);
+  // Takes the seed from `config`.
+  void reseed(const BagsConfig& config, index_t number);
+
+  void share_weights(const Array& weights) { arrays_[0] = weights; }
 
   index_t rows() const { return growing ? keys_.size() : arrays_[0].shape()[0]; }
   index_t row_bytes(TablePart part) const;
@@ -41,6 +43,8 @@ class Table {
 
   // Returns false at a key that the table has already. New rows have zeros in every part.
   bool add_keys(const Array& keys);
+
+  void swap_rows(Table& other);
 
   const bool growing;
   const bool lazy;

@@ -1,8 +1,8 @@
 // The fused update: from the calls in a recorded graph to one change of each row that they used.
 #include <cmath>
 
+#include "bags/common/accumulator.h"
 #include "bags/common/backend.h"
-#include "bags/common/call.h"
 #include "bags/common/split_rows.h"
 #include "bags/common/step_bounds.h"
 #include "core/critical_section.h"
@@ -40,8 +40,9 @@ Hyperparameters<T> hyperparameters_for(const Training& training, double lr, inde
 // The constructor does all that can be refused, and changes nothing that a lookup could see.
 class Update {
  public:
-  Update(Model& model, std::vector<CallGradient> calls, Communicator* communicator)
+  Update(Model& model, std::vector<CallGradient> calls, const Training& training)
       : model_(model),
+        training_(training),
         calls_(std::move(calls)),
         gradients_(model, calls_),
         ranges_(id_ranges_of(model, calls_, -1)),
@@ -49,7 +50,8 @@ class Update {
     UpdateJob planned = ranges_.empty() ? UpdateJob() : sort_occurrences();
     std::vector<index_t> numbers;
     for (const Used& used : used_) numbers.push_back(used.number);
-    if (communicator) row_sums_ = share_row_sums(model, *communicator, planned, numbers, segments_);
+    if (model.column_holders)
+      row_sums_ = share_row_sums(model, *model.column_holders, planned, numbers, segments_);
     if (!ranges_.empty()) plan_finite(planned);
   }
 
@@ -191,9 +193,9 @@ class Update {
                   occurrences,
                   config.dtype,
                   config.optimizer,
-                  {hyperparameters_for<float>(config.training, lr, step),
-                   hyperparameters_for<double>(config.training, lr, step)},
-                  config.training.stochastic_rounding};
+                  {hyperparameters_for<float>(training_, lr, step),
+                   hyperparameters_for<double>(training_, lr, step)},
+                  training_.stochastic_rounding};
     for (const Used& used : used_) {
       const Table& table = *used.table;
       job.tables.push_back({table.data(TablePart::weights), table.data(TablePart::momentum),
@@ -206,6 +208,7 @@ class Update {
   }
 
   Model& model_;
+  const Training training_;
   const std::vector<CallGradient> calls_;
   const BagGradients gradients_;
   std::vector<IdRange> ranges_;
@@ -220,10 +223,9 @@ class Update {
 
 }  // namespace
 
-std::function<void()> Model::plan(std::vector<CallGradient> calls, Communicator* communicator) {
-  return [update = std::make_shared<Update>(*this, std::move(calls), communicator)] {
-    update->apply();
-  };
+std::function<void()> Model::plan(std::vector<CallGradient> calls, const Training& training) {
+  return
+      [update = std::make_shared<Update>(*this, std::move(calls), training)] { update->apply(); };
 }
 
 std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
@@ -231,7 +233,8 @@ std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
   for (const auto& [call, dy] : updates)
     calls.push_back({&static_cast<const Call&>(*call).batch, dy});
   try {
-    return plan(std::move(calls), nullptr);
+    return config.defers_updates ? accumulator->plan_adding(updates)
+                                 : plan(std::move(calls), config.training);
   } catch (const Error& error) {
     throw error.within("EmbeddingBags");
   }

@@ -24,9 +24,10 @@ class KeyIndex {
   // had already, and stops there; or their number.
   index_t add(std::span<const index_t> keys);
 
-  void clear() {
-    GrowableBlock().swap(block_);
-    capacity_ = size_ = 0;
+  void swap(KeyIndex& other) {
+    block_.swap(other.block_);
+    std::swap(capacity_, other.capacity_);
+    std::swap(size_, other.size_);
   }
 
   // Each row's key.

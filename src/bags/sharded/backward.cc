@@ -2,7 +2,7 @@
 // update each row once, after every process has planned its own update.
 #include <cmath>
 
-#include "bags/common/call.h"
+#include "bags/common/accumulator.h"
 #include "bags/sharded/model.h"
 #include "device/transfer.h"
 #include "dispatch/schema.h"
@@ -20,11 +20,11 @@ const OpInfo& call_info() {
   return info;
 }
 
-class Call final : public Operation {
+class Call final : public bags::RecordedCall {
  public:
   Call(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
        std::vector<bags::Batch> served)
-      : Operation(call_info()),
+      : RecordedCall(call_info()),
         model_(std::move(model)),
         input_(std::move(input)),
         served_(std::move(served)) {}
@@ -53,6 +53,15 @@ class Call final : public Operation {
     return result;
   }
 
+  const bags::Model& tables() const override { return *model_->local; }
+  bool clips() const override { return model_->layout.config.training.clips(); }
+
+  std::vector<bags::HeldGradient> hold(const Array& dy, bool) const override {
+    std::vector<bags::HeldGradient> held;
+    for (const auto& [batch, own] : send_gradients(dy)) held.push_back({*batch, own});
+    return held;
+  }
+
   // Returns what this process answered in each minibatch, with its gradient.
   std::vector<bags::CallGradient> send_gradients(const Array& dy) const {
     const Routing& routing = input_->routing;
@@ -60,7 +69,7 @@ class Call final : public Operation {
     std::vector<bags::CallGradient> calls;
     for (const Exchange& exchange : routing.exchanges) {
       calls.push_back({&served_[calls.size()],
-                       exchange.backward_all_to_all(*model_->local, *communicator(),
+                       exchange.backward_all_to_all(*model_->local, *communicator(), input_->number,
                                                     replies_gradient(routing, exchange, scaled))});
     }
     return calls;
@@ -94,7 +103,7 @@ class Call final : public Operation {
   }
 
   // It fetches the rows themselves, since the lookup got only their sums.
-  Array weights_gradient(const Array& dy) const {
+  Array weights_gradient(const Array& dy) const override {
     const Layout& layout = model_->layout;
     const bags::Batch& batch = input_->routing.batch;
     const Routing routing(layout, *communicator(), batch, Partials::of_rows, model_->limits);
@@ -120,14 +129,16 @@ class Call final : public Operation {
 }  // namespace
 
 void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
-            std::vector<bags::Batch> served, const Array& out) {
-  bags::record(*model->local, std::make_shared<Call>(model, input, std::move(served)),
-               input->weights, out);
+            std::vector<bags::Batch> served, const Array& out, BagsCall* kept) {
+  const auto call = std::make_shared<Call>(model, input, std::move(served));
+  if (!kept) return bags::record(*model->local, call, input->weights, out);
+  *kept = {call, out};
 }
 
 std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
   if (layout.config.optimizer < 0) return [] {};
   try {
+    if (layout.config.defers_updates) return local->accumulator->plan_adding(updates);
     communicator->agree(
         cat("an update of bags ", name, " with the learning rate ", double{local->learning_rate}));
     std::vector<bags::CallGradient> calls;
@@ -135,9 +146,7 @@ std::function<void()> Model::plan(const std::vector<PendingUpdate>& updates) {
       for (const bags::CallGradient& own : static_cast<const Call&>(*call).send_gradients(dy))
         calls.push_back(own);
     }
-    const bool splits_columns =
-        std::ranges::count(layout.placements, Split::column, &Placement::split) > 0;
-    return local->plan(std::move(calls), splits_columns ? communicator.get() : nullptr);
+    return local->plan(std::move(calls), layout.config.training);
   } catch (const Error& error) {
     throw error.within("ShardedEmbeddingBags");
   }

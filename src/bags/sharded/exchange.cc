@@ -169,9 +169,9 @@ Array Exchange::forward_all_to_all(const bags::Model& local, Communicator& commu
 }
 
 Array Exchange::backward_all_to_all(const bags::Model& local, Communicator& communicator,
-                                    const Array& gradient) const {
+                                    index_t batch, const Array& gradient) const {
   const Array answers = allocate_answers(local);
-  communicator.all_to_all("sending gradients", {gradient, reply_starts_},
+  communicator.all_to_all(cat("sending the gradients of batch ", batch), {gradient, reply_starts_},
                           {answers, answer_starts_});
   return answers;
 }

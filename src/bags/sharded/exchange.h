@@ -23,7 +23,7 @@ class Exchange {
                            bags::Batch& served) const;
 
   // Sends the replies' gradient to the owners. Returns that of the answers given here.
-  Array backward_all_to_all(const bags::Model& local, Communicator& communicator,
+  Array backward_all_to_all(const bags::Model& local, Communicator& communicator, index_t batch,
                             const Array& gradient) const;
 
   // An array like the replies.

@@ -36,6 +36,8 @@ Model::Model(Layout given, PartitionLimits limits, std::shared_ptr<Communicator>
     fail(ErrorKind::value,
          "the limits on ids and unique ids per partition must be at least 1, but are ", limits.ids,
          " and ", limits.unique_ids);
+  if (std::ranges::count(layout.placements, Split::column, &Placement::split) > 0)
+    local->column_holders = communicator;
 }
 
 std::shared_ptr<const Input> Model::route(const Array& indices, const Array& offsets,
@@ -69,20 +71,21 @@ Array Model::look_up(const Routing& routing, const Shape& shape,
                                                    : copy_to(result, layout.config.context);
 }
 
-Array Model::forward(const std::shared_ptr<const Input>& input) {
+Array Model::forward(const std::shared_ptr<const Input>& input, BagsCall* kept) {
   const PauseRecording pause;
   if (!input || input->model.get() != this)
     fail(ErrorKind::value,
          "other bags preprocessed this batch; call `preprocess` on the bags that look it up");
-  communicator->agree(cat(pause.was_recording ? "a recorded" : "an unrecorded", " lookup of batch ",
-                          input->number));
+  const bool records = kept || pause.was_recording;
+  communicator->agree(
+      cat(records ? "a recorded" : "an unrecorded", " lookup of batch ", input->number));
   const Routing& routing = input->routing;
   const Shape shape = routing.partials == Partials::of_bags
                           ? Shape{routing.batch.size, layout.columns.back()}
                           : Shape{routing.batch.ids.size(), layout.config.tables[0].width};
   std::vector<bags::Batch> served;
   const Array out = look_up(routing, shape, served);
-  if (pause.was_recording) record(shared_from_this(), input, std::move(served), out);
+  if (records) record(shared_from_this(), input, std::move(served), out, kept);
   return out;
 }
 
@@ -148,9 +151,9 @@ RoutedBatch ShardedBags::route(const Array& indices, const Array& offsets,
   return batch;
 }
 
-Array ShardedBags::forward(const RoutedBatch& batch) const {
+Array ShardedBags::forward(const RoutedBatch& batch, BagsCall* call) const {
   return bags::with_call_scope("ShardedEmbeddingBags", model_->layout.config.context, {},
-                               [&] { return model_->forward(batch.input_); });
+                               [&] { return model_->forward(batch.input_, call); });
 }
 
 Array ShardedBags::rows(index_t table, const Array& ids) const {

@@ -22,7 +22,7 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
 
   std::shared_ptr<const Input> route(const Array& indices, const Array& offsets,
                                      const Array& weights);
-  Array forward(const std::shared_ptr<const Input>& input);
+  Array forward(const std::shared_ptr<const Input>& input, BagsCall* kept);
   Array rows(index_t table, const Array& ids) const;
 
   std::function<void()> plan(const std::vector<PendingUpdate>& updates) override;
@@ -38,8 +38,8 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
   Array look_up(const Routing& routing, const Shape& shape, std::vector<bags::Batch>& served) const;
 };
 
-// Puts a lookup on the tape.
+// Puts a lookup into `kept` if that is given, or else on the tape.
 void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
-            std::vector<bags::Batch> served, const Array& out);
+            std::vector<bags::Batch> served, const Array& out, BagsCall* kept);
 
 }  // namespace widend::sharded

@@ -1,7 +1,5 @@
 """EmbeddingBags: lookups, their arguments and their errors."""
 
-import pickle
-
 import numpy as np
 import pytest
 
@@ -209,11 +207,6 @@ def test_float_ids_are_refused():
 def test_bad_settings_are_refused(arguments, kind, message):
     with refused(kind, message):
         EmbeddingBags(**{"tables": [(5, 2), (5, 3)], **arguments})
-
-
-def test_pickling_points_to_save():
-    with refused(TypeError, "use save and load"):
-        pickle.dumps(EmbeddingBags([(5, 2)]))
 
 
 # ---- Initial values ----

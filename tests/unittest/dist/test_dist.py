@@ -11,6 +11,7 @@ import pytest
 from support.helpers import ROOT, linux_only, run_python, same, snippets
 from support.launching import launched, run_on_ranks
 from widend import _launcher
+from widend._native import _runtime
 from widend.embedding import EmbeddingBags
 
 pytestmark = pytest.mark.mpi
@@ -86,11 +87,13 @@ def test_the_innermost_launcher_says_how_many_ranks_there_are(variables, ranks, 
 
 
 @pytest.mark.parametrize(
-    "variables, advice", [(OPEN_MPI, "another MPI than MPICH"), (TORCHRUN, "use mpiexec")]
+    "variables, advice", [(OPEN_MPI, "another MPI than MPICH"), (TORCHRUN, "or use mpiexec")]
 )
 def test_ranks_that_mpi_does_not_see_may_only_work_alone(variables, advice):
     pytest.importorskip("mpi4py")
     code = """
+        import sys
+        sys.modules["torch"] = None
         try:
             mx.dist.Mesh(-1)
         except mx.MXNetError as error:
@@ -100,6 +103,12 @@ def test_ranks_that_mpi_does_not_see_may_only_work_alone(variables, advice):
     """
     error, sizes = run_python(code, **variables).splitlines()
     assert "started 4 ranks" in error and advice in error and sizes == "1 1"
+
+
+def test_a_rank_waits_only_as_long_as_it_is_told_to():
+    code = "import time; mesh = mx.dist.Mesh(2); time.sleep(600 * mesh.rank); mx.dist.Mesh(2)"
+    done = run_on_ranks(2, code, timeout=60, check=False, WIDEND_DIST_TIMEOUT="2")
+    assert done.returncode and "has not answered for 2 seconds" in done.stdout
 
 
 def test_a_job_runs_inside_an_allocation_and_its_ranks_children_are_no_ranks():
@@ -185,6 +194,7 @@ def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(start):
 
 
 @linux_only
+@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
 def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
     code = "mx.dist.Mesh(-1); assert mx._native._runtime.thread_count() == {}"
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)

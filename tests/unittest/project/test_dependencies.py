@@ -22,6 +22,7 @@ PUBLIC = {
     "autograd.h": "autograd",
     "blocks.h": "ops",
     "bags.h": "bags",
+    "pending_gradients.h": "bags",
     "sharded_bags.h": "bags",
 }
 
