@@ -35,7 +35,7 @@ IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --max
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
 INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
 GPU_STEPS := $(addprefix gpu-,embedding unit nightly bench sanitizer)
-SLOW_CHECKS := check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing $(INSTALL_CHECKS)
+SLOW_CHECKS := check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing check-network $(INSTALL_CHECKS)
 
 .PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
 .PHONY: check-all $(SLOW_CHECKS)
@@ -83,10 +83,11 @@ parity: build .venv/.test .venv/.mxnet .venv/.fbgemm
 nightly: build .venv/.test .venv/.mxnet
 	WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" "$(BIN)/pytest" $(NIGHTLY) $(ARGS)
 
-bench: build .venv/.test .venv/.mxnet .venv/.fbgemm .venv/.jaxdecomp
-	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm,jaxdecomp \
+bench: build .venv/.test .venv/.mxnet .venv/.torchrec .venv/.jaxdecomp
+	"$(BIN)/widend" opperf --against mxnet,torch,numpy,fbgemm,torchrec,jaxdecomp \
 		--python mxnet="$(VENV)/mxnet/bin/python" --python torch="$(VENV)/torch/bin/python" \
 		--python fbgemm="$(VENV)/torch/bin/python" --python jaxdecomp="$(VENV)/jax/bin/python" \
+		--python torchrec="$(VENV)/torch/bin/python" \
 		$(if $(filter --ops% --category%,$(ARGS)),,--category lookups$(COMMA)bags) $(ARGS)
 
 # ---- Slower checks. Each part also runs alone. ----
@@ -117,6 +118,9 @@ check-fuzzing:
 
 check-narrowing:
 	"$(BIN)/pytest" --verbose tests/packaging/test_narrowing.py $(ARGS)
+
+check-network: .venv/.torch
+	"$(VENV)/torch/bin/python" -m pytest --verbose tests/network $(ARGS)
 
 # ---- CUDA without a GPU ----
 
@@ -196,6 +200,11 @@ clean:
 # Like MXNet, it is skipped where it has no wheel.
 .venv/.fbgemm: requirements/fbgemm.txt .venv/.torch
 	-.venv/torch/bin/python -m pip install --quiet --only-binary :all: -r $< && touch $@
+
+# Its own requirements would replace FBGEMM's build for CPUs by the one for GPUs.
+.venv/.torchrec: requirements/torchrec.txt .venv/.fbgemm
+	-.venv/torch/bin/python -m pip install --quiet -r $< && \
+		.venv/torch/bin/python -m pip install --quiet --no-deps torchrec==1.8.0 && touch $@
 
 .venv/.jaxdecomp: requirements/jaxdecomp.txt | .venv/.tools
 	$(PYTHON) -m venv .venv/jax

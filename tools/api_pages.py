@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import io
+import operator
 import os
 import re
 import sys
@@ -23,8 +24,17 @@ EXAMPLES = Path(__file__).resolve().parents[1] / "docs" / "reference" / "example
 def _torch_module() -> ModuleType:
     """`widend.torch`, imported against a mock so that the manual builds without PyTorch."""
     torch = mock.MagicMock()
-    torch.nn.Module = torch.autograd.Function = object
-    with mock.patch.dict(sys.modules, torch=torch), mock.patch.dict(vars(widend)):
+    bases = (
+        "Tensor nn.Module autograd.Function optim.Optimizer "
+        "distributed.checkpoint.DefaultLoadPlanner"
+    )
+    bases += " distributed.algorithms.join.Joinable distributed.algorithms.join.JoinHook"
+    torch.configure_mock(**{name: type(name, (), {}) for name in bases.split()})
+    torch._C._disabled_torch_function_impl = None
+    torch.no_grad.return_value = lambda function: function
+    parts = "nn nn.parallel utils.dlpack distributed distributed.algorithms.join"
+    modules = {f"torch.{name}": operator.attrgetter(name)(torch) for name in parts.split()}
+    with mock.patch.dict(sys.modules, modules, torch=torch), mock.patch.dict(vars(widend)):
         return importlib.import_module("widend.torch")
 
 

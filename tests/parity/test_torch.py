@@ -1,9 +1,11 @@
 """Memory shared with real PyTorch, and the bags as one of its modules."""
 
+import functools
 import gc
 import io
 import itertools
 import json
+import threading
 import weakref
 
 import numpy as np
@@ -24,7 +26,7 @@ from support.helpers import (
 from widend import _cli, nd
 
 torch = pytest.importorskip("torch", reason="needs PyTorch; `make parity` has it")
-Bags = pytest.importorskip("widend.torch").EmbeddingBags
+Bags = functools.partial(pytest.importorskip("widend.torch").EmbeddingBags, update="backward")
 close = torch.testing.assert_close
 
 IDS, OFFSETS = torch.tensor([1, 4, 1, 0, 2, 2]), torch.tensor([0, 3, 3, 4, 6])
@@ -32,10 +34,15 @@ TABLES = [(5, 3), (3, 2)]
 
 
 def test_the_public_names_and_signatures():
-    assert mx.torch.__all__ == ["EmbeddingBags"]
-    ours = {"bags", "extra_repr", "forward", "learning_rate", "requires_grad_", "weights"}
-    assert set(public_api.members(Bags)) == ours
-    assert public_api.signature(Bags.forward) == "(self, indices, offsets, per_sample_weights=None)"
+    names = "Embedding EmbeddingBag EmbeddingBags LoadPlanner Optimizer ShardedEmbeddingBags Table"
+    assert mx.torch.__all__ == [*names.split(), "clip_grad_norm_", "convert"]
+    forward = public_api.signature(mx.torch.EmbeddingBags.forward)
+    assert forward == "(self, indices, offsets=None, per_sample_weights=None)"
+    for name in ("Embedding", "EmbeddingBag"):
+        ours, theirs = (
+            public_api.signature(getattr(own, name).__init__) for own in (mx.torch, torch.nn)
+        )
+        assert ours == theirs.replace(")", ", **settings)")
 
 
 def test_pytorch_stays_optional():
@@ -122,7 +129,7 @@ def test_training_follows_pytorchs_own(optimizer):
     settings = {"learning_rate": 0.1} if optimizer else {}
     bags = Bags(TABLES, optimizer=optimizer, seed=0, **settings)
     tables = [table.detach().clone().requires_grad_() for table in bags.weights]
-    assert len(list(bags.parameters())) == (0 if optimizer else 2)
+    assert [p.numel() for p in bags.parameters()] == ([1] if optimizer else [15, 6])
     theirs = torch.optim.Adagrad if optimizer == "adagrad" else torch.optim.SGD
     scales = [torch.linspace(-1, 2, 6).requires_grad_() for _ in range(2)]
     optimizers = [
@@ -253,6 +260,7 @@ def test_a_stored_state_loads():
         ({"weight_0": torch.ones(4, 3)}, r"weight_0 has shape \(4, 3\)"),
         ({"momentum_1": torch.ones(1, 2)}, "momentum_1 has shape"),
         ({"keys_1": torch.tensor([3, 3])}, "a key twice"),
+        ({"seed": "seven"}, "seed is no tensor"),
         ({"format_version": torch.tensor(2)}, "newer widend"),
     ],
 )
@@ -272,10 +280,88 @@ def test_a_partial_state():
     same(bags.bags.weights[1], np.ones((3, 2), "float32"))
 
 
-def test_the_example_in_the_manual():
-    (code,) = snippets("docs/exchange.md")
-    exec(code, names := {})
-    assert names["bags"].bags.keys(1).asnumpy().tolist() == [2**40]
+@pytest.mark.parametrize("left_out", ["keys_1", "weight_1", "weight_0"])
+def test_parts_of_two_checkpoints_are_never_paired(left_out):
+    source, target = model(1), model(2)
+    step(source, 5), step(target, 6)
+    before = {name: x.clone() for name, x in target.state_dict().items()}
+    partial = {name: x for name, x in source.state_dict().items() if name != f"bags.{left_out}"}
+    with pytest.raises(RuntimeError, match=f"is given without {left_out}"):
+        target.load_state_dict(partial, strict=False)
+    close(target.state_dict(), before, rtol=0, atol=0)
+
+
+def test_rows_without_their_optimizers_state_start_it_again():
+    source, target = model(1), model(2)
+    step(source, 5), step(target, 6)
+    given = {
+        name: x for name, x in source.state_dict().items() if name[5:] in ("keys_1", "weight_1")
+    }
+    target.load_state_dict(given, strict=False)
+    state = target.state_dict()
+    assert state["bags.keys_1"].tolist() == [5, 2**40] and state["bags.squares_0"].any()
+    assert not state["bags.squares_1"].any() and not state["bags.momentum_1"].any()
+
+
+def test_two_tables_can_be_swapped():
+    bags = Bags([(2, 2), (2, 2)])
+    state, before = bags.state_dict(), [table.clone() for table in bags.weights]
+    bags.load_state_dict(state | {"weight_0": state["weight_1"], "weight_1": state["weight_0"]})
+    close(list(bags.weights), before[::-1])
+
+
+def test_hooks_run_and_a_subclass_keeps_its_own_state():
+    class Scaled(mx.torch.EmbeddingBags):
+        def __init__(self):
+            super().__init__(TABLES)
+            self.gain, self.head = torch.nn.Parameter(torch.rand(1)), torch.nn.Linear(1, 1)
+
+    def rename(module, state, *_):
+        assert module is target
+        state["weight_0"] = state.pop("old")
+
+    source, target = Scaled(), Scaled()
+    target.register_load_state_dict_pre_hook(rename)
+    target.load_state_dict(
+        {k.replace("weight_0", "old"): v for k, v in source.state_dict().items()}
+    )
+    close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
+    assert "gain" in target.state_dict()
+
+
+@pytest.mark.parametrize("optimizer", ["adagrad", None])
+def test_a_lookup_on_another_thread_sees_one_checkpoint(optimizer):
+    rows, seen, done = 50_000, set(), threading.Event()
+    bags = Bags([(rows, 8), (None, 8), (rows, 8)], optimizer=optimizer)
+    keys, ids = torch.arange(rows), torch.tensor([0, rows - 1] * 3)
+    states = [
+        {f"weight_{t}": torch.full((rows, 8), value) for t in range(3)}
+        | {"keys_1": keys.roll(int(value))}
+        for value in (1.0, 2.0)
+    ]
+
+    def serve():
+        while not done.is_set():
+            with torch.no_grad():
+                seen.add(tuple(bags(ids, torch.arange(7)).unique().tolist()))
+
+    bags.load_state_dict(states[1], strict=False)
+    (server := threading.Thread(target=serve)).start()
+    try:
+        for state in states * 20:
+            bags.load_state_dict(state, strict=False)
+    finally:
+        done.set(), server.join()
+    assert seen == {(1,), (2,)}
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_the_examples_in_the_guide(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in snippets("docs/pytorch.md"):
+        exec(code, names)
+    assert 2**40 in names["model"].bags.bags.keys("item").asnumpy()
 
 
 def test_a_whole_model_is_timed_beside_pytorchs_bags(capsys):
@@ -296,7 +382,15 @@ def test_bad_input():
         bags(IDS, [0, 6])
     with refused(IndexError, "table 0 has 5 rows"):
         bags(IDS + 1, OFFSETS)
-    bags.weight_0 = torch.ones(5, 3)
-    with refused(ValueError, "`weight_0` was replaced"):
+    with refused(ValueError, "`weight_0` cannot be replaced"):
+        bags.weight_0 = torch.ones(5, 3)
+    bags.weights[0].data = torch.ones(5, 3)
+    with refused(ValueError, "`data` was replaced"):
         bags(IDS, OFFSETS)
+    for own in (Bags(TABLES), Bags(TABLES, optimizer=None)):
+        kept = next(own.parameters()) if own.bags._config.optimizer is None else own.weights[0]
+        own(IDS, OFFSETS)
+        kept.data = torch.ones(5, 3)
+        with refused(ValueError, "`data` was replaced"):
+            own(IDS, OFFSETS)
     assert isinstance(bags.bags, mx.embedding.EmbeddingBags)

@@ -18,7 +18,8 @@ TRAIN = """
     from widend.torch import EmbeddingBags
 
     def trained(device):
-        bags = EmbeddingBags([(None, 4), (9, 3)], optimizer="adagrad", seed=1).to(device)
+        bags = EmbeddingBags([(None, 4), (9, 3)], optimizer="adagrad", seed=1, update="backward")
+        bags.to(device)
         ids, offsets = torch.tensor([7, 2**60, 7, 8, 5, 8]), torch.tensor([0, 1, 3, 3, 6])
         scales, found = torch.arange(6.0, requires_grad=True), []
         for _ in range(3):
@@ -54,6 +55,7 @@ MOCK_DEVICE = """
 
     library = torch.library.Library("aten", "IMPL")
     kernels = {"empty.memory_format": empty, "empty_strided": empty, "_copy_from": copy}
+    kernels |= {"zero_": lambda x: (on_host(x).zero_(), x)[1], "add_.Tensor": lambda x, y: x}
     for name, kernel in kernels.items():
         library.impl(name, kernel, "PrivateUse1")
 """
@@ -89,7 +91,7 @@ def test_work_on_tables_stands_between_the_current_streams_work(monkeypatch):
 @needs_cuda
 def test_training_on_a_side_stream_that_runs_late():
     def trained(stream):
-        bags = Bags([(1000, 64)], seed=1, ctx=mx.gpu())
+        bags = Bags([(1000, 64)], seed=1, ctx=mx.gpu(), update="backward")
         with torch.cuda.stream(stream):
             for step in range(100):
                 torch.cuda._sleep(1_000_000)

@@ -1,4 +1,4 @@
-"""Time operators and workloads, alone or beside MXNet, PyTorch, NumPy, FBGEMM and jaxDecomp."""
+"""Time operators and workloads, alone or beside MXNet, PyTorch, NumPy and other libraries."""
 
 import argparse
 import contextlib
@@ -23,7 +23,7 @@ from widend.opperf._cases import CATEGORIES, Case, cases
 from widend.opperf._measure import CRASHED, DISAGREES, Bench, Result, copy_bandwidth
 from widend.opperf._percentiles import percentiles
 
-_PEERS = ("mxnet", "torch", "numpy", "fbgemm", "jaxdecomp")
+_PEERS = ("mxnet", "torch", "numpy", "fbgemm", "torchrec", "jaxdecomp")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
     "md": _report.markdown,
     "json": lambda report: json.dumps(report, indent=1),
@@ -176,7 +176,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ranks",
         _positives,
         "2",
-        "the numbers of MPI ranks for sharded bags and fields; they share the threads",
+        "the numbers of ranks for sharded bags and fields; they share the threads",
     )
     option(
         "--sharding",

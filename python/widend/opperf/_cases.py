@@ -16,7 +16,7 @@ from widend.opperf._workers.server import KINDS
 
 _WORKLOADS = {
     kind: tuple(KINDS[kind].OPS)
-    for kind in ("lookups", "bags", "disk", "recommender", "sharded", "fields")
+    for kind in ("lookups", "bags", "disk", "recommender", "pytorch", "sharded", "fields")
 }
 CATEGORIES = (*_default_inputs.CATEGORIES, "general", "networks", *_WORKLOADS)
 
@@ -38,6 +38,11 @@ class Case:
         """Those that may have this workload. Growing tables are compared with our fixed ones."""
         if self.settings["kind"] == "sharded":
             return ["unsharded"]
+        if self.settings["kind"] == "pytorch":
+            if "ranks" in self.settings:
+                return ["unsharded", *{"torchrec"}.intersection(asked)]
+            own = ["fused"] * (self.settings["phase"] == "step")
+            return own + [name for name in asked if name in KINDS["pytorch"].LIBRARIES]
         if self.settings.get("storage", "fixed") != "fixed":
             return ["fixed"]
         return [name for name in asked if name in KINDS[self.settings["kind"]].LIBRARIES]
@@ -117,10 +122,11 @@ def _table_cases(kind: str, name: str, options: argparse.Namespace) -> Iterator[
     """A workload on tables of 2^29 elements, or of 2^13 or over 2^32 by `--size`."""
     elements = {"small": 2**13, "default": 2**29, "large": 2**32 + 2**20}[options.size]
     most_rows = 2**23 if options.size == "default" else elements
-    has_ids, has_bags = not name.startswith("spilled_"), kind in ("bags", "recommender", "sharded")
+    has_ids, is_sharded = not name.startswith("spilled_"), "sharded" in name
+    has_bags = kind in ("bags", "recommender", "pytorch", "sharded")
     names = ["dtype", "width", *["ids", "id_dtype"] * has_ids]
     names += ["tables", "bag", "lengths", "storage"] * has_bags
-    names += ["ranks", "sharding"] * (kind == "sharded")
+    names += ["ranks", "sharding"] * is_sharded
     for values in itertools.product(*(getattr(options, own) or [64] for own in names)):
         s: dict[str, Any] = {"tables": 1, **dict(zip(names, values, strict=True))}
         rows = min(most_rows, -(-elements // s["width"]))
@@ -132,10 +138,17 @@ def _table_cases(kind: str, name: str, options: argparse.Namespace) -> Iterator[
         text = "{rows}x{width}" + ", {batch} {ids} {id_dtype} ids" * has_ids
         if has_bags:
             text = "{tables} {storage} {rows}x{width}, {batch} {lengths} bags of {bag}"
-            text += ", {ids} {id_dtype}" + ", by {sharding} on {ranks} ranks" * (kind == "sharded")
+            text += ", {ids} {id_dtype}" + ", by {sharding} on {ranks} ranks" * is_sharded
         phase = "step" if name.endswith(("step", "sgd", "adagrad")) else "forward"
         s |= {"kind": kind, "op": name, "ctx": options.ctx, "phase": phase}
         yield Case(kind, name, f"{text}; {{dtype}}".format(**s), s)
+
+
+def _lookup_cases(options: argparse.Namespace) -> Iterator[Case]:
+    """What a server does: a few samples, with one id for each of a click model's 26 fields."""
+    for batch in [options.batch] if options.batch else [1, 32, 512]:
+        fields = vars(options) | {"tables": [26], "bag": [1], "batch": batch}
+        yield from _table_cases("pytorch", "torch_lookup", argparse.Namespace(**fields))
 
 
 def _field_cases(name: str, options: argparse.Namespace) -> Iterator[Case]:
@@ -159,10 +172,10 @@ def cases(options: argparse.Namespace) -> list[Case]:
     entries = _selected(options)
     found = list(_call_cases([own for own in entries if own[0] not in _WORKLOADS], options))
     for kind, name in entries:
-        if kind in _WORKLOADS:
-            found += (
-                _field_cases(name, options)
-                if kind == "fields"
-                else _table_cases(kind, name, options)
-            )
+        if kind == "fields":
+            found += _field_cases(name, options)
+        elif name == "torch_lookup":
+            found += _lookup_cases(options)
+        elif kind in _WORKLOADS:
+            found += _table_cases(kind, name, options)
     return found

@@ -41,19 +41,34 @@ class _WorkerError(Exception):
     pass
 
 
+def _launcher_of(name: str, case: Mapping[str, Any]) -> str:
+    """What starts a library's ranks, or "" if it is one process."""
+    if "ranks" not in case or name not in ("widend", "torchrec"):
+        return ""
+    return "torchrun" if case["kind"] == "pytorch" else "mpiexec"
+
+
 class _Process:
-    def __init__(self, name: str, python: str, ranks: int | None) -> None:
-        """With `ranks` it is an MPI job, whose ranks share the threads."""
-        threads = max(1, _runtime.thread_count() // (ranks or 1))
+    def __init__(self, name: str, python: str, case: Mapping[str, Any]) -> None:
+        """The ranks of a job share the threads."""
+        launcher = _launcher_of(name, case)
+        ranks = case["ranks"] if launcher else 1
+        threads = max(1, _runtime.thread_count() // ranks)
         settings = {"OMP_NUM_THREADS": str(threads), "THP_MEM_ALLOC_ENABLE": "1"}
         folders = os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", "")])
-        launcher = [shutil.which("mpiexec", path=folders) or "mpiexec", "-n", str(ranks)]
+        torchrun = "-m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+        torchrun += " --local-addr 127.0.0.1 --no-python"
+        prefixes = {
+            "": [],
+            "mpiexec": [shutil.which("mpiexec", path=folders) or "mpiexec", "-n", str(ranks)],
+            "torchrun": [python, *torchrun.split(), "--nproc-per-node", str(ranks)],
+        }
         folder = os.path.dirname(__file__)
         code = f"import sys; sys.path[0] = {folder!r}; from _workers import server; "
-        code += f"server.main({name!r}, {bool(ranks)})"
+        code += f"server.main({name!r}, {launcher!r})"
         try:
             self.child = subprocess.Popen(
-                [*(launcher if ranks else []), python, "-c", code],
+                [*prefixes[launcher], python, "-c", code],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
@@ -122,11 +137,10 @@ class Bench:
         try:
             if name not in self.processes:
                 # widend's side of a PyTorch model runs beside PyTorch.
-                beside = name == "widend" and message["kind"] == "recommender"
+                is_ours = name in ("widend", "fused", "unsharded")
+                beside = is_ours and message["kind"] in ("recommender", "pytorch")
                 python = self.pythons.get("torch" if beside else name, sys.executable)
-                self.processes[name] = _Process(
-                    name, python, message.get("ranks") if name == "widend" else None
-                )
+                self.processes[name] = _Process(name, python, message)
             return self.processes[name].ask(message)
         except _WorkerError as reason:
             result.seconds.pop(name, None)

@@ -32,6 +32,18 @@ def test_every_public_name_has_one_entry(generated):
     assert len(anchors) == len(set(anchors))
 
 
+def test_every_name_for_pytorch_is_described(generated):
+    entries = re.findall(
+        r"\{#(mx.torch\S+)\}\n((?:.|\n)*?)(?=\n#|\Z)", generated["pages"]["mx.torch.md"]
+    )
+    bare = [
+        name
+        for name, text in entries
+        if not re.sub(r"```[^`]*```|\*Attribute.\*", "", text).strip()
+    ]
+    assert len(entries) > 30 and bare == []
+
+
 def test_every_command_has_its_help(generated):
     usages = re.findall(r"^usage: widend (\w+)", generated["pages"]["commands.md"], re.M)
     assert sorted(usages) == ["convert", "demo", "info", "inspect", "opperf", "run"]

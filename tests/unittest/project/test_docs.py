@@ -17,7 +17,7 @@ DOCS = ROOT / "docs"
 # These need more than one process and this package, or are checked further, by the tests named.
 ELSEWHERE = {
     "docs/distributed.md": "unittest/dist/test_dist.py",
-    "docs/exchange.md": "parity/test_torch.py",
+    "docs/pytorch.md": "parity/test_torch.py",
     "docs/profiling.md": "unittest/project/test_examples.py",
 }
 PAGES = [

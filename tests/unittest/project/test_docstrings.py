@@ -1,11 +1,9 @@
 """The reference is generated from docstrings, so each public name needs one for its arguments."""
 
-import ast
 import inspect
 import re
 
 from support import public_api
-from support.helpers import ROOT
 
 
 def docstring_of(cls, name):
@@ -52,11 +50,3 @@ def test_a_docstring_names_every_parameter():
         if not re.search(rf"`{name}\b|^ *{name}$", doc or "", re.MULTILINE)
     ]
     assert missing == []
-
-
-def test_the_pytorch_module_has_docstrings():
-    """It is read as text, since importing it needs PyTorch."""
-    tree = ast.parse((ROOT / "python/widend/torch/_module.py").read_text())
-    definitions = [n for n in ast.walk(tree) if isinstance(n, (ast.ClassDef, ast.FunctionDef))]
-    public = {node.name for node in definitions if node.name[0] != "_"}
-    assert public - {node.name for node in definitions if ast.get_docstring(node)} == set()

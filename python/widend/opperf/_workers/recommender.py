@@ -25,6 +25,7 @@ class Widend(bags.OnTorch):
         self.pool = importlib.import_module("widend.torch").EmbeddingBags(
             [(case["rows"], case["width"])] * case["tables"],
             learning_rate=LEARNING_RATE,
+            update="backward",
             dtype=case["dtype"],
             ctx=mx.Context(case["ctx"]),
         )

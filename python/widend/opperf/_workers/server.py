@@ -7,13 +7,13 @@ import json
 import sys
 from typing import Any
 
-from . import bags, calls, disk, fields, job, lookups, recommender, sharded
+from . import bags, calls, disk, fields, job, lookups, pytorch, recommender, sharded
 from .libraries import UnsupportedCallError
 from .memory import peak_bytes
 
 KINDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (bags, calls, disk, fields, lookups, recommender, sharded)
+    for module in (bags, calls, disk, fields, lookups, pytorch, recommender, sharded)
 }
 
 
@@ -40,9 +40,9 @@ class Worker:
         return {**reply, "peak_bytes": peak}
 
 
-def main(name: str, is_job: bool) -> None:
+def main(name: str, launcher: str) -> None:
     worker = Worker(name)
-    for line in job.lines_for_all() if is_job else sys.stdin:
+    for line in job.lines_for_all(launcher) if launcher else sys.stdin:
         try:
             reply = worker.answer(json.loads(line))
         except UnsupportedCallError:
@@ -50,5 +50,5 @@ def main(name: str, is_job: bool) -> None:
         except Exception as error:
             lines = str(error).strip().splitlines() or [""]
             reply = {"error": f"{type(error).__name__}: {lines[-1][:400]}"}
-        if not is_job or job.is_first():
+        if not launcher or job.is_first():
             print(json.dumps(reply), flush=True)

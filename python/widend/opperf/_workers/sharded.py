@@ -11,6 +11,13 @@ from .inputs import LEARNING_RATE, draw_ids
 OPS = {f"sharded_{name}": name for name in ("bags_sgd", "bags_rowwise_adagrad")}
 
 
+def share_of(samples: Any, ids: Any, offsets: Any, batch: int) -> tuple[Any, Any]:
+    """The ids and offsets of some of a batch's samples."""
+    lengths = np.diff(offsets)
+    mine = np.isin(np.arange(len(lengths)) % batch, samples)
+    return ids[np.repeat(mine, lengths)], np.append(0, lengths[mine].cumsum()).astype(ids.dtype)
+
+
 class Sharded(bags.Widend):
     def __init__(self, case: dict[str, Any]) -> None:
         self.mx = mx = importlib.import_module("widend")
@@ -28,11 +35,6 @@ class Sharded(bags.Widend):
         )
         self.samples = np.array_split(np.arange(case["batch"]), mesh.size)[mesh.rank]
         self.dy = mx.nd.array(bags.output_gradient(case)[self.samples], self.ctx, case["dtype"])
-
-    def own(self, ids: Any, offsets: Any, batch: int) -> tuple[Any, Any]:
-        lengths = np.diff(offsets)
-        mine = np.isin(np.arange(len(lengths)) % batch, self.samples)
-        return ids[np.repeat(mine, lengths)], np.append(0, lengths[mine].cumsum()).astype(ids.dtype)
 
     def step(self, ids: Any, offsets: Any) -> None:
         batch = self.bags.preprocess(ids, offsets)
@@ -58,7 +60,9 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
     offsets = bags.draw_offsets(case, repetition)
     ids = draw_ids(case, int(offsets[-1]), repetition)
     own = (
-        library.own(ids, offsets, case["batch"]) if isinstance(library, Sharded) else (ids, offsets)
+        share_of(library.samples, ids, offsets, case["batch"])
+        if isinstance(library, Sharded)
+        else (ids, offsets)
     )
     # Ranks leave `rows` and the step together, so the first one's time is the job's.
     return bags.timed_step(library, case, ids, offsets, [*map(library.ids, own)])
