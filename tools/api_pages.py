@@ -32,7 +32,7 @@ def _torch_module() -> ModuleType:
     torch.configure_mock(**{name: type(name, (), {}) for name in bases.split()})
     torch._C._disabled_torch_function_impl = None
     torch.no_grad.return_value = lambda function: function
-    parts = "nn nn.parallel utils.dlpack distributed distributed.algorithms.join"
+    parts = "nn nn.parallel utils.checkpoint utils.dlpack distributed distributed.algorithms.join"
     modules = {f"torch.{name}": operator.attrgetter(name)(torch) for name in parts.split()}
     with mock.patch.dict(sys.modules, modules, torch=torch), mock.patch.dict(vars(widend)):
         return importlib.import_module("widend.torch")

@@ -55,6 +55,7 @@ MOCK_DEVICE = """
 
     library = torch.library.Library("aten", "IMPL")
     kernels = {"empty.memory_format": empty, "empty_strided": empty, "_copy_from": copy}
+    kernels |= {"_local_scalar_dense": lambda x: on_host(x).item()}
     kernels |= {"zero_": lambda x: (on_host(x).zero_(), x)[1], "add_.Tensor": lambda x, y: x}
     for name, kernel in kernels.items():
         library.impl(name, kernel, "PrivateUse1")

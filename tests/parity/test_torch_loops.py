@@ -1,8 +1,10 @@
 """Training loops leave the tables as they leave those of nn.EmbeddingBag with torch.optim."""
 
 import copy
+import gc
 import io
 import pickle
+import weakref
 
 import pytest
 
@@ -298,6 +300,27 @@ def test_what_would_never_train_is_refused():
         wt.Optimizer(twice).step()
 
 
+def test_an_update_in_backward_refuses_loss_scaling_and_nested_reentrant_checkpoints():
+    model, one = Model(our_bags(update="backward")), torch.ones((), requires_grad=True)
+    with refused(RuntimeError, "nested reentrant checkpoints"):
+        checkpoint(lambda x: x * checkpointed(model, True), one, use_reentrant=True).backward()
+    scaler = torch.amp.GradScaler("cpu")
+    with refused(RuntimeError, "a GradScaler is in use"):
+        scaler.scale(model(*batch(0))).backward()
+    del scaler
+    assert model.state_dict()["bags.steps"] == 0
+
+
+def test_an_average_of_the_parameters_does_not_serve_stale_tables():
+    model = Model(our_bags())
+    optimizers, average = model.optimizers(), torch.optim.swa_utils.AveragedModel(model)
+    model(*batch(0)).backward(), step(optimizers), average.update_parameters(model)
+    with refused(ValueError, "were left behind"):
+        average(*batch(1))
+    average.module.bags.load_state_dict(model.bags.state_dict())
+    assert average(*batch(1)) == model(*batch(1)) == copy.deepcopy(model)(*batch(1))
+
+
 def test_a_refused_step_changes_no_module_and_can_be_dropped():
     both = torch.nn.ModuleList([our_bags(), our_bags()])
     optimizer, before = wt.Optimizer(both), copy.deepcopy(both.state_dict())
@@ -316,6 +339,19 @@ def test_gradients_of_a_huge_table_take_the_memory_of_their_batches():
     assert wt.clip_grad_norm_(bags, 4) == 8
     step(optimizers)
     close(copy.deepcopy(bags).weights[0][[7, 2**32 + 7], 0], torch.tensor([0, -1.0]))
+
+
+@pytest.mark.parametrize("make", [our_bags, lambda: wt.EmbeddingBag(ROWS, DIM)])
+def test_tables_are_freed_with_their_model(make):
+    module = make()
+    optimizer, alive = wt.Optimizer(module), weakref.ref(module.bags)
+    gc.disable()
+    try:
+        module(*batch(0)).sum().backward(), optimizer.step(), module(*batch(0)).sum().backward()
+        del module, optimizer
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def saved(value):

@@ -4,28 +4,11 @@ import weakref
 from typing import Any, ClassVar
 
 import torch
-from torch.nn.parallel import DistributedDataParallel
 
-from widend.base import MXNetError
-from widend.torch._gradients import Gradients, take_step
+from widend.torch import _refusals
+from widend.torch._gradients import take_step
 from widend.torch._tables import Call, Tables
 from widend.torch._tensors import is_sole_owner
-
-
-def _check_trainable(gradients: Gradients) -> None:
-    if gradients.update == "step" and not gradients.optimizers:
-        raise MXNetError(
-            "backward reached embedding bags that no widend.torch.Optimizer holds, so they would "
-            "never train. Make one with widend.torch.Optimizer(model), and call its step(); "
-            "or make "
-            "the bags with update='backward'"
-        )
-    if gradients.update == "backward" and gradients.replicas:
-        raise MXNetError(
-            "under DistributedDataParallel, bags with update='backward' would miss the other "
-            "ranks' "
-            "gradients. Use update='step' and widend.torch.Optimizer"
-        )
 
 
 class BackwardPass:
@@ -84,9 +67,7 @@ class BackwardPass:
     @torch.no_grad()  # type: ignore[untyped-decorator]
     def __call__(self) -> None:
         due, self.due = self.due, {}
-        for tables in due:
-            if tables.gradients:
-                _check_trainable(tables.gradients)
+        _refusals.check_pass([tables.gradients for tables in due if tables.gradients])
         fused = [t for t in due if t.gradients and t.gradients.update == "backward"]
         if outer := self._outer():
             for tables in fused:
@@ -124,18 +105,8 @@ def recorded(
     tables: Tables, indices: torch.Tensor, offsets: torch.Tensor, scales: torch.Tensor | None
 ) -> tuple[torch.Tensor, Call]:
     """A lookup's result, and the call for its backward pass."""
-    gradients, wrapper = tables.gradients, DistributedDataParallel._get_active_ddp_module()
-    if (
-        gradients
-        and gradients.is_trained
-        and wrapper
-        and not tables.is_wrapped
-        and not gradients.replicas
-    ):
-        raise MXNetError(
-            "these bags were not in the model when DistributedDataParallel was made, so its ranks "
-            "would train them apart; wrap the model again"
-        )
+    if gradients := tables.gradients:
+        _refusals.check_call(gradients)
     call = Call(tables, has_scales=scales is not None)
     result = tables.look_up(indices, offsets, scales, call.native)
     if gradients and gradients.update == "backward" and torch._C._current_graph_task_id() >= 0:

@@ -12,7 +12,7 @@ import torch
 from widend._errors import MXValueError
 from widend._native import _bags
 from widend.dist._transport import Transport
-from widend.torch._devices import in_stream_order
+from widend.torch._devices import HOST, in_stream_order
 from widend.torch._proxy import GradientProxy, refuse_change
 from widend.torch._tensors import as_tensor, shared
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from widend.torch._tables import Call, Tables
 
 ANCHOR = "anchor"
+# The anchor of bags that have been trained. It is too small to count in any sum or norm.
+_TRAINED = 2.0**-100
 _numbers = itertools.count()
 
 
@@ -63,6 +65,7 @@ class Gradients:
         self.replicas: Replicas | None = None
         self.local = _bags.PendingGradients(tables.bags._native, of_tape=False)
         self.gathered = _bags.PendingGradients(tables.bags._native, of_tape=False)
+        self.has_stepped = False
         self._proxy: GradientProxy | None = None
         self._edits: list[Any] = []  # What all ranks must have done alike.
 
@@ -76,6 +79,15 @@ class Gradients:
     @property
     def transport(self) -> Transport | None:
         return self.replicas.transport if self.replicas else self.tables.transport
+
+    def check_anchor(self) -> None:
+        """Refuses tables whose module has been given the parameters of another that trains."""
+        if not (self.has_stepped or self.optimizers) and 0 < self.anchor.item() <= _TRAINED:
+            raise MXValueError(
+                "this model's parameters were copied or averaged from another's, but its embedding "
+                "tables are no parameters, and were left behind. Give their modules the other's "
+                "state with load_state_dict, or make the tables parameters with optimizer=None"
+            )
 
     def _list(self, parameter: torch.nn.Parameter) -> None:
         self._parameters[ANCHOR] = self.listed[0] = parameter
@@ -208,5 +220,8 @@ def take_step(betas: dict[Gradients, Sequence[float]]) -> None:
         step.apply()
     for own, _ in due:
         own.tables.count_write()
+        if not own.has_stepped:
+            own.has_stepped = True
+            own.anchor.data.copy_(torch.tensor(_TRAINED, device=HOST))
     for own in ordered:
         own.clear()

@@ -46,6 +46,7 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
         anchor = torch.nn.Parameter(torch.zeros((), dtype=real, device=tables.device))
         if self._is_fused:
             anchor = self._parameters.setdefault(ANCHOR, anchor)
+            anchor.data.zero_()
             tables.gradients = Gradients(tables, self._parameters, self._update)
         elif not config.quantization:
             tables.lend_weights()  # For good: the module's parameters refer to them.
@@ -122,9 +123,11 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
             return moved(self._look_up(*on_host), indices.device)
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return self._call_operator(indices, offsets, scales)
+        trained, gradients = self._weights, self._tables.gradients
+        if gradients and not self._tables.is_wrapped:
+            gradients.check_anchor()
         if not torch.is_grad_enabled():
             return self._tables.look_up(indices, offsets, scales)
-        trained, gradients = self._weights, self._tables.gradients
         if gradients:
             trained = [self._anchor] if gradients.is_trained else []
             if self._parameters.get(ANCHOR) is not gradients.listed[0]:
@@ -261,7 +264,11 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
         self._tables.check_addresses()
         self._without_tables("_save_to_state_dict", destination, prefix, keep_vars)
         if self._is_fused:  # Its value means nothing, but tools expect every parameter here.
-            destination[prefix + ANCHOR] = self._anchor if keep_vars else self._anchor.detach()
+            destination[prefix + ANCHOR] = (
+                self._anchor
+                if keep_vars
+                else torch.zeros((), dtype=self._anchor.dtype, device=HOST)
+            )
         parameters = self._table_parameters() if keep_vars else {}
         for key, tensor in self._state.tensors().items():
             destination[prefix + key] = parameters.get(key, tensor)
@@ -286,6 +293,10 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
         except MXValueError as error:
             error_msgs.append(f"{prefix}{error}")
             missing, known = [], set(given)
+        if self._tables.gradients and not (
+            missing or error_msgs or self._tables.gradients.has_stepped
+        ):
+            self._anchor.data.zero_()
         missing_keys += [prefix + key for key in missing]
         known = {prefix + key for key in (*known, ANCHOR)}
         unexpected_keys[:] = [key for key in unexpected_keys if key not in known]
