@@ -213,6 +213,12 @@ def test_a_copy_of_the_wrapper_does_not_train_apart():
         copy.deepcopy(DistributedDataParallel(model_of("replicated")))(*own_batch(0))
 
 
+def test_shards_and_their_wrapper_need_the_same_ranks():
+    alone, _ = dist.new_subgroups(1)
+    with refused(ValueError, "give both the same process group"):
+        DistributedDataParallel(wt.ShardedEmbeddingBags([(4, 2)], alone))
+
+
 def test_a_mesh_uses_the_process_group():
     group = dist.new_group([0, 1])
     assert mx.dist.Mesh(-1).size == RANKS and mx.dist.Mesh(1).size == 1

@@ -151,7 +151,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
     tables
         A `Table` or a (rows, dim) pair for each table.
     process_group
-        The ranks. By default they are those of the default group, or this process alone.
+        The ranks. By default they are the default group, else those of torchrun, else this one.
     sharding
         'row' (row id lives on rank id mod ranks), 'column', 'table' (each table whole on one rank)
         or 'auto', which mixes those to balance memory.

@@ -162,6 +162,12 @@ def _on_registration(wrapper: torch.nn.Module, name: str, model: torch.nn.Module
     parameters = set()
     for path, module in modules.items():
         tables = module._tables
+        if tables.transport and tables.shards != wrapper.process_group.size():
+            raise MXValueError(
+                f"{path!r} is sharded over {tables.shards} ranks, but DistributedDataParallel has "
+                f"{wrapper.process_group.size()}, so its copies would train apart; give both the "
+                "same process group"
+            )
         tables.is_wrapped = True
         if tables.gradients:
             tables.gradients.follow_grad()
