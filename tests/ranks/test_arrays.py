@@ -65,9 +65,9 @@ def test_a_mesh_numbers_its_ranks_row_by_row():
 def test_a_mesh_on_a_communicator_of_ones_own_ends_with_it():
     comm = MPI.COMM_WORLD.Split(RANK % 2)
     mesh = dist.Mesh(-1, comm)
-    duplicate = mesh._transport.comm
+    duplicate = mesh._transport.backend.comm
     assert (mesh.rank, mesh.size) == (RANK // 2, comm.size)
-    assert dist.Mesh((1, -1), comm)._transport.comm is duplicate
+    assert dist.Mesh((1, -1), comm)._transport.backend.comm is duplicate
     x = dist.from_local(array([RANK]), mesh, [0], [comm.size])
     same(x.gather(), np.arange(RANK % 2, RANKS, 2))
     comm.Free()
