@@ -60,7 +60,7 @@ def _stub(name: str, op: Operator, method: bool = False) -> str:
 
 
 def _functions(module: ModuleType) -> dict[str, Any]:
-    found = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
+    found = {name: getattr(module, name) for name in sorted(sorted(module.__all__), key=str.lower)}
     return {name: f for name, f in found.items() if callable(f) and not isinstance(f, type)}
 
 
