@@ -2,6 +2,8 @@
 // docs/embedding-bags.md gives the semantics.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <string>
@@ -11,12 +13,15 @@
 
 namespace widend {
 
-enum class Pooling { sum, mean, sqrtn, none };
+enum class Pooling { sum, mean, sqrtn, none, max };
+enum class Initializer { uniform, zeros, normal };
+enum class Eviction { lru, lfu };
 enum class Quantization { none, int8, int4 };
 enum class WeightDecayMode { none, l2, decouple };
 
-// The arrays that a table may have. Each has one row for each of the table's.
-enum class TablePart { weights, momentum, squares };
+// The arrays that a table may have. Each has one row for each of the table's. `usage` says
+// when and how often a row was trained, for a table that evicts.
+enum class TablePart { weights, momentum, squares, usage };
 
 // The number of rows of a table that takes any int64 as a key.
 inline constexpr index_t kGrowing = -1;
@@ -24,6 +29,24 @@ inline constexpr index_t kGrowing = -1;
 struct TableShape {
   index_t rows;
   index_t width;
+};
+
+struct TableSettings {
+  Initializer init = Initializer::uniform;
+  double init_scale = 0;  // The bound or the standard deviation; 0 for 1 / sqrt(width).
+  Pooling pooling = Pooling::sum;
+  double rate_scale = 1;
+  bool has_padding = false;
+  index_t padding = 0;
+
+  // Of a growing table. 0 is no limit.
+  index_t capacity = 0, ttl = 0;
+  Eviction eviction = Eviction::lru;
+  index_t admit_after = 1;
+  bool unseen_is_zero = false;
+
+  bool evicts() const { return capacity > 0 || ttl > 0; }
+  bool counts_occurrences() const { return admit_after > 1 || eviction == Eviction::lfu; }
 };
 
 // Where some rows and columns lie in a larger table. Row i is that table's first_row + i *
@@ -55,6 +78,8 @@ struct Training {
   double momentum = 0;
   double eta = 0;
   double max_norm = 0;
+  double lamda1 = 0;
+  double beta = 0;
   double max_gradient = std::numeric_limits<double>::infinity();
   bool stochastic_rounding = false;
 
@@ -63,11 +88,11 @@ struct Training {
 
 struct BagsConfig {
   std::vector<TableShape> tables;
+  std::vector<TableSettings> settings;  // For each table.
   std::vector<index_t> feature_tables;
-  Pooling pooling = Pooling::sum;
-  DType dtype = DType::float32;  // Of quantised bags: what they were made from.
+  Pooling pooling = Pooling::sum;  // That of the first table.
+  DType dtype = DType::float32;    // Of quantised bags: what they were made from.
   Quantization quantization = Quantization::none;
-  bool start_at_zero = false;
   std::uint64_t seed = 0;
   Context context;
   index_t optimizer = -1;  // A position in bag_optimizers(), or negative for none.
@@ -76,10 +101,50 @@ struct BagsConfig {
   std::vector<TableSlice> slices;  // If given, what each table is a slice of. It may have no rows.
 };
 
-// All that one table holds. Only a growing table has `keys`.
+// Some rows of one table, or all. Any member may be no array.
 struct TableState {
-  Array keys, weights, momentum, squares;
+  Array ids;  // int64: a growing table's keys, or a fixed one's rows.
+  Array weights, momentum, squares, usage;
+
+  // Of a growing table, as int64: pairs of a key that has no row yet and its occurrences so far;
+  // and the totals admitted, rejected and evicted, followed by the clock of `usage`.
+  Array waiting, totals;
+
+  const Array& part(TablePart which) const {
+    return *std::array{&weights, &momentum, &squares, &usage}[static_cast<int>(which)];
+  }
 };
+
+// A change to one table. The removals come first. Rows that are written without optimizer state get
+// zeros, and of equal ids the last one wins.
+struct TableEdit {
+  TableState written;  // Among `waiting`, a count of 0 drops the key.
+  Array removed;
+  bool drops_other_rows = false;  // For a fixed table: all the rest become zeros.
+  bool drops_other_waiting = false;
+};
+
+// The names of two saved states: the one that bags must be in, and the one that a delta leads to.
+// Both are empty for what is loaded into new bags.
+struct DeltaLink {
+  std::string follows, position;
+  index_t steps = 0;
+};
+
+// A table's tensors in a mapped checkpoint. A dense table has only weights, and a lazy one's ids
+// ascend and need no index.
+struct MappedRows {
+  Array ids, weights, usage, buckets, index;
+};
+
+struct TableStats {
+  index_t rows = 0, bytes = 0, admitted = 0, rejected = 0, evicted = 0;
+};
+
+// The index of a checkpoint's keys, which docs/tables.md describes: where each bucket starts, and
+// the entries of buckets [first, last).
+Array index_buckets(const Array& ids);
+Array index_entries(const Array& ids, const Array& buckets, index_t first, index_t last);
 
 namespace bags {
 class Accumulator;
@@ -129,6 +194,20 @@ class Bags {
   // That part of a fixed table itself, or no array if the optimizer has none.
   Array part(index_t table, TablePart part) const;
 
+  // Whether the table has a row for each id, as bool in the ids' shape.
+  Array contains(index_t table, const Array& ids) const;
+  TableStats stats(index_t table) const;
+
+  // Does all that can be refused, and returns the change. Lookups wait for as long as that lives.
+  // Given a `link`, the edits are a delta. Otherwise tables then evict down to their capacity.
+  std::function<void()> plan_edits(const std::vector<TableEdit>& edits,
+                                   const DeltaLink* link = nullptr) const;
+
+  // How many other libraries can now write a fixed table's weights, and how many ever could. A
+  // delta cannot see their writes: after `note_write` the next one has the whole table.
+  std::pair<index_t, index_t> loans(index_t table) const;
+  void note_write(index_t table) const;
+
   Bags quantized(Quantization quantization) const;
 
   double learning_rate() const;
@@ -143,6 +222,7 @@ class Bags {
 
   // These fill bags that nothing uses yet. After the first, a fixed table is that array.
   void share_weights(index_t table, const Array& weights) const;
+  void map_rows(index_t table, const MappedRows& rows) const;
   void set_steps(index_t steps) const;
   void add_keys(index_t table, const Array& keys) const;
 
@@ -164,17 +244,29 @@ class Bags::Contents {
   // How many updates have been applied.
   virtual index_t steps() const = 0;
 
-  // A copy of rows [first, last), or of those that this range of `ids` names if it is an array.
+  // A copy of rows [first, last), or of those that this range of `ids` names if it is an array. A
+  // growing table needs the ids.
   // No array if the optimizer has no such part.
   virtual Array read(index_t table, TablePart part, const Array& ids, index_t first,
                      index_t last) const = 0;
 
-  // A growing table's key for each row.
-  virtual Array keys(index_t table) const = 0;
+  // A growing table's keys, or the rows of a lazy table in which some part has a bit set. No array
+  // for another table, or if those rows and their numbers would take more room than all rows do.
+  virtual Array ids(index_t table) const = 0;
 
-  // The ascending rows of a lazy table in which some part has a bit set. No array if the table is
-  // not lazy, or if these rows and their numbers would take more room than all rows do.
-  virtual Array written_rows(index_t table) const = 0;
+  // As in TableState. The pairs ascend by key.
+  virtual Array waiting(index_t table) const = 0;
+  virtual Array totals(index_t table) const = 0;
+
+  // The name of the saved state that the bags are in, or "" if they have changed since.
+  virtual std::string position() const = 0;
+
+  // Sets `follows` to the name of the last saved state, or "", and returns what has changed since,
+  // without the rows' values.
+  virtual std::vector<TableEdit> changes(std::string& follows) const = 0;
+
+  // Changes count from here on.
+  virtual void mark_saved(const std::string& position) const = 0;
 };
 
 }  // namespace widend

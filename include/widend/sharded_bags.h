@@ -22,6 +22,8 @@ struct PartitionLimits {
   index_t ids = INT64_MAX;
   index_t unique_ids = INT64_MAX;
   bool drops = false;  // What is beyond them is left out, in place of waiting for a later one.
+
+  bool exist() const { return ids != INT64_MAX || unique_ids != INT64_MAX; }
 };
 
 // This process's partitions before they are cut. The first two are int64 of shape (tables, ranks),

@@ -76,6 +76,7 @@ Array lend(const Array& array) {
   PagedStorage* paged = array.size() > 0 ? PagedStorage::behind(storage) : nullptr;
   if (paged) paged->begin_loan({array.data(), array.bytes()});
   ++storage.loans;
+  ++storage.loans_ever;
   const std::shared_ptr<Storage> loan(&storage, [paged, held = array.detached()](Storage* lent) {
     --lent->loans;
     if (paged) paged->end_loan();

@@ -83,6 +83,8 @@ class Storage {
   std::atomic<index_t> loans = 0, kept_version = -1;
   std::shared_ptr<Checksum> checksum;
 
+  std::atomic<index_t> loans_ever = 0;
+
   // Whether another library may ever have queued work on these bytes.
   std::atomic<bool> was_lent = false;
 

@@ -5,7 +5,9 @@
 
 #include "memory/host_memory.h"
 #include "memory/memory_budget.h"
+#include "memory/paged_storage.h"
 #include "memory/pages.h"
+#include "widend/error.h"
 
 namespace widend {
 namespace {
@@ -18,15 +20,20 @@ index_t held_for(index_t bytes) { return bytes < kMappedFrom ? 0 : bytes; }
 }  // namespace
 
 GrowableBlock::~GrowableBlock() {
+  if (spilled_) return;
   unmap_pages({data_ + dropped_, capacity_ - dropped_});
   release_held(held_for(size_));
 }
 
 void GrowableBlock::grow(index_t bytes) {
+  if (spilled_) return spill(bytes);
   if (bytes <= size_) return;
-  commit_host(bytes - size_);
   const index_t growth = held_for(bytes) - held_for(size_);
-  if (!try_hold_growth(growth)) refuse_growth(growth);
+  const bool available = try_commit(bytes - size_);
+  if (!available || !try_hold_growth(growth)) {
+    if (can_spill()) return spill(bytes);
+    available ? refuse_growth(growth) : refuse_memory("", bytes - size_);
+  }
   const bool moves = bytes > capacity_;
   if (moves) {
     // Mappings then start and end only at multiples of a huge page, as move_pages needs.
@@ -51,19 +58,37 @@ void GrowableBlock::grow(index_t bytes) {
   size_ = bytes;
 }
 
+void GrowableBlock::spill(index_t bytes) {
+  if (spilled_ && bytes <= capacity_) {
+    spilled_->will_write({data_, capacity_});
+    size_ = max(size_, bytes);
+    return;
+  }
+  GrowableBlock larger;
+  larger.capacity_ = round_up(checked_add(bytes, bytes / 2), page_size());
+  larger.spilled_ = spilled_block(larger.capacity_);
+  larger.data_ = larger.spilled_->data;
+  larger.size_ = bytes;
+  std::copy(data_ + dropped_, data_ + size_, larger.data_ + dropped_);
+  swap(larger);
+}
+
 void GrowableBlock::touch(index_t first, index_t end) {
+  if (spilled_) return;
   for (index_t at = round_up(first, page_size()); at < end; at += page_size()) {
     __atomic_fetch_or(reinterpret_cast<volatile char*>(data_ + at), 0, __ATOMIC_RELAXED);
   }
 }
 
 void GrowableBlock::drop_before(index_t end) {
+  if (spilled_) return;
   const index_t whole = end / kHugePage * kHugePage;
   unmap_pages({data_ + dropped_, whole - dropped_});
   dropped_ = max(dropped_, whole);
 }
 
 void GrowableBlock::swap(GrowableBlock& other) noexcept {
+  std::swap(spilled_, other.spilled_);
   std::swap(data_, other.data_);
   std::swap(dropped_, other.dropped_);
   std::swap(size_, other.size_);

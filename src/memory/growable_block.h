@@ -14,8 +14,17 @@ class GrowableBlock {
 
   std::byte* data() const { return data_; }
 
-  // Makes the first `bytes` writable, perhaps at a new address. Throws, changing nothing, if they
-  // would not fit in memory.
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data_);
+  }
+  index_t size() const { return size_ - dropped_; }
+
+  // Null unless the block is in a spill file.
+  Storage* spilled() const { return spilled_.get(); }
+
+  // Makes the first `bytes` writable, perhaps at a new address. If they would not fit in memory it
+  // spills, or throws and changes nothing. Call it before writes that may follow a fork.
   void grow(index_t bytes);
 
   // Maps the pages of a range, changing no byte. A page that is read before it is written faults
@@ -28,6 +37,9 @@ class GrowableBlock {
   void swap(GrowableBlock& other) noexcept;
 
  private:
+  void spill(index_t bytes);
+
+  std::shared_ptr<Storage> spilled_;
   std::byte* data_ = nullptr;
   index_t dropped_ = 0;
   index_t size_ = 0;

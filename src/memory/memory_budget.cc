@@ -189,8 +189,9 @@ void refuse_growth(index_t bytes) {
   fail(ErrorKind::memory, "out of memory: this needs ", size_text(bytes),
        " for new rows, but only ", size_text(max(0, memory_limit() - headroom() - held)),
        " is available within the `memory_limit` of ", size_text(memory_limit()),
-       ". Raise that with WIDEND_MEMORY_LIMIT or mx.storage.configure. A table of fixed size that ",
-       "only one thread writes can go to a `spill_dir`, and nd.memmap makes one that is on disk");
+       ". Raise that with WIDEND_MEMORY_LIMIT or mx.storage.configure. A growing table, and a ",
+       "fixed one that only one thread writes, can go to a `spill_dir`; nd.memmap makes one that ",
+       "is on disk");
 }
 
 bool has_room(index_t bytes) {

@@ -242,10 +242,10 @@ def test_the_number_of_exchanges_does_not_grow_with_the_tables():
     assert exchanges(1, "column") == exchanges(40, "column")
 
 
-def test_repeats_are_sent_once():
+def test_repeats_in_long_bags_or_without_pooling_are_sent_once():
     for pooling, offsets in [("sum", [0, 1000]), ("none", np.arange(1001))]:
         bags = ShardedEmbeddingBags([(50, 8)], mesh_of(), pooling=pooling)
-        calls = [([RANK + 1] * 1000, offsets), ([RANK + 1], [0, 1])]
+        calls = [([RANK + 1] * 1000, offsets), ([RANK + 1] * 100, np.minimum(offsets, 100))]
         many, one = (sent_by(lambda c=c, b=bags: b(b.preprocess(*c)), mesh_of()) for c in calls)
         assert many == one
 
@@ -267,8 +267,8 @@ def test_the_bytes_of_a_step_follow_the_documented_formula(sharding):
     measured = MPI.COMM_WORLD.allreduce(sent_by(step, mesh_of())[1]) / RANKS
     owners = {"row": RANKS * (1 - (1 - 1 / RANKS) ** length), "column": RANKS, "table": 1}[sharding]
     copies, columns = (RANKS, width / RANKS) if sharding == "column" else (1, width)
-    per_bag = 12 * length * copies + owners * (8 + 2 * 4 * columns)
-    formula = (RANKS - 1) * (16 * tables + tables * samples * per_bag / RANKS)
+    per_bag = 8 * length * copies + owners * (8 + 2 * 4 * columns)
+    formula = (RANKS - 1) * (24 * tables + tables * samples * per_bag / RANKS)
     assert measured == pytest.approx(formula, rel=0.01)
 
 

@@ -204,7 +204,7 @@ def transplanted(folder, part):
         (lambda folder, part: EmbeddingBags([(4, 2)]).save(part), ValueError, "not rank"),
         (lambda folder, part: (folder / "manifest.json").unlink(), FileNotFoundError, "manifest"),
         (lambda folder, part: (folder / "manifest.json").write_text("[1"), ValueError, "damaged"),
-        (edited(version=3), ValueError, "upgrade widend"),
+        (edited(version=4), ValueError, "upgrade widend"),
         (edited(token="../x"), ValueError, "damaged"),
         (edited(placements=[["row", 0]]), ValueError, "damaged"),
         (edited(ranks=0), ValueError, "damaged"),
@@ -241,7 +241,7 @@ def test_ranks_may_read_rows_of_different_tables():
     same(pair.sharded.rows(RANK % 2, [1, 2]), pair.whole.rows(RANK % 2, [1, 2]).asnumpy())
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_sample_of_each_format_version_loads(version):
     sample = Path(__file__).parents[1] / "unittest" / "data" / f"sharded-bags-v{version}"
     tables, choices = (
@@ -254,5 +254,8 @@ def test_the_sample_of_each_format_version_loads(version):
     for t, ids in enumerate(choices):
         same(bags.rows(t, ids), want.rows(t, ids).asnumpy())
     keep_training(want, choices, [2])
-    for t, ids in enumerate(choices):
-        same(whole.rows(t, ids), want.rows(t, ids).asnumpy())
+    if version == 3:
+        bags.apply_delta(sample.with_name("sharded-delta-v3"))
+    for each in (whole, bags) if version == 3 else (whole,):
+        for t, ids in enumerate(choices):
+            same(each.rows(t, ids), want.rows(t, ids).asnumpy())

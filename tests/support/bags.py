@@ -19,6 +19,7 @@ OPTIMIZERS = {
     "lamb": {"eps": 0.01, "weight_decay": 0.1, "beta1": 0.8, "beta2": 0.9},
     "partial_rowwise_lamb": {"eps": 0.01, "weight_decay": 0.1, "beta1": 0.8, "beta2": 0.9},
     "lars": {"weight_decay": 0.1, "momentum": 0.7, "eta": 0.5},
+    "ftrl": {"weight_decay": 0.1, "lamda1": 0.05, "beta": 0.5},
 }
 POOLINGS = ["sum", "mean", "sqrtn", "none"]
 norm = np.linalg.norm
@@ -84,6 +85,8 @@ class Settings:
     momentum: float = 0.9
     eta: float = 0.001
     max_norm: float = 0
+    lamda1: float = 0.01
+    beta: float = 1
     gradient_clipping: bool = False
     max_gradient: float = 1
 
@@ -106,6 +109,11 @@ def updated(optimizer, s, w, g, state, t):
         trust = s.eta * norm(w) / (norm(g) + wd * norm(w)) if norm(w) and norm(g) else 1
         state["m"] = s.momentum * state["m"] + lr * trust * (g + wd * w)
         return w - state["m"]
+    if optimizer == "ftrl":
+        state["m"] += g - (np.sqrt(state["v"] + g**2) - np.sqrt(state["v"])) * w / lr
+        state["v"] += g**2
+        excess = np.sign(state["m"]) * np.maximum(np.abs(state["m"]) - s.lamda1, 0)
+        return -excess / ((s.beta + np.sqrt(state["v"])) / lr + wd)
     square = np.mean(g**2) if optimizer.startswith("partial") else g**2
     state["m"] = s.beta1 * state["m"] + (1 - s.beta1) * g
     state["v"] = s.beta2 * state["v"] + (1 - s.beta2) * square

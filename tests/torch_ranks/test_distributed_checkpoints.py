@@ -115,3 +115,36 @@ def test_a_table_of_another_shape_is_refused(shape, shared_folder):
     state = model_of("column", "sgd", 1, tables=[shape, *TABLES[1:]]).state_dict()
     with pytest.raises(dcp.CheckpointException, match=r"more rows|has 4 columns"):
         dcp.load(state, checkpoint_id=shared_folder, planner=wt.LoadPlanner())
+
+
+@pytest.mark.parametrize("saved", LAYOUTS)
+def test_a_policy_goes_on_in_any_layout(saved, shared_folder):
+    tables = [TABLES[0], wt.Table(None, 2, ttl=2, admit_after=2 * RANKS + 1), TABLES[2]]
+    model = model_of(saved, "adam", 1, tables=tables)
+    if saved == "replicated":
+        model = DistributedDataParallel(model)
+    stepper = wt.Optimizer(model)
+    train(model, stepper), train(model, stepper)
+    plain = getattr(model, "module", model)
+    dcp.save({"model": plain.state_dict()}, checkpoint_id=shared_folder)
+    losses = [train(model, stepper) for _ in range(3)]
+    for layout in LAYOUTS[1:]:
+        model = model_of(layout, "adam", 2, tables=tables)
+        state = {"model": model.state_dict()}
+        dcp.load(state, checkpoint_id=shared_folder, planner=wt.LoadPlanner())
+        model.load_state_dict(state["model"])
+        stepper = wt.Optimizer(model)
+        close([train(model, stepper) for _ in range(3)], losses)
+        (bags,) = (own for own in model.modules() if isinstance(own, wt.EmbeddingBags))
+        assert (bags.stats(1)["admitted"], bags.stats(1)["rejected"]) == (4, 8)
+
+
+def test_replicas_must_make_the_same_edits():
+    bags = wt.EmbeddingBags(TABLES)
+    model = DistributedDataParallel(Model(bags))
+    stepper = wt.Optimizer(model)
+    bags.upsert(1, [5], [[1, 2]])
+    train(model, stepper)
+    bags.remove(1, [RANK])
+    with pytest.raises(ValueError, match="upserts and removals"):
+        train(model, stepper)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 import widend
-from widend._cli import _convert, _demo, _info, _inspect, _opperf, _run
+from widend._cli import _compact, _convert, _demo, _info, _inspect, _opperf, _run
 
 _COMMANDS = {
     "demo": _demo,
@@ -14,6 +14,7 @@ _COMMANDS = {
     "opperf": _opperf,
     "inspect": _inspect,
     "convert": _convert,
+    "compact": _compact,
     "run": _run,
 }
 

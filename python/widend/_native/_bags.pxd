@@ -1,6 +1,7 @@
 from libc.stdint cimport uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport unique_ptr
+from libcpp.pair cimport pair
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -10,6 +11,12 @@ from widend._native._handle cimport Handle
 
 cdef extern from "widend/bags.h" namespace "widend" nogil:
     cdef enum class Pooling:
+        pass
+
+    cdef enum class Initializer:
+        pass
+
+    cdef enum class Eviction:
         pass
 
     cdef enum class Quantization:
@@ -26,21 +33,30 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
     cdef cppclass TableShape:
         index_t rows, width
 
+    cdef cppclass TableSettings:
+        Initializer init
+        double init_scale, rate_scale
+        Pooling pooling
+        cbool has_padding, unseen_is_zero
+        index_t padding, capacity, ttl, admit_after
+        Eviction eviction
+
     cdef cppclass OptimizerInfo:
         string name, settings
 
     cdef cppclass Training:
         double learning_rate, eps, weight_decay, beta1, beta2, momentum, eta, max_norm, max_gradient
+        double lamda1, beta
         WeightDecayMode weight_decay_mode
         cbool stochastic_rounding
 
     cdef cppclass BagsConfig:
         vector[TableShape] tables
+        vector[TableSettings] settings
         vector[index_t] feature_tables
         Pooling pooling
         DType dtype
         Quantization quantization
-        cbool start_at_zero
         uint64_t seed
         Context context
         index_t optimizer
@@ -48,7 +64,30 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         cbool defers_updates
 
     cdef cppclass TableState:
-        Array keys, weights, momentum, squares
+        Array ids, weights, momentum, squares, usage, waiting, totals
+
+    cdef cppclass TableEdit:
+        TableState written
+        Array removed
+        cbool drops_other_rows, drops_other_waiting
+
+    cdef cppclass DeltaLink:
+        string follows, position
+        index_t steps
+
+    cdef cppclass MappedRows:
+        Array ids, weights, usage, buckets, index
+
+    cdef cppclass TableStats:
+        index_t rows, bytes, admitted, rejected, evicted
+
+    cdef cppclass Change "std::function<void()>":
+        void run "operator()"() except +raise_error
+
+    Array cpp_index_buckets "widend::index_buckets"(const Array& ids) except +raise_error
+    Array cpp_index_entries "widend::index_entries"(
+        const Array& ids, const Array& buckets, index_t first, index_t last
+    ) except +raise_error
 
     cdef cppclass BagsCall:
         Array weights_gradient(const Array& dy) except +raise_error
@@ -58,8 +97,12 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         Array read(
             index_t table, TablePart part, Array ids, index_t first, index_t last
         ) except +raise_error
-        Array keys(index_t table) except +raise_error
-        Array written_rows(index_t table) except +raise_error
+        Array ids(index_t table) except +raise_error
+        Array waiting(index_t table) except +raise_error
+        Array totals(index_t table) except +raise_error
+        string position() except +raise_error
+        vector[TableEdit] changes(string& follows) except +raise_error
+        void mark_saved(const string& position) except +raise_error
 
     cdef cppclass CppBags "widend::Bags":
         CppBags()
@@ -69,6 +112,12 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         ) except +raise_error
         Array rows(index_t table, const Array& ids) except +raise_error
         Array part(index_t table, TablePart part) except +raise_error
+        Array contains(index_t table, const Array& ids) except +raise_error
+        TableStats stats(index_t table) except +raise_error
+        Change plan_edits(const vector[TableEdit]& edits, const DeltaLink* link) except +raise_error
+        pair[index_t, index_t] loans(index_t table) except +raise_error
+        void note_write(index_t table) except +raise_error
+        void map_rows(index_t table, const MappedRows& rows) except +raise_error
         CppBags quantized(Quantization quantization) except +raise_error
         double learning_rate()
         void set_learning_rate(double rate)
@@ -87,9 +136,6 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
 
 
 cdef extern from "widend/pending_gradients.h" namespace "widend" nogil:
-    cdef cppclass Change "std::function<void()>":
-        void run "operator()"() except +raise_error
-
     cdef cppclass CppPending "widend::PendingGradients":
         @staticmethod
         CppPending apart_from_tape(const CppBags& bags) except +raise_error

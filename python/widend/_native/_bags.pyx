@@ -2,6 +2,7 @@
 
 from libc.stdint cimport uint64_t
 from libcpp.memory cimport unique_ptr
+from libcpp.string cimport string
 from libcpp.vector cimport vector
 
 from widend._native._cpp cimport Array, DeviceType, DType, index_t
@@ -33,6 +34,8 @@ cdef Training to_training(dict numbers) except *:
     training.momentum = numbers.get("momentum", 0)
     training.eta = numbers.get("eta", 0)
     training.max_norm = numbers.get("max_norm", 0)
+    training.lamda1 = numbers.get("lamda1", 0)
+    training.beta = numbers.get("beta", 0)
     training.max_gradient = numbers.get("max_gradient", float("inf"))
     training.stochastic_rounding = numbers.get("stochastic_rounding", False)
     return training
@@ -45,16 +48,60 @@ cdef TableShape to_table_shape(table) except *:
     return shape
 
 
+cdef TableSettings to_table_settings(dict given) except *:
+    cdef TableSettings own
+    own.init = <Initializer><int>given["init"]
+    own.init_scale = given["init_scale"]
+    own.pooling = <Pooling><int>given["pooling"]
+    own.rate_scale = given["learning_rate_scale"]
+    own.has_padding = given["padding_idx"] is not None
+    own.padding = given["padding_idx"] or 0
+    own.capacity = given["capacity"] or 0
+    own.ttl = given["ttl"] or 0
+    own.eviction = <Eviction><int>given["evict"]
+    own.admit_after = given["admit_after"]
+    own.unseen_is_zero = given["unseen"] == "zeros"
+    return own
+
+
+cdef TableState to_table_state(given) except *:
+    cdef TableState state
+    state.ids = unwrap_or_none(given.get("ids"))
+    state.weights = unwrap_or_none(given.get("weights"))
+    state.momentum = unwrap_or_none(given.get("momentum"))
+    state.squares = unwrap_or_none(given.get("squares"))
+    state.usage = unwrap_or_none(given.get("usage"))
+    state.waiting = unwrap_or_none(given.get("waiting"))
+    state.totals = unwrap_or_none(given.get("totals"))
+    return state
+
+
+def index_buckets(Handle ids not None):
+    cdef Array keys = unwrap(ids)[0], out
+    with nogil:
+        out = cpp_index_buckets(keys)
+    return wrap(out)
+
+
+def index_entries(Handle ids not None, Handle buckets not None, index_t first, index_t last):
+    cdef Array keys = unwrap(ids)[0], starts = unwrap(buckets)[0], out
+    with nogil:
+        out = cpp_index_entries(keys, starts, first, last)
+    return wrap(out)
+
+
 cdef class Settings:
-    def __init__(self, tables, feature_tables, int pooling, int dtype, int quantization, bint zeros,
+    def __init__(self, tables, table_settings, feature_tables, int dtype, int quantization,
                  uint64_t seed, tuple device, index_t optimizer, dict training, bint defers):
         for table in tables:
             self.config.tables.push_back(to_table_shape(table))
         self.config.feature_tables = feature_tables
-        self.config.pooling = <Pooling>pooling
+        for own in table_settings:
+            self.config.settings.push_back(to_table_settings(own))
+        if table_settings:
+            self.config.pooling = self.config.settings[0].pooling
         self.config.dtype = <DType>dtype
         self.config.quantization = <Quantization>quantization
-        self.config.start_at_zero = zeros
         self.config.seed = seed
         self.config.context.type = <DeviceType><int>device[0]
         self.config.context.id = device[1]
@@ -98,6 +145,34 @@ cdef class Bags:
     def part(self, index_t table, int part):
         return wrap_or_none(self.bags.part(table, <TablePart>part))
 
+    def contains(self, index_t table, Handle ids):
+        cdef Array wanted = unwrap(ids)[0], out
+        with nogil:
+            out = self.bags.contains(table, wanted)
+        return wrap(out)
+
+    def stats(self, index_t table):
+        cdef TableStats own
+        with nogil:
+            own = self.bags.stats(table)
+        return {"rows": own.rows, "bytes": own.bytes, "admitted": own.admitted,
+                "rejected": own.rejected, "evicted": own.evicted}
+
+    def loans(self, index_t table):
+        return self.bags.loans(table)
+
+    def note_write(self, index_t table):
+        self.bags.note_write(table)
+
+    def map_rows(self, index_t table, given):
+        cdef MappedRows rows
+        rows.ids = unwrap_or_none(given.get("ids"))
+        rows.weights = unwrap_or_none(given.get("weights"))
+        rows.usage = unwrap_or_none(given.get("usage"))
+        rows.buckets = unwrap_or_none(given.get("buckets"))
+        rows.index = unwrap_or_none(given.get("index"))
+        self.bags.map_rows(table, rows)
+
     def quantized(self, int quantization):
         cdef Bags result = Bags.__new__(Bags)
         with nogil:
@@ -114,11 +189,8 @@ cdef class Bags:
 
     def restore(self, uint64_t seed, index_t steps, tables):
         cdef vector[TableState] states
-        cdef TableState state
-        for keys, weights, momentum, squares in tables:
-            state.keys, state.weights = unwrap_or_none(keys), unwrap_or_none(weights)
-            state.momentum, state.squares = unwrap_or_none(momentum), unwrap_or_none(squares)
-            states.push_back(state)
+        for own in tables:
+            states.push_back(to_table_state(own))
         with nogil:
             self.bags.restore(seed, steps, states)
 
@@ -171,19 +243,53 @@ cdef class Contents:
             rows = contents.read(table, <TablePart>part, chosen, first, last)
         return wrap_or_none(rows)
 
-    def keys(self, index_t table):
-        cdef Array keys
+    def ids(self, index_t table):
+        cdef Array ids
         cdef CppContents* contents = self.held()
         with nogil:
-            keys = contents.keys(table)
-        return wrap(keys)
+            ids = contents.ids(table)
+        return wrap_or_none(ids)
 
-    def written_rows(self, index_t table):
-        cdef Array rows
+    def waiting(self, index_t table):
+        cdef Array pairs
         cdef CppContents* contents = self.held()
         with nogil:
-            rows = contents.written_rows(table)
-        return wrap_or_none(rows)
+            pairs = contents.waiting(table)
+        return wrap_or_none(pairs)
+
+    def totals(self, index_t table):
+        return wrap_or_none(self.held().totals(table))
+
+    def position(self):
+        cdef string name
+        cdef CppContents* contents = self.held()
+        with nogil:
+            name = contents.position()
+        return name.decode()
+
+    def changes(self):
+        cdef string follows
+        cdef vector[TableEdit] edits
+        cdef CppContents* contents = self.held()
+        with nogil:
+            edits = contents.changes(follows)
+        return follows.decode(), [
+            {
+                "ids": wrap_or_none(edits[t].written.ids),
+                "removed": wrap_or_none(edits[t].removed),
+                "waiting": wrap_or_none(edits[t].written.waiting),
+                "totals": wrap_or_none(edits[t].written.totals),
+                "drops_other_rows": edits[t].drops_other_rows,
+                "drops_other_waiting": edits[t].drops_other_waiting,
+            }
+            for t in range(edits.size())
+        ]
+
+    def mark_saved(self, str position):
+        cdef string name = position.encode()
+        cdef CppContents* contents = self.held()
+        with nogil:
+            contents.mark_saved(name)
 
 
 cdef class PendingGradients:
@@ -244,7 +350,7 @@ cdef class PendingGradients:
 
 
 cdef class Step:
-    """One update of several bags. From `plan` to the end of the `with` block, lookups wait."""
+    """Changes to several bags. From a plan to the end of the `with` block, lookups wait."""
 
     cdef vector[Change] changes
 
@@ -259,6 +365,26 @@ cdef class Step:
         cdef Change change
         with nogil:
             change = gradients.pending.plan(beta1, beta2)
+        self.changes.push_back(change)
+
+    def plan_edits(self, Bags bags not None, tables, link=None):
+        cdef vector[TableEdit] edits
+        cdef TableEdit edit
+        cdef DeltaLink names
+        cdef const DeltaLink* given = NULL
+        cdef Change change
+        for own in tables:
+            edit.written = to_table_state(own)
+            edit.removed = unwrap_or_none(own.get("removed"))
+            edit.drops_other_rows = own.get("drops_other_rows", False)
+            edit.drops_other_waiting = own.get("drops_other_waiting", False)
+            edits.push_back(edit)
+        if link is not None:
+            names.follows, names.position = link[0].encode(), link[1].encode()
+            names.steps = link[2]
+            given = &names
+        with nogil:
+            change = bags.bags.plan_edits(edits, given)
         self.changes.push_back(change)
 
     def apply(self):

@@ -11,19 +11,21 @@ from typing import Any
 from numpy.typing import ArrayLike
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments
+from widend import _arguments, autograd
 from widend._arguments import Path, checked_path
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native import _bags, _sharding
 from widend.context import Context, cpu
+from widend.dist import _bag_edits
 from widend.dist._mesh import Mesh, checked_mesh
 from widend.dist._placement import SHARDINGS, placements
-from widend.embedding import _sharded_load, _sharded_save
+from widend.embedding import _checkpoint, _deltas, _manifest, _sharded_load, _sharded_save
 from widend.embedding._config import Config, TableList
 from widend.embedding._inputs import as_batch, as_input
 from widend.embedding._manifest import Manifest
 from widend.embedding._shards import Shard
-from widend.embedding._tables import Tables, context_for, draw_seed
+from widend.embedding._table_settings import Init
+from widend.embedding._tables import Tables, context_for, draw_seed, table_number
 from widend.nd import NDArray
 
 _NAME = "ShardedEmbeddingBags"
@@ -125,10 +127,10 @@ class ShardedEmbeddingBags(Tables):
     feature_table_map
         The table that each feature reads. By default feature f reads table f.
     pooling
-        How a bag's rows are combined: 'sum', 'mean', 'sqrtn' or 'none'.
+        How a bag's rows are combined: 'sum', 'mean', 'sqrtn', 'max' or 'none'.
     optimizer
         'sgd', 'adagrad', 'rowwise_adagrad', 'adam', 'partial_rowwise_adam', 'lamb',
-        'partial_rowwise_lamb' or 'lars'. With None nothing is updated, and tables that have
+        'partial_rowwise_lamb', 'lars' or 'ftrl'. With None nothing is updated, and tables that have
         `attach_grad` receive gradients.
     update
         When the tables change: in 'backward', or in 'step', with the sum of the gradients of all
@@ -136,8 +138,8 @@ class ShardedEmbeddingBags(Tables):
     dtype
         The dtype of the tables.
     init
-        'uniform' (within 1 / sqrt(dim) of zero) or 'zeros', which takes memory only where rows are
-        written.
+        'uniform' (within 1 / sqrt(dim) of zero), ('uniform', bound), ('normal', std), or 'zeros',
+        which takes memory only where rows are written.
     seed
         The seed of the initial values and of stochastic rounding. By default it is drawn from
         `mx.random`'s stream.
@@ -162,7 +164,7 @@ class ShardedEmbeddingBags(Tables):
         optimizer: str | None = "sgd",
         update: str = "backward",
         dtype: Any = "float32",
-        init: str = "uniform",
+        init: Init = "uniform",
         seed: int | None = None,
         ctx: Context | None = None,
         **settings: Any,
@@ -289,32 +291,115 @@ class ShardedEmbeddingBags(Tables):
                 table, as_input(stack, ids, f"{name}: `ids`", cpu(), ids=True)
             )
 
+    def upsert(self, t: int | str, ids: NDArray | ArrayLike, rows: NDArray | ArrayLike) -> None:
+        """Writes the rows of all ranks into any table. Their optimizer state starts again.
+
+        Parameters
+        ----------
+        t
+            The table.
+        ids
+            This rank's ids or keys, if any. Of equal ones, the last of the last rank counts.
+        rows
+            Their values, with shape `ids.shape + (dim,)`.
+        """
+        transport = self._mesh._transport
+        with contextlib.ExitStack() as stack, autograd.pause(), _bags.Step() as step:
+            with transport.collective(f"the end of an upsert into {self._name}"):
+                table = table_number(t, self._config.names, "upsert")
+                own = _bag_edits.own_rows(self, table, *self._new_rows(stack, table, ids, rows))
+                self._plan_edit(step, "upsert", table, **own)
+            step.apply()
+
+    def remove(self, t: int | str, keys: NDArray | ArrayLike) -> None:
+        """Drops all ranks' `keys` from growing table `t`. Ranks may give other keys, or none."""
+        transport = self._mesh._transport
+        with contextlib.ExitStack() as stack, autograd.pause(), _bags.Step() as step:
+            with transport.collective(f"the end of a removal from {self._name}"):
+                table = self._growing_table(t, "remove")
+                given = self._id_list(stack, keys, f"{_NAME}.remove: `keys`")
+                self._plan_edit(
+                    step, "remove", table, **_bag_edits.own_removals(self, table, given)
+                )
+            step.apply()
+
+    def contains(self, t: int | str, keys: NDArray | ArrayLike) -> NDArray:
+        """Returns whether table `t` has a row for each of this rank's `keys`, as bool."""
+        name = f"{_NAME}.contains"
+        with self._mesh._transport.collective(name), contextlib.ExitStack() as stack:
+            stack.enter_context(autograd.pause())
+            table = table_number(t, self._config.names, "contains")
+            found = _bag_edits.contains(self, table, self._id_list(stack, keys, f"{name}: `keys`"))
+            return found.as_in_context(self._ctx)
+
+    def stats(self, t: int | str) -> dict[str, int]:
+        """Returns table `t`'s rows, bytes and totals as `EmbeddingBags` does, over all ranks."""
+        with self._mesh._transport.collective(f"{_NAME}.stats"):
+            return _bag_edits.stats(self, table_number(t, self._config.names, "stats"))
+
+    def _save(self, name: str, path: Path, is_delta: bool) -> None:
+        transport, shards = self._mesh._transport, self._shards()
+        with self._saving() as contents:
+            with transport.collective(name):
+                folder = checked_path(path, f"{name}: `path`:")
+                transport.agree(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
+                position, follows = contents.position(), None
+                facts = transport.all_gather(name, [secrets.randbits(64), not position])
+                token = f"{facts[0][0]:016x}"
+                # Bags that have not changed keep their place in a chain of deltas.
+                if is_delta or any(has_changed for _, has_changed in facts):
+                    position = token
+                if is_delta:
+                    follows, changes = _deltas.changes_of(name, contents)
+                    flags = transport.all_gather(name, _deltas.drop_flags(changes))
+                    _deltas.widen(contents, changes, shards, [*map(any, zip(*flags, strict=True))])
+                    tensors, metadata = _deltas.contents_of(contents, changes)
+                else:
+                    heights = [own.rows for own in shards]
+                    tensors, metadata = _checkpoint.tensors_of(contents, heights, False), {}
+                config = _checkpoint.current_config(self._config, self._native)
+                layout = self._sharding, self._placements, transport.size, token
+                manifest = Manifest(
+                    config, contents.steps(), *layout, position=position, follows=follows
+                )
+                is_there = transport.rank == 0 and _sharded_save.current_token(name, folder)
+                if is_there and is_delta and _manifest.read(name, folder).follows is None:
+                    raise _deltas.refuse_checkpoint(name, folder)
+                transport.agree(f"{name} of {config}, at step {manifest.steps}, {self._name}")
+                try:
+                    with transport.collective("writing the parts of a checkpoint"):
+                        _sharded_save.write_part(
+                            name, folder, manifest, transport.rank, tensors, metadata
+                        )
+                except Exception:
+                    _sharded_save.remove_part(folder, manifest, transport.rank)
+                    raise
+                if transport.rank == 0:
+                    _sharded_save.commit(name, folder, manifest)
+            contents.mark_saved(position)
+
     def save(self, path: Path) -> None:
         """Writes a checkpoint into the folder `path`, which all ranks must see.
 
         An earlier checkpoint there is replaced atomically.
         """
-        transport, name = self._mesh._transport, f"{_NAME}.save"
-        with transport.collective(name):
-            folder = checked_path(path, f"{name}: `path`:")
-            transport.agree(f"{name} to {os.path.basename(os.path.abspath(folder))!r}")
-            token = f"{transport.all_gather(name, [secrets.randbits(64)])[0][0]:016x}"
-            manifest = Manifest.of(
-                self._config, self._native, self._sharding, self._placements, transport.size, token
-            )
-            if transport.rank == 0:
-                _sharded_save.current_token(name, folder)
-            transport.agree(f"{name} of {manifest.config}, at step {manifest.steps}, {self._name}")
-            try:
-                with transport.collective("writing the parts of a checkpoint"):
-                    _sharded_save.write_part(
-                        name, folder, manifest, transport.rank, self._shards(), self._native
-                    )
-            except Exception:
-                _sharded_save.remove_part(folder, manifest, transport.rank)
-                raise
-            if transport.rank == 0:
-                _sharded_save.commit(name, folder, manifest)
+        self._save(f"{_NAME}.save", path, is_delta=False)
+
+    def save_delta(self, path: Path) -> None:
+        """Writes what has changed since the last save or delta into the folder `path`.
+
+        Bags in any layout can apply it, unsharded and mapped ones too.
+        """
+        self._save(f"{_NAME}.save_delta", path, is_delta=True)
+
+    def apply_delta(self, path: Path) -> None:
+        """Applies the delta at `path`, from bags in any layout, on all ranks or on none."""
+        name, transport = f"{_NAME}.apply_delta", self._mesh._transport
+        with autograd.pause(), _bags.Step() as step:
+            with transport.collective(name):
+                manifest = self._plan_delta(step, name, checked_path(path, f"{name}: `path`:"))
+                transport.agree(f"{name} to the state {manifest.position}")
+            self._apply_delta(step, manifest)
 
     @classmethod
     def load(
@@ -363,4 +448,5 @@ class ShardedEmbeddingBags(Tables):
             chosen = manifest.sharding if sharding is None else sharding
             self._create(manifest.config, mesh, chosen, limits, context_for(ctx), skip_init=True)
             saved.restore(self._native, self._shards(), range(mesh.rank, manifest.ranks, mesh.size))
+            self._init_from(self._config, self._native, self._ctx, manifest.position)
         return self

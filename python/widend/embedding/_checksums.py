@@ -1,10 +1,12 @@
-"""The checksums of a file of bags. docs/embedding-bags.md gives the format."""
+"""The checksums of a file of bags. docs/tables.md gives the format."""
 
 import dataclasses
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+
+import xxhash
 
 from widend._formats.catalog import Part
 
@@ -24,6 +26,12 @@ def of_header(metadata: Mapping[str, str], tensors: Mapping[str, Part]) -> str:
     return of_json([{key: text for key, text in metadata.items() if key != FIELD}, described])
 
 
+def position_of(sums: Mapping[str, int]) -> str:
+    """The name of the state that a file with these tensors' checksums leads to."""
+    data = b"".join(sums[name].to_bytes(4, "little") for name in sorted(sums))
+    return xxhash.xxh3_64_hexdigest(data)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Streamed(Part):
     produce: Callable[[], Iterable[memoryview]]
@@ -34,8 +42,8 @@ class _Streamed(Part):
 
 def with_checksums(
     metadata: Mapping[str, str], tensors: Mapping[str, Part]
-) -> tuple[dict[str, str], dict[str, Part]]:
-    """The metadata and the tensors, with their checksums added.
+) -> tuple[dict[str, str], dict[str, Part], dict[str, int]]:
+    """The metadata and the tensors, with checksums added; and those, once they are written.
 
     Each tensor's checksum starts from the header's, which ties the tensor to that header.
     """
@@ -57,4 +65,4 @@ def with_checksums(
     parts = {name: summing(name, part) for name, part in tensors.items()}
     parts[TENSOR] = _Streamed("uint8", 1, (len(tensors), 4), listed)
     header = of_header(metadata, parts)
-    return {**metadata, FIELD: header}, parts
+    return {**metadata, FIELD: header}, parts, sums

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,69 +10,34 @@ from widend import _arguments, _dtypes
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._native import _bags
 from widend.context import Context
+from widend.embedding import _table_settings
+from widend.embedding._table_settings import POOLINGS, Init, Table, amount, one_of, within
 
 OPTIMIZERS = _bags.optimizers()
 QUANTIZATIONS = (None, "int8", "int4")
-_POOLINGS = ("sum", "mean", "sqrtn", "none")
-_INITS = ("uniform", "zeros")
 _DECAY_MODES = ("none", "l2", "decouple")
 UPDATES = ("backward", "step")
 
 
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """One table of `EmbeddingBags`. A pair `(rows, dim)` is short for it.
-
-    Parameters
-    ----------
-    rows
-        The number of rows. With None the table grows, and any int64 is a key of it.
-    dim
-        The width of a row.
-    name
-        A name that is taken wherever the table's number is.
-    """
-
-    __module__ = "widend.embedding"
-
-    rows: int | None
-    dim: int
-    name: str | None = None
-
-
 TableList = Sequence[Table | tuple[int | None, int]]
 
-
-def _within(wanted: str, test: Callable[[float], bool]) -> Callable[[Any], float]:
-    def parse(value: Any) -> float:
-        number = float(_arguments.number(value))
-        if not (math.isfinite(number) and test(number)):
-            raise ValueError(f"must be {wanted}, not {number}")
-        return number
-
-    return parse
-
-
-def _one_of(choices: tuple[str, ...]) -> Callable[[Any], str]:
-    return lambda value: choices[_arguments.choice(value, choices)]
-
-
-_amount = _within("finite and at least 0", lambda x: 0 <= x < 3.4e38)  # Finite as float32.
-_fraction = _within("at least 0 and below 1", lambda x: 0 <= x < 1)
+_fraction = within("at least 0 and below 1", lambda x: 0 <= x < 1)
 
 # Each setting's parser and default.
 _SETTINGS: dict[str, tuple[Callable[[Any], Any], Any]] = {
-    "learning_rate": (_amount, 0.01),
-    "eps": (_amount, 1e-8),
-    "weight_decay": (_amount, 0.0),
-    "weight_decay_mode": (_one_of(_DECAY_MODES), "none"),
+    "learning_rate": (amount, 0.01),
+    "eps": (amount, 1e-8),
+    "weight_decay": (amount, 0.0),
+    "weight_decay_mode": (one_of(_DECAY_MODES), "none"),
     "beta1": (_fraction, 0.9),
     "beta2": (_fraction, 0.999),
-    "momentum": (_amount, 0.9),
-    "eta": (_amount, 0.001),
-    "max_norm": (_amount, 0.0),
+    "momentum": (amount, 0.9),
+    "eta": (amount, 0.001),
+    "max_norm": (amount, 0.0),
+    "lamda1": (amount, 0.01),
+    "beta": (amount, 1.0),
     "gradient_clipping": (_arguments.flag, False),
-    "max_gradient": (_amount, 1.0),
+    "max_gradient": (amount, 1.0),
     "stochastic_rounding": (_arguments.flag, True),
 }
 
@@ -173,12 +137,30 @@ class Config:
     pooling: str
     optimizer: str | None
     dtype: str
-    init: str
+    init: Init
     seed: int
     settings: dict[str, Any]
     quantization: str | None = None
     update: str = "backward"
     names: Sequence[str | None] = ()
+    table_settings: Sequence[dict[str, Any]] = ()  # Each table's, where they are not the defaults.
+
+    def table(self, number: int) -> Table:
+        """With the settings that it takes from the bags."""
+        own: dict[str, Any] = {"init": self.init, "pooling": self.pooling}
+        rows, dim = self.tables[number]
+        return Table(rows, dim, self.names[number], **own | self.table_settings[number])
+
+    def is_one_number(self, part: str) -> bool:
+        """Whether a part of the tables has one number for each row, and not for each column."""
+        return part == "usage" or (part == "squares" and "rowwise" in str(self.optimizer))
+
+    def for_inference(self, quantization: str | None) -> "Config":
+        own = [*map(_table_settings.without_training, self.table_settings)]
+        changes: dict[str, Any] = {"optimizer": None, "settings": {}, "update": "backward"}
+        return dataclasses.replace(
+            self, quantization=quantization, table_settings=own, **changes
+        ).checked()
 
     @property
     def features(self) -> Sequence[int]:
@@ -209,26 +191,42 @@ class Config:
         features = field(
             "feature_table_map", lambda m: [number_of(t, names) for t in listed(m)], True
         )
-        optimizer = field("optimizer", _one_of(tuple(OPTIMIZERS)), True)
+        optimizer = field("optimizer", one_of(tuple(OPTIMIZERS)), True)
         dtype = _dtypes.NAMES[field("dtype", _arguments.dtype, True) or 0]
-        quantization = field("quantization", _one_of(("int8", "int4")), True)
+        quantization = field("quantization", one_of(("int8", "int4")), True)
         if quantization and optimizer:
             raise MXValueError("EmbeddingBags: quantised tables cannot have an optimizer")
-        seed, update = field("seed", _seed), field("update", _one_of(UPDATES))
+        seed, update = field("seed", _seed), field("update", one_of(UPDATES))
         if update == "step" and optimizer is None:
             raise MXValueError("EmbeddingBags: update='step' has no effect with optimizer=None")
+        own_settings = field(
+            "table_settings",
+            lambda own: [*map(dict, listed(own))] or [*map(_table_settings.settings_of, given)],
+        )
+        table_settings = [
+            _table_settings.checked(number, rows, own, dtype, optimizer is not None)
+            for number, ((rows, _), own) in enumerate(zip(tables, own_settings, strict=True))
+        ]
+        pooling = field("pooling", one_of(POOLINGS))
+        poolings = {own.get("pooling", pooling) for own in table_settings}
+        if "none" in poolings and len(poolings) > 1:
+            raise MXValueError(
+                "EmbeddingBags: pooling='none' gives a row for each id, so either all tables have "
+                f"it or none, but their poolings are {sorted(poolings)}"
+            )
         return Config(
             tables,
             features,
-            field("pooling", _one_of(_POOLINGS)),
+            pooling,
             optimizer,
             dtype,
-            field("init", _one_of(_INITS)),
+            field("init", lambda value: _table_settings.parse_init(value, dtype)),
             seed,
             _settings(optimizer, dtype, field("settings", dict)),
             quantization,
             update,
             names,
+            table_settings,
         )
 
     def create(self, ctx: Context, skip_init: bool = False) -> _bags.Bags:
@@ -238,11 +236,10 @@ class Config:
         mode = _DECAY_MODES.index(self.settings.get("weight_decay_mode", "none"))
         return _bags.Settings(
             self.tables,
+            [_table_settings.native(self.table(number)) for number in range(len(self.tables))],
             self.features,
-            _POOLINGS.index(self.pooling),
             _dtypes.CODES[self.dtype],
             QUANTIZATIONS.index(self.quantization),
-            self.init == "zeros",
             self.seed,
             (ctx.device_typeid, ctx.device_id),
             -1 if self.optimizer is None else list(OPTIMIZERS).index(self.optimizer),

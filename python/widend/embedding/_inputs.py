@@ -4,11 +4,12 @@ import contextlib
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray as NumpyArray
 
 from widend import _dtypes, nd
 from widend._errors import error_prefix
 from widend._native._handle import Borrowed
-from widend.context import Context
+from widend.context import Context, cpu
 from widend.nd._interop import _CPU
 
 
@@ -37,6 +38,11 @@ def _reals(source: Any) -> Any:
     if values.dtype.kind not in "biuf" and values.dtype.name not in _dtypes.EXTENDED:
         raise TypeError(f"must hold real numbers, not {values.dtype}")
     return values if values.dtype == np.float32 else values.astype("float64", copy=False)
+
+
+def on_host(values: NumpyArray[Any]) -> nd.NDArray:
+    """A copy with the same dtype."""
+    return nd.array(values, cpu(), values.dtype)
 
 
 def _is_on_gpu(source: Any) -> bool:

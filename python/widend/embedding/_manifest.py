@@ -5,13 +5,11 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from widend._errors import MXValueError, file_errors
-from widend._native import _bags
-from widend.embedding import _checkpoint, _checksums
-from widend.embedding._checkpoint import READABLE, VERSION
+from widend.embedding import _checksums
 from widend.embedding._config import Config
+from widend.embedding._reader import READABLE, VERSION
 from widend.embedding._shards import SPLITS, Placement
 
 FORMAT = "widend.ShardedEmbeddingBags"
@@ -29,11 +27,8 @@ class Manifest:
     ranks: int
     token: str  # It tells the parts of one checkpoint from those of another.
     version: int = VERSION
-
-    @classmethod
-    def of(cls, config: Config, native: _bags.Bags, *layout: Any) -> "Manifest":
-        with _bags.Contents(native) as contents:
-            return cls(_checkpoint.current_config(config, native), contents.steps(), *layout)
+    position: str = ""  # The name of the state that it leads to, if that has one.
+    follows: str | None = None  # For a delta, the name of the state before it.
 
     def part_path(self, folder: str, rank: int) -> str:
         return os.path.join(folder, f"{self.token}-rank{rank}.safetensors")
@@ -86,6 +81,10 @@ def _checked(manifest: Manifest) -> Manifest:
         and all(own.split in SPLITS and own.first_rank < manifest.ranks for own in placed)
         and PART_NAME.fullmatch(f"{manifest.token}-rank0.safetensors")
         and not manifest.config.quantization
+        and isinstance(manifest.position, str)
+        and isinstance(manifest.follows, str | None)
     ):
         raise ValueError("its fields do not fit together")
-    return dataclasses.replace(manifest, placements=placed)
+    return dataclasses.replace(
+        manifest, placements=placed, position=manifest.position or manifest.token
+    )

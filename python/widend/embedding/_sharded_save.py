@@ -6,16 +6,16 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from widend import _formats
 from widend._errors import MXValueError, file_errors
 from widend._formats import atomic_files
-from widend._native import _bags
+from widend._formats.catalog import Part
 from widend.base import MXNetError
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._manifest import Manifest
-from widend.embedding._shards import Shard
+from widend.embedding._reader import Reader
 
 
 def current_token(op: str, folder: str) -> str | None:
@@ -51,7 +51,12 @@ def _inherit_permissions(path: str, models: Sequence[str]) -> None:
 
 
 def write_part(
-    op: str, folder: str, manifest: Manifest, rank: int, shards: Sequence[Shard], native: _bags.Bags
+    op: str,
+    folder: str,
+    manifest: Manifest,
+    rank: int,
+    tensors: Mapping[str, Part],
+    metadata: Mapping[str, str],
 ) -> None:
     path = manifest.part_path(folder, rank)
     with file_errors(op, folder):
@@ -61,9 +66,7 @@ def write_part(
             names = [f"{token}-rank{own}.safetensors" for own in (rank, 0)]
             names = [*filter(_manifest.PART_NAME.fullmatch, names), _manifest.NAME]
             _inherit_permissions(path, [os.path.join(folder, name) for name in names])
-        with _bags.Contents(native) as contents:
-            heights = [own.rows for own in shards]
-            _checkpoint.write(op, path, contents, heights, manifest.part_metadata(rank))
+        _checkpoint.write(op, path, tensors, {**metadata, **manifest.part_metadata(rank)})
 
 
 def remove_part(folder: str, manifest: Manifest, rank: int) -> None:
@@ -74,7 +77,7 @@ def remove_part(folder: str, manifest: Manifest, rank: int) -> None:
 def _is_part(op: str, path: str) -> bool:
     """Whether a file is a checkpoint's part, by its contents, since a name proves nothing."""
     with contextlib.suppress(MXNetError), _formats.opened(op, path) as source:
-        return _checkpoint.Reader(source).metadata.get("format") == _manifest.PART_FORMAT
+        return Reader(source).metadata.get("format") == _manifest.PART_FORMAT
     return False
 
 

@@ -1,8 +1,10 @@
 """The part of a table that one rank holds."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
 from widend._native import _sharding
@@ -36,6 +38,15 @@ class Shard(NamedTuple):
     def holds(self, ids: NumpyArray[Any]) -> NumpyArray[Any]:
         held: NumpyArray[Any] = ids % self.modulus == self.residue
         return held
+
+
+def totals_for(own: Shard, saved: Sequence[tuple[Shard, NumpyArray[Any]]]) -> NumpyArray[Any]:
+    """A shard's totals, from those of a saved shard of each residue. See widend::TableState."""
+    for shard, totals in saved:
+        if (shard.residue, shard.modulus) == (own.residue, own.modulus):
+            return totals
+    rows = np.stack([totals for _, totals in saved])
+    return np.append(rows[:, :3].sum(0) * (own.residue == 0), rows[:, 3].max())
 
 
 class Placement(NamedTuple):

@@ -7,6 +7,7 @@ from widend import nd
 from widend._errors import MXValueError
 from widend._native import _bags
 from widend.context import cpu
+from widend.embedding import _checkpoint
 from widend.embedding._config import parse_setting
 from widend.embedding._tables import Tables
 from widend.nd import NDArray
@@ -14,21 +15,25 @@ from widend.nd import NDArray
 _VERSION = 1
 SCALARS = ("format_version", "steps", "seed", "learning_rate")
 # In the order of widend::TablePart.
-PARTS = ("weight", "momentum", "squares")
+PARTS = ("weight", "momentum", "squares", "usage")
+# Of a table that evicts or counts keys. See widend::TableState.
+COUNTERS = ("waiting", "totals")
 
 
 def fixed_state(bags: Tables) -> dict[str, NDArray]:
     """The fixed tables and their optimizer states by name, without a copy."""
     return {
         f"{name}_{table}": array
-        for table, shard in enumerate(bags._shards())
+        for table in range(len(bags._config.tables))
         for part, name in enumerate(PARTS)
-        if shard.rows is not None and (array := bags._native.part(table, part)) is not None
+        if bags._is_array(table) and (array := bags._native.part(table, part)) is not None
     }
 
 
 def extra_state(bags: Tables, with_rows: bool = True) -> dict[str, NDArray]:
     """Copies of the scalar state, and of the growing tables, whose memory moves as they grow."""
+    if with_rows and bags._mapped_lazy:
+        raise MXValueError("a mapped lazy table is not one array; load it without `mmap_mode`")
     seed = (bags._config.seed + 2**63) % 2**64 - 2**63
     with _bags.Contents(bags._native) as contents:
         numbers = {"format_version": _VERSION, "steps": contents.steps(), "seed": seed}
@@ -37,17 +42,27 @@ def extra_state(bags: Tables, with_rows: bool = True) -> dict[str, NDArray]:
         for table, shard in enumerate(bags._shards()):
             if shard.rows is not None:
                 continue
-            keys = contents.keys(table) if with_rows else nd.zeros(0, cpu(), "int64")
+            keys = contents.ids(table) if with_rows else nd.zeros(0, cpu(), "int64")
             state[f"keys_{table}"] = keys
             for part, name in enumerate(PARTS):
-                if (array := contents.read(table, part, None, 0, len(keys))) is not None:
+                if (array := contents.read(table, part, keys, 0, len(keys))) is not None:
                     state[f"{name}_{table}"] = array
+            own = bags._config.table(table)
+            if own.admit_after > 1:
+                pairs = contents.waiting(table) if with_rows else None
+                state[f"waiting_{table}"] = (
+                    nd.zeros((0, 2), cpu(), "int64") if pairs is None else pairs
+                )
+            if (own.capacity or own.ttl or own.admit_after > 1) and (
+                totals := contents.totals(table)
+            ) is not None:
+                state[f"totals_{table}"] = totals
     return state
 
 
 def _table_state(
     table: int, own: Mapping[str, NDArray], given: Mapping[str, NDArray]
-) -> list[NDArray | None]:
+) -> dict[str, NDArray | None]:
     """See widend::TableState."""
     names = [f"{name}_{table}" for name in ("keys", *PARTS)]
     present = [name for name in names if name in given]
@@ -63,7 +78,9 @@ def _table_state(
         shape = own[name].shape if keys is None else (keys.size, *own[name].shape[1:])
         if given[name].shape != shape:
             raise MXValueError(f"{name} has shape {given[name].shape}, but should have {shape}")
-    return [None if keys is None else keys.as_in_context(cpu()), *map(given.get, names[1:])]
+    state = dict(zip(_checkpoint.PARTS, map(given.get, names[1:]), strict=True))
+    counters = {name: given.get(f"{name}_{table}") for name in COUNTERS}
+    return state | counters | {"ids": None if keys is None else keys.as_in_context(cpu())}
 
 
 def restore(bags: Tables, given: Mapping[str, NDArray]) -> None:

@@ -1,14 +1,23 @@
 """What sharded and unsharded bags have in common: the tables that this process holds."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, overload
 
+import numpy as np
+
 from widend import _arguments, autograd, nd
-from widend._errors import MXIndexError, MXValueError, error_prefix
+from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
 from widend._native import _bags
+from widend.base import MXNetError
 from widend.context import Context, cpu, current_context
+from widend.embedding import _deltas
 from widend.embedding._config import Config, number_of, parse_setting
+from widend.embedding._inputs import as_input
+from widend.embedding._manifest import Manifest
+from widend.embedding._outside_writes import OutsideWrites
 from widend.embedding._shards import Shard
 from widend.nd import NDArray
 
@@ -21,6 +30,15 @@ def table_number(table: Any, names: Sequence[str | None], op: str) -> int:
     if not -count <= number < count:
         raise MXIndexError(f"EmbeddingBags.{op}: there is no table {number} among {count}")
     return number % count
+
+
+@contextlib.contextmanager
+def _within(prefix: str) -> Iterator[None]:
+    """Names the call in an error of the C++ side."""
+    try:
+        yield
+    except MXNetError as error:
+        raise type(error)(f"{prefix} {error}") from None
 
 
 def context_for(ctx: Any) -> Context:
@@ -62,12 +80,92 @@ class _Weights(Sequence[NDArray]):
 
 
 class Tables:
-    __slots__ = ("__weakref__", "_config", "_ctx", "_native", "_weights")
+    __slots__ = (
+        "__weakref__",
+        "_config",
+        "_ctx",
+        "_edits",
+        "_mapped_lazy",
+        "_native",
+        "_outside",
+        "_weights",
+    )
 
-    def _init_from(self: _Self, config: Config, native: _bags.Bags, ctx: Context) -> _Self:
+    def _init_from(
+        self: _Self, config: Config, native: _bags.Bags, ctx: Context, position: str = ""
+    ) -> _Self:
+        """`position` names the saved state that the bags are in."""
         self._config, self._native, self._ctx = config, native, ctx
         self._weights = _Weights(native, config.names)
+        self._outside = OutsideWrites(native, len(config.tables))
+        self._mapped_lazy: frozenset[int] | None = None  # A set for mapped bags.
+        self._edits: int | None = None  # For replicas, a checksum of their upserts and removals.
+        if position:
+            with _bags.Contents(native) as contents:
+                contents.mark_saved(position)
         return self
+
+    def _is_array(self, table: int) -> bool:
+        """Whether `weights` has the table."""
+        return self._config.tables[table][0] is not None and table not in (self._mapped_lazy or ())
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[_bags.Contents]:
+        with _bags.Contents(self._native) as contents, autograd.pause():
+            self._outside.report()
+            yield contents
+
+    def _growing_table(self, t: Any, op: str) -> int:
+        table = table_number(t, self._config.names, op)
+        if self._config.tables[table][0] is not None:
+            raise MXValueError(f"EmbeddingBags.{op}: table {table} is not a growing table")
+        return table
+
+    def _id_list(self, stack: contextlib.ExitStack, ids: Any, name: str) -> NDArray:
+        """On the host, and valid until `stack` closes."""
+        own: NDArray = as_input(stack, ids, name, cpu(), ids=True).as_in_context(cpu())
+        if own.dtype not in (np.int32, np.int64):
+            raise MXTypeError(f"{name} must be int32 or int64, not {np.dtype(own.dtype).name}")
+        return own
+
+    def _new_rows(
+        self, stack: contextlib.ExitStack, table: int, ids: Any, rows: Any
+    ) -> tuple[NDArray, NDArray]:
+        """The arguments of `upsert`: a flat list, and a matrix of the tables' dtype."""
+        op, width = f"{type(self).__name__}.upsert", self._config.tables[table][1]
+        keys = self._id_list(stack, ids, f"{op}: `ids`")
+        values = as_input(stack, rows, f"{op}: `rows`", cpu(), ids=False)
+        if values.shape != (*keys.shape, width) and (keys.size or values.size):
+            raise MXValueError(
+                f"{op}: `rows` has shape {values.shape}, but ids of shape {keys.shape} in table "
+                f"{table} need {(*keys.shape, width)}"
+            )
+        if keys.size == 0:
+            return nd.zeros(0, cpu(), "int64"), nd.zeros((0, width), cpu(), self._config.dtype)
+        values = values.tostype("default") if values.stype != "default" else values
+        values = values.reshape((keys.size, width)).astype(self._config.dtype, copy=False)
+        return keys.reshape(-1), values
+
+    def _plan_edit(self, step: _bags.Step, op: str, table: int, **edit: NDArray) -> None:
+        with _within(f"{type(self).__name__}.{op}:"):
+            step.plan_edits(self._native, [*[{}] * table, edit])
+        if self._edits is not None:
+            for array in edit.values():
+                self._edits = zlib.crc32(array.asnumpy().tobytes(), self._edits + table)
+
+    def _plan_delta(self, step: _bags.Step, op: str, path: str) -> Manifest:
+        delta, edits = _deltas.read(op, path, self._config, self._shards())
+        manifest = delta.manifest
+        self._outside.report(doubts=False)
+        with _within(f"{op}: {path!r} cannot be applied:"):
+            link = str(manifest.follows), manifest.position, manifest.steps
+            step.plan_edits(self._native, edits, link)
+        return manifest
+
+    def _apply_delta(self, step: _bags.Step, manifest: Manifest) -> None:
+        if self._config.optimizer is not None:
+            self._native.learning_rate = manifest.config.settings["learning_rate"]
+        step.apply()
 
     def _shards(self) -> list[Shard]:
         """What this process holds of each table."""
@@ -111,12 +209,14 @@ class Tables:
         return self._weights
 
     def keys(self, t: int | str) -> NDArray:
-        """Returns the keys that growing table `t` has stored, as int64, in order of arrival."""
-        table = table_number(t, self._config.names, "keys")
-        if self._config.tables[table][0] is not None:
-            raise MXValueError(f"EmbeddingBags.keys: table {table} is not a growing table")
+        """Returns the keys that growing table `t` has stored, as int64.
+
+        They are in order of arrival, until one is dropped.
+        """
+        table = self._growing_table(t, "keys")
         with _bags.Contents(self._native) as contents:
-            return contents.keys(table)
+            keys: NDArray | None = contents.ids(table)
+        return nd.zeros(0, cpu(), "int64") if keys is None else keys  # Other ranks hold it.
 
     @property
     def learning_rate(self) -> float:

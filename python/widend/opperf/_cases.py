@@ -16,7 +16,7 @@ from widend.opperf._workers.server import KINDS
 
 _WORKLOADS = {
     kind: tuple(KINDS[kind].OPS)
-    for kind in ("lookups", "bags", "disk", "recommender", "pytorch", "sharded", "fields")
+    for kind in ("lookups", "bags", "tables", "disk", "recommender", "pytorch", "sharded", "fields")
 }
 CATEGORIES = (*_default_inputs.CATEGORIES, "general", "networks", *_WORKLOADS)
 
@@ -38,6 +38,8 @@ class Case:
         """Those that may have this workload. Growing tables are compared with our fixed ones."""
         if self.settings["kind"] == "sharded":
             return ["unsharded"]
+        if self.settings["kind"] == "tables":
+            return [peer] if (peer := KINDS["tables"].PEERS.get(self.name)) else []
         if self.settings["kind"] == "pytorch":
             if "ranks" in self.settings:
                 return ["unsharded", *{"torchrec"}.intersection(asked)]
@@ -123,12 +125,14 @@ def _table_cases(kind: str, name: str, options: argparse.Namespace) -> Iterator[
     elements = {"small": 2**13, "default": 2**29, "large": 2**32 + 2**20}[options.size]
     most_rows = 2**23 if options.size == "default" else elements
     has_ids, is_sharded = not name.startswith("spilled_"), "sharded" in name
-    has_bags = kind in ("bags", "recommender", "pytorch", "sharded")
+    has_bags = kind in ("bags", "tables", "recommender", "pytorch", "sharded")
     names = ["dtype", "width", *["ids", "id_dtype"] * has_ids]
     names += ["tables", "bag", "lengths", "storage"] * has_bags
     names += ["ranks", "sharding"] * is_sharded
     for values in itertools.product(*(getattr(options, own) or [64] for own in names)):
         s: dict[str, Any] = {"tables": 1, **dict(zip(names, values, strict=True))}
+        if kind == "tables":
+            s["storage"] = "growing"
         rows = min(most_rows, -(-elements // s["width"]))
         if has_bags and options.size == "default":
             rows = min(rows, 8_000_000)

@@ -94,9 +94,9 @@ def _clear(bags: Any, header: dict[str, Any]) -> None:
     own["learning_rate"][...] = config["settings"].get("learning_rate", 0)
     _state_dict.restore(bags, own)
     for table, (rows, _) in enumerate(bags._config.tables):
-        if rows is not None and bags._config.init == "zeros":
+        if rows is not None and bags._config.table(table).init == "zeros":
             with _bags.Contents(bags._native) as contents:
-                ids = contents.written_rows(table)
+                ids = contents.ids(table)
                 parts = _checkpoint.parts_of(contents, table, rows if ids is None else len(ids))
             for part in parts:
                 for block in part.blocks():
@@ -108,6 +108,7 @@ def _clear(bags: Any, header: dict[str, Any]) -> None:
 
 def _copy_rank_0(transport: Transport, tables: Tables) -> None:
     bags = tables.bags
+    bags._edits = 0
     with transport.collective(_STEP), autograd.pause(), in_stream_order([tables.device]):
         settings = {
             name: value for name, value in bags._config.settings.items() if name != "learning_rate"
@@ -133,6 +134,8 @@ def _copy_rank_0(transport: Transport, tables: Tables) -> None:
 def replicate(modules: Sequence[TablesModule], group: Any, wrapper: Any = None) -> None:
     """All ranks of the process group call it together."""
     unsharded = [module._tables for module in modules if module._tables.transport is None]
+    # Mapped bags do not change, but for deltas.
+    unsharded = [tables for tables in unsharded if tables.bags._mapped_lazy is None]
     if not unsharded:
         return
     transport = _gloo.transport_for(group)

@@ -195,6 +195,7 @@ class Gradients:
         bags = self.tables.bags
         with _bags.Contents(bags._native) as contents:
             state = f"step {contents.steps() + 1} of bags with the seed {bags._config.seed}"
+        state += f", with upserts and removals whose checksum is {bags._edits}" * bool(bags._edits)
         edits = f", their gradients scaled or clamped by {self._edits}" * bool(self._edits)
         return f"{state}, at the learning rate {bags.learning_rate}{edits}"
 

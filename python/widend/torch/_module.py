@@ -30,7 +30,7 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
             _arguments.choice(update, UPDATES)
         config = bags._config
         self._update = update
-        self._features = 0 if config.pooling == "none" else len(config.features)
+        self._features = 0 if config.table(0).pooling == "none" else len(config.features)
         widths = [config.tables[table][1] for table in config.features]
         self._width = sum(widths) if self._features else widths[0]
         self._dtype = torch.float32 if config.quantization else getattr(torch, config.dtype)
@@ -48,7 +48,7 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
             anchor = self._parameters.setdefault(ANCHOR, anchor)
             anchor.data.zero_()
             tables.gradients = Gradients(tables, self._parameters, self._update)
-        elif not config.quantization:
+        elif not config.quantization and bags._mapped_lazy is None:
             tables.lend_weights()  # For good: the module's parameters refer to them.
             for table, weights in tables.weights.items():
                 name = self._weight_name(table)
@@ -196,7 +196,7 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
                 raise
         tensors = state.tensors(with_rows=False)
         is_growing = (
-            re.sub("^(weight|momentum|squares|keys)", "keys", name) in tensors
+            re.sub("^(weight|momentum|squares|usage|waiting|totals|keys)", "keys", name) in tensors
             and name not in SCALARS
         )
         return None if is_growing else tensors[name]

@@ -48,7 +48,7 @@ def _tables_over(handle: torch.Tensor, weights: Sequence[torch.Tensor]) -> Table
             "a saved or copied program holds only fixed, unsharded tables. Save these bags "
             "themselves, and trace or export their module where they are loaded"
         )
-    config = dataclasses.replace(config, optimizer=None, settings={}, update="backward")
+    config = config.for_inference(config.quantization)
     arrays = [shared(table) for table in weights]
     native = config.create(arrays[0].context, skip_init=True)
     for table, array in enumerate(arrays):

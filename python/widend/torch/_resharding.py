@@ -8,11 +8,12 @@ from typing import NamedTuple
 import torch
 
 from widend._errors import MXValueError
-from widend.embedding._shards import Shard
+from widend.embedding._shards import Shard, totals_for
+from widend.embedding._state_dict import COUNTERS
 
 _NUMBER = r"(\d{1,18})"
 _NAME = re.compile(
-    rf"(keys|weight|momentum|squares)(_\d+|)(?:\[{_NUMBER}::{_NUMBER},{_NUMBER}:{_NUMBER}/{_NUMBER}\])?"
+    rf"(keys|weight|momentum|squares|usage|waiting|totals)(_\d+|)(?:\[{_NUMBER}::{_NUMBER},{_NUMBER}:{_NUMBER}/{_NUMBER}\])?"
 )
 
 
@@ -62,7 +63,12 @@ class Assembler:
         targets: Mapping[str, torch.Tensor],
         saved: Collection[Piece | None],
     ) -> None:
-        self._name, self._targets = name, targets
+        self._name = name
+        self._targets = {part: own for part, own in targets.items() if part not in COUNTERS}
+        # By name, those of a saved shard of each residue.
+        self._counters: dict[str, dict[Shard, torch.Tensor]] = {
+            name: {} for name in COUNTERS if name in targets
+        }
         dim = own.dim if own else targets["weight"].shape[1]
         self._whole = Piece(0, 1, 0, dim, dim)
         self._own = (own or self._whole).shard
@@ -81,6 +87,8 @@ class Assembler:
                 "shard, nor the whole table. Each rank's state_dict has only its own shards"
             )
         self.needed = [p for p in saved if self._own.common_columns((p or self._whole).shard)]
+        if self._counters and self._own.residue == 0:  # It takes the totals of all.
+            self.needed += [p for p in saved if p not in self.needed and p and p.modulus > 1]
         self._chunks: dict[int, dict[str, torch.Tensor]] = {}  # Of a growing table, by residue.
         self._written = 0
 
@@ -115,6 +123,11 @@ class Assembler:
 
     def add(self, piece: Piece | None, parts: Mapping[str, torch.Tensor]) -> None:
         saved, own = piece or self._whole, self._own.columns
+        for name in self._counters.keys() & parts.keys():
+            self._counters[name][saved.shard._replace(columns=range(0))] = parts[name].cpu().long()
+        parts = {part: values for part, values in parts.items() if part not in COUNTERS}
+        if not self._own.common_columns(saved.shard):
+            return
         if parts.keys() != self._targets.keys():
             raise self._refuse(saved, f"that has {sorted(parts)}, and not {sorted(self._targets)}")
         for part, values in parts.items():
@@ -128,17 +141,27 @@ class Assembler:
             if (target.shape[1], values.shape[1]) == (len(own), saved.stop - saved.start):
                 target = target[:, common.start - own.start : common.stop - own.start]
                 values = values[:, common.start - saved.start : common.stop - saved.start]
-            elif part != "squares" or (target.shape[1], values.shape[1]) != (
+            elif part not in ("squares", "usage") or (target.shape[1], values.shape[1]) != (
                 1,
                 1,
             ):  # One for each row.
                 raise self._refuse(saved, f"its {part} has {values.shape[1]} columns")
             target[rows] = values[chosen].to(target)
 
+    def _own_counters(self) -> dict[str, torch.Tensor]:
+        found = {}
+        if saved := self._counters.get("waiting"):
+            pairs = torch.cat([*saved.values()])
+            found["waiting"] = pairs[pairs[:, 0] % self._own.modulus == self._own.residue]
+        if saved := self._counters.get("totals"):
+            totals = [(shard, own.numpy()) for shard, own in saved.items()]
+            found["totals"] = torch.tensor(totals_for(self._own, totals))
+        return found
+
     def result(self) -> Mapping[str, torch.Tensor]:
         if "keys" in self._targets:
             chunks = [self._chunks.pop(residue) for residue in sorted(self._chunks)]
-            return {
+            return self._own_counters() | {
                 part: torch.cat([own[:0], *(chunk.pop(part) for chunk in chunks)])
                 for part, own in self._targets.items()
             }

@@ -44,12 +44,14 @@ class State:
 
     def tensors(self, with_rows: bool = True) -> dict[str, torch.Tensor]:
         arrays = self._arrays(with_rows)
-        found = {key: as_tensor(arrays[name]) for name, key in self.names.items()}
         # PyTorch then sees a write through the state as one to the table.
         own = {
             self._key(f"weight_{t}"): table.detach() for t, table in self._tables.weights.items()
         }
-        return {key: own.get(key, tensor) for key, tensor in found.items()}
+        return {
+            key: own[key] if key in own else as_tensor(arrays[name])
+            for name, key in self.names.items()
+        }
 
     def _resharded(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
         """Our shards of the tables that come in another layout, and the names of all shards."""

@@ -34,9 +34,11 @@ class Tables:
         # The fixed tables by number: Parameters, if PyTorch's optimizers train them.
         self.weights: dict[int, torch.Tensor] = {
             table: as_tensor(bags.weights[table])
-            for table, shard in enumerate(bags._shards())
-            if shard.rows is not None
+            for table in range(len(bags._config.tables))
+            if bags._is_array(table)
         }
+        self._own_writes = 0
+        bags._outside.trust(self)
         self.addresses = [*map(torch.Tensor.data_ptr, self.weights.values())]
         self._own_references: int | None = None  # To `weights`, while they are lent.
         self.gradients: Gradients | None = None  # If the bags' own optimizer trains them.
@@ -104,6 +106,12 @@ class Tables:
     def count_write(self) -> None:
         """Tells PyTorch, in case a graph has saved one of the tables."""
         torch.autograd.graph.increment_version(self.weights.values())
+        self._own_writes += 1
+
+    def outside_writes(self) -> dict[int, int]:
+        """For each fixed table, a number that changes when PyTorch writes to it."""
+        pairs = zip(self.weights, self.versions(), strict=True)
+        return {table: version - self._own_writes for table, version in pairs}
 
     def sparse_gradients(self, calls: list[tuple["Call", torch.Tensor]]) -> list[torch.Tensor]:
         """Those of `weights`, from each call's result's."""

@@ -31,8 +31,7 @@ void append(std::vector<HeldGradient>& to, const std::vector<HeldGradient>& more
 // For a batch that was not looked up here. The update finds the rows of its keys.
 void forget_slots(Batch& batch, const Model& model) {
   batch.versions.assign(model.tables.size(), -1);
-  if (std::ranges::any_of(model.tables, &Table::growing))
-    batch.slots = Array::zeros(batch.ids.spec(), Context{});
+  if (model.has_keyed_tables()) batch.slots = Array::zeros(batch.ids.spec(), Context{});
 }
 
 // In a packed gradient this is followed by the runs, ids, offsets, weights and dy. Each starts at a
@@ -119,7 +118,7 @@ void PendingGradients::add(const BagsCall& call, const Array& dy, bool gives) co
 
 void PendingGradients::add_rows(index_t number, const Array& ids, const Array& values) const {
   bags::within_update(*model_, [&] {
-    const bags::Table& table = model_->tables.at(number);
+    const bags::Table& table = model_->table(number);
     const Context context = model_->config.context;
     const index_t count = ids.size();
     bags::Batch batch{
@@ -130,10 +129,7 @@ void PendingGradients::add_rows(index_t number, const Array& ids, const Array& v
     if (values.shape() != Shape{count, table.width})
       fail(ErrorKind::value, count, " rows of table ", number, " cannot have a gradient of shape ",
            values.shape());
-    if (!table.growing) {
-      if (const auto bad = model_->device().find_outside(batch.ids, 0, table.rows() - 1))
-        bags::refuse_id(model_->config, number, batch.ids, *bad);
-    }
+    bags::check_ids(model_->config, number, batch.ids);
     bags::forget_slots(batch, *model_);
     const Array dy = copy_to(astype(to_dense(values), model_->format().real()), context).flat();
     const std::unique_lock guard(accumulator_->mutex);
@@ -171,8 +167,9 @@ std::vector<Array> PendingGradients::coalesced() const {
     const bags::BagGradients gradients(*model_, calls);
     std::vector<Array> found;
     for (index_t t = 0; t < std::ssize(model_->tables); ++t) {
-      const auto [ids, sums] =
-          bags::row_gradients(*model_, t, calls, gradients, model_->format().real());
+      const std::size_t count = model_->table(t).settings.rate_scale == 0 ? 0 : calls.size();
+      const auto [ids, sums] = bags::row_gradients(*model_, t, std::span(calls).first(count),
+                                                   gradients, model_->format().real());
       found.insert(found.end(), {ids, sums});
     }
     return found;

@@ -124,12 +124,11 @@ Array checked_integers(const Array& array, std::string_view name, Context contex
 }
 
 Batch checked_batch(const BagsConfig& config, const Array& indices, const Array& offsets,
-                    const Array& weights, bool owned) {
+                    const Array& weights, bool owned, bool wide) {
   const Context context = config.context;
   Batch batch;
   batch.ids = checked_integers(flat(indices, "indices"), "indices", context);
-  const bool grows = std::ranges::count(config.tables, kGrowing, &TableShape::rows) > 0;
-  if (owned || (grows && indices.dtype() != DType::int64)) {
+  if (owned || (wide && indices.dtype() != DType::int64)) {
     batch.ids = copy_of(batch.ids, DType::int64);
   }
   // Always a copy: kernels trust the offsets, which another thread might change after the check.
@@ -147,6 +146,23 @@ Batch checked_batch(const BagsConfig& config, const Array& indices, const Array&
   const DType real = RowFormat{config.dtype, config.quantization}.real();
   if (owned || weights.dtype() != real) batch.weights = copy_of(batch.weights, real);
   return batch;
+}
+
+std::optional<index_t> find_bad_id(const BagsConfig& config, const Batch& batch) {
+  for (const Run& run : batch.runs) {
+    const index_t rows = config.tables[run.table].rows;
+    if (rows == kGrowing) continue;
+    const Array ids = batch.ids.rows(run.first, run.last);
+    if (const auto bad = device_of(ids).find_outside(ids, 0, rows - 1)) return run.first + *bad;
+  }
+  return std::nullopt;
+}
+
+void check_ids(const BagsConfig& config, index_t table, const Array& ids) {
+  const index_t rows = config.tables.at(table).rows;
+  if (rows == kGrowing) return;
+  if (const auto bad = device_of(ids).find_outside(ids, 0, rows - 1))
+    refuse_id(config, table, ids, *bad);
 }
 
 void refuse_id(const BagsConfig& config, const Batch& batch, index_t position) {

@@ -4,6 +4,8 @@
 #include "autograd/update_mode.h"
 #include "bags/common/backend.h"
 #include "bags/common/call_scope.h"
+#include "bags/common/combiner.h"
+#include "bags/cpu/key_index.h"
 #include "device/transfer.h"
 #include "ops/common/launch.h"
 #include "ops/common/ops.h"
@@ -58,11 +60,11 @@ bool passes_table_gradients(const Model& model) {
 
 void record(const Model& model, std::shared_ptr<const Operation> call, const Array& weights,
             const Array& out) {
-  // A growing table, and weights that were not given, are stood in for by a constant.
+  // A keyed table, and weights that were not given, are stood in for by a constant.
   const Array constant = Array::borrow(nullptr, {0}, DType::uint8);
   std::vector<Array> inputs{weights ? weights : constant};
-  for (const Table& table : model.tables) {
-    inputs.push_back(table.growing ? constant : table.part(TablePart::weights));
+  for (const auto& table : model.tables) {
+    inputs.push_back(table->keyed ? constant : table->part(TablePart::weights));
   }
   if (auto step = begin_recording(call, inputs)) finish_recording(std::move(step), {&out, 1});
 }
@@ -93,8 +95,14 @@ std::vector<HeldGradient> Call::hold(const Array& dy, bool gives) const {
   const CallGradient call{&batch, dy};
   HeldGradient held{batch, BagGradients(*model_, {&call, 1}, !gives).values};
   held.batch.is_flat = !held.dy.is(dy);
-  if (held.batch.is_flat && model_->config.pooling == Pooling::none) {
-    for (Run& run : held.batch.runs) run.bags = run.last - run.first;
+  held.batch.combiner = nullptr;
+  held.batch.winners = {};
+  if (held.batch.is_flat && !batch.is_flat && model_->config.pooling == Pooling::none) {
+    held.batch.offsets = iota(batch.ids.size() + 1, model_->config.context);
+    for (Run& run : held.batch.runs) {
+      run.first_bag = run.first;
+      run.bags = run.last - run.first;
+    }
   }
   return {held};
 }
@@ -106,19 +114,19 @@ Array Call::weights_gradient(const Array& dy) const {
 
 Array Call::weights_gradient(const CallGradient& call, const BagGradients& gradients) const {
   const Model& model = *model_;
-  const std::vector<IdRange> ranges = id_ranges_of(model, {&call, 1}, -1);
+  const std::vector<IdRange> ranges = id_ranges_of(model, {&call, 1}, kAllTables);
   const Occurrences occurrences(model, {&call, 1}, gradients, ranges);
   const Array result =
       Array::uninitialized(batch.ids.shape(), model.format().real(), model.config.context);
   const std::shared_lock guard(model.mutex);
   for (const IdRange& range : ranges) {
-    const Table& table = model.tables[range.table];
+    const Table& table = model.table(range.table);
     if (table.version() != batch.versions[range.table]) refuse_stale_table(range.table);
     const Array ids = range.ids, out = cut(result, batch, range.run);
     const index_t step = ceil_div(kIdsAtOnce, table.width);
     for (index_t first = 0; first < ids.size(); first += step) {
       const Array rows = model.rows_while_locked(
-          range.table, ids.rows(first, min(ids.size(), first + step)), true);
+          range.table, ids.rows(first, min(ids.size(), first + step)), true, true);
       with_float(rows.dtype(), [&]<class Stored>() {
         using T = Compute<Stored>;
         for_each(
@@ -129,13 +137,13 @@ Array Call::weights_gradient(const CallGradient& call, const BagGradients& gradi
       });
     }
   }
-  return result;
+  return batch.combiner ? batch.combiner->with_padding(result) : result;
 }
 
 std::pair<Array, Array> row_gradients(const Model& model, index_t number,
                                       std::span<const CallGradient> calls,
                                       const BagGradients& gradients, DType dtype) {
-  const Table& table = model.tables[number];
+  const Table& table = model.table(number);
   const Context context = model.config.context;
   const std::vector<IdRange> ranges = id_ranges_of(model, calls, number);
   if (ranges.empty()) {
@@ -144,7 +152,7 @@ std::pair<Array, Array> row_gradients(const Model& model, index_t number,
   Occurrences occurrences(model, calls, gradients, ranges);
   const index_t total = ranges.back().last;
   Array keys;
-  if (table.growing) {
+  if (table.keyed) {
     cpu::UniqueKeys unique(total);
     unique.add(occurrences.rows.writable<index_t>(), occurrences.keys.data<index_t>(), total);
     keys = unique.list();
@@ -168,7 +176,7 @@ std::pair<Array, Array> row_gradients(const Model& model, index_t number,
 
 Gradient table_gradient(const Model& model, index_t number, std::span<const CallGradient> calls,
                         const BagGradients& gradients) {
-  const Table& table = model.tables[number];
+  const Table& table = model.table(number);
   if (!model.format().is_plain()) {
     fail(ErrorKind::type, "table ", number, " is quantised, and so has no gradient");
   }

@@ -2,64 +2,39 @@
 #include "bags/common/backend.h"
 #include "bags/common/batch.h"
 #include "bags/common/call.h"
-#include "core/threads.h"
+#include "bags/common/combiner.h"
 #include "device/transfer.h"
+#include "ops/common/ops.h"
 
 namespace widend::bags {
 namespace {
 
-// Readies a table for a run's ids.
-Feature prepare_feature(const Table& table, const Array& ids, const Array& slots, const Run& run) {
-  if (table.growing) {
-    find_slots(table, slots, ids, run.first, run.last);
-  } else {
-    const Array weights = table.part(TablePart::weights);
-    const index_t bytes = table.row_bytes(TablePart::weights);
-    weights.storage().will_read_scattered(run.last - run.first, bytes, [&](index_t i) {
-      const index_t row = IdRule{table.rows()}.clipped(element(ids, run.first + i).as<index_t>());
-      return weights.data() + row * bytes;
-    });
-  }
-  return {table.data(TablePart::weights),
-          table.rows(),
-          table.width,
-          0,
-          run.first,
-          run.last,
-          run.first_bag,
-          run.bags,
-          table.growing,
-          table.initial};
+Feature prepare_feature(const Table& table, const Array& ids, const Array& slots, const Run& run,
+                        bool is_recorded) {
+  Feature feature = table.prepare(ids, slots, run);
+  if (table.settings.unseen_is_zero && !is_recorded) feature.initial = {};
+  return feature;
 }
 
 }  // namespace
 
-void find_slots(const Table& table, const Array& slots, const Array& ids, index_t first,
-                index_t last) {
-  index_t* rows = slots.writable<index_t>() + first;
-  const index_t* keys = ids.data<index_t>() + first;
-  parallel_for(last - first, grain_for(128), [&](index_t from, index_t to) {
-    table.keys().find(rows + from, keys + from, to - from);
-  });
-}
-
-void Model::pool(const Array& out, Batch& batch) const {
-  if (std::ranges::any_of(tables, &Table::growing)) {
+void Model::pool(const Array& out, Batch& batch, bool is_recorded) const {
+  if (has_keyed_tables())
     batch.slots = Array::uninitialized(batch.ids.shape(), DType::int64, config.context);
-  }
+  const Pooling pooling = batch.is_flat ? Pooling::sum : config.pooling;
   const std::shared_lock guard(mutex);
-  PoolJob job{{},          format(),      config.pooling, batch.ids,
-              batch.slots, batch.offsets, batch.weights,  batch.ids_are_checked};
+  PoolJob job{{},          format(),      pooling,       batch.ids,
+              batch.slots, batch.offsets, batch.weights, batch.ids_are_checked};
   job.features.reserve(batch.runs.size());
   batch.versions.reserve(tables.size());
   index_t column = 0;
   for (const Run& run : batch.runs) {
-    const Table& table = tables[run.table];
-    job.features.push_back(prepare_feature(table, batch.ids, batch.slots, run));
+    const Table& own = *tables[run.table];
+    job.features.push_back(prepare_feature(own, batch.ids, batch.slots, run, is_recorded));
     job.features.back().column = column;
-    if (config.pooling != Pooling::none) column += table.width * (batch.is_flat ? run.bags : 1);
+    if (pooling != Pooling::none) column += own.width * (batch.is_flat ? run.bags : 1);
   }
-  for (const Table& table : tables) batch.versions.push_back(table.version());
+  for (const auto& own : tables) batch.versions.push_back(own->version());
   if (batch.runs.empty()) return;
   if (const auto bad = bags::pool(device(), out, job)) refuse_id(config, batch, *bad);
 }
@@ -67,12 +42,28 @@ void Model::pool(const Array& out, Batch& batch) const {
 Array Model::forward(const Array& indices, const Array& offsets, const Array& weights,
                      BagsCall* kept) {
   const PauseRecording pause;
-  Batch batch = checked_batch(config, indices, offsets, weights, kept || pause.was_recording);
-  const bool pooled = config.pooling != Pooling::none;
-  const Array out = Array::uninitialized(
-      pooled ? Shape{batch.size, columns.back()} : Shape{indices.size(), tables[0].width},
-      format().result(), config.context);
-  pool(out, batch);
+  const bool records = kept || pause.was_recording, is_keyed = has_keyed_tables();
+  Batch batch =
+      checked_batch(config, indices, offsets, weights, records || needs_combiner, is_keyed);
+  // A mapped lazy table would take any id as a key.
+  if (!batch.ids_are_checked && (needs_combiner || (is_mapped && is_keyed))) {
+    if (const auto bad = find_bad_id(config, batch)) refuse_id(config, batch, *bad);
+  }
+  Array out;
+  if (needs_combiner) {
+    batch = Combiner::flatten(config, batch);
+    const Array sums =
+        Array::uninitialized({batch.combiner->sums()}, format().real(), config.context);
+    pool(sums, batch, records);
+    out = astype(batch.combiner->combine(sums, records ? &batch.winners : nullptr),
+                 format().result());
+  } else {
+    out = Array::uninitialized(config.pooling != Pooling::none
+                                   ? Shape{batch.size, columns.back()}
+                                   : Shape{indices.size(), tables[0]->width},
+                               format().result(), config.context);
+    pool(out, batch, records);
+  }
   if (kept) {
     *kept = {std::make_shared<Call>(shared_from_this(), std::move(batch)), out};
   } else if (pause.was_recording) {
@@ -81,20 +72,25 @@ Array Model::forward(const Array& indices, const Array& offsets, const Array& we
   return out;
 }
 
-Array Model::rows(index_t table, const Array& ids) const {
+Array Model::rows(index_t number, const Array& ids) const {
+  const PauseRecording pause;
   const Array list = checked_integers(ids, "ids", config.context).flat();
+  if (table(number).keyed) check_ids(config, number, list);
   const std::shared_lock guard(mutex);
-  return rows_while_locked(table, list).reshaped(ids.shape() + Shape{tables[table].width});
+  return rows_while_locked(number, list, pause.was_recording)
+      .reshaped(ids.shape() + Shape{table(number).width});
 }
 
-Array Model::rows_while_locked(index_t number, const Array& list, bool are_checked) const {
-  const Table& table = tables.at(number);
-  const Array ids = table.growing ? copy_of(list, DType::int64) : list;
+Array Model::rows_while_locked(index_t number, const Array& list, bool is_recorded,
+                               bool are_checked) const {
+  const Table& own = table(number);
+  const Array ids = own.keyed ? copy_of(list, DType::int64) : list;
   const Array slots =
-      table.growing ? Array::uninitialized(ids.shape(), DType::int64, config.context) : Array();
+      own.keyed ? Array::uninitialized(ids.shape(), DType::int64, config.context) : Array();
   const Array out =
-      Array::uninitialized({ids.size(), table.width}, format().result(), config.context);
-  const Feature feature = prepare_feature(table, ids, slots, {number, 0, ids.size(), 0, 0});
+      Array::uninitialized({ids.size(), own.width}, format().result(), config.context);
+  const Feature feature =
+      prepare_feature(own, ids, slots, {number, 0, ids.size(), 0, 0}, is_recorded);
   if (const auto bad = bags::pool(
           device(), out, {{feature}, format(), Pooling::none, ids, slots, {}, {}, are_checked})) {
     refuse_id(config, number, ids, *bad);

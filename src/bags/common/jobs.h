@@ -20,8 +20,9 @@ struct Feature {
   index_t column;  // Where it starts in a row of pooled output, or in a flat one.
   index_t first, last;
   index_t first_bag, bags;
-  bool growing;
+  bool keyed;
   InitialRows initial;
+  const std::byte* more;  // Where a mapped table's rows from `rows` on are.
 };
 
 // The output is a matrix of format.result(), with the features side by side. Or it is flat, of
@@ -31,7 +32,7 @@ struct PoolJob {
   RowFormat format;
   Pooling pooling;
   Array ids;      // int32 or int64.
-  Array slots;    // At a growing feature's positions: the id's row, or kNoRow if it has none yet.
+  Array slots;    // At a keyed feature's positions: the id's row, or kNoRow if it has none yet.
   Array offsets;  // int64 and valid; unused without pooling.
   Array weights;  // Of format.real(), or no array.
   bool ids_are_checked = false;  // A GPU then need not wait for a check of its own.
@@ -86,6 +87,7 @@ struct UpdatedTable {
   RowSums sums;         // Those of segment `first_segment`, which the next segments' follow.
   index_t first_segment;
   index_t safe_occurrences;  // A row with at most this many cannot overflow.
+  double lr, kept;           // Its own: see rates_for.
 
   WIDEND_INLINE RowSums sums_of(index_t segment) const {
     return {sums.next ? sums.next + (segment - first_segment) : nullptr, sums.stride, sums.known};
@@ -117,13 +119,22 @@ struct SortedOccurrences {
 template <class T>
 struct Hyperparameters {
   T lr, eps, decay, l2, kept, beta1, rest1, beta2, rest2, unbias1, unbias2, momentum, eta, max_norm;
+  T lamda1, beta;
 };
+
+template <class T>
+WIDEND_INLINE Hyperparameters<T> rates_for(const UpdatedTable& table, Hyperparameters<T> shared) {
+  shared.lr = static_cast<T>(table.lr);
+  shared.kept = static_cast<T>(table.kept);
+  return shared;
+}
 
 // In place of an optimizer: each row's weights are replaced by its gradient.
 inline constexpr index_t kStoreGradient = -1;
 
 struct UpdateJob {
-  std::vector<UpdatedTable> tables;  // Each has occurrences.
+  // Those that the batches used. Occurrences of keys that are not admitted lie between them.
+  std::vector<UpdatedTable> tables;
   SortedOccurrences occurrences;
   DType dtype;
   index_t optimizer;

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "bags/common/combiner.h"
 #include "device/transfer.h"
 #include "ops/common/launch.h"
 
@@ -21,7 +22,7 @@ struct CopyGradient {
   const index_t* offsets;  // Null if there is nothing to divide by.
   Pooling pooling;
   T limit;
-  bool keeps_infinity;  // Through clipping, so that the update refuses it.
+  bool keeps_infinity;
 
   WIDEND_INLINE void operator()(index_t i) const {
     const index_t sample = runs == 1 ? i : i / runs, stride = columns[features];
@@ -38,10 +39,8 @@ struct CopyGradient {
 
   WIDEND_INLINE void copy(T* __restrict out, const Stored* __restrict in, index_t count,
                           index_t length) const {
-    const T unclipped = keeps_infinity ? static_cast<T>(INFINITY) : static_cast<T>(NAN);
-    const auto clipped = [=, most = limit](index_t c) {
-      const T x = cast<T>(in[c]), raised = x < -most ? -most : x;
-      return ((x == unclipped) | (x == -unclipped)) ? x : raised > most ? most : raised;
+    const auto clipped = [=, most = limit, keeps = keeps_infinity](index_t c) {
+      return clipped_gradient(cast<T>(in[c]), most, keeps);
     };
     if (length == 1) {
       for (index_t c = 0; c < count; ++c) out[c] = clipped(c);
@@ -132,9 +131,8 @@ bool is_ready(const Model& model, const CallGradient& call) {
   const BagsConfig& config = model.config;
   const bool reused = config.context.type == DeviceType::cpu &&
                       call.batch->ids.size() > 4 * call.batch->size * model.features();
-  const auto overwritten = [&](const Table& table) {
-    if (table.growing) return false;
-    return call.dy.overlaps(table.part(TablePart::weights));
+  const auto overwritten = [&](const auto& table) {
+    return !table->keyed && call.dy.overlaps(table->part(TablePart::weights));
   };
   return !is_half(call.dy.dtype()) && std::isinf(config.training.max_gradient) &&
          (config.pooling == Pooling::none || (config.pooling == Pooling::sum && !reused)) &&
@@ -143,7 +141,13 @@ bool is_ready(const Model& model, const CallGradient& call) {
 
 }  // namespace
 
-BagGradients::BagGradients(const Model& model, std::span<const CallGradient> calls, bool copies) {
+BagGradients::BagGradients(const Model& model, std::span<const CallGradient> given, bool copies) {
+  std::vector<CallGradient> calls(given.begin(), given.end());
+  for (auto& [batch, dy] : calls) {
+    if (!batch->combiner) continue;
+    dy = batch->combiner->gradient(dy, batch->winners);
+    copies = false;
+  }
   const Pooling pooling = model.config.pooling;
   const bool pooled = pooling != Pooling::none,
              ready = !copies && calls.size() == 1 && is_ready(model, calls[0]);
@@ -159,7 +163,7 @@ BagGradients::BagGradients(const Model& model, std::span<const CallGradient> cal
     if (batch.is_flat) {
       if (!ready) assign(values.view(next, dy.shape()), dy);
       for (const Run& run : batch.runs) {
-        layouts.push_back({next, model.tables[run.table].width});
+        layouts.push_back({next, model.table(run.table).width});
         next += run.bags * layouts.back().stride;
       }
       continue;
@@ -169,7 +173,7 @@ BagGradients::BagGradients(const Model& model, std::span<const CallGradient> cal
       layouts.push_back(!pooled ? Layout{next + batch.runs[f].first * stride, stride}
                         : ready ? Layout{model.columns[f], stride}
                                 : Layout{next + model.columns[f] * samples,
-                                         model.tables[batch.runs[f].table].width});
+                                         model.table(batch.runs[f].table).width});
     }
     if (ready) return;
     const Array columns =
@@ -206,9 +210,10 @@ std::vector<IdRange> id_ranges_of(const Model& model, std::span<const CallGradie
     for (index_t run = 0; run < std::ssize(batch.runs); ++run) {
       const index_t own = batch.runs[run].table;
       if (batch.runs[run].first == batch.runs[run].last || (table >= 0 && own != table)) continue;
+      if (table == kTrainedTables && model.table(own).settings.rate_scale == 0) continue;
       const Array ids = cut(batch.ids, batch, run);
-      ranges.push_back({call, run, own, 0, 0, ids,
-                        model.tables[own].growing ? cut(batch.slots, batch, run) : ids});
+      ranges.push_back(
+          {call, run, own, 0, 0, ids, model.table(own).keyed ? cut(batch.slots, batch, run) : ids});
     }
   }
   std::ranges::stable_sort(ranges, {}, &IdRange::table);
@@ -228,7 +233,7 @@ Occurrences::Occurrences(const Model& model, std::span<const CallGradient> calls
   const auto list = [&](DType dtype) { return Array::uninitialized({count}, dtype, context); };
   rows = list(DType::int64);
   sources = list(DType::int64);
-  if (std::ranges::any_of(model.tables, &Table::growing)) keys = list(DType::int64);
+  if (model.has_keyed_tables()) keys = list(DType::int64);
   if (std::ranges::any_of(calls,
                           [](const CallGradient& call) { return bool(call.batch->weights); })) {
     scales = list(real);
@@ -242,8 +247,8 @@ Occurrences::Occurrences(const Model& model, std::span<const CallGradient> calls
       listed.push_back({s.first, s.last - s.first, s.first_row, s.ids.data<index_t>(),
                         s.rows.data<index_t>(),
                         batch.weights ? batch.weights.data<T>() + own.first : nullptr,
-                        model.config.pooling == Pooling::none ? nullptr : bounds, own.bags,
-                        gradients.layout(s.call, s.run)});
+                        model.config.pooling == Pooling::none && !batch.is_flat ? nullptr : bounds,
+                        own.bags, gradients.layout(s.call, s.run)});
     }
     const Array on_device = uploaded(listed, context);
     const index_t run = run_for(model.device());

@@ -35,7 +35,9 @@ struct IdRange {
   index_t first_row = 0;  // Where the table starts in the stack.
 };
 
-// The ranges of one table or, if that is negative, of all: by table, then call, then run.
+inline constexpr index_t kAllTables = -1, kTrainedTables = -2;
+
+// The ranges of one table, or of those: by table, then call, then run.
 std::vector<IdRange> id_ranges_of(const Model& model, std::span<const CallGradient> calls,
                                   index_t table);
 

@@ -78,6 +78,12 @@ bool is_bounded(const optimizers::Lars&, const Bounds& b) {
          r.momentum * w + r.lr * std::max(g, 2 * r.eta * norm) < b.step;
 }
 
+bool is_bounded(const optimizers::Ftrl&, const Bounds& b) {
+  const double held = b.held(true), z = held + b.gradient + b.gradient * held / b.r.lr;
+  return b.squares_fit(b.gradient) && b.gradient * held < b.addend && z < b.addend &&
+         b.r.lr * z / b.r.beta < b.step;
+}
+
 }  // namespace
 
 OptimizerState state_of(index_t optimizer) {

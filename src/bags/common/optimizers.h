@@ -133,6 +133,26 @@ struct Lars {
   }
 };
 
+// FTRL-Proximal. `m` is its z, and `v` its n.
+struct Ftrl {
+  static constexpr const char *kName = "ftrl", *kSettings = "lamda1 beta weight_decay";
+  static constexpr Per kMomentum = Per::column, kSquares = Per::column;
+
+  template <class Row, class T>
+  WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
+    row.each([&](auto& c) {
+      const decltype(c.w) zero{}, before = Row::sqrt(c.v);
+      c.v += c.g * c.g;
+      const auto root = Row::sqrt(c.v);
+      c.m += c.g - (root - before) * c.w / r.lr;
+      const auto excess = c.m > r.lamda1 ? r.lamda1 - c.m : -r.lamda1 - c.m;
+      c.w = c.m * (c.m < 0 ? zero - 1 : zero + 1) > r.lamda1
+                ? excess / ((r.beta + root) / r.lr + r.decay)
+                : zero;
+    });
+  }
+};
+
 // Not offered to users: it turns the fused update into a plain sparse gradient.
 struct StoreGradient : Stateless {
   template <class Row, class T>
@@ -142,7 +162,7 @@ struct StoreGradient : Stateless {
 };
 
 using Optimizers = std::tuple<Sgd, Adagrad, RowwiseAdagrad, Adam, PartialRowwiseAdam, Lamb,
-                              PartialRowwiseLamb, Lars>;
+                              PartialRowwiseLamb, Lars, Ftrl>;
 
 }  // namespace optimizers
 

@@ -1,5 +1,6 @@
 // Making row-wise quantised bags.
 #include "bags/common/model.h"
+#include "bags/cpu/hashed_table.h"
 #include "device/transfer.h"
 #include "ops/common/launch.h"
 
@@ -22,51 +23,55 @@ struct QuantizeRows {
   }
 };
 
-// Returns the first row that the format cannot hold, if there is one.
-std::optional<index_t> quantize_rows(const Array& out, const Array& rows, RowFormat format) {
-  Device& device = device_of(out);
+void quantize_table(Table& to, const Table& from, index_t number, RowFormat format) {
+  // A row of zero bytes reads as zeros, so a lazy table stays lazy.
+  const Array ids = from.ids();
+  auto* const hashed = dynamic_cast<HashedTable*>(&to);
+  if (hashed) {
+    hashed->add_keys(ids, ids.size());
+    hashed->plan_edit({{.totals = from.totals()}}, 0, true)();
+  }
+  const Array target = to.part(TablePart::weights);
+  if (!ids) target.writable();
+  const index_t count = ids ? ids.size() : from.rows();
+  const index_t step = ceil_div(kElementsAtOnce, from.width);
+  for (index_t first = 0; first < count; first += step) {
+    const index_t last = min(count, first + step);
+    const Array own = ids ? ids.rows(first, last) : Array();
+    const Array rows =
+        own ? from.read(TablePart::weights, own) : from.part(TablePart::weights).rows(first, last);
+    const Array codes = quantized_rows(rows, format, own, first, number);
+    own && !hashed ? device_of(target).scatter(target, own, codes)
+                   : assign(target.rows(first, last), codes);
+    if (to.has(TablePart::usage)) {
+      assign(hashed->loaded_part(TablePart::usage).rows(first, last),
+             from.read(TablePart::usage, own));
+    }
+  }
+}
+
+}  // namespace
+
+Array quantized_rows(const Array& rows, RowFormat format, const Array& ids, index_t first,
+                     index_t table) {
+  Device& device = device_of(rows);
   const index_t count = rows.shape()[0], width = rows.shape()[1];
-  const Array failed = Array::uninitialized({count}, DType::uint8, out.context());
+  const Array out =
+      Array::uninitialized({count, format.row_bytes(width)}, DType::uint8, rows.context());
+  const Array failed = Array::uninitialized({count}, DType::uint8, rows.context());
   with_float(rows.dtype(), [&]<class T>() {
     for_each(device, count,
              QuantizeRows<T>{format, out.writable(), rows.data<T>(), width,
                              failed.writable<std::uint8_t>()},
              8 * width);
   });
-  return device.find_outside(failed, 0, 0);
-}
-
-void quantize_table(Table& to, const Table& from, index_t number, RowFormat format) {
-  const Array keys = from.growing ? from.keys().keys() : Array();
-  if (keys) {
-    to.reserve(keys.size());
-    to.add_keys(keys);
+  if (const auto bad = device.find_outside(failed, 0, 0)) {
+    fail(ErrorKind::value, "row ", ids ? element(ids, *bad) : Scalar(first + *bad), " of table ",
+         table, " has a value that is not finite, or too large for a scale and bias of ",
+         format.quantization == Quantization::int8 ? "float32" : "float16");
   }
-  const Array target = to.part(TablePart::weights), source = from.part(TablePart::weights);
-  // A row of zero bytes reads as zeros, so a lazy table stays lazy.
-  const Array written = from.written_rows();
-  if (!written) target.writable();
-  const index_t count = written ? written.size() : from.rows();
-  const index_t step = ceil_div(kElementsAtOnce, from.width);
-  for (index_t first = 0; first < count; first += step) {
-    const index_t last = min(count, first + step);
-    const Array ids = written ? written.rows(first, last) : Array();
-    const Array rows =
-        ids ? rows_of(source, {ids, {.extent = from.rows()}}) : source.rows(first, last);
-    const Array out =
-        ids ? Array::uninitialized({last - first, target.shape()[1]}, DType::uint8, ids.context())
-            : target.rows(first, last);
-    if (const auto bad = quantize_rows(out, rows, format)) {
-      const Array names = keys ? keys : written;
-      fail(ErrorKind::value, "row ", names ? element(names, first + *bad) : Scalar(first + *bad),
-           " of table ", number, " has a value that is not finite, or too large for a scale and ",
-           "bias of ", format.quantization == Quantization::int8 ? "float32" : "float16");
-    }
-    if (ids) device_of(target).scatter(target, ids, out);
-  }
+  return out;
 }
-
-}  // namespace
 
 std::shared_ptr<Model> Model::quantized(Quantization quantization) const {
   if (!format().is_plain()) fail(ErrorKind::value, "these bags are quantised already");
@@ -78,8 +83,13 @@ std::shared_ptr<Model> Model::quantized(Quantization quantization) const {
   const std::shared_lock guard(mutex);
   result->steps = steps;
   for (index_t t = 0; t < std::ssize(tables); ++t) {
-    quantize_table(result->tables[t], tables[t], t, result->format());
+    quantize_table(result->table(t), table(t), t, result->format());
   }
+  // The next delta of these bags has all that the copy lacks, even if they have changed since.
+  const SaveLock lock(*this);
+  if (position.empty()) return result;
+  for (const auto& own : tables) own->mark_copied();
+  result->mark_saved(position);
   return result;
 }
 

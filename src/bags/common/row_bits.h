@@ -46,17 +46,40 @@ class RowBits {
   std::uint32_t start_, mask_;
 };
 
+// Box and Muller's transform. Its logarithm and sine are series, so that every device and every
+// system's library gives the same bits.
+WIDEND_INLINE float standard_normal(std::uint32_t radius_bits, std::uint32_t angle_bits) {
+  const auto odd =
+      bits_as<std::int32_t>(static_cast<float>(static_cast<int>(radius_bits >> 8 | 1)));
+  const std::int32_t exponent = (odd - 0x3f3504f3) >> 23;  // It leaves a mantissa near 1.
+  const float mantissa = bits_as<float>(odd - (exponent << 23));
+  const float s = (mantissa - 1) / (mantissa + 1), s2 = s * s;
+  const float log = static_cast<float>(exponent - 24) * 0.693147181f +
+                    s * (2 + s2 * (2.f / 3 + s2 * (2.f / 5 + s2 * (2.f / 7 + s2 * (2.f / 9)))));
+  const float a =
+      static_cast<float>(static_cast<std::int32_t>(angle_bits) >> 7 | 1) * (1.57079633f * 0x1p-24f);
+  const float a2 = a * a, tail = 1.f / 5040 - a2 * (1.f / 362880 - a2 * (1.f / 39916800));
+  return __builtin_sqrtf(-2 * log) * (a * (1 - a2 * (1.f / 6 - a2 * (1.f / 120 - a2 * tail))));
+}
+
 // The rows of one table before training.
 struct InitialRows {
   std::uint64_t stream;
   float bound;  // 0 for zeros.
   float limit;  // The largest value of the table's dtype within the bound.
   TableOrigin origin;
+  float deviation = 0;  // Of normal values, which stay within six times this. 0 for uniform ones.
 
   // Writes columns [first, first + count) of a row, as one run.
   template <class T>
   WIDEND_INLINE void write(T* columns, index_t key, index_t first, int count) const {
     const RowBits bits(stream, origin, key, first);
+    if (deviation != 0) {
+      const RowBits angles(scramble(stream), origin, key, first);
+      for (int i = 0; i < count; ++i)
+        columns[i] = cast<T>(deviation * standard_normal(bits[i], angles[i]));
+      return;
+    }
     const float scale = bound * 0x1p-24f, high = limit;
     for (int i = 0; i < count; ++i) {
       // An odd integer within +-2^24, so the values are symmetric and none is zero.

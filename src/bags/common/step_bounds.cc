@@ -116,6 +116,7 @@ bool bound_steps(UpdateJob& job, double term, Context context) {
 
   bool any = false;
   for (UpdatedTable& table : job.tables) {
+    bounds.r = rates_for(table, bounds.r);
     bounds.width = static_cast<double>(table.whole_width);
     const auto is_safe = [&](index_t occurrences) {
       bounds.gradient = term * static_cast<double>(occurrences);

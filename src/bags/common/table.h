@@ -1,57 +1,112 @@
-// One table's weights and optimizer state, fixed or growing.
+// What bags need of a table: a fixed one, a hashed one that grows, or one in a mapped checkpoint.
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "bags/common/jobs.h"
-#include "bags/cpu/key_index.h"
 
 namespace widend::bags {
 
-inline constexpr TablePart kParts[] = {TablePart::weights, TablePart::momentum, TablePart::squares};
+inline constexpr TablePart kTrainedParts[] = {TablePart::weights, TablePart::momentum,
+                                              TablePart::squares};
+inline constexpr TablePart kParts[] = {TablePart::weights, TablePart::momentum, TablePart::squares,
+                                       TablePart::usage};
+
+// Bags that read one table, such as a feature's. Their ids are at positions [first, last).
+struct Run {
+  index_t table, first, last, first_bag, bags;
+};
+
+// The keys that an update brings to a hashed table which lacks them.
+struct NewKeys {
+  Array keys;  // In the order of their rows. Those that are not admitted come last, and get none.
+  index_t admitted = 0;
+  std::vector<index_t> earlier, now;  // Each one's occurrences, if the table counts them.
+};
+
+// What an update has done to one table.
+struct TrainedRows {
+  const Segments& segments;  // Of all tables. Ours are the rows from `first_row` on in the stack.
+  const Array& keys;         // As in Occurrences.
+  index_t first_row;
+  const NewKeys& arrivals;
+  index_t step;
+  bool is_used;
+};
 
 class Table {
  public:
-  // Table `number` of `config`, with its initial values unless it is `blank`.
-  Table(const BagsConfig& config, index_t number, bool blank);
+  virtual ~Table() = default;
 
   // Takes the seed from `config`.
   void reseed(const BagsConfig& config, index_t number);
 
-  void share_weights(const Array& weights) { arrays_[0] = weights; }
-
-  index_t rows() const { return growing ? keys_.size() : arrays_[0].shape()[0]; }
+  bool has(TablePart part) const { return row_bytes(part) > 0; }
   index_t row_bytes(TablePart part) const;
+  Spec spec_of(TablePart part, index_t rows) const;
 
-  // A matrix, or no array if there is no such part. A growing table's is valid until it grows.
-  Array part(TablePart part) const;
-  std::byte* data(TablePart part) const;
+  // The number of rows that it stores.
+  virtual index_t rows() const = 0;
+
+  // Those as a matrix, or no array if there is no such part. A hashed table's lasts until it grows.
+  virtual Array part(TablePart part) const = 0;
 
   // Rises whenever the weights are written.
-  index_t version() const { return growing ? version_ : arrays_[0].version(); }
-  void count_write();
+  virtual index_t version() const = 0;
+  virtual void count_write() {}
 
-  // See Bags::Contents.
-  Array written_rows() const;
+  virtual TableStats stats() const;
 
-  // ---- Growing tables ----
+  // ---- Lookups ----
 
-  const cpu::KeyIndex& keys() const { return keys_; }
+  // Readies a run's ids, and for a keyed table sets their slots.
+  virtual Feature prepare(const Array& ids, const Array& slots, const Run& run) const = 0;
 
-  // Makes room for `count` more keys, or throws. It may move the rows.
-  void reserve(index_t count);
+  // Sets each key's row in a keyed table, or kNoRow. It runs on the calling thread.
+  virtual void find(index_t* /*rows*/, const index_t* /*keys*/, index_t /*count*/) const {}
 
-  // Returns false at a key that the table has already. New rows have zeros in every part.
-  bool add_keys(const Array& keys);
+  // The same for a range of the ids, on all threads.
+  void find_slots(const Array& slots, const Array& ids, index_t first, index_t last) const;
 
-  void swap_rows(Table& other);
+  // ---- Changes. The model's lock is held from each plan to its change, which cannot fail. ----
 
-  const bool growing;
-  const bool lazy;
+  // Makes room for an update of up to `count` rows.
+  virtual void plan_update(index_t /*count*/, index_t /*step*/) {}
+
+  // Every table is told of every update, once the rows have changed.
+  virtual void finish_update(const TrainedRows&) {}
+
+  // The edit's ids are flat int64, and its rows have the table's format and device.
+  virtual std::function<void()> plan_edit(const TableEdit& edit, index_t steps, bool is_delta) = 0;
+
+  // ---- Saving: see Bags::Contents ----
+
+  virtual Array ids() const = 0;
+  virtual Array read(TablePart part, const Array& ids) const = 0;
+  virtual Array waiting() const { return {}; }
+  virtual Array totals() const { return {}; }
+
+  virtual bool has_changes() const { return false; }
+  virtual TableEdit changes() const { return {}; }
+  virtual void mark_saved() {}
+
+  // A copy has been made that will be given the next delta, so that must list its keys' removal.
+  virtual void mark_copied() {}
+
+  const TableSettings settings;
+  const bool keyed;  // Whether an id's row must be looked up.
   const index_t width;
   const index_t whole_width;  // Of the table that this is a slice of.
   std::uint64_t stream;
   InitialRows initial;
+
+ protected:
+  Table(const BagsConfig& config, index_t number, bool keyed);
+
+  Feature feature_of(const std::byte* weights, index_t rows, const Run& run) const {
+    return {weights, rows, width, 0, run.first, run.last, run.first_bag, run.bags, keyed, initial};
+  }
 
  private:
   struct Layout {
@@ -59,11 +114,15 @@ class Table {
     DType dtype = DType::uint8;
   };
 
-  std::array<Layout, 3> layouts_;
-  std::array<Array, 3> arrays_;
-  std::array<GrowableBlock, 3> blocks_;
-  cpu::KeyIndex keys_;
-  index_t version_ = 0;
+  std::array<Layout, std::size(kParts)> layouts_;
 };
+
+inline int number_of(TablePart part) { return static_cast<int>(part); }
+
+// The first of some ascending rows, on the CPU, that is at least `row`.
+inline index_t first_segment_from(const Segments& segments, index_t row) {
+  const index_t* rows = segments.rows.data<index_t>();
+  return std::lower_bound(rows, rows + segments.rows.size(), row) - rows;
+}
 
 }  // namespace widend::bags

@@ -5,7 +5,7 @@
 #include "bags/common/backend.h"
 #include "bags/common/split_rows.h"
 #include "bags/common/step_bounds.h"
-#include "core/critical_section.h"
+#include "bags/cpu/hashed_table.h"
 #include "device/transfer.h"
 #include "memory/memory_budget.h"
 
@@ -13,19 +13,17 @@ namespace widend::bags {
 namespace {
 
 template <class T>
-Hyperparameters<T> hyperparameters_for(const Training& training, double lr, index_t step) {
+Hyperparameters<T> hyperparameters_for(const Training& training, index_t step) {
   const auto real = [](double x) { return static_cast<T>(x); };
   const auto unbias = [&](double beta) {
     return 1 / (1 - std::pow(beta, static_cast<double>(step)));
   };
   const double decay = training.weight_decay;
   const WeightDecayMode mode = training.weight_decay_mode;
-  return {.lr = real(lr),
-          // Below this, a gradient whose square is 0 would get a huge step, or 0 / 0.
-          .eps = std::max(real(training.eps), std::sqrt(std::numeric_limits<T>::min())),
+  // Below this `eps`, a gradient whose square is 0 would get a huge step, or 0 / 0.
+  return {.eps = std::max(real(training.eps), std::sqrt(std::numeric_limits<T>::min())),
           .decay = real(decay),
           .l2 = real(mode == WeightDecayMode::l2 ? decay : 0),
-          .kept = real(mode == WeightDecayMode::decouple ? 1 - lr * decay : 1),
           .beta1 = real(training.beta1),
           .rest1 = real(1 - training.beta1),
           .beta2 = real(training.beta2),
@@ -34,7 +32,9 @@ Hyperparameters<T> hyperparameters_for(const Training& training, double lr, inde
           .unbias2 = real(unbias(training.beta2)),
           .momentum = real(training.momentum),
           .eta = real(training.eta),
-          .max_norm = real(training.max_norm)};
+          .max_norm = real(training.max_norm),
+          .lamda1 = real(training.lamda1),
+          .beta = real(training.beta)};
 }
 
 // The constructor does all that can be refused, and changes nothing that a lookup could see.
@@ -45,8 +45,12 @@ class Update {
         training_(training),
         calls_(std::move(calls)),
         gradients_(model, calls_),
-        ranges_(id_ranges_of(model, calls_, -1)),
+        ranges_(id_ranges_of(model, calls_, kTrainedTables)),
         guard_(model.mutex) {
+    if (model.has_keyed_tables()) {
+      const CriticalSection section;  // Making room may move rows.
+      for (const auto& table : model.tables) table->plan_update(0, model.steps + 1);
+    }
     UpdateJob planned = ranges_.empty() ? UpdateJob() : sort_occurrences();
     std::vector<index_t> numbers;
     for (const Used& used : used_) numbers.push_back(used.number);
@@ -58,21 +62,33 @@ class Update {
   void apply() {
     const CriticalSection section;
     if (change_) change_();
-    if (occurrences_.keys) {
-      parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
-        if (used_[i].new_keys) used_[i].table->add_keys(used_[i].new_keys);
-      });
-    }
-    for (const Used& used : used_) used.table->count_write();
-    ++model_.steps;
+    const IgnoreMemoryLimit unlimited;
+    const index_t step = ++model_.steps, count = std::ssize(model_.tables);
+    const auto finish = [&](index_t t, index_t end) {
+      for (const NewKeys none; t < end; ++t) {
+        const auto used = std::ranges::lower_bound(used_, t, {}, &Used::number);
+        const bool is_used = used != used_.end() && used->number == t;
+        model_.table(t).finish_update({segments_, occurrences_.keys, is_used ? used->first_row : 0,
+                                       is_used ? used->arrivals : none, step, is_used});
+      }
+    };
+    const bool has_work = occurrences_.keys || (!model_.position.empty() && is_on_host());
+    has_work&& used_.size() > 1 ? parallel_for(count, 1, finish) : finish(0, count);
   }
 
  private:
   struct Used {
     Table* table;
     index_t number, first_row, first_occurrence, last_occurrence;
-    Array new_keys;
+    NewKeys arrivals;
+
+    // Bags that train have no other keyed tables.
+    HashedTable* hashed() const {
+      return table->keyed ? static_cast<HashedTable*>(table) : nullptr;
+    }
   };
+
+  bool is_on_host() const { return model_.config.context.type == DeviceType::cpu; }
 
   // Refuses a step that would leave a weight or state that is not finite.
   void plan_finite(UpdateJob& job) {
@@ -119,7 +135,10 @@ class Update {
     segments_ =
         model_.device().sort_segments({occurrences_.rows, {.extent = height}, {}, cuts}, 0, height);
     const SortedOccurrences sorted = occurrences_.sort(segments_, gradients_);
-    if (model_.config.context.type == DeviceType::cpu) check_memory();
+    if (is_on_host()) prepare_rows();
+    if (!is_on_host()) {
+      for (const Used& used : used_) used.table->plan_update(segments_.rows.size(), 0);
+    }
     return job(sorted);
   }
 
@@ -128,18 +147,18 @@ class Update {
   index_t stack_tables() {
     index_t height = 0;
     for (IdRange& range : ranges_) {
-      Table& table = model_.tables[range.table];
+      Table& table = model_.table(range.table);
       if (used_.empty() || used_.back().table != &table) {
         used_.push_back({&table, range.table, height, range.first});
         height = checked_add(height, table.rows());
       }
       used_.back().last_occurrence = range.last;
       range.first_row = used_.back().first_row;
-      if (!table.growing) continue;
+      if (!table.keyed) continue;
       height = checked_add(height, range.ids.size());
       if (table.version() != calls_[range.call].batch->versions[range.table]) {
         range.rows = Array::uninitialized(range.ids.shape(), DType::int64, Context{});
-        find_slots(table, range.rows, range.ids, 0, range.ids.size());
+        table.find_slots(range.rows, range.ids, 0, range.ids.size());
       }
     }
     return height;
@@ -151,31 +170,35 @@ class Update {
     const CriticalSection section;  // Making room moves rows.
     parallel_for(std::ssize(used_), 1, [&](index_t i, index_t) {
       Used& used = used_[i];
-      if (!used.table->growing) return;
+      if (!used.hashed()) return;
       const index_t first = used.first_occurrence;
-      used.new_keys =
-          cpu::number_new_keys(rows + first, occurrences_.keys.data<index_t>() + first,
-                               used.last_occurrence - first, used.first_row + used.table->rows());
-      used.table->reserve(used.new_keys.size());
+      used.arrivals = used.hashed()->plan_arrivals(
+          rows + first, occurrences_.keys.data<index_t>() + first, used.last_occurrence - first,
+          used.first_row, model_.steps + 1);
     });
   }
 
   // All tables are checked together: none has been written, so the system knows of no other's need.
-  void check_memory() const {
-    const index_t* starts = segments_.starts.data<index_t>();
-    const auto segment_at = [&](index_t occurrence) {
-      return std::lower_bound(starts, starts + segments_.rows.size(), occurrence) - starts;
-    };
+  void prepare_rows() {
     std::vector<ScatteredWrite> writes;
     index_t growth = 0;
-    for (const Used& used : used_) {
-      const index_t first = segment_at(used.first_occurrence),
-                    count = segment_at(used.last_occurrence) - first;
+    for (Used& used : used_) {
+      const index_t top = used.first_row, end = top + used.table->rows();
+      const index_t first = first_segment_from(segments_, top),
+                    count = first_segment_from(segments_, end) - first;
       const index_t* rows = segments_.rows.data<index_t>() + first;
-      for (TablePart part : kParts) {
-        const index_t bytes = used.table->row_bytes(part), top = used.first_row;
-        if (used.table->growing) {
-          growth += used.new_keys.size() * bytes;
+      // The occurrences of keys that are not admitted come last, and are left out.
+      used.last_occurrence =
+          segments_.starts.data<index_t>()[first + count + used.arrivals.admitted];
+      if (!used.hashed()) {
+        const CriticalSection section;
+        used.table->plan_update(count, 0);
+      }
+      for (TablePart part : kTrainedParts) {
+        const index_t bytes = used.table->row_bytes(part);
+        if (const HashedTable* hashed = used.hashed()) {
+          if (!hashed->is_spilled(part)) growth += used.arrivals.admitted * bytes;
+          hashed->read_ahead({rows, rows + count}, top, part);
         } else if (const Array array = used.table->part(part)) {
           writes.push_back({&array.storage(), count, bytes,
                             [=](index_t i) { return array.data() + (rows[i] - top) * bytes; }});
@@ -187,22 +210,29 @@ class Update {
 
   UpdateJob job(const SortedOccurrences& occurrences) const {
     const BagsConfig& config = model_.config;
-    const double lr = model_.learning_rate;
+    const double rate = model_.learning_rate;
+    const bool decouples = training_.weight_decay_mode == WeightDecayMode::decouple;
     const index_t step = model_.steps + 1;
-    UpdateJob job{{},
-                  occurrences,
-                  config.dtype,
-                  config.optimizer,
-                  {hyperparameters_for<float>(training_, lr, step),
-                   hyperparameters_for<double>(training_, lr, step)},
-                  training_.stochastic_rounding};
+    UpdateJob job{
+        {},
+        occurrences,
+        config.dtype,
+        config.optimizer,
+        {hyperparameters_for<float>(training_, step), hyperparameters_for<double>(training_, step)},
+        training_.stochastic_rounding};
     for (const Used& used : used_) {
       const Table& table = *used.table;
-      job.tables.push_back({table.data(TablePart::weights), table.data(TablePart::momentum),
-                            table.data(TablePart::squares), table.width, used.first_row,
+      const auto data = [&](TablePart part) {
+        const Array array = table.part(part);
+        return array ? const_cast<std::byte*>(array.data()) : nullptr;
+      };
+      job.tables.push_back({data(TablePart::weights), data(TablePart::momentum),
+                            data(TablePart::squares), table.width, used.first_row,
                             used.first_occurrence, used.last_occurrence,
                             job.tables.empty() ? 0 : job.partial_count(), table.rows(),
                             table.initial, substream(~table.stream, step), table.whole_width});
+      const double lr = job.tables.back().lr = rate * table.settings.rate_scale;
+      job.tables.back().kept = decouples ? 1 - lr * training_.weight_decay : 1;
     }
     return job;
   }

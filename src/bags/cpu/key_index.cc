@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "bags/common/row_bits.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/prefetch.h"
 
@@ -19,127 +20,243 @@ index_t hash_index(index_t key, index_t count) {
 // Keys are hashed a block at a time, and their buckets prefetched well before they are read.
 constexpr index_t kBlock = 1024, kAhead = 32;
 
+constexpr index_t kTags = index_t{1} << 32;
+
+void prefetch_line(const void* address) { prefetch(static_cast<const std::byte*>(address)); }
+
 }  // namespace
 
-// It fills from the front. Nothing here branches on what it holds, which would be unpredictable.
-struct alignas(kLine) KeyIndex::Bucket {
-  static constexpr int kSize = 4;
+inline KeyIndex::Bucket* KeyIndex::Buckets::home(Tag tag) const {
+  return &(*this)[static_cast<index_t>(static_cast<unsigned __int128>(tag) * capacity >> 32)];
+}
 
-  index_t keys[kSize];
-  index_t rows_after[kSize];  // One more than the row, so that zeros are an empty entry.
+KeyIndex::Tag KeyIndex::tag_of(index_t key) { return static_cast<Tag>(scramble(key ^ salt) >> 32); }
 
-  bool is_full() const { return rows_after[kSize - 1] != 0; }
-
-  index_t size() const {
-    index_t used = 0;
-    for (index_t row_after : rows_after) used += row_after != 0;
-    return used;
-  }
-
-  index_t row_of(index_t key) const {
-    index_t found = 0;
-    for (int i = 0; i < kSize; ++i) found |= rows_after[i] & -index_t{keys[i] == key};
-    return found - 1;
-  }
-
-  void prefetch() const { cpu::prefetch(reinterpret_cast<const std::byte*>(this)); }
-};
-
-void KeyIndex::find(index_t* rows, const index_t* keys, index_t count) const {
-  if (size_ == 0) return void(std::fill_n(rows, count, kNoRow));
-  const Bucket* const all = buckets();
-  const index_t capacity = capacity_;
+void KeyIndex::find(index_t* values, const index_t* keys, index_t count) const {
+  if (size_ == 0) return void(std::fill_n(values, count, kNoRow));
   for (index_t first = 0; first < count; first += kBlock) {
-    index_t positions[kBlock], probes[kBlock + kAhead], open = min(kBlock, count - first);
+    index_t positions[kBlock], open = min(kBlock, count - first);
+    const Bucket* probes[kBlock + kAhead];
     for (index_t k = 0; k < open; ++k) {
+      const Tag tag = tag_of(keys[first + k]);
       positions[k] = first + k;
-      probes[k] = hash_index(keys[first + k], capacity);
+      probes[k] = (tag < split_ ? &table_ : &old_)->home(tag);
     }
     // Each round reads one bucket for each key that is still open.
     while (open > 0) {
       std::fill_n(probes + open, kAhead, probes[0]);
-      for (index_t k = 0; k < kAhead; ++k) all[probes[k]].prefetch();
+      for (index_t k = 0; k < kAhead; ++k) prefetch_line(probes[k]);
       index_t left = 0;
       for (index_t k = 0; k < open; ++k) {
-        all[probes[k + kAhead]].prefetch();
-        const Bucket& bucket = all[probes[k]];
-        const index_t i = positions[k], row = bucket.row_of(keys[i]);
+        prefetch_line(probes[k + kAhead]);
+        const Bucket* bucket = probes[k];
+        const index_t i = positions[k], value = bucket->value_of(keys[i]);
         positions[left] = i;
-        probes[left] = probes[k] + 1 == capacity ? 0 : probes[k] + 1;
-        left += (row == kNoRow) & bucket.is_full();
-        rows[i] = row;
+        probes[left] = bucket + 1;
+        left += (value == kNoRow) & bucket->is_full();
+        values[i] = value;
       }
       open = left;
     }
   }
 }
 
-inline bool KeyIndex::insert(index_t key, index_t row, index_t home) {
-  for (index_t at = home;; at = next(at)) {
-    Bucket& bucket = buckets()[at];
-    if (bucket.row_of(key) != kNoRow) return false;
-    if (bucket.is_full()) continue;
-    const index_t slot = bucket.size();
-    bucket.keys[slot] = key;
-    bucket.rows_after[slot] = row + 1;
-    return true;
+template <class TagAt, class Visit>
+void KeyIndex::for_each_home(index_t count, const TagAt& tag_at, const Visit& visit) const {
+  for (index_t first = 0; first < count; first += kBlock) {
+    Tag tags[kBlock + kAhead];
+    const index_t length = min(kBlock, count - first);
+    for (index_t k = 0; k < length; ++k) tags[k] = tag_at(first + k);
+    std::fill_n(tags + length, kAhead, tags[0]);
+    for (index_t k = -kAhead / 2; k < length; ++k) {
+      const Tag later = tags[k + kAhead / 2];
+      const Bucket* home = table_for(later).home(later);
+      prefetch_line(home);
+      prefetch_line(home + 1);
+      if (k >= 0) visit(first + k, table_for(tags[k]), table_for(tags[k]).home(tags[k]));
+    }
   }
+}
+
+inline index_t& KeyIndex::entry_for(const Buckets& table, Bucket* bucket, index_t key) {
+  for (;; ++bucket) {
+    if (bucket->value_of(key) != kNoRow) [[unlikely]] {
+      return bucket->values_after[std::ranges::find(bucket->keys, key) - bucket->keys];
+    }
+    if (bucket->is_full()) continue;
+    // The last bucket ends every search. With a secret salt, the odds of this are under 10^-40.
+    if (bucket == &table[table.end() - 1]) fail(ErrorKind::runtime, "a hash table overflowed");
+    const index_t slot = bucket->size();
+    bucket->keys[slot] = key;
+    return bucket->values_after[slot];
+  }
+}
+
+inline std::pair<KeyIndex::Bucket*, int> KeyIndex::entry_with(Bucket* bucket, index_t value) {
+  for (;; ++bucket) {
+    int slot_after = 0;
+    for (int i = 0; i < Bucket::kSize; ++i)
+      slot_after += (bucket->values_after[i] == value + 1) * (i + 1);
+    if (slot_after) return {bucket, slot_after - 1};
+  }
+}
+
+// A search stops at a bucket that is not full, so an entry that had overflowed takes the gap.
+inline void KeyIndex::erase_at(const Buckets& table, Bucket* gap, int slot) {
+  for (Bucket* later = gap; later->is_full();) {
+    ++later;
+    unsigned movable = 0;
+    for (int i = 0; i < Bucket::kSize; ++i) {
+      const bool fits = table.home(tag_of(later->keys[i])) <= gap;
+      movable |= static_cast<unsigned>(fits & (later->values_after[i] != 0)) << i;
+    }
+    if (!movable) continue;
+    const int chosen = std::countr_zero(movable);
+    gap->keys[slot] = later->keys[chosen];
+    gap->values_after[slot] = later->values_after[chosen];
+    gap = later;
+    slot = chosen;
+  }
+  const index_t last = gap->size() - 1;
+  gap->keys[slot] = gap->keys[last];
+  gap->values_after[slot] = gap->values_after[last];
+  gap->keys[last] = gap->values_after[last] = 0;
+}
+
+// Both tables are gone through from front to back, so the old one is freed as the new one fills.
+void KeyIndex::move_up_to(index_t target) {
+  const auto scaled = [&](index_t bucket) {
+    return kLine * min(table_.end(), static_cast<index_t>(static_cast<unsigned __int128>(bucket) *
+                                                          table_.capacity / old_.capacity));
+  };
+  if (target >= old_.capacity) target = old_.end();
+  while (moved_ < target) {
+    // It stops after a bucket that is not full, since no key has overflowed from there.
+    index_t last = min(target, moved_ + kBlock);
+    while (old_[last - 1].is_full()) ++last;
+    if (last >= old_.capacity) last = target = old_.end();
+    table_.block.touch(scaled(moved_), scaled(last));
+    for (const Bucket& bucket : std::span(&old_[moved_], last - moved_)) {
+      for (index_t i = 0, size = bucket.size(); i < size; ++i) {
+        const index_t key = bucket.keys[i];
+        entry_for(table_, table_.home(tag_of(key)), key) = bucket.values_after[i];
+      }
+    }
+    moved_ = last;
+    old_.block.drop_before(moved_ * kLine);
+  }
+  if (moved_ < old_.end()) {
+    split_ = static_cast<index_t>(
+        ((static_cast<unsigned __int128>(moved_) << 32) + old_.capacity - 1) / old_.capacity);
+    return;
+  }
+  Buckets().swap(old_);
+  split_ = kTags;
+  moved_ = 0;
 }
 
 void KeyIndex::reserve(index_t count) {
-  if (count <= capacity_ * 3) return;
-  KeyIndex larger;
-  larger.capacity_ = max(64, checked_mul(count, 7) / 15);
-  larger.block_.grow(checked_mul(larger.capacity_, sizeof(Bucket)));
-  // Both tables are gone through from front to back, so the old one is freed as the new one fills.
-  index_t touched = 0;
-  const auto touch_up_to = [&](double share) {
-    const auto end = static_cast<index_t>(share * static_cast<double>(larger.capacity_));
-    larger.block_.touch(touched * kLine, end * kLine);
-    touched = end;
-  };
-  for (index_t first = 0; first < capacity_; first += kBlock) {
-    const index_t last = min(capacity_, first + kBlock);
-    touch_up_to(static_cast<double>(last) / static_cast<double>(capacity_));
-    for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
-      for (index_t i = 0, size = bucket.size(); i < size; ++i) {
-        const index_t key = bucket.keys[i];
-        larger.insert(key, bucket.rows_after[i] - 1, hash_index(key, larger.capacity_));
-      }
-    }
-    block_.drop_before(first * kLine);
+  for (Buckets* own : {&table_, &old_}) own->block.grow(own->end() * kLine);
+  if (count > table_.capacity * 3) {
+    if (old_.capacity > 0) move_up_to(old_.end());
+    Buckets larger;
+    larger.capacity = max(64, checked_mul(max(count, table_.capacity * 31 / 10), 7) / 15);
+    larger.block.grow(checked_mul(larger.end(), kLine));
+    old_.swap(table_);
+    table_.swap(larger);
+    split_ = old_.capacity > 0 ? 0 : kTags;
+    if (old_.capacity == 0) table_.block.touch(0, table_.end() * kLine);
   }
-  touch_up_to(1);
-  block_.swap(larger.block_);
-  capacity_ = larger.capacity_;
+  // The move starts at three keys for each old bucket, and ends by 3.2.
+  if (old_.capacity > 0) move_up_to(checked_mul(count - 3 * old_.capacity, 5));
 }
 
-index_t KeyIndex::add(std::span<const index_t> keys) {
-  const index_t count = std::ssize(keys);
-  for (index_t first = 0; first < count; first += kBlock) {
-    index_t homes[kBlock + kAhead] = {};
-    const index_t length = min(kBlock, count - first);
-    for (index_t k = 0; k < length; ++k) homes[k] = hash_index(keys[first + k], capacity_);
-    for (index_t k = -kAhead; k < length; ++k) {
-      buckets()[homes[k + kAhead]].prefetch();
-      buckets()[next(homes[k + kAhead])].prefetch();
-      if (k < 0) continue;
-      if (!insert(keys[first + k], size_, homes[k])) return first + k;
-      ++size_;
-    }
-  }
-  return count;
+bool KeyIndex::append(std::span<const index_t> keys) {
+  bool are_new = true;
+  for_each_home(
+      std::ssize(keys), [&](index_t i) { return tag_of(keys[i]); },
+      [&](index_t i, const Buckets& table, Bucket* home) {
+        if (!are_new) return;
+        index_t& after = entry_for(table, home, keys[i]);
+        if ((are_new = after == 0)) after = ++size_;
+      });
+  return are_new;
 }
 
-Array KeyIndex::keys() const {
-  const Array list = scratch({size_}, DType::int64);
-  index_t* keys = list.writable<index_t>();
-  parallel_for(capacity_, grain_for(4 * kLine), [&](index_t first, index_t last) {
-    for (const Bucket& bucket : std::span(buckets() + first, last - first)) {
-      for (index_t i = 0; i < bucket.size(); ++i) keys[bucket.rows_after[i] - 1] = bucket.keys[i];
-    }
-  });
-  return list;
+void KeyIndex::assign(std::span<const index_t> keys, const index_t* values) {
+  for_each_home(
+      std::ssize(keys), [&](index_t i) { return tag_of(keys[i]); },
+      [&](index_t i, const Buckets& table, Bucket* home) {
+        size_ += std::exchange(entry_for(table, home, keys[i]), values[i] + 1) == 0;
+      });
+}
+
+void KeyIndex::add_shifted(std::span<const index_t> keys, index_t shift) {
+  for_each_home(
+      std::ssize(keys), [&](index_t i) { return tag_of(keys[i] + shift); },
+      [&](index_t i, const Buckets& table, Bucket* home) {
+        size_ += std::exchange(entry_for(table, home, keys[i] + shift), 1) == 0;
+      });
+}
+
+void KeyIndex::erase(std::span<const index_t> keys) {
+  for_each_home(
+      size_ > 0 ? std::ssize(keys) : 0, [&](index_t i) { return tag_of(keys[i]); },
+      [&](index_t i, const Buckets& table, Bucket* bucket) {
+        while (bucket->value_of(keys[i]) == kNoRow && bucket->is_full()) ++bucket;
+        if (bucket->value_of(keys[i]) == kNoRow) return;
+        erase_at(table, bucket,
+                 static_cast<int>(std::ranges::find(bucket->keys, keys[i]) - bucket->keys));
+        --size_;
+      });
+}
+
+void KeyIndex::keys_of(index_t* keys, std::span<const index_t> rows, const Tag* tags) const {
+  for_each_home(
+      std::ssize(rows), [&](index_t i) { return tags[rows[i]]; },
+      [&](index_t i, const Buckets&, Bucket* home) {
+        const auto [bucket, slot] = entry_with(home, rows[i]);
+        keys[i] = bucket->keys[slot];
+      });
+}
+
+void KeyIndex::take(index_t* keys, std::span<const index_t> rows, const Tag* tags) {
+  for_each_home(
+      std::ssize(rows), [&](index_t i) { return tags[rows[i]]; },
+      [&](index_t i, const Buckets& table, Bucket* home) {
+        const auto [bucket, slot] = entry_with(home, rows[i]);
+        keys[i] = bucket->keys[slot];
+        erase_at(table, bucket, slot);
+      });
+  size_ -= std::ssize(rows);
+}
+
+void KeyIndex::renumber(std::span<const index_t> rows, const index_t* new_rows, const Tag* tags) {
+  for_each_home(
+      std::ssize(rows), [&](index_t i) { return tags[rows[i]]; },
+      [&](index_t i, const Buckets&, Bucket* home) {
+        const auto [bucket, slot] = entry_with(home, rows[i]);
+        bucket->values_after[slot] = new_rows[i] + 1;
+      });
+}
+
+void KeyIndex::Buckets::swap(Buckets& other) {
+  block.swap(other.block);
+  std::swap(capacity, other.capacity);
+}
+
+void KeyIndex::swap(KeyIndex& other) {
+  table_.swap(other.table_);
+  old_.swap(other.old_);
+  std::swap(split_, other.split_);
+  std::swap(moved_, other.moved_);
+  std::swap(size_, other.size_);
+}
+
+Array array_of(std::span<const index_t> list) {
+  const Array copy = scratch({std::ssize(list)}, DType::int64);
+  std::ranges::copy(list, copy.writable<index_t>());
+  return copy;
 }
 
 UniqueKeys::UniqueKeys(index_t count)

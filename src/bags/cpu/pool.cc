@@ -33,7 +33,7 @@ class Pooler {
   bool goes_by_sample() const {
     const Feature& first = job_.features[0];
     const index_t features = std::ssize(job_.features), bags = first.bags * features;
-    const auto is_alike = [&](const Feature& f) { return !f.growing && f.width == first.width; };
+    const auto is_alike = [&](const Feature& f) { return !f.keyed && f.width == first.width; };
     if (flat_ || !offsets_ || job_.weights || first.bags > 1024 || features > kIdBlock ||
         job_.ids.size() != bags || !std::ranges::all_of(job_.features, is_alike))
       return false;
@@ -112,7 +112,7 @@ class Pooler {
 
   // How many ids one call of the kernel takes, unless a single bag has more.
   index_t block_size(const Feature& feature) const {
-    return min(kIdBlock, task_size(feature) / (feature.growing ? 4 : 1));
+    return min(kIdBlock, task_size(feature) / (feature.keyed ? 4 : 1));
   }
 
   index_t stride_of(const Feature& feature) const { return flat_ ? feature.width : stride_; }
@@ -131,7 +131,7 @@ class Pooler {
     for (index_t known = bad_; first + at < known;) bad_.compare_exchange_weak(known, first + at);
   }
 
-  // Points the rows that a growing table lacks at their initial values, in the array returned.
+  // Points the rows that a table lacks at their initial values, in the array returned.
   Array make_missing(const std::byte** addresses, const index_t* rows, const Feature& feature,
                      index_t first, index_t count) const {
     const index_t missing = std::count(rows, rows + count, kNoRow);
@@ -141,6 +141,8 @@ class Pooler {
     const Array values = format.is_plain() ? Array() : scratch({feature.width}, format.dtype);
     std::byte* row = made.writable();
     for (index_t i = 0; i < count; ++i) {
+      if (rows[i] >= feature.rows)
+        addresses[i] = feature.more + (rows[i] - feature.rows) * row_bytes;
       if (rows[i] != kNoRow) continue;
       const index_t key = job_.ids.dtype() == DType::int64 ? job_.ids.data<index_t>()[first + i]
                                                            : job_.ids.data<int>()[first + i];
@@ -159,13 +161,13 @@ class Pooler {
   void pool(const Feature& feature, WeightedSums bags) {
     const index_t first = bags.bounds[0], count = bags.bounds[bags.segments] - first;
     const index_t row_bytes = job_.format.row_bytes(feature.width);
-    const Array& list = feature.growing ? job_.slots : job_.ids;
+    const Array& list = feature.keyed ? job_.slots : job_.ids;
     const std::byte* ids = list.data() + first * size_of(list.dtype());
     const std::byte* addresses[kIdBlock + kRowLookahead];
     Array made;
     if (!kernels().locate(addresses, list.dtype(), ids, count, feature.table, feature.rows,
                           row_bytes)) {
-      if (!feature.growing) return note_bad_id(feature, first, count);
+      if (!feature.keyed) return note_bad_id(feature, first, count);
       made = make_missing(addresses, list.data<index_t>() + first, feature, first, count);
     }
     std::fill_n(addresses + count, kRowLookahead, ids);
@@ -186,7 +188,7 @@ class Pooler {
     for (index_t at = feature.first + first, count; at < last; at += count) {
       count = min(block_size(feature), last - at);
       index_t list[kIdBlock + 1];
-      const Array& rows = feature.growing ? job_.slots : job_.ids;
+      const Array& rows = feature.keyed ? job_.slots : job_.ids;
       const std::byte* ids = rows.data() + at * size_of(rows.dtype());
       if (job_.format.is_plain() && !job_.weights &&
           kernels().find_outside(rows.dtype(), ids, count, 0, feature.rows - 1) == count) {

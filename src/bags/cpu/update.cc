@@ -33,7 +33,7 @@ index_t occurrences_per_task(const UpdatedTable& table) {
 
 Array sum_pieces(const UpdateJob& job) {
   const Array partials = scratch({job.partial_count()}, DType::float64);
-  if (job.tables.back().last_occurrence - job.occurrences.segments + 1 < kPieceTerms)
+  if (job.occurrences.starts[job.occurrences.segments] - job.occurrences.segments + 1 < kPieceTerms)
     return partials;
   double* sums = partials.writable<double>();
   const index_t* starts = job.occurrences.starts;

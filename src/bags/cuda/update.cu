@@ -266,7 +266,7 @@ struct UpdateRows : Terms<T, kCount> {
       updated.momentum = copied(widened + widest, updated.momentum, width);
       updated.squares = copied(widened + 2 * widest, updated.squares, width);
     }
-    Optimizer::update(updated, rates);
+    Optimizer::update(updated, rates_for(table, rates));
     if (is_dry_run) {
       if (overflowing_segment && has_overflowed(updated, rates, dtype) && lane() == 0) {
         atomicMin(reinterpret_cast<unsigned long long*>(overflowing_segment),

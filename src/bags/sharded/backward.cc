@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "bags/common/accumulator.h"
+#include "bags/common/combiner.h"
 #include "bags/sharded/model.h"
 #include "device/transfer.h"
 #include "dispatch/schema.h"
@@ -23,11 +24,12 @@ const OpInfo& call_info() {
 class Call final : public bags::RecordedCall {
  public:
   Call(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
-       std::vector<bags::Batch> served)
+       std::vector<bags::Batch> served, const Array& winners)
       : RecordedCall(call_info()),
         model_(std::move(model)),
         input_(std::move(input)),
-        served_(std::move(served)) {}
+        served_(std::move(served)),
+        winners_(winners) {}
 
   // Always, so that all processes record the call, whichever of them has something to train.
   FusedOptimizer* fused_optimizer() const override { return model_.get(); }
@@ -85,6 +87,8 @@ class Call final : public bags::RecordedCall {
     const Layout& layout = model_->layout;
     Array values =
         astype(dy.context().type == DeviceType::cpu ? dy : copy_to(dy, Context{}), layout.real);
+    if (const auto& combiner = input_->routing.batch.combiner)
+      return combiner->gradient(values, winners_);
     const double limit = layout.config.training.max_gradient;
     if (!std::isinf(limit)) {
       const Array given = values;
@@ -112,25 +116,27 @@ class Call final : public bags::RecordedCall {
     for (const Exchange& exchange : routing.exchanges) {
       bags::Batch now;
       add_products(sums, layout, routing, exchange,
-                   exchange.forward_all_to_all(*model_->local, *communicator(), now), scaled);
+                   exchange.forward_all_to_all(*model_->local, *communicator(), true, now), scaled);
       for (const bags::Run& run : now.runs) {
         if (now.versions[run.table] != served_[0].versions[run.table])
           bags::refuse_stale_table(run.table);
       }
     }
-    return sums;
+    return batch.combiner ? batch.combiner->with_padding(sums) : sums;
   }
 
   const std::shared_ptr<Model> model_;
   const std::shared_ptr<const Input> input_;
   const std::vector<bags::Batch> served_;
+  const Array winners_;  // See bags::Combiner.
 };
 
 }  // namespace
 
 void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
-            std::vector<bags::Batch> served, const Array& out, BagsCall* kept) {
-  const auto call = std::make_shared<Call>(model, input, std::move(served));
+            std::vector<bags::Batch> served, const Array& winners, const Array& out,
+            BagsCall* kept) {
+  const auto call = std::make_shared<Call>(model, input, std::move(served), winners);
   if (!kept) return bags::record(*model->local, call, input->weights, out);
   *kept = {call, out};
 }

@@ -7,11 +7,15 @@ namespace widend::sharded {
 namespace {
 
 struct Size {
-  index_t entries = 0, partials = 0;
+  index_t entries = 0, partials = 0, weights = 0;
+
+  void operator+=(const Size& more) {
+    *this = {entries + more.entries, partials + more.partials, weights + more.weights};
+  }
 };
 
 // The requests to or from each process. One has all tables' rows, then their partials' ends, then
-// their weights.
+// their weights, unless those are all 1.
 class Messages {
  public:
   struct Fields {
@@ -23,16 +27,12 @@ class Messages {
   // `sizes` has an entry for each process and table.
   Messages(const std::vector<Size>& sizes, index_t ranks, DType real) : totals_(ranks) {
     const index_t tables = std::ssize(sizes) / ranks;
-    for (index_t i = 0; i < std::ssize(sizes); ++i) {
-      totals_[i / tables].entries += sizes[i].entries;
-      totals_[i / tables].partials += sizes[i].partials;
-    }
+    for (index_t i = 0; i < std::ssize(sizes); ++i) totals_[i / tables] += sizes[i];
     buffer.starts = {0};
-    for (const auto& [entries, partials] : totals_) {
-      buffer.starts.push_back(buffer.starts.back() + entries + partials +
-                              ceil_div(entries * size_of(real), 8));
-      total.entries += entries;
-      total.partials += partials;
+    for (const Size& size : totals_) {
+      buffer.starts.push_back(buffer.starts.back() + size.entries + size.partials +
+                              ceil_div(size.weights * size_of(real), 8));
+      total += size;
     }
     buffer.values = cpu::scratch({buffer.starts.back()}, DType::int64);
   }
@@ -52,7 +52,7 @@ class Messages {
 };
 
 MessageBuffer equal_splits(std::vector<Size>& sizes, index_t ranks) {
-  MessageBuffer buffer{Array::borrow(sizes.data(), {2 * std::ssize(sizes)}, DType::int64)};
+  MessageBuffer buffer{Array::borrow(sizes.data(), {3 * std::ssize(sizes)}, DType::int64)};
   for (index_t rank = 0; rank <= ranks; ++rank)
     buffer.starts.push_back(buffer.values.size() / ranks * rank);
   return buffer;
@@ -76,11 +76,13 @@ Messages packed(const Layout& layout, const std::vector<Route>& routes,
       const index_t bucket = minibatch * layout.parts(t) + layout.part_for(t, rank);
       const index_t first = route.first_entry[bucket];
       std::copy_n(route.rows.data<index_t>() + first, size.entries, to.rows + at.entries);
-      std::copy_n(route.weights.data() + first * weight_bytes, size.entries * weight_bytes,
-                  to.weights + at.entries * weight_bytes);
+      if (route.weights) {
+        std::copy_n(route.weights.data() + first * weight_bytes, size.entries * weight_bytes,
+                    to.weights + at.entries * weight_bytes);
+      }
       copy_shifted(to.ends + at.partials, route.ends.data<index_t>() + route.first_partial[bucket],
                    size.partials, at.entries - first);
-      at = {at.entries + size.entries, at.partials + size.partials};
+      at += size;
     }
   }
   return messages;
@@ -90,8 +92,8 @@ Messages packed(const Layout& layout, const std::vector<Route>& routes,
 bags::Batch unpacked(const Layout& layout, const Messages& messages) {
   bags::Batch batch{.is_flat = true,
                     .ids = cpu::scratch({messages.total.entries}, DType::int64),
-                    .offsets = cpu::scratch({messages.total.partials + 1}, DType::int64),
-                    .weights = cpu::scratch({messages.total.entries}, layout.real)};
+                    .offsets = cpu::scratch({messages.total.partials + 1}, DType::int64)};
+  if (messages.total.weights > 0) batch.weights = cpu::scratch(batch.ids.shape(), layout.real);
   const index_t weight_bytes = size_of(layout.real);
   index_t* offsets = batch.offsets.writable<index_t>();
   offsets[0] = 0;
@@ -99,14 +101,19 @@ bags::Batch unpacked(const Layout& layout, const Messages& messages) {
   for (index_t rank = 0; rank < layout.ranks; ++rank) {
     const auto [rows, ends, weights, size] = messages.of(rank);
     std::copy_n(rows, size.entries, batch.ids.writable<index_t>() + at.entries);
-    std::copy_n(weights, size.entries * weight_bytes,
-                batch.weights.writable() + at.entries * weight_bytes);
+    if (size.weights > 0) {
+      std::copy_n(weights, size.entries * weight_bytes,
+                  batch.weights.writable() + at.entries * weight_bytes);
+    } else if (batch.weights) {
+      broadcast_into(batch.weights.rows(at.entries, at.entries + size.entries),
+                     scalar_array(1, layout.real, Context{}));
+    }
     copy_shifted(offsets + 1 + at.partials, ends, size.partials, at.entries);
-    at = {at.entries + size.entries, at.partials + size.partials};
+    at += size;
   }
   if (layout.config.context.type == DeviceType::cpu) return batch;
   for (Array* list : {&batch.ids, &batch.offsets, &batch.weights})
-    *list = copy_to(*list, layout.config.context);
+    if (*list) *list = copy_to(*list, layout.config.context);
   return batch;
 }
 
@@ -126,8 +133,8 @@ Exchange::Exchange(const Layout& layout, Communicator& communicator,
       const index_t first = route.first_partial[bucket],
                     partials = route.first_partial[bucket + 1] - first;
       if (partials == 0) continue;
-      asked[rank * tables + t] = {route.first_entry[bucket + 1] - route.first_entry[bucket],
-                                  partials};
+      const index_t entries = route.first_entry[bucket + 1] - route.first_entry[bucket];
+      asked[rank * tables + t] = {entries, partials, route.weights ? entries : 0};
       segments.push_back({t, first, partials, start, slice.shape.width, slice.origin.first_column});
       start = checked_add(start, checked_mul(partials, slice.shape.width));
     }
@@ -143,10 +150,10 @@ Exchange::Exchange(const Layout& layout, Communicator& communicator,
   Size at;
   for (index_t rank = 0, start = 0; rank < layout.ranks; ++rank) {
     for (index_t t = 0; t < tables; ++t) {
-      const auto [entries, partials] = wanted[rank * tables + t];
+      const auto [entries, partials, weights] = wanted[rank * tables + t];
       if (partials == 0) continue;
       requests_.runs.push_back({t, at.entries, at.entries + entries, at.partials, partials});
-      at = {at.entries + entries, at.partials + partials};
+      at += {entries, partials, weights};
       start =
           checked_add(start, checked_mul(partials, layout.slice(t, communicator.rank).shape.width));
     }
@@ -161,9 +168,9 @@ Array Exchange::allocate_answers(const bags::Model& local) const {
 }
 
 Array Exchange::forward_all_to_all(const bags::Model& local, Communicator& communicator,
-                                   bags::Batch& served) const {
+                                   bool is_recorded, bags::Batch& served) const {
   const Array answers = allocate_answers(local), replies = allocate_replies();
-  local.pool(answers, served = requests_);
+  local.pool(answers, served = requests_, is_recorded);
   communicator.all_to_all("sending rows", {answers, answer_starts_}, {replies, reply_starts_});
   return replies;
 }

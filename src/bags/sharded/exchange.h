@@ -19,7 +19,7 @@ class Exchange {
            index_t minibatch);
 
   // Answers the requests, and returns the replies, on the CPU. `served` gets what an update needs.
-  Array forward_all_to_all(const bags::Model& local, Communicator& communicator,
+  Array forward_all_to_all(const bags::Model& local, Communicator& communicator, bool is_recorded,
                            bags::Batch& served) const;
 
   // Sends the replies' gradient to the owners. Returns that of the answers given here.

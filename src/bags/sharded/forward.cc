@@ -1,6 +1,7 @@
 // Making sharded bags and looking ids up in them, and the public handles.
 #include "bags/common/batch.h"
 #include "bags/common/call_scope.h"
+#include "bags/common/combiner.h"
 #include "bags/sharded/model.h"
 #include "device/cpu/cpu_device.h"
 #include "device/transfer.h"
@@ -14,14 +15,11 @@ Array on_host(const Array& array) {
   return array && array.context().type != DeviceType::cpu ? copy_to(array, Context{}) : array;
 }
 
-std::optional<index_t> find_bad_id(const Layout& layout, const bags::Batch& batch) {
-  for (const bags::Run& run : batch.runs) {
-    const index_t rows = layout.config.tables[run.table].rows;
-    if (rows == kGrowing) continue;
-    const Array ids = batch.ids.rows(run.first, run.last);
-    if (const auto bad = device_of(ids).find_outside(ids, 0, rows - 1)) return run.first + *bad;
-  }
-  return std::nullopt;
+// Without pooling an owner is asked for each distinct row once, so it could not count occurrences.
+bool needs_combiner(const BagsConfig& config) {
+  return bags::Combiner::is_needed(config) ||
+         (config.pooling == Pooling::none &&
+          std::ranges::any_of(config.settings, &TableSettings::counts_occurrences));
 }
 
 }  // namespace
@@ -48,25 +46,32 @@ std::shared_ptr<const Input> Model::route(const Array& indices, const Array& off
   config.context = {};
   bags::Batch batch =
       bags::checked_batch(config, on_host(indices), on_host(offsets), on_host(weights), true);
-  if (const auto bad = find_bad_id(layout, batch)) bags::refuse_id(config, batch, *bad);
-  const Partials partials = config.pooling == Pooling::none ? Partials::of_rows : Partials::of_bags;
+  if (const auto bad = bags::find_bad_id(layout.config, batch))
+    bags::refuse_id(config, batch, *bad);
+  if (needs_combiner(config)) batch = bags::Combiner::flatten(config, batch);
+  const bool takes_rows = config.pooling == Pooling::none && !batch.is_flat;
+  const Partials partials = takes_rows ? Partials::of_rows : Partials::of_bags;
   communicator->agree(cat("preprocessing for bags ", name));
   const index_t number = communicator->sequence_number();
   Routing routing(layout, *communicator, std::move(batch), partials, limits);
   return std::shared_ptr<Input>(new Input{shared_from_this(), number, std::move(routing), weights});
 }
 
-Array Model::look_up(const Routing& routing, const Shape& shape,
+Array Model::look_up(const Routing& routing, const Shape& shape, bool is_recorded,
                      std::vector<bags::Batch>& served) const {
   const Array sums = cpu::scratch(shape, layout.real);
   const bool pooled = routing.partials == Partials::of_bags;
   if (pooled || limits.drops) device_of(sums).zero(sums);
   for (const Exchange& exchange : routing.exchanges) {
-    scatter_replies(sums, routing, exchange,
-                    exchange.forward_all_to_all(*local, *communicator, served.emplace_back()));
+    scatter_replies(
+        sums, routing, exchange,
+        exchange.forward_all_to_all(*local, *communicator, is_recorded, served.emplace_back()));
   }
-  if (pooled && layout.config.pooling != Pooling::sum) divide_bags(sums, layout, routing.batch);
-  const Array result = astype(sums, layout.config.dtype);
+  return sums;
+}
+
+Array Model::as_result(const Array& values) const {
+  const Array result = astype(values, layout.config.dtype);
   return layout.config.context == result.context() ? result
                                                    : copy_to(result, layout.config.context);
 }
@@ -80,12 +85,20 @@ Array Model::forward(const std::shared_ptr<const Input>& input, BagsCall* kept) 
   communicator->agree(
       cat(records ? "a recorded" : "an unrecorded", " lookup of batch ", input->number));
   const Routing& routing = input->routing;
-  const Shape shape = routing.partials == Partials::of_bags
+  const bags::Combiner* combiner = routing.batch.combiner.get();
+  const Shape shape = combiner ? Shape{combiner->sums()}
+                      : routing.partials == Partials::of_bags
                           ? Shape{routing.batch.size, layout.columns.back()}
                           : Shape{routing.batch.ids.size(), layout.config.tables[0].width};
   std::vector<bags::Batch> served;
-  const Array out = look_up(routing, shape, served);
-  if (records) record(shared_from_this(), input, std::move(served), out, kept);
+  Array values = look_up(routing, shape, records, served), winners;
+  if (combiner) {
+    values = combiner->combine(values, records ? &winners : nullptr);
+  } else if (routing.partials == Partials::of_bags && layout.config.pooling != Pooling::sum) {
+    divide_bags(values, layout, routing.batch);
+  }
+  const Array out = as_result(values);
+  if (records) record(shared_from_this(), input, std::move(served), winners, out, kept);
   return out;
 }
 
@@ -99,12 +112,12 @@ Array Model::rows(index_t table, const Array& ids) const {
                     .ids = list,
                     .offsets = Array::borrow(bounds, {2}, DType::int64),
                     .runs = {{table, 0, list.size(), 0, 1}}};
-  if (const auto bad = find_bad_id(layout, batch))
-    bags::refuse_id(layout.config, table, list, *bad);
+  bags::check_ids(layout.config, table, list);
   communicator->agree(cat("reading rows of bags ", name));
   const Routing routing(layout, *communicator, std::move(batch), Partials::of_rows, {});
   std::vector<bags::Batch> served;
-  return look_up(routing, {list.size(), width}, served).reshaped(ids.shape() + Shape{width});
+  return as_result(look_up(routing, {list.size(), width}, pause.was_recording, served))
+      .reshaped(ids.shape() + Shape{width});
 }
 
 }  // namespace sharded
@@ -118,8 +131,13 @@ PartitionStats RoutedBatch::stats() const {
   };
   const Shape each{layout.tables(), layout.ranks};
   const PartitionStats stats{zeros(each), zeros(each), zeros({each[0]}), zeros({each[0]})};
+  const sharded::Routing& routing = input_->routing;
+  const std::vector<sharded::Route> routes =
+      routing.routes[0].ids.empty()
+          ? sharded::routes_for(layout, routing.batch, routing.partials, {}, /*counted=*/true)
+          : routing.routes;
   for (index_t t = 0; t < layout.tables(); ++t) {
-    const sharded::Route& route = input_->routing.routes[t];
+    const sharded::Route& route = routes[t];
     stats.dropped.writable<index_t>()[t] = route.dropped;
     for (index_t rank = 0; rank < layout.ranks; ++rank) {
       if (layout.slice(t, rank).shape.rows == 0) continue;

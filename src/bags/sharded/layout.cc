@@ -39,6 +39,11 @@ const BagsConfig& checked(const BagsConfig& config, const std::vector<Placement>
     if (first_rank < 0 || first_rank >= ranks)
       fail(ErrorKind::value, "table ", t, " is placed on rank ", first_rank, ", but there are ",
            ranks, " ranks");
+    const index_t capacity = config.settings[t].capacity;
+    if (split == Split::row && capacity > 0 && capacity < ranks) {
+      fail(ErrorKind::value, "table ", t, " has a `capacity` of ", capacity, ", which ", ranks,
+           " ranks cannot share; shard it by table");
+    }
     // See RowBits.
     if (split == Split::column && config.tables[t].width > index_t{1} << 32) {
       fail(ErrorKind::value, "table ", t, " has over 2^32 columns, so shard it by row or by table");
@@ -58,8 +63,12 @@ Layout::Layout(const BagsConfig& whole, std::vector<Placement> given, index_t ra
 
 BagsConfig Layout::local_config(index_t rank) const {
   BagsConfig local = config;
-  for (index_t t = 0; t < tables(); ++t)
+  for (index_t t = 0; t < tables(); ++t) {
     local.tables[t] = local.slices.emplace_back(slice(t, rank)).shape;
+    local.settings[t].pooling = Pooling::sum;
+    local.settings[t].has_padding = false;
+    local.settings[t].capacity /= parts(t);
+  }
   local.feature_tables.resize(tables());
   std::iota(local.feature_tables.begin(), local.feature_tables.end(), 0);
   local.pooling = Pooling::sum;

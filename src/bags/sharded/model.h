@@ -34,12 +34,16 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
   const std::shared_ptr<bags::Model> local;
 
  private:
-  // `served` gets what this process answered in each minibatch.
-  Array look_up(const Routing& routing, const Shape& shape, std::vector<bags::Batch>& served) const;
+  // Returns plain sums or rows, on the CPU. `served` gets what this process answered in each
+  // minibatch.
+  Array look_up(const Routing& routing, const Shape& shape, bool is_recorded,
+                std::vector<bags::Batch>& served) const;
+  Array as_result(const Array& values) const;
 };
 
 // Puts a lookup into `kept` if that is given, or else on the tape.
 void record(std::shared_ptr<Model> model, std::shared_ptr<const Input> input,
-            std::vector<bags::Batch> served, const Array& out, BagsCall* kept);
+            std::vector<bags::Batch> served, const Array& winners, const Array& out,
+            BagsCall* kept);
 
 }  // namespace widend::sharded

@@ -67,7 +67,7 @@ Routing::Routing(const Layout& layout, Communicator& communicator, bags::Batch g
       routes(routes_for(layout, batch, partials, limits)) {
   index_t own = 1;
   for (const Route& route : routes) own = max(own, route.minibatches);
-  const index_t count = communicator.agree("counting minibatches", own);
+  const index_t count = limits.exist() ? communicator.agree("counting minibatches", own) : 1;
   for (index_t i = 0; i < count; ++i) exchanges.emplace_back(layout, communicator, routes, i);
 }
 
@@ -127,10 +127,13 @@ void divide_bags(const Array& pooled, const Layout& layout, const bags::Batch& b
 void add_products(const Array& sums, const Layout& layout, const Routing& routing,
                   const Exchange& exchange, const Array& replies, const Array& dy) {
   const bags::Batch& batch = routing.batch;
+  const std::vector<BagPositions> positions = bag_positions(layout, batch);
   const auto bag_start = [&](index_t position) {
-    if (layout.config.pooling == Pooling::none) return position * dy.shape()[1];
+    if (layout.config.pooling == Pooling::none && !batch.is_flat) return position * dy.shape()[1];
     const index_t bag = last_at_most(batch.offsets.data<index_t>(), batch.offsets.size(), position);
-    return bag % batch.size * dy.shape()[1] + layout.columns[bag / batch.size];
+    const index_t f =
+        last_at_most(batch.runs.data(), std::ssize(batch.runs), bag, &bags::Run::first_bag);
+    return positions[f].start + (bag - batch.runs[f].first_bag) * positions[f].stride;
   };
   double* const totals = sums.writable<double>();
   with_real(dy.dtype(), [&]<class T>() {

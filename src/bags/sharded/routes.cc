@@ -12,6 +12,8 @@ namespace {
 using bags::Batch;
 using bags::Run;
 
+constexpr index_t kLongBag = 64;
+
 // Uninitialised scratch that counts as the library's memory.
 template <class T>
 class List {
@@ -33,6 +35,94 @@ std::vector<index_t> starts_of(const std::vector<index_t>& counts) {
   return starts;
 }
 
+// Which part of a table has an id, and in which row.
+class Owners {
+ public:
+  Owners(const Layout& layout, index_t table)
+      : parts(layout.parts(table)),
+        keeps_ids_(layout.config.tables[table].rows == kGrowing),
+        shift_(std::has_single_bit<std::uint64_t>(parts) ? bits_for(parts) : -1) {}
+
+  index_t part(index_t id) const {
+    return shift_ >= 0 ? id & (parts - 1) : id % parts + (id % parts < 0) * parts;
+  }
+  index_t row(index_t id) const {
+    return keeps_ids_ ? id : shift_ >= 0 ? id >> shift_ : id / parts;
+  }
+
+  const index_t parts;
+
+ private:
+  const bool keeps_ids_;
+  const int shift_;
+};
+
+// The route of one table's bags in one minibatch, with an entry for each id.
+template <class T>
+Route route_unmerged(const Owners owners, const Batch& batch, const std::vector<index_t>& features,
+                     const std::vector<BagPositions>& positions) {
+  const index_t *ids = batch.ids.data<index_t>(), *offsets = batch.offsets.data<index_t>();
+  const T* weights = batch.weights ? batch.weights.data<T>() : nullptr;
+  std::vector<index_t> counts(owners.parts);
+  index_t bags = 0;
+  for (index_t f : features) {
+    const Run run = batch.runs[f];
+    bags += run.bags;
+    if (owners.parts == 1) counts[0] += run.last - run.first;
+    for (index_t at = run.first; owners.parts > 1 && at < run.last; ++at)
+      ++counts[owners.part(ids[at])];
+  }
+  Route route{.first_entry = starts_of(counts)};
+  for (index_t& count : counts) count = min(count, bags);
+  const std::vector<index_t> room = starts_of(counts);
+  route.rows = cpu::scratch({route.first_entry.back()}, DType::int64);
+  if (weights) route.weights = cpu::scratch(route.rows.shape(), batch.weights.dtype());
+  route.ends = cpu::scratch({room.back()}, DType::int64);
+  route.targets = cpu::scratch({room.back()}, DType::int64);
+  index_t *const rows = route.rows.writable<index_t>(),
+                 *const ends = route.ends.writable<index_t>(),
+                 *const targets = route.targets.writable<index_t>();
+  T* const scales = weights ? route.weights.writable<T>() : nullptr;
+
+  std::vector<index_t> next = route.first_entry, closed = next, partials = room;
+  for (index_t f : features) {
+    const Run run = batch.runs[f];
+    for (index_t bag = 0; bag < run.bags; ++bag) {
+      if ((bag + 1) % (64 * kKiB) == 0) allow_interrupt();
+      const index_t first = offsets[run.first_bag + bag], last = offsets[run.first_bag + bag + 1];
+      if (owners.parts == 1) {
+        std::copy(ids + first, ids + last, rows + next[0]);
+        if (weights) std::copy(weights + first, weights + last, scales + next[0]);
+        next[0] += last - first;
+      }
+      for (index_t at = first; owners.parts > 1 && at < last; ++at) {
+        const index_t id = ids[at], entry = next[owners.part(id)]++;
+        rows[entry] = owners.row(id);
+        if (weights) scales[entry] = weights[at];
+      }
+      const auto close = [&](index_t part) {
+        if (closed[part] == next[part]) return;
+        targets[partials[part]] = positions[f].start + bag * positions[f].stride;
+        ends[partials[part]++] = closed[part] = next[part];
+      };
+      if (last - first >= owners.parts) {
+        for (index_t part = 0; part < owners.parts; ++part) close(part);
+      } else {
+        for (index_t at = first; at < last; ++at) close(owners.part(ids[at]));
+      }
+    }
+  }
+  route.first_partial = {0};
+  for (index_t part = 0; part < owners.parts; ++part) {
+    const index_t first = route.first_partial.back(), count = partials[part] - room[part];
+    for (index_t* list : {ends, targets}) {
+      if (first < room[part]) std::copy_n(list + room[part], count, list + first);
+    }
+    route.first_partial.push_back(first + count);
+  }
+  return route;
+}
+
 // A distinct id, and a distinct id of one bag.
 struct Unique {
   index_t row, part, last_entry;
@@ -46,12 +136,14 @@ struct Entry {
 class Router {
  public:
   Router(const Layout& layout, const Batch& batch, index_t table, std::vector<index_t> features,
-         index_t count)
+         const std::vector<BagPositions>& positions, index_t count)
       : layout_(layout),
         batch_(batch),
         features_(std::move(features)),
-        parts_(layout.parts(table)),
-        keeps_ids_(layout.config.tables[table].rows == kGrowing),
+        positions_(positions),
+        owners_(layout, table),
+        parts_(owners_.parts),
+        merges_(!layout.config.settings[table].counts_occurrences()),
         count_(count),
         uniques_(count),
         entries_(count),
@@ -96,14 +188,10 @@ class Router {
     }
     const Array list = unique.list();
     const index_t *keys = list.data<index_t>(), uniques = list.size();
-    const index_t parts = parts_;
-    const bool keeps_ids = keeps_ids_;
-    const int shift = std::has_single_bit<std::uint64_t>(parts) ? bits_for(parts) : -1;
+    const Owners owners = owners_;
     for (index_t u = 0; u < uniques; ++u) {
-      const index_t id = keys[u];
-      const index_t row = shift >= 0 ? id >> shift : id / parts - (id % parts < 0);
-      const index_t part = shift >= 0 ? id & (parts - 1) : id % parts + (id % parts < 0) * parts;
-      uniques_[u] = {keeps_ids ? id : row, part, kNoRow};
+      const index_t part = owners.part(keys[u]);
+      uniques_[u] = {owners.row(keys[u]), part, kNoRow};
       ++route_.unique_ids[part];
     }
     unique_count_ = uniques;
@@ -121,10 +209,10 @@ class Router {
       const Run run = batch_.runs[f];
       for (index_t sample = 0, at = run.first; sample < run.bags; ++sample) {
         if ((sample + 1) % (64 * kKiB) == 0) allow_interrupt();
-        const index_t first = count, target = sample * layout_.columns.back() + layout_.columns[f];
+        const index_t first = count, target = positions_[f].start + sample * positions_[f].stride;
         for (const index_t end = offsets[run.first_bag + sample + 1]; at < end; ++at) {
           Unique& unique = uniques[*number];
-          const index_t is_new = unique.last_entry < first;
+          const index_t is_new = (unique.last_entry < first) | !merges_;
           const index_t own = unique.last_entry + is_new * (count - unique.last_entry);
           entries[count] = {*number, target, unique.part, 0};
           entries[own].weight += weights ? weights[at] : 1;
@@ -174,7 +262,6 @@ class Router {
     route_.first_entry = starts_of(entries);
     route_.first_partial = starts_of(partials);
     route_.rows = cpu::scratch({route_.first_entry.back()}, DType::int64);
-    route_.weights = cpu::scratch(route_.rows.shape(), layout_.real);
     route_.ends = cpu::scratch({route_.first_partial.back()}, DType::int64);
   }
 
@@ -191,6 +278,7 @@ class Router {
       partials[entry.bucket] += opens_partial(entry);
     }
     make_lists(entries, partials);
+    route_.weights = cpu::scratch(route_.rows.shape(), layout_.real);
     route_.targets = cpu::scratch(route_.ends.shape(), DType::int64);
     index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>(),
             *targets = route_.targets.writable<index_t>();
@@ -226,7 +314,6 @@ class Router {
     index_t *rows = route_.rows.writable<index_t>(), *ends = route_.ends.writable<index_t>();
     const index_t total = route_.rows.size();
     std::iota(ends, ends + total, 1);
-    broadcast_into(route_.weights, scalar_array(1, layout_.real, Context{}));
     partials = route_.first_partial;
     for_each_row([&](index_t unique, index_t bucket) {
       rows[partial_of[unique] = partials[bucket]++] = uniques_[unique].row;
@@ -253,8 +340,10 @@ class Router {
   const Layout& layout_;
   const Batch& batch_;
   const std::vector<index_t> features_;
+  const std::vector<BagPositions>& positions_;
+  const Owners owners_;
   const index_t parts_;
-  const bool keeps_ids_;
+  const bool merges_;
   const index_t count_;
   const List<Unique> uniques_;  // These two are in the order of their first occurrence.
   const List<Entry> entries_;
@@ -265,8 +354,24 @@ class Router {
 
 }  // namespace
 
+std::vector<BagPositions> bag_positions(const Layout& layout, const Batch& batch) {
+  std::vector<BagPositions> positions;
+  for (index_t f = 0, start = 0; f < std::ssize(batch.runs); ++f) {
+    const index_t width = layout.config.tables[batch.runs[f].table].width;
+    positions.push_back(batch.is_flat ? BagPositions{start, width}
+                                      : BagPositions{layout.columns[f], layout.columns.back()});
+    start += batch.runs[f].bags * width;
+  }
+  return positions;
+}
+
 std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Partials partials,
-                              const PartitionLimits& limits) {
+                              const PartitionLimits& limits, bool counted) {
+  const std::vector<BagPositions> positions = bag_positions(layout, batch);
+  const bool merges = counted || limits.exist() || partials == Partials::of_rows ||
+                      batch.ids.size() > kLongBag * (batch.offsets.size() - 1);
+  const auto unmerged =
+      layout.real == DType::float64 ? route_unmerged<double> : route_unmerged<float>;
   std::vector<std::vector<index_t>> features(layout.tables());
   std::vector<index_t> counts(layout.tables());
   for (index_t f = 0; f < std::ssize(batch.runs); ++f) {
@@ -277,7 +382,9 @@ std::vector<Route> routes_for(const Layout& layout, const Batch& batch, Partials
   const index_t grain = grain_for(64 * (batch.ids.size() / layout.tables() + 1));
   parallel_for(layout.tables(), grain, [&](index_t t, index_t end) {
     for (; t < end; ++t) {
-      routes[t] = Router(layout, batch, t, std::move(features[t]), counts[t]).run(partials, limits);
+      routes[t] = merges ? Router(layout, batch, t, std::move(features[t]), positions, counts[t])
+                               .run(partials, limits)
+                         : unmerged({layout, t}, batch, features[t], positions);
     }
   });
   return routes;

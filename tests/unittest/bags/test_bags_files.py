@@ -56,7 +56,7 @@ def test_resumed_training_is_bit_identical(optimizer, dtype, path):
 def test_growing_tables_and_lazy_giants_resume_too(optimizer, init, rows, ids, path):
     arguments = {"optimizer": optimizer, "init": init, "dtype": "float16", "seed": None}
     bags = trained([(rows, 7), (rows, 2)], choices=[ids[:3], ids[1:]], **arguments)
-    assert len(saved(bags, path)) < 2000
+    assert len(saved(bags, path)) < 2400
     resumed = EmbeddingBags.load(path)
     for each in (bags, resumed):
         keep_training(each, [ids, ids], range(3, 6))
@@ -96,7 +96,7 @@ def test_the_safetensors_library_reads_and_rewrites_it(path):
     same(tensors["table.0.momentum"], np.array([[0, 0], [0.1, 0.1], [0, 0]], "float32"))
     same(tensors["table.1.squares"], np.array([[0.001]], "float32"))
     same(tensors["table.1.ids"], np.array([-8]))
-    assert (described["version"], described["steps"]) == ("2", "1")
+    assert (described["version"], described["steps"]) == ("3", "1")
     save_file(tensors, path, described)
     assert saved(EmbeddingBags.load(path), path) == original
 
@@ -110,7 +110,14 @@ def test_the_samples_of_each_version_open_whole(version, path):
     seeded = trained([(None, 5)], choices=[KEYS[:2]], dtype="bfloat16").quantize("int4")
     for name, want in [(f"bags-v{version}", bags), (f"bags-v{version}-int4", seeded)]:
         loaded = EmbeddingBags.load(DATA / f"{name}.safetensors")
-        assert saved(loaded, path) == saved(want, path)
+        contents = []
+        for each in (loaded, want):
+            each.save(path)
+            tensors = {key: array.asnumpy().tobytes() for key, array in mx.nd.load(path).items()}
+            contents.append(
+                [tensors | {"checksums": 0}, *map(metadata(path).get, ("config", "steps"))]
+            )
+        assert contents[0] == contents[1]
     unseen = loaded.rows(0, [12345]).asnumpy()
     assert unseen.tobytes().hex() == "0020383e00306dbe00008ebe00f0663e0018d13e"
 
@@ -199,7 +206,7 @@ def with_tensor(name, values):
 @pytest.mark.parametrize(
     "damage, message",
     [
-        (lambda _, described: described.update(version="3"), "version 3.*upgrade widend"),
+        (lambda _, described: described.update(version="4"), "version 4.*upgrade widend"),
         (lambda _, described: described.pop("format"), "not saved EmbeddingBags"),
         (lambda _, described: described.update(steps="-1"), "step count is -1"),
         (lambda _, described: described.update(config="[1"), "settings are unusable"),

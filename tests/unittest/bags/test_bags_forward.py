@@ -185,7 +185,7 @@ def test_float_ids_are_refused():
         ({"tables": [(2**40, 8)]}, MemoryError, "table 0: out of"),
         ({"feature_table_map": [0, 2]}, ValueError, r"feature_table_map\[1\] is 2"),
         ({"feature_table_map": [1, 1]}, ValueError, "no feature .* uses table 0"),
-        ({"pooling": "max"}, ValueError, "`pooling`.*sqrtn"),
+        ({"pooling": "min"}, ValueError, "`pooling`.*sqrtn"),
         ({"pooling": "none"}, ValueError, "one width"),
         ({"optimizer": "adamw"}, ValueError, "`optimizer`.*partial_rowwise_lamb"),
         ({"dtype": "int8"}, TypeError, "`dtype` must be float32"),

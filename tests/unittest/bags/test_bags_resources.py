@@ -92,7 +92,7 @@ def test_the_same_bits_on_any_threads_and_instruction_set():
         rng, digest = np.random.default_rng(0), hashlib.sha256()
         ids = rng.zipf(1.3, 60_000) % 3000
         offsets = np.sort([0, len(ids), *(rng.random(599) ** 3 * len(ids)).astype(int)])
-        for optimizer, dtype in {[*zip(OPTIMIZERS, FLOATS * 2, strict=True)]}:
+        for optimizer, dtype in {[*zip(OPTIMIZERS, FLOATS * 3, strict=False)]}:
             tables = [(3000, 13), (None, 70), (3000, 32)]
             bags = mx.embedding.EmbeddingBags(tables, None, "sqrtn", optimizer, dtype=dtype, seed=0)
             for weights in (None, nd.array(rng.normal(size=len(ids)))):

@@ -138,8 +138,9 @@ def test_a_copy_is_whole_and_apart(duplicate):
 
 
 @pytest.mark.cpu_only
-def test_a_stored_pickle_loads():
-    stored = pickle.loads((DATA / "bags-v1.pickle").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_pickle_loads(version):
+    stored = pickle.loads((DATA / f"bags-v{version}.pickle").read_bytes())
     same_state(stored, trained([(9, 4), (None, 4)], choices=[9, 12], optimizer="adam"))
 
 

@@ -46,7 +46,7 @@ def test_every_name_for_pytorch_is_described(generated):
 
 def test_every_command_has_its_help(generated):
     usages = re.findall(r"^usage: widend (\w+)", generated["pages"]["commands.md"], re.M)
-    assert sorted(usages) == ["convert", "demo", "info", "inspect", "opperf", "run"]
+    assert sorted(usages) == ["compact", "convert", "demo", "info", "inspect", "opperf", "run"]
 
 
 def test_every_example_is_shown_in_its_entry(generated):

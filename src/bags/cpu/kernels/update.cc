@@ -216,7 +216,7 @@ template <class Optimizer, class T>
   const UpdateJob& job = *run.job;
   const UpdatedTable table = *run.table;
   const SortedOccurrences occurrences = job.occurrences;
-  const Hyperparameters<T> rates = std::get<Hyperparameters<T>>(job.rates);
+  const Hyperparameters<T> rates = rates_for(table, std::get<Hyperparameters<T>>(job.rates));
   const Terms<T> terms(occurrences, table.width, table.last_occurrence);
   const DType dtype = job.dtype;
   const bool is_dry_run = job.is_dry_run;

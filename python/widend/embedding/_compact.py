@@ -1,0 +1,185 @@
+"""Folding a checkpoint and its deltas into one checkpoint, a block of rows at a time."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as NumpyArray
+
+from widend import _dtypes, autograd, nd
+from widend._errors import MXValueError
+from widend._formats.catalog import ArrayPart
+from widend._formats.catalog import Part as Tensor
+from widend._native import _bags
+from widend.context import cpu
+from widend.embedding import _checkpoint
+from widend.embedding._checkpoint import Part
+from widend.embedding._config import Config
+from widend.embedding._inputs import on_host
+from widend.embedding._saved_tables import SavedRows, SavedTables
+from widend.embedding._shards import Shard, totals_for
+
+_OP = "compact"
+_IDS_AT_ONCE = 2**18
+
+# Yields all rows of a part, in blocks.
+_Rows = Callable[[Part], Iterator[NumpyArray[Any]]]
+
+
+def _in_order(base: SavedTables, deltas: dict[str, SavedTables]) -> list[SavedTables]:
+    """Each delta names what it follows, so they may be given in any order."""
+    chain, by_start = [base], dict[str | None, str]()
+    for path, delta in deltas.items():
+        if (other := by_start.setdefault(delta.manifest.follows, path)) != path:
+            raise MXValueError(f"{_OP}: {other!r} and {path!r} follow the same state; give one")
+    while path := by_start.pop(chain[-1].manifest.position, ""):
+        chain.append(deltas[path])
+        first, own = base.manifest.config, deltas[path].manifest.config
+        if dataclasses.replace(own, settings=first.settings) != first:
+            raise MXValueError(
+                f"{_OP}: {path!r} has other settings than the checkpoint; fold the deltas into the "
+                "trainer's own checkpoint, and quantise the result"
+            )
+    for path in by_start.values():
+        raise MXValueError(
+            f"{_OP}: {path!r} does not follow the checkpoint or any of the deltas that do; one is "
+            "missing, or it is from other bags"
+        )
+    return chain
+
+
+def _last_of_each(keys: NumpyArray[Any], values: NumpyArray[Any]) -> tuple[Any, Any]:
+    distinct, positions = np.unique(keys[::-1], return_index=True)
+    return distinct, values[::-1][positions]
+
+
+def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArray, _Rows]:
+    """Each link contributes the rows that no later one writes or removes."""
+    changed, last_link = np.empty(0, "int64"), np.empty(0, "int32")
+    pending: list[tuple[NumpyArray[Any], int]] = []
+    for number, pieces in enumerate(links[1:], 1):
+        for piece in pieces:
+            pending += [(piece.ids(0, len(piece)), number), (piece.whole("removed"), number)]
+        if number == len(links) - 1 or sum(len(keys) for keys, _ in pending) > len(changed):
+            changed, last_link = _last_of_each(
+                np.concatenate([changed, *(keys for keys, _ in pending)]),
+                np.concatenate([last_link, *(np.full(len(k), n, "int32") for k, n in pending)]),
+            )
+            pending = []
+
+    def blocks(step: int) -> Iterator[tuple[SavedRows, int, NumpyArray[Any], NumpyArray[Any]]]:
+        for number, pieces in enumerate(links):
+            for piece in pieces:
+                for first in range(0, len(piece), step):
+                    ids = piece.ids(first, min(len(piece), first + step))
+                    is_kept = np.ones(len(ids), bool)
+                    if len(changed):
+                        at = np.searchsorted(changed, ids).clip(max=len(changed) - 1)
+                        is_kept = (changed[at] != ids) | (last_link[at] <= number)
+                    yield piece, first, ids, is_kept
+
+    count = sum(int(is_kept.sum()) for *_, is_kept in blocks(_IDS_AT_ONCE))
+    keys, end = nd.empty(count, cpu(), "int64"), 0
+    for *_, ids, is_kept in blocks(_IDS_AT_ONCE):
+        if len(kept := ids[is_kept]):
+            keys[end : end + len(kept)] = on_host(kept)
+            end += len(kept)
+
+    def rows(part: Part) -> Iterator[NumpyArray[Any]]:
+        name = _checkpoint.PARTS[part.number]
+        for piece, first, ids, is_kept in blocks(part.block_rows):
+            if is_kept.any():
+                yield piece.rows(name, first, first + len(ids), config.is_one_number(name))[is_kept]
+
+    return keys, rows
+
+
+def _fixed(
+    pieces: Sequence[SavedRows], height: int, config: Config
+) -> tuple[nd.NDArray | None, _Rows]:
+    """The ids of each piece ascend, so a block of the result takes one range from each."""
+    listed = [piece.ids(0, len(piece)) if piece.has("ids") else None for piece in pieces]
+    lists = [ids for ids in listed if ids is not None]
+    written = np.unique(np.concatenate(lists)) if len(lists) == len(listed) else None
+    if written is not None and len(written) == height:
+        written = None
+
+    def rows(part: Part) -> Iterator[NumpyArray[Any]]:
+        name = _checkpoint.PARTS[part.number]
+        for block in part.blocks():
+            wanted = np.arange(block.start, block.stop) if written is None else written[block]
+            values = np.zeros((len(wanted), part.shape[1]), _dtypes.NAMES[part.dtype])
+            bounds = np.array([wanted[0], wanted[-1] + 1])
+            for piece, ids in zip(pieces, listed, strict=True):
+                if ids is None:
+                    first, last = (
+                        -((piece.shard.residue - bounds) // piece.shard.modulus)
+                    ).tolist()
+                else:
+                    first, last = np.searchsorted(ids, bounds).tolist()
+                if first < last:
+                    own = piece.ids(first, last) if ids is None else ids[first:last]
+                    found = piece.rows(name, first, last, config.is_one_number(name))
+                    values[np.searchsorted(wanted, own)] = found
+            yield values
+
+    return None if written is None else on_host(written), rows
+
+
+def _counters(chain: Sequence[SavedTables], table: int) -> dict[str, nd.NDArray]:
+    last, found = chain[-1].rows_of(table), {}
+    if totals := [(piece.shard, piece.whole("totals")) for piece in last if piece.has("totals")]:
+        found["totals"] = on_host(totals_for(Shard(None, range(0)), totals))
+    if last[0].has("waiting"):
+        links = _since_dropped(chain, table, "waiting")
+        pairs = np.concatenate([own.whole("waiting") for pieces in links for own in pieces])
+        keys, counts = _last_of_each(pairs[:, 0], pairs[:, 1])
+        found["waiting"] = on_host(np.stack([keys, counts], 1)[counts > 0])
+    return found
+
+
+def _since_dropped(chain: Sequence[SavedTables], table: int, what: str) -> list[list[SavedRows]]:
+    first = max((n for n, link in enumerate(chain) if table in link.drops(what)), default=0)
+    return [link.rows_of(table) for link in chain[first:]]
+
+
+def _tensors(chain: Sequence[SavedTables], table: int, blank: _bags.Bags) -> dict[str, Tensor]:
+    config = chain[0].manifest.config
+    height, links = config.tables[table][0], _since_dropped(chain, table, "rows")
+    ids, rows = (
+        _growing(links, config)
+        if height is None
+        else _fixed([piece for pieces in links for piece in pieces], height, config)
+    )
+
+    def produced(part: Part) -> ArrayPart:
+        size = _dtypes.item_size(part.dtype)
+        return ArrayPart(
+            _dtypes.NAMES[part.dtype], size, part.shape, lambda: map(on_host, rows(part))
+        )
+
+    with _bags.Contents(blank) as contents:
+        parts = _checkpoint.parts_of(contents, table, (height or 0) if ids is None else len(ids))
+    tensors = {part.name: produced(part) for part in parts} | _checkpoint.lists(table, ids=ids)
+    if height is None and ids is not None:
+        tensors |= _checkpoint.lists(table, **_counters(chain, table))
+        tensors |= _checkpoint.index_tensors(table, ids)
+    return tensors
+
+
+def compact(checkpoint: str, deltas: Sequence[str], target: str, if_exists: str | None) -> None:
+    """The result stands where the last delta does, so the next one follows it too."""
+    with autograd.pause(), cpu():
+        base = SavedTables(_OP, checkpoint, wants_delta=False)
+        chain = _in_order(base, {path: SavedTables(_OP, path, wants_delta=True) for path in deltas})
+        last = chain[-1].manifest
+        small = [(rows and 1, width) for rows, width in last.config.tables]
+        blank = dataclasses.replace(last.config, tables=small).create(cpu(), skip_init=True)
+        tensors: dict[str, Tensor] = {}
+        for table in range(len(small)):
+            tensors |= _tensors(chain, table, blank)
+        metadata = _checkpoint.metadata_of(last.config, last.steps)
+        if last.position:
+            metadata["position"] = last.position
+        _checkpoint.write(_OP, target, tensors, metadata, if_exists)
