@@ -37,6 +37,7 @@ nav:
       - sparse.md
       - embedding.md
       - embedding-bags.md
+      - tables.md
       - pytorch.md
       - large-tensors.md
       - distributed.md

@@ -5,21 +5,18 @@
 criteo.py describes FILE. Each category is used as it is, as a key of its field's growing table.
 
 The model is a factorisation machine: a weight and a short vector for each id, and a score made
-of the weights and of the dot products between every two vectors in a row. The plot needs
-matplotlib: pip install ".[plot]".
+of the weights and of the dot products between every two vectors in a row. It needs pyarrow, and
+the plot matplotlib: pip install ".[examples,plot]".
 """
 
 import argparse
-import csv
 import importlib.util
-import itertools
 import os
 import sys
-from collections.abc import Iterator
 
 import numpy as np
 import psutil
-from criteo import CATEGORIES, COUNTS, Row, read_rows
+from criteo import CATEGORIES, COUNTS, Rows, read_batches
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress
@@ -32,12 +29,10 @@ WIDTH = 8
 Ids = NDArray[np.int64]
 
 
-def batches(rows: Iterator[Row], size: int) -> Iterator[tuple[nd.NDArray, nd.NDArray, Ids]]:
-    """Labels, scaled counts and ids. The file is streamed, so it may be of any length."""
-    while batch := list(itertools.islice(rows, size)):
-        labels, counts, ids = zip(*batch, strict=True)
-        scaled = np.log1p(np.maximum(counts, 0)) / 10
-        yield nd.array(labels), nd.array(scaled), np.array(ids, "int64")
+def inputs_of(rows: Rows) -> tuple[nd.NDArray, nd.NDArray, Ids]:
+    """Labels, scaled counts and ids."""
+    scaled = np.log1p(np.maximum(rows.counts, 0)) / 10
+    return nd.array(rows.labels), nd.array(scaled), rows.categories
 
 
 class ClickModel:
@@ -112,8 +107,9 @@ def main() -> None:
     console = Console(stderr=True)
     for epoch in range(1, options.epochs + 1):
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            rows = read_rows(options.file, progress, f"epoch {epoch} of {options.epochs}")
-            steps = [(len(b[0]), model.train(*b)) for b in batches(rows, options.batch_size)]
+            title = f"epoch {epoch} of {options.epochs}"
+            batches = read_batches(options.file, options.batch_size, progress, title)
+            steps = [(len(rows.labels), model.train(*inputs_of(rows))) for rows in batches]
         if not steps:
             raise ValueError(f"{options.file} has no rows")
         seen, loss = map(sum, zip(*steps, strict=True))
@@ -129,5 +125,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (OSError, EOFError, ValueError, MemoryError, csv.Error) as error:
+    except (OSError, EOFError, ValueError, MemoryError) as error:
         sys.exit(f"click_model: {error}")

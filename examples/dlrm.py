@@ -5,11 +5,10 @@
 
 criteo.py describes FILE. With --plain the tables are PyTorch's own, and the lines that ask `plain`
 are all that differs. A run resumes from its checkpoint, on any number of ranks.
+It needs pyarrow: pip install ".[examples]".
 """
 
 import argparse
-import csv
-import itertools
 import os
 import sys
 import warnings
@@ -19,7 +18,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from criteo import CATEGORIES, COUNTS, read_rows
+from criteo import CATEGORIES, COUNTS, read_batches
 from rich.console import Console
 from rich.progress import Progress
 from torch import nn
@@ -72,9 +71,8 @@ class DLRM(nn.Module):  # type: ignore[misc]
 
 def batches(path: str, size: int, progress: Progress, title: str) -> Iterator[list[torch.Tensor]]:
     """Labels, scaled counts and categories. The file is streamed, so it may be of any length."""
-    rows = read_rows(path, progress, title)
-    while batch := list(itertools.islice(rows, size)):
-        labels, counts, categories = map(torch.tensor, zip(*batch, strict=True))
+    for rows in read_batches(path, size, progress, title):
+        labels, counts, categories = map(torch.tensor, rows)
         yield [labels, counts.clamp(min=0).log1p() / 10, categories]
 
 
@@ -178,5 +176,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (OSError, EOFError, ValueError, MemoryError, csv.Error) as error:
+    except (OSError, EOFError, ValueError, MemoryError) as error:
         sys.exit(f"dlrm: {error}")

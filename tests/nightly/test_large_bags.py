@@ -1,6 +1,7 @@
 """EmbeddingBags with each of its sizes past 2^32."""
 
 import numpy as np
+import psutil
 import pytest
 
 from support.bags import OPTIMIZERS, Twins, draw_batch, train
@@ -17,7 +18,7 @@ from support.large import (
     quick,
 )
 from widend import autograd, nd
-from widend.embedding import EmbeddingBags
+from widend.embedding import EmbeddingBags, Table
 
 pytestmark = [pytest.mark.each_device, covers("EmbeddingBags")]
 
@@ -136,3 +137,52 @@ def test_a_growing_table_of_more_than_2_to_the_32_elements_is_saved_and_loaded(t
     same(loaded.keys(0), keys)
     chosen = np.array([0, 1, 2**21 - 1, 2**21, 2**22 - 1, 2**22, 2**22 + 1, count - 1])
     same(loaded.rows(0, keys[chosen]), np.repeat(-(chosen[:, None] % 251), width, 1).astype("f2"))
+
+
+@quick
+@pytest.mark.cpu_only
+@needs(1)
+def test_edits_deltas_and_mapping_past_2_to_the_32_rows(tmp_path):
+    bags = EmbeddingBags(
+        [Table(N, 1, pooling="max", padding_idx=N - 2)], init="zeros", learning_rate=1
+    )
+    bags.upsert(0, EDGES, np.arange(1, len(EDGES) + 1)[:, None])
+    bags.save(tmp_path / "base")
+    train(bags, ([N - 2, *EDGES], [0, len(EDGES) + 1]), [[-10]])
+    bags.save_delta(tmp_path / "delta")
+    mapped = EmbeddingBags.load(tmp_path / "base", mmap_mode="r")
+    mapped.apply_delta(tmp_path / "delta")
+    want = [*range(1, len(EDGES)), len(EDGES) + 10, 0, 0]
+    same(mapped.rows(0, [*EDGES, *ALIASES]), np.array(want, "float32")[:, None])
+
+
+@pytest.mark.cpu_only
+@needs(2)
+def test_a_billion_keys_pass_through_ten_million_rows():
+    capacity, batch, steps, odd = 10**7, 250_000, 4000, np.uint64(0x9E3779B97F4A7C15)
+    bags = EmbeddingBags(
+        [Table(None, 8, capacity=capacity)], None, "sum", "adagrad", 1, eps=0, seed=0
+    )
+    initial, process = EmbeddingBags([(None, 8)], seed=0), psutil.Process()
+    offsets, regulars, resident = np.arange(batch + 1001), -np.arange(1, 1001), []
+
+    def keys_of(step):
+        return (np.arange(step * batch, (step + 1) * batch, dtype="uint64") * odd).view("int64")
+
+    for step in range(steps):
+        train(bags, (np.concatenate([keys_of(step), regulars]), offsets))
+        if step % 100 == 99:
+            resident.append(process.memory_info().rss)
+    assert max(resident) - resident[0] < 32 * 2**20
+    stats = bags.stats(0)
+    assert stats["admitted"] == 10**9 + 1000 == stats["evicted"] + stats["rows"]
+    assert 0.9 * capacity <= stats["rows"] <= capacity
+    # Adagrad's n-th step on a gradient of 1 is 1 / sqrt(n).
+    for keys, updates in [
+        *((keys_of(step)[::97], 1) for step in (steps - 1, steps - 36)),
+        *((keys_of(step)[::97], 0) for step in (0, steps - 41)),
+        (regulars, steps),
+    ]:
+        same(bags.contains(0, keys), np.full(len(keys), updates > 0))
+        moved = (initial.rows(0, keys) - bags.rows(0, keys)).asnumpy()
+        np.testing.assert_allclose(moved, (np.arange(1, updates + 1) ** -0.5).sum(), rtol=1e-4)

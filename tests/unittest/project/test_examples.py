@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import save_file
 
@@ -55,7 +57,20 @@ def test_click_model_reads_each_form_alike(tmp_path):
         gzip.compress(as_text(rows).encode()),
         as_text([HEADER, *rows, []], ",", "\r\n").encode("utf-8-sig"),
         as_text([row[::-1] for row in [HEADER, *rows]], ";").encode("utf-16"),
+        as_text(
+            [["Clicks of May"], [], HEADER, *rows[:9], [" "], [""] * 40, *rows[9:]], "|"
+        ).encode(),
+        as_text(
+            [[], *([f" {cell.upper()} " for cell in row] + [""] for row in rows)], ","
+        ).encode(),
     ]
+    texts = dict(zip(HEADER, zip(*rows, strict=True), strict=True))
+    numbers = {
+        name: [int(cell, 16) if cell else None for cell in own] for name, own in texts.items()
+    }
+    for columns in (texts, numbers):
+        pq.write_table(pa.table(columns), tmp_path / "clicks")
+        forms.append((tmp_path / "clicks").read_bytes())
     results = []
     for form in forms:
         (tmp_path / "clicks").write_bytes(form)
@@ -65,14 +80,22 @@ def test_click_model_reads_each_form_alike(tmp_path):
 
 @pytest.mark.parametrize(
     "column, value, message",
-    [(0, "2", "not 0 or 1"), (14, "1ffffffff", "not a 32-bit hex id"), (39, "a\tb", "found 41")],
+    [
+        (0, "2", "not 0 or 1"),
+        (14, "1ffffffff", "not a 32-bit hex id"),
+        (39, "a\tb", "found 41"),
+        (3, "inf", "not a finite count"),
+        (3, "1,5", "'1,5' is not"),
+        (20, "-1", "hex id"),
+        (0, "", "not 0 or 1"),
+    ],
 )
 def test_click_model_names_the_bad_line(column, value, message, tmp_path):
     rows = clicks()
     rows[2][column] = value
-    (tmp_path / "clicks").write_text(as_text(rows))
+    (tmp_path / "clicks").write_text(as_text([rows[0], [], [" "], *rows[1:]]))
     done = example("click_model", tmp_path / "clicks")
-    assert done.returncode == 1 and re.search(f"line 3: .*{message}", done.stderr)
+    assert done.returncode == 1 and re.search(f"line 5: .*{message}", done.stderr)
 
 
 def test_click_model_shows_progress_on_a_terminal_and_plots_its_loss(tmp_path, monkeypatch):
@@ -85,6 +108,14 @@ def test_click_model_shows_progress_on_a_terminal_and_plots_its_loss(tmp_path, m
     assert "epoch 2 of 2" in example("click_model", *arguments).stderr
     done = example("click_model", tmp_path / "clicks", "--plot", tmp_path / "absent" / "loss.png")
     assert done.returncode == 2 and "does not exist" in done.stderr and not done.stdout
+
+
+def test_a_server_follows_a_trainer():
+    done = example("online_learning", "--deltas", "5")
+    assert done.returncode == 0, done.stderr
+    *_, (users, accuracy) = re.findall(r"(\d+) users, accuracy ([\d.]+)", done.stdout)
+    assert 1350 <= int(users) <= 1500 and float(accuracy) > 0.85
+    assert re.search(rf"'rows': {users}, .*'evicted': [1-9]", done.stdout)
 
 
 def test_nearest_words_in_a_folder(tmp_path):

@@ -46,7 +46,7 @@ class Widend(bags.Widend):
         if case["phase"] == "step":
             return
         # The files have no names, so that they go with this process, however it ends.
-        self.files = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
+        self.files: list[Any] = [tempfile.TemporaryFile() for _ in range(2)]  # noqa: SIM115
         self.checkpoint = self.written(self.bags.save, 0)
         mode = "r" if name == "widend" else None
         self.server = mx.embedding.EmbeddingBags.load(self.checkpoint, mmap_mode=mode)
