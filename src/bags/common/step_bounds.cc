@@ -100,7 +100,9 @@ std::function<double()> largest_magnitude(const Array& values) {
 
 bool bound_steps(UpdateJob& job, double term, Context context) {
   std::optional<double> largest;
+  bool is_split = false;  // Only other processes know what the rest of such a row holds.
   const auto held = [&](bool with_momentum) {
+    if (is_split) return std::numeric_limits<double>::infinity();
     if (!largest) largest = largest_in_rows(job, with_momentum, context);
     return *largest;
   };
@@ -122,9 +124,9 @@ bool bound_steps(UpdateJob& job, double term, Context context) {
       bounds.gradient = term * static_cast<double>(occurrences);
       return stays_finite(job.optimizer, bounds);
     };
-    // The sums along a split row have terms that only other processes know.
+    is_split = table.sums.next;
     const index_t occurrences = table.last_occurrence - table.first_occurrence;
-    table.safe_occurrences = table.sums.next ? 0 : occurrences;
+    table.safe_occurrences = occurrences;
     while (table.safe_occurrences > 0 && !is_safe(table.safe_occurrences))
       table.safe_occurrences /= 2;
     any |= table.safe_occurrences < occurrences;

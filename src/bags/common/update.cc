@@ -8,6 +8,7 @@
 #include "bags/cpu/hashed_table.h"
 #include "device/transfer.h"
 #include "memory/memory_budget.h"
+#include "widend/communicator.h"
 
 namespace widend::bags {
 namespace {
@@ -54,9 +55,17 @@ class Update {
     UpdateJob planned = ranges_.empty() ? UpdateJob() : sort_occurrences();
     std::vector<index_t> numbers;
     for (const Used& used : used_) numbers.push_back(used.number);
+    const double gradient = largest_gradient_ ? largest_gradient_() : 0;
+    const double scale = largest_scale_ ? largest_scale_() : 1;
+    double term = std::abs(gradient * scale);
     if (model.column_holders)
       row_sums_ = share_row_sums(model, *model.column_holders, planned, numbers, segments_);
-    if (!ranges_.empty()) plan_finite(planned);
+    // The bits of magnitudes are in their order, with NaN last.
+    if (row_sums_) {
+      term = bits_as<double>(
+          model.column_holders->agree("bounding split rows", bits_as<index_t>(term)));
+    }
+    if (!ranges_.empty()) plan_finite(planned, gradient, scale, term);
   }
 
   void apply() {
@@ -91,11 +100,10 @@ class Update {
   bool is_on_host() const { return model_.config.context.type == DeviceType::cpu; }
 
   // Refuses a step that would leave a weight or state that is not finite.
-  void plan_finite(UpdateJob& job) {
+  void plan_finite(UpdateJob& job, double gradient, double scale, double term) {
     const Context context = model_.config.context;
-    const double gradient = largest_gradient_(), scale = largest_scale_ ? largest_scale_() : 1;
     Array found;
-    if (bound_steps(job, gradient * scale, context)) {
+    if (bound_steps(job, term, context)) {
       found = copy_to(Array::borrow(&job.occurrences.segments, {1}, DType::int64), context);
       job.overflowing_segment = found.writable<index_t>();
     }

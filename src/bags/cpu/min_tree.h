@@ -32,21 +32,17 @@ class MinTree {
   void refresh(std::span<const index_t> list, std::vector<index_t> leaves);
 
   // Appends the positions of all numbers up to `most`, ascending.
-  void collect(std::vector<index_t>& positions, std::span<const index_t> list, index_t most) const {
-    if (least() <= most) collect_under(positions, list, most, kLevels - 1, 0);
-  }
+  void collect(std::vector<index_t>& positions, std::span<const index_t> list, index_t most) const;
 
   index_t bytes() const;
   void swap(MinTree& other);
 
  private:
   static constexpr int kLevels = 10;
+  static constexpr index_t kAhead = 12;
 
   // Nodes are stored as their distance from the greatest number, so that new memory is empty.
   index_t node(int level, index_t i) const { return INT64_MAX - levels_[level].as<index_t>()[i]; }
-
-  void collect_under(std::vector<index_t>& positions, std::span<const index_t> list, index_t most,
-                     int level, index_t i) const;
 
   const index_t mask_;
   std::array<GrowableBlock, kLevels> levels_;
