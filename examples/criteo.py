@@ -6,7 +6,6 @@ without a header, or gzipped. Or it is Parquet, whose categories may also be int
 """
 
 import csv
-import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +30,13 @@ class Rows(NamedTuple):
     labels: NDArray[np.float32]
     counts: NDArray[np.float32]
     categories: NDArray[np.int64]
+
+    def cut(self, first: int, last: int | None) -> "Rows":
+        return Rows(self.labels[first:last], self.counts[first:last], self.categories[first:last])
+
+    def followed_by(self, more: "Rows") -> "Rows":
+        pairs: Any = zip(self, more, strict=True)
+        return Rows(*map(np.concatenate, pairs))
 
 
 class CellError(ValueError):
@@ -153,9 +159,15 @@ def read_text(path: str, is_gzipped: bool, advance: Callable[[float], None]) -> 
         try:
             for block in pyarrow.csv.open_csv(
                 pa.input_stream(raw, compression),
-                pyarrow.csv.ReadOptions(False, 2**23, line, column_names=names, encoding=encoding),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=2**22,
+                    skip_rows=line,
+                    column_names=names,
+                    encoding=encoding,
+                ),
                 pyarrow.csv.ParseOptions(
-                    delimiter, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                    delimiter=delimiter, ignore_empty_lines=False, invalid_row_handler=on_ragged
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
@@ -180,7 +192,8 @@ def read_text(path: str, is_gzipped: bool, advance: Callable[[float], None]) -> 
 
 def read_batches(path: str, size: int, progress: Progress, title: str) -> Iterator[Rows]:
     """The file is streamed, so it may be of any length. The last batch may be shorter."""
-    task, rest = progress.add_task(title, total=1), None
+    task = progress.add_task(title, total=1)
+    rest: Rows | None = None
 
     def advance(share: float) -> None:
         progress.update(task, completed=share)
@@ -193,12 +206,12 @@ def read_batches(path: str, size: int, progress: Progress, title: str) -> Iterat
     )
     try:
         for block in blocks:
-            rows = Rows(*map(np.concatenate, zip(rest, block, strict=True))) if rest else block
+            rows = rest.followed_by(block) if rest else block
             whole = len(rows.labels) // size * size
             for first in range(0, whole, size):
-                yield Rows(*(own[first : first + size] for own in rows))
-            rest = Rows(*(own[whole:] for own in rows))
+                yield rows.cut(first, first + size)
+            rest = rows.cut(whole, None)
     except (ValueError, csv.Error, pa.ArrowException) as error:
-        raise ValueError(f"{os.fspath(path)}, {error}") from None
+        raise ValueError(f"{path}, {error}") from None
     if rest and len(rest.labels):
         yield rest

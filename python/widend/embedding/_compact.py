@@ -16,6 +16,7 @@ from widend.context import cpu
 from widend.embedding import _checkpoint
 from widend.embedding._checkpoint import Part
 from widend.embedding._config import Config
+from widend.embedding._embedding_bags import EmbeddingBags
 from widend.embedding._inputs import on_host
 from widend.embedding._saved_tables import SavedRows, SavedTables
 from widend.embedding._shards import Shard, totals_for
@@ -49,48 +50,40 @@ def _in_order(base: SavedTables, deltas: dict[str, SavedTables]) -> list[SavedTa
     return chain
 
 
-def _last_of_each(keys: NumpyArray[Any], values: NumpyArray[Any]) -> tuple[Any, Any]:
-    distinct, positions = np.unique(keys[::-1], return_index=True)
-    return distinct, values[::-1][positions]
-
-
 def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArray, _Rows]:
     """Each link contributes the rows that no later one writes or removes."""
-    changed, last_link = np.empty(0, "int64"), np.empty(0, "int32")
-    pending: list[tuple[NumpyArray[Any], int]] = []
+    # A table of our own serves as the map from each key to the last link that changes it.
+    last_link = EmbeddingBags([(None, 1)], optimizer=None, dtype="float64", init="zeros", seed=0)
     for number, pieces in enumerate(links[1:], 1):
         for piece in pieces:
-            pending += [(piece.ids(0, len(piece)), number), (piece.whole("removed"), number)]
-        if number == len(links) - 1 or sum(len(keys) for keys, _ in pending) > len(changed):
-            changed, last_link = _last_of_each(
-                np.concatenate([changed, *(keys for keys, _ in pending)]),
-                np.concatenate([last_link, *(np.full(len(k), n, "int32") for k, n in pending)]),
-            )
-            pending = []
+            for ids in (piece.ids(0, len(piece)), piece.whole("removed")):
+                last_link.upsert(0, ids, np.full((len(ids), 1), float(number)))
+    blocks = []  # Each with a bit for each row that stays.
+    for number, pieces in enumerate(links):
+        for piece in pieces:
+            for first in range(0, len(piece), _IDS_AT_ONCE):
+                last = min(len(piece), first + _IDS_AT_ONCE)
+                is_kept = last_link.rows(0, piece.ids(first, last)).asnumpy()[:, 0] <= number
+                blocks.append((piece, first, last, np.packbits(is_kept), int(is_kept.sum())))
+    del last_link
 
-    def blocks(step: int) -> Iterator[tuple[SavedRows, int, NumpyArray[Any], NumpyArray[Any]]]:
-        for number, pieces in enumerate(links):
-            for piece in pieces:
-                for first in range(0, len(piece), step):
-                    ids = piece.ids(first, min(len(piece), first + step))
-                    is_kept = np.ones(len(ids), bool)
-                    if len(changed):
-                        at = np.searchsorted(changed, ids).clip(max=len(changed) - 1)
-                        is_kept = (changed[at] != ids) | (last_link[at] <= number)
-                    yield piece, first, ids, is_kept
+    def kept(step: int) -> Iterator[tuple[SavedRows, int, int, NumpyArray[Any]]]:
+        for piece, first, last, bits, _ in blocks:
+            is_kept = np.unpackbits(bits, count=last - first).view(bool)
+            for start in range(0, len(is_kept), step):
+                if (own := is_kept[start : start + step]).any():
+                    yield piece, first + start, first + start + len(own), own
 
-    count = sum(int(is_kept.sum()) for *_, is_kept in blocks(_IDS_AT_ONCE))
-    keys, end = nd.empty(count, cpu(), "int64"), 0
-    for *_, ids, is_kept in blocks(_IDS_AT_ONCE):
-        if len(kept := ids[is_kept]):
-            keys[end : end + len(kept)] = on_host(kept)
-            end += len(kept)
+    keys, end = nd.empty(sum(count for *_, count in blocks), cpu(), "int64"), 0
+    for piece, first, last, is_kept in kept(_IDS_AT_ONCE):
+        ids = piece.ids(first, last)[is_kept]
+        keys[end : end + len(ids)] = on_host(ids)
+        end += len(ids)
 
     def rows(part: Part) -> Iterator[NumpyArray[Any]]:
         name = _checkpoint.PARTS[part.number]
-        for piece, first, ids, is_kept in blocks(part.block_rows):
-            if is_kept.any():
-                yield piece.rows(name, first, first + len(ids), config.is_one_number(name))[is_kept]
+        for piece, first, last, is_kept in kept(part.block_rows):
+            yield piece.rows(name, first, last, config.is_one_number(name)).compress(is_kept, 0)
 
     return keys, rows
 
@@ -134,8 +127,8 @@ def _counters(chain: Sequence[SavedTables], table: int) -> dict[str, nd.NDArray]
     if last[0].has("waiting"):
         links = _since_dropped(chain, table, "waiting")
         pairs = np.concatenate([own.whole("waiting") for pieces in links for own in pieces])
-        keys, counts = _last_of_each(pairs[:, 0], pairs[:, 1])
-        found["waiting"] = on_host(np.stack([keys, counts], 1)[counts > 0])
+        latest = pairs[::-1][np.unique(pairs[::-1, 0], return_index=True)[1]]
+        found["waiting"] = on_host(latest[latest[:, 1] > 0])
     return found
 
 
