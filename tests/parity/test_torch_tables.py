@@ -20,7 +20,7 @@ ALL = torch.arange(20).repeat(3), torch.arange(61)
 def train(module, steps):
     optimizer = wt.Optimizer(module)
     for step in steps:
-        features = len(module.weights)
+        features = len(module.bags.weights)
         ids = torch.randint(20, (12 * features,), generator=torch.Generator().manual_seed(step))
         module(ids, torch.arange(0, len(ids) + 1, 3)).square().sum().backward()
         optimizer.step()
@@ -62,6 +62,21 @@ def test_a_policy_goes_on_through_the_state_and_a_copy():
         torch.testing.assert_close(other.state_dict(), module.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("how", ["state", "older data", "parameter"])
+def test_a_write_to_a_tensor_reaches_the_next_delta(how, tmp_path):
+    module = wt.EmbeddingBags([(5, 2)], optimizer=None if how == "parameter" else "sgd")
+    older = module.weights[0].data if how == "older data" else None
+    module.save(tmp_path / "base")
+    follower = EmbeddingBags.load(tmp_path / "base")
+    for value in (7, 8):
+        if how == "state":
+            module.state_dict()["weight_0"].fill_(value)
+        else:
+            (module.weight_0.data if older is None else older).fill_(value)
+        module.save_delta(tmp_path / "delta"), follower.apply_delta(tmp_path / "delta")
+        assert (follower.rows(0, range(5)).asnumpy() == value).all()
+
+
 def test_edits_take_tensors():
     module, keys = wt.EmbeddingBags(TABLES), torch.tensor([4, -5])
     module.upsert("users", keys, torch.ones(2, 3, requires_grad=True))
@@ -80,7 +95,7 @@ def test_a_mapped_module_follows_one_that_trains(codes, tmp_path):
     assert not [*server.parameters()]
     for step in range(3, 6):
         if step == 4:
-            module.weights[0][30] = 7
+            module.weights[0].data[30] = 7
         train(module, [step]).state_dict()
         module.save_delta(tmp_path / "delta"), server.apply_delta(tmp_path / "delta")
         assert (len(load_file(tmp_path / "delta")["table.0.ids"]) == 50) == (step == 4)

@@ -6,8 +6,6 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import xxhash
-
 from widend._formats.catalog import Part
 
 # The header's own is in its metadata. The tensors' are not known until those have been streamed,
@@ -28,8 +26,10 @@ def of_header(metadata: Mapping[str, str], tensors: Mapping[str, Part]) -> str:
 
 def position_of(sums: Mapping[str, int]) -> str:
     """The name of the state that a file with these tensors' checksums leads to."""
+    import hashlib  # It loads OpenSSL, which takes several MiB.
+
     data = b"".join(sums[name].to_bytes(4, "little") for name in sorted(sums))
-    return xxhash.xxh3_64_hexdigest(data)
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
-from xxhash import xxh3_64_intdigest
 
 from widend._errors import MXTypeError, MXValueError
 
@@ -20,6 +19,8 @@ def hash_keys(values: Any) -> NumpyArray[np.int64]:
     values
         Strings or bytes, in a list, a NumPy array or an Arrow array.
     """
+    from xxhash import xxh3_64_intdigest
+
     items = np.asarray(values, dtype=object)
     flat = items.ravel().tolist()
     try:

@@ -9,7 +9,7 @@ from widend._native import _bags
 class Borrower(Protocol):
     """It has one loan of each fixed table, and counts the writes through those."""
 
-    def outside_writes(self) -> dict[int, int]: ...
+    def outside_writes(self, doubts: bool) -> dict[int, int]: ...
 
 
 class OutsideWrites:
@@ -24,7 +24,7 @@ class OutsideWrites:
         self._was_lent = [False] * tables
 
     def trust(self, borrower: Borrower) -> None:
-        self._trusted[borrower] = borrower.outside_writes()
+        self._trusted[borrower] = borrower.outside_writes(False)
         for table in self._trusted[borrower]:
             self._loans_seen[table] += 1
 
@@ -32,7 +32,7 @@ class OutsideWrites:
         """Tells the bags of new writes, and with `doubts` of possible ones too."""
         written = set()
         for borrower, before in list(self._trusted.items()):
-            self._trusted[borrower] = now = borrower.outside_writes()
+            self._trusted[borrower] = now = borrower.outside_writes(doubts)
             written |= {table for table in now if now[table] != before[table]}
         for table, seen in enumerate(self._loans_seen if doubts else ()):
             current, self._loans_seen[table] = self._native.loans(table)

@@ -194,6 +194,8 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
             state = self.__dict__.get("_state")
             if state is None or name not in state.names.values():
                 raise
+        if name.startswith("weight"):
+            self._tables.lend_weights()
         tensors = state.tensors(with_rows=False)
         is_growing = (
             re.sub("^(weight|momentum|squares|usage|waiting|totals|keys)", "keys", name) in tensors

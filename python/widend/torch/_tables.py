@@ -13,7 +13,7 @@ from widend._native import _bags, _runtime
 from widend.base import MXNetError
 from widend.dist._transport import Transport
 from widend.torch._devices import HOST, in_stream_order
-from widend.torch._tensors import as_tensor, shared
+from widend.torch._tensors import as_tensor, shared, sharers_of
 
 if TYPE_CHECKING:
     from widend.torch._gradients import Gradients
@@ -37,7 +37,9 @@ class Tables:
             for table in range(len(bags._config.tables))
             if bags._is_array(table)
         }
-        self._own_writes = 0
+        self._own_writes = self._doubts = 0
+        self._was_lent = False
+        self._own_sharers = self._sharers()
         bags._outside.trust(self)
         self.addresses = [*map(torch.Tensor.data_ptr, self.weights.values())]
         self._own_references: int | None = None  # To `weights`, while they are lent.
@@ -51,8 +53,12 @@ class Tables:
     def _references(self) -> int:
         return sum(map(sys.getrefcount, self.weights.values()))
 
+    def _sharers(self) -> int:
+        return sum(map(sharers_of, self.weights.values()))
+
     def lend_weights(self) -> None:
         """Says that a caller is about to get `weights`, whose `data` it could replace."""
+        self._was_lent = True
         if self._own_references is None:
             self._own_references = self._references()
 
@@ -108,10 +114,18 @@ class Tables:
         torch.autograd.graph.increment_version(self.weights.values())
         self._own_writes += 1
 
-    def outside_writes(self) -> dict[int, int]:
-        """For each fixed table, a number that changes when PyTorch writes to it."""
+    def outside_writes(self, doubts: bool) -> dict[int, int]:
+        """For each fixed table, a number that changes when PyTorch writes to it.
+
+        No version counts a write through `data` or NumPy, so with `doubts` it also changes if a
+        caller has had `weights` since the last such call.
+        """
+        if doubts and self._was_lent:
+            self._doubts += 1
+            is_held = self._own_references not in (None, self._references())
+            self._was_lent = is_held or self._sharers() > self._own_sharers
         pairs = zip(self.weights, self.versions(), strict=True)
-        return {table: version - self._own_writes for table, version in pairs}
+        return {table: version - self._own_writes + self._doubts for table, version in pairs}
 
     def sparse_gradients(self, calls: list[tuple["Call", torch.Tensor]]) -> list[torch.Tensor]:
         """Those of `weights`, from each call's result's."""

@@ -25,7 +25,12 @@ def as_tensor(array: NDArray) -> torch.Tensor:
     return torch.from_dlpack(_dlpack.to_capsule(array) if array._device[0] == _CPU else array)
 
 
+def sharers_of(tensor: torch.Tensor) -> int:
+    """How many tensors are on a tensor's storage, with itself."""
+    storage = tensor.untyped_storage()
+    return int(torch._C._storage_Use_Count(storage._cdata)) - 1
+
+
 def is_sole_owner(tensor: torch.Tensor) -> bool:
     """Whether no other tensor, and no other library, can reach a detached tensor's memory."""
-    storage = tensor.untyped_storage()
-    return bool(storage.resizable() and torch._C._storage_Use_Count(storage._cdata) == 2)
+    return bool(tensor.untyped_storage().resizable()) and sharers_of(tensor) == 1

@@ -1,7 +1,6 @@
 """Each table's initial values, pooling, padding and rate; FTRL; and keys for text."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from scipy import stats
 
@@ -222,6 +221,8 @@ def test_bad_settings_are_refused(table, arguments, message):
 
 
 def test_keys_are_signed_xxh3_hashes():
+    import pyarrow as pa
+
     texts = ["", "a", "héllo\0", "x" * 1000]
     keys = hash_keys(texts)
     assert keys[:2].view("uint64").tolist() == [0x2D06800538D394C2, 0xE6C632B61E964E1F]
@@ -238,6 +239,8 @@ def test_keys_are_signed_xxh3_hashes():
 
 
 def test_only_text_is_hashed():
+    import pyarrow as pa
+
     for values, shown in [(["a", 5], "5"), (pa.array(["a", None]), "None")]:
         with refused(TypeError, f"item 1 is {shown}"):
             hash_keys(values)

@@ -6,8 +6,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import save_file
 
@@ -51,6 +49,9 @@ def test_click_model_learns_the_criteo_sample():
 
 
 def test_click_model_reads_each_form_alike(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     rows = clicks()
     forms = [
         as_text(rows).encode(),
