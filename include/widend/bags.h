@@ -107,7 +107,8 @@ struct TableState {
   Array weights, momentum, squares, usage;
 
   // Of a growing table, as int64: pairs of a key that has no row yet and its occurrences so far;
-  // and the totals admitted, rejected and evicted, followed by the clock of `usage`.
+  // and the totals admitted, rejected and evicted, the clock of `usage`, and its kind: 0 for none,
+  // and else one more than the Eviction.
   Array waiting, totals;
 
   const Array& part(TablePart which) const {
@@ -208,7 +209,8 @@ class Bags {
   std::pair<index_t, index_t> loans(index_t table) const;
   void note_write(index_t table) const;
 
-  Bags quantized(Quantization quantization) const;
+  // If the bags are in no saved state, theirs gets the unique `name`: see Contents::promised.
+  Bags quantized(Quantization quantization, const std::string& name) const;
 
   double learning_rate() const;
   void set_learning_rate(double rate) const;
@@ -260,6 +262,10 @@ class Bags::Contents {
 
   // The name of the saved state that the bags are in, or "" if they have changed since.
   virtual std::string position() const = 0;
+
+  // The name that a quantised copy has for the state that the bags are still in, or "". A file of
+  // that state must take it, for the copy to follow the deltas after it.
+  virtual std::string promised() const = 0;
 
   // Sets `follows` to the name of the last saved state, or "", and returns what has changed since,
   // without the rows' values.

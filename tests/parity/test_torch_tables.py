@@ -1,6 +1,7 @@
 """Table settings, policies, edits, deltas and mapped bags through the PyTorch modules."""
 
 import copy
+import gc
 
 import pytest
 
@@ -75,6 +76,38 @@ def test_a_write_to_a_tensor_reaches_the_next_delta(how, tmp_path):
             (module.weight_0.data if older is None else older).fill_(value)
         module.save_delta(tmp_path / "delta"), follower.apply_delta(tmp_path / "delta")
         assert (follower.rows(0, range(5)).asnumpy() == value).all()
+
+
+def test_writes_to_the_state_or_through_a_dead_module_reach_the_next_delta(tmp_path):
+    bags = EmbeddingBags([(5, 2)], optimizer="adagrad")
+    module = wt.EmbeddingBags.from_bags(bags)
+    module.save(tmp_path / "base")
+    module.state_dict()["squares_0"].fill_(3)
+    module.save_delta(tmp_path / "delta")
+    assert load_file(tmp_path / "delta")["table.0.squares"].tolist() == [[3, 3]] * 5
+    module.weights[0].fill_(4)
+    del module
+    gc.collect(), bags.save_delta(tmp_path / "delta")
+    assert load_file(tmp_path / "delta")["table.0.weights"].tolist() == [[4, 4]] * 5
+
+
+def test_a_state_from_another_policy_is_refused_or_starts_its_usage():
+    def made(**policy):
+        return wt.EmbeddingBags([wt.Table(None, 2, **policy)])
+
+    with pytest.raises(RuntimeError, match="saved with another `evict`"):
+        made(capacity=9).load_state_dict(train(made(capacity=9, evict="lfu"), [0]).state_dict())
+    plain, aging = train(made(), range(9)), made(ttl=2)
+    aging.load_state_dict(plain.state_dict(), strict=False)
+    assert train(aging, [0]).stats(0)["rows"] == plain.stats(0)["rows"]
+    assert train(aging, [0]).stats(0)["evicted"] > 0
+
+
+def test_a_drop_in_takes_a_policy_and_edits():
+    module = wt.Embedding(None, 2, capacity=3)
+    for key in range(5):
+        module.upsert(0, [key], [[key, key]])
+    assert module.contains(0, range(5)).tolist() == [False, False, True, True, True]
 
 
 def test_edits_take_tensors():

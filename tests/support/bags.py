@@ -113,7 +113,7 @@ def updated(optimizer, s, w, g, state, t):
         state["m"] += g - (np.sqrt(state["v"] + g**2) - np.sqrt(state["v"])) * w / lr
         state["v"] += g**2
         excess = np.sign(state["m"]) * np.maximum(np.abs(state["m"]) - s.lamda1, 0)
-        return -excess / ((s.beta + np.sqrt(state["v"])) / lr + wd)
+        return np.where(state["v"] == 0, w, -excess / ((s.beta + np.sqrt(state["v"])) / lr + wd))
     square = np.mean(g**2) if optimizer.startswith("partial") else g**2
     state["m"] = s.beta1 * state["m"] + (1 - s.beta1) * g
     state["v"] = s.beta2 * state["v"] + (1 - s.beta2) * square

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import widend.torch as wt
 from support.torch_models import Model, close, step
+from widend.embedding import EmbeddingBags
 
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 LAYOUTS = ["replicated", "row", "column", "table"]
@@ -137,6 +138,18 @@ def test_a_policy_goes_on_in_any_layout(saved, shared_folder):
         close([train(model, stepper) for _ in range(3)], losses)
         (bags,) = (own for own in model.modules() if isinstance(own, wt.EmbeddingBags))
         assert (bags.stats(1)["admitted"], bags.stats(1)["rejected"]) == (4, 8)
+
+
+def test_replicas_keep_their_place_in_a_chain_of_deltas(shared_folder):
+    if RANK == 0:
+        bags = wt.EmbeddingBags(TABLES)
+        bags.save(shared_folder / "base"), bags.upsert(1, [5], [[1, 2]])
+        bags.save_delta(shared_folder / "delta")
+    dist.barrier()
+    bags = wt.EmbeddingBags.from_bags(EmbeddingBags.load(shared_folder / "base"))
+    DistributedDataParallel(Model(bags))
+    bags.apply_delta(shared_folder / "delta")
+    assert bags.contains(1, [5])
 
 
 def test_replicas_must_make_the_same_edits():

@@ -101,6 +101,7 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         Array waiting(index_t table) except +raise_error
         Array totals(index_t table) except +raise_error
         string position() except +raise_error
+        string promised() except +raise_error
         vector[TableEdit] changes(string& follows) except +raise_error
         void mark_saved(const string& position) except +raise_error
 
@@ -118,7 +119,7 @@ cdef extern from "widend/bags.h" namespace "widend" nogil:
         pair[index_t, index_t] loans(index_t table) except +raise_error
         void note_write(index_t table) except +raise_error
         void map_rows(index_t table, const MappedRows& rows) except +raise_error
-        CppBags quantized(Quantization quantization) except +raise_error
+        CppBags quantized(Quantization quantization, const string& name) except +raise_error
         double learning_rate()
         void set_learning_rate(double rate)
         unique_ptr[CppContents] contents() except +raise_error

@@ -173,10 +173,11 @@ cdef class Bags:
         rows.index = unwrap_or_none(given.get("index"))
         self.bags.map_rows(table, rows)
 
-    def quantized(self, int quantization):
+    def quantized(self, int quantization, str name):
+        cdef string own = name.encode()
         cdef Bags result = Bags.__new__(Bags)
         with nogil:
-            result.bags = self.bags.quantized(<Quantization>quantization)
+            result.bags = self.bags.quantized(<Quantization>quantization, own)
         return result
 
     @property
@@ -265,6 +266,13 @@ cdef class Contents:
         cdef CppContents* contents = self.held()
         with nogil:
             name = contents.position()
+        return name.decode()
+
+    def promised(self):
+        cdef string name
+        cdef CppContents* contents = self.held()
+        with nogil:
+            name = contents.promised()
         return name.decode()
 
     def changes(self):

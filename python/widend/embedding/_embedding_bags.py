@@ -180,14 +180,17 @@ class EmbeddingBags(Tables):
             step.plan(self._pending("step"), *self._config.betas)
             step.apply()
 
-    def __reduce__(self) -> Any:
+    def _as_pieces(self) -> Any:
+        self._verify()
         self._outside.report(doubts=False)
-        with _copying.reading(self._config, self._native) as (header, pieces):
+        return _copying.reading(self._config, self._native)
+
+    def __reduce__(self) -> Any:
+        with self._as_pieces() as (header, pieces):
             return _unpickled, (type(self), header, list(pieces), self._ctx)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "EmbeddingBags":
-        self._outside.report(doubts=False)
-        with _copying.reading(self._config, self._native) as (header, pieces):
+        with self._as_pieces() as (header, pieces):
             return _unpickled(type(self), header, pieces, self._ctx)
 
     def rows(self, t: int | str, ids: NDArray | ArrayLike) -> NDArray:
@@ -246,7 +249,8 @@ class EmbeddingBags(Tables):
         """
         with error_prefix("EmbeddingBags.quantize: `dtype`"):
             _arguments.choice(dtype, ("int8", "int4"))
-        native = self._native.quantized(QUANTIZATIONS.index(dtype))
+        with self._saving():
+            native = self._native.quantized(QUANTIZATIONS.index(dtype), os.urandom(8).hex())
         config = self._config.for_inference(dtype)
         return object.__new__(type(self))._init_from(config, native, self._ctx)
 
@@ -259,7 +263,10 @@ class EmbeddingBags(Tables):
         op = "EmbeddingBags.save"
         target = checked_path(path, f"{op}: `path`:")
         with self._saving() as contents:
-            metadata, position = self._metadata(contents), contents.position()
+            metadata, position = (
+                self._metadata(contents),
+                contents.position() or contents.promised(),
+            )
             # Bags that have not changed keep their place in a chain of deltas. The file says so,
             # unless it is the very one that their state is named by.
             if position and getattr(self, "_named_by", None) != (position, metadata):
@@ -287,6 +294,8 @@ class EmbeddingBags(Tables):
             tensors, metadata = _deltas.contents_of(contents, changes)
             kind = {"format": DELTA_FORMAT, "version": str(DELTA_VERSION), "follows": follows}
             metadata = self._metadata(contents) | kind | metadata
+            if promised := contents.promised():
+                metadata["position"] = promised
             contents.mark_saved(_checkpoint.write(op, target, tensors, metadata))
 
     def apply_delta(self, path: Path) -> None:
@@ -333,15 +342,17 @@ class EmbeddingBags(Tables):
             config, native, position = _sharded_load.load_unsharded(name, context)
             return self._init_from(config, native, context, position)
         with _formats.opened(op, name) as source:
-            reader, lazy = Reader(source), None
+            reader, lazy, verify = Reader(source), None, None
             config, steps = read_config(reader)
             if mmap_mode:
                 config, context = config.for_inference(config.quantization), cpu()
                 native, lazy = _mapped.open_mapped(reader, config, steps)
+                verify = _mapped.Verifier(source)
             else:
                 native = _checkpoint.create(reader, config, steps, context)
                 _checkpoint.restore(reader, config, native)
         self._init_from(config, native, context, reader.position)._mapped_lazy = lazy
+        self._verify = verify or self._verify
         self._named_by = (
             reader.position,
             {k: v for k, v in reader.metadata.items() if k != "checksum"},

@@ -21,6 +21,8 @@ def hash_keys(values: Any) -> NumpyArray[np.int64]:
     """
     from xxhash import xxh3_64_intdigest
 
+    if getattr(values, "null_count", 0):  # NumPy would give a dictionary's null one of its values.
+        values = values.to_pylist()
     items = np.asarray(values, dtype=object)
     flat = items.ravel().tolist()
     try:

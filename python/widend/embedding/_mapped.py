@@ -1,13 +1,36 @@
 """Bags whose rows stay in their checkpoint."""
 
+import dataclasses
+import os
+import threading
+import weakref
+
 from widend import autograd
 from widend._formats import mappings
+from widend._formats.blocks import Source
 from widend._native import _bags
 from widend.context import cpu
 from widend.embedding import _checkpoint
 from widend.embedding._config import Config
 from widend.embedding._reader import INT64, Reader, read_counters
 from widend.nd import NDArray
+
+
+class Verifier:
+    """Checks a mapped file once, before its rows go into a copy that would have new checksums."""
+
+    def __init__(self, source: Source) -> None:
+        file = os.fdopen(os.dup(source.file.fileno()), "rb")
+        self._source, self._lock = dataclasses.replace(source, file=file), threading.Lock()
+        self._close = weakref.finalize(self, file.close)
+
+    def __call__(self) -> None:
+        with self._lock:
+            if self._close.alive:
+                reader = Reader(self._source)
+                reader.check_header()
+                reader.verify()
+                self._close()
 
 
 def open_mapped(reader: Reader, config: Config, steps: int) -> tuple[_bags.Bags, frozenset[int]]:

@@ -142,7 +142,7 @@ def read_counters(
     reader: Reader, table: int, names: Iterable[str] = ("waiting", "totals")
 ) -> dict[str, NDArray]:
     """A growing table's `waiting` and `totals`, if the file has them."""
-    shapes: dict[str, tuple[int | None, ...]] = {"waiting": (None, 2), "totals": (4,)}
+    shapes: dict[str, tuple[int | None, ...]] = {"waiting": (None, 2), "totals": (5,)}
     return {
         name: reader.read_whole(f"table.{table}.{name}", shapes[name])
         for name in names

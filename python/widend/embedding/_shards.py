@@ -46,7 +46,7 @@ def totals_for(own: Shard, saved: Sequence[tuple[Shard, NumpyArray[Any]]]) -> Nu
         if (shard.residue, shard.modulus) == (own.residue, own.modulus):
             return totals
     rows = np.stack([totals for _, totals in saved])
-    return np.append(rows[:, :3].sum(0) * (own.residue == 0), rows[:, 3].max())
+    return np.append(rows[:, :3].sum(0) * (own.residue == 0), rows[:, 3:].max(0))
 
 
 class Placement(NamedTuple):

@@ -68,7 +68,7 @@ class Table:
 
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(Table)[3:]}
-_OF_GROWING = ("capacity", "evict", "ttl", "admit_after", "unseen")
+OF_GROWING = ("capacity", "evict", "ttl", "admit_after", "unseen")
 
 
 def within(wanted: str, test: Callable[[float], bool]) -> Callable[[Any], float]:
@@ -142,7 +142,7 @@ def checked(
                 raise MXValueError(f"{where}: `{name}` is {own[name]!r}, but {why}")
 
     if rows is not None:
-        refuse(_OF_GROWING, "that needs a growing table, with rows=None")
+        refuse(OF_GROWING, "that needs a growing table, with rows=None")
         if not 0 <= own.get("padding_idx", 0) < rows:
             refuse(("padding_idx",), f"the table's ids are 0 to {rows - 1}")
     if "capacity" not in own:

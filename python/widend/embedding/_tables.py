@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import os
+import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -88,6 +90,8 @@ class Tables:
         "_mapped_lazy",
         "_native",
         "_outside",
+        "_saver",
+        "_verify",
         "_weights",
     )
 
@@ -100,6 +104,8 @@ class Tables:
         self._outside = OutsideWrites(native, len(config.tables))
         self._mapped_lazy: frozenset[int] | None = None  # A set for mapped bags.
         self._edits: int | None = None  # For replicas, a checksum of their upserts and removals.
+        self._verify: Callable[[], None] = lambda: None
+        self._saver: dict[int, threading.RLock] = {}  # By process, since a fork may copy it locked.
         if position:
             with _bags.Contents(native) as contents:
                 contents.mark_saved(position)
@@ -111,7 +117,10 @@ class Tables:
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[_bags.Contents]:
-        with _bags.Contents(self._native) as contents, autograd.pause():
+        """One thread saves at a time, or two deltas would follow the same state."""
+        self._verify()
+        lock = self._saver.setdefault(os.getpid(), threading.RLock())
+        with lock, _bags.Contents(self._native) as contents, autograd.pause():
             self._outside.report()
             yield contents
 

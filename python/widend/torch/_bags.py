@@ -6,16 +6,13 @@ from typing import Any, SupportsIndex
 import torch
 
 from widend import dist, embedding
-from widend._arguments import Path
 from widend._errors import MXTypeError, MXValueError
 from widend.dist import _gloo
 from widend.embedding._config import TableList
 from widend.embedding._tables import table_number
-from widend.torch._devices import in_stream_order
 from widend.torch._jagged import flat_input
 from widend.torch._module import TablesModule
 from widend.torch._tables import Bags
-from widend.torch._tensors import as_tensor, shared
 
 
 class _Weights(tuple[Any, ...]):
@@ -25,10 +22,6 @@ class _Weights(tuple[Any, ...]):
         return super().__getitem__(
             table_number(table, self.names, "weights") if isinstance(table, str) else table
         )
-
-
-def _array(values: Any) -> Any:
-    return shared(values) if isinstance(values, torch.Tensor) else values
 
 
 class EmbeddingBags(TablesModule):
@@ -122,43 +115,6 @@ class EmbeddingBags(TablesModule):
         weights = _Weights(self._tables.weights.get(table) for table in range(len(names)))
         weights.names = names
         return weights
-
-    def upsert(self, t: int | str, ids: Any, rows: Any) -> None:
-        """Writes `rows` at `ids` of table `t`. Their optimizer state starts again."""
-        with in_stream_order([self._tables.device]):
-            self.bags.upsert(t, _array(ids), _array(rows))
-        self._tables.count_write()
-
-    def remove(self, t: int | str, keys: Any) -> None:
-        """Drops those of `keys` that growing table `t` has."""
-        self.bags.remove(t, _array(keys))
-
-    def contains(self, t: int | str, keys: Any) -> torch.Tensor:
-        """Returns whether table `t` has a row for each of `keys`."""
-        return as_tensor(self.bags.contains(t, _array(keys)))
-
-    def stats(self, t: int | str) -> dict[str, int]:
-        """Returns table `t`'s rows and bytes, and the totals admitted, rejected and evicted."""
-        found: dict[str, int] = self.bags.stats(t)
-        return found
-
-    def save(self, path: Path) -> None:
-        """Writes a checkpoint of the tables to `path`, which deltas can follow."""
-        with in_stream_order([self._tables.device]):
-            self.bags.save(path)
-
-    def save_delta(self, path: Path) -> None:
-        """Writes what has changed in the tables since the last save or delta to `path`."""
-        with in_stream_order([self._tables.device]):
-            self.bags.save_delta(path)
-
-    def apply_delta(self, path: Path) -> None:
-        """Applies the delta at `path` to the tables, all at once."""
-        with in_stream_order([self._tables.device]):
-            self.bags.apply_delta(path)
-        self._tables.count_write()
-        for group in self._groups():
-            group["lr"] = self.bags.learning_rate
 
     def forward(
         self,

@@ -116,10 +116,14 @@ def _copy_rank_0(transport: Transport, tables: Tables) -> None:
         transport.agree(
             f"replicating bags with {dataclasses.replace(bags._config, seed=0, settings=settings)}"
         )
+        bags._outside.report(doubts=False)
         if transport.rank:
-            _clear(bags, _broadcast(transport, None)[0])
+            _clear(bags, header := _broadcast(transport, None)[0])
             _copying.fill(bags._native, _received(transport))
             tables.count_write()
+            if header["position"]:
+                with _bags.Contents(bags._native) as contents:
+                    contents.mark_saved(header["position"])
             return
         with _copying.reading(bags._config, bags._native) as (header, pieces):
             _broadcast(transport, header)

@@ -9,6 +9,7 @@ from torch.nn import functional
 from widend import embedding
 from widend._errors import MXTypeError, MXValueError
 from widend.context import cpu, gpu
+from widend.embedding._table_settings import OF_GROWING
 from widend.torch._backward import BackwardPass
 from widend.torch._module import TablesModule
 from widend.torch._tables import Tables
@@ -118,8 +119,12 @@ class _OneTable(TablesModule):
             "seed": seed,
         } | settings
         update = chosen.pop("update", "step")
+        policy = {name: chosen.pop(name) for name in OF_GROWING if name in chosen}
         bags = embedding.EmbeddingBags(
-            [shape], pooling=pooling, dtype=str(like.dtype).removeprefix("torch."), **chosen
+            [embedding.Table(*shape, **policy)],
+            pooling=pooling,
+            dtype=str(like.dtype).removeprefix("torch."),
+            **chosen,
         )
         self._start(bags, update)
         if weight is not None:
@@ -235,7 +240,8 @@ class Embedding(_OneTable):
     dtype
         The table's dtype.
     settings
-        `optimizer`, `learning_rate`, `update` and the other keywords of `EmbeddingBags`.
+        `optimizer`, `learning_rate`, `update` and the other keywords of `EmbeddingBags`; and for a
+        growing table those of `Table`, from `capacity` on.
     """
 
     __module__ = "widend.torch"
@@ -297,7 +303,8 @@ class EmbeddingBag(_OneTable):
     dtype
         The table's dtype.
     settings
-        `optimizer`, `learning_rate`, `update` and the other keywords of `EmbeddingBags`.
+        `optimizer`, `learning_rate`, `update` and the other keywords of `EmbeddingBags`; and for a
+        growing table those of `Table`, from `capacity` on.
     """
 
     __module__ = "widend.torch"

@@ -7,18 +7,24 @@ from typing import Any
 import torch
 
 from widend import _arguments
+from widend._arguments import Path
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.embedding._config import UPDATES
 from widend.embedding._state_dict import SCALARS
 from widend.torch import _operators
 from widend.torch._backward import Lookup, make_anchor
-from widend.torch._devices import HOST, is_accelerator, moved
+from widend.torch._devices import HOST, in_stream_order, is_accelerator, moved
 from widend.torch._gradients import ANCHOR, Gradients
 from widend.torch._state import State
 from widend.torch._tables import Bags, Tables
+from widend.torch._tensors import as_tensor, shared
 
 # The attributes that `_attach` makes, and that a copy makes anew.
 _ATTACHED = ("_tables", "_state", "_handle", "_anchor", "_weights", "_aliases")
+
+
+def _array(values: Any) -> Any:
+    return shared(values) if isinstance(values, torch.Tensor) else values
 
 
 class TablesModule(torch.nn.Module):  # type: ignore[misc]
@@ -101,6 +107,45 @@ class TablesModule(torch.nn.Module):  # type: ignore[misc]
         """Returns the tables' shapes and settings, which PyTorch prints with the module."""
         update = f", update={self._update!r}" * self._is_fused
         return f"{self._tables.bags._description()}{update} @{self._tables.bags._ctx}"
+
+    # ---- Edits and deltas ----
+
+    def upsert(self, t: int | str, ids: Any, rows: Any) -> None:
+        """Writes `rows` at `ids` of table `t`. Their optimizer state starts again."""
+        with in_stream_order([self._tables.device]):
+            self.bags.upsert(t, _array(ids), _array(rows))
+        self._tables.count_write()
+
+    def remove(self, t: int | str, keys: Any) -> None:
+        """Drops those of `keys` that growing table `t` has."""
+        self.bags.remove(t, _array(keys))
+
+    def contains(self, t: int | str, keys: Any) -> torch.Tensor:
+        """Returns whether table `t` has a row for each of `keys`."""
+        return as_tensor(self.bags.contains(t, _array(keys)))
+
+    def stats(self, t: int | str) -> dict[str, int]:
+        """Returns table `t`'s rows and bytes, and the totals admitted, rejected and evicted."""
+        found: dict[str, int] = self.bags.stats(t)
+        return found
+
+    def save(self, path: Path) -> None:
+        """Writes a checkpoint of the tables to `path`, which deltas can follow."""
+        with in_stream_order([self._tables.device]):
+            self.bags.save(path)
+
+    def save_delta(self, path: Path) -> None:
+        """Writes what has changed in the tables since the last save or delta to `path`."""
+        with in_stream_order([self._tables.device]):
+            self.bags.save_delta(path)
+
+    def apply_delta(self, path: Path) -> None:
+        """Applies the delta at `path` to the tables, all at once."""
+        with in_stream_order([self._tables.device]):
+            self.bags.apply_delta(path)
+        self._tables.count_write()
+        for group in self._groups():
+            group["lr"] = self.bags.learning_rate
 
     # ---- Lookups ----
 

@@ -48,6 +48,14 @@ class State:
         own = {
             self._key(f"weight_{t}"): table.detach() for t, table in self._tables.weights.items()
         }
+        states = self._tables.states
+        for table in self._tables.weights:
+            for part in _state_dict.PARTS[1:]:
+                if (name := f"{part}_{table}") in self.names and with_rows:
+                    if (table, part) not in states:
+                        with torch.inference_mode(False):
+                            states[table, part] = as_tensor(arrays[name])
+                    own[self.names[name]] = states[table, part].detach()
         return {
             key: own[key] if key in own else as_tensor(arrays[name])
             for name, key in self.names.items()

@@ -37,6 +37,7 @@ class Tables:
             for table in range(len(bags._config.tables))
             if bags._is_array(table)
         }
+        self.states: dict[tuple[int, str], torch.Tensor] = {}  # Those that have been asked for.
         self._own_writes = self._doubts = 0
         self._was_lent = False
         self._own_sharers = self._sharers()
@@ -125,7 +126,10 @@ class Tables:
             is_held = self._own_references not in (None, self._references())
             self._was_lent = is_held or self._sharers() > self._own_sharers
         pairs = zip(self.weights, self.versions(), strict=True)
-        return {table: version - self._own_writes + self._doubts for table, version in pairs}
+        counts = {table: version - self._own_writes + self._doubts for table, version in pairs}
+        for (table, _), state in self.states.items():
+            counts[table] += state._version
+        return counts
 
     def sparse_gradients(self, calls: list[tuple["Call", torch.Tensor]]) -> list[torch.Tensor]:
         """Those of `weights`, from each call's result's."""

@@ -78,6 +78,8 @@ struct WriteLock {
   const CriticalSection section;
 };
 
+// Bags that have reached the memory limit can still be saved: their lists may pass it, and a few
+// rows at a time.
 class Locked final : public Bags::Contents {
  public:
   explicit Locked(std::shared_ptr<Model> model) : model_(model), guard_(model->mutex) {}
@@ -87,22 +89,32 @@ class Locked final : public Bags::Contents {
              index_t last) const override {
     const Table& table = model_->table(t);
     if (!table.has(part)) return {};
-    // Bags that have reached the memory limit can still be saved, a few rows at a time.
     std::optional<IgnoreMemoryLimit> unlimited;
     if ((last - first) * table.row_bytes(part) <= 2 * kMiB) unlimited.emplace();
     if (first == last) return Array::zeros(table.spec_of(part, 0), model_->config.context);
     return ids ? table.read(part, ids.rows(first, last))
                : copy_of(table.part(part).rows(first, last));
   }
-  Array ids(index_t t) const override { return model_->table(t).ids(); }
-  Array waiting(index_t t) const override { return model_->table(t).waiting(); }
+  Array ids(index_t t) const override {
+    const IgnoreMemoryLimit unlimited;
+    return model_->table(t).ids();
+  }
+  Array waiting(index_t t) const override {
+    const IgnoreMemoryLimit unlimited;
+    return model_->table(t).waiting();
+  }
   Array totals(index_t t) const override { return model_->table(t).totals(); }
 
   std::string position() const override {
     const SaveLock lock(*model_);
     return model_->has_changes() ? "" : model_->position;
   }
+  std::string promised() const override {
+    const SaveLock lock(*model_);
+    return model_->promised_versions == model_->versions() ? model_->promised : "";
+  }
   std::vector<TableEdit> changes(std::string& follows) const override {
+    const IgnoreMemoryLimit unlimited;
     const PauseRecording pause;
     const SaveLock lock(*model_);
     std::vector<TableEdit> edits;
@@ -224,9 +236,9 @@ std::pair<index_t, index_t> Bags::loans(index_t table) const {
 
 void Bags::note_write(index_t table) const { model_->table(table).count_write(); }
 
-Bags Bags::quantized(Quantization quantization) const {
+Bags Bags::quantized(Quantization quantization, const std::string& name) const {
   return Bags(bags::with_call_scope("EmbeddingBags.quantize", model_->config.context, {},
-                                    [&] { return model_->quantized(quantization); }));
+                                    [&] { return model_->quantized(quantization, name); }));
 }
 
 double Bags::learning_rate() const { return model_->learning_rate; }
@@ -251,6 +263,7 @@ void Bags::restore(std::uint64_t seed, index_t steps, const std::vector<TableSta
       if (!hashed->add_keys(state.ids, state.ids.size())) bags::refuse_repeated_key(t);
       const TableEdit counts{{.waiting = state.waiting, .totals = state.totals}};
       hashed->plan_edit(bags::checked_edit(model, t, counts, true), 0, true)();
+      if (!state.usage) hashed->stamp_all(steps);
     }
     for (TablePart part : bags::kParts) {
       const Array own = hashed ? hashed->loaded_part(part) : model.table(t).part(part);

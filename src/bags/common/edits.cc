@@ -64,7 +64,12 @@ TableEdit checked_edit(const Model& model, index_t number, TableEdit edit, bool 
   }
   if (given.waiting)
     check_fits({{given.waiting.size() / 2, 2}, DType::int64}, given.waiting, number);
-  if (given.totals) check_fits({{4}, DType::int64}, given.totals, number);
+  if (given.totals) {
+    check_fits({{5}, DType::int64}, given.totals, number);
+    const auto kind = element(given.totals, 4).as<index_t>();
+    if (kind != 0 && table.has(TablePart::usage) && kind != table.usage_kind())
+      fail(ErrorKind::value, "table ", number, " was saved with another `evict`");
+  }
   if (!given.ids) return edit;
 
   check_ids(model.config, number, given.ids);
@@ -88,7 +93,14 @@ bool Model::has_changes() const {
          std::ranges::any_of(tables, [](const auto& own) { return own->has_changes(); });
 }
 
+std::vector<index_t> Model::versions() const {
+  std::vector<index_t> all{steps};
+  for (const auto& own : tables) all.push_back(own->version());
+  return all;
+}
+
 void Model::mark_saved(const std::string& name) {
+  promised_versions.clear();
   position = name;
   saved_steps = steps;
   for (const auto& own : tables) own->mark_saved();

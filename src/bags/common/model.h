@@ -75,10 +75,11 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
 
   // The caller of these holds `mutex`. See Bags::Contents.
   bool has_changes() const;
+  std::vector<index_t> versions() const;  // The steps, and each table's version.
   void mark_saved(const std::string& name);
 
   // quantize.cc
-  std::shared_ptr<Model> quantized(Quantization quantization) const;
+  std::shared_ptr<Model> quantized(Quantization quantization, const std::string& name);
 
   BagsConfig config;  // Only Bags::restore changes it.
   const std::vector<index_t> columns;
@@ -98,6 +99,8 @@ class Model final : public FusedOptimizer, public std::enable_shared_from_this<M
   // lock above, so they guard these and the tables' logs with a SaveLock.
   std::string position;
   index_t saved_steps = 0;
+  std::string promised;
+  std::vector<index_t> promised_versions;
   mutable std::mutex save_mutex;
 };
 

@@ -133,22 +133,23 @@ struct Lars {
   }
 };
 
-// FTRL-Proximal. `m` is its z, and `v` its n.
+// FTRL-Proximal, as the operator ftrl_update has it. `m` is its z, and `v` its n.
 struct Ftrl {
   static constexpr const char *kName = "ftrl", *kSettings = "lamda1 beta weight_decay";
   static constexpr Per kMomentum = Per::column, kSquares = Per::column;
 
   template <class Row, class T>
   WIDEND_INLINE static void update(Row& row, const Hyperparameters<T>& r) {
+    if (r.lr == 0) return;
     row.each([&](auto& c) {
       const decltype(c.w) zero{}, before = Row::sqrt(c.v);
       c.v += c.g * c.g;
       const auto root = Row::sqrt(c.v);
       c.m += c.g - (root - before) * c.w / r.lr;
-      const auto excess = c.m > r.lamda1 ? r.lamda1 - c.m : -r.lamda1 - c.m;
-      c.w = c.m * (c.m < 0 ? zero - 1 : zero + 1) > r.lamda1
-                ? excess / ((r.beta + root) / r.lr + r.decay)
-                : zero;
+      const auto size = c.m < 0 ? -c.m : c.m;
+      const auto excess = c.m < 0 ? -r.lamda1 - c.m : r.lamda1 - c.m;
+      const auto trained = size > r.lamda1 ? excess / ((r.beta + root) / r.lr + r.decay) : zero;
+      c.w = size + c.v == 0 ? c.w : trained;
     });
   }
 };

@@ -73,7 +73,7 @@ Array quantized_rows(const Array& rows, RowFormat format, const Array& ids, inde
   return out;
 }
 
-std::shared_ptr<Model> Model::quantized(Quantization quantization) const {
+std::shared_ptr<Model> Model::quantized(Quantization quantization, const std::string& name) {
   if (!format().is_plain()) fail(ErrorKind::value, "these bags are quantised already");
   BagsConfig frozen = config;
   frozen.quantization = quantization;
@@ -85,11 +85,13 @@ std::shared_ptr<Model> Model::quantized(Quantization quantization) const {
   for (index_t t = 0; t < std::ssize(tables); ++t) {
     quantize_table(result->table(t), table(t), t, result->format());
   }
-  // The next delta of these bags has all that the copy lacks, even if they have changed since.
   const SaveLock lock(*this);
-  if (position.empty()) return result;
-  for (const auto& own : tables) own->mark_copied();
-  result->mark_saved(position);
+  const bool is_saved = !position.empty() && !has_changes();
+  if (!is_saved && promised_versions != versions()) {
+    promised = name;
+    promised_versions = versions();
+  }
+  result->mark_saved(is_saved ? position : promised);
   return result;
 }
 

@@ -33,10 +33,11 @@ Table::Table(const BagsConfig& config, index_t number, bool keyed)
   checked_mul(width, 16);
   const auto columns = [&](Per per) { return per == Per::column ? width : per == Per::row; };
   const auto [momentum, squares] = state_of(config.optimizer);
-  layouts_ = {{format.is_plain() ? Layout{width, config.dtype} : Layout{format.row_bytes(width)},
-               {columns(momentum), format.real()},
-               {columns(squares), format.real()},
-               {config.tables[number].rows == kGrowing && settings.evicts(), DType::int64}}};
+  const bool has_usage = config.tables[number].rows == kGrowing && settings.evicts();
+  layouts_[0] = format.is_plain() ? Layout{width, config.dtype} : Layout{format.row_bytes(width)};
+  layouts_[number_of(TablePart::momentum)] = {columns(momentum), format.real()};
+  layouts_[number_of(TablePart::squares)] = {columns(squares), format.real()};
+  layouts_[number_of(TablePart::usage)] = {has_usage, DType::int64};
 }
 
 void Table::reseed(const BagsConfig& config, index_t number) {

@@ -44,6 +44,9 @@ class Table {
 
   bool has(TablePart part) const { return row_bytes(part) > 0; }
   index_t row_bytes(TablePart part) const;
+  index_t usage_kind() const {
+    return has(TablePart::usage) ? 1 + static_cast<index_t>(settings.eviction) : 0;
+  }
   Spec spec_of(TablePart part, index_t rows) const;
 
   // The number of rows that it stores.
@@ -90,9 +93,6 @@ class Table {
   virtual bool has_changes() const { return false; }
   virtual TableEdit changes() const { return {}; }
   virtual void mark_saved() {}
-
-  // A copy has been made that will be given the next delta, so that must list its keys' removal.
-  virtual void mark_copied() {}
 
   const TableSettings settings;
   const bool keyed;  // Whether an id's row must be looked up.

@@ -38,10 +38,6 @@ void ChangeLog::note_removed(index_t row, index_t key) {
 
 void ChangeLog::move(index_t from, index_t to) { set(to, flags(from)); }
 
-void ChangeLog::forget_newness() {
-  for (std::uint8_t& four : std::span(flags_.as<std::uint8_t>(), ceil_div(rows_, 4))) four &= 0x55;
-}
-
 void ChangeLog::note_rows(std::span<const index_t> rows, index_t shift) {
   for (index_t row : rows) note_written(row + shift, row + shift);
 }

@@ -27,7 +27,6 @@ class ChangeLog {
   void note_removed(index_t row, index_t key);
   void move(index_t from, index_t to);
   void forget(index_t row) { set(row, 0); }
-  void forget_newness();
 
   // For a table whose keys are its rows. Each of `rows` is shifted first.
   void note_rows(std::span<const index_t> rows, index_t shift);

@@ -27,9 +27,9 @@ void Evictor::reserve(std::span<const index_t> usage, index_t rows, index_t step
 }
 
 index_t Evictor::tick(index_t& clock, index_t step) const {
-  const index_t start = step << 24;
+  const index_t start = min(step, index_t{1} << 33) << 24;
   clock = max(min(clock, INT64_MAX - 2) + 1, start);
-  if (by_frequency_) return step << step_shift() | clock % 64;
+  if (by_frequency_) return start >> (24 - step_shift()) | clock % 64;
   return ttl_ > 0 ? min(clock, start + (1 << 24) - 1) : clock;
 }
 

@@ -301,7 +301,7 @@ std::function<void()> HashedTable::plan_edit(const TableEdit& edit, index_t step
     if (given.ids) write(given, steps, is_delta);
     if (replaces) admission_.swap(*replacement);
     if (counts_keys_ && given.waiting) admission_.assign(given.waiting);
-    if (given.totals) std::ranges::copy(span_of(given.totals), totals_.begin());
+    if (given.totals) std::ranges::copy(span_of(given.totals).first(4), totals_.begin());
   };
 }
 
@@ -319,6 +319,19 @@ bool HashedTable::add_keys(const Array& keys, index_t room) {
 Array HashedTable::loaded_part(TablePart which) {
   evictor_.invalidate();
   return part(which);
+}
+
+void HashedTable::stamp_all(index_t steps) {
+  const std::span own = usage(evicts() ? rows() : 0);
+  for (index_t row = 0, now = 0; row < std::ssize(own); ++row) {
+    if (row % kRowsPerTick == 0) now = evictor_.tick(totals_[kClock], steps);
+    own[row] = now;
+  }
+  evictor_.invalidate();
+}
+
+Array HashedTable::totals() const {
+  return array_of(std::array{totals_[0], totals_[1], totals_[2], totals_[3], usage_kind()});
 }
 
 void HashedTable::swap(HashedTable& other) {

@@ -44,6 +44,9 @@ class HashedTable final : public Table {
   bool add_keys(const Array& keys, index_t room);
   Array loaded_part(TablePart part);
 
+  // For rows that were loaded without their usage: they count as written now.
+  void stamp_all(index_t steps);
+
   // Takes the other's contents.
   void swap(HashedTable& other);
 
@@ -51,11 +54,10 @@ class HashedTable final : public Table {
   Array read(TablePart part, const Array& ids) const override;
   Array rows_of_keys(const Array& keys) const;
   Array waiting() const override { return counts_keys_ ? admission_.pairs() : Array(); }
-  Array totals() const override { return cpu::array_of(totals_); }
+  Array totals() const override;
   bool has_changes() const override { return version_ != saved_version_; }
   TableEdit changes() const override;
   void mark_saved() override;
-  void mark_copied() override { log_.forget_newness(); }
 
  private:
   enum Total { kAdmitted, kRejected, kEvicted, kClock };

@@ -6,6 +6,7 @@
 #include "bags/common/row_bits.h"
 #include "bags/cpu/key_index.h"
 #include "device/cpu/cpu_device.h"
+#include "memory/memory_budget.h"
 
 namespace widend {
 namespace {
@@ -53,6 +54,7 @@ void find_ascending(index_t* rows, const index_t* keys, index_t count,
 }  // namespace
 
 Array index_buckets(const Array& ids) {
+  const IgnoreMemoryLimit unlimited;  // Bags at the limit can still be saved.
   const index_t buckets = ids.size() / 4 + 1;
   const Array list = cpu::scratch({buckets + 1}, DType::int64);
   index_t* starts = list.writable<index_t>();
@@ -64,6 +66,7 @@ Array index_buckets(const Array& ids) {
 }
 
 Array index_entries(const Array& ids, const Array& buckets, index_t first, index_t last) {
+  const IgnoreMemoryLimit unlimited;
   const index_t *starts = buckets.data<index_t>(), *keys = ids.data<index_t>();
   const Array list = cpu::scratch({starts[last] - starts[first], 2}, DType::int64);
   SavedEntry* const entries = list.writable<SavedEntry>();

@@ -149,6 +149,32 @@ def test_a_checkpoint_right_after_a_delta_does_not_break_the_chain():
         same_rows(server, bags)
 
 
+def test_a_quantised_copy_follows_only_its_own_history():
+    codes = keep_training(chain(0), CHOICES, [7]).quantize("int8")
+    keep_training(EmbeddingBags.load("base"), CHOICES, [8]).save_delta("delta")
+    with refused(ValueError, "from other bags"):
+        codes.apply_delta("delta")
+
+
+def test_threads_that_save_deltas_make_one_chain():
+    bags = EmbeddingBags([(None, 64)])
+    bags.save("base"), bags.upsert(0, np.arange(50_000), np.ones((50_000, 64), "float32"))
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        list(pool.map(bags.save_delta, "abc"))
+    assert widend("compact", "base", *"abc", "-o", "folded") == 0
+
+
+def test_a_copy_of_mapped_bags_does_not_vouch_for_damage():
+    bags = EmbeddingBags([(9, 4)])
+    bags.save("base")
+    with open("damaged", "wb") as file:
+        file.write(open_bytes("base").replace(bags.rows(0, [3]).asnumpy().tobytes(), bytes(16)))
+    mapped = EmbeddingBags.load("damaged", mmap_mode="r")
+    for call in (lambda: mapped.save("new"), lambda: mapped.quantize("int8"), mapped.__reduce__):
+        with refused(ValueError, "table.0.weights does not match"):
+            call()
+
+
 def test_no_byte_of_a_delta_can_change_unnoticed():
     bags = trained([(None, 1)], choices=[[1]])
     bags.save("base"), keep_training(bags, [[2]], [0]).save_delta("delta")

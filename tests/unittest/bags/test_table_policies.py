@@ -72,6 +72,7 @@ class Lifetime(RuleBasedStateMachine):
         for bags in (self.bags, self.twin):
             train(bags, one_each(ids), dy)
         self.model.update(ids, dy)
+        self.has_changed = True
         self.evict()
 
     @rule(ids=keys, seed=seeds)
@@ -91,18 +92,19 @@ class Lifetime(RuleBasedStateMachine):
     @rule()
     def checkpoint(self):
         self.chain = [self.folder / "base"]
+        self.quantise()
+        self.has_changed = False
         self.bags.save(self.chain[0])
         self.replica = EmbeddingBags.load(self.chain[0])
         self.mapped = EmbeddingBags.load(self.chain[0], mmap_mode="r")
-        self.quantise()
 
-    @rule()
     def quantise(self):
         self.bags.quantize("int8").save(self.folder / "codes")
         self.codes = EmbeddingBags.load(self.folder / "codes", mmap_mode="r")
 
-    @rule(resumes=st.sampled_from(["", "replica", "copy", "compacted"]))
-    def delta(self, resumes):
+    @rule(resumes=st.sampled_from(["", "replica", "copy", "compacted"]), quantises=st.booleans())
+    def delta(self, resumes, quantises):
+        codes_before = self.bags.quantize("int8") if quantises else None
         self.chain.append(self.folder / f"delta{len(self.chain)}")
         self.bags.save_delta(self.chain[-1])
         want = self.bags.rows(0, KEYS).asnumpy()
@@ -112,6 +114,9 @@ class Lifetime(RuleBasedStateMachine):
             same(follower.rows(0, KEYS), rows)
             assert sorted(follower.keys(0).asnumpy().tolist()) == sorted(self.model.rows)
             assert follower.stats(0) | {"bytes": 0} == self.bags.stats(0) | {"bytes": 0}
+        if codes_before and self.has_changed:
+            self.codes = codes_before
+        self.has_changed = False
         if resumes == "replica":
             self.bags, self.replica = self.replica, self.bags
         elif resumes == "copy":
@@ -301,6 +306,23 @@ def test_memory_is_flat_and_a_policy_costs_16_bytes_a_row(tmp_path):
         before = resident()
         stream(bounded, 600, 10_000, first=300)
         assert resident() - before < 4 * MIB and bounded.stats(0)["evicted"] == 8 * 10**6
+        """
+    )
+
+
+@pytest.mark.parametrize("limit", [30, 100])
+def test_a_table_that_has_reached_the_memory_limit_can_be_saved(limit, tmp_path):
+    run_python(
+        f"""{STREAM}
+        mx.storage.configure(memory_limit={limit} * MIB)
+        bags, path = mx.embedding.EmbeddingBags([(None, 16)]), {str(tmp_path)!r}
+        bags.save(path + "/empty")
+        try:
+            stream(bags, 1000, 5000)
+        except MemoryError:
+            bags.save_delta(path + "/delta"), bags.save(path + "/full")
+        mx.storage.configure(memory_limit=GIB)
+        assert mx.embedding.EmbeddingBags.load(path + "/full").stats(0)["rows"] == len(bags.keys(0))
         """
     )
 

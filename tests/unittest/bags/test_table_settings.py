@@ -174,13 +174,13 @@ def test_a_frozen_table_gains_no_keys_and_no_state():
 def test_ftrl_is_the_operator():
     settings, rng = {"lamda1": 0.3, "beta": 0.5}, np.random.default_rng(0)
     bags = EmbeddingBags(
-        [(4, 37)], optimizer="ftrl", learning_rate=0.2, weight_decay=0.1, **settings
+        [(4, 37)], optimizer="ftrl", seed=0, learning_rate=0.2, weight_decay=0.1, **settings
     )
     weights, z, n = bags.weights[0].copy(), nd.zeros((4, 37)), nd.zeros((4, 37))
-    for _ in range(4):
-        dy = draw_gradient(rng, (4, 37))
+    for rate in (0.2, 0, 0.2, 0.1):
+        dy, bags.learning_rate = draw_gradient(rng, (4, 37)) * (np.arange(37) % 9 > 0), rate
         train(bags, (range(4), range(5)), dy)
-        nd.ftrl_update(weights, nd.array(dy), z, n, lr=0.2, wd=0.1, out=weights, **settings)
+        nd.ftrl_update(weights, nd.array(dy), z, n, lr=rate, wd=0.1, out=weights, **settings)
     close(bags.weights[0], wide(weights), 1e-6)
     assert 0 < np.count_nonzero(wide(weights)) == np.count_nonzero(wide(bags.weights[0])) < 4 * 37
 
@@ -241,7 +241,11 @@ def test_keys_are_signed_xxh3_hashes():
 def test_only_text_is_hashed():
     import pyarrow as pa
 
-    for values, shown in [(["a", 5], "5"), (pa.array(["a", None]), "None")]:
+    for values, shown in [
+        (["a", 5], "5"),
+        (pa.array(["a", None]), "None"),
+        (pa.chunked_array([pa.array(["a", None]).dictionary_encode()]), "None"),
+    ]:
         with refused(TypeError, f"item 1 is {shown}"):
             hash_keys(values)
     with refused(ValueError, "no UTF-8 form"):
