@@ -9,6 +9,7 @@ It needs pyarrow: pip install ".[examples]".
 """
 
 import argparse
+import gc
 import os
 import sys
 import warnings
@@ -125,10 +126,7 @@ def epochs_saved(folder: str | None) -> int:
     return max(map(int, whole), default=0)
 
 
-def main() -> None:
-    options = parse_options()
-    if "RANK" in os.environ:
-        dist.init_process_group("gloo")
+def train(options: argparse.Namespace) -> None:
     is_first = not dist.is_initialized() or dist.get_rank() == 0
     warnings.filterwarnings("ignore", "torch.distributed is disabled")  # A checkpoint, when alone.
     torch.manual_seed(0)
@@ -169,7 +167,17 @@ def main() -> None:
             print(
                 f"epoch {epoch}: training log loss {loss / seen:.4f} on {seen:.0f} rows", flush=True
             )
+
+
+def main() -> None:
+    options = parse_options()
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
+    train(options)
     if dist.is_initialized():
+        # If DistributedDataParallel outlived the group, it would free that while holding the GIL,
+        # and could wait for ever for a thread of Gloo's that needs it.
+        gc.collect()
         dist.destroy_process_group()
 
 

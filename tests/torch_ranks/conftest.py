@@ -1,6 +1,7 @@
 """Every rank of a torchrun job runs these tests. tests/parity/test_torch_jobs.py starts it."""
 
 import datetime
+import gc
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch.distributed as dist
 def process_group():
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
     yield
+    gc.collect()  # A DistributedDataParallel that outlives the group can hang as it frees that.
     dist.destroy_process_group()
 
 

@@ -1,22 +1,16 @@
 """Train rows of a table with more than 2^32 rows, and check the result."""
 
 import argparse
-import resource
-import sys
 import time
 
 import numpy as np
+import psutil
 
 import widend as mx
 from widend import autograd, nd
 
 ROWS, WIDTH = 5_000_000_000, 16
 KNOWN_IDS, BATCH, STEPS, RATE = 20_000, 65_536, 30, 0.05
-
-
-def _peak_resident_bytes() -> int:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
 
 
 def run(_: argparse.Namespace) -> None:
@@ -63,4 +57,4 @@ def run(_: argparse.Namespace) -> None:
     print(f"Checked: every row is within {error:.0e} of NumPy's float64 result, and the")
     print(f"{len(aliases):,} rows that 32-bit ids would have hit instead are still zero")
     print(f"Time: {seconds:.2f} s for {STEPS} steps")
-    print(f"Memory: {_peak_resident_bytes() / 2**20:.0f} MiB resident at the peak")
+    print(f"Memory: {psutil.Process().memory_info().rss / 2**20:.0f} MiB resident")
