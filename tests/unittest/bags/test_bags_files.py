@@ -174,6 +174,7 @@ def test_every_written_page_is_found_on_any_kernel(kernel, path, tmp_path):
 
 
 @linux_only
+@pytest.mark.measures_memory
 def test_files_are_streamed(path):
     run_python(
         f"""
