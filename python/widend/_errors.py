@@ -120,3 +120,12 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextlib.contextmanager
+def native_error_prefix(prefix: str) -> Iterator[None]:
+    """Like `error_prefix`, for the errors of the C++ side, which are MXNetErrors already."""
+    try:
+        yield
+    except MXNetError as error:
+        raise type(error)(f"{prefix} {error}") from None

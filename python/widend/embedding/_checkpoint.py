@@ -2,15 +2,15 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from widend import _dtypes, _formats, autograd
+from widend._errors import native_error_prefix
 from widend._formats import safetensors
 from widend._formats.catalog import ArrayPart, Catalog, Entry
 from widend._formats.catalog import Part as Tensor
 from widend._native import _bags
-from widend.base import MXNetError
 from widend.context import Context, cpu
 from widend.embedding import _checksums
 from widend.embedding._config import Config
@@ -38,6 +38,11 @@ class Part:
         """How many rows are few enough to copy."""
         return max(1, 2**21 // max(self.shape[1] * _dtypes.item_size(self.dtype), 16))
 
+    def tensor(self, pieces: Callable[["Part"], Iterator[NDArray]]) -> Tensor:
+        """Its rows come from `pieces` as the file is written."""
+        name, size = _dtypes.NAMES[self.dtype], _dtypes.item_size(self.dtype)
+        return ArrayPart(name, size, self.shape, lambda: pieces(self))
+
     def blocks(self) -> Iterator[slice]:
         rows, step = self.shape[0], self.block_rows
         return (slice(first, min(rows, first + step)) for first in range(0, rows, step))
@@ -57,16 +62,12 @@ def row_tensors(
 ) -> dict[str, Tensor]:
     """The rows `ids`, or else all `rows`, which are read as the file is written."""
 
-    def produced(part: Part) -> ArrayPart:
-        def pieces() -> Iterator[NDArray]:
-            for block in part.blocks():
-                yield contents.read(table, part.number, ids, block.start, block.stop)
-
-        size = _dtypes.item_size(part.dtype)
-        return ArrayPart(_dtypes.NAMES[part.dtype], size, part.shape, pieces)
+    def pieces(part: Part) -> Iterator[NDArray]:
+        for block in part.blocks():
+            yield contents.read(table, part.number, ids, block.start, block.stop)
 
     parts = parts_of(contents, table, (rows or 0) if ids is None else len(ids))
-    return {part.name: produced(part) for part in parts} | lists(table, ids=ids)
+    return {part.name: part.tensor(pieces) for part in parts} | lists(table, ids=ids)
 
 
 def lists(table: int, **arrays: NDArray | None) -> dict[str, Tensor]:
@@ -131,10 +132,8 @@ def metadata_of(config: Config, steps: int) -> dict[str, str]:
 
 def create(reader: Reader, config: Config, steps: int, ctx: Context) -> _bags.Bags:
     """Bags for the file's contents to go into."""
-    try:
+    with native_error_prefix(f"{reader.source}:"):
         native = config.create(ctx, skip_init=True)
-    except MXNetError as error:
-        raise type(error)(f"{reader.source}: {error}") from None
     native.set_steps(steps)
     return native
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _dtypes, autograd, nd
 from widend._errors import MXValueError
-from widend._formats.catalog import ArrayPart
 from widend._formats.catalog import Part as Tensor
 from widend._native import _bags
 from widend.context import cpu
@@ -42,7 +41,7 @@ def _in_order(base: SavedTables, deltas: dict[str, SavedTables]) -> list[SavedTa
                 f"{_OP}: {path!r} has other settings than the checkpoint; fold the deltas into the "
                 "trainer's own checkpoint, and quantise the result"
             )
-    for path in by_start.values():
+    if path := next(iter(by_start.values()), ""):
         raise MXValueError(
             f"{_OP}: {path!r} does not follow the checkpoint or any of the deltas that do; one is "
             "missing, or it is from other bags"
@@ -146,15 +145,12 @@ def _tensors(chain: Sequence[SavedTables], table: int, blank: _bags.Bags) -> dic
         else _fixed([piece for pieces in links for piece in pieces], height, config)
     )
 
-    def produced(part: Part) -> ArrayPart:
-        size = _dtypes.item_size(part.dtype)
-        return ArrayPart(
-            _dtypes.NAMES[part.dtype], size, part.shape, lambda: map(on_host, rows(part))
-        )
+    def pieces(part: Part) -> Iterator[nd.NDArray]:
+        return map(on_host, rows(part))
 
     with _bags.Contents(blank) as contents:
         parts = _checkpoint.parts_of(contents, table, (height or 0) if ids is None else len(ids))
-    tensors = {part.name: produced(part) for part in parts} | _checkpoint.lists(table, ids=ids)
+    tensors = {part.name: part.tensor(pieces) for part in parts} | _checkpoint.lists(table, ids=ids)
     if height is None and ids is not None:
         tensors |= _checkpoint.lists(table, **_counters(chain, table))
         tensors |= _checkpoint.index_tensors(table, ids)
@@ -167,10 +163,9 @@ def compact(checkpoint: str, deltas: Sequence[str], target: str, if_exists: str 
         base = SavedTables(_OP, checkpoint, wants_delta=False)
         chain = _in_order(base, {path: SavedTables(_OP, path, wants_delta=True) for path in deltas})
         last = chain[-1].manifest
-        small = [(rows and 1, width) for rows, width in last.config.tables]
-        blank = dataclasses.replace(last.config, tables=small).create(cpu(), skip_init=True)
+        blank = last.config.in_one_row(cpu())
         tensors: dict[str, Tensor] = {}
-        for table in range(len(small)):
+        for table in range(len(last.config.tables)):
             tensors |= _tensors(chain, table, blank)
         metadata = _checkpoint.metadata_of(last.config, last.steps)
         if last.position:

@@ -232,6 +232,11 @@ class Config:
     def create(self, ctx: Context, skip_init: bool = False) -> _bags.Bags:
         return _bags.Bags.create(self.native(ctx), skip_init)
 
+    def in_one_row(self, ctx: Context) -> _bags.Bags:
+        """Bags with these settings whose fixed tables have one row, and so cost nothing."""
+        small = [(rows and 1, width) for rows, width in self.tables]
+        return dataclasses.replace(self, tables=small).create(ctx, skip_init=True)
+
     def native(self, ctx: Context) -> _bags.Settings:
         mode = _DECAY_MODES.index(self.settings.get("weight_decay_mode", "none"))
         return _bags.Settings(

@@ -50,23 +50,22 @@ class SavedRows:
         self._shards = sorted(shards, key=lambda pair: pair[0].columns.start)
         self.shard, self._file = self._shards[0]
         self.parts = [name for name in PARTS if self.has(name)]
-        self.count = self._file.blocks[self._prefix + "ids"].shape[0] if self.has("ids") else None
-        if self.count is None:
-            self.count = self.shard.rows
+        ids = self._file.blocks.get(self._prefix + "ids")
+        self._count = ids.shape[0] if ids else self.shard.rows
         lists = {"ids": (), "removed": (), "waiting": (2,), "totals": ()}
         for _, file in self._shards:
             for name in {"weights", *self.parts}:
                 block = file.blocks.get(self._prefix + name)
                 fits = block and len(block.shape) == 2 and block.dtype in _dtypes.CODES
-                if not (block and fits and block.shape[0] == self.count):
-                    raise file.damaged(f"{self._prefix}{name} should have {self.count} rows")
+                if not (block and fits and block.shape[0] == self._count):
+                    raise file.damaged(f"{self._prefix}{name} should have {self._count} rows")
             for name, rest in lists.items():
                 block = file.blocks.get(self._prefix + name)
                 if block and (block.dtype != "int64" or not block.shape or block.shape[1:] != rest):
                     raise file.damaged(f"{self._prefix}{name} is {block.dtype} {block.shape}")
 
     def __len__(self) -> int:
-        return self.count or 0
+        return self._count or 0
 
     def has(self, name: str) -> bool:
         return self._prefix + name in self._file.blocks

@@ -16,6 +16,7 @@ from widend.context import Context, cpu
 from widend.embedding import _checkpoint, _manifest
 from widend.embedding._checkpoint import Part
 from widend.embedding._config import Config
+from widend.embedding._inputs import on_host
 from widend.embedding._manifest import Manifest
 from widend.embedding._reader import Reader, check_kind, read_config, read_counters, read_ids
 from widend.embedding._shards import Placement, Shard, totals_for
@@ -61,7 +62,7 @@ class _ShardLoader:
             found["waiting"] = pairs[self.own.holds(pairs[:, 0])]
         if totals := [(s, own["totals"].asnumpy()) for s, own in saved.items() if "totals" in own]:
             found["totals"] = totals_for(self.own, totals)
-        return {name: nd.array(values, cpu(), "int64") for name, values in found.items()}
+        return {name: on_host(values) for name, values in found.items()}
 
     def count_from(self, reader: Reader, saved: Shard) -> None:
         if saved.rows is None and self.own.rows is None:

@@ -1,7 +1,6 @@
 """What sharded and unsharded bags have in common: the tables that this process holds."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 import zlib
@@ -11,9 +10,14 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from widend import _arguments, autograd, nd
-from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
+from widend._errors import (
+    MXIndexError,
+    MXTypeError,
+    MXValueError,
+    error_prefix,
+    native_error_prefix,
+)
 from widend._native import _bags
-from widend.base import MXNetError
 from widend.context import Context, cpu, current_context
 from widend.embedding import _deltas
 from widend.embedding._config import Config, number_of, parse_setting
@@ -34,15 +38,6 @@ def table_number(table: Any, names: Sequence[str | None], op: str) -> int:
     return number % count
 
 
-@contextlib.contextmanager
-def _within(prefix: str) -> Iterator[None]:
-    """Names the call in an error of the C++ side."""
-    try:
-        yield
-    except MXNetError as error:
-        raise type(error)(f"{prefix} {error}") from None
-
-
 def context_for(ctx: Any) -> Context:
     with error_prefix("EmbeddingBags: `ctx`"):
         return Context._of(_arguments.context(current_context() if ctx is None else ctx))
@@ -51,8 +46,7 @@ def context_for(ctx: Any) -> Context:
 def draw_seed(config: Config, ctx: Context) -> int:
     """Draws a seed for the tables from the stream that `mx.random.seed` restarts."""
     # Settings that are refused must not move the random stream, so try them in one row.
-    small = [(rows and 1, width) for rows, width in config.tables]
-    dataclasses.replace(config, tables=small).create(ctx, skip_init=True)
+    config.in_one_row(ctx)
     with autograd.pause():
         return int(nd.random.randint(0, 2**63 - 1, dtype="int64", ctx=cpu()))
 
@@ -156,7 +150,7 @@ class Tables:
         return keys.reshape(-1), values
 
     def _plan_edit(self, step: _bags.Step, op: str, table: int, **edit: NDArray) -> None:
-        with _within(f"{type(self).__name__}.{op}:"):
+        with native_error_prefix(f"{type(self).__name__}.{op}:"):
             step.plan_edits(self._native, [*[{}] * table, edit])
         if self._edits is not None:
             for array in edit.values():
@@ -166,7 +160,7 @@ class Tables:
         delta, edits = _deltas.read(op, path, self._config, self._shards())
         manifest = delta.manifest
         self._outside.report(doubts=False)
-        with _within(f"{op}: {path!r} cannot be applied:"):
+        with native_error_prefix(f"{op}: {path!r} cannot be applied:"):
             link = str(manifest.follows), manifest.position, manifest.steps
             step.plan_edits(self._native, edits, link)
         return manifest

@@ -82,7 +82,7 @@ class Update {
       }
     };
     const bool has_work = occurrences_.keys || (!model_.position.empty() && is_on_host());
-    has_work&& used_.size() > 1 ? parallel_for(count, 1, finish) : finish(0, count);
+    parallel_for(count, has_work && used_.size() > 1 ? 1 : count, finish);
   }
 
  private:
@@ -143,8 +143,9 @@ class Update {
     segments_ =
         model_.device().sort_segments({occurrences_.rows, {.extent = height}, {}, cuts}, 0, height);
     const SortedOccurrences sorted = occurrences_.sort(segments_, gradients_);
-    if (is_on_host()) prepare_rows();
-    if (!is_on_host()) {
+    if (is_on_host()) {
+      prepare_rows();
+    } else {
       for (const Used& used : used_) used.table->plan_update(segments_.rows.size(), 0);
     }
     return job(sorted);
