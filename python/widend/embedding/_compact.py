@@ -1,27 +1,30 @@
 """Folding a checkpoint and its deltas into one checkpoint, a block of rows at a time."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _dtypes, autograd, nd
+from widend import _dtypes, autograd, nd, storage
 from widend._errors import MXValueError
 from widend._formats.catalog import Part as Tensor
-from widend._native import _bags
+from widend._native import _bags, _runtime
 from widend.context import cpu
 from widend.embedding import _checkpoint
 from widend.embedding._checkpoint import Part
 from widend.embedding._config import Config
 from widend.embedding._embedding_bags import EmbeddingBags
 from widend.embedding._inputs import on_host
-from widend.embedding._saved_tables import SavedRows, SavedTables
+from widend.embedding._saved_tables import SavedRows, SavedTables, id_ranges
 from widend.embedding._shards import Shard, totals_for
 
 _OP = "compact"
-_IDS_AT_ONCE = 2**18
+_MOST_HELD = 128 * 2**20
 
 # Yields all rows of a part, in blocks.
 _Rows = Callable[[Part], Iterator[NumpyArray[Any]]]
@@ -49,22 +52,59 @@ def _in_order(base: SavedTables, deltas: dict[str, SavedTables]) -> list[SavedTa
     return chain
 
 
+@contextlib.contextmanager
+def _spilling_beside(target: str) -> Iterator[None]:
+    """The target's disk has to hold more for each key than the lists that spill to it."""
+    limit, _, _, folder = _runtime.storage_use()
+    beside = os.path.dirname(os.path.realpath(target))
+    storage.configure(min(limit, _MOST_HELD), folder or beside)
+    try:
+        yield
+    finally:
+        storage.configure()  # A command has the settings of its environment.
+
+
+def _joined(blocks: Iterable[NumpyArray[Any]], most: int, *rest: int) -> nd.NDArray:
+    """Blocks of at most `most` rows together, in an array that can spill."""
+    joined, end = nd.empty((most, *rest), cpu(), "int64"), 0
+    for block in blocks:
+        joined[end : end + len(block)] = on_host(block)
+        end += len(block)
+    return joined[:end]
+
+
+class _LastLinks:
+    """Which link of a chain is the last to name each key."""
+
+    def __init__(
+        self,
+        links: Sequence[list[SavedRows]],
+        keys_of: Callable[[SavedRows], Iterable[NumpyArray[Any]]],
+    ) -> None:
+        self._map = EmbeddingBags(
+            [(None, 1)], optimizer=None, dtype="float64", init="zeros", seed=0
+        )
+        for number, pieces in enumerate(links[1:], 1):
+            for keys in itertools.chain.from_iterable(map(keys_of, pieces)):
+                self._map.upsert(0, keys, np.full((len(keys), 1), float(number)))
+
+    def is_final(self, keys: NumpyArray[Any], link: int) -> NumpyArray[Any]:
+        last: NumpyArray[Any] = self._map.rows(0, keys).asnumpy()[:, 0]
+        return last <= link
+
+
 def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArray, _Rows]:
     """Each link contributes the rows that no later one writes or removes."""
-    # A table of our own serves as the map from each key to the last link that changes it.
-    last_link = EmbeddingBags([(None, 1)], optimizer=None, dtype="float64", init="zeros", seed=0)
-    for number, pieces in enumerate(links[1:], 1):
-        for piece in pieces:
-            for ids in (piece.ids(0, len(piece)), piece.whole("removed")):
-                last_link.upsert(0, ids, np.full((len(ids), 1), float(number)))
+    last_links = _LastLinks(
+        links, lambda piece: itertools.chain(piece.id_blocks(), piece.blocks("removed"))
+    )
     blocks = []  # Each with a bit for each row that stays.
     for number, pieces in enumerate(links):
         for piece in pieces:
-            for first in range(0, len(piece), _IDS_AT_ONCE):
-                last = min(len(piece), first + _IDS_AT_ONCE)
-                is_kept = last_link.rows(0, piece.ids(first, last)).asnumpy()[:, 0] <= number
+            for first, last in id_ranges(len(piece)):
+                is_kept = last_links.is_final(piece.ids(first, last), number)
                 blocks.append((piece, first, last, np.packbits(is_kept), int(is_kept.sum())))
-    del last_link
+    del last_links
 
     def kept(step: int) -> Iterator[tuple[SavedRows, int, int, NumpyArray[Any]]]:
         for piece, first, last, bits, _ in blocks:
@@ -73,11 +113,10 @@ def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArr
                 if (own := is_kept[start : start + step]).any():
                     yield piece, first + start, first + start + len(own), own
 
-    keys, end = nd.empty(sum(count for *_, count in blocks), cpu(), "int64"), 0
-    for piece, first, last, is_kept in kept(_IDS_AT_ONCE):
-        ids = piece.ids(first, last)[is_kept]
-        keys[end : end + len(ids)] = on_host(ids)
-        end += len(ids)
+    keys = _joined(
+        (piece.ids(first, last)[is_kept] for piece, first, last, is_kept in kept(2**18)),
+        sum(count for *_, count in blocks),
+    )
 
     def rows(part: Part) -> Iterator[NumpyArray[Any]]:
         name = _checkpoint.PARTS[part.number]
@@ -87,13 +126,29 @@ def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArr
     return keys, rows
 
 
+def _union(pieces: Sequence[SavedRows]) -> NumpyArray[Any]:
+    """Their distinct ids, ascending."""
+    every = (block for piece in pieces for block in piece.id_blocks())
+    ids = np.asarray(_joined(every, sum(map(len, pieces))))
+    ids.sort()
+    end = 0
+    for first, last in id_ranges(len(ids)):
+        block = ids[first:last]
+        new = block[np.diff(block, prepend=ids[end - 1] if end else -1) != 0]
+        ids[end : end + len(new)] = new
+        end += len(new)
+    return ids[:end]
+
+
 def _fixed(
     pieces: Sequence[SavedRows], height: int, config: Config
 ) -> tuple[nd.NDArray | None, _Rows]:
     """The ids of each piece ascend, so a block of the result takes one range from each."""
-    listed = [piece.ids(0, len(piece)) if piece.has("ids") else None for piece in pieces]
-    lists = [ids for ids in listed if ids is not None]
-    written = np.unique(np.concatenate(lists)) if len(lists) == len(listed) else None
+    listed = [
+        np.asarray(_joined(piece.id_blocks(), len(piece))) if piece.has("ids") else None
+        for piece in pieces
+    ]
+    written = _union(pieces) if all(piece.has("ids") for piece in pieces) else None
     if written is not None and len(written) == height:
         written = None
 
@@ -119,15 +174,24 @@ def _fixed(
     return None if written is None else on_host(written), rows
 
 
+def _waiting(links: Sequence[list[SavedRows]]) -> nd.NDArray:
+    """The keys that wait for admission, each with its count. A count of 0 ends a key's wait."""
+    last_links = _LastLinks(links, lambda piece: (pairs[:, 0] for pairs in piece.blocks("waiting")))
+    blocks = (
+        pairs[last_links.is_final(pairs[:, 0], number) & (pairs[:, 1] > 0)]
+        for number, pieces in enumerate(links)
+        for piece in pieces
+        for pairs in piece.blocks("waiting")
+    )
+    return _joined(blocks, sum(piece.length("waiting") for link in links for piece in link), 2)
+
+
 def _counters(chain: Sequence[SavedTables], table: int) -> dict[str, nd.NDArray]:
     last, found = chain[-1].rows_of(table), {}
     if totals := [(piece.shard, piece.whole("totals")) for piece in last if piece.has("totals")]:
         found["totals"] = on_host(totals_for(Shard(None, range(0)), totals))
     if last[0].has("waiting"):
-        links = _since_dropped(chain, table, "waiting")
-        pairs = np.concatenate([own.whole("waiting") for pieces in links for own in pieces])
-        latest = pairs[::-1][np.unique(pairs[::-1, 0], return_index=True)[1]]
-        found["waiting"] = on_host(latest[latest[:, 1] > 0])
+        found["waiting"] = _waiting(_since_dropped(chain, table, "waiting"))
     return found
 
 
@@ -159,7 +223,7 @@ def _tensors(chain: Sequence[SavedTables], table: int, blank: _bags.Bags) -> dic
 
 def compact(checkpoint: str, deltas: Sequence[str], target: str, if_exists: str | None) -> None:
     """The result stands where the last delta does, so the next one follows it too."""
-    with autograd.pause(), cpu():
+    with autograd.pause(), cpu(), _spilling_beside(target):
         base = SavedTables(_OP, checkpoint, wants_delta=False)
         chain = _in_order(base, {path: SavedTables(_OP, path, wants_delta=True) for path in deltas})
         last = chain[-1].manifest

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,11 @@ from widend.embedding._checkpoint import PARTS
 from widend.embedding._reader import Reader
 from widend.embedding._sharded_load import Checkpoint
 from widend.embedding._shards import Shard
+
+
+def id_ranges(count: int) -> Iterator[tuple[int, int]]:
+    """Ranges that cover a list of ids, each short enough to hold."""
+    return ((first, min(count, first + 2**18)) for first in range(0, count, 2**18))
 
 
 def _identity(descriptor: int) -> tuple[int, ...]:
@@ -70,9 +75,17 @@ class SavedRows:
     def has(self, name: str) -> bool:
         return self._prefix + name in self._file.blocks
 
+    def length(self, name: str) -> int:
+        return self._file.blocks[self._prefix + name].shape[0]
+
     def whole(self, name: str) -> NumpyArray[Any]:
-        name = self._prefix + name
-        return self._file.rows(name, 0, self._file.blocks[name].shape[0])
+        return self._file.rows(self._prefix + name, 0, self.length(name))
+
+    def blocks(self, name: str) -> Iterator[NumpyArray[Any]]:
+        return (self._file.rows(self._prefix + name, *at) for at in id_ranges(self.length(name)))
+
+    def id_blocks(self) -> Iterator[NumpyArray[Any]]:
+        return (self.ids(*at) for at in id_ranges(len(self)))
 
     def ids(self, first: int, last: int) -> NumpyArray[Any]:
         """Those of a range of the saved rows, in the whole table."""

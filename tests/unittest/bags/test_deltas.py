@@ -357,6 +357,39 @@ def test_mapping_reads_no_rows_and_compacting_holds_few():
     same_rows(EmbeddingBags.load("folded", mmap_mode="r"), bags, [ids, ids])
 
 
+@linux_only
+@pytest.mark.measures_memory
+def test_compacting_keeps_long_lists_of_keys_on_disk():
+    count = 4_000_000
+    bags = EmbeddingBags([(None, 1), (2 * count, 1)], init="zeros", optimizer=None)
+    ids = np.arange(count)
+    for name, own in (("base", ids), ("delta", ids[::2] + count // 2)):
+        for table in (0, 1):
+            bags.upsert(table, own, np.full((len(own), 1), len(name), "float32"))
+        bags.save(name) if name == "base" else bags.save_delta(name)
+    run_python(
+        """
+        import concurrent.futures, time
+        from widend import _cli
+        from widend.embedding import _compact
+        _compact._MOST_HELD = 4 * MIB
+        def private():
+            info = psutil.Process().memory_info()
+            return info.rss - info.shared
+        before = peak = private()
+        command = ["compact", "base", "delta", "-o", "folded"]
+        status = concurrent.futures.ThreadPoolExecutor().submit(_cli.main, command)
+        while not status.done():
+            peak = max(peak, private())
+            time.sleep(0.002)
+        assert status.result() == 0 and peak - before < 50 * MIB, (peak - before) / MIB
+        """
+    )
+    sample = np.arange(0, 2 * count, 97)
+    same_rows(EmbeddingBags.load("folded", mmap_mode="r"), bags, [sample, sample])
+    assert sorted(os.listdir()) == ["base", "delta", "folded"]
+
+
 # ---- Commands ----
 
 
