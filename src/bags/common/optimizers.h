@@ -154,6 +154,13 @@ struct Ftrl {
   }
 };
 
+// Whether an optimizer's first sum along a row is that of the gradient's squares. A row whose
+// columns lie in several processes is then not read to find it.
+template <class Optimizer, class T>
+WIDEND_INLINE bool starts_with_gradient_norm(const Hyperparameters<T>& r) {
+  return Optimizer::kSquares == Per::row && r.l2 == 0;
+}
+
 // Not offered to users: it turns the fused update into a plain sparse gradient.
 struct StoreGradient : Stateless {
   template <class Row, class T>

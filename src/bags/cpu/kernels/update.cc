@@ -222,6 +222,8 @@ template <class Optimizer, class T>
   const bool is_dry_run = job.is_dry_run;
   const index_t skipped_occurrences =
       is_dry_run && job.overflowing_segment ? table.safe_occurrences : 0;
+  const bool needs_no_rows = is_dry_run && !job.overflowing_segment && table.sums.known == 0 &&
+                             optimizers::starts_with_gradient_norm<Optimizer>(rates);
   const bool half = sizeof(T) == 4 && is_half(dtype);
   const index_t width = table.width, last = run.last;
   const index_t row_bytes = width * size_of(dtype), state_bytes = width * sizeof(T);
@@ -238,12 +240,12 @@ template <class Optimizer, class T>
     if (Optimizer::kSquares == Per::row) prefetch(table.squares + row * sizeof(T));
   };
   const index_t ahead = min(32, rows_ahead(row_bytes));
-  for (index_t i = 0; i < ahead; ++i) prefetch_segment(run.first + i);
+  for (index_t i = 0; !needs_no_rows && i < ahead; ++i) prefetch_segment(run.first + i);
 
   for (index_t segment = run.first; segment < last; ++segment) {
     const index_t start = occurrences.starts[segment], end = occurrences.starts[segment + 1];
     if (end - start <= skipped_occurrences) continue;
-    prefetch_segment(segment + ahead);
+    if (!needs_no_rows) prefetch_segment(segment + ahead);
     const index_t row = occurrences.rows[segment] - table.first_row;
     const auto key = [&] {
       return occurrences.keys ? occurrences.keys[occurrences.positions[start]] : row;
@@ -267,6 +269,11 @@ template <class Optimizer, class T>
       const index_t pieces = (end - start) / kPieceTerms;
       terms.sum(gradient, start + pieces * kPieceTerms, end,
                 pieces ? run.partials + table.partial(start) : nullptr, pieces);
+    }
+    if (needs_no_rows) [[unlikely]] {
+      Row<T, false, false> alone{gradient, updated.gradient, nullptr, nullptr, width};
+      updated.shared.total(alone.own_sum([](const auto& c) { return c.g * c.g; }));
+      continue;
     }
     if (row >= table.first_new_row) initial_row(stored, dtype, table.initial, key(), width);
     if constexpr (sizeof(T) == 4) {
