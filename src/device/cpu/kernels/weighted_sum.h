@@ -39,14 +39,29 @@ template <class Reader, index_t kLanes, index_t kVectors>
     for (index_t k = 0; k < kLines; ++k) prefetch(row + first_byte + k * kLine);
     prefetch(row + last_byte);
   };
-  constexpr index_t kAhead = min(kRowLookahead, 128 / kLines);
+  constexpr index_t kAhead = min(kRowLookahead, 64 / kLines);
   const std::byte* const* rows = job.rows;
   for (index_t i = 0; first == 0 && i < kAhead; ++i) prefetch_tile(rows[i]);
 
   const T* const weights = static_cast<const T*>(job.weights);
   const SegmentMode mode = job.mode;
   const index_t out_size = job.unrounded ? sizeof(T) : sizeof(Out);
-  for (index_t segment = first, i = job.bounds[first] - job.bounds[0]; segment < last; ++segment) {
+  index_t segment = first, i = job.bounds[first] - job.bounds[0];
+  // A prefetch that misses the TLB holds up what follows it, and only a loop this short lets
+  // several of those overlap.
+  if constexpr (!kIsHalf<Out>) {
+    const index_t* const ends = job.bounds + 1;
+    const index_t stride = job.stride, base = job.bounds[0] + 1;
+    Out* out = static_cast<Out*>(job.out) + segment * stride;
+    for (; !weights && segment < last && ends[segment] == base + i; ++segment, ++i, out += stride) {
+      prefetch_tile(rows[i + kAhead]);
+      const Reader row(rows[i], width);
+      WIDEND_UNROLL
+      for (index_t k = 0; k < kVectors; ++k)
+        store_lanes(out + column_of(k), T{} + row.template at<kLanes>(column_of(k)));
+    }
+  }
+  for (; segment < last; ++segment) {
     const index_t length = job.bounds[segment + 1] - job.bounds[segment], end = i + length;
     std::byte* const out = static_cast<std::byte*>(job.out) + segment * job.stride * out_size;
     for (index_t at = 0; at < kLanes * kVectors * index_t{sizeof(Out)}; at += kLine) {
