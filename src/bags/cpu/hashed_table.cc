@@ -121,7 +121,8 @@ void HashedTable::add_and_drop(std::span<const index_t> arrivals,
   if (dropped.empty()) return void(index_.append(arrivals));
 
   std::vector<index_t> gaps, leaving, movers;
-  std::vector<bool> is_dropped(dropped.size());  // Of the rows from `kept` on.
+  for (std::vector<index_t>* list : {&gaps, &leaving, &movers}) list->reserve(dropped.size());
+  std::vector<char> is_dropped(dropped.size());  // Of the rows from `kept` on.
   std::vector<index_t> arrival_rows(arrivals.size());
   std::iota(arrival_rows.begin(), arrival_rows.end(), known);
   for (index_t row : dropped) {

@@ -22,6 +22,10 @@ constexpr index_t kBlock = 1024, kAhead = 32;
 
 constexpr index_t kTags = index_t{1} << 32;
 
+// Threads may change buckets that are this far apart. The odds that half as many in a row are full
+// are under 10^-80.
+constexpr index_t kApart = 4096;
+
 void prefetch_line(const void* address) { prefetch(static_cast<const std::byte*>(address)); }
 
 }  // namespace
@@ -62,20 +66,56 @@ void KeyIndex::find(index_t* values, const index_t* keys, index_t count) const {
 }
 
 template <class TagAt, class Visit>
-void KeyIndex::for_each_home(index_t count, const TagAt& tag_at, const Visit& visit) const {
-  for (index_t first = 0; first < count; first += kBlock) {
+index_t KeyIndex::for_each_home_in(TagRange range, index_t count, const TagAt& tag_at,
+                                   const Visit& visit) const {
+  index_t total = 0;
+  for (index_t next = 0; next < count;) {
     Tag tags[kBlock + kAhead];
-    const index_t length = min(kBlock, count - first);
-    for (index_t k = 0; k < length; ++k) tags[k] = tag_at(first + k);
+    index_t positions[kBlock], length = 0;
+    for (; next < count && length < kBlock; ++next) {
+      const Tag tag = tags[length] = tag_at(next);
+      positions[length] = next;
+      length += range.holds(tag);
+    }
     std::fill_n(tags + length, kAhead, tags[0]);
     for (index_t k = -kAhead / 2; k < length; ++k) {
       const Tag later = tags[k + kAhead / 2];
       const Bucket* home = table_for(later).home(later);
       prefetch_line(home);
       prefetch_line(home + 1);
-      if (k >= 0) visit(first + k, table_for(tags[k]), table_for(tags[k]).home(tags[k]));
+      if (k >= 0)
+        total += visit(positions[k], table_for(tags[k]), table_for(tags[k]).home(tags[k]));
     }
   }
+  return total;
+}
+
+// Each thread takes the keys of one range of tags. Those just before each range are left for last.
+template <class TagAt, class Visit>
+index_t KeyIndex::for_each_home(index_t count, const TagAt& tag_at, const Visit& visit) const {
+  const index_t buckets = old_.capacity > 0 ? old_.capacity : table_.capacity;
+  const index_t threads = min(min(thread_count(), 8), min(count / 8192, buckets / (8 * kApart)));
+  if (threads < 2) return for_each_home_in({0, kTags}, count, tag_at, visit);
+  const Uninterrupted whole;
+  const index_t each = ceil_div(kTags, threads), margin = ceil_div(kTags * kApart, buckets);
+  std::vector<Tag> tags(min(count, kMiB));
+  std::atomic<index_t> total = 0;
+  for (index_t first = 0; first < count; first += kMiB) {
+    const index_t length = min(kMiB, count - first);
+    parallel_for(length, ceil_div(length, threads), [&](index_t i, index_t end) {
+      for (; i < end; ++i) tags[i] = tag_at(first + i);
+    });
+    for (const bool margins : {false, true}) {
+      parallel_for(threads, 1, [&](index_t t, index_t) {
+        const index_t end = (t + 1) * each, border = end - margin;
+        total += for_each_home_in(
+            margins ? TagRange{border, end} : TagRange{t * each, border}, length,
+            [&](index_t i) { return tags[i]; },
+            [&](index_t i, auto&&... place) { return visit(first + i, place...); });
+      });
+    }
+  }
+  return total;
 }
 
 inline index_t& KeyIndex::entry_for(const Buckets& table, Bucket* bucket, index_t key) {
@@ -129,18 +169,28 @@ void KeyIndex::move_up_to(index_t target) {
     return kLine * min(table_.end(), static_cast<index_t>(static_cast<unsigned __int128>(bucket) *
                                                           table_.capacity / old_.capacity));
   };
-  if (target >= old_.capacity) target = old_.end();
-  while (moved_ < target) {
-    // It stops after a bucket that is not full, since no key has overflowed from there.
-    index_t last = min(target, moved_ + kBlock);
-    while (old_[last - 1].is_full()) ++last;
-    if (last >= old_.capacity) last = target = old_.end();
-    table_.block.touch(scaled(moved_), scaled(last));
-    for (const Bucket& bucket : std::span(&old_[moved_], last - moved_)) {
+  const auto move_stretch = [&](index_t first, index_t last) {
+    table_.block.touch(scaled(first), scaled(last));
+    for (const Bucket& bucket : std::span(&old_[first], last - first)) {
       for (index_t i = 0, size = bucket.size(); i < size; ++i) {
         const index_t key = bucket.keys[i];
         entry_for(table_, table_.home(tag_of(key)), key) = bucket.values_after[i];
       }
+    }
+  };
+  const Uninterrupted whole;
+  if (target >= old_.capacity) target = old_.end();
+  while (moved_ < target) {
+    // It stops after a bucket that is not full, since no key has overflowed from there.
+    index_t last = min(target, moved_ + max(4 * kApart, old_.capacity / 64));
+    while (old_[last - 1].is_full()) ++last;
+    if (last >= old_.capacity) last = target = old_.end();
+    const index_t stretches = ceil_div(last - moved_, kApart);
+    for (const index_t parity : {0, 1}) {
+      parallel_for((stretches + 1 - parity) / 2, 1, [&](index_t pair, index_t) {
+        const index_t first = moved_ + (2 * pair + parity) * kApart;
+        move_stretch(first, min(last, first + kApart));
+      });
     }
     moved_ = last;
     old_.block.drop_before(moved_ * kLine);
@@ -172,42 +222,40 @@ void KeyIndex::reserve(index_t count) {
 }
 
 bool KeyIndex::append(std::span<const index_t> keys) {
-  bool are_new = true;
-  for_each_home(
+  const index_t added = for_each_home(
       std::ssize(keys), [&](index_t i) { return tag_of(keys[i]); },
-      [&](index_t i, const Buckets& table, Bucket* home) {
-        if (!are_new) return;
-        index_t& after = entry_for(table, home, keys[i]);
-        if ((are_new = after == 0)) after = ++size_;
+      [&, first = size_](index_t i, const Buckets& table, Bucket* home) {
+        return std::exchange(entry_for(table, home, keys[i]), first + i + 1) == 0;
       });
-  return are_new;
+  size_ += added;
+  return added == std::ssize(keys);
 }
 
 void KeyIndex::assign(std::span<const index_t> keys, const index_t* values) {
-  for_each_home(
+  size_ += for_each_home(
       std::ssize(keys), [&](index_t i) { return tag_of(keys[i]); },
       [&](index_t i, const Buckets& table, Bucket* home) {
-        size_ += std::exchange(entry_for(table, home, keys[i]), values[i] + 1) == 0;
+        return std::exchange(entry_for(table, home, keys[i]), values[i] + 1) == 0;
       });
 }
 
 void KeyIndex::add_shifted(std::span<const index_t> keys, index_t shift) {
-  for_each_home(
+  size_ += for_each_home(
       std::ssize(keys), [&](index_t i) { return tag_of(keys[i] + shift); },
       [&](index_t i, const Buckets& table, Bucket* home) {
-        size_ += std::exchange(entry_for(table, home, keys[i] + shift), 1) == 0;
+        return std::exchange(entry_for(table, home, keys[i] + shift), 1) == 0;
       });
 }
 
 void KeyIndex::erase(std::span<const index_t> keys) {
-  for_each_home(
+  size_ -= for_each_home(
       size_ > 0 ? std::ssize(keys) : 0, [&](index_t i) { return tag_of(keys[i]); },
       [&](index_t i, const Buckets& table, Bucket* bucket) {
         while (bucket->value_of(keys[i]) == kNoRow && bucket->is_full()) ++bucket;
-        if (bucket->value_of(keys[i]) == kNoRow) return;
+        if (bucket->value_of(keys[i]) == kNoRow) return false;
         erase_at(table, bucket,
                  static_cast<int>(std::ranges::find(bucket->keys, keys[i]) - bucket->keys));
-        --size_;
+        return true;
       });
 }
 
@@ -217,18 +265,19 @@ void KeyIndex::keys_of(index_t* keys, std::span<const index_t> rows, const Tag* 
       [&](index_t i, const Buckets&, Bucket* home) {
         const auto [bucket, slot] = entry_with(home, rows[i]);
         keys[i] = bucket->keys[slot];
+        return true;
       });
 }
 
 void KeyIndex::take(index_t* keys, std::span<const index_t> rows, const Tag* tags) {
-  for_each_home(
+  size_ -= for_each_home(
       std::ssize(rows), [&](index_t i) { return tags[rows[i]]; },
       [&](index_t i, const Buckets& table, Bucket* home) {
         const auto [bucket, slot] = entry_with(home, rows[i]);
         keys[i] = bucket->keys[slot];
         erase_at(table, bucket, slot);
+        return true;
       });
-  size_ -= std::ssize(rows);
 }
 
 void KeyIndex::renumber(std::span<const index_t> rows, const index_t* new_rows, const Tag* tags) {
@@ -237,6 +286,7 @@ void KeyIndex::renumber(std::span<const index_t> rows, const index_t* new_rows, 
       [&](index_t i, const Buckets&, Bucket* home) {
         const auto [bucket, slot] = entry_with(home, rows[i]);
         bucket->values_after[slot] = new_rows[i] + 1;
+        return true;
       });
 }
 

@@ -27,7 +27,7 @@ class KeyIndex {
   void reserve(index_t count);
 
   // These need that room. The first gives the keys the values size(), size() + 1 and so on, and
-  // stops with false at one that it has already. The last gives each key plus `shift` some value.
+  // returns false if it had one already. The last gives each key plus `shift` some value.
   bool append(std::span<const index_t> keys);
   void assign(std::span<const index_t> keys, const index_t* values);
   void add_shifted(std::span<const index_t> keys, index_t shift);
@@ -98,9 +98,19 @@ class KeyIndex {
 
   const Buckets& table_for(Tag tag) const { return tag < split_ ? table_ : old_; }
 
-  // Calls visit(i, table, home bucket) for each i, well after it has prefetched that bucket.
+  struct TagRange {
+    index_t first, end;
+
+    bool holds(Tag tag) const { return (tag >= first) & (tag < end); }
+  };
+
+  // Calls visit(i, table, home bucket) for each i, well after it has prefetched that bucket, and
+  // counts the calls that return true. Those for one tag are made in order, on one thread.
   template <class TagAt, class Visit>
-  void for_each_home(index_t count, const TagAt& tag_at, const Visit& visit) const;
+  index_t for_each_home(index_t count, const TagAt& tag_at, const Visit& visit) const;
+  template <class TagAt, class Visit>
+  index_t for_each_home_in(TagRange range, index_t count, const TagAt& tag_at,
+                           const Visit& visit) const;
 
   // Returns the key's value after, which is 0 in a new entry.
   static index_t& entry_for(const Buckets& table, Bucket* home, index_t key);

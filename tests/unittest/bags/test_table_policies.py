@@ -274,6 +274,24 @@ STREAM = """
 """
 
 
+@pytest.mark.parametrize("threads", "38")
+def test_threads_share_a_large_index(threads):
+    """It grows, evicts and loses keys in batches that are long enough to be split."""
+    code = """
+        table = mx.embedding.Table(None, 1, capacity=1_200_000)
+        bags = mx.embedding.EmbeddingBags([table], dtype="float64", init="zeros")
+        keys = np.random.default_rng(0).permutation(2_400_000) * 7919
+        for batch in np.split(keys, 12):
+            bags.upsert(0, batch, batch[:, None].astype("float64"))
+        bags.remove(0, keys[::3])
+        kept = bags.contains(0, keys).asnumpy()
+        assert not kept[:1_200_000].any() and not kept[::3].any()
+        assert kept[-1_080_000:].sum() == 720_000 and kept.sum() == bags.stats(0)["rows"]
+        assert (bags.rows(0, keys).asnumpy()[:, 0] == keys * kept).all()
+        """
+    run_python(code, OMP_NUM_THREADS=threads, OMP_WAIT_POLICY="passive")
+
+
 def test_the_same_file_on_any_number_of_threads(tmp_path):
     code = f"""
         import hashlib
