@@ -53,7 +53,7 @@ __all__ = [
 
 ndarray = nd
 _sys.modules["widend.ndarray"] = nd
-for _part in ("contrib", "linalg", "ndarray", "op", "random", "sparse"):
+for _part in ("contrib", "image", "linalg", "ndarray", "op", "random", "sparse"):
     _sys.modules[f"widend.ndarray.{_part}"] = getattr(nd, _part)
 
 _launcher.install_abort_hooks_if_rank()
@@ -65,32 +65,57 @@ _threadpool.register()
 
 # These would slow every import.
 _ON_FIRST_USE = (
+    "attribute",
+    "callback",
     "dist",
     "embedding",
+    "executor",
+    "initializer",
+    "io",
+    "kvstore",
     "lr_scheduler",
+    "metric",
+    "model",
+    "module",
+    "monitor",
+    "name",
+    "operator",
     "opperf",
     "optimizer",
     "profiler",
+    "registry",
+    "rnn",
     "runtime",
+    "symbol",
     "test_utils",
+    "util",
+    "visualization",
 )
-_NOT_OFFERED = ("sym", "symbol", "mod", "module", "gluon", "np", "numpy", "npx", "numpy_extension")
+_SHORT_NAMES = {
+    "init": "initializer",
+    "kv": "kvstore",
+    "mod": "module",
+    "mon": "monitor",
+    "sym": "symbol",
+    "viz": "visualization",
+}
+_NOT_OFFERED = ("gluon", "np", "numpy", "npx", "numpy_extension")
 
 
 def _why_not_offered(name: str) -> str:
-    return (
-        f"mx.{name} is not offered: widend has MXNet's imperative mx.nd and mx.autograd, "
-        "but not Symbol, Module, Gluon or mx.np"
-    )
+    return f"mx.{name} is not offered: widend has mx.nd, mx.autograd, Symbol and Module"
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_FIRST_USE})
+    return sorted({*globals(), *_ON_FIRST_USE, *_SHORT_NAMES})
 
 
 def __getattr__(name: str) -> object:
-    if name in _ON_FIRST_USE:
-        return _importlib.import_module(f"widend.{name}")
+    if name in _ON_FIRST_USE or name in _SHORT_NAMES:
+        globals()[name] = _importlib.import_module(f"widend.{_SHORT_NAMES.get(name, name)}")
+        return globals()[name]
+    if name == "AttrScope":
+        return _importlib.import_module("widend.attribute").AttrScope
     if name in _NOT_OFFERED:
         raise _UnsupportedError(_why_not_offered(name))
     raise AttributeError(f"module 'widend' has no attribute {name!r}")

@@ -4,7 +4,7 @@ import sys as _sys
 from typing import TYPE_CHECKING
 
 from widend import _registry
-from widend.nd import contrib, linalg, random, sparse
+from widend.nd import contrib, image, linalg, random, sparse
 from widend.nd._arithmetic import (
     add,
     divide,
@@ -51,6 +51,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "histogram",
+    "image",
     "lesser",
     "lesser_equal",
     "linalg",
