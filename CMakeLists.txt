@@ -83,6 +83,7 @@ add_sources(host_sources core memory)
 add_sources(host_sources device dispatch autograd)
 add_sources(host_sources device/cpu)
 add_sources(host_sources bags/cpu bags/sharded)
+add_sources(host_sources graph)
 # A CUDA build compiles these for both devices.
 file(GLOB op_folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/ops/*)
 foreach(folder IN LISTS op_folders ITEMS bags/common)

@@ -20,7 +20,19 @@ MODULES: dict[str, ModuleType] = {
 NOTICE = "Generated from the operators' declarations by `make reference`."
 
 # In the order of widend::ParamKind. Every parameter may also be given as a string.
-_KINDS = ("bool", "int", "float", "float", "_Integers", "_Limits", "Any", "Context", None, "_Reals")
+_KINDS = (
+    "bool",
+    "int",
+    "float",
+    "float",
+    "_Integers",
+    "_Limits",
+    "Any",
+    "Context",
+    None,
+    "_Reals",
+    "Any",
+)
 _PRELUDE = f"""# {NOTICE}
 from collections.abc import Sequence
 from typing import Any, TypeAlias

@@ -28,6 +28,7 @@ struct CallRecord {
   std::uint64_t thread = 0;
   Interval host, device;  // On a GPU, `host` is only the launching. On the CPU the two are equal.
   std::string inputs, outputs;
+  std::string node;                 // Its name, if the call is a node of a graph.
   index_t allocated = 0, peak = 0;  // Bytes of new arrays: in all, and the most at one time.
   bool failed = false;
 };

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "widend/array.h"
+#include "widend/partial_spec.h"
 
 namespace widend {
 
@@ -28,7 +28,8 @@ enum class ParamKind {
   dtype,
   context,
   choice,
-  reals
+  reals,
+  text
 };
 
 // A list of integers, any of which may be None.
@@ -38,7 +39,7 @@ struct Limits : Shape {
 
 // A parameter's value. The empty one is None; a choice is its position in the list of choices.
 using Value = std::variant<std::monostate, bool, index_t, double, Scalar, Shape, DType, Context,
-                           std::vector<double>>;
+                           std::vector<double>, std::string>;
 
 struct ParamInfo {
   std::string name;
@@ -69,9 +70,6 @@ enum class Promotion {
 Spec number_spec(Promotion rule, const Scalar& value, const Spec& other);
 Array number_operand(Promotion rule, const Scalar& value, const Array& other);
 
-// In an inferred shape, an extent that depends on the inputs' values.
-inline constexpr index_t kUnknownExtent = -1;
-
 // What an operator does with int16, uint16, uint32, uint64 and the 8-bit floats.
 enum class StorageDTypes { refused, taken, widened };
 
@@ -81,9 +79,11 @@ enum class GivesMask { never, always, if_first_is, if_all_are, doubtful_if_all_a
 struct InputInfo {
   std::string name;
   std::string doc;
-  bool kept = false;      // The gradient reads its values, so recording keeps it alive.
-  bool optional = false;  // It may be left out, and those after it then move up.
-  bool sparse = false;    // The operator takes it in any storage type; otherwise it is made dense.
+  bool kept = false;       // The gradient reads its values, so recording keeps it alive.
+  bool optional = false;   // It may be left out, and those after it then move up.
+  bool sparse = false;     // The operator takes it in any storage type; otherwise it is made dense.
+  bool auxiliary = false;  // It is state that a call updates, and gets no gradient.
+  bool own_dtype = false;  // Its dtype says nothing of the others', as with ids.
 };
 
 // How an operator's gradient is itself differentiated.
@@ -150,6 +150,18 @@ class Operation {
   // The storage type that `run_sparse` gives for inputs of which some are sparse, or nothing if
   // they have to be made dense.
   virtual std::optional<SType> infer_storage(Specs /*inputs*/) const { return std::nullopt; }
+
+  // ---- What a graph needs to know before all of the inputs' specs are ----
+
+  // Whether these parameters call for an optional input, by its position in `info`.
+  virtual bool takes(index_t /*input*/) const { return true; }
+  virtual index_t output_count() const { return 1; }
+
+  // Fill in what follows for some inputs from the others, and from the results.
+  virtual void infer_inputs(PartialSpecs /*inputs*/, PartialSpecs /*outputs*/) const {}
+  virtual void infer_input_dtypes(PartialSpecs /*inputs*/) const {}
+
+  // ---- Running it ----
 
   // The checks that read elements, for inputs that inference has accepted.
   virtual void check_values(Arrays /*inputs*/) const {}

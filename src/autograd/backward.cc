@@ -47,6 +47,7 @@ Array in_dtype_of(const Operand& input, Array gradient) {
 Gradients gradients_of(const std::shared_ptr<const TapeEntry>& step, Arrays dys) {
   const char* name = step->operation->info.label().data();
   const Context context = dys[0].context();
+  const NodeScope node(step->node_name);
   const ProfilerScope scope(Phase::backward, name, context);
   if (scope) {
     for (const Operand& input : step->inputs) scope.add_input(input.spec);
@@ -269,7 +270,9 @@ class BackwardPass {
         }
       }
     } catch (const Error& error) {
-      throw error.within(step.operation->info.label());
+      const Error named = error.within(step.operation->info.label());
+      if (!step.node_name) throw named;
+      throw Error(named.kind, cat(named.what(), "; in node '", *step.node_name, "'"), true);
     }
     gradients.resize(step.inputs.size());
     for (index_t i = 0; i < std::ssize(step.inputs); ++i) {

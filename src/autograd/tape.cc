@@ -5,6 +5,7 @@
 #include "autograd/external_writes.h"
 #include "autograd/views.h"
 #include "core/threads.h"
+#include "device/profiler_scope.h"
 #include "device/transfer.h"
 #include "widend/communicator.h"
 
@@ -132,6 +133,7 @@ std::shared_ptr<TapeEntry> begin_recording(const std::shared_ptr<const Operation
                                            Arrays inputs) {
   auto step = std::make_shared<TapeEntry>();
   step->operation = operation;
+  step->node_name = NodeScope::current();
   step->inputs.reserve(inputs.size());
   if (Communicator* communicator = operation->communicator()) {
     static std::atomic<index_t> turns = 0;

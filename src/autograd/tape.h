@@ -47,6 +47,7 @@ struct TapeEntry {
   std::shared_ptr<const Operation> operation;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
+  std::shared_ptr<const std::string> node_name;  // If the call is a node of a graph.
   // If it has a communicator: its position among all such calls, and every rank's number for it.
   index_t collective_order = 0, sequence_number = 0;
 

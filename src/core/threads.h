@@ -59,7 +59,17 @@ index_t thread_number();
 void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body);
 
 // What each lock guards. A thread that holds one may take only later ones, and calls no hook.
-enum class LockId { tape, sparse_parts, random_stream, blas, devices, memory, profile, count };
+enum class LockId {
+  tape,
+  sparse_parts,
+  random_stream,
+  blas,
+  devices,
+  memory,
+  profile,
+  graph,
+  count
+};
 
 [[nodiscard]] std::unique_lock<std::mutex> lock(LockId what);
 

@@ -144,6 +144,7 @@ void ProfilerScope::begin(Phase phase, const char* name, Context context, index_
   auto open = std::make_unique<Open>();
   open->record = {continued ? continued : ++calls, phase, name, context,
                   (std::uint64_t)(pthread_self())};
+  if (const NodeScope::Name node = NodeScope::current()) open->record.node = *node;
   if (context.type != DeviceType::cpu) {
     open->device = &device_of(context);
     anchor(*open->device);

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "widend/array.h"
 #include "widend/profiler.h"
@@ -10,6 +11,22 @@
 namespace widend {
 
 inline std::atomic<bool> profiling_calls = false, profiling_memory = false;
+
+// While one exists, this thread's calls belong to the graph's node of that name, if it is not null.
+class NodeScope {
+ public:
+  using Name = std::shared_ptr<const std::string>;
+
+  explicit NodeScope(const Name& name) : outer_(std::exchange(current_, &name)) {}
+  NodeScope(const NodeScope&) = delete;
+  ~NodeScope() { current_ = outer_; }
+
+  static Name current() { return current_ ? *current_ : nullptr; }
+
+ private:
+  static inline thread_local const Name* current_ = nullptr;
+  const Name* const outer_;
+};
 
 // Records the time from its construction to its destruction, unless that is part of another call.
 class ProfilerScope {

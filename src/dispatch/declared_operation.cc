@@ -43,6 +43,22 @@ class DeclaredOperation final : public Operation {
   std::optional<SType> infer_storage(Specs inputs) const override {
     return methods_.infer_storage ? methods_.infer_storage(op_, inputs) : std::nullopt;
   }
+  bool takes(index_t input) const override { return !methods_.takes || methods_.takes(op_, input); }
+  index_t output_count() const override {
+    return methods_.output_count ? methods_.output_count(op_) : 1;
+  }
+  void infer_inputs(PartialSpecs inputs, PartialSpecs outputs) const override {
+    index_t count = 0;
+    for (index_t i = 0; i < std::ssize(info.inputs); ++i)
+      count += !info.inputs[i].optional || takes(i);
+    const bool fits = info.variadic ? !inputs.empty() : std::ssize(inputs) == count;
+    if (methods_.infer_inputs && fits && std::ssize(outputs) == output_count())
+      methods_.infer_inputs(op_, inputs, outputs);
+  }
+  void infer_input_dtypes(PartialSpecs inputs) const override {
+    if (methods_.infer_input_dtypes && inputs.size() >= info.inputs.size())
+      methods_.infer_input_dtypes(op_, inputs);
+  }
   void check_values(Arrays inputs) const override {
     if (methods_.check_values) methods_.check_values(op_, inputs);
   }

@@ -17,6 +17,10 @@ struct Methods {
   Spec (*infer)(const void* op, Specs inputs, const Spec* out) = nullptr;
   SpecList (*infer_many)(const void* op, Specs inputs) = nullptr;
   std::optional<SType> (*infer_storage)(const void* op, Specs inputs) = nullptr;
+  bool (*takes)(const void* op, index_t input) = nullptr;
+  index_t (*output_count)(const void* op) = nullptr;
+  void (*infer_inputs)(const void* op, PartialSpecs inputs, PartialSpecs outputs) = nullptr;
+  void (*infer_input_dtypes)(const void* op, PartialSpecs inputs) = nullptr;
   void (*check_values)(const void* op, Arrays inputs) = nullptr;
   void (*forward)(const void* op, Device&, const Array& out, Arrays inputs) = nullptr;
   Array (*compute)(const void* op, Device&, const Spec&, Arrays inputs, const Array& out) = nullptr;

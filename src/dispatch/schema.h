@@ -39,6 +39,7 @@ constexpr ParamKind kind_of() {
   if (std::is_same_v<T, Limits>) return ParamKind::limits;
   if (std::is_same_v<T, DType>) return ParamKind::dtype;
   if (std::is_same_v<T, std::vector<double>>) return ParamKind::reals;
+  if (std::is_same_v<T, std::string>) return ParamKind::text;
   return std::is_same_v<T, Context> ? ParamKind::context : ParamKind::choice;
 }
 
@@ -66,7 +67,8 @@ std::string literal(const T& value, const std::vector<std::string>& choices) {
   } else if constexpr (std::is_same_v<T, bool>) {
     return value ? "True" : "False";
   } else {
-    return std::is_same_v<T, DType> ? cat("'", value, "'") : cat(value);
+    constexpr bool kIsQuoted = std::is_same_v<T, DType> || std::is_same_v<T, std::string>;
+    return kIsQuoted ? cat("'", value, "'") : cat(value);
   }
 }
 
@@ -178,6 +180,17 @@ struct Thunks {
     return static_cast<const Op*>(op)->sparse_form(spec, inputs);
   }
 
+  static bool takes(const void* op, index_t input) {
+    return static_cast<const Op*>(op)->takes(input);
+  }
+  static index_t output_count(const void* op) { return static_cast<const Op*>(op)->output_count(); }
+  [[gnu::cold]] static void infer_inputs(const void* op, PartialSpecs in, PartialSpecs out) {
+    static_cast<const Op*>(op)->infer_inputs(in, out);
+  }
+  [[gnu::cold]] static void infer_input_dtypes(const void* op, PartialSpecs in) {
+    static_cast<const Op*>(op)->infer_input_dtypes(in);
+  }
+
   static std::optional<index_t> view_offset(const void* op) {
     return static_cast<const Op*>(op)->view_offset();
   }
@@ -215,6 +228,12 @@ consteval Methods methods_of() {
   }
   if constexpr (requires { &Op::check_values; }) {
     methods.check_values = ThunksFor<Op, count_of<Array>(&Op::check_values)>::check_values;
+  }
+  if constexpr (requires { &Op::takes; }) methods.takes = Thunks<Op>::takes;
+  if constexpr (requires { &Op::output_count; }) methods.output_count = Thunks<Op>::output_count;
+  if constexpr (requires { &Op::infer_inputs; }) methods.infer_inputs = Thunks<Op>::infer_inputs;
+  if constexpr (requires { &Op::infer_input_dtypes; }) {
+    methods.infer_input_dtypes = Thunks<Op>::infer_input_dtypes;
   }
   if constexpr (requires { &Op::sparse_form; }) {
     methods.infer_storage = Thunks<Op>::infer_storage;
@@ -286,6 +305,8 @@ class Schema {
   }
   Schema& kept(bool on = true) { return info.inputs.back().kept = on, *this; }
   Schema& optional() { return info.inputs.back().optional = true, *this; }
+  Schema& auxiliary() { return info.inputs.back().auxiliary = true, *this; }
+  Schema& own_dtype() { return info.inputs.back().own_dtype = true, *this; }
   Schema& variadic() { return info.variadic = true, *this; }
   Schema& sparse() { return info.inputs.back().sparse = true, *this; }
 

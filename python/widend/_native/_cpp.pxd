@@ -92,7 +92,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
 
 cdef extern from "widend/registry.h" namespace "widend" nogil:
     cdef enum class ParamKind:
-        flag, integer, real, scalar, integers, limits, dtype, context, choice, reals
+        flag, integer, real, scalar, integers, limits, dtype, context, choice, reals, text
 
     cdef cppclass ParamInfo:
         string name, doc, default_text
@@ -105,10 +105,11 @@ cdef extern from "widend/registry.h" namespace "widend" nogil:
 
     cdef cppclass InputInfo:
         string name, doc
-        cbool optional
+        cbool optional, auxiliary
 
     cdef cppclass Operation:
-        pass
+        cbool takes(index_t input) const
+        index_t output_count() except +raise_error const
 
     cdef cppclass SharedOperation "std::shared_ptr<const widend::Operation>":
         SharedOperation()

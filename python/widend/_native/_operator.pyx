@@ -132,6 +132,8 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
         set_integers(operation, at, value, kind == ParamKind.limits)
     elif kind == ParamKind.dtype:
         _cpp.set_param[_cpp.DType](operation[0], at, <_cpp.DType><int>_arguments.dtype(value))
+    elif kind == ParamKind.text:
+        _cpp.set_param[string](operation[0], at, <string>str(value).encode())
     elif kind == ParamKind.context:
         device_type, context.id = _arguments.context(value)
         context.type = <_cpp.DeviceType><int>device_type
@@ -140,6 +142,10 @@ cdef int set_param(Operation* operation, const _cpp.ParamInfo* param, index_t at
         choices = decoded(param.choices)
         _cpp.set_param[index_t](operation[0], at, _arguments.choice(value, choices))
     return 0
+
+
+cdef class BoundOperator:
+    """An operator with its parameters, for a graph's node."""
 
 
 @cython.final  # Or each cpdef method would first look for an override, on every call.
@@ -294,6 +300,21 @@ cdef class Operator:
             shape = tuple([None if extent < 0 else extent for extent in extents])
             inferred.append((shape, <int>results[i].dtype, <int>results[i].stype))
         return inferred
+
+    def _with(self, dict params):
+        cdef BoundOperator bound = BoundOperator()
+        cdef index_t i
+        bound.operation = self.bind(self.sort_arguments((), params))
+        bound.inputs = [
+            (self.slots[i], self.info.inputs[i].auxiliary)
+            for i in range(<index_t>self.info.inputs.size())
+            if not self.info.inputs[i].optional or dereference(bound.operation).takes(i)
+        ]
+        try:
+            bound.output_count = dereference(bound.operation).output_count()
+        except ValueError as error:
+            raise as_mxnet_error(error, f"{self.label}: {error}") from None
+        return bound
 
     cpdef _arithmetic(self, lhs, rhs, out=None):
         """Calls a binary operator on two arrays, or on one and a number."""

@@ -27,7 +27,7 @@ cdef extern from "widend/profiler.h" namespace "widend" nogil:
         Context context
         uint64_t thread
         Interval host, device
-        string inputs, outputs
+        string inputs, outputs, node
         cbool failed
 
     cdef cppclass MemoryRecord:
@@ -68,7 +68,8 @@ def take():
     calls = [
         (c.call, <int>c.phase, shared(c.name), device_name(c.context), c.thread,
          c.host.start, c.host.length, c.device.start, c.device.length,
-         shared(c.inputs.c_str()), shared(c.outputs.c_str()), c.allocated, c.peak, c.failed)
+         shared(c.inputs.c_str()), shared(c.outputs.c_str()), c.allocated, c.peak, c.failed,
+         shared(c.node.c_str()))
         for c in records.calls
     ]
     return calls, [(<int>m.gauge, device_name(m.context), m.time, m.bytes) for m in records.memory]

@@ -4,6 +4,7 @@ import sys as _sys
 from typing import TYPE_CHECKING
 
 from widend import _registry
+from widend.nd import _internal as _internal
 from widend.nd import contrib, image, linalg, random, sparse
 from widend.nd._arithmetic import (
     add,
@@ -26,6 +27,7 @@ from widend.nd._arithmetic import (
     true_divide,
 )
 from widend.nd._creation import arange, array, empty, full, ones, zeros
+from widend.nd._custom import Custom
 from widend.nd._interop import from_dlpack, from_numpy, to_dlpack_for_read, to_dlpack_for_write
 from widend.nd._io import load, load_frombuffer, memmap, save
 from widend.nd._manipulation import concatenate, moveaxis, split_v2
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from widend.nd._stubs.nd import *  # noqa: F403
 
 __all__ = [
+    "Custom",
     "NDArray",
     "add",
     "arange",

@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING
 
 from widend import _registry
+from widend.nd._control_flow import cond, foreach, while_loop
 
 if TYPE_CHECKING:
     from widend.nd._stubs.contrib import *  # noqa: F403
 
-__all__: list[str] = []
+__all__ = ["cond", "foreach", "while_loop"]
 
 _registry.export_operators(globals(), "contrib")

@@ -25,6 +25,7 @@ class Call(NamedTuple):
     allocated: int
     peak: int
     failed: bool
+    node: str = ""
 
     @property
     def name(self) -> str:

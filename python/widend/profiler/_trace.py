@@ -24,7 +24,7 @@ def _events(records: Records, origin: int) -> Iterator[dict[str, Any]]:
 
     for call in records.calls:
         details = {"inputs": call.inputs, "outputs": call.outputs, "failed": call.failed}
-        details |= {"allocated bytes": call.allocated, "peak bytes": call.peak}
+        details |= {"allocated bytes": call.allocated, "peak bytes": call.peak, "node": call.node}
         shared = {"ph": "X", "name": call.name, "args": {k: v for k, v in details.items() if v}}
         location = at(call.start, call.device, call.thread)
         yield {**shared, **location, "cat": call.category, "dur": call.length / 1000}

@@ -53,9 +53,14 @@ struct Where {
     op.storage_dtypes(StorageDTypes::taken).gives_mask(GivesMask::if_all_are);
     op.input("condition",
              "The mask, of any dtype: in the shape of `x`, or a vector that selects whole rows.")
+        .own_dtype()
         .kept();
     op.input("x", "The values to take where `condition` is nonzero.");
     op.input("y", "The values to take where `condition` is 0, in the shape of `x`.");
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    for (PartialSpec& choice : in.subspan(1)) share_shape(out[0], choice);
+    share_shape(in[1], out[0]);
   }
   Spec infer(const Spec& condition, const Spec& x, const Spec& y) const {
     require_same_shape(x, "x", y, "y");

@@ -46,6 +46,7 @@ struct AmpMulticast {
     op.param("cast_narrow", &AmpMulticast::cast_narrow,
              "Cast to the narrowest float dtype among the inputs, and not the widest.");
   }
+  index_t output_count() const { return num_outputs; }
   SpecList infer(Specs arrays) const {
     require_array_count("num_outputs", num_outputs, arrays);
     std::optional<DType> common;

@@ -69,7 +69,7 @@ struct GatherNd {
         .rearranges()
         .linear()
         .doc("Gathers elements or slices by multi-index: data[indices[0], indices[1], ...].");
-    op.input("data", "The input array.").input("indices", kPointsDoc).kept();
+    op.input("data", "The input array.").input("indices", kPointsDoc).own_dtype().kept();
   }
   Spec infer(const Spec& data, const Spec& indices) const {
     return {selected_shape(indices.shape, data.shape), data.dtype};
@@ -98,6 +98,7 @@ struct ScatterNd {
         "last value is kept.");
     op.input("data", "The values to scatter, one element or slice for each index.")
         .input("indices", kPointsDoc)
+        .own_dtype()
         .kept();
     op.param("shape", &ScatterNd::shape, "The result's shape.").required();
   }

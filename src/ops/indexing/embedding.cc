@@ -30,6 +30,7 @@ struct Embedding {
     op.linear()
         .storage_dtypes(StorageDTypes::taken)
         .input("data", "The ids, of any dtype. Use int64 beyond 2^24 rows; floats truncate.")
+        .own_dtype()
         .kept();
     op.input("weight",
              "The embedding table, dense or row_sparse, of shape (input_dim, output_dim).")
@@ -39,9 +40,12 @@ struct Embedding {
         .required();
     op.param("output_dim", &Embedding::output_dim, "The length of each embedding vector.")
         .required();
-    op.param("dtype", &Embedding::dtype, "Ignored: the result has the dtype of `weight`.");
+    op.param(
+        "dtype", &Embedding::dtype,
+        "In a symbol, the dtype of a `weight` that has none. The result has that of `weight`.");
     op.param("sparse_grad", &Embedding::sparse_grad,
-             "Ignored: attach_grad(stype='row_sparse') on the weight makes its gradient sparse.");
+             "In a symbol, makes the weight's gradient row_sparse. For an array, "
+             "attach_grad(stype='row_sparse') does that.");
     op.param("padding_idx", &Embedding::padding_idx,
              "A row that reads as zeros and gets no gradient; negative counts from the end.")
         .keyword_only();
@@ -50,6 +54,11 @@ struct Embedding {
         .keyword_only();
   }
 
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    in[1].fill_shape(Shape{input_dim, output_dim});
+    in[1].sparse_gradient = sparse_grad;
+  }
+  void infer_input_dtypes(PartialSpecs in) const { in[1].fill_dtype(dtype); }
   Spec infer(const Spec& data, const Spec& weight) const {
     if (weight.shape != Shape{input_dim, output_dim}) {
       fail(ErrorKind::value, "`weight` has shape ", weight.shape, ", but input_dim is ", input_dim,
@@ -95,6 +104,10 @@ struct SparseEmbedding : Embedding {
     op.param("deterministic", &SparseEmbedding::deterministic,
              "Ignored: the gradient is always deterministic.")
         .keyword_only();
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    Embedding::infer_inputs(in, out);
+    in[1].sparse_gradient = true;
   }
 };
 

@@ -20,6 +20,7 @@ struct Pick {
     op.input("data", "The input array.");
     op.input("index",
              "The index to pick at each position, in the shape of the result. Floats truncate.")
+        .own_dtype()
         .kept();
     op.param("axis", &Pick::axis, "The axis to pick along.");
     op.param("keepdims", &Pick::keepdims, "Keep the picked axis, with extent 1.");
@@ -67,7 +68,7 @@ struct BatchTake {
         .composite()
         .doc("Picks one element from each row: a[i, indices[i]].");
     op.input("a", "The array, whose last axis is picked from.");
-    op.input("indices", "The index to pick in each row of `a`.");
+    op.input("indices", "The index to pick in each row of `a`.").own_dtype();
   }
   Spec infer(const Spec& a, const Spec& indices) const {
     const index_t last = a.shape.normalize_axis(-1), rows = a.shape.slice(0, last).size();
@@ -93,7 +94,7 @@ struct FillElement {
     op.name("fill_element_0index").storage_dtypes(StorageDTypes::taken).composed_gradient();
     op.doc("A copy of a matrix in which element [i, rhs[i]] is mhs[i].");
     op.input("lhs", "The matrix to copy.").input("mhs", "The value to write in each row.");
-    op.input("rhs", "The column to write in each row.").kept();
+    op.input("rhs", "The column to write in each row.").own_dtype().kept();
   }
   Spec infer(const Spec& lhs, const Spec& mhs, const Spec& rhs) const {
     if (lhs.shape.rank() != 2 || mhs.shape != Shape{lhs.shape[0]} || rhs.shape != mhs.shape) {
@@ -141,7 +142,7 @@ struct OneHot {
         .doc(
             "One-hot encodes indices along a new last axis. An index out of range gives only "
             "`off_value`.");
-    op.input("indices", "The class indices, of any dtype; floats truncate.");
+    op.input("indices", "The class indices, of any dtype; floats truncate.").own_dtype();
     op.param("depth", &OneHot::depth, "The number of classes, which is the extent of the new axis.")
         .required();
     op.param("on_value", &OneHot::on_value, "The value at each index.");

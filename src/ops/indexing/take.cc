@@ -19,7 +19,9 @@ struct Take {
         "Gathers slices along an axis by index. In the result, the shape of `indices` replaces "
         "that axis.");
     op.input("a", "The input array.");
-    op.input("indices", "The indices of the slices, of any dtype; floats truncate.").kept();
+    op.input("indices", "The indices of the slices, of any dtype; floats truncate.")
+        .own_dtype()
+        .kept();
     op.param("axis", &Take::axis, "The axis to gather along.");
     op.param("mode", &Take::mode,
              "What an index outside [0, extent) does: 'clip' uses the nearest valid one, 'wrap' "
@@ -72,7 +74,8 @@ struct BooleanMask {
         .doc("Selects the slices along an axis whose entry in a mask is nonzero.");
     op.input("data", "The input array.")
         .sparse()
-        .input("index", "The mask, with an entry for each slice.");
+        .input("index", "The mask, with an entry for each slice.")
+        .own_dtype();
     op.param("axis", &BooleanMask::axis, "The axis to select along.");
   }
   Spec infer(const Spec& data, const Spec& index) const {
@@ -99,6 +102,7 @@ struct IndexCopy {
         "kept.");
     op.input("old_tensor", "The input array.")
         .input("index_vector", "The indices of the rows to replace.")
+        .own_dtype()
         .kept();
     op.input("new_tensor", "The new rows, one for each index in `index_vector`.");
   }

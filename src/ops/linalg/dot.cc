@@ -61,6 +61,10 @@ struct Dot {
     }
   };
 
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    share_extent(in[0], transpose_a ? 0 : -1, in[1], transpose_b ? -1 : 0);
+    in[1].sparse_gradient = in[0].stype == SType::csr && !transpose_a && !transpose_b;
+  }
   Spec infer(const Spec& lhs, const Spec& rhs) const {
     require_same_dtype(lhs, "lhs", rhs, "rhs");
     require_dtype(Types::floats, lhs.dtype, "lhs");

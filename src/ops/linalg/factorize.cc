@@ -181,6 +181,7 @@ struct Determinant {
         .keeps_output()
         .composed_gradient();
   }
+  index_t output_count() const { return 1 + kLogarithm; }
   SpecList infer(const Spec& a) const {
     return SpecList(1 + kLogarithm, {at_least_one_axis(factorable(a).batch), a.dtype});
   }
@@ -237,6 +238,7 @@ struct Gelqf {
         "rows.");
     op.input("A", "Matrices with no more rows than columns.");
   }
+  index_t output_count() const { return 2; }
   SpecList infer(const Spec& a) const {
     const Stack stack = factorable(a, false);
     if (stack.rows > stack.columns) {
@@ -289,6 +291,7 @@ struct Syevd {
         "eigenvectors in rows and the eigenvalues ascending.");
     op.input("A", "Symmetric matrices. Only the lower triangle is read.");
   }
+  index_t output_count() const { return 2; }
   SpecList infer(const Spec& a) const {
     const Stack stack = factorable(a, true, 2);
     return {a, {stack.batch + Shape{stack.rows}, a.dtype}};

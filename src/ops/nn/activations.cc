@@ -146,6 +146,11 @@ struct LeakyRelu {
   static Shape aligned(const Shape& gamma, const Shape& data) {
     return gamma.rank() == 1 && data.rank() > 2 ? gamma + Shape::filled(data.rank() - 2, 1) : gamma;
   }
+  bool takes(index_t) const { return act_type == Kind::prelu; }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    if (in.size() > 1 && in[0].shape) in[1].fill_shape(Shape{in[0].extent(in[0].rank() > 1)});
+  }
   Spec infer(Specs in) const {
     const Spec* gamma = optional_input(in, 1, act_type == Kind::prelu, "gamma", "act_type='prelu'");
     const Spec& data = in[0];

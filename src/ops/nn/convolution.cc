@@ -220,6 +220,20 @@ struct Convolution : WindowParams {
                           Convolve::kImage}
                : Convolve{fitted(shape.slice(2)), num_group, shape[0], shape[1], num_filter};
   }
+  bool takes(index_t) const { return !no_bias; }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    require_at_least(1, num_group, "num_group");
+    const bool last = has_channels_last(layout);
+    const index_t channels = in[0].extent(last ? -1 : 1);
+    const index_t first = kTransposed ? channels : num_filter;
+    const index_t all = kTransposed ? num_filter : channels;
+    const Shape second{all < 0 ? kUnknownExtent : all / num_group};
+    in[1].fill_shape(Shape{first} + (last ? kernel + second : second + kernel));
+    const index_t known = in[1].extent(kTransposed ? 0 : last ? -1 : 1);
+    if (known >= 0)
+      in[0].fill_extent(last ? -1 : 1, checked_mul(known, kTransposed ? 1 : num_group));
+    if (!no_bias) in[2].fill_shape(Shape{num_filter});
+  }
   Spec infer(Specs in) const {
     const Spec* bias = optional_input(in, 2, !no_bias, "bias", "no_bias=False");
     require_image_rank(in[0], layout);
@@ -291,6 +305,10 @@ struct UpSampling {
   }
   index_t factor_for(const Shape& image, index_t height) const {
     return image[2] ? height / image[2] : scale;
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    if (sample_type == Sampling::bilinear && in.size() == 2 && in[0].rank() == 4)
+      bilinear(*in[0].shape).infer_inputs(in, out);
   }
   Spec infer(Specs in) const {
     require_at_least(1, scale, "scale");

@@ -161,14 +161,19 @@ struct CtcLoss {
     op.input("label",
              "The target classes, with a row for each sample. Without `label_lengths`, the first "
              "padding value ends a row.")
+        .own_dtype()
         .kept();
-    op.input("data_lengths", "Each sample's number of steps.").kept().optional();
-    op.input("label_lengths", "Each sample's number of labels.").kept().optional();
+    op.input("data_lengths", "Each sample's number of steps.").own_dtype().kept().optional();
+    op.input("label_lengths", "Each sample's number of labels.").own_dtype().kept().optional();
     op.param("use_data_lengths", &CtcLoss::use_data_lengths, "Whether `data_lengths` is given.");
     op.param("use_label_lengths", &CtcLoss::use_label_lengths, "Whether `label_lengths` is given.");
     op.param("blank_label", &CtcLoss::blank_label,
              "Which class is the blank. The padding is 0 with 'first', and -1 with 'last'.",
              {"first", "last"});
+  }
+  bool takes(index_t input) const { return input == 2 ? use_data_lengths : use_label_lengths; }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    for (PartialSpec& lengths : in.subspan(2)) lengths.fill_shape(Shape{in[0].extent(1)});
   }
   Spec infer(Specs in) const {
     require_dtype(Types::floats, in[0].dtype, "data");

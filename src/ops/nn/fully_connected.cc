@@ -31,6 +31,14 @@ struct FullyConnected {
     return {shape.slice(0, outer_axes(shape)).size(), shape.slice(outer_axes(shape)).size()};
   }
 
+  bool takes(index_t) const { return !no_bias; }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    index_t features = kUnknownExtent;
+    if (in[0].rank() > 0) features = known_size(in[0].shape->slice(outer_axes(*in[0].shape)));
+    in[1].fill_shape(Shape{num_hidden, features});
+    if (in[0].rank() == 2 || !flatten) in[0].fill_extent(-1, in[1].extent(1));
+    if (!no_bias) in[2].fill_shape(Shape{num_hidden});
+  }
   Spec infer(Specs in) const {
     const Shape& shape = in[0].shape;
     require_rank(in[0], "data", 1);

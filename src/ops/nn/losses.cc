@@ -80,6 +80,9 @@ struct SoftmaxCrossEntropy {
     op.input("data", "The logits, of shape (batch, classes).").kept();
     op.input("label", "The class index of each row of `data`.").kept();
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    in[1].fill_shape(Shape{in[0].extent(0)});
+  }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 2, 2);
@@ -181,6 +184,13 @@ struct SoftmaxOutput : Output {
            : preserve_shape ? Lines::along(shape, -1)
                             : Lines::from(shape, 1);
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    if (in[0].rank() < 2) return;
+    const Shape& shape = *in[0].shape;
+    in[1].fill_shape(multi_output ? shape.slice(0, 1) + shape.slice(2)
+                                  : shape.slice(0, shape.rank() - 1));
+  }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 1);
@@ -232,6 +242,12 @@ struct RegressionOutput : Output {
     op.input("data", "The predictions, with samples along the first axis.");
     declare_scale(
         op.input("label", "The regression targets, one for each element of `data`.").kept());
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    if (in[1].shape || !in[0].has_whole_shape()) return;
+    const bool is_column = in[0].rank() == 2 && in[0].extent(1) == 1;
+    in[1].fill_shape(is_column ? in[0].shape->slice(0, 1) : *in[0].shape);
   }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");
@@ -302,6 +318,9 @@ struct SvmOutput {
              "The factor by which the gradient is multiplied.");
     op.param("use_linear", &SvmOutput::use_linear,
              "Use the plain hinge loss (L1-SVM), and not its square.");
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    in[1].fill_shape(Shape{in[0].extent(0)});
   }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");

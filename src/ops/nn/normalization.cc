@@ -206,6 +206,10 @@ struct Normalization {
              "Also return the mean and the standard deviation, sqrt(variance + eps).");
   }
 
+  index_t output_count() const { return output_mean_var ? 3 : 1; }
+  static void fill_channels(PartialSpecs in, index_t channels) {
+    for (PartialSpec& input : in.subspan(1)) input.fill_shape(Shape{channels});
+  }
   static void check(Specs in, index_t channels) {
     constexpr const char* kNames[] = {"data", "gamma", "beta", "moving_mean", "moving_var"};
     for (index_t i = 0; i < std::ssize(in); ++i) {
@@ -255,6 +259,10 @@ struct LayerNorm : Normalization {
     shape[shape.normalize_axis(axis)] = 1;
     return shape;
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    fill_channels(in, in[0].extent(axis));
+  }
   SpecList infer(Specs in) const {
     const Shape& shape = in[0].shape;
     check(in, shape[shape.normalize_axis(axis)]);
@@ -278,6 +286,10 @@ struct GroupNorm : Normalization {
     declare_eps(op.param("num_groups", &GroupNorm::num_groups,
                          "The number of equal groups into which the channels are split."));
     declare_statistics(op);
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    fill_channels(in, num_groups);
   }
   SpecList infer(Specs in) const {
     const Shape& shape = in[0].shape;
@@ -307,6 +319,10 @@ struct InstanceNorm : Normalization {
     declare_inputs(op, "channel");
     declare_eps(op);
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    fill_channels(in, in[0].extent(1));
+  }
   Spec infer(Specs in) const {
     require_rank(in[0], "data", 3);
     check(in, in[0].shape[1]);
@@ -333,7 +349,9 @@ struct BatchNorm : Normalization {
             "Otherwise it uses those two.");
     declare_inputs(op, "channel");
     op.input("moving_mean", "The running mean of each channel.")
-        .input("moving_var", "The running variance of each channel.");
+        .auxiliary()
+        .input("moving_var", "The running variance of each channel.")
+        .auxiliary();
     declare_eps(op);
     op.param("momentum", &BatchNorm::momentum,
              "The decay of the running statistics: new = momentum * old + (1 - momentum) * batch.");
@@ -348,6 +366,14 @@ struct BatchNorm : Normalization {
              "Ignored; accepted for compatibility with MXNet.");
     op.param("max_calib_range", &BatchNorm::max_calib_range,
              "Ignored; accepted for compatibility with MXNet.");
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    fill_channels(in, in[0].extent(axis));
+  }
+  void infer_input_dtypes(PartialSpecs in) const {
+    if (!in[0].dtype) return;
+    for (PartialSpec& input : in.subspan(1)) input.fill_dtype(working_dtype(*in[0].dtype));
   }
   SpecList infer(Specs in) const {
     check(in, in[0].shape[in[0].shape.normalize_axis(axis)]);

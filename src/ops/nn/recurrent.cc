@@ -189,6 +189,7 @@ struct Rnn {
     op.input("state", "The initial hidden states, of shape (layers * directions, batch, size).");
     op.input("state_cell", "The initial cell states, for mode='lstm'.").optional();
     op.input("sequence_length", "The length of each sequence. Outputs past its end are zeros.")
+        .own_dtype()
         .optional();
     op.param("state_size", &Rnn::state_size, "The number of hidden units.").required();
     op.param("num_layers", &Rnn::num_layers, "The number of layers.").required();
@@ -224,6 +225,23 @@ struct Rnn {
     const index_t projections = Shape{num_layers, projection_size.value_or(0), state_size}.size();
     return checked_mul(directions(), checked_add(checked_mul(gate_rows(), columns), projections));
   }
+  bool takes(index_t input) const { return input == 3 ? is_lstm() : use_sequence_length; }
+  index_t output_count() const { return state_outputs ? 2 + is_lstm() : 1; }
+  index_t cells() const { return checked_mul(num_layers, directions()); }
+  index_t parameter_count(index_t input_size) const {
+    return checked_add(weight_count(input_size), Shape{cells(), 2, gate_rows()}.size());
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    in[0].fill_shape(Shape::filled(3, kUnknownExtent));
+    const index_t steps = in[0].extent(0), samples = in[0].extent(1), features = in[0].extent(2);
+    if (features >= 0) in[1].fill_shape(Shape{parameter_count(features)});
+    out[0].fill_shape(Shape{steps, samples, checked_mul(directions(), output_size())});
+    for (index_t i = 2; i < 3 + is_lstm(); ++i) {
+      in[i].fill_shape(Shape{cells(), samples, i == 2 ? output_size() : state_size});
+      in[0].fill_extent(1, in[i].extent(1));
+    }
+    if (use_sequence_length) in.back().fill_shape(Shape{samples});
+  }
   SpecList infer(Specs in) const {
     if (std::ssize(in) != 3 + is_lstm() + use_sequence_length) {
       fail(ErrorKind::type,
@@ -240,11 +258,9 @@ struct Rnn {
       fail(ErrorKind::value, "`projection_size` and the clipping of cell states need mode='lstm'");
     }
     const Shape& shape = in[0].shape;
-    const index_t cells = checked_mul(num_layers, directions());
-    const Shape wanted[] = {
-        {checked_add(weight_count(shape[2]), Shape{cells, 2, gate_rows()}.size())},
-        {cells, shape[1], output_size()},
-        {cells, shape[1], state_size}};
+    const Shape wanted[] = {{parameter_count(shape[2])},
+                            {cells(), shape[1], output_size()},
+                            {cells(), shape[1], state_size}};
     for (index_t i = 1; i < 3 + is_lstm(); ++i) {
       require_same_dtype(in[0], "data", in[i], info_of<Rnn>().inputs[i].name);
       require_shape(in[i], info_of<Rnn>().inputs[i].name, wanted[i - 1]);

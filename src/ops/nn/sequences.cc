@@ -35,6 +35,7 @@ struct Sequences {
     op.doc(doc).linear().input("data",
                                "The sequences, with steps and samples along the first two axes.");
     op.input("sequence_length", "The length of each sequence; by default all have full length.")
+        .own_dtype()
         .kept()
         .optional();
     return op.param("use_sequence_length", &Sequences::use_sequence_length,
@@ -43,6 +44,10 @@ struct Sequences {
   template <class Op>
   static void declare_axis(Schema<Op>& op) {
     op.param("axis", &Sequences::axis, "The time axis: 0 or 1.");
+  }
+  bool takes(index_t) const { return use_sequence_length; }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    if (use_sequence_length) in[1].fill_shape(Shape{in[0].extent(axis == 0)});
   }
   void check(Specs in, index_t shortest) const {
     require_rank(in[0], "data", 2);

@@ -84,6 +84,7 @@ struct Softmax {
       op.input("length",
                "The number of valid elements along `axis`, in the shape of `data` without that "
                "axis. The rest give 0.")
+          .own_dtype()
           .optional();
     }
     op.param("axis", &Softmax::axis, "The axis along which the probabilities sum to 1.");
@@ -95,6 +96,14 @@ struct Softmax {
   }
   double factor() const { return (kKind == kSoftmin ? -1 : 1) / temperature.value_or(1); }
 
+  bool takes(index_t) const { return use_length; }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    share_shape(in[0], out[0]);
+    if (in.size() < 2 || !in[0].shape) return;
+    const Shape& shape = *in[0].shape;
+    const index_t along = shape.normalize_axis(axis);
+    in[1].fill_shape(at_least_one_axis(shape.slice(0, along) + shape.slice(along + 1)));
+  }
   Spec infer(Specs in) const {
     const Shape& shape = in[0].shape;
     const index_t along = shape.normalize_axis(axis);

@@ -295,6 +295,9 @@ struct SpatialTransformer : GridGenerator {
     op.param("cudnn_off", &SpatialTransformer::cudnn_off,
              "Ignored; accepted for compatibility with MXNet.");
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    in[1].fill_shape(Shape{in[0].extent(0), 6});
+  }
   Spec infer(Specs in) const {
     require_rank(in[0], "data", 4, 4);
     require_dtype(Types::floats, in[1].dtype, "loc");

@@ -166,6 +166,7 @@ struct UpdateMany : Rule {
     op.param("num_weights", &UpdateMany::num_weights, "The number of weights to update.");
     Rule::declare_lazy(op).keyword_only();
   }
+  index_t output_count() const { return num_weights; }
   SpecList infer(Specs in) const {
     const index_t arrays = checked_add(checked_mul(num_weights, kGroup), 2 * kPreloaded);
     if (std::ssize(in) != arrays || num_weights < 0) {

@@ -156,6 +156,7 @@ struct ResetArrays : OfArrays {
                        .composite()
                        .doc("Zeroes the arrays in place, and gives an empty list."));
   }
+  index_t output_count() const { return 0; }
   SpecList infer(Specs arrays) const {
     require_array_count("num_arrays", num_arrays, arrays);
     return {};

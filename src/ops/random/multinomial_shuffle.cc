@@ -78,6 +78,7 @@ struct Multinomial {
            "element is ", least, " and its sums are from ", low, " to ", high);
     }
   }
+  index_t output_count() const { return 1 + get_prob; }
   SpecList infer(const Spec& data) const {
     require_dtype(Types::floats, data.dtype, "data");
     const index_t last = data.shape.normalize_axis(-1), count = data.shape[last];

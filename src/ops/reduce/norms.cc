@@ -159,6 +159,7 @@ struct Moments : Reduction {
     op.param("axes", &Moments::axis, "The axes to reduce; by default all of them.");
     op.param("keepdims", &Moments::keepdims, "Keep each reduced axis, with extent 1.");
   }
+  index_t output_count() const { return 2; }
   SpecList infer(const Spec& data) const {
     require_dtype(Types::numbers, data.dtype, "data");
     return SpecList(2, result(Promotion::real, data));

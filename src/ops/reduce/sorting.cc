@@ -120,6 +120,7 @@ struct TopK : Ordering {
       fail(ErrorKind::value, "`k` is ", k, ", but the axis has ", length, " elements");
     return k > 0 ? k : length;
   }
+  index_t output_count() const { return ret_typ == Returns::both ? 2 : 1; }
   SpecList infer(const Spec& data) const {
     const Shape shape = leading(data.shape, count(data.shape));
     if (ret_typ == Returns::mask) return {data};

@@ -253,7 +253,7 @@ struct Retain {
             "Keeps only the given rows of a row_sparse array. Those that it did not store become "
             "stored zeros.");
     op.input("data", "A row_sparse array.").sparse();
-    op.input("indices", "The indices of the rows to keep.").kept();
+    op.input("indices", "The indices of the rows to keep.").own_dtype().kept();
   }
   static Array kept_rows(const Array& indices, index_t extent) {
     return device_of(indices).sort_segments({indices, {.extent = extent}}, 0, extent).rows;

@@ -66,6 +66,13 @@ struct Join : Variadic<Join<kStacks>> {
         .param(kStacks ? "axis" : "dim", &Join::axis,
                "The axis of the result along which the arrays are joined.");
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    PartialSpec shared = kStacks ? PartialSpec() : out[0];
+    for (const PartialSpec& part : in) shared.fill_shape(part.shape);
+    if (!shared.shape) return;
+    if (!kStacks) (*shared.shape)[shared.shape->normalize_axis(axis)] = kUnknownExtent;
+    for (PartialSpec& part : in) part.fill_shape(shared.shape);
+  }
   Spec infer(Specs arrays) const {
     Shape shape = arrays[0].shape;
     const index_t at = kStacks ? -1 : shape.normalize_axis(axis);
@@ -200,6 +207,10 @@ struct AddN : Variadic<AddN> {
   static void declare(Schema<AddN>& op) {
     describe(op.name("add_n", "ElementWiseSum").also_in_sparse(2), "args",
              "The sum of arrays of one shape.");
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    for (const PartialSpec& term : in) out[0].fill_shape(term.shape);
+    for (PartialSpec& term : in) term.fill_shape(out[0].shape);
   }
   Spec infer(Specs arrays) const {
     check(arrays);

@@ -38,6 +38,10 @@ struct Split {
     extent /= num_outputs;
     return shape;
   }
+  index_t output_count() const {
+    if (num_outputs >= 1 && num_outputs <= kMostParts) return num_outputs;
+    fail(ErrorKind::value, "`num_outputs` must be from 1 to 2^20, not ", num_outputs);
+  }
   SpecList infer(const Spec& data) const {
     const Shape shape = part_shape(data.shape);
     const index_t at = shape.normalize_axis(axis);

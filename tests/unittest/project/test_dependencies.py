@@ -11,7 +11,7 @@ LAYERS = [
     ["device"],
     ["autograd", "dispatch"],
     ["ops"],
-    ["bags"],
+    ["bags", "graph"],
     ["bindings"],
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
@@ -22,6 +22,7 @@ PUBLIC = {
     "autograd.h": "autograd",
     "blocks.h": "ops",
     "bags.h": "bags",
+    "graph.h": "graph",
     "pending_gradients.h": "bags",
     "sharded_bags.h": "bags",
 }
@@ -66,8 +67,8 @@ def test_the_library_includes_nothing_of_python():
     assert [name for name, text in sources() if re.search("#include .Python", text)] == []
 
 
-def test_only_operators_and_bags_call_operators_by_name():
+def test_only_operators_bags_and_graphs_call_operators_by_name():
     callers = {
         layer_of(name) for name, text in sources() if re.search(r'[^.]\bcall\("\w+", \{', text)
     }
-    assert callers == {"ops", "bags"}
+    assert callers == {"ops", "bags", "graph"}

@@ -1,0 +1,119 @@
+"""A symbol as a C++ graph, which infers and runs."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from widend._graph import nodes, specs
+from widend._graph.nodes import Entry, Node, Site
+from widend._graph.specs import Spec
+from widend._mxnet_names import BINARY
+from widend._native._graph import Graph
+from widend.context import Context
+from widend.nd import NDArray
+
+
+class Goal(enum.IntEnum):
+    """In the order of widend::Inferred."""
+
+    SHAPES = 0
+    DTYPES_TOO = 1
+    WITH_DEFAULTS = 2
+
+
+class Inferred(NamedTuple):
+    variables: dict[str, Spec]
+    outputs: list[Spec]
+    sparse_gradients: set[str]
+
+
+class Program:
+    """Variables of one name are one variable, except in the body of a loop or a branch."""
+
+    def __init__(
+        self,
+        heads: Sequence[Entry],
+        groups: Mapping[str, Context] | None = None,
+        ctx: Context | None = None,
+        is_nested: bool = False,
+    ) -> None:
+        self.graph, self.nodes = Graph(), nodes.walk(heads)
+        self.variables: dict[str, list[Node]] = {}
+        self.arrays: dict[Node, Sequence[int]] = {}
+        for node in self.nodes:
+            if node.call:
+                home = groups.get(node.attrs.get("__ctx_group__", ""), ctx) if groups else None
+                site = Site(self.graph, node.name, home._key if home else None, is_nested)
+                self.arrays[node] = node.call.add(site, [*map(self._array, node.inputs)])
+                continue
+            same = self.variables.setdefault(node.name, [])
+            is_new = is_nested or not same
+            self.arrays[node] = (
+                [self.graph.add_variable(node.name)] if is_new else self.arrays[same[0]]
+            )
+            same.append(node)
+        self._heads = [*map(self._array, heads)]
+        self.graph.finish(self._heads)
+        states = nodes.auxiliary_names(self.nodes)
+        self.arguments = [name for name in self.variables if name not in states]
+        self.auxiliary = [name for name in self.variables if name in states]
+        self.outputs = [node.output_name(index) for node, index in heads]
+
+    def _array(self, entry: Entry) -> int:
+        return self.arrays[entry[0]][entry[1]]
+
+    def declared(self, name: str) -> Spec:
+        found = Spec()
+        for own in map(specs.declared, self.variables[name]):
+            found = found.filled_from(own)._replace(stype=found.stype or own.stype)
+        return found
+
+    def infer(self, given: Mapping[str, Spec], goal: Goal) -> Inferred:
+        """What is `given` overrules what variables declare."""
+        known = [
+            given[name].filled_from(self.declared(name)) if name in given else self.declared(name)
+            for name in self.variables
+        ]
+        binary = [node for node in self.nodes if node.op in BINARY]
+        wanted = [self.arrays[same[0]][0] for same in self.variables.values()] + self._heads
+        wanted += [self._array(entry) for node in binary for entry in node.inputs]
+        answers = self.graph.infer(known, goal, wanted)
+        found = (Spec(*spec) for spec, _ in answers)
+        variables = {name: next(found) for name in self.variables}
+        outputs = [next(found) for _ in self._heads]
+        for node, left, right in zip(binary, found, found, strict=True):
+            if left.has_whole_shape and right.has_whole_shape and left.shape != right.shape:
+                node.broadcasts = True
+        sparse = {name for name, (_, is_so) in zip(variables, answers, strict=False) if is_so}
+        return Inferred(variables, outputs, sparse)
+
+    def infer_internals(self, given: Mapping[str, Spec], goal: Goal) -> dict[Entry, Spec]:
+        known = [
+            given.get(name, Spec()).filled_from(self.declared(name)) for name in self.variables
+        ]
+        entries = [entry for node in self.nodes for entry in node.entries()]
+        answers = self.graph.infer(known, goal, [*map(self._array, entries)])
+        return {entry: Spec(*spec) for entry, (spec, _) in zip(entries, answers, strict=True)}
+
+    def watcher(
+        self, variables: Sequence[NDArray], show: Callable[[str, NDArray], None], inputs_too: bool
+    ) -> Callable[[int, list[NDArray]], None]:
+        """What the C++ graph calls with each node's results, so that `show` gets them by name."""
+        firsts = [self.arrays[same[0]][0] for same in self.variables.values()]
+        seen = dict(zip(firsts, variables, strict=True))
+        ending = {max(own): node for node, own in self.arrays.items() if node.call and own}
+
+        def watch(first: int, results: list[NDArray]) -> None:
+            seen.update(enumerate(results, first))
+            node = ending.get(first + len(results) - 1)
+            if not (node and node.call):
+                return
+            for i, entry in enumerate(node.inputs if inputs_too else ()):
+                array = seen[self._array(entry)].detach()
+                if not entry[0].call:
+                    show(entry[0].name, array)
+                show(f"{node.name}_{node.call.inputs[i] if node.call.inputs else f'arg{i}'}", array)
+            for index, number in enumerate(self.arrays[node]):
+                show(node.output_name(index), seen[number].detach())
+
+        return watch

@@ -1,0 +1,173 @@
+// Running a graph, node by node. Gradients come from the tape, as those of single calls do.
+#include <map>
+
+#include "autograd/tape.h"
+#include "core/threads.h"
+#include "device/profiler_scope.h"
+#include "device/transfer.h"
+#include "graph/node.h"
+#include "ops/common/ops.h"
+
+namespace widend {
+namespace {
+
+// Below this, inferring the result's spec costs more than a new array.
+constexpr index_t kLeastReused = 16 * kKiB;
+
+class ContextScope {
+ public:
+  explicit ContextScope(Context context) { set_current_context(context); }
+  ContextScope(const ContextScope&) = delete;
+  ~ContextScope() { set_current_context(outer_); }
+
+ private:
+  const Context outer_ = current_context();
+};
+
+Array moved_to(const Array& array, Context context) {
+  if (array.context().shares_memory_with(context)) return array;
+  const OpInfo& info = find_operator("_copyto");
+  const std::shared_ptr<Operation> copy = info.create();
+  info.params.at(0).set(*copy, context);
+  return invoke(copy, {&array, 1});
+}
+
+}  // namespace
+
+// The specs of the arrays that get their shapes from their uses, for some variables.
+struct Executor::OpenResults {
+  std::vector<PartialSpec> variables;
+  std::map<index_t, PartialSpec> by_array;
+};
+
+class Executor::Run {
+ public:
+  Run(const Executor& executor, Arrays variables)
+      : graph_(executor.graph()),
+        last_uses_(executor.last_uses_),
+        open_(executor.open_results(variables)),
+        arrays_(graph_.array_count()) {
+    for (std::size_t i = 0; i < variables.size(); ++i)
+      arrays_[graph_.variables()[i]] = variables[i];
+  }
+
+  void step(index_t n, const Monitor& monitor) {
+    const GraphNode& node = graph_.nodes()[n];
+    if (node.is_variable()) return;
+    allow_interrupt();
+    ArrayList inputs;
+    for (index_t array : node.inputs) inputs.push_back(arrays_[array]);
+    for (index_t array : node.inputs) {
+      if (last_uses_[array] == n) arrays_[array] = {};
+    }
+    ArrayList results;
+    try {
+      const NodeScope scope(node.name);
+      results = results_of(node, inputs);
+      if (std::ssize(results) != node.outputs)
+        fail(ErrorKind::value, "there are ", results.size(), " results, not ", node.outputs);
+    } catch (const Error& error) {
+      std::vector<PartialSpec> specs;
+      for (const Array& input : inputs) specs.push_back(input.spec());
+      rethrow_in_node(error, node, specs);
+    }
+    if (monitor) monitor(node.first_output, results);
+    for (index_t k = 0; k < node.outputs; ++k) {
+      if (last_uses_[node.first_output + k] > n) arrays_[node.first_output + k] = results[k];
+    }
+  }
+
+  // A variable, a view, or an array that an earlier head is, is copied.
+  ArrayList heads() {
+    ArrayList heads;
+    std::vector<char> is_taken(graph_.array_count());
+    for (index_t array : graph_.heads()) {
+      const GraphNode& maker = graph_.nodes()[graph_.maker_of(array)];
+      const bool is_shared = std::exchange(is_taken[array], true) || !maker.operation ||
+                             maker.operation->info.gives_view;
+      heads.push_back(is_shared ? call("identity", {arrays_[array]}) : arrays_[array]);
+    }
+    return heads;
+  }
+
+ private:
+  ArrayList results_of(const GraphNode& node, ArrayList& inputs) const {
+    const ContextScope scope(node.context.value_or(current_context()));
+    if (node.context) {
+      for (Array& input : inputs) input = moved_to(input, *node.context);
+    }
+    if (node.compound) return node.compound->run(inputs);
+    if (node.operation->info.many) return invoke_many(node.operation, inputs);
+    const Array out = node.result ? open_result(node) : dead_input(node, inputs);
+    if (!node.number) return {invoke(node.operation, inputs, out)};
+    Array operands[] = {inputs[0],
+                        number_operand(node.operation->info.promotion, *node.number, inputs[0])};
+    if (node.number_is_first) std::swap(operands[0], operands[1]);
+    return {invoke(node.operation, operands, out)};
+  }
+
+  Array open_result(const GraphNode& node) const {
+    const PartialSpec& spec = open_->by_array.at(node.first_output);
+    if (spec.shape && !spec.has_whole_shape()) {
+      fail(ErrorKind::value, "nothing in the graph decides the unknown extents of shape ",
+           *spec.shape, "; give them");
+    }
+    return Array::uninitialized(spec.shape.value_or(Shape{1}), *spec.dtype, current_context());
+  }
+
+  // An input that nothing else refers to, and that can take an elementwise operator's result.
+  static Array dead_input(const GraphNode& node, Arrays inputs) {
+    const OpInfo& info = node.operation->info;
+    if (!info.elementwise || info.gives_view || is_recording() || inputs.empty()) return {};
+    const Array& first = inputs[0];
+    if (!first.is_dense() || first.bytes() < kLeastReused || !first.is_sole_owner()) return {};
+    SpecList specs;
+    for (const Array& input : inputs) specs.push_back(input.spec());
+    const Spec result = infer_node(node, std::move(specs))[0];
+    const bool fits =
+        result.shape == first.shape() && result.dtype == first.dtype() && result.is_dense();
+    return fits ? first : Array();
+  }
+
+  const Graph& graph_;
+  const std::vector<index_t>& last_uses_;
+  const std::shared_ptr<const OpenResults> open_;
+  ArrayList arrays_;
+};
+
+Executor::Executor(std::shared_ptr<const Graph> graph)
+    : graph_(std::move(graph)), last_uses_(graph_->array_count(), -1) {
+  for (index_t n = 0; n < std::ssize(graph_->nodes()); ++n) {
+    for (index_t array : graph_->nodes()[n].inputs) last_uses_[array] = n;
+    has_open_results_ |= graph_->nodes()[n].result != nullptr;
+  }
+  for (index_t head : graph_->heads()) last_uses_[head] = INT64_MAX;
+}
+
+std::shared_ptr<const Executor::OpenResults> Executor::open_results(Arrays variables) const {
+  if (!has_open_results_) return nullptr;
+  const auto found = std::make_shared<OpenResults>();
+  for (const Array& variable : variables) found->variables.push_back(variable.spec());
+  if (const auto guard = lock(LockId::graph); latest_ && latest_->variables == found->variables)
+    return latest_;
+  const std::vector<PartialSpec> specs =
+      infer(*graph_, found->variables, {}, Inferred::with_defaults);
+  for (const GraphNode& node : graph_->nodes()) {
+    if (node.result) found->by_array[node.first_output] = specs[node.first_output];
+  }
+  const auto guard = lock(LockId::graph);
+  return latest_ = found;
+}
+
+ArrayList Executor::run(Arrays variables, Context context, const Monitor& monitor) const {
+  if (variables.size() != graph_->variables().size()) {
+    fail(ErrorKind::value, "the graph has ", graph_->variables().size(), " variables, not ",
+         variables.size());
+  }
+  const ContextScope scope(context);
+  Run run(*this, variables);
+  for (index_t n = 0; n < std::ssize(graph_->nodes()); ++n) run.step(n, monitor);
+  return run.heads();
+}
+
+}  // namespace widend
