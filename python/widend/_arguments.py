@@ -17,7 +17,7 @@ ShapeLike = int | Sequence[int]
 Path = str | os.PathLike[str]
 
 MAX_RANK = 32
-DEVICE_TYPES = {"cpu": 1, "gpu": 2}
+DEVICE_TYPES = {"cpu": 1, "gpu": 2, "cpu_pinned": 3, "cpu_shared": 5}
 GRAD_REQS = ("null", "write", "add")
 STYPES = ("default", "row_sparse", "csr")
 _INT64 = range(-(2**63), 2**63)
@@ -135,14 +135,23 @@ def dtype(value: Any) -> int:
     return code
 
 
+def memory_type(device_typeid: int) -> int:
+    """Pinned and shared contexts hold their arrays in the CPU's ordinary memory."""
+    return 1 if device_typeid in (3, 5) else device_typeid
+
+
 def context(value: Any) -> tuple[int, int]:
     """The device's type and number, from a Context or its text."""
-    match = re.fullmatch(r"(cpu|gpu)\((\d+)\)", value) if isinstance(value, str) else None
+    match = (
+        re.fullmatch(r"(cpu|gpu|cpu_pinned|cpu_shared)\((\d+)\)", value)
+        if isinstance(value, str)
+        else None
+    )
     if match:
-        return DEVICE_TYPES[match[1]], integer(match[2])
+        return memory_type(DEVICE_TYPES[match[1]]), integer(match[2])
     if not hasattr(value, "device_typeid"):
         raise TypeError(f"must be a context such as mx.cpu(), not {_show(value)}")
-    return value.device_typeid, value.device_id
+    return memory_type(value.device_typeid), value.device_id
 
 
 def path(value: Any) -> str:

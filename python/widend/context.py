@@ -1,27 +1,42 @@
 """Devices: the CPU or the GPU that holds an array."""
 
 import threading
-from typing import Any
+from typing import Any, ClassVar
 
 from widend import _arguments, _errors
 from widend._native import _runtime
 
-__all__ = ["Context", "cpu", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
+__all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 
 _TYPE_NAMES = {code: name for name, code in _arguments.DEVICE_TYPES.items()}
 _entered = threading.local()
 
 
-class Context:
+class _HasDefault(type):
+    @property
+    def default_ctx(cls) -> "Context":
+        """This thread's current context, which may be assigned."""
+        return current_context()
+
+    @default_ctx.setter
+    def default_ctx(cls, context: "Context") -> None:
+        _runtime.set_current_context(Context(context)._key)
+
+
+class Context(metaclass=_HasDefault):
     """A device. Inside `with context:`, this thread creates its arrays there.
 
     Parameters
     ----------
     device_type
-        'cpu' or 'gpu', or another Context to copy.
+        'cpu' or 'gpu', or another Context to copy. 'cpu_pinned' and 'cpu_shared' equal 'cpu'.
     device_id
         The device's number.
     """
+
+    devtype2str: ClassVar[dict[int, str]] = dict(_TYPE_NAMES)
+    devstr2type: ClassVar[dict[str, int]] = dict(_arguments.DEVICE_TYPES)
+    _typeid = 0  # 0 stands for the key's.
 
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
@@ -32,7 +47,8 @@ class Context:
             device_id = _arguments.integer(device_id)
         if device_id < 0:
             raise _errors.MXValueError(f"Context: `device_id` must be at least 0, not {device_id}")
-        self._key: tuple[int, int] = (_arguments.DEVICE_TYPES[device_type], device_id)
+        self._typeid = _arguments.DEVICE_TYPES[device_type]
+        self._key: tuple[int, int] = (_arguments.memory_type(self._typeid), device_id)
 
     @classmethod
     def _of(cls, key: tuple[int, int]) -> "Context":
@@ -43,12 +59,12 @@ class Context:
     @property
     def device_type(self) -> str:
         """The kind of device: 'cpu' or 'gpu'."""
-        return _TYPE_NAMES[self._key[0]]
+        return _TYPE_NAMES[self.device_typeid]
 
     @property
     def device_typeid(self) -> int:
         """The kind of device as a number: 1 for a CPU and 2 for a GPU."""
-        return self._key[0]
+        return self._typeid or self._key[0]
 
     @property
     def device_id(self) -> int:
@@ -80,6 +96,11 @@ class Context:
 def cpu(device_id: int = 0) -> Context:
     """Returns the CPU's context. Every `device_id` names the same memory."""
     return Context("cpu", device_id)
+
+
+def cpu_pinned(device_id: int = 0) -> Context:
+    """Returns MXNet's context of page-locked memory, which here equals `cpu` of `device_id`."""
+    return Context("cpu_pinned", device_id)
 
 
 def gpu(device_id: int = 0) -> Context:

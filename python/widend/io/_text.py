@@ -16,7 +16,7 @@ from widend.io._arrays import as_array, rounded_ids
 from widend.nd import NDArray
 
 _BLOCK = 2**22  # Characters that are parsed at a time.
-_BLANK = ' \t\n\r\f\v\xa0,;|"\x1a'
+_BLANK = ' \t\n\r\f\v\xa0,;|\x1a'
 _SEPARATORS = (",", ";", "\t", "|", None)
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")

@@ -40,11 +40,22 @@ def _is_integers(values: NumpyArray[Any]) -> bool:
     return all(isinstance(value, (int, np.integer)) for value in values.flat)
 
 
+def _parsed(texts: NumpyArray[Any], dtype: str) -> NumpyArray[Any]:
+    """Numbers from their texts, in the widest type of `dtype`'s kind, so its range is checked."""
+    if dtype == "bool":
+        raise TypeError("holds text, which bool cannot")
+    if "int" in dtype:
+        return texts.astype("uint64" if dtype == "uint64" else "int64")
+    return texts.astype("complex128" if dtype in _dtypes.COMPLEX else "float64")
+
+
 def _as_numpy(source: Any, dtype: str | None) -> NumpyArray[Any]:
     """The source as a numeric NumPy array, with no integer rounded on the way."""
     if isinstance(source, np.ndarray) and hasattr(source, "mask") and np.any(source.mask):
         raise ValueError("has masked values; give its filled()")
     values = np.asarray(source)
+    if values.dtype.kind in "US" and dtype is not None:
+        return _parsed(values, dtype)
     plain = isinstance(source, (list, tuple, int, range)) or values.dtype.kind == "O"
     if values.dtype.kind == "O" and all(map(_arguments.is_number, values.flat)):
         source = values.tolist()

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from widend import autograd
-from widend._errors import MXTypeError, MXValueError, UnsupportedError, error_prefix
+from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend.base import MXNetError
 from widend.lr_scheduler import LRScheduler
 from widend.nd import NDArray
@@ -61,7 +61,7 @@ class Optimizer:
     lr_scheduler
         A scheduler that gives the learning rate at each step.
     sym
-        Must be None, since Symbol is not offered.
+        A Symbol, whose variables' `lr_mult` and `wd_mult` scale the rate and the decay.
     begin_num_update
         The number of steps that count as already taken.
     multi_precision
@@ -86,13 +86,14 @@ class Optimizer:
         clip_gradient: float | None = None,
         learning_rate: float | None = None,
         lr_scheduler: LRScheduler | None = None,
-        sym: None = None,
+        sym: Any = None,
         begin_num_update: int = 0,
         multi_precision: bool = False,
         param_dict: Mapping[Any, Any] | None = None,
     ) -> None:
-        if sym is not None:
-            raise UnsupportedError("Optimizer: `sym` needs Symbol, which is not offered")
+        if sym is not None and not hasattr(sym, "attr_dict"):
+            raise MXTypeError(f"Optimizer: `sym` must be a Symbol, not {type(sym).__name__}")
+        self.sym_info = () if sym is None else (sym.attr_dict(), sym.list_arguments())
         self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
         self.lr = 0.01 if learning_rate is None else learning_rate
         if isinstance(self.lr, _DefaultRate):
@@ -270,7 +271,7 @@ class Optimizer:
 
     def set_lr_mult(self, args_lr_mult: Mapping[Any, float]) -> None:
         """Sets learning rate multipliers. `args_lr_mult` maps weights' indices or names to them."""
-        self.lr_mult = dict(args_lr_mult)
+        self.lr_mult = self._declared("__lr_mult__") | dict(args_lr_mult)
 
     def set_wd_mult(self, args_wd_mult: Mapping[Any, float]) -> None:
         """Sets weight decay multipliers. `args_wd_mult` maps weights' indices or names to them."""
@@ -278,7 +279,12 @@ class Optimizer:
         self.wd_mult: dict[Any, float] = {
             n: 0.0 for n in names if not n.endswith(("_weight", "_gamma"))
         }
-        self.wd_mult.update(args_wd_mult)
+        self.wd_mult.update(self._declared("__wd_mult__") | dict(args_wd_mult))
+
+    def _declared(self, key: str) -> dict[Any, float]:
+        """The multipliers that the symbol's variables have as attributes."""
+        attributes, names = getattr(self, "sym_info", ()) or ({}, [])
+        return {n: float(attributes[n][key]) for n in names if key in attributes.get(n, ())}
 
     # Subclasses that were written for MXNet call the methods from here on.
 
@@ -354,8 +360,12 @@ class BuiltIn(Optimizer):
             "clip_gradient": self.clip_gradient or None,
             "lazy_update": self.lazy_update,
             "out": weight,
+            **self._own_options(index),
         }
         self._step([weight, grad, *states], self._index_update_count[index], options)
+
+    def _own_options(self, index: Any) -> dict[str, Any]:
+        return {}
 
     def _has_builtin_update(self) -> bool:
         """Whether no subclass has code of its own that gets the weight and the state."""

@@ -127,7 +127,7 @@ def test_run_makes_mxnet_widend(tmp_path):
     [
         ("from mxnet import gluon", "ImportError: mx.gluon is not offered"),
         ("import mxnet.gluon.nn", "ImportError: mx.gluon is not offered"),
-        ("import mxnet.io", "No module named 'mxnet.io'"),
+        ("import mxnet.nothing", "No module named 'mxnet.nothing'"),
         ("import mxnet; mxnet.nd.ones(-1)", 'script.py", line 1'),
     ],
 )

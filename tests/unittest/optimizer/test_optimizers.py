@@ -141,7 +141,7 @@ def test_states_made_by_hand_for_a_16_bit_weight_are_float32():
     same(weight, [1 - 2**-4] * 2)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted({*NAMES} - {"sgld", "test"}))  # Those do not just descend.
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 def test_rows_without_a_gradient_and_steps_at_rate_0_change_nothing(name, stype):
     table, update = nd.ones((3, 2)), updater(name)

@@ -22,6 +22,7 @@ LAYERS = [
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy",
     "_formats",
     "nd",
+    "_model_files",
     "attribute name registry util log libinfo engine error misc",
     "embedding optimizer profiler random initializer io metric operator",
     "symbol executor",

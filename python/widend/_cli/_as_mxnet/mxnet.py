@@ -8,7 +8,16 @@ from typing import Any
 
 import widend
 
-_MERGED = {"optimizer.optimizer": "optimizer"}
+# The submodules of MXNet's packages whose names widend has in the package itself.
+_MERGED = {
+    "io": "io utils",
+    "kvstore": "base kvstore",
+    "module": "base_module bucketing_module executor_group module python_module sequential_module",
+    "ndarray": "ndarray utils",
+    "optimizer": "optimizer",
+    "rnn": "io rnn rnn_cell",
+    "symbol": "symbol",
+}
 
 
 class _Aliases:
@@ -22,7 +31,7 @@ class _Aliases:
         if package != "mxnet" or not rest:
             return None
         try:
-            real = importlib.import_module(f"widend.{_MERGED.get(rest, rest)}")
+            real = importlib.import_module(f"widend.{widend._SHORT_NAMES.get(rest, rest)}")
         except ModuleNotFoundError as error:
             if not (error.name or "").startswith("widend."):
                 raise
@@ -34,9 +43,14 @@ class _Aliases:
 
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__
-        sys.modules[module.__name__] = module.__spec__.loader_state
+        name = module.__name__
+        sys.modules[name] = real = module.__spec__.loader_state
+        rest = name.partition(".")[2]
+        for part in _MERGED.get(widend._SHORT_NAMES.get(rest, rest), "").split():
+            sys.modules[f"{name}.{part}"] = vars(real).setdefault(part, real)
 
 
 if __name__ == "mxnet":
     sys.meta_path.insert(0, _Aliases())
+    widend.__version__ = "1.9.1"  # Packages test it, to learn which names they may use.
     sys.modules["mxnet"] = widend
