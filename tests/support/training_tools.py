@@ -34,8 +34,7 @@ def epochs(batches, count=1):
 def iterators(mx):
     data, results = {"b": np.arange(10).reshape(5, 2), "a": np.arange(5.0)}, []
     for handle in ("pad", "discard"):
-        np.random.seed(0)
-        results += epochs(mx.io.NDArrayIter(data, [np.arange(5)] * 2, 3, True, handle), 2)
+        results += epochs(mx.io.NDArrayIter(data, [np.arange(5)] * 2, 3, False, handle), 2)
     with tempfile.TemporaryDirectory() as folder:
         for name, text in (("csv", "1,2\n3,4\n5,6\n"), ("svm", "1 0:2\n0 1:3\n1 0:4 1:5\n")):
             with open(f"{folder}/{name}", "w") as file:

@@ -16,7 +16,7 @@ from widend.io._arrays import as_array, rounded_ids
 from widend.nd import NDArray
 
 _BLOCK = 2**22  # Characters that are parsed at a time.
-_BLANK = ' \t\n\r\f\v\xa0,;|\x1a'
+_BLANK = " \t\n\r\f\v\xa0,;|\x1a"
 _SEPARATORS = (",", ";", "\t", "|", None)
 _NOT_UTF8 = re.compile("[\0\udc80-\udcff]")
 _INTEGER = re.compile(r"\s*[-+]?[0-9]+\s*")
@@ -90,7 +90,8 @@ def _refuse_first_bad_line(lines: _Lines, separator: str | None, width: int) -> 
         if not field.strip():
             lines.refuse(low, f"value {column} is missing")
         if _parsed([field], "\0", 1) is None:
-            advice = _HEADER.format(lines.numbers[low]) if low == 0 else ""
+            is_header = low == 0 and all(_parsed([f or "-"], "\0", 1) is None for f in fields)
+            advice = _HEADER.format(lines.numbers[low]) if is_header else ""
             if re.fullmatch(r"[-+\d. ]+,[\d,.]+", field.strip()):
                 advice = "; write decimals with a point, and do not group digits"
             lines.refuse(low, f"{field.strip()[:40]!r} is not a number{advice}")
@@ -112,7 +113,7 @@ def _numbers(lines: _Lines, separator: str | None, width: int, dtype: Any) -> Nu
         except (ValueError, OverflowError, DeprecationWarning):
             pass  # The loop below names the value.
     whole = dtype is not None and dtype.kind in "iu"
-    for row in np.flatnonzero(huge.any(axis=1)):
+    for row in np.flatnonzero(huge.any(axis=1)).tolist():
         fields = _fields(lines.texts[row], separator)
         for field, value in zip(fields, values[row].tolist(), strict=False):
             overflows = np.isinf(value) and "inf" not in field.lower()

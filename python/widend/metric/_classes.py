@@ -253,7 +253,7 @@ class Perplexity(Mean):
 class CrossEntropy(Mean):
     """The mean of `-log(p + eps)`, where p is the probability that the label was given.
 
-    `name`, `output_names` and `label_names` are `EvalMetric`'s.
+    `eps` keeps it finite. `name`, `output_names` and `label_names` are `EvalMetric`'s.
     """
 
     def __init__(

@@ -45,6 +45,8 @@ class Pooled(Mean):
     """A score of all samples together. `_measure` gives statistics that add and have a `count`."""
 
     _average = "micro"
+    _local: Any
+    _global: Any
 
     def _set_average(self, average: str) -> None:
         with error_prefix(f"{type(self).__name__}: `average`"):
@@ -72,8 +74,7 @@ class Pooled(Mean):
 
     def reset(self) -> None:
         super().reset()
-        self._local: Any = None
-        self._global: Any = None
+        self._local = self._global = None
 
     def reset_local(self) -> None:
         super().reset_local()

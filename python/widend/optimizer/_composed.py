@@ -1,10 +1,11 @@
-"""Optimizers that have no operator of their own, and whose step is written in array arithmetic."""
+"""Optimizers that have no operator of their own."""
 
 import math
 from typing import Any
 
 from widend import _arguments, autograd, nd
 from widend._errors import MXValueError, error_prefix
+from widend._registry import OPS
 from widend.nd import NDArray
 from widend.optimizer._base import BuiltIn, register
 from widend.optimizer._sgd import SGD
@@ -14,7 +15,7 @@ _WARMUPS = {"linear": 1, "power2": 2, "sqrt": 0.5}
 
 
 def _norm(array: NDArray) -> float:
-    return float(nd.norm(array).asscalar())
+    return float(nd.norm(upcast(array)).asscalar())
 
 
 class _Composed(BuiltIn):
@@ -44,6 +45,9 @@ class SGLD(_Composed):
 
     Its keywords are those of `Optimizer`.
     """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
 
     def _advance(self, arrays: list[Any], t: int, options: dict[str, Any]) -> list[Any]:
         (weight, grad), lr = arrays, options["lr"]
@@ -121,7 +125,7 @@ class Nadam(_Composed):
 
 
 @register
-class LARS(_Composed):
+class LARS(BuiltIn):
     """SGD whose rate for each weight is scaled by the weight's norm over its gradient's.
 
     Weights whose names end in gamma, beta or bias keep the plain rate. Other keywords are those of
@@ -141,7 +145,7 @@ class LARS(_Composed):
         Whether past steps are rescaled when the learning rate changes.
     """
 
-    _state_count = 1
+    _state_count = 2
 
     def __init__(
         self,
@@ -160,18 +164,21 @@ class LARS(_Composed):
         name = str(self.idx2name.get(index, index))
         return {"is_scaled": not name.endswith(("gamma", "beta", "bias"))}
 
-    def _advance(self, arrays: list[Any], t: int, options: dict[str, Any]) -> list[Any]:
-        (weight, grad, before), wd, ratio = arrays, options["wd"], 1.0
-        if options["is_scaled"] and (size := _norm(weight)) and (slope := _norm(grad)):
-            ratio = self.eta * size / (slope + wd * size + self.eps)
-        # A state without the learning rate in it follows that rate's changes by itself.
-        inner, outer = (1, options["lr"]) if self.momentum_correction else (options["lr"], 1)
-        velocity = self.momentum * before - inner * ratio * (grad + wd * weight)
-        if not (self.lazy_update and grad.stype == "row_sparse"):
-            return [weight + outer * velocity, velocity]
-        rows = nd.sparse.retain(velocity.tostype("row_sparse"), grad.indices)
-        old_rows = nd.sparse.retain(before.tostype("row_sparse"), grad.indices)
-        return [weight + outer * rows, before - old_rows + rows]
+    def create_state(self, index: Any, weight: NDArray) -> Any:
+        """Returns the momentum of `weight` and the rate of its last step, for any `index`."""
+        return zeros_for(weight), nd.zeros(1, weight.context, "float64")
+
+    def _step(self, arrays: list[Any], t: int, options: dict[str, Any]) -> None:
+        (weight, grad, velocity, last_rate), rate = arrays, options["lr"]
+        with autograd.pause():
+            if options.pop("is_scaled"):
+                size, slope = _norm(weight), _norm(grad) * abs(self.rescale_grad)
+                if size and slope:
+                    options["lr"] *= self.eta * size / (slope + options["wd"] * size + self.eps)
+            last = float(last_rate.asscalar())
+            momentum = self.momentum * (rate / last if self.momentum_correction and last else 1)
+            OPS["sgd_mom_update"](weight, grad, velocity, momentum=momentum, **options)
+            last_rate[:] = rate
 
 
 @register
@@ -260,6 +267,9 @@ class Test(_Composed):
 
     __test__ = False  # For pytest.
     _state_count = 1
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
 
     def _advance(self, arrays: list[Any], t: int, options: dict[str, Any]) -> list[Any]:
         return [arrays[0] + arrays[1]] * 2

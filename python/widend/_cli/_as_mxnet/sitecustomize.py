@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-_BUILT_IN = {
+_BUILT_IN: dict[str, Any] = {
     "bool": bool,
     "complex": complex,
     "float": float,
@@ -52,7 +52,7 @@ _RENAMED = {
 
 def restore_aliases(numpy: ModuleType) -> None:
     names = vars(numpy)
-    added = {
+    added: dict[str, Any] = {
         "in1d": lambda first, *rest, **options: numpy.isin(first, *rest, **options).ravel(),
         "asfarray": lambda a, dtype=float: numpy.asarray(
             a, dtype if numpy.issubdtype(dtype, numpy.inexact) else float
