@@ -10,7 +10,7 @@ from widend._errors import UnsupportedError as _UnsupportedError
 from widend._native import _runtime
 from widend._np_shape import is_np_shape, np_shape
 from widend.base import MXNetError
-from widend.context import Context, cpu, current_context, gpu
+from widend.context import Context, cpu, cpu_pinned, current_context, gpu
 
 if _typing.TYPE_CHECKING:
     from widend import (
@@ -33,6 +33,7 @@ __all__ = [
     "base",
     "context",
     "cpu",
+    "cpu_pinned",
     "current_context",
     "dist",
     "embedding",
@@ -69,12 +70,18 @@ _ON_FIRST_USE = (
     "callback",
     "dist",
     "embedding",
+    "engine",
+    "error",
     "executor",
+    "executor_manager",
     "initializer",
     "io",
     "kvstore",
+    "libinfo",
+    "log",
     "lr_scheduler",
     "metric",
+    "misc",
     "model",
     "module",
     "monitor",

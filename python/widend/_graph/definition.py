@@ -1,6 +1,7 @@
 """An operator as symbols and their files know it."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,12 @@ class Definition:
     make: Callable[[Params, Subgraphs], Call]
     op: Operator | None = None  # If it is just that operator of the registry.
     subgraph_count: int = 0
+
+    @functools.cached_property
+    def takes_none(self) -> set[str]:
+        """The parameters for which None is not just a way to ask for the default."""
+        pairs = zip(self.op._params(), self.op._param_types(), strict=True) if self.op else ()
+        return {name for (name, _, default, _), kind in pairs if kind[1] and default != "None"}
 
     def bind(self, attrs: Params, subgraphs: Subgraphs = ()) -> Call:
         params = {key: value for key, value in attrs.items() if not is_attribute(key)}

@@ -40,9 +40,10 @@ class Program:
         self.graph, self.nodes = Graph(), nodes.walk(heads)
         self.variables: dict[str, list[Node]] = {}
         self.arrays: dict[Node, Sequence[int]] = {}
+        self._groups, self._ctx = groups, ctx
         for node in self.nodes:
             if node.call:
-                home = groups.get(node.attrs.get("__ctx_group__", ""), ctx) if groups else None
+                home = self._home(node)
                 site = Site(self.graph, node.name, home._key if home else None, is_nested)
                 self.arrays[node] = node.call.add(site, [*map(self._array, node.inputs)])
                 continue
@@ -61,6 +62,13 @@ class Program:
 
     def _array(self, entry: Entry) -> int:
         return self.arrays[entry[0]][entry[1]]
+
+    def _home(self, node: Node) -> Context | None:
+        group = node.attrs.get("__ctx_group__", "")
+        return self._groups.get(group, self._ctx) if self._groups else None
+
+    def context_of(self, name: str) -> Context | None:
+        return self._home(self.variables[name][0])
 
     def declared(self, name: str) -> Spec:
         found = Spec()

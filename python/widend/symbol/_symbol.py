@@ -13,6 +13,7 @@ from widend._formats.atomic_files import atomic_write
 from widend._graph import catalog, nodes, reading, writing
 from widend._graph.nodes import Entry, Node
 from widend._graph.program import Program
+from widend._mxnet_names import ALIASES
 from widend.base import NotImplementedForSymbol
 from widend.context import Context, current_context
 from widend.executor import Executor
@@ -40,7 +41,7 @@ def arithmetic(names: str, lhs: Any, rhs: Any) -> Any:
         if not _arguments.is_number(args[1]):
             return NotImplemented
         args = args[0], _arguments.exact_number(args[1])
-    return apply(catalog.ALIASES.get(name, name), name, *args)
+    return apply(ALIASES.get(name, name), name, *args)
 
 
 def _operator(names: str, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
