@@ -11,6 +11,7 @@ from typing import Any
 from widend._native._operator import Operator
 from widend._registry import OPS
 from widend.opperf._calls import Call, Input, Sizes, ids, normal, uniform
+from widend.opperf._detection_inputs import detection
 
 _Calls = dict[str, Call]
 
@@ -339,7 +340,7 @@ def _update(name: str, op: Operator, s: Sizes) -> Call:
 _LISTED = (_unary, _binary, _reduction, _sorting, _arranging, _creation, _indexing, _sparse)
 _CATEGORIES = {
     function.__name__.lstrip("_"): function
-    for function in (*_LISTED, _linalg, _random, _layer, _image, _loss, _optimizer)
+    for function in (*_LISTED, _linalg, _random, _layer, _image, detection, _loss, _optimizer)
 }
 CATEGORIES = tuple(_CATEGORIES)
 
