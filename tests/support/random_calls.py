@@ -52,6 +52,7 @@ def drawn(number, registry):
         n: rng.choice([n, n, rng.randint(1, 9)]) if n < 100 else rng.randint(1, 70)
         for shape in shapes
         for n in shape
+        if n not in op.fixed_extents
     }
 
     def stretched(value):

@@ -9,7 +9,7 @@ from support.op_table.rows import FLOATS, Op, Sample
 from support.op_table.sizes import NARROW, Long, Program, Rows, edges
 
 BOXES = {"dtypes": FLOATS, "mxnet_dtypes": ("float32",), "within": (0, 1), "slack": 8}
-NO_GRADIENT = {**BOXES, "differentiable": False}
+NO_GRADIENT = {**BOXES, "differentiable": False, "fixed_extents": (1, 4)}
 VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
 
@@ -311,7 +311,7 @@ def proposal_row(name, extents):
             Program(functools.partial(many_images, name), 1, 26, label="rows"),
             Program(functools.partial(many_regions, name), 41),
         ],
-        **{**NO_GRADIENT, "slack": 16},
+        **{**NO_GRADIENT, "slack": 16, "fixed_extents": (1, 2, 8, 16)},
     )
 
 
@@ -466,7 +466,7 @@ OPS = [
             Rows((NARROW, 83, 3), (NARROW, 12), (1, 3, 4)),
             Long((NARROW, 2, 1), (NARROW, 4), (1, 1, 4)),
         ],
-        **NO_GRADIENT,
+        **{**NO_GRADIENT, "fixed_extents": (1, 4, 12, 48)},
     ),
     proposal_row("Proposal", [[60, 80, 1.5]]),
     proposal_row("MultiProposal", [[64, 80, 1], [50, 70, 1.5]]),

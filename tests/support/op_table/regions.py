@@ -165,7 +165,8 @@ def large_batch(name, params, nd, n, same):
 
 def pooling_row(name, reference, samples, errors, smallest, **options):
     large = [Program(functools.partial(large_batch, name, smallest), 9, 25)]
-    return Op(f"contrib.{name}", reference, samples, errors, large=large, **SAMPLED, **options)
+    options |= {"large": large, "fixed_extents": (2, 3, 4, 18), **SAMPLED}
+    return Op(f"contrib.{name}", reference, samples, errors, **options)
 
 
 def convolution_row(name, reference, masks):
@@ -201,6 +202,7 @@ def convolution_row(name, reference, masks):
             (Sample(*usual[:-1], **small), TypeError, "`bias` must be given"),
         ],
         within=(-1.3, 1.3),
+        fixed_extents=(1, 2, 3, 4, 5, 6, 12, 24),
         large=[
             Rows(*inputs((NARROW, 1, 11, 23), 1, (2, 2), (1, 1, 1, 1)), **single, stride=(9, 21)),
             Long(*inputs((NARROW, 1, 1, 1), 1, (1, 1), (1, 1, 1, 1)), **single, backward=False),

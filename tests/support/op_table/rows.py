@@ -66,6 +66,7 @@ class Op:
     loss: Callable | None = None  # If given, the gradient is this function's, whatever the head's.
     mxnet_dtypes: Sequence[str] = ("float32", "float64", "int32")  # Those that it gets right.
     mxnet_gradient: bool = True
+    fixed_extents: Sequence[int] = ()  # Those that random calls must keep, such as a box's 4.
 
     def __post_init__(self):
         if self.promotion:  # MXNet keeps the integer dtype.
