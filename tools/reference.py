@@ -16,6 +16,7 @@ MODULES: dict[str, ModuleType] = {
     "random": nd.random,
     "sparse": nd.sparse,
     "contrib": nd.contrib,
+    "image": nd.image,
 }
 NOTICE = "Generated from the operators' declarations by `make reference`."
 

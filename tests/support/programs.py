@@ -101,6 +101,13 @@ def shapes_and_dtypes_of_draws(mx):
 
 
 @program
+def resized_pixels(mx):
+    image = mx.nd.array(np.random.RandomState(0).randint(0, 256, (18, 26, 3)), dtype="uint8")
+    for size in [(13, 9), (40, 31), (15, 25)]:
+        yield from (mx.nd.image.resize(image, size=size, interp=interp) for interp in (0, 1, 3))
+
+
+@program
 def creation(mx):
     nd = mx.nd
     yield from (nd.zeros(2), nd.ones((2, 1), dtype="int8"), nd.full((2, 3), 2.5), nd.array(3))

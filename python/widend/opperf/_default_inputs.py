@@ -227,6 +227,7 @@ def _layer(s: Sizes) -> _Calls:
     lengths = ids(sequences.shape[1], low=1, below=s.pixels, dtype="float32")
     moving = uniform(c, dtype="float32", constant=True)
     return {
+        **_variants(s),
         "FullyConnected": Call(
             normal(s.share(side, side), side), normal(side, side), normal(side), num_hidden=side
         ),
@@ -253,6 +254,7 @@ def _image(s: Sizes) -> _Calls:
     affine: dict[str, Any] = {"transform_type": "affine", "target_shape": plane}
     regions = Input((samples * 4, 5), "integers", 0, min(samples, side), constant=True)
     return {
+        **_pixels(s),
         "Convolution": convolution(s),
         "Deconvolution": Call(images, weight, num_filter=c, **window),
         "im2col": Call(normal(fewer, c, *plane), **window),
@@ -267,6 +269,66 @@ def _image(s: Sizes) -> _Calls:
         "SpatialTransformer": Call(images, matrices, sampler_type="bilinear", **affine),
         "Correlation": Call(*[normal(s.share(samples // 8, c * side**2), c, *plane)] * 2),
     }
+
+
+def _variants(s: Sizes) -> _Calls:
+    """Layers from `contrib`, and older forms of the others."""
+    images, weight, bias = convolution(s).inputs
+    c, side = s.channels, s.pixels
+    moving = uniform(c, dtype="float32", constant=True)
+    fewer = normal(s.share(images.shape[0] // 4, 4 * c * side**2), c, side, side)
+    batch, heads = s.count_of(12 * c * side), 4
+    qkv, kv, queries = (normal(side, batch, parts * heads * c) for parts in (3, 2, 1))
+    weights, product = uniform(batch * heads, side, side), "contrib.interleaved_matmul_"
+    rows = s.share(s.rows // 4, s.width)
+    rates, events = uniform(rows, 4), ids(rows, s.width, below=4, dtype="int32")
+    lengths = ids(rows, below=s.width, dtype=None)
+    ends = uniform(rows, low=s.width, high=s.width + 1, constant=True)
+    lags = uniform(rows, s.width, constant=True)
+    return {
+        **_each(
+            "BatchNorm_v1 contrib.SyncBatchNorm contrib.BatchNormWithReLU",
+            Call(images, normal(c), normal(c), moving, moving, fix_gamma=False),
+        ),
+        "Convolution_v1": Call(images, weight, bias, kernel=(3, 3), pad=(1, 1), num_filter=c),
+        "Pooling_v1": Call(images, kernel=(2, 2), stride=(2, 2)),
+        "Crop": Call(images, h_w=(side - 1, side - 1)),
+        "IdentityAttachKLSparseReg": Call(uniform(s.count_of(c), c), moving),
+        "contrib.AdaptiveAvgPooling2D": Call(images, output_size=3),
+        "contrib.BilinearResize2D": Call(fewer, height=2 * side, width=2 * side),
+        f"{product}selfatt_qk": Call(qkv, heads=heads),
+        f"{product}selfatt_valatt": Call(qkv, weights, heads=heads),
+        f"{product}encdec_qk": Call(queries, kv, heads=heads),
+        f"{product}encdec_valatt": Call(kv, weights, heads=heads),
+        "contrib.count_sketch": Call(
+            normal(s.rows, s.width),
+            ids(1, s.width, below=c, dtype=None),
+            normal(1, s.width, constant=True),
+            out_dim=c,
+        ),
+        "contrib.hawkesll": Call(rates, uniform(4), uniform(4), rates, lags, events, lengths, ends),
+    }
+
+
+def _pixels(s: Sizes) -> _Calls:
+    height = s.count_of(3 * s.width)
+    x = uniform(height, s.width, 3)
+    half: dict[str, Any] = {"width": -(-s.width // 2), "height": -(-height // 2)}
+    drawn = functools.partial(Call, x, _compared="moments", _backward=False)
+    calls = {
+        **_each("to_tensor flip_left_right flip_top_bottom", Call(x)),
+        "normalize": Call(uniform(3, height, s.width), mean=(0.5,), std=(0.25,)),
+        "crop": Call(x, x=0, y=0, **half),
+        "resize": Call(x, size=tuple(half.values())),
+        **_each("flip_left_right flip_top_bottom", drawn(), "random_"),
+        **_each(
+            "brightness contrast saturation hue", Call(x, min_factor=0.9, max_factor=0.9), "random_"
+        ),
+        "random_color_jitter": drawn(brightness=0.01, contrast=0.01, saturation=0.01, hue=0.01),
+        "adjust_lighting": Call(x, alpha=(0.1, 0.1, 0.1)),
+        "random_lighting": drawn(alpha_std=1e-4),
+    }
+    return {f"image.{name}": call for name, call in calls.items()}
 
 
 def _loss(s: Sizes) -> _Calls:

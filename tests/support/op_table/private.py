@@ -56,6 +56,13 @@ def arange(nd, n, same):
     same(nd.arange(251, repeat=repeat, dtype="uint8")[edges(n)], [i // repeat for i in edges(n)])
 
 
+def unique_zipfian(nd, n, same):
+    draw = sys.modules["widend._registry"].OPS["_sample_unique_zipfian"]
+    samples, tries = draw(range_max=3, shape=(n, 1))
+    same(tries[edges(n)], [1] * 6)
+    assert set(samples[-999:].asnumpy().ravel()) == {0, 1, 2}
+
+
 def nonzero(nd, n, same):
     same(numbered(nd, n)[marked(nd, n, edges(n), 1, "bool")], MARKS)
 
@@ -215,6 +222,13 @@ OPS = [
     *(Private(name, sparse(compressed)) for name in ("_csr_matrix", "_sparse_part", "_snapshot")),
     Private("_coo_matrix", sparse(coordinates)),
     *(Private(name, Program(to_csr, 4, 12)) for name in ("_to_csr", "_to_dense")),
+    Private("_sample_unique_zipfian", Program(unique_zipfian, 64)),
+    Private(
+        "_square_sum",
+        Long((WIDE, 1), axis=1, gib=32),
+        reference=lambda x, axis: (x * x).sum(axis),
+        differentiable=True,
+    ),
     Private("_digamma", Long((WIDE,)), reference=digamma, positive=True),
     Private(
         "_triangle",

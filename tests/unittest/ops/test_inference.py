@@ -115,6 +115,8 @@ def test_private_operators_infer_too():
         "_adadelta_update": ([rows, dense, rows.zeros_like(), rows.zeros_like()], {}),
         "_adamax_update": ([dense, rows, dense.copy(), dense.copy()], {"lr": 0.1}),
         "_sync_master": ([half, half, dense.copy()], {}),
+        "_square_sum": ([rows], {"axis": 1, "keepdims": True}),
+        "_sample_unique_zipfian": ([], {"range_max": 5, "shape": (2, 3)}),
         "_checksum": ([dense], {}),
         "_histogram": ([dense, nd.arange(4)], {}),
         "_row_sparse_array": ([dense[:2], ids], {"shape": (5, 3)}),
