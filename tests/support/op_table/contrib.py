@@ -138,7 +138,8 @@ def copying_row(name, reference, factor=1, **params):
     )
 
 
-RESIZING = {"dtypes": FLOATS, "mxnet_dtypes": ("float32", "float64"), "slack": 2}
+# MXNet has float32 weights for float64 too.
+RESIZING = {"dtypes": FLOATS, "mxnet_dtypes": ("float32",), "slack": 2}
 PLANES, PAIRS = (2, 2, 4, 5), (1, 1, 1, Block(6))
 BUCKETS = ids([2, 0, 2, 3, 0], dtype="float32")
 MARKS = ids([0, 1, 0, 0], [1, 1, 0, 1], [1, 0, 0, 0], dtype="int32")
@@ -174,7 +175,7 @@ OPS = [
             Sample((1, 2, 9, 40), height=2, width=17, align_corners=False),
             Sample(PLANES, height=11, width=7, align_corners=False),
             Sample(PLANES, align_corners=False, mxnet=False),
-            Sample(PLANES, (1, 1, 3, 8), mode="like"),
+            Sample(PLANES, (1, 1, 3, 8), mode="like", mxnet=False),  # Its backward crashes.
             Sample((1, 1, 10, 30), scale_height=0.7, scale_width=0.9),
             Sample(PLANES, height=2, scale_width=2, mxnet=False),
             *(Sample(PLANES, mode=f"to_{a}_{b}") for a in ("even", "odd") for b in ("down", "up")),

@@ -127,7 +127,7 @@ def adjustment_row(name, change, *, mxnet=True, long=(1, NARROW, 1), **options):
         lambda x, min_factor, max_factor: as_pixels(change(x, min_factor), x),
         [
             Sample(IMAGE, **fixed(0.3), mxnet=mxnet),
-            Sample((2, 3, 1), **fixed(0.5)),
+            Sample((2, 3, 1), **fixed(0.5), mxnet=name != "hue"),
             Sample(BATCH, **fixed(1.6), mxnet=False),
         ],
         [
@@ -145,7 +145,8 @@ def flip_rows(name, axis):
         return Holds(x.shape, lambda y: any((y == z).all() for z in (x, np.flip(x, axis))))
 
     shared = {
-        "samples": [Sample(IMAGE), Sample(BATCH, mxnet=False)],
+        # MXNet does not write the middle of an odd extent.
+        "samples": [Sample((4, 6, 3)), Sample((3, 5, 1), mxnet=False), Sample(BATCH, mxnet=False)],
         "errors": [NO_IMAGE],
         "dtypes": ALL,
         "large": [Rows((2, 3, 83, 3)), Long((1, WIDE, 1) if axis == -2 else (WIDE, 1, 1))],

@@ -152,3 +152,11 @@ def test_rand_zipfian():
     same(of_samples, 20000 * zipfian(samples.asnumpy(), 6), 1e-12)
     with refused(ValueError, "rand_zipfian: `range_max` must be from 1"):
         rand_zipfian(samples, 3, 0)
+
+
+def test_resizing_an_axis_that_needs_several_tables_of_weights():
+    n = 2**20 + 3
+    x = array(np.arange(n, dtype="float64").reshape(1, 1, 1, n))
+    same(nd.contrib.BilinearResize2D(x, width=2 * n - 1)[0, 0, 0], np.arange(2 * n - 1) / 2, 1e-14)
+    pooled = gradient_of(lambda x: nd.contrib.AdaptiveAvgPooling2D(x) * n, x)
+    same(pooled, np.ones(x.shape), 1e-14)
