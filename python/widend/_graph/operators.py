@@ -22,10 +22,14 @@ _OUTPUT_NAMES: dict[str, Sequence[str]] = {
     "_contrib_SyncBatchNorm": _STATISTICS,
     "LayerNorm": ("output", "mean", "std"),
     "GroupNorm": ("output", "mean", "std"),
+    "_contrib_MultiBoxTarget": ("loc_target", "loc_mask", "cls_target"),
+    "_contrib_Proposal": ("output", "score"),
+    "_contrib_MultiProposal": ("output", "score"),
+    "_contrib_hawkesll": ("output", "out_state"),
     "RNN": ("output", "state", "state_cell"),
 }
 # Even a lone result of these is numbered.
-_NUMBERED = ("SliceChannel",)
+_NUMBERED = ("SliceChannel", "_contrib_box_nms")
 
 
 def _param_names(op: Operator) -> list[str]:

@@ -18,8 +18,8 @@ struct BatchNormVariant {
   static void describe(Schema<Op>& op, const char* doc, const char* statistics) {
     op.composite().doc(doc).input("data", "The input array, of a float dtype.");
     op.input("gamma", "The scale of each channel.").input("beta", "The shift of each channel.");
-    op.input("moving_mean", "The running mean of each channel.");
-    op.input("moving_var", "The running variance of each channel.");
+    op.input("moving_mean", "The running mean of each channel.").auxiliary();
+    op.input("moving_var", "The running variance of each channel.").auxiliary();
     op.param("eps", &BatchNormVariant::eps, "A small constant added to the variance.");
     op.param("momentum", &BatchNormVariant::momentum, "The decay of the running statistics.");
     op.param("fix_gamma", &BatchNormVariant::fix_gamma, "Use 1 in place of `gamma`.");
@@ -36,6 +36,11 @@ struct BatchNormVariant {
                                     {"output_mean_var", with_statistics},
                                     {"axis", axis}});
   }
+  index_t output_count() const { return output_mean_var ? 3 : 1; }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    batch_norm(output_mean_var)->infer_inputs(in, out);
+  }
+  void infer_input_dtypes(PartialSpecs in) const { batch_norm(false)->infer_input_dtypes(in); }
   SpecList infer(Specs in) const { return batch_norm(output_mean_var)->infer_many(in); }
 
   // BatchNorm's results, as `finish` changes them. The running statistics move only after that,
@@ -89,6 +94,7 @@ struct BatchNormV1 : BatchNormVariant {
 
 struct SyncBatchNorm : BatchNormV1 {
   index_t ndev = 1;
+  std::string key;
 
   static void declare(Schema<SyncBatchNorm>& op) {
     describe(op.name("contrib.SyncBatchNorm"),
@@ -96,6 +102,7 @@ struct SyncBatchNorm : BatchNormV1 {
              kStatistics);
     op.param("ndev", &SyncBatchNorm::ndev,
              "The number of devices that share a batch. Training refuses more than 1.");
+    op.param("key", &SyncBatchNorm::key, "Ignored; accepted for compatibility with MXNet.");
   }
   SpecList infer(Specs in) const {
     require_at_least(1, ndev, "ndev");

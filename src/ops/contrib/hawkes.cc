@@ -162,6 +162,7 @@ struct HawkesLikelihood {
     op.input("valid_length", "Each sequence's number of events. Later steps are ignored.").kept();
     op.input("max_time", "The time for which each sequence was observed.").kept();
   }
+  index_t output_count() const { return 2; }
   SpecList infer(Specs in) const {
     require_rank(in[kLda], "lda", 2, 2);
     require_rank(in[kLags], "lags", 2, 2);

@@ -39,6 +39,10 @@ struct ConvolutionV1 : WindowParams {
                        {"no_bias", no_bias},
                        {"layout", layout ? Value(static_cast<index_t>(*layout)) : Value()}});
   }
+  bool takes(index_t) const { return !no_bias; }
+  void infer_inputs(PartialSpecs in, PartialSpecs out) const {
+    convolution()->infer_inputs(in, out);
+  }
   Spec infer(Specs in) const { return convolution()->infer(in, nullptr); }
   Array compute(Device&, Arrays in, const Array& out) const {
     return invoke(convolution(), in, out);
@@ -118,10 +122,13 @@ struct KlSparseness {
             "penalty * ((1 - target) / (1 - m) - target / m). In training mode `moving_avg` "
             "becomes m.");
     op.input("data", "The activations, with the units on axis 1.");
-    op.input("moving_avg", "The running mean of each unit.");
+    op.input("moving_avg", "The running mean of each unit.").auxiliary();
     op.param("sparseness_target", &KlSparseness::sparseness_target, "The mean that is wanted.");
     op.param("penalty", &KlSparseness::penalty, "The weight of the Kullback-Leibler divergence.");
     op.param("momentum", &KlSparseness::momentum, "The decay of the running mean.");
+  }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    in[1].fill_shape(Shape{in[0].extent(1)});
   }
   Spec infer(Specs in) const {
     require_rank(in[0], "data", 2);

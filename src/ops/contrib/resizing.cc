@@ -116,6 +116,7 @@ struct BilinearResize : PlaneResizing<BilinearResize> {
       default: return scale ? scaled(from, *scale, name) : given;
     }
   }
+  bool takes(index_t) const { return mode == Mode::like; }
   Shape size(Specs in) const {
     const Spec* like = optional_input(in, 1, mode == Mode::like, "like", "mode='like'");
     if (like) require_rank(*like, "like", 4, 4);

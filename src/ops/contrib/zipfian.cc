@@ -54,6 +54,7 @@ struct UniqueZipfian {
     op.param("shape", &UniqueZipfian::shape, "The number of rows, and of classes in each.");
     op.param("ctx", &UniqueZipfian::ctx, "The results' device; by default the current context.");
   }
+  index_t output_count() const { return 2; }
   SpecList infer(Specs) const {
     require_at_least(1, range_max, "range_max");
     if (shape.rank() != 2 || std::ranges::min(shape) < 0 || shape[1] > range_max) {

@@ -90,6 +90,7 @@ struct BoxEncode {
     op.input("means", "Four numbers to subtract from the targets.");
     op.input("stds", "Four numbers to divide them by after that.");
   }
+  index_t output_count() const { return 2; }
   SpecList infer(Specs in) const {
     require_dtype(Types::floats, in[2].dtype, "anchors");
     require_rank(in[0], "samples", 2, 2);

@@ -182,6 +182,17 @@ struct Deforming : WindowParams {
   }
   index_t weight_input() const { return modulated ? 3 : 2; }
 
+  bool takes(index_t) const { return !no_bias; }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    if (!no_bias) in.back().fill_shape(Shape{num_filter});
+    if (in[0].rank() != 4 || !in[0].has_whole_shape() || num_group < 1) return;
+    const Shape& data = *in[0].shape;
+    in[weight_input()].fill_shape(Shape{num_filter, data[1] / num_group} + kernel);
+    const Shape map = fitted(data.slice(2)).own(&WindowAxis::positions);
+    const index_t taps = checked_mul(num_deformable_group, kernel.size());
+    in[1].fill_shape(Shape{data[0], checked_mul(taps, 2)} + map);
+    if (modulated) in[2].fill_shape(Shape{data[0], taps} + map);
+  }
   Spec infer(Specs in) const {
     const Spec &data = in[0], &weight = in[weight_input()];
     const Spec* bias = optional_input(in, weight_input() + 1, !no_bias, "bias", "no_bias=False");

@@ -48,6 +48,7 @@ struct BipartiteMatching {
         .required();
     op.param("topk", &BipartiteMatching::topk, "If positive, the most pairs in each matrix.");
   }
+  index_t output_count() const { return 2; }
   SpecList infer(const Spec& data) const {
     require_dtype(Types::floats, data.dtype, "data");
     require_rank(data, "data", 2);

@@ -161,6 +161,7 @@ struct MultiBoxTarget : TargetParams {
     declare_list(op, "variances", &MultiBoxTarget::variances,
                  "The divisors of the targets for x, y, width and height.");
   }
+  index_t output_count() const { return 3; }
   SpecList infer(const Spec& anchor, const Spec& label, const Spec& cls_pred) const {
     require_dtype(Types::floats, anchor.dtype, "anchor");
     require_rank(label, "label", 3, 3);

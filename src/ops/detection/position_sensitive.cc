@@ -241,6 +241,7 @@ struct DeformablePsRoiPooling : SensitivePooling {
   }
   index_t parts() const { return part_size == 0 ? pooled_size : part_size; }
 
+  bool takes(index_t) const { return !no_trans; }
   Spec infer(Specs in) const {
     const Spec result = pooled(in[0], in[1]);
     require_at_least(0, part_size, "part_size");

@@ -120,6 +120,12 @@ struct Proposing : ProposalParams {
     }
     return list;
   }
+  index_t output_count() const { return 1 + output_score; }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    const PartialSpec& scores = in[0];
+    in[1].fill_shape(Shape{scores.extent(0), 4 * kinds(), scores.extent(2), scores.extent(3)});
+    in[2].fill_shape(Shape{scores.extent(0), 3});
+  }
   SpecList infer(const Spec& cls_prob, const Spec& bbox_pred, const Spec& im_info) const {
     require_dtype(Types::floats, cls_prob.dtype, "cls_prob");
     require_rank(cls_prob, "cls_prob", 4, 4);
