@@ -4,6 +4,7 @@ from widend._native._operator import Operator
 from widend._registry import OPS
 
 _RENAMED = {
+    "broadcast_axes": "broadcast_axis",
     "cast": "Cast",
     "concat": "Concat",
     "cumsum": "_np_cumsum",

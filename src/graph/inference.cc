@@ -173,8 +173,6 @@ class Inference {
           out_[k].stype = (*results)[k].stype;
         }
       }
-    } else if (node.operation->info.elementwise && in_.size() == 1) {
-      share_shape(in_[0], out_[0]);
     } else {
       probe_shapes(node, in_, out_);
     }

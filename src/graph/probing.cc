@@ -66,6 +66,16 @@ class ExtentProbe {
   const PartialSpecs inputs_;
 };
 
+// Whether its one result has the shape of its one input, whatever the rank.
+bool keeps_shape(const GraphNode& node) {
+  const auto keeps = [&](const Shape& shape) {
+    const std::optional<SpecList> results = attempt(node, {{shape}});
+    return results && (*results)[0].shape == shape;
+  };
+  return node.outputs == 1 && keeps({kTrialExtent, 1, 3 * kTrialExtent, 2 * kTrialExtent}) &&
+         keeps({7});
+}
+
 // The inputs' specs, with `rank` axes where the rank is unknown and `dtype` where that is.
 SpecList made_up(const GraphNode& node, PartialSpecs known, index_t rank, DType dtype) {
   std::vector<PartialSpec> inputs(known.begin(), known.end()), outputs(node.outputs);
@@ -105,6 +115,8 @@ std::optional<SpecList> infer_shapes_alone(const GraphNode& node, PartialSpecs i
 }
 
 void probe_shapes(const GraphNode& node, PartialSpecs inputs, PartialSpecs outputs) {
+  if (inputs.size() == 1 && !outputs.empty() && keeps_shape(node))
+    return share_shape(inputs[0], outputs[0]);
   if (std::ranges::any_of(inputs, [](const PartialSpec& in) { return !in.shape; })) return;
   const ExtentProbe probe(node, inputs);
   const std::optional<SpecList> once = probe.with(-1, 0);

@@ -26,10 +26,11 @@ _OUTPUT_NAMES: dict[str, Sequence[str]] = {
     "_contrib_Proposal": ("output", "score"),
     "_contrib_MultiProposal": ("output", "score"),
     "_contrib_hawkesll": ("output", "out_state"),
-    "RNN": ("output", "state", "state_cell"),
+    "RNN": ("output", "state_output", "statecell_output"),
+    "make_loss": ("loss",),
 }
 # Even a lone result of these is numbered.
-_NUMBERED = ("SliceChannel", "_contrib_box_nms")
+_NUMBERED = ("SliceChannel", "CTCLoss", "sort", "_contrib_box_nms", "_linalg_det")
 
 
 def _param_names(op: Operator) -> list[str]:

@@ -48,7 +48,7 @@ def _listed(program: Program, found: Inferred, show: Callable[[Spec], Any]) -> A
 
 def _open_shapes(found: Inferred) -> str:
     unknown = [
-        f"{name} {specs.shown_shape(spec.shape) or ''}".strip()
+        f"{name or repr(name)} {specs.shown_shape(spec.shape) or ''}".strip()
         for name, spec in found.variables.items()
         if not spec.has_whole_shape
     ]

@@ -102,6 +102,8 @@ def compose(
             raise MXTypeError(f"{op}: takes at least one symbol")
         entries: list[Entry | None] = [entry_of(op, f"input {i}", x) for i, x in enumerate(given)]
     else:
+        if args and len(inputs) == len(call.inputs) and not inputs.keys() & kwargs.keys():
+            listed, inputs = [*inputs.values()], {}  # They move up past optional inputs.
         inputs |= dict(zip(call.inputs, listed, strict=False))
         extra = inputs.keys() - set(call.inputs)
         if extra or len(listed) > len(call.inputs):
