@@ -31,6 +31,11 @@ nav:
       - tutorials/recommender.md
   - Guides:
       - from-mxnet.md
+      - not-offered.md
+      - exported-models.md
+      - symbols.md
+      - module.md
+      - data.md
       - dtypes.md
       - autograd.md
       - training.md
@@ -44,6 +49,7 @@ nav:
       - gpu.md
       - files.md
       - params-format.md
+      - symbol-format.md
       - exchange.md
       - profiling.md
       - performance.md

@@ -78,8 +78,14 @@ def _homes() -> dict[int, tuple[str, str]]:
     return homes
 
 
+def _original(value: Any) -> Any:
+    """An operator of symbols is described by the same operator of arrays."""
+    twin = getattr(getattr(value, "_definition", None), "op", None)
+    return twin if id(twin) in _homes() else value
+
+
 def _link_home(value: Any) -> str:
-    module, name = _homes()[id(value)]
+    module, name = _homes()[id(_original(value))]
     return _link(f"{module}.{name}", module, f"{module}.{name}")
 
 
@@ -161,7 +167,7 @@ def _class_body(path: str, cls: type) -> Iterator[str]:
     aliases = {}
     for name in sorted(_members(cls), key=str.lower):
         value = getattr(cls, name, None)
-        if id(value) in _homes():
+        if id(_original(value)) in _homes():
             aliases[name] = _link_home(value)
         else:
             yield from _entry(f"{path}.{name}", value, level=3)
@@ -176,7 +182,7 @@ def _module_page(path: str, module: ModuleType) -> Iterator[str]:
     for name, value in _exports(module).items():
         if inspect.ismodule(value):
             aliases[name] = _link(_path(value.__name__), _path(value.__name__))
-        elif callable(value) and _homes()[id(value)] != (path, name):
+        elif callable(value) and _homes()[id(_original(value))] != (path, name):
             aliases[name] = _link_home(value)
         else:
             yield from _entry(f"{path}.{name}", value, level=2)

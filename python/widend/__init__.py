@@ -1,4 +1,4 @@
-"""MXNet's `mx.nd`, 64-bit everywhere: `import widend as mx`."""
+"""MXNet, 64-bit everywhere: `import widend as mx`."""
 
 import importlib as _importlib
 import sys as _sys
@@ -14,42 +14,102 @@ from widend.context import Context, cpu, cpu_pinned, current_context, gpu
 
 if _typing.TYPE_CHECKING:
     from widend import (
+        attribute,
+        callback,
         dist,
         embedding,
+        engine,
+        error,
+        executor,
+        executor_manager,
+        initializer,
+        io,
+        kvstore,
+        libinfo,
+        log,
         lr_scheduler,
+        metric,
+        misc,
+        model,
+        module,
+        monitor,
+        name,
+        operator,
         opperf,
         optimizer,
         profiler,
+        registry,
+        rnn,
         runtime,
+        symbol,
         test_utils,
+        util,
+        visualization,
     )
+    from widend import initializer as init
+    from widend import kvstore as kv
+    from widend import module as mod
+    from widend import monitor as mon
+    from widend import symbol as sym
+    from widend import visualization as viz
+    from widend.attribute import AttrScope
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AttrScope",
     "Context",
     "MXNetError",
+    "attribute",
     "autograd",
     "base",
+    "callback",
     "context",
     "cpu",
     "cpu_pinned",
     "current_context",
     "dist",
     "embedding",
+    "engine",
+    "error",
+    "executor",
+    "executor_manager",
     "gpu",
+    "init",
+    "initializer",
+    "io",
     "is_np_shape",
+    "kv",
+    "kvstore",
+    "libinfo",
+    "log",
     "lr_scheduler",
+    "metric",
+    "misc",
+    "mod",
+    "model",
+    "module",
+    "mon",
+    "monitor",
+    "name",
     "nd",
     "ndarray",
     "np_shape",
+    "operator",
     "opperf",
     "optimizer",
     "profiler",
     "random",
+    "registry",
+    "rnn",
     "runtime",
     "storage",
+    "sym",
+    "symbol",
     "test_utils",
+    "util",
+    "visualization",
+    "viz",
 ]
 
 ndarray = nd
@@ -114,7 +174,7 @@ def _why_not_offered(name: str) -> str:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_FIRST_USE, *_SHORT_NAMES})
+    return sorted({*globals(), *__all__})
 
 
 def __getattr__(name: str) -> object:

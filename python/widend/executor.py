@@ -51,6 +51,7 @@ class Executor:
         self.arg_arrays = [arrays[name] for name in program.arguments]
         self.grad_arrays = [gradients[name][0] for name in program.arguments]
         self.aux_arrays = [arrays[name] for name in program.auxiliary]
+        self._dtypes = {name: array.dtype for name, array in arrays.items()}
         self._infer()
         return self
 
@@ -59,13 +60,15 @@ class Executor:
         self._program: _Program
         self._ctx: Context
         self._reqs: list[str]
+        self._dtypes: dict[str, Any]
         self._lock = threading.RLock()
         self._latest: list[NDArray] | None = None  # With their records, if there are gradients.
         self._outputs: list[NDArray] | None = None
         self._monitor: tuple[Callable[[bytes, NDArray], Any], bool] | None = None
 
-    def _infer(self) -> list[_specs.Spec]:
-        given = {name: _specs.Spec.of(x) for name, x in (self.arg_dict | self.aux_dict).items()}
+    def _infer(self, changed: dict[str, NDArray] | None = None) -> list[_specs.Spec]:
+        arrays = self.arg_dict | self.aux_dict | (changed or {})
+        given = {name: _specs.Spec.of(x) for name, x in arrays.items()}
         return self._program.infer(given, _Goal.WITH_DEFAULTS).outputs
 
     def _trained(self) -> list[tuple[str, NDArray, str]]:
@@ -89,7 +92,7 @@ class Executor:
 
     @property
     def outputs(self) -> list[NDArray]:
-        """The latest results. Once they have been asked for here, each `forward` overwrites them."""
+        """The latest results. Once they have been asked for, each `forward` overwrites them."""
         with self._lock:
             if self._outputs is None and self._latest is not None:
                 copies = bool(self._trained())  # The backward pass may read them.
@@ -109,14 +112,22 @@ class Executor:
             raise MXValueError(f"output_dict: the outputs' names are not distinct: {names}")
         return dict(zip(names, self.outputs, strict=False))
 
-    def _converted(self, name: str, value: Any, bound: NDArray | None) -> NDArray:
-        if bound is None:
-            raise MXTypeError(
-                f"forward: the symbol has no argument `{name}`; it takes "
-                + ", ".join(self._program.arguments)
-            )
-        with error_prefix(f"forward: `{name}`:"):
-            return _inputs.like(value, bound)
+    def _converted(self, values: Mapping[str, Any]) -> dict[str, NDArray]:
+        """Whole numbers that the bound dtype would round stay exact, if the symbol takes them."""
+        bound, given = self.arg_dict, {}
+        for name, value in values.items():
+            if name not in bound:
+                raise MXTypeError(
+                    f"forward: the symbol has no argument `{name}`; it takes {', '.join(bound)}"
+                )
+            with error_prefix(f"forward: `{name}`:"):
+                given[name] = _inputs.like(value, bound[name], self._dtypes[name])
+        if any(array.dtype != self._dtypes[name] for name, array in given.items()):
+            try:
+                self._infer(given)
+            except MXTypeError:  # Then they are no ids, but values for a layer of that dtype.
+                return {name: x.astype(self._dtypes[name]) for name, x in given.items()}
+        return given
 
     def _store(self, name: str, value: NDArray) -> None:
         at = self._program.arguments.index(name)
@@ -161,8 +172,7 @@ class Executor:
         Each keyword replaces the values of that argument. It may have another shape.
         """
         with autograd.pause():
-            bound = self.arg_dict
-            given = {name: self._converted(name, x, bound.get(name)) for name, x in kwargs.items()}
+            bound, given = self.arg_dict, self._converted(kwargs)
             if not self._trained():
                 results = self._run(bound | given | self.aux_dict, bool(is_train))
                 with self._lock:
@@ -172,10 +182,7 @@ class Executor:
                 return results
             with self._lock:
                 if not all(_is_like(x, bound[name]) for name, x in given.items()):
-                    known = {
-                        k: _specs.Spec.of(x) for k, x in (bound | given | self.aux_dict).items()
-                    }
-                    self._program.infer(known, _Goal.WITH_DEFAULTS)
+                    self._infer(given)
                 for name, value in given.items():
                     self._store(name, value)
                 self._latest = None  # Its records would otherwise double the memory.
@@ -218,9 +225,9 @@ class Executor:
     def set_monitor_callback(
         self, callback: Callable[[bytes, NDArray], Any], monitor_all: bool = False
     ) -> None:
-        """Has `forward` call `callback` with the name, as bytes, and the value of each node's results.
+        """Has `forward` call `callback` with each result's name, as bytes, and its value.
 
-        With `monitor_all`, it gets their inputs too.
+        With `monitor_all`, it gets each node's inputs too.
         """
         self._monitor = callback, monitor_all
 

@@ -64,6 +64,12 @@ def test_fuzzing(python):
     assert ROUNDS / 2 < int(done.stdout) < ROUNDS
 
 
+def test_fuzzing_symbols(python):
+    done = python("-m", "support.symbol_fuzzing", str(ROUNDS // 4))
+    assert done.returncode == 0, done.stderr[-5000:]
+    assert all(int(count) > ROUNDS / 40 for count in done.stdout.split()), done.stdout
+
+
 def test_odd_calls(python):
     *faults, accepted = python("-m", "support.odd_calls", "0", str(ROUNDS)).stdout.splitlines()
     assert not faults and int(accepted.split()[0]) > ROUNDS / 5

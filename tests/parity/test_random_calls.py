@@ -3,6 +3,7 @@
 WIDEND_RANDOM_CALLS sets how many are drawn; `make check-all` has over 100,000 of them compared.
 """
 
+import collections
 import os
 import pickle
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 import widend as mx
 from support import random_calls
 from support.helpers import ROOT, peer_python
+from support.op_table import EXTRAS
 from widend import _registry, nd
 
 COUNT = int(os.environ.get("WIDEND_RANDOM_CALLS", 4000))
@@ -64,6 +66,11 @@ DIFFERENT = {
 }
 
 
+def is_extra(number):
+    row = random_calls.ROWS[number % len(random_calls.ROWS)]
+    return any(row is op for family in EXTRAS for op in family.OPS)
+
+
 def agree(ours, theirs):
     if [(x.shape, x.dtype) for x in ours] != [(y.shape, y.dtype) for y in theirs]:
         return False
@@ -92,13 +99,13 @@ def test_they_agree_or_are_listed_as_differing(tmp_path):
     command = [python, "-m", "support.random_calls", tmp_path / "calls", tmp_path / "answers"]
     subprocess.run(command, cwd=ROOT / "tests", check=True, capture_output=True)
 
-    compared, unlisted = 0, []
+    compared, unlisted = collections.Counter(), []
     with open(tmp_path / "answers", "rb") as answers:
         for (place, lists, params), own in zip(calls, ours, strict=True):
             if (theirs := pickle.load(answers)) is None:
                 continue
             name, inputs = random_calls.ROWS[place].name, random_calls.from_lists(lists)
-            compared += 1
+            compared[is_extra(place)] += 1
             if name == "CTCLoss":  # For labels that cannot fit, MXNet gives 0.
                 own = [np.where(np.isposinf(x), 0, x).astype(x.dtype) for x in own]
             if not (
@@ -107,4 +114,6 @@ def test_they_agree_or_are_listed_as_differing(tmp_path):
             ):
                 unlisted.append((name, [(x.dtype.name, x.shape) for x in inputs], params))
     assert not unlisted
-    assert compared > 0.77 * COUNT
+    # MXNet refuses more of the calls of contrib, image and legacy operators.
+    drawn = collections.Counter(is_extra(number) for number in range(COUNT))
+    assert compared[False] > 0.79 * drawn[False] and compared[True] > 0.6 * drawn[True]

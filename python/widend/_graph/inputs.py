@@ -18,15 +18,22 @@ def _would_round_ids(given: NDArray, dtype: Any) -> bool:
     return name != "float64" or bool((given.round() == given).min().asscalar())
 
 
-def like(value: Any, bound: NDArray) -> NDArray:
-    """With the device, storage type and dtype of `bound`, unless that dtype would round ids."""
+def like(value: Any, bound: NDArray, dtype: Any = None) -> NDArray:
+    """With the device and storage type of `bound`, and `dtype` or else its own.
+
+    Ids that this dtype would round keep theirs.
+    """
     if isinstance(value, NDArray):
         given = value.detach()
     else:
         values = np.asarray(value)
         given = nd.array(values, dtype=values.dtype)
-    is_float = "float" in _dtypes.NAMES[bound._dtype_code]
-    if given.dtype != bound.dtype and not (is_float and _would_round_ids(given, bound.dtype)):
-        given = given.astype(bound.dtype)
+    dtype = dtype or bound.dtype
+    if given.dtype != dtype and np.dtype(dtype).kind in "iub" and given.stype == "default":
+        whole = nd.empty(given.shape, given.context, dtype)
+        whole[...] = given  # Unlike a cast, this refuses values that the dtype cannot hold.
+        given = whole
+    elif given.dtype != dtype and not _would_round_ids(given, dtype):
+        given = given.astype(dtype)
     given = given.as_in_context(bound.context)
     return given if given.stype == bound.stype else given.tostype(bound.stype)

@@ -9,6 +9,7 @@ from widend._errors import MXValueError
 from widend._native._graph import Graph
 
 VARIABLE = "null"
+MOST_RESULTS = 2**23  # Of all nodes. Inference takes about 350 bytes for each.
 MOST_NESTING = 8  # Of loops and branches.
 # Attributes that may be given without the double underscores with which they are stored.
 RESERVED = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")

@@ -132,7 +132,7 @@ def _pass_notes_to_inputs(node: Node) -> None:
                 source.attrs[f"__{key}__"] = value
 
 
-def _node(listed: Listed, inputs: list[Entry], version: int) -> Node:
+def _node(listed: Listed, inputs: list[Entry], version: int, counts: list[int]) -> Node:
     definition = catalog.find(listed.op)
     attrs = _attributes(listed, definition, version)
     if not definition:
@@ -141,8 +141,11 @@ def _node(listed: Listed, inputs: list[Entry], version: int) -> Node:
         variable = Node(VARIABLE, listed.name, attrs)
         specs.declared(variable)
         return variable
-    subgraphs = [*map(_heads, listed.subgraphs)]
+    subgraphs = [_heads(own, counts) for own in listed.subgraphs]
     call = catalog.bind(definition, attrs, subgraphs)
+    counts[0] += len(call.outputs)
+    if counts[0] > nodes.MOST_RESULTS:
+        raise MXValueError(f"a symbol's nodes may have at most {nodes.MOST_RESULTS} results")
     given: list[Entry | None] = [*inputs]
     # Before 0.9, files left auxiliary states out.
     while version < 900 and call.inputs and len(given) in call.auxiliary:
@@ -167,7 +170,8 @@ def _order(listed: list[Listed]) -> list[int]:
         raise MXValueError(f"its nodes form a cycle: {names}") from None
 
 
-def _heads(document: Document) -> list[Entry]:
+def _heads(document: Document, counts: list[int]) -> list[Entry]:
+    """`counts` has the number of results so far, in the whole file."""
     made: dict[int, Node] = {}
 
     def entries(references: list[tuple[int, int]]) -> list[Entry]:
@@ -180,7 +184,7 @@ def _heads(document: Document) -> list[Entry]:
     for number in _order(document.nodes):
         listed = document.nodes[number]
         try:
-            made[number] = _node(listed, entries(listed.inputs), document.version)
+            made[number] = _node(listed, entries(listed.inputs), document.version, counts)
         except MXNetError as error:
             raise MXValueError(f"{error}; in node {listed.name!r}") from None
     return entries(document.heads)
@@ -190,6 +194,6 @@ def build(document: Document, label: str) -> list[Entry]:
     if missing := document.missing_operators():
         raise MXValueError(f"{label} has operators that widend lacks: {', '.join(sorted(missing))}")
     try:
-        return _heads(document)
+        return _heads(document, [0])
     except MXValueError as error:
         raise MXValueError(f"{label} cannot be loaded: {error}") from None

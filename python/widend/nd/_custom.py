@@ -125,13 +125,14 @@ def text_of(value: Any) -> str:
     return str(value) if code is None else _dtypes.NAMES[code]
 
 
-def Custom(*data: NDArray, **kwargs: Any) -> Any:
+def Custom(*data: NDArray, op_type: str | None = None, **kwargs: Any) -> Any:
     """Calls the operator that `mx.operator.register` has registered as `op_type`.
 
     Its arguments and then its auxiliary states are given in order, or by name. Other keywords go
     to its `CustomOpProp` as text.
     """
     out, _ = kwargs.pop("out", None), kwargs.pop("name", None)
+    kwargs["op_type"] = op_type
     named = {key: value for key, value in kwargs.items() if isinstance(value, NDArray)}
     call = CustomCall({key: text_of(value) for key, value in kwargs.items() if key not in named})
     names = call.arguments + call.auxiliary

@@ -1,9 +1,12 @@
 """Sampling classes from the log-uniform distribution, for sampled softmax."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 from widend import _arguments, _errors
-from widend.context import Context
+from widend.context import Context, current_context
 from widend.nd import random
 from widend.nd._ndarray import NDArray
 
@@ -19,6 +22,21 @@ def _integer_within(value: int, name: str, low: int, high: int) -> int:
     return value
 
 
+def sampled(
+    uniform: Callable[..., Any], true_classes: Any, num_sampled: int, range_max: int
+) -> tuple[Any, Any, Any]:
+    """`rand_zipfian`, of arrays or of symbols."""
+    count = _integer_within(num_sampled, "num_sampled", 0, 2**63 - 1)
+    classes = _integer_within(range_max, "range_max", 1, _MOST_CLASSES)
+    span = math.log1p(classes)
+    samples = uniform(0, span, (count,), "float64").expm1().astype("int64").clip(0, classes - 1)
+
+    def expected(ids: Any) -> Any:
+        return (1 / (ids.astype("float64") + 1)).log1p() * (count / span)
+
+    return samples, expected(true_classes), expected(samples)
+
+
 def rand_zipfian(
     true_classes: NDArray, num_sampled: int, range_max: int, ctx: Context | None = None
 ) -> tuple[NDArray, NDArray, NDArray]:
@@ -31,14 +49,5 @@ def rand_zipfian(
     if not isinstance(true_classes, NDArray):
         kind = type(true_classes).__name__
         raise _errors.MXTypeError(f"rand_zipfian: `true_classes` must be an NDArray, not {kind}")
-    count = _integer_within(num_sampled, "num_sampled", 0, 2**63 - 1)
-    classes = _integer_within(range_max, "range_max", 1, _MOST_CLASSES)
-    span = math.log1p(classes)
-    draws = random.uniform(0, span, (count,), "float64", ctx)
-    samples = draws.expm1().astype("int64").clip(0, classes - 1)
-
-    def expected(ids: NDArray) -> NDArray:
-        wide = ids.as_in_context(samples.context).astype("float64")
-        return (1 / (wide + 1)).log1p() * (count / span)
-
-    return samples, expected(true_classes), expected(samples)
+    ids = true_classes.as_in_context(ctx or current_context())
+    return sampled(functools.partial(random.uniform, ctx=ctx), ids, num_sampled, range_max)

@@ -86,7 +86,7 @@ def _named(what: str, given: Any, names: list[str]) -> dict[str, Any]:
         raise MXTypeError(f"bind: `{what}` must be a list or a dict, not {type(given).__name__}")
     if len(given) != len(names):
         raise MXValueError(
-            f"bind: `{what}` has {len(given)} entries, but there are {len(names)}: {', '.join(names)}"
+            f"bind: `{what}` has {len(given)} entries, but must have one for each of {names}"
         )
     return dict(zip(names, given, strict=True))
 

@@ -108,7 +108,7 @@ def compose(
         extra = inputs.keys() - set(call.inputs)
         if extra or len(listed) > len(call.inputs):
             raise MXTypeError(
-                f"{op}: with these parameters it takes the symbols {', '.join(call.inputs) or '-'}, "
+                f"{op}: with these parameters it takes the symbols {', '.join(call.inputs)}, "
                 f"but was given {', '.join(sorted(extra)) or len(listed)}"
             )
         entries = [entry_of(op, x, inputs[x]) if x in inputs else None for x in call.inputs]

@@ -130,7 +130,8 @@ def while_loop(
     """Runs `func` while `cond` holds. Returns its outputs, stacked, and the last variables.
 
     Both take the symbols of `loop_vars` as arguments, and `func` returns its output and their next
-    values. Each stack has `max_iterations` rows, with zeros after the last step. `name` has no effect.
+    values. Each stack has `max_iterations` rows, with zeros after the last step.
+    `name` has no effect.
     """
     most, states = most_iterations(max_iterations), _entries("while_loop: loop_vars", loop_vars)
     test = _Body(states)
@@ -157,7 +158,7 @@ def while_loop(
 def cond(
     pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any], name: str = "cond"
 ) -> Any:
-    """What `then_func` returns if the one element of `pred` is not 0, and else what `else_func` does.
+    """What `then_func` returns if the one element of `pred` is not 0, or else `else_func`.
 
     Only the chosen branch runs. `name` has no effect.
     """

@@ -216,13 +216,13 @@ def split_v2(
     return apply("_split_v2", "_split_v2", ary, [], axis, squeeze_axis, indices_or_sections)
 
 
-def Custom(*data: Symbol, **kwargs: Any) -> Symbol:
+def Custom(*data: Symbol, op_type: str | None = None, **kwargs: Any) -> Symbol:
     """Calls the operator that `mx.operator.register` has registered as `op_type`.
 
     Its inputs are given in order or by name, and those left out become variables. Other keywords
     go to its `CustomOpProp` as text.
     """
-    return apply("Custom", "custom", *data, **kwargs)
+    return apply("Custom", "custom", *data, op_type=op_type, **kwargs)
 
 
-Symbol.split_v2 = split_v2  # type: ignore[method-assign, assignment]
+Symbol.split_v2 = split_v2  # type: ignore[attr-defined]

@@ -54,7 +54,7 @@ class SymbolFunction:
 
 
 def export_operators(namespace: dict[str, Any], submodule: str = "") -> None:
-    """Puts the operators of one of `mx.nd`'s modules into a module of `mx.sym`, unless it has them."""
+    """Puts the operators of one of `mx.nd`'s modules into one of `mx.sym`, unless it has them."""
     for path, op in OPS.items():
         prefix, _, name = path.rpartition(".")
         if prefix == submodule and not name.startswith("_") and name not in namespace["__all__"]:

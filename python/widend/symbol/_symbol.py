@@ -34,6 +34,7 @@ def apply(op: str, hint: str, *args: Any, **kwargs: Any) -> Symbol:
 def arithmetic(names: str, lhs: Any, rhs: Any) -> Any:
     """`names` are the operators for two symbols, and for a number on the right and on the left."""
     both, right, left = names.split()
+    args: tuple[Any, Any]
     if isinstance(lhs, Symbol) and isinstance(rhs, Symbol):
         name, args = both, (lhs, rhs)
     else:
@@ -181,7 +182,7 @@ class Symbol(_composing.Heads):
         name = kwargs.pop("name", node.name)
         definition = catalog.DEFINITIONS.get(node.op)
         for key in [*kwargs] if definition and definition.params is not None else ():
-            if key not in definition.params and not nodes.is_attribute(key):  # type: ignore[union-attr, operator]
+            if key not in definition.params and not nodes.is_attribute(key):  # type: ignore[union-attr]
                 kwargs[f"__{key}__"] = kwargs.pop(key)
         attrs = node.attrs | {nodes.stored_key(key): value for key, value in kwargs.items()}
         if definition and node.call:
@@ -234,7 +235,7 @@ class Symbol(_composing.Heads):
     # ---- Inference and execution ----
 
     def infer_shape(self, *args: Any, **kwargs: Any) -> Any:
-        """Returns the shapes of the arguments, the outputs and the auxiliary states, as three lists.
+        """Returns lists of the shapes of the arguments, the outputs and the auxiliary states.
 
         It takes some arguments' shapes, in order or by name, where 0 is an unknown extent. If those
         leave a variable's shape open, it warns and returns three Nones.
@@ -333,8 +334,8 @@ class Symbol(_composing.Heads):
     __truediv__, __rtruediv__ = _pair("_Div _DivScalar _RDivScalar")
     __mod__, __rmod__ = _pair("_Mod _ModScalar _RModScalar")
     __pow__, __rpow__ = _pair("_Power _PowerScalar _rpower_scalar")
-    __eq__ = _operator("_equal _equal_scalar -")  # type: ignore[assignment]
-    __ne__ = _operator("_not_equal _not_equal_scalar -")  # type: ignore[assignment]
+    __eq__ = _operator("_equal _equal_scalar -")
+    __ne__ = _operator("_not_equal _not_equal_scalar -")
     __gt__ = _operator("_greater _greater_scalar -")
     __ge__ = _operator("_greater_equal _greater_equal_scalar -")
     __lt__ = _operator("_lesser _lesser_scalar -")

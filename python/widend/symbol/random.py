@@ -62,7 +62,7 @@ def exponential(scale: Any = 1, shape: Any = None, dtype: Any = None, **kwargs: 
 def gamma(
     alpha: Any = 1, beta: Any = 1, shape: Any = None, dtype: Any = None, **kwargs: Any
 ) -> Symbol:
-    """Values of `shape` and `dtype` from the gamma distribution of shape `alpha` and scale `beta`."""
+    """Gamma values of `shape` and `dtype`, with concentration `alpha` and scale `beta`."""
     return _draw("gamma", [alpha, beta], shape, dtype, kwargs)
 
 

@@ -16,10 +16,12 @@ from support.helpers import ROOT
 
 # From the lowest up. Names on one line may use each other.
 LAYERS = [
-    "base _errors _dtypes _arguments _describe _launcher _markdown _np_shape _progress _nesting _scopes "
+    "base _errors _dtypes _arguments _describe _launcher _markdown _np_shape _progress "
+    "_nesting _scopes "
     "_signatures _temporaries _threadpool _tuple_assignment",
     "_native",
-    "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy _mxnet_names",
+    "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy "
+    "_mxnet_names",
     "_formats",
     "nd",
     "_model_files",

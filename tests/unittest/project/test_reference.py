@@ -1,10 +1,8 @@
 """What the package offers, against MXNet's list; and the stubs that are generated from it."""
 
-import collections
 import functools
 import inspect
 import json
-import re
 import runpy
 
 import pytest
@@ -14,13 +12,10 @@ from support.helpers import ROOT, same
 from widend import nd
 from widend._native import _operator
 
-LEFT_OUT = {
-    "BatchNorm_v1",
-    "Convolution_v1",
-    "Pooling_v1",
-    "Crop",
-    "Custom",
-    "IdentityAttachKLSparseReg",
+# MXNet's signatures leave out these inputs, though its calls need them.
+AUXILIARY = {
+    "BatchNorm_v1": ("moving_mean", "moving_var"),
+    "IdentityAttachKLSparseReg": ("moving_avg",),
 }
 OTHER_DEFAULTS = {
     "smooth_l1": {"scalar": 1},  # MXNet has this default, but does not declare it.
@@ -51,32 +46,20 @@ def find(name):
     return functools.reduce(lambda home, part: getattr(home, part, None), name.split("."), nd)
 
 
-def test_only_six_operators_are_missing():
-    assert {name for name in recorded() if find(name) is None} == LEFT_OUT
-
-
-def test_the_manual_counts_what_is_here():
-    page = (ROOT / "docs" / "from-mxnet.md").read_text("utf-8")
-    counts = collections.Counter(name.rpartition(".")[0] for name in recorded() if find(name))
-    assert f"| `nd` | {counts['']} of " in page
-    assert f"| All {counts['random']}, {counts['linalg']} and {counts['sparse']} |" in page
-    listed = re.findall(r"`(\w+)`", page.partition("`nd.contrib` has")[2].partition("It lacks")[0])
-    assert sorted(listed) == sorted(nd.contrib.__all__) and not hasattr(nd, "image")
-    for text in (page, (ROOT / "README.md").read_text("utf-8")):
-        assert re.search(rf"\b{len(listed)} of (the )?80", text)
+def test_no_operator_is_missing():
+    assert [name for name in recorded() if find(name) is None] == []
 
 
 def test_signatures_are_mxnets():
     for name, entry in recorded().items():
         function = find(name)
-        if function is None:
-            continue
         variadic = isinstance(function, _operator.Operator) and function._is_variadic()
         ours = [
             p
             for p in inspect.signature(function).parameters.values()
-            if (p.kind != p.KEYWORD_ONLY or variadic)
+            if (p.kind != p.KEYWORD_ONLY or variadic or name == "Custom")
             and p.name not in ("out", "name", "num_args", "kwargs", "mmap_mode")
+            and p.name not in AUXILIARY.get(name, ())
             and not (variadic and p.name == "lazy_update")
         ]
         assert ["*" * (p.kind == p.VAR_POSITIONAL) + p.name for p in ours] == entry["params"], name

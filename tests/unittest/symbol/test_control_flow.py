@@ -12,7 +12,7 @@ pytestmark = pytest.mark.each_device
 
 def scan(F, x, w):
     def step(row, states):
-        (total,), unused = states
+        (total,), _unused = states
         return [row * total, row], [[F.tanh(total * w + row)], w]
 
     (products, rows), ((total,), last) = F.contrib.foreach(step, x, [[w + 1], w])

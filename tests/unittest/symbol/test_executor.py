@@ -90,6 +90,17 @@ def test_a_table_past_2_32_rows_gets_a_sparse_gradient():
     same(executor.grad_dict["w"].data, [[3, 4], [1, 2]])
 
 
+def test_inputs_are_rounded_only_for_layers_that_need_it(ctx):
+    large = np.array([[2**24 + 1]])
+    executor = (X + 0).simple_bind(ctx, "null", x=(1, 1))
+    same(executor.forward(x=large)[0], large)
+    same(executor.forward(x=[[0.5]])[0], np.array([[0.5]], "float32"))
+    layer = sym.FullyConnected(X, W, num_hidden=1, no_bias=True).simple_bind(ctx, x=(1, 1))
+    same(layer.forward(x=large, w=[[1]])[0], large.astype("float32"))
+    with refused(ValueError, "int32"):
+        X.simple_bind(ctx, "null", {"x": "int32"}, x=(1,)).forward(x=[0.5])
+
+
 @pytest.mark.cpu_only
 def test_threads_share_an_executor():
     net = X + sym.zeros((0, 4))

@@ -71,6 +71,10 @@ def test_nodes_may_come_in_any_order():
         (document(node("relu", "a", 0, 0)), "has 2 inputs, but takes 1; in node 'a'"),
         (document(node("sum", "a", 0, attrs={"fused": "1"})), "no argument `fused`"),
         (document(node("relu", "a", 0))[:-9], "cut short"),
+        (
+            document(*[node("split", "s", 0, attrs={"num_outputs": "65536"})] * 129),
+            "at most 8388608",
+        ),
         ("[" * 100_000, "is not a symbol"),
         ("[]", "is not a symbol"),
     ],

@@ -41,7 +41,14 @@ def test_each_operator_gives_what_it_gives_on_arrays(op):
 
 def test_variables_are_made_for_inputs_that_are_left_out():
     net = network()
-    assert net.list_arguments() == "data fc_weight fc_bias bn_gamma bn_beta softmax_label".split()
+    assert net.list_arguments() == [
+        "data",
+        "fc_weight",
+        "fc_bias",
+        "bn_gamma",
+        "bn_beta",
+        "softmax_label",
+    ]
     assert net.list_auxiliary_states() == ["bn_moving_mean", "bn_moving_var"]
     assert net.get_children().list_outputs() == ["bn_output", "softmax_label"]
     assert net.get_internals()["fc_output"].list_arguments() == ["data", "fc_weight", "fc_bias"]
@@ -88,6 +95,14 @@ def test_variables_of_one_name_are_one():
     executor.forward(x=[3]), executor.backward()
     assert twice.list_arguments() == ["x"]
     same(executor.grad_dict["x"], [6])
+
+
+def test_log_uniform_samples():
+    mx.random.seed(1)
+    got = sym.Group(sym.contrib.rand_zipfian(sym.var("x"), 5, 9)).eval(x=nd.array([2]))
+    mx.random.seed(1)
+    for ours, want in zip(got, nd.contrib.rand_zipfian(nd.array([2]), 5, 9), strict=True):
+        same(ours, want.asnumpy())
 
 
 def test_numbers_are_exact():
