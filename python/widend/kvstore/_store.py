@@ -126,7 +126,8 @@ class KVStore(KVStoreBase):
     def _copy_out(self, pairs: list[tuple[_Key, NDArray]]) -> None:
         with autograd.pause():
             for key, target in pairs:
-                self._arrays[key].copyto(target)
+                if target is not self._arrays[key]:
+                    self._arrays[key].copyto(target)
 
     def _initialize(self, op: str, key: Any, value: Any, out: Any) -> None:
         with self._workers.collective(op), autograd.pause():
@@ -244,8 +245,9 @@ class KVStore(KVStoreBase):
                 if target.stype != "row_sparse":
                     raise MXTypeError(f"{op}: `out` must be row_sparse, not {target.stype}")
                 results.append(self._rows(self._arrays[own], wanted))
-            for (_, target), rows in zip(pairs, results, strict=True):
-                rows.copyto(target)
+            for (own, target), rows in zip(pairs, results, strict=True):
+                if target is not self._arrays[own]:  # A module's parameter must keep all its rows.
+                    rows.copyto(target)
 
     @staticmethod
     def _rows(stored: NDArray, ids: Any) -> NDArray:
