@@ -115,7 +115,8 @@ class FeedForward:
         is_symbol = isinstance(symbol, _symbols.Symbol)
         if not is_symbol and not callable(symbol):
             raise MXTypeError(f"FeedForward: `symbol` must be a Symbol or a function: {symbol!r}")
-        self.symbol, self.sym_gen = (symbol, None) if is_symbol else (None, symbol)
+        self.symbol: Any = symbol if is_symbol else None
+        self.sym_gen: Any = None if is_symbol else symbol
         self.ctx = _batches.as_list(ctx) or [cpu()]
         self.num_epoch, self.epoch_size, self.begin_epoch = num_epoch, epoch_size, begin_epoch
         self.optimizer, self.initializer, self.kwargs = optimizer, initializer, kwargs
@@ -303,8 +304,8 @@ class FeedForward:
     ) -> "FeedForward":
         """Returns a trained model.
 
-        `symbol`, `ctx`, `num_epoch`, `epoch_size`, `optimizer`, `initializer` and the keywords go to
-        `FeedForward`. `X`, `y`, `eval_data`, `eval_metric`, `epoch_end_callback`,
+        `symbol`, `ctx`, `num_epoch`, `epoch_size`, `optimizer`, `initializer` and the keywords go
+        to `FeedForward`. `X`, `y`, `eval_data`, `eval_metric`, `epoch_end_callback`,
         `batch_end_callback`, `kvstore`, `logger`, `work_load_list`, `eval_end_callback` and
         `eval_batch_end_callback` go to `fit`.
         """

@@ -112,7 +112,7 @@ def converted(value: Any, like: NDArray) -> NDArray:
         value = nd.array(values, dtype=values.dtype)
     array = inputs.like(value, like)
     if array.dtype != value.dtype and np.dtype(array.dtype).kind in "iu" and array.size:
-        given = value.as_in_context(array.context)
+        given: NDArray = value.as_in_context(array.context)
         if abs(array.astype(given.dtype) - given).max().asscalar() >= 1:
             return given.tostype(like.stype)
     return array

@@ -14,7 +14,7 @@ from widend.context import Context
 from widend.executor import Executor, _zeros
 from widend.module import _layouts
 from widend.module._layouts import MIXED, Layout, Trace
-from widend.module._parameters import Parameters, shares_memory
+from widend.module._parameters import Parameters
 from widend.nd import NDArray
 from widend.symbol import Symbol
 from widend.symbol._binding import _open_shapes
@@ -141,7 +141,7 @@ class ExecutorGroup:
         for name, spec in self._known.items():
             if name not in arrays:
                 ctx, own = self._context(name, 0), (spare or {}).get(name)
-                fits = own is not None and Spec.of(own) == spec and shares_memory(own.context, ctx)
+                fits = own is not None and Spec.of(own) == spec and own.context == ctx
                 arrays[name] = own if own is not None and fits else _zeros(spec, ctx)
         self.execs = [*map(self._executor, self.parts)]
 
@@ -232,7 +232,7 @@ class ExecutorGroup:
     def forward_first(
         self, arrays: Mapping[str, NDArray], samples: int, is_train: bool
     ) -> list[NDArray] | None:
-        """The outputs for only the first `samples`, if the graph takes that many. Nothing changes."""
+        """The outputs for the first `samples` alone, if the graph takes them. Nothing changes."""
         if len(self.parts) > 1 or MIXED in self.inputs.layouts.values():
             return None
         if self.settings.has_states or not self._scales_to(samples):

@@ -31,7 +31,7 @@ _ELEMENTWISE = _names(
     "activation leakyrelu dropout blockgrad stop_gradient makeloss make_loss cast amp_cast copy "
     "identity cast_storage add_n elementwisesum plus minus mul div power maximum minimum relu "
     "sigmoid tanh softsign exp expm1 log log1p sqrt rsqrt square abs sign negative reciprocal "
-    "clip erf sin cos smooth_l1 zeros_like ones_like"
+    "clip erf sin cos smooth_l1 zeros_like ones_like pad"
 )
 # These treat each entry of their first input's first axis alone.
 _BY_ROW = _names(
@@ -45,6 +45,8 @@ _ALONG: dict[str, tuple[str, int | None]] = {
     **dict.fromkeys(_names("sum mean max min prod norm argmax argmin"), ("axis", None)),
     **dict.fromkeys(_names("slice_axis expand_dims squeeze"), ("axis", None)),
     **dict.fromkeys(_names("slicechannel split"), ("axis", 1)),
+    **dict.fromkeys(_names("flip reverse cumsum"), ("axis", None)),
+    **dict.fromkeys(_names("sort argsort topk"), ("axis", -1)),
     "concat": ("dim", 1),
     "stack": ("axis", 0),
 }
@@ -84,6 +86,13 @@ def _axis_after(node: Node, op: str, axis: int, ndim: int, result_ndim: int) -> 
         if not along or axis in along:
             return MIXED.axis
         return axis - sum(own < axis for own in along) * (result_ndim < ndim)
+    if op in ("sequencelast", "sequencemask", "sequencereverse"):
+        batch_axis = 1 - int(node.attrs.get("axis", 0))
+        if ndim > 1 and axis != batch_axis:
+            return MIXED.axis
+        return 0 if op == "sequencelast" else batch_axis
+    if op == "slice" and "-" not in node.attrs.get("step", ""):
+        return axis
     if op == "fullyconnected" and not _flag(node, "flatten", True):
         return axis if axis < ndim - 1 else MIXED.axis
     if op in _BY_ROW or op == "batch_dot" or node.op in LOSS_LAYERS:
@@ -109,7 +118,8 @@ def _follow(node: Node, inputs: Mapping[int, Operand], shape: Shape, samples: in
     for layout, own in operands:
         axis = _axis_after(node, op, layout.axis, len(own), len(shape))
         is_separate = is_separate and layout.is_separate and axis is not None
-        axis = layout.axis if axis is None else axis
+        if axis is None:  # A guess, for the graphs that cannot be run again without the padding.
+            axis = layout.axis if layout.axis == 0 or len(own) == len(shape) else MIXED.axis
         if not 0 <= axis < len(shape) or shape[axis] != own[layout.axis]:
             return MIXED
         found.add((axis, layout.outer))
@@ -145,7 +155,7 @@ class Trace:
                 )
 
     def can_split(self, heads: Sequence[Entry]) -> bool:
-        """Whether parts of the batch give the outputs, and add up to the gradients, of all of it."""
+        """Whether parts of the batch give the outputs, and sum to the gradients, of the whole."""
         for node in self._nodes:
             if node.attrs.get("normalization", "null") != "null":
                 return False
@@ -162,7 +172,8 @@ class Trace:
                 expected = list(self._shapes[entry] or ())
                 expected[layout.axis] = expected[layout.axis] // self._samples * samples
                 if tuple(expected) != shapes[entry]:
-                    return False
+                    is_bad_guess = not layout.is_separate and entry[0].op.lower() != "reshape"
+                    return is_bad_guess
         return True
 
 

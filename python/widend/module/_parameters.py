@@ -1,6 +1,6 @@
 """A model's parameters, of which there is one copy for each memory that needs one."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from widend import autograd, nd
@@ -14,8 +14,10 @@ from widend.nd import NDArray
 Params = dict[str, NDArray]
 
 
-def shares_memory(a: Context, b: Context) -> bool:
-    return a == b or a.device_type == b.device_type == "cpu"
+def memories(contexts: Sequence[Context]) -> list[Context]:
+    """With the first CPU in the place of each, so that they need no replicas."""
+    cpus = [ctx for ctx in contexts if ctx.device_type == "cpu"]
+    return [cpus[0] if ctx in cpus else ctx for ctx in contexts]
 
 
 def overwrite(target: NDArray, source: NDArray) -> None:
@@ -43,7 +45,7 @@ def check(
     allow_extra: bool,
     inputs: Collection[str] = (),
 ) -> None:
-    """Each pair is for the arguments and the auxiliary states. Old checkpoints have `inputs` too."""
+    """Each pair is for arguments and auxiliary states. Old checkpoints have `inputs` too."""
     kinds = ("arg_params", "aux_params")
     for kind, own, arrays, is_needed in zip(kinds, bound, given, needed, strict=True):
         arrays = {} if arrays is None else arrays
@@ -80,7 +82,7 @@ class Parameters:
     def replica(self, name: str, slot: int, ctx: Context, is_written: bool) -> NDArray:
         """The array for the context at position `slot`. `refresh` gives it its values."""
         array = self.arrays[name]
-        if shares_memory(array.context, ctx) and not (is_written and slot):
+        if array.context == ctx and not (is_written and slot):
             return array
         if (name, slot, ctx) not in self._replicas:
             self._replicas[name, slot, ctx] = _zeros(Spec.of(array), ctx), None
@@ -88,7 +90,7 @@ class Parameters:
 
     def gradient(self, name: str, slot: int, ctx: Context, is_sparse: bool) -> NDArray:
         own = self.gradients.setdefault(name, {})
-        if slot not in own or not shares_memory(own[slot].context, ctx):
+        if slot not in own or own[slot].context != ctx:
             own[slot] = _zeros(Spec.of(self.arrays[name])._replace(stype=int(is_sparse)), ctx)
         return own[slot]
 

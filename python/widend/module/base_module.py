@@ -66,6 +66,9 @@ class BaseModule:
         descs = _batches.descriptions("output_shapes", self.output_shapes)
         return [_batches.layout_of(desc, samples) for desc in descs]
 
+    def _output_dtypes(self) -> list[Any]:
+        return [desc.dtype for desc in _batches.descriptions("output_shapes", self.output_shapes)]
+
     def _real_outputs(self, pad: int) -> list[NDArray]:
         """The outputs without the last `pad` samples."""
         samples = _batches.batch_size(_batches.descriptions("data_shapes", self.data_shapes))
@@ -124,9 +127,9 @@ class BaseModule:
             _call(batch_end_callback, _batches.BatchEndParam(epoch, nbatch, eval_metric, locals()))
             nbatch += 1
         _call(score_end_callback, _batches.BatchEndParam(epoch, nbatch, eval_metric, locals()))
-        # A Speedometer resets the local statistics.
-        values: list[tuple[str, Any]] = eval_metric.get_global_name_value()
-        return values
+        if batch_end_callback:  # A Speedometer resets the local statistics.
+            return list(eval_metric.get_global_name_value())
+        return list(eval_metric.get_name_value())
 
     def iter_predict(
         self,
@@ -232,8 +235,9 @@ class BaseModule:
         for epoch in epochs:
             started = time.time()
             eval_metric.reset()
-            values = []
-            for nbatch, data_batch in enumerate(_batches.epoch(train_data)):
+            batches, values = _batches.epoch(train_data), []
+            nbatch, data_batch = 0, next(batches, None)
+            while data_batch is not None:
                 self.prepare(data_batch, sparse_row_id_fn=sparse_row_id_fn)
                 if monitor is not None:
                     monitor.tic()
@@ -242,11 +246,13 @@ class BaseModule:
                 self._count(eval_metric, data_batch)
                 if monitor is not None:
                     monitor.toc_print()
-                if batch_end_callback:
+                if (next_data_batch := next(batches, None)) is None:
                     values = eval_metric.get_global_name_value()  # A callback may reset it.
+                if batch_end_callback:
                     state = _batches.BatchEndParam(epoch, nbatch, eval_metric, locals())
                     _call(batch_end_callback, state)
-            for name, value in values or eval_metric.get_global_name_value():
+                nbatch, data_batch = nbatch + 1, next_data_batch
+            for name, value in values:
                 self.logger.info("Epoch[%d] Train-%s=%f", epoch, name, value)
             self.logger.info("Epoch[%d] Time cost=%.3f", epoch, time.time() - started)
             if epoch_end_callback:
@@ -370,7 +376,7 @@ class BaseModule:
         raise NotImplementedError
 
     def get_states(self, merge_multi_context: bool = True) -> list[Any]:
-        """Returns the inputs that last from batch to batch; `merge_multi_context` as for outputs."""
+        """Returns the inputs that outlast a batch; `merge_multi_context` is as for outputs."""
         self._require("get_states")
         return []
 

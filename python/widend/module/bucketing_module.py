@@ -42,7 +42,7 @@ class BucketingModule(BaseModule):
             raise MXValueError("BucketingModule: give a `default_bucket_key`")
         self._sym_gen, self._default_bucket_key = sym_gen, default_bucket_key
         self._context, self._fixed_param_names = context, list(fixed_param_names or ())
-        self._options = work_load_list, state_names, group2ctxs, compression_params
+        self._options: tuple[Any, ...] = work_load_list, state_names, group2ctxs, compression_params
         self._grad_req: Any = "write"
         self._monitor: Any = None
         self._default = self._curr_module = self._last_run = self._make(default_bucket_key)

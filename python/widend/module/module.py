@@ -7,6 +7,7 @@ from typing import Any
 from widend import _arguments, _model_files, autograd, nd
 from widend import symbol as _symbols
 from widend._errors import MXTypeError, MXValueError, error_prefix
+from widend._graph import specs as _specs
 from widend.base import MXNetError
 from widend.context import Context, cpu
 from widend.initializer import InitDesc
@@ -104,17 +105,15 @@ class Module(BaseModule):
         self._aux_params: Any = None
         self._owns_params = False  # Whether those that it has before `bind` need no copy.
         self._preload_opt_states: str | None = None
-        self._data_shapes = self._label_shapes = self._exec_group = None
+        self._data_shapes: Any = None
+        self._label_shapes: Any = None
+        self._exec_group: Any = None
         self._bound: _bound.BoundSymbol
         self._trainer: _trainer.Trainer
         self._optimizer: Any = None
         self._kvstore: Any = None
         self._updater: Any = None
         self._update_on_kvstore = False
-
-    _data_shapes: Any
-    _label_shapes: Any
-    _exec_group: Any
 
     @staticmethod
     def load(
@@ -228,7 +227,7 @@ class Module(BaseModule):
         lender = self if shared_module is None and self.binded else shared_module
         store = _parameters.Parameters() if lender is None else self._borrowed(lender)
         settings = _group.Settings(
-            self._context,
+            _parameters.memories(self._context),
             self._work_load_list,
             self._group2ctxs,
             self._param_names,
@@ -411,6 +410,9 @@ class Module(BaseModule):
     def _output_layouts(self) -> list[_layouts.Layout | None]:
         return self._bound.group.output_layouts()
 
+    def _output_dtypes(self) -> list[Any]:
+        return [_specs.shown_dtype(x.dtype) for x in self._bound.group.parts[0].found.outputs]
+
     def _real_outputs(self, pad: int) -> list[NDArray]:
         return self._bound.real_outputs(self.get_outputs(), pad)
 
@@ -434,7 +436,7 @@ class Module(BaseModule):
         if (states is None) == (value is None):
             raise MXValueError("set_states: give either `states` or `value`")
         if states is None:
-            states = [[nd.full(x.shape, value, dtype=x.dtype) for x in parts] for parts in own]
+            states = [[nd.full(x.shape, value or 0, dtype=x.dtype) for x in parts] for parts in own]
         given = [*map(_batches.as_list, states)]
         with error_prefix("set_states: `states`"):
             shapes, wanted = ([[x.shape for x in parts] for parts in side] for side in (given, own))

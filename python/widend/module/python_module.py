@@ -8,7 +8,7 @@ from widend import nd
 from widend._errors import MXValueError
 from widend.base import MXNetError
 from widend.io import DataDesc
-from widend.module import _batches
+from widend.module import _batches, _parameters
 from widend.module.base_module import _RATE, _UNIFORM, BaseModule, _Params
 from widend.nd import NDArray
 
@@ -93,6 +93,8 @@ class PythonModule(BaseModule):
         force_init: bool = False,
         allow_extra: bool = False,
     ) -> None:
+        given = arg_params, aux_params
+        _parameters.check("init_params", self.get_params(), given, (False, False), allow_extra)
         self.params_initialized = True
 
     def init_optimizer(

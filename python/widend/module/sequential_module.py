@@ -17,7 +17,7 @@ def _subset(given: Any, names: Any) -> Any:
 
 
 class SequentialModule(BaseModule):
-    """Modules in a row, each of which takes the outputs of the one before. It reports to `logger`."""
+    """Modules in a row, each taking the outputs of the one before. It reports to `logger`."""
 
     META_TAKE_LABELS = "take_labels"
     META_AUTO_WIRING = "auto_wiring"
@@ -75,10 +75,7 @@ class SequentialModule(BaseModule):
             if len(names) != len(shapes):
                 raise MXValueError(f"bind: module {index} takes {names}, not {len(shapes)} arrays")
         layouts = ["C" * own.axis + "N" if own else "C" for own in before._output_layouts()]
-        return [
-            DataDesc(name, shape, layout=layout)
-            for name, shape, layout in zip(names, shapes, layouts, strict=True)
-        ]
+        return [*map(DataDesc, names, shapes, before._output_dtypes(), layouts)]
 
     def bind(
         self,

@@ -42,6 +42,14 @@ def test_two_towers_learn_the_tastes():
     assert last < 2.2 and first > 4.8
 
 
+def test_matrix_factorization_learns_rows_past_2_32():
+    done = example("matrix_factorization")
+    assert done.returncode == 0, done.stderr
+    first, *_, last = map(float, re.findall(r": loss ([\d.]+)", done.stdout))
+    assert last < 0.02 and first > 0.5
+    assert "200 of 200 rows past 2^32 learned, and 0 of" in done.stdout
+
+
 def test_click_model_learns_the_criteo_sample():
     first, *_, last = losses(shared_file("criteo_sample.csv"))
     # Always answering with the sample's click rate gives 0.557.
