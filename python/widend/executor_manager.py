@@ -4,8 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from widend import nd
-from widend._errors import MXValueError
+from widend import _errors, nd
 from widend.base import MXNetError
 from widend.context import Context, cpu
 from widend.kvstore._workers import total as _total
@@ -20,7 +19,7 @@ def _split_input_slice(batch_size: int, work_load_list: Sequence[float]) -> list
     loads = _batches.checked_loads(work_load_list, len(work_load_list) or 1)
     slices = _batches.split(batch_size, loads)
     if any(own.stop <= own.start for own in slices):
-        raise MXValueError(f"a batch of {batch_size} is too small for the loads {loads}")
+        raise _errors.MXValueError(f"a batch of {batch_size} is too small for the loads {loads}")
     return slices
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _model_files, io
+from widend import _arguments, _errors, _model_files, io
 from widend import symbol as _symbols
-from widend._errors import MXTypeError, MXValueError
 from widend.callback import LogValidationMetricsCallback
 from widend.context import cpu
 from widend.metric._base import as_numpy as _as_numpy
@@ -114,7 +113,9 @@ class FeedForward:
     ) -> None:
         is_symbol = isinstance(symbol, _symbols.Symbol)
         if not is_symbol and not callable(symbol):
-            raise MXTypeError(f"FeedForward: `symbol` must be a Symbol or a function: {symbol!r}")
+            raise _errors.MXTypeError(
+                f"FeedForward: `symbol` must be a Symbol or a function: {symbol!r}"
+            )
         self.symbol: Any = symbol if is_symbol else None
         self.sym_gen: Any = None if is_symbol else symbol
         self.ctx = _batches.as_list(ctx) or [cpu()]
@@ -126,10 +127,12 @@ class FeedForward:
     def _iterator(self, op: str, data: Any, labels: Any, is_train: bool) -> Any:
         if not isinstance(data, (np.ndarray, NDArray)):
             if not hasattr(data, "provide_data"):
-                raise MXTypeError(f"{op}: `X` must be an iterator or an array, not {type(data)}")
+                raise _errors.MXTypeError(
+                    f"{op}: `X` must be an iterator or an array, not {type(data)}"
+                )
             return data
         if labels is None and op != "predict":
-            raise MXValueError(f"{op}: an array `X` needs labels")
+            raise _errors.MXValueError(f"{op}: an array `X` needs labels")
         if labels is not None and labels.shape[1:] == (1,):
             labels = labels.reshape(-1)
         names = [] if self.symbol is None else _labels.unread(self.symbol)
@@ -154,7 +157,9 @@ class FeedForward:
         self.symbol, default = module.symbol, module._default
         if not is_train:  # Prediction only reads the parameters, so it needs no copy of them.
             if self.arg_params is None:
-                raise MXValueError("FeedForward: the model has no parameters; fit or load it")
+                raise _errors.MXValueError(
+                    "FeedForward: the model has no parameters; fit or load it"
+                )
             own = set(self.symbol.list_inputs())
             default._arg_params, default._aux_params = (
                 {k: x for k, x in (given or {}).items() if k in own or not self.allow_extra_params}
@@ -269,7 +274,7 @@ class FeedForward:
         """Calls `save_checkpoint` with `prefix`, `remove_amp_cast` and `epoch`, or `num_epoch`."""
         epoch = self.num_epoch if epoch is None else epoch
         if epoch is None or self.arg_params is None:
-            raise MXValueError("save: the model needs parameters and an `epoch`")
+            raise _errors.MXValueError("save: the model needs parameters and an `epoch`")
         params = self.arg_params, self.aux_params
         save_checkpoint(prefix, epoch, self.symbol, *params, remove_amp_cast)
 

@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from widend import nd
-from widend._errors import error_prefix
+from widend import _errors, nd
 from widend.io._base import at_least as _at_least
 from widend.nd import NDArray
 
@@ -41,7 +40,7 @@ class Monitor:
     ) -> None:
         self.interval = _at_least(1, interval, "Monitor", "interval")
         self.stat_func, self.sort = stat_func or _root_mean_square, sort
-        with error_prefix("Monitor: `pattern`:"):
+        with _errors.error_prefix("Monitor: `pattern`:"):
             try:
                 self.re_prog = re.compile(pattern)
             except re.error as error:

@@ -25,9 +25,7 @@ def test_rows_past_2_32(stype):
     net = mx.sym.Embedding(mx.sym.var("data"), table, rows, 1, sparse_grad=True)
     module = mx.mod.Module(mx.sym.LinearRegressionOutput(net, name="softmax"))
     batches = mx.io.NDArrayIter(np.array([2**32 + RANK]), np.array([RANKS * (RANK + 1.0)]))
-    train(
-        mx,
-        module,
+    module.fit(
         batches,
         eval_metric="mse",
         kvstore="dist_sync",

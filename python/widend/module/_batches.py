@@ -111,10 +111,12 @@ def converted(value: Any, like: NDArray) -> NDArray:
         values = np.asarray(value)
         value = nd.array(values, dtype=values.dtype)
     array = inputs.like(value, like)
-    if array.dtype != value.dtype and np.dtype(array.dtype).kind in "iu" and array.size:
+    may_round = value.dtype == np.float64 or np.dtype(array.dtype).kind in "iu"
+    if array.dtype != value.dtype and may_round and array.stype == "default" and array.size:
         given: NDArray = value.as_in_context(array.context)
-        if abs(array.astype(given.dtype) - given).max().asscalar() >= 1:
-            return given.tostype(like.stype)
+        given = given if given.stype == "default" else given.tostype("default")
+        if ((array.astype(given.dtype) != given) * (given.round() == given)).max().asscalar():
+            return given
     return array
 
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _model_files, metric, nd
-from widend._errors import MXValueError, error_prefix
+from widend import _arguments, _errors, _model_files, metric, nd
 from widend.base import MXNetError
 from widend.initializer import Uniform
 from widend.io import DataBatch, DataDesc
@@ -80,7 +79,7 @@ class BaseModule:
     ) -> Iterator[Any]:
         """Yields each batch once it has been run."""
         self._require(op)
-        with error_prefix(f"{op}: `num_batch`"):
+        with _errors.error_prefix(f"{op}: `num_batch`"):
             if num_batch is not None and (num_batch := _arguments.integer(num_batch)) < 0:
                 raise ValueError(f"must be at least 0, not {num_batch}")
         if reset:
@@ -173,7 +172,9 @@ class BaseModule:
         if not batches or not merge_batches:
             return batches
         if len(set(map(len, batches))) > 1:
-            raise MXValueError("predict: the number of outputs varies; pass merge_batches=False")
+            raise _errors.MXValueError(
+                "predict: the number of outputs varies; pass merge_batches=False"
+            )
         axes = [max(own.axis, 0) if own else 0 for own in self._output_layouts()]
         merged = [
             nd.concat(*parts, dim=axes[i] if i < len(axes) else 0)
@@ -216,7 +217,7 @@ class BaseModule:
         and `force_init` to `init_params`; `kvstore`, `optimizer` and `optimizer_params` to
         `init_optimizer`; `monitor` to `install_monitor`; and `sparse_row_id_fn` to `prepare`.
         """
-        with error_prefix("fit: `num_epoch` and `begin_epoch`: each"):
+        with _errors.error_prefix("fit: `num_epoch` and `begin_epoch`: each"):
             epochs = range(_arguments.integer(begin_epoch), _arguments.integer(num_epoch))
         eval_metric = metric.create(eval_metric)
         if force_rebind or not self.binded:
@@ -384,7 +385,7 @@ class BaseModule:
         """Copies in `states`, in a form that `get_states` returns, or fills them with `value`."""
         self._require("set_states")
         if states:
-            raise MXValueError("set_states: the module has no states")
+            raise _errors.MXValueError("set_states: the module has no states")
 
     def install_monitor(self, mon: Any) -> None:
         """Has the Monitor `mon` watch all its executors."""

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from widend import _arguments, _model_files, nd
+from widend import _arguments, _errors, _model_files, nd
 from widend import name as _names
-from widend._errors import MXValueError
 from widend.context import Context
 from widend.io import DataDesc
 from widend.module import _batches, _layouts
@@ -39,7 +38,7 @@ class BucketingModule(BaseModule):
     ) -> None:
         super().__init__(logger)
         if default_bucket_key is None:
-            raise MXValueError("BucketingModule: give a `default_bucket_key`")
+            raise _errors.MXValueError("BucketingModule: give a `default_bucket_key`")
         self._sym_gen, self._default_bucket_key = sym_gen, default_bucket_key
         self._context, self._fixed_param_names = context, list(fixed_param_names or ())
         self._options: tuple[Any, ...] = work_load_list, state_names, group2ctxs, compression_params
@@ -277,7 +276,9 @@ class BucketingModule(BaseModule):
         and the keywords go to `BucketingModule`.
         """
         if sym_gen is None or arg_params is None:
-            raise MXValueError("BucketingModule: loading needs `sym_gen` and the parameters")
+            raise _errors.MXValueError(
+                "BucketingModule: loading needs `sym_gen` and the parameters"
+            )
 
         def generate(key: Any) -> Any:
             symbol, *names = sym_gen(key)

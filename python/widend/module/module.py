@@ -4,9 +4,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from widend import _arguments, _model_files, autograd, nd
+from widend import _arguments, _errors, _model_files, autograd, nd
 from widend import symbol as _symbols
-from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._graph import specs as _specs
 from widend.base import MXNetError
 from widend.context import Context, cpu
@@ -29,7 +28,7 @@ def _groups_by_context(given: Any, count: int) -> list[Any]:
             return [{k: own[i % len(own)] for k, own in lists.items()} for i in range(count)]
     elif given is None or (isinstance(given, (list, tuple)) and len(given) == count):
         return list(given or [None] * count)
-    raise MXValueError(f"Module: `group2ctxs` does not suit {count} contexts: {given}")
+    raise _errors.MXValueError(f"Module: `group2ctxs` does not suit {count} contexts: {given}")
 
 
 class Module(BaseModule):
@@ -73,10 +72,14 @@ class Module(BaseModule):
     ) -> None:
         super().__init__(logger)
         if not isinstance(symbol, _symbols.Symbol):
-            raise MXTypeError(f"Module: `symbol` must be a Symbol, not {type(symbol).__name__}")
+            raise _errors.MXTypeError(
+                f"Module: `symbol` must be a Symbol, not {type(symbol).__name__}"
+            )
         self._symbol, self._context = symbol, _batches.as_list(context)
         if not self._context or not all(isinstance(ctx, Context) for ctx in self._context):
-            raise MXTypeError(f"Module: `context` must be one or more contexts, not {context!r}")
+            raise _errors.MXTypeError(
+                f"Module: `context` must be one or more contexts, not {context!r}"
+            )
         self._work_load_list = _batches.checked_loads(work_load_list, len(self._context))
         self._group2ctxs = _groups_by_context(group2ctxs, len(self._context))
         self._compression_params = compression_params
@@ -85,7 +88,7 @@ class Module(BaseModule):
         def names(what: str, given: Any, known: Sequence[str] | None) -> list[str]:
             own = [given] if isinstance(given, str) else list(given or ())
             if known is not None and (unknown := set(own) - set(known)):
-                raise MXValueError(
+                raise _errors.MXValueError(
                     f"Module: `{what}` has {unknown.pop()!r}, but the symbol takes {arguments}"
                 )
             return own
@@ -182,12 +185,14 @@ class Module(BaseModule):
     def _descriptions(self, data_shapes: Any, label_shapes: Any) -> tuple[Any, Any]:
         data = _batches.descriptions("data_shapes", data_shapes)
         if sorted(names := [desc.name for desc in data]) != sorted(self._data_names):
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"bind: `data_shapes` has {names}, but `data_names` is {self._data_names}"
             )
         labels = _batches.descriptions("label_shapes", label_shapes)
         for name in {desc.name for desc in labels}.intersection(self._param_names):
-            raise MXValueError(f"bind: `label_shapes` has {name!r}, but `label_names` has not")
+            raise _errors.MXValueError(
+                f"bind: `label_shapes` has {name!r}, but `label_names` has not"
+            )
         return data, labels
 
     def _requests(self, grad_req: Any, for_training: bool, inputs_too: bool) -> dict[str, str]:
@@ -196,7 +201,9 @@ class Module(BaseModule):
         trained = {*self._param_names, *(self._data_names if inputs_too else ())}
         if isinstance(grad_req, Mapping):
             for name in grad_req.keys() - set(self._symbol.list_inputs()):
-                raise MXValueError(f"bind: `grad_req` has {name!r}, which the symbol has not")
+                raise _errors.MXValueError(
+                    f"bind: `grad_req` has {name!r}, which the symbol has not"
+                )
             requests |= dict.fromkeys(trained - grad_req.keys(), "write")
         elif isinstance(grad_req, str):
             requests |= dict.fromkeys(set(arguments) - trained, "null")
@@ -222,7 +229,7 @@ class Module(BaseModule):
         if self._is_done("binded", force_rebind):
             return
         if inputs_need_grad and not for_training:
-            raise MXValueError("bind: `inputs_need_grad` needs for_training=True")
+            raise _errors.MXValueError("bind: `inputs_need_grad` needs for_training=True")
         data, labels = self._descriptions(data_shapes, label_shapes)
         lender = self if shared_module is None and self.binded else shared_module
         store = _parameters.Parameters() if lender is None else self._borrowed(lender)
@@ -265,10 +272,12 @@ class Module(BaseModule):
 
     def _borrowed(self, lender: Any) -> _parameters.Parameters:
         if not isinstance(lender, Module) or not lender.binded:
-            raise MXValueError("bind: `shared_module` must be a Module that has been bound")
+            raise _errors.MXValueError("bind: `shared_module` must be a Module that has been bound")
         store = lender._bound.group.settings.parameters
         if missing := [k for k in self._param_names + self._aux_names if k not in store.arrays]:
-            raise MXValueError(f"bind: `shared_module`, or the default bucket, lacks {missing}")
+            raise _errors.MXValueError(
+                f"bind: `shared_module`, or the default bucket, lacks {missing}"
+            )
         return store
 
     def reshape(self, data_shapes: Any, label_shapes: Any = None) -> None:
@@ -396,7 +405,9 @@ class Module(BaseModule):
         if not self._bound.group.results:
             raise MXNetError("backward: call forward first")
         if absent := self._bound.absent_labels:
-            raise MXValueError(f"backward: the gradients need the labels {absent} in the batch")
+            raise _errors.MXValueError(
+                f"backward: the gradients need the labels {absent} in the batch"
+            )
         self._bound.group.backward(_batches.as_list(out_grads))
 
     def update(self) -> None:
@@ -434,11 +445,11 @@ class Module(BaseModule):
     def set_states(self, states: Any = None, value: float | None = None) -> None:
         own = self.get_states(merge_multi_context=False)
         if (states is None) == (value is None):
-            raise MXValueError("set_states: give either `states` or `value`")
+            raise _errors.MXValueError("set_states: give either `states` or `value`")
         if states is None:
             states = [[nd.full(x.shape, value or 0, dtype=x.dtype) for x in parts] for parts in own]
         given = [*map(_batches.as_list, states)]
-        with error_prefix("set_states: `states`"):
+        with _errors.error_prefix("set_states: `states`"):
             shapes, wanted = ([[x.shape for x in parts] for parts in side] for side in (given, own))
             if shapes != wanted:
                 raise ValueError(f"has the shapes {shapes}, but the module's have {wanted}")

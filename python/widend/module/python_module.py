@@ -4,8 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from widend import nd
-from widend._errors import MXValueError
+from widend import _errors, nd
 from widend.base import MXNetError
 from widend.io import DataDesc
 from widend.module import _batches, _parameters
@@ -74,7 +73,7 @@ class PythonModule(BaseModule):
         data = _batches.descriptions("data_shapes", data_shapes)
         labels = _batches.descriptions("label_shapes", label_shapes)
         if (names := [desc.name for desc in data]) != self._data_names:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"bind: `data_shapes` has {names}, but `data_names` is {self._data_names}"
             )
         self._data_shapes, self._label_shapes = data, labels or None
@@ -138,7 +137,7 @@ class PythonLossModule(PythonModule):
     ) -> None:
         super().__init__(data_names, label_names, [f"{name}_output"], logger)
         if len(self._data_names) != 1 or len(self._label_names) != 1:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 "PythonLossModule: `data_names` and `label_names` need one name each"
             )
         self._name, self._grad_func = name, grad_func

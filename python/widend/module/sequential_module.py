@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from widend._errors import MXValueError
+from widend import _errors
 from widend.io import DataBatch, DataDesc
 from widend.module import _batches, _layouts, _parameters
 from widend.module.base_module import _RATE, _UNIFORM, BaseModule, _Params
@@ -35,7 +35,9 @@ class SequentialModule(BaseModule):
         inputs may have other names than the outputs that they take.
         """
         if unknown := kwargs.keys() - {self.META_TAKE_LABELS, self.META_AUTO_WIRING}:
-            raise MXValueError(f"add: takes take_labels and auto_wiring, not `{unknown.pop()}`")
+            raise _errors.MXValueError(
+                f"add: takes take_labels and auto_wiring, not `{unknown.pop()}`"
+            )
         self._modules.append(module)
         self._metas.append(kwargs)
         self.binded = self.params_initialized = self.optimizer_initialized = False
@@ -73,7 +75,9 @@ class SequentialModule(BaseModule):
         if self._metas[index].get(self.META_AUTO_WIRING):
             names = tuple(self._modules[index].data_names)
             if len(names) != len(shapes):
-                raise MXValueError(f"bind: module {index} takes {names}, not {len(shapes)} arrays")
+                raise _errors.MXValueError(
+                    f"bind: module {index} takes {names}, not {len(shapes)} arrays"
+                )
         layouts = ["C" * own.axis + "N" if own else "C" for own in before._output_layouts()]
         return [*map(DataDesc, names, shapes, before._output_dtypes(), layouts)]
 
@@ -90,7 +94,9 @@ class SequentialModule(BaseModule):
         if self._is_done("binded", force_rebind):
             return
         if not self._modules or shared_module is not None:
-            raise MXValueError("bind: a SequentialModule needs modules, and no `shared_module`")
+            raise _errors.MXValueError(
+                "bind: a SequentialModule needs modules, and no `shared_module`"
+            )
         for i, module in enumerate(self._modules):
             module.bind(
                 self._inputs_of(i) if i else data_shapes,
@@ -110,7 +116,9 @@ class SequentialModule(BaseModule):
         for part in parts:
             for total, own in zip(merged, part, strict=True):
                 for name in total.keys() & own.keys():
-                    raise MXValueError(f"SequentialModule: two modules have a parameter {name!r}")
+                    raise _errors.MXValueError(
+                        f"SequentialModule: two modules have a parameter {name!r}"
+                    )
                 total.update(own)
         return merged
 
@@ -190,7 +198,7 @@ class SequentialModule(BaseModule):
             samples = _batches.batch_size(first)
             layouts = [_batches.layout_of(desc, samples) for desc in self._inputs_of(i + 1)]
             if _layouts.MIXED in layouts + self._modules[i]._output_layouts():
-                raise MXValueError(
+                raise _errors.MXValueError(
                     f"cannot drop {pad} samples of padding: module {i} has an output with no axis "
                     f"of {samples} samples; use batches without padding"
                 )

@@ -80,6 +80,12 @@ def test_a_later_batch_may_be_the_first_with_large_ids(dtype, ctx):
     assert module.get_outputs()[0].dtype == np.dtype(dtype)
 
 
+def test_ids_may_share_an_array_with_fractions():
+    module = bound(sym.var("data") + 0, (2,))
+    same(module.predict(np.array([2**24 + 1, 0.5])), np.array([2**24 + 1, 0.5]))
+    same(module.predict(np.array([7, 0.1])), np.array([7, 0.1], "float32"))
+
+
 @pytest.mark.parametrize("label_names", [None, ["softmax_label"]])
 def test_scores_need_no_bound_labels(label_names):
     module = bound(classifier(mx), (8, 5), label_names=label_names)
