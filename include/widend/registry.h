@@ -83,7 +83,7 @@ struct InputInfo {
   bool optional = false;   // It may be left out, and those after it then move up.
   bool sparse = false;     // The operator takes it in any storage type; otherwise it is made dense.
   bool auxiliary = false;  // It is state that a call updates, and gets no gradient.
-  bool own_dtype = false;  // Its dtype says nothing of the others', as with ids.
+  bool own_dtype = false;  // It holds ids or the like: it has no gradient, and its own dtype.
 };
 
 // How an operator's gradient is itself differentiated.

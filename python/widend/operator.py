@@ -134,7 +134,7 @@ def register(reg_name: str) -> Callable[[_Class], _Class]:
 
 
 class OperatorArguments(NamedTuple):
-    """The number, the names and the types of an operator's inputs and parameters."""
+    """An operator's inputs and parameters: their number `narg`, `names` and `types`."""
 
     narg: int
     names: list[str]

@@ -97,6 +97,10 @@ class Executor::Run {
       for (Array& input : inputs) input = moved_to(input, *node.context);
     }
     if (node.compound) return node.compound->run(inputs);
+    // Every input of a graph may ask for a gradient, and that of ids is zero.
+    for (index_t i = 0; is_recording() && i < std::ssize(inputs); ++i) {
+      if (node.operation->info.input(i).own_dtype) inputs[i] = inputs[i].detached();
+    }
     if (node.operation->info.many) return invoke_many(node.operation, inputs);
     const Array out = node.result ? open_result(node) : dead_input(node, inputs);
     if (!node.number) return {invoke(node.operation, inputs, out)};

@@ -9,13 +9,22 @@ from widend.nd import NDArray
 
 
 def _would_round_ids(given: NDArray, dtype: Any) -> bool:
-    """Whether they are whole numbers that a float dtype cannot hold."""
+    """Whether they are whole numbers that the dtype cannot hold."""
     name = _dtypes.NAMES[given._dtype_code]
     if name not in ("int32", "int64", "float64") or given.stype != "default" or given.size == 0:
         return False
     if (given.astype(dtype).astype(name) == given).min().asscalar():
         return False
     return name != "float64" or bool((given.round() == given).min().asscalar())
+
+
+def cast(given: NDArray, dtype: Any) -> NDArray:
+    """Floats are rounded, but values that an integer dtype cannot hold are refused."""
+    if np.dtype(dtype).kind not in "iub" or given.stype != "default":
+        return given.astype(dtype)
+    whole = nd.empty(given.shape, given.context, dtype)
+    whole[...] = given
+    return whole
 
 
 def like(value: Any, bound: NDArray, dtype: Any = None) -> NDArray:
@@ -29,11 +38,7 @@ def like(value: Any, bound: NDArray, dtype: Any = None) -> NDArray:
         values = np.asarray(value)
         given = nd.array(values, dtype=values.dtype)
     dtype = dtype or bound.dtype
-    if given.dtype != dtype and np.dtype(dtype).kind in "iub" and given.stype == "default":
-        whole = nd.empty(given.shape, given.context, dtype)
-        whole[...] = given  # Unlike a cast, this refuses values that the dtype cannot hold.
-        given = whole
-    elif given.dtype != dtype and not _would_round_ids(given, dtype):
-        given = given.astype(dtype)
+    if given.dtype != dtype and not _would_round_ids(given, dtype):
+        given = cast(given, dtype)
     given = given.as_in_context(bound.context)
     return given if given.stype == bound.stype else given.tostype(bound.stype)

@@ -6,10 +6,10 @@ from typing import Any
 from widend import _arguments, _errors
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._graph import specs
+from widend._graph.executor import Executor, zeros_of
 from widend._graph.program import Goal, Inferred, Program
 from widend._graph.specs import Spec
 from widend.context import Context
-from widend.executor import Executor, _zeros
 from widend.nd import NDArray
 
 
@@ -179,7 +179,7 @@ def simple_bind(
             return array
         kept, key = {} if buffer is None or is_shared else buffer, "grad of " * is_gradient + name
         if key not in kept or Spec.of(kept[key]) != spec:
-            kept[key] = _zeros(spec, program.context_of(name) or ctx)
+            kept[key] = zeros_of(spec, program.context_of(name) or ctx)
         return kept[key]
 
     def gradient_for(name: str) -> NDArray | None:

@@ -226,7 +226,7 @@ class Symbol(_composing.Heads):
         return writing.to_json(self._heads, remove_amp_cast)
 
     def save(self, fname: Path, remove_amp_cast: bool = True) -> None:
-        """Replaces the file `fname`, atomically, by what `tojson(remove_amp_cast)` gives."""
+        """Replaces the file `fname`, atomically, by its JSON. `tojson` has `remove_amp_cast`."""
         path = _arguments.checked_path(fname, "save: `fname`:")
         data = self.tojson(remove_amp_cast).encode(errors="backslashreplace")
         with file_errors("save", path), atomic_write(path, len(data)) as file:

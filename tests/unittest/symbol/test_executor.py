@@ -213,6 +213,8 @@ def test_refusals(ctx):
     executor = net.simple_bind(ctx, x=(1,))
     with refused(RuntimeError, "call `forward` first"):
         executor.backward()
+    executor.forward(x=[2]), executor.backward()
+    assert [grad.asnumpy().ravel().tolist() for grad in executor.grad_arrays] == [[0], [0, 0, 1]]
     with refused(IndexError, r"Embedding: .* in node 'table', whose inputs are \(1,\) float32"):
         executor.forward(x=[3])
     with refused(TypeError, "no argument `y`"):
