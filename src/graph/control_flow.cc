@@ -80,23 +80,22 @@ class Loop : public Compound {
       fail(ErrorKind::value, "the loop gives ", head_count(body_), " results");
     sources_of<PartialSpec>(body_, inputs);
     std::vector<PartialSpec> heads(outputs.size());
-    const auto tie_states = [&] {
-      for (std::size_t i = 0; i < states_.size(); ++i) {
-        PartialSpec &state = inputs[states_[i]], &next = heads[stacks_ + i];
-        if (state.has_whole_shape() && next.has_whole_shape() && state.shape != next.shape) {
-          fail(ErrorKind::value, "a loop's state must keep its shape, but state ", i, " goes from ",
-               *state.shape, " to ", *next.shape);
-        }
-        fill_spec(state, next);
-        fill_spec(state, outputs[stacks_ + i]);
-        fill_spec(next, state);
-        fill_spec(outputs[stacks_ + i], state);
-      }
-    };
-    tie_states();
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+      fill_spec(inputs[states_[i]], outputs[stacks_ + i]);
+      heads[stacks_ + i] = inputs[states_[i]];
+    }
     infer_subgraph(body_, inputs, heads);
-    tie_states();
-    for (index_t k = 0; k < stacks_; ++k) fill_from_row(outputs[k], turns, heads[k]);
+    bool is_steady = true;  // If a state changes its shape, the results' depend on the turns.
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+      PartialSpec &state = inputs[states_[i]], &next = heads[stacks_ + i];
+      fill_spec(state, next);
+      fill_spec(next, state);
+      is_steady &= state.shape == next.shape;
+    }
+    for (index_t k = 0; k < std::ssize(outputs); ++k) {
+      if (!is_steady) heads[k].shape.reset();
+      k < stacks_ ? fill_from_row(outputs[k], turns, heads[k]) : fill_spec(outputs[k], heads[k]);
+    }
   }
 
   // Replaces the states among `inputs`, and adds a row to each stack.

@@ -113,8 +113,11 @@ class Inference {
       if (node.is_variable() || node.result) continue;
       in_node(node, [&] { check_node(node, with_dtypes); });
       std::ranges::copy(out_, specs.begin() + node.first_output);
-      for (std::size_t i = 0; i < in_.size(); ++i)
-        has_dense_gradient[node.inputs[i]] |= !in_[i].sparse_gradient;
+      const bool keeps_rows = !out_.empty() && out_[0].stype == SType::row_sparse;
+      for (std::size_t i = 0; i < in_.size(); ++i) {
+        has_dense_gradient[node.inputs[i]] |=
+            !in_[i].sparse_gradient && !(keeps_rows && in_[i].stype == SType::row_sparse);
+      }
     }
     for (index_t array : graph_.variables())
       specs[array].sparse_gradient = !has_dense_gradient[array];

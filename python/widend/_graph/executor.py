@@ -48,7 +48,7 @@ class Executor:
         self.arg_arrays = [arrays[name] for name in program.arguments]
         self.grad_arrays = [gradients[name][0] for name in program.arguments]
         self.aux_arrays = [arrays[name] for name in program.auxiliary]
-        self._dtypes = {name: array.dtype for name, array in arrays.items()}
+        self._bound = {name: (arrays[name], gradients[name][0]) for name in program.arguments}
         self._infer()
         return self
 
@@ -57,7 +57,8 @@ class Executor:
         self._program: Program
         self._ctx: Context
         self._reqs: list[str]
-        self._dtypes: dict[str, Any]
+        self._bound: dict[str, tuple[NDArray, NDArray | None]]
+        self._widened: list[tuple[NDArray, NDArray, str]] = []  # With the bound gradients.
         self._lock = threading.RLock()
         self._latest: list[NDArray] | None = None  # With their records, if there are gradients.
         self._outputs: list[NDArray] | None = None
@@ -92,8 +93,7 @@ class Executor:
         """The latest results. Once they have been asked for, each `forward` overwrites them."""
         with self._lock:
             if self._outputs is None and self._latest is not None:
-                copies = bool(self._trained())  # The backward pass may read them.
-                self._outputs = [x.detach().copy() if copies else x.detach() for x in self._latest]
+                self._outputs = [x.detach().copy() for x in self._latest]
             elif self._outputs is None:
                 known = self._infer()
                 if not all(spec.has_whole_shape and spec.dtype is not None for spec in known):
@@ -111,36 +111,44 @@ class Executor:
 
     def _converted(self, values: Mapping[str, Any]) -> dict[str, NDArray]:
         """Whole numbers that the bound dtype would round stay exact, if the symbol takes them."""
-        bound, given = self.arg_dict, {}
+        given, trained = {}, {name for name, *_ in self._trained()}
         for name, value in values.items():
-            if name not in bound:
-                raise MXTypeError(
-                    f"forward: the symbol has no argument `{name}`; it takes {', '.join(bound)}"
-                )
+            if name not in self._bound:
+                takes = ", ".join(self._bound)
+                raise MXTypeError(f"forward: the symbol has no argument `{name}`; it takes {takes}")
             with error_prefix(f"forward: `{name}`:"):
-                given[name] = inputs.like(value, bound[name], self._dtypes[name])
-        if any(array.dtype != self._dtypes[name] for name, array in given.items()):
+                given[name] = inputs.like(value, self._bound[name][0], name in trained)
+        dtypes = {name: self._bound[name][0].dtype for name in given}
+        if any(array.dtype != dtypes[name] for name, array in given.items()):
             try:
                 self._infer(given)
             except MXTypeError:  # Then they are no ids, but values for a layer of that dtype.
-                return {name: inputs.cast(x, self._dtypes[name]) for name, x in given.items()}
+                return {name: inputs.cast(x, dtypes[name]) for name, x in given.items()}
         return given
 
     def _store(self, name: str, value: NDArray) -> None:
+        """The arrays that were bound stand aside only while they do not fit."""
         at = self._program.arguments.index(name)
-        bound, grad = self.arg_arrays[at], self.grad_arrays[at]
+        bound, grad = self._bound[name]
         if _is_like(value, bound):
-            value.copyto(bound)
+            self.arg_arrays[at], self.grad_arrays[at] = bound, grad
+        if _is_like(value, self.arg_arrays[at]):
+            value.copyto(self.arg_arrays[at])
             return
         self.arg_arrays[at] = value.copy()
-        if grad is not None:
-            self.grad_arrays[at] = nd.zeros(value.shape, grad.context, value.dtype, grad.stype)
+        if grad is not None and grad.shape != value.shape:
+            grad = nd.zeros(value.shape, grad.context, grad.dtype, grad.stype)
+        self.grad_arrays[at] = grad
 
     def _run(self, arrays: dict[str, NDArray], is_train: bool) -> list[NDArray]:
-        trained = self._trained()
+        trained, self._widened = self._trained(), []
         variables = {name: array.detach() for name, array in arrays.items()}
         for name, grad, req in trained:
-            autograd.mark_variables(variables[name], grad, req)
+            if grad.dtype == variables[name].dtype:
+                autograd.mark_variables(variables[name], grad, req)
+                continue
+            variables[name].attach_grad()
+            self._widened.append((variables[name], grad, req))
         listed = [variables[name] for name in self._program.variables]
         watcher = None
         if self._monitor:
@@ -185,7 +193,7 @@ class Executor:
                 self._latest = None  # Its records would otherwise double the memory.
                 results = self._run(self.arg_dict | self.aux_dict, bool(is_train))
                 self._publish(results)
-                return [x.detach() for x in results]
+                return [x.detach().copy() for x in results]  # The backward pass may read those.
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Fills the gradients from the last `forward`, in training mode if `is_train`.
@@ -202,6 +210,9 @@ class Executor:
             if tracked:
                 heads, grads = map(list, zip(*tracked, strict=True))
                 autograd.backward(heads, grads, retain_graph=True, train_mode=is_train)
+            for variable, grad, req in self._widened:
+                own = inputs.cast(variable.grad, grad.dtype)  # type: ignore[arg-type]
+                (own + grad if req == "add" else own).copyto(grad)
             for grad, version in written:
                 if grad._version == version:  # No result depends on it.
                     grad[:] = 0
@@ -215,7 +226,7 @@ class Executor:
         if len(grads) > len(heads) or not all(x is None or isinstance(x, NDArray) for x in grads):
             raise MXTypeError(f"backward: `out_grads` must be at most {len(heads)} NDArrays")
         return [
-            None if x is None else x.as_in_context(head.context).astype(head.dtype, copy=False)
+            None if x is None else inputs.cast(x.as_in_context(head.context), head.dtype)
             for x, head in zip(grads + [None] * len(heads), heads, strict=False)
         ]
 

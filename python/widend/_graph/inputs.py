@@ -20,6 +20,8 @@ def _would_round_ids(given: NDArray, dtype: Any) -> bool:
 
 def cast(given: NDArray, dtype: Any) -> NDArray:
     """Floats are rounded, but values that an integer dtype cannot hold are refused."""
+    if given.dtype == dtype:
+        return given
     if np.dtype(dtype).kind not in "iub" or given.stype != "default":
         return given.astype(dtype)
     whole = nd.empty(given.shape, given.context, dtype)
@@ -27,18 +29,19 @@ def cast(given: NDArray, dtype: Any) -> NDArray:
     return whole
 
 
-def like(value: Any, bound: NDArray, dtype: Any = None) -> NDArray:
-    """With the device and storage type of `bound`, and `dtype` or else its own.
+def like(value: Any, bound: NDArray, is_trained: bool = False) -> NDArray:
+    """With the device, storage type and dtype of `bound`.
 
-    Ids that this dtype would round keep theirs.
+    Ids that this dtype would round keep theirs, or become float64 if they are to have a gradient.
     """
     if isinstance(value, NDArray):
         given = value.detach()
     else:
         values = np.asarray(value)
         given = nd.array(values, dtype=values.dtype)
-    dtype = dtype or bound.dtype
-    if given.dtype != dtype and not _would_round_ids(given, dtype):
-        given = cast(given, dtype)
+    if given.dtype == bound.dtype or not _would_round_ids(given, bound.dtype):
+        given = cast(given, bound.dtype)
+    elif is_trained and not _would_round_ids(given, "float64"):
+        given = given.astype("float64")
     given = given.as_in_context(bound.context)
     return given if given.stype == bound.stype else given.tostype(bound.stype)

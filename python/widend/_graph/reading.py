@@ -16,7 +16,7 @@ from widend.base import MXNetError
 
 _UNVERSIONED = 800
 _PYTHON2_LONG = re.compile(r"(?<=\d)L\b")
-_NUMBERS = re.compile(r"[-\d\s,()\[\]L]+")
+_NUMBERS = re.compile(r"(?:[-\d\s,()\[\]L]|None)+")
 
 
 class Listed(NamedTuple):
@@ -147,8 +147,8 @@ def _node(listed: Listed, inputs: list[Entry], version: int, counts: list[int]) 
     if counts[0] > nodes.MOST_RESULTS:
         raise MXValueError(f"a symbol's nodes may have at most {nodes.MOST_RESULTS} results")
     given: list[Entry | None] = [*inputs]
-    # Before 0.9, files left auxiliary states out.
-    while version < 900 and call.inputs and len(given) in call.auxiliary:
+    # Before 0.9, files could leave variables out.
+    while version < 900 and call.inputs and 0 < len(given) < len(call.inputs):
         given.append(None)
     if len(given) != len(call.inputs) if call.inputs is not None else not given:
         wanted = "at least one" if call.inputs is None else len(call.inputs)

@@ -6,8 +6,8 @@ from typing import Any
 from widend import _arguments, autograd
 from widend._errors import MXValueError, error_prefix
 from widend._graph import nodes, specs
+from widend._graph.executor import zeros_of
 from widend._graph.specs import Spec
-from widend.executor import _zeros
 from widend.io import DataDesc
 from widend.module import _batches, _labels, _layouts
 from widend.module._group import ExecutorGroup, Inputs, Settings
@@ -108,7 +108,7 @@ class BoundSymbol:
     def _converted(self, desc: DataDesc, value: Any) -> NDArray:
         if desc.name not in self._like:
             spec = self._spec(desc)._replace(shape=(1, 1))
-            self._like[desc.name] = _zeros(spec, self.group._context(desc.name, 0))
+            self._like[desc.name] = zeros_of(spec, self.group._context(desc.name, 0))
         with error_prefix(f"forward: {desc.name!r}:"):
             return _batches.converted(value, self._like[desc.name])
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from widend import autograd, nd
 from widend._errors import MXValueError, error_prefix
+from widend._graph.executor import Executor, zeros_of
 from widend._graph.nodes import Entry
 from widend._graph.program import Goal, Inferred, Program
 from widend._graph.specs import Shape, Spec
 from widend.base import MXNetError
 from widend.context import Context
-from widend.executor import Executor, _zeros
 from widend.module import _layouts
 from widend.module._layouts import MIXED, Layout, Trace
 from widend.module._parameters import Parameters
@@ -142,7 +142,7 @@ class ExecutorGroup:
             if name not in arrays:
                 ctx, own = self._context(name, 0), (spare or {}).get(name)
                 fits = own is not None and Spec.of(own) == spec and own.context == ctx
-                arrays[name] = own if own is not None and fits else _zeros(spec, ctx)
+                arrays[name] = own if own is not None and fits else zeros_of(spec, ctx)
         self.execs = [*map(self._executor, self.parts)]
 
     def _executor(self, part: Part) -> Executor:
@@ -156,9 +156,9 @@ class ExecutorGroup:
                 if request != "null":
                     grad = store.gradient(name, slot, ctx, name in part.found.sparse_gradients)
             else:
-                arrays[name] = _zeros(spec, ctx)
+                arrays[name] = zeros_of(spec, ctx)
                 if request != "null":
-                    grad = _zeros(spec._replace(stype=0), ctx)
+                    grad = zeros_of(spec._replace(stype=0), ctx)
             gradients[name] = grad, request
         ctx = self.settings.contexts[slot]
         return Executor._of(self.symbol, self._programs[slot], ctx, arrays, gradients)
@@ -245,7 +245,7 @@ class ExecutorGroup:
                 if name in arrays:
                     array = self._cut(name, arrays[name], slice(0, samples)).copyto(array.context)
                 elif name not in self._known:
-                    array = _zeros(found[name], array.context)
+                    array = zeros_of(found[name], array.context)
                 own[name] = array
             untrained = dict.fromkeys(own, (None, "null"))
             return Executor._of(self.symbol, self.program, executor._ctx, own, untrained).forward(

@@ -5,9 +5,9 @@ from typing import Any
 
 from widend import autograd, nd
 from widend._errors import MXTypeError, MXValueError
+from widend._graph.executor import zeros_of
 from widend._graph.specs import Spec
 from widend.context import Context
-from widend.executor import _zeros
 from widend.kvstore._workers import _is_large
 from widend.nd import NDArray
 
@@ -85,13 +85,13 @@ class Parameters:
         if array.context == ctx and not (is_written and slot):
             return array
         if (name, slot, ctx) not in self._replicas:
-            self._replicas[name, slot, ctx] = _zeros(Spec.of(array), ctx), None
+            self._replicas[name, slot, ctx] = zeros_of(Spec.of(array), ctx), None
         return self._replicas[name, slot, ctx][0]
 
     def gradient(self, name: str, slot: int, ctx: Context, is_sparse: bool) -> NDArray:
         own = self.gradients.setdefault(name, {})
         if slot not in own or own[slot].context != ctx:
-            own[slot] = _zeros(Spec.of(self.arrays[name])._replace(stype=int(is_sparse)), ctx)
+            own[slot] = zeros_of(Spec.of(self.arrays[name])._replace(stype=int(is_sparse)), ctx)
         return own[slot]
 
     def refresh(self) -> None:

@@ -1,16 +1,34 @@
 """Calling the operators that users write in Python. See `mx.operator`."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from widend import _dtypes, autograd
 from widend._arguments import STYPES
 from widend._errors import MXTypeError, MXValueError
+from widend.base import MXNetError
 from widend.context import current_context
 from widend.nd._creation import zeros
 from widend.nd._ndarray import NDArray
 
 PROPERTIES: dict[str, type] = {}
+
+
+@contextlib.contextmanager
+def _errors_of(name: str) -> Iterator[None]:
+    """An error in the user's code becomes an MXNetError, and stays what it was if it can."""
+    try:
+        yield
+    except MXNetError:
+        raise
+    except Exception as error:
+        message = f"Custom: {name!r} raised {type(error).__name__}: {error}"
+        try:
+            ours = type(type(error).__name__, (MXNetError, type(error)), {})(message)
+        except TypeError:
+            ours = MXNetError(message)
+        raise ours from error
 
 
 class CustomCall:
@@ -24,17 +42,17 @@ class CustomCall:
                 f"Custom: no operator is registered as `op_type` {self.name!r}; import the module "
                 "that passes it to mx.operator.register"
             )
-        self.prop = PROPERTIES[self.name](**params)
+        with _errors_of(self.name):
+            self.prop = PROPERTIES[self.name](**params)
         self.arguments = list(self.prop.list_arguments())
         self.auxiliary = list(self.prop.list_auxiliary_states())
         self.outputs = list(self.prop.list_outputs())
 
     def _answer(self, method: str, given: list[Any]) -> tuple[list[Any], list[Any]]:
         """What one of the `infer_` methods says of all inputs, and of the results."""
-        inputs, outputs, auxiliary = (
-            *getattr(self.prop, method)(given[: len(self.arguments)]),
-            (),
-        )[:3]
+        with _errors_of(self.name):
+            answer = getattr(self.prop, method)(given[: len(self.arguments)])
+            inputs, outputs, auxiliary = (*answer, ())[:3]
         counts = [len(self.arguments), len(self.outputs), len(self.auxiliary)]
         if [len(inputs), len(outputs), len(auxiliary)] != counts:
             raise MXValueError(
@@ -82,13 +100,14 @@ class _Step(autograd.Function):
         count, arrays = len(self._call.arguments), [x.detach() for x in inputs]
         self._in, self._aux = arrays[:count], arrays[count:]
         self._out = self._call.empty_results(arrays)
-        self._operator.forward(
-            is_train=autograd.is_training(),
-            req=["write"] * len(self._out),
-            in_data=self._in,
-            out_data=self._out,
-            aux=self._aux,
-        )
+        with _errors_of(self._call.name):
+            self._operator.forward(
+                is_train=autograd.is_training(),
+                req=["write"] * len(self._out),
+                in_data=self._in,
+                out_data=self._out,
+                aux=self._aux,
+            )
         kept = [*self._in, *self._out]
         numbers = list(range(len(kept)))
         grads = list(range(len(kept), len(kept) + len(self._out)))
@@ -108,14 +127,15 @@ class _Step(autograd.Function):
             zeros(x.shape, x.context, x.dtype, stype)
             for x, stype in zip(self._in, stypes, strict=True)
         ]
-        self._operator.backward(
-            req=["write"] * len(grads),
-            out_grad=[x.copy() for x in output_grads],
-            in_data=self._in,
-            out_data=self._out,
-            in_grad=grads,
-            aux=self._aux,
-        )
+        with _errors_of(self._call.name):
+            self._operator.backward(
+                req=["write"] * len(grads),
+                out_grad=[x.copy() for x in output_grads],
+                in_data=self._in,
+                out_data=self._out,
+                in_grad=grads,
+                aux=self._aux,
+            )
         return [*grads, *[None] * len(self._aux)]
 
 

@@ -30,8 +30,8 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def text_of(value: Any) -> str:
-    code = _dtypes.code_of(value) if isinstance(value, (type, np.dtype)) else None
+def text_of(value: Any, is_dtype: bool = False) -> str:
+    code = _dtypes.code_of(value) if is_dtype or isinstance(value, (type, np.dtype)) else None
     return str(_plain(value)) if code is None else _dtypes.NAMES[code]
 
 
@@ -92,12 +92,16 @@ def compose(
     for key, value in named.items():
         is_default = value is None and definition.params is not None and key in definition.params
         if not is_default or key in definition.takes_none:
-            attrs[nodes.stored_key(key)] = text_of(value)
+            attrs[nodes.stored_key(key)] = text_of(
+                value, key == "dtype" and bool(definition.params)
+            )
     if definition.inputs is None and "num_args" in (definition.params or ()):
         attrs.setdefault("num_args", str(len(listed) + len(inputs)))
     call = catalog.bind(definition, attrs)
     if call.inputs is None:
-        given = [*listed, *inputs.values()]
+        # By name they are `data` and another, or `arg0`, `arg1` and so on.
+        keys = sorted(inputs, key=lambda key: (key != "data", len(key), key))
+        given = [*listed, *map(inputs.get, keys)]
         if not given:
             raise MXTypeError(f"{op}: takes at least one symbol")
         entries: list[Entry | None] = [entry_of(op, f"input {i}", x) for i, x in enumerate(given)]

@@ -14,12 +14,12 @@ from widend.symbol._symbol import Symbol, apply, symbol_of
 
 
 def _entries(what: str, nested: Any) -> list[Entry]:
-    op, _, slot = what.partition(": ")
-    return [_composing.entry_of(op, slot, x) for x in flatten(nested, Symbol, f"{op}: `{slot}`")]
+    return [entry for symbol in flatten(nested, Symbol, what) for entry in symbol._heads]
 
 
 def _symbols(entries: Sequence[Entry], like: Any) -> Any:
-    return regroup((symbol_of([entry]) for entry in entries), like)
+    rest = iter(entries)
+    return regroup((symbol_of([next(rest) for _ in x]) for x in flatten(like, Symbol, "")), like)
 
 
 def _stand_in(entry: Entry, number: int) -> Entry:

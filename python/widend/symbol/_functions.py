@@ -146,6 +146,8 @@ def ones(shape: ShapeLike, dtype: Any = None, **kwargs: Any) -> Symbol:
 
 def full(shape: ShapeLike, val: float, dtype: Any = None, **kwargs: Any) -> Symbol:
     """An array of `shape` and `dtype`, filled with `val`."""
+    with error_prefix("full: `val`"):
+        val = _arguments.exact_number(val)
     dtype = _dtype(dtype, "_full", val)
     return apply("_full", "_full", shape=shape, dtype=dtype, value=val, **kwargs)
 

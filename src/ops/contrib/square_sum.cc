@@ -18,6 +18,9 @@ struct SquareSum : Reduction {
   bool keeps_rows(const Spec& data) const {
     return data.stype == SType::row_sparse && keepdims && !reduced_axes(data.shape)[0];
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    in[0].sparse_gradient = in[0].stype == SType::row_sparse;
+  }
   Spec infer(const Spec& data) const {
     Spec spec = Reduction::infer(data);
     if (keeps_rows(data)) spec.stype = SType::row_sparse;

@@ -29,6 +29,12 @@ struct Pick {
              "it modulo the extent.",
              {"clip", "wrap"});
   }
+  void infer_inputs(PartialSpecs in, PartialSpecs) const {
+    if (!in[0].has_whole_shape() || in[1].shape) return;
+    const Shape& shape = *in[0].shape;
+    const index_t at = shape.normalize_axis(axis);
+    in[1].fill_shape(shape.rank() > 1 ? shape.slice(0, at) + shape.slice(at + 1) : Shape{1});
+  }
   Spec infer(const Spec& data, const Spec& index) const {
     const index_t at = data.shape.normalize_axis(axis);
     const Shape before = data.shape.slice(0, at), after = data.shape.slice(at + 1);

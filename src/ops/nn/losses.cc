@@ -186,10 +186,10 @@ struct SoftmaxOutput : Output {
   }
   void infer_inputs(PartialSpecs in, PartialSpecs out) const {
     share_shape(in[0], out[0]);
-    if (in[0].rank() < 2) return;
+    if (in[0].rank() < 2 || (multi_output && in[1].rank() > 2)) return;
     const Shape& shape = *in[0].shape;
-    in[1].fill_shape(multi_output ? shape.slice(0, 1) + shape.slice(2)
-                                  : shape.slice(0, shape.rank() - 1));
+    in[1].fill_shape(multi_output && shape.rank() > 2 ? Shape{shape[0], known_size(shape.slice(2))}
+                                                      : shape.slice(0, shape.rank() - 1));
   }
   Spec infer(const Spec& data, const Spec& label) const {
     require_dtype(Types::floats, data.dtype, "data");

@@ -124,6 +124,16 @@ def test_a_loop_without_a_turn_and_a_branch_that_is_not_taken(ctx):
     assert [y.asnumpy().tolist() for y in executor.grad_arrays] == [[2, 2], [0, 0]]
 
 
+def test_a_state_may_grow_and_a_body_may_give_a_group(ctx):
+    def step(row, state):
+        return row.split(2, axis=0), sym.concat(state, row, dim=0)
+
+    halves, grown = sym.contrib.foreach(step, sym.var("x"), sym.ones(1))
+    assert grown.infer_shape(x=(2, 2))[1] == [()]
+    results = sym.Group([halves, grown]).eval(x=nd.array([[2, 3], [4, 5]]))
+    assert [x.asnumpy().tolist() for x in results] == [[[2], [4]], [[3], [5]], [1, 2, 3, 4, 5]]
+
+
 def test_refusals(ctx):
     x = sym.var("x")
 
@@ -135,14 +145,11 @@ def test_refusals(ctx):
         deep(9)
     with refused(ValueError, "one element"):
         deep(1).eval(x=nd.ones(2))
-    growing = sym.contrib.foreach(lambda row, s: ([], sym.concat(s, row, dim=0)), x, sym.ones(1))
-    with refused(ValueError, "must keep its shape"):
-        growing[1].infer_shape(x=(3, 2))
     for F, value in ((sym, x), (nd, nd.ones(1))):
         with refused(TypeError, "max_iterations"):
             F.contrib.while_loop(lambda y: y, lambda y: (y, y), value)
         with refused(ValueError, "no operator is registered as `op_type` 'other'"):
             F.Custom(value, op_type="other")
     failing = sym.Custom(x, op_type="scaled_pair", factor=-1).simple_bind(ctx, x=(1, 2))
-    with pytest.raises(KeyError, match="from the operator"):
+    with refused(KeyError, "from the operator"):
         failing.forward()

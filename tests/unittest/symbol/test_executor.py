@@ -61,6 +61,10 @@ def test_results_are_new_and_outputs_follow(ctx):
         *[[5, 10]] * 2,
     ]
     same(given, [5])
+    executor = (X * 2).bind(ctx, [given])
+    first, held = executor.forward()[0], executor.outputs[0]
+    executor.forward(x=[1])
+    assert (first.asscalar(), held.asscalar()) == (10, 2)
 
 
 def test_arithmetic_broadcasts_and_its_file_then_says_so(ctx):
@@ -88,6 +92,17 @@ def test_a_table_past_2_32_rows_gets_a_sparse_gradient():
     executor.backward(nd.array([[1, 2], [3, 4]]))
     same(executor.grad_dict["w"].indices, [3, 2**32 + 3])
     same(executor.grad_dict["w"].data, [[3, 4], [1, 2]])
+
+
+def test_the_bound_arrays_outlast_inputs_that_do_not_fit(ctx):
+    x, grad = nd.zeros(2), nd.zeros(2)
+    executor = (X * 2).bind(ctx, [x], [grad], "add")
+    for values in (np.array([2**24 + 1, 1]), np.ones(3), np.array([0.5, 1])):
+        result = executor.forward(True, x=values)[0]
+        same(result.asnumpy().tolist(), values * 2.0)
+        result[:] = 0.25
+        executor.backward(result)
+    same(x, [0.5, 1]), same(grad, [1, 1])
 
 
 def test_inputs_are_rounded_only_for_layers_that_need_it(ctx):

@@ -27,6 +27,7 @@ def test_each_spelling_of_parameters(field, version):
         node("Reshape", "r", 0, **{field: {"shape": "(2L, 1L)"}}),
         node("_PlusScalar", "p", 1, **{field: {"scalar": "2"}}),
         node("_Mul", "m", 2, 1),
+        node("slice", "s", 3, **{field: {"begin": "(None, 0L)", "end": "(2L, None)"}}),
         version=version,
     )
     same(sym.load_json(text).eval(x=nd.array([1, 2]))[0], [[3], [8]])

@@ -107,6 +107,22 @@ def test_storage_types():
     assert [executor.arg_dict["x"].stype, executor.outputs[3].stype] == ["csr", "csr"]
 
 
+def test_a_sparse_table_with_a_penalty_has_a_sparse_gradient():
+    table = sym.var("table", stype="row_sparse")
+    rows = sym.Embedding(sym.var("ids"), table, 2**33, 2, sparse_grad=True)
+    net = sym.Group([rows, sym._internal._square_sum(table), table * 2])
+    assert net.simple_bind(mx.cpu(), ids=(1,)).grad_dict["table"].stype == "row_sparse"
+
+
+def test_labels_and_indices():
+    x = sym.var("x")
+    assert shapes(sym.SoftmaxOutput(x, multi_output=True, name="s"), x=(2, 3, 4, 5))["s_label"] == (
+        2,
+        20,
+    )
+    assert shapes(sym.pick(x, name="p"), x=(2, 3))["p_index"] == (2,)
+
+
 def test_an_error_names_the_node_its_operator_and_the_shapes():
     net = sym.FullyConnected(sym.var("x"), num_hidden=2, name="top")
     message = r"FullyConnected: `weight` has .* node 'top', whose inputs are \(5, 3\).*\(2, 9\)"

@@ -53,6 +53,7 @@ def test_variables_are_made_for_inputs_that_are_left_out():
     assert net.get_children().list_outputs() == ["bn_output", "softmax_label"]
     assert net.get_internals()["fc_output"].list_arguments() == ["data", "fc_weight", "fc_bias"]
     unbiased = sym.FullyConnected(num_hidden=1, no_bias=True, name="f")
+    assert sym.Concat(arg1=sym.var("b"), arg0=sym.var("a")).list_inputs() == ["a", "b"]
     assert unbiased.list_inputs() == ["f_data", "f_weight"]
 
 
@@ -111,6 +112,7 @@ def test_numbers_are_exact():
     for got, want in zip(results, [[2**60 + 2], [-1], [0.5]], strict=True):
         same(got, np.array(want))
     same(sym.arange(2**40, 2**40 + 2).eval()[0], [2**40, 2**40 + 1])
+    assert sym.var("x").astype("f4").attr("dtype") == "float32"
     assert sym.reshape(sym.var("x"), (np.int64(2), -1)).attr("shape") == "(2, -1)"
 
 
