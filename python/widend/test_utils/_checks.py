@@ -1,23 +1,14 @@
-"""Comparing arrays, errors and gradients."""
+"""Comparing arrays and errors."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from widend import autograd, nd
-from widend._errors import MXTypeError, MXValueError
-from widend.context import Context
 from widend.nd import NDArray
+from widend.test_utils._tolerances import get_etol, get_tols
 
-# The relative and the absolute tolerance. Those of NumPy's three floats are MXNet's.
-_TOLERANCES = {
-    "bfloat16": (5e-2, 1e-1),
-    "float16": (1e-2, 1e-1),
-    "float32": (1e-4, 1e-3),
-    "float64": (1e-5, 1e-20),
-}
-_STEPS = {"bfloat16": 2**-3, "float16": 2**-6, "float32": 2**-9, "float64": 2**-14}
 _AT_ONCE = 2**22
 
 
@@ -35,20 +26,21 @@ def _pieces(a: Any, b: Any) -> Iterator[tuple[int, Any, Any]]:
         yield start, np.asarray(a[part]), np.asarray(b[part])
 
 
+def _differ(x: Any, y: Any, rtol: float, atol: float, equal_nan: bool) -> Any:
+    if rtol == atol == 0 and x.dtype.kind in "iub" and y.dtype.kind in "iub":
+        return x != y
+    wide = [z if z.dtype.kind == "c" else z.astype(np.float64) for z in (x, y)]
+    return ~np.isclose(wide[0], wide[1], rtol, atol, equal_nan)
+
+
 def _first_mismatches(
     a: Any, b: Any, rtol: float | None, atol: float | None, equal_nan: bool, use_broadcast: bool
 ) -> list[tuple[int, Any, Any]]:
-    if not use_broadcast and a.shape != b.shape:
-        raise AssertionError(f"the shapes differ: {a.shape} and {b.shape}")
-    usual = [_TOLERANCES.get(np.dtype(x.dtype).name, (0, 0)) for x in (a, b)]
-    rtol = max(pair[0] for pair in usual) if rtol is None else rtol
-    atol = max(pair[1] for pair in usual) if atol is None else atol
+    if not use_broadcast:
+        checkShapes(a, b)
+    rtol, atol = get_tols(a, b, rtol, atol)
     for start, x, y in _pieces(a, b):
-        if rtol == atol == 0 and x.dtype.kind in "iub" and y.dtype.kind in "iub":
-            wrong = x != y
-        else:
-            wide = [z if z.dtype.kind == "c" else z.astype(np.float64) for z in (x, y)]
-            wrong = ~np.isclose(wide[0], wide[1], rtol, atol, equal_nan)
+        wrong = _differ(x, y, rtol, atol, equal_nan)
         if wrong.any():
             return [(start + int(i), x[i], y[i]) for i in np.flatnonzero(wrong)[:100]]
     return []
@@ -138,92 +130,112 @@ def assert_exception(f: Callable[..., Any], exception_type: Any, *args: Any, **k
     raise AssertionError(f"{getattr(f, '__name__', f)} did not raise {exception_type}")
 
 
-def check_numeric_gradient(
-    sym: Callable[..., Any],
-    location: Sequence[Any] | Mapping[str, Any],
-    *,
-    numeric_eps: float | None = None,
+def assert_allclose(
+    a: Any, b: Any, rtol: float = 1e-7, atol: float = 0, equal_nan: bool = True
+) -> None:
+    """Fails unless `a` and `b` are within `rtol` and `atol`. NaNs match if `equal_nan`."""
+    assert_almost_equal(a, b, rtol, atol, equal_nan=equal_nan)
+
+
+def _without_nans(a: Any, b: Any) -> list[Any]:
+    a, b = np.asarray(a), np.asarray(b)
+    return [np.where((a != a) | (b != b), np.zeros((), own.dtype), own) for own in (a, b)]
+
+
+def almost_equal_ignore_nan(
+    a: Any, b: Any, rtol: float | None = None, atol: float | None = None
+) -> bool:
+    """Returns whether `a` and `b` are within `rtol` and `atol` wherever neither is NaN."""
+    a, b = _without_nans(a, b)
+    return almost_equal(a, b, rtol, atol)
+
+
+def assert_almost_equal_ignore_nan(
+    a: Any,
+    b: Any,
     rtol: float | None = None,
     atol: float | None = None,
-    grad_nodes: Sequence[Any] | None = None,
-    use_forward_train: bool = True,
-    ctx: Context | None = None,
-    dtype: Any = np.float32,
+    names: Sequence[str] = ("a", "b"),
 ) -> None:
-    """Raises AssertionError unless autograd's gradients agree with central differences.
+    """Fails unless `a` and `b`, called `names`, are within `rtol` and `atol`, NaNs apart."""
+    a, b = _without_nans(a, b)
+    assert_almost_equal(a, b, rtol, atol, names)
 
-    Parameters
-    ----------
-    sym
-        A function that returns one or more arrays, where MXNet takes a Symbol.
-    location
-        Its arguments, as a list or by name.
-    numeric_eps
-        The step of the differences. The default suits `dtype`.
-    rtol
-        The relative tolerance, by default 0.01.
-    atol
-        The absolute tolerance, by default the step.
-    grad_nodes
-        The positions or names of the arguments to check, by default all that hold floats.
-    use_forward_train
-        Whether the function runs in training mode.
-    ctx
-        The device. By default it is the current context.
-    dtype
-        What float arguments are converted to. Integers stay as they are.
+
+def assert_almost_equal_with_err(
+    a: Any,
+    b: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    etol: float | None = None,
+    names: Sequence[str] = ("a", "b"),
+    equal_nan: bool = False,
+    mismatches: Sequence[int] = (10, 10),
+) -> None:
+    """Like `assert_almost_equal`, but the fraction `etol` of the elements may differ.
+
+    `a`, `b`, `rtol`, `atol`, `names`, `equal_nan` and `mismatches` are as they are there.
     """
-    if not callable(sym):
-        raise MXTypeError(
-            f"check_numeric_gradient: `sym` must be a function of arrays, not {type(sym).__name__}"
-        )
-    given = dict(location) if isinstance(location, Mapping) else dict(enumerate(location))
-    arrays: dict[Any, NDArray] = {}
-    for key, value in given.items():
-        values = np.asarray(value)
-        arrays[key] = nd.array(values, ctx, values.dtype if values.dtype.kind in "iub" else dtype)
-    floats = [key for key, x in arrays.items() if x.dtype.__name__ in _STEPS]
-    checked = floats if grad_nodes is None else list(grad_nodes)
-    if not checked or not set(checked) <= set(floats):
-        raise MXValueError(
-            f"check_numeric_gradient: can check the float arguments {floats}, not {checked}"
-        )
+    a, b = _as_array(a), _as_array(b)
+    rtol, atol = get_tols(a, b, rtol, atol)
+    wrong = sum(int(_differ(x, y, rtol, atol, equal_nan).sum()) for _, x, y in _pieces(a, b))
+    if wrong > get_etol(etol) * math.prod(np.broadcast_shapes(a.shape, b.shape)):
+        assert_almost_equal(a, b, rtol, atol, names, equal_nan, mismatches=mismatches)
 
-    def results() -> list[NDArray]:
-        out = sym(**arrays) if isinstance(location, Mapping) else sym(*arrays.values())
-        return list(out) if isinstance(out, (list, tuple)) else [out]
 
-    for key in checked:
-        arrays[key].attach_grad()
-    with autograd.record(use_forward_train):
-        heads = results()
-    weights = [nd.array(np.random.uniform(0.1, 1.1, y.shape), y.context, y.dtype) for y in heads]
-    autograd.backward(heads, weights, train_mode=use_forward_train)
+def find_max_violation(
+    a: Any, b: Any, rtol: float | None = None, atol: float | None = None
+) -> tuple[tuple[int, ...], float]:
+    """Returns where |`a` - `b`| / (`atol` + `rtol` * |b|) is greatest, and its value there."""
+    rtol, atol = get_tols(a, b, rtol, atol)
+    a, b = (np.asarray(own).astype(np.float64) for own in (a, b))
+    with np.errstate(all="ignore"):
+        excess = np.where(a == b, 0, np.abs(a - b) / (atol + rtol * np.abs(b)))
+    index = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
+    return index, float(excess[index])
 
-    def loss_with(element: NDArray, value: float) -> tuple[float, float]:
-        """The value as it was stored, and the weighted sum of the results."""
-        element[:] = value
-        with autograd.pause(use_forward_train):
-            terms = [
-                np.asarray(y, np.float64) * np.asarray(w, np.float64)
-                for y, w in zip(results(), weights, strict=True)
-            ]
-        return float(element), sum(float(term.sum()) for term in terms)
 
-    step = numeric_eps or _STEPS[np.dtype(dtype).name]
-    for key in checked:
-        derivatives = []
-        for element in arrays[key].detach().reshape(-1):
-            center = float(element)
-            (high, above), (low, below) = (loss_with(element, center + h) for h in (step, -step))
-            element[:] = center
-            derivatives.append((above - below) / (high - low))
-        names = (f"the gradient of argument {key!r}", "its central difference")
-        numeric = np.reshape(derivatives, arrays[key].shape)
-        assert_almost_equal(
-            arrays[key].grad,
-            numeric,
-            1e-2 if rtol is None else rtol,
-            step if atol is None else atol,
-            names,
-        )
+def locationError(a: Any, b: Any, index: Any, names: Sequence[str], maxError: bool = False) -> str:
+    """Describes `a` and `b`, called `names`, at `index`; as the worst place if `maxError`."""
+    x, y = (float(np.asarray(own)[index]) for own in (a, b))
+    kind = "The greatest" if maxError else "An"
+    return f"{kind} error is at {index}: {names[0]}={x}, {names[1]}={y}"
+
+
+def checkShapes(a: Any, b: Any) -> None:
+    """Raises AssertionError unless `a` and `b` have the same shape."""
+    if a.shape != b.shape:
+        raise AssertionError(f"the shapes differ: {a.shape} and {b.shape}")
+
+
+def compare_ndarray_tuple(
+    t1: Any, t2: Any, rtol: float | None = None, atol: float | None = None
+) -> None:
+    """Fails unless `t1` and `t2`, arrays or nested tuples of them, are within `rtol` and `atol`.
+
+    None on either side is not compared, since optimizers differ in the states that they keep.
+    """
+    if t1 is None or t2 is None:
+        return
+    if not isinstance(t1, (tuple, list)):
+        return assert_almost_equal(t1, t2, rtol, atol)
+    if len(t1) != len(t2):
+        raise AssertionError(f"the tuples have {len(t1)} and {len(t2)} members")
+    for first, second in zip(t1, t2, strict=True):
+        compare_ndarray_tuple(first, second, rtol, atol)
+
+
+def same_array(array1: NDArray, array2: NDArray) -> bool:
+    """Returns whether `array1` and `array2` are the same memory. It writes, and then restores."""
+    if array1.shape != array2.shape:
+        return False
+    saved = array1.copy()
+
+    def follows(value: int) -> bool:
+        array1[:] = value
+        return same(array1, array2)
+
+    try:
+        return follows(0) and follows(1)
+    finally:
+        saved.copyto(array1)
