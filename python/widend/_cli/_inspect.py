@@ -1,4 +1,4 @@
-"""List a file's arrays, or describe a checkpoint or a delta of embedding bags."""
+"""List a file's arrays, or describe a model, or a checkpoint or a delta of embedding bags."""
 
 import argparse
 import collections
@@ -7,32 +7,25 @@ import os
 from rich.filesize import decimal
 
 from widend import _formats
+from widend._cli import _model
+from widend._cli._inspect_model import describe, print_table
 from widend.embedding._checkpoint import INDEX, PARTS
 from widend.embedding._manifest import NAME
 from widend.embedding._reader import DELTA_FORMAT, FORMAT
 from widend.embedding._sharded_load import Checkpoint
+from widend.visualization._outline import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
         metavar="FILE",
-        help="a .params, .safetensors, .npy or .npz file, or the folder of sharded bags",
+        help="a -symbol.json, .params, .safetensors, .npy or .npz file, or sharded bags' folder",
     )
     parser.add_argument(
         "--verify", action="store_true", help="read it all, and check its checksums"
     )
-
-
-def _printable(text: str) -> str:
-    """A file's text must not steer the terminal."""
-    return text if text.isprintable() and text else ascii(text)
-
-
-def _print_table(table: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    _model.add_arguments(parser)
 
 
 def _describe_bags(path: str, verifies: bool) -> None:
@@ -64,20 +57,28 @@ def _describe_bags(path: str, verifies: bool) -> None:
     }
     for name, value in facts.items():
         if value is not None:
-            print(f"{name}: {_printable(str(value))}")
+            print(f"{name}: {printable(str(value))}")
     rows = [["table", "name", "shape", "rows", *["removed"] * is_delta, "size", "settings"]]
     for table, own in enumerate(counts):
         settings = ", ".join(f"{k}={v!r}" for k, v in config.table_settings[table].items())
-        name, removed = _printable(config.names[table] or "-"), [str(own["removed"])] * is_delta
+        name, removed = printable(config.names[table] or "-"), [str(own["removed"])] * is_delta
         known = [str(table), name, str(config.tables[table]), str(own["weights"])]
         rows.append([*known, *removed, decimal(own["bytes"]), settings])
     print()
-    _print_table(rows)
+    print_table(rows)
     if verifies:
         print("\nAll checksums match." if has_checksums else "\nThis version has no checksums.")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.file.lower().endswith(".json"):
+        params = describe(arguments.file, arguments)
+        if not (params and arguments.verify):
+            return None
+        print()
+        arguments.file = params
+    else:
+        _model.refuse_options("inspect", arguments)
     if os.path.isfile(os.path.join(arguments.file, NAME)):
         return _describe_bags(arguments.file, arguments.verify)
     with _formats.opened("inspect", arguments.file) as source:
@@ -94,12 +95,12 @@ def run(arguments: argparse.Namespace) -> None:
             stype = "dense" if entry.stype == "default" else entry.stype
             size = decimal(sum(part.nbytes for part in entry.parts))
             facts = [entry.parts[0].dtype, str(entry.shape), stype, size]
-        table.append([_printable(key) if isinstance(key, str) else f"[{key}]", *facts])
-    _print_table(table)
+        table.append([printable(key) if isinstance(key, str) else f"[{key}]", *facts])
+    print_table(table)
     count = f"{len(catalog.entries)} array{'s' * (len(catalog.entries) != 1)}"
     print(f"\n{count}, {decimal(catalog.nbytes)}, in the {source.kind} format")
     for name, value in catalog.metadata.items():
-        print(f"{_printable(name)}: {_printable(value)}")
+        print(f"{printable(name)}: {printable(value)}")
     if arguments.verify:
         is_zip = source.kind == ".npz"
         print("\nAll checksums match." if is_zip else "\nIt reads whole, and has no checksums.")

@@ -1,4 +1,4 @@
-"""Time operators and workloads, alone or beside MXNet, PyTorch, NumPy and other libraries."""
+"""Time operators, workloads or a model's layers, alone or beside MXNet and other libraries."""
 
 import argparse
 import contextlib
@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from widend import _dtypes
-from widend._cli import _info
+from widend._cli import _info, _model
 from widend._errors import MXValueError, file_errors
 from widend._formats.atomic_files import atomic_write
 from widend.base import MXNetError
@@ -21,7 +21,9 @@ from widend.opperf import _baseline, _html, _report
 from widend.opperf._calls import SIZES
 from widend.opperf._cases import CATEGORIES, Case, cases
 from widend.opperf._measure import CRASHED, DISAGREES, Bench, Result, copy_bandwidth
+from widend.opperf._models import ModelCases
 from widend.opperf._percentiles import percentiles
+from widend.visualization._outline import printable
 
 _PEERS = ("mxnet", "torch", "numpy", "fbgemm", "torchrec", "jaxdecomp")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
@@ -70,6 +72,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(name, type=parse, default=default, help=text + shown, **rest)
 
     parser.epilog = "Lists are separated by commas, and every combination is run."
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a -symbol.json file, to time whole and by layer"
+    )
+    _model.add_arguments(parser)
     option(
         "--ops",
         lambda text: text.split(","),
@@ -203,14 +209,54 @@ def _measured(bench: Bench, case: Case, old: dict[str, float] | None) -> tuple[R
     return result, comparison
 
 
+def _model_cases(options: argparse.Namespace) -> ModelCases:
+    unfit = [
+        f"--{name}" for name in ("ops", "category", "dtype", "batch") if getattr(options, name)
+    ]
+    unfit += ["--size"] * (options.size != "default")
+    if unfit := unfit + [f"--against {name}" for name in options.against if name != "mxnet"]:
+        raise MXValueError(f"opperf: a model cannot be timed with {', '.join(unfit)}")
+    model = _model.Model("opperf", options.model, options)
+    outline = model.outline
+    try:
+        if missing := outline.document.missing_operators():
+            raise MXValueError(
+                f"{model.label} has operators that widend lacks: {', '.join(missing)}"
+            )
+        model.infer()
+        if unknown := [number for number in outline.roles if outline.shapes[number, 0] is None]:
+            advice = model.advice() or f"--shape {outline.names(unknown)[0]}=N,..."
+            raise MXValueError(f"{model.label} does not say how large its inputs are; add {advice}")
+    except MXNetError as error:
+        raise MXValueError(printable(str(error))) from None
+    with file_errors("opperf", options.model), open(options.model, "rb") as file:
+        text = file.read()
+    return ModelCases(os.path.basename(options.model), text, model.params, outline, options.ctx)
+
+
+def _add_layers(report: _report.Report, model: ModelCases, wholes: list[Result]) -> None:
+    """Layers are too short to be held to a baseline. The whole model is."""
+    for whole in wholes:
+        rows = [*map(_report.row_of, model.by_layer(whole))]
+        total = sum(row["ms"]["widend"]["median"] for row in rows)
+        report["results"] += [
+            row | {"share": row["ms"]["widend"]["median"] / total} for row in rows
+        ]
+    report["model"] = {"params": model.cases[0].settings["params"], "inputs": model.inputs}
+
+
 def _report_for(options: argparse.Namespace) -> _report.Report:
+    model = _model_cases(options) if options.model else None
+    if not model:
+        _model.refuse_options("opperf", options)
     large = options.size == "large"
     options.dtype = options.dtype or ["float16" if large else "float32"]
     warmup = (0 if large else 2) if options.warmup is None else options.warmup
     bench = Bench(
         options.against, dict(options.python), warmup, options.runs or (3 if large else 21)
     )
-    chosen, old = cases(options), _baseline.read(options.baseline) if options.baseline else {}
+    chosen = model.cases if model else cases(options)
+    old = _baseline.read(options.baseline) if options.baseline else {}
     if options.baseline and not any(_identity(case) in old for case in chosen):
         raise MXValueError(f"opperf: {options.baseline} has none of these cases, with these inputs")
     copy = copy_bandwidth(Context(options.ctx), 2**24 if options.size == "small" else 2**28)
@@ -231,13 +277,16 @@ def _report_for(options: argparse.Namespace) -> _report.Report:
     report = _report.report_of([result for result, _ in pairs], bench.runs, copy, _info.facts())
     for row, (_, comparison) in zip(report["results"], pairs, strict=True):
         row |= {"baseline": comparison} if comparison else {}
+    if model:
+        _add_layers(report, model, [result for result, _ in pairs])
     return report | ({"baseline": options.baseline} if options.baseline else {})
 
 
 def _check(report: _report.Report) -> None:
     rows = report["results"]
     if not any(row["ms"] for row in rows):
-        raise MXNetError(f"opperf: nothing could be timed: {rows[0]['skipped']['widend']}")
+        reason = printable(rows[0]["skipped"]["widend"])
+        raise MXNetError(f"opperf: nothing could be timed: {reason}")
     for fault, found in {
         "slower than the baseline": [row for row in rows if row.get("baseline", {}).get("slower")],
         "timed only in the baseline": [row for row in rows if row.get("baseline", {}).get("lost")],

@@ -99,13 +99,14 @@ def _section(report: Report, number: int, category: str, rows: Sequence[Row]) ->
 def page(report: Report) -> str:
     groups, remarks = list(enumerate(_report.by_category(report).items())), _report.remarks(report)
     links = "".join(f'<a href="#part{number}">{escape(name)}</a>' for number, (name, _) in groups)
+    overall = [] if "model" in report else _report.summary(report["results"])
     lines = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>widend opperf</title><style>{_STYLE}</style>",
         f"<h1>widend opperf, {escape(report['date'])}</h1>",
-        _each("p", [*_report.method(report), *_report.summary(report["results"])]),
+        _each("p", [*_report.method(report), *overall]),
         f"<nav>{links}</nav>",
         *(_section(report, number, *group) for number, group in groups),
         f"<h2>Remarks</h2><ul>{_each('li', remarks)}</ul>" * bool(remarks),

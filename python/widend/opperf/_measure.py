@@ -32,6 +32,8 @@ class Result:
     seconds: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)
+    # For a model: by library and layer, the seconds and peak bytes of each run.
+    layers: dict[str, dict[str, list[list[float]]]] = dataclasses.field(default_factory=dict)
     # Of widend's call.
     peak_bytes: int | None = None
     moved_bytes: int | None = None
@@ -112,7 +114,7 @@ def agrees(settings: Mapping[str, Any], theirs: Any, ours: Any) -> bool:
     floor = 1.0
     if settings["op"] == "embedding_lookup":
         tolerance = 0
-    elif settings["kind"] == "calls":  # Some peers add thousands of terms in float32.
+    elif settings["kind"] in ("calls", "models"):  # Some peers add thousands of terms in float32.
         tolerance = 0.2 if settings["compared"] == "moments" else 10 * tolerance
         floor = max(settings["compared"] == "moments", np.nan_to_num(np.abs(ours), posinf=0).mean())
     alike = np.shape(theirs) == np.shape(ours)
@@ -165,8 +167,24 @@ class Bench:
                 self._take_turns(result, repetition)
         if "widend" not in result.seconds:
             result.seconds.clear()
+        for name in list(result.seconds) if case.settings["kind"] == "models" else ():
+            self._time_layers(result, name)
         self.close([] if shares else None)
         return result
+
+    def _time_layers(self, result: Result, name: str) -> None:
+        layers: dict[str, list[list[float]]] = {}
+        whole = result.seconds[name]
+        for repetition in range(1 + self.warmup + self.runs):
+            reply = self._ask(result, name, {"repetition": -1, "with_memory": False})
+            if reply is None:  # The whole model's times still stand.
+                result.seconds[name] = whole
+                result.skipped[name] = f"by layer, {result.skipped.get(name)}"
+                return
+            for layer, run in reply["layers"].items() if repetition > self.warmup else ():
+                layers.setdefault(layer, []).append(run)
+        result.layers[name] = layers
+        self.processes[name].wait_until_idle()
 
     def _take_turns(self, result: Result, repetition: int) -> None:
         names, samples = list(result.seconds), {}

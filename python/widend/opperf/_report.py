@@ -61,6 +61,7 @@ def table(report: Report, rows: Sequence[Row]) -> tuple[list[str], list[list[str
     """Headings and cells. The first three columns are text."""
     peers = [*dict.fromkeys(name for row in rows for name in row["ms"] if name != "widend")]
     compared = any("baseline" in row for row in rows)
+    is_model = "model" in report
 
     def number(value: float | None, form: str = "") -> str:
         if value is None:
@@ -69,18 +70,19 @@ def table(report: Report, rows: Sequence[Row]) -> tuple[list[str], list[list[str
 
     def cells(row: Row) -> list[str]:
         ours, rate = row["ms"].get("widend", {}), row["gb_per_s"]
+        rates = number(rate, "{:.1f}"), number(rate and rate / report["copy_gb_per_s"], "{:.0%}")
         return [
             *(row[key] for key in ("name", "phase", "inputs")),
             *(number(ours.get(key)) for key in ("median", "p90", "p99")),
             number(row["peak_bytes"] and row["peak_bytes"] / 2**20, "{:.1f}"),
-            number(rate, "{:.1f}"),
-            number(rate and rate / report["copy_gb_per_s"], "{:.0%}"),
+            *([number(row.get("share"), "{:.1%}")] if is_model else rates),
             *(number(row["ms"].get(name, {}).get("median")) for name in peers),
             *[number(row["speedup"], "{:.2f}x")] * bool(peers),
             *[number(row.get("baseline", {}).get("change"), "{:+.0%}")] * compared,
         ]
 
-    heads = ["Operator", "Pass", "Inputs", "Median", "p90", "p99", "MiB", "GB/s", "Of copy", *peers]
+    heads = ["Name" if is_model else "Operator", "Pass", "Inputs", "Median", "p90", "p99", "MiB"]
+    heads += [*(["Share"] if is_model else ["GB/s", "Of copy"]), *peers]
     heads += ["Over the fastest"] * bool(peers) + ["Since the baseline"] * compared
     return heads, [cells(row) for row in rows]
 
@@ -93,13 +95,31 @@ def summary(rows: Sequence[Row]) -> list[str]:
     return [f"Over the fastest peer: geometric mean {mean:.2f}x, least {min(ratios):.2f}x."]
 
 
+def _model_method(report: Report) -> list[str]:
+    lines = [
+        f"Inputs are random, and parameters are {report['model']['params'] or 'random'}. Forward "
+        "is inference; backward follows a training pass, and reaches every parameter.",
+        "The model is timed by the clock. Layers are timed by the profiler in further runs of it, "
+        "and Share is a layer's part of their sum.",
+    ]
+    if any("mxnet" in row["ms"] for row in report["results"]):
+        lines.append(
+            "MXNet's outputs agree with widend's. Its profiler does not name layers, so each ran "
+            "alone under it, on the values that the model gives it, and unfused."
+        )
+    return lines
+
+
 def method(report: Report) -> list[str]:
     on_gpu = any(row["ctx"] == "gpu" for row in report["results"])
     shown = ("build", "gpus") if on_gpu else ("threads", "instruction set")
+    copy = f"A plain copy moves {report['copy_gb_per_s']:.1f} GB/s here, read and written."
     return [
         f"Times are milliseconds, over {report['runs']} runs; a peer's is its median. MiB is the "
-        "most that the call held in new arrays. GB/s counts its operands and results once each.",
-        f"A plain copy moves {report['copy_gb_per_s']:.1f} GB/s here, read and written.",
+        "most that the call held in new arrays."
+        + " GB/s counts its operands and results once each."
+        * ("model" not in report),
+        *(_model_method(report) if "model" in report else [copy]),
         " ".join(f"{name.capitalize()}: {report['machine'][name]}." for name in shown),
         ", ".join(f"{name} {version}" for name, version in report["libraries"].items()) + ".",
     ]

@@ -7,13 +7,24 @@ import json
 import sys
 from typing import Any
 
-from . import bags, calls, disk, fields, job, lookups, pytorch, recommender, sharded, tables
+from . import bags, calls, disk, fields, job, lookups, models, pytorch, recommender, sharded, tables
 from .libraries import UnsupportedCallError
 from .memory import peak_bytes
 
 KINDS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (bags, calls, disk, fields, lookups, pytorch, recommender, sharded, tables)
+    for module in (
+        bags,
+        calls,
+        disk,
+        fields,
+        lookups,
+        models,
+        pytorch,
+        recommender,
+        sharded,
+        tables,
+    )
 }
 
 
