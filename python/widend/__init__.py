@@ -68,6 +68,7 @@ _threadpool.register()
 _ON_FIRST_USE = (
     "attribute",
     "callback",
+    "contrib",
     "dist",
     "embedding",
     "engine",
@@ -103,9 +104,11 @@ _SHORT_NAMES = {
     "kv": "kvstore",
     "mod": "module",
     "mon": "monitor",
+    "rnd": "random",
     "sym": "symbol",
     "viz": "visualization",
 }
+_FROM_UTIL = ("is_np_array", "np_array", "set_np_shape", "use_np", "use_np_array", "use_np_shape")
 _NOT_OFFERED = ("gluon", "np", "numpy", "npx", "numpy_extension")
 
 
@@ -114,7 +117,7 @@ def _why_not_offered(name: str) -> str:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_FIRST_USE, *_SHORT_NAMES})
+    return sorted({*globals(), *_ON_FIRST_USE, *_SHORT_NAMES, *_FROM_UTIL})
 
 
 def __getattr__(name: str) -> object:
@@ -123,6 +126,8 @@ def __getattr__(name: str) -> object:
         return globals()[name]
     if name == "AttrScope":
         return _importlib.import_module("widend.attribute").AttrScope
+    if name in _FROM_UTIL:
+        return getattr(_importlib.import_module("widend.util"), name)
     if name in _NOT_OFFERED:
         raise _UnsupportedError(_why_not_offered(name))
     raise AttributeError(f"module 'widend' has no attribute {name!r}")

@@ -20,11 +20,12 @@ def theirs(tmp_path_factory):
 def test_an_unrolled_cell_is_mxnets(case, theirs):
     want = {k.removeprefix(str(case)): v for k, v in theirs.items() if k.startswith(str(case))}
     got = rnn_cells.results(mx, *case)
-    assert json.loads(str(got.pop("names"))) == json.loads(str(want.pop("names")))
+    our_names, their_names = (json.loads(str(own.pop("names"))) for own in (got, want))
     assert got.keys() == want.keys()
     for key, values in got.items():
         assert values.shape == want[key].shape
         np.testing.assert_allclose(values, want[key], 1e-3, 1e-4, err_msg=key)
+    assert our_names == their_names
 
 
 def test_sentences_are_batched_as_mxnet_does(theirs):

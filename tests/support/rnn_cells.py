@@ -31,7 +31,8 @@ CELLS = {
     "residual": lambda rnn: rnn.ResidualCell(rnn.GRUCell(WIDTH)),
     "zoneout": lambda rnn: rnn.ZoneoutCell(rnn.LSTMCell(5), 0.25, 0.5),
     "conv_elman": lambda rnn: rnn.ConvRNNCell((1, WIDTH, 5, 5), 2, h2h_dilate=(2, 2)),
-    "conv_lstm": lambda rnn: rnn.ConvLSTMCell((1, WIDTH, 5, 5), 2, i2h_stride=(2, 2)),
+    # With 8 filters, MXNet fails to slice oneDNN's layout.
+    "conv_lstm": lambda rnn: rnn.ConvLSTMCell((1, WIDTH, 5, 5), 1, i2h_stride=(2, 2)),
     "conv_gru": lambda rnn: rnn.ConvGRUCell((1, WIDTH, 5, 5), 2),
 }
 FORMS = [("NTC", None), ("TNC", True), ("NTC", False)]
@@ -48,7 +49,9 @@ def results(mx, name, layout, merged):
         outputs, states = cell.unroll(STEPS, mx.sym.var("x"), None, layout, merged)
     net = mx.sym.Group(symbols_in([outputs, states]))
     shape = (BATCH, STEPS) if layout == "NTC" else (STEPS, BATCH)
-    executor = net.simple_bind(mx.cpu(), x=(*shape, WIDTH, *(5, 5) * name.startswith("conv")))
+    # An output may be a state too, and MXNet drops one gradient of a head that comes twice.
+    heads = mx.sym.Group([head * 2 for head in symbols_in([outputs, states])])
+    executor = heads.simple_bind(mx.cpu(), x=(*shape, WIDTH, *(5, 5) * name.startswith("conv")))
     draws = np.random.RandomState(0)
     for array in executor.arg_arrays:
         array[:] = draws.uniform(-0.5, 0.5, array.shape)
@@ -79,8 +82,7 @@ def sentences(mx):
 
 
 if __name__ == "__main__":
-    # With oneDNN, MXNet fails on the slices in some of these graphs.
-    os.environ.update(MXNET_MKLDNN_ENABLED="0", MXNET_SUBGRAPH_BACKEND="NONE")
+    os.environ["MXNET_SUBGRAPH_BACKEND"] = "NONE"
     import mxnet
 
     warnings.simplefilter("ignore")

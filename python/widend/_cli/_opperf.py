@@ -223,6 +223,8 @@ def _model_cases(options: argparse.Namespace) -> ModelCases:
             raise MXValueError(
                 f"{model.label} has operators that widend lacks: {', '.join(missing)}"
             )
+        if not (outline.layers and outline.document.heads):
+            raise MXValueError(f"{model.label} has no layers to time")
         model.infer()
         if unknown := [number for number in outline.roles if outline.shapes[number, 0] is None]:
             advice = model.advice() or f"--shape {outline.names(unknown)[0]}=N,..."

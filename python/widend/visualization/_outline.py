@@ -10,7 +10,7 @@ from widend._graph.nodes import VARIABLE
 from widend._graph.reading import Document
 from widend._np_shape import is_np_shape
 from widend.symbol import Symbol
-from widend.symbol._functions import symbol_of
+from widend.symbol._symbol import symbol_of
 
 Shape = tuple[int, ...]
 INPUT, PARAMETER, STATE = "input", "parameter", "state"
@@ -26,7 +26,7 @@ def printable(text: str) -> str:
 def _loadable(document: Document) -> tuple[list[int], Document]:
     """The numbers of the nodes with no missing operator behind them, and a graph of them all."""
     numbers: dict[int, int] = {}
-    kept = []
+    kept: list[reading.Listed] = []
     for number in reading._order(document.nodes):
         node = document.nodes[number]
         is_missing = Document([node], [], document.version).missing_operators()
@@ -61,6 +61,10 @@ class Outline:
         outline.infer(op, shapes or {}, dtypes or {})
         if shapes is not None and (unknown := outline.names(outline.unknown(INPUT))):
             raise MXValueError(f"{op}: `shape` must also have {', '.join(map(repr, unknown))}")
+        for number in outline.having(INPUT) if shapes else ():  # A Module would train the rest.
+            name = outline.nodes[number].name
+            if name not in shapes and not name.endswith("label") and "begin_state" not in name:
+                outline.roles[number] = PARAMETER
         return outline
 
     def infer(self, label: str, shapes: Mapping[str, Shape], dtypes: Mapping[str, Any]) -> None:

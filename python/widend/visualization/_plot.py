@@ -75,7 +75,7 @@ def plot_network(
     """
     outline = Outline.of("plot_network", symbol, shape, dtype)
     try:
-        import graphviz
+        import graphviz  # type: ignore[import-not-found, import-untyped, unused-ignore]
     except ImportError:
         raise _NoGraphvizError("plot_network: needs graphviz: pip install 'widend[viz]'") from None
     graph = graphviz.Digraph(name=title, format=save_format)

@@ -33,6 +33,12 @@ def test_parameters_are_counted_from_their_shapes(capsys):
     ]
 
 
+def test_a_variable_that_is_no_input_is_a_parameter(capsys):
+    net = sym.broadcast_mul(network(), sym.var("scale", shape=(1, 7)))
+    mx.viz.print_summary(sym.SoftmaxOutput(net, name="softmax"), SHAPE)
+    assert "Total params: 567" in capsys.readouterr().out
+
+
 def test_an_unknown_count_is_not_guessed(capsys):
     mx.viz.print_summary(network("a\x1b[2J"))
     text = capsys.readouterr().out
