@@ -37,7 +37,7 @@ def main() -> None:
     mx.random.seed(0)
     users, items, ratings = made_up_ratings()
     batches = mx.io.NDArrayIter({"user": users, "item": items}, {"rating": ratings}, 256)
-    names = {"data_names": ["user", "item"], "label_names": ["rating"]}
+    names: dict[str, Any] = {"data_names": ["user", "item"], "label_names": ["rating"]}
     module, loss = mx.mod.Module(network(), **names), mx.metric.MSE()
     module.fit(
         batches,

@@ -117,7 +117,8 @@ def _signature(function: Any) -> str:
     except (TypeError, ValueError):
         return "(...)"
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
-    return re.sub(r"<class '([\w.]+)'>", r"\1", str(inspect.Signature(bare)))
+    text = re.sub(r"<class '([\w.]+)'>", r"\1", str(inspect.Signature(bare)))
+    return re.sub(r"<(?:function |[\w.]+\.)(\w+)(?: object)? at 0x\w+>", r"<\1>", text)
 
 
 @functools.cache

@@ -16,6 +16,7 @@ if _typing.TYPE_CHECKING:
     from widend import (
         attribute,
         callback,
+        contrib,
         dist,
         embedding,
         engine,
@@ -65,6 +66,7 @@ __all__ = [
     "base",
     "callback",
     "context",
+    "contrib",
     "cpu",
     "cpu_pinned",
     "current_context",

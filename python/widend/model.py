@@ -12,8 +12,8 @@ from widend.callback import LogValidationMetricsCallback
 from widend.context import cpu
 from widend.metric._base import as_numpy as _as_numpy
 from widend.module import BucketingModule, _batches, _labels
+from widend.module._base_module import _UNIFORM, _Params
 from widend.module._batches import BatchEndParam
-from widend.module.base_module import _UNIFORM, _Params
 from widend.nd import NDArray
 
 __all__ = ["BatchEndParam", "FeedForward", "load_checkpoint", "load_params", "save_checkpoint"]

@@ -38,6 +38,9 @@ DIFFERENT = {
     "LeakyReLU": lambda inputs, params: params.get("act_type") == "rrelu",
     "repeat": lambda inputs, params: params["repeats"] == 0,
     "contrib.arange_like": lambda inputs, params: inputs[0].dtype.kind == "i",
+    "contrib.BilinearResize2D": lambda inputs, params: (
+        ("scale_width" in params) != ("scale_height" in params)
+    ),
     "contrib.bipartite_matching": lambda inputs, params: params.get("topk", 0) > 0,
     "contrib.MultiBoxDetection": lambda inputs, params: params.get("background_id"),
     "contrib.MultiBoxTarget": lambda inputs, params: params.get("minimum_negative_samples"),

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import pkgutil
+import re
 
 import widend
 
@@ -28,11 +29,12 @@ def signature(function):
     def bare(parameter):
         return parameter.replace(annotation=parameter.empty)
 
-    return str(
+    text = str(
         found.replace(
             parameters=[*map(bare, found.parameters.values())], return_annotation=found.empty
         )
     )
+    return re.sub(r" at 0x\w+", "", text)
 
 
 def members(cls):

@@ -9,7 +9,7 @@ from widend._graph.nodes import VARIABLE, Call, Entry, Node, is_attribute
 from widend._mxnet_names import ALIASES
 from widend._np_shape import is_np_shape
 
-DEFINITIONS = {
+DEFINITIONS: dict[str, Definition] = {
     definition.name: definition
     for family in (operators, in_python, control_flow)
     for definition in family.definitions()

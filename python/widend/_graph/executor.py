@@ -211,7 +211,7 @@ class Executor:
                 heads, grads = map(list, zip(*tracked, strict=True))
                 autograd.backward(heads, grads, retain_graph=True, train_mode=is_train)
             for variable, grad, req in self._widened:
-                own = inputs.cast(variable.grad, grad.dtype)  # type: ignore[arg-type]
+                own = inputs.cast(variable.grad, grad.dtype)
                 (own + grad if req == "add" else own).copyto(grad)
             for grad, version in written:
                 if grad._version == version:  # No result depends on it.

@@ -21,7 +21,8 @@ def _with_number(op: Operator, number_is_first: bool) -> Callable[..., NDArray]:
     def function(
         data: NDArray, scalar: float = 1, is_int: Any = None, out: Any = None, name: Any = None
     ) -> NDArray:
-        return op._arithmetic(*((scalar, data) if number_is_first else (data, scalar)), out)
+        lhs, rhs = (scalar, data) if number_is_first else (data, scalar)
+        return op._arithmetic(lhs, rhs, out)
 
     return function
 

@@ -12,7 +12,7 @@ from widend.rnn._base import BaseRNNCell, RNNParams, Step
 from widend.rnn._cells import elman_step, gru_step, lstm_step
 from widend.symbol import Symbol
 
-_LEAKY_RELU = functools.partial(symbol.LeakyReLU, act_type="leaky", slope=0.2)
+_LEAKY_RELU: Any = functools.partial(vars(symbol)["LeakyReLU"], act_type="leaky", slope=0.2)
 _PARAMETERS = """
 `input_shape` is that of one step's input, with the batch, in the layout `conv_layout`. A state has
 `num_hidden` channels. The input's convolution has `i2h_kernel`, `i2h_stride`, `i2h_pad` and

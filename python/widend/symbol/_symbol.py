@@ -181,8 +181,9 @@ class Symbol(_composing.Heads):
             raise MXValueError("_set_attr: takes strings, for a symbol that is one node")
         name = kwargs.pop("name", node.name)
         definition = catalog.DEFINITIONS.get(node.op)
-        for key in [*kwargs] if definition and definition.params is not None else ():
-            if key not in definition.params and not nodes.is_attribute(key):  # type: ignore[union-attr]
+        params = definition.params if definition else None
+        for key in [*kwargs]:
+            if params is not None and key not in params and not nodes.is_attribute(key):
                 kwargs[f"__{key}__"] = kwargs.pop(key)
         attrs = node.attrs | {nodes.stored_key(key): value for key, value in kwargs.items()}
         if definition and node.call:

@@ -77,7 +77,7 @@ def plot_network(
     try:
         import graphviz  # type: ignore[import-not-found, import-untyped, unused-ignore]
     except ImportError:
-        raise _NoGraphvizError("plot_network: needs graphviz: pip install 'widend[viz]'") from None
+        raise _NoGraphvizError("plot_network: needs graphviz: pip install 'widend[plot]'") from None
     graph = graphviz.Digraph(name=title, format=save_format)
     hidden = {number for number, role in outline.roles.items() if hide_weights and role != INPUT}
     hidden -= {number for number, _ in outline.document.heads}

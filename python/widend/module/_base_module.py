@@ -14,8 +14,6 @@ from widend.io import DataBatch, DataDesc
 from widend.module import _batches, _layouts
 from widend.nd import NDArray
 
-__all__ = ["BaseModule"]
-
 _UNIFORM = Uniform(0.01)
 _RATE = (("learning_rate", 0.01),)
 _Params = tuple[dict[str, NDArray], dict[str, NDArray]]

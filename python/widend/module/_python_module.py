@@ -8,10 +8,8 @@ from widend import _errors, nd
 from widend.base import MXNetError
 from widend.io import DataDesc
 from widend.module import _batches, _parameters
-from widend.module.base_module import _RATE, _UNIFORM, BaseModule, _Params
+from widend.module._base_module import _RATE, _UNIFORM, BaseModule, _Params
 from widend.nd import NDArray
-
-__all__ = ["PythonLossModule", "PythonModule"]
 
 
 class PythonModule(BaseModule):

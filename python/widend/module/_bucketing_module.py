@@ -9,11 +9,9 @@ from widend import name as _names
 from widend.context import Context
 from widend.io import DataDesc
 from widend.module import _batches, _layouts
-from widend.module.base_module import _RATE, _UNIFORM, BaseModule, _Params
-from widend.module.module import _CPU, Module
+from widend.module._base_module import _RATE, _UNIFORM, BaseModule, _Params
+from widend.module._module import _CPU, Module
 from widend.nd import NDArray
-
-__all__ = ["BucketingModule"]
 
 
 class BucketingModule(BaseModule):

@@ -12,11 +12,9 @@ from widend.context import Context, cpu
 from widend.initializer import InitDesc
 from widend.io import DataDesc
 from widend.module import _batches, _bound, _group, _labels, _layouts, _parameters, _trainer
-from widend.module.base_module import _RATE, _UNIFORM, BaseModule, _Params
+from widend.module._base_module import _RATE, _UNIFORM, BaseModule, _Params
 from widend.nd import NDArray
 from widend.symbol import _binding
-
-__all__ = ["Module"]
 
 _CPU = cpu()
 

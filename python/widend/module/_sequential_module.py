@@ -6,10 +6,8 @@ from typing import Any
 from widend import _errors
 from widend.io import DataBatch, DataDesc
 from widend.module import _batches, _layouts, _parameters
-from widend.module.base_module import _RATE, _UNIFORM, BaseModule, _Params
+from widend.module._base_module import _RATE, _UNIFORM, BaseModule, _Params
 from widend.nd import NDArray
-
-__all__ = ["SequentialModule"]
 
 
 def _subset(given: Any, names: Any) -> Any:
