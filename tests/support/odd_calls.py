@@ -53,6 +53,7 @@ def parameter(rng, kind, choices):
         lambda: rng.choice([mx.cpu(), mx.cpu(3), mx.gpu(99)]),
         lambda: rng.choice(choices),
         lambda: [rng.choice(REALS) for _ in range(rng.randrange(4))],
+        lambda: rng.choice(["", "key", "é\0", "\ud800"]),
     ]
     return makers[kind]()
 

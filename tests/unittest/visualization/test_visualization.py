@@ -74,5 +74,5 @@ def test_a_plot_has_the_layers_with_their_names_as_text(monkeypatch):
 
 def test_without_graphviz_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "graphviz", None)
-    with refused(ImportError, r"widend\[viz\]"):
+    with refused(ImportError, r"widend\[plot\]"):
         mx.viz.plot_network(network())
