@@ -13,7 +13,8 @@ void Graph::check_arrays(const std::vector<index_t>& arrays) const {
 
 index_t Graph::add(GraphNode node) {
   check_arrays(node.inputs);
-  if (node.outputs < 0 || node.outputs > kMiB || (node.number && node.inputs.size() != 1) || !node.name)
+  if (node.outputs < 0 || node.outputs > kMiB || (node.number && node.inputs.size() != 1) ||
+      !node.name)
     fail(ErrorKind::value, "a node needs a name, a count of results, and one input for a number");
   node.first_output = array_count();
   if (node.is_variable()) variables_.push_back(node.first_output);
