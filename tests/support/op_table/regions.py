@@ -194,6 +194,7 @@ def convolution_row(name, reference, masks):
                 num_group=2,
                 num_deformable_group=3,
                 no_bias=True,
+                mxnet=not masks,
             ),
         ],
         [
