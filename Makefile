@@ -35,11 +35,11 @@ IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --max
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
 INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
 GPU_STEPS := $(addprefix gpu-,embedding unit nightly bench sanitizer)
-SLOW_CHECKS := check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing check-network $(INSTALL_CHECKS)
+SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing check-network $(INSTALL_CHECKS)
 
 .PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
 .PHONY: check-all $(SLOW_CHECKS)
-.PHONY: emulated-build test-emulated cuda-check test-gpu $(GPU_STEPS)
+.PHONY: emulated-build test-emulated test-gpu $(GPU_STEPS)
 
 build: .venv/.built
 
@@ -158,7 +158,7 @@ clean:
 	@touch $@
 
 .venv/.built: .venv/.tools $(NATIVE) $(wildcard src/device/*/*.cmake) CMakeLists.txt setup.py pyproject.toml
-	@echo "Building widend (the first time takes about two minutes on two cores)"
+	@echo "Building widend (the first time takes about four minutes on two cores)"
 	WIDEND_BUILD_DIR=build/dev $(PIP) --no-build-isolation --editable .
 	@touch $@
 
