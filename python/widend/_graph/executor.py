@@ -109,6 +109,11 @@ class Executor:
             raise MXValueError(f"output_dict: the outputs' names are not distinct: {names}")
         return dict(zip(names, self.outputs, strict=False))
 
+    def _holds_like(self, given: Mapping[str, NDArray]) -> bool:
+        """Whether the arguments have these specs now, so that inference has accepted them."""
+        held = self.arg_dict
+        return all(_is_like(array, held[name]) for name, array in given.items())
+
     def _converted(self, values: Mapping[str, Any]) -> dict[str, NDArray]:
         """Whole numbers that the bound dtype would round stay exact, if the symbol takes them."""
         given, trained = {}, {name for name, *_ in self._trained()}
@@ -119,7 +124,9 @@ class Executor:
             with error_prefix(f"forward: `{name}`:"):
                 given[name] = inputs.like(value, self._bound[name][0], name in trained)
         dtypes = {name: self._bound[name][0].dtype for name in given}
-        if any(array.dtype != dtypes[name] for name, array in given.items()):
+        if any(x.dtype != dtypes[name] for name, x in given.items()) and not self._holds_like(
+            given
+        ):
             try:
                 self._infer(given)
             except MXTypeError:  # Then they are no ids, but values for a layer of that dtype.
@@ -177,16 +184,16 @@ class Executor:
         Each keyword replaces the values of that argument. It may have another shape.
         """
         with autograd.pause():
-            bound, given = self.arg_dict, self._converted(kwargs)
+            given = self._converted(kwargs)
             if not self._trained():
-                results = self._run(bound | given | self.aux_dict, bool(is_train))
+                results = self._run(self.arg_dict | given | self.aux_dict, bool(is_train))
                 with self._lock:
                     for name, value in given.items():
                         self._store(name, value)
                     self._publish(results)
                 return results
             with self._lock:
-                if not all(_is_like(x, bound[name]) for name, x in given.items()):
+                if not self._holds_like(given):
                     self._infer(given)
                 for name, value in given.items():
                     self._store(name, value)

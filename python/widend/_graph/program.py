@@ -76,16 +76,18 @@ class Program:
             found = found.filled_from(own)._replace(stype=found.stype or own.stype)
         return found
 
-    def infer(self, given: Mapping[str, Spec], goal: Goal) -> Inferred:
+    def _known(self, given: Mapping[str, Spec]) -> list[Spec]:
         """What is `given` overrules what variables declare."""
-        known = [
+        return [
             given[name].filled_from(self.declared(name)) if name in given else self.declared(name)
             for name in self.variables
         ]
+
+    def infer(self, given: Mapping[str, Spec], goal: Goal) -> Inferred:
         binary = [node for node in self.nodes if node.op in BINARY]
         wanted = [self.arrays[same[0]][0] for same in self.variables.values()] + self._heads
         wanted += [self._array(entry) for node in binary for entry in node.inputs]
-        answers = self.graph.infer(known, goal, wanted)
+        answers = self.graph.infer(self._known(given), goal, wanted)
         found = (Spec(*spec) for spec, _ in answers)
         variables = {name: next(found) for name in self.variables}
         outputs = [next(found) for _ in self._heads]
@@ -96,11 +98,8 @@ class Program:
         return Inferred(variables, outputs, sparse)
 
     def infer_internals(self, given: Mapping[str, Spec], goal: Goal) -> dict[Entry, Spec]:
-        known = [
-            given.get(name, Spec()).filled_from(self.declared(name)) for name in self.variables
-        ]
         entries = [entry for node in self.nodes for entry in node.entries()]
-        answers = self.graph.infer(known, goal, [*map(self._array, entries)])
+        answers = self.graph.infer(self._known(given), goal, [*map(self._array, entries)])
         return {entry: Spec(*spec) for entry, (spec, _) in zip(entries, answers, strict=True)}
 
     def watcher(

@@ -11,7 +11,7 @@ from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, Arrays, Context, index_t, raise_error
-from widend._native._handle cimport to_shape, unwrap_all, wrap_all
+from widend._native._handle cimport to_context, to_shape, unwrap_all, wrap_all
 from widend._native._operator cimport BoundOperator, to_scalar
 
 
@@ -102,13 +102,6 @@ cdef tuple from_spec(PartialSpec& spec):
         code = spec.dtype.value()
         dtype = <int>code
     return shape, dtype, <int>spec.stype
-
-
-cdef Context to_context(tuple device) except *:
-    cdef Context context
-    context.type = <_cpp.DeviceType><int>device[0]
-    context.id = device[1]
-    return context
 
 
 cdef int fill_specs(PartialSpecs* specs, found) except -1:

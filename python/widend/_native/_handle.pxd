@@ -1,7 +1,7 @@
 from libcpp.memory cimport shared_ptr
 from libcpp.vector cimport vector
 
-from widend._native._cpp cimport Array, Communicator, Shape
+from widend._native._cpp cimport Array, Communicator, Context, Shape
 
 
 cdef class Handle:
@@ -20,4 +20,5 @@ cdef Handle wrap_moved(Array& array)
 cdef Array* unwrap(Handle handle) except NULL
 cdef list wrap_all(const Array* arrays, size_t count)
 cdef vector[Array] unwrap_all(handles) except *
+cdef Context to_context(tuple device) except *
 cdef Shape to_shape(extents) except *

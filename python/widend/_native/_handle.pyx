@@ -108,6 +108,13 @@ cdef vector[Array] unwrap_all(handles) except *:
     return arrays
 
 
+cdef _cpp.Context to_context(tuple device) except *:
+    cdef _cpp.Context context
+    context.type = <_cpp.DeviceType><int>device[0]
+    context.id = device[1]
+    return context
+
+
 cdef _cpp.Shape to_shape(extents) except *:
     cdef _cpp.Shape shape
     for extent in extents:

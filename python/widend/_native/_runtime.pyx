@@ -12,13 +12,7 @@ from libcpp.vector cimport vector
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t, raise_error
 from widend._native._handle cimport (
-    CommunicatorHandle,
-    Handle,
-    to_shape,
-    unwrap,
-    unwrap_all,
-    wrap,
-    wrap_all,
+    CommunicatorHandle, Handle, to_context, to_shape, unwrap, unwrap_all, wrap, wrap_all,
 )
 
 import os
@@ -161,13 +155,6 @@ def record_function(list inputs, list outputs, gradient, CommunicatorHandle othe
     _cpp.record_callback(span(sources), span(results), gradient, call_gradient, communicator)
 
 # ---- Devices, each given as its type and number ----
-
-
-cdef _cpp.Context to_context(tuple device) except *:
-    cdef _cpp.Context context
-    context.type = <_cpp.DeviceType><int>device[0]
-    context.id = device[1]
-    return context
 
 
 def current_context():

@@ -126,10 +126,10 @@ def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArr
     return keys, rows
 
 
-def _union(pieces: Sequence[SavedRows]) -> NumpyArray[Any]:
+def _union(lists: Sequence[NumpyArray[Any]]) -> NumpyArray[Any]:
     """Their distinct ids, ascending."""
-    every = (block for piece in pieces for block in piece.id_blocks())
-    ids = np.asarray(_joined(every, sum(map(len, pieces))))
+    every = (own[first:last] for own in lists for first, last in id_ranges(len(own)))
+    ids = np.asarray(_joined(every, sum(map(len, lists))))
     ids.sort()
     end = 0
     for first, last in id_ranges(len(ids)):
@@ -148,7 +148,8 @@ def _fixed(
         np.asarray(_joined(piece.id_blocks(), len(piece))) if piece.has("ids") else None
         for piece in pieces
     ]
-    written = _union(pieces) if all(piece.has("ids") for piece in pieces) else None
+    lists = [ids for ids in listed if ids is not None]
+    written = _union(lists) if len(lists) == len(listed) else None
     if written is not None and len(written) == height:
         written = None
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widend import _arguments, nd
+from widend import _arguments, _nesting, nd
 from widend._errors import MXTypeError, MXValueError, error_prefix
 from widend._graph import inputs
 from widend.io import DataBatch, DataDesc
@@ -26,7 +26,7 @@ class BatchEndParam(NamedTuple):
 
 
 def as_list(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
+    return [] if value is None else _nesting.as_list(value)
 
 
 def descriptions(what: str, shapes: Any) -> list[DataDesc]:
