@@ -151,8 +151,8 @@ if(WIDEND_PYTHON)
     Python_add_library(${name} MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
     add_dependencies(${name} translate)
     target_include_directories(${name} PRIVATE python/widend/_native)
-    # Every call passes through these two. The others spend their time in the library.
-    target_compile_options(${name} PRIVATE $<IF:$<IN_LIST:${name},_operator$<SEMICOLON>_handle>,-O2,-Og>)
+    # Every call passes through these three. The others spend their time in the library.
+    target_compile_options(${name} PRIVATE $<IF:$<IN_LIST:${name},_operator$<SEMICOLON>_handle$<SEMICOLON>_dlpack>,-O2,-Og>)
     target_link_libraries(${name} PRIVATE widend)
     set_target_properties(${name} PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/..")
     install(TARGETS ${name} LIBRARY DESTINATION _native)

@@ -394,3 +394,28 @@ def test_bad_input():
         with refused(ValueError, "`data` was replaced"):
             own(IDS, OFFSETS)
     assert isinstance(bags.bags, mx.embedding.EmbeddingBags)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(
+    "laid_out",
+    [
+        lambda x: x,
+        lambda x: x.repeat_interleave(2)[::2],
+        lambda x: torch.cat([x, x])[len(x) :],
+        lambda x: torch._neg_view(-x),
+    ],
+    ids=["contiguous", "strided", "offset", "negated"],
+)
+def test_a_served_lookup_reads_ids_in_any_layout(laid_out, dtype):
+    bags = Bags(TABLES, optimizer="sgd")
+    expected = bags(IDS, OFFSETS).detach()
+    with torch.no_grad(), mx.autograd.record():
+        close(bags(laid_out(IDS.to(dtype)), OFFSETS), expected)
+        close(bags(IDS, laid_out(OFFSETS.to(dtype))), expected)
+        assert not bags(laid_out(IDS[:0].to(dtype)), OFFSETS * 0).any()
+        with refused(TypeError, "must be int32 or int64"):
+            bags(IDS.float(), OFFSETS)
+        with refused(IndexError, "table 0 has 5 rows"):
+            bags(laid_out(IDS.to(dtype) + 4), OFFSETS)
+        assert mx.autograd.is_recording()

@@ -5,7 +5,8 @@ from libcpp.memory cimport unique_ptr
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
-from widend._native._cpp cimport Array, DeviceType, DType, index_t
+from widend._native._cpp cimport Array, DeviceType, DType, index_t, set_recording
+from widend._native._dlpack cimport borrow_ids, capsule_of
 from widend._native._handle cimport Handle, unwrap, wrap
 
 
@@ -135,6 +136,19 @@ cdef class Bags:
         with nogil:
             out = self.bags.forward(ids, bounds, scales, kept)
         return wrap(out)
+
+    def forward_capsules(self, indices, offsets):
+        """An unrecorded `forward` on DLPack's capsules, or None if they need converting."""
+        cdef Array ids = borrow_ids(indices), bounds = borrow_ids(offsets), out
+        if not (ids.exists() and bounds.exists()):
+            return None
+        cdef bint was_recording = set_recording(False)
+        try:
+            with nogil:
+                out = self.bags.forward(ids, bounds, Array(), NULL)
+        finally:
+            set_recording(was_recording)
+        return capsule_of(out, False, False)
 
     def rows(self, index_t table, Handle ids):
         cdef Array wanted = unwrap(ids)[0], out

@@ -9,6 +9,7 @@ from cpython.pycapsule cimport (
 )
 from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
+from libcpp.memory cimport shared_ptr
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t
@@ -77,6 +78,7 @@ _TYPES = {
 }
 _TYPE_OF_CODE = {_dtypes.CODES[name]: pair for name, pair in _TYPES.items()}
 _CODE_OF_TYPE = {pair: code for code, pair in _TYPE_OF_CODE.items()}
+cdef int INT32 = _dtypes.CODES["int32"], INT64 = _dtypes.CODES["int64"]
 
 
 cdef void end_export(void* manager) noexcept nogil:
@@ -103,7 +105,11 @@ cdef void drop_capsule(object capsule) noexcept:
 
 def to_capsule(Handle handle, bint versioned=False, bint is_copy=False):
     """The capsule keeps the elements of a dense array alive."""
-    cdef Array array = _cpp.lend(unwrap(handle)[0])
+    return capsule_of(unwrap(handle)[0], versioned, is_copy)
+
+
+cdef object capsule_of(const Array& source, bint versioned, bint is_copy):
+    cdef Array array = _cpp.lend(source)
     cdef _cpp.Shape strides = array.shape().strides()
     kind, bits = _TYPE_OF_CODE[<int>array.dtype()]
     cdef Export* export = <Export*>calloc(1, sizeof(Export))
@@ -183,6 +189,20 @@ def from_capsule(capsule):
         PyCapsule_SetName(capsule, b"used_dltensor_versioned")
     owner.plain, owner.versioned = plain, versioned
     return result
+
+
+cdef Array borrow_ids(capsule) except *:
+    """An array that must not outlive the capsule, if that has contiguous ids on the host."""
+    cdef Tensor* tensor = &(<Plain*>PyCapsule_GetPointer(capsule, PLAIN)).tensor
+    if not (tensor.device_type == CPU and tensor.kind == 0 and tensor.bits >= 32
+            and tensor.rank == 1 and (tensor.strides == NULL or tensor.strides[0] == 1)):
+        return Array()
+    cdef _cpp.Shape shape
+    cdef _cpp.Context context
+    shape.push_back(tensor.shape[0])
+    return Array.adopt(<char*>tensor.data + tensor.byte_offset, shape,
+                       <_cpp.DType>(INT64 if tensor.bits == 64 else INT32), context,
+                       shared_ptr[void](), True)
 
 
 cdef class BufferOwner:

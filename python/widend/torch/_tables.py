@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from widend import dist, embedding
 from widend._errors import MXValueError
@@ -31,6 +32,7 @@ class Tables:
         self.transport: Transport | None = None  # To the ranks that have the other shards.
         if isinstance(bags, dist.ShardedEmbeddingBags):
             self.transport = bags._mesh._transport
+        self._is_local = self.transport is None and self.device == HOST
         # The fixed tables by number: Parameters, if PyTorch's optimizers train them.
         self.weights: dict[int, torch.Tensor] = {
             table: as_tensor(bags.weights[table])
@@ -85,6 +87,13 @@ class Tables:
     ) -> torch.Tensor:
         self.check_addresses()
         bags: Any = self.bags
+        # Making arrays of the tensors would be a quarter of a server's lookup.
+        if (
+            (scales is None and call is None and self._is_local)
+            and (indices.is_cpu and offsets.is_cpu and not (indices.is_neg() or offsets.is_neg()))
+            and (out := bags._native.forward_capsules(to_dlpack(indices), to_dlpack(offsets)))
+        ):
+            return from_dlpack(out)
         was_recording = _runtime.set_recording(False)
         try:
             if self.transport is None:

@@ -4,6 +4,7 @@
 
 #include "bags/common/backend.h"
 #include "bags/cpu/kernels.h"
+#include "device/cpu/prefetch.h"
 #include "device/cpu/weighted_sum.h"
 
 namespace widend::cpu {
@@ -58,6 +59,11 @@ class Pooler {
     const index_t features = std::ssize(job_.features), width = job_.features[0].width;
     const index_t row_bytes = job_.format.row_bytes(width), bags = samples * features;
     const std::byte* addresses[kIdBlock + kRowLookahead];
+    // The features' ids are too many short runs for the hardware to fetch ahead.
+    for (const Feature& feature : job_.features) {
+      prefetch_row(reinterpret_cast<const std::byte*>(ids + feature.first + first),
+                   samples * index_t{sizeof(Id)});
+    }
     for (index_t f = 0; f < features; ++f) {
       const Feature& feature = job_.features[f];
       const Id* own = ids + feature.first + first;
