@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
         error,
         executor,
         executor_manager,
+        gluon,
         initializer,
         io,
         kvstore,
@@ -76,6 +77,7 @@ __all__ = [
     "error",
     "executor",
     "executor_manager",
+    "gluon",
     "gpu",
     "init",
     "initializer",
@@ -137,6 +139,7 @@ _ON_FIRST_USE = (
     "error",
     "executor",
     "executor_manager",
+    "gluon",
     "initializer",
     "io",
     "kvstore",
@@ -171,11 +174,11 @@ _SHORT_NAMES = {
     "viz": "visualization",
 }
 _FROM_UTIL = ("is_np_array", "np_array", "set_np_shape", "use_np", "use_np_array", "use_np_shape")
-_NOT_OFFERED = ("gluon", "np", "numpy", "npx", "numpy_extension")
+_NOT_OFFERED = ("np", "numpy", "npx", "numpy_extension")
 
 
 def _why_not_offered(name: str) -> str:
-    return f"mx.{name} is not offered: widend has mx.nd, mx.autograd, Symbol and Module"
+    return f"mx.{name} is not offered: widend has mx.nd, mx.autograd, Gluon, Symbol and Module"
 
 
 def __dir__() -> list[str]:

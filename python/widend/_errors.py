@@ -23,6 +23,16 @@ class MXIndexError(MXNetError, IndexError):
     """An index or an id is out of range."""
 
 
+class MXKeyError(MXNetError, KeyError):
+    """Nothing has the name that was asked for."""
+
+    __str__ = MXNetError.__str__
+
+
+class MXAssertionError(MXValueError, AssertionError):
+    """A bad value, where programs may expect MXNet's AssertionError."""
+
+
 class OutOfMemoryError(MXNetError, MemoryError):
     """The work would not fit in memory."""
 

@@ -161,7 +161,7 @@ class Executor:
         if self._monitor:
             callback, inputs_too = self._monitor
 
-            def show(name: str, array: NDArray) -> None:
+            def show(name: str, array: NDArray, _: object) -> None:
                 with autograd.pause(is_train):
                     callback(name.encode(), array)
 

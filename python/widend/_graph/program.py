@@ -36,8 +36,11 @@ class Program:
         groups: Mapping[str, Context] | None = None,
         ctx: Context | None = None,
         is_nested: bool = False,
+        in_order_made: bool = False,
     ) -> None:
         self.graph, self.nodes = Graph(), nodes.walk(heads)
+        if in_order_made:  # Then random numbers are drawn as the same calls on arrays draw them.
+            self.nodes.sort(key=lambda node: node.serial)
         self.variables: dict[str, list[Node]] = {}
         self.arrays: dict[Node, Sequence[int]] = {}
         self._groups, self._ctx = groups, ctx
@@ -103,7 +106,10 @@ class Program:
         return {entry: Spec(*spec) for entry, (spec, _) in zip(entries, answers, strict=True)}
 
     def watcher(
-        self, variables: Sequence[NDArray], show: Callable[[str, NDArray], None], inputs_too: bool
+        self,
+        variables: Sequence[NDArray],
+        show: Callable[[str, NDArray, Node], None],
+        inputs_too: bool,
     ) -> Callable[[int, list[NDArray]], None]:
         """What the C++ graph calls with each node's results, so that `show` gets them by name."""
         firsts = [self.arrays[same[0]][0] for same in self.variables.values()]
@@ -118,9 +124,10 @@ class Program:
             for i, entry in enumerate(node.inputs if inputs_too else ()):
                 array = seen[self._array(entry)].detach()
                 if not entry[0].call:
-                    show(entry[0].name, array)
-                show(f"{node.name}_{node.call.inputs[i] if node.call.inputs else f'arg{i}'}", array)
+                    show(entry[0].name, array, entry[0])
+                slot = node.call.inputs[i] if node.call.inputs else f"arg{i}"
+                show(f"{node.name}_{slot}", array, node)
             for index, number in enumerate(self.arrays[node]):
-                show(node.output_name(index), seen[number].detach())
+                show(node.output_name(index), seen[number].detach(), node)
 
         return watch

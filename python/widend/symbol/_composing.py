@@ -7,7 +7,7 @@ import numpy as np
 
 from widend import _dtypes
 from widend._errors import MXTypeError, MXValueError
-from widend._graph import catalog, nodes
+from widend._graph import catalog, nodes, tracing
 from widend._graph.definition import Definition
 from widend._graph.nodes import Entry
 from widend._native._handle import Handle
@@ -118,9 +118,10 @@ def compose(
         entries = [entry_of(op, x, inputs[x]) if x in inputs else None for x in call.inputs]
     if name is not None and not isinstance(name, str):
         raise MXTypeError(f"{op}: `name` must be a string, not {type(name).__name__}")
-    return catalog.make_node(
-        op, NameManager.current.get(name, hint), attrs, call, entries
-    ).entries()
+    node = catalog.make_node(op, NameManager.current.get(name, hint), attrs, call, entries)
+    if trace := tracing.current.trace:
+        trace.add(node)
+    return node.entries()
 
 
 def substitute(heads: list[Entry], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Entry]:

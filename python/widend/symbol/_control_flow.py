@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from widend._errors import MXValueError
-from widend._graph import catalog, nodes
+from widend._graph import catalog, nodes, tracing
 from widend._graph.nodes import VARIABLE, Entry, Node
 from widend._nesting import as_list, flatten, regroup
 from widend.name import NameManager
@@ -19,7 +19,9 @@ def _entries(what: str, nested: Any) -> list[Entry]:
 
 def _symbols(entries: Sequence[Entry], like: Any) -> Any:
     rest = iter(entries)
-    return regroup((symbol_of([next(rest) for _ in x]) for x in flatten(like, Symbol, "")), like)
+    return regroup(
+        (symbol_of([next(rest) for _ in x._heads]) for x in flatten(like, Symbol, "")), like
+    )
 
 
 def _stand_in(entry: Entry, number: int) -> Entry:
@@ -69,7 +71,10 @@ def _node(op: str, bodies: Sequence[_Body], inputs: Sequence[Entry], **params: A
     params |= {"num_args": len(inputs) + len(bodies), "num_outputs": len(subgraphs[-1])}
     attrs = _composing.attributes(op, None) | {key: str(value) for key, value in params.items()}
     call = catalog.bind(catalog.DEFINITIONS[op], attrs, subgraphs)
-    return Node(op, NameManager.current.get(None, op), attrs, inputs, call, subgraphs).entries()
+    node = Node(op, NameManager.current.get(None, op), attrs, inputs, call, subgraphs)
+    if trace := tracing.current.trace:
+        trace.add(node)
+    return node.entries()
 
 
 def _step(op: str, answer: Any, count: int) -> tuple[Any, Any, list[Entry]]:

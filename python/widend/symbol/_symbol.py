@@ -10,7 +10,7 @@ from widend import _arguments
 from widend._arguments import Path
 from widend._errors import MXIndexError, MXTypeError, MXValueError, file_errors
 from widend._formats.atomic_files import atomic_write
-from widend._graph import catalog, nodes, reading, writing
+from widend._graph import catalog, nodes, reading, tracing, writing
 from widend._graph.nodes import Entry, Node
 from widend._graph.program import Program
 from widend._mxnet_names import ALIASES
@@ -95,15 +95,22 @@ class Symbol(_composing.Heads):
         group = f"group [{', '.join(node.name for node, _ in self._heads)}]"
         return f"<Symbol {self.name or group}>"
 
+    def _as_sequence(self) -> list[Entry]:
+        """Where a symbol has one output, the same code would get an array, and take its rows."""
+        if len(self._heads) == 1 and (trace := tracing.current.trace):
+            trace.splits_arrays = True
+            trace.doubt(f"it takes {self.name} for a sequence")
+        return self._heads
+
     def __len__(self) -> int:
-        return len(self._heads)
+        return len(self._as_sequence())
 
     def __iter__(self) -> Iterator[Symbol]:
-        return (symbol_of([entry]) for entry in self._heads)
+        return (symbol_of([entry]) for entry in self._as_sequence())
 
     def __getitem__(self, index: int | str | builtins.slice) -> Symbol:
         if isinstance(index, slice):
-            return symbol_of(self._heads[index])
+            return symbol_of(self._as_sequence()[index])
         if isinstance(index, str):
             found = [entry for entry in self._heads if entry[0].output_name(entry[1]) == index]
             if not found or (found[0][0].call and len(set(found)) > 1):
@@ -342,6 +349,13 @@ class Symbol(_composing.Heads):
     __lt__ = _operator("_lesser _lesser_scalar -")
     __le__ = _operator("_lesser_equal _lesser_equal_scalar -")
     __hash__ = object.__hash__
+
+    def _in_place(self, other: Any) -> Any:
+        if tracing.current.trace:
+            raise MXTypeError("a graph cannot write in place; write x = x + y for x += y")
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __imod__ = __ipow__ = _in_place
 
     def __neg__(self) -> Symbol:
         return apply("_mul_scalar", "_mulscalar", self, -1)

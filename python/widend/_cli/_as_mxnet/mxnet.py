@@ -25,7 +25,7 @@ class _Aliases:
 
     def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         package, _dot, rest = name.partition(".")
-        # `from mxnet import gluon` asks for widend.gluon.
+        # `from mxnet import np` asks for widend.np.
         if package in ("mxnet", "widend") and rest in widend._NOT_OFFERED:
             raise ImportError(widend._why_not_offered(rest), name=name)
         if package != "mxnet" or not rest:

@@ -1,0 +1,87 @@
+"""A hybrid block's code as a graph."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from widend import symbol
+from widend._errors import MXTypeError, MXValueError
+from widend._graph import nodes, specs, tracing
+from widend._graph.nodes import Node
+from widend._graph.program import Goal, Inferred, Program
+from widend.context import Context
+from widend.gluon import _structures
+from widend.gluon._parameter import Parameter, shape_is_known
+from widend.name import NameManager
+from widend.nd import NDArray
+
+
+def input_names(count: int) -> list[str]:
+    return ["data"] if count == 1 else [f"data{i}" for i in range(count)]
+
+
+class Traced:
+    """`forward` is called once, on variables for `count` arrays in `structure`."""
+
+    def __init__(
+        self, forward: Callable[..., Any], structure: _structures.Structure, count: int
+    ) -> None:
+        self.inputs = [*map(symbol.var, input_names(count))]
+        heads: list[symbol.Symbol] = []
+        with tracing.Trace() as self.trace, NameManager():
+            for position, name in enumerate(input_names(count)):
+                self.trace.bind(name, position)
+            outputs = forward(*_structures.regroup(structure, iter(self.inputs)))
+        self.structure = _structures.flatten(outputs, heads)
+        if not heads or not all(isinstance(head, symbol.Symbol) for head in heads):
+            raise MXTypeError("given symbols, hybrid_forward must return symbols")
+        self.outputs = symbol.Group(heads)
+        self.program = Program(self.outputs._heads, in_order_made=True)
+        for name in self.program.variables.keys() - self.trace.sources.keys():
+            raise MXValueError(f"the variable {name!r} is no input or parameter of the block")
+        self.sources = [self.trace.sources[name] for name in self.program.variables]
+        self.parameters = [own for own in self.sources if isinstance(own, Parameter)]
+        if not set(self.trace.with_state) <= set(self.program.nodes):
+            self.trace.doubt("an operator with state is unused, or inside a loop or a branch")
+        if any(type(own).data is not Parameter.data for own in self.parameters):
+            self.trace.doubt("a parameter computes its values")
+
+    def has_open_shapes(self) -> bool:
+        """Whether it makes arrays whose shapes follow from their uses, which only symbols can."""
+        makers = (node for node in self.program.nodes if node.call and not node.inputs)
+        shapes = [specs.parse_shape(x.attrs["shape"]) for x in makers if "shape" in x.attrs]
+        return any(shape and -1 in shape for shape in shapes)
+
+    def infer(self, inputs: Sequence[specs.Spec], goal: Goal) -> Inferred:
+        given = dict(zip(input_names(len(inputs)), inputs, strict=True))
+        return self.program.infer(given, goal)
+
+    def infer_shapes(self, inputs: Sequence[NDArray]) -> None:
+        found = self.infer([*map(specs.Spec.of, inputs)], Goal.SHAPES).variables
+        for own in self.parameters:
+            if not shape_is_known(own.shape) and found[own.name].shape is not None:
+                own.shape = specs.shown_shape(found[own.name].shape)
+
+
+class Bound:
+    """A program, with the parameters' arrays on one device. Other sources are inputs' numbers."""
+
+    def __init__(self, program: Program, sources: Sequence[Any], ctx: Context) -> None:
+        self._program, self._device = program, ctx._key
+        self._arrays = [own.data(ctx) if isinstance(own, Parameter) else None for own in sources]
+        self._inputs = [(i, own) for i, own in enumerate(sources) if isinstance(own, int)]
+
+    def run(self, inputs: Sequence[NDArray], op_hook: Any = None) -> list[NDArray]:
+        arrays: list[Any] = self._arrays.copy()
+        for position, number in self._inputs:
+            arrays[position] = inputs[number]
+        watcher = None
+        if op_hook:
+            show = functools.partial(_show, op_hook[0])
+            watcher = self._program.watcher(arrays, show, op_hook[1])
+        return self._program.graph.run(arrays, self._device, watcher)
+
+
+def _show(callback: Any, name: str, array: NDArray, node: Node) -> None:
+    if node.op != nodes.VARIABLE:
+        callback(name.encode(), node.op.encode(), array)
