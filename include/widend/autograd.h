@@ -29,6 +29,10 @@ bool is_tracked(const Array& array);
 // A variable's gradient buffer, or no array.
 Array grad_of(const Array& array);
 
+// Whether a backward pass has written a variable's gradient since that was last denied.
+bool has_fresh_grad(const Array& array);
+void set_fresh_grad(const Array& array, bool is_fresh);
+
 // Fills the gradient buffers of the variables on which `heads` depend. A missing head gradient
 // is ones.
 void backward(Arrays heads, Arrays head_grads, bool retain_graph);

@@ -152,6 +152,7 @@ class BackwardPass {
     write_buffers();
     final_barrier();
     for (const auto& change : changes) change();
+    for (Node* node : variables_) node->is_fresh = true;
   }
 
   void final_barrier() const {

@@ -119,6 +119,15 @@ Array grad_of(const Array& array) {
   return node ? node->grad : Array();
 }
 
+bool has_fresh_grad(const Array& array) {
+  const std::shared_ptr<Node> node = node_of(array);
+  return node && node->is_fresh;
+}
+
+void set_fresh_grad(const Array& array, bool is_fresh) {
+  if (const std::shared_ptr<Node> node = node_of(array)) node->is_fresh = is_fresh;
+}
+
 void check_gradient(const Spec& spec, Context context, const Array& gradient,
                     std::string_view name) {
   if (gradient.shape() != spec.shape || gradient.dtype() != spec.dtype ||

@@ -62,8 +62,9 @@ struct Node {
   std::optional<index_t> version;  // That result's, when it was computed.
   Array grad;
   GradReq req = GradReq::null;
-  bool of_integers = false;      // It is an integer variable, or was computed from one in integers.
-  std::recursive_mutex writing;  // Held while a backward pass changes `grad`.
+  bool of_integers = false;  // It is an integer variable, or was computed from one in integers.
+  std::atomic<bool> is_fresh = false;  // See has_fresh_grad.
+  std::recursive_mutex writing;        // Held while a backward pass changes `grad`.
 };
 
 inline bool is_live(const std::shared_ptr<Node>& node) {

@@ -177,6 +177,8 @@ cdef extern from "widend/autograd.h" namespace "widend" nogil:
     cbool set_training(cbool on)
     void attach_grad(const Array& array, GradReq req, SType stype) except +raise_error
     cbool is_tracked(const Array& array) except +raise_error
+    cbool has_fresh_grad(const Array& array) except +raise_error
+    void set_fresh_grad(const Array& array, cbool is_fresh) except +raise_error
     Array grad_of(const Array& array) except +raise_error
     void backward(Arrays heads, Arrays head_grads, cbool retain_graph) except +raise_error
     void mark_variable(const Array& array, const Array& buffer, GradReq req) except +raise_error

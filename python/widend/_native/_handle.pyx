@@ -176,6 +176,14 @@ cdef class Handle:
     def _is_tracked(self):
         return _cpp.is_tracked(unwrap(self)[0])
 
+    @property
+    def _fresh_grad(self):
+        return _cpp.has_fresh_grad(unwrap(self)[0])
+
+    @_fresh_grad.setter
+    def _fresh_grad(self, bint is_fresh):
+        _cpp.set_fresh_grad(unwrap(self)[0], is_fresh)
+
     def _refuse_if_temporary(self, op):
         """Raises if this is a marked copy, and the statement that made it is now writing to it."""
         if self._copied_at is not None:
