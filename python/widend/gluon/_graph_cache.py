@@ -69,7 +69,8 @@ class Entry:
         if is_candidate and self._are_unchanged(args, arrays):
             try:
                 traced = self._traced(block)
-                if not traced.trace.doubts and traced.structure == structure and guard.holds():
+                is_alike = not traced.trace.doubts and traced.structure == structure
+                if is_alike and traced.would_give(self.inputs, self.outputs) and guard.holds():
                     self.graph = Bound(traced.program, traced.sources, ctx), structure
             except Exception:  # The code needs arrays, and it has just run on them.
                 pass
@@ -122,6 +123,12 @@ class GraphCache:
     def __init__(self) -> None:
         self.entries: dict[Hashable, Entry] = {}
         self.latest: dict[bool, Entry] = {}  # By training mode.
+
+    def clear(self) -> None:
+        """`latest` goes on telling what the block takes."""
+        for entry in self.entries.values():
+            entry.guard = entry.graph = None
+        self.entries.clear()
 
     def call(self, block: Any, args: Sequence[Any], ctx: Context) -> Any:
         arrays: list[NDArray] = []

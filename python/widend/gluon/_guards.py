@@ -33,6 +33,7 @@ MOST_VALUES = 200_000
 MOST_ARRAY_BYTES = 2**16
 
 _ABSENT = object()
+_HEAP_TYPE = 1 << 9
 _IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice),
     *(np.generic, np.dtype, enum.Enum, re.Pattern, logging.Logger, Context, Symbol),
@@ -50,6 +51,8 @@ _BY_COMPUTED_NAME = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrg
 _ONLY_ON_ARRAYS = {name for name in dir(NDArray) if not hasattr(Symbol, name)}
 _NEVER_RUN = {"__repr__", "__str__", "__doc__", "__dict__", "__weakref__", "__annotations__"}
 _BLOCKS_OWN = {"_params", "_child_names", "_forward_hooks", "_forward_pre_hooks"}
+_PARAMETERS_WATCHED = ("name", "_data", "_shape", "_dtype", "_grad_req")
+_PARAMETERS_OWN = {*_PARAMETERS_WATCHED, "_var", "_trainer", "_grad", "_deferred_init", "init"}
 _CORE = ("widend.gluon.block", "widend.gluon.parameter")
 
 
@@ -75,6 +78,10 @@ def _read(code: types.CodeType) -> _Code:
 def _origin(value: Any) -> str:
     if isinstance(value, types.ModuleType):
         return value.__name__
+    if isinstance(value, types.FunctionType):  # A decorator may have copied another's `__module__`.
+        return str(value.__globals__.get("__name__"))
+    if isinstance(value, type) and value.__module__ == "builtins" and value.__flags__ & _HEAP_TYPE:
+        return "None"  # It was defined by `exec`.
     return str(getattr(value, "__module__", None) or type(value).__module__)
 
 
@@ -183,8 +190,9 @@ class _Search:
             if not _PURE.match(_origin(type(value))):
                 self._visit_instance(value)
         elif isinstance(value, Parameter):
-            for name in ("name", "_data", "_shape", "_dtype", "_grad_req", "lr_mult", "wd_mult"):
+            for name in _PARAMETERS_WATCHED:
                 self._watch(vars(value), name)
+            self._add_space(vars(value), _PARAMETERS_OWN)
             self._watch_all(value._data or [], follows=False)
         elif isinstance(value, ParameterDict):
             self._watch_all(value._params)
@@ -208,10 +216,12 @@ class _Search:
             self._waiting.append(owner)
         elif _KNOWS_ITS_INPUT.match(_origin(value)):
             self.guard.tells_symbols = True
-        elif _PURE.match(_origin(value)) and not hasattr(value, "cache_info"):
-            self.guard.is_volatile |= getattr(value, "__name__", "") in _IMPURE_NAMES
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
+        elif _PURE.match(_origin(value)):
+            is_object = not isinstance(value, type) and type(value).__new__ is object.__new__
+            self.guard.is_volatile |= is_object and hasattr(value, "__dict__")
+            self.guard.is_volatile |= getattr(value, "__name__", "") in _IMPURE_NAMES
         elif isinstance(value, type):
             self._visit_class(value)
         else:
@@ -222,6 +232,9 @@ class _Search:
             self.guard.is_volatile = True
             return
         self._waiting.append(type(value))
+        if any(cls.__module__ == "collections" for cls in type(value).__mro__):
+            self._watch_all(vars(value))  # The code of UserDict and its like is not searched.
+            return
         if not isinstance(value, Block):
             self._add_space(vars(value))
             return
@@ -249,7 +262,10 @@ class _Search:
             self.guard._getters.append(functools.partial(_cell_value, cell))
             found.append(_cell_value(cell))
         found = [x for x in found if x is not _ABSENT]
-        if str(space.get("__name__")).startswith("widend.gluon"):
+        if _PURE.match(_origin(function)):  # It may wrap a function of the user's.
+            self._waiting += [x for x in found if isinstance(x, types.FunctionType)]
+            return
+        if _is_library(function):
             self._names |= code.names - {"_children"}
             helpers = [x for x in map(space.get, code.globals) if isinstance(x, types.FunctionType)]
             self._waiting += [*found, *filter(_is_library, helpers)]
@@ -261,6 +277,7 @@ class _Search:
         asks = code.names & _ONLY_ON_ARRAYS if computes_names else code.names & {"__name__"}
         self.guard.tells_symbols |= bool(asks)
         self.guard.is_volatile |= bool(code.globals & _IMPURE_NAMES - space.keys())
+        self.guard.is_volatile |= "collect_params" in code.names
         found += [self._watch(space, name) for name in code.globals]
         for name in code.imports:
             self.guard.is_volatile |= name not in sys.modules

@@ -45,7 +45,11 @@ class HybridBlock(Block):
         self._graphs = GraphCache()
 
     def _clear_cached_op(self) -> None:
-        self._graphs.entries.clear()
+        self._graphs.clear()
+
+    def cast(self, dtype: Any) -> None:
+        self._clear_cached_op()
+        super().cast(dtype)
 
     def hybridize(
         self,

@@ -18,7 +18,7 @@ def flatten(value: Any, leaves: list[Any], depth: int = 0) -> Structure:
     kind = type(value)
     if isinstance(value, Symbol) and len(value._heads) > 1:
         return flatten(list(value), leaves, depth)
-    if isinstance(value, (NDArray, Symbol)):
+    if isinstance(value, Symbol) or (isinstance(value, NDArray) and not value._is_sharded):
         leaves.append(value)
         return NDArray
     if kind in (list, tuple) and depth < MOST_DEPTH:

@@ -166,6 +166,7 @@ class SymbolBlock(HybridBlock):
 
     def cast(self, dtype: Any) -> None:
         """Converts its parameters to `dtype`. For 16 bits, those of BatchNorm become float32."""
+        self._clear_cached_op()
         is_half = _dtypes.code_of(dtype) in (_dtypes.CODES["float16"], _dtypes.CODES["bfloat16"])
         norms = [node for node in self._program.nodes if node.call and node.call.auxiliary]
         wide = {x.name for node in norms for x, _ in node.inputs[1:] if is_half and not x.call}

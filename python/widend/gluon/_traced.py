@@ -56,6 +56,12 @@ class Traced:
         given = dict(zip(input_names(len(inputs)), inputs, strict=True))
         return self.program.infer(given, goal)
 
+    def would_give(self, inputs: Sequence[specs.Spec], outputs: Sequence[specs.Spec]) -> bool:
+        """Whether inference agrees with what the code gave on arrays."""
+        found = self.infer(inputs, Goal.WITH_DEFAULTS).outputs
+        pairs = zip(found, outputs, strict=True)
+        return all(own.filled_from(seen)[:2] == seen[:2] for own, seen in pairs)
+
     def infer_shapes(self, inputs: Sequence[NDArray]) -> None:
         found = self.infer([*map(specs.Spec.of, inputs)], Goal.SHAPES).variables
         for own in self.parameters:

@@ -1,0 +1,471 @@
+"""A hybridized block gives what its code gives on arrays, whatever has changed."""
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import gc
+import itertools
+import math
+import os
+import random
+import time
+import types
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import widend as mx
+from support.blocks import block_of, has_graph, settled
+from support.helpers import refused
+from widend import autograd, gluon, nd
+from widend.gluon import _graph_cache, nn
+
+FACTOR = 2
+SETTINGS = types.ModuleType("settings")
+
+
+def one():
+    return nd.ones(1)
+
+
+def value(block, *inputs):
+    return block(*(inputs or [one()])).asscalar()
+
+
+@dataclasses.dataclass
+class Config:
+    factor: int
+
+    @property
+    def twice(self):
+        return 2 * self.factor
+
+
+def from_global():
+    return FACTOR
+
+
+@contextlib.contextmanager
+def giving_global():
+    yield FACTOR
+
+
+def in_scope(self, F, x):
+    with giving_global() as factor:
+        return x * factor
+
+
+def with_attribute(hybrid_forward, held, change):
+    block = block_of(hybrid_forward, held=held)
+    return block, lambda _: change(block)
+
+
+def with_global(hybrid_forward):
+    return block_of(hybrid_forward), lambda patch: patch.setitem(globals(), "FACTOR", 5)
+
+
+def with_closure():
+    factor = 2
+
+    def change(_):
+        nonlocal factor
+        factor = 5
+
+    return block_of(lambda self, F, x: x * factor), change
+
+
+def with_class_attribute(is_shadowed):
+    block = block_of(lambda self, F, x: x * self.factor)
+    type(block).factor = 2
+    return block, lambda _: setattr(block if is_shadowed else type(block), "factor", 5)
+
+
+def with_method():
+    block = block_of(lambda self, F, x: x * 2)
+    return block, lambda _: setattr(type(block), "hybrid_forward", lambda self, F, x: x * 5)
+
+
+def with_module():
+    SETTINGS.factor = 2
+    return block_of(lambda self, F, x: x * SETTINGS.factor), lambda _: setattr(
+        SETTINGS, "factor", 5
+    )
+
+
+def with_exec():
+    space = {"factor": 2}
+    exec("def forward(self, F, x): return x * factor", space)
+    return block_of(space["forward"]), lambda _: space.update(factor=5)
+
+
+def scaling(factor):
+    return block_of(lambda self, F, x: x * self.factor, factor=factor)
+
+
+def chain(*blocks):
+    net = nn.HybridSequential()
+    net.add(*blocks)
+    return net
+
+
+CHANGES = {
+    "an attribute": lambda: with_attribute(
+        lambda self, F, x: x * self.held, 2, lambda net: setattr(net, "held", 5)
+    ),
+    "a new attribute": lambda: with_attribute(
+        lambda self, F, x: x * getattr(self, "factor", 2), 0, lambda net: setattr(net, "factor", 5)
+    ),
+    "a computed name": lambda: with_attribute(
+        lambda self, F, x: x * getattr(self, "HELD".lower()), 2, lambda n: setattr(n, "held", 5)
+    ),
+    "a list": lambda: with_attribute(
+        lambda self, F, x: x * sum(self.held), [2], lambda net: net.held.append(3)
+    ),
+    "a nested dict": lambda: with_attribute(
+        lambda self, F, x: x * self.held[0]["a"], ({"a": 2},), lambda n: n.held[0].update(a=5)
+    ),
+    "a set": lambda: with_attribute(
+        lambda self, F, x: x * max(self.held), {2}, lambda net: net.held.add(5)
+    ),
+    "a UserDict": lambda: with_attribute(
+        lambda self, F, x: x * self.held["a"],
+        collections.UserDict(a=2),
+        lambda net: net.held.update(a=5),
+    ),
+    "a NumPy array": lambda: with_attribute(
+        lambda self, F, x: x * float(np.sum(self.held)), np.full(1, 2), lambda n: n.held.fill(5)
+    ),
+    "a namespace": lambda: with_attribute(
+        lambda self, F, x: x * self.held.a,
+        types.SimpleNamespace(a=2),
+        lambda net: setattr(net.held, "a", 5),
+    ),
+    "a property's source": lambda: with_attribute(
+        lambda self, F, x: x * self.held.twice / 2,
+        Config(2),
+        lambda n: setattr(n.held, "factor", 5),
+    ),
+    "a partial's argument": lambda: with_attribute(
+        lambda self, F, x: x * self.held(),
+        functools.partial(math.prod, [2]),
+        lambda net: net.held.args[0].append(2.5),
+    ),
+    "a child's attribute": lambda: with_attribute(
+        lambda self, F, x: self.held(x), scaling(2), lambda net: setattr(net.held, "factor", 5)
+    ),
+    "a child": lambda: with_attribute(
+        lambda self, F, x: self.held(x), scaling(2), lambda net: setattr(net, "held", scaling(5))
+    ),
+    "a container's children": lambda: with_attribute(
+        lambda self, F, x: self.held(x), chain(scaling(2)), lambda net: net.held.add(scaling(2.5))
+    ),
+    "a parameter's grad_req": lambda: with_attribute(
+        lambda self, F, x, held: x * held * (5 if self.held.grad_req == "null" else 2),
+        gluon.Parameter("held", shape=1, init="ones"),
+        lambda net: setattr(net.held, "grad_req", "null"),
+    ),
+    "a parameter": lambda: with_attribute(
+        lambda self, F, x, held: x * held,
+        gluon.Constant("held", [2]),
+        lambda net: net.held.initialize(mx.init.Constant(5), force_reinit=True),
+    ),
+    "a global": lambda: with_global(lambda self, F, x: x * FACTOR),
+    "a helper's global": lambda: with_global(lambda self, F, x: x * from_global()),
+    "a decorated helper's global": lambda: with_global(in_scope),
+    "a closure": with_closure,
+    "a class's attribute": lambda: with_class_attribute(False),
+    "a shadowed attribute": lambda: with_class_attribute(True),
+    "a method": with_method,
+    "a module's attribute": with_module,
+    "a global of exec": with_exec,
+}
+
+
+@pytest.mark.parametrize("what", CHANGES)
+def test_a_graph_follows_a_change_of(what, monkeypatch):
+    block, change = CHANGES[what]()
+    assert [value(block) for _ in range(3)] == [2] * 3 and has_graph(block)
+    change(monkeypatch)
+    assert [value(block) for _ in range(3)] == [5] * 3 and has_graph(block)
+
+
+def counting(self, F, x):
+    self.count += 1
+    return x * self.count
+
+
+def appending(self, F, x):
+    self.seen.append(x)
+    return x * len(self.seen)
+
+
+def importing(self, F, x):
+    import random as drawing
+
+    return x * drawing.random()
+
+
+@pytest.mark.parametrize(
+    "hybrid_forward",
+    [
+        counting,
+        appending,
+        importing,
+        lambda self, F, x: x * random.random(),
+        lambda self, F, x: x * np.random.rand(),
+        lambda self, F, x: x * self.generator.random(),
+        lambda self, F, x: x * next(self.numbers),
+        lambda self, F, x: x * (time.perf_counter_ns() % 2**22),
+        lambda self, F, x: x * int.from_bytes(os.urandom(3), "big"),
+        lambda self, F, x: x * nd.random.uniform().asscalar(),
+        lambda self, F, x: x + F.random.uniform(),
+    ],
+)
+def test_code_that_differs_from_call_to_call_goes_on_differing(hybrid_forward):
+    own = {"generator": np.random.default_rng(0), "numbers": itertools.count()}
+    block = block_of(hybrid_forward, count=0, seen=[], **own)
+    assert len({value(block) for _ in range(12)}) == 12
+    assert block.count in (0, 12) and len(block.seen) in (0, 12)
+    assert all(isinstance(x, nd.NDArray) for x in block.seen)
+
+
+def test_a_counter_that_is_set_back_still_counts():
+    block = block_of(counting, count=0)
+    for _ in range(4):
+        block.count = 0
+        assert (value(block), block.count) == (1, 1)
+
+
+def test_values_that_the_code_reads_are_current():
+    block = block_of(
+        lambda self, F, x, weight: x * self.weight.data().asscalar() * weight,
+        weight=gluon.Parameter("weight", shape=1, init="ones"),
+    )
+    settled(block, one())
+    block.weight.set_data(nd.array([3]))
+    assert value(block) == 9
+    block = block_of(lambda self, F, x: x * self.held.asscalar(), held=one())
+    settled(block, one())
+    block.held[:] = 4
+    assert value(block) == 4
+
+
+def in_place(self, F, x):
+    y = z = x * 1
+    y += 1
+    return z
+
+
+@pytest.mark.parametrize(
+    ("hybrid_forward", "expected"),
+    [
+        (lambda self, F, x: x[0], [1, 2]),
+        (lambda self, F, x: x[:, 1], [2, 4]),
+        (lambda self, F, x: x[:1], [[1, 2]]),
+        (lambda self, F, x: x * len(x), [[2, 4], [6, 8]]),
+        (lambda self, F, x: sum(x), [4, 6]),
+        (lambda self, F, x: x * x.shape[0], [[2, 4], [6, 8]]),
+        (lambda self, F, x: x * (2 if F is nd else 3), [[2, 4], [6, 8]]),
+        (lambda self, F, x: x * (3 if isinstance(x, mx.sym.Symbol) else 2), [[2, 4], [6, 8]]),
+        (lambda self, F, x: x * (2 if hasattr(x, "shape") else 3), [[2, 4], [6, 8]]),
+        (lambda self, F, x: x * (3 if "sym" in F.__name__ else 2), [[2, 4], [6, 8]]),
+        (lambda self, F, x: x if x.sum() > 0 else -x, [[1, 2], [3, 4]]),
+        (lambda self, F, x: -x.astype("uint8"), [[255, 254], [253, 252]]),
+        (lambda self, F, x: F.concat(x, F.zeros((0, 2)), dim=0), [[1, 2], [3, 4]]),
+        (in_place, [[2, 3], [4, 5]]),
+    ],
+)
+def test_code_means_what_it_means_on_arrays(hybrid_forward, expected):
+    result = settled(block_of(hybrid_forward), nd.array([[1, 2], [3, 4]]))
+    assert result.asnumpy().tolist() == expected
+
+
+def test_writes_to_the_arguments_reach_the_caller():
+    def hybrid_forward(self, F, x, states):
+        states.append(x)
+        return x + 1
+
+    block = block_of(hybrid_forward)
+    for _ in range(4):
+        block(one(), states := [])
+        assert len(states) == 1
+
+
+def test_a_pause_inside_the_code_stops_the_gradient():
+    def hybrid_forward(self, F, x):
+        with autograd.pause():
+            y = x * 3
+        return x + y
+
+    block, x = block_of(hybrid_forward), one()
+    x.attach_grad()
+    with autograd.record():
+        y = settled(block, x)
+    y.backward()
+    assert x.grad.asscalar() == 1
+    assert settled(block, x).asscalar() == 4 and has_graph(block)
+
+
+def test_each_mode_has_its_graph():
+    block = block_of(
+        lambda self, F, x: x * (1 + autograd.is_training() + 2 * autograd.is_recording())
+    )
+    modes = [autograd.pause(), autograd.train_mode(), autograd.record(False), autograd.record()]
+    for _ in range(3):
+        for expected, mode in enumerate(modes, 1):
+            with mode:
+                assert value(block) == expected
+    assert all(entry.graph for entry in block._graphs.entries.values())
+
+
+def test_unused_operators_still_draw_and_update():
+    def hybrid_forward(self, F, x):
+        self.norm(x)
+        F.random.uniform()
+        first, second = F.random.uniform(), F.random.normal()
+        return second - 2 * first + x.sum()
+
+    results = []
+    for is_active in (False, True):
+        block = block_of(hybrid_forward, norm=nn.BatchNorm())
+        block.hybridize(is_active)
+        mx.random.seed(1)
+        with autograd.train_mode():
+            drawn = settled(block, nd.array([[1], [5]])).asscalar()
+        results.append((drawn, block.norm.running_mean.data().asscalar()))
+    assert results[0] == results[1]
+
+
+def test_hooks_get_arrays_in_every_call():
+    block = block_of(lambda self, F, x: self.child(x) + 1, child=scaling(2))
+    settled(block, one())
+    seen = []
+    with block.child.register_forward_hook(lambda _, x, y: seen.append(y.asscalar())):
+        settled(block, one())
+    settled(block, one())
+    assert seen == [2] * 3 and has_graph(block)
+
+
+def test_freezing_and_thawing_take_effect():
+    block = block_of(lambda self, F, x: self.child(x), child=nn.Dense(1, use_bias=False))
+    weight = block.child.weight
+    for req, expected in [("write", 1), ("null", None), ("add", 3), ("write", 1)]:
+        weight.grad_req = req
+        for _ in range(3):
+            with autograd.record():
+                y = block(nd.ones((1, 1)))
+            if expected:
+                y.backward()
+        assert weight.grad().asscalar() == expected if expected else not y._is_tracked
+
+
+def test_structures_and_constants_pass_through():
+    block = block_of(lambda self, F, x, rest, k: (x * k, [None, rest[0] + 1, (k, "a")]))
+    for k in (2, 2, 2, 2.0, -0.0, 0.0, True):
+        first, (nothing, second, constants) = block(one().astype("int32"), [one(), None], k)
+        expected = one().astype("int32") * k
+        assert first.dtype == expected.dtype
+        assert first.asnumpy().tobytes() == expected.asnumpy().tobytes()
+        assert (nothing, second.asscalar(), constants) == (None, 2, (k, "a"))
+    assert has_graph(block)
+    block = block_of(lambda self, F, x, options: {"y": x * options["k"]})
+    assert settled(block, one(), {"k": 3})["y"].asscalar() == 3
+
+
+@pytest.mark.parametrize(
+    "hybrid_forward",
+    [
+        lambda self, F, x: mx.sym.relu(self.child(x)),
+        lambda self, F, x: F.elemwise_add(self.child(x), F.zeros((0, 2))),
+        lambda self, F, x: F.reshape(F.relu(self.child(x))[0], (3, 2)),
+    ],
+)
+def test_code_that_needs_symbols_runs(hybrid_forward):
+    block = block_of(hybrid_forward, child=nn.Dense(2, weight_initializer="ones"))
+    for _ in range(3):
+        assert block(nd.ones((3, 4))).asnumpy().tolist() == [[4, 4]] * 3
+    assert has_graph(block)
+
+
+def test_an_error_is_the_one_that_arrays_give():
+    def hybrid_forward(self, F, x):
+        if F is nd and x.ndim != 2:
+            raise ValueError("needs a matrix")
+        return x
+
+    with pytest.raises(ValueError, match="needs a matrix"):
+        block_of(hybrid_forward)(one())
+    with refused(ValueError, "takes NDArrays or Symbols"):
+        scaling(2)(np.ones(1))
+
+
+def test_a_block_without_a_graph_leaves_its_children_theirs():
+    block = block_of(lambda self, F, x: self.child(x) * x.shape[0], child=scaling(2))
+    for _ in range(5):
+        block(one())
+    assert not has_graph(block) and has_graph(block.child)
+
+
+def test_constant_change_makes_ever_fewer_graphs(monkeypatch):
+    block, made = scaling(0), []
+    real = _graph_cache.guard_of
+    monkeypatch.setattr(_graph_cache, "guard_of", lambda own: made.append(1) or real(own))
+    for block.factor in range(300):
+        assert value(block) == block.factor
+    assert len(made) < 15
+
+
+def test_an_attribute_that_the_code_ignores_keeps_the_graph():
+    block = block_of(lambda self, F, x: x * 2, epoch=0, held=one())
+    settled(block, one())
+    (entry,) = block._graphs.entries.values()
+    graph, block.epoch = entry.graph, 1
+    assert value(block) == 2 and graph is entry.graph is not None
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_has_graphs_of_its_own(duplicate):
+    block = scaling(2)
+    settled(block, one())
+    other = duplicate(block)
+    other.factor = 5
+    assert (settled(other, one()).asscalar(), value(block)) == (5, 2) and has_graph(other)
+
+
+def test_a_dropped_network_is_freed_at_once():
+    net = chain(nn.Dense(2), nn.BatchNorm())
+    net.initialize()
+    net.hybridize()
+    settled(net, nd.ones((2, 2)))
+    assert has_graph(net)
+    gc.collect()
+    weight = weakref.ref(net[0].weight.data())
+    gc.disable()
+    try:
+        del net
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+def test_threads_share_a_block():
+    block = scaling(2)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda i: value(block, one() * i), range(200)))
+    assert results == list(range(0, 400, 2))
+
+
+def test_an_operator_hook_sees_each_result():
+    net, seen = nn.Dense(1, activation="relu", weight_initializer="ones", prefix="d_"), []
+    net.initialize()
+    net.hybridize()
+    net.register_op_hook(lambda name, op, array: seen.append((name, op, array.asscalar())))
+    net(nd.ones((1, 2)))
+    assert seen == [
+        (b"d_fwd_output", b"FullyConnected", 2),
+        (b"d_relu_fwd_output", b"Activation", 2),
+    ]
