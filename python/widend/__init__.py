@@ -24,6 +24,7 @@ if _typing.TYPE_CHECKING:
         executor,
         executor_manager,
         gluon,
+        image,
         initializer,
         io,
         kvstore,
@@ -40,6 +41,7 @@ if _typing.TYPE_CHECKING:
         opperf,
         optimizer,
         profiler,
+        recordio,
         registry,
         rnn,
         runtime,
@@ -48,6 +50,7 @@ if _typing.TYPE_CHECKING:
         util,
         visualization,
     )
+    from widend import image as img
     from widend import initializer as init
     from widend import kvstore as kv
     from widend import module as mod
@@ -79,6 +82,8 @@ __all__ = [
     "executor_manager",
     "gluon",
     "gpu",
+    "image",
+    "img",
     "init",
     "initializer",
     "io",
@@ -104,6 +109,7 @@ __all__ = [
     "optimizer",
     "profiler",
     "random",
+    "recordio",
     "registry",
     "rnn",
     "runtime",
@@ -140,6 +146,7 @@ _ON_FIRST_USE = (
     "executor",
     "executor_manager",
     "gluon",
+    "image",
     "initializer",
     "io",
     "kvstore",
@@ -156,6 +163,7 @@ _ON_FIRST_USE = (
     "opperf",
     "optimizer",
     "profiler",
+    "recordio",
     "registry",
     "rnn",
     "runtime",
@@ -165,6 +173,7 @@ _ON_FIRST_USE = (
     "visualization",
 )
 _SHORT_NAMES = {
+    "img": "image",
     "init": "initializer",
     "kv": "kvstore",
     "mod": "module",

@@ -1,9 +1,14 @@
 """Iterators, which cut arrays and files into the batches that a Module takes."""
 
-from widend._errors import UnsupportedError as _UnsupportedError
 from widend.io._arrays import NDArrayIter
 from widend.io._base import DataBatch, DataDesc, DataIter
 from widend.io._files import CSVIter, LibSVMIter, MNISTIter, MXDataIter
+from widend.io._images import (
+    ImageDetRecordIter,
+    ImageRecordInt8Iter,
+    ImageRecordIter,
+    ImageRecordUInt8Iter,
+)
 from widend.io._wrappers import PrefetchingIter, ResizeIter
 
 __all__ = [
@@ -11,6 +16,12 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "ImageDetRecordIter",
+    "ImageRecordInt8Iter",
+    "ImageRecordIter",
+    "ImageRecordIter_v1",
+    "ImageRecordUInt8Iter",
+    "ImageRecordUInt8Iter_v1",
     "LibSVMIter",
     "MNISTIter",
     "MXDataIter",
@@ -19,8 +30,4 @@ __all__ = [
     "ResizeIter",
 ]
 
-
-def __getattr__(name: str) -> object:
-    if name.startswith(("ImageRecord", "ImageDetRecord")):
-        raise _UnsupportedError(f"mx.io.{name} is not offered: widend does not read RecordIO files")
-    raise AttributeError(f"module 'widend.io' has no attribute {name!r}")
+ImageRecordIter_v1, ImageRecordUInt8Iter_v1 = ImageRecordIter, ImageRecordUInt8Iter

@@ -227,24 +227,22 @@ class LibSVMIter(MXDataIter):
         super().__init__(given.batches(data, label), **kwargs)
 
 
-def _read_idx(path: str, rank: int) -> NumpyArray[Any]:
+def read_idx(op: str, path: str, rank: int) -> NumpyArray[Any]:
     """The bytes of a file in the IDX format, with their shape."""
-    with file_errors("MNISTIter", path), open(path, "rb") as raw:
+    with file_errors(op, path), open(path, "rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
         try:
             header = file.read(4 + 4 * rank)
             if len(header) < 4 + 4 * rank or header[:4] != bytes([0, 0, 8, rank]):
-                raise MXValueError(
-                    f"MNISTIter: {path} is not an IDX file of bytes with {rank} axes"
-                )
+                raise MXValueError(f"{op}: {path} is not an IDX file of bytes with {rank} axes")
             shape = tuple(np.frombuffer(header[4:], ">u4").tolist())
             size, contents = math.prod(shape), bytearray()
             while len(contents) <= size and (piece := file.read(2**20)):
                 contents += piece
         except (EOFError, zlib.error) as error:
-            raise MXValueError(f"MNISTIter: {path} is damaged: {error}") from None
+            raise MXValueError(f"{op}: {path} is damaged: {error}") from None
     if len(contents) != size:
-        raise MXValueError(f"MNISTIter: the size of {path} does not fit its shape {shape}")
+        raise MXValueError(f"{op}: the size of {path} does not fit its shape {shape}")
     return np.frombuffer(contents, "uint8").reshape(shape)
 
 
@@ -300,8 +298,8 @@ class MNISTIter(MXDataIter):
             generator = np.random.RandomState(_arguments.integer(seed) % 2**32)
         if (dtype := given.dtype(dtype)) is not None and dtype.kind in "biu":
             raise MXValueError(f"MNISTIter: pixels are fractions, which `dtype` {dtype} drops")
-        images = _read_idx(given.path("image", image), 3)
-        labels = _read_idx(given.path("label", label), 1)
+        images = read_idx(given.op, given.path("image", image), 3)
+        labels = read_idx(given.op, given.path("label", label), 1)
         count, height, width = images.shape
         shape = (count, height * width) if flat else (count, 1, height, width)
         data = nd.array(images.reshape(shape), dtype=dtype)
