@@ -2,24 +2,19 @@
 
 import bz2
 import gzip
-import http.client
 import os
 import shutil
-import urllib.error
-import urllib.parse
-import urllib.request
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from widend import io
+from widend import _download, io
 from widend._errors import FileError, MXValueError, file_errors
 from widend._formats.atomic_files import atomic_write
 
 _SITE = "https://data.mxnet.io"
-_TIMEOUT_SECONDS = 60
 _MNIST = {
     "train_data": "train-images-idx3-ubyte",
     "train_label": "train-labels-idx1-ubyte",
@@ -28,12 +23,10 @@ _MNIST = {
 }
 
 
-def _store(source: Any, path: str, size: int | None = None) -> None:
+def _store(source: Any, path: str) -> None:
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with atomic_write(path, 0) as file:
         shutil.copyfileobj(source, file)
-        if size not in (None, file.tell()):
-            raise OSError(f"only {file.tell()} of {size} bytes came")
 
 
 def download(
@@ -48,29 +41,12 @@ def download(
     The name is the URL's last part by default. A file that exists is kept, unless `overwrite`.
     After a failure there are up to `retries` more tries.
     """
-    name = fname or urllib.parse.urlsplit(url).path.rpartition("/")[2]
-    if name in ("", ".", "..") or retries < 0:
-        raise MXValueError(
-            f"download: needs a file's name and `retries` >= 0, not {name!r} and {retries}"
-        )
+    name = fname or _download.last_part(url)
+    _download.check_request(name, retries)
     path = os.path.join(dirname or "", name)
-    if os.path.exists(path) and not overwrite:
-        return path
-    for _ in range(retries + 1):
-        try:
-            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
-                size = response.headers.get("Content-Length")
-                _store(response, path, int(size) if size else None)
-            return path
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            reason = str(error)
-            if isinstance(error, urllib.error.HTTPError):
-                error.close()
-                if error.code < 500 and error.code not in (408, 429):
-                    break
-    raise FileError(
-        f"download: cannot fetch {url}: {reason}. If you have the file, put it at {path}"
-    )
+    if overwrite or not os.path.exists(path):
+        _download.fetch(url, path, retries)
+    return path
 
 
 def _unzip(archive: str, folder: str) -> None:

@@ -23,6 +23,7 @@ LAYERS = [
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy "
     "_mxnet_names",
     "_formats",
+    "_download",
     "nd",
     "_parameter_files",
     "_model_files",
