@@ -7,13 +7,12 @@ import numpy as np
 
 from widend import _arguments, autograd, nd
 from widend._arguments import Path
-from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix, file_errors
-from widend._formats.atomic_files import atomic_write
+from widend._errors import MXIndexError, MXTypeError, MXValueError, error_prefix
 from widend.context import cpu
 from widend.kvstore._base import KVStoreBase
 from widend.kvstore._workers import OneWorker, Ranks, total
 from widend.nd import NDArray
-from widend.optimizer import SGLD, Optimizer, Updater
+from widend.optimizer import SGLD, Optimizer, Updater, _serialization
 from widend.optimizer._atomic import run_steps
 
 _Key = int | str
@@ -294,17 +293,11 @@ class KVStore(KVStoreBase):
 
     def save_optimizer_states(self, fname: Path, dump_optimizer: bool = False) -> None:
         op = "save_optimizer_states"
-        path = _arguments.checked_path(fname, f"{op}: `fname`:")
-        states = self._states(op).get_states(dump_optimizer)
-        with file_errors(op, path), atomic_write(path, len(states)) as file:
-            file.write(states)
+        _serialization.write(op, fname, self._states(op).get_states(dump_optimizer))
 
     def load_optimizer_states(self, fname: Path) -> None:
         op = "load_optimizer_states"
-        path, updater = _arguments.checked_path(fname, f"{op}: `fname`:"), self._states(op)
-        with file_errors(op, path), open(path, "rb") as file:
-            states = file.read()
-        updater.set_states(states)
+        self._states(op).set_states(_serialization.read(op, fname))
 
 
 def create(name: str = "local") -> Any:

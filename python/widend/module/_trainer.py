@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from widend import _arguments, autograd, kvstore, optimizer
-from widend._errors import MXTypeError, MXValueError, error_prefix, file_errors, warn
-from widend._formats.atomic_files import atomic_write
+from widend._errors import MXTypeError, MXValueError, error_prefix, warn
 from widend.kvstore._workers import total
 from widend.module._parameters import Params, overwrite
 from widend.nd import NDArray
+from widend.optimizer import _serialization
 
 
 class UpdaterByName(optimizer.Updater):
@@ -118,14 +118,7 @@ class Trainer:
             self.updater(names, sums, [params[name] for name in names])
 
     def save(self, fname: _arguments.Path) -> None:
-        op = "save_optimizer_states"
-        path, states = _arguments.checked_path(fname, f"{op}: `fname`:"), self.updater.get_states()
-        with file_errors(op, path), atomic_write(path, len(states)) as file:
-            file.write(states)
+        _serialization.write("save_optimizer_states", fname, self.updater.get_states())
 
     def load(self, fname: _arguments.Path) -> None:
-        op = "load_optimizer_states"
-        path = _arguments.checked_path(fname, f"{op}: `fname`:")
-        with file_errors(op, path), open(path, "rb") as file:
-            states = file.read()
-        self.updater.set_states(states)
+        self.updater.set_states(_serialization.read("load_optimizer_states", fname))

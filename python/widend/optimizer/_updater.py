@@ -1,11 +1,12 @@
 """An optimizer together with its weights' states."""
 
+from collections.abc import Collection
 from typing import Any
 
 from widend._errors import MXValueError
 from widend.context import Context
 from widend.nd import NDArray
-from widend.optimizer import _serialization
+from widend.optimizer import _mxnet_states, _serialization
 from widend.optimizer._atomic import LOCK, run_steps
 from widend.optimizer._base import Optimizer
 from widend.optimizer._running_values import RunningValues
@@ -83,11 +84,17 @@ class Updater:
             )
 
     def set_states(self, states: bytes) -> None:
-        """Restores `states`, the bytes that `get_states` returned.
+        """Restores `states`, the bytes that `get_states` returned here or in MXNet.
 
         They are a pickle, which can run code, so load only what you trust.
         """
-        run_steps(self._restore, [(_serialization.decode(states),)])
+        run_steps(self._restore, [(self._decode(states),)])
+
+    def _decode(self, states: bytes, modules: Collection[str] | None = None) -> dict[str, Any]:
+        saved = _serialization.decode(states, modules)
+        if saved["version"] == "mxnet":
+            return _mxnet_states.convert(saved["states"], saved["optimizer"], self.optimizer)
+        return saved
 
     def _restore(self, saved: dict[str, Any]) -> None:
         if saved["version"] > 1 and saved["optimizer"] is None and saved["states"]:

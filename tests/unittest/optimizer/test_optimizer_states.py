@@ -150,7 +150,7 @@ def test_damaged_states_and_other_bytes_are_refused():
     flipped[flipped.index(update.states["w"][0].asnumpy().tobytes())] ^= 1
     for saved, message in [
         (b"", "not a result of get_states"),
-        (pickle.dumps({0: None}), "not a result of get_states"),
+        (pickle.dumps([None]), "not a result of get_states"),
         (pickle.dumps({"format": "widend.optimizer", "version": 3}), "later widend"),
         (flipped, "damaged"),
     ]:
