@@ -46,11 +46,10 @@ class Traced:
         if any(type(own).data is not Parameter.data for own in self.parameters):
             self.trace.doubt("a parameter computes its values")
 
-    def has_open_shapes(self) -> bool:
-        """Whether it makes arrays whose shapes follow from their uses, which only symbols can."""
-        makers = (node for node in self.program.nodes if node.call and not node.inputs)
-        shapes = [specs.parse_shape(x.attrs["shape"]) for x in makers if "shape" in x.attrs]
-        return any(shape and -1 in shape for shape in shapes)
+    def open_shapes(self) -> list[Node]:
+        """The nodes whose shapes follow from their uses, which only symbols can do."""
+        makers = (x for x in self.program.nodes if x.call and not x.inputs and "shape" in x.attrs)
+        return [x for x in makers if -1 in (specs.parse_shape(x.attrs["shape"]) or ())]
 
     def infer(self, inputs: Sequence[specs.Spec], goal: Goal) -> Inferred:
         given = dict(zip(input_names(len(inputs)), inputs, strict=True))
@@ -58,9 +57,12 @@ class Traced:
 
     def would_give(self, inputs: Sequence[specs.Spec], outputs: Sequence[specs.Spec]) -> bool:
         """Whether inference agrees with what the code gave on arrays."""
-        found = self.infer(inputs, Goal.WITH_DEFAULTS).outputs
-        pairs = zip(found, outputs, strict=True)
-        return all(own.filled_from(seen)[:2] == seen[:2] for own, seen in pairs)
+        given = dict(zip(input_names(len(inputs)), inputs, strict=True))
+        found = self.program.infer_internals(given, Goal.WITH_DEFAULTS)
+        pairs = zip(self.outputs._heads, outputs, strict=True)
+        return all(found[head].filled_from(seen)[:2] == seen[:2] for head, seen in pairs) and all(
+            found[node, 0].has_whole_shape for node in self.open_shapes()
+        )
 
     def infer_shapes(self, inputs: Sequence[NDArray]) -> None:
         found = self.infer([*map(specs.Spec.of, inputs)], Goal.SHAPES).variables
