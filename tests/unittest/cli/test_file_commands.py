@@ -125,8 +125,8 @@ def test_run_makes_mxnet_widend(tmp_path):
 @pytest.mark.parametrize(
     "code, message",
     [
-        ("from mxnet import gluon", "ImportError: mx.gluon is not offered"),
-        ("import mxnet.gluon.nn", "ImportError: mx.gluon is not offered"),
+        ("from mxnet import npx", "ImportError: mx.npx is not offered"),
+        ("import mxnet.numpy.linalg", "ImportError: mx.numpy is not offered"),
         ("import mxnet.nothing", "No module named 'mxnet.nothing'"),
         ("import mxnet; mxnet.nd.ones(-1)", 'script.py", line 1'),
     ],

@@ -161,7 +161,7 @@ def test_a_build_without_cuda_says_so():
             call()
 
 
-@pytest.mark.parametrize("name", ["gluon", "np"])
+@pytest.mark.parametrize("name", ["npx", "np"])
 def test_what_is_not_offered_says_so(name):
     with refused(AttributeError, f"mx.{name} is not offered"):
         getattr(mx, name)
