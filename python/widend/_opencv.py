@@ -45,7 +45,7 @@ def opencv(op: str) -> Iterator[Any]:
             raise MissingOpenCVError(
                 f"{op}: needs OpenCV: pip install 'widend[image]' ({error})"
             ) from None
-        # Intel's routines round otherwise, and MXNet was built without them. Each thread has a flag.
+        # Intel's routines round otherwise, and MXNet lacked them. The flag is for this thread.
         used_ipp = cv2.ipp.useIPP()
         cv2.ipp.setUseIPP(False)
         try:

@@ -120,7 +120,7 @@ class Source:
         return np.random.default_rng(seeds).permutation(self.offsets)
 
     def fill(self, epoch: int, offsets: Any, data: Pixels, labels: Any, ids: Any) -> None:
-        """Makes the samples at `offsets`. Their draws depend on nothing but epoch, offset and seed."""
+        """Makes the samples at `offsets`. Their draws depend only on epoch, offset and seed."""
         for row, offset in enumerate(offsets.tolist()):
             random = self._random(epoch, offset)
             ids[row], planes, label = self._sample(offset, random)
@@ -139,7 +139,8 @@ class Source:
         arrays = list(saved.values() if isinstance(saved, dict) else saved)
         if (shapes := [array.shape for array in arrays]) != [shape]:
             raise MXValueError(
-                f"{self.op}: `mean_img` must have one array of shape {shape}, but {path} has {shapes}"
+                f"{self.op}: `mean_img` must have one array of shape {shape}, but {path} has "
+                f"{shapes}"
             )
         self.mean = arrays[0].asnumpy().astype("float32")
 
@@ -174,7 +175,8 @@ class DetectionSource(Source):
         widest = max(self.record(offset)[1].size for offset in self.all_offsets.tolist())
         if 0 < options.label_pad_width < widest:
             raise MXValueError(
-                f"{op}: `label_pad_width` is {options.label_pad_width}, but a label has {widest} values"
+                f"{op}: `label_pad_width` is {options.label_pad_width}, but a label has {widest} "
+                "values"
             )
         self.label_shape = (4 + max(widest, options.label_pad_width),)
 

@@ -100,7 +100,7 @@ class CIFAR10(_Public):
 
 
 class CIFAR100(CIFAR10):
-    """As `CIFAR10` with `root`, `train` and `transform`: 100 classes if `fine_label`, or else 20."""
+    """As `CIFAR10` with `root`, `train` and `transform`: 100 classes if `fine_label`, else 20."""
 
     _namespace, _label_bytes = "cifar100", 2
     _archive_file = ("cifar-100-binary.tar.gz", "a0bb982c76b83111308126cc779a992fa506b90b")
