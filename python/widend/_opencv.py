@@ -76,6 +76,10 @@ def decode(op: str, data: Any, flags: int) -> Pixels:
     return pixels
 
 
+def is_jpeg(data: Any) -> bool:
+    return bytes(data[:2]) == b"\xff\xd8"
+
+
 def with_channels(op: str, pixels: Pixels, to_rgb: bool) -> Pixels:
     """Decoded pixels as height x width x channels."""
     if pixels.ndim == 2:

@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
         "a.lst": "".join(f"{10 + i}\t{i}\t0.5\ta.png\n" for i in range(5)).encode(),
         "kinds/a.jpg": jpeg,
         "kinds/turned.jpg": jpeg[:2] + EXIF + jpeg[2:],
+        "kinds/not_turned.jpg": jpeg[:20] + EXIF + jpeg[20:],
         "kinds/gray.jpg": encoded(image[..., :1], ".jpg"),
         "kinds/deep.png": encoded(image.astype("uint16") * 200),
         "kinds/alpha.png": cv2.imencode(".png", image[..., [0, 1, 2, 0]])[1].tobytes(),
@@ -61,4 +62,8 @@ def test_same_results(program, mxnet_results, folder, monkeypatch):
             assert str(got) == str(want), key
         else:
             assert (got.shape, got.dtype) == (want.shape, want.dtype), key
+            if program is data_programs.geometry and want.ndim == 3:
+                # OpenCV's versions round a few bicubic pixels differently.
+                assert abs(got.astype(int) - want).max() <= 1 and (got != want).mean() < 1e-3, key
+                continue
             np.testing.assert_allclose(got, want, 0, data_programs.PROGRAMS[program], err_msg=key)

@@ -114,7 +114,7 @@ def record_iterators(mx):
         {"data_shape": (1, 50, 80)},
         {"data_shape": (3, 45, 61), "pad": 4, "fill_value": 9},
         {"data_shape": (3, 37, 53), "rotate": 30},
-        {"data_shape": (3, 37, 53), "rotate": 100, "inter_method": 0},
+        {"data_shape": (3, 37, 53), "rotate": 100, "inter_method": 3},
         {"min_random_scale": 0.9, "max_random_scale": 0.9, "max_img_size": 30},
         {"min_aspect_ratio": 1.5, "max_aspect_ratio": 1.5},
         {"min_crop_size": 30, "max_crop_size": 30},
@@ -196,7 +196,7 @@ def datasets(mx):
         yield type(dataset[1][1]).__name__
 
 
-# Each with the greatest difference that it may show. Pixels of uint8 are therefore equal.
+# Each with the greatest difference that it may show.
 PROGRAMS = {
     **dict.fromkeys([records, decoding, geometry, loaders, datasets], 0),
     **dict.fromkeys([detection_augmenters, python_iterators, record_iterators, transforms], 2e-5),

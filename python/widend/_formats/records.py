@@ -21,6 +21,7 @@ _HEAD = struct.Struct("<4sI")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LIMIT = 2**29
 _LONGEST_LINE = 2**20
+_unpublished: "weakref.WeakValueDictionary[tuple[int, str], Appender]" = weakref.WeakValueDictionary()
 
 
 class RecordReader:
@@ -28,6 +29,7 @@ class RecordReader:
 
     def __init__(self, op: str, path: str) -> None:
         self.op, self.path = op, path
+        _publish(path)
         with file_errors(op, path):
             self._file = open(path, "rb", buffering=0)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
@@ -109,13 +111,20 @@ def encode(op: str, data: bytes) -> bytes:
 
 
 class Appender:
-    """A new file that takes its name on `finish`. It has no buffer that a child could flush."""
+    """A new file that takes its name on `finish`, or when this process opens it for reading.
+
+    It has no buffer that a forked child could flush.
+    """
 
     def __init__(self, op: str, path: str) -> None:
         self.op, self.path, self.size = op, path, 0
         self._exit = contextlib.ExitStack()
         with file_errors(op, path):
-            self._file = self._exit.enter_context(atomic_write(path, 0)).fileno()
+            self._file = os.dup(self._exit.enter_context(atomic_write(path, 0)).fileno())
+        self._close = weakref.finalize(self, os.close, self._file)
+        self._close.atexit = False
+        self._key = (os.getpid(), os.path.realpath(path))
+        _unpublished[self._key] = self
 
     def append(self, data: bytes) -> None:
         done = 0
@@ -124,12 +133,25 @@ class Appender:
                 done += os.pwrite(self._file, memoryview(data)[done:], self.size + done)
         self.size += done
 
-    def finish(self) -> None:
+    def publish(self) -> None:
+        _unpublished.pop(self._key, None)
         with file_errors(self.op, self.path), self._exit:
             os.ftruncate(self._file, self.size)  # A failed write may have left a piece.
 
+    def finish(self) -> None:
+        self.publish()
+        self._close()
+
     def discard(self) -> None:
+        _unpublished.pop(self._key, None)
         self._exit.__exit__(GeneratorExit, GeneratorExit(), None)
+        self._close()
+
+
+def _publish(path: str) -> None:
+    """Programs rebind a writer's name to a reader, and so open the file before they close it."""
+    if file := _unpublished.get((os.getpid(), os.path.realpath(path))):
+        file.publish()
 
 
 def table_rows(op: str, path: str) -> Iterator[tuple[str, list[str]]]:
@@ -147,6 +169,7 @@ def read_index(
     path: str, records: RecordReader, key_type: Callable[[str], Any]
 ) -> Iterator[tuple[Any, int]]:
     """The keys and offsets of an index. The farthest record is checked, which shows a cut file."""
+    _publish(path)
     farthest = -1
     for where, fields in table_rows(records.op, path):
         try:

@@ -49,7 +49,10 @@ def _into(out: NDArray | None, result: NDArray) -> NDArray:
 
 def _decoded(op: str, data: Any, flag: int, to_rgb: bool, out: NDArray | None) -> NDArray:
     flags = _opencv.COLOR if at_least(0, flag, op, "flag") else _opencv.GRAY
-    pixels = _opencv.decode(op, data, flags | _opencv.IGNORE_ORIENTATION)
+    # MXNet turns a camera's JPEG upright, but not one that starts with a JFIF header.
+    if not _opencv.is_jpeg(data) or data[6:10] == b"JFIF":
+        flags |= _opencv.IGNORE_ORIENTATION
+    pixels = _opencv.decode(op, data, flags)
     return _into(out, nd.from_numpy(_opencv.with_channels(op, pixels, to_rgb)))
 
 
@@ -63,7 +66,7 @@ def imread(
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
-    """Returns an image as uint8, of height x width x channels. EXIF's orientation is ignored.
+    """Returns an image as uint8, of height x width x channels.
 
     Parameters
     ----------

@@ -71,8 +71,9 @@ class Source:
 
     def _decoded(self, data: bytes) -> Pixels:
         channels = self.options.data_shape[0]
+        flags = _DECODING[channels] | (0 if _opencv.is_jpeg(data) else _opencv.IGNORE_ORIENTATION)
         image = _opencv.with_channels(
-            self.op, _opencv.decode(self.op, data, _DECODING[channels]), True
+            self.op, _opencv.decode(self.op, data, flags), True
         )
         if image.shape[2] != channels or image.dtype != np.uint8:
             raise MXValueError(

@@ -138,6 +138,16 @@ def test_copies_and_children_leave_the_original_alone():
     assert read("b.rec") == [b"a", b"b"]
 
 
+def test_a_file_is_read_before_its_writer_is_closed():
+    write([b"old"])
+    writer = MXIndexedRecordIO("a.idx", "a.rec", "w")
+    writer.write_idx(0, b"a")
+    assert MXIndexedRecordIO("a.idx", "a.rec", "r").read_idx(0) == b"a"
+    writer.write(b"b")
+    del writer
+    assert read() == [b"a", b"b"]
+
+
 def test_headers():
     header, data = unpack(pack((0, mx.nd.array([0.1, 2**24]), 2**64 - 1, 2**53 + 1), b"x"))
     assert header.label.tolist() == [np.float32(0.1), 2**24]
