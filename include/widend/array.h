@@ -1,6 +1,7 @@
 // The array handle.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -117,10 +118,17 @@ class Array {
   Array rows(index_t first, index_t last) const;
   Array reinterpreted(const Shape& shape, DType dtype) const;  // Of just as many bytes.
 
+  // The pointer through which to read every element. Those whose fill is pending get their values
+  // first, which throws if memory could not hold them.
   template <class T = std::byte>
   const T* data() const {
+    if (state_->may_be_pending) [[unlikely]]
+      finish_fill();
     return reinterpret_cast<const T*>(state_->data);
   }
+
+  // Where the elements are. Read or write through it only what Storage::fill has been told of.
+  const std::byte* address() const { return state_->data; }
 
   // The pointer through which to write every element. If the array is lazy and memory could not
   // hold it whole, this throws, so take it before changing anything.
@@ -142,6 +150,9 @@ class Array {
     Context context;
     index_t size = 0;
     std::byte* data = nullptr;
+    bool may_be_pending = false;
+    std::atomic<index_t> finished_fill =
+        0;  // The last Storage::pending_fill that it has had whole.
     std::shared_ptr<Storage> storage;
     std::shared_ptr<SparseCell> sparse;
     std::shared_ptr<Node> node;
@@ -152,6 +163,7 @@ class Array {
         : spec{shape, dtype}, context(context) {}
   };
 
+  void finish_fill() const;
   void prepare_write() const;
 
   std::shared_ptr<State> state_;

@@ -52,6 +52,7 @@ struct ParamInfo {
   std::vector<std::string> choices;
   index_t offset = 0;  // Of its member, among the operation's parameters.
   void (*store)(void* member, const Value&) = nullptr;
+  Scalar (*load)(const void* member) = nullptr;  // Only for a member that is always a number.
 
   void set(Operation& operation, const Value& value) const;
 };
@@ -135,7 +136,7 @@ class Operation {
   explicit Operation(const OpInfo& info) : info(info) {}
   virtual ~Operation() = default;
 
-  virtual std::byte* parameters() { return nullptr; }
+  virtual std::byte* parameters() const { return nullptr; }
 
   // The context that a parameter asks for, if there is such a parameter.
   virtual std::optional<Context> context() const { return std::nullopt; }

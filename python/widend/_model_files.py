@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from widend import _arguments, nd
+from widend import _arguments, _parameter_files
 from widend._arguments import Path
 from widend._errors import MXValueError, error_prefix
 from widend.nd import NDArray
@@ -26,12 +26,13 @@ def save_params(
     path: Path, arg_params: Mapping[str, NDArray], aux_params: Mapping[str, NDArray] | None
 ) -> None:
     arrays = {f"arg:{name}": array for name, array in arg_params.items()}
-    nd.save(path, arrays | {f"aux:{name}": array for name, array in (aux_params or {}).items()})
+    arrays |= {f"aux:{name}": array for name, array in (aux_params or {}).items()}
+    _parameter_files.save(path, arrays)
 
 
 def load_params(path: Path) -> tuple[Params, Params]:
     """The arguments and the auxiliary states."""
-    saved = nd.load(path)
+    saved = _parameter_files.load(path)
     if saved and not isinstance(saved, dict):
         raise MXValueError(f"{path} is not a model's checkpoint: its arrays have no names")
     kinds: dict[str, Params] = {"arg:": {}, "aux:": {}}

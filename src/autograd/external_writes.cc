@@ -64,6 +64,7 @@ bool is_unchanged(const Operand& operand) {
 
 Array lend(const Array& array) {
   if (array.is_read_only()) return array.detached();
+  const std::byte* const data = array.data();
   Storage& storage = array.storage();
   storage.was_lent = true;
   if (storage.kept_version == storage.version() && !current_checksum(storage)) {
@@ -74,14 +75,14 @@ Array lend(const Array& array) {
     storage.checksum = std::move(checksum);
   }
   PagedStorage* paged = array.size() > 0 ? PagedStorage::behind(storage) : nullptr;
-  if (paged) paged->begin_loan({array.data(), array.bytes()});
+  if (paged) paged->begin_loan({data, array.bytes()});
   ++storage.loans;
   ++storage.loans_ever;
   const std::shared_ptr<Storage> loan(&storage, [paged, held = array.detached()](Storage* lent) {
     --lent->loans;
     if (paged) paged->end_loan();
   });
-  const index_t offset = array.data() - storage.data;
+  const index_t offset = data - storage.data;
   return Array({offset + array.bytes()}, DType::uint8, array.context(), loan)
       .view(offset, {array.bytes()})
       .reinterpreted(array.shape(), array.dtype());

@@ -18,7 +18,7 @@ class FunctionCall final : public Operation {
     // Other steps may share these gradients, so the host's function must not change them.
     ArrayList dys;
     for (const Array& dy : backward.dys) {
-      dy.storage().was_lent = true;  // A loan of the alias would not reach it.
+      dy.storage().was_lent = dy.storage().was_aliased = true;
       dys.push_back(Array::adopt(const_cast<std::byte*>(dy.data()), dy.shape(), dy.dtype(),
                                  dy.context(), std::make_shared<Array>(dy), true));
     }

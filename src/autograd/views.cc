@@ -71,7 +71,7 @@ ViewRecord& record_of(const Array& array) {
 }
 
 index_t offset_in_base(const Array& array) {
-  return (array.data() - base_unlocked(array).data()) / size_of(array.dtype());
+  return (array.address() - base_unlocked(array).address()) / size_of(array.dtype());
 }
 
 // Clang before 16 cannot compile libstdc++'s ranges::subrange.

@@ -26,6 +26,7 @@ Array::Array(const Shape& shape, DType dtype, Context context, std::shared_ptr<S
     : state_(std::make_shared<State>(shape, dtype, context)) {
   state_->size = shape.size();
   state_->data = storage->data;
+  state_->may_be_pending = storage->may_be_pending;
   state_->storage = std::move(storage);
 }
 
@@ -37,19 +38,19 @@ bool Array::is_read_only() const { return is_dense() && storage().is_read_only()
 
 bool Array::same_elements(const Array& other) const {
   if (!is_dense() || !other.is_dense()) return state_->sparse == other.state_->sparse;
-  return data() == other.data() && size() == other.size() && dtype() == other.dtype();
+  return address() == other.address() && size() == other.size() && dtype() == other.dtype();
 }
 
 bool Array::overlaps(const Array& other) const {
   if (!is_dense() || !other.is_dense()) return same_elements(other);
   const auto &mine = storage().in_file, &theirs = other.storage().in_file;
   if (mine && theirs && mine->file == theirs->file) {
-    const index_t gap = theirs->offset + (other.data() - other.storage().data) - mine->offset -
-                        (data() - storage().data);
+    const index_t gap = theirs->offset + (other.address() - other.storage().data) - mine->offset -
+                        (address() - storage().data);
     return gap < bytes() && -gap < other.bytes();
   }
-  return std::less()(data(), other.data() + other.bytes()) &&
-         std::less()(other.data(), data() + bytes());
+  return std::less()(address(), other.address() + other.bytes()) &&
+         std::less()(other.address(), address() + bytes());
 }
 
 index_t Array::version() const { return storage().version(); }
@@ -79,6 +80,13 @@ Array Array::reinterpreted(const Shape& shape, DType dtype) const {
 Array Array::rows(index_t first, index_t last) const {
   const Shape row = shape().slice(1);
   return view(first * row.size(), Shape{last - first} + row);
+}
+
+void Array::finish_fill() const {
+  const index_t pending = storage().pending_fill;
+  if (pending == 0 || pending == state_->finished_fill) return;
+  storage().fill(1, bytes(), [&](index_t) { return address(); });
+  state_->finished_fill = pending;
 }
 
 void Array::prepare_write() const {

@@ -13,6 +13,7 @@ namespace widend {
 namespace {
 
 std::optional<RandomStream> stream;
+thread_local PrivateStream* private_stream = nullptr;
 index_t forks_at_start = 0;  // The fork_count() when the stream was at its first block.
 
 // A child's seed follows from its parent's position in the stream and the number of its older
@@ -38,7 +39,16 @@ void seed_random(std::uint64_t seed, std::uint64_t block) {
   if (block == 0) forks_at_start = fork_count();
 }
 
+PrivateStream::PrivateStream(RandomStream start)
+    : next(start), outer_(std::exchange(private_stream, this)) {}
+
+PrivateStream::~PrivateStream() { private_stream = outer_; }
+
 RandomStream reserve_random(index_t blocks) {
+  if (private_stream) {
+    RandomStream& own = private_stream->next;
+    return {own.seed, std::exchange(own.first, own.first + blocks)};
+  }
   const auto guard = lock(LockId::random_stream);
   if (!stream) {
     std::random_device entropy;

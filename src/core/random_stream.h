@@ -52,4 +52,17 @@ struct RandomStream {
 // The next `blocks` blocks of the process's stream.
 RandomStream reserve_random(index_t blocks);
 
+// While one exists, this thread's draws come from `next`, and leave the process's stream alone.
+class PrivateStream {
+ public:
+  explicit PrivateStream(RandomStream start);
+  PrivateStream(const PrivateStream&) = delete;
+  ~PrivateStream();
+
+  RandomStream next;
+
+ private:
+  PrivateStream* const outer_;
+};
+
 }  // namespace widend

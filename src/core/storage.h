@@ -21,7 +21,7 @@ struct ByteRange {
 
 using RangeStarts = FunctionRef<const std::byte*(index_t)>;
 
-// This base owns nothing and has every page. Lazy storage overrides the four notices below, each
+// This base owns nothing and has every page. Lazy storage overrides the notices below, each
 // of which throws if the access would need more memory than is available.
 class Storage {
  public:
@@ -39,6 +39,10 @@ class Storage {
 
   // The most memory that writes could still add.
   virtual index_t lazy_bytes() const { return 0; }
+
+  // Gives `count` ranges of `bytes` each their first values, where a fill is pending. They may have
+  // any order. See memory/pending_fill.h.
+  virtual void fill(index_t /*count*/, index_t /*bytes*/, RangeStarts /*start*/) {}
 
   // All of `range` is about to be written.
   virtual void will_write(ByteRange) {}
@@ -87,6 +91,12 @@ class Storage {
 
   // Whether another library may ever have queued work on these bytes.
   std::atomic<bool> was_lent = false;
+
+  // Whether an array with another Storage has ever had these bytes. Its loans are not counted here.
+  std::atomic<bool> was_aliased = false;
+
+  bool may_be_pending = false;
+  std::atomic<index_t> pending_fill = 0;  // A number that no other fill has, or 0 for none.
 
  private:
   std::atomic<index_t> version_ = 0;

@@ -65,6 +65,7 @@ enum class LockId {
   random_stream,
   blas,
   devices,
+  fills,
   memory,
   profile,
   graph,

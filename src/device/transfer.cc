@@ -3,6 +3,7 @@
 #include "core/dtype_traits.h"
 #include "device/device.h"
 #include "memory/memory_budget.h"
+#include "memory/pending_fill.h"
 
 namespace widend {
 
@@ -31,6 +32,7 @@ Array copy_of(const Array& array, DType dtype) {
     parts.values = copy_of(parts.values, dtype);
     return Array::sparse(array.stype(), array.shape(), parts);
   }
+  if (dtype == array.dtype() && stays_lazy(array)) return copy_to(array, array.context());
   const Array copy = Array::uninitialized(array.shape(), dtype, array.context());
   device_of(array).convert(copy, array);
   return copy;
@@ -38,7 +40,9 @@ Array copy_of(const Array& array, DType dtype) {
 
 Array copy_to(const Array& array, Context context) {
   if (array.is_dense()) {
-    const Array copy = Array::uninitialized(array.shape(), array.dtype(), context);
+    const Array copy = context.type == DeviceType::cpu && stays_lazy(array)
+                           ? Array::zeros(array.spec(), context)
+                           : Array::uninitialized(array.shape(), array.dtype(), context);
     assign(copy, array);
     return copy;
   }
@@ -77,12 +81,14 @@ Array rows_of(const Array& dense, const Lookup& lookup) {
 std::byte* writable_rows(const Array& table, const Array& rows) {
   const index_t count = rows.size();
   const index_t row_bytes = table.shape()[2] * size_of(table.dtype());
-  table.storage().will_write_scattered(table.shape()[0] * count, row_bytes, [&](index_t i) {
+  const auto start = [&](index_t i) {
     const index_t row = i / count * table.shape()[1] + rows.data<index_t>()[i % count];
-    return table.data() + row * row_bytes;
-  });
+    return table.address() + row * row_bytes;
+  };
+  table.storage().fill(table.shape()[0] * count, row_bytes, start);
+  table.storage().will_write_scattered(table.shape()[0] * count, row_bytes, start);
   table.storage().count_write();
-  return const_cast<std::byte*>(table.data());
+  return const_cast<std::byte*>(table.address());
 }
 
 Array last_positions(const Segments& segments) {
@@ -167,6 +173,7 @@ void assign(const Array& out, const Array& from) {
     out.is_dense() && from.is_dense() ? copy_across(out, from)
                                       : assign(out, copy_to(from, out.context()));
   } else if (out.is_dense() && from.is_dense()) {
+    if (try_assign_lazily(out, from)) return;
     device_of(out).convert(out, out.overlaps(from) ? copy_of(from) : from);
   } else if (out.is_dense()) {
     spread_into(out, from);  // If these rows do not fit in memory, `out` is still whole.

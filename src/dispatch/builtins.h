@@ -31,6 +31,8 @@ struct Builtins {
   Gradient (*stored_rows_gradient)(const Array& rows);
   Gradient (*view_gradient)(const Shape& shape, index_t offset, const Shape& view, Gradient inner);
   Gradient (*strided_gradient)(const Shape& whole, const StridedView& view, const Array& dy);
+  Array (*try_defer)(const std::shared_ptr<const Operation>& operation, Context context,
+                     const Spec& result, Arrays inputs, const Array& out);
 };
 
 extern const Builtins builtins;

@@ -31,7 +31,7 @@ class DeclaredOperation final : public Operation {
   std::shared_ptr<Operation> copy() const { return with(op_); }
   bool has_parameters() const { return methods_.size > 0; }
 
-  std::byte* parameters() override { return op_; }
+  std::byte* parameters() const override { return op_; }
 
   std::optional<Context> context() const override {
     return methods_.context ? methods_.context(op_) : std::nullopt;

@@ -9,6 +9,7 @@
 #include "dispatch/inference.h"
 #include "dispatch/masks.h"
 #include "dispatch/schema.h"
+#include "memory/pending_fill.h"
 
 namespace widend {
 namespace {
@@ -218,10 +219,14 @@ std::optional<SType> sparse_result(const Operation& operation, Arrays inputs) {
   return operation.infer_storage(specs);
 }
 
-Array run_inferred(const Operation& operation, const Invocation& call, const Spec& result,
-                   Arrays inputs, const Array& out) {
-  operation.check_values(inputs);
-  return operation.run(call.device(), call.context(), result, inputs, out);
+Array run_inferred(const std::shared_ptr<const Operation>& operation, const Invocation& call,
+                   const Spec& result, Arrays inputs, const Array& out) {
+  operation->check_values(inputs);
+  if (fills_are_in_use()) [[unlikely]] {
+    if (Array lazy = builtins.try_defer(operation, call.context(), result, inputs, out))
+      return lazy;
+  }
+  return operation->run(call.device(), call.context(), result, inputs, out);
 }
 
 Array run_sparse_form(const Operation& operation, const Spec& result, Arrays inputs) {
@@ -247,8 +252,8 @@ Array run_one(const std::shared_ptr<const Operation>& operation, Arrays inputs, 
   const bool converts = sparse || info.mutates || conversions.widens;
   Array result = stype ? run_sparse_form(*operation, spec, inputs)
                  : converts
-                     ? run_inferred(*operation, call, spec, converted_inputs(info, inputs), out)
-                     : run_inferred(*operation, call, spec, inputs, out);
+                     ? run_inferred(operation, call, spec, converted_inputs(info, inputs), out)
+                     : run_inferred(operation, call, spec, inputs, out);
   call.finish({&result, 1});
   if (out && !result.is(out)) result = out;
   return result;

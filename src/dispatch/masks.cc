@@ -10,7 +10,7 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 // The bytes of an array within its storage. A sparse array counts as empty.
 std::pair<index_t, index_t> byte_range(const Array& array) {
   if (!array.is_dense()) return {};
-  const index_t first = array.data() - array.storage().data;
+  const index_t first = array.address() - array.storage().data;
   return {first, first + array.bytes()};
 }
 

@@ -90,6 +90,9 @@ template <class T>
   param.default_text = literal(member, param.choices);
   param.offset = reinterpret_cast<const std::byte*>(&member) - static_cast<const std::byte*>(op);
   param.store = [](void* to, const Value& value) { *static_cast<T*>(to) = from_value<T>(value); };
+  if constexpr (std::is_same_v<T, index_t> || std::is_same_v<T, double> ||
+                std::is_same_v<T, Scalar>)
+    param.load = [](const void* from) -> Scalar { return *static_cast<const T*>(from); };
 }
 
 // How many of a method's parameters are a `const T&`.

@@ -46,7 +46,8 @@ PagedStorage* paged(const Array& array) {
 
 bool is_worth_searching(const Array& array) {
   const PagedStorage* storage = paged(array);
-  return storage && storage->has_holes() && array.bytes() >= kSearchedFrom;
+  return storage && storage->has_holes() && !storage->pending_fill &&
+         array.bytes() >= kSearchedFrom;
 }
 
 }  // namespace

@@ -22,6 +22,7 @@ PagedStorage::PagedStorage(index_t bytes, index_t skip)
       pages_{data - skip, pages_for(skip + bytes)},
       bytes_(bytes),
       written_(pages_) {
+  may_be_pending = true;
   advise_huge_pages(pages_, false);
 }
 
@@ -89,6 +90,9 @@ void PagedStorage::will_write(ByteRange range) {
   begin_write();
   if (!is_lazy()) return;
   const bool whole = pages_.bytes - range.bytes < max(2 * page_size(), pages_.bytes / 64);
+  // This may spill whoever else is writing, which would lose what another thread is filling in.
+  if (whole) fill(1, bytes_, [&](index_t) { return data; });
+  if (!is_lazy()) return;
   const ByteRange taken = whole ? pages_ : range;
   const ScatteredWrite write{this, 1, taken.bytes, [&](index_t) { return taken.start; }};
   const auto is_available = [&] { return try_commit_writes({&write, 1}, 0); };
@@ -115,7 +119,14 @@ void PagedStorage::will_write_scattered(index_t count, index_t bytes, RangeStart
 }
 
 bool PagedStorage::discard(ByteRange range) {
-  if (range.bytes < kDiscardedFrom) return false;
+  const bool is_whole = range.bytes == bytes_;
+  if (pending_fill ? !is_whole : range.bytes < kDiscardedFrom) return false;
+  if (!give_back(range)) return false;
+  if (is_whole) set_pending(nullptr);
+  return true;
+}
+
+bool PagedStorage::give_back(ByteRange range) {
   if (spilled_) return range.bytes == bytes_ && unspill();
   const ByteRange pages = range.bytes == bytes_ ? pages_ : aligned_inside(range, page_size());
   if (backing_ != Backing::zeros) return false;

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "memory/pending_fill.h"
 #include "memory/spill_file.h"
 #include "memory/written_pages.h"
 
@@ -25,12 +26,25 @@ class PagedStorage : public Storage {
   bool is_read_only() const override { return backing_ == Backing::read_only_file; }
   bool is_on_disk() const override { return backing_ != Backing::zeros && !filled_; }
   index_t lazy_bytes() const override { return is_lazy() ? pages_.bytes : 0; }
+  void fill(index_t count, index_t bytes, RangeStarts start) override;
   void will_write(ByteRange range) override;
   void will_write_scattered(index_t count, index_t bytes, RangeStarts start) override;
   void will_read(ByteRange range) override;
   void will_read_scattered(index_t count, index_t bytes, RangeStarts place) override;
   bool discard(ByteRange range) override;
   void flush() override;
+
+  // ---- Pending fills ----
+
+  // Whether an array is all of the block, and none of that is a file of the user's.
+  bool is_all_of(const Array& array) const { return array.bytes() == bytes_ && !is_file_backed(); }
+
+  // Each gives nothing if no fill is pending.
+  std::shared_ptr<const Fill> fill_in_use() const;
+  std::optional<LazyContents> pending_contents() const;
+
+  // See set_lazy_contents.
+  void replace_contents(const LazyContents& contents, index_t element, RangeValues values);
 
   // ---- The steps of commit_writes ----
 
@@ -72,6 +86,7 @@ class PagedStorage : public Storage {
   bool is_lazy() const { return backing_ <= Backing::private_file && !filled_; }
   static const void* this_thread();
   void begin_write();
+  bool give_back(ByteRange range);
   bool unspill();
   void forget_spill();
   void give_back_zeros(ByteRange range);
@@ -79,7 +94,12 @@ class PagedStorage : public Storage {
   static void watch_forks();
   void stop_writing_to_file(bool in_child);
 
+  struct Pending;
+  std::shared_ptr<Pending> pending() const;
+  void set_pending(std::shared_ptr<Pending> pending);
+
   const index_t bytes_;
+  std::shared_ptr<Pending> pending_;  // Guarded by LockId::fills.
   WrittenPages written_;
   std::atomic<Backing> backing_ = Backing::zeros;
   std::atomic<bool> filled_ = false;  // Whether it is all in memory.

@@ -43,3 +43,13 @@ def test_a_fault_of_one_rank_is_raised_on_all():
             store.push(0, out)
     store.pull(0, out)
     same(out, [0, 0])
+
+
+@pytest.mark.parametrize("changed", [[], [2**32 + 3]])
+def test_a_giant_table_starts_from_the_first_values_of_rank_0(changed):
+    store, table = kvstore.create("dist_sync"), nd.zeros((2**32 + 8, 2))
+    mx.init.Constant(RANK + 1)("weight", table)
+    for row in changed:
+        table[row] = 7 + RANK
+    store.broadcast(0, table, table)
+    same(table[[5, 2**32 + 3], 0], [1, 7 if changed else 1])

@@ -6,9 +6,10 @@ import os
 
 from rich.filesize import decimal
 
-from widend import _formats
+from widend import _formats, _parameter_files
 from widend._cli import _model
 from widend._cli._inspect_model import describe, print_table
+from widend._formats import lazy_tables
 from widend.embedding._checkpoint import INDEX, PARTS
 from widend.embedding._manifest import NAME
 from widend.embedding._reader import DELTA_FORMAT, FORMAT
@@ -88,6 +89,10 @@ def run(arguments: argparse.Namespace) -> None:
         for array in filter(None, catalog.entries) if arguments.verify else ():
             for part in array.parts:
                 collections.deque(part.runs(), maxlen=0)
+        catalog = lazy_tables.folded(source.label, catalog)
+    has_tables = any(entry and entry.stype == "lazy" for entry in catalog.entries)
+    if has_tables and arguments.verify:
+        _parameter_files.load(arguments.file)
     table = [["name", "dtype", "shape", "storage", "size"]]
     for key, entry in catalog.keyed():
         facts = ["-", "-", "no array", "-"]
@@ -102,5 +107,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name, value in catalog.metadata.items():
         print(f"{printable(name)}: {printable(value)}")
     if arguments.verify:
-        is_zip = source.kind == ".npz"
-        print("\nAll checksums match." if is_zip else "\nIt reads whole, and has no checksums.")
+        has_checksums = has_tables or source.kind == ".npz"
+        print(
+            "\nAll checksums match." if has_checksums else "\nIt reads whole, and has no checksums."
+        )

@@ -7,6 +7,7 @@ from typing import Any
 
 from widend import _dtypes, _formats
 from widend._errors import MXValueError
+from widend._formats import lazy_tables
 from widend.symbol._functions import read_document
 from widend.visualization._outline import INPUT, PARAMETER, STATE, Outline, Shape, printable
 
@@ -61,7 +62,7 @@ class Model:
         self.stored_bytes, roles = 0, {}
         if self.params:
             with _formats.opened(op, self.params) as source:
-                catalog = _formats.scan(source)
+                catalog = lazy_tables.folded(source.label, _formats.scan(source))
             self.stored_bytes = catalog.nbytes
             for key, entry in catalog.keyed():
                 if not isinstance(key, str):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray as NumpyArray
 
 from widend import _dtypes
 from widend._formats import holes
-from widend._native import _runtime
+from widend._native import _fills, _runtime
 from widend._native._handle import HostBytes
 from widend._registry import OPS
 from widend.context import cpu
@@ -106,6 +106,8 @@ class LazyPart(ArrayPart):
 
 def part_of(array: NDArray) -> Part:
     """The elements of a dense array."""
+    if _fills.is_pending(array):
+        HostBytes(array, writable=False)  # Chunk by chunk, it would be refused once memory is full.
     part, found = ArrayPart.of(array), _runtime.nonzero_runs(array)
     if found is None:
         return part

@@ -74,7 +74,7 @@ cdef extern from "widend/array.h" namespace "widend" nogil:
         index_t size()
         index_t bytes()
         Array detached() except +raise_error
-        const char* data "data<char>"()
+        const char* data "data<char>"() except +raise_error
         char* writable "writable<char>"() except +raise_error
 
     cdef cppclass Arrays:

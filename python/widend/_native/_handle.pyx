@@ -266,8 +266,9 @@ cdef class HostBytes:
         self.writable = writable
         if not self.array.is_dense() or self.array.context().type != _cpp.DeviceType.cpu:
             raise MXTypeError("only a dense array on the CPU has bytes that the host can read")
-        if writable and prepared:
-            with nogil:
+        with nogil:
+            self.array.data()
+            if writable and prepared:
                 self.array.writable()
 
     def __getbuffer__(self, Py_buffer* view, int flags):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widend import nd, registry
+from widend import _deferred, _parameter_files, nd, registry
 from widend._errors import MXTypeError, MXValueError
 from widend.nd import NDArray
 
@@ -55,6 +55,8 @@ def _as_json(value: Any) -> Any:
 
 
 def _root_mean_square(array: NDArray) -> str:
+    if _deferred.is_pending(array):
+        array = array.reshape(-1)[: 2**20]
     return str(nd.norm(array).asscalar() / math.sqrt(array.size or 1))
 
 
@@ -98,6 +100,7 @@ class Initializer:
         """Returns the class's name and keywords as JSON, which `create` and symbol files take."""
         return json.dumps([type(self).__name__.lower(), dict(self._kwargs)], default=_as_json)
 
+    @_deferred.deferring()
     def __call__(self, desc: str, arr: NDArray) -> None:
         """Fills `arr` as the `__init__` attribute of `desc` says, or else as its name's ending."""
         if not isinstance(desc, str) or not isinstance(arr, NDArray):
@@ -184,12 +187,13 @@ class Load:
     """
 
     def __init__(self, param: Any, default_init: Any = None, verbose: bool = False) -> None:
-        saved = nd.load(param) if isinstance(param, (str, os.PathLike)) else param
+        saved = _parameter_files.load(param) if isinstance(param, (str, os.PathLike)) else param
         if not isinstance(saved, Mapping):
             raise MXTypeError(f"Load: `param` must have names, but is a {type(saved).__name__}")
         self.param = {re.sub("^(arg|aux):", "", name): array for name, array in saved.items()}
         self.default_init, self.verbose = default_init, verbose
 
+    @_deferred.deferring()
     def __call__(self, name: str, arr: NDArray) -> None:
         """Fills `arr`, the parameter called `name`."""
         if name in self.param:
@@ -222,6 +226,7 @@ class Mixed:
         except re.error as error:
             raise MXValueError(f"Mixed: the pattern {error.pattern!r} is bad: {error}") from None
 
+    @_deferred.deferring()
     def __call__(self, name: str, arr: NDArray) -> None:
         """Fills `arr`, the parameter called `name`."""
         for pattern, initializer in self.map:

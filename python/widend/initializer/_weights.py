@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widend import _arguments, nd
-from widend._errors import MXValueError, error_prefix
+from widend._errors import MXValueError, OutOfMemoryError, error_prefix
 from widend.initializer._base import Initializer, alias, assign, register
 from widend.nd import NDArray
 
@@ -104,8 +104,15 @@ class Orthogonal(Initializer):
             (nd.random.uniform, -1) if self.rand_type == "uniform" else (nd.random.normal, 0)
         )
         matrix = nd.empty((math.prod(arr.shape[:1]), math.prod(arr.shape[1:])), dtype="float64")
-        _draw(sampler, first, 1, matrix)
-        left, _, right = np.linalg.svd(matrix.asnumpy(), full_matrices=False)
+        try:
+            _draw(sampler, first, 1, matrix)
+            left, _, right = np.linalg.svd(matrix.asnumpy(), full_matrices=False)
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"Orthogonal: each row of {name} depends on all the others, and memory cannot hold "
+                f"shape {arr.shape} in float64. Normal({self.scale} / sqrt({max(matrix.shape)})) "
+                "is nearly orthogonal at this size, and costs only the rows that are used"
+            ) from None
         assign(arr, self.scale * (left @ right).reshape(arr.shape))
 
 

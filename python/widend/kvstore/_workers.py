@@ -5,16 +5,21 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from widend import _launcher, nd
+import numpy as np
+
+from widend import _deferred, _launcher, nd
 from widend._errors import MXValueError
-from widend.context import Context
+from widend._formats import lazy_tables
+from widend.context import Context, cpu
 from widend.nd import NDArray
 
 _LARGE = 2**24  # Elements.
 
 
 def _is_large(array: NDArray) -> bool:
-    return array.stype == "default" and array.size > _LARGE and array.context.device_type == "cpu"
+    """Whether to look for its written rows. A copy of one with a pending fill does that itself."""
+    is_dense = array.stype == "default" and array.context.device_type == "cpu"
+    return is_dense and array.size > _LARGE and not _deferred.is_pending(array)
 
 
 def lazy_copy(array: NDArray, context: Context) -> NDArray:
@@ -91,9 +96,26 @@ class Ranks(OneWorker):
             for data, ids in zip(*self._transport.all_gather_arrays(step, flat), strict=True)
         ]
 
+    def _broadcast_pending(self, array: NDArray, context: Context) -> NDArray | None:
+        """None on all ranks, unless rank 0's array has a pending fill."""
+        parts = [nd.zeros(0, array.context, dtype) for dtype in ("uint8", "int64", array.dtype)]
+        if table := not self.rank and _deferred.is_pending(array) and lazy_tables.split(array):
+            text = nd.array(np.frombuffer(table.description, "uint8"), array.context, "uint8")
+            values = table.values()
+            parts = [text, table.rows.copyto(array.context), values.reshape(values.size)]
+        text, rows, values = (own[0] for own in self._transport.all_gather_arrays("init", parts))
+        if not text.size:
+            return None
+        values = values.reshape((rows.size, -1)) if rows.size else values.expand_dims(1)
+        joined = lazy_tables.join("init: the array", text.asnumpy().tobytes(), rows, values, cpu())
+        return joined.as_in_context(context)
+
     def broadcast(self, array: NDArray, context: Context) -> NDArray:
         if not array.size:
             return array.copyto(context)
+        may_be_pending = array.stype == "default" and array.size >= _deferred.giant_size()
+        if may_be_pending and (copy := self._broadcast_pending(array, context)) is not None:
+            return copy
         if array.stype == "row_sparse" or array.size > _LARGE:
             none = nd.zeros(array.shape, array.context, array.dtype, "row_sparse")
             first = self._gather_rows("init", none if self.rank else array.tostype("row_sparse"))[0]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from widend import _arguments, _errors, _model_files, autograd, nd
+from widend import _arguments, _deferred, _errors, _model_files, autograd, nd
 from widend import symbol as _symbols
 from widend._graph import specs as _specs
 from widend.base import MXNetError
@@ -326,7 +326,7 @@ class Module(BaseModule):
         }
         ours = set(map(id, arrays.values()))
         drawn = [] if initializer is None else sorted(arrays.keys() - values.keys())
-        with autograd.pause():
+        with autograd.pause(), _deferred.deferring():
             for name, value in values.items():
                 if id(value) in ours and value is not arrays[name]:  # Two may be changing places.
                     values[name] = nd.zeros_like(value)

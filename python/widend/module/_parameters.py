@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from widend import autograd, nd
+from widend import _deferred, autograd, nd
 from widend._errors import MXTypeError, MXValueError
 from widend._graph.executor import zeros_of
 from widend._graph.specs import Spec
@@ -24,7 +24,7 @@ def overwrite(target: NDArray, source: NDArray) -> None:
     """A copy whose cost follows the written rows, if the arrays are huge."""
     if source is target:
         return
-    with autograd.pause():
+    with autograd.pause(), _deferred.deferring():
         if _is_large(source) or source.stype == "row_sparse":
             rows: Any = source if source.stype == "row_sparse" else source.tostype("row_sparse")
             if target.stype == "default" and 4 * rows.indices.size < len(target):

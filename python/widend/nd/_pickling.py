@@ -1,7 +1,8 @@
 """Pickles. One holds this module's `restore`, a version, the device and the contents.
 
 In version 1 those are a file's bytes: .params, or for a complex array .npy. Version 2 is for lazy
-arrays, and has only what is not zero. docs/params-format.md gives the layouts.
+arrays, and has only what is not zero. Version 3 is for those with a pending fill.
+docs/params-format.md gives the layouts.
 """
 
 from __future__ import annotations
@@ -11,9 +12,9 @@ import operator
 import struct
 from typing import TYPE_CHECKING, Any
 
-from widend import _dtypes
+from widend import _deferred, _dtypes
 from widend._errors import MXValueError
-from widend._formats import Catalog, Entry, npy, params
+from widend._formats import Catalog, Entry, lazy_tables, npy, params
 from widend._formats.catalog import LazyPart
 from widend._native import _runtime
 from widend._registry import OPS
@@ -23,7 +24,7 @@ from widend.nd._io import load_frombuffer
 if TYPE_CHECKING:
     from widend.nd import NDArray
 
-_WHOLE, _LAZY = 1, 2
+_WHOLE, _LAZY, _PENDING = 1, 2, 3
 
 
 class _Values:
@@ -43,8 +44,12 @@ def reduce(array: NDArray) -> tuple[Any, ...]:
 
 
 def _reduce_values(array: NDArray) -> tuple[Any, ...]:
+    device = array.context.device_type, array.context.device_id
+    may_split = _deferred.is_pending(array) and _deferred.is_giant(array)
+    if table := may_split and lazy_tables.split(array):
+        return restore, (_PENDING, *device, table.description, table.rows, table.values())
     entry, file = Entry.of(array), io.BytesIO()
-    device, values = (array.context.device_type, array.context.device_id), entry.parts[0]
+    values = entry.parts[0]
     if entry.stype == "default" and isinstance(values, LazyPart):
         file.writelines(data for _, data in values.runs())
         ranges = values.ranges.astype("<i8").tobytes()
@@ -71,11 +76,14 @@ def _lazy(
 
 def restore(version: int, *fields: Any) -> NDArray:
     """Stored pickles name this function, so it stays here under this name."""
-    if version not in (_WHOLE, _LAZY):
+    if version not in (_WHOLE, _LAZY, _PENDING):
         raise MXValueError(f"pickle: this array has version {version}; a newer widend wrote it")
     device_type, device_id, *contents = fields
     context = Context(device_type, device_id)
     if version == _LAZY:
         return _lazy(context, *contents)
+    if version == _PENDING:
+        description, rows, values = contents
+        return lazy_tables.join("pickle: this array", description, rows, values, context)
     array: NDArray = load_frombuffer(*contents)[0]
     return array.as_in_context(context)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from widend import nd
+from widend import _deferred, nd
 from widend._errors import MXValueError
 from widend._registry import OPS
 from widend.nd import NDArray
@@ -46,7 +46,8 @@ def upcast(array: NDArray) -> NDArray:
     """A float32 copy of a 16-bit array, as lazy as that is; any other array itself."""
     if not is_half(array):
         return array
-    if array.size > _LARGE and array.stype == "default" and not array._is_sharded:
+    is_large = array.size > _LARGE and array.stype == "default" and not array._is_sharded
+    if is_large and not _deferred.is_pending(array):
         rows: Any = array.detach().tostype("row_sparse")
         if 4 * rows.indices.size < len(array):
             lazy: NDArray = rows.astype("float32").tostype("default")

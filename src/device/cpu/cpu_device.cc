@@ -45,7 +45,7 @@ void CpuDevice::download(void* to, const Array& from) {
 }
 
 void CpuDevice::zero(const Array& out) {
-  if (out.storage().discard({out.data(), out.bytes()})) return out.storage().count_write();
+  if (out.storage().discard({out.address(), out.bytes()})) return out.storage().count_write();
   std::byte* target = out.writable();
   parallel_for(out.bytes(), kTaskBytes,
                [&](index_t first, index_t last) { std::memset(target + first, 0, last - first); });
@@ -54,18 +54,19 @@ void CpuDevice::zero(const Array& out) {
 void CpuDevice::convert(const Array& to, const Array& from) {
   if (is_complex(to.dtype()) || is_complex(from.dtype())) return convert_complex(to, from);
   std::byte* target = to.writable();
+  const std::byte* values = from.data();
   const index_t to_size = size_of(to.dtype());
   const index_t from_size = size_of(from.dtype());
   const bool streams = is_beyond_caches(to.bytes());
   parallel_for(to.size(), grain_for(to_size), [&](index_t first, index_t last) {
     if (!streams) {
       return kernels().convert(to.dtype(), target + first * to_size, from.dtype(),
-                               from.data() + first * from_size, last - first);
+                               values + first * from_size, last - first);
     }
     Stream stream;
     for (index_t count; first < last; first += count) {
       count = min(kStreamedBlockBytes / to_size, last - first);
-      const std::byte* source = from.data() + first * from_size;
+      const std::byte* source = values + first * from_size;
       prefetch_ahead(source, count * from_size);
       if (to.dtype() != from.dtype()) {
         kernels().convert(to.dtype(), stream.buffer, from.dtype(), source, count);

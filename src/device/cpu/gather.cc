@@ -54,13 +54,14 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
   const auto source = [&](index_t i) {
     index_t row;
     resolve(&row, lookup, i % ids, 1);
-    return row == kNoRow ? nullptr : table.data() + i / ids * table_bytes + row * row_bytes;
+    return row == kNoRow ? nullptr : table.address() + i / ids * table_bytes + row * row_bytes;
   };
+  const auto within = [&](index_t i) { return std::max(source(i), table.address(), std::less()); };
   const auto announce = [&](index_t start, index_t count) {
-    table.storage().will_read_scattered(count, row_bytes, [&](index_t i) {
-      return std::max(source(start + i), table.data(), std::less());
-    });
+    table.storage().will_read_scattered(count, row_bytes,
+                                        [&](index_t i) { return within(start + i); });
   };
+  if (table.size() > 0) table.storage().fill(out_rows, row_bytes, within);
   const index_t batch =
       table.storage().is_on_disk() ? read_ahead_batch(out_rows, row_bytes) : out_rows;
   announce(0, batch);
@@ -78,8 +79,8 @@ void CpuDevice::gather(const Array& out, const Array& table, const Lookup& looku
     while (first < last) {
       const index_t count = min(min(kIdBlock, last - first), ids - first % ids);
       resolve(rows, lookup, first % ids, count);
-      kernels().gather(target + first * row_bytes, table.data() + first / ids * table_bytes, rows,
-                       count, row_bytes, stream);
+      kernels().gather(target + first * row_bytes, table.address() + first / ids * table_bytes,
+                       rows, count, row_bytes, stream);
       first += count;
     }
   };

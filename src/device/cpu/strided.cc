@@ -40,10 +40,10 @@ index_t offset_at(index_t position, const Shape& shape, const Shape& strides) {
   return offset;
 }
 
-// The pointer through which to write a strided view, after telling its storage which pages that is.
-std::byte* writable_view(const Array& array, const StridedView& view) {
+// Calls notify(count, bytes, start) with ranges that hold all of a view.
+template <class Notify>
+void with_runs_of(const Array& array, const StridedView& view, const Notify& notify) {
   const Shape& shape = view.shape;
-  if (view.is_contiguous()) return array.view(view.offset, shape).writable();
   const index_t element = size_of(array.dtype());
   index_t lowest = view.offset;
   Shape steps = view.strides;
@@ -58,11 +58,19 @@ std::byte* writable_view(const Array& array, const StridedView& view) {
     run += steps[outer - 1] * (shape[outer - 1] - 1);
   }
   const Shape runs = shape.slice(0, outer);
-  array.storage().will_write_scattered(runs.size(), run, [&](index_t i) {
-    return array.data() + lowest * element + offset_at(i, runs, steps);
+  notify(runs.size(), run,
+         [&](index_t i) { return array.address() + lowest * element + offset_at(i, runs, steps); });
+}
+
+// The pointer through which to write a strided view, after telling its storage which pages that is.
+std::byte* writable_view(const Array& array, const StridedView& view) {
+  if (view.is_contiguous()) return array.view(view.offset, view.shape).writable();
+  with_runs_of(array, view, [&](index_t count, index_t bytes, RangeStarts start) {
+    array.storage().fill(count, bytes, start);
+    array.storage().will_write_scattered(count, bytes, start);
   });
   array.storage().count_write();
-  return const_cast<std::byte*>(array.data()) + view.offset * element;
+  return const_cast<std::byte*>(array.address()) + view.offset * size_of(array.dtype());
 }
 
 constexpr index_t kTileBytes = 64 * kKiB;
@@ -199,7 +207,12 @@ void CpuDevice::copy_strided(const Array& to, const StridedView& to_view, const 
   const Shape& shape = to_view.shape;
   if (shape.size() == 0) return;
   const index_t element = size_of(to.dtype());
-  const std::byte* source = from.data() + from_view.offset * element;
+  if (from.storage().pending_fill) {
+    with_runs_of(from, from_view, [&](index_t count, index_t bytes, RangeStarts start) {
+      from.storage().fill(count, bytes, start);
+    });
+  }
+  const std::byte* source = from.address() + from_view.offset * element;
   from.storage().will_read_scattered(shape.size(), element, [&](index_t i) {
     return source + offset_at(i, shape, from_view.strides) * element;
   });

@@ -89,15 +89,18 @@ void sum_long_segments(const WeightedSums& all, index_t block, SumBlock sum) {
 void CpuDevice::weighted_segment_sum(const Array& out, const SparseParts& csr, const Array& table) {
   readable(csr.indices);
   const index_t width = table.shape()[1], row_bytes = width * size_of(table.dtype());
+  table.storage().fill(csr.indices.size(), row_bytes, [&](index_t i) {
+    return table.address() + csr.indices.data<index_t>()[i] * row_bytes;
+  });
   const WeightedSums all{
       table.dtype(),  width, csr.indptr.data<index_t>(), out.shape()[0], SegmentMode::sum,
       out.writable(), width};
   const auto sum = [&](WeightedSums job) {
     const index_t first = job.bounds[0], count = job.bounds[job.segments] - first;
     const std::byte* rows[kIdBlock + kRowLookahead];
-    kernels().locate(rows, DType::int64, csr.indices.data<index_t>() + first, count, table.data(),
-                     table.shape()[0], row_bytes);
-    std::fill_n(rows + count, kRowLookahead, table.data());
+    kernels().locate(rows, DType::int64, csr.indices.data<index_t>() + first, count,
+                     table.address(), table.shape()[0], row_bytes);
+    std::fill_n(rows + count, kRowLookahead, table.address());
     job.rows = rows;
     job.weights = csr.values.data() + first * size_of(csr.values.dtype());
     kernels().weighted_segment_sum(job);

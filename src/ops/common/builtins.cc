@@ -1,6 +1,7 @@
 #include "dispatch/builtins.h"
 
 #include "device/transfer.h"
+#include "ops/common/deferred_fills.h"
 #include "ops/common/ops.h"
 #include "ops/common/partial_gradient.h"
 #include "ops/common/row_sums.h"
@@ -37,6 +38,7 @@ const Builtins builtins{
     .stored_rows_gradient = stored_rows_gradient,
     .view_gradient = view_gradient,
     .strided_gradient = strided_gradient,
+    .try_defer = try_defer,
 };
 
 }  // namespace widend

@@ -14,7 +14,7 @@ Array wide_sum(const Array& data, const Shape& kept) {
 }
 
 Array read_only_alias(const Array& array) {
-  array.storage().was_lent = true;  // A loan of the alias would not reach it.
+  array.storage().was_lent = array.storage().was_aliased = true;
   return Array::adopt(const_cast<std::byte*>(array.data()), array.shape(), array.dtype(),
                       array.context(), std::make_shared<Array>(array), /*read_only=*/true);
 }

@@ -3,6 +3,7 @@
 #include "device/transfer.h"
 #include "dispatch/schema.h"
 #include "ops/common/checks.h"
+#include "ops/common/deferred_fills.h"
 #include "ops/common/ops.h"
 #include "ops/common/partial_gradient.h"
 #include "ops/common/slabs.h"
@@ -64,7 +65,8 @@ struct SetItem : StridedView {
     return data;
   }
   Array compute(Device&, const Array& data, const Array& values) const {
-    write_view(data, *this, values);
+    const bool is_whole = shape == data.shape() && is_contiguous();
+    if (!is_whole || !try_defer_broadcast(data, values)) write_view(data, *this, values);
     return data;
   }
   // The array was not tracked, so only the values have a gradient.

@@ -21,9 +21,10 @@ LAYERS = [
     "_signatures _temporaries _threadpool _tuple_assignment",
     "_native",
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy "
-    "_mxnet_names",
+    "_mxnet_names _deferred",
     "_formats",
     "nd",
+    "_parameter_files",
     "_model_files",
     "attribute name registry util log libinfo engine error misc",
     "embedding optimizer profiler random initializer io metric operator",
