@@ -35,6 +35,7 @@ LAYERS = [
     "dist",
     "kvstore",
     "model module executor_manager rnn contrib",
+    "gluon",
     "torch",
     "opperf",
     "widend",
