@@ -15,7 +15,7 @@ from widend._formats.blocks import Source
 from widend._formats.catalog import Catalog, Entry, Part
 from widend._progress import Bar
 
-__all__ = ["Catalog", "Entry"]
+__all__ = ["Catalog", "Entry", "Part"]
 
 _BY_SUFFIX: dict[str, Any] = {m.SUFFIX: m for m in (params, safetensors, npy, npz)}
 

@@ -47,12 +47,16 @@ def _copy(source: Source, entry: Entry, mode: str | None, bar: Bar) -> NDArray:
     return parts[0]
 
 
-def arrays_of(source: Source, mode: str | None = None) -> Any:
-    """A list, or a dict if they have names. Every header is checked before any array is read."""
+def arrays_of(source: Source, mode: str | None = None, only: str = "") -> Any:
+    """A list, or a dict if they have names. Every header is checked before any array is read.
+
+    `mode` applies to the arrays whose names start with `only`.
+    """
     catalog = _formats.scan(source)
     _formats.require_dtypes(source, catalog)
-    for key, entry in catalog.keyed() if mode else ():
-        if not (mode and entry and (why := _why_not_mapped(entry, mode))):
+    modes = [mode if str(key).startswith(only) else None for key, _ in catalog.keyed()]
+    for (key, entry), own in zip(catalog.keyed(), modes, strict=True):
+        if not (own and entry and (why := _why_not_mapped(entry, own))):
             continue
         if mode == "r+":
             raise MXValueError(
@@ -67,14 +71,16 @@ def arrays_of(source: Source, mode: str | None = None) -> Any:
         blocks = {
             number: cast(Block, entry.parts[0])
             for number, entry in enumerate(catalog.entries)
-            if entry and not _why_not_mapped(entry, mode)
+            if entry and modes[number] and not _why_not_mapped(entry, mode)
         }
         mapped = dict(
             zip(blocks, mappings.map_blocks(source, [*blocks.values()], mode), strict=True)
         )
     with Bar("load", catalog.nbytes) as bar:
         arrays = [
-            mapped[number] if number in mapped else entry and _copy(source, entry, mode, bar)
+            mapped[number]
+            if number in mapped
+            else entry and _copy(source, entry, modes[number], bar)
             for number, entry in enumerate(catalog.entries)
         ]
     return arrays if catalog.names is None else dict(zip(catalog.names, arrays, strict=True))

@@ -38,7 +38,8 @@ def could_start_with(start: bytes) -> bool:
     return start[8:] == b"{" or (start[8:] in (b" ", b"\t", b"\n", b"\r") and not any(start[4:8]))
 
 
-def encode(catalog: Catalog) -> Encoded:
+def layout(catalog: Catalog) -> tuple[bytes, list[Part]]:
+    """A file's header, and the parts that follow it."""
     parts = catalog.dense_parts(SUFFIX)
     if _METADATA in parts:
         raise ValueError(f"a {SUFFIX} file cannot hold an array named {_METADATA!r}")
@@ -57,13 +58,18 @@ def encode(catalog: Catalog) -> Encoded:
     text += b" " * (-len(text) % 8)
     if len(text) > _LARGEST_HEADER:
         raise ValueError(f"a {SUFFIX} file cannot hold a header of {len(text)} bytes")
+    return struct.pack("<Q", len(text)) + text, [parts[name] for name in ordered]
+
+
+def encode(catalog: Catalog) -> Encoded:
+    header, parts = layout(catalog)
 
     def write(file: BinaryIO) -> None:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for name in ordered:
-            parts[name].write(file)
+        file.write(header)
+        for part in parts:
+            part.write(file)
 
-    return 8 + len(text) + sum(part.stored_bytes for part in parts.values()), write
+    return len(header) + sum(part.stored_bytes for part in parts), write
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def position_of(sums: Mapping[str, int]) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Streamed(Part):
+class Streamed(Part):
     produce: Callable[[], Iterable[memoryview]]
 
     def chunks(self) -> Iterator[memoryview]:
@@ -57,12 +57,12 @@ def with_checksums(
                 yield chunk
             sums[name] = total
 
-        return _Streamed(part.dtype, part.item_size, part.shape, chunks)
+        return Streamed(part.dtype, part.item_size, part.shape, chunks)
 
     def listed() -> Iterator[memoryview]:
         yield memoryview(b"".join(sums[name].to_bytes(4, "little") for name in sorted(tensors)))
 
     parts = {name: summing(name, part) for name, part in tensors.items()}
-    parts[TENSOR] = _Streamed("uint8", 1, (len(tensors), 4), listed)
+    parts[TENSOR] = Streamed("uint8", 1, (len(tensors), 4), listed)
     header = of_header(metadata, parts)
     return {**metadata, FIELD: header}, parts, sums

@@ -1,5 +1,6 @@
 """Parameters on their way to and from files. A load checks everything before it changes any."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -25,7 +26,9 @@ def brief(names: Iterable[str], most: int = 6) -> str:
 
 
 def save(path: Path, parameters: Mapping[str, Parameter]) -> None:
-    _parameter_files.save(path, {key: own._merged_copies() for key, own in parameters.items()})
+    with contextlib.ExitStack() as stack:
+        saved = {own: own._saved(stack) for own in dict.fromkeys(parameters.values())}
+        _parameter_files.save(path, {key: saved[own] for key, own in parameters.items()})
 
 
 def by_name(saved: Any, source: object) -> dict[str, NDArray]:

@@ -1,14 +1,17 @@
 """One weight of a network."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _dtypes, autograd, initializer, nd, symbol
+from widend import _arguments, _deferred, _dtypes, autograd, initializer, nd, symbol
 from widend._errors import MXAssertionError, MXTypeError, MXValueError, error_prefix, warn
 from widend._graph import tracing
 from widend._np_shape import is_np_shape
+from widend._registry import OPS
 from widend.base import MXNetError
 from widend.context import Context, cpu, current_context
 from widend.nd import NDArray
@@ -16,6 +19,7 @@ from widend.nd import NDArray
 Contexts = Context | Sequence[Context] | None
 Shape = tuple[int, ...]
 DEFAULT_INIT = initializer.Uniform()
+_MOST_DENSE_ELEMENTS = 2**42  # More would take most of the address space.
 
 
 class DeferredInitializationError(MXNetError):
@@ -56,6 +60,13 @@ def context_list(ctx: Contexts) -> list[Context]:
     return list(listed)
 
 
+def _with_rows(dense: NDArray, ids: NDArray) -> NDArray:
+    """Some rows as a row_sparse array, through which gradients pass."""
+    none = nd.zeros(len(dense), dense.context, stype="row_sparse")
+    rows = OPS["sparse.retain"](none, ids.detach().as_in_context(dense.context)).indices
+    return OPS["_row_sparse_array"](dense.take(rows), rows, dense.shape)
+
+
 def checked_choice(what: str, value: str, choices: Sequence[str]) -> str:
     if value not in choices:
         raise MXAssertionError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
@@ -92,6 +103,7 @@ class Parameter:
     """
 
     __module__ = "widend.gluon.parameter"
+    _is_fused = False  # Whether it has an optimizer of its own, and a `_plan_step` for Trainer.
 
     def __init__(
         self,
@@ -223,14 +235,23 @@ class Parameter:
         assert self._shape is not None
         if not callable(default_init):
             default_init = initializer.create(default_init or DEFAULT_INIT)
-        with autograd.pause():
-            array = nd.zeros(self._shape, contexts[0], self._dtype, self._stype)
+        is_giant = _deferred.giant_size() <= math.prod(self._shape) <= _MOST_DENSE_ELEMENTS
+        may_defer = is_giant and self._stype == "row_sparse" and contexts[0].device_type != "gpu"
+        with autograd.pause(), _deferred.deferring():
+            stype = "default" if may_defer else self._stype
+            array = nd.zeros(self._shape, contexts[0], self._dtype, stype)
             if not isinstance(init, initializer.Initializer) and callable(init):
                 init(initializer.InitDesc(self.name), array)  # Mixed and Load go by its name.
             else:
                 own = default_init if isinstance(default_init, initializer.Initializer) else None
                 (own or DEFAULT_INIT)(initializer.InitDesc(self.name, {"__init__": init}), array)
+            array = self._in_own_storage(array)
             self._adopt([array, *(array.copyto(ctx) for ctx in contexts[1:])])
+
+    def _in_own_storage(self, array: NDArray) -> NDArray:
+        """Only a dense array can have rows without values yet, so a row_sparse giant may be one."""
+        stays = self._stype == "row_sparse" and _deferred.is_pending(array)
+        return array if stays or array.stype == self._stype else array.tostype(self._stype)
 
     def _finish_deferred_init(self) -> None:
         if not self._deferred_init:
@@ -266,6 +287,9 @@ class Parameter:
                 f"{self._label} is {_dtypes.NAMES[own]}, but was saved as "
                 f"{_dtypes.NAMES[data._dtype_code]}; cast the block first, or pass cast_dtype=True"
             )
+        self._check_contexts(ctx)
+
+    def _check_contexts(self, ctx: Contexts) -> None:
         if ctx is not None and self._data and set(context_list(ctx)) != set(self.list_ctx()):
             raise MXAssertionError(
                 f"{self._label} is on {self.list_ctx()}, and cannot be loaded onto {ctx}; use "
@@ -285,15 +309,15 @@ class Parameter:
         self.shape = data.shape
         if self._dtype is None or (cast_dtype and dtype_source == "saved"):
             self.cast(data.dtype)
-        with autograd.pause():
-            values = data.detach().astype(self._dtype, copy=False)
-            if values.stype != self._stype:
-                values = values.tostype(self._stype)
-            if self._data:
+        with autograd.pause(), _deferred.deferring():
+            values = self._in_own_storage(data.detach().astype(self._dtype, copy=False))
+            if self._data and self._data[0].stype == values.stype:
                 for array in self._data:
                     values.copyto(array)
                 return
-            if ctx is None:
+            if self._data:
+                ctx = self._ctx_list
+            elif ctx is None:
                 ctx = self._deferred_init[1] if self._deferred_init else cpu()
             first, *others = context_list(ctx)
             own = values.as_in_context(first) if takes else values.copyto(first)
@@ -310,7 +334,7 @@ class Parameter:
         """Moves it to the devices `ctx`."""
         contexts = context_list(ctx)
         if self._data:
-            with autograd.pause():
+            with autograd.pause(), _deferred.deferring():
                 self._adopt([*map(self._merged_copies().copyto, contexts)])
         elif self._deferred_init:
             self._deferred_init = self._deferred_init[0], contexts, self._deferred_init[2]
@@ -322,7 +346,7 @@ class Parameter:
         with error_prefix(f"{self._label}: `dtype`"):
             code = _arguments.dtype(dtype)
         if self._data and self._data[0]._dtype_code != code:
-            with autograd.pause():
+            with autograd.pause(), _deferred.deferring():
                 self._adopt([array.astype(dtype) for array in self._data])
         self._dtype, self._var = dtype, None
 
@@ -354,6 +378,10 @@ class Parameter:
             )
         return arrays[index]
 
+    def _on(self, ctx: Context) -> NDArray:
+        """Its whole copy, of any storage type."""
+        return self.data(ctx) if self._stype == "default" else self._check_and_get(self._data, ctx)
+
     def _require_stype(self, call: str, stype: str) -> None:
         if self._stype != stype:
             other = "row_sparse_data" if stype == "default" else "data"
@@ -371,11 +399,12 @@ class Parameter:
         return list(self._check_and_get(self._data, list))
 
     def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
-        """Returns a row_sparse parameter's copies. They hold all its rows, `row_id` among them."""
+        """Returns a row_sparse parameter's copies, with at least the rows `row_id`."""
         self._require_stype("row_sparse_data", "row_sparse")
         if not isinstance(row_id, NDArray):
             raise MXTypeError(f"`row_id` must be an NDArray, not {type(row_id).__name__}")
-        return list(self._check_and_get(self._data, list))
+        arrays = self._check_and_get(self._data, list)
+        return [_with_rows(own, row_id) if own.stype == "default" else own for own in arrays]
 
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
         """Returns the one of `list_row_sparse_data` that is on the device of `row_id`."""
@@ -411,7 +440,7 @@ class Parameter:
     def _merged_copies(self) -> NDArray:
         """The first copy itself, unless they differ, as running averages do; then their mean."""
         first, *rest = (array.detach() for array in self._check_and_get(self._data, list))
-        if first.stype != "default" or not first.size:
+        if first.stype != "default" or not first.size or _deferred.is_giant(first):
             return first
         others = [array.as_in_context(first.context) for array in rest]
         if not any((array != first).max().asscalar() for array in others):
@@ -419,8 +448,13 @@ class Parameter:
         wide = [array.astype("float64") for array in (first, *others)]
         return (nd.add_n(*wide) / len(wide)).astype(first.dtype)
 
+    def _saved(self, stack: contextlib.ExitStack) -> Any:
+        """What `_parameter_files.save` is to write, before `stack` closes."""
+        return self._merged_copies()
+
     def _reduce(self) -> NDArray:
-        return self._merged_copies().copyto(cpu())
+        with _deferred.deferring():
+            return self._merged_copies().copyto(cpu())
 
     def _init_attribute(self) -> Any:
         return self.init if isinstance(self.init, (str, initializer.Initializer)) else None

@@ -68,7 +68,7 @@ class Bound:
 
     def __init__(self, program: Program, sources: Sequence[Any], ctx: Context) -> None:
         self._program, self._device = program, ctx._key
-        self._arrays = [own.data(ctx) if isinstance(own, Parameter) else None for own in sources]
+        self._arrays = [own._on(ctx) if isinstance(own, Parameter) else None for own in sources]
         self._inputs = [(i, own) for i, own in enumerate(sources) if isinstance(own, int)]
 
     def run(self, inputs: Sequence[NDArray], op_hook: Any = None) -> list[NDArray]:
