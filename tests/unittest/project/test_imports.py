@@ -23,6 +23,7 @@ LAYERS = [
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy "
     "_mxnet_names _deferred",
     "_formats",
+    "_download",
     "nd",
     "_parameter_files",
     "_model_files",
@@ -34,8 +35,8 @@ LAYERS = [
     "callback monitor test_utils visualization",
     "dist",
     "kvstore",
-    "model module executor_manager rnn contrib",
-    "gluon",
+    "model module executor_manager rnn",
+    "gluon contrib",
     "torch",
     "opperf",
     "widend",
