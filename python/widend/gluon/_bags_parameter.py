@@ -188,5 +188,5 @@ class BagsParameter(Parameter):
             pending.add(call, dy, False)
         pending.scale(scale)
         if not self._own_rate:
-            bags.learning_rate = rate
+            bags.learning_rate = rate * self.lr_mult
         step.plan(pending, *self._config.betas)

@@ -8,8 +8,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from widend import nd
+from widend import _deferred, nd
 from widend._errors import MXTypeError, MXValueError, native_error_prefix
+from widend._native import _bags
 from widend.context import Context
 from widend.gluon._parameter import Parameter
 from widend.module._parameters import overwrite
@@ -45,7 +46,17 @@ def _fitted(rule: Optimizer, state: Any, parameter: Parameter, weight: NDArray) 
         is_own_scalar = array.shape == (1,) != weight.shape
         return array.astype("float32") if is_too_wide and not is_own_scalar else array
 
-    return map_arrays(fit, state)
+    with _deferred.deferring():
+        return map_arrays(fit, state)
+
+
+def _copy_rows(target: Any, source: Any, rows: NDArray) -> None:
+    ctx = target.context
+    if target.stype == "default":
+        target[rows.as_in_context(ctx)] = nd.take(source, rows).as_in_context(ctx)
+    else:  # Rows of a row_sparse array cannot be assigned, but sums change them in place.
+        target -= target.retain(rows.as_in_context(ctx))
+        target += source.retain(rows).as_in_context(ctx)
 
 
 class ParameterUpdater(Updater):
@@ -110,8 +121,22 @@ class ParameterUpdater(Updater):
             if not (gradient.stype == "row_sparse" and _is_builtin(rule) and rule._is_lazy()):
                 overwrite(other, first)
             elif (rows := gradient.indices).size:  # type: ignore[attr-defined]
-                values = nd.take(first, rows).tostype("default")
-                other[rows.as_in_context(other.context)] = values.as_in_context(other.context)
+                _copy_rows(other, first, rows)
+
+    def step_fused(self, parameters: Mapping[int, Any]) -> None:
+        """Steps all these bags or none, at the rate that an array would get."""
+        rule, counts = self.optimizer, {index: self.count(index) + 1 for index in parameters}
+        steps = max(rule.num_update, *counts.values())
+        rate = rule.lr if rule.lr_scheduler is None else rule.lr_scheduler(steps)
+        with _bags.Step() as step:
+            for own in parameters.values():
+                own._plan_step(step, rate, rule.rescale_grad)
+            step.apply()
+        rule.num_update = steps
+        for index, own in parameters.items():
+            self.set_count(index, own._data[0].context, counts[index])
+            for anchor in own._data:
+                anchor._fresh_grad = False
 
     def count(self, index: int) -> int:
         counts = self.optimizer._all_index_update_counts.values()

@@ -84,6 +84,12 @@ class Trainer:
         self._kvstore_params = {"kvstore": kvstore, "update_on_kvstore": update_on_kvstore}
         self._store = _replicas.make_store(kvstore)
         self._distributed = _replicas.is_distributed(self._store)
+        fused = [own._label for own in self._params if own._is_fused]
+        if fused and self._distributed and self._store.num_workers > 1:
+            raise MXValueError(
+                f"Trainer: a store cannot sum the gradient of {fused[0]} over ranks; use the "
+                "sharded bags of mx.dist"
+            )
         self._reducer = _replicas.Reducer(self._store)
         self._kvstore: Any = None
         self._update_on_kvstore: bool | None = None
@@ -156,7 +162,7 @@ class Trainer:
         copies = {
             index: own._data
             for index, own in enumerate(self._params)
-            if own._data and own._data is not self._broadcast.get(index)
+            if own._data and own._data is not self._broadcast.get(index) and not own._is_fused
         }
         if copies:
             with autograd.pause():
@@ -201,10 +207,14 @@ class Trainer:
         due = self._reducer.any_rank([*map(any, fresh.values())])
         return {index: fresh[index] for index, is_due in zip(fresh, due, strict=True) if is_due}
 
+    def _of_arrays(self, fresh: _Fresh) -> _Fresh:
+        """Without fused bags, which sum their own gradients and have their own optimizer."""
+        return {index: flags for index, flags in fresh.items() if not self._params[index]._is_fused}
+
     def _checked(self, op: str, ignore_stale_grad: bool) -> _Fresh:
         """Whatever can refuse a step does so here, on all ranks, before anything has changed."""
         with self._reducer.workers.collective(op):
-            fresh = self._fresh(op, ignore_stale_grad)
+            fresh = self._of_arrays(due := self._fresh(op, ignore_stale_grad))
             self._updater.prepare({index: self._params[index] for index in fresh}, 0)
             copies = 0 if self._kvstore else max(map(len, fresh.values()), default=0)
             for position in range(1, copies):
@@ -212,11 +222,12 @@ class Trainer:
                     self._others.append(self._updater.clone())
                 own = {i: self._params[i] for i in fresh if len(fresh[i]) > position}
                 self._others[position - 1].prepare(own, position)
-        return fresh
+        return due
 
     def _sums(self, fresh: _Fresh) -> dict[int, NDArray]:
         if self._kvstore is None:
             return {}
+        fresh = self._of_arrays(fresh)
         return self._reducer.sums({index: self._params[index] for index in fresh}, fresh)
 
     def _write_sums(self, sums: dict[int, NDArray]) -> None:
@@ -243,8 +254,11 @@ class Trainer:
             weight._fresh_grad = False
 
     def _apply(self, fresh: _Fresh, sums: dict[int, NDArray]) -> None:
+        arrays = self._of_arrays(fresh)
+        if len(arrays) < len(fresh):  # They go first, since they may still refuse.
+            self._updater.step_fused({i: self._params[i] for i in fresh if i not in arrays})
         self._write_sums(sums)
-        for index, flags in fresh.items():
+        for index, flags in arrays.items():
             self._update_parameter(index, flags, sums.get(index))
         self._is_reduced = False
 
@@ -268,7 +282,7 @@ class Trainer:
     def _update(self, ignore_stale_grad: bool = False) -> None:
         fresh = self._checked("update", ignore_stale_grad)
         if self._kvstore and not (self._update_on_kvstore or self._is_reduced):
-            for index in fresh:
+            for index in self._of_arrays(fresh):
                 _replicas.require_equal_gradients(self._params[index])
         run_steps(self._apply, [(fresh, self._sums(fresh) if self._update_on_kvstore else {})])
 

@@ -37,7 +37,7 @@ class Plain(gluon.Block):
     def __init__(self, net, ctx):
         super().__init__()
         self.rows = gluon.nn.Embedding(6, 2, weight_initializer=mx.init.Constant(net.table()))
-        weight = mx.init.Constant(net.dense.weight.list_data()[0])
+        weight = mx.init.Constant(net.dense.weight.list_data()[0].copy())
         self.dense = gluon.nn.Dense(1, weight_initializer=weight)
         self.initialize(ctx=ctx)
 
@@ -160,7 +160,7 @@ def test_a_gradient_that_is_not_finite_changes_nothing():
 @pytest.mark.parametrize("settings", [{}, {"rows": None}, {"rows": 2**33, "init": "zeros"}])
 def test_training_resumes_exactly_from_its_files(settings, tmp_path):
     net, loaded = made(optimizer="adam", **settings), Net(optimizer="adam", **settings)
-    net.dense.bias.set_data(nd.ones(1))
+    loaded.initialize()
     trainers = [gluon.Trainer(x.collect_params(), "adam") for x in (net, loaded)]
     backward(net)
     trainers[0].step(2)

@@ -134,11 +134,11 @@ class EmbeddingBags(Block):
 
     @property
     def bags(self) -> embedding.EmbeddingBags:
-        """The bags themselves, once it is initialized: for `rows`, `keys`, `save_delta` and so on."""
+        """The bags themselves, once it is initialized: for `rows`, `save_delta` and so on."""
         return self.tables.bags()
 
     def forward(self, indices: Any, offsets: Any, per_sample_weights: Any = None) -> Any:
-        """Pools the bags into which `offsets` cuts `indices`, each id times `per_sample_weights`."""
+        """Pools the bags into which `offsets` cuts `indices`, weighted by `per_sample_weights`."""
         if any(isinstance(own, symbol.Symbol) for own in (indices, offsets, per_sample_weights)):
             raise MXTypeError(
                 f"{self.name} is EmbeddingBags, which a symbol file cannot hold; export the layers "
