@@ -63,7 +63,8 @@ def context_list(ctx: Contexts) -> list[Context]:
 def _with_rows(dense: NDArray, ids: NDArray) -> NDArray:
     """Some rows as a row_sparse array, through which gradients pass."""
     none = nd.zeros(len(dense), dense.context, stype="row_sparse")
-    rows = OPS["sparse.retain"](none, ids.detach().as_in_context(dense.context)).indices
+    kept: Any = OPS["sparse.retain"](none, ids.detach().as_in_context(dense.context))
+    rows = kept.indices
     return OPS["_row_sparse_array"](dense.take(rows), rows, dense.shape)
 
 

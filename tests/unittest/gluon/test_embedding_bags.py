@@ -82,7 +82,7 @@ def test_it_trains_as_an_embedding_does(rows, grad_req, devices):
         parameters.setattr("lr_mult", 0.5)
         schedule = mx.lr_scheduler.FactorScheduler(1, 0.5, base_lr=0.05)
         settings = {"lr_scheduler": schedule, "rescale_grad": 0.25}
-        trainer = gluon.Trainer(parameters, "sgd", settings)
+        trainer = gluon.Trainer(parameters, "sgd", settings, update_on_kvstore=True)
         for step in range(4):
             for shift in (1, -1):
                 for ctx in contexts:

@@ -1,5 +1,6 @@
 """Embedding and SparseEmbedding past 2^32 rows, against small tables with the same rows."""
 
+import copy
 import functools
 
 import numpy as np
@@ -90,3 +91,22 @@ def test_sparse_embedding_has_the_names_of_mxnet():
     assert [*layer.collect_params()] == ["s_weight"]
     layer.initialize()
     assert layer.weight.row_sparse_data(IDS[:1]).stype == layer.weight.grad().stype == "row_sparse"
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_copy_in_16_bits_resumes_from_its_master_weights(kind, tmp_path):
+    layer = kind(ROWS, 2, dtype="float16")
+    layer.initialize()
+    options = {"optimizer": "sgd", "optimizer_params": {"momentum": 0.9, "multi_precision": True}}
+    trainer = train(layer, IDS, [mx.cpu()], **options)
+    trainer.save_states(tmp_path / "states")
+    other = copy.deepcopy(layer)
+    resumed = gluon.Trainer(other.collect_params(), **options)
+    resumed.load_states(tmp_path / "states")
+    for model, own in ((layer, trainer), (other, resumed)):
+        with autograd.record():
+            loss = model(nd.concat(IDS, OTHERS, dim=0)) ** 2
+        loss.backward()
+        own.step(1)
+    for ids in (IDS, OTHERS):
+        same(other(ids), layer(ids).asnumpy())

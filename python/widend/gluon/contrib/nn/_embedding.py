@@ -56,7 +56,7 @@ class SparseEmbedding(Block):
         """Returns the rows that the ids in `x` name."""
         if isinstance(x, symbol.Symbol):
             # It is declared dense, since SymbolBlock takes no other parameters.
-            weight = symbol.var(self.weight.var().name, dtype=self.weight.dtype)
+            weight = symbol.var(str(self.weight.var().name), dtype=self.weight.dtype)
             return symbol.Embedding(x, weight, name=f"{self.prefix}fwd", **self._kwargs)
         if not isinstance(x, nd.NDArray):
             raise MXTypeError(f"{self.name}: takes an NDArray of ids, not {type(x).__name__}")
