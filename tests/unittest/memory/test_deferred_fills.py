@@ -24,9 +24,11 @@ FAR = [0, 77, 2**31, 2**32 + 1, 2**33 + 4]
 ROW = np.arange(1.0, WIDTH + 1)
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def address_space():
     gc.collect()  # Caught errors keep earlier tests' giants alive.
+    yield
+    gc.collect()
 
 
 @contextlib.contextmanager
@@ -320,6 +322,7 @@ def test_an_array_that_numpy_holds_is_filled_at_once():
 
 
 def test_a_refused_copy_changes_nothing():
+    gc.collect()
     source, target = initialized(mx.init.One()), initialized(mx.init.Constant(2))
     source[ids(np.arange(2000) * 2**20)] = 3
     mx.storage.configure(memory_limit=_runtime.storage_use()[1] + 4 * MIB)

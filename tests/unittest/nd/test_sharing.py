@@ -32,8 +32,8 @@ def test_a_stored_pickle_loads_and_a_newer_one_says_so():
     assert (dense.context, csr.stype) == (mx.cpu(1), "csr")
     same(csr, np.eye(2, dtype="float32"))
     restore, (_, *fields) = dense.__reduce__()
-    with refused(ValueError, "version 3"):
-        restore(3, *fields)
+    with refused(ValueError, "version 4"):
+        restore(4, *fields)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
