@@ -21,7 +21,9 @@ _HEAD = struct.Struct("<4sI")
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LIMIT = 2**29
 _LONGEST_LINE = 2**20
-_unpublished: "weakref.WeakValueDictionary[tuple[int, str], Appender]" = weakref.WeakValueDictionary()
+_unpublished: "weakref.WeakValueDictionary[tuple[int, str], Appender]" = (
+    weakref.WeakValueDictionary()
+)
 
 
 class RecordReader:

@@ -254,7 +254,9 @@ def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
     """Returns (`src` - `mean`) / `std` as floats, in a new array. Either may be None."""
     result = as_float(src)
     result = result - like(result, 0 if mean is None else mean)
-    return result if std is None else result / like(result, std)
+    if std is not None:
+        result = result / like(result, std)
+    return result
 
 
 def imrotate(

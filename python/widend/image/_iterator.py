@@ -101,7 +101,9 @@ class ImageIter(DataIter):
         self.data_shape, self.path_root = tuple(data_shape), path_root
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         with error_prefix(f"{op}:"):
-            self.auglist = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+            self.auglist: Any = (
+                CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+            )
         self._read_list(path_imglist, imglist, dtype)
         self.imgrec: Any = None
         self.imgidx = None

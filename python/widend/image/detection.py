@@ -70,7 +70,16 @@ class ImageDetIter(ImageIter):
             steps = CreateDetAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
         files = (path_imgrec, path_imglist, path_root, path_imgidx)
         rest = (shuffle, part_index, num_parts, steps, imglist, data_name, label_name)
-        super().__init__(batch_size, data_shape, 1, *files, *rest, "float32", last_batch_handle)
+        arguments: list[Any] = [
+            batch_size,
+            data_shape,
+            1,
+            *files,
+            *rest,
+            "float32",
+            last_batch_handle,
+        ]
+        super().__init__(*arguments)
         self.label_shape = (0, 0)
         self.reshape(label_shape=self._largest_label())
 

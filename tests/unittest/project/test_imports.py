@@ -21,7 +21,7 @@ LAYERS = [
     "_signatures _temporaries _threadpool _tuple_assignment",
     "_native",
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy "
-    "_mxnet_names",
+    "_mxnet_names _deferred",
     "_formats _opencv",
     "recordio",
     "_download",

@@ -43,7 +43,7 @@ class _Pickler(pickle.Pickler):
         )
         if not plain:
             return NotImplemented
-        data = pickle.PickleBuffer(np.asarray(value).reshape(-1).view("uint8"))
+        data = pickle.PickleBuffer(np.asarray(value).reshape(-1).view("uint8").data)
         return _rebuild, (data, value.dtype, value.shape, value.context.device_id)
 
 
