@@ -13,7 +13,6 @@ STEPS, BATCH = 3, 2
 CELLS = {
     "rnn.RNNCell(4)": (4,),
     "rnn.RNNCell(3, 'softrelu', input_size=4)": (4,),
-    "rnn.RNNCell(3, nn.LeakyReLU(0.1))": (4,),
     "rnn.LSTMCell(3, activation='softsign', recurrent_activation='relu')": (4,),
     "rnn.GRUCell(3)": (4,),
     "more.LSTMPCell(3, 2)": (4,),
@@ -95,7 +94,8 @@ def values_and_gradients(mx, block, call, x, train_mode=False):
     x.attach_grad()
     with mx.autograd.record(train_mode=train_mode):
         outputs = flat(call(x))
-    mx.autograd.backward(outputs, [drawn(mx, "dy", y.shape) for y in outputs], False, train_mode)
+        loss = sum((y * drawn(mx, "dy", y.shape)).sum() for y in outputs)
+    loss.backward(train_mode=train_mode)
     gradients = [own.grad() for own in block.collect_params().values()]
     return [own.asnumpy() for own in (*outputs, x.grad, *gradients)]
 

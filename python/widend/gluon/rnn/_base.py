@@ -4,7 +4,6 @@ import weakref
 from typing import Any
 
 from widend._graph import tracing
-from widend.gluon import nn
 from widend.gluon._block import Block
 from widend.gluon._hybrid_block import HybridBlock
 from widend.gluon._parameter_dict import ParameterDict
@@ -73,7 +72,7 @@ class RecurrentCell(Block):
         return f"t{vars(self)[_STEPS]}_"
 
     def state_info(self, batch_size: int = 0) -> list[Any]:
-        """Returns a dictionary for each state, with its `shape` for `batch_size`, and its layout."""
+        """Returns a dictionary for each state, with its `shape` for `batch_size`."""
         raise NotImplementedError(f"{type(self).__name__} must define `state_info`")
 
     def _state_dtype(self) -> dict[str, Any]:
@@ -149,8 +148,6 @@ class RecurrentCell(Block):
             return getattr(F, activation)(inputs, **kwargs)
         if isinstance(activation, str):
             return F.Activation(inputs, act_type=activation, **kwargs)
-        if type(activation) is nn.LeakyReLU:  # So that the node has the step's name.
-            return F.LeakyReLU(inputs, act_type="leaky", slope=activation._alpha, **kwargs)
         return activation(inputs) if isinstance(activation, Block) else activation(inputs, **kwargs)
 
     def forward(self, inputs: Any, states: Any) -> Any:
@@ -165,7 +162,7 @@ class HybridRecurrentCell(RecurrentCell, HybridBlock):
     # Whether it does too little itself, or changes too often, for a graph of one step to pay.
     _steps_without_graph = False
 
-    def forward(self, inputs: Any, states: Any) -> Any:  # type: ignore[override]
+    def forward(self, inputs: Any, states: Any) -> Any:
         self._count_step()
         # One call goes the usual way, from which `export` learns what the cell takes.
         if self._steps_without_graph and self._graphs.latest and isinstance(inputs, NDArray):

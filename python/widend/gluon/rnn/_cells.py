@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from widend._errors import MXValueError
 from widend.gluon._parameter import Parameter
 from widend.gluon._parameter_dict import ParameterDict
 from widend.gluon.rnn._base import HybridRecurrentCell, Step
 from widend.gluon.rnn._sequences import check_states
 from widend.io._base import at_least
+from widend.nd import NDArray
+from widend.rnn._base import partly_known
 
 GATES = {"rnn": 1, "lstm": 4, "gru": 3}
 INITIALIZERS = """
@@ -38,7 +41,7 @@ class GatedCell(HybridRecurrentCell):
 
     def _add_parameters(self, **shapes_and_initializers: tuple[Sequence[int], Any]) -> None:
         for name, (shape, init) in shapes_and_initializers.items():
-            own = self.params.get(name, shape=shape, init=init, allow_deferred_init=True)
+            own = self.params.get(name, shape=partly_known(shape), init=init, allow_deferred_init=True)
             setattr(self, name, own)
 
     def _state_dtype(self) -> dict[str, Any]:
@@ -95,6 +98,9 @@ class GatedCell(HybridRecurrentCell):
     def _products(self, F: Any, inputs: Any, states: Any, *arrays: Any) -> tuple[str, Any, Any]:
         """The start of the step's names, and the two products of the weights and biases."""
         check_states(self, states, 1 + (self._mode == "lstm"))
+        if isinstance(inputs, NDArray) and inputs.size and not states[0].size:
+            # A batch of one would broadcast to none.
+            raise MXValueError(f"{self.name}: the states are empty; give begin_state `batch_size`")
         t = self._step_name()
         i2h = self._product(F, "i2h", inputs, arrays[0], arrays[2], f"{t}i2h")
         return t, i2h, self._product(F, "h2h", states[0], arrays[1], arrays[3], f"{t}h2h")
@@ -115,7 +121,7 @@ class GatedCell(HybridRecurrentCell):
         """
         formula = {"rnn": self._elman, "lstm": self._lstm, "gru": self._gru}[self._mode]
         products = self._products(F, inputs, states, i2h_weight, h2h_weight, i2h_bias, h2h_bias)
-        return formula(F, *products, states)  # type: ignore[operator,no-any-return]
+        return formula(F, *products, states)
 
 
 class DenseCell(GatedCell):
@@ -156,7 +162,7 @@ class DenseCell(GatedCell):
 
     def _repr(self, end: str = "") -> str:
         rows, columns = self.i2h_weight.shape
-        return f"{type(self).__name__}({columns or None} -> {rows}{end})"
+        return f"{type(self).__name__}({max(columns, 0) or None} -> {rows}{end})"
 
     def __repr__(self) -> str:
         return self._repr()
@@ -169,6 +175,7 @@ class DenseCell(GatedCell):
 class RNNCell(DenseCell):
     __doc__ = f"""An Elman cell of `hidden_size` units. `activation` is a name, block or function.
 {PARAMETERS}"""
+    _steps_without_graph = True
 
     def __init__(
         self,

@@ -123,7 +123,7 @@ class BidirectionalCell(_Container, HybridRecurrentCell):
     def __repr__(self) -> str:
         return "{}(forward={}, backward={})".format(type(self).__name__, *self._children.values())
 
-    def forward(self, inputs: Any, states: Any) -> Any:  # type: ignore[override]
+    def forward(self, inputs: Any, states: Any) -> Any:
         raise NotImplementedError("BidirectionalCell needs the whole sequence: use unroll")
 
     def _channel_axis(self) -> int:

@@ -14,6 +14,7 @@ from widend.gluon.rnn._sequences import (
     in_form,
     is_tensor,
 )
+from widend.nd import NDArray
 from widend.rnn._modifiers import probability
 
 
@@ -89,9 +90,11 @@ class ModifierCell(HybridRecurrentCell):
         return self.base_cell.begin_state(func=symbol.zeros if func is None else func, **kwargs)
 
     def _recall(self, name: str, like: Any) -> Any:
-        """What an earlier step kept, unless that ran on symbols and this on arrays, or back."""
+        """What an earlier step kept. Another kind or shape of tensor starts another sequence."""
         kept = self._carried().get(name)
-        return kept if isinstance(kept, symbol.Symbol) == isinstance(like, symbol.Symbol) else None
+        if isinstance(like, NDArray):
+            return kept if isinstance(kept, NDArray) and kept.shape == like.shape else None
+        return kept if isinstance(kept, symbol.Symbol) else None
 
 
 def require_steps(modifier: Any, base_cell: Any) -> None:

@@ -20,6 +20,7 @@ from widend.gluon.rnn._sequences import (
 )
 from widend.io._base import at_least
 from widend.nd import NDArray
+from widend.rnn._base import partly_known
 from widend.rnn._modifiers import probability
 
 __all__ = ["GRU", "LSTM", "RNN"]
@@ -74,7 +75,7 @@ class _RNNLayer(HybridBlock):
         rows, width = self._gates * self._hidden_size, self._projection_size or self._hidden_size
         for number, layer in enumerate(self._layers()):
             columns = input_size if number < self._dir else width * self._dir
-            shapes = (rows, columns), (rows, width), (rows,), (rows,)
+            shapes = partly_known((rows, columns)), (rows, width), (rows,), (rows,)
             for kind, shape, init in zip(_KINDS, shapes, initializers, strict=True):
                 self._register_param(f"{layer}_{kind}", shape, init, dtype)
             if self._projection_size:
@@ -90,7 +91,7 @@ class _RNNLayer(HybridBlock):
 
     def __repr__(self) -> str:
         columns = self._reg_params["l0_i2h_weight"].shape[1]
-        parts = [f"{columns or None} -> {self._hidden_size}", self._layout]
+        parts = [f"{max(columns, 0) or None} -> {self._hidden_size}", self._layout]
         parts += [f"num_layers={self._num_layers}"] * (self._num_layers > 1)
         parts += [f"dropout={self._dropout}"] * bool(self._dropout)
         return f"{type(self).__name__}({', '.join(parts + ['bidirectional'] * (self._dir - 1))})"
@@ -158,7 +159,7 @@ class _RNNLayer(HybridBlock):
             weight = self._reg_params[f"{layer}_i2h_weight"]
             weight.shape = weight.shape[0], args[0].shape[2]
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, inputs: Any, states: Any = None, sequence_length: Any = None
     ) -> Any:
         """Returns the outputs for the sequences `inputs`; given first `states`, also the last ones.

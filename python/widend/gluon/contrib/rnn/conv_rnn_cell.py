@@ -143,7 +143,7 @@ def _cell_class(kind: str, axes: str) -> Any:
     name = f"Conv{len(axes)}D{kind}Cell"
     doc = f"An `rnn.{kind}Cell` whose products are convolutions over {axes}.\n{_PARAMETERS}"
     members = {"__init__": __init__, "__doc__": doc, "__module__": __name__, "_mode": kind.lower()}
-    return type(name, (_BaseConvRNNCell,), members)
+    return type(name, (_BaseConvRNNCell,), members | {"_steps_without_graph": kind == "RNN"})
 
 
 _AXES = ("W", "HW", "DHW")
