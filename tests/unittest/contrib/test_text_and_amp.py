@@ -68,7 +68,7 @@ def test_a_bad_vocabulary_is_refused(settings):
     [
         ("\ufeff2 2\r\na 1 2 \r\n\r\nb 3 4.5", {}),
         ("  a  1   2\t\n \nb 3 4.5e0\n\n", {}),
-        ('word,x,y\n"a",1,2,\n,,\nb,3,4.5\n', {"elem_delim": ","}),
+        ('word,x,y\n"a",1,2,\n,,\nb , 3,4.5\n', {"elem_delim": ","}),
         ("\t0\t1\na\t1\t2\nb\t3\t4.5\n", {"elem_delim": "\t"}),
         (PLAIN, {"saved_as": "utf-16", "encoding": "utf-16"}),
     ],

@@ -75,7 +75,8 @@ def _parse(
                 f"line {number} of {path} is not a token and {width or 'its'} numbers, separated "
                 f"by `elem_delim` {delimiter!r}: {delimiter.join(fields)[:80]!r}"
             ) from None
-        tokens.append(delimiter.join(fields[:length]).lstrip(" "))
+        token = delimiter.join(fields[:length])
+        tokens.append(token.strip(" ") or token)
     if count not in (None, len(tokens)):
         warn(f"{path} has {len(tokens)} vectors, but its first line says {count}", UserWarning)
     return tokens, np.frombuffer(values, np.float32).reshape(-1, width)

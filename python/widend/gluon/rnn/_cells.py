@@ -41,7 +41,9 @@ class GatedCell(HybridRecurrentCell):
 
     def _add_parameters(self, **shapes_and_initializers: tuple[Sequence[int], Any]) -> None:
         for name, (shape, init) in shapes_and_initializers.items():
-            own = self.params.get(name, shape=partly_known(shape), init=init, allow_deferred_init=True)
+            own = self.params.get(
+                name, shape=partly_known(shape), init=init, allow_deferred_init=True
+            )
             setattr(self, name, own)
 
     def _state_dtype(self) -> dict[str, Any]:

@@ -159,9 +159,7 @@ class _RNNLayer(HybridBlock):
             weight = self._reg_params[f"{layer}_i2h_weight"]
             weight.shape = weight.shape[0], args[0].shape[2]
 
-    def forward(
-        self, inputs: Any, states: Any = None, sequence_length: Any = None
-    ) -> Any:
+    def forward(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         """Returns the outputs for the sequences `inputs`; given first `states`, also the last ones.
 
         `sequence_length` has each sample's number of steps. Its later outputs are zeros.
