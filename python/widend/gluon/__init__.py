@@ -48,7 +48,7 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _ON_FIRST_USE:
-        return _importlib.import_module(f"{__name__}.{name}")
+        return _importlib.import_module(f"widend.gluon.{name}")
     if name == "Trainer":
         return _importlib.import_module("widend.gluon.trainer").Trainer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

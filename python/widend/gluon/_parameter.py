@@ -28,13 +28,9 @@ class DeferredInitializationError(MXNetError):
     __module__ = "widend.gluon.parameter"
 
 
-def _is_unknown(extent: int) -> bool:
-    return extent < 0 or (extent == 0 and not is_np_shape())
-
-
 def shape_is_known(shape: Sequence[int] | None) -> bool:
     """Whether `shape` is given and has no unknown extent."""
-    if shape is None or any(map(_is_unknown, shape)):
+    if shape is None or min(shape, default=1) < (0 if is_np_shape() else 1):
         return False
     return len(shape) > 0 or is_np_shape()
 
@@ -46,9 +42,9 @@ def merged_shape(first: Shape | None, second: Shape | None) -> Shape | None:
     if len(first) != len(second):
         return None
     pairs = list(zip(first, second, strict=True))
-    if any(a != b and not _is_unknown(a) and not _is_unknown(b) for a, b in pairs):
+    if any(a != b and min(a, b) > 0 for a, b in pairs):
         return None
-    return tuple(b if _is_unknown(a) else a for a, b in pairs)
+    return tuple(a if a > 0 else b for a, b in pairs)
 
 
 def context_list(ctx: Contexts) -> list[Context]:
@@ -182,6 +178,8 @@ class Parameter:
     @property
     def shape(self) -> Any:
         """Its shape, or None. An assigned shape may only fill in unknown extents."""
+        if self._shape and is_np_shape():  # Layers still write 0 for an unknown extent.
+            return tuple(extent or -1 for extent in self._shape)
         return self._shape
 
     @shape.setter
@@ -222,7 +220,7 @@ class Parameter:
         contexts = context_list(ctx)
         own = self.init if init is None else init
         arguments = default_init if own is None else own, contexts, default_init
-        if shape_is_known(self._shape):
+        if shape_is_known(self.shape):
             self._fill(*arguments)
         elif self._allow_deferred_init:
             self._deferred_init = arguments
@@ -257,7 +255,7 @@ class Parameter:
     def _finish_deferred_init(self) -> None:
         if not self._deferred_init:
             return
-        if not shape_is_known(self._shape):
+        if not shape_is_known(self.shape):
             raise MXAssertionError(
                 f"{self._label}: the call does not decide its shape, {self._shape}; give its "
                 "block `in_units`, `in_channels` or the like"
@@ -463,7 +461,7 @@ class Parameter:
     def var(self) -> symbol.Symbol:
         """Returns the variable that stands for it in symbols."""
         if self._var is None:
-            own = self._shape, self.lr_mult, self.wd_mult, self._dtype
+            own = self.shape, self.lr_mult, self.wd_mult, self._dtype
             self._var = symbol.var(self.name, None, *own, self._init_attribute(), self._stype)
         if trace := tracing.current.trace:
             trace.bind(self.name, self)

@@ -270,3 +270,10 @@ def test_a_symbol_block_initializes_as_its_symbols_say():
             for own in (block, pickle.loads(pickle.dumps(block)))
         ]
     )
+
+
+def test_shapes_are_inferred_under_numpys_shapes():
+    with mx.np_shape(True):
+        net = Net()
+        assert net.first.weight.shape == (2, -1)
+        assert ready(net).first.weight.shape == (2, 4)

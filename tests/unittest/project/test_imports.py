@@ -7,6 +7,7 @@ Imports inside functions, in Cython modules and through importlib count. Those u
 import ast
 import functools
 import graphlib
+import importlib
 import re
 
 import pytest
@@ -62,8 +63,8 @@ def executed(node):
 def computed_imports(name):
     if isinstance(name, ast.Constant):
         return [name.value]
-    if ast.unparse(name).startswith("f'widend."):
-        return [f"widend.{lazy}" for lazy in widend._ON_FIRST_USE]
+    if found := re.match(r"f'(widend[\w.]*)\.{", ast.unparse(name)):
+        return [f"{found[1]}.{lazy}" for lazy in importlib.import_module(found[1])._ON_FIRST_USE]
     return [] if ast.unparse(name).startswith("f'scipy.") else ["widend"]
 
 
