@@ -252,10 +252,9 @@ def random_size_crop(
 
 def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
     """Returns (`src` - `mean`) / `std` as floats, in a new array. Either may be None."""
-    result = as_float(src)
-    result = result - like(result, 0 if mean is None else mean)
-    if std is not None:
-        result = result / like(result, std)
+    src = as_float(src)
+    centered = nd.subtract(src, like(src, 0 if mean is None else mean))
+    result: NDArray = centered if std is None else centered / like(src, std)
     return result
 
 
