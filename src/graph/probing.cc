@@ -91,7 +91,10 @@ SpecList made_up(const GraphNode& node, PartialSpecs known, index_t rank, DType 
 std::optional<SpecList> results_with(const GraphNode& node, PartialSpecs inputs, DType dtype) {
   const bool has_ranks = std::ranges::all_of(inputs, [](auto& in) { return in.rank() >= 0; });
   for (index_t rank = 1; rank <= (has_ranks ? 1 : 5); ++rank) {
-    if (auto results = attempt(node, made_up(node, inputs, rank, dtype))) return results;
+    try {
+      return infer_node(node, made_up(node, inputs, rank, dtype));
+    } catch (const Error&) {  // Another rank may suit it.
+    }
   }
   return std::nullopt;
 }

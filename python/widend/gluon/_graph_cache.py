@@ -94,7 +94,7 @@ class Entry:
         """Code that has only ever been hybridized may use what symbols alone have."""
         try:
             traced = self._traced(block)
-            is_suspect = traced.trace.splits_arrays or traced.open_shapes()
+            is_suspect = traced.trace.splits_arrays or traced.has_open_shapes
             if is_suspect or isinstance(error, (TypeError, AttributeError)):
                 results = self._on_symbols(block, traced, arrays, ctx)
                 self.needs_symbols = True

@@ -20,6 +20,12 @@ def input_names(count: int) -> list[str]:
     return ["data"] if count == 1 else [f"data{i}" for i in range(count)]
 
 
+def _has_open_shape(node: Node) -> bool:
+    """Whether it makes an array whose shape follows from its uses, which only a symbol can."""
+    is_maker = node.call and not node.inputs and "shape" in node.attrs
+    return bool(is_maker and -1 in (specs.parse_shape(node.attrs["shape"]) or ()))
+
+
 class Traced:
     """`forward` is called once, on variables for `count` arrays in `structure`."""
 
@@ -43,13 +49,14 @@ class Traced:
         self.parameters = [own for own in self.sources if isinstance(own, Parameter)]
         if not set(self.trace.with_state) <= set(self.program.nodes):
             self.trace.doubt("an operator with state is unused, or inside a loop or a branch")
+        self.has_open_shapes = any(map(_has_open_shape, self.program.nodes))
+        # A recurrent layer's first state is never empty, and its input decides its batch.
+        users = (node for node in self.program.nodes if node.op != "RNN")
+        taken = [*(entry for node in users for entry in node.inputs), *self.outputs._heads]
+        if any(_has_open_shape(node) for node, _ in taken):
+            self.trace.doubt("an extent of 0 is unknown in a symbol, and empty in an array")
         if any(type(own).data is not Parameter.data for own in self.parameters):
             self.trace.doubt("a parameter computes its values")
-
-    def open_shapes(self) -> list[Node]:
-        """The nodes whose shapes follow from their uses, which only symbols can do."""
-        makers = (x for x in self.program.nodes if x.call and not x.inputs and "shape" in x.attrs)
-        return [x for x in makers if -1 in (specs.parse_shape(x.attrs["shape"]) or ())]
 
     def infer(self, inputs: Sequence[specs.Spec], goal: Goal) -> Inferred:
         given = dict(zip(input_names(len(inputs)), inputs, strict=True))
@@ -57,12 +64,8 @@ class Traced:
 
     def would_give(self, inputs: Sequence[specs.Spec], outputs: Sequence[specs.Spec]) -> bool:
         """Whether inference agrees with what the code gave on arrays."""
-        given = dict(zip(input_names(len(inputs)), inputs, strict=True))
-        found = self.program.infer_internals(given, Goal.WITH_DEFAULTS)
-        pairs = zip(self.outputs._heads, outputs, strict=True)
-        return all(found[head].filled_from(seen)[:2] == seen[:2] for head, seen in pairs) and all(
-            found[node, 0].has_whole_shape for node in self.open_shapes()
-        )
+        pairs = zip(self.infer(inputs, Goal.WITH_DEFAULTS).outputs, outputs, strict=True)
+        return all(own.filled_from(seen)[:2] == seen[:2] for own, seen in pairs)
 
     def infer_shapes(self, inputs: Sequence[NDArray]) -> None:
         found = self.infer([*map(specs.Spec.of, inputs)], Goal.SHAPES).variables

@@ -97,6 +97,9 @@ def compose(
             )
     if definition.inputs is None and "num_args" in (definition.params or ()):
         attrs.setdefault("num_args", str(len(listed) + len(inputs)))
+    trace = tracing.current.trace
+    if trace and definition.inputs == () and "shape" in (definition.params or ()):
+        attrs.setdefault("shape", "(1,)")  # As on arrays. A symbol would get it from its use.
     call = catalog.bind(definition, attrs)
     if call.inputs is None:
         # By name they are `data` and another, or `arg0`, `arg1` and so on.
@@ -119,7 +122,7 @@ def compose(
     if name is not None and not isinstance(name, str):
         raise MXTypeError(f"{op}: `name` must be a string, not {type(name).__name__}")
     node = catalog.make_node(op, NameManager.current.get(name, hint), attrs, call, entries)
-    if trace := tracing.current.trace:
+    if trace:
         trace.add(node)
     return node.entries()
 

@@ -99,6 +99,11 @@ def test_dtypes():
     assert table.infer_type(x="int64")[:2] == ([np.int64, np.float64], [np.float64])
 
 
+def test_dtypes_need_no_ranks():
+    joined = sym.concat(sym.var("a"), sym.var("b"), dim=2)
+    assert joined.infer_type(a="float16")[1] == [np.float16]
+
+
 def test_storage_types():
     x, w, v = sym.var("x", stype="csr"), sym.var("w", shape=(0, 2)), sym.var("v", shape=(4, 2))
     net = sym.Group([sym.dot(x, w), sym.dot(x, v), v.sum(), x * 2])
