@@ -160,7 +160,7 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
             positive, negative = _logistic_terms(F, pred)
         if pos_weight is not None:
             positive = F.broadcast_mul(positive, pos_weight)
-        return _mean(F, self, label * positive + (1.0 - label) * negative, sample_weight)
+        return _mean(F, self, label * positive + (1 - label) * negative, sample_weight)
 
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
@@ -188,14 +188,15 @@ class LogisticLoss(Loss):
             _reshape_like(F, label, pred),
             _labels.aligned(F, sample_weight, pred),
         )
+        positive, negative = _logistic_terms(F, pred)
         if self._label_format == "binary":
             label = _probabilities(F, self, label, sample_weight)
-        else:
-            valid = _labels.is_probability(F, label * 0.5 + 0.5) * (label != 0)
-            rule = "from -1 to 1 and not 0, unless label_format='binary'"
-            label = _labels.checked(F, self, label, valid, rule, sample_weight) * 0.5 + 0.5
-        positive, negative = _logistic_terms(F, pred)
-        return _mean(F, self, label * positive + (1.0 - label) * negative, sample_weight)
+            return _mean(F, self, label * positive + (1 - label) * negative, sample_weight)
+        valid = _labels.is_probability(F, F.abs(label)) * (label != 0)
+        rule = "from -1 to 1 and not 0, unless label_format='binary'"
+        label = _labels.checked(F, self, label, valid, rule, sample_weight)
+        terms = ((1 + label) * positive + (1 - label) * negative) * 0.5
+        return _mean(F, self, terms, sample_weight)
 
 
 class SoftmaxCrossEntropyLoss(Loss):
