@@ -8,9 +8,9 @@ from widend.nd import contrib as nd
 from widend.symbol import contrib as sym
 
 if _typing.TYPE_CHECKING:
-    from widend.contrib import amp, text
+    from widend.contrib import amp, io, text
 
-__all__ = ["amp", "nd", "ndarray", "sym", "symbol", "text"]
+__all__ = ["amp", "io", "nd", "ndarray", "sym", "symbol", "text"]
 
 ndarray, symbol = nd, sym
 _sys.modules.update({f"{__name__}.ndarray": nd, f"{__name__}.symbol": sym})
@@ -23,6 +23,8 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> _typing.Any:
     if name == "amp":
         return _importlib.import_module("widend.contrib.amp")
+    if name == "io":
+        return _importlib.import_module("widend.contrib.io")
     if name == "text":
         return _importlib.import_module("widend.contrib.text")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,6 +7,7 @@ Imports inside functions, in Cython modules and through importlib count. Those u
 import ast
 import functools
 import graphlib
+import importlib
 import re
 
 import pytest
@@ -22,13 +23,15 @@ LAYERS = [
     "_native",
     "context autograd lr_scheduler runtime storage _fork_safety _function _registry _scipy "
     "_mxnet_names _deferred",
-    "_formats",
+    "_formats _opencv",
+    "recordio",
     "_download",
     "nd",
     "_parameter_files",
     "_model_files",
     "attribute name registry util log libinfo engine error misc",
     "embedding optimizer profiler random initializer io metric operator",
+    "image",
     "_graph",
     "executor",
     "symbol",
@@ -62,8 +65,8 @@ def executed(node):
 def computed_imports(name):
     if isinstance(name, ast.Constant):
         return [name.value]
-    if ast.unparse(name).startswith("f'widend."):
-        return [f"widend.{lazy}" for lazy in widend._ON_FIRST_USE]
+    if found := re.match(r"f'(widend[\w.]*)\.{", ast.unparse(name)):
+        return [f"{found[1]}.{lazy}" for lazy in importlib.import_module(found[1])._ON_FIRST_USE]
     return [] if ast.unparse(name).startswith("f'scipy.") else ["widend"]
 
 
