@@ -98,6 +98,7 @@ class L2Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         terms = F.square(_reshape_like(F, label, pred) - pred) * 0.5
         return _mean(F, self, terms, _labels.aligned(F, sample_weight, pred))
 
@@ -109,6 +110,7 @@ class L1Loss(Loss):
         super().__init__(weight, batch_axis, **kwargs)
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         terms = F.abs(_reshape_like(F, label, pred) - pred)
         return _mean(F, self, terms, _labels.aligned(F, sample_weight, pred))
 
@@ -125,6 +127,7 @@ class HuberLoss(Loss):
         self._rho = rho
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         error = F.abs(_reshape_like(F, label, pred) - pred)
         terms = F.where(
             error > self._rho, error - self._rho / 2, F.square(error) * (0.5 / self._rho)
@@ -135,8 +138,7 @@ class HuberLoss(Loss):
 class SigmoidBinaryCrossEntropyLoss(Loss):
     """The cross-entropy with labels from 0 to 1. `weight` and `batch_axis` are `Loss`'s.
 
-    Predictions are logits, or with `from_sigmoid` probabilities. The call's `pos_weight` multiplies
-    the terms of positive labels.
+    Predictions are logits, or with `from_sigmoid` probabilities.
     """
 
     def __init__(
@@ -152,6 +154,10 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
     def hybrid_forward(
         self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None
     ) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`.
+
+        `pos_weight` multiplies the terms of positive labels.
+        """
         sample_weight = _labels.aligned(F, sample_weight, pred)
         label = _probabilities(F, self, _reshape_like(F, label, pred), sample_weight)
         if self._from_sigmoid:
@@ -184,6 +190,7 @@ class LogisticLoss(Loss):
         self._label_format = label_format
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         label, sample_weight = (
             _reshape_like(F, label, pred),
             _labels.aligned(F, sample_weight, pred),
@@ -219,6 +226,7 @@ class SoftmaxCrossEntropyLoss(Loss):
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         axis = self._axis
         logs = pred if self._from_logits else F.log_softmax(pred, axis=axis)
         like = None if sample_weight is None else F.slice_axis(pred, axis=axis, begin=0, end=1)
@@ -256,6 +264,7 @@ class KLDivLoss(Loss):
         self._from_logits, self._axis = from_logits, axis
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         logs = pred if self._from_logits else F.log_softmax(pred, axis=self._axis)
         terms = _labels.times(F, label, _log(F, label) - logs)
         sample_weight = _labels.aligned(F, sample_weight, terms, is_summed=True)
@@ -290,6 +299,10 @@ class CTCLoss(Loss):
         label_lengths: Any = None,
         sample_weight: Any = None,
     ) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`.
+
+        `pred_lengths` and `label_lengths` give each sample's numbers of steps and of labels.
+        """
         if self._layout == "NTC":
             pred = F.swapaxes(pred, 0, 1)
         valid = _labels.is_ctc_label(F, self._by_sample(F, label), pred, label_lengths)
@@ -335,6 +348,7 @@ class HingeLoss(_MarginLoss):
     """max(0, `margin` - pred * label) for labels -1 and 1. `weight`, `batch_axis` are `Loss`'s."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         return _mean(F, self, *_hinge(F, self, pred, label, sample_weight))
 
 
@@ -342,6 +356,7 @@ class SquaredHingeLoss(_MarginLoss):
     """`HingeLoss` with its terms squared, and its `margin`, `weight` and `batch_axis`."""
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
+        """The loss of `pred` for `label`, weighted by `sample_weight`, by the operators of `F`."""
         terms, sample_weight = _hinge(F, self, pred, label, sample_weight)
         return _mean(F, self, F.square(terms), sample_weight)
 
@@ -353,6 +368,7 @@ class TripletLoss(_MarginLoss):
     """
 
     def hybrid_forward(self, F: Any, pred: Any, positive: Any, negative: Any) -> Any:
+        """The loss of the anchors `pred` for `positive` and `negative`, by the operators of `F`."""
         near, far = (F.square(_reshape_like(F, x, pred) - pred) for x in (positive, negative))
         excess = F.sum(near - far, axis=self._batch_axis, exclude=True)
         return _apply_weighting(F, F.relu(excess + self._margin), self._weight)
@@ -379,6 +395,10 @@ class PoissonNLLLoss(Loss):
     def hybrid_forward(
         self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8
     ) -> Any:
+        """The loss of `pred` for `target`, weighted by `sample_weight`, by the operators of `F`.
+
+        `epsilon` is added to a rate before its logarithm.
+        """
         target = _reshape_like(F, target, pred)
         rate, log = (F.exp(pred), pred) if self._from_logits else (pred, _log(F, pred, epsilon))
         terms = rate - target * log
@@ -404,6 +424,7 @@ class CosineEmbeddingLoss(Loss):
     def hybrid_forward(
         self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None
     ) -> Any:
+        """The loss of `input1` and `input2` for `label`, weighted by `sample_weight`, by `F`."""
         cosine = self._cosine_similarity(F, _reshape_like(F, input1, input2), input2)
         if sample_weight is not None:
             sample_weight = sample_weight.reshape((-1, 1))
@@ -439,6 +460,7 @@ class SDMLLoss(Loss):
         self.smoothing_parameter = smoothing_parameter
 
     def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        """The loss of each row of `x1` among the rows of `x2`, with the operators of `F`."""
         if x1.shape != x2.shape or x1.ndim != 2 or x1.shape[self._batch_axis] < 2:
             raise MXAssertionError(
                 f"SDMLLoss: takes two matrices of one shape, with 2 samples or more, not "

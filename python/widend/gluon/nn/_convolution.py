@@ -80,6 +80,7 @@ class _Conv(HybridBlock):
         return _windows.convolution_repr(self, self._kwargs, self.weight.shape, self.act)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+        """Convolves `x` with `weight` and adds `bias`, with the operators of `F`."""
         x = getattr(F, self._op_name)(x, weight, bias, name="fwd", **self._kwargs)
         return x if self.act is None else self.act(x)
 

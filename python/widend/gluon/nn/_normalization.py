@@ -111,6 +111,10 @@ class _BatchNorm(_Normalization):
     def hybrid_forward(
         self, F: Any, x: Any, gamma: Any, beta: Any, running_mean: Any, running_var: Any
     ) -> Any:
+        """Standardises `x` with the operators of `F`, and applies `gamma` and `beta`.
+
+        Training updates `running_mean` and `running_var`.
+        """
         normalise = F.contrib.BatchNormWithReLU if self.fuse_relu else F.BatchNorm
         return normalise(x, gamma, beta, running_mean, running_var, name="fwd", **self._kwargs)
 
@@ -150,6 +154,8 @@ class InstanceNorm(_Normalization):
         self.beta = self._vector("beta", in_channels, beta_initializer, center)
 
     def hybrid_forward(self, F: Any, x: Any, gamma: Any, beta: Any) -> Any:
+        """Standardises `x` with the operators of `F`, and applies `gamma` and `beta`."""
+
         def swapped(x: Any) -> Any:
             return x if self._axis == 1 else F.swapaxes(x, 1, self._axis)
 
@@ -180,6 +186,7 @@ class LayerNorm(_Normalization):
         self.beta = self._vector("beta", in_channels, beta_initializer, center)
 
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
+        """Standardises `data` with the operators of `F`, and applies `gamma` and `beta`."""
         return F.LayerNorm(data, gamma, beta, axis=self._axis, eps=self._epsilon)
 
 
@@ -213,4 +220,5 @@ class GroupNorm(_Normalization):
         return self._kwargs
 
     def hybrid_forward(self, F: Any, data: Any, gamma: Any, beta: Any) -> Any:
+        """Standardises `data` with the operators of `F`, and applies `gamma` and `beta`."""
         return F.GroupNorm(data, gamma, beta, num_groups=self._num_groups, eps=self._epsilon)

@@ -64,6 +64,7 @@ class PReLU(HybridBlock):
         self.alpha = self.params.get("alpha", shape=(in_channels,), init=alpha_initializer)
 
     def hybrid_forward(self, F: Any, x: Any, alpha: Any) -> Any:
+        """Applies the slopes `alpha` to `x`, with the operators of `F`."""
         return F.LeakyReLU(x, gamma=alpha, act_type="prelu", name="fwd")
 
 

@@ -156,6 +156,7 @@ class Dense(HybridBlock):
         return f"{type(self).__name__}({in_units or None} -> {units}, {self.act or 'linear'})"
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+        """Applies `weight` and `bias` to `x`, with the operators of `F`."""
         x = F.FullyConnected(
             x,
             weight,
@@ -235,6 +236,7 @@ class Embedding(HybridBlock):
         return type(self).__name__ + "({input_dim} -> {output_dim}, {dtype})".format(**self._kwargs)
 
     def hybrid_forward(self, F: Any, x: Any, weight: Any) -> Any:
+        """Looks up the ids `x` in `weight`, with the operators of `F`."""
         return F.Embedding(x, weight, name="fwd", **self._kwargs)
 
 

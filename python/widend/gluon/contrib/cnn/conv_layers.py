@@ -104,6 +104,10 @@ class _Deformable(HybridBlock):
         offset_bias: Any = None,
         deformable_conv_bias: Any = None,
     ) -> Any:
+        """Convolves `x` with `deformable_conv_weight` and `deformable_conv_bias`, by `F`.
+
+        `offset_weight` and `offset_bias` compute the offsets.
+        """
         moves = [
             F.Convolution(x, offset_weight, offset_bias, cudnn_off=True, **self._kwargs_offset)
         ]
