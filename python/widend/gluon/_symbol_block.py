@@ -1,7 +1,7 @@
 """A block that runs a symbol."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from widend import _dtypes, symbol
@@ -25,6 +25,15 @@ _INIT_BY_ENDING = {
     "_mean": "zeros",
     "_var": "ones",
 }
+
+
+def _dtypes_of(program: Program, inputs: Mapping[Any, symbol.Symbol]) -> dict[str, int | None]:
+    declared = {name: specs.declared(own._heads[0][0]) for name, own in inputs.items()}
+    try:
+        found = program.infer(declared, Goal.DTYPES_TOO).variables
+    except MXValueError:  # Without the inputs' shapes, a sum that broadcasts may be misjudged.
+        found = {name: program.declared(name) for name in program.variables}
+    return {name: spec.dtype for name, spec in found.items()}
 
 
 def _settings(program: Program, name: str, dtype: int | None) -> dict[str, Any]:
@@ -67,21 +76,14 @@ class SymbolBlock(HybridBlock):
         self._outputs = symbol.Group(heads)
         self._compiled: list[Program] = []
         program, given = self._program, {own.name: own for own in self._inputs}
-        declared = {
-            name: specs.declared(own._heads[0][0])
-            for name, own in given.items()
-            if name is not None
-        }
-        found = program.infer(declared, Goal.DTYPES_TOO).variables
+        dtypes = _dtypes_of(program, given)
         for name in (*program.arguments, *program.auxiliary):
             if name in given:
                 continue
             if program.declared(name).stype:
                 raise MXAssertionError(f"SymbolBlock: the parameter {name!r} must be dense")
             is_shared = params is not None and name in params
-            self._params.get(
-                name, **({} if is_shared else _settings(program, name, found[name].dtype))
-            )
+            self._params.get(name, **({} if is_shared else _settings(program, name, dtypes[name])))
         start = len(os.path.commonprefix([*self._params]))
         self._reg_params = {name[start:]: own for name, own in self._params.items()}
 

@@ -101,7 +101,7 @@ def history(net, seed):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(24), 159])
 def test_arrays_graphs_and_files_agree(seed, tmp_path):
     mx.random.seed(seed)
     plain = random_block(random.Random(seed), 3)
