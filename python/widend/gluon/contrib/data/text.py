@@ -10,8 +10,8 @@ import numpy as np
 from widend import _arguments, nd
 from widend._arguments import Path
 from widend._errors import error_prefix
+from widend._vocabulary import Vocabulary
 from widend.context import cpu
-from widend.contrib.text.vocab import Vocabulary
 from widend.gluon.data import _downloads
 from widend.gluon.data.dataset import _DownloadedDataset
 from widend.io._base import at_least
