@@ -35,10 +35,13 @@ SCHEDULERS = {
     "poly": lambda s: s.PolyScheduler(9, base_lr=0.1, warmup_steps=2),
     "cosine": lambda s: s.CosineScheduler(9, base_lr=np.float32(0.1)),
 }
-# The optimizer and its variant. MXNet's GroupAdaGrad, DCASGD and LBSGD take no float16.
+# The optimizer and its variant.
 CASES = [
     *(f"{name}-plain" for name in OPTIMIZERS),
-    *(f"{name}-half" for name in ("adam", "lamb", "lars", "nadam", "nag", "sgd", "signum")),
+    *(
+        f"{name}-half"
+        for name in ("adam", "lamb", "lars", "lbsgd", "nadam", "nag", "sgd", "signum")
+    ),
     *(f"{name}-{rest}" for name in ("sgd", "adam") for rest in ("rows", "store", "devices")),
     *(f"lars-{name}" for name in SCHEDULERS),
 ]
@@ -65,7 +68,8 @@ def make(mx, case, values=FIRST):
 def train(mx, weight, trainer, steps):
     for step in steps:
         for i, gradient in enumerate(weight.list_grad()):
-            values = np.sin(FIRST * (step + 2) + i) * (np.arange(3) != step % 3)[:, None]
+            values = np.sin(FIRST * (step + 2) + i)
+            values[step % 3] *= gradient.stype == "default"
             mx.nd.array(values, dtype=weight.dtype).tostype(gradient.stype).copyto(gradient)
             weight._data[i]._fresh_grad = True
         trainer.step(2)
@@ -118,15 +122,37 @@ def resume_module(mx, devices, values, path):
     return train_module(mx, net)
 
 
+def store(mx, values, rate):
+    made = mx.kv.create()
+    made.init("w", mx.nd.array(values))
+    made.set_optimizer(mx.optimizer.Adam(learning_rate=rate))
+    return made
+
+
+def train_store(mx, made):
+    made.push("w", mx.nd.array(FIRST))
+    made.pull("w", out := mx.nd.zeros(FIRST.shape))
+    return out.asnumpy()
+
+
+def record_store(mx, path):
+    middle = train_store(mx, made := store(mx, FIRST, 0.1))
+    made.save_optimizer_states(str(path), dump_optimizer=True)
+    return np.stack([middle, train_store(mx, made)])
+
+
 def record_all(mx, cases, folder):
     results = {case: record(mx, case, folder / f"{case}.states") for case in cases}
     for n in (1, 2):
         results[f"module-{n}"] = record_module(mx, n, folder / f"module-{n}.states")
-    return results
+    return results | {"store": record_store(mx, folder / "store.states")}
 
 
 def resume_any(mx, case, values, folder):
     path = folder / f"{case}.states"
+    if case == "store":
+        (made := store(mx, values, 5)).load_optimizer_states(str(path))
+        return train_store(mx, made)
     if case.startswith("module"):
         return resume_module(mx, int(case[-1]), values, path)
     return resume(mx, case, values, path)

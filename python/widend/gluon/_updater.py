@@ -48,6 +48,17 @@ def _fitted(rule: Optimizer, state: Any, parameter: Parameter, weight: NDArray) 
     return map_arrays(fit, state)
 
 
+def _copy_rows(source: NDArray, target: NDArray, gradient: Any) -> None:
+    if not (rows := gradient.indices).size:
+        return
+    there = rows.as_in_context(target.context)
+    if target.stype == "default":
+        target[there] = nd.take(source, rows).as_in_context(target.context)
+    else:  # Its rows cannot be assigned, but sums cost only theirs, and these two are exact.
+        target -= nd.sparse.retain(target, there)
+        target += nd.sparse.retain(source, rows).as_in_context(target.context)
+
+
 class ParameterUpdater(Updater):
     """Its keys are those of the optimizer's `param_dict`."""
 
@@ -107,11 +118,10 @@ class ParameterUpdater(Updater):
         first, rule = weights[0], self.optimizer
         self._update(index, first, gradient)
         for other in weights[1:]:
-            if not (gradient.stype == "row_sparse" and _is_builtin(rule) and rule._is_lazy()):
+            if gradient.stype == "row_sparse" and _is_builtin(rule) and rule._is_lazy():
+                _copy_rows(first, other, gradient)
+            else:
                 overwrite(other, first)
-            elif (rows := gradient.indices).size:  # type: ignore[attr-defined]
-                values = nd.take(first, rows).tostype("default")
-                other[rows.as_in_context(other.context)] = values.as_in_context(other.context)
 
     def count(self, index: int) -> int:
         counts = self.optimizer._all_index_update_counts.values()

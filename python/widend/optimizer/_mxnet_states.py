@@ -32,8 +32,9 @@ def _layout(state: Any) -> Any:
 
 def _split(rule: Optimizer, state: Any) -> tuple[Any, Any]:
     """The master weight or None, and the state proper."""
+    layout: Any
     if isinstance(rule, (LARS, LBSGD)):
-        layout, master_at = True, 1
+        layout, master_at = True, int(isinstance(rule, LARS))
     else:
         is_two = isinstance(rule, (Nadam, DCASGD))
         layout = _layout((None, None) if is_two else rule.create_state(0, nd.zeros((1, 1))))

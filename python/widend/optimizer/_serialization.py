@@ -33,7 +33,7 @@ def encode(fields: dict[str, Any]) -> bytes:
 def decode(states: bytes, modules: Collection[str] | None = None) -> dict[str, Any]:
     """MXNet's states come back with the version "mxnet". They can never run code.
 
-    Nor can ours, if `modules` is given: beyond the usual classes, they may name only those of these.
+    Nor can ours, if `modules` is given: they may then name its classes, beside the usual ones.
     """
     with error_prefix("set_states: `states`:"):
         contents = memoryview(states)

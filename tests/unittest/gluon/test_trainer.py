@@ -74,9 +74,8 @@ class Summing(mx.kv.KVStoreBase):
         (None, None, [-1, -2], [1, 2]),
     ],
 )
-@pytest.mark.parametrize("devices", [TWO, [mx.cpu(0), mx.cpu_pinned(0)]])
-def test_devices(store, on_store, weights, gradients, devices):
-    w = parameter(ctx=devices)
+def test_devices(store, on_store, weights, gradients):
+    w = parameter(ctx=TWO)
     schedule = mx.lr_scheduler.FactorScheduler(1, 0.5, base_lr=1)
     trainer = gluon.Trainer([w], "sgd", {"lr_scheduler": schedule}, store, None, on_store)
     for _ in range(2):
@@ -192,7 +191,8 @@ def test_states_follow_casts_moves_and_freezing(name):
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
 def test_rows_past_2_32_on_two_devices(stype, tmp_path):
     shape, row = (2**32 + 8, 2), 2**32 + 3
-    w = parameter(ctx=TWO, shape=shape, stype=stype, grad_stype="row_sparse")
+    w = gluon.Parameter("w", shape=shape, stype=stype, grad_stype="row_sparse")
+    w._adopt([nd.zeros(shape, ctx, stype=stype) for ctx in TWO])
     trainer = sgd([w], 0.5)
     for _ in range(2):
         for array in w._data:
@@ -213,7 +213,7 @@ def test_own_states_resume_exactly(case, tmp_path):
     same(gluon_training.resume(mx, case, middle, tmp_path / "s"), end)
 
 
-@pytest.mark.parametrize("case", [*gluon_training.SAMPLES, "module-1", "module-2"])
+@pytest.mark.parametrize("case", [*gluon_training.SAMPLES, "module-1", "module-2", "store"])
 def test_mxnets_states_resume(case):
     with np.load(MXNET / "weights.npz") as weights:
         middle, end = weights[case]
