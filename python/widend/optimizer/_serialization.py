@@ -45,7 +45,7 @@ def decode(states: bytes, modules: Collection[str] | None = None) -> dict[str, A
         if is_ours and modules is None:
             saved = pickle.loads(contents)
         else:
-            saved = unpickle(states, (modules or ()) if is_ours else ())
+            saved = unpickle(bytes(states), (modules or ()) if is_ours else ())
     except Exception as error:
         raise MXValueError(
             f"set_states: `states` is not a result of get_states: {error}"

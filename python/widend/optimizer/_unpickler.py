@@ -1,12 +1,13 @@
 """Reading a pickle of optimizer states, MXNet's or ours, without running any code that it names.
 
-It never imports a module, and never hands the pickle a real class or function, whose attributes a
-pickle could set. Each name that it allows is answered by a stand-in.
+It never imports a module, and never hands the pickle a class or function whose attributes the
+pickle could set. Such names are answered by stand-ins.
 """
 
 import collections
 import io
 import pickle
+import pickletools
 import struct
 import sys
 from collections.abc import Callable, Collection
@@ -55,9 +56,11 @@ def _numpy_array(state: Any, *_: Any) -> Any:
 
 
 _MXNET_ARRAYS = ("NDArray", "RowSparseNDArray", "CSRNDArray")
+_TYPES = {f"builtins.{kind.__name__}": kind for kind in (complex, dict, float, int, list, set)}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "builtins.bytearray": lambda data=b"": b"" + data,
-    "builtins.complex": complex,
+    "collections.Counter": collections.Counter,
+    "collections.defaultdict": collections.defaultdict,
     "collections.OrderedDict": collections.OrderedDict,
     "collections.deque": collections.deque,
     "numpy.dtype": lambda *own: _Deferred(_dtype, *own),
@@ -93,6 +96,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("mxnet.ndarray") and name in _MXNET_ARRAYS:
             return lambda *_: _Deferred(_mxnet_array)
+        if f"{module}.{name}" in _TYPES:
+            return _TYPES[f"{module}.{name}"]
         if function := _FUNCTIONS.get(f"{module}.{name}"):
             return lambda *arguments: function(*arguments)
         kind: Any = _find(module, name)
@@ -140,5 +145,9 @@ class _Unpickler(pickle.Unpickler):
 
 def unpickle(contents: bytes, modules: Collection[str]) -> Any:
     """Beside optimizers and schedulers, it may hold instances of the classes of `modules`."""
+    # `pickle` allocates whatever a length or a memo index asks for. This walk checks both first.
+    for opcode, argument, _ in pickletools.genops(contents):
+        if opcode.name.endswith("PUT") and (argument or 0) > len(contents):
+            raise pickle.UnpicklingError(f"it claims to hold {argument} objects")
     unpickler = _Unpickler(contents, modules)
     return unpickler.finished(unpickler.load(), {})

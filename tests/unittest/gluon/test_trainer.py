@@ -226,6 +226,7 @@ Moments = collections.namedtuple("Moments", "total")
 class Own(mx.optimizer.Optimizer):
     def create_state(self, index, weight):
         self.history = collections.deque([np.arange(2)])
+        self.seen = collections.defaultdict(int)
         return Moments(nd.zeros_like(weight))
 
     def update(self, index, weight, grad, state):
@@ -269,10 +270,11 @@ class MakesFolder:
         (pickle.dumps({0: "text"}), "not MXNet's states of SGD"),
         (pickle.dumps({1: nd.zeros(2)}), "has 1 parameters"),
         (b"]" * 99 + b"a" * 98 + b".", "nested"),
+        (b"Nr\x00\x00\x01\x00.", "claims to hold"),
         (b"", "not a result"),
         ("adam-store", "another network"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_bad_states_are_refused(contents, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
