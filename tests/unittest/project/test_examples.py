@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import runpy
 import subprocess
 import sys
 
@@ -117,6 +118,49 @@ def test_click_model_shows_progress_on_a_terminal_and_plots_its_loss(tmp_path, m
     assert "epoch 2 of 2" in example("click_model", *arguments).stderr
     done = example("click_model", tmp_path / "clicks", "--plot", tmp_path / "absent" / "loss.png")
     assert done.returncode == 2 and "does not exist" in done.stderr and not done.stdout
+
+
+def test_gluon_recommender_learns_and_exports(tmp_path):
+    done = example("gluon_recommender", "--epochs", "5", "--output", tmp_path / "model")
+    assert done.returncode == 0, done.stderr
+    guessing, *_, last = map(float, re.findall(r"RMSE (?:of )?(\d\.\d+)", done.stdout))
+    assert last < guessing / 2
+    assert "the same ratings" in done.stdout and f"For user {2**64}: " in done.stdout
+
+
+@pytest.fixture
+def read_ratings(tmp_path):
+    read = runpy.run_path(str(ROOT / "examples/gluon_recommender.py"))["read_ratings"]
+
+    def from_text(text, encoding="utf-8"):
+        (tmp_path / "ratings").write_bytes(text.encode(encoding))
+        return read(tmp_path / "ratings")
+
+    return from_text
+
+
+def test_gluon_recommender_reads_each_form_alike(read_ratings):
+    header, users = ["userId", "Movie ID", "RATING", "time"], [str(2**64), str(2**64 + 1)]
+    rows = [[users[0], "7", "3.5", "1"], [users[1], "7", "4", "2"]]
+    forms = [
+        *((as_text(rows, separator), "ascii") for separator in ("::", "\t", ",", " ", " , ")),
+        (as_text([["a", "b", "c", "d"], *rows, []], ",", "\r\n"), "utf-8-sig"),
+        (as_text([row[::-1] for row in [header, *rows]], ";").replace(".", ","), "utf-16"),
+        (as_text([["The ratings of May"], [], header, [""] * 4, *rows], ","), "utf-8"),
+    ]
+    for form in forms:
+        ratings = read_ratings(*form)
+        assert ratings.ids == {"users": users, "items": ["7"]}
+        assert [column.tolist() for column in ratings[1:]] == [[0, 1], [0, 0], [3.5, 4]]
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [("1,2", "found 2"), ("1,2,3,5", "found 4"), ("1,2,nan", "rating"), ("1.8E+19,2,3", "rounded")],
+)
+def test_gluon_recommender_names_the_bad_line(line, message, read_ratings):
+    with pytest.raises(ValueError, match=f"line 3: .*{message}"):
+        read_ratings(f"1,1,5\n\n{line}\n2,2,4\n")
 
 
 def test_a_server_follows_a_trainer():
