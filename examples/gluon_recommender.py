@@ -119,7 +119,7 @@ class Recommender(mx.gluon.HybridBlock):
             self.users = mx.gluon.nn.Embedding(users, WIDTH + 1, sparse_grad=True)
             self.items = mx.gluon.nn.Embedding(items, WIDTH + 1, sparse_grad=True)
 
-    def hybrid_forward(self, F: Any, users: Any, items: Any) -> Any:  # type: ignore[override]
+    def hybrid_forward(self, F: Any, users: Any, items: Any) -> Any:
         user, item = self.users(users), self.items(items)
         product = F.slice_axis(user * item, axis=1, begin=0, end=WIDTH)
         biases = F.slice_axis(user + item, axis=1, begin=WIDTH, end=None)

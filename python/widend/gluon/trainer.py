@@ -30,7 +30,7 @@ class _StaleGradientError(MXNetError, UserWarning):
 def _distinct(params: Any) -> list[Parameter]:
     if isinstance(params, (Mapping, ParameterDict)):
         params = [params[name] for name in sorted(params.keys())]
-    listed = list(params) if hasattr(params, "__iter__") else [None]
+    listed: list[Any] = list(params) if hasattr(params, "__iter__") else [None]
     if not all(isinstance(parameter, Parameter) for parameter in listed):
         raise MXValueError(f"Trainer: `params` must be a list or dict of Parameters: {params!r}")
     return list(dict.fromkeys(listed))

@@ -52,7 +52,9 @@ def _dtype(state: Any, name: str, *_: Any) -> Any:
 
 def _numpy_array(state: Any, *_: Any) -> Any:
     _, shape, dtype, is_fortran, data = state
-    return np.frombuffer(data, dtype.finish()).reshape(shape, order="CF"[is_fortran]).copy()
+    return (
+        np.frombuffer(data, dtype.finish()).reshape(shape, order="F" if is_fortran else "C").copy()
+    )
 
 
 _MXNET_ARRAYS = ("NDArray", "RowSparseNDArray", "CSRNDArray")
