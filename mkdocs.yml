@@ -28,10 +28,14 @@ nav:
   - Installing: install.md
   - Tutorials:
       - tutorials/arrays.md
+      - tutorials/gluon.md
       - tutorials/recommender.md
   - Guides:
       - from-mxnet.md
       - not-offered.md
+      - gluon.md
+      - recurrent.md
+      - images.md
       - exported-models.md
       - symbols.md
       - module.md

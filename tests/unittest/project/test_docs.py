@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,11 @@ def promised(code):
     return re.findall(r"^ *print.*  # (.*)$", code, re.M)
 
 
+def as_mxnet_script(code):
+    Path("script.py").write_text(code)
+    return subprocess.check_output([sys.executable, "-m", "widend", "run", "script.py"], text=True)
+
+
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_snippet(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -46,7 +52,7 @@ def test_snippet(code, tmp_path, monkeypatch):
     if "32 GiB of disk" in code and shutil.disk_usage(tmp_path).free < 40 * 2**30:
         pytest.skip("needs 40 GiB of disk")
     try:
-        printed = run_python(code).splitlines()
+        printed = (as_mxnet_script if "import mxnet" in code else run_python)(code).splitlines()
     finally:
         for path in tmp_path.iterdir():
             path.unlink()
