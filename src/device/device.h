@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/storage.h"
+#include "device/convolution.h"
 #include "device/lookup.h"
 #include "widend/array.h"
 #include "widend/runtime.h"
@@ -113,6 +114,16 @@ class Device {
 
   // out = a b, for stacks of matrices of one float dtype.
   virtual void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) = 0;
+
+  // The next two may decline, by returning false. The operator then unfolds tiles and calls `gemm`.
+  // The caller has made `out` writable.
+  virtual bool convolve(const Array& /*out*/, const ConvolutionJob&) { return false; }
+
+  // The gradient of a convolution's matrices, given that of its result as `features`.
+  virtual bool correlate(const Array& /*matrices*/, const Array& /*images*/, const Windows&,
+                         const Array& /*features*/) {
+    return false;
+  }
 
   // Each matrix has under 2^31 elements. `status` gets LAPACK's int32 for each: 0 is success.
   virtual void factor(const Array& status, const FactorizationJob& job) = 0;

@@ -25,6 +25,9 @@ class CpuDevice final : public Device {
   void sum(const Array& out, const Array& in) override;
   void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
   void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) override;
+  bool convolve(const Array& out, const ConvolutionJob& job) override;
+  bool correlate(const Array& matrices, const Array& images, const Windows& windows,
+                 const Array& features) override;
   void factor(const Array& status, const FactorizationJob& job) override;
   void solve(const Array& b, const TriangularOperand& a) override;
   void fft(const Array& rows, bool inverse) override;

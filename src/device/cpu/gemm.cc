@@ -1,8 +1,10 @@
-// Matrix products of any size, as tiles small enough for a 32-bit BLAS.
+// Matrix products of any size. Those that our kernels do not take are cut into tiles small enough
+// for a 32-bit BLAS.
 #include <climits>
 
 #include "device/cpu/blas.h"
 #include "device/cpu/cpu_device.h"
+#include "device/cpu/products.h"
 #include "device/cpu/small_matrices.h"
 
 namespace widend::cpu {
@@ -147,7 +149,7 @@ void CpuDevice::gemm(const Array& out, const MatrixOperand& a, const MatrixOpera
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   readable(a.matrix);
   readable(b.matrix);
-  if (!multiply_small(out, a, b)) TiledProduct(out, a, b).run();
+  if (!multiply_small(out, a, b) && !multiply_floats(out, a, b)) TiledProduct(out, a, b).run();
 }
 
 }  // namespace widend::cpu

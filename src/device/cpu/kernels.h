@@ -1,6 +1,6 @@
 // The hot loops. Everything under kernels/ is compiled once for each instruction set, into its own
 // namespace, and reached through this table. Each runs on one thread, and gives the same bits on
-// every instruction set.
+// every instruction set, except `multiply`, which fuses multiplies with adds where it can.
 #pragma once
 
 #include "device/cpu/isa.h"
@@ -61,6 +61,9 @@ struct WeightedSums {
   const void* weights;  // One of the working dtype for each of `rows`, or null.
 };
 
+struct Patches;
+struct ProductTile;
+
 struct Kernels {
   void (*convert)(DType to_dtype, void* to, DType from_dtype, const void* from, index_t count);
 
@@ -104,6 +107,10 @@ struct Kernels {
 
   void (*random_blocks)(RandomWords& out, RandomStream stream, std::uint32_t further,
                         index_t count);
+
+  // See device/cpu/products.h.
+  void (*multiply)(const ProductTile& tile);
+  void (*unfold)(float* to, index_t pitch, const Patches& patches, index_t rows, index_t columns);
 };
 
 const Kernels& kernels();

@@ -71,6 +71,7 @@ struct Convolve {
     }
     // One run of positions moves faster than many short rows.
     const Windows target = to.size() == to.positions() ? at_each_position(to) : to;
+    if (device.convolve(out, {in, from, target, matrices, bias})) return;
     for_tiles(device, samples * from.positions(), shape, [&](index_t first, index_t last) {
       const index_t width = last - first;
       const Array product = empty_like(matrices, {groups, shape[1], width});
@@ -86,6 +87,7 @@ struct Convolve {
       return device.convert(out, slide_features(image, windows, features));
     }
     const Shape shape{groups, filters / groups, channels / groups * windows.taps()};
+    if (device.correlate(out.reshaped(shape), image, windows, features)) return;
     const Array total = Array::zeros({shape, DType::float64}, out.context());
     for_tiles(device, samples * windows.positions(), shape, [&](index_t first, index_t last) {
       const Array left = unfold(features, at_each_position(windows), first, last),

@@ -24,5 +24,7 @@ std::remove_pointer_t<decltype(Kernels::sort32.sort)> sort32;
 std::remove_pointer_t<decltype(Kernels::sort64.sort)> sort64;
 std::remove_pointer_t<decltype(Kernels::transpose)> transpose;
 std::remove_pointer_t<decltype(Kernels::random_blocks)> random_blocks;
+std::remove_pointer_t<decltype(Kernels::multiply)> multiply;
+std::remove_pointer_t<decltype(Kernels::unfold)> unfold;
 
 }  // namespace widend::cpu::WIDEND_ISA

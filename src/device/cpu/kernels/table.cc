@@ -17,6 +17,8 @@ const Kernels table = {convert,
                        {partition32, sort32},
                        {partition64, sort64},
                        transpose,
-                       random_blocks};
+                       random_blocks,
+                       multiply,
+                       unfold};
 
 }  // namespace widend::cpu::WIDEND_ISA

@@ -1,0 +1,154 @@
+// Copying a chunk of a product's right factor into panels, in the order in which it is read.
+#pragma once
+
+#include "device/cpu/kernels/lanes.h"
+#include "device/cpu/products.h"
+
+namespace widend::cpu::WIDEND_ISA {
+namespace {
+
+constexpr index_t kFloatLanes = kLanesOf<float>;
+using Floats = Vector<float, kFloatLanes>;
+using LaneMask = Vector<std::int32_t, kFloatLanes>;
+
+// Six rows of sums, and the vectors of one step, must fit in the registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr index_t kPanelVectors = 4;
+#else
+constexpr index_t kPanelVectors = 2;
+#endif
+constexpr index_t kPanel = kPanelVectors * kFloatLanes;
+
+// A panel has kPanel columns. The last vector of a row is filled up with zeros.
+struct Panels {
+  float* data;
+  index_t row_stride, panel_stride;
+
+  WIDEND_INLINE float* at(index_t row, index_t column) const {
+    return data + column / kPanel * panel_stride + row * row_stride + column % kPanel;
+  }
+};
+
+void pack_rows(Panels to, const float* from, index_t stride, index_t rows, index_t columns) {
+  const index_t whole = columns - columns % kFloatLanes;
+  for (index_t i = 0; i < rows; ++i, from += stride) {
+    for (index_t j = 0; j < whole; j += kFloatLanes) {
+      if (j % 16 == 0 && i + 4 < rows)
+        prefetch(reinterpret_cast<const std::byte*>(from + 4 * stride + j));
+      store(to.at(i, j), load<Floats>(from + j));
+    }
+    if (whole == columns) continue;
+    float* const last = to.at(i, whole);
+    store(last, Floats{});
+    WIDEND_KEEP_LOOP
+    for (index_t j = whole; j < columns; ++j) last[j - whole] = from[j];
+  }
+}
+
+// From a matrix whose columns are contiguous.
+void pack_columns(Panels to, const float* from, index_t stride, index_t rows, index_t columns) {
+  using Four = Vector<float, 4>;
+  for (index_t j = 0; j < round_up(columns, kFloatLanes); j += 4) {
+    float* const target = to.at(0, j);
+    const float* const source = from + min(j, columns - 1) * stride;
+    index_t i = 0;
+    for (; j + 4 <= columns && i + 4 <= rows; i += 4) {
+      Four square[4];
+      WIDEND_UNROLL
+      for (index_t k = 0; k < 4; ++k) square[k] = load<Four>(source + k * stride + i);
+      if (j + 8 <= columns)
+        prefetch(reinterpret_cast<const std::byte*>(source + (4 + i / 4 % 4) * stride + i));
+      interleave<0, 1, 2, 3>(square);
+      WIDEND_UNROLL
+      for (index_t k = 0; k < 4; ++k) store(target + (i + k) * to.row_stride, square[k]);
+    }
+    for (; i < rows; ++i) {
+      for (index_t k = 0; k < 4; ++k)
+        target[i * to.row_stride + k] = j + k < columns ? source[k * stride + i] : 0;
+    }
+  }
+}
+
+template <int... kLane>
+WIDEND_INLINE Floats even_lanes(Floats low, Floats high, std::integer_sequence<int, kLane...>) {
+  return __builtin_shufflevector(low, high, 2 * kLane...);
+}
+
+// Where the first tap of each of some columns is.
+struct WindowCorners {
+  index_t offset[kMostTileColumns], z[kMostTileColumns], y[kMostTileColumns], x[kMostTileColumns];
+  index_t step[kMostTileColumns / kFloatLanes];  // Between a vector's offsets, or 0 if uneven.
+
+  WIDEND_INLINE WindowCorners(const Patches& patches, index_t columns) {
+    const auto& [deep, down, across] = patches.windows->axes;
+    const index_t line = patches.first_column / across.positions, slab = line / down.positions;
+    index_t at_x = patches.first_column % across.positions, at_y = line % down.positions;
+    index_t at_z = slab % deep.positions, sample = slab / deep.positions;
+    for (index_t j = 0; j < columns; ++j) {
+      z[j] = deep.at(at_z, 0), y[j] = down.at(at_y, 0), x[j] = across.at(at_x, 0);
+      offset[j] =
+          ((sample * patches.channels * deep.size + z[j]) * down.size + y[j]) * across.size + x[j];
+      if (++at_x < across.positions) continue;
+      at_x = 0;
+      if (++at_y < down.positions) continue;
+      at_y = 0;
+      if (++at_z < deep.positions) continue;
+      at_z = 0, ++sample;
+    }
+    for (index_t j = columns; j % kFloatLanes != 0; ++j)  // No tap of these is inside the image.
+      z[j] = INT64_MIN / 2, y[j] = x[j] = 0, offset[j] = offset[j - 1] + across.step;
+    for (index_t j = 0; j < columns; j += kFloatLanes) {
+      bool is_even = across.step <= 2;
+      for (index_t k = 1; k < kFloatLanes; ++k)
+        is_even &= offset[j + k] - offset[j + k - 1] == across.step;
+      step[j / kFloatLanes] = is_even ? across.step : 0;
+    }
+  }
+};
+
+// A vector of evenly spaced pixels is loaded whole, and its lanes outside the image are cleared.
+void pack_patches(Panels to, const Patches& patches, index_t rows, index_t columns) {
+  const auto [deep, down, across] = patches.windows->axes;
+  const index_t taps = patches.windows->taps(), plane = patches.windows->size();
+  const index_t padded = round_up(columns, kFloatLanes);
+  const WindowCorners corners(patches, columns);
+  const auto holds = [](index_t at, index_t size) {
+    return static_cast<std::uint64_t>(at) < static_cast<std::uint64_t>(size);
+  };
+  for (index_t first = 0; first < min(rows, taps); ++first) {
+    const index_t tap = (patches.first_row + first) % taps, line = tap / across.taps;
+    const index_t z = line / down.taps * deep.tap_step, y = line % down.taps * down.tap_step;
+    const index_t x = tap % across.taps * across.tap_step;
+    alignas(64) std::int32_t inside[kMostTileColumns];
+    for (index_t j = 0; j < padded; ++j) {
+      inside[j] = -(holds(corners.z[j] + z, deep.size) & holds(corners.y[j] + y, down.size) &
+                    holds(corners.x[j] + x, across.size));
+    }
+    index_t shift =
+        (patches.first_row + first) / taps * plane + (z * down.size + y) * across.size + x;
+    for (index_t row = first; row < rows; row += taps, shift += plane) {
+      for (index_t j = 0; j < padded; j += kFloatLanes) {
+        const index_t start = corners.offset[j] + shift, step = corners.step[j / kFloatLanes];
+        float* const target = to.at(row, j);
+        if (step == 0 || start < 0 || start + step * kFloatLanes > patches.size) [[unlikely]] {
+          WIDEND_UNROLL
+          for (index_t k = 0; k < kFloatLanes; ++k)
+            target[k] = inside[j + k] ? patches.images[corners.offset[j + k] + shift] : 0;
+          continue;
+        }
+        const float* const source = patches.images + start;
+        if (first == 0 && start + 3 * plane < patches.size)
+          prefetch(reinterpret_cast<const std::byte*>(source + 3 * plane));
+        Floats pixels = load<Floats>(source);
+        if (step == 2) {
+          pixels = even_lanes(pixels, load<Floats>(source + kFloatLanes),
+                              std::make_integer_sequence<int, kFloatLanes>());
+        }
+        store(target, bits_as<LaneMask>(pixels) & load<LaneMask>(inside + j));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace widend::cpu::WIDEND_ISA

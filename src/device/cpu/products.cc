@@ -1,0 +1,221 @@
+// Cutting float32 products and convolutions into tiles, which threads share.
+#include "device/cpu/products.h"
+
+#include "device/cpu/cpu_device.h"
+
+namespace widend::cpu {
+namespace {
+
+// The kernels add in float32. Deeper products take the path that adds pieces in float64.
+constexpr index_t kDeepestInFloat = 1 << 16;
+constexpr index_t kTallestTile = 2048;
+constexpr index_t kLeastTaskTerms = 1 << 19;
+
+// The size of the fewest equal parts of at most about `most`, as a multiple of `step`.
+index_t even_part(index_t extent, index_t most, index_t step) {
+  return round_up(ceil_div(extent, ceil_div(extent, most)), step);
+}
+
+// Each thread's scratch memory.
+class ThreadRooms {
+ public:
+  ThreadRooms(index_t threads, index_t each)
+      : threads_(threads),
+        each_(round_up(each, 16)),
+        memory_(scratch({threads_, each_}, DType::float32)),
+        first_(memory_.writable<float>()) {}
+
+  float* own() const { return first_ + thread_number() % threads_ * each_; }
+
+ private:
+  const index_t threads_, each_;
+  const Array memory_;
+  float* const first_;
+};
+
+struct TileCorner {
+  index_t matrix, row, column;
+};
+
+// Multiplies `count` matrices. `describe` gives a tile its factors, and says where it goes.
+void multiply_tiles(index_t count, index_t rows, index_t columns, index_t depth,
+                    FunctionRef<void(ProductTile&, TileCorner, index_t* out_columns)> describe) {
+  const index_t chunk = even_part(depth, columns <= 64 ? 768 : 288, 1);
+  index_t height = even_part(rows, kTallestTile, kTileRowStep);
+  index_t width = even_part(columns, 208, kTileColumnStep);
+  const index_t threads = thread_count();
+  const auto tiles = [&] { return count * ceil_div(rows, height) * ceil_div(columns, width); };
+  // Tiles above one another each pack the same columns, so it is columns that are split first.
+  while (tiles() < 6 * threads && tiles() % threads != 0 &&
+         height * min(width, columns) * depth >= 2 * kLeastTaskTerms) {
+    if (width > 64) {
+      width -= kTileColumnStep;
+    } else if (height > kTileRowStep) {
+      height = min(height - kTileRowStep,
+                   round_up(ceil_div(rows, ceil_div(rows, height) + 1), kTileRowStep));
+    } else {
+      break;
+    }
+  }
+  const index_t down = ceil_div(rows, height), across = ceil_div(columns, width);
+  const index_t grain = max(1, kLeastTaskTerms / ((height + 8) * width * (depth + 8)));
+  const ThreadRooms rooms(tiles() > grain ? threads : 1, room_for(width, chunk));
+  parallel_for(tiles(), grain, [&](index_t task, index_t end) {
+    index_t out_columns[kMostTileColumns];
+    for (; task < end; ++task) {
+      const TileCorner at{task / (down * across), task / across % down * height,
+                          task % across * width};
+      ProductTile tile{.rows = min(height, rows - at.row),
+                       .columns = min(width, columns - at.column),
+                       .depth = depth,
+                       .chunk = chunk,
+                       .out_columns = out_columns,
+                       .room = rooms.own()};
+      describe(tile, at, out_columns);
+      kernels().multiply(tile);
+    }
+  });
+}
+
+// The offsets in a channel of some columns' pixels, in samples that are `sample` elements apart.
+void locate_pixels(index_t* offsets, const Windows& to, index_t sample, index_t first,
+                   index_t count) {
+  const auto& [deep, down, across] = to.axes;
+  for (index_t line = first / across.positions, x = first % across.positions; count > 0;
+       ++line, x = 0) {
+    const index_t slab = line / down.positions;
+    const index_t row =
+        deep.at(slab % deep.positions, 0) * down.size + down.at(line % down.positions, 0);
+    const index_t start = slab / deep.positions * sample + row * across.size;
+    for (; x < across.positions && count > 0; ++x, --count) *offsets++ = start + across.at(x, 0);
+  }
+}
+
+bool suits_kernels(const Array& images, const Windows& windows) {
+  return images.dtype() == DType::float32 && images.size() > 0 && windows.positions() > 0 &&
+         windows.taps() > 0;
+}
+
+Patches patches_of(const Array& images, const Windows& windows, index_t row, index_t column) {
+  return {images.data<float>(), images.size(), &windows, images.shape()[1], row, column};
+}
+
+}  // namespace
+
+bool multiply_floats(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
+  index_t rows = out.shape()[1], columns = out.shape()[2];
+  const index_t depth = a.matrix.shape()[a.transposed ? 1 : 2];
+  if (out.dtype() != DType::float32 || depth > kDeepestInFloat) return false;
+  FloatMatrix left{a.matrix.data<float>(), depth, 1}, right{b.matrix.data<float>(), columns, 1};
+  if (a.transposed) left = {left.data, 1, rows};
+  if (b.transposed) right = {right.data, 1, depth};
+  FloatMatrix result{nullptr, columns, 1};
+  float* const target = out.writable<float>();
+  // The transposed product, where that spares packing the large factor or fills more lanes.
+  if ((b.transposed && rows <= 32 && rows < columns) ||
+      (a.transposed && columns < 8 && columns < rows)) {
+    std::swap(left, right);
+    std::swap(rows, columns);
+    for (FloatMatrix* matrix : {&left, &right, &result}) std::swap(matrix->down, matrix->across);
+  }
+  const bool by_dots = columns <= 4 && depth >= 16 && left.across == 1 && right.down == 1;
+  multiply_tiles(out.shape()[0], rows, columns, depth,
+                 [&](ProductTile& tile, TileCorner at, index_t* out_columns) {
+                   tile.left = left, tile.right = right, tile.by_dots = by_dots;
+                   tile.left.data += at.matrix * rows * depth + at.row * left.down;
+                   tile.right.data += at.matrix * depth * columns + at.column * right.across;
+                   tile.out = target + at.matrix * rows * columns + at.row * result.down;
+                   tile.out_down = result.down;
+                   for (index_t j = 0; j < tile.columns; ++j)
+                     out_columns[j] = (at.column + j) * result.across;
+                 });
+  return true;
+}
+
+bool CpuDevice::convolve(const Array& out, const ConvolutionJob& job) {
+  const Shape& shape = job.matrices.shape();
+  const index_t groups = shape[0], filters = shape[1], depth = shape[2], plane = job.to.size();
+  if (!suits_kernels(job.images, job.from) || depth == 0 || depth > kDeepestInFloat) return false;
+  const auto* matrices = reinterpret_cast<const float*>(readable(job.matrices));
+  const float* const bias = job.bias ? job.bias.data<float>() : nullptr;
+  auto* const target = const_cast<float*>(out.data<float>());
+  multiply_tiles(groups, filters, out.shape()[0] * job.from.positions(), depth,
+                 [&](ProductTile& tile, TileCorner at, index_t* out_columns) {
+                   const index_t filter = at.matrix * filters + at.row;
+                   tile.left = {matrices + filter * depth, depth, 1};
+                   tile.patches = patches_of(job.images, job.from, at.matrix * depth, at.column);
+                   tile.out = target + filter * plane;
+                   tile.out_down = plane;
+                   tile.bias = bias ? bias + filter : nullptr;
+                   locate_pixels(out_columns, job.to, groups * filters * plane, at.column,
+                                 tile.columns);
+                 });
+  return true;
+}
+
+// The positions are the depth here. A tile of the result takes them in parts, which depend on the
+// shapes alone, and adds a few thousand at a time in float32 and those sums in float64.
+bool CpuDevice::correlate(const Array& matrices, const Array& images, const Windows& windows,
+                          const Array& features) {
+  if (!suits_kernels(images, windows)) return false;
+  readable(features);
+  const Shape& shape = matrices.shape();
+  const index_t groups = shape[0], filters = shape[1], taps = shape[2];
+  const index_t depth = images.shape()[0] * windows.positions();
+  const index_t chunk = even_part(depth, kMostTileColumns, kTileColumnStep), run = 16 * chunk;
+  const index_t height = even_part(filters, 128, kTileRowStep);
+  const index_t width = even_part(taps, 144, kTileColumnStep);
+  const index_t down = ceil_div(filters, height), across = ceil_div(taps, width);
+  const index_t tiles = groups * down * across;
+  const index_t part = even_part(depth, max(4 * chunk, depth / ceil_div(32, tiles)), chunk);
+  const index_t parts = ceil_div(depth, part), pitch = chunk + kTileColumnStep;
+  const bool is_wide = parts > 1 || depth > run;
+  const Array sums = is_wide ? scratch({1, parts, matrices.size()}, DType::float64) : matrices;
+  std::byte* const target = sums.writable();
+  Windows each_position{.rank = 1};
+  each_position[0] = {windows.positions(), windows.positions()};
+  const ThreadRooms rooms(thread_count(),
+                          (height + width) * pitch + height * width + room_for(width, chunk));
+  const index_t grain = max(1, kLeastTaskTerms / (height * width * part));
+  parallel_for(parts * tiles, grain, [&](index_t task, index_t last_task) {
+    index_t out_columns[kMostTileColumns];
+    for (index_t j = 0; j < width; ++j) out_columns[j] = j;
+    float *const left = rooms.own(), *const right = left + height * pitch;
+    float* const partial = right + width * pitch;
+    for (; task < last_task; ++task) {
+      const index_t group = task % tiles / (down * across), first = task / tiles * part;
+      const index_t row = task / across % down * height, column = task % across * width;
+      const index_t filter = group * filters + row, end = min(depth, first + part);
+      const index_t corner = task / tiles * matrices.size() + filter * taps + column;
+      ProductTile tile{.rows = min(height, filters - row),
+                       .columns = min(width, taps - column),
+                       .left = {left, pitch, 1},
+                       .right = {right, 1, pitch},
+                       .out = is_wide ? partial : reinterpret_cast<float*>(target) + corner,
+                       .out_down = is_wide ? width : taps,
+                       .out_columns = out_columns,
+                       .room = partial + height * width};
+      for (index_t start = first; start < end; start += run) {
+        for (index_t at = start; at < min(end, start + run); at += chunk) {
+          tile.depth = tile.chunk = min(chunk, end - at);
+          tile.accumulates = at > start;
+          kernels().unfold(left, pitch, patches_of(features, each_position, filter, at), tile.rows,
+                           tile.depth);
+          kernels().unfold(right, pitch, patches_of(images, windows, group * taps + column, at),
+                           tile.columns, tile.depth);
+          kernels().multiply(tile);
+        }
+        for (index_t i = 0; is_wide && i < tile.rows; ++i) {
+          double* const total = reinterpret_cast<double*>(target) + corner + i * taps;
+          for (index_t j = 0; j < tile.columns; ++j)
+            total[j] = (start > first ? total[j] : 0) + partial[i * width + j];
+        }
+        allow_interrupt();
+      }
+    }
+  });
+  if (is_wide) parts > 1 ? sum(matrices, sums) : convert(matrices, sums);
+  return true;
+}
+
+}  // namespace widend::cpu
