@@ -104,7 +104,6 @@ if(OpenMP_CXX_FOUND)
   target_link_libraries(widend PRIVATE OpenMP::OpenMP_CXX)
 else()
   message(WARNING "This compiler has no OpenMP, so widend will run on one thread.")
-  target_compile_options(widend PRIVATE -Wno-unknown-pragmas)
 endif()
 
 include(src/device/cpu/instruction_sets.cmake)

@@ -36,8 +36,8 @@ void declare_ilp64(void* routine);
 // for themselves may spin or end the process.
 bool has_address_space(index_t bytes);
 
-// How many of `count` further threads can be started. A `stack_bytes` of 0 is the default size.
-index_t startable_threads(index_t count, index_t stack_bytes = 0);
+// How many of `count` further threads can be started.
+index_t startable_threads(index_t count);
 
 // Sets the count for all threads, like set_thread_count, but leaves OpenMP's own setting alone.
 extern "C" void widend_set_num_threads(index_t count);

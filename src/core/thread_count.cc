@@ -1,16 +1,16 @@
+// How many threads a parallel loop gets. OpenMP runs none of them, but users set their number
+// there.
+//
 // OpenMP keeps its count for each thread apart, but ours is one for the process. Other libraries
 // still set OpenMP's, so a change of that counts too: in the main thread for all threads, and
 // elsewhere for that thread alone, which is what PyTorch's loaders mean by it.
-#include "core/thread_count.h"
-
 #include <pthread.h>
 
 #include <atomic>
-#include <cctype>
 #include <climits>
 #include <cstdlib>
-#include <string_view>
 
+#include "core/thread_pool.h"
 #include "core/threads.h"
 #include "widend/host.h"
 #include "widend/runtime.h"
@@ -28,9 +28,6 @@ namespace widend {
 #ifdef _OPENMP
 namespace {
 
-// Set in a forked child whose OpenMP runtime still believes in the parent's threads.
-bool threads_lost = false;
-
 // In these, 0 stands for none.
 std::atomic<index_t> openmp_default = 0, ceiling = 0;
 std::atomic<index_t> chosen = 0, choices = 0, main_threads_own = 0;
@@ -38,7 +35,6 @@ std::atomic<index_t> chosen = 0, choices = 0, main_threads_own = 0;
 struct ThreadState {
   index_t choices = 0, openmp = 0;  // As it last saw them.
   index_t own = 0;
-  index_t team = 1;
 };
 thread_local ThreadState here;
 
@@ -85,17 +81,6 @@ index_t current_count() {
   return choice ? choice : min(openmp_default.load(), ceiling.load());
 }
 
-// OMP_STACKSIZE is a number of kilobytes, or has one of the units B, K, M and G.
-index_t openmp_stack_bytes() {
-  const char* text = std::getenv("OMP_STACKSIZE");
-  if (!text) return 0;
-  char* unit;
-  const index_t number = std::strtoll(text, &unit, 10);
-  while (*unit == ' ') ++unit;
-  const auto power = std::string_view("BKMG").find(static_cast<char>(std::toupper(*unit)));
-  return min(max(number, 0), INT_MAX) << 10 * (power < 4 ? power : 1);
-}
-
 }  // namespace
 
 bool has_openmp() { return true; }
@@ -113,34 +98,16 @@ void set_thread_count(index_t count) {
 }
 
 index_t thread_count() {
-  if (threads_lost || omp_in_parallel()) return 1;
+  if (is_in_team() || omp_in_parallel()) return 1;
   index_t* const held = held_thread_count();
   if (!held) return current_count();
   return *held ? *held : *held = current_count();
 }
-
-// GNU OpenMP keeps just the threads of the last team that had several.
-index_t startable_team(index_t wanted) {
-  if (wanted == 1) return 1;
-  const index_t running = min(here.team, wanted);
-  if (running == wanted) return here.team = wanted;
-  return here.team = running + startable_threads(wanted - running, openmp_stack_bytes());
-}
-
-void forget_team(bool lost) {
-  here.team = 1;
-  if (lost) threads_lost = true;
-}
-
-bool is_team_lost() { return threads_lost; }
 #else
 bool has_openmp() { return false; }
 void widend_set_num_threads(index_t) {}
 void set_thread_count(index_t) {}
 index_t thread_count() { return 1; }
-index_t startable_team(index_t) { return 1; }
-void forget_team(bool) {}
-bool is_team_lost() { return false; }
 #endif
 
 index_t widend_get_num_threads() { return thread_count(); }

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "core/critical_section.h"
-#include "core/thread_count.h"
+#include "core/thread_pool.h"
 #include "widend/error.h"
 #include "widend/runtime.h"
 
@@ -24,36 +24,34 @@ namespace {
 
 std::mutex locks[static_cast<int>(LockId::count)];
 
-bool threads_released = true;
 index_t forks = 0;
 
-// GNU OpenMP hangs in a forked child unless its threads were ended first; they restart on demand.
-// The function is looked up by name because another package may have loaded an older runtime.
-bool release_threads() {
+// GNU OpenMP hangs in a forked child unless its threads, which a BLAS may have started, were ended
+// first. The function is looked up by name because another package may have loaded an older
+// runtime.
+void release_openmp_threads() {
 #if defined(_OPENMP) && !defined(KMP_VERSION_MAJOR)
   Dl_info library;
-  if (!dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &library)) return false;
+  if (!dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &library)) return;
   void* handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  if (!handle) return false;
+  if (!handle) return;
   const auto pause = reinterpret_cast<int (*)(int)>(dlsym(handle, "omp_pause_resource_all"));
   dlclose(handle);
-  return pause && pause(omp_pause_soft) == 0;
-#else
-  return true;  // LLVM's runtime has fork handlers of its own.
+  if (pause) pause(omp_pause_soft);
 #endif
 }
 
 void before_fork() {
   close_critical_sections();
-  const bool released = is_team_lost() || release_threads();
+  release_openmp_threads();
+  prepare_pool_for_fork();
   for (std::mutex& mutex : locks) mutex.lock();
-  threads_released = released;
   ++forks;
 }
 
 void after_fork(bool in_child) {
-  forget_team(/*lost=*/in_child && !threads_released);
   for (std::mutex& mutex : locks) mutex.unlock();
+  restore_pool_after_fork(in_child);
   reopen_critical_sections(in_child);
 }
 
@@ -83,14 +81,6 @@ thread_local const std::atomic<bool>* loop_failed = nullptr;
 Hooks& hooks() {
   static Hooks instance;
   return instance;
-}
-
-index_t thread_number() {
-#ifdef _OPENMP
-  return omp_get_thread_num();
-#else
-  return 0;
-#endif
 }
 
 Uninterrupted::Uninterrupted() { ++uninterrupted; }
@@ -130,8 +120,7 @@ void allow_interrupt(double fraction) {
 void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_t)> body) {
   if (count <= 0) return;
   if (count <= grain) return body(0, count);
-  const index_t threads = startable_team(thread_count());
-  const index_t tasks = ceil_div(count, grain);
+  const index_t tasks = ceil_div(count, grain), threads = min(thread_count(), tasks);
   std::vector<Share> shares(threads);
   for (index_t t = 0; t < threads; ++t) {
     shares[t].next = min(tasks, t * ceil_div(tasks, threads));
@@ -139,7 +128,6 @@ void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_
   }
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-  const pthread_t caller = pthread_self();
   // A loop of few tasks is likely to be one of many, and so says nothing about the whole.
   const auto fraction = [&] {
     index_t left = 0;
@@ -148,7 +136,7 @@ void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_
   };
   const bool is_long = tasks >= 1024, is_critical = CriticalSection::is_open_here();
   const auto work = [&](index_t own) {
-    const bool helps = !pthread_equal(pthread_self(), caller);
+    const bool helps = own > 0;
     if (helps) loop_failed = &failed;
     std::optional<CriticalSection> section;
     if (helps && is_critical) section.emplace(/*joins=*/true);
@@ -165,12 +153,7 @@ void parallel_for(index_t count, index_t grain, FunctionRef<void(index_t, index_
     }
     if (helps) loop_failed = nullptr;
   };
-  if (threads == 1) {
-    work(0);
-  } else {
-#pragma omp parallel num_threads(static_cast<int>(threads))
-    work(thread_number());
-  }
+  threads == 1 ? work(0) : run_with_helpers(threads - 1, work);
   if (failure) std::rethrow_exception(failure);
 }
 

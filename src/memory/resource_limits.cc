@@ -35,24 +35,20 @@ bool has_address_space(index_t bytes) {
 
 // Only trying tells: stacks take address space, and threads count against RLIMIT_NPROC and
 // pids.max.
-index_t startable_threads(index_t count, index_t stack_bytes) {
+index_t startable_threads(index_t count) {
   std::vector<pthread_t> started;
   started.reserve(count);
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  if (stack_bytes > 0) pthread_attr_setstacksize(&attributes, stack_bytes);
   std::mutex all_at_once;
   all_at_once.lock();
   pthread_t thread;
   while (std::ssize(started) < count &&
-         pthread_create(&thread, &attributes, wait_for, &all_at_once) == 0) {
+         pthread_create(&thread, nullptr, wait_for, &all_at_once) == 0) {
     started.push_back(thread);
   }
   index_t usable = std::ssize(started);
   if (usable > 0 && (usable < count || !can_map(kThreadMargin))) usable /= 2;
   all_at_once.unlock();
   for (pthread_t each : started) pthread_join(each, nullptr);
-  pthread_attr_destroy(&attributes);
   return usable;
 }
 
