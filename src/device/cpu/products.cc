@@ -37,30 +37,43 @@ struct TileCorner {
   index_t matrix, row, column;
 };
 
+// The height and width with which the threads finish soonest. Tiles above one another each pack
+// the same columns, and those side by side each read the same rows.
+std::pair<index_t, index_t> tile_extents(index_t count, index_t rows, index_t columns,
+                                         index_t depth, index_t threads) {
+  const index_t least_down = ceil_div(rows, kTallestTile), least_across = ceil_div(columns, 208);
+  const auto extents = [&](index_t down, index_t across) {
+    return std::pair(round_up(ceil_div(rows, down), kTileRowStep),
+                     round_up(ceil_div(columns, across), kTileColumnStep));
+  };
+  auto best = extents(least_down, least_across);
+  if (count * least_down * least_across >= 16 * threads) return best;
+  threads = min(threads, count * rows * columns * depth / kLeastTaskTerms);
+  index_t least_time = INT64_MAX;
+  for (index_t across = least_across; threads > 1 && across < least_across + threads; ++across) {
+    const index_t beside = count * across;
+    for (const index_t down : {least_down, ceil_div(round_up(beside * least_down, threads), beside),
+                               round_up(least_down, threads)}) {
+      const auto [height, width] = extents(down, across);
+      const index_t tiles = count * ceil_div(rows, height) * ceil_div(columns, width);
+      const index_t time = ceil_div(tiles, threads) * (height + 8) * (width + 4);
+      if (time < least_time) least_time = time, best = {height, width};
+    }
+  }
+  return best;
+}
+
 // Multiplies `count` matrices. `describe` gives a tile its factors, and says where it goes.
 void multiply_tiles(index_t count, index_t rows, index_t columns, index_t depth,
                     FunctionRef<void(ProductTile&, TileCorner, index_t* out_columns)> describe) {
   const index_t chunk = even_part(depth, columns <= 64 ? 768 : 288, 1);
-  index_t height = even_part(rows, kTallestTile, kTileRowStep);
-  index_t width = even_part(columns, 208, kTileColumnStep);
   const index_t threads = thread_count();
-  const auto tiles = [&] { return count * ceil_div(rows, height) * ceil_div(columns, width); };
-  // Tiles above one another each pack the same columns, so it is columns that are split first.
-  while (tiles() < 6 * threads && tiles() % threads != 0 &&
-         height * min(width, columns) * depth >= 2 * kLeastTaskTerms) {
-    if (width > 64) {
-      width -= kTileColumnStep;
-    } else if (height > kTileRowStep) {
-      height = min(height - kTileRowStep,
-                   round_up(ceil_div(rows, ceil_div(rows, height) + 1), kTileRowStep));
-    } else {
-      break;
-    }
-  }
+  const auto extents = tile_extents(count, rows, columns, depth, threads);
+  const index_t height = extents.first, width = extents.second;
   const index_t down = ceil_div(rows, height), across = ceil_div(columns, width);
   const index_t grain = max(1, kLeastTaskTerms / ((height + 8) * width * (depth + 8)));
-  const ThreadRooms rooms(tiles() > grain ? threads : 1, room_for(width, chunk));
-  parallel_for(tiles(), grain, [&](index_t task, index_t end) {
+  const ThreadRooms rooms(count * down * across > grain ? threads : 1, room_for(width, chunk));
+  parallel_for(count * down * across, grain, [&](index_t task, index_t end) {
     index_t out_columns[kMostTileColumns];
     for (; task < end; ++task) {
       const TileCorner at{task / (down * across), task / across % down * height,

@@ -109,6 +109,9 @@ struct Convolve {
             .strides();
     Shape phases = windows.all(&WindowAxis::step);
     for (index_t a = 0; a < 3; ++a) phases[a] = min(phases[a], windows.axes[a].size);
+    // Where the stride exceeds the windows, most pixels are reached by no tap.
+    const bool starts_from_zeros = !bias && phases.size() > windows.taps();
+    if (starts_from_zeros) device.zero(out), out.writable();
     for (index_t number = 0; number < phases.size(); ++number) {
       StridedView taps{
           0, Shape{groups, channels / groups, filters / groups} + windows.all(&WindowAxis::taps),
@@ -131,6 +134,7 @@ struct Convolve {
         to.axes[a] = {axis.size, positions, 1, axis.step, phase};
         taps = taps.along(3 + a, tap, count, period);
       }
+      if (starts_from_zeros && from.taps() == 0) continue;
       const Array matrices =
           read_view(weight, taps).reshaped({groups, channels / groups, taps.shape.slice(2).size()});
       multiply(device, out, to, features, from, matrices, bias);
