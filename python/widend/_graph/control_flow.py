@@ -39,7 +39,7 @@ def _call(
         raise MXValueError(f"{op}: its subgraphs name input {inputs - 1}, which it does not have")
 
     def add(site: Site, inputs: list[int]) -> range:
-        graphs = [Program(heads, is_nested=True).graph for heads in subgraphs]
+        graphs = [Program(heads, is_nested=True, keeps_state=False).graph for heads in subgraphs]
         work = make([*zip(graphs, sources, strict=True)])
         first = site.graph.add_compound(site.name, work, inputs, count, site.device)
         return range(first, first + count)

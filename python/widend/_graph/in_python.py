@@ -29,7 +29,7 @@ def _adder(make: Callable[[Site], Any], outputs: int) -> Callable[[Site, list[in
 
 
 class _Custom:
-    """It keeps its operator from run to run, as MXNet's executors do, except in a loop's body."""
+    """In an executor it keeps its operator from run to run, as in MXNet's."""
 
     def __init__(self, call: CustomCall, keeps_operator: bool) -> None:
         self._call, self._keeps_operator = call, keeps_operator
@@ -64,7 +64,7 @@ class _Custom:
 def _custom(params: Params, _: Any) -> Call:
     call = CustomCall(params)
     inputs = call.arguments + call.auxiliary
-    add = _adder(lambda site: _Custom(call, not site.is_nested), len(call.outputs))
+    add = _adder(lambda site: _Custom(call, site.keeps_state), len(call.outputs))
     return Call(inputs, call.outputs, add, range(len(call.arguments), len(inputs)))
 
 

@@ -32,7 +32,7 @@ class Site(NamedTuple):
     graph: Graph
     name: str
     device: tuple[int, int] | None
-    is_nested: bool
+    keeps_state: bool  # Whether one run ends before the next, so that they may share an operator.
 
 
 @dataclasses.dataclass(frozen=True)

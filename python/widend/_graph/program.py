@@ -37,6 +37,7 @@ class Program:
         ctx: Context | None = None,
         is_nested: bool = False,
         in_order_made: bool = False,
+        keeps_state: bool = True,
     ) -> None:
         self.graph, self.nodes = Graph(), nodes.walk(heads)
         if in_order_made:  # Then random numbers are drawn as the same calls on arrays draw them.
@@ -47,7 +48,7 @@ class Program:
         for node in self.nodes:
             if node.call:
                 home = self._home(node)
-                site = Site(self.graph, node.name, home._key if home else None, is_nested)
+                site = Site(self.graph, node.name, home._key if home else None, keeps_state)
                 self.arrays[node] = node.call.add(site, [*map(self._array, node.inputs)])
                 continue
             same = self.variables.setdefault(node.name, [])
@@ -126,6 +127,7 @@ class Program:
                 if not entry[0].call:
                     show(entry[0].name, array, entry[0])
                 slot = node.call.inputs[i] if node.call.inputs else f"arg{i}"
+                slot = "input0" if node.op == "Activation" else slot  # Monitors match by name.
                 show(f"{node.name}_{slot}", array, node)
             for index, number in enumerate(self.arrays[node]):
                 show(node.output_name(index), seen[number].detach(), node)

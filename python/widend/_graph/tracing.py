@@ -56,3 +56,9 @@ class _Current(threading.local):
 
 
 current = _Current()
+
+
+def doubt(reason: str) -> None:
+    """Tells this thread's trace, if it has one."""
+    if current.trace:
+        current.trace.doubt(reason)

@@ -79,6 +79,13 @@ class Symbol(_composing.Heads):
 
         def __getattr__(self, name: str) -> Callable[..., Symbol]: ...
 
+    else:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if not name.startswith("_") and hasattr(NDArray, name):
+                tracing.doubt(f"it asks for `{name}`, which only an array has")
+            return object.__getattribute__(self, name)
+
     # ---- Its structure ----
 
     def _only_node(self) -> Node | None:
@@ -358,6 +365,8 @@ class Symbol(_composing.Heads):
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __imod__ = __ipow__ = _in_place
 
     def __neg__(self) -> Symbol:
+        if tracing.current.trace:  # As on arrays, where unsigned integers have no factor of -1.
+            return apply("negative", "_mulscalar", self)
         return apply("_mul_scalar", "_mulscalar", self, -1)
 
     def __abs__(self) -> Symbol:
@@ -397,6 +406,7 @@ class Symbol(_composing.Heads):
 
 def _refusal(name: str) -> Callable[..., NoReturn]:
     def method(self: Symbol, *args: Any, **kwargs: Any) -> NoReturn:
+        tracing.doubt(f"it calls `{name}`, which only an array can")
         raise NotImplementedForSymbol(method, None)
 
     method.__name__, method.__doc__ = name, "Raises, since a symbol has no values; bind it first."
