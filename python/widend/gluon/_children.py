@@ -27,7 +27,7 @@ def descendants(block: Any) -> dict[int, Any]:
 
 
 def _in_containers(block: Any, kind: type) -> Iterator[tuple[str, Any]]:
-    waiting = [
+    waiting: list[tuple[str, Any]] = [
         (name, value)
         for name, value in vars(block).items()
         if isinstance(value, _CONTAINERS) and name != "_children"

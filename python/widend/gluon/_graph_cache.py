@@ -5,6 +5,7 @@ symbols raises no doubt, the graph stands for it until something changes. Otherw
 on running its code, and its children decide for themselves.
 """
 
+import contextlib
 import operator
 import threading
 from collections.abc import Hashable, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from widend._graph.specs import Spec
 from widend._native import _runtime
+from widend._np_shape import is_np_shape
 from widend.context import Context
 from widend.gluon import _structures
 from widend.gluon._guards import Guard, guard_of
@@ -39,7 +41,7 @@ class Entry:
         self.outputs: list[Spec] | None = None  # and what its code gave, if that ran on arrays.
         self.guard: Guard | None = None
         self.graph: tuple[Bound, _structures.Structure] | None = None
-        self.needs_symbols = False
+        self.needs_symbols = self.has_run_on_arrays = False
         self.calls = self.attempts = self.waits = 0
 
     def renew(self, block: Any, args: Sequence[Any], arrays: list[NDArray], ctx: Context) -> Any:
@@ -47,17 +49,22 @@ class Entry:
         self.attempts = 0 if self.calls >= _WORTHWHILE_CALLS else self.attempts + 1
         self.calls, self.waits = 0, (1 << min(self.attempts, 12)) >> _PROMPT_ATTEMPTS
         self.inputs, self.outputs = [*map(Spec.of, arrays)], None
-        if self.needs_symbols or block._op_hook:
-            return self._on_symbols(block, self._traced(block), arrays, ctx)
         guard = guard_of(block)
+        if self.needs_symbols:
+            return self._on_symbols(block, self._traced(block), guard, arrays, ctx)
         is_candidate = not (guard.is_volatile or guard.tells_symbols)
+        if is_candidate and block._op_hook:  # Only a graph shows its operators.
+            if traced := self._traced_alike(block):
+                return self._on_symbols(block, traced, guard, arrays, ctx)
+            is_candidate = False
         probing.is_on = is_candidate
         try:
             results = block._on_arrays(args, ctx)
         except Exception as error:
-            return self._after_failure(error, block, arrays, ctx)
+            return self._after_failure(error, block, guard, arrays, ctx)
         finally:
             probing.is_on = False
+        self.has_run_on_arrays = True
         outputs: list[NDArray] = []
         try:
             structure = _structures.flatten(results, outputs)
@@ -66,14 +73,12 @@ class Entry:
         self.outputs = [Spec.of(x) for x in outputs if isinstance(x, NDArray)]
         if not guard.holds():
             return results
-        if is_candidate and self._are_unchanged(args, arrays):
-            try:
-                traced = self._traced(block)
-                is_alike = not traced.trace.doubts and traced.structure == structure
-                if is_alike and traced.would_give(self.inputs, self.outputs) and guard.holds():
+        is_candidate = is_candidate and self._are_unchanged(args, arrays)
+        traced = self._traced_alike(block) if is_candidate else None
+        if traced and traced.structure == structure and guard.holds():
+            with contextlib.suppress(Exception):  # Inference may refuse what arrays allow.
+                if traced.would_give(self.inputs, self.outputs):
                     self.graph = Bound(traced.program, traced.sources, ctx), structure
-            except Exception:  # The code needs arrays, and it has just run on them.
-                pass
         self.guard = guard
         return results
 
@@ -88,34 +93,40 @@ class Entry:
     def _traced(self, block: Any) -> Traced:
         return Traced(block._on_symbols, self.structure, len(self.inputs))
 
-    def _after_failure(
-        self, error: Exception, block: Any, arrays: list[NDArray], ctx: Context
-    ) -> Any:
-        """Code that has only ever been hybridized may use what symbols alone have."""
+    def _traced_alike(self, block: Any) -> Traced | None:
+        """None if the code needs arrays, or may mean something else on symbols."""
         try:
             traced = self._traced(block)
+        except Exception:
+            return None
+        return None if traced.trace.doubts else traced
+
+    def _after_failure(
+        self, error: Exception, block: Any, guard: Guard, arrays: list[NDArray], ctx: Context
+    ) -> Any:
+        """Code that has only ever been hybridized may use what symbols alone have."""
+        with contextlib.suppress(Exception):  # The first error is the one that arrays give.
+            traced = self._traced(block)
             is_suspect = traced.trace.splits_arrays or traced.has_open_shapes
-            if is_suspect or isinstance(error, (TypeError, AttributeError)):
-                results = self._on_symbols(block, traced, arrays, ctx)
+            would_differ = self.has_run_on_arrays and traced.trace.doubts
+            if not would_differ and (is_suspect or isinstance(error, (TypeError, AttributeError))):
+                results = self._on_symbols(block, traced, guard, arrays, ctx)
                 self.needs_symbols = True
                 return results
-        except Exception:  # The first error is the one that the user would get on arrays.
-            pass
         raise error
 
-    def _on_symbols(self, block: Any, traced: Traced, arrays: list[NDArray], ctx: Context) -> Any:
+    def _on_symbols(
+        self, block: Any, traced: Traced, guard: Guard, arrays: list[NDArray], ctx: Context
+    ) -> Any:
+        """`guard` is from before the trace."""
         if any(own._deferred_init for own in traced.parameters):
             traced.infer_shapes(arrays)
             for own in traced.parameters:
                 own._finish_deferred_init()
         graph = Bound(traced.program, traced.sources, ctx)
         results = _structures.regroup(traced.structure, iter(graph.run(arrays, block._op_hook)))
-        guard = guard_of(block)
-        if not guard.is_volatile and not block._op_hook:
-            again = self._traced(block)
-            if guard.holds():
-                self.guard = guard
-                self.graph = Bound(again.program, again.sources, ctx), again.structure
+        if not (guard.is_volatile or block._op_hook) and guard.holds():
+            self.guard, self.graph = guard, (graph, traced.structure)
         return results
 
 
@@ -137,11 +148,14 @@ class GraphCache:
         except TypeError:
             return block._on_arrays(args, ctx)
         is_training = _runtime.is_training()
-        key = structure, ctx._key, is_training, _runtime.is_recording()
+        key = structure, ctx._key, is_training, _runtime.is_recording(), is_np_shape()
         entry = self.entries.get(key)
         if entry is None:
             if len(self.entries) >= MOST_GRAPHS:
                 return block._on_arrays(args, ctx)
+            for other in [*self.entries.values()]:  # They may hold arrays on a former device.
+                if (old := other.guard) and not old.holds():
+                    other.guard = other.graph = None
             entry = self.entries[key] = Entry(structure)
         self.latest[is_training] = entry
         guard, graph = entry.guard, entry.graph

@@ -21,11 +21,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widend import nd, symbol
 from widend.context import Context
 from widend.gluon._block import Block
 from widend.gluon._parameter import Parameter
 from widend.gluon._parameter_dict import ParameterDict
-from widend.nd import NDArray
 from widend.symbol import Symbol
 
 # With more to compare, a guard would take longer than the block's own code.
@@ -38,17 +38,20 @@ _IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice),
     *(np.generic, np.dtype, enum.Enum, re.Pattern, logging.Logger, Context, Symbol),
 )
-_PLAIN_NEW = {x.__new__ for x in (object, types.SimpleNamespace, argparse.Namespace, dict, list)}
+_PLAIN_NEW: set[Any] = {
+    x.__new__ for x in (object, types.SimpleNamespace, argparse.Namespace, dict, list)
+}
 # Their functions' results depend on the arguments alone, or on the modes that key a graph.
 _PURE = re.compile(
     r"(builtins|c?math|_?operator|itertools|_?functools|collections|copy|re|_?warnings|logging"
-    r"|typing|abc|enum|numbers|string|contextlib|numpy(?!\.random|\.lib\._?npyio)"
+    r"|typing|abc|enum|numbers|string|types|contextlib|numpy(?!\.random|\.lib\._?npyio)"
     r"|widend\.(autograd|base|_errors|util|_np_shape|context|initializer|name|attribute))(\.|$)"
 )
 _IMPURE_NAMES = {"open", "input", "eval", "exec", "globals", "__import__", "fromfile", "load"}
 _KNOWS_ITS_INPUT = re.compile(r"widend\.(nd|symbol|_native)(\.|$)")
 _BY_COMPUTED_NAME = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter"}
-_ONLY_ON_ARRAYS = {name for name in dir(NDArray) if not hasattr(Symbol, name)}
+_TELLING = {"__name__", "NDArray", "Symbol"}
+_ONLY_IN_ND = set(nd.__all__).difference(symbol.__all__)
 _NEVER_RUN = {"__repr__", "__str__", "__doc__", "__dict__", "__weakref__", "__annotations__"}
 _BLOCKS_OWN = {"_params", "_child_names", "_forward_hooks", "_forward_pre_hooks"}
 _PARAMETERS_WATCHED = ("name", "_data", "_shape", "_dtype", "_grad_req")
@@ -82,6 +85,7 @@ def _origin(value: Any) -> str:
         return str(value.__globals__.get("__name__"))
     if isinstance(value, type) and value.__module__ == "builtins" and value.__flags__ & _HEAP_TYPE:
         return "None"  # It was defined by `exec`.
+    value = getattr(value, "__objclass__", value)  # A method that is written in C has no module.
     return str(getattr(value, "__module__", None) or type(value).__module__)
 
 
@@ -149,8 +153,7 @@ class _Search:
             while self._waiting:
                 self._visit(self._waiting.pop())
             for space, unused in self._spaces:
-                is_instance = isinstance(space, dict)
-                used = set(unused) if self._follows_all and is_instance else unused & self._names
+                used = set(unused) if self._follows_all else unused & self._names
                 unused -= used
                 self._waiting += [self._watch(space, name) for name in used]
 
@@ -167,7 +170,7 @@ class _Search:
         if self._size > MOST_VALUES:
             self.guard.is_volatile = True
             return
-        views = (
+        views: list[Collection[Any]] = (
             [container.keys(), container.values()] if isinstance(container, dict) else [container]
         )
         self.guard._sized.append(container)
@@ -219,7 +222,7 @@ class _Search:
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif _PURE.match(_origin(value)):
-            is_object = not isinstance(value, type) and type(value).__new__ is object.__new__
+            is_object = not isinstance(value, type) and type(value).__new__ in _PLAIN_NEW
             self.guard.is_volatile |= is_object and hasattr(value, "__dict__")
             self.guard.is_volatile |= getattr(value, "__name__", "") in _IMPURE_NAMES
         elif isinstance(value, type):
@@ -274,8 +277,8 @@ class _Search:
         self._add_space(vars(function))
         if computes_names := not code.names.isdisjoint(_BY_COMPUTED_NAME):
             self._follows_all = True
-        asks = code.names & _ONLY_ON_ARRAYS if computes_names else code.names & {"__name__"}
-        self.guard.tells_symbols |= bool(asks)
+        self.guard.tells_symbols |= bool(code.names & _TELLING)
+        self.guard.tells_symbols |= "hasattr" in code.names and bool(code.names & _ONLY_IN_ND)
         self.guard.is_volatile |= bool(code.globals & _IMPURE_NAMES - space.keys())
         self.guard.is_volatile |= "collect_params" in code.names
         found += [self._watch(space, name) for name in code.globals]
@@ -284,7 +287,8 @@ class _Search:
             found += [sys.modules.get(name), sys.modules.get(name.partition(".")[0])]
         for value in found:
             if isinstance(value, types.ModuleType):
-                self._visit_module(value, code.names)
+                is_known = value.__name__ == "widend" or _PURE.match(value.__name__)
+                self._visit_module(value, None if computes_names and not is_known else code.names)
             else:
                 self._waiting.append(value)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from widend import _dtypes, _model_files, nd, symbol
 from widend._arguments import Path
-from widend._errors import MXValueError
+from widend._errors import MXValueError, warn
 from widend._graph import specs, tracing
 from widend._graph.program import Goal
 from widend._native import _runtime
@@ -13,7 +13,7 @@ from widend.base import MXNetError
 from widend.context import Context
 from widend.gluon import _structures
 from widend.gluon._block import Block
-from widend.gluon._graph_cache import GraphCache, probing
+from widend.gluon._graph_cache import Entry, GraphCache, probing
 from widend.gluon._parameter import Parameter
 from widend.gluon._parameter_dict import ParameterDict
 from widend.gluon._traced import Traced
@@ -162,7 +162,8 @@ class HybridBlock(Block):
     def _exported(self) -> tuple[list[symbol.Symbol], symbol.Symbol, list[Parameter]]:
         """Its inputs, outputs and parameters, as its code is now and in the current mode."""
         latest = self._graphs.latest
-        entry = latest.get(_runtime.is_training()) or next(iter(latest.values()), None)
+        in_this_mode = latest.get(_runtime.is_training())
+        entry = in_this_mode or next(iter(latest.values()), None)
         if entry is None:
             raise MXNetError(
                 f"export: hybridize {self.name} and call it once first, to show what it takes"
@@ -173,7 +174,7 @@ class HybridBlock(Block):
             raise MXValueError(
                 f"export: the code of {self.name} does not run on symbols: {error}"
             ) from error
-        _check_export(traced, entry.inputs, entry.outputs)
+        _check_export(traced, entry, entry.outputs if in_this_mode else None)
         return traced.inputs, traced.outputs, traced.parameters
 
     @property
@@ -197,9 +198,7 @@ class HybridBlock(Block):
         outputs.save(_model_files.symbol_path(path), remove_amp_cast)
 
 
-def _check_export(
-    traced: Traced, inputs: list[specs.Spec], outputs: list[specs.Spec] | None
-) -> None:
+def _check_export(traced: Traced, entry: Entry, outputs: list[specs.Spec] | None) -> None:
     trace: tracing.Trace = traced.trace
     for node in set(trace.in_other_mode).intersection(traced.program.nodes):
         raise MXValueError(
@@ -207,11 +206,21 @@ def _check_export(
             "for Dropout there is mode='always', and for BatchNorm use_global_stats"
         )
     # Inference also finds the sums that broadcast, which MXNet needs other names for.
-    found = traced.infer([own._replace(dtype=None) for own in inputs], Goal.SHAPES).outputs
-    if trace.splits_arrays and outputs and len(found) == len(outputs):
-        for own, seen in zip(found, outputs, strict=True):
+    found = traced.infer([own._replace(dtype=None) for own in entry.inputs], Goal.SHAPES).outputs
+    if outputs and len(found) != len(outputs):
+        warn(
+            f"export: the graph has {len(found)} outputs, where the block gave {len(outputs)}",
+            UserWarning,
+        )
+    elif trace.splits_arrays and not entry.needs_symbols:
+        for own, seen in zip(found, outputs or (), strict=False):
             if own.has_whole_shape and own.shape != seen.shape:
                 raise MXValueError(
                     f"export: the graph gives shape {own.shape} where the block gave {seen.shape}. "
                     "An index of a symbol chooses an output, and no row; use F.slice_axis"
                 )
+        warn(
+            "export: the code indexes, iterates or takes the `len` of a symbol with one output. In "
+            "the graph that chooses or counts outputs, where the block took rows",
+            UserWarning,
+        )

@@ -164,7 +164,7 @@ class Parameter:
             return
         self._grad_req = req
         if self._data:
-            self._adopt([array.detach() for array in self._data])
+            self._adopt([x.detach() if req == "null" else x for x in self._data])
 
     @property
     def dtype(self) -> Any:
@@ -324,7 +324,8 @@ class Parameter:
 
     def set_data(self, data: Any) -> None:
         """Overwrites each of its copies with `data`."""
-        self.list_ctx()
+        if not (self._data or self._deferred_init):
+            raise MXAssertionError(f"set_data: {self._label} has not been initialized")
         self._merged(np.shape(data) if not isinstance(data, NDArray) else data.shape)
         values = data if isinstance(data, NDArray) else nd.array(data, dtype=self._dtype)
         self._load_init(values, None, cast_dtype=True)
@@ -353,8 +354,7 @@ class Parameter:
 
     def _check_and_get(self, arrays: list[NDArray] | None, ctx: Any) -> Any:
         """The one on `ctx`, or all of them if that is `list`."""
-        if trace := tracing.current.trace:
-            trace.doubt(f"it reads the values of {self._label}")
+        tracing.doubt("it reads a parameter's values")
         if not arrays:
             if self._deferred_init:
                 raise DeferredInitializationError(
@@ -438,7 +438,8 @@ class Parameter:
 
     def _merged_copies(self) -> NDArray:
         """The first copy itself, unless they differ, as running averages do; then their mean."""
-        first, *rest = (array.detach() for array in self._check_and_get(self._data, list))
+        copies: list[NDArray] = self._check_and_get(self._data, list)
+        first, *rest = (array.detach() for array in copies)
         if first.stype != "default" or not first.size or _deferred.is_giant(first):
             return first
         others = [array.as_in_context(first.context) for array in rest]

@@ -15,7 +15,7 @@ Structure = Hashable
 
 def flatten(value: Any, leaves: list[Any], depth: int = 0) -> Structure:
     """Adds the arrays or symbols to `leaves`. A symbol of several outputs is a list."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Symbol) and len(value._heads) > 1:
         return flatten(list(value), leaves, depth)
     if isinstance(value, Symbol) or (isinstance(value, NDArray) and not value._is_sharded):

@@ -84,7 +84,7 @@ class SymbolBlock(HybridBlock):
                 raise MXAssertionError(f"SymbolBlock: the parameter {name!r} must be dense")
             is_shared = params is not None and name in params
             self._params.get(name, **({} if is_shared else _settings(program, name, dtypes[name])))
-        start = len(os.path.commonprefix([*self._params]))
+        start = len(os.path.commonprefix([*self._params]))  # noqa: RUF071 - They are no paths.
         self._reg_params = {name[start:]: own for name, own in self._params.items()}
 
     @staticmethod
@@ -125,7 +125,7 @@ class SymbolBlock(HybridBlock):
     @property
     def _program(self) -> Program:
         if not self._compiled:
-            self._compiled.append(Program(self._outputs._heads))
+            self._compiled.append(Program(self._outputs._heads, keeps_state=False))
         return self._compiled[0]
 
     def _leaves(self, args: Sequence[Any]) -> list[Any]:

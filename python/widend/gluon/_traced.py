@@ -22,8 +22,10 @@ def input_names(count: int) -> list[str]:
 
 def _has_open_shape(node: Node) -> bool:
     """Whether it makes an array whose shape follows from its uses, which only a symbol can."""
-    is_maker = node.call and not node.inputs and "shape" in node.attrs
-    return bool(is_maker and -1 in (specs.parse_shape(node.attrs["shape"]) or ()))
+    if not node.call or node.inputs:
+        return False
+    shape = specs.parse_shape(node.attrs.get("shape", "(1,)"))
+    return shape is None or -1 in shape or node.attrs.get("infer_range") == "True"
 
 
 class Traced:
@@ -42,7 +44,7 @@ class Traced:
         if not heads or not all(isinstance(head, symbol.Symbol) for head in heads):
             raise MXTypeError("given symbols, hybrid_forward must return symbols")
         self.outputs = symbol.Group(heads)
-        self.program = Program(self.outputs._heads, in_order_made=True)
+        self.program = Program(self.outputs._heads, in_order_made=True, keeps_state=False)
         for name in self.program.variables.keys() - self.trace.sources.keys():
             raise MXValueError(f"the variable {name!r} is no input or parameter of the block")
         self.sources = [self.trace.sources[name] for name in self.program.variables]
@@ -55,6 +57,9 @@ class Traced:
         taken = [*(entry for node in users for entry in node.inputs), *self.outputs._heads]
         if any(_has_open_shape(node) for node, _ in taken):
             self.trace.doubt("an extent of 0 is unknown in a symbol, and empty in an array")
+        loops = (node for node in self.program.nodes if node.op == "_while_loop")
+        if any(node.attrs.get("num_out_data") != "0" for node in loops):
+            self.trace.doubt("on arrays, a loop that takes no step has no stacks")
         if any(type(own).data is not Parameter.data for own in self.parameters):
             self.trace.doubt("a parameter computes its values")
 

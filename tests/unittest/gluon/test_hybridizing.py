@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import datetime
 import functools
 import gc
 import itertools
@@ -96,6 +97,12 @@ def with_module():
     )
 
 
+def with_dispatch():
+    block = block_of(lambda self, F, x: x * getattr(self, "by_" + self.kind)(), kind="global")
+    type(block).by_global = lambda self: FACTOR
+    return block, lambda patch: patch.setitem(globals(), "FACTOR", 5)
+
+
 def with_exec():
     space = {"factor": 2}
     exec("def forward(self, F, x): return x * factor", space)
@@ -176,6 +183,7 @@ CHANGES = {
     "a global": lambda: with_global(lambda self, F, x: x * FACTOR),
     "a helper's global": lambda: with_global(lambda self, F, x: x * from_global()),
     "a decorated helper's global": lambda: with_global(in_scope),
+    "the global of a method with a computed name": with_dispatch,
     "a closure": with_closure,
     "a class's attribute": lambda: with_class_attribute(False),
     "a shadowed attribute": lambda: with_class_attribute(True),
@@ -220,6 +228,8 @@ def importing(self, F, x):
         lambda self, F, x: x * self.generator.random(),
         lambda self, F, x: x * next(self.numbers),
         lambda self, F, x: x * (time.perf_counter_ns() % 2**22),
+        lambda self, F, x: x * datetime.datetime.now().microsecond,
+        lambda self, F, x: x * getattr(random, "RANDOM".lower())(),
         lambda self, F, x: x * int.from_bytes(os.urandom(3), "big"),
         lambda self, F, x: x * nd.random.uniform().asscalar(),
         lambda self, F, x: x + F.random.uniform(),
@@ -254,6 +264,16 @@ def test_values_that_the_code_reads_are_current():
     assert value(block) == 4
 
 
+def trying(ask):
+    def hybrid_forward(self, F, x):
+        try:
+            return x * ask(x)
+        except (AttributeError, mx.base.NotImplementedForSymbol):
+            return x * 1
+
+    return hybrid_forward
+
+
 def in_place(self, F, x):
     y = z = x * 1
     y += 1
@@ -273,15 +293,73 @@ def in_place(self, F, x):
         (lambda self, F, x: x * (3 if isinstance(x, mx.sym.Symbol) else 2), [[2, 4], [6, 8]]),
         (lambda self, F, x: x * (2 if hasattr(x, "shape") else 3), [[2, 4], [6, 8]]),
         (lambda self, F, x: x * (3 if "sym" in F.__name__ else 2), [[2, 4], [6, 8]]),
+        (lambda self, F, x: x * (2 if hasattr(F, "array") else 3), [[2, 4], [6, 8]]),
+        (lambda self, F, x: x * (3 if "Symbol" in str(type(x)) else 2), [[2, 4], [6, 8]]),
         (lambda self, F, x: x if x.sum() > 0 else -x, [[1, 2], [3, 4]]),
         (lambda self, F, x: -x.astype("uint8"), [[255, 254], [253, 252]]),
         (lambda self, F, x: F.concat(x, F.zeros((0, 2)), dim=0), [[1, 2], [3, 4]]),
         (in_place, [[2, 3], [4, 5]]),
+        (trying(lambda x: x.ndim), [[2, 4], [6, 8]]),
+        (trying(lambda x: x.max().asscalar()), [[4, 8], [12, 16]]),
+        (lambda self, F, x: F.zeros(()), 0),
     ],
 )
 def test_code_means_what_it_means_on_arrays(hybrid_forward, expected):
-    result = settled(block_of(hybrid_forward), nd.array([[1, 2], [3, 4]]))
-    assert result.asnumpy().tolist() == expected
+    block, x = block_of(hybrid_forward), nd.array([[1, 2], [3, 4]])
+    assert settled(block, x).asnumpy().tolist() == expected
+    block.register_op_hook(lambda *_: None)
+    assert settled(block, x).asnumpy().tolist() == expected
+
+
+def test_a_graph_negates_another_dtype():
+    block = block_of(lambda self, F, x: -x)
+    settled(block, one())
+    assert has_graph(block) and value(block, one().astype("uint8")) == 255
+
+
+def test_a_loop_that_takes_no_step_has_no_stacks():
+    def hybrid_forward(self, F, x):
+        return F.contrib.while_loop(lambda i: i < 2, lambda i: ([i], [i + 1]), [x], 3)
+
+    block = block_of(hybrid_forward)
+    settled(block, one())
+    assert block(one() * 5)[0] == []
+
+
+def test_a_graph_follows_the_rules_for_shapes():
+    block = block_of(lambda self, F, x: x * (5 if mx.is_np_shape() else 2))
+    settled(block, one())
+    with mx.np_shape():
+        assert value(block) == 5
+
+
+class Square(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.slope = 2 * in_data[0]
+        self.assign(out_data[0], req[0], in_data[0] ** 2)
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], self.slope * out_grad[0])
+
+
+@mx.operator.register("square_with_saved_slope")
+class SquareProp(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Square()
+
+
+@pytest.mark.parametrize("is_symbol_block", [False, True])
+def test_each_call_has_its_own_custom_operator(is_symbol_block):
+    block = block_of(lambda self, F, x: F.Custom(x, op_type="square_with_saved_slope"))
+    if is_symbol_block:
+        block = gluon.SymbolBlock(block(data := mx.sym.var("data")), data)
+    inputs = [one() * i for i in range(5)]
+    for x in inputs:
+        x.attach_grad()
+    with autograd.record():
+        total = nd.add_n(*map(block, inputs))
+    total.backward()
+    assert [x.grad.asscalar() for x in inputs] == [0, 2, 4, 6, 8]
 
 
 def test_writes_to_the_arguments_reach_the_caller():
@@ -391,6 +469,44 @@ def test_code_that_needs_symbols_runs(hybrid_forward):
     assert has_graph(block)
 
 
+def test_a_range_takes_its_length_from_its_use():
+    block = block_of(lambda self, F, x: x + F.arange(0, infer_range=True))
+    assert settled(block, nd.ones(3)).asnumpy().tolist() == [1, 2, 3]
+
+
+def test_code_that_needs_symbols_runs_once_in_each_call():
+    def hybrid_forward(self, F, x):
+        y = mx.sym.relu(x)
+        self.count += 1
+        return y * self.count
+
+    block = block_of(hybrid_forward, count=0)
+    assert [value(block) for _ in range(4)] == [1, 2, 3, 4]
+
+
+def test_a_bad_input_does_not_turn_rows_into_outputs():
+    block = block_of(lambda self, F, x: x[0] * self.factor, factor=1)
+    block(nd.ones((2, 3)))
+    block.factor = 2
+    with pytest.raises(IndexError):
+        block(nd.ones((0, 3)))
+    assert block(nd.ones((2, 3))).shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("hybrid_forward", "message"),
+    [
+        (lambda self, F, x: x / len(x), "takes the `len` of a symbol"),
+        (lambda self, F, x: F.random.multinomial(x), "has 2 outputs, where the block gave 1"),
+    ],
+)
+def test_export_warns_where_the_graph_means_something_else(hybrid_forward, message, tmp_path):
+    block = block_of(hybrid_forward)
+    block(nd.ones(2) / 2)
+    with pytest.warns(UserWarning, match=message):
+        block.export(tmp_path / "net")
+
+
 def test_an_error_is_the_one_that_arrays_give():
     def hybrid_forward(self, F, x):
         if F is nd and x.ndim != 2:
@@ -452,6 +568,15 @@ def test_a_dropped_network_is_freed_at_once():
         gc.enable()
 
 
+def test_graphs_free_the_arrays_on_a_former_device():
+    net = block_of(lambda self, F, x: self.child(x), child=nn.Dense(1))
+    settled(net, nd.ones((1, 1)))
+    weight = weakref.ref(net.child.weight.data())
+    net.collect_params().reset_ctx(mx.cpu(1))
+    net(nd.ones((1, 1), mx.cpu(1)))
+    assert weight() is None
+
+
 def test_threads_share_a_block():
     block = scaling(2)
     with ThreadPoolExecutor(4) as pool:
@@ -469,3 +594,6 @@ def test_an_operator_hook_sees_each_result():
         (b"d_fwd_output", b"FullyConnected", 2),
         (b"d_relu_fwd_output", b"Activation", 2),
     ]
+    net.register_op_hook(lambda name, *_: seen.append(name), monitor_all=True)
+    net(nd.ones((1, 2)))
+    assert seen[-2:] == [b"d_relu_fwd_input0", b"d_relu_fwd_output"]

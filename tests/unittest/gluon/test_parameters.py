@@ -151,3 +151,16 @@ def test_load_dict_copies_its_arrays():
     params.load_dict({"arg:w": values}, restore_prefix="a_")
     values[:] = 0
     assert own.data().asnumpy().tolist() == [1, 1]
+
+
+def test_an_array_that_was_taken_follows_a_new_grad_req():
+    weight = gluon.Parameter("weight", shape=1)
+    with pytest.raises(AssertionError, match="has not been initialized"):
+        weight.set_data(nd.ones(1))
+    weight.initialize()
+    array, weight.grad_req = weight.data(), "add"
+    for _ in range(2):
+        with autograd.record():
+            y = array * 3
+        y.backward()
+    assert weight.grad().asscalar() == 6
