@@ -228,3 +228,46 @@ def test_ctrl_c_stops_a_long_loop():
         timeout=20,
         OMP_NUM_THREADS="2",
     )
+
+
+@linux_only
+@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
+def test_idle_threads_sleep_and_end_before_a_fork():
+    run_python(
+        """
+        import os, time
+        def threads():
+            return set(os.listdir("/proc/self/task"))
+        def is_asleep(thread):
+            return ") S " in open(f"/proc/self/task/{thread}/stat").read()
+        def eventually(condition):
+            return any(condition() or time.sleep(0.05) for _ in range(100))
+        before = threads()
+        for _ in range(2):
+            assert float((nd.ones(10**7) + 1).sum()) == 2e7
+            helpers = threads() - before
+            assert len(helpers) == 3 and eventually(lambda: all(map(is_asleep, helpers)))
+            if os.fork() == 0:
+                os._exit(0)
+            os.wait()
+            assert eventually(lambda: not threads() & helpers)
+        """,
+        OMP_NUM_THREADS="4",
+        OMP_WAIT_POLICY="active",
+    )
+
+
+@pytest.mark.parametrize("policy", ["active", "passive"])
+def test_python_threads_share_the_helpers(policy):
+    run_python(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        def work(k):
+            x = nd.full((200, 1000), k)
+            sums = {float(nd.dot(x + 1, x, False, True)[-1, -1]) for _ in range(20)}
+            return sums == {1000 * k * (k + 1)}
+        assert all(ThreadPoolExecutor(4).map(work, range(8)))
+        """,
+        OMP_NUM_THREADS="3",
+        OMP_WAIT_POLICY=policy,
+    )
