@@ -12,7 +12,6 @@ import re
 
 import pytest
 
-import widend
 from support.helpers import ROOT
 
 # From the lowest up. Names on one line may use each other.
