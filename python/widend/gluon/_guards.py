@@ -70,8 +70,12 @@ def _read(code: types.CodeType) -> _Code:
     inner = [_read(x) for x in code.co_consts if isinstance(x, types.CodeType)]
     steps = list(dis.get_instructions(code))
     strings = {x for x in code.co_consts if isinstance(x, str) and x.isidentifier()}
+    names = set(code.co_names)
+    after_dict = {b.opname for a, b in itertools.pairwise(steps) if a.argval == "__dict__"}
+    if after_dict == {"CONTAINS_OP"}:  # `name in x.__dict__` reads no value.
+        names.discard("__dict__")
     own = (
-        {*code.co_names, *strings},
+        {*names, *strings},
         {x.argval for x in steps if x.opname.endswith(("_GLOBAL", "LOAD_NAME"))},
         {x.argval for x in steps if x.opname == "IMPORT_NAME"},
     )

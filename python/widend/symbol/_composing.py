@@ -84,6 +84,13 @@ def compose(
         if isinstance(named[key], (Heads, Handle)) or key in (definition.inputs or ())
     }
     inputs = {key: value for key, value in inputs.items() if value is not None}
+    if isinstance(given_attrs, Mapping):
+        # gluoncv gives operators an Initializer itself as `__init__`, which has no effect in MXNet.
+        given_attrs = {
+            key: text_of(value)
+            for key, value in given_attrs.items()
+            if key != "__init__" or isinstance(value, str)
+        }
     # MXNet would take any other key for a parameter.
     attrs = {
         key if nodes.is_attribute(key) else f"__{key}__": value

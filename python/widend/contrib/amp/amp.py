@@ -22,6 +22,8 @@ __all__ = [
     "unscale",
 ]
 
+_amp_initialized = False  # gluonnlp reads it.
+
 
 def _refusal(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
