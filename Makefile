@@ -35,7 +35,7 @@ IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --max
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
 INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
 GPU_STEPS := $(addprefix gpu-,embedding unit nightly bench sanitizer)
-SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing check-network $(INSTALL_CHECKS)
+SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing check-network check-packages $(INSTALL_CHECKS)
 
 .PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
 .PHONY: check-all $(SLOW_CHECKS)
@@ -122,6 +122,10 @@ check-narrowing:
 check-network: .venv/.torch
 	"$(VENV)/torch/bin/python" -m pytest --verbose tests/network $(ARGS)
 
+check-packages: .venv/.packages .venv/.packages-mxnet
+	WIDEND_PACKAGES_MXNET_PYTHON="$(VENV)/packages-mxnet/bin/python" \
+		"$(VENV)/packages/bin/python" -m pytest --verbose tests/packages $(ARGS)
+
 # ---- CUDA without a GPU ----
 
 emulated-build: build .venv/.test
@@ -196,6 +200,20 @@ clean:
 	echo "import site; site.addsitedir('$$("$(BIN)/python" $(SITE_PACKAGES))')" \
 		> "$$(.venv/torch/bin/python $(SITE_PACKAGES))/widend-venv.pth"
 	@touch $@
+
+# gluoncv refuses to import beside PyTorch 2. Like .venv/torch, this sees .venv's packages.
+.venv/.packages: requirements/packages.txt requirements/packages-imports.txt | .venv/.test
+	$(PYTHON) -m venv .venv/packages
+	echo "import site; site.addsitedir('$$("$(BIN)/python" $(SITE_PACKAGES))')" \
+		> "$$(.venv/packages/bin/python $(SITE_PACKAGES))/widend-venv.pth"
+	.venv/packages/bin/python -m pip install --quiet -r requirements/packages-imports.txt
+	.venv/packages/bin/python -m pip install --quiet --no-deps -r $<
+	@touch $@
+
+.venv/.packages-mxnet: $(wildcard requirements/packages*.txt) requirements/mxnet.txt | .venv/.tools
+	$(MXNET_PYTHON) -m venv .venv/packages-mxnet
+	-.venv/packages-mxnet/bin/python -m pip install --quiet --only-binary :all: -r requirements/packages-mxnet.txt && \
+		.venv/packages-mxnet/bin/python -m pip install --quiet --no-deps -r requirements/packages.txt && touch $@
 
 # Like MXNet, it is skipped where it has no wheel.
 .venv/.fbgemm: requirements/fbgemm.txt .venv/.torch
