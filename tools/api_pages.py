@@ -73,7 +73,9 @@ def _homes() -> dict[int, tuple[str, str]]:
             if callable(value):
                 declared = _path(value.__module__), getattr(value, "__name__", name)
                 home = homes.setdefault(id(value), (path, name))
-                if declared == (path, name) and home[0] != "mx":  # Users write `mx.cpu`.
+                # Users write `mx.cpu` and `mx.gluon.nn.Dense`, without the inner module.
+                is_short = home[0] == "mx" or (inspect.isclass(value) and f"{home[0]}." in path)
+                if declared == (path, name) and not is_short:
                     homes[id(value)] = path, name
     return homes
 

@@ -1,24 +1,13 @@
-// Giant arrays on the CPU whose elements get their first values on first use. Those are the values
-// that an eager fill would have given. docs/large-tensors.md gives the rules.
+// The formulas of deferred fills, which files store in place of untouched rows.
 #pragma once
 
 #include <string>
 #include <utility>
 
+#include "widend/deferring.h"
 #include "widend/registry.h"
 
 namespace widend {
-
-// Whether this thread's draws and constants of giant size are deferred. Returns the old setting.
-bool set_deferring_fills(bool on);
-
-// The number of elements from which an array is giant. Only tests change it.
-index_t giant_size();
-void set_giant_size(index_t size);
-inline constexpr index_t kLeastGiantSize = 1 << 20;
-
-// Whether some elements of the array, or of the one that it is a view of, await their values.
-bool has_pending_fill(const Array& array);
 
 // A fill is a formula in postfix order, of up to kMostFillSteps of these.
 struct FillStep {

@@ -174,7 +174,10 @@ class BackwardPass {
 
   void free_graph() {
     const auto guard = lock(LockId::tape);
-    for (auto& [node, reached] : reached_) node->step = nullptr;
+    for (auto& [node, reached] : reached_) {
+      if (node->step) node->step->is_freed = true;
+      node->step = nullptr;
+    }
   }
 
  private:

@@ -50,6 +50,9 @@ struct TapeEntry {
   std::shared_ptr<const std::string> node_name;  // If the call is a node of a graph.
   // If it has a communicator: its position among all such calls, and every rank's number for it.
   index_t collective_order = 0, sequence_number = 0;
+  // A backward pass has freed it, so those of its results that the pass did not use are constants
+  // too. It is guarded by the tape's lock.
+  mutable bool is_freed = false;
 
   ~TapeEntry();
 };
@@ -68,7 +71,7 @@ struct Node {
 };
 
 inline bool is_live(const std::shared_ptr<Node>& node) {
-  return node && (node->step || node->grad);
+  return node && ((node->step && !node->step->is_freed) || node->grad);
 }
 
 class Backward {
@@ -78,6 +81,7 @@ class Backward {
 
   index_t inputs() const { return std::ssize(step_->inputs); }
   bool wants(index_t input) const { return step_->inputs[input].node != nullptr; }
+  bool is_variable(index_t input) const { return wants(input) && step_->inputs[input].node->grad; }
   const Spec& spec(index_t input) const { return step_->inputs[input].spec; }
   Context context(index_t input) const { return step_->inputs[input].context; }
 

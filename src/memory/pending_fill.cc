@@ -6,7 +6,7 @@
 #include "core/threads.h"
 #include "memory/nonzero_runs.h"
 #include "memory/paged_storage.h"
-#include "widend/fills.h"
+#include "widend/deferring.h"
 
 namespace widend {
 

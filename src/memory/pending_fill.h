@@ -49,7 +49,7 @@ struct LazyContents {
 // Sorts ranges, and joins those that meet.
 void merge_ranges(std::vector<PageRange>& ranges);
 
-// Whether this thread defers the fills of giant arrays: see widend/fills.h.
+// Whether this thread defers the fills of giant arrays: see widend/deferring.h.
 bool is_deferring_fills();
 bool is_giant(const Spec& spec);
 

@@ -89,7 +89,8 @@ struct Embedding {
   }
 
   Gradients gradient(const Backward& b) const {
-    if (b.wants(0)) fail(ErrorKind::value, "the ids in `data` have no gradient; detach() them");
+    if (b.is_variable(0))
+      fail(ErrorKind::value, "the ids in `data` have no gradient; detach() them");
     return {{}, lookup_gradient(b.spec(1).shape, 0, {b.input(0), rule()}, b.dy)};
   }
 };

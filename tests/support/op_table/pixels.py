@@ -116,7 +116,7 @@ DRAWN = {**PIXELS, "random": True, "differentiable": False}
 SLIGHT = {"brightness": 0.5, "contrast": 0.001, "saturation": 0.001, "hue": 0.0001}
 
 
-def adjustment_row(name, change, *, mxnet=True, long=(1, NARROW, 1), **options):
+def adjustment_row(name, change, *, mxnet=True, long=(1, NARROW, 1), gib=None, **options):
     """Its ranges hold one factor; the unit tests check the draws."""
 
     def fixed(factor):
@@ -134,7 +134,7 @@ def adjustment_row(name, change, *, mxnet=True, long=(1, NARROW, 1), **options):
             (Sample(IMAGE, min_factor=2, max_factor=1), "`min_factor` 2.* is above"),
             (Sample(IMAGE, min_factor=0, max_factor=np.inf), "must be finite"),
         ],
-        large=[Rows((2, 3, 83, 3), **fixed(0.3)), Long(long, **fixed(0.3))],
+        large=[Rows((2, 3, 83, 3), **fixed(0.3)), Long(long, **fixed(0.3), gib=gib)],
         **COLORS,
         **options,
     )
@@ -218,7 +218,8 @@ OPS = [
     *flip_rows("left_right", -2),
     *flip_rows("top_bottom", -3),
     adjustment_row("brightness", np.multiply),
-    adjustment_row("contrast", contrast, long=(NARROW, 1, 1, 1)),
+    # Each image, here of one pixel, has its mean in float64.
+    adjustment_row("contrast", contrast, long=(NARROW, 1, 1, 1), gib=48),
     adjustment_row("saturation", lambda x, f: f * x + (1 - f) * grey(x), mxnet=False),
     adjustment_row("hue", hue, twice=False),
     Op(

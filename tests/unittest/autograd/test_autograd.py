@@ -18,6 +18,15 @@ def variable(values, **options):
     return x
 
 
+def test_the_unused_results_of_a_freed_call_are_constants_too():
+    x, state = variable([1, 2]), nd.zeros(1)
+    for _ in range(2):
+        with autograd.record():
+            output, state = nd.split(x * 2 + state, 2, axis=0)
+        output.backward()
+        same(x.grad, np.array([2, 0], "float32"))
+
+
 def test_scopes_nest_and_belong_to_their_thread():
     def modes():
         return autograd.is_recording(), autograd.is_training()

@@ -88,7 +88,7 @@ def test_a_routine_with_another_signature_is_refused():
     run_python(
         f"""{CAPSULES}
         address, usual = original("sgemm")
-        x = nd.ones((64, 64))
+        x = nd.ones((64, 64), dtype="float16")  # float32 has kernels of its own.
         for signature in (
             usual.replace("int *", "short *"),
             usual.replace("int *", "int64_t *", 1),
@@ -122,7 +122,7 @@ def test_openblas_built_with_openmp(tmp_path):
         f"""{CAPSULES}
         mock = ctypes.CDLL({str(mock)!r})
         replace("sgemm", mock.mock_sgemm, original("sgemm")[1])
-        large, small = nd.ones((600, 600)), nd.ones((40, 40))
+        large, small = (nd.ones((n, n), dtype="float16") for n in (600, 40))
         assert float(nd.dot(large, large).min()) == 3 and float(nd.dot(small, small).max()) == 1
         assert mock.mock_most_threads() == 1
         assert mx._native._runtime.thread_count() == mock.omp_get_max_threads() == 3
@@ -140,12 +140,14 @@ def test_calls_near_the_address_space_limit_work_or_are_refused(imported):
         import os, resource, signal, {imported}
         a, image = 4 * nd.eye(300), nd.ones((1, 8, 32, 32))
         filters = nd.ones((8, 8, 3, 3))
+        half = a.astype("float16")
         calls = [
-            (lambda: nd.dot(a, a)[9, 9], 16),
+            (lambda: nd.dot(half, half)[9, 9], 16),
             (lambda: nd.linalg.potrf(a)[9, 9], 2),
             (lambda: nd.linalg.inverse(a)[9, 9], 0.25),
             (lambda: nd.contrib.fft(a)[0, 0], 4),
             (lambda: nd.Convolution(image, filters, nd.zeros(8), (3, 3), num_filter=8).max(), 72),
+            (lambda: nd.dot(a, a)[9, 9], 16),
         ]
         for spare in (4, 24, 72, 150, 2048):
             if (child := os.fork()) == 0:
@@ -166,6 +168,5 @@ def test_calls_near_the_address_space_limit_work_or_are_refused(imported):
             assert os.waitpid(child, 0)[1] == 0, spare
         """,
         OMP_NUM_THREADS="4",
-        OMP_STACKSIZE="16M",
     ).split()
-    assert output[0][:3] == "---" and output[-1] == "+++++"
+    assert output[0][:3] == "---" and output[-1] == "++++++"

@@ -269,6 +269,17 @@ def test_ids_have_no_gradient():
         trained(ids, nd.ones((2, 2)))
 
 
+@pytest.mark.parametrize("ids_of", [nd.contrib.arange_like, nd.argsort, nd.stop_gradient])
+def test_ids_may_be_computed_from_a_variable(ids_of):
+    x, table = nd.array([0, 1]), nd.ones((2, 2))
+    x.attach_grad()
+    table.attach_grad()
+    with autograd.record():
+        out = nd.Embedding(ids_of(x), table, 2, 2)
+    out.backward()
+    same(table.grad, np.ones((2, 2), "float32"))
+
+
 def test_float_ids_are_refused_only_where_they_may_have_been_rounded():
     needs_on_gpu(17)
     giant, ids = nd.zeros((2**32, 1)), nd.array([5.0, 2.0**25])

@@ -21,6 +21,8 @@ PUBLIC = {
     "registry.h": "dispatch",
     "autograd.h": "autograd",
     "blocks.h": "ops",
+    "deferring.h": "memory",
+    "fills.h": "ops",
     "bags.h": "bags",
     "graph.h": "graph",
     "pending_gradients.h": "bags",

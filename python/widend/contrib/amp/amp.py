@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from widend.base import MXNetError
 
 __all__ = [
+    "convert_bucketing_module",
     "convert_hybrid_block",
     "convert_model",
     "convert_symbol",
