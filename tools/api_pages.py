@@ -50,7 +50,9 @@ def _path(module_name: str) -> str:
 def _modules() -> dict[str, ModuleType]:
     found = [widend]
     for module in found:
-        found += {v for v in _exports(module).values() if inspect.ismodule(v) and v not in found}
+        # A function may hide the submodule of its own name.
+        parts = (sys.modules.get(f"{module.__name__}.{k}", v) for k, v in _exports(module).items())
+        found += {part for part in parts if inspect.ismodule(part) and part not in found}
     found.append(_torch_module())
     return {_path(m.__name__): m for m in sorted(found, key=lambda m: m.__name__)}
 

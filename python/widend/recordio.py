@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widend import _arguments, _opencv
+from widend import _arguments, _errors, _opencv
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXKeyError, MXTypeError, MXValueError, error_prefix
-from widend._formats import records
+from widend._formats import records as _records
 from widend.base import MXNetError
 
 __all__ = [
@@ -28,10 +27,10 @@ __all__ = [
 
 _IR_FORMAT = "<IfQQ"
 _IR_SIZE = struct.calcsize(_IR_FORMAT)
-_inherited: list[records.Appender] = []
+_inherited: list[_records.Appender] = []
 
 
-def _finish(files: list[records.Appender], owner: int) -> None:
+def _finish(files: list[_records.Appender], owner: int) -> None:
     if os.getpid() != owner:
         _inherited.extend(files)  # Dropping them would remove the parent's temporary files.
         return
@@ -40,7 +39,7 @@ def _finish(files: list[records.Appender], owner: int) -> None:
 
 
 def _as_bytes(op: str, name: str, value: Any) -> bytes:
-    with error_prefix(f"{op}: `{name}` must be bytes:"):
+    with _errors.error_prefix(f"{op}: `{name}` must be bytes:"):
         return value if isinstance(value, bytes) else bytes(memoryview(value))
 
 
@@ -54,7 +53,7 @@ class MXRecordIO:
     def __init__(self, uri: Path, flag: str) -> None:
         self._op = type(self).__name__
         self.uri = _arguments.checked_path(uri, f"{self._op}: `uri`:")
-        with error_prefix(f"{self._op}: `flag`"):
+        with _errors.error_prefix(f"{self._op}: `flag`"):
             self.writable = bool(_arguments.choice(flag, ("r", "w")))
         self.flag, self.is_open = flag, False
         self.pid: int | None = None
@@ -67,10 +66,10 @@ class MXRecordIO:
         """Opens the file at its start. For writing, that begins an empty one."""
         self.close()
         if self.writable:
-            self._files = [records.Appender(self._op, path) for path in self._written_paths()]
+            self._files = [_records.Appender(self._op, path) for path in self._written_paths()]
             self._release: Any = weakref.finalize(self, _finish, self._files, os.getpid())
         else:
-            self._reader = records.RecordReader(self._op, self.uri)
+            self._reader = _records.RecordReader(self._op, self.uri)
             self._release = self._reader.close
         self._position, self.pid, self.is_open = 0, os.getpid(), True
 
@@ -95,7 +94,9 @@ class MXRecordIO:
 
     def __getstate__(self) -> dict[str, Any]:
         if self.writable and self.is_open:
-            raise MXTypeError(f"{self._op}: {self.uri} is being written, and cannot be pickled")
+            raise _errors.MXTypeError(
+                f"{self._op}: {self.uri} is being written, and cannot be pickled"
+            )
         own = ("_files", "_reader", "_release")
         return {name: value for name, value in vars(self).items() if name not in own}
 
@@ -107,7 +108,7 @@ class MXRecordIO:
     def _require(self, method: str, flag: str) -> None:
         if not self.is_open or self.flag != flag:
             state = f"was opened with '{self.flag}'" if self.is_open else "is closed"
-            raise MXAssertionError(f"{self._op}.{method}: {self.uri} {state}")
+            raise _errors.MXAssertionError(f"{self._op}.{method}: {self.uri} {state}")
         if self.pid != os.getpid():
             if self.writable:
                 raise MXNetError(f"{self._op}.{method}: another process is writing {self.uri}")
@@ -117,7 +118,7 @@ class MXRecordIO:
         """Appends the record `buf`, which must have fewer than 2^29 bytes."""
         self._require("write", "w")
         op = f"{self._op}.write"
-        self._files[0].append(records.encode(op, _as_bytes(op, "buf", buf)))
+        self._files[0].append(_records.encode(op, _as_bytes(op, "buf", buf)))
 
     def read(self) -> bytes | None:
         """Returns the next record, or None at the file's end."""
@@ -146,23 +147,23 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def _written_paths(self) -> list[str]:
         if os.path.realpath(self.uri) == os.path.realpath(self.idx_path):
-            raise MXValueError(f"{self._op}: `idx_path` and `uri` are both {self.uri}")
+            raise _errors.MXValueError(f"{self._op}: `idx_path` and `uri` are both {self.uri}")
         return [self.uri, self.idx_path]
 
     def open(self) -> None:
         super().open()
         self.idx: dict[Any, int] = {}
         if not self.writable:
-            for key, offset in records.read_index(self.idx_path, self._reader, self.key_type):
+            for key, offset in _records.read_index(self.idx_path, self._reader, self.key_type):
                 if self.idx.setdefault(key, offset) != offset:
-                    raise MXValueError(
+                    raise _errors.MXValueError(
                         f"{self._op}: {self.idx_path} gives the key {key!r} to two records"
                     )
         self.keys = list(self.idx)
 
     def _offset(self, key: Any) -> int:
         if key not in self.idx:
-            raise MXKeyError(f"{self._op}: {self.idx_path} has no key {key!r}")
+            raise _errors.MXKeyError(f"{self._op}: {self.idx_path} has no key {key!r}")
         return self.idx[key]
 
     def seek(self, idx: Any) -> None:
@@ -182,7 +183,7 @@ class MXIndexedRecordIO(MXRecordIO):
     def write_idx(self, idx: Any, buf: bytes) -> None:
         """Appends the record `buf` under the new key `idx`."""
         self._require("write_idx", "w")
-        with error_prefix(f"{self._op}.write_idx: `idx`:"):
+        with _errors.error_prefix(f"{self._op}.write_idx: `idx`:"):
             key = self.key_type(idx)
             text = str(key)
             if isinstance(key, int) and _arguments.is_number(idx) and key != idx:
@@ -229,11 +230,11 @@ def _stored_labels(label: Any) -> Any:
 
 def pack(header: Any, s: bytes) -> bytes:
     """Returns a record of the `IRHeader` `header` and the bytes `s`."""
-    with error_prefix("pack: `header` must have a flag, a label and two ids:"):
+    with _errors.error_prefix("pack: `header` must have a flag, a label and two ids:"):
         _, label, *ids = IRHeader(*header)
-    with error_prefix("pack: the label"):
+    with _errors.error_prefix("pack: the label"):
         labels = _stored_labels(label)
-    with error_prefix(f"pack: the ids {ids} must be integers from 0 to 2^64 - 1:"):
+    with _errors.error_prefix(f"pack: the ids {ids} must be integers from 0 to 2^64 - 1:"):
         tail = b"".join(operator.index(own).to_bytes(8, "little") for own in ids)
     if isinstance(label, numbers.Number):
         return bytes(4) + bytes(labels.tobytes()) + tail + _as_bytes("pack", "s", s)
@@ -246,7 +247,9 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
     s = _as_bytes("unpack", "s", s)
     end = _IR_SIZE + 4 * int.from_bytes(s[:4], "little")
     if len(s) < end:
-        raise MXValueError(f"unpack: the record has {len(s)} bytes, but its header needs {end}")
+        raise _errors.MXValueError(
+            f"unpack: the record has {len(s)} bytes, but its header needs {end}"
+        )
     header = IRHeader(*struct.unpack_from(_IR_FORMAT, s))
     if header.flag:
         header = header._replace(label=np.frombuffer(s, "<f4", header.flag, _IR_SIZE).copy())
@@ -258,7 +261,7 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
 
     `quality` is JPEG's, up to 100, or PNG's level of compression, up to 9.
     """
-    with error_prefix("pack_img: `img`, `quality` or `img_fmt`:"):
+    with _errors.error_prefix("pack_img: `img`, `quality` or `img_fmt`:"):
         pixels, quality, kind = np.asarray(img), _arguments.integer(quality), str.lower(img_fmt)
         if pixels.dtype != np.uint8 and not (pixels.dtype == np.uint16 and kind == ".png"):
             rounded = np.rint(pixels.astype("float64"))
@@ -274,7 +277,9 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
             kind, pixels, {".jpg": jpeg, ".jpeg": jpeg, ".png": png}.get(kind)
         )
     if not done:
-        raise MXValueError(f"pack_img: {img_fmt} cannot hold an image of shape {pixels.shape}")
+        raise _errors.MXValueError(
+            f"pack_img: {img_fmt} cannot hold an image of shape {pixels.shape}"
+        )
     return pack(header, data.tobytes())
 
 

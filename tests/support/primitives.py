@@ -62,7 +62,7 @@ NARROWINGS = {
     "zero": Narrowing("device/cpu/cpu_device.cc", "memset(target + «first», 0", row("_zeros-long")),
     "convert": Narrowing(
         "device/cpu/cpu_device.cc",
-        "source = from.data() + «first» * from_size",
+        "source = values + «first» * from_size",
         row("_copyto-long"),
     ),
     "copy_strided": Narrowing(
@@ -72,6 +72,14 @@ NARROWINGS = {
     "sort": Narrowing("device/cpu/sort.cc", "line.in + «first» * stride_, count", row("topk-long")),
     "gemm": Narrowing(
         "device/cpu/gemm.cc", "«(row * stride + columns.first)» * size", row("dot-long")
+    ),
+    "convolve": Narrowing(
+        "device/cpu/kernels/packing.h",
+        "patches.images[«corners.offset[j + k] + shift»]",
+        written("products", "convolution"),
+    ),
+    "correlate": Narrowing(
+        "device/cpu/kernels/packing.h", "/ taps * «plane» +", written("products", "convolution")
     ),
     "find_outside": Narrowing(
         "device/cpu/gather.cc",

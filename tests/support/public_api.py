@@ -47,6 +47,13 @@ def lines():
     seen = {}
     public = {id(getattr(module, name)) for module in modules() for name in module.__all__}
     for module in modules():
+        classes = {
+            value.__name__
+            for value in map(vars(module).get, module.__all__)
+            if inspect.isclass(value)
+        }
+        for name in classes.intersection(module.__all__):  # Their aliases refer to these names.
+            seen.setdefault(id(getattr(module, name)), f"{module.__name__}.{name}")
         for name in sorted(module.__all__):
             path, value = f"{module.__name__}.{name}", getattr(module, name)
             if not callable(value):

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from widend import nd
-from widend._errors import MXValueError
-from widend.io import DataDesc, DataIter
-from widend.io._arrays import as_array
+from widend import _errors, nd
+from widend.io import DataDesc, DataIter, _arrays
 from widend.nd import NDArray
 
 __all__ = ["DataLoaderIter"]
@@ -17,7 +15,7 @@ def _exact_dtype(array: NDArray, dtype: Any) -> Any:
     """`dtype`, unless that is float32 and would change a whole number."""
     if np.dtype(dtype) != np.float32 or array.dtype == np.float32:
         return dtype
-    if as_array(array.asnumpy()).dtype == np.float32:
+    if _arrays.as_array(array.asnumpy()).dtype == np.float32:
         return dtype
     return array.dtype
 
@@ -40,7 +38,7 @@ class DataLoaderIter(DataIter):
         self.reset()
         self._first = next(self._batches, None)
         if not isinstance(self._first, (list, tuple)) or len(self._first) != 2:
-            raise MXValueError("DataLoaderIter: `loader` must give pairs of data and label")
+            raise _errors.MXValueError("DataLoaderIter: `loader` must give pairs of data and label")
         super().__init__(len(self._first[0]))
         self.provide_data, self.provide_label = (
             [DataDesc(name, array.shape, _exact_dtype(array, dtype))]
@@ -57,12 +55,12 @@ class DataLoaderIter(DataIter):
 
     def _padded(self, array: NDArray, desc: DataDesc) -> list[NDArray]:
         if _exact_dtype(array, desc.dtype) != desc.dtype:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"DataLoaderIter: float32 would change a whole number in {desc.name}; pass "
                 "dtype='float64'"
             )
         if len(array) > self.batch_size:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"DataLoaderIter: a batch has {len(array)} samples, but the first had "
                 f"{self.batch_size}"
             )

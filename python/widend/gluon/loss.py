@@ -8,10 +8,8 @@ axes of extent 1, or broadcasts against them. A class label out of range is refu
 import math
 from typing import Any
 
-from widend import _arguments
-from widend._errors import MXAssertionError, MXValueError
-from widend.gluon import _labels
-from widend.gluon._parameter import checked_choice
+from widend import _arguments, _errors
+from widend.gluon import _labels, _parameter
 from widend.gluon.block import HybridBlock
 
 __all__ = [
@@ -43,7 +41,7 @@ def _apply_weighting(F: Any, loss: Any, weight: Any = None, sample_weight: Any =
     if weight is None:
         return loss
     if not _arguments.is_number(weight):
-        raise MXAssertionError(
+        raise _errors.MXAssertionError(
             f"a loss's `weight` must be a number, not {type(weight).__name__}; arrays go in the "
             "call, as `sample_weight`"
         )
@@ -122,7 +120,7 @@ class HuberLoss(Loss):
         self, rho: float = 1, weight: float | None = None, batch_axis: int = 0, **kwargs: Any
     ) -> None:
         if not rho > 0:
-            raise MXValueError(f"HuberLoss: `rho` must be more than 0, not {rho}")
+            raise _errors.MXValueError(f"HuberLoss: `rho` must be more than 0, not {rho}")
         super().__init__(weight, batch_axis, **kwargs)
         self._rho = rho
 
@@ -185,7 +183,9 @@ class LogisticLoss(Loss):
         label_format: str = "signed",
         **kwargs: Any,
     ) -> None:
-        checked_choice("LogisticLoss: `label_format`", label_format, ("signed", "binary"))
+        _parameter.checked_choice(
+            "LogisticLoss: `label_format`", label_format, ("signed", "binary")
+        )
         super().__init__(weight, batch_axis, **kwargs)
         self._label_format = label_format
 
@@ -286,8 +286,10 @@ class CTCLoss(Loss):
         weight: float | None = None,
         **kwargs: Any,
     ) -> None:
-        self._layout = checked_choice("CTCLoss: `layout`", layout, ("NTC", "TNC"))
-        self._label_layout = checked_choice("CTCLoss: `label_layout`", label_layout, ("NT", "TN"))
+        self._layout = _parameter.checked_choice("CTCLoss: `layout`", layout, ("NTC", "TNC"))
+        self._label_layout = _parameter.checked_choice(
+            "CTCLoss: `label_layout`", label_layout, ("NT", "TN")
+        )
         super().__init__(weight, label_layout.index("N"), **kwargs)
 
     def hybrid_forward(
@@ -462,7 +464,7 @@ class SDMLLoss(Loss):
     def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
         """The loss of each row of `x1` among the rows of `x2`, with the operators of `F`."""
         if x1.shape != x2.shape or x1.ndim != 2 or x1.shape[self._batch_axis] < 2:
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"SDMLLoss: takes two matrices of one shape, with 2 samples or more, not "
                 f"{x1.shape} and {x2.shape}"
             )

@@ -4,19 +4,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from widend import autograd
+from widend import _errors, autograd
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXValueError, error_prefix
 from widend.base import MXNetError
 from widend.context import Context
-from widend.gluon import _replicas
+from widend.gluon import _replicas, _updater
 from widend.gluon._parameter import Parameter
 from widend.gluon._parameter_dict import ParameterDict
-from widend.gluon._updater import ParameterUpdater
 from widend.kvstore import KVStore
 from widend.nd import NDArray
-from widend.optimizer import SGLD, Optimizer, _serialization
-from widend.optimizer._atomic import run_steps
+from widend.optimizer import SGLD, Optimizer, _atomic, _serialization
 
 __all__ = ["Trainer"]
 
@@ -32,18 +29,22 @@ def _distinct(params: Any) -> list[Parameter]:
         params = [params[name] for name in sorted(params.keys())]
     listed: list[Any] = list(params) if hasattr(params, "__iter__") else [None]
     if not all(isinstance(parameter, Parameter) for parameter in listed):
-        raise MXValueError(f"Trainer: `params` must be a list or dict of Parameters: {params!r}")
+        raise _errors.MXValueError(
+            f"Trainer: `params` must be a list or dict of Parameters: {params!r}"
+        )
     return list(dict.fromkeys(listed))
 
 
 def _make_optimizer(given: Any, settings: Any, parameters: list[Parameter]) -> Optimizer:
     if not isinstance(given, Optimizer):
-        with error_prefix("Trainer: `optimizer_params`:"):
+        with _errors.error_prefix("Trainer: `optimizer_params`:"):
             return Optimizer.create_optimizer(
                 given, param_dict=dict(enumerate(parameters)), **dict(settings or ())
             )
     if settings:
-        raise MXAssertionError("Trainer: `optimizer_params` go with a name, not with an Optimizer")
+        raise _errors.MXAssertionError(
+            "Trainer: `optimizer_params` go with a name, not with an Optimizer"
+        )
     given.param_dict = dict(enumerate(parameters))
     return given
 
@@ -86,7 +87,7 @@ class Trainer:
         self._distributed = _replicas.is_distributed(self._store)
         fused = [own._label for own in self._params if own._is_fused]
         if fused and self._distributed and self._store.num_workers > 1:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"Trainer: a store cannot sum the gradient of {fused[0]} over ranks; use the "
                 "sharded bags of mx.dist"
             )
@@ -95,12 +96,16 @@ class Trainer:
         self._update_on_kvstore: bool | None = None
         self._kv_initialized = self._is_reduced = False
         self._broadcast: dict[int, list[NDArray]] = {}
-        self._updater = ParameterUpdater(_make_optimizer(optimizer, optimizer_params, self._params))
-        self._others: list[ParameterUpdater] = []  # Of further copies, if nothing sums.
+        self._updater = _updater.ParameterUpdater(
+            _make_optimizer(optimizer, optimizer_params, self._params)
+        )
+        self._others: list[_updater.ParameterUpdater] = []  # Of further copies, if nothing sums.
         self._scale = self._optimizer.rescale_grad
         if self._reducer.workers.size > 1:
             if isinstance(self._optimizer, SGLD):
-                raise MXValueError("Trainer: SGLD's noise would make the ranks' copies differ")
+                raise _errors.MXValueError(
+                    "Trainer: SGLD's noise would make the ranks' copies differ"
+                )
             self._init_params()  # So the first gradients are those of the same network too.
             self._broadcast.clear()  # Values may yet be loaded before the first step.
 
@@ -116,7 +121,7 @@ class Trainer:
             updater.optimizer = value
 
     @property
-    def _updaters(self) -> list[ParameterUpdater]:
+    def _updaters(self) -> list[_updater.ParameterUpdater]:
         shared = len(self._contexts) - len(self._others) if self._store else 1
         return [self._updater] * max(shared, 1) + self._others
 
@@ -182,7 +187,9 @@ class Trainer:
     def _begin(self, op: str) -> None:
         self._choose_kvstore()
         if op != "step" and self._update_on_kvstore:
-            raise MXAssertionError(f"{op}: this needs a Trainer with update_on_kvstore=False")
+            raise _errors.MXAssertionError(
+                f"{op}: this needs a Trainer with update_on_kvstore=False"
+            )
         if self._distributed or (self._kvstore and type(self._store) is not KVStore):
             self._init_params()
 
@@ -265,7 +272,7 @@ class Trainer:
     def _step(self, ignore_stale_grad: bool) -> None:
         fresh, kind = self._checked("step", ignore_stale_grad), type(self)
         if (kind._allreduce_grads, kind._update) == (Trainer._allreduce_grads, Trainer._update):
-            run_steps(self._apply, [(fresh, self._sums(fresh))])
+            _atomic.run_steps(self._apply, [(fresh, self._sums(fresh))])
         else:  # Horovod's trainer, for one, sums in its own way.
             self._allreduce_grads()
             self._update(ignore_stale_grad)
@@ -276,7 +283,7 @@ class Trainer:
         # Gradients that no backward pass has written were set by hand.
         counted = {i: [True] * len(own._grad) for i, own in enumerate(self._params) if own._grad}
         sums = self._sums(counted | self._fresh("allreduce_grads", ignore_stale_grad=True))
-        run_steps(self._write_sums, [(sums,)])
+        _atomic.run_steps(self._write_sums, [(sums,)])
         self._is_reduced = True
 
     def _update(self, ignore_stale_grad: bool = False) -> None:
@@ -284,10 +291,12 @@ class Trainer:
         if self._kvstore and not (self._update_on_kvstore or self._is_reduced):
             for index in self._of_arrays(fresh):
                 _replicas.require_equal_gradients(self._params[index])
-        run_steps(self._apply, [(fresh, self._sums(fresh) if self._update_on_kvstore else {})])
+        _atomic.run_steps(
+            self._apply, [(fresh, self._sums(fresh) if self._update_on_kvstore else {})]
+        )
 
     def _rescaled(self, op: str, batch_size: Any, step: Any, ignore_stale_grad: bool) -> None:
-        with error_prefix(f"{op}: `batch_size`:"):
+        with _errors.error_prefix(f"{op}: `batch_size`:"):
             if not 0 < (size := float(batch_size)) < math.inf:
                 raise ValueError(f"it must be above 0, not {batch_size}")
         self._begin(op)

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, autograd, nd
+from widend import _arguments, _errors, autograd, nd
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXTypeError, MXValueError, file_errors, warn
 from widend.context import Context
 from widend.gluon._hooks import HookHandle
 from widend.gluon._parameter import shape_is_known
@@ -41,12 +40,12 @@ def split_data(
     """
     shape = data.shape
     if num_slice < 1 or not -len(shape) <= batch_axis < len(shape):
-        raise MXValueError(
+        raise _errors.MXValueError(
             f"split_data: cannot cut shape {shape} into {num_slice} parts along axis {batch_axis}"
         )
     length, remainder = divmod(shape[batch_axis], num_slice)
     if even_split and remainder:
-        raise MXValueError(
+        raise _errors.MXValueError(
             f"split_data: axis {batch_axis} of shape {shape} is no multiple of {num_slice}; change "
             "the batch size, or pass even_split=False"
         )
@@ -64,7 +63,9 @@ def split_and_load(
     `batch_axis` and `even_split` are those of `split_data`.
     """
     if isinstance(ctx_list, Context) or not ctx_list:
-        raise MXValueError(f"split_and_load: `ctx_list` must list devices, not be {ctx_list!r}")
+        raise _errors.MXValueError(
+            f"split_and_load: `ctx_list` must list devices, not be {ctx_list!r}"
+        )
     if not isinstance(data, NDArray):
         data = nd.array(data, ctx_list[0])
     parts = split_data(data, len(ctx_list), batch_axis, even_split) if ctx_list[1:] else [data]
@@ -88,13 +89,13 @@ def clip_global_norm(
     """
     distinct = list({id(array): array for array in arrays}.values())
     if not distinct or not max_norm >= 0:
-        raise MXAssertionError(
+        raise _errors.MXAssertionError(
             "clip_global_norm: needs an array and `max_norm` >= 0, not "
             f"{len(distinct)} arrays and {max_norm}"
         )
     for array in distinct:
         if not (isinstance(array, NDArray) and "float" in array.dtype.__name__ and array.writable):
-            raise MXTypeError(
+            raise _errors.MXTypeError(
                 f"clip_global_norm: `arrays` must be writable NDArrays of floats, not {array!r}"
             )
     with autograd.pause():
@@ -108,7 +109,7 @@ def clip_global_norm(
     if not check_isfinite:
         return nd.array([norm], distinct[0].context, dtype)
     if not math.isfinite(norm):
-        warn(f"clip_global_norm: the norm is {norm}, so nothing was scaled", UserWarning)
+        _errors.warn(f"clip_global_norm: the norm is {norm}, so nothing was scaled", UserWarning)
     return dtype(norm)
 
 
@@ -116,7 +117,7 @@ def check_sha1(filename: Path, sha1_hash: str) -> bool:
     """Whether the file `filename` has the hexadecimal SHA-1 `sha1_hash`."""
     path = _arguments.checked_path(filename, "check_sha1: `filename`:")
     digest = hashlib.sha1(usedforsecurity=False)
-    with file_errors("check_sha1", path), open(path, "rb") as file:
+    with _errors.file_errors("check_sha1", path), open(path, "rb") as file:
         while chunk := file.read(2**20):
             digest.update(chunk)
     return digest.hexdigest() == str(sha1_hash).lower()
@@ -124,7 +125,7 @@ def check_sha1(filename: Path, sha1_hash: str) -> bool:
 
 def replace_file(src: Path, dst: Path) -> None:
     """Renames the file `src` to `dst`, which it replaces atomically."""
-    with file_errors("replace_file", os.fspath(src)):
+    with _errors.file_errors("replace_file", os.fspath(src)):
         os.replace(src, dst)
 
 
@@ -161,7 +162,7 @@ def download(
     _download.check_request(target, retries)
     if overwrite or not os.path.exists(target) or (sha1_hash and not check_sha1(target, sha1_hash)):
         if not verify_ssl:
-            warn(f"download: the certificate of {url} is not checked", UserWarning)
+            _errors.warn(f"download: the certificate of {url} is not checked", UserWarning)
         _download.fetch(url, target, retries, sha1_hash, verify_ssl)
     return target
 

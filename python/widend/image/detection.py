@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from widend import _opencv
+from widend import _errors, _opencv
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXValueError, error_prefix
-from widend.image._augmenters import statistic
+from widend.image import _augmenters
 from widend.image._detection_augmenters import (
     CreateDetAugmenter,
     CreateMultiRandCropAugmenter,
@@ -66,7 +65,7 @@ class ImageDetIter(ImageIter):
         **kwargs: Any,
     ) -> None:
         self.check_data_shape(data_shape)
-        with error_prefix(f"{type(self).__name__}:"):
+        with _errors.error_prefix(f"{type(self).__name__}:"):
             steps = CreateDetAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
         files = (path_imgrec, path_imglist, path_root, path_imgidx)
         rest = (shuffle, part_index, num_parts, steps, imglist, data_name, label_name)
@@ -90,7 +89,9 @@ class ImageDetIter(ImageIter):
         shapes = {self._parse_label(label).shape for label, _ in self._samples()}
         self.reset()
         if len(widths := {width for _, width in shapes}) > 1:
-            raise MXValueError(f"{self._op}: objects must have one length, not {sorted(widths)}")
+            raise _errors.MXValueError(
+                f"{self._op}: objects must have one length, not {sorted(widths)}"
+            )
         return max(shapes, default=(0, 5))
 
     def _parse_label(self, label: Any) -> _boxes.Table:
@@ -98,14 +99,14 @@ class ImageDetIter(ImageIter):
         where = f"{self._op}: {self._last_read()}"
         objects = _boxes.objects_of(where, np.ravel(np.asarray(label)))
         if not len(objects := objects[_boxes.areas(objects[:, 1:5]) > 0]):
-            raise MXValueError(f"{where} has no object whose box has an area")
+            raise _errors.MXValueError(f"{where} has no object whose box has an area")
         return objects
 
     def _augmented(self, image: NDArray, label: Any) -> tuple[NDArray, Any]:
         image, objects = self.augmentation_transform(image, self._parse_label(label))
         objects, (count, width) = np.asarray(objects), self.label_shape
         if objects.shape[1:] != (width,) or len(objects) > count:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"{self._op}: labels have the shape {self.label_shape}, but the augmenters gave "
                 f"{objects.shape} for {self._last_read()}"
             )
@@ -123,7 +124,7 @@ class ImageDetIter(ImageIter):
         """Raises unless `label_shape`, as (objects, values of each), holds every label."""
         count, width = self.label_shape
         if len(label_shape) != 2 or label_shape[0] < count or width not in (0, label_shape[1]):
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"{self._op}: `label_shape` {label_shape} must be ({count} or more, {width})"
             )
 
@@ -144,7 +145,7 @@ class ImageDetIter(ImageIter):
     def sync_label_shape(self, it: "ImageDetIter", verbose: bool = False) -> "ImageDetIter":
         """Gives both iterators the larger label shape, logs it if `verbose`, and returns `it`."""
         if not isinstance(it, ImageDetIter) or it.label_shape[1] != self.label_shape[1]:
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"sync_label_shape: `it` must be an ImageDetIter whose objects have "
                 f"{self.label_shape[1]} values"
             )
@@ -173,7 +174,10 @@ class ImageDetIter(ImageIter):
         With `waitKey`, an OpenCV that has windows shows each image for that many milliseconds,
         under `window_name`.
         """
-        mean, std = statistic("draw_next", "mean", mean), statistic("draw_next", "std", std)
+        mean, std = (
+            _augmenters.statistic("draw_next", "mean", mean),
+            _augmenters.statistic("draw_next", "std", std),
+        )
         for label, data in self._samples():
             image, objects = self.augmentation_transform(
                 self.imdecode(data), self._parse_label(label)

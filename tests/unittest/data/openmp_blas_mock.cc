@@ -13,12 +13,12 @@ void openblas_set_num_threads(int count) { omp_set_num_threads(count); }
 
 int mock_most_threads() { return most_threads; }
 
-// Every element of the product is the size of our team.
+// Every element of the product is 5.
 void mock_sgemm(char*, char*, int* m, int* n, int*, float*, float*, int*, float*, int*, float*,
                 float* c, int* ldc) {
   if (omp_get_max_threads() > most_threads) most_threads = omp_get_max_threads();
   for (int j = 0; j < *n; ++j) {
-    for (int i = 0; i < *m; ++i) c[j * *ldc + i] = static_cast<float>(omp_get_num_threads());
+    for (int i = 0; i < *m; ++i) c[j * *ldc + i] = 5;
   }
 }
 }

@@ -123,7 +123,7 @@ def test_openblas_built_with_openmp(tmp_path):
         mock = ctypes.CDLL({str(mock)!r})
         replace("sgemm", mock.mock_sgemm, original("sgemm")[1])
         large, small = (nd.ones((n, n), dtype="float16") for n in (600, 40))
-        assert float(nd.dot(large, large).min()) == 3 and float(nd.dot(small, small).max()) == 1
+        assert float(nd.dot(large, large).min()) == float(nd.dot(small, small).max()) == 5
         assert mock.mock_most_threads() == 1
         assert mx._native._runtime.thread_count() == mock.omp_get_max_threads() == 3
         """,

@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from widend import _arguments, base, gluon, nd, registry
+from widend import _arguments, _errors, base, gluon, nd, registry
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXKeyError, MXValueError, file_errors, warn
-from widend._formats.atomic_files import atomic_write
+from widend._formats import atomic_files as _atomic_files
 from widend.contrib.text import _pretrained, _vector_files
 from widend.contrib.text.vocab import Vocabulary
 from widend.nd import NDArray
@@ -81,12 +80,12 @@ class _TokenEmbedding(Vocabulary):
         shape = len(wanted), self._vec_len
         given = new_vectors.shape if isinstance(new_vectors, NDArray) else type(new_vectors)
         if given != shape and (1, given) != (shape[0], shape[1:]):
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"{op}: `new_vectors` must be an NDArray of shape {shape}, not {given}"
             )
         for token in wanted:
             if token not in self._token_to_idx:
-                raise MXValueError(
+                raise _errors.MXValueError(
                     f"{op}: {token!r} has no id; the vector of all such tokens is that of "
                     f"{self._unknown_token!r}"
                 )
@@ -101,12 +100,12 @@ class _TokenEmbedding(Vocabulary):
     ) -> None:
         path = os.path.expanduser(_arguments.checked_path(pretrained_file_path, "embedding: path"))
         if not os.path.isfile(path):
-            raise MXValueError(f"{type(self).__name__}: there is no file {path!r}")
+            raise _errors.MXValueError(f"{type(self).__name__}: there is no file {path!r}")
         tokens, vectors = _vector_files.read(path, elem_delim, encoding)
         rows: dict[Any, int] = {}
         repeated = [own for row, own in enumerate(tokens) if rows.setdefault(own, row) != row]
         if repeated:
-            warn(
+            _errors.warn(
                 f"{path} repeats tokens on {len(repeated)} lines, first {repeated[0]!r}; each "
                 "keeps its first vector",
                 UserWarning,
@@ -123,7 +122,7 @@ class _TokenEmbedding(Vocabulary):
 
     def _adopt(self, vocabulary: Vocabulary, embeddings: Sequence["_TokenEmbedding"]) -> None:
         if not isinstance(vocabulary, Vocabulary):
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"{type(self).__name__}: `vocabulary` must be a Vocabulary, not "
                 f"{type(vocabulary).__name__}"
             )
@@ -143,7 +142,7 @@ class _TokenEmbedding(Vocabulary):
     @classmethod
     def _check_pretrained_file_names(cls, pretrained_file_name: str) -> None:
         if pretrained_file_name not in cls.pretrained_file_name_sha1:
-            raise MXKeyError(
+            raise _errors.MXKeyError(
                 f"{cls.__name__}: there is no pretrained file {pretrained_file_name!r}; "
                 f"get_pretrained_file_names({cls.__name__.lower()!r}) lists them"
             )
@@ -177,10 +176,12 @@ class _TokenEmbedding(Vocabulary):
         )
         if name != pretrained_file_name:
             with (
-                file_errors(cls.__name__, path),
+                _errors.file_errors(cls.__name__, path),
                 zipfile.ZipFile(download) as archive,
                 archive.open(pretrained_file_name) as member,
-                atomic_write(path, archive.getinfo(pretrained_file_name).file_size) as file,
+                _atomic_files.atomic_write(
+                    path, archive.getinfo(pretrained_file_name).file_size
+                ) as file,
             ):
                 shutil.copyfileobj(member, file)
         return path
@@ -195,7 +196,7 @@ def create(embedding_name: str, **kwargs: Any) -> Any:
     """Makes the embedding `embedding_name`, such as 'glove' or 'fasttext', from the keywords."""
     classes = registry.get_registry(_TokenEmbedding)
     if str(embedding_name).lower() not in classes:
-        raise MXAssertionError(
+        raise _errors.MXAssertionError(
             f"create: there is no embedding {embedding_name!r}, only {', '.join(classes)}"
         )
     return classes[embedding_name.lower()](**kwargs)
@@ -208,7 +209,7 @@ def get_pretrained_file_names(embedding_name: str | None = None) -> Any:
     if embedding_name is None:
         return files
     if str(embedding_name).lower() not in files:
-        raise MXKeyError(
+        raise _errors.MXKeyError(
             f"get_pretrained_file_names: there is no embedding {embedding_name!r}, only "
             f"{', '.join(files)}"
         )
@@ -277,7 +278,7 @@ class CompositeEmbedding(_TokenEmbedding):
     def __init__(self, vocabulary: Vocabulary, token_embeddings: Any) -> None:
         embeddings = _listed(token_embeddings)
         if not embeddings or not all(isinstance(own, _TokenEmbedding) for own in embeddings):
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 "CompositeEmbedding: `token_embeddings` must be an embedding or a list of them, "
                 f"not {[type(own).__name__ for own in embeddings]}"
             )

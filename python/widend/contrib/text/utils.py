@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from widend._errors import MXTypeError, MXValueError
+from widend import _errors
 
 __all__ = ["count_tokens_from_str"]
 
@@ -28,11 +28,13 @@ def count_tokens_from_str(
     """
     op = "count_tokens_from_str"
     if not isinstance(source_str, str):
-        raise MXTypeError(f"{op}: `source_str` must be a string, not {type(source_str).__name__}")
+        raise _errors.MXTypeError(
+            f"{op}: `source_str` must be a string, not {type(source_str).__name__}"
+        )
     try:
         delimiter = re.compile(f"{_pattern(token_delim)}|{_pattern(seq_delim)}")
     except re.error as error:
-        raise MXValueError(
+        raise _errors.MXValueError(
             f"{op}: `token_delim` {token_delim!r} or `seq_delim` {seq_delim!r} is no regular "
             f"expression: {error}"
         ) from None

@@ -15,14 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, _dtypes, nd
-from widend._errors import MXAssertionError, MXValueError, error_prefix
+from widend import _arguments, _dtypes, _errors, nd
 from widend._native import _runtime
 from widend.base import MXNetError
 from widend.context import Context, cpu, cpu_pinned
-from widend.gluon.data._workers import ProcessPool, death_among
+from widend.gluon.data import _workers
 from widend.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from widend.io._base import at_least
+from widend.io import _base
 from widend.nd import NDArray
 from widend.nd._conversion import _as_numpy
 
@@ -39,13 +38,17 @@ class _TimeoutError(TimeoutError, MXNetError, multiprocessing.TimeoutError):
 def default_batchify_fn(data: Sequence[Any]) -> Any:
     """Stacks the samples `data` along a new axis, in their dtype. Tuples give a list of arrays."""
     if not len(data):
-        raise MXValueError("DataLoader: a batch has no samples")
+        raise _errors.MXValueError("DataLoader: a batch has no samples")
     if isinstance(data[0], NDArray):
         return nd.stack(*data)
-    with error_prefix("DataLoader: without a `batchify_fn`, samples must be alike in shape:"):
+    with _errors.error_prefix(
+        "DataLoader: without a `batchify_fn`, samples must be alike in shape:"
+    ):
         if isinstance(data[0], tuple):
             return [default_batchify_fn(parts) for parts in zip(*data, strict=True)]
-    with error_prefix("DataLoader: without a `batchify_fn`, a batch of samples of one shape"):
+    with _errors.error_prefix(
+        "DataLoader: without a `batchify_fn`, a batch of samples of one shape"
+    ):
         values = _as_numpy(data, None)
     if values.dtype.name not in _dtypes.CODES:
         return nd.array(values, dtype="int64" if values.dtype.kind in "iu" else "float64")
@@ -139,10 +142,10 @@ class _MultiWorkerIter:
             result.wait(_POLL_SECONDS)
             if result.ready():
                 return
-            if error := death_among(self._watched):
+            if error := _workers.death_among(self._watched):
                 raise error
             if time.monotonic() > deadline:
-                if isinstance(self._worker_pool, ProcessPool):
+                if isinstance(self._worker_pool, _workers.ProcessPool):
                     self._worker_pool.terminate()
                 raise _TimeoutError(
                     f"DataLoader: batch {self._rcvd_idx} took more than {self._timeout} seconds; "
@@ -252,23 +255,25 @@ class DataLoader:
         auto_reload: bool = False,
     ) -> None:
         if timeout is not None and not (_arguments.is_number(timeout) and timeout > 0):
-            raise MXAssertionError(f"DataLoader: `timeout` must be above 0, not {timeout!r}")
+            raise _errors.MXAssertionError(
+                f"DataLoader: `timeout` must be above 0, not {timeout!r}"
+            )
         if batch_sampler is not None:
             if shuffle or any(given is not None for given in (batch_size, sampler, last_batch)):
-                raise MXValueError(
+                raise _errors.MXValueError(
                     "DataLoader: `batch_sampler` excludes `batch_size`, `shuffle`, `sampler` and "
                     "`last_batch`"
                 )
         elif batch_size is None:
-            raise MXValueError("DataLoader: needs `batch_size` or `batch_sampler`")
+            raise _errors.MXValueError("DataLoader: needs `batch_size` or `batch_sampler`")
         elif shuffle and sampler is not None:
-            raise MXValueError("DataLoader: `sampler` excludes `shuffle`")
+            raise _errors.MXValueError("DataLoader: `sampler` excludes `shuffle`")
         else:
             if sampler is None:
                 sampler = (RandomSampler if shuffle else SequentialSampler)(len(dataset))
-            size = at_least(1, batch_size, "DataLoader", "batch_size")
+            size = _base.at_least(1, batch_size, "DataLoader", "batch_size")
             batch_sampler = BatchSampler(sampler, size, last_batch or "keep")
-        with error_prefix("DataLoader: `num_workers` or `prefetch`"):
+        with _errors.error_prefix("DataLoader: `num_workers` or `prefetch`"):
             workers = self._num_workers = max(_arguments.integer(num_workers), 0)
             self._prefetch = 2 * workers if prefetch is None else max(int(prefetch), 0)
         self._dataset, self._batch_sampler, self._timeout = dataset, batch_sampler, timeout
@@ -285,7 +290,7 @@ class DataLoader:
         if self._thread_pool:
             return _Threads(self._num_workers)
         work = functools.partial(_seeded_work, self._dataset, self._batchify_fn)
-        return ProcessPool(self._num_workers, work)
+        return _workers.ProcessPool(self._num_workers, work)
 
     def _in_this_thread(self) -> Iterator[Any]:
         for samples in self._batch_sampler:

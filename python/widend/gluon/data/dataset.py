@@ -4,11 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from widend import _arguments, recordio
+from widend import _arguments, _errors, recordio
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXTypeError, file_errors
 from widend.gluon.data.sampler import FilterSampler, Sampler
-from widend.io._base import at_least
+from widend.io import _base
 from widend.nd import NDArray
 
 __all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
@@ -30,20 +29,24 @@ class Dataset:
     def shard(self, num_shards: int, index: int) -> "Dataset":
         """Returns run number `index` of `num_shards`. The first runs may be longer by one."""
         if not 0 <= index < num_shards:
-            raise MXAssertionError(f"shard: there is no `index` {index} among {num_shards} shards")
-        index = at_least(0, index, "shard", "index")
-        size, rest = divmod(len(self), at_least(1, num_shards, "shard", "num_shards"))
+            raise _errors.MXAssertionError(
+                f"shard: there is no `index` {index} among {num_shards} shards"
+            )
+        index = _base.at_least(0, index, "shard", "index")
+        size, rest = divmod(len(self), _base.at_least(1, num_shards, "shard", "num_shards"))
         return _SampledDataset(self, range(*(n * size + min(n, rest) for n in (index, index + 1))))
 
     def take(self, count: int | None) -> "Dataset":
         """Returns the first `count` samples, or all if it is None or there are fewer."""
-        count = None if count is None else at_least(0, count, "take", "count")
+        count = None if count is None else _base.at_least(0, count, "take", "count")
         return _SampledDataset(self, range(len(self))[:count])
 
     def sample(self, sampler: Sampler) -> "Dataset":
         """Returns the samples at the indices of one pass over `sampler`."""
         if not isinstance(sampler, Sampler):
-            raise MXTypeError(f"sample: `sampler` must be a Sampler, not {type(sampler).__name__}")
+            raise _errors.MXTypeError(
+                f"sample: `sampler` must be a Sampler, not {type(sampler).__name__}"
+            )
         return _SampledDataset(self, list(iter(sampler)))
 
     def transform(self, fn: Callable[..., Any], lazy: bool = True) -> "Dataset":
@@ -113,7 +116,9 @@ class ArrayDataset(Dataset):
 
     def __init__(self, *args: Any) -> None:
         if len(set(lengths := [len(part) for part in args])) != 1:
-            raise MXAssertionError(f"ArrayDataset: needs arrays of one length, but has {lengths}")
+            raise _errors.MXAssertionError(
+                f"ArrayDataset: needs arrays of one length, but has {lengths}"
+            )
         self._length = lengths[0]
         self._data = [p.asnumpy() if isinstance(p, NDArray) and p.ndim == 1 else p for p in args]
 
@@ -149,7 +154,7 @@ class _DownloadedDataset(Dataset):
         self._transform = transform
         self._data: Any = None
         self._label: Any = None
-        with file_errors(op, self._root):
+        with _errors.file_errors(op, self._root):
             os.makedirs(self._root, exist_ok=True)
         self._get_data()
 

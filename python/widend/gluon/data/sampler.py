@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments
-from widend._errors import error_prefix
-from widend._opencv import require_room
-from widend.io._base import at_least
+from widend import _arguments, _errors, _opencv
+from widend.io import _base
 
 __all__ = ["BatchSampler", "FilterSampler", "RandomSampler", "Sampler", "SequentialSampler"]
 
@@ -28,8 +26,8 @@ class SequentialSampler(Sampler):
     """`length` indices in order, from `start`."""
 
     def __init__(self, length: int, start: int = 0) -> None:
-        self._length = at_least(0, length, "SequentialSampler", "length")
-        self._start = at_least(0, start, "SequentialSampler", "start")
+        self._length = _base.at_least(0, length, "SequentialSampler", "length")
+        self._start = _base.at_least(0, start, "SequentialSampler", "start")
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(self._start, self._start + self._length))
@@ -42,10 +40,10 @@ class RandomSampler(Sampler):
     """The indices below `length`, in a new order each time, which follows `np.random.seed`."""
 
     def __init__(self, length: int) -> None:
-        self._length = at_least(0, length, "RandomSampler", "length")
+        self._length = _base.at_least(0, length, "RandomSampler", "length")
 
     def __iter__(self) -> Iterator[int]:
-        require_room("RandomSampler", (self._length,), 8)
+        _opencv.require_room("RandomSampler", (self._length,), 8)
         return map(int, np.random.permutation(self._length))
 
     def __len__(self) -> int:
@@ -73,9 +71,9 @@ class BatchSampler(Sampler):
     """
 
     def __init__(self, sampler: Any, batch_size: int, last_batch: str = "keep") -> None:
-        with error_prefix("BatchSampler: `last_batch`"):
+        with _errors.error_prefix("BatchSampler: `last_batch`"):
             _arguments.choice(last_batch, ("keep", "discard", "rollover"))
-        self._batch_size = at_least(1, batch_size, "BatchSampler", "batch_size")
+        self._batch_size = _base.at_least(1, batch_size, "BatchSampler", "batch_size")
         self._sampler, self._last_batch = sampler, last_batch
         self._prev: list[Any] = []
 

@@ -8,10 +8,9 @@ import tempfile
 import zipfile
 import zlib
 
-from widend import base
+from widend import _errors, base
 from widend._arguments import Path
-from widend._errors import MXValueError, file_errors, warn
-from widend._formats.atomic_files import atomic_write
+from widend._formats import atomic_files as _atomic_files
 from widend.gluon import utils
 
 __all__ = ["get_model_file", "purge", "short_hash"]
@@ -59,7 +58,7 @@ _model_sha1 = {
 def short_hash(name: str) -> str:
     """Returns the start of the SHA-1 of the model `name`, which is part of its file's name."""
     if name not in _model_sha1:
-        raise MXValueError(f"there are no pretrained parameters for {name!r}")
+        raise _errors.MXValueError(f"there are no pretrained parameters for {name!r}")
     return _model_sha1[name][:8]
 
 
@@ -77,7 +76,10 @@ def _extract(archive_path: str, path: str, sha1: str) -> None:
             archive.getinfo(os.path.basename(path)),
             hashlib.sha1(usedforsecurity=False),
         )
-        with archive.open(member) as source, atomic_write(path, member.file_size) as file:
+        with (
+            archive.open(member) as source,
+            _atomic_files.atomic_write(path, member.file_size) as file,
+        ):
             while chunk := source.read(_CHUNK_BYTES):
                 file.write(chunk)
                 digest.update(chunk)
@@ -96,9 +98,11 @@ def get_model_file(name: str, root: Path | None = None) -> str:
     if _is_sound(path, sha1):
         return path
     if os.path.exists(path):
-        warn(f"get_model_file: {path} has the wrong SHA-1, and is fetched again", UserWarning)
+        _errors.warn(
+            f"get_model_file: {path} has the wrong SHA-1, and is fetched again", UserWarning
+        )
     url = f"{utils._get_repo_url()}gluon/models/{stem}.zip"
-    with file_errors("get_model_file", path):
+    with _errors.file_errors("get_model_file", path):
         os.makedirs(folder or ".", exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as private:
             archive = utils.download(url, private)
@@ -106,7 +110,7 @@ def get_model_file(name: str, root: Path | None = None) -> str:
                 if not _is_sound(path, sha1):  # Another process may have been quicker.
                     _extract(archive, path, sha1)
             except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-                raise MXValueError(
+                raise _errors.MXValueError(
                     f"get_model_file: {url} does not hold the parameters of {name}: {error}"
                 ) from None
     return path
@@ -118,7 +122,7 @@ def purge(root: Path | None = None) -> None:
     Those are the files whose names end in a short hash and `.params`.
     """
     folder = _folder(root)
-    with file_errors("purge", folder):
+    with _errors.file_errors("purge", folder):
         for name in os.listdir(folder) if os.path.exists(folder) else ():
             if re.fullmatch(r".+-[0-9a-f]{8}\.params", name):
                 with contextlib.suppress(FileNotFoundError):

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from widend import initializer
-from widend._errors import MXAssertionError, MXTypeError
+from widend import _errors, initializer
 from widend.gluon.block import HybridBlock
 
 __all__ = ["ELU", "GELU", "SELU", "Activation", "LeakyReLU", "PReLU", "Swish"]
@@ -31,7 +30,7 @@ class Activation(HybridBlock):
 def _activation_or_none(activation: str | None) -> Activation | None:
     """The `act` of a layer, which must be made in that layer's scope."""
     if not isinstance(activation, str | None):
-        raise MXTypeError(f"`activation` must be a name such as 'relu', not {activation!r}")
+        raise _errors.MXTypeError(f"`activation` must be a name such as 'relu', not {activation!r}")
     return None if activation is None else Activation(activation, prefix=activation + "_")
 
 
@@ -40,7 +39,7 @@ class LeakyReLU(HybridBlock):
 
     def __init__(self, alpha: float, **kwargs: Any) -> None:
         if not alpha >= 0:
-            raise MXAssertionError(f"LeakyReLU: `alpha` must be 0 or more, not {alpha}")
+            raise _errors.MXAssertionError(f"LeakyReLU: `alpha` must be 0 or more, not {alpha}")
         super().__init__(**kwargs)
         self._alpha = alpha
 

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from widend import nd, symbol
-from widend._errors import MXAssertionError, MXIndexError, MXValueError, warn
-from widend.gluon._block import listing
+from widend import _errors, nd, symbol
+from widend.gluon import _block
 from widend.gluon.block import Block, HybridBlock
 from widend.gluon.nn._normalization import (
     BatchNorm,
@@ -52,7 +51,7 @@ class _Container(Block):
             self.register_child(block)
 
     def __repr__(self) -> str:
-        return listing(type(self).__name__, self._children)
+        return _block.listing(type(self).__name__, self._children)
 
     def __len__(self) -> int:
         return len(self._children)
@@ -64,7 +63,9 @@ class _Container(Block):
         try:
             found = [*self._children.values()][key]
         except IndexError:
-            raise MXIndexError(f"{self.name} has {len(self)} blocks, and no block {key}") from None
+            raise _errors.MXIndexError(
+                f"{self.name} has {len(self)} blocks, and no block {key}"
+            ) from None
         if not isinstance(key, slice):
             return found
         part = self._empty()
@@ -91,7 +92,7 @@ class Sequential(_Container):
 
     def hybridize(self, active: bool = True, **kwargs: Any) -> None:
         if self._children and all(isinstance(block, HybridBlock) for block in self):
-            warn(
+            _errors.warn(
                 f"{self.name} holds only HybridBlocks. As a HybridSequential it would be one "
                 "graph, which is faster",
                 UserWarning,
@@ -255,10 +256,14 @@ def _name_of(function: Any, block: Block, *modules: Any) -> str:
     if callable(function):
         return getattr(function, "__name__", type(function).__name__)
     if not isinstance(function, str):
-        raise MXValueError(f"{label} must be a function or an operator's name, not {function!r}")
+        raise _errors.MXValueError(
+            f"{label} must be a function or an operator's name, not {function!r}"
+        )
     for module in modules:
         if not callable(getattr(module, function, None)):
-            raise MXAssertionError(f"{label} is {function!r}, which {module.__name__} lacks")
+            raise _errors.MXAssertionError(
+                f"{label} is {function!r}, which {module.__name__} lacks"
+            )
     return function
 
 

@@ -3,25 +3,19 @@
 import re
 from typing import Any
 
-from widend._errors import MXAssertionError, MXValueError
+from widend import _errors
+from widend.gluon import _parameter
 from widend.gluon._hybrid_block import HybridBlock
-from widend.gluon._parameter import Parameter, checked_choice
-from widend.gluon.rnn._cells import GATES, INITIALIZERS, GRUCell, LSTMCell, RNNCell
+from widend.gluon._parameter import Parameter
+from widend.gluon.rnn import _cells, _sequences
+from widend.gluon.rnn._cells import GRUCell, LSTMCell, RNNCell
 from widend.gluon.rnn._containers import BidirectionalCell, HybridSequentialRNNCell
 from widend.gluon.rnn._modifiers import DropoutCell
-from widend.gluon.rnn._sequences import (
-    StateMaker,
-    _get_begin_state,
-    as_list,
-    check_states,
-    is_tensor,
-    make_state,
-    namespace_of,
-)
-from widend.io._base import at_least
+from widend.gluon.rnn._sequences import StateMaker, _get_begin_state
+from widend.io import _base
 from widend.nd import NDArray
-from widend.rnn._base import partly_known
-from widend.rnn._modifiers import probability
+from widend.rnn import _base as _rnn_base
+from widend.rnn import _modifiers
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -30,7 +24,7 @@ It has `num_layers` layers of `hidden_size` units, which also run backwards if `
 While training, `dropout` acts between them. `layout`, 'TNC' or 'NTC', orders the time, batch and
 channels of inputs and outputs. `input_size` is the number of an input's channels, or 0 to take it
 from the first call. Parameters and states have this `dtype`.
-{INITIALIZERS}
+{_cells.INITIALIZERS}
 With the keyword `use_sequence_length`, each call takes the samples' lengths. Other keywords are
 those of `Block`.
 """
@@ -61,21 +55,21 @@ class _RNNLayer(HybridBlock):
         **kwargs: Any,
     ) -> None:
         op = type(self).__name__
-        self._hidden_size = at_least(1, hidden_size, op, "hidden_size")
-        self._num_layers = at_least(1, num_layers, op, "num_layers")
-        self._input_size = at_least(-1, input_size, op, "input_size")
-        self._layout = checked_choice(f"{op}: `layout`", layout, ("TNC", "NTC"))
-        self._dropout = probability(dropout, op, "dropout")
+        self._hidden_size = _base.at_least(1, hidden_size, op, "hidden_size")
+        self._num_layers = _base.at_least(1, num_layers, op, "num_layers")
+        self._input_size = _base.at_least(-1, input_size, op, "input_size")
+        self._layout = _parameter.checked_choice(f"{op}: `layout`", layout, ("TNC", "NTC"))
+        self._dropout = _modifiers.probability(dropout, op, "dropout")
         self._dir, self._dtype = 1 + bool(bidirectional), dtype
         self._use_sequence_length = kwargs.pop("use_sequence_length", False)
-        self._gates = GATES[self._mode.partition("_")[0]]
+        self._gates = _cells.GATES[self._mode.partition("_")[0]]
         super().__init__(**kwargs)
         weights = i2h_weight_initializer, h2h_weight_initializer
         initializers = (*weights, i2h_bias_initializer, h2h_bias_initializer)
         rows, width = self._gates * self._hidden_size, self._projection_size or self._hidden_size
         for number, layer in enumerate(self._layers()):
             columns = input_size if number < self._dir else width * self._dir
-            shapes = partly_known((rows, columns)), (rows, width), (rows,), (rows,)
+            shapes = _rnn_base.partly_known((rows, columns)), (rows, width), (rows,), (rows,)
             for kind, shape, init in zip(_KINDS, shapes, initializers, strict=True):
                 self._register_param(f"{layer}_{kind}", shape, init, dtype)
             if self._projection_size:
@@ -110,7 +104,9 @@ class _RNNLayer(HybridBlock):
     def _unfuse(self) -> HybridSequentialRNNCell:
         """A stack of cells that shares its parameters, and can take single steps."""
         if self._projection_size or {self._lstm_state_clip_min, self._lstm_state_clip_max} - {None}:
-            raise MXAssertionError(f"{self.name}: no plain cell projects or clips its states")
+            raise _errors.MXAssertionError(
+                f"{self.name}: no plain cell projects or clips its states"
+            )
 
         def cell(layer: str) -> Any:
             settings: dict[str, Any] = {f"{kind}_initializer": None for kind in _KINDS}
@@ -152,7 +148,9 @@ class _RNNLayer(HybridBlock):
         `func`, by default `nd.zeros`, makes each from a name, a shape and the keywords.
         """
         infos = enumerate(self.state_info(batch_size))
-        return [make_state(func, f"{self.prefix}h0_{i}", info | kwargs) for i, info in infos]
+        return [
+            _sequences.make_state(func, f"{self.prefix}h0_{i}", info | kwargs) for i, info in infos
+        ]
 
     def infer_shape(self, *args: Any) -> None:
         for layer in self._layers()[: self._dir]:
@@ -165,19 +163,19 @@ class _RNNLayer(HybridBlock):
         `sequence_length` has each sample's number of steps. Its later outputs are zeros.
         """
         is_array = isinstance(inputs, NDArray)
-        if not is_tensor(inputs) or (is_array and inputs.ndim != 3):
-            raise MXValueError(
+        if not _sequences.is_tensor(inputs) or (is_array and inputs.ndim != 3):
+            raise _errors.MXValueError(
                 f"{self.name}: `inputs` must be an NDArray or a Symbol in the layout "
                 f"{self._layout}, not {inputs.shape if is_array else type(inputs).__name__}"
             )
         if (sequence_length is None) == bool(self._use_sequence_length):
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"{self.name}: `sequence_length` is given exactly when `use_sequence_length` is "
                 f"true, and that is {self._use_sequence_length}"
             )
         batch_size = inputs.shape[self._layout.index("N")] if is_array else 0
-        first = _get_begin_state(self, namespace_of(inputs), states, inputs, batch_size)
-        check_states(self, first, 1 + (self._mode == "lstm"))
+        first = _get_begin_state(self, _sequences.namespace_of(inputs), states, inputs, batch_size)
+        _sequences.check_states(self, first, 1 + (self._mode == "lstm"))
         lengths = [sequence_length] if self._use_sequence_length else []
         results = super().forward(inputs, first, *lengths)
         return results[0] if states is None else results
@@ -198,7 +196,7 @@ class _RNNLayer(HybridBlock):
         outputs, *last = F.RNN(
             inputs,
             F._internal._rnn_param_concat(*pieces, dim=0),
-            *as_list(states),
+            *_sequences.as_list(states),
             **({} if sequence_length is None else {"sequence_length": sequence_length}),
             use_sequence_length=self._use_sequence_length,
             state_size=self._hidden_size,
@@ -234,7 +232,9 @@ class RNN(_RNNLayer):
         dtype: Any = "float32",
         **kwargs: Any,
     ) -> None:
-        self._mode = "rnn_" + checked_choice("RNN: `activation`", activation, ("relu", "tanh"))
+        self._mode = "rnn_" + _parameter.checked_choice(
+            "RNN: `activation`", activation, ("relu", "tanh")
+        )
         sizes = hidden_size, num_layers, layout, dropout, bidirectional, input_size
         weights = i2h_weight_initializer, h2h_weight_initializer
         biases = i2h_bias_initializer, h2h_bias_initializer
@@ -270,7 +270,9 @@ with `state_clip_nan` a NaN becomes the lower bound.
         dtype: Any = "float32",
         **kwargs: Any,
     ) -> None:
-        self._projection_size = at_least(0, projection_size or 0, "LSTM", "projection_size") or None
+        self._projection_size = (
+            _base.at_least(0, projection_size or 0, "LSTM", "projection_size") or None
+        )
         self._h2r_weight_initializer = h2r_weight_initializer
         self._lstm_state_clip_min, self._lstm_state_clip_max = state_clip_min, state_clip_max
         self._lstm_state_clip_nan = state_clip_nan

@@ -4,11 +4,9 @@ import functools
 import math
 from typing import Any
 
-from widend.gluon._parameter import checked_choice
+from widend.gluon import _parameter
 from widend.gluon.block import HybridBlock
-from widend.gluon.nn import _windows
-from widend.gluon.nn._convolution import PARAMETERS
-from widend.gluon.nn._normalization import with_parameters
+from widend.gluon.nn import _convolution, _normalization, _windows
 from widend.gluon.nn.activations import _activation_or_none
 
 __all__ = ["DeformableConvolution", "ModulatedDeformableConvolution"]
@@ -59,7 +57,7 @@ class _Deformable(HybridBlock):
         prefix: str | None = None,
         params: Any = None,
     ) -> None:
-        checked_choice(f"{type(self).__name__}: `layout`", layout, ["NCHW"])
+        _parameter.checked_choice(f"{type(self).__name__}: `layout`", layout, ["NCHW"])
         super().__init__(prefix, params)
         self._channels, self._in_channels = channels, in_channels
         self._op_name = op_name or "Modulated" * self._is_modulated + "DeformableConvolution"
@@ -121,9 +119,9 @@ class _Deformable(HybridBlock):
 
 
 class DeformableConvolution(_Deformable):
-    __doc__ = with_parameters(
+    __doc__ = _normalization.with_parameters(
         "A 2-D convolution whose taps move by offsets, which another one computes.",
-        PARAMETERS,
+        _convolution.PARAMETERS,
         _OFFSETS,
     )
 
@@ -133,9 +131,9 @@ class DeformableConvolution(_Deformable):
 
 
 class ModulatedDeformableConvolution(_Deformable):
-    __doc__ = with_parameters(
+    __doc__ = _normalization.with_parameters(
         "`DeformableConvolution`, with a computed factor from 0 to 2 for each tap.",
-        PARAMETERS,
+        _convolution.PARAMETERS,
         _OFFSETS,
     )
     _is_modulated = True

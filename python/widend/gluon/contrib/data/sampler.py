@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from widend._errors import MXAssertionError
+from widend import _errors
 from widend.gluon.data.sampler import Sampler
-from widend.io._base import at_least
+from widend.io import _base
 
 __all__ = ["IntervalSampler"]
 
@@ -16,13 +16,13 @@ class IntervalSampler(Sampler):
     """
 
     def __init__(self, length: int, interval: int, rollover: bool = True) -> None:
-        self._length = at_least(0, length, "IntervalSampler", "length")
+        self._length = _base.at_least(0, length, "IntervalSampler", "length")
         self._interval, self._rollover = (
-            at_least(1, interval, "IntervalSampler", "interval"),
+            _base.at_least(1, interval, "IntervalSampler", "interval"),
             rollover,
         )
         if interval > length:
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"IntervalSampler: `interval` {interval} is above `length` {length}"
             )
 

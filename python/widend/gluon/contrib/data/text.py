@@ -7,14 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from widend import _arguments, nd
+from widend import _arguments, _errors, nd
 from widend._arguments import Path
-from widend._errors import error_prefix
 from widend._vocabulary import Vocabulary
 from widend.context import cpu
 from widend.gluon.data import _downloads
 from widend.gluon.data.dataset import _DownloadedDataset
-from widend.io._base import at_least
+from widend.io import _base
 
 __all__ = ["WikiText2", "WikiText103"]
 
@@ -34,10 +33,10 @@ class _WikiText(_DownloadedDataset):
     def __init__(
         self, root: Path | None = None, segment: str = "train", vocab: Any = None, seq_len: int = 35
     ) -> None:
-        with error_prefix(f"{type(self).__name__}: `segment`"):
+        with _errors.error_prefix(f"{type(self).__name__}: `segment`"):
             _arguments.choice(segment, list(self._data_file))
         self._segment, self._vocab = segment, vocab
-        self._seq_len = at_least(1, seq_len, type(self).__name__, "seq_len")
+        self._seq_len = _base.at_least(1, seq_len, type(self).__name__, "seq_len")
         super().__init__(_downloads.folder(root, self._namespace), None)
 
     @property

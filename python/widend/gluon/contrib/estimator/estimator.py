@@ -9,13 +9,11 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from widend import metric
-from widend._errors import MXAssertionError, MXValueError, warn
+from widend import _errors, metric
 from widend.context import Context, cpu, gpu, num_gpus
-from widend.gluon._parameter import DEFAULT_INIT
+from widend.gluon import _parameter
+from widend.gluon.contrib.estimator import _checkpoints, _events
 from widend.gluon.contrib.estimator import event_handler as events
-from widend.gluon.contrib.estimator._checkpoints import Position
-from widend.gluon.contrib.estimator._events import handler_list
 from widend.gluon.contrib.estimator.batch_processor import BatchProcessor
 from widend.gluon.contrib.estimator.utils import _check_metrics
 from widend.gluon.data import DataLoader
@@ -36,7 +34,7 @@ _EVENTS = {
 
 def _checked(what: str, value: Any, kind: type) -> Any:
     if not isinstance(value, kind):
-        raise MXValueError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
+        raise _errors.MXValueError(f"{what} must be a {kind.__name__}, not {type(value).__name__}")
     return value
 
 
@@ -48,7 +46,7 @@ def _contexts(context: Any, parameters: list[Any]) -> list[Context]:
     for own in listed:
         _checked("Estimator: `context`", own, Context)
         if own.device_type == "gpu" and own.device_id >= num_gpus():
-            raise MXAssertionError(f"Estimator: `context` has {own}, of {num_gpus()} GPUs")
+            raise _errors.MXAssertionError(f"Estimator: `context` has {own}, of {num_gpus()} GPUs")
     return listed
 
 
@@ -59,7 +57,7 @@ def _named(metrics: Iterable[Any], stage: str) -> list[Any]:
 
 
 def _with_defaults(given: Any, defaults: list[Any]) -> list[Any]:
-    handlers = handler_list(given)
+    handlers = _events.handler_list(given)
     handlers += [x for x in defaults if not any(isinstance(own, type(x)) for own in handlers)]
     return sorted(handlers, key=lambda own: getattr(own, "priority", 0))
 
@@ -111,7 +109,9 @@ class Estimator:
         self.val_loss = _checked("Estimator: `val_loss`", val_loss or loss, Loss)
         self.batch_processor = BatchProcessor() if batch_processor is None else batch_processor
         if not all(hasattr(self.batch_processor, x) for x in ("fit_batch", "evaluate_batch")):
-            raise MXValueError("Estimator: `batch_processor` needs fit_batch and evaluate_batch")
+            raise _errors.MXValueError(
+                "Estimator: `batch_processor` needs fit_batch and evaluate_batch"
+            )
         if trainer is not None:
             _checked("Estimator: `trainer`", trainer, Trainer)
         training, validation = _check_metrics(train_metrics), _check_metrics(val_metrics)
@@ -119,7 +119,9 @@ class Estimator:
         self.context = _contexts(context, list(parameters.values()))
         self._initialize(initializer)
         if trainer is None:
-            warn("Estimator: there is no `trainer`, so it uses SGD at the rate 0.001", UserWarning)
+            _errors.warn(
+                "Estimator: there is no `trainer`, so it uses SGD at the rate 0.001", UserWarning
+            )
         self.trainer = trainer or Trainer(parameters, "sgd", {"learning_rate": 0.001})
         if not training:
             training = [metric.Accuracy()] if isinstance(loss, SoftmaxCrossEntropyLoss) else []
@@ -131,18 +133,18 @@ class Estimator:
         self.logger.addHandler(logging.StreamHandler(sys.stdout))
         self.max_epoch: int | None = None
         self.max_batch: int | None = None
-        self.batch_axis, self._resumed = 0, Position()
+        self.batch_axis, self._resumed = 0, _checkpoints.Position()
         self._is_evaluating = self._is_cut_short = False
 
     def _initialize(self, initializer: Any) -> None:
         parameters = self.net.collect_params().values()
         empty = [own for own in parameters if not (own._data or own._deferred_init)]
         if initializer and not empty:
-            warn(
+            _errors.warn(
                 "Estimator: `initializer` is unused, since `net` has been initialized", UserWarning
             )
         for own in empty:
-            own.initialize(None, self.context, initializer or DEFAULT_INIT)
+            own.initialize(None, self.context, initializer or _parameter.DEFAULT_INIT)
 
     @property
     def train_metrics(self) -> list[Any]:
@@ -171,7 +173,7 @@ class Estimator:
         for own in (own for own in handlers if isinstance(own, readers)):
             for read in _check_metrics([getattr(own, x, None) for x in ("metrics", "monitor")]):
                 if read not in known:
-                    raise MXValueError(
+                    raise _errors.MXValueError(
                         f"fit: nothing updates the metric {read.name!r} of {type(own).__name__}; "
                         "give it one of train_metrics or val_metrics"
                     )
@@ -222,7 +224,7 @@ class Estimator:
                 self._is_cut_short = count < len(data)
                 break
         if not count:
-            raise MXValueError("fit: `train_data` has no batches")
+            raise _errors.MXValueError("fit: `train_data` has no batches")
         return self._notify(handlers, "epoch_end")
 
     def fit(
@@ -244,12 +246,12 @@ class Estimator:
             _checked("fit: `val_data`", val_data, DataLoader)
         limit = epochs or batches
         if (epochs and batches) or not isinstance(limit, numbers.Real) or limit < 1:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"fit: needs a count of either `epochs` or `batches`, not {epochs} and {batches}"
             )
         handlers = self._prepare_default_handlers(val_data, event_handlers)
         self.max_epoch, self.max_batch = epochs or None, batches or None
-        self.batch_axis, self._resumed = batch_axis, Position()
+        self.batch_axis, self._resumed = batch_axis, _checkpoints.Position()
         self._notify(handlers, "train_begin")
         skipped = self._resumed.in_epoch
         while not self._fit_epoch(handlers, train_data, skipped):

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 from widend import context, nd
 from widend.gluon.block import HybridBlock
 from widend.gluon.contrib.nn._embedding import SparseEmbedding
-from widend.gluon.nn import BatchNorm, HybridSequential, Sequential
-from widend.gluon.nn._normalization import RUNNING, with_parameters
-from widend.gluon.nn._windows import per_axis
+from widend.gluon.nn import BatchNorm, HybridSequential, Sequential, _normalization, _windows
 from widend.gluon.nn.basic_layers import _Container
 
 if TYPE_CHECKING:
@@ -63,11 +61,11 @@ class Identity(HybridBlock):
 
 
 class SyncBatchNorm(BatchNorm):
-    __doc__ = with_parameters(
+    __doc__ = _normalization.with_parameters(
         "`BatchNorm` on axis 1, for a batch that is split among `num_devices` devices.\n\n"
         "    It trains on one device. On several it refuses to, since each call returns before\n"
         "    the next begins; with `num_devices` 1, each uses its own statistics.",
-        RUNNING,
+        _normalization.RUNNING,
     )
 
     def __init__(
@@ -108,7 +106,7 @@ class PixelShuffle1D(HybridBlock):
 
     def __init__(self, factor: int) -> None:
         super().__init__()
-        (self._factor,) = per_axis(self, "factor", factor, 1)
+        (self._factor,) = _windows.per_axis(self, "factor", factor, 1)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._factor})"
@@ -123,7 +121,7 @@ class _PixelShuffle(HybridBlock):
 
     def __init__(self, factor: Any) -> None:
         super().__init__()
-        self._factors = per_axis(self, "factor", factor, self._axes)
+        self._factors = _windows.per_axis(self, "factor", factor, self._axes)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._factors})"

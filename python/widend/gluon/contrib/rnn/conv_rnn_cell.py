@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from widend import _arguments
-from widend._errors import MXAssertionError, error_prefix
-from widend.gluon._parameter import checked_choice
+from widend import _arguments, _errors
+from widend.gluon import _parameter
 from widend.gluon._parameter_dict import ParameterDict
-from widend.gluon.rnn._cells import GATES, INITIALIZERS, GatedCell
-from widend.io._base import at_least
+from widend.gluon.rnn import _cells
+from widend.io import _base
 
 __all__ = [
     "Conv1DGRUCell",
@@ -26,21 +25,21 @@ _PARAMETERS = f"""
 `input_shape` is that of one step of one sample, in the order of `conv_layout`. A state has
 `hidden_channels`. The input's convolution has `i2h_kernel`, `i2h_pad` and `i2h_dilate`. The state's
 has `h2h_kernel`, which is odd, and `h2h_dilate`, and keeps its size. One number serves all axes.
-{INITIALIZERS}
+{_cells.INITIALIZERS}
 `activation` is a name, block or function. `prefix` and `params` are those of `Block`.
 """
 Extents = int | Sequence[int]
 
 
-class _BaseConvRNNCell(GatedCell):
+class _BaseConvRNNCell(_cells.GatedCell):
     def _alias(self) -> str:
         return f"conv_{self._mode}"
 
     def _extents(self, count: int, low: int, name: str, value: Extents) -> tuple[int, ...]:
-        with error_prefix(f"{type(self).__name__}: `{name}`"):
+        with _errors.error_prefix(f"{type(self).__name__}: `{name}`"):
             extents = _arguments.integers([value] * count if _arguments.is_number(value) else value)
         if len(extents) != count or min(extents) < low:
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"{type(self).__name__}: `{name}` must be {count} numbers, each {low} or more, not "
                 f"{value}"
             )
@@ -50,13 +49,15 @@ class _BaseConvRNNCell(GatedCell):
         self, input_shape: Sequence[int], hidden_channels: int, layout: str, **given: Extents
     ) -> None:
         op, rank = type(self).__name__, len(layout) - 2
-        self._hidden_channels = at_least(1, hidden_channels, op, "hidden_channels")
+        self._hidden_channels = _base.at_least(1, hidden_channels, op, "hidden_channels")
         self._input_shape = self._extents(rank + 1, 0, "input_shape", input_shape)
         self._conv_layout, self._channel_axis = layout, layout.index("C")
         self._split_settings = {"axis": self._channel_axis}
         sizes = {k: self._extents(rank, int(k != "i2h_pad"), k, own) for k, own in given.items()}
         if not all(extent % 2 for extent in sizes["h2h_kernel"]):
-            raise MXAssertionError(f"{op}: `h2h_kernel` must be odd, not {given['h2h_kernel']}")
+            raise _errors.MXAssertionError(
+                f"{op}: `h2h_kernel` must be odd, not {given['h2h_kernel']}"
+            )
         pairs = zip(sizes["h2h_kernel"], sizes["h2h_dilate"], strict=True)
         sizes["h2h_pad"] = tuple(kernel // 2 * dilate for kernel, dilate in pairs)
         self._convolutions = {
@@ -69,7 +70,7 @@ class _BaseConvRNNCell(GatedCell):
         axes = zip(space, sizes["i2h_kernel"], sizes["i2h_pad"], sizes["i2h_dilate"], strict=True)
         space = [extent + 2 * pad - (kernel - 1) * dilate for extent, kernel, pad, dilate in axes]
         if min(space) < 1:
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"{op}: `input_shape` {input_shape} is too small for `i2h_kernel` "
                 f"{given['i2h_kernel']}"
             )
@@ -79,7 +80,7 @@ class _BaseConvRNNCell(GatedCell):
         return (channels, *space) if self._channel_axis == 1 else (*space, channels)
 
     def _add_convolutions(self, initializers: Sequence[Any]) -> None:
-        filters = GATES[self._mode] * self._hidden_channels
+        filters = _cells.GATES[self._mode] * self._hidden_channels
         i2h, h2h = (own["kernel"] for own in self._convolutions.values())
         self._add_parameters(
             i2h_weight=((filters, *self._in_layout(self._in_channels, i2h)), initializers[0]),
@@ -98,7 +99,10 @@ class _BaseConvRNNCell(GatedCell):
         return [dict(info) for _ in range(1 + (self._mode == "lstm"))]
 
     def _product(self, F: Any, source: str, data: Any, weight: Any, bias: Any, name: str) -> Any:
-        filters, settings = GATES[self._mode] * self._hidden_channels, self._convolutions[source]
+        filters, settings = (
+            _cells.GATES[self._mode] * self._hidden_channels,
+            self._convolutions[source],
+        )
         return F.Convolution(
             data, weight, bias, num_filter=filters, layout=self._conv_layout, name=name, **settings
         )
@@ -128,7 +132,7 @@ def _cell_class(kind: str, axes: str) -> Any:
         self._set_shapes(
             input_shape,
             hidden_channels,
-            checked_choice(f"{name}: `conv_layout`", conv_layout, layouts),
+            _parameter.checked_choice(f"{name}: `conv_layout`", conv_layout, layouts),
             i2h_kernel=i2h_kernel,
             h2h_kernel=h2h_kernel,
             i2h_pad=i2h_pad,

@@ -3,24 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from widend import autograd
-from widend._errors import MXTypeError
-from widend.gluon._parameter import checked_choice
+from widend import _errors, autograd
+from widend.gluon import _parameter
 from widend.gluon._parameter_dict import ParameterDict
+from widend.gluon.rnn import _cells, _modifiers, _sequences
 from widend.gluon.rnn._base import RecurrentCell, Step
-from widend.gluon.rnn._cells import PARAMETERS, DenseCell
-from widend.gluon.rnn._modifiers import ModifierCell, require_steps
+from widend.gluon.rnn._modifiers import ModifierCell
 from widend.gluon.rnn._sequences import (
     _format_sequence,
     _get_begin_state,
     _mask_sequence_variable_length,
-    in_form,
-    is_tensor,
-    last_states,
 )
-from widend.io._base import at_least
+from widend.io import _base
 from widend.nd import NDArray
-from widend.rnn._modifiers import probability
+from widend.rnn import _modifiers as _rnn_modifiers
 
 __all__ = ["LSTMPCell", "VariationalDropoutCell", "dynamic_unroll"]
 
@@ -48,11 +44,11 @@ class VariationalDropoutCell(ModifierCell):
         drop_outputs: float = 0.0,
     ) -> None:
         op = type(self).__name__
-        self.drop_inputs = probability(drop_inputs, op, "drop_inputs")
-        self.drop_states = probability(drop_states, op, "drop_states")
-        self.drop_outputs = probability(drop_outputs, op, "drop_outputs")
+        self.drop_inputs = _rnn_modifiers.probability(drop_inputs, op, "drop_inputs")
+        self.drop_states = _rnn_modifiers.probability(drop_states, op, "drop_states")
+        self.drop_outputs = _rnn_modifiers.probability(drop_outputs, op, "drop_outputs")
         if drop_states:
-            require_steps(self, base_cell)
+            _modifiers.require_steps(self, base_cell)
         super().__init__(base_cell)
 
     def _alias(self) -> str:
@@ -83,17 +79,19 @@ class VariationalDropoutCell(ModifierCell):
         if self.drop_states:
             return super()._unroll(F, length, inputs, states, layout, merge, valid)
         axis = layout.index("T")
-        inputs = _dropped_alike(F, in_form(F, True, inputs, length, axis), self.drop_inputs, axis)
+        inputs = _dropped_alike(
+            F, _sequences.in_form(F, True, inputs, length, axis), self.drop_inputs, axis
+        )
         outputs, states = self.base_cell.unroll(length, inputs, states, layout, True, valid)
         outputs = _dropped_alike(F, outputs, self.drop_outputs, axis)
-        return in_form(F, merge, outputs, length, axis), states
+        return _sequences.in_form(F, merge, outputs, length, axis), states
 
 
-class LSTMPCell(DenseCell):
+class LSTMPCell(_cells.DenseCell):
     __doc__ = f"""An LSTM cell of `hidden_size` units, whose output has `projection_size`.
 
 `h2r_weight_initializer` fills the projection's weight.
-{PARAMETERS}"""
+{_cells.PARAMETERS}"""
     _mode = "lstm"
     _names_all_nodes = False
 
@@ -110,7 +108,7 @@ class LSTMPCell(DenseCell):
         prefix: str | None = None,
         params: ParameterDict | None = None,
     ) -> None:
-        self._projection_size = at_least(1, projection_size, "LSTMPCell", "projection_size")
+        self._projection_size = _base.at_least(1, projection_size, "LSTMPCell", "projection_size")
         self._h2r_weight_initializer = h2r_weight_initializer
         weights = i2h_weight_initializer, h2h_weight_initializer
         biases = i2h_bias_initializer, h2h_bias_initializer
@@ -169,9 +167,9 @@ def dynamic_unroll(
     `drop_inputs` and `drop_outputs` are the rates of dropout with one mask for all steps.
     `begin_state`, `layout` and `valid_length` are those of `unroll`. The outputs are merged.
     """
-    checked_choice("dynamic_unroll: `layout`", layout[:2], ("TN", "NT"))
-    if not is_tensor(inputs):
-        raise MXTypeError(
+    _parameter.checked_choice("dynamic_unroll: `layout`", layout[:2], ("TN", "NT"))
+    if not _sequences.is_tensor(inputs):
+        raise _errors.MXTypeError(
             f"dynamic_unroll: `inputs` must be an NDArray or a Symbol, not {type(inputs).__name__}"
         )
     inputs, axis, F, batch_size = _format_sequence(None, inputs, layout, True)
@@ -189,7 +187,7 @@ def dynamic_unroll(
     finally:
         cell._end_sequence()
     if valid_length is not None:
-        states = last_states(F, histories, valid_length)
+        states = _sequences.last_states(F, histories, valid_length)
     outputs = F.swapaxes(outputs, dim1=0, dim2=1) if axis else outputs
     outputs = _dropped_alike(F, outputs, drop_outputs, axis)
     return _mask_sequence_variable_length(F, outputs, 0, valid_length, axis, True), states

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, image, nd, recordio
+from widend import _arguments, _errors, image, nd, recordio
 from widend._arguments import Path
-from widend._errors import MXValueError, file_errors, native_error_prefix, warn
 from widend.context import cpu
 from widend.gluon.data import _downloads
 from widend.gluon.data.dataset import Dataset, RecordFileDataset, _DownloadedDataset
-from widend.io._files import read_idx
+from widend.io import _files
 
 __all__ = [
     "CIFAR10",
@@ -37,7 +36,7 @@ class _Public(_DownloadedDataset):
 
     def _keep(self, images: Any, labels: Any) -> None:
         if len(images) != len(labels):
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"{type(self).__name__}: there are {len(images)} images but {len(labels)} labels"
             )
         self._data, self._label = nd.array(images, cpu(), "uint8"), labels.astype("int32")
@@ -59,7 +58,9 @@ class MNIST(_Public):
     def _get_data(self) -> None:
         train, test = (self._train_data, self._train_label), (self._test_data, self._test_label)
         images, labels = (
-            read_idx(type(self).__name__, _downloads.fetch(self._root, self._namespace, file), rank)
+            _files.read_idx(
+                type(self).__name__, _downloads.fetch(self._root, self._namespace, file), rank
+            )
             for file, rank in zip(train if self._train else test, (3, 1), strict=True)
         )
         self._keep(images[..., None], labels)
@@ -130,7 +131,9 @@ class ImageRecordDataset(RecordFileDataset):
 
     def __getitem__(self, idx: Any) -> Any:
         record = super().__getitem__(idx)
-        with native_error_prefix(f"{type(self).__name__}: sample {idx} of {self.filename}:"):
+        with _errors.native_error_prefix(
+            f"{type(self).__name__}: sample {idx} of {self.filename}:"
+        ):
             header, data = recordio.unpack(record)
             sample = image.imdecode(data, self._flag), header.label
         return sample if self._transform is None else self._transform(*sample)
@@ -147,7 +150,7 @@ class ImageFolderDataset(Dataset):
         op = type(self).__name__
         self._root = os.path.expanduser(_arguments.checked_path(root, f"{op}: `root`:"))
         self._flag, self._transform, self._exts = flag, transform, [".jpg", ".jpeg", ".png"]
-        with file_errors(op, self._root):
+        with _errors.file_errors(op, self._root):
             self._list_images(self._root)
 
     def _list_images(self, root: str) -> None:
@@ -163,7 +166,7 @@ class ImageFolderDataset(Dataset):
                 else:
                     ignored.append(path)
         if ignored:
-            warn(
+            _errors.warn(
                 f"{type(self).__name__}: ignores {min(ignored)} and {len(ignored) - 1} more: it "
                 f"reads only {', '.join(self._exts)} files in the folders directly within {root}",
                 UserWarning,

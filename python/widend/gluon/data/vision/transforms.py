@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widend import _arguments, image
-from widend._errors import MXValueError
+from widend import _arguments, _errors, image
 from widend.gluon.block import Block, HybridBlock
 from widend.gluon.nn import HybridSequential, Sequential
 
@@ -297,9 +296,11 @@ class RandomRotation(Block):
     ) -> None:
         super().__init__()
         if np.shape(angle_limits) != (2,) or not angle_limits[0] < angle_limits[1]:
-            raise MXValueError(f"RandomRotation: `angle_limits` must rise, but is {angle_limits}")
+            raise _errors.MXValueError(
+                f"RandomRotation: `angle_limits` must rise, but is {angle_limits}"
+            )
         if not 0 <= rotate_with_proba <= 1:
-            raise MXValueError(
+            raise _errors.MXValueError(
                 f"RandomRotation: `rotate_with_proba` must be from 0 to 1, not {rotate_with_proba}"
             )
         self._args, self._rotate_with_proba = (angle_limits, zoom_in, zoom_out), rotate_with_proba

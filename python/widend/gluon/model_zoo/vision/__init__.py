@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from widend._errors import MXValueError
+from widend import _errors
 from widend.gluon.block import HybridBlock
 from widend.gluon.model_zoo.vision import densenet, inception, mobilenet, resnet, squeezenet, vgg
 from widend.gluon.model_zoo.vision.alexnet import AlexNet, alexnet
@@ -165,5 +165,7 @@ def get_model(name: str, **kwargs: Any) -> HybridBlock:
     """Returns the network called `name`, such as 'resnet50_v1', with its function's keywords."""
     make = _MODELS.get(str(name).lower())
     if make is None:
-        raise MXValueError(f"get_model: `name` must be one of {', '.join(_MODELS)}, not {name!r}")
+        raise _errors.MXValueError(
+            f"get_model: `name` must be one of {', '.join(_MODELS)}, not {name!r}"
+        )
     return make(**kwargs)

@@ -5,23 +5,18 @@ from typing import Any
 from widend._arguments import Path
 from widend.gluon import nn
 from widend.gluon._parameter import Contexts
-from widend.gluon.model_zoo.vision._building import (
-    CPU,
-    Classifier,
-    chain,
-    loaded,
-)
+from widend.gluon.model_zoo.vision import _building
 
 __all__ = ["AlexNet", "alexnet"]
 
 
-class AlexNet(Classifier):
+class AlexNet(_building.Classifier):
     """AlexNet (Krizhevsky, 2014) for `classes` classes."""
 
     def __init__(self, classes: int = 1000, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         with self.name_scope():
-            self.features = chain()
+            self.features = _building.chain()
             for stage in (
                 [(64, 11, 4, 2)],
                 [(192, 5, 1, 2)],
@@ -36,10 +31,10 @@ class AlexNet(Classifier):
 
 
 def alexnet(
-    pretrained: bool = False, ctx: Contexts = CPU, root: Path | None = None, **kwargs: Any
+    pretrained: bool = False, ctx: Contexts = _building.CPU, root: Path | None = None, **kwargs: Any
 ) -> AlexNet:
     """Returns an `AlexNet`.
 
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
-    return loaded(AlexNet(**kwargs), "alexnet", pretrained, ctx, root)
+    return _building.loaded(AlexNet(**kwargs), "alexnet", pretrained, ctx, root)

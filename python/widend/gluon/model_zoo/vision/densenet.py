@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+from widend import _errors
 from widend._arguments import Path
-from widend._errors import MXKeyError
 from widend.gluon import nn
 from widend.gluon._parameter import Contexts
 from widend.gluon.contrib.nn import Identity
-from widend.gluon.model_zoo.vision._building import (
-    CPU,
-    Classifier,
-    branches,
-    chain,
-    conv,
-    loaded,
-    norm_relu,
-    variant,
-)
+from widend.gluon.model_zoo.vision import _building
 
-__all__ = ["DenseNet", "densenet121", "densenet161", "densenet169", "densenet201", "get_densenet"]
+__all__ = [
+    "DenseNet",
+    "densenet121",
+    "densenet161",
+    "densenet169",
+    "densenet201",
+    "densenet_spec",
+    "get_densenet",
+]
 
 densenet_spec = {
     121: (64, 32, [6, 12, 24, 16]),
@@ -30,15 +29,18 @@ densenet_spec = {
 
 
 def _dense_layer(growth_rate: int, bn_size: int, dropout: float) -> nn.Block:
-    new = chain(
-        *norm_relu(), conv(bn_size * growth_rate, 1), *norm_relu(), conv(growth_rate, 3, 1, 1)
+    new = _building.chain(
+        *_building.norm_relu(),
+        _building.conv(bn_size * growth_rate, 1),
+        *_building.norm_relu(),
+        _building.conv(growth_rate, 3, 1, 1),
     )
     if dropout:
         new.add(nn.Dropout(dropout))
-    return branches(Identity(), new)
+    return _building.branches(Identity(), new)
 
 
-class DenseNet(Classifier):
+class DenseNet(_building.Classifier):
     """DenseNet (Huang and others, 2016).
 
     Parameters
@@ -70,23 +72,29 @@ class DenseNet(Classifier):
         super().__init__(**kwargs)
         channels = num_init_features
         with self.name_scope():
-            self.features = chain(conv(channels, 7, 2, 3), *norm_relu(), nn.MaxPool2D(3, 2, 1))
+            self.features = _building.chain(
+                _building.conv(channels, 7, 2, 3), *_building.norm_relu(), nn.MaxPool2D(3, 2, 1)
+            )
             for number, count in enumerate(block_config, 1):
                 if number > 1:
                     channels //= 2
-                    self.features.add(chain(*norm_relu(), conv(channels, 1), nn.AvgPool2D()))
-                self.features.add(stage := chain(prefix=f"stage{number}_"))
+                    self.features.add(
+                        _building.chain(
+                            *_building.norm_relu(), _building.conv(channels, 1), nn.AvgPool2D()
+                        )
+                    )
+                self.features.add(stage := _building.chain(prefix=f"stage{number}_"))
                 with stage.name_scope():
                     stage.add(*(_dense_layer(growth_rate, bn_size, dropout) for _ in range(count)))
                 channels += count * growth_rate
-            self.features.add(*norm_relu(), nn.AvgPool2D(7), nn.Flatten())
+            self.features.add(*_building.norm_relu(), nn.AvgPool2D(7), nn.Flatten())
             self.output = nn.Dense(classes)
 
 
 def get_densenet(
     num_layers: int,
     pretrained: bool = False,
-    ctx: Contexts = CPU,
+    ctx: Contexts = _building.CPU,
     root: Path | None = None,
     **kwargs: Any,
 ) -> DenseNet:
@@ -95,14 +103,14 @@ def get_densenet(
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
     if num_layers not in densenet_spec:
-        raise MXKeyError(
+        raise _errors.MXKeyError(
             f"get_densenet: `num_layers` must be in {[*densenet_spec]}, not {num_layers!r}"
         )
     net = DenseNet(*densenet_spec[num_layers], **kwargs)
-    return loaded(net, f"densenet{num_layers}", pretrained, ctx, root)
+    return _building.loaded(net, f"densenet{num_layers}", pretrained, ctx, root)
 
 
-densenet121 = variant("densenet121", get_densenet, 121)
-densenet161 = variant("densenet161", get_densenet, 161)
-densenet169 = variant("densenet169", get_densenet, 169)
-densenet201 = variant("densenet201", get_densenet, 201)
+densenet121 = _building.variant("densenet121", get_densenet, 121)
+densenet161 = _building.variant("densenet161", get_densenet, 161)
+densenet169 = _building.variant("densenet169", get_densenet, 169)
+densenet201 = _building.variant("densenet201", get_densenet, 201)

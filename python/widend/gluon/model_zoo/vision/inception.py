@@ -5,14 +5,7 @@ from typing import Any
 from widend._arguments import Path
 from widend.gluon import nn
 from widend.gluon._parameter import Contexts
-from widend.gluon.model_zoo.vision._building import (
-    CPU,
-    Classifier,
-    branches,
-    chain,
-    conv,
-    loaded,
-)
+from widend.gluon.model_zoo.vision import _building
 
 __all__ = ["Inception3", "inception_v3", "make_aux"]
 
@@ -23,21 +16,25 @@ def _unit(channels: int, kernel: Any = 1, stride: int = 1, is_padded: bool = Tru
     """With the stride 1, padding keeps the image's size."""
     extents = (kernel, kernel) if isinstance(kernel, int) else kernel
     padding = [n // 2 * (is_padded and stride == 1) for n in extents]
-    return chain(
-        conv(channels, kernel, stride, padding), nn.BatchNorm(epsilon=1e-3), nn.Activation("relu")
+    return _building.chain(
+        _building.conv(channels, kernel, stride, padding),
+        nn.BatchNorm(epsilon=1e-3),
+        nn.Activation("relu"),
     )
 
 
 def _path(*units: tuple[Any, ...]) -> nn.Block:
-    return chain(*(_unit(*own) for own in units))
+    return _building.chain(*(_unit(*own) for own in units))
 
 
 def _pooled(channels: int) -> nn.Block:
-    return chain(nn.AvgPool2D(3, 1, 1), _unit(channels))
+    return _building.chain(nn.AvgPool2D(3, 1, 1), _unit(channels))
 
 
 def _forked(*units: tuple[int, int]) -> nn.Block:
-    return chain(_path(*units), branches(_path((384, (1, 3))), _path((384, (3, 1)))))
+    return _building.chain(
+        _path(*units), _building.branches(_path((384, (1, 3))), _path((384, (3, 1))))
+    )
 
 
 def _a(pooled: int) -> list[nn.Block]:
@@ -50,7 +47,11 @@ def _a(pooled: int) -> list[nn.Block]:
 
 
 def _b() -> list[nn.Block]:
-    return [_path((384, 3, 2)), _path((64, 1), (96, 3), (96, 3, 2)), chain(nn.MaxPool2D(3, 2))]
+    return [
+        _path((384, 3, 2)),
+        _path((64, 1), (96, 3), (96, 3, 2)),
+        _building.chain(nn.MaxPool2D(3, 2)),
+    ]
 
 
 def _c(n: int) -> list[nn.Block]:
@@ -66,7 +67,7 @@ def _d() -> list[nn.Block]:
     return [
         _path((192, 1), (320, 3, 2)),
         _path((192, 1), (192, _ROW), (192, _COLUMN), (192, 3, 2)),
-        chain(nn.MaxPool2D(3, 2)),
+        _building.chain(nn.MaxPool2D(3, 2)),
     ]
 
 
@@ -84,20 +85,24 @@ _MODULES: list[tuple[Any, ...]] = [
 def make_aux(classes: int) -> nn.HybridSequential:
     """Returns the auxiliary classifier for `classes` classes, which `Inception3` leaves out."""
     pool = nn.AvgPool2D(5, 3)
-    return chain(pool, _unit(128), _unit(768, 5, is_padded=False), nn.Flatten(), nn.Dense(classes))
+    return _building.chain(
+        pool, _unit(128), _unit(768, 5, is_padded=False), nn.Flatten(), nn.Dense(classes)
+    )
 
 
-class Inception3(Classifier):
+class Inception3(_building.Classifier):
     """Inception v3 (Szegedy and others, 2015) for images of 299 by 299, and `classes` classes."""
 
     def __init__(self, classes: int = 1000, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         with self.name_scope():
-            self.features = chain(_unit(32, 3, 2), _unit(32, 3, is_padded=False), _unit(64, 3))
+            self.features = _building.chain(
+                _unit(32, 3, 2), _unit(32, 3, is_padded=False), _unit(64, 3)
+            )
             self.features.add(nn.MaxPool2D(3, 2), _unit(80), _unit(192, 3, is_padded=False))
             self.features.add(nn.MaxPool2D(3, 2))
             for name, make, *widths in _MODULES:
-                self.features.add(module := branches(prefix=f"{name}_"))
+                self.features.add(module := _building.branches(prefix=f"{name}_"))
                 with module.name_scope():
                     module.add(*make(*widths))
             self.features.add(nn.AvgPool2D(8), nn.Dropout(0.5))
@@ -105,10 +110,10 @@ class Inception3(Classifier):
 
 
 def inception_v3(
-    pretrained: bool = False, ctx: Contexts = CPU, root: Path | None = None, **kwargs: Any
+    pretrained: bool = False, ctx: Contexts = _building.CPU, root: Path | None = None, **kwargs: Any
 ) -> Inception3:
     """Returns an `Inception3`.
 
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
-    return loaded(Inception3(**kwargs), "inceptionv3", pretrained, ctx, root)
+    return _building.loaded(Inception3(**kwargs), "inceptionv3", pretrained, ctx, root)

@@ -5,14 +5,7 @@ from typing import Any
 from widend._arguments import Path
 from widend.gluon import nn
 from widend.gluon._parameter import Contexts
-from widend.gluon.model_zoo.vision._building import (
-    CPU,
-    Classifier,
-    chain,
-    conv,
-    loaded,
-    variant,
-)
+from widend.gluon.model_zoo.vision import _building
 
 __all__ = [
     "RELU6",
@@ -56,7 +49,7 @@ def _add_conv(
     active: bool = True,
     relu6: bool = False,
 ) -> None:
-    out.add(conv(channels, kernel, stride, pad, groups=num_group), nn.BatchNorm())
+    out.add(_building.conv(channels, kernel, stride, pad, groups=num_group), nn.BatchNorm())
     if active:
         out.add(RELU6() if relu6 else nn.Activation("relu"))
 
@@ -78,13 +71,13 @@ class LinearBottleneck(nn.HybridBlock):
         return F.elemwise_add(self.out(x), x) if self.use_shortcut else self.out(x)
 
 
-class MobileNet(Classifier):
+class MobileNet(_building.Classifier):
     """MobileNet (Howard and others, 2017) for `classes` classes. `multiplier` scales its width."""
 
     def __init__(self, multiplier: float = 1.0, classes: int = 1000, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         with self.name_scope():
-            self.features, width = chain(), int(32 * multiplier)
+            self.features, width = _building.chain(), int(32 * multiplier)
             _add_conv(self.features, width, 3, 2, 1)
             for channels, count, first_stride in _V1:
                 for stride in [first_stride] + [1] * (count - 1):
@@ -94,13 +87,16 @@ class MobileNet(Classifier):
             self.output = nn.Dense(classes)
 
 
-class MobileNetV2(Classifier):
+class MobileNetV2(_building.Classifier):
     """MobileNetV2 (Sandler and others, 2018), with `MobileNet`'s `multiplier` and `classes`."""
 
     def __init__(self, multiplier: float = 1.0, classes: int = 1000, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         with self.name_scope():
-            self.features, self.output = chain(prefix="features_"), chain(prefix="output_")
+            self.features, self.output = (
+                _building.chain(prefix="features_"),
+                _building.chain(prefix="output_"),
+            )
         with self.features.name_scope():
             _add_conv(self.features, width := int(32 * multiplier), 3, 2, 1, relu6=True)
             for channels, count, first_stride, expansion in _V2:
@@ -110,13 +106,13 @@ class MobileNetV2(Classifier):
             _add_conv(self.features, int(1280 * max(multiplier, 1)), relu6=True)
             self.features.add(nn.GlobalAvgPool2D())
         with self.output.name_scope():
-            self.output.add(conv(classes, 1, prefix="pred_"), nn.Flatten())
+            self.output.add(_building.conv(classes, 1, prefix="pred_"), nn.Flatten())
 
 
 def get_mobilenet(
     multiplier: float,
     pretrained: bool = False,
-    ctx: Contexts = CPU,
+    ctx: Contexts = _building.CPU,
     root: Path | None = None,
     **kwargs: Any,
 ) -> MobileNet:
@@ -125,13 +121,13 @@ def get_mobilenet(
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
     net = MobileNet(multiplier, **kwargs)
-    return loaded(net, f"mobilenet{float(multiplier)}", pretrained, ctx, root)
+    return _building.loaded(net, f"mobilenet{float(multiplier)}", pretrained, ctx, root)
 
 
 def get_mobilenet_v2(
     multiplier: float,
     pretrained: bool = False,
-    ctx: Contexts = CPU,
+    ctx: Contexts = _building.CPU,
     root: Path | None = None,
     **kwargs: Any,
 ) -> MobileNetV2:
@@ -140,14 +136,14 @@ def get_mobilenet_v2(
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
     net = MobileNetV2(multiplier, **kwargs)
-    return loaded(net, f"mobilenetv2_{float(multiplier)}", pretrained, ctx, root)
+    return _building.loaded(net, f"mobilenetv2_{float(multiplier)}", pretrained, ctx, root)
 
 
-mobilenet1_0 = variant("mobilenet1_0", get_mobilenet, 1.0)
-mobilenet0_75 = variant("mobilenet0_75", get_mobilenet, 0.75)
-mobilenet0_5 = variant("mobilenet0_5", get_mobilenet, 0.5)
-mobilenet0_25 = variant("mobilenet0_25", get_mobilenet, 0.25)
-mobilenet_v2_1_0 = variant("mobilenet_v2_1_0", get_mobilenet_v2, 1.0)
-mobilenet_v2_0_75 = variant("mobilenet_v2_0_75", get_mobilenet_v2, 0.75)
-mobilenet_v2_0_5 = variant("mobilenet_v2_0_5", get_mobilenet_v2, 0.5)
-mobilenet_v2_0_25 = variant("mobilenet_v2_0_25", get_mobilenet_v2, 0.25)
+mobilenet1_0 = _building.variant("mobilenet1_0", get_mobilenet, 1.0)
+mobilenet0_75 = _building.variant("mobilenet0_75", get_mobilenet, 0.75)
+mobilenet0_5 = _building.variant("mobilenet0_5", get_mobilenet, 0.5)
+mobilenet0_25 = _building.variant("mobilenet0_25", get_mobilenet, 0.25)
+mobilenet_v2_1_0 = _building.variant("mobilenet_v2_1_0", get_mobilenet_v2, 1.0)
+mobilenet_v2_0_75 = _building.variant("mobilenet_v2_0_75", get_mobilenet_v2, 0.75)
+mobilenet_v2_0_5 = _building.variant("mobilenet_v2_0_5", get_mobilenet_v2, 0.5)
+mobilenet_v2_0_25 = _building.variant("mobilenet_v2_0_25", get_mobilenet_v2, 0.25)

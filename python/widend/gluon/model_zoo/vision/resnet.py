@@ -3,19 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from widend import _errors
 from widend._arguments import Path
-from widend._errors import MXAssertionError
 from widend.gluon import nn
 from widend.gluon._parameter import Contexts
-from widend.gluon.model_zoo.vision._building import (
-    CPU,
-    Classifier,
-    chain,
-    conv,
-    loaded,
-    norm_relu,
-    variant,
-)
+from widend.gluon.model_zoo.vision import _building
 
 __all__ = [
     "BasicBlockV1",
@@ -35,6 +27,9 @@ __all__ = [
     "resnet101_v2",
     "resnet152_v1",
     "resnet152_v2",
+    "resnet_block_versions",
+    "resnet_net_versions",
+    "resnet_spec",
 ]
 
 _BLOCK = """
@@ -50,7 +45,7 @@ _NETWORK = """
 
 
 def _conv3x3(channels: int, stride: int, in_channels: int) -> Any:
-    return conv(channels, 3, stride, 1, in_channels=in_channels)
+    return _building.conv(channels, 3, stride, 1, in_channels=in_channels)
 
 
 class _Residual(nn.HybridBlock):
@@ -68,8 +63,10 @@ class _Residual(nn.HybridBlock):
         self._add_body(channels, stride, in_channels)
         self.downsample: Any = None
         if downsample:
-            shortcut = conv(channels, 1, stride, in_channels=in_channels)
-            self.downsample = chain(shortcut, nn.BatchNorm()) if hasattr(self, "body") else shortcut
+            shortcut = _building.conv(channels, 1, stride, in_channels=in_channels)
+            self.downsample = (
+                _building.chain(shortcut, nn.BatchNorm()) if hasattr(self, "body") else shortcut
+            )
 
     _add_body: Any
 
@@ -78,7 +75,7 @@ class BasicBlockV1(_Residual):
     __doc__ = "Two convolutions beside a shortcut." + _BLOCK
 
     def _add_body(self, channels: int, stride: int, in_channels: int) -> None:
-        self.body = chain(_conv3x3(channels, stride, in_channels), *norm_relu())
+        self.body = _building.chain(_conv3x3(channels, stride, in_channels), *_building.norm_relu())
         self.body.add(_conv3x3(channels, 1, channels), nn.BatchNorm())
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
@@ -91,8 +88,10 @@ class BottleneckV1(_Residual):
 
     def _add_body(self, channels: int, stride: int, in_channels: int) -> None:
         narrow = channels // 4
-        self.body = chain(nn.Conv2D(narrow, 1, stride), *norm_relu(), _conv3x3(narrow, 1, narrow))
-        self.body.add(*norm_relu(), nn.Conv2D(channels, 1), nn.BatchNorm())
+        self.body = _building.chain(
+            nn.Conv2D(narrow, 1, stride), *_building.norm_relu(), _conv3x3(narrow, 1, narrow)
+        )
+        self.body.add(*_building.norm_relu(), nn.Conv2D(channels, 1), nn.BatchNorm())
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         y = self.body(x)
@@ -117,9 +116,9 @@ class BottleneckV2(_Residual):
 
     def _add_body(self, channels: int, stride: int, in_channels: int) -> None:
         narrow = channels // 4
-        self.bn1, self.conv1 = nn.BatchNorm(), conv(narrow, 1)
+        self.bn1, self.conv1 = nn.BatchNorm(), _building.conv(narrow, 1)
         self.bn2, self.conv2 = nn.BatchNorm(), _conv3x3(narrow, stride, narrow)
-        self.bn3, self.conv3 = nn.BatchNorm(), conv(channels, 1)
+        self.bn3, self.conv3 = nn.BatchNorm(), _building.conv(channels, 1)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         active = F.Activation(self.bn1(x), act_type="relu")
@@ -128,7 +127,7 @@ class BottleneckV2(_Residual):
         return y + (self.downsample(active) if self.downsample else x)
 
 
-class _ResNet(Classifier):
+class _ResNet(_building.Classifier):
     def __init__(
         self,
         block: Any,
@@ -139,25 +138,33 @@ class _ResNet(Classifier):
         **kwargs: Any,
     ) -> None:
         if len(channels) != len(layers) + 1:
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"{type(self).__name__}: `channels` {channels} must be one longer than `layers` "
                 f"{layers}"
             )
         super().__init__(**kwargs)
         is_v2 = isinstance(self, ResNetV2)
         with self.name_scope():
-            self.features = chain(nn.BatchNorm(scale=False, center=False)) if is_v2 else chain()
+            self.features = (
+                _building.chain(nn.BatchNorm(scale=False, center=False))
+                if is_v2
+                else _building.chain()
+            )
             if thumbnail:
                 self.features.add(_conv3x3(channels[0], 1, 0))
             else:
-                self.features.add(conv(channels[0], 7, 2, 3), *norm_relu(), nn.MaxPool2D(3, 2, 1))
+                self.features.add(
+                    _building.conv(channels[0], 7, 2, 3),
+                    *_building.norm_relu(),
+                    nn.MaxPool2D(3, 2, 1),
+                )
             for i, count in enumerate(layers):
                 stride = 2 if i else 1
                 self.features.add(
                     self._make_layer(block, count, channels[i + 1], stride, i + 1, channels[i])
                 )
             if is_v2:
-                self.features.add(*norm_relu(), nn.GlobalAvgPool2D(), nn.Flatten())
+                self.features.add(*_building.norm_relu(), nn.GlobalAvgPool2D(), nn.Flatten())
             else:
                 self.features.add(nn.GlobalAvgPool2D())
             self.output = nn.Dense(classes, in_units=channels[-1])
@@ -172,7 +179,7 @@ class _ResNet(Classifier):
         in_channels: int = 0,
     ) -> nn.HybridSequential:
         stage, reshapes = (
-            chain(prefix=f"stage{stage_index}_"),
+            _building.chain(prefix=f"stage{stage_index}_"),
             channels != in_channels or stride > 1,
         )
         with stage.name_scope():
@@ -209,7 +216,7 @@ def get_resnet(
     version: int,
     num_layers: int,
     pretrained: bool = False,
-    ctx: Contexts = CPU,
+    ctx: Contexts = _building.CPU,
     root: Path | None = None,
     **kwargs: Any,
 ) -> nn.HybridBlock:
@@ -218,23 +225,23 @@ def get_resnet(
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
     if version not in (1, 2) or num_layers not in resnet_spec:
-        raise MXAssertionError(
+        raise _errors.MXAssertionError(
             f"get_resnet: takes `version` 1 or 2 and `num_layers` in {[*resnet_spec]}, not "
             f"{version!r} and {num_layers!r}"
         )
     kind, layers, channels = resnet_spec[num_layers]
     block = resnet_block_versions[version - 1][kind]
     net = resnet_net_versions[version - 1](block, layers, channels, **kwargs)
-    return loaded(net, f"resnet{num_layers}_v{version}", pretrained, ctx, root)
+    return _building.loaded(net, f"resnet{num_layers}_v{version}", pretrained, ctx, root)
 
 
-resnet18_v1 = variant("resnet18_v1", get_resnet, 1, 18)
-resnet34_v1 = variant("resnet34_v1", get_resnet, 1, 34)
-resnet50_v1 = variant("resnet50_v1", get_resnet, 1, 50)
-resnet101_v1 = variant("resnet101_v1", get_resnet, 1, 101)
-resnet152_v1 = variant("resnet152_v1", get_resnet, 1, 152)
-resnet18_v2 = variant("resnet18_v2", get_resnet, 2, 18)
-resnet34_v2 = variant("resnet34_v2", get_resnet, 2, 34)
-resnet50_v2 = variant("resnet50_v2", get_resnet, 2, 50)
-resnet101_v2 = variant("resnet101_v2", get_resnet, 2, 101)
-resnet152_v2 = variant("resnet152_v2", get_resnet, 2, 152)
+resnet18_v1 = _building.variant("resnet18_v1", get_resnet, 1, 18)
+resnet34_v1 = _building.variant("resnet34_v1", get_resnet, 1, 34)
+resnet50_v1 = _building.variant("resnet50_v1", get_resnet, 1, 50)
+resnet101_v1 = _building.variant("resnet101_v1", get_resnet, 1, 101)
+resnet152_v1 = _building.variant("resnet152_v1", get_resnet, 1, 152)
+resnet18_v2 = _building.variant("resnet18_v2", get_resnet, 2, 18)
+resnet34_v2 = _building.variant("resnet34_v2", get_resnet, 2, 34)
+resnet50_v2 = _building.variant("resnet50_v2", get_resnet, 2, 50)
+resnet101_v2 = _building.variant("resnet101_v2", get_resnet, 2, 101)
+resnet152_v2 = _building.variant("resnet152_v2", get_resnet, 2, 152)

@@ -3,19 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from widend import initializer
+from widend import _errors, initializer
 from widend._arguments import Path
-from widend._errors import MXAssertionError, MXKeyError
 from widend.gluon import nn
 from widend.gluon._parameter import Contexts
-from widend.gluon.model_zoo.vision._building import (
-    CPU,
-    Classifier,
-    chain,
-    loaded,
-    norm_relu,
-    variant,
-)
+from widend.gluon.model_zoo.vision import _building
 
 __all__ = [
     "VGG",
@@ -28,6 +20,7 @@ __all__ = [
     "vgg16_bn",
     "vgg19",
     "vgg19_bn",
+    "vgg_spec",
 ]
 
 _FILTERS = [64, 128, 256, 512, 512]
@@ -39,7 +32,7 @@ vgg_spec = {
 }
 
 
-class VGG(Classifier):
+class VGG(_building.Classifier):
     """VGG (Simonyan and Zisserman, 2014) for `classes` classes.
 
     For each stage, `layers` has the number of convolutions and `filters` their channels. With
@@ -55,7 +48,7 @@ class VGG(Classifier):
         **kwargs: Any,
     ) -> None:
         if len(layers) != len(filters):
-            raise MXAssertionError(
+            raise _errors.MXAssertionError(
                 f"VGG: `layers` {layers} and `filters` {filters} differ in length"
             )
         super().__init__(**kwargs)
@@ -70,11 +63,11 @@ class VGG(Classifier):
     def _make_features(
         self, layers: Sequence[int], filters: Sequence[int], batch_norm: bool
     ) -> Any:
-        features, init = chain(), initializer.Xavier("gaussian", "out", 2)
+        features, init = _building.chain(), initializer.Xavier("gaussian", "out", 2)
         for count, channels in zip(layers, filters, strict=True):
             for _ in range(count):
                 features.add(nn.Conv2D(channels, 3, padding=1, weight_initializer=init))
-                features.add(*norm_relu() if batch_norm else [nn.Activation("relu")])
+                features.add(*_building.norm_relu() if batch_norm else [nn.Activation("relu")])
             features.add(nn.MaxPool2D())
         return features
 
@@ -82,7 +75,7 @@ class VGG(Classifier):
 def get_vgg(
     num_layers: int,
     pretrained: bool = False,
-    ctx: Contexts = CPU,
+    ctx: Contexts = _building.CPU,
     root: Path | None = None,
     **kwargs: Any,
 ) -> VGG:
@@ -91,16 +84,18 @@ def get_vgg(
     With `pretrained`, it has ImageNet's parameters on `ctx`, from `get_model_file` with `root`.
     """
     if num_layers not in vgg_spec:
-        raise MXKeyError(f"get_vgg: `num_layers` must be in {[*vgg_spec]}, not {num_layers!r}")
+        raise _errors.MXKeyError(
+            f"get_vgg: `num_layers` must be in {[*vgg_spec]}, not {num_layers!r}"
+        )
     name = f"vgg{num_layers}" + "_bn" * bool(kwargs.get("batch_norm"))
-    return loaded(VGG(*vgg_spec[num_layers], **kwargs), name, pretrained, ctx, root)
+    return _building.loaded(VGG(*vgg_spec[num_layers], **kwargs), name, pretrained, ctx, root)
 
 
-vgg11 = variant("vgg11", get_vgg, 11)
-vgg13 = variant("vgg13", get_vgg, 13)
-vgg16 = variant("vgg16", get_vgg, 16)
-vgg19 = variant("vgg19", get_vgg, 19)
-vgg11_bn = variant("vgg11_bn", get_vgg, 11, batch_norm=True)
-vgg13_bn = variant("vgg13_bn", get_vgg, 13, batch_norm=True)
-vgg16_bn = variant("vgg16_bn", get_vgg, 16, batch_norm=True)
-vgg19_bn = variant("vgg19_bn", get_vgg, 19, batch_norm=True)
+vgg11 = _building.variant("vgg11", get_vgg, 11)
+vgg13 = _building.variant("vgg13", get_vgg, 13)
+vgg16 = _building.variant("vgg16", get_vgg, 16)
+vgg19 = _building.variant("vgg19", get_vgg, 19)
+vgg11_bn = _building.variant("vgg11_bn", get_vgg, 11, batch_norm=True)
+vgg13_bn = _building.variant("vgg13_bn", get_vgg, 13, batch_norm=True)
+vgg16_bn = _building.variant("vgg16_bn", get_vgg, 16, batch_norm=True)
+vgg19_bn = _building.variant("vgg19_bn", get_vgg, 19, batch_norm=True)
