@@ -71,8 +71,8 @@ def test_dense_past_2_32_elements():
     units, inputs = 2**16 + 1, 2**16
     row = (np.arange(inputs) % 3 - 1).astype("float16")
     layer = gluon.nn.Dense(units, use_bias=False, dtype="float16", in_units=inputs)
-    layer.initialize(mx.init.Constant(row))
-    layer.weight.data()[-1] = 2 * row
+    layer.initialize("zeros")  # The gradient and its buffer take all the memory that there is.
+    layer.weight.data()[0], layer.weight.data()[-1] = row, 2 * row
     x, dy = nd.zeros((1, inputs), dtype="float16"), nd.zeros((1, units), dtype="float16")
     x[0, 2], x[0, -1] = 5, 2
     dy[0, 0], dy[0, -1] = 1, 3
@@ -80,6 +80,6 @@ def test_dense_past_2_32_elements():
     with autograd.record():
         y = layer(x)
     y.backward(dy)
-    same(y[0], [3] * (units - 1) + [6])
+    same(y[0], [3] + [0] * (units - 2) + [6])
     same(x.grad[0], 7 * row)
     same(layer.weight.grad()[[0, 1, -1]], np.outer([1, 0, 3], x.asnumpy()).astype("float16"))
