@@ -153,6 +153,27 @@ struct GatedStep {
   }
 };
 
+// Makes several arrays the results of one call. A backward pass through the output then frees the
+// last states too, so a loop can carry them into its next batch.
+struct JointResults {
+  static void declare(Schema<JointResults>& op) { op.name("_RNN").input("data", "").variadic(); }
+  SpecList infer(Specs in) const {
+    SpecList specs;
+    for (const Spec& spec : in) specs.push_back(spec);
+    return specs;
+  }
+  ArrayList compute(Device&, Arrays in) const {
+    ArrayList results;
+    for (const Array& array : in) results.push_back(array.detached());
+    return results;
+  }
+  Gradients gradient(const Backward& b) const {
+    Gradients gradients(b.inputs());
+    for (index_t i = 0; i < b.inputs(); ++i) gradients[i] = b.dys[i];
+    return gradients;
+  }
+};
+
 // Takes consecutive pieces of the packed parameters.
 struct Unpacker {
   const Array& parameters;
@@ -343,7 +364,9 @@ struct Rnn {
     for (index_t k = 0; state_outputs && k < 1 + is_lstm(); ++k) {
       results.push_back(astype(reshape(concat(last[k], 0), in[2 + k].shape()), in[0].dtype()));
     }
-    return results;
+    if (!state_outputs || !is_recording()) return results;
+    return is_lstm() ? call_many(JointResults(), {results[0], results[1], results[2]})
+                     : call_many(JointResults(), {results[0], results[1]});
   }
 };
 

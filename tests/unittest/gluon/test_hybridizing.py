@@ -597,3 +597,20 @@ def test_an_operator_hook_sees_each_result():
     net.register_op_hook(lambda name, *_: seen.append(name), monitor_all=True)
     net(nd.ones((1, 2)))
     assert seen[-2:] == [b"d_relu_fwd_input0", b"d_relu_fwd_output"]
+
+
+@pytest.mark.parametrize("is_active", [False, True])
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+def test_a_layers_states_may_be_carried_into_the_next_batch(kind, is_active):
+    layer, x = getattr(gluon.rnn, kind)(3, input_size=2), nd.ones((4, 1, 2))
+    layer.initialize()
+    layer.hybridize(is_active)
+    gradients = []
+    for detaches in (True, False):
+        states = layer.begin_state(1)
+        for _ in range(4):
+            with autograd.record():
+                y, states = layer(x, [own.detach() if detaches else own for own in states])
+            y.backward()
+        gradients.append(layer.l0_h2h_weight.grad().asnumpy())
+    np.testing.assert_array_equal(*gradients)
