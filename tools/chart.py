@@ -16,7 +16,7 @@ BARS = {
     "Bags, SGD step (FBGEMM)": "| SGD | Uniform |",
     "Bags, row-wise Adagrad step (FBGEMM)": "| Row-wise Adagrad | Uniform |",
     "General operators, geometric mean": "| Geometric mean |",
-    "Convolution (on a Zen 4)": "| `convolution` |",
+    "Convolution": "| `convolution` |",
 }
 
 
