@@ -54,7 +54,7 @@ class Entry:
             return self._on_symbols(block, self._traced(block), guard, arrays, ctx)
         is_candidate = not (guard.is_volatile or guard.tells_symbols)
         if is_candidate and block._op_hook:  # Only a graph shows its operators.
-            if traced := self._traced_alike(block):
+            if traced := self._traced_alike(block, guard):
                 return self._on_symbols(block, traced, guard, arrays, ctx)
             is_candidate = False
         probing.is_on = is_candidate
@@ -74,7 +74,7 @@ class Entry:
         if not guard.holds():
             return results
         is_candidate = is_candidate and self._are_unchanged(args, arrays)
-        traced = self._traced_alike(block) if is_candidate else None
+        traced = self._traced_alike(block, guard) if is_candidate else None
         if traced and traced.structure == structure and guard.holds():
             with contextlib.suppress(Exception):  # Inference may refuse what arrays allow.
                 if traced.would_give(self.inputs, self.outputs):
@@ -93,13 +93,14 @@ class Entry:
     def _traced(self, block: Any) -> Traced:
         return Traced(block._on_symbols, self.structure, len(self.inputs))
 
-    def _traced_alike(self, block: Any) -> Traced | None:
+    def _traced_alike(self, block: Any, guard: Guard) -> Traced | None:
         """None if the code needs arrays, or may mean something else on symbols."""
         try:
             traced = self._traced(block)
         except Exception:
             return None
-        return None if traced.trace.doubts else traced
+        has_groups = any(len(node.entries()) > 1 for node in traced.program.nodes)
+        return None if traced.trace.doubts or (guard.tells_lists and has_groups) else traced
 
     def _after_failure(
         self, error: Exception, block: Any, guard: Guard, arrays: list[NDArray], ctx: Context

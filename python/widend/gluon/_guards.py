@@ -37,6 +37,7 @@ _HEAP_TYPE = 1 << 9
 _IMMUTABLE = (
     *(type(None), type(...), bool, int, float, complex, str, bytes, range, slice),
     *(np.generic, np.dtype, enum.Enum, re.Pattern, logging.Logger, Context, Symbol),
+    type(vars(collections.namedtuple("Named", "field"))["field"]),  # A named tuple's field.
 )
 _PLAIN_NEW: set[Any] = {
     x.__new__ for x in (object, types.SimpleNamespace, argparse.Namespace, dict, list)
@@ -109,6 +110,7 @@ class Guard:
     def __init__(self) -> None:
         self.is_volatile = False
         self.tells_symbols = False  # Whether the code may see that it is given no arrays.
+        self.tells_lists = False  # Whether it may see that several outputs are no list.
         self._dicts: list[Mapping[str, Any]] = []
         self._keys: list[str] = []
         self._sized: list[Collection[Any]] = []
@@ -187,6 +189,8 @@ class _Search:
         self._spaces.append((space, set(space).difference(left_out)))
 
     def _visit(self, value: Any) -> None:
+        if isinstance(value, (tuple, enum.Enum, int, float, str)):
+            self._waiting += [type(value)] * (not _PURE.match(_origin(type(value))))  # Its methods.
         if isinstance(value, _IMMUTABLE) or id(value) in self._visited:
             return
         self._visited[id(value)] = value
@@ -270,6 +274,7 @@ class _Search:
             found.append(_cell_value(cell))
         found = [x for x in found if x is not _ABSENT]
         if _PURE.match(_origin(function)):  # It may wrap a function of the user's.
+            self.guard.is_volatile |= hasattr(function, "registry")  # Or dispatch to several.
             self._waiting += [x for x in found if isinstance(x, types.FunctionType)]
             return
         if _is_library(function):
@@ -278,6 +283,8 @@ class _Search:
             self._waiting += [*found, *filter(_is_library, helpers)]
             return
         self._names |= code.names
+        if code.globals & {"isinstance", "type"}:
+            self.guard.tells_lists |= bool(code.names & {"list", "tuple", "Sequence"})
         self._add_space(vars(function))
         if computes_names := not code.names.isdisjoint(_BY_COMPUTED_NAME):
             self._follows_all = True

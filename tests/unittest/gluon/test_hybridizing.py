@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import datetime
+import enum
 import functools
 import gc
 import itertools
@@ -44,6 +45,21 @@ class Config:
     @property
     def twice(self):
         return 2 * self.factor
+
+
+class Pair(collections.namedtuple("Pair", "first second")):
+    def scaled(self):
+        return self.first * FACTOR
+
+
+class Level(enum.Enum):
+    ONE = 1
+
+    def scaled(self):
+        return FACTOR
+
+
+PAIR = Pair(1, 0)
 
 
 def from_global():
@@ -184,6 +200,8 @@ CHANGES = {
     "a helper's global": lambda: with_global(lambda self, F, x: x * from_global()),
     "a decorated helper's global": lambda: with_global(in_scope),
     "the global of a method with a computed name": with_dispatch,
+    "a named tuple's method's global": lambda: with_global(lambda self, F, x: x * PAIR.scaled()),
+    "an enum's method's global": lambda: with_global(lambda self, F, x: x * Level.ONE.scaled()),
     "a closure": with_closure,
     "a class's attribute": lambda: with_class_attribute(False),
     "a shadowed attribute": lambda: with_class_attribute(True),
@@ -298,6 +316,7 @@ def in_place(self, F, x):
         (lambda self, F, x: x if x.sum() > 0 else -x, [[1, 2], [3, 4]]),
         (lambda self, F, x: -x.astype("uint8"), [[255, 254], [253, 252]]),
         (lambda self, F, x: F.concat(x, F.zeros((0, 2)), dim=0), [[1, 2], [3, 4]]),
+        (lambda self, F, x: sum(y) if isinstance(y := F.split(x, 2), list) else y[0], [[3], [7]]),
         (in_place, [[2, 3], [4, 5]]),
         (trying(lambda x: x.ndim), [[2, 4], [6, 8]]),
         (trying(lambda x: x.max().asscalar()), [[4, 8], [12, 16]]),
