@@ -99,8 +99,9 @@ class Entry:
             traced = self._traced(block)
         except Exception:
             return None
-        has_groups = any(len(node.entries()) > 1 for node in traced.program.nodes)
-        return None if traced.trace.doubts or (guard.tells_lists and has_groups) else traced
+        if guard.tells_lists and any(len(node.entries()) > 1 for node in traced.program.nodes):
+            return None
+        return None if traced.trace.doubts else traced
 
     def _after_failure(
         self, error: Exception, block: Any, guard: Guard, arrays: list[NDArray], ctx: Context

@@ -251,7 +251,7 @@ class _Search:
             return
         self._add_space(vars(value), _BLOCKS_OWN)
         self.guard._sized += [value._forward_hooks, value._forward_pre_hooks]
-        self._spaces.append(({"params": value._params, "_params": value._params}, {"params"}))
+        self._spaces.append(({"params": value._params}, {"params"}))
         if _loops_over_children(value):
             self._waiting.append(self._watch(vars(value), "_children"))
 
