@@ -1,6 +1,7 @@
 """Making hybrid blocks from functions, and seeing how they ran."""
 
-from widend import gluon
+from widend import gluon, nd
+from widend.gluon import nn
 
 
 def block_of(hybrid_forward, **attributes):
@@ -19,3 +20,21 @@ def has_graph(block):
 def settled(block, *inputs):
     """Its result once it has had the calls that it needs to make a graph."""
     return [block(*inputs) for _ in range(3)][-1]
+
+
+def one():
+    return nd.ones(1)
+
+
+def value(block, *inputs):
+    return block(*(inputs or [one()])).asscalar()
+
+
+def scaling(factor):
+    return block_of(lambda self, F, x: x * self.factor, factor=factor)
+
+
+def chain(*blocks):
+    net = nn.HybridSequential()
+    net.add(*blocks)
+    return net

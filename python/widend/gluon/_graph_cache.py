@@ -17,6 +17,7 @@ from widend._np_shape import is_np_shape
 from widend.context import Context
 from widend.gluon import _structures
 from widend.gluon._guards import Guard, guard_of
+from widend.gluon._running_statistics import RunningStatistics
 from widend.gluon._traced import Bound, Traced
 from widend.nd import NDArray
 
@@ -57,11 +58,12 @@ class Entry:
             if traced := self._traced_alike(block, guard):
                 return self._on_symbols(block, traced, guard, arrays, ctx)
             is_candidate = False
+        running = RunningStatistics(block)
         probing.is_on = is_candidate
         try:
             results = block._on_arrays(args, ctx)
         except Exception as error:
-            return self._after_failure(error, block, guard, arrays, ctx)
+            return self._after_failure(error, block, guard, running, arrays, ctx)
         finally:
             probing.is_on = False
         self.has_run_on_arrays = True
@@ -104,7 +106,13 @@ class Entry:
         return None if traced.trace.doubts else traced
 
     def _after_failure(
-        self, error: Exception, block: Any, guard: Guard, arrays: list[NDArray], ctx: Context
+        self,
+        error: Exception,
+        block: Any,
+        guard: Guard,
+        running: RunningStatistics,
+        arrays: list[NDArray],
+        ctx: Context,
     ) -> Any:
         """Code that has only ever been hybridized may use what symbols alone have."""
         with contextlib.suppress(Exception):  # The first error is the one that arrays give.
@@ -112,6 +120,7 @@ class Entry:
             is_suspect = traced.trace.splits_arrays or traced.has_open_shapes
             would_differ = self.has_run_on_arrays and traced.trace.doubts
             if not would_differ and (is_suspect or isinstance(error, (TypeError, AttributeError))):
+                running.restore(traced.program.auxiliary)
                 results = self._on_symbols(block, traced, guard, arrays, ctx)
                 self.needs_symbols = True
                 return results

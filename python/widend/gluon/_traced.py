@@ -28,6 +28,10 @@ def _has_open_shape(node: Node) -> bool:
     return shape is None or -1 in shape or node.attrs.get("infer_range") == "True"
 
 
+def _stacks_rows(node: Node) -> bool:
+    return node.op in ("_foreach", "_while_loop") and node.attrs.get("num_out_data") != "0"
+
+
 class Traced:
     """`forward` is called once, on variables for `count` arrays in `structure`."""
 
@@ -57,8 +61,7 @@ class Traced:
         taken = [*(entry for node in users for entry in node.inputs), *self.outputs._heads]
         if any(_has_open_shape(node) for node, _ in taken):
             self.trace.doubt("an extent of 0 is unknown in a symbol, and empty in an array")
-        loops = (node for node in self.program.nodes if node.op == "_while_loop")
-        if any(node.attrs.get("num_out_data") != "0" for node in loops):
+        if any(map(_stacks_rows, self.program.nodes)):
             self.trace.doubt("on arrays, a loop that takes no step has no stacks")
         if any(type(own).data is not Parameter.data for own in self.parameters):
             self.trace.doubt("a parameter computes its values")

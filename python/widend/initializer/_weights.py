@@ -11,6 +11,8 @@ from widend._errors import MXValueError, OutOfMemoryError, error_prefix
 from widend.initializer._base import Initializer, alias, assign, register
 from widend.nd import NDArray
 
+_ORTHOGONAL_AS_DRAWN = 2**31
+
 
 def _draw(sampler: Callable[..., Any], first: float, second: float, arr: NDArray) -> None:
     if arr.stype == "default":
@@ -89,7 +91,8 @@ class Normal(Initializer):
 class Orthogonal(Initializer):
     """Makes a weight's rows, or its columns if they are fewer, orthogonal and of length `scale`.
 
-    They come from a random matrix, whose `rand_type` is 'uniform' or 'normal'.
+    They come from a random matrix, whose `rand_type` is 'uniform' or 'normal'. Vectors of 2^31
+    elements or more are only scaled: their cosines are then about 2e-5 or less already.
     """
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
@@ -103,7 +106,11 @@ class Orthogonal(Initializer):
         sampler, first = (
             (nd.random.uniform, -1) if self.rand_type == "uniform" else (nd.random.normal, 0)
         )
-        matrix = nd.empty((math.prod(arr.shape[:1]), math.prod(arr.shape[1:])), dtype="float64")
+        shape = math.prod(arr.shape[:1]), math.prod(arr.shape[1:])
+        if max(shape) >= _ORTHOGONAL_AS_DRAWN:
+            bound = self.scale * math.sqrt((3 if first else 1) / max(shape))
+            return _draw(sampler, first * abs(bound), abs(bound), arr)
+        matrix = nd.empty(shape, dtype="float64")
         try:
             _draw(sampler, first, 1, matrix)
             left, _, right = np.linalg.svd(matrix.asnumpy(), full_matrices=False)

@@ -55,7 +55,10 @@ def randn(*shape: int, **kwargs: Any) -> Symbol:
 
 def exponential(scale: Any = 1, shape: Any = None, dtype: Any = None, **kwargs: Any) -> Symbol:
     """Exponential values of `shape` and `dtype`, with mean `scale`."""
-    rate = 1.0 / scale if isinstance(scale, Symbol) or scale else float("inf")
+    if isinstance(scale, Symbol):
+        rate = 1.0 / scale.astype("float64")  # In its own dtype, that could overflow.
+    else:
+        rate = 1.0 / scale if scale else float("inf")
     return _draw("exponential", [rate], shape, dtype, kwargs)
 
 

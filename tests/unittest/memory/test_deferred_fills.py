@@ -299,9 +299,18 @@ def test_what_memory_cannot_hold_is_refused(work):
     same(x[[0, 1, -1], 0], [5, 2, 2])
 
 
+@pytest.mark.parametrize("rand_type", ["uniform", "normal"])
+def test_orthogonal_columns_of_a_giant_have_their_length(rand_type):
+    rows, seen = 2**36, 2**16
+    table = initialized(mx.init.Orthogonal(3, rand_type), (rows, 16))
+    part = table[rows - seen :].asnumpy().astype("float64")
+    assert is_pending(table)
+    np.testing.assert_allclose(part.T @ part * (rows / seen), 9 * np.eye(16), atol=0.2)
+
+
 def test_orthogonal_is_refused_with_a_way_out():
     with refused(MemoryError, r"Orthogonal: each row of weight depends .* Normal\("):
-        initialized(mx.init.Orthogonal(), (2**36, 16))
+        initialized(mx.init.Orthogonal(), (2**30, 2**10))
 
 
 def test_a_long_formula_is_worked_out():
