@@ -79,9 +79,10 @@ class Executor {
   using Monitor = std::function<void(index_t, Arrays)>;
 
   explicit Executor(std::shared_ptr<const Graph> graph);
+  ~Executor();
 
   // Returns the heads, as arrays of their own. Its calls are recorded if the thread is recording.
-  // Nodes without inputs make their arrays on `context`.
+  // Nodes without inputs make their arrays on `context`. Inference without a monitor fuses nodes.
   ArrayList run(Arrays variables, Context context, const Monitor& monitor = {}) const;
 
   const Graph& graph() const { return *graph_; }
@@ -89,11 +90,12 @@ class Executor {
  private:
   class Run;
   struct OpenResults;
+  struct Plan;
 
   std::shared_ptr<const OpenResults> open_results(Arrays variables) const;
 
   const std::shared_ptr<const Graph> graph_;
-  std::vector<index_t> last_uses_;  // The last node that needs each array.
+  std::unique_ptr<const Plan> in_order_, fused_;  // The second may be null.
   bool has_open_results_ = false;
   mutable std::shared_ptr<const OpenResults> latest_;  // Guarded by LockId::graph.
 };

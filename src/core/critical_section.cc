@@ -65,6 +65,8 @@ CriticalSection::~CriticalSection() {
 
 bool CriticalSection::is_open_here() { return own_sections.sections > 0; }
 
+bool CriticalSection::is_open_anywhere() { return threads_inside() > 0; }
+
 void close_critical_sections() {
   if (own_sections.closings++ > 0) return;
   gate.lock();

@@ -17,6 +17,7 @@ class CriticalSection {
   ~CriticalSection();
 
   static bool is_open_here();
+  static bool is_open_anywhere();
 
  private:
   const Uninterrupted whole_;

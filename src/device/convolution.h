@@ -14,6 +14,9 @@ struct WindowAxis {
     return position * step + offset + tap * tap_step;
   }
   WIDEND_INLINE bool holds(index_t position) const { return position >= 0 && position < size; }
+  WIDEND_INLINE bool is_each_pixel() const {
+    return taps == 1 && step == 1 && offset == 0 && positions == size;
+  }
 
   // From the first tap to the last.
   index_t span() const { return checked_add(checked_mul(taps - 1, tap_step), 1); }
@@ -38,6 +41,13 @@ struct Windows {
   }
   Shape own(index_t WindowAxis::* member) const { return all(member).slice(3 - rank); }
 };
+
+// One tap at each of the positions of `windows`, over an image that is just those positions.
+inline Windows at_each_position(const Windows& windows) {
+  Windows line{.rank = 1};
+  line[0] = {windows.positions(), windows.positions()};
+  return line;
+}
 
 // Each position of `to`, which has one tap, gets the product of the matrices and the window of
 // `from` at the same position. Arrays of images start with (samples, channels).

@@ -115,9 +115,16 @@ class Device {
   // out = a b, for stacks of matrices of one float dtype.
   virtual void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) = 0;
 
-  // The next two may decline, by returning false. The operator then unfolds tiles and calls `gemm`.
-  // The caller has made `out` writable.
+  // The next three may decline, by returning false. The operator then unfolds tiles and calls
+  // `gemm`. The caller has made the result writable.
   virtual bool convolve(const Array& /*out*/, const ConvolutionJob&) { return false; }
+
+  // The transposed convolution: the gradient of the images, plus a `bias` for each of their
+  // channels if that is an array.
+  virtual bool deconvolve(const Array& /*images*/, const Windows&, const Array& /*features*/,
+                          const Array& /*matrices*/, const Array& /*bias*/) {
+    return false;
+  }
 
   // The gradient of a convolution's matrices, given that of its result as `features`.
   virtual bool correlate(const Array& /*matrices*/, const Array& /*images*/, const Windows&,

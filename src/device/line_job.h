@@ -36,6 +36,10 @@ struct LineJob {
   std::byte* out;  // May be null.
   DType out_dtype, working;
   index_t first, count, length;  // `first` is the number of the job's first line.
+
+  // Only on the CPU, and if `run` is not 0: a line is runs of that length, which are `run_stride`
+  // apart, and the lines' own stride is `run`.
+  index_t run = 0, run_stride = 0;
 };
 
 }  // namespace widend

@@ -181,6 +181,10 @@ void ProfilerScope::end() noexcept {
   }
 }
 
+void ProfilerScope::cancel() noexcept {
+  if (const std::unique_ptr<Open> open{std::exchange(open_, nullptr)}) innermost = open->outer;
+}
+
 void ProfilerScope::add_input(const Spec& spec) const { append(open_->record.inputs, spec); }
 void ProfilerScope::add_output(const Spec& spec) const { append(open_->record.outputs, spec); }
 index_t ProfilerScope::number() const { return open_->record.call; }

@@ -42,6 +42,9 @@ class ProfilerScope {
     if (open_) end();
   }
 
+  // It turns out that there is no call to record.
+  void cancel() noexcept;
+
   // Whether it is recording. The functions below are only for one that is.
   explicit operator bool() const { return open_ != nullptr; }
 

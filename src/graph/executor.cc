@@ -5,6 +5,7 @@
 #include "core/threads.h"
 #include "device/profiler_scope.h"
 #include "device/transfer.h"
+#include "graph/fusion.h"
 #include "graph/node.h"
 #include "ops/common/ops.h"
 
@@ -40,25 +41,90 @@ struct Executor::OpenResults {
   std::map<index_t, PartialSpec> by_array;
 };
 
+struct Executor::Plan {
+  std::vector<Step> steps;
+  std::vector<index_t> last_uses;  // The last node that needs each array, or -1.
+
+  Plan(const Graph& graph, std::vector<Step> given)
+      : steps(std::move(given)), last_uses(graph.array_count(), -1) {
+    for (const Step& step : steps) {
+      for (index_t n : step.nodes) {
+        for (index_t array : graph.nodes()[n].inputs) last_uses[array] = n;
+      }
+    }
+    for (index_t head : graph.heads()) last_uses[head] = INT64_MAX;
+    for (Step& step : steps) {
+      for (index_t n : step.nodes) {
+        for (index_t array : graph.nodes()[n].inputs) {
+          if (step.fusion && last_uses[array] == n) step.dying.push_back(array);
+        }
+      }
+    }
+  }
+};
+
 class Executor::Run {
  public:
-  Run(const Executor& executor, Arrays variables)
+  Run(const Executor& executor, const Plan& plan, Arrays variables, const Monitor& monitor)
       : graph_(executor.graph()),
-        last_uses_(executor.last_uses_),
+        last_uses_(plan.last_uses),
+        monitor_(monitor),
         open_(executor.open_results(variables)),
-        arrays_(graph_.array_count()) {
+        values_(graph_.array_count()) {
     for (std::size_t i = 0; i < variables.size(); ++i)
-      arrays_[graph_.variables()[i]] = variables[i];
+      values_.set(graph_.variables()[i], variables[i]);
   }
 
-  void step(index_t n, const Monitor& monitor) {
-    const GraphNode& node = graph_.nodes()[n];
-    if (node.is_variable()) return;
+  void take(const Step& step) {
     allow_interrupt();
+    if (step.fusion && run_fused(step)) return;
+    for (index_t n : step.nodes) run_node(n);
+    if (step.fusion) step.fusion->declined(values_);
+  }
+
+  // A variable, a view, or an array that an earlier head is, is copied.
+  ArrayList heads() {
+    ArrayList heads;
+    std::vector<char> is_taken(graph_.array_count());
+    for (index_t array : graph_.heads()) {
+      const GraphNode& maker = graph_.nodes()[graph_.maker_of(array)];
+      const bool is_shared = std::exchange(is_taken[array], true) || !maker.operation ||
+                             maker.operation->info.gives_view;
+      heads.push_back(is_shared ? call("identity", {values_.get(array)}) : values_.get(array));
+    }
+    return heads;
+  }
+
+ private:
+  // To the profiler, the first node does all of the work, and the others take no time.
+  bool run_fused(const Step& step) {
+    for (index_t n : step.nodes) {
+      const GraphNode& node = graph_.nodes()[n];
+      const NodeScope scope(node.name);
+      ProfilerScope span(Phase::forward, node.operation->info.label().data(), current_context());
+      if (n == step.nodes[0]) {
+        try {
+          if (!step.fusion->run(values_, step.dying)) return span.cancel(), false;
+        } catch (const Error& error) {
+          rethrow_in_node(error.within(node.operation->info.label()), node, {});
+        }
+      }
+      if (!span) continue;
+      for (index_t array : node.inputs) {
+        if (values_.any(array)) span.add_input(values_.spec(array));
+      }
+      if (values_.any(node.first_output)) span.add_output(values_.spec(node.first_output));
+    }
+    for (index_t array : step.dying) values_.drop(array);
+    return true;
+  }
+
+  void run_node(index_t n) {
+    const GraphNode& node = graph_.nodes()[n];
     ArrayList inputs;
-    for (index_t array : node.inputs) inputs.push_back(arrays_[array]);
+    for (index_t array : node.inputs) inputs.push_back(values_.get(array));
     for (index_t array : node.inputs) {
-      if (last_uses_[array] == n) arrays_[array] = {};
+      if (last_uses_[array] == n) values_.drop(array);
     }
     ArrayList results;
     try {
@@ -71,26 +137,12 @@ class Executor::Run {
       for (const Array& input : inputs) specs.push_back(input.spec());
       rethrow_in_node(error, node, specs);
     }
-    if (monitor) monitor(node.first_output, results);
+    if (monitor_) monitor_(node.first_output, results);
     for (index_t k = 0; k < node.outputs; ++k) {
-      if (last_uses_[node.first_output + k] > n) arrays_[node.first_output + k] = results[k];
+      if (last_uses_[node.first_output + k] >= 0) values_.set(node.first_output + k, results[k]);
     }
   }
 
-  // A variable, a view, or an array that an earlier head is, is copied.
-  ArrayList heads() {
-    ArrayList heads;
-    std::vector<char> is_taken(graph_.array_count());
-    for (index_t array : graph_.heads()) {
-      const GraphNode& maker = graph_.nodes()[graph_.maker_of(array)];
-      const bool is_shared = std::exchange(is_taken[array], true) || !maker.operation ||
-                             maker.operation->info.gives_view;
-      heads.push_back(is_shared ? call("identity", {arrays_[array]}) : arrays_[array]);
-    }
-    return heads;
-  }
-
- private:
   ArrayList results_of(const GraphNode& node, ArrayList& inputs) const {
     const ContextScope scope(node.context.value_or(current_context()));
     if (node.context) {
@@ -99,7 +151,8 @@ class Executor::Run {
     if (node.compound) return node.compound->run(inputs);
     // Every input of a graph may ask for a gradient, and that of ids is zero.
     for (index_t i = 0; is_recording() && i < std::ssize(inputs); ++i) {
-      if (node.operation->info.input(i).own_dtype) inputs[i] = inputs[i].detached();
+      if (node.operation->info.input(i).own_dtype && is_tracked(inputs[i]))
+        inputs[i] = call("stop_gradient", {inputs[i]});
     }
     if (node.operation->info.many) return invoke_many(node.operation, inputs);
     const Array out = node.result ? open_result(node) : dead_input(node, inputs);
@@ -135,18 +188,23 @@ class Executor::Run {
 
   const Graph& graph_;
   const std::vector<index_t>& last_uses_;
+  const Monitor& monitor_;
   const std::shared_ptr<const OpenResults> open_;
-  ArrayList arrays_;
+  Values values_;
 };
 
-Executor::Executor(std::shared_ptr<const Graph> graph)
-    : graph_(std::move(graph)), last_uses_(graph_->array_count(), -1) {
+Executor::Executor(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {
+  std::vector<Step> steps;
   for (index_t n = 0; n < std::ssize(graph_->nodes()); ++n) {
-    for (index_t array : graph_->nodes()[n].inputs) last_uses_[array] = n;
+    if (!graph_->nodes()[n].is_variable()) steps.push_back({{n}});
     has_open_results_ |= graph_->nodes()[n].result != nullptr;
   }
-  for (index_t head : graph_->heads()) last_uses_[head] = INT64_MAX;
+  in_order_ = std::make_unique<Plan>(*graph_, std::move(steps));
+  steps = plan_inference(*graph_);
+  if (!steps.empty()) fused_ = std::make_unique<Plan>(*graph_, std::move(steps));
 }
+
+Executor::~Executor() = default;
 
 std::shared_ptr<const Executor::OpenResults> Executor::open_results(Arrays variables) const {
   if (!has_open_results_) return nullptr;
@@ -169,8 +227,10 @@ ArrayList Executor::run(Arrays variables, Context context, const Monitor& monito
          variables.size());
   }
   const ContextScope scope(context);
-  Run run(*this, variables);
-  for (index_t n = 0; n < std::ssize(graph_->nodes()); ++n) run.step(n, monitor);
+  const bool infers = !is_recording() && !is_training() && !monitor;
+  const Plan& plan = infers && fused_ ? *fused_ : *in_order_;
+  Run run(*this, plan, variables, monitor);
+  for (const Step& step : plan.steps) run.take(step);
   return run.heads();
 }
 

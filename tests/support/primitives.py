@@ -54,7 +54,7 @@ NARROWINGS = {
         "ops/random/random_blocks.h", "job{function, &words, «first»}", row("random_randint-long")
     ),
     "map_lines": Narrowing(
-        "device/cpu/lines.cc", "«(line * input.stride + first)» * element", row("softmax-long")
+        "device/cpu/lines.cc", "«(line * input.stride + at)» * element", row("softmax-long")
     ),
     "apply_optimizer": Narrowing(
         "device/cpu/apply_optimizer.cc", "«block.column») * size_of", row("sgd_update-long")

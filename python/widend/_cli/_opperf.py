@@ -25,7 +25,7 @@ from widend.opperf._models import ModelCases
 from widend.opperf._percentiles import percentiles
 from widend.visualization._outline import printable
 
-_PEERS = ("mxnet", "torch", "numpy", "fbgemm", "torchrec", "jaxdecomp")
+_PEERS = ("mxnet", "torch", "numpy", "fbgemm", "torchrec", "jaxdecomp", "bare")
 _FORMATS: dict[str, Callable[[_report.Report], str]] = {
     "md": _report.markdown,
     "json": lambda report: json.dumps(report, indent=1),
@@ -116,6 +116,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         [],
         f"other libraries to time beside widend, from: {', '.join(_PEERS)}",
     )
+    parser.add_argument(
+        "--busy",
+        action="store_true",
+        help="time widend while another process keeps a core busy, beside its time without that",
+    )
     option(
         "--python",
         _interpreter,
@@ -142,7 +147,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--width",
         _positives,
         None,
-        "the columns of a matrix or a table, or the side of a 3-D field (default: by --size, or 64 "
+        "the columns of a matrix or a table, or the side of a 3-D field or a network's images (default: by --size, or 64 "
         "for tables)",
     )
     option(
@@ -211,7 +216,9 @@ def _measured(bench: Bench, case: Case, old: dict[str, float] | None) -> tuple[R
 
 def _model_cases(options: argparse.Namespace) -> ModelCases:
     unfit = [
-        f"--{name}" for name in ("ops", "category", "dtype", "batch") if getattr(options, name)
+        f"--{name}"
+        for name in ("ops", "category", "dtype", "batch", "busy")
+        if getattr(options, name)
     ]
     unfit += ["--size"] * (options.size != "default")
     if unfit := unfit + [f"--against {name}" for name in options.against if name != "mxnet"]:

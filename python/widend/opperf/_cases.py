@@ -9,16 +9,27 @@ from typing import Any
 
 from widend._errors import MXValueError
 from widend._registry import OPS
-from widend.opperf import _default_inputs
+from widend.opperf import _default_inputs, _layer_inputs
 from widend.opperf._calls import SIZES, Call, Input, Sizes, normal
 from widend.opperf._default_inputs import convolution, default_calls, recurrent
 from widend.opperf._workers.server import KINDS
 
 _WORKLOADS = {
     kind: tuple(KINDS[kind].OPS)
-    for kind in ("lookups", "bags", "tables", "disk", "recommender", "pytorch", "sharded", "fields")
+    for kind in [
+        "lookups",
+        "bags",
+        "tables",
+        "disk",
+        "recommender",
+        "pytorch",
+        "sharded",
+        "fields",
+        "zoo",
+    ]
 }
-CATEGORIES = (*_default_inputs.CATEGORIES, "general", "networks", *_WORKLOADS)
+_GROUPS = ("general", "elements", "networks", "convolutions", "dense")
+CATEGORIES = (*_default_inputs.CATEGORIES, *_GROUPS, *_WORKLOADS)
 
 # With those in _general, the operators that the speed target is stated for.
 _GENERAL = """
@@ -36,6 +47,8 @@ class Case:
 
     def peers(self, asked: list[str]) -> list[str]:
         """Those that may have this workload. Growing tables are compared with our fixed ones."""
+        if self.settings.get("busy"):
+            return ["quiet"]
         if self.settings["kind"] == "sharded":
             return ["unsharded"]
         if self.settings["kind"] == "tables":
@@ -58,10 +71,21 @@ def _general(s: Sizes) -> dict[str, Call]:
         **{f"cast_{to}": Call(x, _op="cast", dtype=to) for to in ("float16", "int32")},
         **{
             f"{op}_axis{axis}": Call(x, _op=op, axis=axis)
-            for op, axis in [("sum", 0), ("sum", 1), ("max", 1), ("argmax", 1), ("cumsum", 1)]
+            for op, axis in [
+                ("sum", 0),
+                *((op, 1) for op in ["sum", "max", "argmax", "argmin", "cumsum"]),
+            ]
         },
         "csr_dot": Call(few, normal(s.width, 64), _op="dot"),
         "tiny_adds": Call(normal(4), normal(4), _reads=None),
+    }
+
+
+def _elements() -> dict[str, Call]:
+    return {
+        f"{verb}_{what}": Call(normal(*shape), _reads=None, _backward=False)
+        for what, shape in [("elements", [1000]), ("rows", [1000, 16])]
+        for verb in ("read", "write", "iterate")
     }
 
 
@@ -78,10 +102,17 @@ def _calls(s: Sizes) -> list[tuple[str, str, Call]]:
     """Operators come first, so that is what a name alone means."""
     operators = list(default_calls(s))
     general = _general(s) | {name: c for _, name, c in operators if name in _GENERAL.split()}
-    return [
-        *operators,
-        *(("general", name, call) for name, call in general.items()),
-        *(("networks", name, call) for name, call in _networks(s).items()),
+    groups = (
+        general,
+        _elements(),
+        _networks(s),
+        _layer_inputs.convolutions(s),
+        _layer_inputs.dense(s),
+    )
+    return operators + [
+        (group, name, call)
+        for group, calls in zip(_GROUPS, groups, strict=True)
+        for name, call in calls.items()
     ]
 
 
@@ -172,14 +203,32 @@ def _field_cases(name: str, options: argparse.Namespace) -> Iterator[Case]:
             yield Case("fields", name, f"{side}^3 on a {rows} x {ranks // rows} grid; {dtype}", s)
 
 
+def _zoo_cases(name: str, options: argparse.Namespace) -> Iterator[Case]:
+    side = (options.width or [224])[0]
+    few = [options.batch or 1] if options.batch or options.size == "small" else [1, 16]
+    for phase, batch in [*(("forward", batch) for batch in few), ("step", few[-1])]:
+        s = {"kind": "zoo", "op": name, "ctx": options.ctx, "phase": phase, "dtype": "float32"}
+        s |= {"compared": "values", "batch": batch, "side": side}
+        yield Case("zoo", name, f"{batch}x3x{side}x{side}; float32", s)
+
+
+def _beside_a_neighbour(case: Case) -> Case:
+    if "ranks" in case.settings or case.settings["kind"] in ("recommender", "pytorch"):
+        raise MXValueError(f"opperf: {case.name} cannot be timed with --busy")
+    inputs, settings = f"{case.inputs}; busy", case.settings | {"busy": True}
+    return Case(case.category, case.name, inputs, settings)
+
+
 def cases(options: argparse.Namespace) -> list[Case]:
     entries = _selected(options)
     found = list(_call_cases([own for own in entries if own[0] not in _WORKLOADS], options))
     for kind, name in entries:
         if kind == "fields":
             found += _field_cases(name, options)
+        elif kind == "zoo":
+            found += _zoo_cases(name, options)
         elif name == "torch_lookup":
             found += _lookup_cases(options)
         elif kind in _WORKLOADS:
             found += _table_cases(kind, name, options)
-    return found
+    return [*map(_beside_a_neighbour, found)] if options.busy else found

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from widend import nd
-from widend._native import _runtime
+from widend._native import _bare_loops, _runtime
 from widend.context import Context
 from widend.opperf._cases import Case
 
@@ -37,6 +37,7 @@ class Result:
     # Of widend's call.
     peak_bytes: int | None = None
     moved_bytes: int | None = None
+    operations: int | None = None
 
 
 class _WorkerError(Exception):
@@ -114,7 +115,8 @@ def agrees(settings: Mapping[str, Any], theirs: Any, ours: Any) -> bool:
     floor = 1.0
     if settings["op"] == "embedding_lookup":
         tolerance = 0
-    elif settings["kind"] in ("calls", "models"):  # Some peers add thousands of terms in float32.
+    elif settings["kind"] in ("calls", "models", "zoo"):
+        # Some peers add thousands of terms in float32.
         tolerance = 0.2 if settings["compared"] == "moments" else 10 * tolerance
         floor = max(settings["compared"] == "moments", np.nan_to_num(np.abs(ours), posinf=0).mean())
     alike = np.shape(theirs) == np.shape(ours)
@@ -201,6 +203,7 @@ class Bench:
             result.seconds[name] += [reply["seconds"]] * (repetition > self.warmup)
             if name == "widend" and not repetition:
                 result.peak_bytes, result.moved_bytes = reply["peak_bytes"], reply.get("bytes")
+                result.operations = reply.get("operations")
         for name, sample in samples.items():
             if not agrees(result.case.settings, sample, samples.get("widend", sample)):
                 del result.seconds[name]
@@ -219,3 +222,13 @@ def copy_bandwidth(ctx: Context, size: int) -> float:
     del source, target
     ctx.empty_cache()
     return 2 * size / min(seconds) / 1e9
+
+
+def peak_gflops() -> float:
+    """Of the CPU's float32 multiplies and adds on all threads, in the best of several bursts."""
+    rates = []
+    for _ in range(8):
+        begun = time.perf_counter()
+        operations = _bare_loops.multiply_in_registers(2**21 * _runtime.thread_count())
+        rates.append(operations / (time.perf_counter() - begun) / 1e9)
+    return float(max(rates))

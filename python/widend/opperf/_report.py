@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from widend import _markdown
-from widend.opperf._measure import Result
+from widend.opperf._measure import Result, peak_gflops
 from widend.opperf._percentiles import percentiles
 
 VERSION = 1
@@ -28,6 +28,9 @@ def row_of(result: Result) -> Row:
         "speedup": min(peers) / ms["widend"]["median"] if peers else None,
         "peak_bytes": result.peak_bytes,
         "gb_per_s": moved / ms["widend"]["median"] / 1e6 if moved else None,
+        "gflops": result.operations / ms["widend"]["median"] / 1e6
+        if ms and result.operations
+        else None,
         "skipped": result.skipped,
     }
 
@@ -42,6 +45,7 @@ def report_of(
         "libraries": {name: own for result in results for name, own in result.versions.items()},
         "runs": runs,
         "copy_gb_per_s": copy_gb_per_s,
+        "peak_gflops": peak_gflops() if any(result.operations for result in results) else None,
         "results": [row_of(result) for result in results],
     }
 
@@ -61,7 +65,7 @@ def table(report: Report, rows: Sequence[Row]) -> tuple[list[str], list[list[str
     """Headings and cells. The first three columns are text."""
     peers = [*dict.fromkeys(name for row in rows for name in row["ms"] if name != "widend")]
     compared = any("baseline" in row for row in rows)
-    is_model = "model" in report
+    is_model, has_products = "model" in report, any(row["gflops"] for row in rows)
 
     def number(value: float | None, form: str = "") -> str:
         if value is None:
@@ -76,13 +80,19 @@ def table(report: Report, rows: Sequence[Row]) -> tuple[list[str], list[list[str
             *(number(ours.get(key)) for key in ("median", "p90", "p99")),
             number(row["peak_bytes"] and row["peak_bytes"] / 2**20, "{:.1f}"),
             *([number(row.get("share"), "{:.1%}")] if is_model else rates),
+            *[number(row["gflops"] and row["gflops"] / report["peak_gflops"], "{:.0%}")]
+            * has_products,
             *(number(row["ms"].get(name, {}).get("median")) for name in peers),
             *[number(row["speedup"], "{:.2f}x")] * bool(peers),
             *[number(row.get("baseline", {}).get("change"), "{:+.0%}")] * compared,
         ]
 
     heads = ["Name" if is_model else "Operator", "Pass", "Inputs", "Median", "p90", "p99", "MiB"]
-    heads += [*(["Share"] if is_model else ["GB/s", "Of copy"]), *peers]
+    heads += [
+        *(["Share"] if is_model else ["GB/s", "Of copy"]),
+        *["Of peak"] * has_products,
+        *peers,
+    ]
     heads += ["Over the fastest"] * bool(peers) + ["Since the baseline"] * compared
     return heads, [cells(row) for row in rows]
 
@@ -120,6 +130,11 @@ def method(report: Report) -> list[str]:
         + " GB/s counts its operands and results once each."
         * ("model" not in report),
         *(_model_method(report) if "model" in report else [copy]),
+        *(
+            f"The cores' peak is {peak:.0f} GFLOP/s in float32. A product's share counts the "
+            "operations of its direct sums, so Winograd's algorithm can pass 100%."
+            for peak in filter(None, [report["peak_gflops"]])
+        ),
         " ".join(f"{name.capitalize()}: {report['machine'][name]}." for name in shown),
         ", ".join(f"{name} {version}" for name, version in report["libraries"].items()) + ".",
     ]

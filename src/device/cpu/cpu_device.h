@@ -26,6 +26,8 @@ class CpuDevice final : public Device {
   void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
   void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) override;
   bool convolve(const Array& out, const ConvolutionJob& job) override;
+  bool deconvolve(const Array& images, const Windows& windows, const Array& features,
+                  const Array& matrices, const Array& bias) override;
   bool correlate(const Array& matrices, const Array& images, const Windows& windows,
                  const Array& features) override;
   void factor(const Array& status, const FactorizationJob& job) override;

@@ -38,20 +38,26 @@ double run_piece(const LinePass& pass, const LineJob& job, index_t line, index_t
   double total = start(pass);
   for (index_t count; first < last; first += count) {
     count = min(block, last - first);
+    index_t at = first;
+    if (job.run) {
+      count = min(count, job.run - first % job.run);
+      at = first / job.run * job.run_stride + first % job.run;
+    }
     const void* in[kMaxLineInputs];
     for (index_t k = 0; k < job.input_count; ++k) {
       const LineJob::Input& input = job.inputs[k];
       const index_t element = size_of(input.dtype);
-      in[k] = input.data + (line * input.stride + first) * element;
+      in[k] = input.data + (line * input.stride + at) * element;
       if (asks && input.stride && line + 1 < job.count) {
         const std::byte* next = static_cast<const std::byte*>(in[k]) + input.stride * element;
-        for (index_t at = 0; at < count * element; at += kLine) prefetch(next + at);
+        for (index_t i = 0; i < count * element; i += kLine) prefetch(next + i);
       }
       if (input.dtype == job.working) continue;
       kernels().convert(job.working, buffers[k], input.dtype, in[k], count);
       in[k] = buffers[k];
     }
-    void* out = job.out ? job.out + (line * job.length + first) * size_of(job.out_dtype) : nullptr;
+    const index_t written = line * (job.run ? job.run : job.length) + at;
+    void* out = job.out ? job.out + written * size_of(job.out_dtype) : nullptr;
     total = merge(pass, total, pass.run(pass.function, rounds ? results : out, in, count));
     if (rounds) kernels().convert(job.out_dtype, out, job.working, results, count);
   }

@@ -1,37 +1,12 @@
 // Cutting float32 products and convolutions into tiles, which threads share.
 #include "device/cpu/products.h"
 
-#include "device/cpu/cpu_device.h"
+#include "device/cpu/tiling.h"
 
 namespace widend::cpu {
 namespace {
 
-// The kernels add in float32. Deeper products take the path that adds pieces in float64.
-constexpr index_t kDeepestInFloat = 1 << 16;
 constexpr index_t kTallestTile = 2048;
-constexpr index_t kLeastTaskTerms = 1 << 19;
-
-// The size of the fewest equal parts of at most about `most`, as a multiple of `step`.
-index_t even_part(index_t extent, index_t most, index_t step) {
-  return round_up(ceil_div(extent, ceil_div(extent, most)), step);
-}
-
-// Each thread's scratch memory.
-class ThreadRooms {
- public:
-  ThreadRooms(index_t threads, index_t each)
-      : threads_(threads),
-        each_(round_up(each, 16)),
-        memory_(scratch({threads_, each_}, DType::float32)),
-        first_(memory_.writable<float>()) {}
-
-  float* own() const { return first_ + thread_number() % threads_ * each_; }
-
- private:
-  const index_t threads_, each_;
-  const Array memory_;
-  float* const first_;
-};
 
 struct TileCorner {
   index_t matrix, row, column;
@@ -104,9 +79,8 @@ void locate_pixels(index_t* offsets, const Windows& to, index_t sample, index_t 
   }
 }
 
-bool suits_kernels(const Array& images, const Windows& windows) {
-  return images.dtype() == DType::float32 && images.size() > 0 && windows.positions() > 0 &&
-         windows.taps() > 0;
+bool is_each_pixel(const Windows& windows) {
+  return std::ranges::all_of(windows.axes, &WindowAxis::is_each_pixel);
 }
 
 Patches patches_of(const Array& images, const Windows& windows, index_t row, index_t column) {
@@ -145,11 +119,11 @@ bool multiply_floats(const Array& out, const MatrixOperand& a, const MatrixOpera
   return true;
 }
 
-bool CpuDevice::convolve(const Array& out, const ConvolutionJob& job) {
+bool multiply_patches(const Array& out, const ConvolutionJob& job) {
   const Shape& shape = job.matrices.shape();
   const index_t groups = shape[0], filters = shape[1], depth = shape[2], plane = job.to.size();
-  if (!suits_kernels(job.images, job.from) || depth == 0 || depth > kDeepestInFloat) return false;
-  const auto* matrices = reinterpret_cast<const float*>(readable(job.matrices));
+  if (depth > kDeepestInFloat) return false;
+  const auto* matrices = job.matrices.data<float>();
   const float* const bias = job.bias ? job.bias.data<float>() : nullptr;
   auto* const target = const_cast<float*>(out.data<float>());
   multiply_tiles(groups, filters, out.shape()[0] * job.from.positions(), depth,
@@ -168,25 +142,26 @@ bool CpuDevice::convolve(const Array& out, const ConvolutionJob& job) {
 
 // The positions are the depth here. A tile of the result takes them in parts, which depend on the
 // shapes alone, and adds a few thousand at a time in float32 and those sums in float64.
-bool CpuDevice::correlate(const Array& matrices, const Array& images, const Windows& windows,
-                          const Array& features) {
-  if (!suits_kernels(images, windows)) return false;
-  readable(features);
+void correlate_patches(const Array& matrices, const Array& images, const Windows& windows,
+                       const Array& features) {
   const Shape& shape = matrices.shape();
   const index_t groups = shape[0], filters = shape[1], taps = shape[2];
   const index_t depth = images.shape()[0] * windows.positions();
-  const index_t chunk = even_part(depth, kMostTileColumns, kTileColumnStep), run = 16 * chunk;
-  const index_t height = even_part(filters, 128, kTileRowStep);
+  // A chunk within one sample needs no copy of its features, nor of pixels that are whole windows.
+  const index_t plane = windows.positions();
+  const bool in_samples = plane >= 128, is_pointwise = is_each_pixel(windows);
+  const index_t chunk = even_part(in_samples ? plane : depth, kMostTileColumns, kTileColumnStep);
+  const index_t run = 16 * chunk, height = even_part(filters, 264, kTileRowStep);
   const index_t width = even_part(taps, 144, kTileColumnStep);
   const index_t down = ceil_div(filters, height), across = ceil_div(taps, width);
   const index_t tiles = groups * down * across;
-  const index_t part = even_part(depth, max(4 * chunk, depth / ceil_div(32, tiles)), chunk);
+  const index_t part = even_part(depth, max(4 * chunk, depth / ceil_div(32, tiles)),
+                                 in_samples && plane < 4 * chunk ? plane : chunk);
   const index_t parts = ceil_div(depth, part), pitch = chunk + kTileColumnStep;
   const bool is_wide = parts > 1 || depth > run;
   const Array sums = is_wide ? scratch({1, parts, matrices.size()}, DType::float64) : matrices;
   std::byte* const target = sums.writable();
-  Windows each_position{.rank = 1};
-  each_position[0] = {windows.positions(), windows.positions()};
+  const Windows each_position = at_each_position(windows);
   const ThreadRooms rooms(thread_count(),
                           (height + width) * pitch + height * width + room_for(width, chunk));
   const index_t grain = max(1, kLeastTaskTerms / (height * width * part));
@@ -208,14 +183,27 @@ bool CpuDevice::correlate(const Array& matrices, const Array& images, const Wind
                        .out_down = is_wide ? width : taps,
                        .out_columns = out_columns,
                        .room = partial + height * width};
-      for (index_t start = first; start < end; start += run) {
-        for (index_t at = start; at < min(end, start + run); at += chunk) {
-          tile.depth = tile.chunk = min(chunk, end - at);
-          tile.accumulates = at > start;
-          kernels().unfold(left, pitch, patches_of(features, each_position, filter, at), tile.rows,
-                           tile.depth);
-          kernels().unfold(right, pitch, patches_of(images, windows, group * taps + column, at),
-                           tile.columns, tile.depth);
+      for (index_t start = first, stop; start < end; start = stop) {
+        for (stop = start; stop < min(end, start + run); stop += tile.depth) {
+          const index_t sample = stop / plane, position = stop % plane;
+          tile.depth = tile.chunk =
+              min(min(chunk, end - stop), in_samples ? plane - position : chunk);
+          tile.accumulates = stop > start;
+          const auto in_place = [&](const Array& array, index_t channel) {
+            return array.data<float>() + (sample * array.shape()[1] + channel) * plane + position;
+          };
+          if (in_samples) {
+            tile.left = {in_place(features, filter), plane, 1};
+          } else {
+            kernels().unfold(left, pitch, patches_of(features, each_position, filter, stop),
+                             tile.rows, tile.depth);
+          }
+          if (in_samples && is_pointwise) {
+            tile.right = {in_place(images, group * taps + column), 1, plane};
+          } else {
+            kernels().unfold(right, pitch, patches_of(images, windows, group * taps + column, stop),
+                             tile.columns, tile.depth);
+          }
           kernels().multiply(tile);
         }
         for (index_t i = 0; is_wide && i < tile.rows; ++i) {
@@ -227,8 +215,8 @@ bool CpuDevice::correlate(const Array& matrices, const Array& images, const Wind
       }
     }
   });
-  if (is_wide) parts > 1 ? sum(matrices, sums) : convert(matrices, sums);
-  return true;
+  Device& device = device_of(sums);
+  if (is_wide) parts > 1 ? device.sum(matrices, sums) : device.convert(matrices, sums);
 }
 
 }  // namespace widend::cpu

@@ -53,4 +53,10 @@ WIDEND_INLINE index_t room_for(index_t columns, index_t chunk) {
 // Device::gemm, unless it returns false.
 bool multiply_floats(const Array& out, const MatrixOperand& a, const MatrixOperand& b);
 
+// Device::convolve and Device::correlate, by the direct sums, for float32 arrays that have
+// elements.
+bool multiply_patches(const Array& out, const ConvolutionJob& job);
+void correlate_patches(const Array& matrices, const Array& images, const Windows& windows,
+                       const Array& features);
+
 }  // namespace widend::cpu

@@ -190,10 +190,11 @@ inline index_t run_length(const Device& device) {
 
 // The same for function(row, column). The CPU runs along a row in vectors.
 template <class Function>
-void for_each_in_rows(Device& device, index_t rows, index_t columns, const Function& function) {
+void for_each_in_rows(Device& device, index_t rows, index_t columns, const Function& function,
+                      index_t item_bytes = 32) {
   const index_t run = run_length(device), runs = ceil_div(columns, run);
   for_each(device, rows * runs, detail::RunInRow<Function>{function, columns, run, runs},
-           32 * min(columns, run));
+           item_bytes * min(columns, run));
 }
 
 // The same for a function that vectors would not speed up. The CPU gets only one form of it.

@@ -1,6 +1,7 @@
 // Activation functions that are chosen by name.
 #include "ops/common/elementwise.h"
 #include "ops/math/special_math.h"
+#include "ops/nn/layers.h"
 
 namespace widend {
 namespace {
@@ -180,5 +181,10 @@ struct LeakyRelu {
 }  // namespace
 
 WIDEND_REGISTER(Activation, LeakyRelu);
+
+bool is_relu_activation(const Operation& operation) {
+  return &operation.info == &info_of<Activation>() &&
+         parameters_of<Activation>(operation).act_type == Activation::Kind::relu;
+}
 
 }  // namespace widend

@@ -4,6 +4,7 @@
 #include "ops/common/ops.h"
 #include "ops/common/strided.h"
 #include "ops/nn/depthwise.h"
+#include "ops/nn/layers.h"
 #include "ops/nn/patches.h"
 
 namespace widend {
@@ -49,8 +50,11 @@ struct Convolve {
     if (result == kWeight) return correlate(device, out, in[0], in[1]);
     const Array weight = astype(in[1], working_dtype(out.dtype())),
                 bias = in.size() > 2 ? in[2] : Array();
-    if (result == kImage) return spread(device, out, in[0], weight, bias);
     const Shape matrices{groups, filters / groups, channels / groups * windows.taps()};
+    if (result == kImage) {
+      if (device.deconvolve(out, windows, in[0], weight.reshaped(matrices), bias)) return;
+      return spread(device, out, in[0], weight, bias);
+    }
     Windows positions;
     for (index_t a = 0; a < 3; ++a)
       positions.axes[a] = {windows.axes[a].positions, windows.axes[a].positions};
@@ -66,12 +70,12 @@ struct Convolve {
   void multiply(Device& device, const Array& out, const Windows& to, const Array& in,
                 const Windows& from, const Array& matrices, const Array& bias) const {
     const Shape& shape = matrices.shape();
-    if (shape[1] == 1 && slides_along_rows(device, from)) {
-      return slide_filters(out, to, in, from, matrices, bias);
-    }
     // One run of positions moves faster than many short rows.
     const Windows target = to.size() == to.positions() ? at_each_position(to) : to;
     if (device.convolve(out, {in, from, target, matrices, bias})) return;
+    if (shape[1] == 1 && slides_along_rows(device, from)) {
+      return slide_filters(out, to, in, from, matrices, bias);
+    }
     for_tiles(device, samples * from.positions(), shape, [&](index_t first, index_t last) {
       const index_t width = last - first;
       const Array product = empty_like(matrices, {groups, shape[1], width});
@@ -83,11 +87,11 @@ struct Convolve {
 
   void correlate(Device& device, const Array& out, const Array& image,
                  const Array& features) const {
+    const Shape shape{groups, filters / groups, channels / groups * windows.taps()};
+    if (device.correlate(out.reshaped(shape), image, windows, features)) return;
     if (channels == groups && filters == groups && slides_along_rows(device, windows)) {
       return device.convert(out, slide_features(image, windows, features));
     }
-    const Shape shape{groups, filters / groups, channels / groups * windows.taps()};
-    if (device.correlate(out.reshaped(shape), image, windows, features)) return;
     const Array total = Array::zeros({shape, DType::float64}, out.context());
     for_tiles(device, samples * windows.positions(), shape, [&](index_t first, index_t last) {
       const Array left = unfold(features, at_each_position(windows), first, last),
@@ -366,5 +370,12 @@ struct UpSampling {
 }  // namespace
 
 WIDEND_REGISTER(Convolution<false>, Convolution<true>, UpSampling);
+
+std::optional<ConvolutionWindows> convolution_windows(const Operation& operation,
+                                                      const Shape& images) {
+  const auto& op = parameters_of<Convolution<false>>(operation);
+  if (has_channels_last(op.layout)) return std::nullopt;
+  return ConvolutionWindows{op.fitted(images.slice(2)), op.num_group};
+}
 
 }  // namespace widend

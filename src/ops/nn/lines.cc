@@ -13,6 +13,10 @@ void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t 
   const bool doubles =
       inputs[0].dtype() == DType::float64 || (out && out.dtype() == DType::float64);
   const index_t length = lines.length();
+  const bool on_cpu = device_of(inputs[0]).type == DeviceType::cpu;
+  const bool is_contiguous = lines.inner == 1 || lines.steps == 1 || length == 0;
+  // Copying pays only for short runs.
+  const bool in_runs = on_cpu && !is_contiguous && lines.outer == 1 && lines.run >= 128;
   const auto run = [&](index_t first, index_t count, const Array& to, Arrays from) {
     LineJob job{.input_count = std::ssize(from),
                 .out = to ? to.writable() : nullptr,
@@ -20,14 +24,18 @@ void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t 
                 .working = doubles ? DType::float64 : DType::float32,
                 .first = first,
                 .count = count,
-                .length = length};
+                .length = length,
+                .run = in_runs ? lines.run : 0,
+                .run_stride = lines.inner * lines.run};
     for (index_t k = 0; k < std::ssize(from); ++k) {
-      job.inputs[k] = {from[k].data(), from[k].dtype(), k < own ? length : 0};
+      job.inputs[k] = {from[k].data(), from[k].dtype(),
+                       k >= own  ? 0
+                       : in_runs ? lines.run
+                                 : length};
     }
     body(job);
   };
-  if (lines.inner == 1 || lines.steps == 1 || length == 0)
-    return run(0, lines.count(), out, inputs);
+  if (is_contiguous || in_runs) return run(0, lines.count(), out, inputs);
 
   const Shape strides = Shape{lines.outer, lines.steps, lines.inner, lines.run}.strides();
   const StridedView all{0,
@@ -42,8 +50,7 @@ void for_line_jobs(const Lines& lines, const Array& out, Arrays inputs, index_t 
   };
   // A batch is whole steps of the outer axis, or a part of one.
   // Smaller ones stay in the CPU's caches, unless they would use only a part of each cache line.
-  const bool small =
-      device_of(inputs[0]).type == DeviceType::cpu && (lines.run >= 16 || length <= 16384);
+  const bool small = on_cpu && (lines.run >= 16 || length <= 16384);
   const index_t weight = length * (small ? ceil_div(32, max(thread_count(), 2)) : 1);
   in_batches(lines.outer, lines.inner * weight, [&](index_t outer, index_t end) {
     in_batches(lines.inner, weight, [&](index_t first, index_t last) {

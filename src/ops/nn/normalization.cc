@@ -3,6 +3,7 @@
 
 #include "device/transfer.h"
 #include "ops/common/reduction.h"
+#include "ops/nn/layers.h"
 #include "ops/nn/lines.h"
 
 namespace widend {
@@ -73,6 +74,7 @@ struct StandardizeBackward {
   Statistics statistics;
   Reader gamma;
   double* sums;  // With `gamma`, each line's gradients for it and for beta.
+  bool fixed;    // Whether the statistics do not depend on x.
 
   WIDEND_FOR_ANY_LINE
   template <class Line>
@@ -85,13 +87,13 @@ struct StandardizeBackward {
       sums[2 * number] = weighted;
       sums[2 * number + 1] = plain;
     }
-    const bool fixed = statistics.given;
     const auto count = static_cast<double>(line.length());
     const auto shift = static_cast<T>(plain / count), tilt = static_cast<T>(weighted / count);
     const T scale =
         standard.scale * static_cast<T>(gamma ? gamma.get(number % statistics.channels) : 1);
+    const bool is_fixed = fixed;
     line.write([=](T x, auto... g) {
-      return scale * ((g * ...) - (fixed ? 0 : shift + standard(x) * tilt));
+      return scale * ((g * ...) - (is_fixed ? 0 : shift + standard(x) * tilt));
     });
   }
 };
@@ -145,8 +147,10 @@ struct Standardize {
     const index_t channels = gamma.size();
     const Array sums = Array::uninitialized({lines.count() / max(channels, 1), channels, 2},
                                             DType::float64, x.context());
-    map_lines(StandardizeBackward{statistics(gamma), Reader(gamma), sums.writable<double>()}, lines,
-              dx, {x, b.dy});
+    StandardizeBackward backward{statistics(gamma), Reader(gamma), sums.writable<double>(),
+                                 static_cast<bool>(given)};
+    if (found && lines.count() == channels) backward.statistics.given = found.data<double>();
+    map_lines(backward, lines, dx, {x, b.dy});
     const Array both = move_axis(sum_to(sums, {1, channels, 2}), 2, 0);
     device_of(x).convert(dgamma, both.rows(0, 1));
     device_of(x).convert(dbeta, both.rows(1, 2));
@@ -421,5 +425,10 @@ struct BatchNorm : Normalization {
 }  // namespace
 
 WIDEND_REGISTER(LayerNorm, GroupNorm, InstanceNorm, BatchNorm);
+
+BatchNormSettings batch_norm_settings(const Operation& operation) {
+  const auto& op = parameters_of<BatchNorm>(operation);
+  return {op.axis, op.eps, op.fix_gamma};
+}
 
 }  // namespace widend

@@ -207,12 +207,6 @@ void put_columns(const Array& images, const Windows& windows, index_t first, con
   move_columns<false>(images, windows, first, matrix, bias);
 }
 
-Windows at_each_position(const Windows& windows) {
-  Windows line{.rank = 1};
-  line[0] = {windows.positions(), windows.positions()};
-  return line;
-}
-
 void in_tiles(const Device& device, index_t columns, index_t rows, index_t least,
               FunctionRef<void(index_t, index_t)> body) {
   // On the CPU a tile stays in the cache from one step to the next.

@@ -15,9 +15,6 @@ Array unfold(const Array& images, const Windows& windows, index_t first, index_t
 void put_columns(const Array& images, const Windows& windows, index_t first, const Array& matrix,
                  const Array& bias = {});
 
-// One tap at each of the positions of `windows`, over an image that is just those positions.
-Windows at_each_position(const Windows& windows);
-
 // Calls body(first, last) on ranges of columns that take little memory at `rows` rows, but are
 // `least` wide.
 void in_tiles(const Device& device, index_t columns, index_t rows, index_t least,

@@ -1,8 +1,10 @@
 // Pooling: the largest value, the mean or a norm of each window.
 #include <cmath>
 
+#include "device/cpu/convolution/sliding.h"
 #include "ops/common/reduction.h"
 #include "ops/nn/for_each_position.h"
+#include "ops/nn/layers.h"
 #include "ops/nn/windows.h"
 
 namespace widend {
@@ -165,6 +167,22 @@ struct PoolImages : PoolParams {
     return {data.shape.slice(0, 2) + windows.own(&WindowAxis::positions), data.dtype};
   }
 
+  // With fewer channels, most of that kernel's lanes would idle.
+  bool slides(const Array& images) const {
+    return kind == Pool::max && images.context().type == DeviceType::cpu &&
+           images.dtype() == DType::float32 && images.shape()[1] >= 8 && cpu::can_pool(windows);
+  }
+  void slide(cpu::SlideJob::Kind what, const Array& images, const Array& features,
+             float* dx) const {
+    cpu::slide({what,
+                cpu::as_images(images, windows, &WindowAxis::size),
+                cpu::as_images(features, windows, &WindowAxis::positions),
+                windows.axes[1],
+                windows.axes[2],
+                nullptr,
+                {},
+                dx});
+  }
   template <class T>
   void run(Device& device, index_t planes, const T* image, T* out, index_t* winners) const {
     for_each_strip<T>(device, Shape{planes} + windows.all(&WindowAxis::positions), windows.taps(),
@@ -181,6 +199,7 @@ struct PoolImages : PoolParams {
                                : sum_into(out, lines, {planes, 1});
     }
     data.storage().will_read({data.data(), data.bytes()});
+    if (slides(data)) return out.writable(), slide(cpu::SlideJob::max, data, out, nullptr);
     with_type_among<Types::floats>(data.dtype(), [&]<class T>() {
       run<T>(device, planes, data.data<T>(), out.writable<T>(), nullptr);
     });
@@ -190,6 +209,10 @@ struct PoolImages : PoolParams {
     const Array dx = empty_like(b.dy, b.spec(0).shape);
     const Array image = kind == Pool::max || power > 1 ? b.input(0) : dx,
                 pooled = power > 1 ? b.output() : b.dy;
+    if (slides(image)) {
+      slide(cpu::SlideJob::max_gradient, image, b.dy, dx.writable<float>());
+      return {dx};
+    }
     const index_t size = windows.size(), positions = windows.positions();
     in_batches(dx.shape().slice(0, 2).size(), positions, [&](index_t first, index_t last) {
       const Array winners = Array::uninitialized({kind == Pool::max ? last - first : 0, positions},
@@ -274,5 +297,12 @@ struct PoolingLayer : WindowParams {
 }  // namespace
 
 WIDEND_REGISTER(PoolingLayer);
+
+std::optional<PoolingWindows> pooling_windows(const Operation& operation, const Shape& images) {
+  const auto& op = parameters_of<PoolingLayer>(operation);
+  if (has_channels_last(op.layout) || (op.pool_type != Pool::max && op.pool_type != Pool::avg))
+    return std::nullopt;
+  return PoolingWindows{op.windows(images.slice(2)), op.pool_type == Pool::max};
+}
 
 }  // namespace widend

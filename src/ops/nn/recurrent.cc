@@ -1,157 +1,13 @@
-// Recurrent layers. Each step is a matrix product and one pass over the gates, both on the tape.
+// Stacks of recurrent layers. Plain cells, projections and sequence lengths take a call for each
+// step.
 #include "ops/common/checks.h"
 #include "ops/common/ids.h"
 #include "ops/common/launch.h"
 #include "ops/common/ops.h"
-#include "ops/math/real_math.h"
+#include "ops/nn/gated_layer.h"
 
 namespace widend {
 namespace {
-
-// A row of `from_input` and of `from_state` has each gate's terms in turn, without `bias`, which
-// belongs to the latter. `before` is the LSTM's cell, or the GRU's state.
-template <class T>
-struct Cell {
-  const T *from_input, *from_state, *bias, *before;
-  index_t size;
-  T low, high;
-  bool clips_nan;
-};
-
-template <class T>
-struct Lstm {
-  static constexpr index_t kGates = 4;
-
-  T in, forget, fresh, out, before, cell, squashed;
-  bool clipped;
-
-  WIDEND_INLINE Lstm(const Cell<T>& c, index_t n, index_t j) : before(c.before[n * c.size + j]) {
-    const auto gate = [&](index_t g) {
-      const index_t at = (n * kGates + g) * c.size + j;
-      return c.from_input[at] + (c.from_state[at] + c.bias[g * c.size + j]);
-    };
-    in = math::sigmoid(gate(0));
-    forget = math::sigmoid(gate(1));
-    fresh = math::tanh(gate(2));
-    out = math::sigmoid(gate(3));
-    const T free = forget * before + in * fresh;
-    const T raised = ((free < c.low) | (c.clips_nan & (free != free))) ? c.low : free;
-    cell = raised > c.high ? c.high : raised;
-    clipped = (cell != free) & (cell == cell);
-    squashed = math::tanh(cell);
-  }
-};
-
-template <class T>
-struct Gru {
-  static constexpr index_t kGates = 3;
-
-  T reset, keep, recalled, fresh, before;
-
-  WIDEND_INLINE Gru(const Cell<T>& c, index_t n, index_t j) : before(c.before[n * c.size + j]) {
-    const auto input = [&](index_t g) { return c.from_input[(n * kGates + g) * c.size + j]; };
-    const auto state = [&](index_t g) {
-      return c.from_state[(n * kGates + g) * c.size + j] + c.bias[g * c.size + j];
-    };
-    reset = math::sigmoid(input(0) + state(0));
-    keep = math::sigmoid(input(1) + state(1));
-    recalled = state(2);
-    fresh = math::tanh(input(2) + reset * recalled);
-  }
-};
-
-template <class T, bool kLstm>
-struct CellForward {
-  Cell<T> c;
-  T *state, *cell;
-
-  WIDEND_INLINE void operator()(index_t n, index_t j) const {
-    const index_t i = n * c.size + j;
-    if constexpr (kLstm) {
-      const Lstm<T> g(c, n, j);
-      state[i] = g.out * g.squashed;
-      cell[i] = g.cell;
-    } else {
-      const Gru<T> g(c, n, j);
-      state[i] = (1 - g.keep) * g.fresh + g.keep * g.before;
-    }
-  }
-};
-
-template <class T, bool kLstm>
-struct CellBackward {
-  Cell<T> c;
-  const T *dstate, *dcell;
-  T *dinput, *dfrom_state, *dbefore;
-
-  WIDEND_INLINE void operator()(index_t n, index_t j) const {
-    const index_t i = n * c.size + j, at = n * (kLstm ? 4 : 3) * c.size + j;
-    if constexpr (kLstm) {
-      const Lstm<T> g(c, n, j);
-      const T total = dcell[i] + dstate[i] * g.out * (1 - g.squashed * g.squashed),
-              d = g.clipped ? 0 : total;
-      dinput[at] = d * g.fresh * g.in * (1 - g.in);
-      dinput[at + c.size] = d * g.before * g.forget * (1 - g.forget);
-      dinput[at + 2 * c.size] = d * g.in * (1 - g.fresh * g.fresh);
-      dinput[at + 3 * c.size] = dstate[i] * g.squashed * g.out * (1 - g.out);
-      dbefore[i] = d * g.forget;
-    } else {
-      const Gru<T> g(c, n, j);
-      const T dy = dstate[i], d = dy * (1 - g.keep) * (1 - g.fresh * g.fresh);
-      dinput[at] = dfrom_state[at] = d * g.recalled * g.reset * (1 - g.reset);
-      dinput[at + c.size] = dfrom_state[at + c.size] =
-          dy * (g.before - g.fresh) * g.keep * (1 - g.keep);
-      dinput[at + 2 * c.size] = d;
-      dfrom_state[at + 2 * c.size] = d * g.reset;
-      dbefore[i] = dy * g.keep;
-    }
-  }
-};
-
-// One step of an LSTM or a GRU, in float32 or float64. Its gradient computes the gates again.
-template <bool kLstm>
-struct GatedStep {
-  double low = -math::kInfinity, high = math::kInfinity;
-  bool clips_nan = false;
-
-  static void declare(Schema<GatedStep>& op) {
-    op.name("_RNN");
-    for (const char* name : {"data", "state", "parameters", "state"}) op.input(name, "").kept();
-  }
-  template <class T>
-  Cell<T> cell(Arrays in) const {
-    return {in[0].data<T>(),  in[1].data<T>(), in[2].data<T>(), in[3].data<T>(),
-            in[3].shape()[1], T(low),          T(high),         clips_nan};
-  }
-  SpecList infer(Specs in) const { return SpecList(1 + kLstm, in[3]); }
-  ArrayList compute(Device& device, Arrays in) const {
-    const Shape& shape = in[3].shape();
-    ArrayList results{empty_like(in[3], shape)};
-    if (kLstm) results.push_back(empty_like(in[3], shape));
-    with_real(in[0].dtype(), [&]<class T>() {
-      for_each_in_rows(device, shape[0], shape[1],
-                       CellForward<T, kLstm>{cell<T>(in), results[0].writable<T>(),
-                                             results.back().writable<T>()});
-    });
-    return results;
-  }
-  Gradients gradient(const Backward& b) const {
-    const Array in[] = {b.input(0), b.input(1), b.input(2), b.input(3)};
-    const Array dinput = empty_like(in[0], in[0].shape()),
-                dbefore = empty_like(in[3], in[3].shape());
-    const Array dfrom_state = kLstm ? dinput : empty_like(dinput, dinput.shape());
-    with_real(in[0].dtype(), [&]<class T>() {
-      const CellBackward<T, kLstm> job{cell<T>(in),
-                                       b.dy.data<T>(),
-                                       b.dys.back().data<T>(),
-                                       dinput.writable<T>(),
-                                       dfrom_state.writable<T>(),
-                                       dbefore.writable<T>()};
-      for_each_in_rows(device_of(dinput), dbefore.shape()[0], dbefore.shape()[1], job);
-    });
-    return {dinput, dfrom_state, sum_to(dfrom_state, in[2].shape()), dbefore};
-  }
-};
 
 // Makes several arrays the results of one call. A backward pass through the output then frees the
 // last states too, so a loop can carry them into its next batch.
@@ -295,17 +151,21 @@ struct Rnn {
     if (use_sequence_length) check_range(in.back(), 0, in[0].shape()[0], "sequence_length");
   }
 
-  // The new state, and an LSTM's cell.
-  ArrayList advance(const Array& from_input, const Array& from_state, const Array& bias,
-                    const ArrayList& states) const {
-    if (mode == Mode::gru)
-      return call_many(GatedStep<false>(), {from_input, from_state, bias, states[0]});
-    if (!is_lstm())
-      return {call(mode == Mode::rnn_relu ? "relu" : "tanh", {from_input + (from_state + bias)})};
-    const GatedStep<true> step{lstm_state_clip_min.value_or(-math::kInfinity),
-                               lstm_state_clip_max.value_or(math::kInfinity),
-                               lstm_state_clip_nan && lstm_state_clip_min};
-    return call_many(step, {from_input, from_state, bias, states[1]});
+  bool is_gated() const { return is_lstm() || mode == Mode::gru; }
+
+  // The state after each step of `from_input`, and an LSTM's last cell. A plain cell takes one
+  // step.
+  ArrayList advance(const Array& from_input, const Array& weight, const Array& bias,
+                    const ArrayList& states, bool backwards) const {
+    if (!is_gated()) {
+      const Array sums = from_input + linear(states[0], weight, bias);
+      return {call(mode == Mode::rnn_relu ? "relu" : "tanh", {sums})};
+    }
+    GatedSettings settings{is_lstm(), backwards};
+    settings.low = lstm_state_clip_min.value_or(settings.low);
+    settings.high = lstm_state_clip_max.value_or(settings.high);
+    settings.clips_nan = lstm_state_clip_nan && lstm_state_clip_min;
+    return gated_layer(settings, from_input, weight, bias, states);
   }
 
   // One layer in one direction. `states` go from the first to the last, in the working dtype.
@@ -315,16 +175,22 @@ struct Rnn {
     const auto wide = [&](const Array& array) { return astype(array, working_dtype(x.dtype())); };
     const Array of_input = weights.next({gate_rows(), x.shape()[2]});
     const Array from_input = linear(x, of_input, biases.next({gate_rows()}));
-    // Transposed once here, it is faster in each step's product.
-    const Array of_state = move_axis(wide(weights.next({gate_rows(), output_size()})), 0, 1);
+    const Array of_state = wide(weights.next({gate_rows(), output_size()}));
     const Array bias = wide(biases.next({gate_rows()}));
     const Array projection =
         projection_size ? wide(weights.next({output_size(), state_size})) : Array();
+    if (is_gated() && steps > 0 && !projection && !lengths) {
+      states = advance(wide(from_input), of_state, bias, states, backwards);
+      const Array all = std::exchange(states[0], step_of(states[0], backwards ? 0 : steps - 1));
+      return astype(all, x.dtype());
+    }
     ArrayList results(steps);
     for (index_t i = 0; i < steps; ++i) {
       const index_t t = backwards ? steps - 1 - i : i;
-      ArrayList next =
-          advance(wide(step_of(from_input, t)), dot(states[0], of_state), bias, states);
+      const Array terms =
+          flat_view(from_input, t * samples * gate_rows(), {1, samples, gate_rows()});
+      ArrayList next = advance(wide(terms), of_state, bias, states, backwards);
+      next[0] = reshape(next[0], {samples, state_size});
       if (projection) next[0] = dot(next[0], projection, false, true);
       results[t] = next[0];
       if (lengths) {

@@ -155,12 +155,61 @@ class Torch(OnTorch):
         self.wait()
 
 
+class Bare(Widend):
+    """A loop that pools, and updates rows that were sorted before its clock started."""
+
+    def __init__(self, case: dict[str, Any]) -> None:
+        if (case["ctx"], case["dtype"], case["width"] % 16) != ("cpu", "float32", 0):
+            raise ValueError("the bare loop takes float32 on the CPU, in widths that 16 divides")
+        self.mx = mx = importlib.import_module("widend")
+        self.loops = importlib.import_module("widend._native._bare_loops")
+        self.version, self.ctx, self.case = mx.__version__, mx.cpu(), case
+        rows, width, count = case["rows"], case["width"], case["tables"]
+        self.table = mx.nd.empty((count * rows, width))
+        for t in range(count):
+            self.table[t * rows : (t + 1) * rows] = filled(rows, width, 1 + t)
+        self.state = mx.nd.ones(count * rows) * 0 if OPS[case["op"]] != "sgd" else None
+        self.dy = mx.nd.array(output_gradient(case))
+        self.slots = np.arange(case["batch"] * count).reshape(-1, count).T.ravel()
+
+    def prepare(self, ids: Any, offsets: Any) -> tuple[Any, Any]:
+        bags = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        rows = ids + bags // self.case["batch"] * self.case["rows"]
+        order = np.argsort(rows, kind="stable")
+        distinct, starts = np.unique(rows[order], return_index=True)
+        lists = distinct, np.append(starts, len(ids)), self.slots[bags[order]]
+        self.update = self.loops.Update(
+            *map(self.ids, lists), self.dy, self.state, LEARNING_RATE, 1e-8
+        )
+        self.where = self.ids(self.slots)
+        return self.ids(rows), self.ids(offsets.astype("int64"))
+
+    def forward(self, ids: Any, offsets: Any, update: Any = None) -> Any:
+        out = self.mx.nd.empty(self.dy.shape)
+        self.loops.pool(out, self.where, self.table, ids, offsets, update)
+        return out
+
+    def step(self, ids: Any, offsets: Any) -> None:
+        self.forward(ids, offsets, self.update)
+
+    def rows(self, table: int, ids: Any) -> Any:
+        return self.values(
+            self.table.take(self.ids(ids.astype("int64") + table * self.case["rows"]))
+        )
+
+
 def _fixed(case: dict[str, Any]) -> Widend:
     """The peer of growing tables. A row starts the same in both."""
     return Widend({**case, "storage": "fixed", "as_initialised": True})
 
 
-LIBRARIES: dict[str, Any] = {"widend": Widend, "fbgemm": Fbgemm, "torch": Torch, "fixed": _fixed}
+LIBRARIES: dict[str, Any] = {
+    "widend": Widend,
+    "fbgemm": Fbgemm,
+    "torch": Torch,
+    "bare": Bare,
+    "fixed": _fixed,
+}
 
 
 def start(name: str, case: dict[str, Any]) -> Any:
@@ -179,7 +228,8 @@ def draw_offsets(case: dict[str, Any], repetition: int) -> Any:
 def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any]:
     offsets = draw_offsets(case, repetition)
     ids = draw_ids(case, int(offsets[-1]), repetition)
-    inputs = library.ids(ids), library.ids(offsets)
+    is_bare = isinstance(library, Bare)
+    inputs = library.prepare(ids, offsets) if is_bare else (library.ids(ids), library.ids(offsets))
     if case["op"] == "bags_forward":
         begun = time.perf_counter()
         out = library.forward(*inputs)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .inputs import sample_positions
 from .libraries import LIBRARIES, UnsupportedCallError, as_list, bound, timed, values_of
+from .products import operations
 
 
 def start(name: str, case: dict[str, Any]) -> Any:
@@ -58,6 +59,7 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
     if case["phase"] == "forward":
         seconds, results = timed(library, library.call)
         moved = [*library.arrays[: case["reads"]], *as_list(results)]
+        heads = as_list(results)
     else:
         variables = [library.arrays[i] for i in case["variables"]]
         heads, backward = library.backward(library.call, variables)
@@ -67,5 +69,7 @@ def repeat(library: Any, case: dict[str, Any], repetition: int) -> dict[str, Any
         library.mx.profiler.pause()
     first = (as_list(results) or library.arrays)[0]
     reply = {"seconds": seconds, "sample": _sample(library, case, first).tolist()}
+    if heads and case["dtype"] == "float32" and case["ctx"] == "cpu":
+        reply["operations"] = operations(case, heads[0].shape)
     counted = library.name == "widend" and case["reads"] is not None
     return reply | ({"bytes": sum(map(_bytes, moved))} if counted else {})

@@ -3,6 +3,7 @@
 Each makes a whole, contiguous result, as the operator does.
 """
 
+import collections
 import functools
 import operator
 from collections.abc import Callable
@@ -19,8 +20,35 @@ def _tiny_adds(a: Any, b: Any) -> Any:
     return total
 
 
+def _read_elements(x: Any) -> Any:
+    for i in range(len(x)):
+        element = x[i]
+    return element.reshape(-1)
+
+
+def _write_elements(x: Any) -> Any:
+    for i in range(len(x)):
+        x[i] = 0.5
+    return x
+
+
+def _iterate(x: Any) -> Any:
+    return collections.deque(x, 1)[0].reshape(-1)
+
+
 # What is no single operator, and reads the same in every library.
-SHARED: _Calls = {"tiny_adds": _tiny_adds}
+SHARED: _Calls = {
+    "tiny_adds": _tiny_adds,
+    **{
+        f"{verb}_{what}": function
+        for verb, function in [
+            ("read", _read_elements),
+            ("write", _write_elements),
+            ("iterate", _iterate),
+        ]
+        for what in ("elements", "rows")
+    },
+}
 
 _SAME_NAME = """
     abs arccos arccosh arcsin arcsinh arctan arctanh ceil cos cosh exp expm1 fix floor log log10

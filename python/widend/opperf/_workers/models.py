@@ -27,7 +27,7 @@ _BOOKKEEPING = (
 )
 
 
-def _drawn(draws: Any, name: str, spec: dict[str, Any]) -> Any:
+def drawn(draws: Any, name: str, spec: dict[str, Any]) -> Any:
     """Values that keep a deep network's activations near 1."""
     shape = spec["shape"]
     if spec["ids"]:
@@ -52,7 +52,7 @@ class Model:
         self.arrays = {
             key: saved[key].as_in_context(self.ctx)
             if key in saved
-            else mx.nd.array(_drawn(draws, key, spec), self.ctx, spec["dtype"])
+            else mx.nd.array(drawn(draws, key, spec), self.ctx, spec["dtype"])
             for key, spec in case["variables"].items()
         }
         self.trained = {key for key, spec in case["variables"].items() if spec["trained"]}

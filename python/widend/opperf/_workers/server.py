@@ -3,13 +3,28 @@
 It answers each with a line of JSON.
 """
 
+import contextlib
 import json
 import sys
 from typing import Any
 
-from . import bags, calls, disk, fields, job, lookups, models, pytorch, recommender, sharded, tables
+from . import (
+    bags,
+    calls,
+    disk,
+    fields,
+    job,
+    lookups,
+    models,
+    pytorch,
+    recommender,
+    sharded,
+    tables,
+    zoo,
+)
 from .libraries import UnsupportedCallError
 from .memory import peak_bytes
+from .neighbour import busy_neighbour
 
 KINDS = {
     module.__name__.rpartition(".")[2]: module
@@ -24,6 +39,7 @@ KINDS = {
         recommender,
         sharded,
         tables,
+        zoo,
     )
 }
 
@@ -37,11 +53,16 @@ class Worker:
     def answer(self, message: dict[str, Any]) -> dict[str, Any]:
         if "kind" in message:
             self.case, self.library = message, None  # The last case's arrays go first.
-            self.library = KINDS[message["kind"]].start(self.name, message)
+            name = "widend" if self.name == "quiet" else self.name
+            self.library = KINDS[message["kind"]].start(name, message)
             return {"version": self.library.version}
 
         def repeat() -> Any:
-            return KINDS[self.case["kind"]].repeat(self.library, self.case, message["repetition"])
+            is_busy = self.name == "widend" and self.case.get("busy")
+            with busy_neighbour() if is_busy else contextlib.nullcontext():
+                return KINDS[self.case["kind"]].repeat(
+                    self.library, self.case, message["repetition"]
+                )
 
         if self.name != "widend" or not message["with_memory"]:
             return dict(repeat())

@@ -1,23 +1,11 @@
 // Copying a chunk of a product's right factor into panels, in the order in which it is read.
 #pragma once
 
-#include "device/cpu/kernels/lanes.h"
+#include "device/cpu/kernels/floats.h"
 #include "device/cpu/products.h"
 
 namespace widend::cpu::WIDEND_ISA {
 namespace {
-
-constexpr index_t kFloatLanes = kLanesOf<float>;
-using Floats = Vector<float, kFloatLanes>;
-using LaneMask = Vector<std::int32_t, kFloatLanes>;
-
-// Six rows of sums, and the vectors of one step, must fit in the registers.
-#if defined(__AVX512F__) || defined(__aarch64__)
-constexpr index_t kPanelVectors = 4;
-#else
-constexpr index_t kPanelVectors = 2;
-#endif
-constexpr index_t kPanel = kPanelVectors * kFloatLanes;
 
 // A panel has kPanel columns. The last vector of a row is filled up with zeros.
 struct Panels {
@@ -78,18 +66,32 @@ WIDEND_INLINE Floats even_lanes(Floats low, Floats high, std::integer_sequence<i
 struct WindowCorners {
   index_t offset[kMostTileColumns], z[kMostTileColumns], y[kMostTileColumns], x[kMostTileColumns];
   index_t step[kMostTileColumns / kFloatLanes];  // Between a vector's offsets, or 0 if uneven.
+  bool
+      is_interior[kMostTileColumns / kFloatLanes];  // Whether all its windows are inside the image.
 
   WIDEND_INLINE WindowCorners(const Patches& patches, index_t columns) {
-    const auto& [deep, down, across] = patches.windows->axes;
+    const auto [deep, down, across] = patches.windows->axes;
+    const auto is_inside = [](const WindowAxis& axis, index_t position) {
+      return axis.holds(axis.at(position, 0)) && axis.holds(axis.at(position, axis.taps - 1));
+    };
     const index_t line = patches.first_column / across.positions, slab = line / down.positions;
     index_t at_x = patches.first_column % across.positions, at_y = line % down.positions;
     index_t at_z = slab % deep.positions, sample = slab / deep.positions;
-    for (index_t j = 0; j < columns; ++j) {
-      z[j] = deep.at(at_z, 0), y[j] = down.at(at_y, 0), x[j] = across.at(at_x, 0);
-      offset[j] =
-          ((sample * patches.channels * deep.size + z[j]) * down.size + y[j]) * across.size + x[j];
-      if (++at_x < across.positions) continue;
-      at_x = 0;
+    for (bool& own : is_interior) own = false;
+    for (index_t j = 0; j < columns; at_x = 0) {
+      const index_t count = min(columns - j, across.positions - at_x);
+      const index_t own_z = deep.at(at_z, 0), own_y = down.at(at_y, 0);
+      const index_t row =
+          ((sample * patches.channels * deep.size + own_z) * down.size + own_y) * across.size;
+      for (index_t k = 0, own_x = across.at(at_x, 0); k < count; ++k, own_x += across.step)
+        z[j + k] = own_z, y[j + k] = own_y, x[j + k] = own_x, offset[j + k] = row + own_x;
+      for (index_t k = round_up(j, kFloatLanes) - j;
+           k + kFloatLanes <= count && is_inside(deep, at_z) && is_inside(down, at_y);
+           k += kFloatLanes) {
+        is_interior[(j + k) / kFloatLanes] =
+            is_inside(across, at_x + k) && is_inside(across, at_x + k + kFloatLanes - 1);
+      }
+      j += count;
       if (++at_y < down.positions) continue;
       at_y = 0;
       if (++at_z < deep.positions) continue;
@@ -99,7 +101,7 @@ struct WindowCorners {
       z[j] = INT64_MIN / 2, y[j] = x[j] = 0, offset[j] = offset[j - 1] + across.step;
     for (index_t j = 0; j < columns; j += kFloatLanes) {
       bool is_even = across.step <= 2;
-      for (index_t k = 1; k < kFloatLanes; ++k)
+      for (index_t k = 1; k < kFloatLanes && !is_interior[j / kFloatLanes]; ++k)
         is_even &= offset[j + k] - offset[j + k - 1] == across.step;
       step[j / kFloatLanes] = is_even ? across.step : 0;
     }
@@ -107,7 +109,7 @@ struct WindowCorners {
 };
 
 // A vector of evenly spaced pixels is loaded whole, and its lanes outside the image are cleared.
-void pack_patches(Panels to, const Patches& patches, index_t rows, index_t columns) {
+void pack_patches(Panels to, const Patches patches, index_t rows, index_t columns) {
   const auto [deep, down, across] = patches.windows->axes;
   const index_t taps = patches.windows->taps(), plane = patches.windows->size();
   const index_t padded = round_up(columns, kFloatLanes);
@@ -120,9 +122,15 @@ void pack_patches(Panels to, const Patches& patches, index_t rows, index_t colum
     const index_t z = line / down.taps * deep.tap_step, y = line % down.taps * down.tap_step;
     const index_t x = tap % across.taps * across.tap_step;
     alignas(64) std::int32_t inside[kMostTileColumns];
-    for (index_t j = 0; j < padded; ++j) {
-      inside[j] = -(holds(corners.z[j] + z, deep.size) & holds(corners.y[j] + y, down.size) &
-                    holds(corners.x[j] + x, across.size));
+    for (index_t vector = 0; vector < padded; vector += kFloatLanes) {
+      if (corners.is_interior[vector / kFloatLanes]) {
+        store(inside + vector, ~LaneMask{});
+        continue;
+      }
+      for (index_t j = vector; j < vector + kFloatLanes; ++j) {
+        inside[j] = -(holds(corners.z[j] + z, deep.size) & holds(corners.y[j] + y, down.size) &
+                      holds(corners.x[j] + x, across.size));
+      }
     }
     index_t shift =
         (patches.first_row + first) / taps * plane + (z * down.size + y) * across.size + x;

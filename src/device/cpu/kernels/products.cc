@@ -1,24 +1,8 @@
 // One tile of a matrix product. Six rows of a panel are summed in registers.
 #include "device/cpu/kernels/packing.h"
 
-#ifdef __aarch64__
-#include <arm_neon.h>
-#endif
-
 namespace widend::cpu::WIDEND_ISA {
 namespace {
-
-WIDEND_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-#if defined(__AVX512F__)
-  return _mm512_fmadd_ps(a, b, sum);
-#elif defined(__FMA__)
-  return _mm256_fmadd_ps(a, b, sum);
-#elif defined(__aarch64__)
-  return vfmaq_f32(sum, a, b);
-#else
-  return a * b + sum;
-#endif
-}
 
 // Where some rows of a panel go.
 struct PanelTarget {
@@ -56,7 +40,7 @@ template <index_t kRows, index_t kVectors>
     for (index_t v = 0; v < kVectors; ++v) right[v] = load<Floats>(panel + v * kFloatLanes);
     WIDEND_UNROLL
     for (index_t i = 0; i < kRows; ++i) {
-      const Floats factor = rows[i][k * left.across] - Floats{};
+      const Floats factor = in_every_lane(rows[i][k * left.across]);
       WIDEND_UNROLL
       for (index_t v = 0; v < kVectors; ++v)
         sums[i][v] = multiply_add(factor, right[v], sums[i][v]);

@@ -1,0 +1,14 @@
+// The transposed convolution onto images of very few channels, as a network's input has.
+#pragma once
+
+#include "device/cpu/convolution/images.h"
+
+namespace widend::cpu {
+
+bool has_few_channels(const Filters& filters, const Windows& windows);
+
+// `filters` are those of the convolution itself. `bias` may be null.
+void spread_windows(const Images& images, const Images& features, const Windows& windows,
+                    const Filters& filters, const float* bias);
+
+}  // namespace widend::cpu
