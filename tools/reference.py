@@ -38,7 +38,7 @@ _PRELUDE = f"""# {NOTICE}
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from widend._native._operator import Arithmetic
+from widend._native._operator import Indexable
 from widend.context import Context
 from widend.nd._ndarray import NDArray
 
@@ -85,7 +85,7 @@ def _stubs() -> Iterator[tuple[str, list[str]]]:
     lines = [
         f"    {_stub(name, methods[name], True)}" for name in sorted(methods) if name[0] != "_"
     ]
-    yield "methods", ["class Methods(Arithmetic):", *lines]
+    yield "methods", ["class Methods(Indexable):", *lines]
 
 
 def files() -> dict[Path, str]:

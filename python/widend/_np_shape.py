@@ -4,12 +4,17 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-_state = threading.local()
+
+class _State(threading.local):
+    active = False
+
+
+_state = _State()
 
 
 def is_np_shape() -> bool:
     """Whether this thread is inside `np_shape(True)`."""
-    return bool(getattr(_state, "active", False))
+    return bool(_state.active)
 
 
 @contextlib.contextmanager

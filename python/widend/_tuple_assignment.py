@@ -24,12 +24,12 @@ class _Recent(threading.local):
         self.views = collections.deque(maxlen=_LONGEST_TUPLE)
 
 
-_recent = _Recent()
+recent = _Recent()
 
 
 def record_view(view: Any, caller: FrameType) -> None:
     """Remembers the instruction of the caller's that made `view`."""
-    _recent.views.append((weakref.ref(view), caller.f_code, caller.f_lasti))
+    recent.views.append((weakref.ref(view), caller.f_code, caller.f_lasti))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -51,9 +51,9 @@ def _is_one_assignment(code: CodeType, read: int, write: int) -> bool:
 
 def copy_aliased_views(target: Any, value: Any, caller: FrameType) -> None:
     """Before `target[...] = value`, copies the views of `target` that wait to be assigned."""
-    recent, waiting = _recent.views, []
-    while recent:
-        entry = reference, code, offset = recent.popleft()
+    views, waiting = recent.views, []
+    while views:
+        entry = reference, code, offset = views.popleft()
         view = reference()
         if view is None or code is not caller.f_code or view is target or view is value:
             continue
@@ -61,4 +61,4 @@ def copy_aliased_views(target: Any, value: Any, caller: FrameType) -> None:
             target
         ):
             waiting.append(entry)
-    recent.extend(waiting)
+    views.extend(waiting)

@@ -6,9 +6,8 @@ import pytest
 from support.helpers import same
 from widend import autograd, nd
 
-pytestmark = pytest.mark.quick
 
-
+@pytest.mark.quick
 @pytest.mark.needs(memory=1, gpu=82)
 @pytest.mark.each_device
 def test_convolution():
@@ -28,6 +27,67 @@ def test_convolution():
     same(weight.grad, np.einsum("ncpk,nfp->fck", windows, dy))
 
 
+def in_some_samples(layer, small, weight, samples, backward):
+    """The results of `layer` for a few samples alone, and among over 2^32 elements of zeros."""
+    chosen = nd.array([0, samples // 2 + 1, samples - 2, samples - 1], dtype="int64")
+    large = nd.zeros((samples, *small.shape[1:]))
+    large[chosen] = small
+    for x, places in [(small, nd.arange(4)), (large, chosen)]:
+        (x if backward == "data" else weight).attach_grad()
+        with autograd.record():
+            out = layer(x, weight).take(places)
+        values = out.asnumpy()
+        [gradient] = autograd.grad(out, [x if backward == "data" else weight], out.detach())
+        yield values, (gradient.take(places) if backward == "data" else gradient).asnumpy()
+
+
+def check_samples(layer, channels, weight_shape, backward):
+    rng, side = np.random.default_rng(0), 61
+    small, weight = (
+        nd.array(rng.integers(-3, 4, shape)) for shape in [(4, channels, side, side), weight_shape]
+    )
+    samples = 2**32 // (channels * side**2) + 4
+    for alone, among in zip(*in_some_samples(layer, small, weight, samples, backward), strict=True):
+        assert abs(alone).max() > 0
+        np.testing.assert_allclose(among, alone, atol=1e-5 * abs(alone).max())
+
+
+def convolution(groups, stride):
+    def layer(x, w):
+        settings = {"num_filter": len(w), "num_group": groups, "stride": (stride, stride)}
+        return nd.Convolution(x, w, kernel=(3, 3), no_bias=True, **settings)
+
+    return layer
+
+
+@pytest.mark.quick
+@pytest.mark.needs(memory=18, gpu=35)
+@pytest.mark.each_device
+def test_depthwise_convolution():
+    check_samples(convolution(16, 8), 16, (16, 1, 3, 3), "data")
+
+
+@pytest.mark.needs(memory=2)
+def test_depthwise_weights():
+    check_samples(convolution(16, 8), 16, (16, 1, 3, 3), "weight")
+
+
+@pytest.mark.needs(memory=18)
+def test_three_channels():
+    check_samples(convolution(1, 8), 3, (8, 3, 3, 3), "data")
+
+
+@pytest.mark.needs(memory=10)
+def test_winograd():
+    check_samples(convolution(1, 1), 65, (16, 65, 3, 3), "weight")
+
+
+@pytest.mark.needs(memory=18)
+def test_max_pooling():
+    check_samples(lambda x, _: nd.Pooling(x, (3, 3), stride=(8, 8)), 16, (1,), "data")
+
+
+@pytest.mark.quick
 @pytest.mark.needs(memory=2)
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_dot(side):

@@ -78,6 +78,11 @@ NARROWINGS = {
         "patches.images[«corners.offset[j + k] + shift»]",
         written("products", "convolution"),
     ),
+    "deconvolve": Narrowing(
+        "device/cpu/convolution/kernels/bands.h",
+        "«((band.sample * images.channels + channel) * images.height + y) * images.width»;",
+        written("products", "depthwise_convolution"),
+    ),
     "correlate": Narrowing(
         "device/cpu/kernels/packing.h", "/ taps * «plane» +", written("products", "convolution")
     ),

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cython.operator cimport dereference
+from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport INT64_MIN, uint64_t
 from libcpp cimport bool as cbool
 from libcpp.memory cimport shared_ptr
@@ -19,8 +20,13 @@ from types import MethodType
 
 import numpy as np
 
-from widend import _arguments
+from widend import _arguments, _np_shape, _tuple_assignment
 from widend._errors import MXTypeError, as_mxnet_error
+
+cdef extern from "frameobject.h":
+    ctypedef struct PyFrameObject
+    PyFrameObject* PyEval_GetFrame()
+    object code_of "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
 
 cdef enum:
     MAX_INPUTS = 8
@@ -501,3 +507,78 @@ cdef class Arithmetic(Handle):
 
     def __hash__(self):
         return <size_t><void*>self // 16
+
+
+cdef Operator get_view = by_name["_getitem"], get_element = by_name["_element"]
+cdef Operator fill = by_name["_full"]
+cdef object recent = _tuple_assignment.recent, is_np_shape = _np_shape.is_np_shape
+
+
+cdef inline bint is_row_of(Handle handle, key) except -1:
+    """Whether the key is one integer, within the first axis of a dense array that has elements."""
+    if not (is_plain_integer(key) and handle.array.exists() and handle.array.is_dense()):
+        return False
+    if handle.array.size() == 0 or handle.array.shape().rank() == 0:
+        return False
+    return -handle.array.shape()[0] <= <index_t>key < handle.array.shape()[0]
+
+
+cdef Array row_of(const Array& array, index_t row, bint is_element) except *:
+    """A view, or the copy that stands for an element."""
+    cdef _cpp.Shape shape
+    cdef index_t axis, rows = array.shape()[0]
+    for axis in range(1, array.shape().rank()):
+        shape.push_back(array.shape()[axis])
+    if is_element and not is_np_shape():
+        shape.push_back(1)
+    cdef shared_ptr[Operation] operation = (get_element if is_element else get_view).info.create()
+    _cpp.set_param[index_t](
+        dereference(operation), 0, (row + rows if row < 0 else row) * (array.size() // rows))
+    _cpp.set_param[_cpp.Shape](dereference(operation), 1, shape)
+    if not is_element:
+        _cpp.set_param[_cpp.Shape](dereference(operation), 2, shape.strides())
+    return _cpp.invoke(SharedOperation(move(operation)), _cpp.Arrays(&array, 1), Array())
+
+
+cdef Handle item_at(Handle handle, index_t row):
+    cdef Array part = row_of(handle.array, row, handle.array.shape().rank() == 1)
+    cdef Handle result = wrap_moved(part)
+    result._copied_at = handle._copied_at
+    return result
+
+
+cdef class Indexable(Arithmetic):
+    """A lone integer, which loops pass, is taken here. Other keys go to nd/_indexing.py."""
+
+    def __getitem__(self, key):
+        part = item_at(self, key) if is_row_of(self, key) else self._get_by_key(key)
+        cdef PyFrameObject* caller = PyEval_GetFrame()
+        if caller != NULL and self.array.shape().rank() > (type(key) is int):  # An element is a copy.
+            recent.views.append(
+                (PyWeakref_NewRef(part, None), code_of(caller), (<object>caller).f_lasti))
+        return part
+
+    def __setitem__(self, key, value):
+        cdef PyFrameObject* caller = PyEval_GetFrame()
+        if caller != NULL and recent.views:
+            _tuple_assignment.copy_aliased_views(self, value, <object>caller)
+        if not ((type(value) is float or type(value) is int) and is_row_of(self, key)
+                and self._copied_at is None and not _cpp.is_mask(self.array)):
+            self._set_by_key(key, value)
+            return
+        cdef shared_ptr[Operation] operation = fill.info.create()
+        _cpp.set_param[_cpp.Scalar](dereference(operation), 0, to_scalar(value))
+        cdef Array row = row_of(self.array, key, False)
+        fill.run(SharedOperation(move(operation)), NULL, 0, wrap_moved(row))
+
+    def __delitem__(self, key):
+        raise MXTypeError("an array's elements cannot be deleted")
+
+    def __iter__(self):
+        return rows_of(self, len(self))
+
+
+def rows_of(array, index_t count):
+    cdef index_t row
+    for row in range(count):
+        yield item_at(array, row) if is_row_of(array, row) else array[row]

@@ -1,14 +1,13 @@
 """The NDArray class."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray as NumpyArray
 
-from widend import _arguments, _dtypes, _tuple_assignment, autograd
+from widend import _arguments, _dtypes, autograd
 from widend._arguments import ShapeLike
 from widend._errors import MXTypeError, MXValueError, UnsupportedError, error_prefix
 from widend._native import _runtime
@@ -20,7 +19,7 @@ from widend.nd import _casting, _conversion, _indexing, _interop, _manipulation,
 if TYPE_CHECKING:
     from widend.nd._stubs.methods import Methods as _Base
 else:
-    from widend._native._operator import Arithmetic as _Base
+    from widend._native._operator import Indexable as _Base
 
 _BinaryMethod = Callable[["NDArray", Any], "NDArray"]
 
@@ -272,14 +271,7 @@ class NDArray(_Base):
         source = self.reshape(-1) if axis is None else self
         return OPS["take"](source, indices, 0 if axis is None else axis, *args, **kwargs)
 
-    def __getitem__(self, key: Any) -> "NDArray":
-        part = _indexing.getitem(self, key)
-        _tuple_assignment.record_view(part, sys._getframe(1))
-        return part
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        _tuple_assignment.copy_aliased_views(self, value, sys._getframe(1))
-        _indexing.setitem(self, key, value)
+    _get_by_key, _set_by_key = _indexing.getitem, _indexing.setitem
 
     def _copy_if_overlapping(self, other: "NDArray") -> bool:
         """Rebinds the array to a copy if it shares memory with `other`. Returns whether it did."""
@@ -310,9 +302,6 @@ class NDArray(_Base):
         `begin`, `end` and `step` give the slice, as in `slice_assign`.
         """
         return self.slice_assign(value, begin, end, step)
-
-    def __iter__(self) -> Iterator["NDArray"]:
-        return (self[row] for row in range(len(self)))
 
     # ---- Other libraries ----
 

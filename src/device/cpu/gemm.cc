@@ -143,13 +143,35 @@ class TiledProduct {
   const index_t count_, m_, n_, k_;
 };
 
+// Many small 16-bit matrices are widened a few at a time. Calls of BLAS would wait for one another.
+bool multiply_widened(Device& device, const Array& out, const MatrixOperand& a,
+                      const MatrixOperand& b) {
+  const index_t count = out.shape()[0];
+  const index_t each = out.size() / count + a.matrix.size() / count + b.matrix.size() / count;
+  if (!is_half(out.dtype()) || count < 16 || each > 1 << 15) return false;
+  out.writable();
+  const index_t step = (1 << 19) * thread_count() / each;
+  for (index_t first = 0; first < count; first += step) {
+    const auto part = [&](const Array& x) { return x.rows(first, min(count, first + step)); };
+    const auto widened = [&](const MatrixOperand& x) {
+      const Array wide = scratch(part(x.matrix).shape(), DType::float32);
+      return device.convert(wide, part(x.matrix)), MatrixOperand{wide, x.transposed};
+    };
+    const Array products = scratch(part(out).shape(), DType::float32);
+    device.gemm(products, widened(a), widened(b));
+    device.convert(part(out), products);
+  }
+  return true;
+}
+
 }  // namespace
 
 void CpuDevice::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   readable(a.matrix);
   readable(b.matrix);
-  if (!multiply_small(out, a, b) && !multiply_floats(out, a, b)) TiledProduct(out, a, b).run();
+  if (multiply_small(out, a, b) || multiply_floats(out, a, b)) return;
+  if (!multiply_widened(*this, out, a, b)) TiledProduct(out, a, b).run();
 }
 
 }  // namespace widend::cpu

@@ -1,10 +1,13 @@
 // What `array[key]` comes to when the key has arrays in it, or names one element.
+#include <cstring>
+
 #include "autograd/views.h"
 #include "device/transfer.h"
 #include "dispatch/masks.h"
 #include "ops/common/elementwise.h"
 #include "ops/common/ids.h"
 #include "ops/common/partial_gradient.h"
+#include "ops/common/strided.h"
 
 namespace widend {
 namespace {
@@ -194,10 +197,9 @@ struct PutRows : SelectedRows {
 // Holds a copy of one element, and can be written only if that can.
 class ElementCopy final : public Storage {
  public:
-  ElementCopy(const Array& copy, const Array& element)
-      : Storage(copy.writable()), copy_(copy), element_(element) {
-    original = &element_;
-  }
+  explicit ElementCopy(const Array& element)
+      : ElementCopy(element,
+                    element.context().type == DeviceType::cpu ? Array() : copy_of(element)) {}
 
   bool is_read_only() const override { return element_.is_read_only(); }
   void will_write(ByteRange) override {
@@ -206,29 +208,45 @@ class ElementCopy final : public Storage {
   void will_write_scattered(index_t, index_t, RangeStarts) override { will_write({}); }
 
  private:
+  ElementCopy(const Array& element, const Array& copy)
+      : Storage(copy ? copy.writable() : bytes_), copy_(copy), element_(element) {
+    original = &element_;
+    if (copy) return;
+    element.storage().will_read({element.data(), element.bytes()});
+    std::memcpy(bytes_, element.data(), element.bytes());
+  }
+
+  alignas(16) std::byte bytes_[16];  // On the CPU, these take the place of `copy_`.
   const Array copy_, element_;
 };
 
 // So that x[0], x[1] = x[1], x[0] swaps.
 struct Element {
+  index_t offset = 0;
+  Shape shape;
+
   static void declare(Schema<Element>& op) {
-    op.name("_element").takes_complex().rearranges().gives_view().composed_gradient();
-    op.doc("A copy of a view of one element. What is written to it is written to the view too.");
-    op.input("data", "A view of one element.");
+    op.name("_element").takes_complex().rearranges().gives_view();
+    op.doc("A copy of one element. What is written to it is written to the element too.");
+    op.input("data", "The input array.");
+    op.param("offset", &Element::offset, "The element's flat position.");
+    op.param("shape", &Element::shape, "The result's shape, which has one element.");
   }
   Spec infer(const Spec& data) const {
-    if (data.size() != 1) fail(ErrorKind::value, "shape ", data.shape, " is not one element");
-    return data;
+    if (offset < 0 || offset >= data.size() || shape.size() != 1)
+      fail(ErrorKind::value, "shape ", data.shape, " has no element ", offset, " of shape ", shape);
+    return {shape, data.dtype};
   }
   Array compute(Device&, const Array& data) const {
-    if (data.storage().original) return data.detached();
-    const Array original = data.detached();
+    const Array original = data.view(offset, shape);
+    if (data.storage().original) return original;
     note_view(original, data, true);
-    return {data.shape(), data.dtype(), data.context(),
-            std::make_shared<ElementCopy>(copy_of(data), original)};
+    return {shape, data.dtype(), data.context(), std::make_shared<ElementCopy>(original)};
   }
-  index_t view_offset() const { return 0; }
-  Gradients gradient(const Backward& b) const { return {b.dy}; }
+  index_t view_offset() const { return offset; }
+  Gradients gradient(const Backward& b) const {
+    return {strided_gradient(b.spec(0).shape, {offset, shape, shape.strides()}, b.dy)};
+  }
 };
 
 }  // namespace

@@ -8,6 +8,21 @@
 namespace widend {
 namespace {
 
+// For lines so short that setting up a task would take longer than its sums.
+template <class T>
+struct ScanShortLine {
+  T* out;
+  const T* in;
+  index_t length, start, step;
+
+  WIDEND_INLINE void operator()(index_t line) const {
+    Wide<T> sum = 0;
+    WIDEND_KEEP_LOOP
+    for (index_t k = 0, at = line * length + start; k < length; ++k, at += step)
+      out[at] = cast<T>(sum += cast<Wide<T>>(in[at]));
+  }
+};
+
 // A task runs down one piece of `kTile` neighbouring columns. `out` may be `in`.
 template <class T, index_t kTile>
 struct ScanPieces {
@@ -58,6 +73,11 @@ void scan(const Array& out, const Array& in, bool reversed) {
     WIDEND_IF_GPU(device, cuda::scan_pieces(gpu, out, in, ends, piece, reversed));
   }
   with_type_among<Types::numbers>(in.dtype(), [&]<class T>() {
+    if (inner == 1 && length < 32) {
+      const ScanShortLine<T> job{out.writable<T>(), in.data<T>(), length, reversed ? length - 1 : 0,
+                                 reversed ? -1 : 1};
+      return for_each_scalar(device, outer, job, 16 * length);
+    }
     const auto task = [&]<index_t kTile>() {
       return ScanPieces<T, kTile>{
           out.writable<T>(),      in.data<T>(), ends.data<Wide<T>>(), length, inner, piece, pieces,

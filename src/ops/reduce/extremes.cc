@@ -8,11 +8,6 @@
 namespace widend {
 namespace {
 
-template <bool kLargest, class T>
-WIDEND_INLINE bool beats(T x, T best) {
-  return (kLargest ? x > best : x < best) | (x != x);
-}
-
 // T is a compute type.
 template <class T, bool kLargest>
 struct Best : PlainTotals<Best<T, kLargest>, T> {
@@ -25,7 +20,10 @@ struct Best : PlainTotals<Best<T, kLargest>, T> {
       return kLargest ? Limits::min() : Limits::max();
     }
   }
-  WIDEND_INLINE static T add(T best, T x) { return beats<kLargest>(x, best) ? x : best; }
+  WIDEND_INLINE static T add(T best, T x) {
+    const T better = (kLargest ? x > best : x < best) ? x : best;  // One instruction, on x86.
+    return x != x ? x : better;
+  }
   WIDEND_INLINE static T merge(T a, T b) { return add(a, b); }
 };
 

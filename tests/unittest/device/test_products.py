@@ -47,3 +47,11 @@ def test_the_same_bits_on_any_threads():
         """
     for isa in _runtime.supported_isas():
         assert len({run_python(code, WIDEND_ISA=isa, OMP_NUM_THREADS=n) for n in "125"}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_many_small_products_of_16_bits(dtype):
+    rng = np.random.default_rng(0)
+    a, b = integers(rng, 40_001, 5, 7), integers(rng, 40_001, 3, 7)
+    got = nd.batch_dot(nd.array(a, dtype=dtype), nd.array(b, dtype=dtype), transpose_b=True)
+    np.testing.assert_array_equal(got.astype("int64").asnumpy(), a @ b.swapaxes(1, 2))

@@ -261,3 +261,36 @@ def test_the_callers_arrays_and_profile_are_left_alone():
 def test_bad_arguments(arguments, kind, fault):
     with refused(kind, fault):
         run_performance_test(**{"ops": nd.exp, **arguments})
+
+
+def test_a_product_has_its_share_of_the_peak(opperf):
+    report = json.loads(opperf("--ops", "dense_8_512_512,relu", "--output-format", "json", *SMALL))
+    forward, backward, relu, _ = report["results"]
+    for row, passes in [(forward, 1), (backward, 2)]:
+        operations = row["gflops"] * row["ms"]["widend"]["median"] * 1e6
+        assert operations == pytest.approx(passes * 2 * 8 * 512 * 512)
+    assert relu["gflops"] is None and report["peak_gflops"] > 0
+    assert "Of peak" in opperf("--ops", "dot", *SMALL)
+
+
+def test_real_networks_layers_and_single_elements_run(rows):
+    results = rows("--category", "convolutions,dense,elements", *SMALL)
+    assert len(results) == 2 * (32 + 4) + 6 and all(row["ms"] for row in results)
+
+
+def test_whole_networks_infer_and_train(rows):
+    results = rows("--ops", "mobilenetv2_1.0", "--width", "32", *SMALL)
+    assert [(row["phase"], *row["ms"]) for row in results] == [
+        ("forward", "widend"),
+        ("step", "widend"),
+    ]
+
+
+def test_the_bare_loop_takes_the_same_steps(rows):
+    results = rows("--category", "bags", "--against", "bare", "--lengths", "ragged", *SMALL)
+    assert [set(row["ms"]) for row in results] == [{"widend", "bare"}] * 6
+
+
+def test_a_busy_machine_is_timed_beside_a_quiet_one(rows):
+    [row] = rows("--ops", "tiny_adds", "--busy", *SMALL)
+    assert set(row["ms"]) == {"widend", "quiet"} and row["inputs"].endswith("busy")

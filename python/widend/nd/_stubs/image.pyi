@@ -2,7 +2,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from widend._native._operator import Arithmetic
+from widend._native._operator import Indexable
 from widend.context import Context
 from widend.nd._ndarray import NDArray
 

@@ -2,7 +2,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from widend._native._operator import Arithmetic
+from widend._native._operator import Indexable
 from widend.context import Context
 from widend.nd._ndarray import NDArray
 
@@ -10,7 +10,7 @@ _Integers: TypeAlias = int | Sequence[int]
 _Reals: TypeAlias = float | Sequence[float]
 _Limits: TypeAlias = int | Sequence[int | None] | None
 
-class Methods(Arithmetic):
+class Methods(Indexable):
     def abs(self, out: NDArray | None = ..., name: str | None = ...) -> NDArray: ...
     def arccos(self, out: NDArray | None = ..., name: str | None = ...) -> NDArray: ...
     def arccosh(self, out: NDArray | None = ..., name: str | None = ...) -> NDArray: ...
