@@ -15,6 +15,9 @@ namespace {
 // Packing a large dense layer saves little time, and doubles its memory.
 constexpr index_t kMostPackedFilters = 1 << 26, kMostPackedDense = 1 << 18;
 
+// Smaller layers gain too little from packing, so they keep the very bits of their operators.
+constexpr index_t kLeastFusedTerms = 1 << 18;
+
 // Any may be null, and `layer` and `norm` take variables after their first input.
 struct LayerNodes {
   const GraphNode *layer = nullptr, *norm = nullptr, *sum = nullptr;
@@ -110,6 +113,10 @@ class FusedProduct final : public LayerFusion {
     const cpu::Filters filters = cpu::as_filters(parameters[0], form->groups, windows.taps());
     const index_t count = filters.groups * filters.filters;
     const index_t samples = shape->size() / count / windows.positions();
+    if (samples * windows.positions() * parameters[0].size() < kLeastFusedTerms &&
+        (is_dense || !values.has_channels_last(nodes_.input))) {
+      return false;
+    }
     const auto algorithm = cpu::choose_algorithm(filters, windows, samples, true);
     const std::shared_ptr<const Packed> packed =
         algorithm ? packed_for(*algorithm, filters, parameters) : nullptr;

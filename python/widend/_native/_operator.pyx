@@ -520,6 +520,8 @@ cdef inline bint is_row_of(Handle handle, key) except -1:
         return False
     if handle.array.size() == 0 or handle.array.shape().rank() == 0:
         return False
+    if handle.array.shape().rank() == 1 and _cpp.is_recording():
+        return False  # Autograd must see a view of just that element.
     return -handle.array.shape()[0] <= <index_t>key < handle.array.shape()[0]
 
 
@@ -551,9 +553,10 @@ cdef class Indexable(Arithmetic):
     """A lone integer, which loops pass, is taken here. Other keys go to nd/_indexing.py."""
 
     def __getitem__(self, key):
-        part = item_at(self, key) if is_row_of(self, key) else self._get_by_key(key)
+        cdef bint is_general = not is_row_of(self, key)
+        part = self._get_by_key(key) if is_general else item_at(self, key)
         cdef PyFrameObject* caller = PyEval_GetFrame()
-        if caller != NULL and self.array.shape().rank() > (type(key) is int):  # An element is a copy.
+        if caller != NULL and (is_general or self.array.shape().rank() > 1):  # Or it is a copy.
             recent.views.append(
                 (PyWeakref_NewRef(part, None), code_of(caller), (<object>caller).f_lasti))
         return part

@@ -42,11 +42,12 @@ class Entry:
         self.outputs: list[Spec] | None = None  # and what its code gave, if that ran on arrays.
         self.guard: Guard | None = None
         self.graph: tuple[Bound, _structures.Structure] | None = None
-        self.needs_symbols = self.has_run_on_arrays = False
+        self.needs_symbols = self.needs_elements = self.has_run_on_arrays = False
         self.calls = self.attempts = self.waits = 0
 
     def renew(self, block: Any, args: Sequence[Any], arrays: list[NDArray], ctx: Context) -> Any:
         self.guard = self.graph = None
+        self.needs_elements = False
         self.attempts = 0 if self.calls >= _WORTHWHILE_CALLS else self.attempts + 1
         self.calls, self.waits = 0, (1 << min(self.attempts, 12)) >> _PROMPT_ATTEMPTS
         self.inputs, self.outputs = [*map(Spec.of, arrays)], None
@@ -81,8 +82,17 @@ class Entry:
             with contextlib.suppress(Exception):  # Inference may refuse what arrays allow.
                 if traced.would_give(self.inputs, self.outputs):
                     self.graph = Bound(traced.program, traced.sources, ctx), structure
+                    self.needs_elements = traced.needs_elements
         self.guard = guard
+        infers = not (_runtime.is_training() or _runtime.is_recording())
+        if self.graph and traced and infers and traced.rounds_otherwise and self.suits(arrays):
+            # This call gives the same bits as the next will.
+            return _structures.regroup(structure, iter(self.graph[0].run(arrays)))
         return results
+
+    def suits(self, arrays: list[NDArray]) -> bool:
+        """On arrays, a loop over no rows has no stacks, and a sparse array has sparse rows."""
+        return not self.needs_elements or all(x.size and x.stype == "default" for x in arrays)
 
     def _are_unchanged(self, args: Sequence[Any], arrays: list[NDArray]) -> bool:
         now: list[NDArray] = []
@@ -172,7 +182,7 @@ class GraphCache:
         guard, graph = entry.guard, entry.graph
         if guard and guard.holds() and guard is entry.guard:
             entry.calls += 1
-            if graph is None:
+            if graph is None or (entry.needs_elements and not entry.suits(arrays)):
                 return block._on_arrays(args, ctx)
             return _structures.regroup(graph[1], iter(graph[0].run(arrays)))
         if entry.waits and not (entry.needs_symbols or block._op_hook):

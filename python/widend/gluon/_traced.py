@@ -1,10 +1,11 @@
 """A hybrid block's code as a graph."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from widend import symbol
+from widend import _arguments, symbol
 from widend._errors import MXTypeError, MXValueError
 from widend._graph import nodes, specs, tracing
 from widend._graph.nodes import Node
@@ -14,6 +15,8 @@ from widend.gluon import _structures
 from widend.gluon._parameter import Parameter, shape_is_known
 from widend.name import NameManager
 from widend.nd import NDArray
+
+_SHORTENS = "slice(?!channel)|crop|split_v2|boolean_mask|repeat|tile|diag|custom"
 
 
 def input_names(count: int) -> list[str]:
@@ -28,8 +31,17 @@ def _has_open_shape(node: Node) -> bool:
     return shape is None or -1 in shape or node.attrs.get("infer_range") == "True"
 
 
-def _stacks_rows(node: Node) -> bool:
-    return node.op in ("_foreach", "_while_loop") and node.attrs.get("num_out_data") != "0"
+def _stacks_rows(node: Node, op: str) -> bool:
+    return node.op == op and node.attrs.get("num_out_data") != "0"
+
+
+def _may_take_no_step(node: Node) -> bool:
+    """Whether it is a loop with stacks that could be empty, though no input of the graph is."""
+    if not _stacks_rows(node, "_foreach"):
+        return _stacks_rows(node, "_while_loop")
+    count = len(_arguments.numbers(node.attrs["in_data_locs"]))
+    makers = (own for own in nodes.walk(node.inputs[:count]) if own.call)
+    return any(not own.inputs or re.search(_SHORTENS, own.op, re.IGNORECASE) for own in makers)
 
 
 class Traced:
@@ -61,10 +73,21 @@ class Traced:
         taken = [*(entry for node in users for entry in node.inputs), *self.outputs._heads]
         if any(_has_open_shape(node) for node, _ in taken):
             self.trace.doubt("an extent of 0 is unknown in a symbol, and empty in an array")
-        if any(map(_stacks_rows, self.program.nodes)):
+        self.needs_elements = any(_stacks_rows(node, "_foreach") for node in self.program.nodes)
+        if any(map(_may_take_no_step, self.program.nodes)):
             self.trace.doubt("on arrays, a loop that takes no step has no stacks")
         if any(type(own).data is not Parameter.data for own in self.parameters):
             self.trace.doubt("a parameter computes its values")
+
+    @property
+    def rounds_otherwise(self) -> bool:
+        """Whether inference may fuse its layers, and can be repeated without a trace of that."""
+        fuses = any(node.op in ("Convolution", "FullyConnected") for node in self.program.nodes)
+        is_idle = (
+            node.op == "BatchNorm" or (node.op == "Dropout" and node.attrs.get("mode") != "always")
+            for node in self.trace.with_state
+        )
+        return fuses and all(is_idle)
 
     def infer(self, inputs: Sequence[specs.Spec], goal: Goal) -> Inferred:
         given = dict(zip(input_names(len(inputs)), inputs, strict=True))

@@ -290,12 +290,12 @@ def getitem(array: "NDArray", key: Any) -> "NDArray":
     selection = _Selection(array, key)
     shape = selection.shape()
     if not selection.indices:
-        if not shape and array.ndim > 0:
-            result = OPS["_element"](array, selection.offset, () if is_np_shape() else (1,))
-        else:
-            result = OPS["_getitem"](array, selection.offset, shape, selection.strides)
+        is_element = not shape and array.ndim > 0
+        box = ((1,), (1,)) if is_element and not is_np_shape() else (shape, selection.strides)
+        result = OPS["_getitem"](array, selection.offset, *box)
         if not selection.is_view():
             return mark_copy(result)
+        result = OPS["_element"](result, 0, box[0], True) if is_element else result
         result._copied_at = array._copied_at
         return result
     if 0 in shape:

@@ -65,7 +65,7 @@ def table(report: Report, rows: Sequence[Row]) -> tuple[list[str], list[list[str
     """Headings and cells. The first three columns are text."""
     peers = [*dict.fromkeys(name for row in rows for name in row["ms"] if name != "widend")]
     compared = any("baseline" in row for row in rows)
-    is_model, has_products = "model" in report, any(row["gflops"] for row in rows)
+    is_model, has_products = "model" in report, any(row.get("gflops") for row in rows)
 
     def number(value: float | None, form: str = "") -> str:
         if value is None:
@@ -80,7 +80,7 @@ def table(report: Report, rows: Sequence[Row]) -> tuple[list[str], list[list[str
             *(number(ours.get(key)) for key in ("median", "p90", "p99")),
             number(row["peak_bytes"] and row["peak_bytes"] / 2**20, "{:.1f}"),
             *([number(row.get("share"), "{:.1%}")] if is_model else rates),
-            *[number(row["gflops"] and row["gflops"] / report["peak_gflops"], "{:.0%}")]
+            *[number(row.get("gflops") and row["gflops"] / report["peak_gflops"], "{:.0%}")]
             * has_products,
             *(number(row["ms"].get(name, {}).get("median")) for name in peers),
             *[number(row["speedup"], "{:.2f}x")] * bool(peers),
@@ -133,7 +133,7 @@ def method(report: Report) -> list[str]:
         *(
             f"The cores' peak is {peak:.0f} GFLOP/s in float32. A product's share counts the "
             "operations of its direct sums, so Winograd's algorithm can pass 100%."
-            for peak in filter(None, [report["peak_gflops"]])
+            for peak in filter(None, [report.get("peak_gflops")])
         ),
         " ".join(f"{name.capitalize()}: {report['machine'][name]}." for name in shown),
         ", ".join(f"{name} {version}" for name, version in report["libraries"].items()) + ".",

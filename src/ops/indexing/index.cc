@@ -224,6 +224,7 @@ class ElementCopy final : public Storage {
 struct Element {
   index_t offset = 0;
   Shape shape;
+  bool recorded = false;
 
   static void declare(Schema<Element>& op) {
     op.name("_element").takes_complex().rearranges().gives_view();
@@ -231,6 +232,7 @@ struct Element {
     op.input("data", "The input array.");
     op.param("offset", &Element::offset, "The element's flat position.");
     op.param("shape", &Element::shape, "The result's shape, which has one element.");
+    op.param("recorded", &Element::recorded, "Whether autograd follows earlier writes to `data`.");
   }
   Spec infer(const Spec& data) const {
     if (offset < 0 || offset >= data.size() || shape.size() != 1)
@@ -240,7 +242,7 @@ struct Element {
   Array compute(Device&, const Array& data) const {
     const Array original = data.view(offset, shape);
     if (data.storage().original) return original;
-    note_view(original, data, true);
+    note_view(original, data, recorded);
     return {shape, data.dtype(), data.context(), std::make_shared<ElementCopy>(original)};
   }
   index_t view_offset() const { return offset; }

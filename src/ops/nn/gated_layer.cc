@@ -120,12 +120,13 @@ class StepProduct {
   StepProduct(const Array& matrix, bool transposes, index_t steps)
       : matrix_{matrix.reshaped(Shape{1} + matrix.shape()), transposes} {
     if (steps == 1 || matrix.context().type != DeviceType::cpu ||
-        matrix.dtype() != DType::float32 || matrix.size() > kMostPacked ||
-        matrix.shape()[transposes] > cpu::kDeepestInFloat) {
+        matrix.dtype() != DType::float32 || matrix.size() > kMostPacked) {
       return;
     }
-    const cpu::Filters filters = cpu::as_filters(matrix, 1, 1);
-    packed_.emplace(cpu::Algorithm::direct, transposes ? filters : cpu::transposed(filters));
+    const cpu::Filters own = cpu::as_filters(matrix, 1, 1);
+    const cpu::Filters filters = transposes ? own : cpu::transposed(own);
+    if (cpu::choose_algorithm(filters, {}, 1, true) == cpu::Algorithm::direct)
+      packed_.emplace(cpu::Algorithm::direct, filters);
   }
 
   // Both are (1, samples, features).

@@ -81,7 +81,18 @@ def test_a_loop_that_takes_no_step_has_no_stacks():
 def test_a_loop_over_no_rows_has_no_stacks():
     block = block_of(lambda self, F, x: F.contrib.foreach(lambda row, _: (2 * row, []), x, []))
     assert settled(block, nd.ones((1, 2)))[0].asnumpy().tolist() == [[2, 2]]
-    assert block(nd.ones((0, 2)))[0] == []
+    assert has_graph(block) and block(nd.ones((0, 2)))[0] == []
+    after_one = block_of(lambda self, F, x: self.child(F.slice_axis(x, 0, 1, None)), child=block)
+    settled(after_one, nd.ones((2, 2)))
+    assert after_one(nd.ones((1, 2)))[0] == []
+
+
+def test_the_first_inference_gives_the_bits_of_later_ones():
+    net = chain(nn.Conv2D(16, 3, in_channels=16), nn.BatchNorm(in_channels=16), nn.Dropout(0.5))
+    net.initialize()
+    net.hybridize()
+    x = nd.random.normal(shape=(2, 16, 20, 20))
+    assert len({net(x).asnumpy().tobytes() for _ in range(4)}) == 1
 
 
 def test_draws_with_an_array_of_means_are_those_of_arrays():

@@ -38,6 +38,8 @@ def test_the_cases_pass_and_have_a_large_array_a_long_axis_and_a_backward_pass(o
         return [[int(extent) for extent in re.findall(r"\d+", text)] for text in texts]
 
     own = shapes(re.escape(registered(op.name)._declaration()[0][0].lstrip("_")))
+    if op.name == "_element":  # It is given the one element, wherever that lies.
+        own = shapes("getitem")
     assert any(math.prod(shape) > LIMIT for shape in own)
     has_long_axis = any(max(shape, default=0) > LIMIT for shape in own)
     assert has_long_axis != any(isinstance(case, NoLongAxis) for case in op.large)

@@ -11,6 +11,8 @@ from support.helpers import refused, run_python
 from widend import nd, sym
 from widend._native import _runtime
 
+LARGE = (2, 16, 16, 16)  # Small layers are not fused.
+
 
 def bound(symbol, seed=0, **shapes):
     rng = np.random.default_rng(seed)
@@ -93,12 +95,22 @@ def random_network(rng, channels):
 def test_random_networks(seed):
     rng = np.random.default_rng(seed)
     channels = int(rng.choice([1, 3, 20, 32]))
-    shape = (rng.choice([1, 3]), channels, *rng.choice([1, 7, 18, 45], 2))
+    shape = (rng.choice([1, 3]), channels, *rng.choice([1, 7, 30, 45, 70], 2))
     check(bound(random_network(rng, channels), seed, data=shape))
 
 
+@pytest.mark.parametrize("shape", [(3, 70), (600, 300), (5, 2, 90, 70)])
+@pytest.mark.parametrize("units", [7, 100])
+def test_dense_layers(shape, units):
+    def dense(x):
+        return sym.FullyConnected(x, num_hidden=units, flatten=False)
+
+    first = sym.relu(sym.BatchNorm(dense(sym.var("data")), axis=-1))
+    check(bound(sym.BatchNorm(dense(sym.clip(dense(first) + first, 0, 1))), data=shape))
+
+
 def test_layers_take_one_array_between_them():
-    executor = bound(layer(sym.var("data"), 64, kernel=1), data=(256, 8, 1, 1))
+    executor = bound(layer(sym.var("data"), 64, kernel=1), data=(256, 32, 1, 1))
     executor.forward()
     with mx.profiler.Profile() as profile:
         executor.forward()
@@ -119,7 +131,7 @@ WRITES = {
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("name", ["conv_weight", "conv_bias", "norm_beta", "norm_moving_var"])
 def test_a_weight_that_is_written_to_is_packed_again(write, name):
-    executor = bound(layer(sym.var("data")), data=(2, 4, 6, 6))
+    executor = bound(layer(sym.var("data")), data=LARGE)
     before = executor.forward()[0].asnumpy()
     WRITES[write]((executor.arg_dict | executor.aux_dict)[name])
     check(executor)
@@ -127,7 +139,7 @@ def test_a_weight_that_is_written_to_is_packed_again(write, name):
 
 
 def test_writes_through_a_lasting_numpy_view_are_seen():
-    executor = bound(layer(sym.var("data")), data=(2, 4, 6, 6))
+    executor = bound(layer(sym.var("data")), data=LARGE)
     view = np.asarray(executor.arg_dict["conv_weight"])
     for _ in range(3):
         view *= -2
@@ -135,7 +147,7 @@ def test_writes_through_a_lasting_numpy_view_are_seen():
 
 
 def test_training_moves_what_was_folded():
-    executor = bound(layer(sym.var("data")), data=(2, 4, 6, 6))
+    executor = bound(layer(sym.var("data")), data=LARGE)
     for _ in range(2):
         check(executor)
         executor.forward(is_train=True)
@@ -165,7 +177,7 @@ def test_a_pixel_reaches_only_its_own_windows(odd):
 
 def test_a_variance_of_zero_gives_what_the_operator_gives():
     x = sym.BatchNorm(convolution(sym.var("data"), 4), eps=0, name="norm")
-    executor = bound(x, data=(2, 4, 6, 6))
+    executor = bound(x, data=LARGE)
     executor.aux_dict["norm_moving_var"][1] = 0
     check(executor)
 
@@ -174,7 +186,7 @@ def test_a_residual_is_not_overwritten_while_it_is_needed():
     data = sym.var("data")
     first = convolution(data, 8, 1)
     symbol = sym.Group([first * (convolution(data, 8, 1) + first), convolution(data, 4, 1) + data])
-    executor = bound(symbol, data=(2, 4, 1, 1))
+    executor = bound(symbol, data=(2**14, 4, 1, 1))
     given = executor.arg_dict["data"].asnumpy()
     check(executor)
     assert np.array_equal(executor.arg_dict["data"].asnumpy(), given)
@@ -183,9 +195,9 @@ def test_a_residual_is_not_overwritten_while_it_is_needed():
 def test_an_error_names_its_own_node():
     symbol = sym.elemwise_add(convolution(sym.var("data"), 8), sym.var("other"), name="joined")
     shapes = dict(
-        zip(symbol.list_arguments(), [(1, 4, 6, 6), (8, 4, 3, 3), 8, (1, 8, 5, 5)], strict=True)
+        zip(symbol.list_arguments(), [(1, 4, 60, 60), (8, 4, 3, 3), 8, (1, 8, 5, 5)], strict=True)
     )
-    with refused(ValueError, r"in node 'joined', whose inputs are \(1, 8, 6, 6\)"):
+    with refused(ValueError, r"in node 'joined', whose inputs are \(1, 8, 60, 60\)"):
         symbol.eval(**{name: nd.ones(shape) for name, shape in shapes.items()})
 
 

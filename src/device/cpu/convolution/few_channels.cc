@@ -4,6 +4,7 @@
 
 #include "device/cpu/map.h"
 #include "device/cpu/products.h"
+#include "device/cpu/tiling.h"
 
 namespace widend::cpu {
 namespace {

@@ -1,8 +1,8 @@
 // What the convolutions' drivers share.
 #pragma once
 
+#include "core/storage.h"
 #include "device/cpu/convolution/kernels.h"
-#include "device/cpu/tiling.h"
 
 namespace widend::cpu {
 
@@ -31,14 +31,9 @@ inline Images as_images(const Array& array, const Windows& windows, index_t Wind
 
 // From weights of shape (groups * filters, channels, ...).
 inline Filters as_filters(const Array& weights, index_t groups, index_t taps) {
+  weights.storage().will_read({weights.data(), weights.bytes()});
   const index_t filters = weights.shape()[0] / groups, depth = weights.size() / weights.shape()[0];
-  return {reinterpret_cast<const float*>(readable(weights)),
-          groups,
-          filters,
-          depth / taps,
-          taps,
-          depth,
-          taps};
+  return {weights.data<float>(), groups, filters, depth / taps, taps, depth, taps};
 }
 
 // The filters of the transposed convolution.

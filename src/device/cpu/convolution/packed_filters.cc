@@ -3,6 +3,7 @@
 #include "device/cpu/convolution/sliding.h"
 #include "device/cpu/convolution/winograd.h"
 #include "device/cpu/products.h"
+#include "device/cpu/tiling.h"
 
 namespace widend::cpu {
 namespace {

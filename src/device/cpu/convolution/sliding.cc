@@ -1,5 +1,7 @@
 #include "device/cpu/convolution/sliding.h"
 
+#include "device/cpu/tiling.h"
+
 namespace widend::cpu {
 namespace {
 

@@ -1,6 +1,7 @@
 #include "device/cpu/convolution/winograd.h"
 
 #include "device/cpu/products.h"
+#include "device/cpu/tiling.h"
 
 namespace widend::cpu {
 namespace {
