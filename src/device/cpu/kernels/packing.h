@@ -108,12 +108,56 @@ struct WindowCorners {
   }
 };
 
+WIDEND_INLINE Floats load_spaced(const float* source, index_t step) {
+  const Floats pixels = load<Floats>(source);
+  if (step == 1) return pixels;
+  return even_lanes(pixels, load<Floats>(source + kFloatLanes),
+                    std::make_integer_sequence<int, kFloatLanes>());
+}
+
+// With few channels, a vector's rows are near one another, and are best taken in one go. It takes
+// the vectors that need no checks, lists the first columns of the others, and counts those.
+index_t pack_interior(Panels to, const Patches& patches, const WindowCorners& corners, index_t rows,
+                      index_t padded, index_t* others) {
+  constexpr index_t kMostRows = 256, kMostChannels = 4;
+  const auto [deep, down, across] = patches.windows->axes;
+  const index_t taps = patches.windows->taps();
+  const bool suits = rows <= min(kMostRows, kMostChannels * taps) && across.step <= 2;
+  index_t shifts[kMostRows], count = 0, farthest = 0;
+  index_t channel = patches.first_row / taps, line = patches.first_row % taps / across.taps;
+  for (index_t row = 0, x = patches.first_row % across.taps, y = line % down.taps,
+               z = line / down.taps;
+       suits && row < rows; ++row) {
+    shifts[row] =
+        ((channel * deep.size + z * deep.tap_step) * down.size + y * down.tap_step) * across.size +
+        x * across.tap_step;
+    farthest = max(farthest, shifts[row]);
+    if (++x == across.taps && (x = 0, ++y == down.taps) && (y = 0, ++z == deep.taps))
+      z = 0, ++channel;
+  }
+  for (index_t j = 0; j < padded; j += kFloatLanes) {
+    const index_t start = corners.offset[j];
+    if (!suits || !corners.is_interior[j / kFloatLanes] ||
+        start + farthest + 2 * kFloatLanes > patches.size) {
+      others[count++] = j;
+      continue;
+    }
+    float* target = to.at(0, j);
+    const float* const source = patches.images + start;
+    for (index_t row = 0; row < rows; ++row, target += to.row_stride)
+      store(target, load_spaced(source + shifts[row], across.step));
+  }
+  return count;
+}
+
 // A vector of evenly spaced pixels is loaded whole, and its lanes outside the image are cleared.
 void pack_patches(Panels to, const Patches patches, index_t rows, index_t columns) {
   const auto [deep, down, across] = patches.windows->axes;
   const index_t taps = patches.windows->taps(), plane = patches.windows->size();
   const index_t padded = round_up(columns, kFloatLanes);
   const WindowCorners corners(patches, columns);
+  index_t firsts[kMostTileColumns / kFloatLanes];
+  const index_t vectors = pack_interior(to, patches, corners, rows, padded, firsts);
   const auto holds = [](index_t at, index_t size) {
     return static_cast<std::uint64_t>(at) < static_cast<std::uint64_t>(size);
   };
@@ -122,7 +166,8 @@ void pack_patches(Panels to, const Patches patches, index_t rows, index_t column
     const index_t z = line / down.taps * deep.tap_step, y = line % down.taps * down.tap_step;
     const index_t x = tap % across.taps * across.tap_step;
     alignas(64) std::int32_t inside[kMostTileColumns];
-    for (index_t vector = 0; vector < padded; vector += kFloatLanes) {
+    for (index_t v = 0; v < vectors; ++v) {
+      const index_t vector = firsts[v];
       if (corners.is_interior[vector / kFloatLanes]) {
         store(inside + vector, ~LaneMask{});
         continue;
@@ -135,8 +180,9 @@ void pack_patches(Panels to, const Patches patches, index_t rows, index_t column
     index_t shift =
         (patches.first_row + first) / taps * plane + (z * down.size + y) * across.size + x;
     for (index_t row = first; row < rows; row += taps, shift += plane) {
-      for (index_t j = 0; j < padded; j += kFloatLanes) {
-        const index_t start = corners.offset[j] + shift, step = corners.step[j / kFloatLanes];
+      for (index_t v = 0; v < vectors; ++v) {
+        const index_t j = firsts[v], start = corners.offset[j] + shift,
+                      step = corners.step[j / kFloatLanes];
         float* const target = to.at(row, j);
         if (step == 0 || start < 0 || start + step * kFloatLanes > patches.size) [[unlikely]] {
           WIDEND_UNROLL
@@ -147,11 +193,7 @@ void pack_patches(Panels to, const Patches patches, index_t rows, index_t column
         const float* const source = patches.images + start;
         if (first == 0 && start + 3 * plane < patches.size)
           prefetch(reinterpret_cast<const std::byte*>(source + 3 * plane));
-        Floats pixels = load<Floats>(source);
-        if (step == 2) {
-          pixels = even_lanes(pixels, load<Floats>(source + kFloatLanes),
-                              std::make_integer_sequence<int, kFloatLanes>());
-        }
+        const Floats pixels = load_spaced(source, step);
         store(target, bits_as<LaneMask>(pixels) & load<LaneMask>(inside + j));
       }
     }

@@ -23,10 +23,11 @@ struct PanelTarget {
 }
 
 template <index_t kRows, index_t kVectors>
-[[gnu::noinline]] void multiply_panel(FloatMatrix left, const float* panel, index_t depth,
+[[gnu::noinline]] void multiply_panel(const FloatMatrix& left, const float* panel, index_t depth,
                                       const PanelTarget& to) {
   Floats sums[kRows][kVectors] = {};
   const float* rows[kRows];
+  const index_t across = left.across;
   WIDEND_UNROLL
   for (index_t i = 0; i < kRows; ++i) {
     rows[i] = left.data + i * left.down;
@@ -40,7 +41,7 @@ template <index_t kRows, index_t kVectors>
     for (index_t v = 0; v < kVectors; ++v) right[v] = load<Floats>(panel + v * kFloatLanes);
     WIDEND_UNROLL
     for (index_t i = 0; i < kRows; ++i) {
-      const Floats factor = in_every_lane(rows[i][k * left.across]);
+      const Floats factor = in_every_lane(rows[i][k * across]);
       WIDEND_UNROLL
       for (index_t v = 0; v < kVectors; ++v)
         sums[i][v] = multiply_add(factor, right[v], sums[i][v]);
