@@ -147,8 +147,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--width",
         _positives,
         None,
-        "the columns of a matrix or a table, or the side of a 3-D field or a network's images (default: by --size, or 64 "
-        "for tables)",
+        "the columns of a matrix or a table, or the side of a 3-D field or a network's images "
+        "(default: by --size, or 64 for tables)",
     )
     option(
         "--batch",

@@ -31,11 +31,13 @@ struct Ordering {
   }
 
   // Zeros, with `values` where the first `count` of each line came from.
-  Array unsorted(const Array& values, const Array& data, index_t count) const {
+  Array unsorted(const Array& values, const Array& data, index_t count,
+                 Array positions = {}) const {
     const Shape three = lines(data.shape());
-    const Array positions =
-        Array::uninitialized({three[0], count, three[2]}, DType::int64, data.context());
-    sort({}, positions, data, count);
+    if (!positions) {
+      positions = Array::uninitialized({three[0], count, three[2]}, DType::int64, data.context());
+      sort({}, positions, data, count);
+    }
     const Array out = zeros_like(data, data.shape());
     put_distinct(out, values, Along{Reader(positions), {.extent = three[1]}, count, three[2]},
                  positions.size());
@@ -100,6 +102,7 @@ struct TopK : Ordering {
   static void declare(Schema<TopK>& op) {
     op.name("topk")
         .method()
+        .composite()
         .storage_dtypes(StorageDTypes::widened)
         .doc(
             "The k largest or smallest elements along an axis, in sorted order. Ties keep their "
@@ -131,7 +134,16 @@ struct TopK : Ordering {
     }
     return results;
   }
-  ArrayList compute(Device&, const SpecList& specs, Arrays in) const {
+  ArrayList compute(Device&, const SpecList& specs, Arrays in) const;
+};
+
+struct FindTopK : TopK {
+  Array positions;  // If it is an array, the forward pass fills it for the backward one.
+
+  static void declare(Schema<FindTopK>& op) {
+    op.name("_topk").storage_dtypes(StorageDTypes::widened).input("data", "").kept();
+  }
+  ArrayList compute(Device& device, const SpecList& specs, Arrays in) const {
     const Array& data = in[0];
     const index_t kept = count(data.shape());
     if (ret_typ == Returns::mask) {
@@ -143,14 +155,24 @@ struct TopK : Ordering {
     for (const Spec& spec : specs) {
       results.push_back(Array::uninitialized(spec.shape, spec.dtype, data.context()));
     }
-    sort(gives_values() ? results[0] : Array(),
-         ret_typ != Returns::value ? results.back() : Array(), data, kept);
+    const Array indices = ret_typ != Returns::value ? results.back() : Array();
+    sort(gives_values() ? results[0] : Array(), positions ? positions : indices, data, kept);
+    if (positions && indices) device.convert(indices, positions);
     return results;
   }
   Gradients gradient(const Backward& b) const {
-    return {gives_values() ? unsorted(b.dy, b.input(0), count(b.spec(0).shape)) : Array()};
+    if (!gives_values()) return {Array()};
+    return {unsorted(b.dy, b.input(0), count(b.spec(0).shape), positions)};
   }
 };
+
+ArrayList TopK::compute(Device&, const SpecList& specs, Arrays in) const {
+  constexpr index_t kMostKept = 1 << 27;  // More are found again, which takes time and no memory.
+  const bool keeps = is_recording() && gives_values() && specs[0].size() <= kMostKept;
+  const Array positions =
+      keeps ? Array::uninitialized(specs[0].shape, DType::int64, in[0].context()) : Array();
+  return call_many(FindTopK{*this, positions}, {in[0]});
+}
 
 }  // namespace
 
