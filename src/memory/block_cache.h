@@ -11,11 +11,16 @@ namespace widend {
 // The caller holds LockId::memory.
 class BlockCache {
  public:
-  // `release` gives a block back to the system.
-  BlockCache(index_t max_bytes, index_t max_blocks, std::function<void(ByteRange)> release)
-      : max_bytes_(max_bytes), max_blocks_(max_blocks), release_(std::move(release)) {}
+  // `release` gives a block back to the system. If that takes any range of pages, blocks may be
+  // split and joined, so that arrays of changing sizes share the same memory.
+  BlockCache(index_t max_bytes, index_t max_blocks, std::function<void(ByteRange)> release,
+             bool splits = false)
+      : max_bytes_(max_bytes),
+        max_blocks_(max_blocks),
+        release_(std::move(release)),
+        splits_(splits) {}
 
-  // The smallest block that holds `bytes` and wastes at most a quarter more, or an empty one.
+  // From the smallest block that holds `bytes`, with at most a quarter more. Or an empty one.
   ByteRange take(index_t bytes);
 
   // Releases the oldest blocks to make room, or this one if it would take most of the cache.
@@ -29,6 +34,7 @@ class BlockCache {
   const index_t max_bytes_;
   const index_t max_blocks_;
   const std::function<void(ByteRange)> release_;
+  const bool splits_;
   std::vector<ByteRange> blocks_;  // Oldest first.
   index_t bytes_ = 0;
 };

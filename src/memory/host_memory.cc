@@ -19,7 +19,7 @@ constexpr index_t kLazyFrom = 1 * kMiB;
 constexpr index_t kLargeAbove = 128 * kMiB;
 
 // Guarded by LockId::memory, and never destroyed: arrays may outlive static objects.
-BlockCache& cache = *new BlockCache(384 * kMiB, 64, unmap_held);
+BlockCache& cache = *new BlockCache(384 * kMiB, 64, unmap_held, /*splits=*/true);
 
 class SmallStorage final : public Storage {
  public:

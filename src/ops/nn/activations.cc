@@ -12,6 +12,20 @@ struct ActivationFunction : Unary<Op, Types::floats> {
   static void declare(Schema<Op>& op) { ActivationFunction::describe(op, "_activation", ""); }
 };
 
+// relu between layers. Its gradient reads the result, which the next layer keeps anyway.
+struct LayerRelu : ActivationFunction<LayerRelu> {
+  static constexpr bool kHeavy = false, kDerivativeOfOutput = true;
+
+  template <class T>
+  WIDEND_INLINE T operator()(T x) const {
+    return x <= 0 ? T(0) : x;
+  }
+  template <class T>
+  WIDEND_INLINE static T derivative(T y) {
+    return y > 0 ? T(1) : T(0);
+  }
+};
+
 struct SoftRelu : ActivationFunction<SoftRelu> {
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
@@ -111,6 +125,7 @@ struct Activation {
     return {data.shape, data.dtype, keeps_sparsity ? data.stype : SType::dense};
   }
   Array compute(Device&, Arrays in, const Array& out) const {
+    if (act_type == Kind::relu && in[0].is_dense() && !out) return call(LayerRelu(), in);
     return act_type == Kind::softrelu ? call(SoftRelu(), in, out)
                                       : call(kNames[static_cast<int>(act_type)], {in[0]}, out);
   }

@@ -9,6 +9,9 @@ namespace {
 constexpr index_t kWidestImage = 4096, kMostWeights = 1 << 24;
 constexpr index_t kBlockChannels = 64;
 
+// The larger tiles' filters take four times the weights' memory, which a graph would keep.
+constexpr index_t kMostKeptPairs = 1 << 17;
+
 // The rows of tiles of all samples, which are transformed a chunk at a time.
 class TileRows {
  public:
@@ -113,6 +116,7 @@ index_t winograd_side(const Filters& filters, const Windows& windows, index_t sa
   double least = 9 * (real(samples * windows.positions()) / 14 + (is_reused ? 0.5 : 0.3));
   index_t best = 0;
   for (const index_t side : {2, 4}) {
+    if (side == 4 && is_reused && filters.filters * filters.channels > kMostKeptPairs) break;
     const double tiles =
         real(samples * ceil_div(down.positions, side) * ceil_div(across.positions, side));
     const double time =
