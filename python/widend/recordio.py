@@ -1,9 +1,13 @@
 """MXNet's RecordIO files, which hold a sequence of byte strings, such as labelled images."""
 
+import multiprocessing
+import multiprocessing.util
 import numbers
 import operator
 import os
 import struct
+import sys
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -38,6 +42,23 @@ def _finish(files: list[_records.Appender], owner: int) -> None:
         file.finish()
 
 
+def _finish_unclosed(files: list[_records.Appender], owner: int) -> None:
+    """A program that ends in an error has not written all that it meant to."""
+    is_ending = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+    is_in_error = is_ending and hasattr(sys, "last_value")
+    while files and os.getpid() == owner and is_in_error:
+        files.pop().discard()
+    _finish(files, owner)
+
+
+def _finish_in_child(release: weakref.finalize, files: list[_records.Appender]) -> None:  # type: ignore[type-arg]
+    error = sys.exc_info()[1]
+    has_failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+    while files and release.alive and has_failed:
+        files.pop().discard()
+    release()
+
+
 def _as_bytes(op: str, name: str, value: Any) -> bytes:
     with _errors.error_prefix(f"{op}: `{name}` must be bytes:"):
         return value if isinstance(value, bytes) else bytes(memoryview(value))
@@ -47,7 +68,8 @@ class MXRecordIO:
     """The file `uri`, which is read from its start if `flag` is 'r', and written if it is 'w'.
 
     A written file takes its name when it is closed or dropped, or when Python exits. An error in
-    a `with` block leaves the old file. A reader that is pickled or forked starts anew.
+    a `with` block, or one that ends the program, leaves the old file. A reader that is pickled or
+    forked starts anew.
     """
 
     def __init__(self, uri: Path, flag: str) -> None:
@@ -67,7 +89,11 @@ class MXRecordIO:
         self.close()
         if self.writable:
             self._files = [_records.Appender(self._op, path) for path in self._written_paths()]
-            self._release: Any = weakref.finalize(self, _finish, self._files, os.getpid())
+            self._release: Any = weakref.finalize(self, _finish_unclosed, self._files, os.getpid())
+            if multiprocessing.parent_process():  # Such a process skips Python's exit handlers.
+                multiprocessing.util.Finalize(
+                    None, _finish_in_child, (self._release, self._files), exitpriority=0
+                )
         else:
             self._reader = _records.RecordReader(self._op, self.uri)
             self._release = self._reader.close
@@ -77,7 +103,10 @@ class MXRecordIO:
         """Closes the file, if it is open."""
         if self.is_open:
             self.is_open, self.pid = False, None
-            self._release()
+            if not self.writable:
+                self._release()
+            elif pending := self._release.detach():
+                _finish(*pending[2])
 
     def reset(self) -> None:
         """Closes the file and opens it again."""

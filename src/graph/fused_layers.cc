@@ -1,13 +1,9 @@
 // A convolution or a dense layer, with the BatchNorm, the residual sum and the relu or clip that
 // follow it. The BatchNorm is folded into packed weights, and the rest is done as sums are stored.
-#include <cmath>
-
-#include "device/cpu/convolution/winograd.h"
 #include "device/cpu/map.h"
 #include "graph/fusion.h"
-#include "graph/unchanged.h"
+#include "graph/packed_layers.h"
 #include "ops/common/ops.h"
-#include "ops/nn/layers.h"
 
 namespace widend {
 namespace {
@@ -43,17 +39,6 @@ std::optional<cpu::Epilogue> bounds_of(const GraphNode& node) {
   };
   if (!(bound(0) <= bound(1))) return std::nullopt;
   return cpu::Epilogue{.low = bound(0), .high = bound(1)};
-}
-
-// What BatchNorm multiplies each centred channel by. `norm` is its inputs after the first.
-std::vector<float> scales_of(const GraphNode& node, Arrays norm) {
-  const BatchNormSettings settings = batch_norm_settings(*node.operation);
-  std::vector<float> scales(norm[0].size());
-  for (std::size_t c = 0; c < scales.size(); ++c) {
-    const double gamma = settings.fixes_gamma ? 1 : norm[0].data<float>()[c];
-    scales[c] = static_cast<float>(gamma / std::sqrt(norm[3].data<float>()[c] + settings.eps));
-  }
-  return scales;
 }
 
 class LayerFusion : public Fusion {
@@ -117,82 +102,61 @@ class FusedProduct final : public LayerFusion {
         (is_dense || !values.has_channels_last(nodes_.input))) {
       return false;
     }
-    const auto algorithm = cpu::choose_algorithm(filters, windows, samples, true);
-    const std::shared_ptr<const Packed> packed =
-        algorithm ? packed_for(*algorithm, filters, parameters) : nullptr;
-    if (!packed) return false;
-
     const auto operand = [&](index_t array) -> const Array& {
       return is_dense ? values.get(array) : values.channels_last(array);
     };
-    const Array input = operand(nodes_.input);
-    cpu::Epilogue epilogue = nodes_.bounds;
-    epilogue.bias = packed->bias.empty() ? nullptr : packed->bias.data();
-    Array out;
-    if (nodes_.sum) {
-      const Array& residual = operand(nodes_.residual);
-      epilogue.residual = residual.data<float>();
-      if (*algorithm == cpu::Algorithm::direct && std::ranges::count(dying, nodes_.residual) &&
-          residual.is_sole_owner()) {
-        out = residual;
+    const auto convolve = [&](cpu::Algorithm algorithm, const PackedLayer& packed) {
+      const Array input = operand(nodes_.input);
+      cpu::Epilogue epilogue = nodes_.bounds;
+      epilogue.bias = packed.bias.empty() ? nullptr : packed.bias.data();
+      Array out;
+      if (nodes_.sum) {
+        const Array& residual = operand(nodes_.residual);
+        epilogue.residual = residual.data<float>();
+        if (algorithm == cpu::Algorithm::direct && std::ranges::count(dying, nodes_.residual) &&
+            residual.is_sole_owner()) {
+          out = residual;
+        }
       }
+      if (!out) out = empty_like(input, is_dense ? *shape : with_channels_last(*shape));
+      const cpu::Images from{const_cast<float*>(input.data<float>()),
+                             samples,
+                             filters.groups * filters.channels,
+                             windows.axes[1].size,
+                             windows.axes[2].size,
+                             true};
+      const cpu::Images to{out.writable<float>(),     samples, count, windows.axes[1].positions,
+                           windows.axes[2].positions, true};
+      return packed.filters.convolve(to, from, windows, epilogue) ? out : Array();
+    };
+    const std::optional<cpu::Algorithm> fastest =
+        cpu::choose_algorithm(filters, windows, samples, true);
+    for (int number = fastest ? static_cast<int>(*fastest) : -1; number >= 0; --number) {
+      const auto algorithm = static_cast<cpu::Algorithm>(number);
+      const std::shared_ptr<const PackedLayer> packed = packed_for(algorithm, filters, parameters);
+      if (!packed) break;
+      if (const Array out = convolve(algorithm, *packed))
+        return values.set(nodes_.output, out, !is_dense), true;
     }
-    if (!out) out = empty_like(input, is_dense ? *shape : with_channels_last(*shape));
-    const auto& [deep, down, across] = windows.axes;
-    const cpu::Images from{const_cast<float*>(input.data<float>()),
-                           samples,
-                           filters.groups * filters.channels,
-                           down.size,
-                           across.size,
-                           true};
-    const cpu::Images to{out.writable<float>(), samples,          count,
-                         down.positions,        across.positions, true};
-    if (!packed->filters.convolve(to, from, windows, epilogue)) return false;
-    values.set(nodes_.output, std::move(out), !is_dense);
-    return true;
+    return false;
   }
 
  private:
-  struct Packed {
-    Snapshot snapshot;
-    cpu::PackedFilters filters;
-    std::vector<float> bias;
-  };
-
-  // Null if memory is short, or if folding could turn a finite result into another kind.
-  std::shared_ptr<const Packed> packed_for(cpu::Algorithm algorithm, cpu::Filters filters,
-                                           Arrays parameters) const {
-    const Latest<Packed>& latest = packed_[static_cast<int>(algorithm)];
+  std::shared_ptr<const PackedLayer> packed_for(cpu::Algorithm algorithm,
+                                                const cpu::Filters& filters,
+                                                Arrays parameters) const {
+    const Latest<PackedLayer>& latest = packed_[static_cast<int>(algorithm)];
     if (auto old = latest.get(); old && old->snapshot.is_of(parameters)) return old;
-    for (const Latest<Packed>& other : packed_) {
+    for (const Latest<PackedLayer>& other : packed_) {
       if (const auto old = other.get(); old && !old->snapshot.is_of(parameters)) other.set(nullptr);
     }
-    Snapshot snapshot(parameters);
-    std::vector<float> bias, scales;
-    if (nodes_.layer->inputs.size() > 2)
-      bias.assign(parameters[1].data<float>(), parameters[1].data<float>() + parameters[1].size());
-    if (nodes_.norm) {
-      const Arrays norm = parameters.last(4);
-      scales = scales_of(*nodes_.norm, norm);
-      bias.resize(scales.size());
-      for (std::size_t c = 0; c < scales.size(); ++c) {
-        const double centred = double{bias[c]} - norm[2].data<float>()[c];
-        bias[c] = static_cast<float>(centred * scales[c] + norm[1].data<float>()[c]);
-        if (!std::isfinite(bias[c])) return nullptr;
-      }
-      filters.scale = scales.data();
-    }
-    try {
-      const auto packed = std::make_shared<const Packed>(
-          Packed{std::move(snapshot), cpu::PackedFilters(algorithm, filters), std::move(bias)});
-      return latest.set(packed), packed;
-    } catch (const Error& error) {
-      if (error.kind != ErrorKind::memory) throw;
-      return nullptr;
-    }
+    PackingRecipe recipe{algorithm, filters.groups};
+    if (nodes_.norm) recipe.norm = batch_norm_settings(*nodes_.norm->operation);
+    const std::shared_ptr<const PackedLayer> packed = packed_layer(recipe, filters, parameters);
+    return latest.set(packed), packed;
   }
 
-  Latest<Packed> packed_[4];  // By algorithm, since that depends on the input's shape.
+  Latest<PackedLayer> packed_[4];  // By algorithm, since that depends on the input.
 };
 
 struct NormalizePixel {
@@ -223,7 +187,7 @@ class FusedNorm final : public LayerFusion {
     if (!shape || !normalizes_axis(*shape, 1)) return false;
     const Array& input = values.channels_last(nodes_.input);
     const Array out = empty_like(input, input.shape());
-    const std::vector<float> scales = scales_of(*nodes_.norm, norm);
+    const std::vector<float> scales = scales_of(batch_norm_settings(*nodes_.norm->operation), norm);
     const index_t channels = (*shape)[1];
     cpu::for_each(out.size() / channels,
                   NormalizePixel{input.data<float>(), norm[2].data<float>(), scales.data(),

@@ -556,7 +556,8 @@ cdef class Indexable(Arithmetic):
         cdef bint is_general = not is_row_of(self, key)
         part = self._get_by_key(key) if is_general else item_at(self, key)
         cdef PyFrameObject* caller = PyEval_GetFrame()
-        if caller != NULL and (is_general or self.array.shape().rank() > 1):  # Or it is a copy.
+        cdef bint is_copy = not is_general and self.array.shape().rank() == 1 < self.array.size()
+        if caller != NULL and not is_copy:
             recent.views.append(
                 (PyWeakref_NewRef(part, None), code_of(caller), (<object>caller).f_lasti))
         return part
@@ -565,7 +566,7 @@ cdef class Indexable(Arithmetic):
         cdef PyFrameObject* caller = PyEval_GetFrame()
         if caller != NULL and recent.views:
             _tuple_assignment.copy_aliased_views(self, value, <object>caller)
-        if not ((type(value) is float or type(value) is int) and is_row_of(self, key)
+        if not ((type(value) is float or is_plain_integer(value)) and is_row_of(self, key)
                 and self._copied_at is None and not _cpp.is_mask(self.array)):
             self._set_by_key(key, value)
             return
@@ -583,5 +584,6 @@ cdef class Indexable(Arithmetic):
 
 def rows_of(array, index_t count):
     cdef index_t row
+    cdef bint is_plain = type(array).__getitem__ is Indexable.__getitem__
     for row in range(count):
-        yield item_at(array, row) if is_row_of(array, row) else array[row]
+        yield item_at(array, row) if is_plain and is_row_of(array, row) else array[row]

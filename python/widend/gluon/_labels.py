@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from widend._errors import MXValueError
+from widend._errors import MXTypeError, MXValueError
 from widend._graph import tracing
 from widend.nd import NDArray
 
@@ -34,9 +34,20 @@ def aligned(F: Any, weight: Any, loss: Any, is_summed: bool = False) -> Any:
     """
     if weight is None:
         return None
+    if isinstance(loss, NDArray) and not isinstance(weight, NDArray):
+        raise MXTypeError(f"`sample_weight` must be an NDArray, not {type(weight).__name__}")
     if not _is_symbol(weight):
         own, wanted = ([n for n in x.shape if n != 1] for x in (weight, loss))
-        return weight.reshape_like(loss) if own == wanted and weight.shape != loss.shape else weight
+        if own == wanted:
+            return weight if weight.shape == loss.shape else weight.reshape_like(loss)
+        if any(
+            n != 1 and m == 1 for n, m in zip(weight.shape[::-1], loss.shape[::-1], strict=False)
+        ):
+            raise MXValueError(
+                f"`sample_weight` has shape {weight.shape}, which does not fit losses of shape "
+                f"{loss.shape}; give it their axes, with extent 1 where it repeats"
+            )
+        return weight
     # The broadcast cannot be avoided, so only its diagonal is kept, and scaled up for a mean.
     pairs = F.broadcast_equal(*(F.contrib.arange_like(_wide(F, x)) for x in (weight, loss)))
     sizes_differ = _wide(F, F.size_array(weight)) != _wide(F, F.size_array(loss))

@@ -16,7 +16,7 @@ from widend.gluon._parameter import Parameter, shape_is_known
 from widend.name import NameManager
 from widend.nd import NDArray
 
-_SHORTENS = "slice(?!channel)|crop|split_v2|boolean_mask|repeat|tile|diag|custom"
+_SHORTENS = "slice(?!channel)|crop|split_v2|boolean_mask|repeat|tile|diag|trian|custom"
 
 
 def input_names(count: int) -> list[str]:

@@ -9,6 +9,7 @@ from widend._arguments import Path
 from widend.base import MXNetError
 from widend.context import Context
 from widend.gluon import _replicas, _updater
+from widend.gluon._optimizer_share import OptimizerShare
 from widend.gluon._parameter import Parameter
 from widend.gluon._parameter_dict import ParameterDict
 from widend.kvstore import KVStore
@@ -45,7 +46,6 @@ def _make_optimizer(given: Any, settings: Any, parameters: list[Parameter]) -> O
         raise _errors.MXAssertionError(
             "Trainer: `optimizer_params` go with a name, not with an Optimizer"
         )
-    given.param_dict = dict(enumerate(parameters))
     return given
 
 
@@ -94,11 +94,11 @@ class Trainer:
         self._reducer = _replicas.Reducer(self._store)
         self._kvstore: Any = None
         self._update_on_kvstore: bool | None = None
-        self._kv_initialized = self._is_reduced = False
+        self._kv_initialized = False
         self._broadcast: dict[int, list[NDArray]] = {}
-        self._updater = _updater.ParameterUpdater(
-            _make_optimizer(optimizer, optimizer_params, self._params)
-        )
+        rule = _make_optimizer(optimizer, optimizer_params, self._params)
+        self._share = OptimizerShare(rule, self._params)
+        self._updater = _updater.ParameterUpdater(rule)
         self._others: list[_updater.ParameterUpdater] = []  # Of further copies, if nothing sums.
         self._scale = self._optimizer.rescale_grad
         if self._reducer.workers.size > 1:
@@ -185,6 +185,7 @@ class Trainer:
             self._init_kvstore()
 
     def _begin(self, op: str) -> None:
+        self._share.take(self._optimizer)
         self._choose_kvstore()
         if op != "step" and self._update_on_kvstore:
             raise _errors.MXAssertionError(
@@ -267,7 +268,6 @@ class Trainer:
         self._write_sums(sums)
         for index, flags in arrays.items():
             self._update_parameter(index, flags, sums.get(index))
-        self._is_reduced = False
 
     def _step(self, ignore_stale_grad: bool) -> None:
         fresh, kind = self._checked("step", ignore_stale_grad), type(self)
@@ -284,11 +284,10 @@ class Trainer:
         counted = {i: [True] * len(own._grad) for i, own in enumerate(self._params) if own._grad}
         sums = self._sums(counted | self._fresh("allreduce_grads", ignore_stale_grad=True))
         _atomic.run_steps(self._write_sums, [(sums,)])
-        self._is_reduced = True
 
     def _update(self, ignore_stale_grad: bool = False) -> None:
         fresh = self._checked("update", ignore_stale_grad)
-        if self._kvstore and not (self._update_on_kvstore or self._is_reduced):
+        if self._kvstore and not self._update_on_kvstore:
             for index in self._of_arrays(fresh):
                 _replicas.require_equal_gradients(self._params[index])
         _atomic.run_steps(
@@ -331,11 +330,13 @@ class Trainer:
 
     def save_states(self, fname: Path) -> None:
         """Replaces the file `fname` by the optimizer, with its states, counts and scheduler."""
+        self._share.take(self._optimizer)
         self._choose_kvstore()
         _serialization.write("save_states", fname, self._updater.saved())
 
     def load_states(self, fname: Path) -> None:
         """Continues from the file `fname`, which `save_states` wrote here or in MXNet."""
+        self._share.take(self._optimizer)
         self._choose_kvstore()
         self._updater.load(_serialization.read("load_states", fname))
         self._others.clear()

@@ -221,7 +221,8 @@ class ColorNormalizeAug(Augmenter):
         )
 
     def __call__(self, src: NDArray) -> NDArray:
-        return _functions.color_normalize(src, self.mean, self.std)
+        result: NDArray = _functions.color_normalize(src, self.mean, self.std)
+        return result
 
 
 class _ByChance(Augmenter):

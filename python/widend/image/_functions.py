@@ -175,7 +175,7 @@ def resize_short(src: NDArray, size: int, interp: int = 2) -> NDArray:
 def fixed_crop(
     src: NDArray, x0: int, y0: int, w: int, h: int, size: Size | None = None, interp: int = 2
 ) -> NDArray:
-    """Returns `w` columns from `x0` and `h` rows from `y0` of the image `src`.
+    """Returns `w` columns from `x0` and `h` rows from `y0` of the image `src`, as far as it goes.
 
     With a `size`, as (width, height), they are resized to it by `interp`.
     """
@@ -183,11 +183,12 @@ def fixed_crop(
     height, width = height_and_width(op, src)
     with error_prefix(f"{op}: each of `x0`, `y0`, `w` and `h`"):
         x0, y0, w, h = map(_arguments.integer, (x0, y0, w, h))
-    if not (0 <= x0 < x0 + w <= width and 0 <= y0 < y0 + h <= height):
+    if not (0 <= x0 < width and 0 <= y0 < height and min(w, h) > 0):
         raise MXValueError(
-            f"{op}: a crop of width {w} and height {h} at ({x0}, {y0}) does not lie within an "
+            f"{op}: a crop of width {w} and height {h} at ({x0}, {y0}) does not begin within an "
             f"image of width {width} and height {height}"
         )
+    w, h = min(w, width - x0), min(h, height - y0)
     crop = nd.slice(src, (y0, x0), (y0 + h, x0 + w))
     return (
         crop
@@ -250,8 +251,10 @@ def random_size_crop(
     return center_crop(src, size, interp)
 
 
-def color_normalize(src: NDArray, mean: Any, std: Any = None) -> NDArray:
+def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
     """Returns (`src` - `mean`) / `std` as floats, in a new array. Either may be None."""
+    if isinstance(src, np.ndarray):
+        return color_normalize(nd.array(src, dtype=src.dtype), mean, std).asnumpy()
     src = as_float(src)
     centered = nd.subtract(src, like(src, 0 if mean is None else mean))
     result: NDArray = centered if std is None else centered / like(src, std)

@@ -1,5 +1,6 @@
 """Batches of images that Python's augmenters make, from records or from a list of files."""
 
+import inspect
 import logging
 import os
 import random
@@ -101,6 +102,7 @@ class ImageIter(DataIter):
         self.data_shape, self.path_root = tuple(data_shape), path_root
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         with error_prefix(f"{op}:"):
+            inspect.signature(CreateAugmenter).bind(data_shape, **kwargs)
             self.auglist: Any = (
                 CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
             )

@@ -33,6 +33,8 @@ struct BatchNormSettings {
   index_t axis;
   double eps;
   bool fixes_gamma;
+
+  bool operator==(const BatchNormSettings&) const = default;
 };
 BatchNormSettings batch_norm_settings(const Operation& operation);
 

@@ -118,7 +118,7 @@ struct PoolRegions : Binning {
     });
   }
   // A larger gradient stays lazy, and the winners are sorted instead.
-  static constexpr index_t kLargestByChannel = 1 << 28;
+  static constexpr index_t kLargestByChannel = 1 << 28, kLargestChannel = 1 << 20;
 
   // A thread takes a channel's regions in their order, which fixes that of the sums.
   Array add_by_channel(const Shape& shape, const Array& dy) const {
@@ -152,7 +152,8 @@ struct PoolRegions : Binning {
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     if (shape.size() == 0 || b.dy.size() == 0) return {};
-    if (b.dy.context().type == DeviceType::cpu && shape.size() <= kLargestByChannel)
+    if (b.dy.context().type == DeviceType::cpu && shape.size() <= kLargestByChannel &&
+        shape.size() / shape[1] <= kLargestChannel)
       return {add_by_channel(shape, b.dy)};
     // An empty bin's offset clips to 0, where it adds a zero.
     const Array terms = call("where", {winners - kNoRow, b.dy, zeros_like(b.dy, b.dy.shape())});

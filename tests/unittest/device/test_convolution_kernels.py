@@ -165,3 +165,30 @@ def test_each_instruction_set(isa):
         print("alike")
         """
     assert run_python(code, WIDEND_ISA=isa).strip() == "alike"
+
+
+@pytest.mark.parametrize("pad", [0, 1, 2, 3])
+@pytest.mark.parametrize("at", [(9, 9), (0, 0), (27, 26)])
+def test_windows_of_zeros_give_just_the_bias(pad, at):
+    rng, image = np.random.default_rng(0), np.zeros((2, 32, 28, 28))
+    image[(1, 5, *at)] = -1e9
+    inputs = image, rng.uniform(1, 2, (32, 32, 3, 3)), np.ones(32)
+    got, expected = (
+        convolved(inputs, own, three_by_three(32, pad), False)[0] for own in ("float32", "float64")
+    )
+    np.testing.assert_allclose(got, expected, rtol=1e-5)
+
+
+def test_a_large_gradient_reaches_only_the_taps_that_meet_pixels():
+    rng = np.random.default_rng(0)
+    x, dy = rng.normal(size=(2, 2, 32, 28, 28))
+    dy[0, :, 0, 0] = 1e9
+    gradients = []
+    for dtype in ("float32", "float64"):
+        weight, bias = nd.ones((32, 32, 3, 3), dtype=dtype), nd.ones(32, dtype=dtype)
+        weight.attach_grad()
+        with autograd.record():
+            out = nd.Convolution(array(x, dtype), weight, bias, **three_by_three(32))
+        out.backward(array(dy, dtype))
+        gradients.append(weight.grad.asnumpy()[:, :, 0])
+    np.testing.assert_allclose(*gradients, atol=1e-3)

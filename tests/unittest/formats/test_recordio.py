@@ -1,5 +1,6 @@
 import os
 import pickle
+import subprocess
 import sys
 
 import numpy as np
@@ -178,3 +179,22 @@ def test_without_opencv(monkeypatch):
     monkeypatch.setattr(_opencv, "_load", _opencv._load.__wrapped__)
     with refused(ImportError, r"imdecode: .*widend\[image\]"):
         mx.image.imdecode(b"x")
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize("ending", ["pass", "raise SystemExit", "raise KeyboardInterrupt", "1 / 0"])
+def test_an_unclosed_file_is_kept_unless_its_program_fails(ending, in_child, tmp_path):
+    path = tmp_path / "data.rec"
+    with mx.recordio.MXRecordIO(path, "w") as writer:
+        writer.write(b"old")
+    code = f"""import multiprocessing, widend as mx
+def work():
+    global writer
+    writer = mx.recordio.MXRecordIO({str(path)!r}, "w")
+    writer.write(b"new")
+    {ending}
+multiprocessing.get_context("fork").Process(target=work).start() if {in_child} else work()
+"""
+    subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    kept = b"new" if ending in ("pass", "raise SystemExit") else b"old"
+    assert mx.recordio.MXRecordIO(path, "r").read() == kept and os.listdir(tmp_path) == [path.name]

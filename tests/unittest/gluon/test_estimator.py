@@ -144,3 +144,17 @@ def test_defaults():
 def test_refusals(call, message):
     with refused(ValueError, message):
         call()
+
+
+def test_resuming_from_an_epochs_last_batch_begins_the_next(tmp_path):
+    class Ends(est.EpochEnd):
+        count = 0
+
+        def epoch_end(self, *_, **__):
+            self.count += 1
+
+    for epochs in (1, 2):
+        periods = {"epoch_period": None, "batch_period": len(loader())}
+        saving = est.CheckpointHandler(tmp_path, resume_from_checkpoint=True, **periods)
+        make().fit(loader(), epochs=epochs, event_handlers=[saving, ends := Ends()])
+        assert ends.count == 1

@@ -8,7 +8,7 @@ import pytest
 import widend as mx
 from support import gluon_layers
 from support.helpers import refused, same
-from widend import autograd, nd
+from widend import autograd, gluon, nd
 from widend.gluon import contrib, nn
 
 
@@ -123,3 +123,14 @@ def test_sync_batch_norm_trains_unless_devices_must_wait(num_devices, contexts, 
         else:
             with refused(ValueError, "ndev"):
                 net(x)
+
+
+def test_a_sequence_takes_plain_functions():
+    class Halve:
+        def __call__(self, x):
+            return x / 2
+
+    steps = gluon.data.vision.transforms.Compose(
+        [gluon.nn.Flatten(), nd.relu, Halve(), lambda x: x + 1]
+    )
+    assert steps(nd.array([[[-4, 4]]])).asnumpy().tolist() == [[1, 3]]

@@ -7,7 +7,7 @@ import pytest
 
 import widend as mx
 from support.helpers import refused, same
-from widend import autograd, nd
+from widend import autograd, gluon, nd
 from widend.gluon import SymbolBlock, loss
 
 NAN, INF = math.nan, math.inf
@@ -126,3 +126,12 @@ def test_sdml_has_a_weight_and_needs_two_samples():
     same(loss.SDMLLoss(weight=3)(x, x), loss.SDMLLoss()(x, x).asnumpy() * 3, 1e-6)
     with refused(ValueError, "2 samples or more"):
         loss.SDMLLoss()(x[:1], x[:1])
+
+
+def test_weights_that_would_enlarge_the_losses_are_refused():
+    loss = gluon.loss.SoftmaxCrossEntropyLoss()
+    for shape, count in [((2, 3, 4), 2), ((2, 4), 3)]:
+        with refused(ValueError, "does not fit losses"):
+            loss(nd.ones(shape), nd.zeros(shape[:-1]), nd.ones(count))
+    with refused(TypeError, "`sample_weight` must be an NDArray"):
+        loss(nd.ones((2, 4)), nd.zeros(2), 0.5)

@@ -285,3 +285,27 @@ def test_bad_states_are_refused(contents, message, tmp_path, monkeypatch):
     with refused(ValueError, message):
         trainer.load_states("s")
     assert (trainer.optimizer, os.listdir()) == (rule, ["s"])
+
+
+def test_a_skipped_update_does_not_excuse_the_next_sum():
+    w = parameter(ctx=TWO)
+    trainer = sgd([w], update_on_kvstore=False)
+    backward(w)
+    trainer.allreduce_grads()
+    backward(w)
+    with refused(ValueError, "call allreduce_grads first"):
+        trainer.update(1)
+
+
+def test_trainers_of_one_optimizer_keep_their_own_parameters_and_counts(tmp_path):
+    frozen, a, b = parameter("frozen", lr_mult=0), parameter("a"), parameter("b")
+    rule = mx.optimizer.Adam(learning_rate=0.5)
+    first, second = gluon.Trainer([frozen, a], rule), gluon.Trainer([b], rule)
+    for _ in range(2):
+        backward(frozen, a, b)
+        first.step(1)
+        second.step(1)
+    assert firsts([frozen.data(), a.data(), b.data()]) == pytest.approx([0, -1, -1], abs=1e-5)
+    first.save_states(tmp_path / "states")
+    first.load_states(tmp_path / "states")
+    assert first.optimizer._index_update_count == {0: 2, 1: 2}

@@ -32,7 +32,7 @@ def test_decoding(src):
         (lambda x: image.imresize(x, 2**30, 2**30), MemoryError, "memory"),
         (lambda x: image.imresize(x, 1, 1, 5), ValueError, "`interp`"),
         (lambda x: image.imresize(photo(), 1, 1), TypeError, "NDArray"),
-        (lambda x: image.fixed_crop(x, 50, 0, 10, 10), ValueError, "does not lie within"),
+        (lambda x: image.fixed_crop(x, 500, 0, 10, 10), ValueError, "does not begin within"),
         (lambda x: image.center_crop(x, 5), TypeError, "a width and a height"),
         (lambda x: image.copyMakeBorder(x, 1, 1, 1, -1), ValueError, "`right`"),
         (lambda x: image.imrotate(x, 3), TypeError, "floats"),
@@ -129,3 +129,14 @@ def test_label_shapes_and_drawing(tmp_path):
         two.reshape((3, 5, 5), (1, 5))
     (drawn,) = two.draw_next((1, 2, 3), id2labels={0: "cat"})
     assert drawn.shape == (20, 20, 3) and drawn[13, 6].tolist() == [1, 2, 3]
+
+
+def test_a_crop_ends_with_the_image():
+    x = nd.ones((4, 6, 3))
+    assert image.fixed_crop(x, 4, 1, 5, 5).shape == (3, 2, 3)
+    assert image.fixed_crop(x, 4, 1, 5, 5, size=(5, 5)).shape == (5, 5, 3)
+
+
+def test_a_numpy_image_is_normalized():
+    result = image.color_normalize(np.ones((1, 1, 3)), np.array([1, 2, 3]), np.array([1, 2, 4]))
+    assert isinstance(result, np.ndarray) and result.tolist() == [[[0, -0.5, -0.5]]]

@@ -14,6 +14,11 @@ from widend._native import _runtime
 LARGE = (2, 16, 16, 16)  # Small layers are not fused.
 
 
+def held_bytes():
+    mx.cpu().empty_cache()
+    return _runtime.storage_use()[1]
+
+
 def bound(symbol, seed=0, **shapes):
     rng = np.random.default_rng(seed)
     executor = symbol.simple_bind(mx.cpu(), grad_req="null", **shapes)
@@ -224,7 +229,7 @@ def test_a_chain_gives_the_same_bits(other):
 def test_a_chain_makes_no_arrays_between_its_operators():
     x = sym.var("data")
     executor = bound(sym.exp(x) * sym.sin(x) + sym.cos(x) * sym.tanh(x), data=(2**22,))
-    mx.storage.configure(memory_limit=_runtime.storage_use()[1] + 24 * 2**20)
+    mx.storage.configure(memory_limit=held_bytes() + 24 * 2**20)
     try:
         out = executor.forward()[0]
     finally:
@@ -272,3 +277,17 @@ def test_the_same_bits_on_any_threads(isa):
         print(digest.hexdigest())
         """
     assert len({run_python(code, WIDEND_ISA=isa, OMP_NUM_THREADS=n) for n in "15"}) == 1
+
+
+def test_graphs_of_the_same_weights_share_their_packed_copy():
+    first = bound(layer(sym.var("data"), 512), data=(1, 256, 4, 4))
+    first.forward()
+    held = held_bytes()
+    others = [
+        first._symbol.bind(mx.cpu(), first.arg_dict, aux_states=first.aux_dict) for _ in "abc"
+    ]
+    for other in others:
+        other.forward()
+    assert held_bytes() - held < 2**20
+    renamed = sym.BatchNorm(convolution(sym.var("data"), 512, name="conv"), eps=5, name="norm")
+    check(renamed.bind(mx.cpu(), first.arg_dict, aux_states=first.aux_dict))

@@ -84,6 +84,12 @@ class Sequential(_Container):
     An index gives one of them, and a slice a container that shares them.
     """
 
+    def add(self, *blocks: Any) -> None:
+        """Appends the blocks. A plain function becomes a `Lambda`."""
+        for own in blocks:
+            is_function = callable(own) and not isinstance(own, (Block, type))
+            self.register_child(Lambda(own, prefix="") if is_function else own)
+
     def forward(self, x: Any) -> Any:
         """Passes `x` through each block."""
         for block in self._children.values():

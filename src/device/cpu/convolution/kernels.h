@@ -102,7 +102,8 @@ struct ConvolutionKernels {
                            index_t tiles, float* room);
   void (*transform_features)(const TileRow& to, const Images& from, const Band& band, float* room);
 
-  // These two return whether all of their results are finite.
+  // These two return whether all of their results are finite. The second also requires that no tap
+  // is far smaller than another.
   bool (*restore_features)(const Images& to, const Band& band, const TileRow& from,
                            const Epilogue& epilogue, float* room);
   bool (*restore_filter)(float* to, const TileRow& from, index_t channels);

@@ -5,6 +5,7 @@
 
 namespace widend::cpu {
 
+// Where one of Winograd's declines, the algorithm before it may not.
 enum class Algorithm { direct, winograd2, winograd4, depthwise };
 
 // The fastest for images with their channels last, if any suits. `is_reused` says whether the

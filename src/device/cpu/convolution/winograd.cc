@@ -108,7 +108,8 @@ index_t winograd_side(const Filters& filters, const Windows& windows, index_t sa
   const auto& [deep, down, across] = windows.axes;
   if (!is_planar(windows) || !suits(down) || !suits(across) || filters.groups != 1 ||
       min(filters.filters, filters.channels) < 16 || across.positions > kWidestImage ||
-      filters.filters * filters.channels > kMostWeights / 9) {
+      filters.filters * filters.channels > kMostWeights / 9 ||
+      9 * filters.channels > kDeepestInFloat) {
     return 0;
   }
   const auto real = [](index_t n) { return static_cast<double>(n); };
@@ -117,6 +118,8 @@ index_t winograd_side(const Filters& filters, const Windows& windows, index_t sa
   index_t best = 0;
   for (const index_t side : {2, 4}) {
     if (side == 4 && is_reused && filters.filters * filters.channels > kMostKeptPairs) break;
+    // The check of the larger tiles cannot see a window that is mostly padding.
+    if (side == 4 && min(down.offset, across.offset) < -1) break;
     const double tiles =
         real(samples * ceil_div(down.positions, side) * ceil_div(across.positions, side));
     const double time =
@@ -159,8 +162,8 @@ bool correlate_tiles(const Array& weights, const Images& images, const Images& f
   const TileRow sums{side, transforms.writable<float>(), plane, right.stride};
   std::vector<double> total(rows.count > run ? weights.size() : 0);
   float* const target = weights.writable<float>();
-  std::atomic<bool> is_finite = true;
-  for (index_t start = 0; start < rows.count && is_finite; start += run) {
+  std::atomic<bool> holds = true;
+  for (index_t start = 0; start < rows.count && holds; start += run) {
     for (index_t first = start; first < min(rows.count, start + run); first += rows.chunk) {
       if (!rows.transform_images(first, right, images)) return false;
       rows.for_each(first, left, filters, [&](const TileRow& own, Band band, float* room) {
@@ -174,13 +177,13 @@ bool correlate_tiles(const Array& weights, const Images& images, const Images& f
         TileRow own = sums;
         own.data += filter * own.stride;
         if (!convolution_kernels().restore_filter(target + filter * channels * 9, own, channels))
-          is_finite = false;
+          holds = false;
       }
       for (index_t i = first * channels * 9; !total.empty() && i < last * channels * 9; ++i)
         target[i] = static_cast<float>(total[i] += target[i]);
     });
   }
-  return is_finite;
+  return holds;
 }
 
 }  // namespace widend::cpu

@@ -109,6 +109,8 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             estimator.logger.info(f"{self.model_dir} has no checkpoint to resume from")
             return
         done, name = max(found)
+        if done.in_epoch and done.in_epoch >= estimator._epoch_batches:
+            done = Position(done.batches, done.epochs + 1)
         epochs, batches = estimator.max_epoch, estimator.max_batch
         if (epochs - done.epochs if epochs else batches - done.batches) <= 0:
             raise MXValueError(

@@ -252,6 +252,7 @@ class Estimator:
         handlers = self._prepare_default_handlers(val_data, event_handlers)
         self.max_epoch, self.max_batch = epochs or None, batches or None
         self.batch_axis, self._resumed = batch_axis, _checkpoints.Position()
+        self._epoch_batches = len(train_data)
         self._notify(handlers, "train_begin")
         skipped = self._resumed.in_epoch
         while not self._fit_epoch(handlers, train_data, skipped):

@@ -144,15 +144,19 @@ template <index_t kSide>
   return are_all_zero(probe);
 }
 
+// Rounding carries about 1e-7 of the largest value in a tile into all of its results.
+constexpr float kWidestRatio = 1024;
+
 // The larger tiles add pixels from outside a window, and take them away again. Each window holds a
-// whole block of 2 x 2 pixels, so its own size is at least that of a block.
-bool has_even_tiles(const Floats* pixels, index_t pitch, index_t vectors) {
-  constexpr float kWidestRatio = 1024;
+// whole block of 2 x 2 pixels, so its own size is at least that of a block. Only the first `rows`
+// and `columns` reach the image.
+bool has_even_tiles(const Floats* pixels, index_t pitch, index_t vectors, index_t rows,
+                    index_t columns) {
   float least[3] = {}, most[3] = {};  // Of the blocks in the last three columns.
   for (index_t column = 0; column < pitch / 2; ++column) {
     float &low = least[column % 3], &high = most[column % 3];
     low = __builtin_inff(), high = 0;
-    for (index_t row = 0; row < 6; row += 2) {
+    for (index_t row = 0; row < min(6, rows) && 2 * column < columns; row += 2) {
       const Floats* const block = pixels + (row * pitch + 2 * column) * vectors;
       const auto larger = [](auto a, auto b) { return a > b ? a : b; };
       const auto size = [](Floats x) { return bits_as<LaneMask>(x) & INT32_MAX; };
@@ -165,7 +169,7 @@ bool has_even_tiles(const Floats* pixels, index_t pitch, index_t vectors) {
       const auto own = bits_as<float>(
           larger(larger(fours[0][0], fours[0][1]), larger(fours[0][2], fours[0][3])));
       high = larger(high, own);
-      if (own > 0 && own < low) low = own;
+      if (own < low) low = own;
     }
     if (column < 2 || column % 2 == 1) continue;
     for (const float own : least) {
@@ -227,7 +231,8 @@ bool transform_images(const TileRow& to, const Images& from, const Band& band, i
   with_side(to.side, [&]<index_t kSide>() {
     transform_tiles<Transforms<kSide>::kImage, kSide>(to, pixels, pitch, tiles, band);
   });
-  return to.side == 2 || has_even_tiles(pixels, pitch, ceil_div(band.channels, kFloatLanes));
+  return to.side == 2 || has_even_tiles(pixels, pitch, ceil_div(band.channels, kFloatLanes),
+                                        from.height - band.row, from.width - left);
 }
 
 void transform_features(const TileRow& to, const Images& from, const Band& band, float* room) {
@@ -249,7 +254,7 @@ bool restore_features(const Images& to, const Band& band, const TileRow& from,
 }
 
 bool restore_filter(float* to, const TileRow& from, index_t channels) {
-  Floats probe{};
+  Floats probe{}, sizes[9] = {};
   for (index_t channel = 0; channel < channels; channel += kFloatLanes) {
     Floats taps[9];
     with_side(from.side, [&]<index_t kSide>() {
@@ -259,9 +264,19 @@ bool restore_filter(float* to, const TileRow& from, index_t channels) {
           },
           [&](index_t i, index_t j, Floats y) { taps[3 * i + j] = y, probe += y - y; });
     });
+    for (index_t t = 0; t < 9; ++t) {
+      const auto size = bits_as<Floats>(bits_as<LaneMask>(taps[t]) & INT32_MAX);
+      sizes[t] = size > sizes[t] ? size : sizes[t];
+    }
     scatter_lanes(to + 9 * channel, 9, channels - channel, taps, 1, 9, [](Floats x) { return x; });
   }
-  return are_all_zero(probe);
+  float least = __builtin_inff(), most = 0;
+  for (const Floats& size : sizes) {
+    float own = 0;
+    for (index_t k = 0; k < kFloatLanes; ++k) own = size[k] > own ? size[k] : own;
+    least = own < least ? own : least, most = own > most ? own : most;
+  }
+  return are_all_zero(probe) && least * kWidestRatio >= most;
 }
 
 }  // namespace widend::cpu::WIDEND_ISA
