@@ -227,7 +227,7 @@ def copy_bandwidth(ctx: Context, size: int) -> float:
 def peak_gflops() -> float:
     """Of the CPU's float32 multiplies and adds on all threads, in the best of several bursts."""
     rates = []
-    for _ in range(8):
+    for _ in range(50):
         begun = time.perf_counter()
         operations = _bare_loops.multiply_in_registers(2**21 * _runtime.thread_count())
         rates.append(operations / (time.perf_counter() - begun) / 1e9)

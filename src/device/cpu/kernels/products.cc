@@ -31,7 +31,10 @@ template <index_t kRows, index_t kVectors>
   WIDEND_UNROLL
   for (index_t i = 0; i < kRows; ++i) {
     rows[i] = left.data + i * left.down;
-    prefetch(reinterpret_cast<const std::byte*>(to.out + i * to.down + to.offsets[0]));
+    // A shallow panel is done before its results' memory could arrive, so the next rows' is asked
+    // for.
+    const index_t row = depth < 64 ? i + kTileRowStep : i;
+    prefetch(reinterpret_cast<const std::byte*>(to.out + row * to.down + to.offsets[0]));
     prefetch(reinterpret_cast<const std::byte*>(to.out + i * to.down + to.offsets[to.columns - 1]));
   }
 #pragma GCC unroll 4
