@@ -16,7 +16,8 @@ BARS = {
     "Bags, SGD step (FBGEMM)": "| SGD | Uniform |",
     "Bags, row-wise Adagrad step (FBGEMM)": "| Row-wise Adagrad | Uniform |",
     "General operators, geometric mean": "| Geometric mean |",
-    "Convolution": "| `convolution` |",
+    "Convolution, 3 x 3": "| `convolution` |",
+    "Hybridized networks (MXNet), geometric mean": "| All twelve |",
 }
 
 

@@ -117,44 +117,9 @@ struct PoolRegions : Binning {
                         16 + shape.slice(2).size() / pooled_size.size(), job);
     });
   }
-  // A larger gradient stays lazy, and the winners are sorted instead.
-  static constexpr index_t kLargestByChannel = 1 << 28, kLargestChannel = 1 << 20;
-
-  // A thread takes a channel's regions in their order, which fixes that of the sums.
-  Array add_by_channel(const Shape& shape, const Array& dy) const {
-    const Array dx = zeros_like(dy, shape);
-    const index_t channels = shape[1], plane = shape.slice(2).size(), bins = pooled_size.size();
-    const Reader terms(dy);
-    const Writer target(dx);
-    const index_t* const won = winners.data<index_t>();
-    const index_t grain =
-        max(grain_for(64 * dy.size() / channels), channels / (2 * thread_count()));
-    parallel_for(channels, grain, [&](index_t c, index_t last) {
-      std::vector<double> sums(shape[0] * plane);
-      const auto each_winner = [&](const auto& visit) {
-        for (index_t first = c * bins; first < dy.size(); first += channels * bins) {
-          const index_t sample =
-              *std::max_element(won + first, won + first + bins) / (channels * plane);
-          for (index_t i = first; i < first + bins; ++i) {
-            if (won[i] != kNoRow) visit(i, sums[won[i] - (sample * (channels - 1) + c) * plane]);
-          }
-        }
-      };
-      for (; c < last; ++c) {
-        each_winner([&](index_t i, double& sum) { sum += terms.get(i); });
-        each_winner([&](index_t i, double& sum) {
-          if (sum != 0) target.set(won[i], std::exchange(sum, 0));
-        });
-      }
-    });
-    return dx;
-  }
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     if (shape.size() == 0 || b.dy.size() == 0) return {};
-    if (b.dy.context().type == DeviceType::cpu && shape.size() <= kLargestByChannel &&
-        shape.size() / shape[1] <= kLargestChannel)
-      return {add_by_channel(shape, b.dy)};
     // An empty bin's offset clips to 0, where it adds a zero.
     const Array terms = call("where", {winners - kNoRow, b.dy, zeros_like(b.dy, b.dy.shape())});
     const Shape flat{shape.size(), 1};
