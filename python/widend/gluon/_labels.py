@@ -40,9 +40,9 @@ def aligned(F: Any, weight: Any, loss: Any, is_summed: bool = False) -> Any:
         own, wanted = ([n for n in x.shape if n != 1] for x in (weight, loss))
         if own == wanted:
             return weight if weight.shape == loss.shape else weight.reshape_like(loss)
-        if any(
-            n != 1 and m == 1 for n, m in zip(weight.shape[::-1], loss.shape[::-1], strict=False)
-        ):
+        # With all of the axes, it may have a weight for each class, as gluonnlp's masks do.
+        ends = zip(weight.shape[::-1], loss.shape[::-1], strict=False)
+        if weight.ndim < loss.ndim and any(n != 1 and m == 1 for n, m in ends):
             raise MXValueError(
                 f"`sample_weight` has shape {weight.shape}, which does not fit losses of shape "
                 f"{loss.shape}; give it their axes, with extent 1 where it repeats"

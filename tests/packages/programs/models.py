@@ -24,9 +24,10 @@ def batch_of(transform, count=2):
     return [(pad if own[0].shape[-1:] == (4,) else stack)(own).copyto(cpu()) for own in columns]
 
 
-def served(name, net, *inputs):
+def served(name, net, *inputs, graphs=None):
     yield from both_ways("outputs", net, *inputs)
-    assert IS_REFERENCE or any(own.graph for own in net._graphs.entries.values())
+    for block in () if IS_REFERENCE else graphs or [net]:
+        assert any(own.graph for own in block._graphs.entries.values())
     yield from exported(name, net, *inputs)
     net.hybridize(False)  # MXNet's graph would keep the mode of inference.
 
@@ -85,7 +86,8 @@ def rcnn_parts():
 def faster_rcnn():
     x = normal(1, 3, 96, 128)
     net = with_weights(gluoncv.model_zoo.FasterRCNN(**rcnn_parts()), "faster_rcnn", x, gain=0.8)
-    yield from served("faster_rcnn", net, x)
+    # Its own code asks whether a result is a list, which a symbol never is, so that stays Python.
+    yield from served("faster_rcnn", net, x, graphs=[net.features, net.top_features])
     transform = presets.rcnn.FasterRCNNDefaultTrainTransform(96, 128, net, ashape=16)
     image, boxes, *targets = sample = transform(photo(), BOXES)
     yield "batch", sample
