@@ -202,7 +202,7 @@ class Inference {
     if (!have_whole_shapes(in_)) return;
     SpecList inputs;
     for (std::size_t i = 0; is_typed && i < in_.size(); ++i)
-      inputs.emplace_back(*in_[i].shape, *in_[i].dtype, in_[i].stype);
+      inputs.push_back({*in_[i].shape, *in_[i].dtype, in_[i].stype});
     const std::optional<SpecList> results =
         is_typed ? infer_node(node, std::move(inputs)) : infer_shapes_alone(node, in_);
     for (index_t k = 0; results && k < node.outputs; ++k) {

@@ -36,7 +36,7 @@ class ExtentProbe {
   std::optional<SpecList> with(index_t changed, index_t extent) const {
     SpecList specs;
     for (const PartialSpec& input : inputs_) {
-      Shape& shape = specs.emplace_back(*input.shape, DType::float32, input.stype).shape;
+      Shape& shape = specs.emplace_back(Spec{*input.shape, DType::float32, input.stype}).shape;
       for (index_t axis = 0; axis < shape.rank(); ++axis) {
         if (shape[axis] < 0) shape[axis] = axis == changed ? extent : trial(axis);
       }
@@ -83,7 +83,7 @@ SpecList made_up(const GraphNode& node, PartialSpecs known, index_t rank, DType 
   for (PartialSpec& input : inputs) {
     input.fill_shape(Shape::filled(input.shape ? input.rank() : rank, 12));
     if (specs.empty()) node.operation->infer_inputs(inputs, outputs);
-    specs.emplace_back(*input.shape, input.dtype.value_or(dtype), input.stype);
+    specs.push_back({*input.shape, input.dtype.value_or(dtype), input.stype});
   }
   return specs;
 }
@@ -103,7 +103,7 @@ std::optional<SpecList> results_with(const GraphNode& node, PartialSpecs inputs,
 
 std::optional<SpecList> infer_shapes_alone(const GraphNode& node, PartialSpecs inputs) {
   SpecList specs;
-  for (const PartialSpec& in : inputs) specs.emplace_back(*in.shape, DType::float32, in.stype);
+  for (const PartialSpec& in : inputs) specs.push_back({*in.shape, DType::float32, in.stype});
   try {
     return infer_node(node, specs);
   } catch (const Error& error) {

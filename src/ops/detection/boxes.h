@@ -73,7 +73,7 @@ WIDEND_INLINE Real iou(const Box<Real>& a, const Box<Real>& b, Real margin = 0) 
   const Real height =
       (a.bottom < b.bottom ? a.bottom : b.bottom) - (a.top > b.top ? a.top : b.top) + margin;
   const Real common = width * height, ratio = common / (a.area + b.area - common);
-  return (width <= 0) | (height <= 0) ? 0 : ratio;
+  return ((width <= 0) | (height <= 0)) ? 0 : ratio;
 }
 
 // The regression target that turns `anchor` into `box`.

@@ -13,9 +13,10 @@ struct ActivationFunction : Unary<Op, Types::floats> {
 };
 
 // relu between layers. Its gradient reads the result, which the next layer keeps anyway.
-struct LayerRelu : ActivationFunction<LayerRelu> {
-  static constexpr bool kHeavy = false, kDerivativeOfOutput = true;
+struct LayerRelu : Unary<LayerRelu, Types::floats> {
+  static constexpr bool kDerivativeOfOutput = true;
 
+  static void declare(Schema<LayerRelu>& op) { describe(op, "_activation", ""); }
   template <class T>
   WIDEND_INLINE T operator()(T x) const {
     return x <= 0 ? T(0) : x;

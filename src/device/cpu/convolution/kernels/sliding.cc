@@ -175,7 +175,7 @@ class Slider {
                       for (index_t i = 0; i < rows; ++i) {
                         for (index_t j = 0; j < columns; ++j) {
                           const Floats x = pixels_[at + i * pitch + j];
-                          best = (x > best) | (x != x) ? x : best;
+                          best = ((x > best) | (x != x)) ? x : best;
                         }
                       }
                       LaneMask unclaimed = bits_as<LaneMask>(feature);
