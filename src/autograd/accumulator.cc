@@ -30,6 +30,8 @@ void GradientAccumulator::add(Gradient gradient) {
   }
   if (whole && !whole.is_dense()) whole = builtins.to_dense(whole);
   if (whole) {
+    // A view refers to its base, so it would never count as a sole owner, and would be copied.
+    if (whole.bytes() >= 64 * kKiB && !is_recording()) whole = whole.detached();
     // Two terms are rounded once anyway.
     if (++terms_ == 3 && is_half(whole.dtype())) whole_ = builtins.astype(whole_, DType::float32);
     whole_ = whole_ ? builtins.add(whole_, whole, {}) : whole;

@@ -239,3 +239,14 @@ def test_backward_notices_another_librarys_write(lend, early):
         del shared
         with refused(RuntimeError, "overwritten"):
             y.backward()
+
+
+def test_grad_does_not_copy_a_gradient_that_is_a_view():
+    x = nd.ones((2, 2**9, 2**10))
+    x.attach_grad()
+    with autograd.record():
+        y = nd.FullyConnected(x, nd.ones((1, 2**10)), num_hidden=1, no_bias=True, flatten=False)
+    with mx.profiler.Profile() as profile:
+        [gradient] = autograd.grad(y, [x])
+    assert max(call.peak for call in profile._snapshot().calls) < 1.5 * 4 * x.size
+    assert (gradient.asnumpy() == 1).all()
