@@ -8,8 +8,7 @@ from widend import _errors, autograd
 from widend._arguments import Path
 from widend.base import MXNetError
 from widend.context import Context
-from widend.gluon import _replicas, _updater
-from widend.gluon._optimizer_share import OptimizerShare
+from widend.gluon import _optimizer_share, _replicas, _updater
 from widend.gluon._parameter import Parameter
 from widend.gluon._parameter_dict import ParameterDict
 from widend.kvstore import KVStore
@@ -97,7 +96,7 @@ class Trainer:
         self._kv_initialized = False
         self._broadcast: dict[int, list[NDArray]] = {}
         rule = _make_optimizer(optimizer, optimizer_params, self._params)
-        self._share = OptimizerShare(rule, self._params)
+        self._share = _optimizer_share.OptimizerShare(rule, self._params)
         self._updater = _updater.ParameterUpdater(rule)
         self._others: list[_updater.ParameterUpdater] = []  # Of further copies, if nothing sums.
         self._scale = self._optimizer.rescale_grad

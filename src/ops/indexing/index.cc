@@ -247,6 +247,7 @@ struct Element {
   }
   index_t view_offset() const { return offset; }
   Gradients gradient(const Backward& b) const {
+    if (b.spec(0).shape == shape) return {b.dy};
     return {strided_gradient(b.spec(0).shape, {offset, shape, shape.strides()}, b.dy)};
   }
 };
