@@ -12,8 +12,8 @@ index_t multiply_in_registers(index_t rounds);
 // A step of sum-pooled bags, on the CPU. The floats are float32 and the rest int64. Nothing but the
 // arrays' sizes and dtypes is checked.
 struct BareBagsStep {
-  Array table,
-      state;  // (rows, width), with a width that 16 divides. For Adagrad, one for each row.
+  Array table;         // (rows, width), with a width that 16 divides.
+  Array state;         // For Adagrad, one for each row.
   Array ids, offsets;  // Bag b has the rows ids[offsets[b]:offsets[b + 1]],
   Array slots;         // and is row slots[b] of `pooled` and of `gradient`.
   Array pooled, gradient;

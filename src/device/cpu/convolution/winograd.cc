@@ -99,7 +99,7 @@ void correlate_transforms(const TileRow& sums, const TileRow& features, const Ti
 
 }  // namespace
 
-// Times are in cycles for each pair of a channel and a filter, as measured with AVX2.
+// Times are estimates for AVX2, in cycles for each pair of a channel and a filter.
 index_t winograd_side(const Filters& filters, const Windows& windows, index_t samples,
                       bool is_reused) {
   const auto suits = [](const WindowAxis& axis) {
