@@ -5,6 +5,7 @@
 #include "device/profiler_scope.h"
 #include "dispatch/masks.h"
 #include "graph/fusion.h"
+#include "graph/node.h"
 
 namespace widend {
 namespace {
@@ -138,11 +139,7 @@ class Chain final : public Fusion {
   static ArrayList operands_of(const Link& link, Arrays arrays) {
     ArrayList operands;
     for (index_t i : link.operands) operands.push_back(arrays[i]);
-    if (const std::optional<Scalar>& number = link.node.number) {
-      operands.insert(operands.begin() + !link.node.number_is_first,
-                      number_operand(link.node.operation->info.promotion, *number, operands[0]));
-    }
-    return operands;
+    return with_number(link.node, std::move(operands));
   }
 
   // On images whose channels are last.

@@ -157,10 +157,7 @@ class Executor::Run {
     if (node.operation->info.many) return invoke_many(node.operation, inputs);
     const Array out = node.result ? open_result(node) : dead_input(node, inputs);
     if (!node.number) return {invoke(node.operation, inputs, out)};
-    Array operands[] = {inputs[0],
-                        number_operand(node.operation->info.promotion, *node.number, inputs[0])};
-    if (node.number_is_first) std::swap(operands[0], operands[1]);
-    return {invoke(node.operation, operands, out)};
+    return {invoke(node.operation, with_number(node, inputs), out)};
   }
 
   Array open_result(const GraphNode& node) const {

@@ -129,8 +129,7 @@ class FusedProduct final : public LayerFusion {
                            windows.axes[2].positions, true};
       return packed.filters.convolve(to, from, windows, epilogue) ? out : Array();
     };
-    const std::optional<cpu::Algorithm> fastest =
-        cpu::choose_algorithm(filters, windows, samples, true);
+    const std::optional<cpu::Algorithm> fastest = cpu::choose_algorithm(filters, windows, samples);
     for (int number = fastest ? static_cast<int>(*fastest) : -1; number >= 0; --number) {
       const auto algorithm = static_cast<cpu::Algorithm>(number);
       const std::shared_ptr<const PackedLayer> packed = packed_for(algorithm, filters, parameters);

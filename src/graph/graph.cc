@@ -40,6 +40,14 @@ void rethrow_in_node(const Error& error, const GraphNode& node,
   throw Error(error.kind, cat(error.what(), "; in node '", *node.name, "'", shapes), true);
 }
 
+ArrayList with_number(const GraphNode& node, ArrayList inputs) {
+  if (node.number) {
+    Array number = number_operand(node.operation->info.promotion, *node.number, inputs[0]);
+    inputs.insert(inputs.begin() + !node.number_is_first, std::move(number));
+  }
+  return inputs;
+}
+
 SpecList infer_node(const GraphNode& node, SpecList inputs) {
   if (node.number) {
     Spec number = number_spec(node.operation->info.promotion, *node.number, inputs[0]);

@@ -5,10 +5,7 @@
 namespace widend {
 namespace {
 
-Shape with_channels_first(const Shape& shape) {
-  const index_t last = shape.rank() - 1;
-  return Shape{shape[0], shape[last]} + shape.slice(1, last);
-}
+Shape with_channels_first(const Shape& shape) { return with_axis_moved(shape, -1, 1); }
 
 // With one channel or one pixel, both forms have the same order.
 bool is_its_own_transpose(const Shape& channels_first) {

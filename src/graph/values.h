@@ -2,7 +2,7 @@
 // layers that prefer that.
 #pragma once
 
-#include "widend/array.h"
+#include "ops/common/checks.h"
 
 namespace widend {
 
@@ -37,8 +37,6 @@ class Values {
 };
 
 // (samples, channels, ...) as (samples, ..., channels).
-inline Shape with_channels_last(const Shape& shape) {
-  return Shape{shape[0]} + shape.slice(2) + Shape{shape[1]};
-}
+inline Shape with_channels_last(const Shape& shape) { return with_axis_moved(shape, 1, -1); }
 
 }  // namespace widend

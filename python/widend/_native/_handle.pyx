@@ -18,16 +18,12 @@ from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, index_t
+from widend._native._frames cimport PyEval_GetFrame, PyFrameObject, code_of
 
 import os
 
 from widend import _dtypes, _temporaries
 from widend._errors import MXTypeError, MXBufferError
-
-cdef extern from "frameobject.h":
-    ctypedef struct PyFrameObject
-    PyFrameObject* PyEval_GetFrame()
-    object code_of "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
 
 cdef str PACKAGE = os.path.dirname(_dtypes.__file__) + os.sep
 cdef tuple array_classes = ()

@@ -13,6 +13,7 @@ from libcpp.vector cimport vector
 
 from widend._native cimport _cpp
 from widend._native._cpp cimport Array, Operation, ParamKind, SharedOperation, index_t
+from widend._native._frames cimport PyEval_GetFrame, PyFrameObject, code_of
 from widend._native._handle cimport Handle, unwrap, wrap_all, wrap_moved
 
 import numbers
@@ -22,11 +23,6 @@ import numpy as np
 
 from widend import _arguments, _np_shape, _tuple_assignment
 from widend._errors import MXTypeError, as_mxnet_error
-
-cdef extern from "frameobject.h":
-    ctypedef struct PyFrameObject
-    PyFrameObject* PyEval_GetFrame()
-    object code_of "(PyObject*)PyFrame_GetCode"(PyFrameObject* frame)
 
 cdef enum:
     MAX_INPUTS = 8

@@ -1,6 +1,7 @@
 // Chooses the instruction set at run time.
 #include <cstdlib>
 
+#include "device/cpu/kernel_tables.h"
 #include "device/cpu/kernels.h"
 #include "widend/runtime.h"
 
@@ -10,22 +11,11 @@
 
 namespace widend {
 namespace cpu {
-namespace baseline {
-extern const Kernels table;
-}
-namespace avx2 {
-extern const Kernels table;
-}
-namespace avx512 {
-extern const Kernels table;
-}
-
 namespace {
 
 struct Choice {
   const char* name;
   Isa isa;
-  const Kernels* kernels;
 };
 
 #ifdef __x86_64__
@@ -39,15 +29,15 @@ struct Choice {
 std::vector<Choice> supported() {
   std::vector<Choice> list;
 #ifdef WIDEND_HAS_BASELINE
-  list.push_back({"baseline", Isa::baseline, &baseline::table});
+  list.push_back({"baseline", Isa::baseline});
 #endif
 #ifdef WIDEND_HAS_AVX2
-  if (cpu_has_avx2()) list.push_back({"avx2", Isa::avx2, &avx2::table});
+  if (cpu_has_avx2()) list.push_back({"avx2", Isa::avx2});
 #endif
 #ifdef WIDEND_HAS_AVX512
   if (cpu_has_avx2() && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq")) {
-    list.push_back({"avx512", Isa::avx512, &avx512::table});
+    list.push_back({"avx512", Isa::avx512});
   }
 #endif
   if (list.empty()) {
@@ -77,7 +67,8 @@ const Choice& chosen() {
 }  // namespace
 
 Isa isa() { return chosen().isa; }
-const Kernels& kernels() { return *chosen().kernels; }
+
+WIDEND_CHOOSE_TABLE(Kernels, kernels, table)
 
 }  // namespace cpu
 

@@ -125,7 +125,7 @@ class StepProduct {
     }
     const cpu::Filters own = cpu::as_filters(matrix, 1, 1);
     const cpu::Filters filters = transposes ? own : cpu::transposed(own);
-    if (cpu::choose_algorithm(filters, {}, 1, true) == cpu::Algorithm::direct)
+    if (cpu::choose_algorithm(filters, {}, 1) == cpu::Algorithm::direct)
       packed_.emplace(cpu::Algorithm::direct, filters);
   }
 

@@ -14,11 +14,11 @@ constexpr index_t kTileWeights = 48 * kKiB, kTilePositions = 200;
 }  // namespace
 
 std::optional<Algorithm> choose_algorithm(const Filters& filters, const Windows& windows,
-                                          index_t samples, bool is_reused) {
+                                          index_t samples) {
   if (!is_planar(windows)) return std::nullopt;
   if (filters.filters == 1 && filters.channels == 1 && can_slide(windows))
     return Algorithm::depthwise;
-  if (const index_t side = winograd_side(filters, windows, samples, is_reused))
+  if (const index_t side = winograd_side(filters, windows, samples, true))
     return side == 2 ? Algorithm::winograd2 : Algorithm::winograd4;
   if (filters.taps > kMostPixelTaps || filters.taps * filters.channels > kDeepestInFloat)
     return std::nullopt;

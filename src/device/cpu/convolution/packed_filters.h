@@ -8,10 +8,9 @@ namespace widend::cpu {
 // Where one of Winograd's declines, the algorithm before it may not.
 enum class Algorithm { direct, winograd2, winograd4, depthwise };
 
-// The fastest for images with their channels last, if any suits. `is_reused` says whether the
-// packing will have been done before.
+// The fastest for images with their channels last, if any suits, once the filters are packed.
 std::optional<Algorithm> choose_algorithm(const Filters& filters, const Windows& windows,
-                                          index_t samples, bool is_reused);
+                                          index_t samples);
 
 class PackedFilters {
  public:

@@ -10,7 +10,8 @@ inline index_t tile_side(Algorithm algorithm) {
   return algorithm == Algorithm::winograd4 ? 4 : algorithm == Algorithm::winograd2 ? 2 : 0;
 }
 
-// The side of the fastest tiles, or 0 if the direct sums are faster or the only way.
+// The side of the fastest tiles, or 0 if the direct sums are faster or the only way. `is_reused`
+// says whether the filters will have been packed before.
 index_t winograd_side(const Filters& filters, const Windows& windows, index_t samples,
                       bool is_reused);
 
