@@ -1,5 +1,6 @@
 // Max pooling of regions of interest.
 #include <cmath>
+#include <cstring>
 
 #include "ops/common/checks.h"
 #include "ops/common/ids.h"
@@ -82,6 +83,42 @@ struct PoolBin {
   }
 };
 
+// The CPU's gradient, where the images are not much larger than the result. A plane's terms meet
+// in float64 sums that stay in the cache, in the order of the regions, so nothing is sorted.
+template <class T>
+void add_to_winners(const Array& dx, const Array& dy, const Array& winners, const Array& rois) {
+  const index_t channels = dx.shape()[1], pixels = dx.shape().slice(2).size();
+  const index_t bins = dy.shape().slice(2).size();
+  std::vector<std::vector<index_t>> regions_of(dx.shape()[0]);
+  for (index_t region = 0; region < dy.shape()[0]; ++region) {
+    const index_t sample = Reader(rois).id(5 * region);
+    if (sample >= 0 && sample < dx.shape()[0]) regions_of[sample].push_back(region);
+  }
+  T* const out = dx.writable<T>();
+  const T* const terms = dy.data<T>();
+  const index_t* const targets = winners.data<index_t>();
+  parallel_for(dx.size() / pixels, 8 + grain_for(4 * pixels), [&](index_t plane, index_t last) {
+    std::vector<double> sums(pixels);
+    for (; plane < last; ++plane) {
+      const auto for_each_term = [&](const auto& visit) {
+        for (const index_t region : regions_of[plane / channels]) {
+          const index_t first = (region * channels + plane % channels) * bins;
+          for (index_t i = first; i < first + bins; ++i) {
+            const index_t pixel = targets[i] - plane * pixels;
+            if (pixel >= 0 && pixel < pixels) visit(i, pixel);
+          }
+        }
+      };
+      T* const own = out + plane * pixels;
+      std::memset(own, 0, pixels * sizeof(T));
+      for_each_term([&](index_t, index_t pixel) { sums[pixel] = 0; });
+      for_each_term([&](index_t i, index_t pixel) {
+        own[pixel] = cast<T>(sums[pixel] += cast<double>(terms[i]));
+      });
+    }
+  });
+}
+
 struct Binning {
   Shape pooled_size;
   double spatial_scale = 1;
@@ -120,6 +157,13 @@ struct PoolRegions : Binning {
   Gradients gradient(const Backward& b) const {
     const Shape& shape = b.spec(0).shape;
     if (shape.size() == 0 || b.dy.size() == 0) return {};
+    if (device_of(b.dy).type == DeviceType::cpu && shape.slice(2).size() <= 1 << 20 &&
+        shape.size() / 64 <= b.dy.size()) {
+      const Array dx = empty_like(b.dy, shape);
+      with_type_among<Types::floats>(
+          dx.dtype(), [&]<class T>() { add_to_winners<T>(dx, b.dy, winners, b.input(1)); });
+      return {dx};
+    }
     // An empty bin's offset clips to 0, where it adds a zero.
     const Array terms = call("where", {winners - kNoRow, b.dy, zeros_like(b.dy, b.dy.shape())});
     const Shape flat{shape.size(), 1};

@@ -139,6 +139,17 @@ def test_an_empty_region_passes_nothing_back():
     same(dx, [[[[0, 0], [2, 0]]]])
 
 
+@pytest.mark.parametrize("side", [2, 600], ids=["by plane", "sorted"])
+def test_regions_that_share_a_maximum_add_their_gradients_in_float64(side):
+    image = np.zeros((3, 2, side, side), "float16")
+    image[:, 0, 1, 0] = image[:, 1, 0, 1] = 1
+    regions = array([[2, 0, 0, 1, 1], [0, 0, 0, 1, 1]] * 3000 + [[2, 0, 0, 0, 0]], "float16")
+    _, dx = gradients(lambda x: nd.ROIPooling(x, regions, (1, 1), 1), image)
+    want = 3000 * image
+    want[1], want[2, :, 0, 0] = 0, 1
+    same(dx, want)
+
+
 WIDE_WINDOWS = {"kernel": (2, 3), "pad": (1, 1)}
 
 
