@@ -3,7 +3,6 @@
 
 #include "ops/common/reduction.h"
 #include "ops/image/images.h"
-#include "ops/nn/for_each_position.h"
 #include "ops/random/box_muller.h"
 
 namespace widend {
@@ -18,6 +17,10 @@ constexpr double kComponents[3][3] = {
 constexpr double kEigenvalues[3] = {55.46, 4.794, 1.148};
 
 // Integers saturate and truncate. The margin keeps a rounding error from costing a whole level.
+WIDEND_INLINE double whole_pixel(PixelRange range, double x) {
+  return range.clamped(x + std::copysign(1e-6, x));
+}
+
 struct PixelWriter {
   Writer out;
   PixelRange range;
@@ -27,7 +30,19 @@ struct PixelWriter {
       : out(array), range(array.dtype()), whole(!is_float(array.dtype())) {}
 
   WIDEND_INLINE void set(index_t i, double x) const {
-    out.set(i, whole ? range.clamped(x + std::copysign(1e-6, x)) : x);
+    out.set(i, whole ? whole_pixel(range, x) : x);
+  }
+};
+
+// A Reader and a PixelWriter for a dtype that is common enough to get loops in vectors.
+template <class T>
+struct TypedPixels {
+  T* data;
+  PixelRange range;
+
+  WIDEND_INLINE double get(index_t i) const { return data[i]; }
+  WIDEND_INLINE void set(index_t i, double x) const {
+    data[i] = static_cast<T>(std::is_integral_v<T> ? whole_pixel(range, x) : x);
   }
 };
 
@@ -38,23 +53,26 @@ struct ColorMap {
   bool mixes = false;
 };
 
+template <index_t kChannels, class In, class Out>
 struct MapColor {
   ColorMap map;
-  index_t channels, pixels;
+  index_t pixels;
   const double* sums;  // If not null, of each image's channels.
-  Reader in;
-  PixelWriter out;
+  In in;
+  Out out;
 
-  WIDEND_INLINE void operator()(const Position& at) const {
-    double grey = 0;
-    for (index_t c = 0; map.mixes && c < channels; ++c) {
-      grey += map.from[c] * (sums ? sums[at.y * channels + c] / static_cast<double>(pixels)
-                                  : in.get(at.flat * channels + c));
+  WIDEND_INLINE void operator()(index_t image, index_t pixel) const {
+    const index_t first = (image * pixels + pixel) * kChannels;
+    double x[kChannels], grey = 0;
+    WIDEND_UNROLL
+    for (index_t c = 0; c < kChannels; ++c) {
+      x[c] = in.get(first + c);
+      grey +=
+          map.from[c] * (sums ? sums[image * kChannels + c] / static_cast<double>(pixels) : x[c]);
     }
-    for (index_t c = 0; c < channels; ++c) {
-      const index_t i = at.flat * channels + c;
-      out.set(i, map.gain * in.get(i) + map.shift[c] + map.into[c] * grey);
-    }
+    WIDEND_UNROLL
+    for (index_t c = 0; c < kChannels; ++c)
+      out.set(first + c, map.gain * x[c] + map.shift[c] + map.into[c] * (map.mixes ? grey : 0));
   }
 };
 
@@ -73,9 +91,22 @@ struct Recolor {
     const Array sums =
         of_mean ? real_sums(data.reshaped({images, pixels, channels}), {images, 1, channels})
                 : Array();
-    for_each_position(device, {1, 1, images, pixels}, 2 * channels,
-                      MapColor{map, channels, pixels, sums ? sums.data<double>() : nullptr,
-                               Reader(data), PixelWriter(out)});
+    const auto run = [&]<class In, class Out>(const In& from, const Out& to) {
+      const auto with = [&]<index_t kChannels>() {
+        const index_t rows = of_mean ? images : 1, columns = images * pixels / rows;
+        for_each_in_rows(device, rows, columns,
+                         MapColor<kChannels, In, Out>{
+                             map, columns, sums ? sums.data<double>() : nullptr, from, to});
+      };
+      channels == 1 ? with.template operator()<1>() : with.template operator()<3>();
+    };
+    const auto typed = [&]<class T>() {
+      const PixelRange range(out.dtype());
+      run(TypedPixels<const T>{data.data<T>(), range}, TypedPixels<T>{out.writable<T>(), range});
+    };
+    if (out.dtype() == DType::uint8) return typed.template operator()<std::uint8_t>();
+    if (out.dtype() == DType::float32) return typed.template operator()<float>();
+    run(Reader(data), PixelWriter(out));
   }
   Gradients gradient(const Backward& b) const {
     Recolor transposed = *this;

@@ -95,36 +95,46 @@ struct WeighElement : AxisPass {
     double sum = 0;
     for (index_t k = 0; k < reads.last - reads.first; ++k) {
       allow_interrupt_after(1, k);
-      if (weights[k] == 0) continue;
-      const double x = in.get(read_at(at, reads.first + k));
-      sum += rounding == Rounding::fixed_linear
-                 ? std::floor(weights[k] * std::floor(x / 16) * 0x1p-16)
-                 : weights[k] * x;
+      if (weights[k] != 0) sum += weights[k] * in.get(read_at(at, reads.first + k));
     }
-    if (rounding == Rounding::fixed_linear) sum = std::floor(sum / 4 + 0.5);
     if (rounding == Rounding::fixed) sum = std::floor(sum * 0x1p-22 + 0.5);
     out.set(written_at(at), rounding == Rounding::none ? sum : range.clamped(std::rint(sum)));
   }
 };
 
+// It gives float32, or uint8 for Rounding::fixed_linear, whose weights and inputs are whole.
+template <class In, class Out>
 struct WeighStrip : AxisPass {
-  const float* in;
-  float* out;
+  using Sum = std::conditional_t<kIsFloat<Out>, double, std::int32_t>;
+
+  const In* in;
+  Out* out;
 
   WIDEND_INLINE void operator()(const Strip& at) const {
+    Strip::kLongest > 3 && at.count == 3 ? weigh(at, 3) : weigh(at, at.count);  // An RGB pixel.
+  }
+  WIDEND_INLINE void weigh(const Position& at, index_t count) const {
     const Range reads = table.reads[at.y];
     const double* weights = table.weights + at.y * table.width;
-    double sums[Strip::kLongest];
-    for (index_t x = 0; x < at.count; ++x) sums[x] = 0;
+    Sum sums[Strip::kLongest];
+    for (index_t x = 0; x < count; ++x) sums[x] = 0;
     for (index_t k = 0; k < reads.last - reads.first; ++k) {
       allow_interrupt_after(1, k);
-      const double weight = weights[k];
+      const auto weight = static_cast<Sum>(weights[k]);
       if (weight == 0) continue;
-      const float* line = in + read_at(at, reads.first + k);
-      for (index_t x = 0; x < at.count; ++x) sums[x] += weight * line[x];
+      const In* line = in + read_at(at, reads.first + k);
+      for (index_t x = 0; x < count; ++x) sums[x] += term(weight, line[x]);
     }
-    float* line = out + written_at(at);
-    for (index_t x = 0; x < at.count; ++x) line[x] = static_cast<float>(sums[x]);
+    Out* line = out + written_at(at);
+    for (index_t x = 0; x < count; ++x) line[x] = pixel(sums[x]);
+  }
+  WIDEND_INLINE static double term(double weight, In x) { return weight * x; }
+  WIDEND_INLINE static std::int32_t term(std::int32_t weight, In x) {
+    return weight * (static_cast<std::int32_t>(x) >> 4) >> 16;
+  }
+  WIDEND_INLINE static float pixel(double sum) { return static_cast<float>(sum); }
+  WIDEND_INLINE static std::uint8_t pixel(std::int32_t sum) {
+    return static_cast<std::uint8_t>(sum > 4 * 255 ? 255 : (sum + 2) >> 2);
   }
 };
 
@@ -136,8 +146,6 @@ void resample_axis(const Array& out, const Array& in, index_t axis, Filter kind,
   const index_t from = three[1], to = out.shape()[axis];
   const AxisFilter filter{kind, transposed ? to : from, transposed ? from : to, fixed_point};
   const index_t width = transposed ? filter.most_readers() : filter.most_taps();
-  const bool in_strips =
-      three[2] >= 16 && in.dtype() == DType::float32 && out.dtype() == DType::float32;
   in_batches(to, width + 2, [&](index_t first, index_t last) {
     const index_t rows = last - first;
     const Array reads = Array::uninitialized({rows, 2}, DType::int64, out.context());
@@ -147,9 +155,16 @@ void resample_axis(const Array& out, const Array& in, index_t axis, Filter kind,
     for_each_scalar(device, weights.size(), ListWeights{{filter, transposed, table}}, 256);
     const AxisPass pass{table, from, to, three[2]};
     const Shape positions{1, three[0], rows, three[2]};
-    if (in_strips) {
+    const auto in_strips = [&]<class In, class Out>() {
       for_each_strip<float>(device, positions, width,
-                            WeighStrip{pass, in.data<float>(), out.writable<float>()});
+                            WeighStrip<In, Out>{pass, in.data<In>(), out.writable<Out>()});
+    };
+    if (out.dtype() == DType::float32 && in.dtype() == DType::float32) {
+      in_strips.template operator()<float, float>();
+    } else if (out.dtype() == DType::float32 && in.dtype() == DType::uint8) {
+      in_strips.template operator()<std::uint8_t, float>();
+    } else if (rounding == Rounding::fixed_linear) {
+      in_strips.template operator()<float, std::uint8_t>();
     } else {
       for_each_position(
           device, positions, width,
