@@ -35,7 +35,7 @@ IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --max
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
 INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
 GPU_STEPS := $(addprefix gpu-,embedding unit nightly bench sanitizer)
-SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-nvcc check-sanitizers check-fuzzing check-narrowing check-network check-packages $(INSTALL_CHECKS)
+SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-aarch64 check-nvcc check-sanitizers check-fuzzing check-narrowing check-network check-packages $(INSTALL_CHECKS)
 
 .PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
 .PHONY: check-all $(SLOW_CHECKS)
@@ -106,6 +106,9 @@ check-random-calls: .venv/.mxnet
 
 $(INSTALL_CHECKS): check-install-%:
 	"$(BIN)/pytest" --verbose tests/packaging/test_install.py -k $* $(ARGS)
+
+check-aarch64:
+	"$(BIN)/pytest" --verbose tests/packaging/test_aarch64.py $(ARGS)
 
 check-nvcc: $(NVCC_SETUP)
 	$(WITH_NVCC) "$(BIN)/pytest" --verbose tests/packaging/test_cuda_build.py $(ARGS)
