@@ -109,6 +109,7 @@ struct Recolor {
     run(Reader(data), PixelWriter(out));
   }
   Gradients gradient(const Backward& b) const {
+    if (map.gain == 1 && !map.mixes) return {b.dy};
     Recolor transposed = *this;
     std::swap(transposed.map.into, transposed.map.from);
     std::ranges::fill(transposed.map.shift, 0);
