@@ -128,3 +128,23 @@ def test_a_factorisation_beyond_lapack_is_refused(name, side):
 def test_the_inverse_transform_lacks_only_the_length(shape):
     values = np.random.default_rng(2).normal(size=shape)
     same(nd.contrib.ifft(nd.contrib.fft(array(values))) / shape[1], values, 1e-12)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("flips", [(False, False), (True, True)])
+@pytest.mark.parametrize(
+    "count, m, n, k",
+    [
+        (2, 3001, 2999, 2),
+        (1, 2, 3, 2**22 + 1),
+        (1, 1, 2**23 + 1, 1),
+        (9, 1000, 999, 3),
+        (1, 2, 2, 0),
+    ],
+)
+def test_a_scaled_16_bit_product_in_tiles(count, m, n, k, flips):
+    rng = np.random.default_rng(0)
+    a, b = (64.0 * rng.integers(-8, 9, shape) for shape in [(count, m, k), (count, k, n)])
+    factors = [x.swapaxes(1, 2) if flip else x for x, flip in zip((a, b), flips, strict=True)]
+    got = nd.linalg.gemm2(*(array(x, "float16") for x in factors), *flips, alpha=2**-16)
+    np.testing.assert_array_equal(got.asnumpy(), (a @ b / 2**16).astype("float16"))
