@@ -26,7 +26,7 @@ TESTS = {
     "operators": [f"ops/test_{name}.py" for name in OPS],
     "bags": ["bags/test_bags_forward.py", "bags/test_bags_training.py"],
     "convolutions": ["device/test_convolution_kernels.py"],
-    # An emulated multiply takes a hundred times as long.
+    # Emulated products are slow, so only the first seeds run.
     "products": [f"device/test_products.py::test_products[{seed}]" for seed in range(50)],
 }
 
