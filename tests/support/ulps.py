@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from support.helpers import array
-from widend import nd
+from widend import cpu, nd
 
 ANGLES = ["sin", "cos", "tan", "sinh", "cosh"]
 INVERSES = ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
@@ -39,8 +39,11 @@ def error_of(got, want):
 
 
 def worst_error(name, bits):
-    """Over the floats with these bits."""
-    x = bits.astype("uint32").view("float32")
+    """Over the floats with these bits. Results that are rounded correctly count as exact."""
+    x = bits.astype("uint32", copy=False).view("float32")
+    got = np.asarray(getattr(nd, name)(array(x)).as_in_context(cpu()))
     with np.errstate(all="ignore"):
         want = BOUNDS[name][0](x.astype("float64"))
-    return error_of(getattr(nd, name)(array(x)).asnumpy(), want)
+        differs = got.view("uint32") != want.astype("float32").view("uint32")
+    places = np.flatnonzero(differs & ~(np.isnan(got) & np.isnan(want)))
+    return error_of(got[places], want[places]) if places.size else 0

@@ -218,15 +218,19 @@ struct Determinant {
     };
     return astype((cofactors(wide + step) + cofactors(wide - step)) / 2, a.dtype());
   }
+  static bool any_is_zero(const Array& x) {
+    return element(call("max", {call("logical_not", {x.detached()})}), 0).as<double>() != 0;
+  }
   Gradients gradient(const Backward& b) const {
     const Shape each = Stack(b.spec(0).shape, "A").batch + Shape{1, 1};
-    if (!kLogarithm && b.spec(0).shape.size() > 0 &&
-        element(call("max", {call("logical_not", {b.output().detached()})}), 0).as<double>() != 0) {
-      return {reshape(b.dy, each) * cofactors_if_singular(b.input(0), each)};
-    }
-    const Array factor = kLogarithm ? b.dys[1] : b.dy * b.output();
-    return by_matrices(b, {reshape(factor, each), b.input(0)},
-                       [](Arrays in) { return in[0] * transposed(call(Inverse(), {in[1]})); });
+    ArrayList operands{b.input(0), reshape(b.dys[kLogarithm], each)};
+    if (!kLogarithm) operands.push_back(reshape(b.output(), each));
+    return by_matrices(b, operands, [](Arrays in) {
+      const Array &a = in[0], &dy = in[1];
+      if (!kLogarithm && a.size() > 0 && any_is_zero(in[2]))
+        return dy * cofactors_if_singular(a, dy.shape());
+      return (kLogarithm ? dy : dy * in[2]) * transposed(call(Inverse(), {a}));
+    });
   }
 };
 

@@ -146,18 +146,56 @@ struct Permutation {
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
     return (x ^ x >> 27) * 0x94D049BB133111EB >> (64 - bits);
   }
-  WIDEND_INLINE index_t operator()(index_t i) const {
-    do {
-      std::uint64_t high = i >> low_bits, low = i - (high << low_bits);
-      for (int round = 0; round < rounds; ++round) {
-        high ^= noise(low, 2 * round, high_bits);
-        low ^= noise(high, 2 * round + 1, low_bits);
-      }
-      i = static_cast<index_t>(high << low_bits | low);
-    } while (i >= count);
-    return i;
+  WIDEND_INLINE void apply_round(int round, std::uint64_t& high, std::uint64_t& low) const {
+    high ^= noise(low, 2 * round, high_bits);
+    low ^= noise(high, 2 * round + 1, low_bits);
   }
 };
+
+// The network is one long chain of multiplications. So the numbers of a run go through each round
+// together, and the CPU overlaps their chains.
+struct ListPermuted {
+  static constexpr index_t kLongestRun = 64;
+
+  Permutation order;
+  index_t* offsets;
+  index_t first, count, run;
+
+  WIDEND_INLINE void operator()(index_t item) const {
+    std::uint64_t high[kLongestRun], low[kLongestRun];
+    index_t places[kLongestRun], left = min(run, count - item * run);
+    for (index_t k = 0; k < left; ++k) {
+      places[k] = item * run + k;
+      high[k] = (first + places[k]) >> order.low_bits;
+      low[k] = first + places[k] - (high[k] << order.low_bits);
+    }
+    while (left > 0) {
+      for (int round = 0; round < order.rounds; ++round) {
+        for (index_t k = 0; k < left; ++k) order.apply_round(round, high[k], low[k]);
+      }
+      index_t beyond = 0;
+      for (index_t k = 0; k < left; ++k) {
+        const auto number = static_cast<index_t>(high[k] << order.low_bits | low[k]);
+        offsets[places[k]] = number;
+        high[beyond] = high[k];
+        low[beyond] = low[k];
+        places[beyond] = places[k];
+        beyond += number >= order.count;
+      }
+      left = beyond;
+    }
+  }
+};
+
+// What gather_at asks of a locator.
+Array offsets_of(const Permutation& order, index_t first, index_t last, Context context) {
+  Device& device = device_of(context);
+  const index_t count = last - first, run = min(run_length(device), ListPermuted::kLongestRun);
+  const Array offsets = Array::uninitialized({count}, DType::int64, context);
+  for_each_scalar(device, ceil_div(count, run),
+                  ListPermuted{order, offsets.writable<index_t>(), first, count, run}, 64 * run);
+  return offsets;
+}
 
 struct Shuffle {
   static void declare(Schema<Shuffle>& op) {

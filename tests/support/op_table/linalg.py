@@ -238,7 +238,6 @@ OPS = [
     of_squares(
         "det",
         lambda a: np.atleast_1d(np.linalg.det(a)),
-        background=0,
         drawn_as="bfloat16",
         side=24,
     ),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.helpers import array, needs_on_gpu, refused, same
+from support.large import adds_less_than
 from widend import autograd, nd
 
 pytestmark = pytest.mark.each_device
@@ -93,6 +94,20 @@ def test_the_gradient_of_a_singular_determinant_is_its_cofactors(side, rank):
     same(a.grad, signs * np.linalg.det(minors).reshape(side, side), 1e-8)
     with refused(ValueError, "is singular"):
         log.backward()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.measures_memory
+def test_singular_determinants_are_differentiated_a_few_at_a_time():
+    a = nd.zeros((2**17, 16, 16), dtype="bfloat16")
+    a[0], a[-1] = nd.eye(16) * 2, nd.diag(nd.arange(16) > 0)
+    a.attach_grad()
+    with autograd.record():
+        y = nd.linalg.det(a)
+    with adds_less_than(2**29):  # One float64 copy of `a` is half of that.
+        y.backward()
+    same(a.grad[0].astype("float64"), np.eye(16) * 2**15)
+    same(a.grad[-1].astype("float64").round(), np.diag([1.0] + [0] * 15))
 
 
 def test_a_16_bit_product_may_overflow_before_it_is_scaled():

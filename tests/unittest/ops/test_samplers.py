@@ -148,6 +148,21 @@ def test_shuffle_keeps_each_row(rows):
         assert np.abs(np.corrcoef(lines) - np.eye(3)).max() < 0.005
 
 
+def test_every_float16_and_every_tie_passes_through_a_sampler():
+    def passed(values, dtype):
+        mu = array(values)
+        return nd.sample_normal(mu, nd.zeros_like(mu), dtype=dtype).asnumpy()
+
+    halves = np.arange(0x7C00, dtype="uint16").view("float16")
+    steps = np.append(halves.astype("float64"), 65536)
+    ties = (steps[1:] + steps[:-1]) / 2
+    near = np.concatenate([steps, ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), [1e300]])
+    for sign in (1, -1):
+        same(passed(sign * halves, "float64"), sign * steps[:-1])
+        with np.errstate(over="ignore"):
+            same(passed(sign * near, "float16"), (sign * near).astype("float16"))
+
+
 @pytest.mark.cpu_only
 def test_shuffle_gives_each_order_equally_often():
     x = nd.arange(5)
