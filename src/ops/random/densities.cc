@@ -22,11 +22,12 @@ Array combined(const Function& function, const Array& first, const Rest&... rest
   return out;
 }
 
+// Only a parameter outside its domain, or a point outside the support, makes x negative.
 struct LogGamma {
   static constexpr bool kHeavy = true;
   WIDEND_INLINE double operator()(double x) const {
-    const double value = math::wide::log_gamma(x);
-    return ((x == 1) | (x == 2)) ? 0 : value;
+    const double value = math::wide::log_gamma(std::fabs(x));
+    return x < 0 ? __builtin_nan("") : ((x == 1) | (x == 2)) ? 0 : value;
   }
 };
 struct Times {
@@ -127,7 +128,8 @@ template <>
 struct Formulas<Poisson> {
   static Array log_density(const Array& x, const Array& mean, const Array&) {
     const Array plain = times_log(x, mean) - mean - log_gamma(x + 1);
-    return from_zero(x, combined(WithSeries(), plain, x, mean));
+    const bool all_small = value_range(x).second.as<double>() < kSeriesFrom;
+    return from_zero(x, all_small ? plain : combined(WithSeries(), plain, x, mean));
   }
   static Array derivative(index_t input, const Array& x, const Array& mean, const Array&) {
     return input == 0 ? Array() : ratio(x, mean) - 1;

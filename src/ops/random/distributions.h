@@ -9,14 +9,99 @@
 
 namespace widend::distributions {
 
-// The logarithm of Poisson's density. From a count of 100, Stirling's series lets the large terms
+// The logarithm of Poisson's density. For large counts, Stirling's series lets the large terms
 // cancel before they are rounded.
-WIDEND_INLINE bool needs_series(double count, double mean) { return (count >= 100) & (mean != 0); }
+inline constexpr double kSeriesFrom = 100;
+WIDEND_INLINE bool needs_series(double count, double mean) {
+  return (count >= kSeriesFrom) & (mean != 0);
+}
 WIDEND_INLINE double log_poisson_series(double count, double mean) {
   const double excess = count - mean, z = 1 / (count * count);
   return excess - count * math::log1p(excess / mean) - math::log(2 * math::kPi * count) / 2 -
          math::polynomial(z, 1. / 12, -1. / 360, 1. / 1260) / count;
 }
+
+// Poisson's distribution by inversion, which passes the mass of each count in turn.
+struct Inversion {
+  static constexpr double kLargestMean = 10;
+
+  double mean, mass, rest, count = 0;
+
+  // They are all taken, since a branch could not be predicted.
+  template <int kSteps>
+  WIDEND_INLINE void take_first_steps() {
+    WIDEND_UNROLL
+    for (int step = 1; step <= kSteps; ++step) {
+      count += rest > mass ? 1 : 0;
+      rest -= mass;
+      mass *= mean * (1.0 / step);
+    }
+  }
+};
+
+// One try of Hoermann's transformed rejection (1993), for Poisson's distribution with a larger
+// mean.
+struct PoissonTry {
+  double b, a, margin, count;
+  bool surely_accepted;
+
+  WIDEND_INLINE PoissonTry(double mean, double u, double v)
+      : b(0.931 + 2.53 * std::sqrt(mean)),
+        a(-0.059 + 0.02483 * b),
+        margin(0.5 - std::fabs(u - 0.5)),
+        count(std::floor((2 * a / margin + b) * (u - 0.5) + mean + 0.43)),
+        surely_accepted((margin >= 0.07) & (v <= 0.9277 - 3.6224 / (b - 2))) {}
+};
+
+// One try of Marsaglia and Tsang's method (2000), for a gamma distribution's shape of 1 or more.
+struct GammaTry {
+  double d, step, root, v, square;
+
+  WIDEND_INLINE GammaTry(double shape, double normal)
+      : d(shape - 1.0 / 3),
+        step(1 / (3 * std::sqrt(d)) * normal),
+        root(1 + step),
+        v(root * root * root),
+        square(normal * normal) {}
+
+  WIDEND_INLINE bool surely_accepts(double u) const { return u < 1 - 0.0331 * square * square; }
+};
+
+// Most draws are settled by an element's first numbers and a quick test. This makes those without
+// branches, so in vectors, and gives NaN for the others. `Draws` then starts those again. Both must
+// use the numbers in the same order, or the distribution would be skewed.
+class QuickDraws {
+ public:
+  WIDEND_INLINE QuickDraws(double first, double second, double normal)
+      : first_(first), second_(second), normal_(normal) {}
+
+  WIDEND_INLINE double uniform() {
+    const double own = first_;
+    first_ = second_;
+    second_ = kUnsettled;
+    return own;
+  }
+  WIDEND_INLINE double normal() const { return normal_; }
+  WIDEND_INLINE double gamma(double shape) {
+    const GammaTry once(shape, normal_);
+    const bool settled = (shape >= 1) & (once.root > 0) & once.surely_accepts(uniform());
+    return settled ? once.d * once.v : kUnsettled;
+  }
+  WIDEND_INLINE double poisson(double mean) {
+    const double u = uniform();
+    Inversion walk{mean, math::exp(-mean), u};
+    walk.take_first_steps<12>();
+    const PoissonTry once(mean, u, uniform());
+    const double small = walk.rest > walk.mass ? kUnsettled : walk.count;
+    const double large = (once.surely_accepted & (mean < 0x1p200)) ? once.count : kUnsettled;
+    return mean < Inversion::kLargestMean ? small : large;
+  }
+
+  static constexpr double kUnsettled = __builtin_nan("");
+
+ private:
+  double first_, second_, normal_;
+};
 
 // As many numbers as one element's draw needs. No other element gets any of them.
 class Draws {
@@ -46,45 +131,36 @@ class Draws {
     return box_muller(block.pair(0), block.pair(1)).first;
   }
 
-  // With scale 1, by the method of Marsaglia and Tsang (2000).
+  // With scale 1.
   WIDEND_INLINE double gamma(double shape) {
     if (!(shape < math::kInfinity)) return shape;
     const double boost = shape < 1 ? std::pow(uniform(), 1 / shape) : 1;
-    const double d = (shape < 1 ? shape + 1 : shape) - 1.0 / 3, c = 1 / (3 * std::sqrt(d));
     while (true) {
-      const double x = normal(), step = c * x, root = 1 + step, v = root * root * root;
-      if (root <= 0) continue;
-      const double u = uniform(), square = x * x;
+      const GammaTry once(shape < 1 ? shape + 1 : shape, normal());
+      if (once.root <= 0) continue;
+      const double u = uniform(), d = once.d, step = once.step;
       // d * (1 - v + log(v)), in a form that keeps its precision when d is large.
-      if (u < 1 - 0.0331 * square * square ||
+      if (once.surely_accepts(u) ||
           std::log(u) <
-              square / 2 + d * (3 * (std::log1p(step) - step) - step * step * (3 + step))) {
-        return boost * d * v;
+              once.square / 2 + d * (3 * (std::log1p(step) - step) - step * step * (3 + step))) {
+        return boost * d * once.v;
       }
     }
   }
 
-  // By inversion for a small mean, and else by Hoermann's transformed rejection (1993).
   WIDEND_INLINE double poisson(double mean) {
     if (!(mean < 0x1p200)) return mean;
-    if (mean < 10) {
-      double count = 0, mass = std::exp(-mean);
-      double rest = uniform();
-      // The first steps are all taken, since a branch could not be predicted.
-      WIDEND_UNROLL
-      for (int step = 1; step <= 6; ++step) {
-        count += rest > mass;
-        rest -= mass;
-        mass *= mean * (1.0 / step);
-      }
-      for (; rest > mass && mass > 0x1p-70; mass *= mean / ++count) rest -= mass;
-      return count;
+    if (mean < Inversion::kLargestMean) {
+      Inversion walk{mean, std::exp(-mean), uniform()};
+      walk.take_first_steps<6>();
+      for (; walk.rest > walk.mass && walk.mass > 0x1p-70; walk.mass *= mean / ++walk.count)
+        walk.rest -= walk.mass;
+      return walk.count;
     }
-    const double b = 0.931 + 2.53 * std::sqrt(mean), a = -0.059 + 0.02483 * b;
     while (true) {
-      const double u = uniform() - 0.5, v = uniform(), margin = 0.5 - std::fabs(u);
-      const double count = std::floor((2 * a / margin + b) * u + mean + 0.43);
-      if (margin >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return count;
+      const double u = uniform(), v = uniform();
+      const auto [b, a, margin, count, surely_accepted] = PoissonTry(mean, u, v);
+      if (surely_accepted) return count;
       if (count < 0 || (margin < 0.013 && v > margin)) continue;
       const double hat = (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
       const double log_density = needs_series(count, mean)
@@ -120,7 +196,8 @@ struct Uniform {
       Parameter{"low", "The lower bound of the range, inclusive.", Domain::any},
       Parameter{"high", "The upper bound of the range.", Domain::any}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double low, double high) {
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double low, double high) {
     const double half = draws.uniform() * (high / 2 - low / 2);
     return low + half + half;
   }
@@ -133,7 +210,8 @@ struct Normal {
       Parameter{"mu", "The mean of the distribution.", Domain::any},
       Parameter{"sigma", "The standard deviation.", Domain::at_least_0}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double mu, double sigma) {
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double mu, double sigma) {
     return mu + sigma * draws.normal();
   }
 };
@@ -144,8 +222,9 @@ struct Exponential {
   static constexpr std::array kParameters{
       Parameter{"lam", "The rate, which is 1 / mean.", Domain::rate}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double rate, double) {
-    return -std::log(draws.uniform()) / rate;
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double rate, double) {
+    return -math::log(draws.uniform()) / rate;
   }
 };
 
@@ -158,7 +237,8 @@ struct Gamma {
                 "The scale when sampling, but the rate (1 / scale) in the density, as in MXNet.",
                 Domain::above_0}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double shape, double scale) {
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double shape, double scale) {
     return draws.gamma(shape) * scale;
   }
 };
@@ -169,7 +249,8 @@ struct Poisson {
   static constexpr std::array kParameters{
       Parameter{"lam", "The mean of the distribution.", Domain::at_least_0}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double mean, double) {
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double mean, double) {
     return draws.poisson(mean);
   }
 };
@@ -182,7 +263,8 @@ struct NegativeBinomial {
                 Domain::at_least_0},
       Parameter{"p", "The probability of success in each trial.", Domain::probability}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double k, double p) {
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double k, double p) {
     return draws.poisson(draws.gamma(k) * ((1 - p) / p));
   }
 };
@@ -196,8 +278,10 @@ struct GeneralizedNegativeBinomial {
       Parameter{"mu", "The mean of the distribution.", Domain::at_least_0},
       Parameter{"alpha", "The dispersion: the variance is mu + alpha * mu^2.", Domain::at_least_0}};
 
-  WIDEND_INLINE static double draw(Draws& draws, double mu, double alpha) {
-    return draws.poisson(alpha < 0x1p-200 ? mu : draws.gamma(1 / alpha) * alpha * mu);
+  template <class Source>
+  WIDEND_INLINE static double draw(Source& draws, double mu, double alpha) {
+    const double spread = alpha + 0x1p-200;  // At that least spread, the factor of mu is 1.
+    return draws.poisson(draws.gamma(1 / spread) * spread * mu);
   }
 };
 

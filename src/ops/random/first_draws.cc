@@ -24,10 +24,14 @@ struct DrawFirst {
 
 }  // namespace
 
+index_t first_draws_at_once(const Device& device, index_t count) {
+  return min(count, device.type == DeviceType::gpu ? 1 << 22 : 1 << 17);
+}
+
 void with_first_draws(Context context, index_t count, bool uniforms, bool normals,
                       FunctionRef<void(const FirstDraws&)> body) {
   Device& device = device_of(context);
-  const index_t most = min(count, device.type == DeviceType::gpu ? 1 << 22 : 1 << 17);
+  const index_t most = first_draws_at_once(device, count);
   const Array scratch = Array::uninitialized({3, most}, DType::float64, context);
   double* numbers = scratch.writable<double>();
   const RandomStream whole = reserve_random(count);

@@ -4,7 +4,7 @@
 
 #include "core/function_ref.h"
 #include "core/random_stream.h"
-#include "widend/array.h"
+#include "device/device.h"
 
 namespace widend {
 
@@ -19,6 +19,9 @@ struct FirstDraws {
   index_t first, count;
   const double *uniforms, *normals;  // Two and one for each element, or null.
 };
+
+// The size of a batch, of `count` in all.
+index_t first_draws_at_once(const Device& device, index_t count);
 
 // Reserves `count` positions of the stream, and makes their first draws a batch at a time.
 void with_first_draws(Context context, index_t count, bool uniforms, bool normals,

@@ -3,6 +3,7 @@
 #include "ops/common/creation_params.h"
 #include "ops/common/launch.h"
 #include "ops/common/ops.h"
+#include "ops/nn/for_each_position.h"
 #include "ops/random/distributions.h"
 
 namespace widend {
@@ -22,25 +23,60 @@ void check_value(const Parameter& parameter, double value) {
        ", not ", value);
 }
 
-template <class Distribution>
-struct DrawEach {
+// The draws of a batch, as float64.
+struct BatchDraws {
   FirstDraws batch;
-  Writer out;
+  double* values;
   double numbers[2];
   Reader arrays[2];  // If given, element i takes their element i / each.
   index_t each, run;
 
-  WIDEND_INLINE void operator()(index_t item) const {
-    index_t at = item * run;
-    const index_t end = min(batch.count, at + run);
-    for (index_t set = quotient(batch.first + at, each); at < end; ++set) {
-      const double a = arrays[0] ? arrays[0].get(set) : numbers[0];
-      const double b = arrays[1] ? arrays[1].get(set) : numbers[1];
-      for (const index_t stop = min(end, (set + 1) * each - batch.first); at < stop; ++at)
-        draw(at, a, b);
-    }
+  WIDEND_INLINE double parameter(int which, index_t set) const {
+    return arrays[which] ? arrays[which].get(set) : numbers[which];
   }
-  WIDEND_INLINE void draw(index_t at, double a, double b) const {
+};
+
+// An item is a run of elements.
+template <class Distribution>
+struct DrawQuickly : BatchDraws {
+  static constexpr bool kHeavy = true;
+
+  // Rounding to the result's dtype changes normal numbers below `largest` by a smaller share.
+  double epsilon, largest;
+
+  WIDEND_INLINE void operator()(index_t item) const {
+    const index_t start = item * run, count = min(run, batch.count - start);
+    double a[Strip::kLongest], b[Strip::kLongest];
+    for (index_t k = 0, set = quotient(batch.first + start, each); k < count; ++set) {
+      const double first = parameter(0, set), second = parameter(1, set);
+      for (const index_t stop = min(count, (set + 1) * each - batch.first - start); k < stop; ++k) {
+        a[k] = first;
+        b[k] = second;
+      }
+    }
+    WIDEND_INDEPENDENT_ITERATIONS
+    for (index_t k = 0; k < count; ++k) values[start + k] = draw(start + k, a[k], b[k]);
+  }
+  WIDEND_INLINE double draw(index_t at, double a, double b) const {
+    QuickDraws draws(Distribution::kDrawsUniforms ? batch.uniforms[2 * at] : 0,
+                     Distribution::kDrawsUniforms ? batch.uniforms[2 * at + 1] : 0,
+                     Distribution::kDrawsNormals ? batch.normals[at] : 0);
+    const double value = Distribution::draw(draws, a, b);
+    if constexpr (!std::is_same_v<Distribution, Uniform>) return value;
+    const double size = std::fabs(value), margin = size * epsilon + 0x1p-24;  // The least float16.
+    const bool stays_inside = (value - margin > a) & (value + margin < b) & (size < largest);
+    return stays_inside ? value : QuickDraws::kUnsettled;
+  }
+};
+
+template <class Distribution>
+struct DrawUnsettled : BatchDraws {
+  Writer out;
+
+  WIDEND_INLINE void operator()(index_t at) const {
+    if (values[at] == values[at]) return;
+    const index_t set = quotient(batch.first + at, each);
+    const double a = parameter(0, set), b = parameter(1, set);
     Draws draws(batch, at);
     double value = Distribution::draw(draws, a, b);
     if constexpr (std::is_same_v<Distribution, Uniform>) {
@@ -48,28 +84,35 @@ struct DrawEach {
       const auto strays = [&] {
         return a < b && !(out.rounded(value) >= a && out.rounded(value) < b);
       };
-      if (strays()) [[unlikely]] {
-        for (int turn = 0; turn < 64 && strays(); ++turn) value = Distribution::draw(draws, a, b);
-      }
+      for (int turn = 0; turn < 64 && strays(); ++turn) value = Distribution::draw(draws, a, b);
     }
-    out.set(batch.first + at, value);
+    values[at] = value;
   }
 };
 
 template <class Distribution>
 void draw(const Array& out, double a, double b, Arrays arrays = {}) {
   if (out.size() == 0) return;
-  DrawEach<Distribution> job{{}, Writer(out), {a, b},
-                             {}, out.size(),  min(run_length(device_of(out)), 256)};
+  Device& device = device_of(out);
+  const Writer writer(out);
+  BatchDraws job{{}, nullptr, {a, b}, {}, out.size(), min(run_length(device), Strip::kLongest)};
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     job.arrays[i] = Reader(arrays[i]);
     job.each = out.size() / arrays[i].size();
   }
+  const double epsilon = is_half(out.dtype()) ? 0x1p-7 : 0x1p-23;
+  const double largest = out.dtype() == DType::float16 ? 0x1p15 : 0x1p127;
+  const Array values = Array::uninitialized({first_draws_at_once(device, out.size())},
+                                            DType::float64, out.context());
+  job.values = values.writable<double>();
   with_first_draws(out.context(), out.size(), Distribution::kDrawsUniforms,
                    Distribution::kDrawsNormals, [&](const FirstDraws& batch) {
                      job.batch = batch;
-                     for_each_scalar(device_of(out), ceil_div(batch.count, job.run), job,
-                                     128 * job.run);
+                     for_each(device, ceil_div(batch.count, job.run),
+                              DrawQuickly<Distribution>{job, epsilon, largest}, 64 * job.run);
+                     for_each_scalar(device, batch.count, DrawUnsettled<Distribution>{job, writer});
+                     device.convert(out.view(batch.first, {batch.count}),
+                                    values.rows(0, batch.count));
                    });
 }
 

@@ -189,7 +189,7 @@ OPS = [
         result_dtype="int32",
         differentiable=False,
         random=True,
-        large=[Program(large_classes, 0, 20)],
+        large=[Program(large_classes, 1, 20)],
     ),
     Op(
         "shuffle",

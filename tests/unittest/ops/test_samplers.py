@@ -54,6 +54,17 @@ def test_each_form(name, parameters, distribution):
     assert np.abs(np.corrcoef(columns) - np.eye(5)).max() < 0.03
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name, parameters, distribution", DISTRIBUTIONS)
+def test_the_tails_have_their_share(name, parameters, distribution):
+    """Draws there take another path than most."""
+    draws = getattr(nd, f"random_{name}")(*parameters, shape=10**6, dtype="float64").asnumpy()
+    edges = np.unique(distribution.ppf([1e-3, 1e-2, 0.1, 0.9, 0.99, 0.999]))
+    counts = np.bincount(np.searchsorted(edges, draws), minlength=len(edges) + 1)
+    expected = np.diff([0, *distribution.cdf(edges), 1]) * draws.size
+    assert stats.chisquare(counts, expected).pvalue > 1e-4
+
+
 def test_each_element_of_a_parameter_has_its_own_distribution():
     scales = nd.array([[1, 100], [10_000, 5]], dtype="int32")
     for draws in (
@@ -176,6 +187,7 @@ def test_densities_are_zero_outside_their_support():
     same(nd.random_pdf_exponential(x, one), [[0, 1, np.exp(-3)]], 1e-7)
     same(nd.random_pdf_gamma(x, one, one), [[0, 1, np.exp(-3)]], 1e-7)
     same(nd.random_pdf_poisson(x, one * 0), [[0, 1, 0]])
+    assert np.isnan(nd.random_pdf_gamma(x, one * -0.5, one).asnumpy()[0, 1:]).all()
     far = nd.random_pdf_poisson(array([[1e15]]), array([1e15]))
     same(far * (2 * np.pi * 1e15) ** 0.5, [[1]], 1e-12)
 
