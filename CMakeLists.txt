@@ -28,7 +28,6 @@ if(CCACHE)
     ${CMAKE_COMMAND} -E env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 find_package(Threads REQUIRED)
-find_package(OpenMP)
 
 # ---- The library ----
 
@@ -101,11 +100,6 @@ target_include_directories(widend PUBLIC include)
 target_link_libraries(widend PRIVATE widend_options Threads::Threads ${CMAKE_DL_LIBS})
 if(LINUX)
   target_link_options(widend PRIVATE LINKER:-Bsymbolic-functions)  # Its own calls skip the PLT.
-endif()
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(widend PRIVATE OpenMP::OpenMP_CXX)
-else()
-  message(WARNING "This compiler has no OpenMP, so widend will run on one thread.")
 endif()
 
 include(src/device/cpu/instruction_sets.cmake)

@@ -33,7 +33,6 @@ using index_t = std::int64_t;
 
 inline constexpr index_t kKiB = 1024;
 inline constexpr index_t kMiB = 1024 * kKiB;
-inline constexpr index_t kGiB = 1024 * kMiB;
 
 WIDEND_INLINE constexpr index_t ceil_div(index_t a, index_t b) { return a / b + (a % b > 0); }
 WIDEND_INLINE constexpr index_t round_up(index_t a, index_t b) { return ceil_div(a, b) * b; }

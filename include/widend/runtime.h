@@ -41,7 +41,9 @@ std::string current_isa();
 
 index_t thread_count();
 void set_thread_count(index_t count);  // For calls from this thread.
-bool has_openmp();
+// Whether there is an OpenMP runtime, whose thread count is then followed. It looks again if there
+// was none, since a library may have brought one.
+bool find_openmp();
 std::string compiler_version();
 
 // The bytes that this process could still commit: the system's available memory, or what its

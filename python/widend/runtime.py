@@ -32,7 +32,7 @@ def feature_list() -> list[Feature]:
     states = {
         "INT64_TENSOR_SIZE": True,
         "CUDA": bool(_runtime.gpu_build()),
-        "OPENMP": _runtime.has_openmp(),
+        "OPENMP": _runtime.find_openmp(),
         **dict.fromkeys(("BLAS_OPEN", "LAPACK", "PROFILER"), True),
         **dict.fromkeys(("CPU_SSE", "CPU_SSE2"), _platform.machine() in ("x86_64", "AMD64")),
         **dict.fromkeys(

@@ -1,6 +1,5 @@
 #include "core/threads.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -11,13 +10,10 @@
 #include <vector>
 
 #include "core/critical_section.h"
+#include "core/openmp.h"
 #include "core/thread_pool.h"
 #include "widend/error.h"
 #include "widend/runtime.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace widend {
 namespace {
@@ -27,18 +23,10 @@ std::mutex locks[static_cast<int>(LockId::count)];
 index_t forks = 0;
 
 // GNU OpenMP hangs in a forked child unless its threads, which a BLAS may have started, were ended
-// first. The function is looked up by name because another package may have loaded an older
-// runtime.
+// first.
 void release_openmp_threads() {
-#if defined(_OPENMP) && !defined(KMP_VERSION_MAJOR)
-  Dl_info library;
-  if (!dladdr(reinterpret_cast<void*>(&omp_get_max_threads), &library)) return;
-  void* handle = dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  if (!handle) return;
-  const auto pause = reinterpret_cast<int (*)(int)>(dlsym(handle, "omp_pause_resource_all"));
-  dlclose(handle);
-  if (pause) pause(omp_pause_soft);
-#endif
+  constexpr int kSoftPause = 1;  // omp_pause_soft
+  if (const OpenMp* runtime = openmp(); runtime && runtime->pause) runtime->pause(kSoftPause);
 }
 
 void before_fork() {

@@ -12,4 +12,18 @@ inline const void* blas_number(DType dtype, index_t value) {
   return dtype == DType::float64 ? static_cast<const void*>(kDoubles + value) : kFloats + value;
 }
 
+// Any other number, in the precision in which a dtype is computed.
+class BlasNumber {
+ public:
+  explicit BlasNumber(double value) : wide_(value), narrow_(static_cast<float>(value)) {}
+
+  const void* as(DType dtype) const {
+    return dtype == DType::float64 ? static_cast<const void*>(&wide_) : &narrow_;
+  }
+
+ private:
+  double wide_;
+  float narrow_;
+};
+
 }  // namespace widend

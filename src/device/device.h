@@ -112,8 +112,10 @@ class Device {
   virtual void sort(const Array& values, const Array& positions, const Array& in,
                     bool descending) = 0;
 
-  // out = a b, for stacks of matrices of one float dtype.
-  virtual void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) = 0;
+  // out = alpha a b, for stacks of matrices of one float dtype. A 16-bit product is scaled before
+  // it is rounded, since it might overflow.
+  virtual void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b,
+                    double alpha = 1) = 0;
 
   // The next three may decline, by returning false. The operator then unfolds tiles and calls
   // `gemm`. The caller has made the result writable.

@@ -36,7 +36,7 @@ struct Matrix {
 // Sums in `Real` one term at a time, so it loses at least as much precision as the real one.
 template <class Real>
 void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose_b, const Matrix& c,
-              index_t depth) {
+              index_t depth, const void* alpha) {
   a.visit([&]<class T>(const T* left) {
     const T* right = static_cast<const T*>(b.data);
     for (index_t j = 0; j < c.columns; ++j) {
@@ -46,6 +46,7 @@ void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose
           sum += cast<Real>(left[transpose_a ? i * a.stride + k : k * a.stride + i]) *
                  cast<Real>(right[transpose_b ? k * b.stride + j : j * b.stride + k]);
         }
+        sum *= *static_cast<const Real*>(alpha);
         c.visit([&]<class Out>(Out* out) { out[j * c.stride + i] = cast<Out>(sum); });
       }
     }
@@ -53,8 +54,8 @@ void multiply(const Matrix& a, bool transpose_a, const Matrix& b, bool transpose
 }
 
 template <class Real>
-bool is_plain_product(const void* alpha, const void* beta) {
-  return *static_cast<const Real*>(alpha) == 1 && *static_cast<const Real*>(beta) == 0;
+bool is_zero(const void* number) {
+  return *static_cast<const Real*>(number) == 0;
 }
 
 }  // namespace
@@ -87,10 +88,10 @@ int cublasGemmStridedBatchedEx_64(int* handle, int transpose_a, int transpose_b,
   const cudaError_t status = standin::on_device([&] {
     const bool valid = a_type == b_type && (c_type == a_type || (c_type == CUDA_R_32F && !wide)) &&
                        compute == (wide ? 70 : 68) && algorithm == -1 &&
-                       (wide ? is_plain_product<double> : is_plain_product<float>)(alpha, beta);
+                       (wide ? is_zero<double> : is_zero<float>)(beta);
     for (index_t i = 0; i < count; ++i, a.advance(a_step), b.advance(b_step), c.advance(c_step)) {
       if (!valid || !a.is_valid() || !b.is_valid() || !c.is_valid()) return cudaErrorInvalidValue;
-      (wide ? multiply<double> : multiply<float>)(a, transpose_a, b, transpose_b, c, k);
+      (wide ? multiply<double> : multiply<float>)(a, transpose_a, b, transpose_b, c, k, alpha);
     }
     return cudaSuccess;
   });

@@ -23,7 +23,6 @@ def _gpus() -> str:
 
 
 def facts() -> dict[str, str]:
-    threading = "" if _runtime.has_openmp() else " (built without OpenMP)"
     compiler = f"{_runtime.compiler_version()}, {platform.machine()}"
     total, available = psutil.virtual_memory().total, _runtime.available_memory()
     limit, _, _, spill_dir = _runtime.storage_use()
@@ -34,7 +33,7 @@ def facts() -> dict[str, str]:
         "instruction set": (
             f"{_runtime.current_isa()} (this CPU can run: {', '.join(_runtime.supported_isas())})"
         ),
-        "threads": f"{_runtime.thread_count()}{threading}",
+        "threads": str(_runtime.thread_count()),
         "memory": f"{available / 2**30:.1f} GiB available of {total / 2**30:.1f} GiB",
         "memory limit": f"{limit / 2**30:.1f} GiB",
         "spill folder": spill_dir or "none",

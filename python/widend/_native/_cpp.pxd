@@ -211,7 +211,7 @@ cdef extern from "widend/runtime.h" namespace "widend" nogil:
     string current_isa() except +raise_error
     index_t thread_count()
     void set_thread_count(index_t count)
-    cbool has_openmp()
+    cbool find_openmp()
     string compiler_version() except +raise_error
     index_t available_memory(const string& root) except +raise_error
     string gpu_build() except +raise_error

@@ -233,8 +233,8 @@ def set_thread_count(_cpp.index_t count):
     _cpp.set_thread_count(count)
 
 
-def has_openmp():
-    return _cpp.has_openmp()
+def find_openmp():
+    return _cpp.find_openmp()
 
 
 def compiler_version():

@@ -24,7 +24,8 @@ class CpuDevice final : public Device {
                     const StridedView& from_view) override;
   void sum(const Array& out, const Array& in) override;
   void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
-  void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) override;
+  void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b,
+            double alpha) override;
   bool convolve(const Array& out, const ConvolutionJob& job) override;
   bool deconvolve(const Array& images, const Windows& windows, const Array& features,
                   const Array& matrices, const Array& bias) override;

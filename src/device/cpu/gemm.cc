@@ -37,8 +37,9 @@ void convert_rows(DType to_dtype, std::byte* to, index_t to_stride, DType from_d
 
 class TiledProduct {
  public:
-  TiledProduct(const Array& out, const MatrixOperand& a, const MatrixOperand& b)
-      : a_(a),
+  TiledProduct(const Array& out, const MatrixOperand& a, const MatrixOperand& b, double alpha)
+      : alpha_(alpha),
+        a_(a),
         b_(b),
         out_(out.writable()),
         dtype_(out.dtype()),
@@ -107,8 +108,8 @@ class TiledProduct {
       const Block b = block(b_, matrix, depth, columns, rooms.b);
       // BLAS is column-major, so it is asked for the transpose: b^T a^T.
       gemm_(b.operation, a.operation, columns.count, rows.count, depth.count,
-            blas_number(blas_dtype_, 1), b.data, b.stride, a.data, a.stride,
-            blas_number(blas_dtype_, 0), to, stride);
+            alpha_.as(blas_dtype_), b.data, b.stride, a.data, a.stride, blas_number(blas_dtype_, 0),
+            to, stride);
     };
     std::byte* target = out_ + ((matrix * m_ + rows.first) * n_ + columns.first) * size_of(dtype_);
     const index_t depth =
@@ -135,6 +136,7 @@ class TiledProduct {
   }
 
   const BlasSession blas_;
+  const BlasNumber alpha_;
   const MatrixOperand& a_;
   const MatrixOperand& b_;
   std::byte* const out_;
@@ -145,7 +147,7 @@ class TiledProduct {
 
 // Many small 16-bit matrices are widened a few at a time. Calls of BLAS would wait for one another.
 bool multiply_widened(Device& device, const Array& out, const MatrixOperand& a,
-                      const MatrixOperand& b) {
+                      const MatrixOperand& b, double alpha) {
   const index_t count = out.shape()[0];
   const index_t each = out.size() / count + a.matrix.size() / count + b.matrix.size() / count;
   if (!is_half(out.dtype()) || count < 16 || each > 1 << 15) return false;
@@ -158,20 +160,36 @@ bool multiply_widened(Device& device, const Array& out, const MatrixOperand& a,
       return device.convert(wide, part(x.matrix)), MatrixOperand{wide, x.transposed};
     };
     const Array products = scratch(part(out).shape(), DType::float32);
-    device.gemm(products, widened(a), widened(b));
+    device.gemm(products, widened(a), widened(b), alpha);
     device.convert(part(out), products);
   }
   return true;
 }
 
+template <class T>
+void scale_product(const Array& out, double alpha) {
+  T* const values = out.writable<T>();
+  parallel_for(out.size(), grain_for(2 * sizeof(T)), [&](index_t first, index_t last) {
+    const auto factor = static_cast<T>(alpha);
+    for (index_t i = first; i < last; ++i) values[i] *= factor;
+  });
+}
+
 }  // namespace
 
-void CpuDevice::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
+void CpuDevice::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b,
+                     double alpha) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   readable(a.matrix);
   readable(b.matrix);
-  if (multiply_small(out, a, b) || multiply_floats(out, a, b)) return;
-  if (!multiply_widened(*this, out, a, b)) TiledProduct(out, a, b).run();
+  // Our kernels do not scale.
+  if (alpha != 1 && !is_half(out.dtype())) {
+    gemm(out, a, b, 1);
+    return (out.dtype() == DType::float32 ? scale_product<float> : scale_product<double>)(out,
+                                                                                          alpha);
+  }
+  if (alpha == 1 && (multiply_small(out, a, b) || multiply_floats(out, a, b))) return;
+  if (!multiply_widened(*this, out, a, b, alpha)) TiledProduct(out, a, b, alpha).run();
 }
 
 }  // namespace widend::cpu

@@ -20,14 +20,14 @@ Library& cublas = *new Library("cuBLAS", WIDEND_CUBLAS_NAME, kAllocationFailed);
 // The products over `depth` steps of the summed axis, from `first`. `out` has the factors' dtype,
 // or float32 for 16-bit factors.
 void multiply(Gpu& gpu, const Array& out, const MatrixOperand& a, const MatrixOperand& b,
-              index_t first, index_t depth) {
+              BlasNumber alpha, index_t first, index_t depth) {
   const DType dtype = a.matrix.dtype();
   const index_t m = out.shape()[1], n = out.shape()[2];
   const index_t a_stride = a.matrix.shape()[2], b_stride = b.matrix.shape()[2];
   const std::byte* left = a.matrix.data() + first * (a.transposed ? a_stride : 1) * size_of(dtype);
   const std::byte* right = b.matrix.data() + first * (b.transposed ? 1 : b_stride) * size_of(dtype);
   call_cublas(gpu, "cublasGemmStridedBatchedEx_64", int{b.transposed}, int{a.transposed}, n, m,
-              depth, blas_number(dtype, 1), right, type_of(dtype), b_stride,
+              depth, alpha.as(dtype), right, type_of(dtype), b_stride,
               b.matrix.shape()[1] * b_stride, left, type_of(dtype), a_stride,
               a.matrix.shape()[1] * a_stride, blas_number(dtype, 0), out.writable(),
               type_of(out.dtype()), n, m * n, out.shape()[0],
@@ -73,15 +73,16 @@ Array addresses_of(const Gpu& gpu, const Array& stack) {
   return list;
 }
 
-void Gpu::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
+void Gpu::gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b, double alpha) {
   if (a.matrix.size() == 0 || b.matrix.size() == 0) return zero(out);
   const index_t k = a.matrix.shape()[a.transposed ? 1 : 2];
-  if (k <= kMaxDepth || out.dtype() == DType::float64) return multiply(*this, out, a, b, 0, k);
+  if (k <= kMaxDepth || out.dtype() == DType::float64)
+    return multiply(*this, out, a, b, BlasNumber(alpha), 0, k);
 
   const Array part = scratch(out.shape(), DType::float32);
   const Array total = Array::zeros({out.shape(), DType::float64}, out.context());
   for (index_t first = 0; first < k; first += kMaxDepth) {
-    multiply(*this, part, a, b, first, min(kMaxDepth, k - first));
+    multiply(*this, part, a, b, BlasNumber(alpha), first, min(kMaxDepth, k - first));
     launch(*this, out.size(), Accumulate{total.writable<double>(), part.data<float>()});
   }
   convert(out, total);

@@ -54,7 +54,8 @@ class Gpu final : public Device {
                     const StridedView& from_view) override;
   void sum(const Array& out, const Array& in) override;
   void sort(const Array& values, const Array& positions, const Array& in, bool descending) override;
-  void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b) override;
+  void gemm(const Array& out, const MatrixOperand& a, const MatrixOperand& b,
+            double alpha) override;
   void factor(const Array& status, const FactorizationJob& job) override;
   void solve(const Array& b, const TriangularOperand& a) override;
   void fft(const Array& rows, bool inverse) override;

@@ -1,7 +1,6 @@
 // Products of stacks of matrices, and systems with a triangular one.
 #include "ops/common/elementwise.h"
 #include "ops/common/matrices.h"
-#include "ops/common/strided.h"
 
 namespace widend {
 namespace {
@@ -60,52 +59,7 @@ struct BatchDot : Transposes {
   }
   void forward(Device& device, const Array& out, const Array& lhs, const Array& rhs) const {
     if (out.size() == 0) return;
-    if (alpha != 1 && is_half(out.dtype()))
-      return multiply_widened(as_stack(out), as_stack(lhs), as_stack(rhs));
-    device.gemm(as_stack(out), {as_stack(lhs), transpose_a}, {as_stack(rhs), transpose_b});
-    if (alpha != 1) map<Types::floats>(Scaled{alpha}, out, out);
-  }
-  // A 16-bit product may overflow where the scaled result does not, so it is taken in float32, a
-  // few matrices or a tile of one at a time.
-  void multiply_widened(const Array& out, const Array& a, const Array& b) const {
-    enum Axis { kMatrices, kRows, kColumns, kDepth };
-    const Shape whole = out.shape() + Shape{a.shape()[transpose_a ? 1 : 2]};
-    Shape tile = whole, at = Shape::filled(4, 0);
-    const auto elements = [&] {
-      return tile[kRows] * tile[kColumns] + (tile[kRows] + tile[kColumns]) * tile[kDepth];
-    };
-    constexpr index_t kMostElements = 1 << 23;
-    while (elements() > kMostElements) {
-      index_t& longest = tile[std::max_element(tile.begin() + kRows, tile.end()) - tile.begin()];
-      longest = ceil_div(longest, 2);
-    }
-    tile[kMatrices] = kMostElements / elements();
-    const auto view = [&](const Array& x, Axis down, Axis across, bool transposed) {
-      StridedView part = StridedView::all_of(x.shape());
-      const Axis axes[] = {kMatrices, transposed ? across : down, transposed ? down : across};
-      for (index_t i = 0; i < 3; ++i)
-        part = part.along(i, at[axes[i]], min(tile[axes[i]], whole[axes[i]] - at[axes[i]]));
-      return part;
-    };
-    const auto product = [&] {
-      return call(*this,
-                  {astype(read_view(a, view(a, kRows, kDepth, transpose_a)), DType::float32),
-                   astype(read_view(b, view(b, kDepth, kColumns, transpose_b)), DType::float32)});
-    };
-    const auto along = [&](Axis axis, const auto& body) {
-      for (at[axis] = 0; at[axis] < whole[axis]; at[axis] += tile[axis]) body();
-    };
-    out.writable();
-    if (whole[kDepth] == 0) return device_of(out).zero(out);
-    const auto fill_tile = [&] {
-      Array total;
-      along(kDepth, [&] {
-        total = total ? astype(total, DType::float64) + product() : product();
-        allow_interrupt();
-      });
-      write_view(out, view(out, kRows, kColumns, false), astype(total, out.dtype()));
-    };
-    along(kMatrices, [&] { along(kRows, [&] { along(kColumns, fill_tile); }); });
+    device.gemm(as_stack(out), {as_stack(lhs), transpose_a}, {as_stack(rhs), transpose_b}, alpha);
   }
   Gradients gradient(const Backward& b) const {
     Gradients result(2);

@@ -47,7 +47,7 @@ def test_the_same_bits_on_any_threads_and_instruction_set():
     digests, own = set(), _runtime.current_isa()
     for isa, threads in [(own, "1"), (own, "5"), *((x, "2") for x in _runtime.supported_isas())]:
         *settings, digest = run_python(DIGEST, WIDEND_ISA=isa, OMP_NUM_THREADS=threads).split()
-        assert settings == [isa, threads if _runtime.has_openmp() else "1"]
+        assert settings == [isa, threads]
         digests.add(digest)
     assert len(digests) == 1
 
@@ -71,7 +71,6 @@ def test_an_unknown_instruction_set_is_refused():
         run_python("", WIDEND_ISA="mmx")
 
 
-@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
 def test_threadpoolctl_sets_our_threads_and_dot_restores_those_of_blas():
     with threadpoolctl.threadpool_limits(3, "openmp"):
         assert _runtime.thread_count() == 3
@@ -82,7 +81,7 @@ def test_threadpoolctl_sets_our_threads_and_dot_restores_those_of_blas():
     assert threadpoolctl.threadpool_info() == before
 
 
-@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
+@pytest.mark.skipif(not _runtime.find_openmp(), reason="needs libgomp")
 def test_a_thread_count_reaches_every_python_thread():
     run_python(
         """
@@ -101,7 +100,7 @@ def test_a_thread_count_reaches_every_python_thread():
         assert counts() == (2, 2, 2)
 
         # As torch.set_num_threads does.
-        set_openmp = ctypes.CDLL(mx._native._runtime.__file__).omp_set_num_threads
+        set_openmp = ctypes.CDLL("libgomp.so.1").omp_set_num_threads
         old.submit(set_openmp, 1).result()
         assert counts() == (1, 2, 2)
         set_openmp(4)
@@ -110,6 +109,27 @@ def test_a_thread_count_reaches_every_python_thread():
         assert counts() == (5, 5, 5)
         """,
         OMP_NUM_THREADS="2",
+    )
+
+
+@linux_only
+@pytest.mark.parametrize("asked, count", [("", 1), ("3", 3), ("4,2", 4), ("0", 1), ("many", 1)])
+def test_threads_on_a_machine_without_openmp(asked, count, tmp_path):
+    (tmp_path / "libgomp.so.1").touch()  # The loader stops at this, and finds it too short.
+    run_python(
+        f"""
+        import os, threadpoolctl
+        runtime = mx._native._runtime
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        assert not runtime.find_openmp() and runtime.thread_count() == {count}
+        with threadpoolctl.threadpool_limits(5):
+            before = len(os.listdir("/proc/self/task"))
+            assert nd.ones(10**7).sum() == 10**7
+            assert len(os.listdir("/proc/self/task")) == before + 4
+        assert runtime.thread_count() == {count}
+        """,
+        OMP_NUM_THREADS=asked,
+        LD_LIBRARY_PATH=str(tmp_path),
     )
 
 
@@ -137,7 +157,6 @@ def test_the_cpu_quota_of_control_groups(membership, files, cpus, tmp_path):
 
 
 @linux_only
-@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
 def test_the_quota_limits_the_default_thread_count_but_not_a_chosen_one(tmp_path):
     control_group(tmp_path, "0::/", {"cpu.max": "50000 100000"})
     mock = {**preloading("cgroup_root_mock", tmp_path), "MOCK_ROOT": str(tmp_path)}
@@ -231,7 +250,6 @@ def test_ctrl_c_stops_a_long_loop():
 
 
 @linux_only
-@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
 def test_idle_threads_sleep_and_end_before_a_fork():
     run_python(
         """

@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from support.helpers import ROOT, linux_only, run_python
-from widend._native import _runtime
 
 CAPSULES = """
         import ctypes
@@ -110,10 +109,7 @@ def test_a_routine_with_another_signature_is_refused():
 
 
 @linux_only
-@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
 def test_openblas_built_with_openmp(tmp_path):
-    if "GCC" not in _runtime.compiler_version():
-        pytest.skip("the stand-in must share our OpenMP runtime")
     compiler = shutil.which("g++") or pytest.skip("needs GCC")
     source, mock = ROOT / "tests/unittest/data/openmp_blas_mock.cc", tmp_path / "mock.so"
     options = ["-std=c++17", "-shared", "-fPIC", "-fopenmp"]

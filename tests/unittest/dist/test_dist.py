@@ -11,7 +11,6 @@ import pytest
 from support.helpers import ROOT, linux_only, run_python, same, snippets
 from support.launching import launched, run_on_ranks
 from widend import _launcher
-from widend._native import _runtime
 from widend.embedding import EmbeddingBags
 
 pytestmark = pytest.mark.mpi
@@ -194,7 +193,6 @@ def test_an_uncaught_exception_ends_ranks_that_are_not_calling_widend(start):
 
 
 @linux_only
-@pytest.mark.skipif(not _runtime.has_openmp(), reason="built without OpenMP")
 def test_ranks_share_the_cores_unless_told_otherwise(monkeypatch):
     code = "mx.dist.Mesh(-1); assert mx._native._runtime.thread_count() == {}"
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
