@@ -3,6 +3,10 @@ PYTHON ?= python3
 # MXNet needs NumPy 1.23, which needs Python 3.11 or older.
 MXNET_PYTHON ?= $(shell command -v python3.11 >/dev/null && python3.11 -c 'print("python3.11")' 2>/dev/null || echo $(PYTHON))
 
+# Those that get a wheel: by default each supported one on the PATH.
+DIST_PYTHONS ?= $(foreach v,$(VERSIONS),$(shell python$v -c 'import sys; print(sys._base_executable)' 2>/dev/null))
+
+VERSIONS := 3.10 3.11 3.12 3.13 3.14
 VENV := $(CURDIR)/.venv
 BIN := $(VENV)/bin
 PIP := "$(BIN)/python" -m pip install --quiet
@@ -33,11 +37,11 @@ export PATH := $(BIN):$(PATH)
 # Workers share the cores, so their threads must not wait by spinning. Some tests take several GiB.
 IN_PARALLEL := OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
 QUICK_TESTS := $(addprefix tests/unittest/,ops dispatch autograd bags nd optimizer project/test_dependencies.py project/test_imports.py project/test_public_api.py)
-INSTALL_CHECKS := $(addprefix check-install-,3.10 3.11 3.12 3.13 3.14 numpy1 clang)
+INSTALL_CHECKS := $(addprefix check-install-,$(VERSIONS) numpy1 clang)
 GPU_STEPS := $(addprefix gpu-,embedding unit nightly bench sanitizer)
-SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-aarch64 check-nvcc check-sanitizers check-fuzzing check-narrowing check-network check-packages $(INSTALL_CHECKS)
+SLOW_CHECKS := cuda-check check-exhaustive check-random-calls check-aarch64 check-nvcc check-sanitizers check-threads check-fuzzing check-narrowing check-network check-packages $(INSTALL_CHECKS)
 
-.PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench clean
+.PHONY: build demo check test lint lint-workflows format docs reference parity nightly bench dist clean
 .PHONY: check-all $(SLOW_CHECKS)
 .PHONY: emulated-build test-emulated test-gpu $(GPU_STEPS)
 
@@ -90,6 +94,9 @@ bench: build .venv/.test .venv/.mxnet .venv/.torchrec .venv/.jaxdecomp
 		--python torchrec="$(VENV)/torch/bin/python" \
 		$(if $(filter --ops% --category%,$(ARGS)),,--category lookups$(COMMA)bags) $(ARGS)
 
+dist: .venv/.dist
+	"$(BIN)/python" tools/build_dist.py $(DIST_PYTHONS)
+
 # ---- Slower checks. Each part also runs alone. ----
 
 check-all:
@@ -104,7 +111,7 @@ check-random-calls: .venv/.mxnet
 	WIDEND_RANDOM_CALLS=128000 WIDEND_MXNET_PYTHON="$(VENV)/mxnet/bin/python" \
 		"$(BIN)/pytest" tests/parity/test_random_calls.py $(ARGS)
 
-$(INSTALL_CHECKS): check-install-%:
+$(INSTALL_CHECKS): check-install-%: .venv/.dist
 	"$(BIN)/pytest" --verbose tests/packaging/test_install.py -k $* $(ARGS)
 
 check-aarch64:
@@ -115,6 +122,9 @@ check-nvcc: $(NVCC_SETUP)
 
 check-sanitizers:
 	"$(BIN)/pytest" --verbose tests/packaging/test_sanitizer.py -k "not (fuzzing or odd_calls)" $(ARGS)
+
+check-threads:
+	"$(BIN)/pytest" --verbose tests/packaging/test_thread_sanitizer.py $(ARGS)
 
 check-fuzzing:
 	"$(BIN)/pytest" --verbose tests/packaging/test_sanitizer.py -k "fuzzing or odd_calls" $(ARGS)
@@ -174,6 +184,10 @@ clean:
 	@touch $@
 
 .venv/.lint: requirements/lint.txt | .venv/.tools
+	$(PIP) -r $<
+	@touch $@
+
+.venv/.dist: requirements/dist.txt | .venv/.tools
 	$(PIP) -r $<
 	@touch $@
 

@@ -28,6 +28,7 @@ def test_2_32_random_ids_in_2_32_random_rows(lookup, run):
             weight=(weight := nd.random_normal(shape=(2**32, 1))),
             input_dim=2**32,
             output_dim=1,
+            mode="clip",
         )
         assert out.shape == (2**32, 1, 1) and out.dtype == np.float32
         first_rows = weight[:16, 0].asnumpy()
@@ -54,6 +55,7 @@ def test_one_random_row_of_2_32_elements(run):
             weight=(weight := nd.random_normal(shape=(1, 2**32))),
             input_dim=1,
             output_dim=2**32,
+            mode="clip",
         )
         assert out.shape == (1, 2**32)
         row, got = np.asarray(weight)[0], np.asarray(out)[0]

@@ -27,10 +27,13 @@ def test_strided_copies():
     assert_periodic(x[::-1], (N - 1 - PERIOD) % 251)
 
 
-@needs(5)
+@needs(9)
 @covers("_arange")
 def test_arange():
-    assert_periodic(nd.arange(N, dtype="uint8"), np.arange(256))
+    values = nd.arange(-(2**32), N - 2**32, dtype="bfloat16")
+    same(values[[0, 2**31]], [-(2**32), -(2**31)])
+    same(values[2**32 - 256 : 2**32 + 256], list(range(-256, 256)))
+    del values
     ramp = nd.arange(-(2**31) - 1, N - 2**31 - 1, 1, dtype="bool")
     same(ramp[[1, 2**31, 2**31 + 1, 2**32 + 1]], [True, True, False, True])
 

@@ -141,7 +141,7 @@ def test_number_of_ids(stype):
 def test_one_random_row_of_2_32_elements(dtype):
     weight = nd.random_normal(shape=(1, 2**32), dtype=dtype)
     out = nd.Embedding(
-        data=nd.random_normal(shape=(1,)), weight=weight, input_dim=1, output_dim=2**32
+        data=nd.random_normal(shape=(1,)), weight=weight, input_dim=1, output_dim=2**32, mode="clip"
     )
     assert out.shape == (1, 2**32)
     for start in (0, 2**31 - 50_000, 2**32 - 100_000):
@@ -160,4 +160,5 @@ def test_the_same_in_float32_is_refused_where_it_does_not_fit():
             weight=nd.random_normal(shape=(1, 2**32)),
             input_dim=1,
             output_dim=2**32,
+            mode="clip",
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.helpers import ROOT, UNIT_TEST_RUNS
+from support.helpers import ROOT, TUTORIALS, UNIT_TEST_RUNS, promised, snippets
 
 # Without .venv on the PATH, a build has only what it declares.
 CLEAN = {
@@ -70,6 +70,16 @@ def workplace(tmp_path):
     shutil.rmtree(tmp_path)
 
 
+def check_first_steps(folder):
+    """The demo and the tutorials, with no compiler on the PATH and none of the extras."""
+    programs = folder / "env/bin"
+    run(programs / "widend", "demo", cwd=folder, PATH=str(programs))
+    for page in TUTORIALS:
+        code = "\n".join(snippets(page))
+        printed = run(programs / "python", "-c", code, cwd=folder, PATH=str(programs))
+        assert printed.splitlines() == promised(code) != []
+
+
 def check_installed(folder, repository, numpy_prefix):
     """Runs the command and the unit tests on the installed package."""
     info = run(folder / "env/bin/widend", "info", cwd=folder)
@@ -96,10 +106,13 @@ def test_install(version, numpy, source, repository, sdist, workplace):
     run(find_python(version), "-m", "venv", "env", cwd=workplace)
     pip = workplace / "env/bin/pip"
     url = f"git+{repository.as_uri()}" if source == "git" else sdist.as_uri()
+    tools = CLEAN["PATH"]
     if source == "wheel":
-        run(pip, "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=workplace)
-        url = next(workplace.glob("widend-*.whl")).as_uri()
-    run(pip, "install", url, f"numpy=={numpy}*", cwd=workplace)
+        build = [sys.executable, repository / "tools/build_dist.py", "--output", workplace]
+        run(*build, find_python(version), cwd=workplace)
+        url, tools = next(workplace.glob("widend-*-manylinux*.whl")).as_uri(), str(pip.parent)
+    run(pip, "install", url, f"numpy=={numpy}*", cwd=workplace, PATH=tools)
+    check_first_steps(workplace)
     run(pip, "install", *TEST_TOOLS, f"numpy=={numpy}*", cwd=workplace)
     check_installed(workplace, repository, numpy)
 

@@ -1,13 +1,13 @@
 """The unit tests, the file parsers and odd calls, under ASan and UBSan."""
 
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support.helpers import ROOT, linux_only
+from support.helpers import linux_only
+from support.parser_fuzzing import PARSERS
+from support.sanitizers import sanitized_python
 
 pytestmark = linux_only
 ROUNDS = 100_000
@@ -15,30 +15,13 @@ SANITIZERS = "address,undefined,float-cast-overflow"
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    site = tmp_path_factory.mktemp("sanitized")
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, ROOT]
-    build = {"CXX": "g++", "WIDEND_SANITIZE": SANITIZERS, "WIDEND_BUILD_DIR": ""}
-    subprocess.run(install, env={**os.environ, **build}, check=True)
-    # Python was built without either, and the sanitizer must find C++'s library as it starts.
-    first = [
-        subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    environment = {
-        "PYTHONPATH": str(site),
-        "OMP_WAIT_POLICY": "passive",
-        "PYTHONMALLOC": "malloc",
-        "LD_PRELOAD": " ".join(first),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
-        "UBSAN_OPTIONS": "halt_on_error=1",
-    }
-    return lambda *arguments: subprocess.run(
-        [sys.executable, *arguments],
-        cwd=ROOT / "tests",
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
+def python():
+    return sanitized_python(
+        SANITIZERS,
+        "libasan.so",
+        PYTHONMALLOC="malloc",
+        ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1",
+        UBSAN_OPTIONS="halt_on_error=1",
     )
 
 
@@ -68,6 +51,14 @@ def test_fuzzing_symbols(python):
     done = python("-m", "support.symbol_fuzzing", str(ROUNDS // 4))
     assert done.returncode == 0, done.stderr[-5000:]
     assert all(int(count) > ROUNDS / 40 for count in done.stdout.split()), done.stdout
+
+
+@pytest.mark.parametrize("name", PARSERS)
+def test_fuzzing_other_parsers(name, python):
+    rounds = ROUNDS // 25
+    done = python("-m", "support.parser_fuzzing", str(rounds), name)
+    assert done.returncode == 0, done.stderr[-9000:]
+    assert rounds / 5 < int(done.stdout.split()[1]) < rounds
 
 
 def test_odd_calls(python):

@@ -20,6 +20,7 @@ from widend import _registry, nd
 from widend._native import _runtime
 
 ROOT = Path(__file__).resolve().parents[2]
+TUTORIALS = [f"docs/tutorials/{page.name}" for page in sorted(ROOT.glob("docs/tutorials/*.md"))]
 
 # pytest's options for the two halves of `make test`, which want OMP_WAIT_POLICY=passive.
 UNIT_TEST_RUNS = [
@@ -107,6 +108,11 @@ def shared_file(name):
 def snippets(page):
     """The Python in a page of the docs."""
     return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+def promised(code):
+    """What the comments of the code's `print` calls say."""
+    return re.findall(r"^ *print.*  # (.*)$", code, re.M)
 
 
 def preloading(name, folder):

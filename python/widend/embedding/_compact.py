@@ -93,6 +93,23 @@ class _LastLinks:
         return last <= link
 
 
+def _read(piece: SavedRows, part: Part, first: int, last: int, config: Config) -> NumpyArray[Any]:
+    name, dtype = _checkpoint.PARTS[part.number], _dtypes.NAMES[part.dtype]
+    found = piece.rows(name, first, last, config.is_one_number(name))
+    if found.shape[1] != part.shape[1] or found.dtype.name != dtype:
+        raise piece.damaged(name, f"should have rows of {part.shape[1]} numbers of {dtype}")
+    return found
+
+
+def _ascending_ids(piece: SavedRows, height: int) -> Iterator[NumpyArray[Any]]:
+    previous = -1
+    for ids in piece.id_blocks():
+        if ids[0] <= previous or (ids[1:] <= ids[:-1]).any() or ids[-1] >= height:
+            raise piece.damaged("ids", f"must ascend within the table's {height} rows")
+        previous = ids[-1]
+        yield ids
+
+
 def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArray, _Rows]:
     """Each link contributes the rows that no later one writes or removes."""
     last_links = _LastLinks(
@@ -119,9 +136,8 @@ def _growing(links: Sequence[list[SavedRows]], config: Config) -> tuple[nd.NDArr
     )
 
     def rows(part: Part) -> Iterator[NumpyArray[Any]]:
-        name = _checkpoint.PARTS[part.number]
         for piece, first, last, is_kept in kept(part.block_rows):
-            yield piece.rows(name, first, last, config.is_one_number(name)).compress(is_kept, 0)
+            yield _read(piece, part, first, last, config).compress(is_kept, 0)
 
     return keys, rows
 
@@ -145,7 +161,7 @@ def _fixed(
 ) -> tuple[nd.NDArray | None, _Rows]:
     """The ids of each piece ascend, so a block of the result takes one range from each."""
     listed = [
-        np.asarray(_joined(piece.id_blocks(), len(piece))) if piece.has("ids") else None
+        np.asarray(_joined(_ascending_ids(piece, height), len(piece))) if piece.has("ids") else None
         for piece in pieces
     ]
     lists = [ids for ids in listed if ids is not None]
@@ -154,7 +170,6 @@ def _fixed(
         written = None
 
     def rows(part: Part) -> Iterator[NumpyArray[Any]]:
-        name = _checkpoint.PARTS[part.number]
         for block in part.blocks():
             wanted = np.arange(block.start, block.stop) if written is None else written[block]
             values = np.zeros((len(wanted), part.shape[1]), _dtypes.NAMES[part.dtype])
@@ -168,8 +183,7 @@ def _fixed(
                     first, last = np.searchsorted(ids, bounds).tolist()
                 if first < last:
                     own = piece.ids(first, last) if ids is None else ids[first:last]
-                    found = piece.rows(name, first, last, config.is_one_number(name))
-                    values[np.searchsorted(wanted, own)] = found
+                    values[np.searchsorted(wanted, own)] = _read(piece, part, first, last, config)
             yield values
 
     return None if written is None else on_host(written), rows

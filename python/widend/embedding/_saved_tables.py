@@ -39,11 +39,16 @@ class _File:
         self.metadata = reader.metadata
         self._identity = _identity(reader.file.fileno())
 
+    def block(self, name: str) -> Block:
+        if name not in self.blocks:
+            raise self.damaged(f"{name} is missing")
+        return self.blocks[name]
+
     def rows(self, name: str, first: int, last: int) -> NumpyArray[Any]:
         with _formats.opened(self._op, self._path) as source, autograd.pause(), cpu():
             if _identity(source.file.fileno()) != self._identity:
                 raise MXValueError(f"{source.label} was replaced while it was being read")
-            block = dataclasses.replace(self.blocks[name], source=source)
+            block = dataclasses.replace(self.block(name), source=source)
             return np.asarray(block.rows(first, last).read())
 
 
@@ -72,11 +77,14 @@ class SavedRows:
     def __len__(self) -> int:
         return self._count or 0
 
+    def damaged(self, name: str, fault: str) -> Exception:
+        return self._file.damaged(f"{self._prefix}{name} {fault}")
+
     def has(self, name: str) -> bool:
         return self._prefix + name in self._file.blocks
 
     def length(self, name: str) -> int:
-        return self._file.blocks[self._prefix + name].shape[0]
+        return self._file.block(self._prefix + name).shape[0]
 
     def whole(self, name: str) -> NumpyArray[Any]:
         return self._file.rows(self._prefix + name, 0, self.length(name))

@@ -62,7 +62,7 @@ std::vector<index_t> Evictor::choose(std::span<index_t> usage, index_t step, Key
       std::vector<index_t> keys(tied.size());
       keys_of(keys.data(), tied);
       std::vector<std::uint64_t> hashes(keys.size());
-      std::ranges::transform(keys, hashes.begin(), scramble);
+      std::ranges::transform(keys, hashes.begin(), [](index_t key) { return scramble(key); });
       const auto cut = hashes.begin() + (rows - first - fewest);
       std::ranges::nth_element(hashes, cut);
       index_t end = first;

@@ -12,7 +12,8 @@ import time
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 
 import widend as mx
 from support.bags import OPTIMIZERS, keep_training, train, trained
@@ -322,6 +323,29 @@ def sample_bags():
     return trained(
         [TABLES[0], Table(None, 5, **policy), TABLES[2]], 3, CHOICES, optimizer="adagrad"
     )
+
+
+@pytest.mark.parametrize(
+    "name, values, message",
+    [
+        ("ids", np.array([9, 8]), "table.0.ids must ascend"),
+        ("ids", np.array([8, 2**34]), "table.0.ids must ascend within"),
+        ("weights", np.ones((2, 1), "float32"), "table.0.weights should have rows of 2 numbers"),
+        ("weights", np.ones((2, 2)), "numbers of float32"),
+        ("squares", None, "table.0.squares is missing"),
+    ],
+)
+def test_compact_names_wrong_contents(name, values, message, capsys):
+    bags = EmbeddingBags([(2**34, 2)], optimizer="adagrad", init="zeros")
+    train(bags, ([8, 9], [0, 2]))
+    bags.save("base")
+    with safe_open("base", "numpy") as file:
+        described = {**file.metadata(), "version": "1"}  # Which has no checksums.
+    tensors = {**load_file("base"), f"table.0.{name}": values, "checksums": None}
+    del described["checksum"]
+    save_file({key: x for key, x in tensors.items() if x is not None}, "wrong", described)
+    assert widend("compact", "wrong", "--output", "new") == 1
+    assert message in capsys.readouterr().err and not os.path.exists("new")
 
 
 def test_a_damaged_index_is_an_error_and_no_crash():

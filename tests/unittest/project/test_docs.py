@@ -11,7 +11,16 @@ import numpy as np
 import pytest
 
 import widend as mx
-from support.helpers import ROOT, array, needs_on_gpu, run_python, same, snippets
+from support.helpers import (
+    ROOT,
+    TUTORIALS,
+    array,
+    needs_on_gpu,
+    promised,
+    run_python,
+    same,
+    snippets,
+)
 from support.op_table import rows, sizes
 
 DOCS = ROOT / "docs"
@@ -24,7 +33,6 @@ ELSEWHERE = {
 PAGES = [
     page.relative_to(ROOT).as_posix() for page in sorted([*ROOT.glob("*.md"), *DOCS.rglob("*.md")])
 ]
-TUTORIALS = [page for page in PAGES if page.startswith("docs/tutorials/")]
 EXAMPLES = "docs/reference/examples.md"
 SNIPPETS = [
     pytest.param(code, id=f"{page}-{number}", marks=[pytest.mark.gpu] * ("mx.gpu(" in code))
@@ -33,11 +41,6 @@ SNIPPETS = [
     for number, code in enumerate(snippets(page))
     if not code.startswith("Op(")
 ]
-
-
-def promised(code):
-    """What the comments of the code's `print` calls say."""
-    return re.findall(r"^ *print.*  # (.*)$", code, re.M)
 
 
 def as_mxnet_script(code):

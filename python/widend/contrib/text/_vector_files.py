@@ -36,9 +36,13 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[_Row]:
         yield number, fields
 
 
+def _are_counts(fields: list[str]) -> bool:
+    return len(fields) == 2 and all(field.isdecimal() and len(field) < 20 for field in fields)
+
+
 def _is_header(first: list[str], second: list[str]) -> bool:
     """Either the numbers of tokens and of columns, or the columns' names."""
-    if len(first) == 2 and all(map(str.isdecimal, first)):
+    if _are_counts(first):
         return len(second) > 2 or first[1] == "1"
     numbered = first[1:] == [*map(str, range(len(first) - 1))] and (not first[0] or len(first) > 9)
     named = not any(map(_is_number, first[1:])) and _is_number(second[-1])
@@ -56,7 +60,7 @@ def _parse(
     start, count, width = [*itertools.islice(rows, 2)], None, 0
     if len(start) == 2 and _is_header(start[0][1], start[1][1]):
         _, header = start.pop(0)
-        if len(header) == 2 and all(map(str.isdecimal, header)):
+        if _are_counts(header):
             count, width = map(int, header)
         else:
             width = len(header) - 1
