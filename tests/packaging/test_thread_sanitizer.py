@@ -43,7 +43,9 @@ def run(sanitized, tmp_path):
     """Returns the finished process, and the reports of it and of all that it started."""
 
     def run_and_collect(*arguments):
-        options = f"log_path={tmp_path}/report:exitcode=0:allocator_may_return_null=1"
+        # glibc frees an ended thread's variables under a lock that the sanitizer cannot see.
+        (tmp_path / "unseen").write_text("race:_dl_deallocate_tls\n")
+        options = f"log_path={tmp_path}/report:suppressions={tmp_path}/unseen:halt_on_error=1"
         done = sanitized(*arguments, TSAN_OPTIONS=options)
         return done, "".join(path.read_text() for path in tmp_path.glob("report.*"))
 

@@ -174,4 +174,7 @@ def restore(reader: Reader, config: Config, native: _bags.Bags) -> None:
                     native.write(table, part.number, ids, block.start, values)
     for name in reader.blocks.keys() - known:
         raise reader.damaged(f"its settings have no place for {name}")
-    load_counters(native, counters)
+    try:
+        load_counters(native, counters)
+    except ValueError as error:
+        raise reader.damaged(str(error)) from None

@@ -66,6 +66,10 @@ TableEdit checked_edit(const Model& model, index_t number, TableEdit edit, bool 
     check_fits({{given.waiting.size() / 2, 2}, DType::int64}, given.waiting, number);
   if (given.totals) {
     check_fits({{5}, DType::int64}, given.totals, number);
+    for (index_t which = 0; which < 3; ++which) {
+      if (const auto total = element(given.totals, which).as<index_t>(); total < 0 || total >> 62)
+        fail(ErrorKind::value, "table ", number, " cannot have counted ", total, " keys");
+    }
     const auto kind = element(given.totals, 4).as<index_t>();
     if (kind != 0 && table.has(TablePart::usage) && kind != table.usage_kind())
       fail(ErrorKind::value, "table ", number, " was saved with another `evict`");

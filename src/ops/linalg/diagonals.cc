@@ -21,7 +21,7 @@ StridedView diagonal_view(const Shape& shape, index_t down, index_t across, inde
   }
   view.offset = count > 0 ? row * strides[down] + column * strides[across] : 0;
   view.shape.push_back(count);
-  view.strides.push_back(strides[down] + strides[across]);
+  view.strides.push_back(count > 1 ? strides[down] + strides[across] : 1);
   return view;
 }
 

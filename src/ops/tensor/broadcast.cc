@@ -3,9 +3,19 @@
 #include "dispatch/schema.h"
 #include "ops/common/checks.h"
 #include "ops/common/ops.h"
+#include "ops/common/reduction.h"
 
 namespace widend {
 namespace {
+
+// For integers `sum_to` would give int64, of up to 8 times the gradient's size.
+Array sum_of_repeats(const Array& dy, const Shape& shape) {
+  if (!is_integer_or_bool(dy.dtype()) || dy.shape() == shape || is_recording())
+    return sum_to(dy, shape);
+  const Array dx = empty_like(dy, Shape::filled(dy.shape().rank() - shape.rank(), 1) + shape);
+  sum_into(dx, dy, dx.shape());
+  return dx.reshaped(shape);
+}
 
 struct BroadcastTo {
   Shape shape;
@@ -31,7 +41,7 @@ struct BroadcastTo {
     return {result, data.dtype};
   }
   void forward(Device&, const Array& out, const Array& data) const { broadcast_into(out, data); }
-  Gradients gradient(const Backward& b) const { return {sum_to(b.dy, b.spec(0).shape)}; }
+  Gradients gradient(const Backward& b) const { return {sum_of_repeats(b.dy, b.spec(0).shape)}; }
 };
 
 // The input, seen with shape `from`, is broadcast to `to`, which is then seen as `result`.
@@ -49,7 +59,7 @@ struct BroadcastPlan {
   }
   Array gradient(const Backward& b) const {
     if (b.dy.size() == 0) return {};
-    return reshape(sum_to(reshape(b.dy, to), from), b.spec(0).shape);
+    return reshape(sum_of_repeats(reshape(b.dy, to), from), b.spec(0).shape);
   }
 };
 

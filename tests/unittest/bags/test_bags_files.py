@@ -219,6 +219,7 @@ def with_tensor(name, values):
         (lambda tensors, _: tensors.pop("table.1.squares"), "table.1.squares is missing"),
         (lambda tensors, _: tensors.pop("table.1.ids"), "table.1.ids is missing"),
         (with_tensor("table.0.momentum", [1]), "no place for table.0.momentum"),
+        (with_tensor("table.1.totals", [2**63 - 1, 0, 0, 0, 0]), "cannot have counted"),
         (with_tensor("table.1.ids", [4, 4]), "a key twice"),
         (with_tensor("table.2.ids", [9, 8]), "must ascend"),
         (with_tensor("table.2.ids", [8, 2**34]), "must ascend within"),

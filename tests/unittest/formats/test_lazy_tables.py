@@ -82,6 +82,14 @@ def test_stored_files_still_load():
     same(pickle.loads((DATA / "pending-array-v3.pickle").read_bytes())[PROBED], want)
 
 
+def test_each_sampler_gives_a_stored_table_the_rows_that_it_had():
+    """A file holds a checksum of its first values, so a change of a sampler would lose it."""
+    tables = _parameter_files.load(DATA / "lazy-samplers-v1.params")
+    samplers = {name for name in dir(nd) if name.startswith("random_") and "pdf" not in name}
+    assert tables.keys() == samplers
+    assert all(len(np.unique(x[-100:].asnumpy())) > 2 for x in tables.values())
+
+
 def rewrite(path, change):
     """Changes the description, and gives it a good checksum."""
     arrays = nd.load(path)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.helpers import array, refused, same
+from support.large import adds_less_than
 from widend import autograd, nd
 
 pytestmark = pytest.mark.each_device
@@ -52,6 +53,23 @@ def test_an_array_joined_to_itself_gets_both_gradients():
     out.backward(dy)
     same(x.grad, [3, 5])
     same(dy, [0, 1, 2, 3, 4])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.measures_memory
+def test_the_gradient_of_repeated_integers_is_not_widened():
+    x = nd.zeros(2**26, dtype="uint8")
+    x.attach_grad()
+    with autograd.record():
+        y = nd.tile(x, 2)
+    dy = nd.full(y.shape, 3, dtype="uint8")
+    with adds_less_than(4 * x.size):
+        y.backward(dy)
+    assert x.grad.min() == x.grad.max() == 6
+
+
+def test_an_empty_diagonal_of_the_longest_rows():
+    assert nd.eye(0, 2**63 - 1).shape == (0, 2**63 - 1)
 
 
 def test_add_n_rounds_once():
