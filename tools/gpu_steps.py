@@ -34,7 +34,7 @@ CASE_SECONDS = 40
 
 
 def nightly(name: str, selection: str, weight: float = 1) -> Command:
-    limits = f"--resume --case-seconds {CASE_SECONDS} --seconds {{soon}}"
+    limits = f"--jobs 1 --resume --case-seconds {CASE_SECONDS} --seconds {{soon}}"
     return Command(
         name, f"{PYTEST} {selection} --ctx gpu {limits} --results {{results}}/{name}", weight
     )

@@ -70,6 +70,7 @@ class Watch:
 
 
 def run_and_send(item, pipe):
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     with contextlib.suppress(OSError):  # If memory runs out, the system is to end this process.
         Path("/proc/self/oom_score_adj").write_text("1000")
     reports = runtestprotocol(item, log=False)
@@ -104,47 +105,61 @@ def failure(item, reason, seconds):
     ]
 
 
-def run_isolated(item, timeout):
-    """Returns the test's reports. It fails if it crashes, or takes more memory than it declared.
+class IsolatedRun:
+    """A test that has started. It fails if it crashes, or takes more memory than it declared.
 
     The process is a fork, which saves collecting the tests again. So this one must not use a GPU.
     """
-    needs, forking = Needs.of(item), multiprocessing.get_context("fork")
-    receiver, sender = forking.Pipe(duplex=False)
-    parent = os.environ.get("WIDEND_SPILL_DIR") or None
-    with tempfile.TemporaryDirectory(prefix="widend-nightly-", dir=parent) as folder:
-        item.stash[FOLDER], begun = Path(folder), time.monotonic()
-        child = forking.Process(target=run_and_send, args=(item, sender))
+
+    def __init__(self, item, timeout):
+        self.item, self.timeout, self.needs = item, timeout, Needs.of(item)
+        forking = multiprocessing.get_context("fork")
+        self.receiver, sender = forking.Pipe(duplex=False)
+        parent = os.environ.get("WIDEND_SPILL_DIR") or None
+        self.folder = tempfile.TemporaryDirectory(prefix="widend-nightly-", dir=parent)
+        item.stash[FOLDER], self.begun = Path(self.folder.name), time.time()
+        self.child = forking.Process(target=run_and_send, args=(item, sender))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # The idle threads of BLAS.
-            child.start()
+            self.child.start()
         sender.close()
-        watch = Watch(child.pid, folder, needs)
-        usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            watch.look()
-            while not receiver.poll(0.02) and time.monotonic() - begun < timeout:
-                watch.look()
-            if not receiver.poll():
-                raise TimeoutError
-            reports = [restored(item.config, data) for data in receiver.recv()]
-        except TimeoutError:
-            reports = failure(item, f"it was stopped after {timeout:g} seconds", timeout)
-        except EOFError:
-            child.join()
-            reason = f"its process ended with status {child.exitcode}"
-            reports = failure(item, reason, time.monotonic() - begun)
-        finally:
-            signal.signal(signal.SIGTERM, usual)
-            watch.kill()
-            child.join()
-            receiver.close()
+        self.watch = Watch(self.child.pid, self.folder.name, self.needs)
 
-    if watch.memory > needs.memory and all(report.passed for report in reports):
-        reason = f"it took {watch.memory:.1f} GiB of memory, but declares {needs.memory:g} GiB"
-        reports = failure(item, reason, reports[1].duration)
-    facts = {"peak_gib": round(watch.memory, 2), "declared_gib": needs.memory}
-    facts |= {"disk_gib": round(watch.disk, 1), "declared_disk_gib": needs.disk}
-    for report in reports:
-        report.user_properties += facts.items()
-    return reports
+    def poll(self):
+        """Returns the test's reports once it has ended, and until then None."""
+        item, needs, watch = self.item, self.needs, self.watch
+        watch.look()
+        seconds = time.time() - self.begun
+        if self.receiver.poll():
+            try:
+                reports = [restored(item.config, data) for data in self.receiver.recv()]
+            except EOFError:
+                self.child.join()
+                reports = failure(
+                    item, f"its process ended with status {self.child.exitcode}", seconds
+                )
+        elif seconds >= self.timeout:
+            reports = failure(item, f"it was stopped after {self.timeout:g} seconds", seconds)
+        else:
+            return None
+        self.close()
+
+        if watch.memory > needs.memory and all(report.passed for report in reports):
+            reason = f"it took {watch.memory:.1f} GiB of memory, but declares {needs.memory:g} GiB"
+            reports = failure(item, reason, reports[1].duration)
+        facts = {"peak_gib": round(watch.memory, 2), "declared_gib": needs.memory}
+        # The disk's figure would otherwise be that of the case beside this one.
+        facts |= {
+            "disk_gib": round(watch.disk, 1) if needs.disk else 0,
+            "declared_disk_gib": needs.disk,
+        }
+        facts |= {"begun": self.begun, "ended": time.time()}
+        for report in reports:
+            report.user_properties += facts.items()
+        return reports
+
+    def close(self):
+        self.watch.kill()
+        self.child.join()
+        self.receiver.close()
+        self.folder.cleanup()

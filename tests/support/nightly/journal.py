@@ -8,7 +8,7 @@ from pathlib import Path
 
 import widend
 
-VERSION = 1
+VERSION = 2
 
 
 def fingerprint(case_ids):

@@ -14,8 +14,9 @@ import pytest
 
 import widend as mx
 from support.helpers import GIB, ROOT, needs_on_gpu, registered
-from support.nightly.isolation import FOLDER, Needs, restored, run_isolated, serialized
+from support.nightly.isolation import FOLDER, Needs, restored, serialized
 from support.nightly.journal import Journal
+from support.nightly.scheduling import run_cases
 from support.nightly.table import markdown
 from widend._native import _runtime
 
@@ -47,6 +48,7 @@ def add_options(parser):
     option("--ctx", choices=("cpu", "gpu"), help="only this device (default: each there is)")
     option("--tier", choices=("quick", "full"), default="full", help="CI runs the quick tier")
     option("--piece", type=piece, default="1/1", help="K/N: only the K-th of each N cases")
+    option("--jobs", type=int, default=2, help="the most cases at once, where memory holds them")
     option("--resume", action="store_true", help="keep what passed in any earlier run")
     option("--results", type=Path, default=ROOT / "build" / "nightly", help="the reports' folder")
     option("--case-seconds", type=float, default=7200, help="the time limit of a case")
@@ -95,22 +97,31 @@ class Nightly:
         self.kept = self.journal.begin(list(self.results), self.options.resume)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item):
-        if item.nodeid not in self.kept and time.monotonic() > self.deadline:
-            return True
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        if item.nodeid in self.kept:
-            reports = [restored(self.config, data) for data in self.kept[item.nodeid]]
-        else:
-            reports = run_isolated(item, self.options.case_seconds)
+    def pytest_runtestloop(self, session):
+        if not self.journal or session.testsfailed:  # Nothing was selected, or collecting failed.
+            return None
+
+        def record(item, reports):
             self.journal.add(item.nodeid, [serialized(self.config, r) for r in reports])
-        self.results[item.nodeid] = reports
-        if item.nodeid not in self.kept:
+            self.log(item, reports)
             self.write_table()
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
+
+        for item in session.items:
+            if kept := self.kept.get(item.nodeid):
+                self.log(item, [restored(self.config, data) for data in kept])
+        others = [item for item in session.items if item.nodeid not in self.kept]
+        jobs, timeout = max(self.options.jobs, 1), self.options.case_seconds
+        run_cases(others, jobs, timeout, self.deadline, record)
+        return True
+
+    def log(self, item, reports):
+        self.results[item.nodeid] = reports
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
-        return True
 
     def pytest_report_teststatus(self, report):
         if report.when != "call" or not report.passed:

@@ -17,6 +17,15 @@ def verdict(reports):
     return "passed" if reports else "not run", ""
 
 
+def elapsed(results):
+    """The seconds in which some case was running."""
+    facts = [dict(reports[0].user_properties) for reports in results.values() if reports]
+    total = end = 0
+    for begun, ended in sorted((own["begun"], own["ended"]) for own in facts):
+        total, end = total + max(0, ended - max(begun, end)), max(end, ended)
+    return total
+
+
 def markdown(results, operators):
     """Both are by case: its reports, and the operators that it is a case of."""
     verdicts = {case: verdict(reports) for case, reports in results.items()}
@@ -49,7 +58,7 @@ def markdown(results, operators):
     lines = [
         "# Nightly results\n",
         f"{', '.join(f'{count} {result}' for result, count in counts.most_common())}, "
-        f"in {sum(seconds.values()) / 60:.0f} minutes. "
+        f"in {elapsed(results) / 60:.0f} minutes. "
         f"{len(every - short)} of {len(every)} operators passed all their cases.\n",
         *(f"- {count} skipped: {plain(why)}\n" for why, count in reasons.most_common()),
         table(heads, map(row, results), texts=2),

@@ -31,7 +31,7 @@ class Suite:
         """Returns the output, and the names that were logged."""
         (self.folder / "log").write_text("")
         command = [sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", "--rootdir=."]
-        command += ["test_cases.py", "--results=.", "-p", "no:cacheprovider", *options]
+        command += ["test_cases.py", "--results=.", "-p", "no:cacheprovider", "--jobs=1", *options]
         environment = {**os.environ, "WIDEND_SPILL_DIR": str(self.folder)}
         done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True)
         self.status, self.output = done.returncode, (done.stdout + done.stderr).decode()
@@ -62,7 +62,7 @@ def test_giant(): log("giant")
 def test_right(): log("right"), time.sleep(0.1)
 """
     suite = Suite(tmp_path, cases)
-    assert suite.run("--case-seconds=3") == ["right"] and suite.status == 1
+    assert suite.run("--case-seconds=3", "--jobs=2") == ["right"] and suite.status == 1
     for text in [
         "4 failed, 1 skipped, 1 passed",
         "1 of 2 operators passed",
@@ -93,6 +93,30 @@ def test_b():
 @needs(1)
 def test_c(): log("c")
 """
+
+
+def test_cases_run_side_by_side_where_memory_and_the_disk_allow(tmp_path):
+    cases = """
+from widend._native import _runtime
+MOST = 0.6 * _runtime.available_memory() / 2**30
+def alone(name):
+    pathlib.Path(name).touch(exist_ok=False), time.sleep(0.3), os.remove(name)
+def meet(own, other):
+    pathlib.Path(own).touch()
+    while not os.path.exists(other): time.sleep(0.01)
+@needs(0.5)
+def test_small(): meet("small", "large")
+@needs(MOST)
+def test_large(): meet("large", "small"), alone("memory")
+@needs(MOST)
+def test_as_large(): alone("memory")
+@needs(0.4, disk=0.1)
+@pytest.mark.parametrize("number", range(3))
+def test_disk(number): alone("disk")
+"""
+    suite = Suite(tmp_path, cases)
+    suite.run("--jobs=3", "--case-seconds=20")
+    assert "6 passed" in suite.table and suite.status == 0
 
 
 def test_selection(tmp_path):
