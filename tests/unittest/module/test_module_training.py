@@ -176,6 +176,7 @@ def test_states_last():
 
 
 @pytest.mark.parametrize("stype", ["default", "row_sparse"])
+@pytest.mark.measures_memory
 def test_a_huge_table_costs_its_written_rows(stype, tmp_path):
     code = f"""
     def work():
