@@ -29,6 +29,7 @@ class BuildWithCMake(build_ext):
     def build_in(self, folder: str) -> None:
         package = Path(self.get_ext_fullpath(self.extensions[0].name)).resolve().parents[1]
         options = [
+            "-U*Python_*",  # The folder may last have served another Python.
             f"-DPython_EXECUTABLE={sys.executable}",
             *(f"-D{name}={os.environ.get(name) or usual}" for name, usual in OPTIONS.items()),
         ]
