@@ -364,6 +364,13 @@ def test_the_examples_in_the_guide(tmp_path, monkeypatch):
     assert 2**40 in names["model"].bags.bags.keys("item").asnumpy()
 
 
+def test_the_example_in_the_readme(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (code,) = [code for code in snippets("README.md") if "widend.torch" in code]
+    exec(code, {})
+    assert capsys.readouterr().out == "True\n"
+
+
 def test_a_whole_model_is_timed_beside_pytorchs_bags(capsys):
     sizes = ["--rows", "50", "--batch", "8", "--width", "4", "--runs", "1", "--ids", "zipf"]
     options = ["--ops", "recommender_step", "--against", "torch", "--output-format", "json"]

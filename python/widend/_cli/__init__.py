@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -28,11 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
         if hasattr(module, "add_arguments"):
             module.add_arguments(command)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     try:
         arguments.run(arguments)
     except widend.MXNetError as error:
-        print(f"widend: {error}", file=sys.stderr)
+        print("widend:", re.sub(r"^\[Errno \d+\] ", "", str(error)), file=sys.stderr)
         return 1
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

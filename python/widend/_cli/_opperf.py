@@ -223,6 +223,11 @@ def _model_cases(options: argparse.Namespace) -> ModelCases:
     unfit += ["--size"] * (options.size != "default")
     if unfit := unfit + [f"--against {name}" for name in options.against if name != "mxnet"]:
         raise MXValueError(f"opperf: a model cannot be timed with {', '.join(unfit)}")
+    if not os.path.exists(options.model) and not options.model.lower().endswith(".json"):
+        raise MXValueError(
+            f"opperf: there is no file {options.model!r}; to time operators, use --ops, and for a "
+            "model, name its -symbol.json file"
+        )
     model = _model.Model("opperf", options.model, options)
     outline = model.outline
     try:

@@ -16,6 +16,12 @@ def widend(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def test_no_command_gives_the_help(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        _cli.main([])
+    assert "Run a script" in capsys.readouterr().out
+
+
 def test_info():
     text = widend("info")
     assert re.search(rf"^instruction set +{_runtime.current_isa()}", text, re.M)

@@ -39,7 +39,7 @@ SNIPPETS = [
     for page in PAGES
     if page not in (*ELSEWHERE, *TUTORIALS, EXAMPLES)
     for number, code in enumerate(snippets(page))
-    if not code.startswith("Op(")
+    if not code.startswith("Op(") and (page, "widend.torch" in code) != ("README.md", True)
 ]
 
 
