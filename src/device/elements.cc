@@ -3,8 +3,8 @@
 namespace widend::elements::compiled {
 namespace {
 
-// `cast` has no branches, for the sake of vectors. One float16 at a time, it is several times
-// faster to move the bits of zeros and normal numbers, and leave it only the rest.
+// `cast` has no branches, for the sake of vectors. One float16 at a time, it is faster to move
+// the bits of zeros and normal numbers, and leave it only the rest.
 constexpr std::uint64_t kSign = 1ull << 63, kBiasChange = (1023ull - 15) << 52;
 constexpr int kDropped = 52 - 10;
 
