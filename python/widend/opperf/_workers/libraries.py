@@ -5,6 +5,7 @@ import importlib
 import math
 import re
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -126,6 +127,7 @@ class Torch:
         self.wait = torch.cuda.synchronize if device == "gpu" else lambda: None
         if device == "gpu":
             torch.set_default_device("cuda")
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
     def function(self, op: str) -> Any:
         return equivalents.SHARED.get(op) or equivalents.for_torch(self.torch).get(op)
