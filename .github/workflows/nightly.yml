@@ -12,7 +12,7 @@ permissions:
 jobs:
   cases:
     # A standard runner has too little memory for many cases, which then skip and say so. Name one
-    # with 24 GiB of memory and 60 GiB of disk in the repository's variable NIGHTLY_RUNNER.
+    # with 24 GiB of memory and 75 GiB of disk in the repository's variable NIGHTLY_RUNNER.
     runs-on: ${{ vars.NIGHTLY_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 330
     strategy:
