@@ -72,13 +72,16 @@ enum class Inferred {
 std::vector<PartialSpec> infer(const Graph& graph, std::span<const PartialSpec> variables,
                                std::span<const PartialSpec> heads, Inferred what);
 
+class CacheExtension;
+
 // Runs a graph on variables of any shapes that suit it. Several threads may use one at once.
 class Executor {
  public:
   // Is given each node's results, and the number of the first.
   using Monitor = std::function<void(index_t, Arrays)>;
 
-  explicit Executor(std::shared_ptr<const Graph> graph);
+  // With `static_alloc`, the host memory of a recorded run is kept for the next one.
+  explicit Executor(std::shared_ptr<const Graph> graph, bool static_alloc = false);
   ~Executor();
 
   // Returns the heads, as arrays of their own. Its calls are recorded if the thread is recording.
@@ -96,6 +99,7 @@ class Executor {
 
   const std::shared_ptr<const Graph> graph_;
   std::unique_ptr<const Plan> in_order_, fused_;  // The second may be null.
+  std::unique_ptr<CacheExtension> kept_memory_;   // Null without `static_alloc`.
   bool has_open_results_ = false;
   mutable std::shared_ptr<const OpenResults> latest_;  // Guarded by LockId::graph.
 };

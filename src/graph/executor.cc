@@ -7,6 +7,7 @@
 #include "device/transfer.h"
 #include "graph/fusion.h"
 #include "graph/node.h"
+#include "memory/host_memory.h"
 #include "ops/common/ops.h"
 
 namespace widend {
@@ -95,6 +96,9 @@ class Executor::Run {
     return heads;
   }
 
+  // What the results of nodes that ran one by one took of the host's memory.
+  CacheRoom host_memory() const { return host_memory_; }
+
  private:
   // To the profiler, the first node does all of the work, and the others take no time.
   bool run_fused(const Step& step) {
@@ -138,8 +142,16 @@ class Executor::Run {
       rethrow_in_node(error, node, specs);
     }
     if (monitor_) monitor_(node.first_output, results);
+    if (!node.operation || !node.operation->info.gives_view) count(results);
     for (index_t k = 0; k < node.outputs; ++k) {
       if (last_uses_[node.first_output + k] >= 0) values_.set(node.first_output + k, results[k]);
+    }
+  }
+
+  void count(const ArrayList& results) {
+    for (const Array& result : results) {
+      if (result.is_dense() && result.context().type == DeviceType::cpu)
+        host_memory_.add(result.bytes());
     }
   }
 
@@ -188,9 +200,12 @@ class Executor::Run {
   const Monitor& monitor_;
   const std::shared_ptr<const OpenResults> open_;
   Values values_;
+  CacheRoom host_memory_;
 };
 
-Executor::Executor(std::shared_ptr<const Graph> graph) : graph_(std::move(graph)) {
+Executor::Executor(std::shared_ptr<const Graph> graph, bool static_alloc)
+    : graph_(std::move(graph)) {
+  if (static_alloc) kept_memory_ = std::make_unique<CacheExtension>();
   std::vector<Step> steps;
   for (index_t n = 0; n < std::ssize(graph_->nodes()); ++n) {
     if (!graph_->nodes()[n].is_variable()) steps.push_back({{n}});
@@ -228,6 +243,7 @@ ArrayList Executor::run(Arrays variables, Context context, const Monitor& monito
   const Plan& plan = infers && fused_ ? *fused_ : *in_order_;
   Run run(*this, plan, variables, monitor);
   for (const Step& step : plan.steps) run.take(step);
+  if (kept_memory_ && is_recording()) kept_memory_->raise_to(run.host_memory());
   return run.heads();
 }
 

@@ -8,7 +8,10 @@ ByteRange BlockCache::take(index_t bytes) {
     const bool suits = block->bytes >= bytes && (splits_ || block->bytes - bytes <= bytes / 4);
     if (suits && (best == blocks_.end() || block->bytes <= best->bytes)) best = block;
   }
-  if (best == blocks_.end()) return {};
+  if (best == blocks_.end()) {
+    trim(max(max_bytes_, bytes_ - bytes), std::ssize(blocks_));
+    return {};
+  }
   const ByteRange block{best->start, best->bytes - bytes > bytes / 4 ? bytes : best->bytes};
   bytes_ -= block.bytes;
   *best = {best->start + block.bytes, best->bytes - block.bytes};
@@ -27,7 +30,13 @@ void BlockCache::put(ByteRange block) {
     return splits_ && touches;
   });
   blocks_.push_back(block);
-  trim(max_bytes_, max_blocks_);
+  trim(max_bytes_ + extra_bytes_, max_blocks_ + extra_blocks_);
+}
+
+void BlockCache::extend(index_t bytes, index_t blocks) {
+  extra_bytes_ += bytes;
+  extra_blocks_ += blocks;
+  trim(max_bytes_ + extra_bytes_, max_blocks_ + extra_blocks_);
 }
 
 void BlockCache::trim(index_t bytes, index_t blocks) {

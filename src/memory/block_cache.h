@@ -26,6 +26,10 @@ class BlockCache {
   // Releases the oldest blocks to make room, or this one if it would take most of the cache.
   void put(ByteRange block);
 
+  // Adds to both limits, or with negative numbers takes that back. What is kept beyond the first
+  // limits gives way to blocks that it cannot supply, so it does not raise the peak.
+  void extend(index_t bytes, index_t blocks);
+
   void clear() { trim(0, 0); }
 
  private:
@@ -36,7 +40,7 @@ class BlockCache {
   const std::function<void(ByteRange)> release_;
   const bool splits_;
   std::vector<ByteRange> blocks_;  // Oldest first.
-  index_t bytes_ = 0;
+  index_t bytes_ = 0, extra_bytes_ = 0, extra_blocks_ = 0;
 };
 
 }  // namespace widend

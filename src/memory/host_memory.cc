@@ -98,6 +98,24 @@ void empty_host_cache() {
   recurring::clear();
 }
 
+void CacheRoom::add(index_t block_bytes) {
+  if (block_bytes < kMappedFrom || block_bytes > kLargeAbove) return;
+  bytes += round_up(block_bytes, page_size());  // The cache is trimmed by whole pages.
+  ++blocks;
+}
+
+CacheExtension::~CacheExtension() {
+  const auto guard = lock(LockId::memory);
+  cache.extend(-room_.bytes, -room_.blocks);
+}
+
+void CacheExtension::raise_to(CacheRoom room) {
+  const auto guard = lock(LockId::memory);
+  if (room.bytes <= room_.bytes) return;
+  cache.extend(room.bytes - room_.bytes, room.blocks - room_.blocks);
+  room_ = room;
+}
+
 std::shared_ptr<Storage> allocate_host(index_t bytes, Contents contents) {
   if (bytes > index_t{1} << 60) refuse_memory("", bytes);
   const bool zeros = contents == Contents::zeros;

@@ -16,6 +16,27 @@ std::shared_ptr<Storage> allocate_host(index_t bytes, Contents contents);
 
 void empty_host_cache();
 
+// Some blocks' worth of room in the cache.
+struct CacheRoom {
+  index_t bytes = 0, blocks = 0;
+
+  // Counts a block, if the cache takes that size.
+  void add(index_t block_bytes);
+};
+
+// While one exists, the cache has more room. It is still emptied when memory is short.
+class CacheExtension {
+ public:
+  CacheExtension() = default;
+  CacheExtension(const CacheExtension&) = delete;
+  ~CacheExtension();
+
+  void raise_to(CacheRoom room);
+
+ private:
+  CacheRoom room_;  // Guarded by LockId::memory.
+};
+
 // Maps untouched pages, or throws.
 std::byte* map_host(index_t bytes);
 

@@ -38,6 +38,7 @@ class Program:
         is_nested: bool = False,
         in_order_made: bool = False,
         keeps_state: bool = True,
+        static_alloc: bool = False,
     ) -> None:
         self.graph, self.nodes = Graph(), nodes.walk(heads)
         if in_order_made:  # Then random numbers are drawn as the same calls on arrays draw them.
@@ -58,7 +59,7 @@ class Program:
             )
             same.append(node)
         self._heads = [*map(self._array, heads)]
-        self.graph.finish(self._heads)
+        self.graph.finish(self._heads, static_alloc)
         states = nodes.auxiliary_names(self.nodes)
         self.arguments = [name for name in self.variables if name not in states]
         self.auxiliary = [name for name in self.variables if name in states]

@@ -184,9 +184,9 @@ cdef class Graph:
         node.outputs = outputs
         return self.add(node, name, inputs, device)
 
-    def finish(self, heads):
+    def finish(self, heads, bint static_alloc):
         self.graph.get().set_heads(heads)
-        self.executor = make_shared[Executor](self.graph)
+        self.executor = make_shared[Executor](self.graph, static_alloc)
 
     def infer(self, variables, int what, arrays):
         """The spec of each of `arrays`, and whether its gradient is best kept as row_sparse."""

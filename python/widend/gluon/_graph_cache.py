@@ -103,7 +103,7 @@ class Entry:
         return is_alike and all(map(operator.is_, now, arrays))
 
     def _traced(self, block: Any) -> Traced:
-        return Traced(block._on_symbols, self.structure, len(self.inputs))
+        return Traced(block._on_symbols, self.structure, len(self.inputs), block._static_alloc)
 
     def _traced_alike(self, block: Any, guard: Guard) -> Traced | None:
         """None if the code needs arrays, or may mean something else on symbols."""

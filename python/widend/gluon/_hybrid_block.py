@@ -30,6 +30,7 @@ class HybridBlock(Block):
     __module__ = "widend.gluon.block"
     # The graphs' guards refer to the block's `__dict__`, so there they would make a cycle.
     __slots__ = ("_graphs",)
+    _static_alloc = False
 
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         super().__init__(prefix, params)
@@ -65,10 +66,11 @@ class HybridBlock(Block):
     ) -> None:
         """Has it run as a graph wherever that gives the same results, or with `active` false not.
 
-        `backend`, `clear`, `static_alloc`, `static_shape`, `inline_limit`, `forward_bulk_size` and
-        `backward_bulk_size` tune MXNet's engine, and have no effect.
+        With `static_alloc`, the host memory of a training step is kept for the next. `backend`,
+        `clear`, `static_shape`, `inline_limit`, `forward_bulk_size` and `backward_bulk_size` tune
+        MXNet's engine, and have no effect.
         """
-        self._active = bool(active)
+        self._active, self._static_alloc = bool(active), bool(static_alloc)
         self._clear_cached_op()
         super().hybridize(active, static_alloc=static_alloc, static_shape=static_shape)
 

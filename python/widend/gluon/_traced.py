@@ -48,7 +48,11 @@ class Traced:
     """`forward` is called once, on variables for `count` arrays in `structure`."""
 
     def __init__(
-        self, forward: Callable[..., Any], structure: _structures.Structure, count: int
+        self,
+        forward: Callable[..., Any],
+        structure: _structures.Structure,
+        count: int,
+        static_alloc: bool = False,
     ) -> None:
         self.inputs = [*map(symbol.var, input_names(count))]
         heads: list[symbol.Symbol] = []
@@ -60,7 +64,9 @@ class Traced:
         if not heads or not all(isinstance(head, symbol.Symbol) for head in heads):
             raise MXTypeError("given symbols, hybrid_forward must return symbols")
         self.outputs = symbol.Group(heads)
-        self.program = Program(self.outputs._heads, in_order_made=True, keeps_state=False)
+        self.program = Program(
+            self.outputs._heads, in_order_made=True, keeps_state=False, static_alloc=static_alloc
+        )
         for name in self.program.variables.keys() - self.trace.sources.keys():
             raise MXValueError(f"the variable {name!r} is no input or parameter of the block")
         self.sources = [self.trace.sources[name] for name in self.program.variables]
