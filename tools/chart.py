@@ -36,7 +36,7 @@ def draw() -> None:
     axes.bar_label(axes.barh(list(found), lengths, color=colours), list(found.values()), padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
-    axes.set_xlabel("Speedup over the fastest or named peer (2 cores, Zen 3)")
+    axes.set_xlabel("Speedup over the fastest or named peer (2 cores, Zen 5)")
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "widend"}):
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})

@@ -59,7 +59,7 @@ if _typing.TYPE_CHECKING:
     from widend import visualization as viz
     from widend.attribute import AttrScope
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AttrScope",
