@@ -20,7 +20,7 @@ def modules():
 
 
 def signature(function):
-    """Without annotations, which may be reworded."""
+    """Without annotations, which may be reworded, or the addresses and paths of defaults."""
     try:
         found = inspect.signature(function)
     except (TypeError, ValueError):
@@ -34,7 +34,7 @@ def signature(function):
             parameters=[*map(bare, found.parameters.values())], return_annotation=found.empty
         )
     )
-    return re.sub(r" at 0x\w+", "", text)
+    return re.sub(r" at 0x\w+| from '[^']*'(?=>)", "", text)
 
 
 def members(cls):

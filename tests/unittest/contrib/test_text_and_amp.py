@@ -187,3 +187,8 @@ def test_they_load_on_first_use():
         print("widend.contrib.text" in sys.modules, mx.contrib.text.vocab.Vocabulary().idx_to_token)
     """
     assert run_python(code).strip() == "False ['<unk>']"
+
+
+def test_a_quoted_line_that_is_not_valid_csv_is_refused_by_its_number(load):
+    with pytest.raises(mx.base.MXNetError, match=r"line 2 of .*vectors\.txt is not valid CSV"):
+        load(f'a,1,2\n"{"b" * 200_000}",3,4\n', elem_delim=",")

@@ -22,7 +22,7 @@ def _is_number(field: str) -> bool:
     return True
 
 
-def _rows(lines: Iterable[str], delimiter: str) -> Iterator[_Row]:
+def _rows(lines: Iterable[str], path: str, delimiter: str) -> Iterator[_Row]:
     # Python's own idea of a space would take in U+00A0 and others, which are parts of tokens.
     padding = f" \t\n{delimiter}"
     for number, line in enumerate(lines, 1):
@@ -32,7 +32,10 @@ def _rows(lines: Iterable[str], delimiter: str) -> Iterator[_Row]:
         if delimiter == " " and "" in fields:
             fields[1:] = filter(None, fields[1:])
         elif delimiter in (",", ";") and line.startswith('"') and line.count('"') > 1:
-            fields = next(csv.reader([line], delimiter=delimiter))
+            try:
+                fields = next(csv.reader([line], delimiter=delimiter))
+            except csv.Error as error:
+                raise MXValueError(f"line {number} of {path} is not valid CSV: {error}") from None
         yield number, fields
 
 
@@ -93,6 +96,6 @@ def read(path: str, delimiter: str, encoding: str) -> tuple[list[str], NDArray[n
     codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     try:
         with file_errors("embedding", path), open(path, encoding=codec) as lines:
-            return _parse(_rows(lines, delimiter), path, delimiter)
+            return _parse(_rows(lines, path, delimiter), path, delimiter)
     except UnicodeError as error:
         raise MXValueError(f"{path} is no text in the `encoding` {encoding!r}: {error}") from None
