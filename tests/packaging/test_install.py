@@ -113,7 +113,9 @@ def test_install(version, numpy, source, repository, sdist, workplace):
         url, tools = next(workplace.glob("widend-*-manylinux*.whl")).as_uri(), str(pip.parent)
     run(pip, "install", url, f"numpy=={numpy}*", cwd=workplace, PATH=tools)
     check_first_steps(workplace)
-    run(pip, "install", *TEST_TOOLS, f"numpy=={numpy}*", cwd=workplace)
+    # From version 26, pyarrow needs NumPy 2 and does not tell pip.
+    limits = ["pyarrow<26"] if numpy.startswith("1.") else []
+    run(pip, "install", *TEST_TOOLS, *limits, f"numpy=={numpy}*", cwd=workplace)
     check_installed(workplace, repository, numpy)
 
 

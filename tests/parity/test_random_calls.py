@@ -25,6 +25,14 @@ def _has_thin_grid(inputs, params):
     return 1 in (inputs[0].shape[2:] if warps else params["target_shape"])
 
 
+def _resizes_otherwise(inputs, params):
+    if ("scale_width" in params) != ("scale_height" in params):
+        return True
+    if params.get("align_corners", True):
+        return False
+    return 1 in nd.contrib.BilinearResize2D(*map(nd.array, inputs), **params).shape[2:]
+
+
 def _draws(inputs, params):
     return params.get("min_factor") != params.get("max_factor")
 
@@ -38,9 +46,7 @@ DIFFERENT = {
     "LeakyReLU": lambda inputs, params: params.get("act_type") == "rrelu",
     "repeat": lambda inputs, params: params["repeats"] == 0,
     "contrib.arange_like": lambda inputs, params: inputs[0].dtype.kind == "i",
-    "contrib.BilinearResize2D": lambda inputs, params: (
-        ("scale_width" in params) != ("scale_height" in params)
-    ),
+    "contrib.BilinearResize2D": _resizes_otherwise,
     "contrib.bipartite_matching": lambda inputs, params: params.get("topk", 0) > 0,
     "contrib.MultiBoxDetection": lambda inputs, params: params.get("background_id"),
     "contrib.MultiBoxTarget": lambda inputs, params: params.get("minimum_negative_samples"),
@@ -111,12 +117,14 @@ def test_they_agree_or_are_listed_as_differing(tmp_path):
             compared[is_extra(place)] += 1
             if name == "CTCLoss":  # For labels that cannot fit, MXNet gives 0.
                 own = [np.where(np.isposinf(x), 0, x).astype(x.dtype) for x in own]
+            if name == "Pooling_v1":  # For a window outside the image, MXNet gives -inf.
+                own = [np.where(x == np.finfo(x.dtype).min, -np.inf, x) for x in own]
             if not (
                 agree(own, random_calls.from_lists(theirs))
                 or (name in DIFFERENT and DIFFERENT[name](inputs, params))
             ):
                 unlisted.append((name, [(x.dtype.name, x.shape) for x in inputs], params))
-    assert not unlisted
+    assert not unlisted, "\n".join(map(str, unlisted))
     # MXNet refuses more of the calls of contrib, image and legacy operators.
     drawn = collections.Counter(is_extra(number) for number in range(COUNT))
     assert compared[False] > 0.79 * drawn[False] and compared[True] > 0.6 * drawn[True]

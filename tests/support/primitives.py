@@ -84,7 +84,7 @@ NARROWINGS = {
         written("products", "depthwise_convolution"),
     ),
     "correlate": Narrowing(
-        "device/cpu/kernels/packing.h", "/ taps * «plane» +", written("products", "convolution")
+        "device/cpu/kernels/packing.h", "shift += «plane»)", written("products", "convolution")
     ),
     "find_outside": Narrowing(
         "device/cpu/gather.cc",

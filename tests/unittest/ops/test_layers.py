@@ -145,7 +145,7 @@ def test_regions_that_share_a_maximum_add_their_gradients_in_float64(side):
     image[:, 0, 1, 0] = image[:, 1, 0, 1] = 1
     regions = array([[2, 0, 0, 1, 1], [0, 0, 0, 1, 1]] * 3000 + [[2, 0, 0, 0, 0]], "float16")
     _, dx = gradients(lambda x: nd.ROIPooling(x, regions, (1, 1), 1), image)
-    want = 3000 * image
+    want = np.float16(3000) * image
     want[1], want[2, :, 0, 0] = 0, 1
     same(dx, want)
 

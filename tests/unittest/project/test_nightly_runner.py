@@ -152,11 +152,11 @@ def test_a_case_must_declare_its_memory(tmp_path):
 def test_a_run_whose_time_is_over_says_so_and_goes_on_the_next_time(tmp_path):
     cases = """
 @needs(1)
-def test_slow(): log("slow"), time.sleep(4)
+def test_slow(): log("slow"), time.sleep(8)
 @needs(1)
 def test_next(): log("next")
 """
     suite = Suite(tmp_path, cases)
-    assert suite.run("--seconds=4") == ["slow"] and suite.status == 2
+    assert suite.run("--seconds=8") == ["slow"] and suite.status == 2
     assert "1 passed, 1 not run" in suite.table
     assert suite.run("--seconds=60") == ["next"] and suite.status == 0
