@@ -33,6 +33,11 @@ def _resizes_otherwise(inputs, params):
     return 1 in nd.contrib.BilinearResize2D(*map(nd.array, inputs), **params).shape[2:]
 
 
+def _infers_after_rest(params):
+    codes = list(params.get("shape", ()))[:: -1 if params.get("reverse") else 1]
+    return -2 in codes and -1 in codes[codes.index(-2) :]
+
+
 def _draws(inputs, params):
     return params.get("min_factor") != params.get("max_factor")
 
@@ -59,7 +64,7 @@ DIFFERENT = {
     ),
     "image.random_saturation": lambda inputs, params: inputs[0].shape[2] == 3,
     "rmspropalex_update": lambda inputs, params: params.get("gamma1", 0) > 1,
-    "reshape": lambda inputs, params: params.get("keep_highest"),
+    "reshape": lambda inputs, params: params.get("keep_highest") or _infers_after_rest(params),
     "RNN": lambda inputs, params: params.keys() & {"lstm_state_clip_min", "lstm_state_clip_max"},
     "Deconvolution": lambda inputs, params: (
         inputs[0].dtype == "f8" and max(params.get("dilate") or [1]) > 1
