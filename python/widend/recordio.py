@@ -8,8 +8,10 @@ import os
 import struct
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,10 +44,19 @@ def _finish(files: list[_records.Appender], owner: int) -> None:
         file.finish()
 
 
-def _finish_unclosed(files: list[_records.Appender], owner: int) -> None:
+def _child_start() -> FrameType | None:
+    """The call that runs this child of `multiprocessing`. In Python 3.13, for one, it handles an
+    error before any exit handler runs, so only its `exitcode` tells of one."""
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    start = multiprocessing.process.BaseProcess._bootstrap.__code__  # type: ignore[attr-defined]
+    return next((frame for frame, _ in traceback.walk_stack(main) if frame.f_code is start), None)
+
+
+def _finish_unclosed(files: list[_records.Appender], owner: int, start: FrameType | None) -> None:
     """A program that ends in an error has not written all that it meant to."""
     is_ending = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
     is_in_error = is_ending and hasattr(sys, "last_value")
+    is_in_error |= bool(start and start.f_locals.get("exitcode"))
     while files and os.getpid() == owner and is_in_error:
         files.pop().discard()
     _finish(files, owner)
@@ -89,8 +100,11 @@ class MXRecordIO:
         self.close()
         if self.writable:
             self._files = [_records.Appender(self._op, path) for path in self._written_paths()]
-            self._release: Any = weakref.finalize(self, _finish_unclosed, self._files, os.getpid())
-            if multiprocessing.parent_process():  # Such a process skips Python's exit handlers.
+            start = _child_start() if multiprocessing.parent_process() else None
+            self._release: Any = weakref.finalize(
+                self, _finish_unclosed, self._files, os.getpid(), start
+            )
+            if multiprocessing.parent_process():  # Such a process may skip Python's exit handlers.
                 multiprocessing.util.Finalize(
                     None, _finish_in_child, (self._release, self._files), exitpriority=0
                 )
@@ -106,7 +120,7 @@ class MXRecordIO:
             if not self.writable:
                 self._release()
             elif pending := self._release.detach():
-                _finish(*pending[2])
+                _finish(*pending[2][:2])
 
     def reset(self) -> None:
         """Closes the file and opens it again."""

@@ -53,7 +53,10 @@ _KNOWS_ITS_INPUT = re.compile(r"widend\.(nd|symbol|_native)(\.|$)")
 _BY_COMPUTED_NAME = {"getattr", "setattr", "hasattr", "vars", "__dict__", "attrgetter"}
 _TELLING = {"__name__", "NDArray", "Symbol"}
 _ONLY_IN_ND = set(nd.__all__).difference(symbol.__all__)
-_NEVER_RUN = {"__repr__", "__str__", "__doc__", "__dict__", "__weakref__", "__annotations__"}
+_NEVER_RUN = {
+    *("__repr__", "__str__", "__doc__", "__dict__", "__weakref__"),
+    *("__annotations__", "__annotate_func__"),  # Python 3.14's function sees all of its class.
+}
 _BLOCKS_OWN = {"_params", "_child_names", "_forward_hooks", "_forward_pre_hooks"}
 _PARAMETERS_WATCHED = ("name", "_data", "_shape", "_dtype", "_grad_req")
 _PARAMETERS_OWN = {*_PARAMETERS_WATCHED, "_var", "_trainer", "_grad", "_deferred_init", "init"}

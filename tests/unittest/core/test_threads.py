@@ -113,6 +113,10 @@ def test_a_thread_count_reaches_every_python_thread():
 
 
 @linux_only
+@pytest.mark.skipif(
+    os.path.exists(f"{sys.base_prefix}/lib/libgomp.so.1"),
+    reason="this Python brings its own OpenMP",
+)
 @pytest.mark.parametrize("asked, count", [("", 1), ("3", 3), ("4,2", 4), ("0", 1), ("many", 1)])
 def test_threads_on_a_machine_without_openmp(asked, count, tmp_path):
     (tmp_path / "libgomp.so.1").touch()  # The loader stops at this, and finds it too short.

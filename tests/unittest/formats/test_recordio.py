@@ -181,20 +181,30 @@ def test_without_opencv(monkeypatch):
         mx.image.imdecode(b"x")
 
 
-@pytest.mark.parametrize("in_child", [False, True])
+@pytest.mark.parametrize(
+    "start, scope",
+    [
+        (None, "global writer"),
+        ("fork", "global writer"),
+        ("fork", "pass"),
+        ("spawn", "global writer"),
+    ],
+)
 @pytest.mark.parametrize("ending", ["pass", "raise SystemExit", "raise KeyboardInterrupt", "1 / 0"])
-def test_an_unclosed_file_is_kept_unless_its_program_fails(ending, in_child, tmp_path):
-    path = tmp_path / "data.rec"
+def test_an_unclosed_file_is_kept_unless_its_program_fails(ending, start, scope, tmp_path_factory):
+    script, path = tmp_path_factory.mktemp("a") / "a.py", tmp_path_factory.mktemp("b") / "data.rec"
     with mx.recordio.MXRecordIO(path, "w") as writer:
         writer.write(b"old")
-    code = f"""import multiprocessing, widend as mx
+    script.write_text(f"""import multiprocessing, widend as mx
 def work():
-    global writer
+    {scope}
     writer = mx.recordio.MXRecordIO({str(path)!r}, "w")
     writer.write(b"new")
     {ending}
-multiprocessing.get_context("fork").Process(target=work).start() if {in_child} else work()
-"""
-    subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+if __name__ == "__main__":
+    multiprocessing.get_context({start!r}).Process(target=work).start() if {start!r} else work()
+""")
+    subprocess.run([sys.executable, script], capture_output=True, timeout=60)
     kept = b"new" if ending in ("pass", "raise SystemExit") else b"old"
-    assert mx.recordio.MXRecordIO(path, "r").read() == kept and os.listdir(tmp_path) == [path.name]
+    assert mx.recordio.MXRecordIO(path, "r").read() == kept
+    assert os.listdir(path.parent) == [path.name]

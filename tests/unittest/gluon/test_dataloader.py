@@ -71,7 +71,7 @@ def test_any_batch_crosses_and_large_ones_are_writable_and_freed():
         }
 
     first, second = DataLoader(range(2), 1, batchify_fn=batchify, num_workers=1)
-    assert len(shared_files()) == 4
+    assert len(shared_files()) == (4 if hasattr(os, "memfd_create") else 0)
     first["large"] += 1
     same(first["again"], second["large"].asnumpy())
     sparse, lazy, mask, ones = first["others"]
