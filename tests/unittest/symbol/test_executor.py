@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import sys
 import threading
 
 import numpy as np
@@ -172,7 +173,8 @@ def test_depth_is_no_limit():
         executor.backward()
         return result.asscalar(), executor.grad_dict["w"].asscalar()
 
-    usual = threading.stack_size(2**19)
+    # Python 3.13 itself overflows a small stack when it frees any long chain of objects.
+    usual = threading.stack_size(2**21 if sys.version_info[:2] == (3, 13) else 2**19)
     try:
         assert concurrent.futures.ThreadPoolExecutor().submit(work).result() == (20_000, 1)
     finally:
