@@ -278,10 +278,8 @@ def test_the_third_ctrl_c_stops_an_update_that_hangs():
                 presses.append(press)
                 signal.raise_signal(signal.SIGINT)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         mx.optimizer.get_updater(Hanging())(0, nd.ones(1), nd.ones(1))
-    signal.signal(signal.SIGINT, before)
     assert len(presses) == 3
 
 
