@@ -46,6 +46,18 @@ struct TypedPixels {
   }
 };
 
+// Calls `body(reader, writer)` with the fastest pair for the dtype of both arrays.
+template <class Body>
+void with_pixels(const Array& out, const Array& data, const Body& body) {
+  const auto typed = [&]<class T>() {
+    const PixelRange range(out.dtype());
+    body(TypedPixels<const T>{data.data<T>(), range}, TypedPixels<T>{out.writable<T>(), range});
+  };
+  if (out.dtype() == DType::uint8) return typed.template operator()<std::uint8_t>();
+  if (out.dtype() == DType::float32) return typed.template operator()<float>();
+  body(Reader(data), PixelWriter(out));
+}
+
 // pixel -> gain * pixel + shift + into * (from . pixel), where the last pixel may be the image's
 // mean.
 struct ColorMap {
@@ -57,7 +69,7 @@ template <index_t kChannels, class In, class Out>
 struct MapColor {
   ColorMap map;
   index_t pixels;
-  const double* sums;  // If not null, of each image's channels.
+  const double* means;  // If not null, of each image's channels.
   In in;
   Out out;
 
@@ -67,8 +79,7 @@ struct MapColor {
     WIDEND_UNROLL
     for (index_t c = 0; c < kChannels; ++c) {
       x[c] = in.get(first + c);
-      grey +=
-          map.from[c] * (sums ? sums[image * kChannels + c] / static_cast<double>(pixels) : x[c]);
+      grey += map.from[c] * (means ? means[image * kChannels + c] : x[c]);
     }
     WIDEND_UNROLL
     for (index_t c = 0; c < kChannels; ++c)
@@ -88,25 +99,19 @@ struct Recolor {
   void forward(Device& device, const Array& out, const Array& data) const {
     if (out.size() == 0) return;
     const index_t images = Images::of(data.spec()).count, pixels = data.size() / images / channels;
-    const Array sums =
-        of_mean ? real_sums(data.reshaped({images, pixels, channels}), {images, 1, channels})
+    const Array means =
+        of_mean ? real_sums(data.reshaped({images, pixels, channels}), {images, 1, channels}) /
+                      static_cast<double>(pixels)
                 : Array();
-    const auto run = [&]<class In, class Out>(const In& from, const Out& to) {
+    with_pixels(out, data, [&]<class In, class Out>(const In& from, const Out& to) {
       const auto with = [&]<index_t kChannels>() {
         const index_t rows = of_mean ? images : 1, columns = images * pixels / rows;
         for_each_in_rows(device, rows, columns,
                          MapColor<kChannels, In, Out>{
-                             map, columns, sums ? sums.data<double>() : nullptr, from, to});
+                             map, columns, means ? means.data<double>() : nullptr, from, to});
       };
       channels == 1 ? with.template operator()<1>() : with.template operator()<3>();
-    };
-    const auto typed = [&]<class T>() {
-      const PixelRange range(out.dtype());
-      run(TypedPixels<const T>{data.data<T>(), range}, TypedPixels<T>{out.writable<T>(), range});
-    };
-    if (out.dtype() == DType::uint8) return typed.template operator()<std::uint8_t>();
-    if (out.dtype() == DType::float32) return typed.template operator()<float>();
-    run(Reader(data), PixelWriter(out));
+    });
   }
   Gradients gradient(const Backward& b) const {
     if (map.gain == 1 && !map.mixes) return {b.dy};
@@ -117,12 +122,43 @@ struct Recolor {
   }
 };
 
-// A turn of hue keeps a pixel's highest and lowest values. Between them, each channel is
-// low + by_spread * (high - low) + by_tilt * (the difference of the two channels after the
-// highest).
+// A turn of hue keeps a pixel's highest and lowest values. A channel has the highest within a sixth
+// of a turn from its own hue, and falls to the lowest over the next sixth.
+template <class In, class Out>
 struct TurnPixel {
   double sixths;  // Of a full turn, from 0 to 6.
-  Reader in, dy;  // With `dy` it gives the gradient.
+  In in;
+  Out out;
+
+  WIDEND_INLINE void operator()(index_t i) const {
+    const double x[3] = {in.get(3 * i), in.get(3 * i + 1), in.get(3 * i + 2)};
+    double high = x[0], low = x[0], tilt = x[1] - x[2], hue = 0;
+    WIDEND_UNROLL
+    for (int c = 1; c < 3; ++c) {
+      const bool is_higher = x[c] > high;
+      tilt = is_higher ? x[(c + 1) % 3] - x[(c + 2) % 3] : tilt;
+      hue = is_higher ? 2 * c : hue;
+      high = is_higher ? x[c] : high;
+      low = x[c] < low ? x[c] : low;
+    }
+    const double spread = high - low, turned = hue + sixths + tilt / spread;
+    WIDEND_UNROLL
+    for (int c = 0; c < 3; ++c) {
+      const double distance = turned - 2 * c;
+      const double share = 2 - std::fabs(distance - 6 * std::rint(distance * (1. / 6)));
+      out.set(3 * i + c, spread == 0 ? x[c]
+                                     : low + spread * (share < 0   ? 0
+                                                       : share > 1 ? 1
+                                                                   : share));
+    }
+  }
+};
+
+// Each channel is low + by_spread * (high - low) + by_tilt * (the difference of the two channels
+// after the highest), with factors that are constant nearby.
+struct TurnPixelBackward {
+  double sixths;
+  Reader in, dy;
   PixelWriter out;
 
   WIDEND_INLINE void operator()(index_t i) const {
@@ -137,7 +173,7 @@ struct TurnPixel {
     double result[3] = {};
     for (int c = 0; c < 3; ++c) {
       if (spread == 0) {
-        result[c] = dy ? dy.get(3 * i + c) : x[c];
+        result[c] = dy.get(3 * i + c);
         continue;
       }
       // The new hue's distance from this channel's own, in [-3, 3), is offset + tilt / spread.
@@ -146,15 +182,11 @@ struct TurnPixel {
       const double distance = offset + tilt / spread, away = std::fabs(distance);
       const double by_tilt = away <= 1 || away >= 2 ? 0 : distance < 0 ? 1 : -1;
       const double by_spread = away <= 1 ? 1 : away >= 2 ? 0 : 2 + by_tilt * offset;
-      if (dy) {
-        const double g = dy.get(3 * i + c);
-        result[low] += g * (1 - by_spread);
-        result[high] += g * by_spread;
-        result[next] += g * by_tilt;
-        result[last] -= g * by_tilt;
-      } else {
-        result[c] = x[low] + by_spread * spread + by_tilt * tilt;
-      }
+      const double g = dy.get(3 * i + c);
+      result[low] += g * (1 - by_spread);
+      result[high] += g * by_spread;
+      result[next] += g * by_tilt;
+      result[last] -= g * by_tilt;
     }
     for (int c = 0; c < 3; ++c) out.set(3 * i + c, result[c]);
   }
@@ -166,12 +198,14 @@ struct TurnHue {
   static void declare(Schema<TurnHue>& op) { op.name("_turn_hue").input("data", "").kept(); }
   Spec infer(const Spec& data) const { return data; }
   void forward(Device& device, const Array& out, const Array& data) const {
-    for_each_scalar(device, out.size() / 3, TurnPixel{sixths, Reader(data), {}, PixelWriter(out)});
+    with_pixels(out, data, [&]<class In, class Out>(const In& from, const Out& to) {
+      for_each(device, out.size() / 3, TurnPixel<In, Out>{sixths, from, to}, 64);
+    });
   }
   Gradients gradient(const Backward& b) const {
     const Array x = b.input(0), dx = empty_like(x, x.shape());
     for_each_scalar(device_of(x), x.size() / 3,
-                    TurnPixel{sixths, Reader(x), Reader(b.dy), PixelWriter(dx)});
+                    TurnPixelBackward{sixths, Reader(x), Reader(b.dy), PixelWriter(dx)});
     return {dx};
   }
 };

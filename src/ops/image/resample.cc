@@ -111,7 +111,23 @@ struct WeighStrip : AxisPass {
   Out* out;
 
   WIDEND_INLINE void operator()(const Strip& at) const {
-    Strip::kLongest > 3 && at.count == 3 ? weigh(at, 3) : weigh(at, at.count);  // An RGB pixel.
+    is_pair(at.y) ? weigh_pair(at) : weigh(at, at.count);
+  }
+  // Whether a pixel is made of two of the source's, neither of which is skipped.
+  WIDEND_INLINE bool is_pair(index_t row) const {
+    const Range reads = table.reads[row];
+    const double* weights = table.weights + row * table.width;
+    return reads.last - reads.first == 2 && reads.first >= 0 && reads.last <= from &&
+           weights[0] != 0 && weights[1] != 0;
+  }
+  WIDEND_INLINE void weigh_pair(const Strip& at) const {
+    const double* weights = table.weights + at.y * table.width;
+    const auto first = static_cast<Sum>(weights[0]), second = static_cast<Sum>(weights[1]);
+    const In* line = in + (at.c * from + table.reads[at.y].first) * inner + at.x;
+    Out* target = out + written_at(at);
+    WIDEND_INDEPENDENT_ITERATIONS
+    for (index_t x = 0; x < at.count; ++x)
+      target[x] = pixel(term(first, line[x]) + term(second, line[inner + x]));
   }
   WIDEND_INLINE void weigh(const Position& at, index_t count) const {
     const Range reads = table.reads[at.y];
@@ -138,6 +154,28 @@ struct WeighStrip : AxisPass {
   }
 };
 
+// The same across rows whose pixels have 1 or 3 channels. A strip is of pixels, and `y` is its row.
+template <class In, index_t kChannels>
+struct WeighAcross : WeighStrip<In, float> {
+  WIDEND_INLINE void operator()(const Strip& at) const {
+    WeighStrip<In, float> pass = *this;
+    pass.inner = kChannels;
+    const In* const line = pass.in + at.y * pass.from * kChannels;
+    float* target = pass.out + pass.written_at({.c = at.y, .y = at.x});
+    for (index_t row = at.x; row < at.x + at.count; ++row, target += kChannels) {
+      if (!pass.is_pair(row)) {
+        pass.weigh({.c = at.y, .y = row}, kChannels);
+        continue;
+      }
+      const double* const weights = pass.table.weights + row * pass.table.width;
+      const In* const pair = line + pass.table.reads[row].first * kChannels;
+      WIDEND_UNROLL
+      for (index_t c = 0; c < kChannels; ++c)
+        target[c] = static_cast<float>(weights[0] * pair[c] + weights[1] * pair[kChannels + c]);
+    }
+  }
+};
+
 // Resizes `axis`, in which alone the arrays differ.
 void resample_axis(const Array& out, const Array& in, index_t axis, Filter kind, bool transposed,
                    bool fixed_point, Rounding rounding) {
@@ -156,8 +194,15 @@ void resample_axis(const Array& out, const Array& in, index_t axis, Filter kind,
     const AxisPass pass{table, from, to, three[2]};
     const Shape positions{1, three[0], rows, three[2]};
     const auto in_strips = [&]<class In, class Out>() {
-      for_each_strip<float>(device, positions, width,
-                            WeighStrip<In, Out>{pass, in.data<In>(), out.writable<Out>()});
+      const WeighStrip<In, Out> job{pass, in.data<In>(), out.writable<Out>()};
+      if constexpr (kIsFloat<Out>) {
+        const Shape pixels{1, 1, three[0], rows};
+        if (three[2] == 1)
+          return for_each_strip<float>(device, pixels, width, WeighAcross<In, 1>{job});
+        if (three[2] == 3)
+          return for_each_strip<float>(device, pixels, 3 * width, WeighAcross<In, 3>{job});
+      }
+      for_each_strip<float>(device, positions, width, job);
     };
     if (out.dtype() == DType::float32 && in.dtype() == DType::float32) {
       in_strips.template operator()<float, float>();

@@ -11,6 +11,25 @@
 namespace widend {
 namespace {
 
+// A Reader of float32 alone, for the loops in which its choice of dtype would take much of the
+// time.
+class FloatReader {
+ public:
+  explicit FloatReader(const Array& array) : data_(array.data<float>()) {}
+
+  WIDEND_INLINE double get(index_t i) const { return data_[i]; }
+
+ private:
+  const float* data_;
+};
+
+// Calls `body.operator()<In>()` with the fastest of the two that reads a dtype.
+template <class Body>
+void with_reader(DType dtype, const Body& body) {
+  dtype == DType::float32 ? body.template operator()<FloatReader>()
+                          : body.template operator()<Reader>();
+}
+
 // The four pixels around a point. Corner k is k % 2 to the right and k / 2 down.
 struct Corners {
   index_t left, top, height, width;
@@ -68,8 +87,9 @@ struct SamplePoint : Sampler {
   }
 };
 
+template <class In>
 struct GridBackward : Sampler {
-  Reader dy;
+  In data, dy;
   Writer dgrid;
 
   WIDEND_INLINE void operator()(index_t i) const {
@@ -77,12 +97,11 @@ struct GridBackward : Sampler {
     const Corners around = corners(n, point);
     const index_t pixels[] = {around.pixel(0), around.pixel(1), around.pixel(2), around.pixel(3)};
     double sums[4] = {}, by_x = 0, by_y = 0;
-    for (index_t c = 0; c < channels; ++c) {
+    // A corner outside the image reads the first pixel, and its sum is not used.
+    for (index_t c = 0; c < channels && height * width > 0; ++c) {
       const double term = dy.get((n * channels + c) * points + point);
       WIDEND_UNROLL
-      for (int k = 0; k < 4; ++k) {
-        if (pixels[k] != kNoRow) sums[k] += term * image.get(plane(n, c) + pixels[k]);
-      }
+      for (int k = 0; k < 4; ++k) sums[k] += term * data.get(plane(n, c) + max(pixels[k], 0));
     }
     for (int k = 0; k < 4; ++k) {
       if (pixels[k] == kNoRow) continue;
@@ -116,10 +135,11 @@ struct ListCorners : Sampler {
 };
 
 // A CPU needs no such list. An item is a few channels of one sample, which no other item adds to.
+template <class In>
 struct AddToCorners : Sampler {
-  static constexpr index_t kChannels = 16;
+  static constexpr index_t kChannels = 32;
 
-  Reader dy;
+  In dy;
   index_t origin;
   double* sums;  // As (samples from `origin`, pixels, channels).
 
@@ -136,6 +156,7 @@ struct AddToCorners : Sampler {
         if (around.pixel(k) == kNoRow) continue;
         double* own = sums + ((n - origin) * height * width + around.pixel(k)) * channels + first;
         const double weight = around.across(k) * around.down(k);
+        WIDEND_INDEPENDENT_ITERATIONS
         for (index_t c = 0; c < count; ++c) own[c] += weight * terms[c];
       }
     }
@@ -177,9 +198,10 @@ struct BilinearSampler {
     Device& device = device_of(dy);
     const index_t samples = sums.shape()[0], rows = samples * sums.shape()[1];
     if (device.type == DeviceType::cpu) {
-      return cpu::for_each(samples * ceil_div(s.channels, AddToCorners::kChannels),
-                           AddToCorners{s, Reader(dy), origin, sums.writable<double>()},
-                           256 * s.points);
+      return with_reader(dy.dtype(), [&]<class In>() {
+        cpu::for_each(samples * ceil_div(s.channels, AddToCorners<In>::kChannels),
+                      AddToCorners<In>{s, In(dy), origin, sums.writable<double>()}, 256 * s.points);
+      });
     }
     in_batches(samples * s.points, 4 * s.channels + 16, [&](index_t first, index_t last) {
       const Array pixels = Array::uninitialized({4 * (last - first)}, DType::int64, dy.context());
@@ -210,9 +232,13 @@ struct BilinearSampler {
     const Array data = b.input(0), grid = b.input(1);
     const Sampler s = sampler(data, grid);
     const Array dgrid = b.wants(1) ? empty_like(grid, grid.shape()) : Array();
-    if (dgrid)
-      for_each_scalar(device_of(grid), grid.size() / 2,
-                      GridBackward{s, Reader(b.dy), Writer(dgrid)}, 64 * (s.channels + 1));
+    if (dgrid) {
+      with_reader(data.dtype(), [&]<class In>() {
+        for_each_scalar(device_of(grid), grid.size() / 2,
+                        GridBackward<In>{s, In(data), In(b.dy), Writer(dgrid)},
+                        64 * (s.channels + 1));
+      });
+    }
     return {b.wants(0) ? image_gradient(s, b.dy, data.shape()) : Array(), dgrid};
   }
 };
