@@ -52,10 +52,10 @@ def check_samples(layer, channels, weight_shape, backward):
         np.testing.assert_allclose(among, alone, atol=1e-5 * abs(alone).max())
 
 
-def convolution(groups, stride):
+def convolution(groups, stride, pad=0):
     def layer(x, w):
         settings = {"num_filter": len(w), "num_group": groups, "stride": (stride, stride)}
-        return nd.Convolution(x, w, kernel=(3, 3), no_bias=True, **settings)
+        return nd.Convolution(x, w, kernel=(3, 3), pad=(pad, pad), no_bias=True, **settings)
 
     return layer
 
@@ -75,6 +75,17 @@ def test_depthwise_weights():
 @pytest.mark.needs(memory=18)
 def test_three_channels():
     check_samples(convolution(1, 8), 3, (8, 3, 3, 3), "data")
+
+
+@pytest.mark.needs(memory=18)
+def test_strided_images():
+    check_samples(convolution(1, 2, pad=1), 65, (8, 65, 3, 3), "data")
+
+
+@pytest.mark.needs(memory=4)
+@pytest.mark.parametrize("pad", [0, 1])
+def test_strided_weights(pad):
+    check_samples(convolution(1, 2, pad), 65, (16, 65, 3, 3), "weight")
 
 
 @pytest.mark.needs(memory=10)

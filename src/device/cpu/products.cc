@@ -8,10 +8,6 @@ namespace {
 
 constexpr index_t kTallestTile = 2048;
 
-struct TileCorner {
-  index_t matrix, row, column;
-};
-
 // The height and width with which the threads finish soonest. Tiles above one another each pack
 // the same columns, and those side by side each read the same rows.
 std::pair<index_t, index_t> tile_extents(index_t count, index_t rows, index_t columns,
@@ -79,14 +75,6 @@ void locate_pixels(index_t* offsets, const Windows& to, index_t sample, index_t 
   }
 }
 
-bool is_each_pixel(const Windows& windows) {
-  return std::ranges::all_of(windows.axes, &WindowAxis::is_each_pixel);
-}
-
-Patches patches_of(const Array& images, const Windows& windows, index_t row, index_t column) {
-  return {images.data<float>(), images.size(), &windows, images.shape()[1], row, column};
-}
-
 }  // namespace
 
 bool multiply_floats(const Array& out, const MatrixOperand& a, const MatrixOperand& b) {
@@ -138,85 +126,6 @@ bool multiply_patches(const Array& out, const ConvolutionJob& job) {
                                  tile.columns);
                  });
   return true;
-}
-
-// The positions are the depth here. A tile of the result takes them in parts, which depend on the
-// shapes alone, and adds a few thousand at a time in float32 and those sums in float64.
-void correlate_patches(const Array& matrices, const Array& images, const Windows& windows,
-                       const Array& features) {
-  const Shape& shape = matrices.shape();
-  const index_t groups = shape[0], filters = shape[1], taps = shape[2];
-  const index_t depth = images.shape()[0] * windows.positions();
-  // A chunk within one sample needs no copy of its features, nor of pixels that are whole windows.
-  const index_t plane = windows.positions();
-  const bool in_samples = plane >= 128, is_pointwise = is_each_pixel(windows);
-  const index_t chunk = even_part(in_samples ? plane : depth, kMostTileColumns, kTileColumnStep);
-  const index_t run = 16 * chunk, height = even_part(filters, 264, kTileRowStep);
-  const index_t width = even_part(taps, 144, kTileColumnStep);
-  const index_t down = ceil_div(filters, height), across = ceil_div(taps, width);
-  const index_t tiles = groups * down * across;
-  const index_t part = even_part(depth, max(4 * chunk, depth / ceil_div(32, tiles)),
-                                 in_samples && plane < 4 * chunk ? plane : chunk);
-  const index_t parts = ceil_div(depth, part), pitch = chunk + kTileColumnStep;
-  const bool is_wide = parts > 1 || depth > run;
-  const Array sums = is_wide ? scratch({1, parts, matrices.size()}, DType::float64) : matrices;
-  std::byte* const target = sums.writable();
-  const Windows each_position = at_each_position(windows);
-  const ThreadRooms rooms(thread_count(),
-                          (height + width) * pitch + height * width + room_for(width, chunk));
-  const index_t grain = max(1, kLeastTaskTerms / (height * width * part));
-  parallel_for(parts * tiles, grain, [&](index_t task, index_t last_task) {
-    index_t out_columns[kMostTileColumns];
-    for (index_t j = 0; j < width; ++j) out_columns[j] = j;
-    float *const left = rooms.own(), *const right = left + height * pitch;
-    float* const partial = right + width * pitch;
-    for (; task < last_task; ++task) {
-      const index_t group = task % tiles / (down * across), first = task / tiles * part;
-      const index_t row = task / across % down * height, column = task % across * width;
-      const index_t filter = group * filters + row, end = min(depth, first + part);
-      const index_t corner = task / tiles * matrices.size() + filter * taps + column;
-      ProductTile tile{.rows = min(height, filters - row),
-                       .columns = min(width, taps - column),
-                       .left = {left, pitch, 1},
-                       .right = {right, 1, pitch},
-                       .out = is_wide ? partial : reinterpret_cast<float*>(target) + corner,
-                       .out_down = is_wide ? width : taps,
-                       .out_columns = out_columns,
-                       .room = partial + height * width};
-      for (index_t start = first, stop; start < end; start = stop) {
-        for (stop = start; stop < min(end, start + run); stop += tile.depth) {
-          const index_t sample = stop / plane, position = stop % plane;
-          tile.depth = tile.chunk =
-              min(min(chunk, end - stop), in_samples ? plane - position : chunk);
-          tile.accumulates = stop > start;
-          const auto in_place = [&](const Array& array, index_t channel) {
-            return array.data<float>() + (sample * array.shape()[1] + channel) * plane + position;
-          };
-          if (in_samples) {
-            tile.left = {in_place(features, filter), plane, 1};
-          } else {
-            kernels().unfold(left, pitch, patches_of(features, each_position, filter, stop),
-                             tile.rows, tile.depth);
-          }
-          if (in_samples && is_pointwise) {
-            tile.right = {in_place(images, group * taps + column), 1, plane};
-          } else {
-            kernels().unfold(right, pitch, patches_of(images, windows, group * taps + column, stop),
-                             tile.columns, tile.depth);
-          }
-          kernels().multiply(tile);
-        }
-        for (index_t i = 0; is_wide && i < tile.rows; ++i) {
-          double* const total = reinterpret_cast<double*>(target) + corner + i * taps;
-          for (index_t j = 0; j < tile.columns; ++j)
-            total[j] = (start > first ? total[j] : 0) + partial[i * width + j];
-        }
-        allow_interrupt();
-      }
-    }
-  });
-  Device& device = device_of(sums);
-  if (is_wide) parts > 1 ? device.sum(matrices, sums) : device.convert(matrices, sums);
 }
 
 }  // namespace widend::cpu

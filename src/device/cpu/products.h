@@ -32,11 +32,23 @@ struct Patches {
   index_t first_row, first_column;
 };
 
+inline Patches patches_of(const Array& images, const Windows& windows, index_t row,
+                          index_t column) {
+  return {images.data<float>(), images.size(), &windows, images.shape()[1], row, column};
+}
+
+// Element (i, j) is at data[rows[i] + columns[j]], which lets windows be read where they lie.
+struct IndexedMatrix {
+  const float* data;
+  const index_t *rows, *columns;
+};
+
 struct ProductTile {
   index_t rows, columns, depth, chunk;
   FloatMatrix left, right;
-  Patches patches;  // The right factor, if it has `windows`.
-  float* out;       // Element (i, j) is at out[i * out_down + out_columns[j]].
+  Patches patches;        // The right factor, if it has `windows`.
+  IndexedMatrix indexed;  // The left factor, if it has `data`.
+  float* out;             // Element (i, j) is at out[i * out_down + out_columns[j]].
   index_t out_down;
   const index_t* out_columns;
   const float* bias;  // One for each row, or null.
@@ -53,10 +65,7 @@ WIDEND_INLINE index_t room_for(index_t columns, index_t chunk) {
 // Device::gemm, unless it returns false.
 bool multiply_floats(const Array& out, const MatrixOperand& a, const MatrixOperand& b);
 
-// Device::convolve and Device::correlate, by the direct sums, for float32 arrays that have
-// elements.
+// Device::convolve by the direct sums, for float32 arrays that have elements.
 bool multiply_patches(const Array& out, const ConvolutionJob& job);
-void correlate_patches(const Array& matrices, const Array& images, const Windows& windows,
-                       const Array& features);
 
 }  // namespace widend::cpu

@@ -14,6 +14,10 @@ inline index_t even_part(index_t extent, index_t most, index_t step) {
   return round_up(ceil_div(extent, ceil_div(extent, most)), step);
 }
 
+struct TileCorner {
+  index_t matrix, row, column;
+};
+
 // Each thread's scratch memory.
 class ThreadRooms {
  public:

@@ -54,6 +54,44 @@ def test_convolutions(seed):
     compare(inputs, settings, is_transposed, ROUNDING * (min(channels, filters) >= 16))
 
 
+@pytest.mark.parametrize("seed", range(100))
+def test_strides_over_enough_positions_to_skip_unfolding(seed):
+    rng, is_transposed = np.random.default_rng(seed), seed % 4 == 0
+    kernel, stride, dilate = (
+        rng.choice(x, 2) for x in ([1, 2, 3, 3, 4, 5], [1, 2, 2, 2, 3], [1, 1, 1, 2])
+    )
+    pad, groups = rng.integers(0, kernel + 1) * (seed % 3 > 0), 1 + (seed % 7 == 0)
+    positions = np.array([(14, 14), (12, 28), (37, 9), (150, 2), (2, 300), (200, 1)][seed % 6])
+    needed = (positions - 1) * stride + (kernel - 1) * dilate + 1
+    pad = np.minimum(pad, (needed - 1) // 2)
+    extents = positions if is_transposed else needed - 2 * pad + rng.integers(0, stride)
+    channels, filters = rng.choice([3, 16, 37, 70, 140], 2)
+    first, second = (channels, filters) if is_transposed else (filters, channels)
+    inputs = [
+        integers(rng, 3, groups * channels, *extents),
+        integers(rng, groups * first, second, *kernel),
+        integers(rng, groups * filters),
+    ]
+    settings = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad}
+    settings = {key: tuple(value.tolist()) for key, value in settings.items()}
+    settings |= {"num_filter": groups * filters, "num_group": groups, "no_bias": False}
+    compare(inputs, settings, is_transposed, ROUNDING * (max(stride) == 1))
+
+
+def test_strided_gradients_have_the_same_bits_for_any_number_of_threads():
+    code = """
+        import zlib
+        rng = np.random.default_rng(0)
+        x, w = (nd.array(rng.normal(size=shape)) for shape in [(1, 50, 60, 54), (40, 50, 3, 3)])
+        x.attach_grad(), w.attach_grad()
+        with autograd.record():
+            out = nd.Convolution(x, w, None, (3, 3), (2, 2), (1, 1), (1, 1), 40, no_bias=True)
+        out.backward(out)
+        print([zlib.crc32(y.asnumpy()) for y in (out, x.grad, w.grad)])
+        """
+    assert len({run_python(code, OMP_NUM_THREADS=str(threads)) for threads in (1, 2, 7)}) == 1
+
+
 def three_by_three(filters, pad=1, stride=1):
     steps = {"pad": (pad, pad), "stride": (stride, stride)}
     return {"kernel": (3, 3), "num_filter": filters, "no_bias": False, **steps}
@@ -158,7 +196,8 @@ def test_each_instruction_set(isa):
             return [y.asnumpy() for y in (out, x.grad, w.grad)]
 
         rng = np.random.default_rng(0)
-        for c, groups, side, step in [(36, 1, 21, 1), (36, 1, 6, 1), (44, 44, 21, 2), (3, 1, 9, 2)]:
+        layers = (36, 1, 21, 1), (36, 1, 6, 1), (44, 44, 21, 2), (3, 1, 9, 2), (36, 1, 29, 2)
+        for c, groups, side, step in layers:
             x, w = rng.normal(size=(3, c, side, side)), rng.normal(size=(44, c // groups, 3, 3))
             for a, b in zip(*(run(own, x, w, groups, step) for own in ("float32", "float64"))):
                 assert abs(a - b).max() < 1e-5 * abs(b).max()

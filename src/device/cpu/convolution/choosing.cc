@@ -1,6 +1,7 @@
 // Which algorithm takes a float32 convolution of images whose channels come first.
-#include "device/cpu/convolution/few_channels.h"
 #include "device/cpu/convolution/sliding.h"
+#include "device/cpu/convolution/spreading.h"
+#include "device/cpu/convolution/weight_gradient.h"
 #include "device/cpu/convolution/winograd.h"
 #include "device/cpu/products.h"
 #include "device/cpu/tiling.h"
@@ -33,18 +34,6 @@ bool convolve_packed(const Array& out, const Array& images, const Windows& windo
   if (is_depthwise(filters, windows)) return run(Algorithm::depthwise);
   const index_t side = winograd_side(filters, windows, out.shape()[0], false);
   return (side == 4 && run(Algorithm::winograd4)) || (side > 0 && run(Algorithm::winograd2));
-}
-
-// Transposes each sample's (channels, pixels), or the reverse.
-void transpose_samples(const Array& to, const Array& from, index_t rows) {
-  const index_t each = from.size() / from.shape()[0], columns = each / rows;
-  std::byte* const target = const_cast<std::byte*>(to.data());
-  parallel_for(from.shape()[0], grain_for(8 * each), [&](index_t n, index_t last) {
-    for (; n < last; ++n) {
-      kernels().transpose(target + 4 * n * each, rows, from.data() + 4 * n * each, columns, rows,
-                          columns, 4);
-    }
-  });
 }
 
 // The direct sums would need the filters transposed. Where those are much larger than the images,
@@ -101,7 +90,7 @@ bool CpuDevice::deconvolve(const Array& images, const Windows& windows, const Ar
     slide({SlideJob::spread, to, from, down, across, weights.writable<float>(), {floats_of(bias)}});
     return true;
   }
-  if (!has_few_channels(filters, windows)) return false;
+  if (!suits_spreading(filters, windows, to.samples)) return false;
   spread_windows(to, from, windows, filters, floats_of(bias));
   return true;
 }
@@ -119,7 +108,7 @@ bool CpuDevice::correlate(const Array& matrices, const Array& images, const Wind
   for (index_t side = winograd_side(filters, windows, pixels.samples, false); side > 0; side -= 2) {
     if (correlate_tiles(matrices, pixels, positions, windows, side)) return true;
   }
-  correlate_patches(matrices, images, windows, features);
+  correlate_directly(matrices, images, windows, features);
   return true;
 }
 

@@ -75,9 +75,6 @@ void PackedFilters::multiply_stack(const Stack& stack, index_t positions,
   }
   const index_t across = ceil_div(columns, width), beside = stack.count * across;
   const index_t grain = max(1, kLeastTaskTerms / terms());
-  const auto overhangs = [](const WindowAxis& axis) {
-    return axis.offset < 0 || axis.at(axis.positions - 1, axis.taps - 1) >= axis.size;
-  };
   const bool has_borders = overhangs(whole.down) || overhangs(whole.across);
   const std::vector<float> zeros(has_borders ? depth : 0);
   std::optional<ThreadRooms> rooms;

@@ -62,10 +62,22 @@ WIDEND_INLINE Floats even_lanes(Floats low, Floats high, std::integer_sequence<i
   return __builtin_shufflevector(low, high, 2 * kLane...);
 }
 
+template <int... kLane>
+WIDEND_INLINE LaneMask lane_numbers(std::integer_sequence<int, kLane...>) {
+  return LaneMask{kLane...};
+}
+
 // Where the first tap of each of some columns is.
 struct WindowCorners {
   index_t offset[kMostTileColumns], z[kMostTileColumns], y[kMostTileColumns], x[kMostTileColumns];
-  index_t step[kMostTileColumns / kFloatLanes];  // Between a vector's offsets, or 0 if uneven.
+  // A vector's columns are runs of evenly spaced pixels, such as the end of one row and the start
+  // of the next. A run's `start` is where lane 0 would be if the run went back that far.
+  struct Runs {
+    static constexpr index_t kMost = 4;
+    index_t count;  // Or 0, if the pixels are better loaded one by one.
+    index_t start[kMost], lowest, highest;
+    std::int32_t first_lane[kMost];
+  } runs[kMostTileColumns / kFloatLanes];
   bool
       is_interior[kMostTileColumns / kFloatLanes];  // Whether all its windows are inside the image.
 
@@ -100,10 +112,19 @@ struct WindowCorners {
     for (index_t j = columns; j % kFloatLanes != 0; ++j)  // No tap of these is inside the image.
       z[j] = INT64_MIN / 2, y[j] = x[j] = 0, offset[j] = offset[j - 1] + across.step;
     for (index_t j = 0; j < columns; j += kFloatLanes) {
-      bool is_even = across.step <= 2;
-      for (index_t k = 1; k < kFloatLanes && !is_interior[j / kFloatLanes]; ++k)
-        is_even &= offset[j + k] - offset[j + k - 1] == across.step;
-      step[j / kFloatLanes] = is_even ? across.step : 0;
+      Runs& own = runs[j / kFloatLanes];
+      own.count = across.step <= 2, own.start[0] = own.lowest = own.highest = offset[j];
+      for (std::int32_t k = 1; k < kFloatLanes && own.count > 0 && !is_interior[j / kFloatLanes];
+           ++k) {
+        const index_t start = offset[j + k] - k * across.step;
+        if (start == own.start[own.count - 1]) continue;
+        if (own.count == min(Runs::kMost, kFloatLanes / 2)) {
+          own.count = 0;
+          break;
+        }
+        own.first_lane[own.count] = k, own.start[own.count++] = start;
+        own.lowest = min(own.lowest, start), own.highest = max(own.highest, start);
+      }
     }
   }
 };
@@ -150,7 +171,7 @@ index_t pack_interior(Panels to, const Patches& patches, const WindowCorners& co
   return count;
 }
 
-// A vector of evenly spaced pixels is loaded whole, and its lanes outside the image are cleared.
+// Each run of a vector is loaded whole, and then the lanes outside the image are cleared.
 void pack_patches(Panels to, const Patches patches, index_t rows, index_t columns) {
   const auto [deep, down, across] = patches.windows->axes;
   const index_t taps = patches.windows->taps(), plane = patches.windows->size();
@@ -165,6 +186,7 @@ void pack_patches(Panels to, const Patches patches, index_t rows, index_t column
     const index_t tap = (patches.first_row + first) % taps, line = tap / across.taps;
     const index_t z = line / down.taps * deep.tap_step, y = line % down.taps * down.tap_step;
     const index_t x = tap % across.taps * across.tap_step;
+    const bool is_new_row = first == 0 || (x == 0 && first / across.taps < down.step);
     alignas(64) std::int32_t inside[kMostTileColumns];
     for (index_t v = 0; v < vectors; ++v) {
       const index_t vector = firsts[v];
@@ -181,19 +203,30 @@ void pack_patches(Panels to, const Patches patches, index_t rows, index_t column
         (patches.first_row + first) / taps * plane + (z * down.size + y) * across.size + x;
     for (index_t row = first; row < rows; row += taps, shift += plane) {
       for (index_t v = 0; v < vectors; ++v) {
-        const index_t j = firsts[v], start = corners.offset[j] + shift,
-                      step = corners.step[j / kFloatLanes];
+        const index_t j = firsts[v];
+        const WindowCorners::Runs& runs = corners.runs[j / kFloatLanes];
         float* const target = to.at(row, j);
-        if (step == 0 || start < 0 || start + step * kFloatLanes > patches.size) [[unlikely]] {
+        if (runs.count == 0 || runs.lowest + shift < 0 ||
+            runs.highest + shift + across.step * kFloatLanes > patches.size) [[unlikely]] {
           WIDEND_UNROLL
           for (index_t k = 0; k < kFloatLanes; ++k)
             target[k] = inside[j + k] ? patches.images[corners.offset[j + k] + shift] : 0;
           continue;
         }
+        const index_t start = runs.start[0] + shift;
         const float* const source = patches.images + start;
-        if (first == 0 && start + 3 * plane < patches.size)
+        if (is_new_row && start + 3 * plane + kFloatLanes < patches.size) {
           prefetch(reinterpret_cast<const std::byte*>(source + 3 * plane));
-        const Floats pixels = load_spaced(source, step);
+          prefetch(reinterpret_cast<const std::byte*>(source + 3 * plane + kFloatLanes));
+        }
+        Floats pixels = load_spaced(source, across.step);
+        WIDEND_KEEP_LOOP
+        for (index_t r = 1; r < runs.count; ++r) {
+          const Floats next = load_spaced(patches.images + (runs.start[r] + shift), across.step);
+          pixels = lane_numbers(std::make_integer_sequence<int, kFloatLanes>()) < runs.first_lane[r]
+                       ? pixels
+                       : next;
+        }
         store(target, bits_as<LaneMask>(pixels) & load<LaneMask>(inside + j));
       }
     }

@@ -22,15 +22,19 @@ struct PanelTarget {
   }
 }
 
-template <index_t kRows, index_t kVectors>
-[[gnu::noinline]] void multiply_panel(const FloatMatrix& left, const float* panel, index_t depth,
+WIDEND_INLINE const float* row_of(const FloatMatrix& m, index_t i) { return m.data + i * m.down; }
+WIDEND_INLINE const float* row_of(const IndexedMatrix& m, index_t i) { return m.data + m.rows[i]; }
+WIDEND_INLINE index_t column_of(const FloatMatrix& m, index_t j) { return j * m.across; }
+WIDEND_INLINE index_t column_of(const IndexedMatrix& m, index_t j) { return m.columns[j]; }
+
+template <index_t kRows, index_t kVectors, class Matrix>
+[[gnu::noinline]] void multiply_panel(const Matrix& left, const float* panel, index_t depth,
                                       const PanelTarget& to) {
   Floats sums[kRows][kVectors] = {};
   const float* rows[kRows];
-  const index_t across = left.across;
   WIDEND_UNROLL
   for (index_t i = 0; i < kRows; ++i) {
-    rows[i] = left.data + i * left.down;
+    rows[i] = row_of(left, i);
     // A shallow panel is done before its results' memory could arrive, so the next rows' is asked
     // for.
     const index_t row = depth < 64 ? i + kTileRowStep : i;
@@ -44,7 +48,7 @@ template <index_t kRows, index_t kVectors>
     for (index_t v = 0; v < kVectors; ++v) right[v] = load<Floats>(panel + v * kFloatLanes);
     WIDEND_UNROLL
     for (index_t i = 0; i < kRows; ++i) {
-      const Floats factor = in_every_lane(rows[i][k * across]);
+      const Floats factor = in_every_lane(rows[i][column_of(left, k)]);
       WIDEND_UNROLL
       for (index_t v = 0; v < kVectors; ++v)
         sums[i][v] = multiply_add(factor, right[v], sums[i][v]);
@@ -148,6 +152,22 @@ void multiply(const ProductTile& tile) {
     pack_right({room, kPanel, kPanel * depth}, tile, first, depth);
     for (index_t row = 0; row < tile.rows; row += kTileRowStep) {
       const index_t rows = min(kTileRowStep, tile.rows - row);
+      const auto multiply_by = [&](const auto& left, index_t p) {
+        PanelTarget& to = targets[p];
+        to.out = tile.out + row * tile.out_down;
+        to.bias = tile.bias && first == 0 ? tile.bias + row : nullptr;
+        to.accumulates = tile.accumulates || first > 0;
+        with_count<kTileRowStep>(rows, [&]<index_t kRows>() {
+          with_count<kPanelVectors>(ceil_div(to.columns, kFloatLanes), [&]<index_t kVectors>() {
+            multiply_panel<kRows, kVectors>(left, room + p * kPanel * depth, depth, to);
+          });
+        });
+      };
+      if (const IndexedMatrix& all = tile.indexed; all.data) {
+        for (index_t p = 0; p < panels; ++p)
+          multiply_by(IndexedMatrix{all.data, all.rows + row, all.columns + first}, p);
+        continue;
+      }
       FloatMatrix left = tile.left;
       left.data += row * left.down + first * left.across;
       // The next rows are fetched while these are multiplied, a few lines with each panel.
@@ -162,15 +182,7 @@ void multiply(const ProductTile& tile) {
       for (index_t p = 0; p < panels; ++p) {
         for (index_t i = p; i < coming && panels > 2; i += panels)
           prefetch_row(next + i * left.down * 4, depth * 4, 20 * kLine);
-        PanelTarget& to = targets[p];
-        to.out = tile.out + row * tile.out_down;
-        to.bias = tile.bias && first == 0 ? tile.bias + row : nullptr;
-        to.accumulates = tile.accumulates || first > 0;
-        with_count<kTileRowStep>(rows, [&]<index_t kRows>() {
-          with_count<kPanelVectors>(ceil_div(to.columns, kFloatLanes), [&]<index_t kVectors>() {
-            multiply_panel<kRows, kVectors>(left, room + p * kPanel * depth, depth, to);
-          });
-        });
+        multiply_by(left, p);
       }
     }
   }

@@ -1,11 +1,11 @@
-// The transposed convolution onto images of very few channels, as a network's input has.
+// The transposed convolution with a stride, or onto as few channels as a network's input has.
 #pragma once
 
 #include "device/cpu/convolution/images.h"
 
 namespace widend::cpu {
 
-bool has_few_channels(const Filters& filters, const Windows& windows);
+bool suits_spreading(const Filters& filters, const Windows& windows, index_t samples);
 
 // `filters` are those of the convolution itself. `bias` may be null.
 void spread_windows(const Images& images, const Images& features, const Windows& windows,
