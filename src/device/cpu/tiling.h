@@ -18,6 +18,18 @@ struct TileCorner {
   index_t matrix, row, column;
 };
 
+// Transposes each sample's (channels, pixels), or the reverse.
+inline void transpose_samples(const Array& to, const Array& from, index_t rows) {
+  const index_t each = from.size() / from.shape()[0], columns = each / rows;
+  std::byte* const target = const_cast<std::byte*>(to.data());
+  parallel_for(from.shape()[0], grain_for(8 * each), [&](index_t n, index_t last) {
+    for (; n < last; ++n) {
+      kernels().transpose(target + 4 * n * each, rows, from.data() + 4 * n * each, columns, rows,
+                          columns, 4);
+    }
+  });
+}
+
 // Each thread's scratch memory.
 class ThreadRooms {
  public:

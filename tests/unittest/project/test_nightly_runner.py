@@ -95,6 +95,7 @@ def test_c(): log("c")
 """
 
 
+@pytest.mark.measures_memory
 def test_cases_run_side_by_side_where_memory_and_the_disk_allow(tmp_path):
     cases = """
 from widend._native import _runtime

@@ -3,7 +3,6 @@
 
 #include "core/storage.h"
 #include "device/cpu/convolution/kernels.h"
-#include "device/cpu/cpu_device.h"
 
 namespace widend::cpu {
 
@@ -19,18 +18,6 @@ inline bool is_planar(const Windows& windows) {
 
 inline bool overhangs(const WindowAxis& axis) {
   return axis.offset < 0 || axis.at(axis.positions - 1, axis.taps - 1) >= axis.size;
-}
-
-// Transposes each sample's (channels, pixels), or the reverse.
-inline void transpose_samples(const Array& to, const Array& from, index_t rows) {
-  const index_t each = from.size() / from.shape()[0], columns = each / rows;
-  std::byte* const target = const_cast<std::byte*>(to.data());
-  parallel_for(from.shape()[0], grain_for(8 * each), [&](index_t n, index_t last) {
-    for (; n < last; ++n) {
-      kernels().transpose(target + 4 * n * each, rows, from.data() + 4 * n * each, columns, rows,
-                          columns, 4);
-    }
-  });
 }
 
 // A float32 array, as the images under planar windows or as the features at their positions. The
