@@ -5,6 +5,8 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import pytest
+
 from support.helpers import ROOT, linux_only
 
 pytestmark = linux_only
